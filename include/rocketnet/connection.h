@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "rocketnet/operation.h"
+#include "rocketnet/region.h"
+#include "rocketnet/result.h"
+#include "rocketnet/units.h"
+
+namespace rocketnet {
+namespace internal {
+class Link;
+}
+
+/// Operations are numbered from 1 in the order posted, and complete in that order.
+using Ticket = std::uint64_t;
+
+/// What this end has done. The handshake and liveness probes are not counted as operations.
+struct Counters {
+  std::uint64_t reads = 0;
+  std::uint64_t writes = 0;  ///< With or without an immediate.
+  std::uint64_t atomics = 0;
+  std::uint64_t sends = 0;
+  std::uint64_t batches = 0;    ///< Calls of `post`.
+  std::uint64_t doorbells = 0;  ///< System calls or device doorbells that carried them.
+  std::uint64_t bytes_read = 0;
+  std::uint64_t bytes_written = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t notifications = 0;  ///< Messages and immediates received.
+};
+
+/// A connection's events. They run inside `Worker::poll`, and may post, close or destroy any
+/// connection, but not poll or wait. One that throws ends its connection with kAborted.
+class ConnectionHandler {
+ public:
+  virtual ~ConnectionHandler() = default;
+
+  /// `message` is a private copy, valid until this returns.
+  virtual void on_message(Bytes /*message*/) {}
+  /// The peer's `write_with_imm` has landed. Both numbers are the peer's word: check them.
+  virtual void on_write(std::uint32_t /*imm*/, std::size_t /*bytes*/) {}
+  /// Every operation up to `ticket` has succeeded. A refused `post` is worth retrying.
+  virtual void on_completed(Ticket /*ticket*/) {}
+  /// The peer has stopped answering, or has started again. It is not dead.
+  virtual void on_stalled(bool /*stalled*/) {}
+  /// The last event, unless this end closed first. Every operation still open has failed.
+  virtual void on_closed(const Error& /*why*/) {}
+};
+
+/// A reliable connection with the interface, and only the promises, of an RDMA queue pair:
+///
+/// - Messages and immediates arrive in order, and after every write posted before them.
+/// - Reads and atomics that are in flight together take effect in any order, and a later write
+///   may overtake them. Connections are unordered among themselves.
+/// - A transfer may be seen in part, unless it is one aligned 8-byte word.
+/// - A wrong key, right or bound ends the connection.
+///
+/// Use it only on the thread that drives its worker. Destroying it closes it.
+class Connection {
+ public:
+  Connection() = default;
+  explicit Connection(std::shared_ptr<internal::Link> link) : link_(std::move(link)) {}
+  Connection(Connection&&) noexcept = default;
+  Connection& operator=(Connection&& other) noexcept;
+  ~Connection();
+
+  /// False once moved from, and when made by default. Then nothing else may be called.
+  explicit operator bool() const { return link_ != nullptr; }
+
+  /// `handler` must outlive the connection or be replaced. Up to 4 MiB of events wait for it.
+  void set_handler(ConnectionHandler* handler);
+
+  /// Queues all of `batch` or none, and returns the ticket of its last operation. What is queued
+  /// leaves together, by the next `flush` or `Worker::poll`; over `shm://`, one-sided operations
+  /// are done on return. Errors: kWouldBlock, kTooLarge, kInvalidArgument, or why it ended.
+  [[nodiscard]] Result<Ticket> post(std::span<const Op> batch);
+  [[nodiscard]] Result<Ticket> post(const Op& op) { return post({&op, 1}); }
+  void flush();
+
+  /// Every operation up to this one has succeeded. Once `error` is set, all later ones have
+  /// failed, though they may have taken effect.
+  [[nodiscard]] Ticket completed() const;
+  [[nodiscard]] const std::optional<Error>& error() const;
+
+  /// Polls the worker until `ticket` completes. After kTimeout the operation is still open and
+  /// still owns its memory. Other errors: kDeadlock (inside a handler), or why it ended.
+  [[nodiscard]] Result<void> wait(Ticket ticket, Duration timeout);
+
+  /// Lets the peer use `region`, and keeps it alive, until `revoke` or the end of the connection.
+  /// kAtomic is left out of the result if the region has another atomic domain.
+  /// Errors: kLimit, kNoMemory (RDMA could not pin it), or why the connection ended.
+  [[nodiscard]] Result<RemoteRegion> expose(const Region& region, Access access);
+
+  /// Over `shm://` this only asks the peer. Over RDMA the key dies when the last connection that
+  /// shares it (same device, region and access) has revoked it or ended.
+  void revoke(const RemoteRegion& region);
+
+  /// Ends the connection now, freeing all posted memory. The peer is told `why` if that takes no
+  /// waiting. To be sure that it has everything, wait for an `Op::fence` first.
+  void close(const Error& why = Error(Errc::kClosed, "the connection was closed"));
+
+  /// Where the peer is, for messages.
+  [[nodiscard]] const std::string& peer() const;
+  /// The caller's `ConnectOptions::tag`, at both ends.
+  [[nodiscard]] const std::string& tag() const;
+  /// The `RegionOptions::atomic_domain` that a local region needs for this peer's atomics.
+  [[nodiscard]] std::string atomic_domain() const;
+  /// Whether reads, writes and atomics proceed without the peer's CPU.
+  [[nodiscard]] bool one_sided() const;
+  [[nodiscard]] bool stalled() const;
+  [[nodiscard]] const Counters& counters() const;
+
+ private:
+  std::shared_ptr<internal::Link> link_;
+};
+
+}  // namespace rocketnet

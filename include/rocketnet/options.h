@@ -1,0 +1,76 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "rocketnet/config.h"
+#include "rocketnet/result.h"
+#include "rocketnet/units.h"
+
+namespace rocketnet {
+
+inline constexpr std::size_t kMaxTagBytes = 256;
+
+/// What a worker does when it finds no work.
+enum class WaitPolicy {
+  kAdaptive,  ///< Spins briefly while traffic is lively, yielding the core to others; then sleeps.
+  kBusy,      ///< Never sleeps. Wants a core of its own.
+  kSleep,
+};
+
+struct WorkerOptions {
+  WaitPolicy wait = WaitPolicy::kAdaptive;
+  Duration spin = std::chrono::microseconds(100);
+};
+
+struct RdmaOptions {
+  /// The type-of-service byte, which selects the lossless queue on RoCE.
+  std::optional<std::uint8_t> traffic_class{};
+  /// The device resends after 4.096 us times 2 to this power. At most 31.
+  std::uint8_t ack_timeout = 17;
+  /// Resends before the peer counts as dead. At most 6: Soft-RoCE reads 7 as "for ever".
+  std::uint8_t retries = 6;
+};
+
+/// What listeners and callers have in common.
+struct NetworkOptions {
+  /// Both ends must prove that they know it. If empty, it is read from the file that
+  /// `ROCKET_SECRET_FILE` names, if that is set.
+  std::string secret{};
+  /// Lets a listener beyond loopback go without a secret.
+  bool insecure = false;
+  /// Members of this group may be `shm://` peers, besides this process's own user.
+  std::string shm_group{};
+  Duration hello_timeout = std::chrono::seconds(5);
+  /// A silent peer is probed, and marked stalled if it stays silent for about this long.
+  Duration stall_after = std::chrono::seconds(5);
+  /// How long a TCP peer's host may acknowledge nothing before it counts as dead.
+  Duration dead_after = std::chrono::seconds(15);
+  RdmaOptions rdma{};
+};
+
+struct ConnectOptions {
+  NetworkOptions network{};
+  /// Tells the listener who is calling.
+  std::string tag{};
+  /// How long to keep trying while the connection is refused.
+  Duration retry_for = std::chrono::seconds(2);
+};
+
+struct ListenOptions {
+  NetworkOptions network{};
+  /// Open connections, those still in their hello included.
+  std::size_t max_connections = 16384;
+};
+
+/// Reads a secret, dropping the white space around it. Errors: kInvalidArgument.
+[[nodiscard]] Result<std::string> load_secret(const std::string& path);
+
+/// Append the settings that fill `options`, which must outlive them.
+void add_settings(Settings& settings, NetworkOptions& options);
+void add_settings(Settings& settings, WorkerOptions& options);
+
+}  // namespace rocketnet

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <tl/expected.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace rocketnet {
+
+/// Why a call failed. The numbers travel between peers and never change.
+enum class Errc : std::uint8_t {
+  kInvalidArgument = 1,
+  kWouldBlock = 2,  ///< A bounded queue or ring is full: let the worker run, then retry.
+  kTimeout = 3,
+  kTooLarge = 4,
+  kLimit = 5,  ///< A stated limit on connections, topics, regions and the like.
+  kNotFound = 6,
+  kExists = 7,
+  kRefused = 8,        ///< Nobody listens at the address.
+  kDenied = 9,         ///< The secret, user or group is not the right one.
+  kProtocol = 10,      ///< The peer broke the protocol, or speaks another version.
+  kRemoteAccess = 11,  ///< A wrong key, right or bound.
+  kClosed = 12,        ///< One end closed the connection on purpose, with nothing wrong.
+  kPeerLost = 13,      ///< The peer died or cannot be reached.
+  kNoMemory = 14,
+  kUnsupported = 15,
+  kDeadlock = 16,  ///< The call would wait for the very thread that made it.
+  kAborted = 17,   ///< A callback threw.
+  kSystem = 18,
+};
+
+/// A code for programs and a sentence for people, naming the cause and the remedy.
+class Error {
+ public:
+  /// Allocates nothing, so the data path can use it. `literal` must live for ever.
+  Error(Errc code, const char* literal) noexcept : code_(code), text_(literal) {}
+  Error(Errc code, std::string message)
+      : code_(code),
+        owned_(std::make_shared<const std::string>(std::move(message))),
+        text_(owned_->c_str()) {}
+
+  [[nodiscard]] Errc code() const noexcept { return code_; }
+  [[nodiscard]] std::string_view message() const noexcept { return text_; }
+
+  /// The same error, as "`context`: message".
+  [[nodiscard]] Error within(std::string_view context) const {
+    return {code_, std::string(context).append(": ").append(text_)};
+  }
+
+ private:
+  Errc code_;
+  std::shared_ptr<const std::string> owned_;
+  const char* text_;
+};
+
+template <class T>
+using Result = tl::expected<T, Error>;
+using Failure = tl::unexpected<Error>;
+
+inline Failure fail(Error error) { return Failure(std::move(error)); }
+inline Failure fail(Errc code, const char* literal) { return fail(Error(code, literal)); }
+inline Failure fail(Errc code, std::string text) { return fail(Error(code, std::move(text))); }
+
+/// Thrown by constructors, which have no other way to fail, and by `must`.
+class Exception : public std::runtime_error {
+ public:
+  explicit Exception(Error error)
+      : std::runtime_error(std::string(error.message())), error_(std::move(error)) {}
+  [[nodiscard]] const Error& error() const noexcept { return error_; }
+
+ private:
+  Error error_;
+};
+
+/// The value of `result`, for callers who prefer an `Exception` to a check.
+template <class T>
+T must(Result<T> result) {
+  if (!result) throw Exception(result.error());
+  if constexpr (!std::is_void_v<T>) return std::move(*result);
+}
+
+}  // namespace rocketnet

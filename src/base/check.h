@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+/// Guards an invariant of ours, in every build. Never use it on a peer's bytes.
+#define ROCKET_CHECK(condition)                \
+  (__builtin_expect(!!(condition), 1) ? void() \
+                                      : ::rocketnet::internal::broken(#condition, __func__))
+
+namespace rocketnet::internal {
+
+[[noreturn]] inline void broken(const char* condition, const char* function) {
+  (void)std::fprintf(stderr, "rocket: broken invariant in %s: %s\n", function, condition);
+  std::abort();
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+namespace rocketnet::internal {
+
+inline std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  const auto first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+/// Trimmed and in lower case: the form in which typed words are compared.
+inline std::string folded(std::string_view text) {
+  std::string word(trim(text));
+  for (char& c : word) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return word;
+}
+
+/// `text` with its control characters escaped, safe for a log line or a terminal.
+[[nodiscard]] std::string printable(std::string_view text);
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,68 @@
+#include "memory/mapping.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cstdint>
+
+namespace rocketnet::internal {
+
+std::size_t page_bytes() {
+  static const auto kBytes = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  return kBytes;
+}
+
+Result<Fd> create_memory_file(const char* name, std::size_t bytes, bool huge_pages) {
+  Fd file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | (huge_pages ? MFD_HUGETLB : 0U)));
+  if (!file || ::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+    return fail(system_error("cannot create shared memory"));
+  }
+  return file;
+}
+
+Mapping::~Mapping() {
+  if (data_ != nullptr) ::munmap(data_, extent().size());
+}
+
+Result<Mapping> Mapping::create(const Fd& file, Shape shape) {
+  struct stat status {};
+  const int seals = ::fcntl(file.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0 ||
+      shape.bytes == 0 || shape.bytes % page_bytes() != 0 ||
+      static_cast<std::size_t>(status.st_size) < shape.bytes) {
+    return fail(Errc::kProtocol, "the peer's shared memory is unsealed or of the wrong size");
+  }
+
+  // Reserve the whole range first, so that the mirror cannot land on another mapping. A file of
+  // huge pages must start on a multiple of its block size.
+  const auto alignment = std::max(page_bytes(), static_cast<std::size_t>(status.st_blksize));
+  const std::size_t total = shape.mirrored ? 2 * shape.bytes : shape.bytes;
+  const std::size_t slack = alignment - page_bytes();
+  void* const range =
+      ::mmap(nullptr, total + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (range == MAP_FAILED) return fail(system_error("cannot map shared memory"));
+  const auto address = reinterpret_cast<std::uintptr_t>(range);
+  const std::size_t lead = round_up(address, alignment) - address;
+
+  Mapping mapping;
+  mapping.data_ = static_cast<std::byte*>(range) + lead;
+  mapping.shape_ = shape;
+  if (lead > 0) ::munmap(range, lead);
+  if (lead < slack) ::munmap(mapping.data_ + total, slack - lead);
+  for (std::size_t offset = 0; offset < total; offset += shape.bytes) {
+    if (::mmap(mapping.data_ + offset, shape.bytes, PROT_READ | (shape.writable ? PROT_WRITE : 0),
+               MAP_SHARED | MAP_FIXED, file.get(), 0) == MAP_FAILED) {
+      return fail(system_error("cannot map shared memory"));
+    }
+  }
+  return mapping;
+}
+
+void Mapping::populate() const {
+  // Only a hint: kernels before 5.14 refuse it, and the pages then fault in on first use.
+  ::madvise(data_, shape_.bytes, shape_.writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+}
+
+}  // namespace rocketnet::internal

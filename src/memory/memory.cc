@@ -1,0 +1,118 @@
+#include "memory/memory.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+
+#include <array>
+
+namespace rocketnet {
+namespace internal {
+namespace {
+
+struct Directory {
+  std::mutex mutex;
+  std::map<const std::byte*, std::weak_ptr<Memory>> by_address;
+};
+
+Directory& directory() {
+  static auto* const state = new Directory;  // Never destroyed: regions may be static objects.
+  return *state;
+}
+
+Result<void> bind_to_node(const Mapping& mapping, unsigned node) {
+  std::array<std::uint64_t, 16> mask{};
+  if (node < 64 * mask.size()) mask.at(node / 64) = std::uint64_t{1} << (node % 64);
+  if (::syscall(SYS_mbind, mapping.data(), mapping.shape().bytes, MPOL_BIND, mask.data(),
+                64 * mask.size() + 1, 0) == 0) {
+    return {};
+  }
+  return fail(Errc::kInvalidArgument,
+              fmt::format("cannot place memory on NUMA node {}; lscpu lists the nodes", node));
+}
+
+std::uint64_t installed_bytes() {
+  struct sysinfo info {};
+  ::sysinfo(&info);
+  return std::uint64_t{info.totalram + info.totalswap} * info.mem_unit;
+}
+
+Result<Mapping> map_file(const Fd& file, std::size_t bytes, const RegionOptions& options) {
+  auto mapping = Mapping::create(file, {.bytes = bytes, .mirrored = options.mirrored});
+  if (!mapping) return mapping;
+  if (options.numa_node) {
+    if (auto bound = bind_to_node(*mapping, *options.numa_node); !bound) return fail(bound.error());
+  }
+  // Where the system allows it, transparent huge pages spare random access its TLB misses.
+  if (bytes >= kHugePageBytes) ::madvise(mapping->data(), bytes, MADV_HUGEPAGE);
+  if (options.reserve) {
+    int cause = EINTR;
+    while (cause == EINTR) cause = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
+    if (cause != 0) return fail(system_error("cannot reserve " + format_size(bytes), cause));
+    mapping->populate();
+  }
+  return mapping;
+}
+
+}  // namespace
+
+Memory::Memory(Fd file, Mapping mapping, RegionOptions options)
+    : file_(std::move(file)),
+      mapping_(std::make_shared<const Mapping>(std::move(mapping))),
+      options_(std::move(options)) {}
+
+Memory::~Memory() {
+  const std::lock_guard lock(directory().mutex);
+  directory().by_address.erase(mapping_->data());
+}
+
+Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOptions& options) {
+  if (bytes == 0) return fail(Errc::kInvalidArgument, "a region needs at least one byte");
+  // Reserving more than exists would bring the out-of-memory killer rather than an error.
+  if (bytes > installed_bytes()) {
+    return fail(Errc::kNoMemory, fmt::format("a region of {} exceeds this host's {} of memory",
+                                             format_size(bytes), format_size(installed_bytes())));
+  }
+  bytes = round_up(bytes, options.huge_pages ? kHugePageBytes : page_bytes());
+  auto file = create_memory_file("rocket-region", bytes, options.huge_pages);
+  auto mapping = file ? map_file(*file, bytes, options) : fail(file.error());
+  if (!mapping && options.huge_pages) {
+    return fail(Errc::kNoMemory,
+                fmt::format("no {} of huge pages is free; raise vm.nr_hugepages ({})",
+                            format_size(bytes), mapping.error().message()));
+  }
+  if (!mapping) return fail(mapping.error());
+
+  auto memory = std::make_shared<Memory>(std::move(*file), std::move(*mapping), options);
+  const std::lock_guard lock(directory().mutex);
+  directory().by_address[memory->mapping_->data()] = memory;
+  return memory;
+}
+
+std::shared_ptr<Memory> Memory::holding(Bytes range) {
+  std::shared_ptr<Memory> nearest;  // Outlives the lock, which its destructor would take.
+  {
+    const std::lock_guard lock(directory().mutex);
+    const auto after = directory().by_address.upper_bound(range.data());
+    if (after != directory().by_address.begin()) nearest = std::prev(after)->second.lock();
+  }
+  if (!nearest) return nullptr;
+  const Bytes extent = nearest->mapping_->extent();
+  return range.data() + range.size() <= extent.data() + extent.size() ? nearest : nullptr;
+}
+
+}  // namespace internal
+
+Result<Region> Region::create(std::size_t bytes, const RegionOptions& options) {
+  return internal::Memory::create(bytes, options).map([](std::shared_ptr<internal::Memory> memory) {
+    Region region;
+    region.bytes_ = {memory->mapping()->data(), memory->mapping()->shape().bytes};
+    region.memory_ = std::move(memory);
+    return region;
+  });
+}
+
+}  // namespace rocketnet

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/codec.h"
+#include "base/queue.h"
+#include "rocketnet/operation.h"
+
+// Every transport carries one stream of frames each way. docs/protocol.md describes it.
+
+namespace rocketnet::internal {
+
+enum class FrameType : std::uint8_t {
+  kControl = 1,  ///< The handshake and liveness. Its form is the same in every version.
+  kMessage = 2,
+
+  // tcp://, where the target's worker plays the NIC.
+  kWrite = 3,  ///< A `TransferBody`, then the bytes: in the frame if few, after it if many.
+  kRead = 4,   ///< A `TransferBody`.
+  kCompareSwap = 5,
+  kFetchAdd = 6,
+  kFence = 7,
+  kData = 8,  ///< Answers a read or an atomic: in the frame if few bytes, after it if many.
+  kAck = 9,   ///< Answers a number of confirmed writes and fences.
+
+  // shm://
+  kNotice = 10,  ///< A `NoticeBody`.
+  kRevoke = 11,  ///< A key.
+
+  // rdma://
+  kWritePrefix = 12,  ///< Bytes to add to the next immediate's length: its write was split.
+  kProbeKey = 13,     ///< The key of a known word, which shows the byte order of atomics.
+};
+
+inline constexpr std::uint8_t kFlagConfirm = 1;
+inline constexpr std::uint8_t kFlagImmediate = 2;
+inline constexpr std::uint16_t kFrameMark = 0x4e52;  // "RN"
+
+struct FrameHeader {
+  std::uint16_t mark = kFrameMark;
+  FrameType type = FrameType::kControl;
+  std::uint8_t flags = 0;
+  std::uint32_t body_bytes = 0;
+};
+static_assert(sizeof(FrameHeader) == 8 && offsetof(FrameHeader, body_bytes) == 4);
+
+struct TransferBody {
+  std::uint64_t offset;
+  std::uint64_t bytes;
+  std::uint32_t key;
+  std::uint32_t imm;
+};
+static_assert(sizeof(TransferBody) == 24);
+
+struct AtomicBody {
+  std::uint64_t offset;
+  std::uint64_t operand;
+  std::uint64_t desired;
+  std::uint32_t key;
+  std::uint32_t reserved;
+};
+static_assert(sizeof(AtomicBody) == 32);
+
+struct NoticeBody {
+  std::uint32_t imm;
+  std::uint32_t bytes;
+};
+static_assert(sizeof(NoticeBody) == 8 && kMaxTransferBytes <= UINT32_MAX);
+
+/// All that a stranger can make us hold.
+inline constexpr std::size_t kMaxControlBytes = 1024;
+
+/// Returns the frame's length.
+inline std::size_t append_frame(ByteQueue& out, FrameType type, Bytes head, Bytes tail = {},
+                                std::uint8_t flags = 0) {
+  const std::size_t body = head.size() + tail.size();
+  const FrameHeader header{kFrameMark, type, flags, static_cast<std::uint32_t>(body)};
+  std::byte* const at = out.extend(sizeof header + body);
+  put_bytes(put_bytes(put_bytes(at, encode(header)), head), tail);
+  return sizeof header + body;
+}
+
+}  // namespace rocketnet::internal

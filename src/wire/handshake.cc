@@ -1,0 +1,110 @@
+#include "wire/handshake.h"
+
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <sys/random.h>
+
+#include "base/check.h"
+#include "base/codec.h"
+#include "base/queue.h"
+#include "rocketnet/options.h"
+
+namespace rocketnet::internal {
+namespace {
+
+Handshake::Message compose(Control kind, Bytes head = {}, Bytes tail = {}) {
+  Handshake::Message message(1 + head.size() + tail.size());
+  put_bytes(put_bytes(put_bytes(message.data(), encode(kind)), head), tail);
+  return message;
+}
+
+Failure malformed() { return fail(Errc::kProtocol, "the peer's hello is malformed"); }
+
+}  // namespace
+
+Handshake::Handshake(Role role, std::string secret, std::string tag)
+    : role_(role),
+      secret_(std::move(secret)),
+      tag_(std::move(tag)),
+      expected_(role == Role::kCaller ? Control::kChallenge : Control::kHello) {
+  mine_.version = kWireVersion;
+  mine_.has_secret = secret_.empty() ? 0 : 1;
+  ROCKET_CHECK(::getentropy(mine_.nonce.data(), mine_.nonce.size()) == 0);
+}
+
+Handshake::Message Handshake::hello() const { return compose(Control::kHello, encode(mine_)); }
+
+Result<Handshake::Message> Handshake::advance(Control kind, Bytes body) {
+  if (kind != expected_ || finished_) return malformed();
+  switch (kind) {
+    case Control::kHello:
+      expected_ = Control::kProof;
+      return accept_greeting(body).map([&] { return compose(Control::kChallenge, encode(mine_)); });
+    case Control::kChallenge:
+      expected_ = Control::kWelcome;
+      return accept_greeting(body).map(
+          [&] { return compose(Control::kProof, proof_of(Role::kCaller), bytes_of(tag_)); });
+    case Control::kProof:
+      expected_ = Control::kReady;
+      return accept_proof(Role::kCaller, body).map([&] {
+        return compose(Control::kWelcome, proof_of(Role::kListener));
+      });
+    case Control::kWelcome:
+      return accept_proof(Role::kListener, body).map([&] {
+        finished_ = true;
+        return compose(Control::kReady);
+      });
+    default:
+      finished_ = true;
+      return Message{};
+  }
+}
+
+Result<void> Handshake::accept_greeting(Bytes body) {
+  const bool calling = role_ == Role::kCaller;
+  Bytes front = body;
+  const auto version = take<std::uint16_t>(front);
+  if (version && *version != kWireVersion) {
+    return fail(Errc::kProtocol,
+                fmt::format("the caller speaks wire version {} and the listener {}; upgrade the "
+                            "older side",
+                            calling ? kWireVersion : *version, calling ? *version : kWireVersion));
+  }
+  const auto greeting = take<Greeting>(body);
+  if (!greeting) return malformed();
+  theirs_ = *greeting;
+  if ((theirs_.has_secret != 0) == !secret_.empty()) return {};
+  return fail(Errc::kDenied,
+              fmt::format("only the {} has a secret; give both ends the same one, with "
+                          "--secret-file or ROCKET_SECRET_FILE",
+                          calling == secret_.empty() ? "listener" : "caller"));
+}
+
+Result<void> Handshake::accept_proof(Role prover, Bytes body) {
+  const auto proof = take<Mac>(body);
+  if (!proof || body.size() > kMaxTagBytes) return malformed();
+  if (prover == Role::kCaller) tag_ = text_of(body);
+  if (CRYPTO_memcmp(proof->data(), proof_of(prover).data(), proof->size()) != 0) {
+    return fail(Errc::kDenied, "the two ends have different secrets; give both the same file");
+  }
+  trusted_ = true;
+  return {};
+}
+
+Handshake::Mac Handshake::proof_of(Role prover) const {
+  Mac mac{};
+  if (secret_.empty()) return mac;
+  const bool calling = role_ == Role::kCaller;
+  // Naming the prover keeps one end's proof from being reflected as the other's.
+  std::string transcript = prover == Role::kCaller ? "rocketnet caller" : "rocketnet listener";
+  transcript.append(text_of(encode(calling ? mine_ : theirs_)))
+      .append(text_of(encode(calling ? theirs_ : mine_)))
+      .append(tag_);
+  ROCKET_CHECK(HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()),
+                    reinterpret_cast<const unsigned char*>(transcript.data()), transcript.size(),
+                    reinterpret_cast<unsigned char*>(mac.data()), nullptr) != nullptr);
+  return mac;
+}
+
+}  // namespace rocketnet::internal

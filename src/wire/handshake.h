@@ -1,0 +1,77 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "rocketnet/result.h"
+#include "rocketnet/units.h"
+
+namespace rocketnet::internal {
+
+inline constexpr std::uint16_t kWireVersion = 1;
+
+/// The first byte of a control frame.
+enum class Control : std::uint8_t {
+  kHello = 1,
+  kChallenge = 2,
+  kProof = 3,
+  kWelcome = 4,
+  kReady = 5,
+  kGoodbye = 6,  ///< Then an `Errc` in one byte, and text.
+  kPing = 7,
+  kPong = 8,
+};
+
+using Nonce = std::array<std::byte, 32>;
+
+/// The body of a hello and of a challenge.
+struct Greeting {
+  std::uint16_t version;
+  std::uint16_t has_secret;
+  Nonce nonce;
+};
+static_assert(sizeof(Greeting) == 36);
+
+enum class Role { kCaller, kListener };
+
+/// The exchange that opens a connection, with no input or output of its own.
+///
+/// The caller proves the secret first, so a stranger gets nothing to guess at offline. The closing
+/// "ready" tells the listener that the caller's memory is open to it.
+class Handshake {
+ public:
+  using Message = std::vector<std::byte>;
+
+  Handshake(Role role, std::string secret, std::string tag);
+
+  /// The caller's first message.
+  [[nodiscard]] Message hello() const;
+
+  /// Takes the peer's next message and returns the answer, if any. Errors: kProtocol, kDenied.
+  [[nodiscard]] Result<Message> advance(Control kind, Bytes body);
+
+  /// The peer has proved the secret, or neither end has one.
+  [[nodiscard]] bool trusted() const { return trusted_; }
+  [[nodiscard]] bool finished() const { return finished_; }
+  [[nodiscard]] const std::string& tag() const { return tag_; }
+
+ private:
+  using Mac = std::array<std::byte, 32>;
+
+  [[nodiscard]] Result<void> accept_greeting(Bytes body);
+  [[nodiscard]] Result<void> accept_proof(Role prover, Bytes body);
+  [[nodiscard]] Mac proof_of(Role prover) const;
+
+  Role role_;
+  std::string secret_;
+  std::string tag_;
+  Greeting mine_{};
+  Greeting theirs_{};
+  Control expected_;
+  bool trusted_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace rocketnet::internal
