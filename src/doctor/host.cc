@@ -1,0 +1,167 @@
+#include "doctor/host.h"
+
+#include <fmt/core.h>
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+namespace rocketnet {
+namespace internal {
+namespace {
+
+/// Below this, one message of the largest size cannot be pinned.
+constexpr std::uint64_t kLeastLockedBytes = 128 * kMiB;
+constexpr std::uint64_t kAmpleDescriptors = 16384;
+constexpr std::uint64_t kDefaultMappings = 65530;
+
+using Findings = std::vector<Finding>;
+
+bool may_lock_any_amount() {
+  __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
+         (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
+void diagnose_gids(const std::string& subject, const PortFacts& port, Findings& findings) {
+  for (const GidFacts& gid : port.gids) {
+    const char* const kind = !port.ethernet ? "InfiniBand" : gid.roce_v2 ? "RoCE v2" : "RoCE v1";
+    findings.push_back({Verdict::kOk, fmt::format("{} GID {}", subject, gid.index),
+                        fmt::format("{}{}{}, {}", gid.address, gid.netdev.empty() ? "" : " on ",
+                                    gid.netdev, kind)});
+  }
+  const auto routable = [](const GidFacts& gid) { return gid.roce_v2 && !gid.link_local; };
+  if (port.ethernet && std::none_of(port.gids.begin(), port.gids.end(), routable)) {
+    findings.push_back({Verdict::kWarning, subject + " GIDs",
+                        "none is routable RoCE v2, so connections across a router will time out",
+                        "give the port's network interface an IP address"});
+  }
+}
+
+void diagnose_device(const DeviceFacts& device, Findings& findings) {
+  if (device.unusable) {
+    findings.push_back({Verdict::kProblem, device.name, std::string(device.unusable->message()),
+                        "let this user open /dev/infiniband/uverbs*; in Docker, add "
+                        "--device /dev/infiniband"});
+    return;
+  }
+  findings.push_back(
+      {Verdict::kOk, device.name, fmt::format("up to {} queue pairs", device.max_queue_pairs)});
+  if (!device.atomics) {
+    findings.push_back({Verdict::kWarning, device.name + " atomics",
+                        "the device has no compare-and-swap or fetch-and-add",
+                        "use another device, or tcp://, for programs that need them"});
+  }
+  for (const PortFacts& port : device.ports) {
+    const std::string subject = fmt::format("{} port {}", device.name, port.number);
+    if (!port.active) {
+      findings.push_back({Verdict::kWarning, subject, "not active: " + port.state,
+                          port.ethernet ? "check the cable, and bring its network interface up"
+                                        : "check the cable, and that a subnet manager is running"});
+      continue;
+    }
+    findings.push_back({Verdict::kOk, subject,
+                        fmt::format("active, {}, MTU {}", port.ethernet ? "Ethernet" : "InfiniBand",
+                                    port.mtu_bytes)});
+    if (!device.iwarp) diagnose_gids(subject, port, findings);  // iWARP routes by IP alone.
+  }
+}
+
+void diagnose_rdma(const HostFacts& facts, Findings& findings) {
+  const auto& devices = facts.rdma.devices;
+  for (const std::string& name : facts.kernel_devices) {
+    const auto same = [&](const DeviceFacts& device) { return device.name == name; };
+    if (std::any_of(devices.begin(), devices.end(), same)) continue;
+    findings.push_back({Verdict::kWarning, name,
+                        "the kernel has this RDMA device, but the verbs library cannot use it",
+                        "install ibverbs-providers and run modprobe ib_uverbs; in Docker, add "
+                        "--device /dev/infiniband"});
+  }
+  if (devices.empty()) {
+    findings.push_back({Verdict::kWarning, "RDMA devices", "none; shm:// and tcp:// need none",
+                        "for rdma://, load the adapter's driver, or add Soft-RoCE with: "
+                        "rdma link add rxe0 type rxe netdev INTERFACE"});
+    return;
+  }
+  bool any_active = false;
+  for (const DeviceFacts& device : devices) {
+    diagnose_device(device, findings);
+    for (const PortFacts& port : device.ports) any_active = any_active || port.active;
+  }
+  if (!any_active) {
+    findings.push_back({Verdict::kProblem, "RDMA ports", "none is active, so rdma:// cannot work",
+                        "see the findings for each device and port"});
+  }
+  if (const auto& why = facts.rdma.no_connection_manager) {
+    findings.push_back({Verdict::kProblem, "RDMA connection manager", std::string(why->message()),
+                        "run modprobe rdma_ucm; in Docker, add --device /dev/infiniband"});
+  }
+}
+
+Finding diagnose_locked_memory(const HostFacts& facts) {
+  const char* const subject = "locked memory";
+  if (!facts.locked_bytes) return {Verdict::kOk, subject, "unlimited"};
+  const std::string limit = "limited to " + format_size(*facts.locked_bytes);
+  if (facts.rdma.devices.empty()) {
+    return {Verdict::kOk, subject, limit + ", which matters only to RDMA"};
+  }
+  return {*facts.locked_bytes < kLeastLockedBytes ? Verdict::kProblem : Verdict::kWarning, subject,
+          fmt::format("{}; RDMA pins every region and queue, and wants at least {}", limit,
+                      format_size(kLeastLockedBytes)),
+          "ulimit -l unlimited, LimitMEMLOCK=infinity under systemd, or --ulimit memlock=-1 in "
+          "Docker"};
+}
+
+Finding diagnose_count(const char* subject, std::uint64_t limit, std::uint64_t ample,
+                       const char* remedy) {
+  if (limit >= ample) return {Verdict::kOk, subject, fmt::format("up to {}", limit)};
+  return {Verdict::kWarning, subject,
+          fmt::format("up to {}, which a server with thousands of clients will exceed", limit),
+          remedy};
+}
+
+}  // namespace
+
+HostFacts gather_host_facts() {
+  HostFacts facts{.rdma = survey_rdma()};
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator("/sys/class/infiniband", absent)) {
+    facts.kernel_devices.push_back(entry.path().filename());
+  }
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
+      !may_lock_any_amount()) {
+    facts.locked_bytes = limit.rlim_cur;
+  }
+  if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) facts.descriptors = limit.rlim_cur;
+  if (std::uint64_t count = 0; std::ifstream("/proc/sys/vm/max_map_count") >> count) {
+    facts.mappings = count;
+  }
+  return facts;
+}
+
+std::vector<Finding> diagnose(const HostFacts& facts) {
+  Findings findings;
+  diagnose_rdma(facts, findings);
+  findings.push_back(diagnose_locked_memory(facts));
+  findings.push_back(diagnose_count(
+      "descriptors", facts.descriptors, kAmpleDescriptors,
+      "ulimit -n 65536, LimitNOFILE=65536 under systemd, or --ulimit nofile=65536 in Docker"));
+  if (facts.mappings) {
+    findings.push_back(diagnose_count("memory mappings", *facts.mappings, kDefaultMappings,
+                                      "sysctl vm.max_map_count=262144"));
+  }
+  return findings;
+}
+
+}  // namespace internal
+
+std::vector<Finding> examine_host() { return internal::diagnose(internal::gather_host_facts()); }
+
+}  // namespace rocketnet

@@ -1,0 +1,131 @@
+// The `rocketnet` command: checks a host, or the path between two.
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "cli/cli.h"
+#include "cli/stop_signal.h"
+#include "rocketnet/address.h"
+#include "rocketnet/doctor.h"
+#include "rocketnet/log.h"
+
+namespace {
+
+namespace cli = rocket::cli;
+using namespace rocketnet;
+
+const char* name_of(Verdict verdict) {
+  if (verdict == Verdict::kOk) return "ok";
+  return verdict == Verdict::kWarning ? "warning" : "problem";
+}
+
+std::string as_table(const std::vector<Finding>& findings) {
+  std::size_t width = 0;
+  for (const Finding& finding : findings) width = std::max(width, finding.subject.size());
+  std::string table;
+  const auto add_row = [&](std::string_view verdict, std::string_view subject,
+                           std::string_view text) {
+    table += fmt::format("{:<7}  {:<{}}  {}\n", verdict, subject, width, text);
+  };
+  for (const Finding& finding : findings) {
+    add_row(name_of(finding.verdict), finding.subject, finding.detail);
+    if (!finding.remedy.empty()) add_row("", "", "-> " + finding.remedy);
+  }
+  return table;
+}
+
+std::string as_json(const std::vector<Finding>& findings, bool healthy) {
+  using Json = nlohmann::ordered_json;
+  Json report{{"healthy", healthy}, {"findings", Json::array()}};
+  for (const Finding& finding : findings) {
+    report["findings"].push_back({{"verdict", name_of(finding.verdict)},
+                                  {"subject", finding.subject},
+                                  {"detail", finding.detail},
+                                  {"remedy", finding.remedy}});
+  }
+  // An address or a peer's message need not be UTF-8.
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+struct Doctor {
+  std::string address;
+  bool json = false;
+  ConnectOptions options;
+
+  cli::Command command() {
+    const auto checked = [](std::string_view text) {
+      return parse_address(text).map([&](const auto&) { return std::string(text); });
+    };
+    Settings settings{{"json", "", "Report as JSON", into(json, parse_switch)}};
+    add_settings(settings, options.network);
+    return {.name = "doctor",
+            .summary = "Check this host's RDMA devices and limits, and try a peer",
+            .examples = {"rocketnet doctor", "rocketnet doctor shm://trial --json",
+                         "rocketnet doctor rdma://192.0.2.1:7400 --secret-file secret"},
+            .arguments = {{"ADDR", "A `rocketnet serve` to try every operation against",
+                           into(address, checked), cli::Argument::Count::kOptional}},
+            .settings = std::move(settings),
+            .run = [this] { return run(); }};
+  }
+
+  [[nodiscard]] Result<void> run() const {
+    std::vector<Finding> findings = examine_host();
+    if (!address.empty()) {
+      const std::vector<Finding> trial = examine_peer(address, options);
+      findings.insert(findings.end(), trial.begin(), trial.end());
+    }
+    const auto problem = std::find_if(findings.begin(), findings.end(), [](const Finding& finding) {
+      return finding.verdict == Verdict::kProblem;
+    });
+    const bool healthy = problem == findings.end();
+    must(cli::print(json ? as_json(findings, healthy) : as_table(findings)));
+    if (healthy) return {};
+    return fail(Errc::kSystem, fmt::format("{}: {}", problem->subject, problem->detail));
+  }
+};
+
+struct Serve {
+  std::vector<std::string> addresses;
+  ListenOptions options;
+  WorkerOptions worker_options;
+
+  cli::Command command() {
+    Settings settings{{"listen", "ADDR", "Where to listen; give it once or more",
+                       cli::append_to(addresses), true}};
+    add_settings(settings, options.network);
+    add_settings(settings, worker_options);
+    return {.name = "serve",
+            .summary = "Be the peer that `rocketnet doctor ADDR` tries",
+            .examples = {"rocketnet serve --listen shm://trial --listen tcp://127.0.0.1:7400",
+                         "rocketnet serve --listen rdma://0.0.0.0:7400 --secret-file secret"},
+            .settings = std::move(settings),
+            .run = [this] { return run(); }};
+  }
+
+  [[nodiscard]] Result<void> run() const {
+    if (addresses.empty()) {
+      return fail(Errc::kInvalidArgument, "say where to listen, as in --listen shm://trial");
+    }
+    const cli::StopSignal stop;
+    Worker worker(worker_options);
+    TrialServer server(worker);
+    for (const std::string& address : addresses) {
+      log(LogLevel::kInfo, "listening on " + must(server.listen(address, options)));
+    }
+    stop.serve(worker);
+    return {};
+  }
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Doctor doctor;
+  Serve serve;
+  return cli::run({"rocketnet",
+                   "Check hosts and networks for the Rocket suite",
+                   {doctor.command(), serve.command()}},
+                  argc, argv);
+}
