@@ -10,7 +10,7 @@ Result<std::uint32_t> KeyTable::add(std::shared_ptr<const Mapping> mapping, Acce
     key = retired_.back();
     retired_.pop_back();
   } else if (slots_.size() == kMaxExposedRegions) {
-    return fail(Errc::kLimit, "a connection can expose 65,536 regions; revoke some");
+    return fail(too_many_regions());
   }
   key += kMaxExposedRegions;
   if (key < kMaxExposedRegions) key += kMaxExposedRegions;  // So that 0 is never a key.

@@ -13,6 +13,10 @@ namespace rocketnet::internal {
 
 inline constexpr std::size_t kMaxExposedRegions = 1U << 16;
 
+inline Error too_many_regions() {
+  return {Errc::kLimit, "a connection can expose 65,536 regions; revoke some"};
+}
+
 constexpr Access access_needed(OpKind kind) {
   if (kind == OpKind::kRead) return Access::kRead;
   if (kind == OpKind::kCompareSwap || kind == OpKind::kFetchAdd) return Access::kAtomic;

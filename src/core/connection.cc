@@ -1,0 +1,56 @@
+#include "rocketnet/connection.h"
+
+#include "core/link.h"
+
+namespace rocketnet {
+
+Connection& Connection::operator=(Connection&& other) noexcept {
+  const Connection replaced(std::exchange(link_, std::move(other.link_)));
+  return *this;
+}
+
+Connection::~Connection() {
+  if (link_) close();
+}
+
+void Connection::set_handler(ConnectionHandler* handler) { link_->set_handler(handler); }
+
+Result<Ticket> Connection::post(std::span<const Op> batch) { return link_->post(batch); }
+
+void Connection::flush() { link_->flush(); }
+
+Ticket Connection::completed() const { return link_->completed(); }
+
+const std::optional<Error>& Connection::error() const { return link_->error(); }
+
+Result<void> Connection::wait(Ticket ticket, Duration timeout) {
+  flush();
+  if (completed() >= ticket) return {};
+  const auto link = link_;  // A handler may destroy this object while we poll.
+  auto waited = link->reactor().poll_until(
+      [&] { return link->completed() >= ticket || link->error().has_value(); }, timeout);
+  if (waited && link->completed() < ticket) return fail(link->error().value());
+  return waited;
+}
+
+Result<RemoteRegion> Connection::expose(const Region& region, Access access) {
+  return link_->expose(region.memory_, access);
+}
+
+void Connection::revoke(const RemoteRegion& region) { link_->revoke(region.key); }
+
+void Connection::close(const Error& why) { link_->close(why); }
+
+const std::string& Connection::peer() const { return link_->peer(); }
+
+const std::string& Connection::tag() const { return link_->tag(); }
+
+std::string Connection::atomic_domain() const { return link_->atomic_domain(); }
+
+bool Connection::one_sided() const { return !link_->fed_by_socket(); }
+
+bool Connection::stalled() const { return link_->stalled(); }
+
+const Counters& Connection::counters() const { return link_->counters(); }
+
+}  // namespace rocketnet

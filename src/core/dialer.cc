@@ -1,0 +1,88 @@
+#include "core/dialer.h"
+
+#include <algorithm>
+
+#include "core/route.h"
+
+namespace rocketnet::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Dialer : public std::enable_shared_from_this<Dialer> {
+ public:
+  Dialer(Reactor& reactor, Result<Route> route, const ConnectOptions& options, Link::OnOpen done)
+      : reactor_(reactor),
+        route_(std::move(route)),
+        tag_(options.tag),
+        give_up_at_(deadline_after(options.retry_for)),
+        done_(std::move(done)),
+        pause_(reactor.loop(), [this] { try_next(); }) {
+    pause_.start(Duration::zero());
+  }
+
+ private:
+  void try_next() {
+    if (!route_) return finish(fail(route_.error()));
+    while (next_ < route_->stops().size()) {
+      const Endpoint& stop = route_->stops()[next_++];
+      const auto link = find_transport(stop.scheme)->dial(route_->setup(), stop);
+      if (link) {
+        return (*link)->begin(Role::kCaller, tag_,
+                              [self = shared_from_this(), &stop](Result<Connection> connection) {
+                                self->on_open(stop, std::move(connection));
+                              });
+      }
+      note_failure(stop, link.error());
+    }
+    if (!std::exchange(refused_, false) || Clock::now() >= give_up_at_) {
+      return finish(fail(route_->failure()));
+    }
+    route_->forget_failures();
+    next_ = 0;
+    pause_.start(back_off_);
+    back_off_ = std::min<Duration>(2 * back_off_, 100ms);
+  }
+
+  void on_open(const Endpoint& stop, Result<Connection> connection) {
+    if (connection) {
+      route_->note_success(stop);
+      return finish(std::move(connection));
+    }
+    note_failure(stop, connection.error());
+    try_next();
+  }
+
+  void note_failure(const Endpoint& stop, const Error& why) {
+    refused_ = refused_ || why.code() == Errc::kRefused;
+    route_->note_failure(stop, why);
+  }
+
+  void finish(Result<Connection> outcome) {
+    const auto self = shared_from_this();
+    reactor_.release(self);
+    done_(std::move(outcome));
+  }
+
+  Reactor& reactor_;
+  Result<Route> route_;
+  std::string tag_;
+  Clock::time_point give_up_at_;
+  Link::OnOpen done_;
+  Timer pause_;
+  Duration back_off_ = 5ms;
+  std::size_t next_ = 0;
+  bool refused_ = false;
+};
+
+}  // namespace
+
+void dial(const std::shared_ptr<Reactor>& reactor, std::string_view address,
+          const ConnectOptions& options, Link::OnOpen done) {
+  auto route = options.tag.size() <= kMaxTagBytes
+                   ? Route::plan(reactor, address, options.network)
+                   : fail(Errc::kInvalidArgument, "a tag is limited to 256 bytes");
+  reactor->keep(std::make_shared<Dialer>(*reactor, std::move(route), options, std::move(done)));
+}
+
+}  // namespace rocketnet::internal

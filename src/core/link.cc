@@ -1,0 +1,365 @@
+#include "core/link.h"
+
+#include <fmt/core.h>
+
+#include "base/codec.h"
+
+namespace rocketnet::internal {
+namespace {
+
+constexpr std::size_t kMaxHeldBytes = 4 * kMiB;
+
+Result<void> check(const Op& op) {
+  switch (op.kind) {
+    case OpKind::kSend:
+      if (op.bytes + op.suffix.size() <= kMaxSendBytes) return {};
+      return fail(Errc::kTooLarge, "a message is limited to 1 MiB; write more into a region");
+    case OpKind::kCompareSwap:
+    case OpKind::kFetchAdd:
+      if (op.remote.offset % sizeof(std::uint64_t) == 0) return {};
+      return fail(Errc::kInvalidArgument, "an atomic's offset must be a multiple of 8");
+    default:
+      if (op.bytes <= kMaxTransferBytes) return {};
+      return fail(Errc::kTooLarge, "one read or write is limited to 1 GiB; split it");
+  }
+}
+
+void count(const Op& op, Counters& counters) {
+  switch (op.kind) {
+    case OpKind::kRead:
+      ++counters.reads;
+      counters.bytes_read += op.bytes;
+      break;
+    case OpKind::kSend:
+      ++counters.sends;
+      counters.bytes_sent += op.bytes + op.suffix.size();
+      break;
+    case OpKind::kCompareSwap:
+    case OpKind::kFetchAdd:
+      ++counters.atomics;
+      break;
+    default:
+      ++counters.writes;
+      counters.bytes_written += op.bytes;
+  }
+}
+
+}  // namespace
+
+template <class Event>
+void Link::notify(Event event) {
+  try {
+    event();
+  } catch (const std::exception& thrown) {
+    abort(Error(Errc::kAborted, fmt::format("a handler threw: {}", thrown.what())));
+  } catch (...) {
+    abort(Error(Errc::kAborted, "a handler threw"));
+  }
+}
+
+Result<Ticket> Link::post(std::span<const Op> batch) {
+  if (error_) [[unlikely]] {
+    return fail(*error_);
+  }
+  if (batch.size() > kMaxOutstanding) [[unlikely]] {
+    return fail(Errc::kTooLarge, "a batch is limited to 4,096 operations; split it");
+  }
+  if (posted_ - completed_ + batch.size() > kMaxOutstanding || backlog_bytes() >= kMaxBacklogBytes)
+      [[unlikely]] {
+    refused_ = true;
+    return fail(Errc::kWouldBlock, "the connection's queue is full; poll, then retry");
+  }
+  for (const Op& op : batch) {
+    if (auto valid = check(op); !valid) [[unlikely]] {
+      return fail(valid.error());
+    }
+  }
+  for (const Op& op : batch) count(op, counters_);
+  ++counters_.batches;
+  const Ticket first = posted_ + 1;
+  posted_ += batch.size();
+  enqueue(batch, first);
+  mark_dirty();
+  return posted_;
+}
+
+void Link::flush() {
+  if (established_ && !ended()) transmit();
+}
+
+Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access access) {
+  if (error_) return fail(*error_);
+  if (!memory) return fail(Errc::kInvalidArgument, "the region is empty; use Region::create");
+  if (memory->options().atomic_domain != atomic_domain()) {
+    access = access & (Access::kRead | Access::kWrite);
+  }
+  return grant(memory, access).map([&](std::uint32_t key) {
+    return RemoteRegion{key, access, memory->mapping()->shape().bytes};
+  });
+}
+
+void Link::revoke(std::uint32_t key) {
+  if (!ended()) withdraw(key);
+}
+
+void Link::complete_through(Ticket ticket) {
+  if (ticket <= completed_ || ended()) return;
+  completed_ = ticket;
+  mark_dirty();
+}
+
+void Link::mark_dirty() {
+  if (dirty_ || finished_ || !handshake_) return;
+  dirty_ = true;
+  reactor().add_dirty(*this);
+}
+
+void Link::heat() {
+  if (hot_ || ended()) return;
+  hot_ = true;
+  reactor().add_hot(*this);
+}
+
+bool Link::cool() {
+  hot_ = !ended() && !arm();
+  return !hot_;
+}
+
+// Events
+
+void Link::set_handler(ConnectionHandler* handler) {
+  handler_ = handler;
+  if (finished_ && end_is_due_) {  // It ended with nobody to tell.
+    finished_ = false;
+    reactor().adopt(shared_from_this());
+  }
+  mark_dirty();
+}
+
+Bytes Link::receive(Bytes stream) {
+  heard_ = true;
+  const auto rest = reader_.read(stream, [this](const FrameHeader& header, Bytes body) {
+    if (header.type == FrameType::kMessage && open_) {
+      deliver_message(body);
+    } else if (header.type == FrameType::kControl) {
+      on_control(body);
+    } else if (!on_frame(header, body)) {
+      return false;
+    }
+    return !ended();
+  });
+  if (!rest) abort(rest.error());
+  return ended() ? Bytes{} : *rest;
+}
+
+bool Link::on_frame(const FrameHeader& /*header*/, Bytes /*body*/) { return reject_frame(); }
+
+bool Link::reject_frame() {
+  abort(Error(Errc::kProtocol, "a frame was malformed or out of place"));
+  return false;
+}
+
+void Link::deliver_message(Bytes message) {
+  ++counters_.notifications;
+  if (handler_ == nullptr || !held_.empty()) [[unlikely]] {
+    return hold_event(FrameType::kMessage, message);
+  }
+  notify([&] { handler_->on_message(message); });
+}
+
+void Link::deliver_write(std::uint32_t imm, std::size_t bytes) {
+  heard_ = true;
+  ++counters_.notifications;
+  if (!open_) [[unlikely]] {
+    reject_frame();
+  } else if (handler_ == nullptr || !held_.empty()) [[unlikely]] {
+    hold_event(FrameType::kNotice, encode(NoticeBody{imm, static_cast<std::uint32_t>(bytes)}));
+  } else {
+    notify([&] { handler_->on_write(imm, bytes); });
+  }
+}
+
+void Link::hold_event(FrameType type, Bytes body) {
+  if (held_.size() > kMaxHeldBytes) {
+    return abort(Error(Errc::kLimit, "4 MiB of messages arrived for a connection with no handler"));
+  }
+  append_frame(held_, type, body);
+  mark_dirty();
+}
+
+std::size_t Link::replay_held() {
+  std::size_t count = 0;
+  for (; !held_.empty() && handler_ != nullptr; ++count) {
+    Bytes rest = held_.bytes();
+    const auto header = take<FrameHeader>(rest).value();
+    Bytes body = rest.first(header.body_bytes);
+    held_.consume(sizeof header + body.size());
+    notify([&] {
+      if (header.type == FrameType::kMessage) return handler_->on_message(body);
+      const auto notice = take<NoticeBody>(body).value();
+      handler_->on_write(notice.imm, notice.bytes);
+    });
+  }
+  return count;
+}
+
+std::size_t Link::settle() {
+  flush();
+  dirty_ = false;
+  std::size_t events = held_.empty() ? 0 : replay_held();
+  if (completed_ > reported_ ||
+      (refused_ && !ended() && posted_ == completed_ && backlog_bytes() < kMaxBacklogBytes)) {
+    reported_ = completed_;
+    refused_ = refused_ && !ended() && backlog_bytes() >= kMaxBacklogBytes;
+    ++events;
+    if (handler_ != nullptr) notify([&] { handler_->on_completed(reported_); });
+  }
+  if (stalled_ != stall_reported_ && handler_ != nullptr && !ended()) {
+    stall_reported_ = stalled_;
+    ++events;
+    notify([&] { handler_->on_stalled(stalled_); });
+  }
+  // If a handler has just made it dirty again, the reactor still points here.
+  return ended() && !dirty_ ? events + report_end() : events;
+}
+
+std::size_t Link::report_end() {
+  finished_ = true;
+  token_.reset();
+  const Error why = error_.value();
+  if (on_open_) {
+    notify([&] { std::exchange(on_open_, nullptr)(fail(why)); });
+  } else if (end_is_due_ && handler_ != nullptr) {
+    end_is_due_ = false;
+    notify([&] { handler_->on_closed(why); });
+  }
+  return 1;
+}
+
+// Opening
+
+void Link::begin(Role role, std::string tag, OnOpen on_open) {
+  role_ = role;
+  handshake_.emplace(role, setup_.network.secret, std::move(tag));
+  on_open_ = std::move(on_open);
+  reactor().adopt(shared_from_this());
+  if (established_ && !ended()) established();
+  mark_dirty();
+}
+
+void Link::established() {
+  established_ = true;
+  if (handshake_ && role_ == Role::kCaller) enqueue_control(handshake_->hello(), {});
+  mark_dirty();
+}
+
+void Link::on_control(Bytes body) {
+  const auto kind = take<Control>(body);
+  if (!kind) {
+    reject_frame();
+  } else if (*kind == Control::kGoodbye) {
+    const auto code = take<std::uint8_t>(body).value_or(0);
+    lose(decode_error(code, body).within("the peer says"));
+  } else if (!open_) {
+    advance_handshake(*kind, body);
+  } else if (*kind == Control::kPing && backlog_bytes() < kMaxBacklogBytes) {
+    enqueue_control(encode(Control::kPong), {});
+    mark_dirty();
+  } else if (*kind == Control::kPong) {
+    stalled_ = false;
+    mark_dirty();
+  }
+}
+
+void Link::advance_handshake(Control kind, Bytes body) {
+  Handshake& handshake = handshake_.value();
+  const bool was_trusted = handshake.trusted();
+  const auto answer = handshake.advance(kind, body);
+  if (!answer) return abort(answer.error());
+  if (!answer->empty()) enqueue_control(*answer, {});
+  mark_dirty();
+  if (handshake.trusted() && !was_trusted) {
+    reader_.trust();
+    on_trusted();
+  }
+  if (!handshake.finished() || ended()) return;
+  flush();  // The caller may not poll again for a long time, and the listener is waiting.
+  open_ = true;
+  notify([&] { std::exchange(on_open_, nullptr)(Connection(shared_from_this())); });
+}
+
+// Liveness and ending
+
+void Link::tick() {
+  if (ended()) return;
+  age_ += kTick;
+  if (open_) {
+    watch_silence();
+  } else if (age_ > setup_.network.hello_timeout) {
+    return abort(Error(Errc::kTimeout, established_
+                                           ? "the hello was not finished in time; the peer is "
+                                             "stopped, overloaded or not a RocketNet endpoint"
+                                           : "no answer in time; check the address and firewalls"));
+  }
+  if (established_) on_tick();
+}
+
+void Link::watch_silence() {
+  if (std::exchange(heard_, false)) {
+    silent_ = {};
+    probed_ = false;
+    if (std::exchange(stalled_, false)) mark_dirty();
+    return;
+  }
+  silent_ += kTick;
+  reader_.trim();
+  held_.trim();
+  if (probed_) {
+    stalled_ = silent_ >= setup_.network.stall_after;
+  } else if (silent_ >= setup_.network.stall_after / 2) {
+    probed_ = true;
+    if (backlog_bytes() < kMaxBacklogBytes) enqueue_control(encode(Control::kPing), {});
+  } else {
+    return;
+  }
+  mark_dirty();
+}
+
+void Link::abort(const Error& why) {
+  if (ended()) return;
+  if (established_) {
+    const std::array head{static_cast<std::byte>(Control::kGoodbye),
+                          static_cast<std::byte>(why.code())};
+    enqueue_control(head, bytes_of(why.message().substr(0, kMaxControlBytes - head.size())));
+    transmit();
+  }
+  lose(why);
+}
+
+void Link::lose(const Error& why) {
+  if (ended()) return;
+  error_ = why;
+  end_is_due_ = open_;
+  shut();
+  mark_dirty();
+}
+
+void Link::lose_peer() {
+  lose(Error(Errc::kPeerLost, open_ ? "the peer died or dropped the connection"
+                                    : "the peer hung up before finishing its hello"));
+}
+
+void Link::close(const Error& why) {
+  handler_ = nullptr;
+  abort(why);
+  end_is_due_ = false;
+}
+
+void Link::abandon() {
+  close(Error(Errc::kClosed, "the connection was closed"));
+  finished_ = true;
+  on_open_ = nullptr;
+  token_.reset();
+}
+
+}  // namespace rocketnet::internal

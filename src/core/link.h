@@ -1,0 +1,167 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "base/queue.h"
+#include "core/reactor.h"
+#include "memory/memory.h"
+#include "rocketnet/connection.h"
+#include "rocketnet/options.h"
+#include "wire/frame_reader.h"
+#include "wire/handshake.h"
+
+namespace rocketnet::internal {
+
+/// A link refuses further posts while it holds this many copied bytes that it could not send.
+inline constexpr std::size_t kMaxBacklogBytes = 256 * kKiB;
+
+struct LinkSetup {
+  std::shared_ptr<Reactor> reactor;
+  NetworkOptions network;
+};
+
+/// What stands behind a `Connection`: the handshake, liveness, tickets and events, which are the
+/// same on every transport. A transport derives from it and moves the bytes.
+///
+/// The reactor keeps a link until the turn after it ends, so a handler may close it at any time.
+class Link : public std::enable_shared_from_this<Link> {
+ public:
+  using OnOpen = std::function<void(Result<Connection>)>;
+
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  /// Starts the handshake. `on_open` runs once, unless the worker is destroyed first.
+  void begin(Role role, std::string tag, OnOpen on_open);
+  /// Keeps `token` until the link ends.
+  void hold(std::shared_ptr<void> token) { token_ = std::move(token); }
+
+  // For `Connection`.
+  void set_handler(ConnectionHandler* handler);
+  [[nodiscard]] Result<Ticket> post(std::span<const Op> batch);
+  void flush();
+  [[nodiscard]] Result<RemoteRegion> expose(const std::shared_ptr<Memory>& memory, Access access);
+  void revoke(std::uint32_t key);
+  void close(const Error& why);
+  [[nodiscard]] Ticket completed() const { return completed_; }
+  [[nodiscard]] const std::optional<Error>& error() const { return error_; }
+  [[nodiscard]] const std::string& peer() const { return peer_; }
+  [[nodiscard]] const std::string& tag() const { return handshake_->tag(); }
+  [[nodiscard]] bool stalled() const { return stalled_; }
+  [[nodiscard]] const Counters& counters() const { return counters_; }
+  [[nodiscard]] Reactor& reactor() const { return *setup_.reactor; }
+  [[nodiscard]] virtual std::string atomic_domain() const { return {}; }
+  /// The peer's worker performs our operations, and only the kernel can tell us of its answers.
+  [[nodiscard]] virtual bool fed_by_socket() const { return false; }
+
+  // For the reactor.
+  /// While hot: takes in a bounded amount of what has arrived, and returns how much.
+  virtual std::size_t poll() { return 0; }
+  /// Leaves the hot list, if nothing is waiting.
+  [[nodiscard]] bool cool();
+  /// While dirty: sends what is queued and reports what has changed.
+  std::size_t settle();
+  void tick();
+  void abandon();
+  [[nodiscard]] bool idle() const { return silent_ > Duration::zero(); }
+  [[nodiscard]] bool finished() const { return finished_; }
+
+ protected:
+  Link(LinkSetup setup, std::string peer) : setup_(std::move(setup)), peer_(std::move(peer)) {}
+
+  // What a transport supplies. None is called after `shut`.
+  [[nodiscard]] virtual std::size_t backlog_bytes() const = 0;
+  /// `batch` is valid, and its first operation has ticket `first`.
+  virtual void enqueue(std::span<const Op> batch, Ticket first) = 0;
+  virtual void enqueue_control(Bytes head, Bytes tail) = 0;
+  /// Sends as much of the queue as will go without waiting.
+  virtual void transmit() = 0;
+  [[nodiscard]] virtual Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory,
+                                                    Access access) = 0;
+  virtual void withdraw(std::uint32_t key) = 0;
+  /// Stops all use of posted and exposed memory, and gives up descriptors.
+  virtual void shut() = 0;
+  /// A frame of a type that belongs to the transport. Returns false to end `receive`.
+  virtual bool on_frame(const FrameHeader& header, Bytes body);
+  /// The peer has proved itself.
+  virtual void on_trusted() {}
+  /// Arranges for a descriptor to announce the next arrival. False if one is already here.
+  [[nodiscard]] virtual bool arm() { return true; }
+  /// Each tick: looks for a dead peer, and gives back memory if the link is `idle`.
+  virtual void on_tick() {}
+
+  // What a transport calls.
+  /// Frames can now be sent.
+  void established();
+  /// Takes the next bytes of the peer's stream. Returns those after a frame that `on_frame` stopped
+  /// at, and nothing once the link has ended.
+  Bytes receive(Bytes stream);
+  void deliver_write(std::uint32_t imm, std::size_t bytes);
+  void complete_through(Ticket ticket);
+  /// Ends the link, and tells the peer why.
+  void abort(const Error& why);
+  /// Ends the link, whose peer is past telling.
+  void lose(const Error& why);
+  /// `lose`, for a peer that went without a goodbye.
+  void lose_peer();
+  /// `abort`, for a frame that makes no sense. Returns false.
+  bool reject_frame();
+  void heat();
+  void mark_dirty();
+  void mark_heard() { heard_ = true; }
+  void count_doorbell() { ++counters_.doorbells; }
+  [[nodiscard]] bool ended() const { return error_.has_value(); }
+  [[nodiscard]] bool is_open() const { return open_ && !ended(); }
+  [[nodiscard]] Ticket posted() const { return posted_; }
+  [[nodiscard]] const NetworkOptions& network() const { return setup_.network; }
+
+ private:
+  void on_control(Bytes body);
+  void advance_handshake(Control kind, Bytes body);
+  void deliver_message(Bytes message);
+  void hold_event(FrameType type, Bytes body);
+  std::size_t replay_held();
+  std::size_t report_end();
+  void watch_silence();
+  template <class Event>
+  void notify(Event event);
+
+  LinkSetup setup_;
+  std::string peer_;
+  Role role_ = Role::kListener;
+  std::optional<Handshake> handshake_;
+  OnOpen on_open_;
+  std::shared_ptr<void> token_;
+  FrameReader reader_;
+  ConnectionHandler* handler_ = nullptr;
+  ByteQueue held_;  ///< Events that came before a handler, as frames.
+
+  Ticket posted_ = 0;
+  Ticket completed_ = 0;
+  Ticket reported_ = 0;
+  Counters counters_;
+  std::optional<Error> error_;
+
+  // Counted in ticks, not read from the clock, so that our own stop is not held against the peer.
+  Duration age_{};
+  Duration silent_{};
+
+  bool established_ = false;
+  bool open_ = false;
+  bool end_is_due_ = false;  ///< The handler has yet to hear of the end.
+  bool finished_ = false;
+  bool dirty_ = false;
+  bool hot_ = false;
+  bool refused_ = false;  ///< A post was refused, and its maker waits for `on_completed`.
+  bool heard_ = false;
+  bool probed_ = false;
+  bool stalled_ = false;
+  bool stall_reported_ = false;
+};
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,87 @@
+#include "rocketnet/options.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <fstream>
+
+#include "base/system.h"
+#include "base/text.h"
+#include "rocketnet/log.h"
+
+namespace rocketnet {
+namespace {
+
+auto up_to(std::uint8_t most) {
+  return [most](std::string_view text) {
+    return parse_count(text).and_then([&](std::uint64_t count) -> Result<std::uint8_t> {
+      if (count <= most) return static_cast<std::uint8_t>(count);
+      return fail(Errc::kInvalidArgument, fmt::format("{} is above the most, {}", count, most));
+    });
+  };
+}
+
+Result<WaitPolicy> parse_wait_policy(std::string_view text) {
+  const std::string word = internal::folded(text);
+  if (word == "adaptive") return WaitPolicy::kAdaptive;
+  if (word == "busy") return WaitPolicy::kBusy;
+  if (word == "sleep") return WaitPolicy::kSleep;
+  return fail(Errc::kInvalidArgument, quote(text) + " is not adaptive, busy or sleep");
+}
+
+}  // namespace
+
+Result<std::string> load_secret(const std::string& path) {
+  std::array<char, 4097> contents{};
+  std::ifstream file(path, std::ios::binary);
+  file.read(contents.data(), contents.size());
+  const auto length = static_cast<std::size_t>(file.gcount());
+  if (length < contents.size() && !file.eof()) {
+    const Error why = internal::system_error("cannot read the secret file " + quote(path));
+    return fail(Errc::kInvalidArgument, std::string(why.message()));
+  }
+  std::string_view secret(contents.data(), length);
+  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);  // Windows editors add it.
+  secret = internal::trim(secret);
+  if (secret.empty() || length == contents.size()) {
+    return fail(Errc::kInvalidArgument,
+                fmt::format("the secret file {} must hold 1 to 4,096 bytes; make one with: "
+                            "openssl rand -hex 32",
+                            quote(path)));
+  }
+  return std::string(secret);
+}
+
+void add_settings(Settings& settings, NetworkOptions& options) {
+  const auto read_secret = [](std::string_view path) { return load_secret(std::string(path)); };
+  settings.insert(
+      settings.end(),
+      {{"secret-file", "FILE", "The shared secret (default: $ROCKET_SECRET_FILE)",
+        into(options.secret, read_secret)},
+       {"insecure", "", "Listen beyond loopback without a secret",
+        into(options.insecure, parse_switch)},
+       {"shm-group", "GROUP", "Also trust shm:// peers in this group",
+        into(options.shm_group, parse_text)},
+       {"hello-timeout", "TIME", "Deadline for connecting (default 5s)",
+        into(options.hello_timeout, parse_duration)},
+       {"stall-after", "TIME", "Silence that marks a peer stalled (default 5s)",
+        into(options.stall_after, parse_duration)},
+       {"dead-after", "TIME", "Silence of a TCP peer's host that means death (default 15s)",
+        into(options.dead_after, parse_duration)},
+       {"rdma-traffic-class", "N", "Type-of-service byte, for RoCE's lossless queue",
+        into(options.rdma.traffic_class, up_to(255))},
+       {"rdma-ack-timeout", "N", "Resend after 4.096 us times 2^N (default 17)",
+        into(options.rdma.ack_timeout, up_to(31))},
+       {"rdma-retries", "N", "Resends before a peer counts as dead (default 6)",
+        into(options.rdma.retries, up_to(6))}});
+}
+
+void add_settings(Settings& settings, WorkerOptions& options) {
+  settings.insert(settings.end(),
+                  {{"wait", "POLICY", "When idle: adaptive (default), busy or sleep",
+                    into(options.wait, parse_wait_policy)},
+                   {"spin", "TIME", "How long adaptive waiting spins (default 100us)",
+                    into(options.spin, parse_duration)}});
+}
+
+}  // namespace rocketnet

@@ -1,0 +1,215 @@
+#include "core/reactor.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/check.h"
+#include "core/event_loop.h"
+#include "core/link.h"
+
+namespace rocketnet::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kScratchBytes = 64 * kKiB;
+constexpr std::size_t kMaxTasks = 65536;
+/// A peer on another core answers within this. Past it the peer may be waiting for our core.
+constexpr Duration kYieldAfter = 2us;
+/// After a sleep this long, the next event is unlikely to come within a spin.
+constexpr Duration kLull = 2ms;
+
+class Raised {
+ public:
+  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+  ~Raised() { flag_ = false; }
+
+ private:
+  bool& flag_;
+};
+
+}  // namespace
+
+Reactor::Reactor(const WorkerOptions& options)
+    : options_(options),
+      loop_(std::make_shared<EventLoop>()),
+      ticker_(loop_, [this] { tick(); }),
+      scratch_(kScratchBytes) {}
+
+std::size_t Reactor::poll(Duration timeout) {
+  ROCKET_CHECK(!polling_);
+  const Raised polling(polling_);
+  if (asleep_.load(std::memory_order_relaxed)) {  // Another loop has waited on our descriptor.
+    asleep_.store(false, std::memory_order_relaxed);
+    kernel_polled_at_ = 0;
+  }
+  std::size_t work = turn();
+  if (work > 0 || timeout <= Duration::zero()) return work;
+
+  const auto deadline = deadline_after(timeout);
+  if (options_.wait == WaitPolicy::kBusy) return spin(deadline);
+  if (options_.wait == WaitPolicy::kAdaptive && lively_) {
+    work = spin(std::min(deadline, deadline_after(options_.spin)));
+  }
+  while (work == 0 && Clock::now() < deadline) work = sleep(deadline);
+  return work;
+}
+
+std::size_t Reactor::poll_kernel() {
+  kernel_polled_at_ = 0;
+  return poll(Duration::zero());
+}
+
+Result<void> Reactor::poll_until(const std::function<bool()>& done, Duration timeout) {
+  if (done()) return {};
+  if (polling_) return fail(Errc::kDeadlock, "a handler cannot wait for its own worker");
+  const auto deadline = deadline_after(timeout);
+  do {
+    poll(deadline - Clock::now());
+    if (done()) return {};
+  } while (Clock::now() < deadline);
+  return fail(Errc::kTimeout, "the peer did not answer in time; it may be stopped or overloaded");
+}
+
+std::size_t Reactor::turn() {
+  std::size_t work = settle();
+  // Links that are heated meanwhile join the end of the list.
+  for (std::size_t i = 0; i < hot_.size(); ++i) work += hot_[i]->poll();  // NOLINT(*-loop-convert)
+  if (work > 0) work += settle();
+  if (kernel_is_due(work)) work += loop_->run(Duration::zero());
+  if (woken_.load(std::memory_order_relaxed)) work += run_tasks();
+  return work + settle();
+}
+
+/// A system call costs as much as a round trip through shared memory, so links that are fed through
+/// memory pay for one only now and then.
+bool Reactor::kernel_is_due(std::size_t work) {
+  constexpr std::size_t kTurnsPerCall = 1024;
+  constexpr std::size_t kTurnsPerEvent = 16;
+  if (socket_links_ > 0 || hot_.empty()) return true;
+  timespec coarse{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+  const std::int64_t now = coarse.tv_sec * std::nano::den + coarse.tv_nsec;
+  since_kernel_ += 1 + kTurnsPerEvent * work;
+  if (since_kernel_ < kTurnsPerCall && now == kernel_polled_at_) return false;
+  since_kernel_ = 0;
+  kernel_polled_at_ = now;
+  return true;
+}
+
+std::size_t Reactor::spin(Clock::time_point deadline) {
+  const auto start = Clock::now();
+  bool yielding = false;
+  for (;;) {
+    const int turns = yielding || socket_links_ > 0 || hot_.empty() ? 1 : 32;
+    for (int i = 0; i < turns; ++i) {
+      if (const std::size_t work = turn(); work > 0) return work;
+    }
+    const auto now = Clock::now();
+    if (now >= deadline) return 0;
+    yielding = options_.wait == WaitPolicy::kAdaptive && now - start > kYieldAfter;
+    if (yielding) ::sched_yield();
+  }
+}
+
+std::size_t Reactor::sleep(Clock::time_point deadline) {
+  std::size_t work = 0;
+  if (arm()) {
+    const auto start = Clock::now();
+    work = loop_->run(std::min<Duration>(deadline - start, 1h));
+    lively_ = Clock::now() - start < kLull;
+  }
+  asleep_.store(false, std::memory_order_relaxed);
+  return work + turn();
+}
+
+bool Reactor::arm() {
+  if (!dirty_.empty()) return false;
+  std::erase_if(hot_, [](Link* link) { return link->cool(); });
+  // With `wake`: each stores its own flag and then loads the other's, so one sees the other.
+  asleep_.store(true);
+  return hot_.empty() && !woken_.load();
+}
+
+void Reactor::wake() {
+  if (!woken_.exchange(true) && asleep_.load()) loop_->interrupt();
+}
+
+Result<void> Reactor::submit(std::function<void()> task) {
+  {
+    const std::lock_guard lock(tasks_mutex_);
+    if (tasks_.size() >= kMaxTasks) return fail(Errc::kWouldBlock, "the worker's queue is full");
+    tasks_.push_back(std::move(task));
+  }
+  wake();
+  return {};
+}
+
+std::size_t Reactor::run_tasks() {
+  if (running_tasks_.empty()) {  // Unless one threw, and left the rest.
+    woken_.exchange(false);
+    const std::lock_guard lock(tasks_mutex_);
+    running_tasks_.assign(std::make_move_iterator(tasks_.rbegin()),
+                          std::make_move_iterator(tasks_.rend()));
+    tasks_.clear();
+  }
+  const std::size_t count = running_tasks_.size();
+  while (!running_tasks_.empty()) {
+    const auto task = std::move(running_tasks_.back());
+    running_tasks_.pop_back();
+    try {
+      task();
+    } catch (...) {
+      woken_.store(true);
+      throw;
+    }
+  }
+  return count + 1;
+}
+
+std::size_t Reactor::settle() {
+  if (dirty_.empty()) return 0;
+  std::size_t work = 0;
+  settling_.swap(dirty_);
+  for (Link* link : settling_) {
+    work += link->settle();
+    if (link->finished()) retire(*link);
+  }
+  settling_.clear();
+  return work + dirty_.size();
+}
+
+void Reactor::adopt(std::shared_ptr<Link> link) {
+  if (link->fed_by_socket()) ++socket_links_;
+  links_.insert(std::move(link));
+  if (!ticker_.running()) ticker_.start(kTick);
+}
+
+void Reactor::retire(Link& link) {
+  if (link.fed_by_socket()) --socket_links_;
+  std::erase(hot_, &link);
+  links_.erase(link.shared_from_this());
+}
+
+void Reactor::tick() {
+  for (const auto& link : links_) link->tick();
+  std::erase_if(hot_, [](Link* link) { return link->idle() && link->cool(); });
+  if (!links_.empty()) ticker_.start(kTick);
+}
+
+void Reactor::shut_down() {
+  ticker_.cancel();
+  // Moved out first: destroying what these hold may call back in here.
+  const auto links = std::exchange(links_, {});
+  for (const auto& link : links) link->abandon();
+  std::exchange(kept_, {});
+  std::exchange(tasks_, {});
+  hot_.clear();
+  dirty_.clear();
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_set>
+#include <vector>
+
+#include "rocketnet/events.h"
+#include "rocketnet/options.h"
+
+namespace rocketnet::internal {
+
+class Link;
+
+/// How often links check their deadlines and their peers.
+inline constexpr Duration kTick = std::chrono::milliseconds(500);
+
+/// What stands behind a `Worker`: decides when to poll, spin and sleep.
+///
+/// A link that is fed through memory is either hot, and polled each turn, or armed, and heated by
+/// its descriptor. A turn therefore costs only as much as there are busy links.
+class Reactor {
+ public:
+  explicit Reactor(const WorkerOptions& options);
+
+  std::size_t poll(Duration timeout);
+  /// A `poll` without waiting that is sure to ask the kernel.
+  std::size_t poll_kernel();
+  [[nodiscard]] Result<void> poll_until(const std::function<bool()>& done, Duration timeout);
+  [[nodiscard]] bool arm();
+  [[nodiscard]] Result<void> submit(std::function<void()> task);
+  void wake();
+  /// Closes every link and drops what is waiting, which breaks the cycles of ownership.
+  void shut_down();
+
+  [[nodiscard]] bool polling() const { return polling_; }
+  [[nodiscard]] const std::shared_ptr<EventLoop>& loop() const { return loop_; }
+  /// Free for any link to use until it returns to the reactor.
+  [[nodiscard]] MutableBytes scratch() { return scratch_; }
+
+  /// Keeps `object` until `release` or shutdown.
+  void keep(std::shared_ptr<void> object) { kept_.insert(std::move(object)); }
+  void release(const std::shared_ptr<void>& object) { kept_.erase(object); }
+
+  // For links, which call each of the last two only when not on that list.
+  void adopt(std::shared_ptr<Link> link);
+  void add_dirty(Link& link) { dirty_.push_back(&link); }
+  void add_hot(Link& link) { hot_.push_back(&link); }
+
+ private:
+  std::size_t turn();
+  std::size_t spin(Clock::time_point deadline);
+  std::size_t sleep(Clock::time_point deadline);
+  std::size_t settle();
+  std::size_t run_tasks();
+  bool kernel_is_due(std::size_t work);
+  void retire(Link& link);
+  void tick();
+
+  WorkerOptions options_;
+  std::shared_ptr<EventLoop> loop_;
+  Timer ticker_;
+  std::vector<std::byte> scratch_;
+  std::unordered_set<std::shared_ptr<Link>> links_;
+  std::unordered_set<std::shared_ptr<void>> kept_;
+  std::vector<Link*> hot_;
+  std::vector<Link*> dirty_;
+  std::vector<Link*> settling_;
+  std::size_t socket_links_ = 0;
+  std::size_t since_kernel_ = 0;
+  std::int64_t kernel_polled_at_ = 0;
+  bool polling_ = false;
+  bool lively_ = true;
+
+  std::mutex tasks_mutex_;
+  std::vector<std::function<void()>> tasks_;
+  std::vector<std::function<void()>> running_tasks_;
+  std::atomic<bool> woken_{false};
+  std::atomic<bool> asleep_{false};
+};
+
+}  // namespace rocketnet::internal

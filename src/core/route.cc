@@ -1,0 +1,61 @@
+#include "core/route.h"
+
+#include <cstdlib>
+
+#include "core/ip.h"
+#include "rocketnet/log.h"
+
+namespace rocketnet::internal {
+
+Result<Route> Route::plan(std::shared_ptr<Reactor> reactor, std::string_view address,
+                          NetworkOptions network) {
+  const auto alternatives = parse_address(address);
+  if (!alternatives) return fail(alternatives.error());
+  const char* const file = ::secure_getenv("ROCKET_SECRET_FILE");
+  if (network.secret.empty() && file != nullptr && *file != '\0') {
+    auto secret = load_secret(file);
+    if (!secret) return fail(secret.error().within("ROCKET_SECRET_FILE"));
+    network.secret = std::move(*secret);
+  }
+
+  Route route;
+  route.setup_ = {std::move(reactor), std::move(network)};
+  route.has_alternatives_ = alternatives->size() > 1;
+  for (const Endpoint& endpoint : *alternatives) {
+    if (!find_transport(endpoint.scheme)->uses_ip()) {
+      route.stops_.push_back(endpoint);
+    } else if (const auto numeric = resolve_host(endpoint)) {
+      route.stops_.insert(route.stops_.end(), numeric->begin(), numeric->end());
+    } else {
+      route.note_failure(endpoint, numeric.error());
+    }
+  }
+  if (route.stops_.empty()) return fail(route.failure());
+  return route;
+}
+
+void Route::note_failure(const Endpoint& stop, const Error& why) {
+  failures_.push_back(why.within(to_string(stop)));
+}
+
+void Route::note_success(const Endpoint& stop) const {
+  if (!has_alternatives_) return;
+  if (failures_.empty()) return log(LogLevel::kInfo, "using " + to_string(stop));
+  log(LogLevel::kWarning, failure().within("using " + to_string(stop) + " in place of").message());
+}
+
+Error Route::failure() const {
+  // A listener that answered says more than one that is absent, and that more than no device.
+  const auto weight = [](Errc code) {
+    return code == Errc::kUnsupported ? 0 : code == Errc::kRefused ? 1 : 2;
+  };
+  Errc code = Errc::kUnsupported;
+  std::string text;
+  for (const Error& why : failures_) {
+    if (weight(why.code()) > weight(code)) code = why.code();
+    text.append(text.empty() ? "" : " | ").append(why.message());
+  }
+  return {code, std::move(text)};
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/link.h"
+#include "rocketnet/address.h"
+
+namespace rocketnet::internal {
+
+/// Listens until destroyed, which may happen in any handler.
+class Acceptor {
+ public:
+  /// Is given each new link, and must `begin` it.
+  using OnLink = std::function<void(std::shared_ptr<Link>)>;
+
+  virtual ~Acceptor() = default;
+  [[nodiscard]] virtual Endpoint endpoint() const = 0;
+};
+
+/// One address scheme. Any thread may call it.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Its endpoints have a host and a port, and not just a name.
+  [[nodiscard]] virtual bool uses_ip() const = 0;
+
+  /// A host in `endpoint` is numeric. The link may still be connecting, and must be `begin`-ed.
+  [[nodiscard]] virtual Result<std::shared_ptr<Link>> dial(const LinkSetup& setup,
+                                                           const Endpoint& endpoint) = 0;
+  [[nodiscard]] virtual Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup,
+                                                                 const Endpoint& endpoint,
+                                                                 Acceptor::OnLink on_link) = 0;
+};
+
+/// Null if there is none.
+[[nodiscard]] Transport* find_transport(const std::string& scheme);
+
+/// Adds a scheme, such as the tests' simulator, before any worker runs. `transport` lives for ever.
+void register_transport(const std::string& scheme, Transport& transport);
+
+// Each is defined in its own folder.
+Transport& shm_transport();
+Transport& tcp_transport();
+Transport& rdma_transport();
+
+}  // namespace rocketnet::internal

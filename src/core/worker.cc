@@ -1,0 +1,64 @@
+#include "rocketnet/worker.h"
+
+#include <optional>
+
+#include "core/dialer.h"
+#include "core/event_loop.h"
+#include "core/gate.h"
+#include "core/reactor.h"
+
+namespace rocketnet {
+
+const std::string& Listener::address() const { return gate_->address(); }
+
+Worker::Worker(const WorkerOptions& options)
+    : reactor_(std::make_shared<internal::Reactor>(options)) {}
+
+Worker::~Worker() { reactor_->shut_down(); }
+
+Result<Listener> Worker::listen(std::string_view address, std::function<void(Connection)> on_accept,
+                                const ListenOptions& options) {
+  return internal::Gate::open(reactor_, address, std::move(on_accept), options)
+      .map([](std::shared_ptr<internal::Gate> gate) { return Listener(std::move(gate)); });
+}
+
+Result<Connection> Worker::connect(std::string_view address, const ConnectOptions& options) {
+  if (reactor_->polling()) {
+    return fail(Errc::kDeadlock, "a handler cannot wait to connect; pass connect a callback");
+  }
+  // Shared, since an exception from a timer could end this frame while the dialer goes on.
+  const auto outcome = std::make_shared<std::optional<Result<Connection>>>();
+  connect(address, options, [outcome](Result<Connection> made) { *outcome = std::move(made); });
+  while (!outcome->has_value()) poll(internal::kTick);  // Each attempt has its own deadline.
+  return std::move(**outcome);
+}
+
+void Worker::connect(std::string_view address, const ConnectOptions& options,
+                     std::function<void(Result<Connection>)> done) {
+  internal::dial(reactor_, address, options, std::move(done));
+}
+
+std::size_t Worker::poll(Duration timeout) { return reactor_->poll(timeout); }
+
+Result<void> Worker::poll_until(const std::function<bool()>& done, Duration timeout) {
+  return reactor_->poll_until(done, timeout);
+}
+
+// Besides what it finds, the poll hands libev's latest changes of interest to the kernel.
+bool Worker::arm() { return reactor_->poll_kernel() == 0 && reactor_->arm(); }
+
+int Worker::descriptor() const { return reactor_->loop()->descriptor(); }
+
+Result<void> Worker::submit(std::function<void()> task) {
+  return reactor_->submit(std::move(task));
+}
+
+void Worker::wake() { reactor_->wake(); }
+
+Timer::Timer(Worker& worker, std::function<void()> callback)
+    : Timer(worker.reactor_->loop(), std::move(callback)) {}
+
+Watch::Watch(Worker& worker, int descriptor, Callback callback)
+    : Watch(worker.reactor_->loop(), descriptor, std::move(callback)) {}
+
+}  // namespace rocketnet

@@ -1,0 +1,67 @@
+#include "tcp/send_queue.h"
+
+#include <sys/socket.h>
+
+#include <array>
+
+namespace rocketnet::internal {
+
+SendQueue::Piece& SendQueue::cover_frames() {
+  const std::size_t fresh = frames_.size() - covered_bytes_;
+  if (pieces_.empty() || (fresh > 0 && !pieces_.back().payload.empty())) pieces_.push({});
+  covered_bytes_ += fresh;
+  pieces_.back().frame_bytes += fresh;
+  return pieces_.back();
+}
+
+void SendQueue::add_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
+  Piece& piece = cover_frames();  // Never one with a payload: each payload follows a frame.
+  piece.payload = bytes;
+  piece.keep = std::move(keep);
+}
+
+void SendQueue::mark(Ticket ticket) { cover_frames().ticket = ticket; }
+
+int SendQueue::write_to(const Fd& socket) {
+  cover_frames();
+  std::array<iovec, 128> vectors;  // NOLINT(*-member-init): filled as far as it is used.
+  std::size_t count = 0;
+  std::size_t offered = 0;
+  const auto offer = [&](Bytes bytes) {
+    if (!bytes.empty()) vectors[count++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+    offered += bytes.size();
+  };
+  Bytes frames = frames_.bytes();
+  for (std::size_t i = 0; i < pieces_.size() && count + 2 <= vectors.size(); ++i) {
+    offer(frames.first(pieces_[i].frame_bytes));
+    offer(pieces_[i].payload);
+    frames = frames.subspan(pieces_[i].frame_bytes);
+  }
+
+  msghdr message{};
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = count;
+  const ssize_t written = count == 1
+                              ? ::send(socket.get(), vectors[0].iov_base, offered, MSG_NOSIGNAL)
+                              : ::sendmsg(socket.get(), &message, MSG_NOSIGNAL);
+  if (written < 0) return errno;
+  advance(static_cast<std::size_t>(written));
+  return static_cast<std::size_t>(written) == offered ? 0 : EAGAIN;
+}
+
+void SendQueue::advance(std::size_t written) {
+  while (!pieces_.empty()) {
+    Piece& piece = pieces_.front();
+    const std::size_t of_frames = std::min(written, piece.frame_bytes);
+    const std::size_t of_payload = std::min(written - of_frames, piece.payload.size());
+    frames_.consume(of_frames);
+    covered_bytes_ -= of_frames;
+    piece.frame_bytes -= of_frames;
+    piece.payload = piece.payload.subspan(of_payload);
+    written -= of_frames + of_payload;
+    if (piece.frame_bytes > 0 || !piece.payload.empty()) return;
+    written_ticket_ = std::max(written_ticket_, pieces_.pop().ticket);
+  }
+}
+
+}  // namespace rocketnet::internal

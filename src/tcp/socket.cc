@@ -1,0 +1,53 @@
+#include "tcp/socket.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+namespace rocketnet::internal {
+namespace {
+
+void set_option(const Fd& socket, int level, int name, int value) {
+  ::setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+}  // namespace
+
+void tune_socket(const Fd& socket, Duration dead_after) {
+  constexpr int kProbes = 3;
+  const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(dead_after).count();
+  const auto interval =
+      static_cast<int>(std::clamp<std::int64_t>(seconds / (kProbes + 1), 1, 3600));
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+}
+
+int pending_error(const Fd& socket) {
+  int cause = 0;
+  socklen_t length = sizeof cause;
+  return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &length) == 0 ? cause : errno;
+}
+
+bool host_is_silent(const Fd& socket, Duration limit) {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (::getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return false;
+  using std::chrono::milliseconds;
+  // Resends to a closed window grow rare but are answered, so the last one must have been missed.
+  constexpr std::uint32_t kAnswerMs = 400;
+  const bool resend_missed = info.tcpi_retransmits >= 2 && info.tcpi_last_data_sent > kAnswerMs &&
+                             info.tcpi_last_ack_recv > info.tcpi_last_data_sent + kAnswerMs;
+  return milliseconds(info.tcpi_last_ack_recv) > limit && (resend_missed || info.tcpi_probes >= 3);
+}
+
+void close_gently(Fd socket) {
+  ::shutdown(socket.get(), SHUT_WR);
+  ::recv(socket.get(), nullptr, 64 * kMiB, MSG_TRUNC | MSG_DONTWAIT);
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/system.h"
+#include "rocketnet/units.h"
+
+namespace rocketnet::internal {
+
+/// No delay for small frames, and keepalives that give up after about `dead_after`.
+void tune_socket(const Fd& socket, Duration dead_after);
+
+[[nodiscard]] int pending_error(const Fd& socket);
+
+/// Whether the peer's kernel has ignored our resends for `limit`.
+///
+/// Keepalives pause while data is unacknowledged. TCP_USER_TIMEOUT would cover that, but it also
+/// cuts off a peer that is only stopped, whose kernel answers with a closed window.
+[[nodiscard]] bool host_is_silent(const Fd& socket, Duration limit);
+
+/// Discards unread input first, which would turn the close into a reset and drop unsent output.
+void close_gently(Fd socket);
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,340 @@
+#include "tcp/tcp_link.h"
+
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <array>
+
+#include "tcp/socket.h"
+
+namespace rocketnet::internal {
+namespace {
+
+/// Up to here a payload travels inside its frame: a copy is cheaper than another vector.
+constexpr std::size_t kInlineBytes = 1024;
+/// The most that an honest peer can have us hold: its every operation a small read.
+constexpr std::size_t kMaxAnswerBytes = kMaxOutstanding * (kInlineBytes + 4 * sizeof(FrameHeader));
+
+}  // namespace
+
+TcpLink::TcpLink(LinkSetup setup, std::string peer, Fd socket, bool connecting)
+    : Link(std::move(setup), std::move(peer)), socket_(std::move(socket)), connecting_(connecting) {
+  watch_.emplace(reactor().loop(), socket_.get(), [this](Readiness ready) { on_ready(ready); });
+  if (connecting) {
+    watch_->want({.writable = true});
+  } else {
+    established();
+  }
+}
+
+// Sending
+
+void TcpLink::enqueue(std::span<const Op> batch, Ticket first) {
+  Ticket ticket = first;
+  for (const Op& op : batch) {
+    const MutableBytes local(op.local, op.bytes);
+    switch (op.kind) {
+      case OpKind::kSend:
+        append_frame(out_.frames(), FrameType::kMessage, local, op.suffix);
+        break;
+      case OpKind::kWrite:
+      case OpKind::kWriteWithImm:
+        enqueue_write(op, ticket);
+        break;
+      case OpKind::kRead:
+        append_frame(out_.frames(), FrameType::kRead,
+                     encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, 0}));
+        awaited_.push({ticket, true, local});
+        break;
+      case OpKind::kCompareSwap:
+      case OpKind::kFetchAdd:
+        append_frame(
+            out_.frames(),
+            op.kind == OpKind::kFetchAdd ? FrameType::kFetchAdd : FrameType::kCompareSwap,
+            encode(AtomicBody{op.remote.offset, op.operand, op.desired, op.remote.key, 0}));
+        awaited_.push({ticket, true, local});
+        break;
+      case OpKind::kFence:
+        append_frame(out_.frames(), FrameType::kFence, {});
+        awaited_.push({ticket, false, {}});
+        break;
+    }
+    ++ticket;
+  }
+  out_.mark(ticket - 1);
+  own_backlog_ = out_.copied_bytes();
+}
+
+void TcpLink::enqueue_write(const Op& op, Ticket ticket) {
+  const Bytes payload(op.local, op.bytes);
+  const bool in_frame = op.bytes <= kInlineBytes;
+  const auto flags = static_cast<std::uint8_t>(
+      (op.confirm ? kFlagConfirm : 0) | (op.kind == OpKind::kWriteWithImm ? kFlagImmediate : 0));
+  append_frame(out_.frames(), FrameType::kWrite,
+               encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, op.imm}),
+               in_frame ? payload : Bytes{}, flags);
+  if (!in_frame) out_.add_payload(payload, nullptr);
+  if (op.confirm) awaited_.push({ticket, false, {}});
+}
+
+void TcpLink::enqueue_control(Bytes head, Bytes tail) {
+  append_acks();  // So that a goodbye does not fail what had succeeded.
+  append_frame(out_.frames(), FrameType::kControl, head, tail);
+}
+
+void TcpLink::transmit() {
+  if (socket_full_) return;
+  append_acks();
+  int cause = 0;
+  while (cause == 0 && !out_.empty()) {
+    cause = out_.write_to(socket_);
+    count_doorbell();
+  }
+  if (cause != 0) {
+    // A broken socket is reported by the reading side, after the peer's last frames.
+    socket_full_ = true;
+    if (would_block(cause)) watch_->want({.readable = true, .writable = true});
+  }
+  update_completed();
+}
+
+void TcpLink::update_completed() {
+  const Ticket written = out_.written_ticket();
+  complete_through(awaited_.empty() ? written : std::min(written, awaited_.front().ticket - 1));
+}
+
+// Receiving
+
+void TcpLink::on_ready(Readiness ready) {
+  if (connecting_) return finish_connecting();
+  if (ready.writable) {
+    socket_full_ = false;
+    watch_->want({.readable = true});
+    mark_dirty();
+  }
+  constexpr int kReadsPerTurn = 8;
+  for (int i = 0; ready.readable && i < kReadsPerTurn && read_once(); ++i) {
+  }
+}
+
+void TcpLink::finish_connecting() {
+  if (const int cause = pending_error(socket_); cause != 0) {
+    return lose(system_error("cannot connect", cause));
+  }
+  connecting_ = false;
+  watch_->want({.readable = true});
+  established();
+}
+
+/// Returns whether the socket may hold more.
+bool TcpLink::read_once() {
+  // Whatever follows a header into the scratch buffer is copied twice, so amid bulk transfers
+  // read little beyond the payload in hand.
+  constexpr std::size_t kBulkLookAhead = 2 * kKiB;
+  const MutableBytes direct = landing_.rest;
+  MutableBytes scratch = reactor().scratch();
+  if (direct.size() >= scratch.size() || (bulk_ && direct.empty())) {
+    scratch = scratch.first(kBulkLookAhead);
+  }
+  const std::array<iovec, 2> vectors{
+      {{direct.data(), direct.size()}, {scratch.data(), scratch.size()}}};
+  const ssize_t got = direct.empty() ? ::recv(socket_.get(), scratch.data(), scratch.size(), 0)
+                                     : ::readv(socket_.get(), vectors.data(), vectors.size());
+  if (got <= 0) {
+    if (got == 0 || errno == ECONNRESET) {
+      lose_peer();
+    } else if (!would_block(errno)) {
+      lose(Error(Errc::kPeerLost, std::string(system_error("the connection broke").message())));
+    }
+    return false;
+  }
+  const auto total = static_cast<std::size_t>(got);
+  const std::size_t placed = std::min(total, direct.size());
+  bulk_ = placed > 0;
+  if (placed > 0) landed(placed);
+  take_in(scratch.first(total - placed));
+  return !ended() && total == direct.size() + scratch.size();
+}
+
+void TcpLink::take_in(Bytes stream) {
+  while (!stream.empty() && !ended()) {
+    if (landing_.rest.empty()) {
+      stream = receive(stream);
+      continue;
+    }
+    const std::size_t count = std::min(stream.size(), landing_.rest.size());
+    put_bytes(landing_.rest.data(), stream.first(count));
+    stream = stream.subspan(count);
+    landed(count);
+  }
+}
+
+void TcpLink::landed(std::size_t bytes) {
+  mark_heard();
+  landing_.rest = landing_.rest.subspan(bytes);
+  if (!landing_.rest.empty()) return;
+  if (landing_.is_write) return finish_write(landing_.flags, landing_.write);
+  awaited_.pop();
+  update_completed();
+}
+
+bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
+  switch (header.type) {
+    case FrameType::kWrite:
+      return serve_write(header.flags, body);
+    case FrameType::kRead:
+      return serve_read(body);
+    case FrameType::kCompareSwap:
+      return serve_atomic(OpKind::kCompareSwap, body);
+    case FrameType::kFetchAdd:
+      return serve_atomic(OpKind::kFetchAdd, body);
+    case FrameType::kFence:
+      finish_write(kFlagConfirm, {});
+      return true;
+    case FrameType::kData:
+      return on_data(body);
+    case FrameType::kAck:
+      return on_ack(body);
+    default:
+      return reject_frame();
+  }
+}
+
+bool TcpLink::on_data(Bytes body) {
+  if (awaited_.empty() || !awaited_.front().wants_data) return reject_frame();
+  const MutableBytes into = awaited_.front().into;
+  if (body.empty() && !into.empty()) {
+    landing_ = {.rest = into};
+    return false;
+  }
+  if (body.size() != into.size()) return reject_frame();
+  put_bytes(into.data(), body);
+  awaited_.pop();
+  update_completed();
+  return true;
+}
+
+bool TcpLink::on_ack(Bytes body) {
+  const auto count = take<std::uint32_t>(body);
+  if (!count) return reject_frame();
+  for (std::uint32_t i = 0; i < *count; ++i) {
+    if (awaited_.empty() || awaited_.front().wants_data) return reject_frame();
+    awaited_.pop();
+  }
+  update_completed();
+  return true;
+}
+
+// Playing the NIC
+
+std::byte* TcpLink::resolve(RemoteAddress at, std::size_t bytes, Access wanted) {
+  std::byte* const place = exposed_.resolve(at, bytes, wanted);
+  if (place == nullptr) abort(exposed_.refusal(at, bytes, wanted));
+  return place;
+}
+
+bool TcpLink::serve_write(std::uint8_t flags, Bytes body) {
+  const auto write = take<TransferBody>(body);
+  if (!write || write->bytes > kMaxTransferBytes ||
+      (!body.empty() && body.size() != write->bytes)) {
+    return reject_frame();
+  }
+  if (write->bytes > 0) {
+    std::byte* const place = resolve({write->key, write->offset}, write->bytes, Access::kWrite);
+    if (place == nullptr) return false;
+    if (body.empty()) {
+      landing_ = {{place, write->bytes}, true, flags, *write};
+      return false;
+    }
+    copy_shared(place, body.data(), body.size());
+  }
+  finish_write(flags, *write);
+  return true;
+}
+
+void TcpLink::finish_write(std::uint8_t flags, const TransferBody& write) {
+  if ((flags & kFlagConfirm) != 0) {
+    ++acks_owed_;
+    mark_dirty();
+  }
+  if ((flags & kFlagImmediate) != 0) deliver_write(write.imm, write.bytes);
+}
+
+bool TcpLink::serve_read(Bytes body) {
+  const auto read = take<TransferBody>(body);
+  if (!read || read->bytes > kMaxTransferBytes) return reject_frame();
+  std::byte* place = nullptr;
+  if (read->bytes > 0) {
+    place = resolve({read->key, read->offset}, read->bytes, Access::kRead);
+    if (place == nullptr) return false;
+  }
+  if (!begin_answer()) return false;
+  if (read->bytes <= kInlineBytes) {
+    const FrameHeader header{.type = FrameType::kData,
+                             .body_bytes = static_cast<std::uint32_t>(read->bytes)};
+    std::byte* const at = out_.frames().extend(sizeof header + read->bytes);
+    copy_shared(put_bytes(at, encode(header)), place, read->bytes);
+  } else {
+    append_frame(out_.frames(), FrameType::kData, {});
+    out_.add_payload({place, read->bytes}, exposed_.owner(read->key));
+  }
+  return true;
+}
+
+bool TcpLink::serve_atomic(OpKind kind, Bytes body) {
+  const auto atomic = take<AtomicBody>(body);
+  if (!atomic) return reject_frame();
+  std::byte* const place =
+      resolve({atomic->key, atomic->offset}, sizeof(std::uint64_t), Access::kAtomic);
+  if (place == nullptr || !begin_answer()) return false;
+  append_frame(out_.frames(), FrameType::kData,
+               encode(apply_atomic(kind, place, atomic->operand, atomic->desired)));
+  return true;
+}
+
+bool TcpLink::begin_answer() {
+  if (out_.pieces() > 2 * kMaxOutstanding + 1 ||
+      out_.copied_bytes() > kMaxAnswerBytes + own_backlog_) {
+    abort(Error(Errc::kProtocol, "the peer keeps asking for data that it does not read"));
+    return false;
+  }
+  append_acks();
+  mark_dirty();
+  return true;
+}
+
+void TcpLink::append_acks() {
+  if (acks_owed_ == 0) return;
+  append_frame(out_.frames(), FrameType::kAck, encode(std::exchange(acks_owed_, 0U)));
+}
+
+// The rest
+
+Result<std::uint32_t> TcpLink::grant(const std::shared_ptr<Memory>& memory, Access access) {
+  return exposed_.add(memory->mapping(), access);
+}
+
+void TcpLink::withdraw(std::uint32_t key) {
+  exposed_.remove(key);
+  if (landing_.is_write && !landing_.rest.empty() && landing_.write.key == key) {
+    abort(Error(Errc::kRemoteAccess, "a region was revoked in the middle of a write to it"));
+  }
+}
+
+void TcpLink::on_tick() {
+  if (!idle()) return;
+  out_.frames().trim();
+  if (stalled() && host_is_silent(socket_, network().dead_after)) {
+    lose(Error(Errc::kPeerLost, "the peer's host has stopped answering; check it and the network"));
+  }
+}
+
+void TcpLink::shut() {
+  watch_.reset();
+  close_gently(std::move(socket_));
+  out_ = {};
+  exposed_ = {};
+  landing_ = {};
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+
+#include "core/link.h"
+#include "memory/key_table.h"
+#include "tcp/send_queue.h"
+
+namespace rocketnet::internal {
+
+/// A link over a stream socket. Each end plays the NIC for the other's one-sided operations.
+class TcpLink final : public Link {
+ public:
+  TcpLink(LinkSetup setup, std::string peer, Fd socket, bool connecting);
+
+  [[nodiscard]] bool fed_by_socket() const override { return true; }
+
+ private:
+  /// An operation of ours that the peer has yet to answer. Answers come in order.
+  struct Awaited {
+    Ticket ticket = 0;
+    bool wants_data = false;
+    MutableBytes into;
+  };
+
+  /// A payload that is being received straight into its place.
+  struct Landing {
+    MutableBytes rest;
+    bool is_write = false;  ///< Else the answer to our oldest read.
+    std::uint8_t flags = 0;
+    TransferBody write{};
+  };
+
+  [[nodiscard]] std::size_t backlog_bytes() const override { return out_.copied_bytes(); }
+  void enqueue(std::span<const Op> batch, Ticket first) override;
+  void enqueue_control(Bytes head, Bytes tail) override;
+  void transmit() override;
+  Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory, Access access) override;
+  void withdraw(std::uint32_t key) override;
+  void shut() override;
+  bool on_frame(const FrameHeader& header, Bytes body) override;
+  void on_tick() override;
+
+  void enqueue_write(const Op& op, Ticket ticket);
+  void on_ready(Readiness ready);
+  void finish_connecting();
+  bool read_once();
+  void take_in(Bytes stream);
+  void landed(std::size_t bytes);
+  void update_completed();
+
+  // As the initiator.
+  bool on_data(Bytes body);
+  bool on_ack(Bytes body);
+
+  // As the target.
+  bool serve_write(std::uint8_t flags, Bytes body);
+  bool serve_read(Bytes body);
+  bool serve_atomic(OpKind kind, Bytes body);
+  void finish_write(std::uint8_t flags, const TransferBody& write);
+  std::byte* resolve(RemoteAddress at, std::size_t bytes, Access wanted);
+  bool begin_answer();
+  void append_acks();
+
+  Fd socket_;
+  std::optional<Watch> watch_;
+  SendQueue out_;
+  KeyTable exposed_;
+  Queue<Awaited> awaited_;
+  Landing landing_;
+  std::size_t own_backlog_ = 0;  ///< At most this much of `out_` is not answers.
+  std::uint32_t acks_owed_ = 0;
+  bool connecting_;
+  bool socket_full_ = false;
+  bool bulk_ = false;  ///< The last read ended in a landing.
+};
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,61 @@
+#include <sys/socket.h>
+
+#include "core/ip.h"
+#include "core/socket_acceptor.h"
+#include "core/transport.h"
+#include "tcp/socket.h"
+#include "tcp/tcp_link.h"
+
+namespace rocketnet::internal {
+namespace {
+
+Fd open_socket(const SocketAddress& address) {
+  return Fd(::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+class TcpTransport final : public Transport {
+ public:
+  [[nodiscard]] bool uses_ip() const override { return true; }
+
+  Result<std::shared_ptr<Link>> dial(const LinkSetup& setup, const Endpoint& endpoint) override {
+    SocketAddress address = to_socket_address(endpoint);
+    Fd socket = open_socket(address);
+    if (!socket ||
+        (::connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS)) {
+      return fail(system_error("cannot connect"));
+    }
+    tune_socket(socket, setup.network.dead_after);
+    return std::make_shared<TcpLink>(setup, to_string(endpoint), std::move(socket), true);
+  }
+
+  Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
+                                           Acceptor::OnLink on_link) override {
+    SocketAddress address = to_socket_address(endpoint);
+    Fd socket = open_socket(address);
+    const int on = 1;
+    if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+        ::bind(socket.get(), address.get(), address.length) != 0 ||
+        ::listen(socket.get(), SOMAXCONN) != 0 ||
+        ::getsockname(socket.get(), address.get(), &address.length) != 0) {
+      return fail(system_error("cannot listen"));
+    }
+    return std::make_unique<SocketAcceptor>(
+        *setup.reactor, std::move(socket), to_endpoint("tcp", address.get()),
+        [setup, on_link = std::move(on_link)](Fd accepted) {
+          SocketAddress peer;
+          ::getpeername(accepted.get(), peer.get(), &peer.length);
+          tune_socket(accepted, setup.network.dead_after);
+          on_link(std::make_shared<TcpLink>(setup, to_string(to_endpoint("tcp", peer.get())),
+                                            std::move(accepted), false));
+        });
+  }
+};
+
+}  // namespace
+
+Transport& tcp_transport() {
+  static auto* const transport = new TcpTransport;
+  return *transport;
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,60 @@
+# How every library, command and other program of the suite is built.
+include(GNUInstallDirs)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN;$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
+                    -Wno-missing-field-initializers $<$<BOOL:${ROCKET_WERROR}>:-Werror>)
+# GCC 12 reports overlaps that cannot happen in std::string's own code (its bug 105329).
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+if(ROCKET_SANITIZE)
+  add_compile_options(-fsanitize=${ROCKET_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  add_link_options(-fsanitize=${ROCKET_SANITIZE})
+endif()
+
+# rocket_library(NAME): an installed shared library, Rocket::NAME, of every .cc below this folder.
+function(rocket_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+  add_library(${name} SHARED ${sources})
+  add_library(Rocket::${name} ALIAS ${name})
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR} VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_features(${name} PUBLIC cxx_std_20)
+  target_include_directories(${name}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+  # Calls within a library are direct, and can be inlined.
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fno-plt)
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions)
+  target_link_libraries(${name} PRIVATE fmt::fmt)
+  install(TARGETS ${name} EXPORT RocketSuiteTargets)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/${name} TYPE INCLUDE)
+endfunction()
+
+# rocket_program(NAME [FOLDER dir] [INSTALL] SOURCES ... LIBRARIES ...): goes to bin/ by default.
+function(rocket_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "INSTALL" "FOLDER;OUTPUT_NAME" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
+  if(arg_OUTPUT_NAME)  # For a command that has its library's name.
+    set_target_properties(${name} PROPERTIES OUTPUT_NAME ${arg_OUTPUT_NAME})
+  endif()
+  if(arg_FOLDER)
+    set_target_properties(${name} PROPERTIES
+                          RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${arg_FOLDER})
+  endif()
+  if(arg_INSTALL)
+    install(TARGETS ${name})
+  endif()
+endfunction()
