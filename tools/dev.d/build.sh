@@ -1,0 +1,28 @@
+# Configuring and building the presets of CMakePresets.json.
+
+folder_of() { if [[ $1 == release ]]; then echo "$build"; else echo "$build/$1"; fi; }
+
+# configure PRESET [CMAKE_ARGS...]: does nothing if Ninja can keep the folder up to date itself.
+configure() {
+  local preset=$1 folder launcher=()
+  shift
+  folder=$(folder_of "$preset")
+  if (($# == 0)) && [[ $folder/build.ninja -nt $root/CMakePresets.json ]]; then return; fi
+  if hash ccache 2>/dev/null; then launcher=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  cmake -S "$root" --preset "$preset" -B "$folder" --log-level=WARNING "${launcher[@]}" "$@" >/dev/null
+}
+
+# compile PRESET [TARGET...]
+compile() {
+  local preset=$1
+  shift
+  configure "$preset" &&
+    CCACHE_BASEDIR=$root cmake --build "$(folder_of "$preset")" -j "$jobs" --target "${@:-all}" >&2
+}
+
+command_build() {
+  need_packages build
+  say "Building in $build"
+  # The commands need every library, and no test.
+  compile release "${@:-tools/all}" || die "the build failed"
+}

@@ -1,0 +1,91 @@
+# Formatters and linters for C++, shell and Python.
+
+# Debian 12 has no ruff. Fixed versions keep a new release from failing old code.
+python_linters=(ruff==0.6.9 mypy==1.11.2)
+
+project_files() {
+  find "$root" -mindepth 1 \( -path "$root/build" -o -path "$build" -o -name .git \
+    -o -name .cache \) -prune -o -type f -print | sort
+}
+
+is_shell_script() { [[ $1 == *.sh || (-x $1 && $(head -c 32 "$1" | tr -d '\0') == '#!'*sh*) ]]; }
+
+# Largest first, so that the last to finish is a quick one.
+lint_with_clang_tidy() {
+  need_packages build peer_libraries
+  cmake -S "$root" --preset release -B "$build/lint" --log-level=WARNING \
+    -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DROCKET_BUILD_BENCH=ON \
+    >/dev/null || return
+  stat --printf '%s %n\0' "$@" | sort -zrn | cut -z -d ' ' -f 2- |
+    xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build/lint" --quiet --extra-arg=-fno-caret-diagnostics \
+      --header-filter="^$root/"
+}
+
+# Parts of tools/dev share its variables, so they are checked through it.
+lint_with_shellcheck() {
+  local file scripts=()
+  for file; do
+    if [[ $file == "$root"/tools/dev.d/*.sh ]]; then file=$root/tools/dev; fi
+    [[ " ${scripts[*]} " == *" $file "* ]] || scripts+=("$file")
+  done
+  shellcheck --external-sources --check-sourced "${scripts[@]}"
+}
+
+prepare_python_linters() {
+  venv=$build/venv
+  [[ $(cat "$venv/installed" 2>/dev/null) != "${python_linters[*]}" ]] || return 0
+  python3 -m venv --clear "$venv" && "$venv/bin/pip" install -q "${python_linters[@]}" &&
+    echo "${python_linters[*]}" >"$venv/installed"
+}
+
+lint_with_ruff() {
+  "$venv/bin/ruff" format --no-cache --diff -q "$@" && "$venv/bin/ruff" check --no-cache -q "$@"
+}
+
+lint_with_mypy() { "$venv/bin/mypy" --strict --no-error-summary --cache-dir "$build/mypy" "$@"; }
+
+lint_with_clang_format() { clang-format --dry-run --Werror "$@"; }
+
+# run_linter NAME FILE...
+run_linter() {
+  local name=$1 started=$SECONDS
+  shift
+  (($# > 0)) || return 0
+  "lint_with_${name//-/_}" "$@" || complaints+=("$name")
+  echo "$name: $# files in $((SECONDS - started)) s"
+}
+
+command_lint() {
+  local fix=false file files=() cxx=() units=() shell=() python=() complaints=() venv
+  for file; do
+    if [[ $file == --fix ]]; then
+      fix=true
+    else
+      [[ -e $file ]] || die_of_usage "there is no file or flag '$file'"
+      mapfile -t -O "${#files[@]}" files < <(find "$(readlink -f "$file")" -type f)
+    fi
+  done
+  ((${#files[@]} > 0)) || mapfile -t files < <(project_files)
+  for file in "${files[@]}"; do
+    case $file in
+      *.cc) cxx+=("$file") units+=("$file") ;;
+      *.c | *.h) cxx+=("$file") ;;
+      *.py) python+=("$file") ;;
+      *) if is_shell_script "$file"; then shell+=("$file"); fi ;;
+    esac
+  done
+
+  need_packages lint
+  ((${#python[@]} == 0)) || prepare_python_linters || die "cannot install ${python_linters[*]}"
+  if $fix; then
+    ((${#cxx[@]} == 0)) || clang-format -i "${cxx[@]}"
+    ((${#python[@]} == 0)) || "$venv/bin/ruff" format --no-cache -q "${python[@]}"
+  fi
+  say "Linting"
+  run_linter clang-format "${cxx[@]}"
+  run_linter shellcheck "${shell[@]}"
+  run_linter ruff "${python[@]}"
+  run_linter mypy "${python[@]}"
+  run_linter clang-tidy "${units[@]}"
+  ((${#complaints[@]} == 0)) || die "lint failed: ${complaints[*]}"
+}

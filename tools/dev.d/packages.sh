@@ -1,0 +1,60 @@
+# The packages that each job needs, by their Debian and Ubuntu names, and their installation.
+
+# A name that ends in ? is passed over by releases that do not have it.
+declare -A package_groups=(
+  [build]='g++ cmake ninja-build pkg-config ibverbs-providers libibverbs-dev librdmacm-dev libev-dev
+           libssl-dev libxxhash-dev libexpected-dev libfmt-dev libspdlog-dev libtomlplusplus-dev
+           libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev'
+  [guest]='qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils zstd'
+  [fuzz]='clang libclang-rt-dev?'
+  [lint]='clang clang-format clang-tidy shellcheck python3 python3-venv'
+  [peer_libraries]='libhiredis-dev libnats-dev libzmq3-dev'
+  [peers]='python3 nats-server redis-server perftest ucx-utils'
+)
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif hash sudo 2>/dev/null; then
+    sudo "$@"
+  else
+    echo "tools/dev: there is no sudo here; as root, run: $*" >&2
+    return 1
+  fi
+}
+
+apt_get() {
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status} ' "$1" 2>/dev/null) == installed* ]]; }
+
+is_offered() { [[ $(LC_ALL=C apt-cache policy "$1") == *'Candidate: '[0-9]* ]]; }
+
+# install_packages GROUP...: fails if something is missing and cannot be installed.
+install_packages() {
+  local group name names=() missing=() wanted=()
+  for group; do
+    read -r -d '' -a names <<<"${package_groups[$group]}" || true
+    wanted+=("${names[@]}")
+  done
+  if ! hash apt-get dpkg-query 2>/dev/null; then
+    echo "tools/dev: this system has no apt. If what follows fails, install its equivalents of:" \
+      "${wanted[*]%\?}" >&2
+    return
+  fi
+  for name in "${wanted[@]}"; do is_installed "${name%\?}" || missing+=("$name"); done
+  ((${#missing[@]} > 0)) || return 0
+
+  say "Installing missing packages: ${missing[*]%\?}"
+  apt_get update || echo "tools/dev: apt-get update failed; trying the lists as they are" >&2
+  names=()
+  for name in "${missing[@]}"; do
+    if [[ $name != *\? ]] || is_offered "${name%\?}"; then names+=("${name%\?}"); fi
+  done
+  ((${#names[@]} == 0)) || apt_get install -y --no-install-recommends "${names[@]}"
+}
+
+need_packages() {
+  install_packages "$@" || die "cannot install the packages named above; install them, then retry"
+}

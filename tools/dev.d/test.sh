@@ -1,0 +1,145 @@
+# The layers of tests, and their tally.
+
+passed=0 failed=0 skipped=0
+failed_layers=()
+only=() filter='*'
+
+# Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
+without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
+
+# Adds up the results in a log of GoogleTest's output.
+tally() {
+  local results
+  results=$(grep -aoE '\[ +(OK|FAILED|SKIPPED) +\] .* \([0-9]+ ms\)$' "$1" || true)
+  passed=$((passed + $(grep -c '^\[ *OK' <<<"$results" || true)))
+  failed=$((failed + $(grep -c '^\[ *FAILED' <<<"$results" || true)))
+  skipped=$((skipped + $(grep -c '^\[ *SKIPPED' <<<"$results" || true)))
+}
+
+# list_programs PRESET [CTEST_ARGS...]: the names of the chosen tests, which are their programs'.
+list_programs() {
+  local folder chosen=()
+  folder=$(folder_of "$1")
+  ((${#only[@]} == 0)) || chosen=(-R "^($(IFS='|' && echo "${only[*]}"))\$")
+  ctest --test-dir "$folder" -N "${chosen[@]}" "${@:2}" 2>/dev/null | sed -n 's/^ *Test *#[0-9]*: //p'
+}
+
+# build_programs PRESET [CTEST_ARGS...]: sets `programs` to those that are chosen, and builds them.
+build_programs() {
+  compile "$1" build.ninja || return
+  mapfile -t programs < <(list_programs "$@")
+  if ((${#only[@]} == 0 && $# == 1)); then
+    compile "$1"
+  else
+    ((${#programs[@]} == 0)) || compile "$1" tools/all "${programs[@]}"
+  fi
+}
+
+# run_ctest PRESET [CTEST_ARGS...]: everything but the tests that need RDMA.
+run_ctest() {
+  local folder log programs status=0 without_rdma=$filter-*rdma*
+  [[ $filter != *-* ]] || without_rdma=$filter:*rdma*
+  folder=$(folder_of "$1")
+  log=$folder/Testing/Temporary/LastTest.log
+  build_programs "$@" || return
+  ((${#programs[@]} > 0)) || return 0
+  rm -f "$log"
+  GTEST_FILTER=$without_rdma GTEST_COLOR=no without_aslr ctest --test-dir "$folder" -j "$jobs" \
+    --output-on-failure --timeout 600 -R "^($(IFS='|' && echo "${programs[*]}"))\$" || status=$?
+  tally "$log"
+  return "$status"
+}
+
+run_with_rdma() {
+  local folder log programs name paths=() status=0 passed_before=$passed skipped_before=$skipped
+  if ! host_rdma_address >/dev/null && ! prepare_guest; then
+    printf '\n%s\n' "!!!!!!!! THE RDMA TESTS DID NOT RUN: this host has no RDMA device, and cannot" \
+      "!!!!!!!! boot the Soft-RoCE guest, for the reason above. See docs/rdma.md." >&2
+    skipped=$((skipped + 1))
+    [[ ${CI-} != true ]]
+    return
+  fi
+  folder=$(folder_of "$1")
+  log=$folder/rdma-tests.log
+  build_programs "$1" || return
+  for name in "${programs[@]}"; do
+    [[ ! -x $folder/tests/$name ]] || paths+=("$folder/tests/$name")
+  done
+  run_rdma_tests "$folder" "$filter" "${paths[@]}" 2>&1 | tee "$log" |
+    grep -a --line-buffered -vE '^(\[( RUN +| +OK |-+|=+|  PASSED  )\]|Note: |Running main|$)' ||
+    status=${PIPESTATUS[0]}
+  tally "$log"
+  echo "$((passed - passed_before)) tests passed on rdma://; the log is $log"
+  if ((skipped > skipped_before)); then
+    echo "A test was skipped although there is an RDMA device." >&2
+    return 1
+  fi
+  if ((passed == passed_before && ${#only[@]} == 0)) && [[ $filter == '*' ]]; then return 1; fi
+  return "$status"
+}
+
+layer_release() { run_ctest release; }
+layer_rdma() { run_with_rdma release; }
+layer_asan() { run_ctest asan; }
+layer_asan-rdma() { run_with_rdma asan; }
+layer_tsan() { run_ctest tsan -L threaded; }
+
+layer_fuzz() {
+  local target targets failed_before=$failed
+  install_packages fuzz && compile fuzz || return
+  mapfile -t targets < <(fuzz_targets)
+  for target in "${targets[@]}"; do
+    if run_fuzzer "$target" 5; then passed=$((passed + 1)); else failed=$((failed + 1)); fi
+  done
+  ((${#targets[@]} > 0 && failed == failed_before))
+}
+
+# Shows that the benchmarks run and receive the right bytes. It judges no speed.
+layer_bench() {
+  build_benchmarks && run_benchmarks --smoke --skip '*/rdma/*' && passed=$((passed + 1))
+}
+
+run_layer() {
+  local started=$SECONDS failed_before=$failed
+  say "Testing: $1"
+  if ! "layer_$1"; then
+    failed_layers+=("$1")
+    # A crash, a leak or a broken build leaves no failed test in the log.
+    ((failed > failed_before)) || failed=$((failed + 1))
+  fi
+  echo "$1 took $((SECONDS - started)) s"
+}
+
+command_test() {
+  local layer layers=()
+  while (($# > 0)); do
+    case $1 in
+      --only | --filter)
+        [[ -n ${2-} ]] || die_of_usage "$1 takes a value"
+        if [[ $1 == --only ]]; then only+=("${2%_test}_test"); else filter=$2; fi
+        shift
+        ;;
+      *)
+        declare -F "layer_$1" >/dev/null || die_of_usage "there is no layer or flag '$1'"
+        layers+=("$1")
+        ;;
+    esac
+    shift
+  done
+  if ((${#layers[@]} == 0)); then
+    layers=(release)
+    if ((${#only[@]} == 0)) && [[ $filter == '*' ]]; then
+      layers+=(rdma asan asan-rdma tsan fuzz)
+      # Not by default, since installing the peers' servers starts them on most systems.
+      [[ ${CI-} != true ]] || layers+=(bench)
+    fi
+  fi
+
+  need_packages build
+  for layer in "${layers[@]}"; do run_layer "$layer"; done
+  echo
+  ((${#failed_layers[@]} == 0)) || echo "Failed layers: ${failed_layers[*]}"
+  ((passed + failed > 0)) || echo "No test ran; check --only and --filter."
+  echo "$passed passed, $failed failed, $skipped skipped"
+  ((failed == 0 && passed > 0)) || exit 3
+}
