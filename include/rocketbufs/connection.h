@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "rocketbufs/runtime.h"
+#include "rocketbufs/types.h"
+
+namespace rocketbufs {
+namespace internal {
+struct Handle;
+}
+
+/// Supplies the scheme of an address that has none, such as "10.0.0.1:7000".
+enum class Protocol { kTcp, kRdma, kShm };
+
+/// A connection, which can carry one `rIn` and one `rOut` at each end.
+///
+/// Copies share it. It closes when the last copy, and the last `rIn` or `rOut` that uses it, is
+/// gone. Any thread may use it.
+class Connection {
+ public:
+  /// `tag` tells the listener who is calling. Errors: those of `rocketnet::Worker::connect`.
+  [[nodiscard]] static Result<Connection> open(std::string_view address,
+                                               const Runtime& runtime = Runtime::shared(),
+                                               std::string_view tag = {});
+
+  /// These are `open`, but throw `rocketnet::Exception`.
+  explicit Connection(std::string_view address, std::string_view tag = {});
+  Connection(std::string_view address, const Runtime& runtime, std::string_view tag = {});
+  Connection(std::string_view address, Protocol protocol, std::string_view tag = {});
+
+  /// Ends it for every holder, once what has been sent has arrived or `Options::linger` has
+  /// passed. The callbacks for a lost peer are given `why`, at both ends.
+  void close(const Error& why = Error(Errc::kClosed, "the connection was closed")) const;
+
+  /// Why it ended, if it has.
+  [[nodiscard]] std::optional<Error> error() const;
+  [[nodiscard]] const std::string& tag() const;
+  /// Where the peer is, for messages.
+  [[nodiscard]] const std::string& peer() const;
+  /// Never used twice in a process.
+  [[nodiscard]] std::uint64_t id() const;
+
+  bool operator==(const Connection&) const = default;
+
+ private:
+  friend struct internal::Door;
+  explicit Connection(std::shared_ptr<internal::Handle> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<internal::Handle> handle_;
+};
+
+/// Accepts connections until destroyed; those already accepted live on. Any thread may use it.
+class Listener {
+ public:
+  /// Errors: those of `rocketnet::Worker::listen`.
+  [[nodiscard]] static Result<Listener> open(std::string_view address,
+                                             const Runtime& runtime = Runtime::shared());
+
+  /// These are `open`, but throw `rocketnet::Exception`.
+  explicit Listener(std::string_view address, const Runtime& runtime = Runtime::shared());
+  Listener(std::string_view address, Protocol protocol);
+
+  /// `callback` runs on the new connection's worker, and keeps the connection by copying it or
+  /// giving it to an `rIn` or `rOut`. Callers wait until a callback is set.
+  void set_conn_cb(std::function<void(Connection&)> callback);
+
+  /// With the real port in place of 0.
+  [[nodiscard]] const std::string& address() const;
+
+  Listener(Listener&&) noexcept;
+  Listener& operator=(Listener&&) noexcept;
+  /// Waits for a callback that is running on another thread.
+  ~Listener();
+
+ private:
+  class Impl;
+  explicit Listener(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace rocketbufs

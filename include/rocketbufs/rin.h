@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "rocketbufs/connection.h"
+#include "rocketbufs/types.h"
+
+namespace rocketbufs {
+
+/// The receiving end of one connection: subscribes to the peer's buffers and reads them in place.
+///
+/// Any thread may call it. Callbacks run as `Runtime` describes. Data, control messages and the
+/// loss of the peer each wait until their callback is set.
+class rIn {
+ public:
+  /// Throws `rocketnet::Exception` (kExists) if the connection has, or has had, an `rIn`.
+  explicit rIn(const Connection& connection);
+  rIn(rIn&&) noexcept;
+  rIn& operator=(rIn&&) noexcept;
+  /// Unsubscribes from everything, and waits for a callback that is running on another thread.
+  ~rIn();
+
+  /// Asks for a buffer, which need not exist yet. A delivery larger than `size` ends the
+  /// connection with kTooLarge. Errors: kExists, kInvalidArgument, kLimit, or why it ended.
+  Result<void> subscribe(bid_t bid, RingSize size);
+
+  /// The buffer's segments die with this call, except in a callback that is running. What a
+  /// splice has taken is still sent on. Errors: kNotFound.
+  Result<void> unsubscribe(bid_t bid);
+
+  /// Called once for each delivery, whole and in order. The segment stays until it is consumed.
+  void set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback);
+
+  /// What has arrived and is not consumed, oldest first; of a small elastic ring, only the oldest
+  /// delivery. Using it stands in for setting a callback. Errors, in the segment: kNotFound.
+  [[nodiscard]] buf_segment get_buf_ref(bid_t bid);
+
+  /// Gives the oldest `bytes` back to the producer. Not needed for a buffer that is spliced or
+  /// overwritten. Errors: kNotFound, kInvalidArgument (more than has arrived).
+  Result<void> data_consumed(bid_t bid, std::size_t bytes);
+  Result<void> data_consumed(const buf_segment& segment, std::size_t bytes) {
+    return data_consumed(segment.bid, bytes);
+  }
+
+  /// For a buffer in overwrite mode: use the segment first, then ask whether it stayed whole.
+  [[nodiscard]] bool is_intact(const buf_segment& segment) const;
+  /// For a buffer in overwrite mode: how many deliveries were missed before the next one.
+  void set_gap_cb(std::function<void(bid_t, std::uint64_t missed)> callback);
+
+  /// The subscribed buffers, in ascending order.
+  [[nodiscard]] std::vector<bid_t> buffers() const;
+
+  /// Sends a copy of `message` to the peer's `rOut`, in order with `subscribe` and `unsubscribe`.
+  /// If the peer is 4 MiB behind, it waits; in a callback, it fails with kWouldBlock instead.
+  /// Other errors: kTooLarge, kTimeout, or why the connection ended.
+  Result<void> send_control_msg(control_msg message);
+  /// The message is valid until the callback returns.
+  void set_control_msg_cb(std::function<void(control_msg)> callback);
+
+  /// The last callback, after every whole delivery that arrived. kClosed means an orderly end.
+  void set_peer_lost_cb(std::function<void(const Error&)> callback);
+
+  [[nodiscard]] const Connection& connection() const;
+
+ private:
+  friend struct internal::Door;
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace rocketbufs

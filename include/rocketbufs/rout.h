@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "rocketbufs/connection.h"
+#include "rocketbufs/runtime.h"
+#include "rocketbufs/types.h"
+
+namespace rocketbufs {
+class rIn;
+
+/// Who gets each delivery.
+enum class Policy {
+  kBroadcast,
+  kRoundRobin,      ///< Each subscriber in turn. A full one holds the rest up.
+  kFirstAvailable,  ///< Any one subscriber that has room.
+};
+
+struct BufferOptions {
+  /// Under the last two policies, data always waits for a subscriber.
+  Policy policy = Policy::kBroadcast;
+  /// No flow control: new data replaces the oldest, and a slow subscriber is told what it missed.
+  /// Needs a fixed size and kBroadcast.
+  bool overwrite = false;
+  /// What is delivered before anyone has subscribed waits in the ring for the first subscriber.
+  /// Otherwise it is dropped, as it always is once every subscriber has left.
+  bool keep_for_first_subscriber = true;
+};
+
+struct SpliceOptions {
+  /// The id that subscribers ask for, if not the input's own.
+  std::optional<bid_t> as{};
+  bool keep_for_first_subscriber = true;
+};
+
+/// The sending end of any number of connections: buffers to fill in place, and splices.
+///
+/// Any thread may call it. Callbacks run as `Runtime` describes; set them before adding
+/// connections. All its connections, and those of the inputs it splices, share its runtime.
+class rOut {
+ public:
+  /// Sums over all subscribers, but for `bytes_buffered`.
+  struct Counters {
+    std::uint64_t deliveries = 0;
+    std::uint64_t transfers = 0;  ///< Writes that carried them.
+    std::uint64_t bytes_sent = 0;
+    std::uint64_t bytes_spliced = 0;   ///< Those sent straight from an input's ring.
+    std::uint64_t bytes_buffered = 0;  ///< Put into output buffers by the application.
+  };
+
+  rOut() : rOut(Runtime::shared()) {}
+  explicit rOut(const Runtime& runtime);
+  rOut(rOut&&) noexcept;
+  rOut& operator=(rOut&&) noexcept;
+  /// Waits up to `Options::linger` for what is not yet sent, and for callbacks that are running on
+  /// other threads.
+  ~rOut();
+
+  /// A connection leaves by itself when it ends.
+  /// Errors: kExists (it has an `rOut`), kInvalidArgument (it is on another runtime).
+  Result<void> add_conn(const Connection& connection);
+  /// Releases what its subscriptions held. Errors: kNotFound.
+  Result<void> remove_conn(const Connection& connection);
+
+  /// Errors: kExists, kInvalidArgument, kNoMemory, kLimit.
+  Result<void> create_buffer(bid_t bid, RingSize size, const BufferOptions& options = {});
+  /// What has been delivered is still sent. A borrowed segment dies. Errors: kNotFound.
+  Result<void> destroy_buffer(bid_t bid);
+
+  /// Lends the next `bytes` of a buffer until `deliver` or `abandon`. A buffer lends one segment at
+  /// a time: other threads wait, and asking again abandons the last. Errors, in the segment:
+  /// kWouldBlock, kTimeout (`Options::block_timeout`), kDeadlock, kNotFound, kTooLarge, kNoMemory.
+  [[nodiscard]] buf_segment get_output_segment(bid_t bid, std::size_t bytes, bool blocking = BLOCK);
+
+  /// Sends the first `bytes` of a borrowed segment, which may be none, as one delivery.
+  /// Errors: the segment's own, or kInvalidArgument (it is not on loan, or is shorter).
+  Result<void> deliver(const buf_segment& segment, std::size_t bytes, void* context = NO_CTX);
+  void abandon(const buf_segment& segment);
+
+  /// Called with each delivery's context, in order within a buffer, once it is in the ring of
+  /// every subscriber that remains.
+  void set_data_delivered_cb(std::function<void(void* context)> callback);
+
+  /// Waits until all that was delivered or spliced so far has been consumed. Errors: kTimeout,
+  /// kDeadlock, or why a subscriber was lost since the last flush with data outstanding.
+  [[nodiscard]] Result<void> flush(Duration timeout);
+
+  /// Broadcasts an input's deliveries from its own ring, after its callback has seen them. Inputs
+  /// that share an id take turns, a whole delivery at a time. It ends when the input unsubscribes.
+  /// Errors: kNotFound (not subscribed), kExists, kInvalidArgument (another runtime).
+  Result<void> splice(rIn& input, bid_t bid, const SpliceOptions& options = {});
+  /// What has arrived is still sent. Errors: kNotFound.
+  Result<void> unsplice(rIn& input, bid_t bid, std::optional<bid_t> as = {});
+
+  [[nodiscard]] std::size_t subscriber_count(bid_t bid) const;
+  /// Called when a peer subscribes or unsubscribes, but not when it is lost.
+  void set_subscription_cb(std::function<void(Connection&, bid_t, bool subscribed)> callback);
+  /// Called with the bytes that a subscriber has consumed since the last call.
+  void set_data_consumed_cb(std::function<void(Connection&, bid_t, std::size_t bytes)> callback);
+
+  /// Sends to the `rIn` of one peer or of all, as `rIn::send_control_msg` does. It may overtake
+  /// data. For all peers it returns the first error, but passes over those that have ended.
+  Result<void> send_control_msg(const Connection& connection, control_msg message);
+  Result<void> send_control_msg(control_msg message);
+  /// Messages wait until a callback is set. Each is valid until it returns.
+  void set_control_msg_cb(std::function<void(Connection&, control_msg)> callback);
+  void set_control_msg_cb(std::function<void(control_msg)> callback);
+
+  /// A connection's last callback. kClosed means an orderly end.
+  void set_peer_lost_cb(std::function<void(Connection&, const Error&)> callback);
+
+  [[nodiscard]] Counters counters() const;
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace rocketbufs

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rocketbufs/types.h"
+#include "rocketnet/config.h"
+#include "rocketnet/options.h"
+
+namespace rocketbufs {
+namespace internal {
+class Pool;
+struct Door;
+}  // namespace internal
+
+struct Options {
+  /// Workers, among which connections are dealt. With none, the application calls
+  /// `Runtime::poll`, and uses the runtime and all that is on it from one thread at a time.
+  unsigned threads = 1;
+  /// Worker i is pinned to `cpus[i % cpus.size()]`, if any are given.
+  std::vector<unsigned> cpus{};
+  /// For all elastic rings together. A ring that does not fit waits its turn.
+  std::size_t memory_budget = 512 * kMiB;
+  /// An elastic ring is released after this long without a delivery.
+  Duration idle_after = std::chrono::seconds(5);
+  /// How long a call that takes no timeout may wait for room.
+  Duration block_timeout = std::chrono::seconds(30);
+  /// How long closing waits for what is still on its way to the peer.
+  Duration linger = std::chrono::seconds(2);
+  /// How long to keep trying while a connection is refused.
+  Duration retry_for = std::chrono::seconds(2);
+  /// For each listener.
+  std::size_t max_connections = 16384;
+  rocketnet::WorkerOptions worker{};
+  rocketnet::NetworkOptions network{};
+};
+
+/// Appends the settings that fill `options`, which must outlive them.
+void add_settings(rocketnet::Settings& settings, Options& options);
+
+/// Reads those settings from a TOML file. Errors: kInvalidArgument.
+[[nodiscard]] Result<Options> load_options(const std::string& path);
+
+/// The workers that move data and run callbacks. Copies share them, and they last as long as any
+/// copy or any object that was made with one.
+///
+/// A connection's callbacks run one at a time, on its worker. With no threads, they run inside
+/// `poll` and inside any call that waits. A callback may make any call, and may destroy its own
+/// object. If it throws, its connection is closed with kAborted. If it waits for room, its
+/// worker goes on moving data but runs no other callback, except those of subscribers on the
+/// same worker that hold the room; if one of those is the caller, the wait fails with kDeadlock.
+class Runtime {
+ public:
+  /// Throws `rocketnet::Exception` if a worker cannot be started or pinned.
+  explicit Runtime(const Options& options = {});
+
+  /// What objects use when given no runtime: one for the process, with default options.
+  [[nodiscard]] static Runtime shared();
+
+  /// Without threads, sends what is queued and runs callbacks, waiting up to `timeout` for
+  /// something to do. Returns how much it did. With threads, or in a callback, does nothing.
+  std::size_t poll(Duration timeout = {}) const;
+
+  /// Waits, polling if there are no threads, until `done` is true. It is tried after callbacks
+  /// run and after `wake`. Errors: kTimeout, kDeadlock (in one of this runtime's callbacks).
+  [[nodiscard]] Result<void> wait_until(const std::function<bool()>& done, Duration timeout) const;
+
+  /// Makes `poll` return and `wait_until` look again. Any thread may call it.
+  void wake() const;
+
+  /// Whether the caller is inside one of this runtime's callbacks.
+  [[nodiscard]] bool in_callback() const;
+  /// Bytes of the memory budget that are in use.
+  [[nodiscard]] std::size_t memory_used() const;
+  [[nodiscard]] const Options& options() const;
+
+ private:
+  friend struct internal::Door;
+  explicit Runtime(std::shared_ptr<internal::Pool> pool) : pool_(std::move(pool)) {}
+
+  std::shared_ptr<internal::Pool> pool_;
+};
+
+}  // namespace rocketbufs
