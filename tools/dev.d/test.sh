@@ -37,8 +37,8 @@ build_programs() {
 
 # run_ctest PRESET [CTEST_ARGS...]: everything but the tests that need RDMA.
 run_ctest() {
-  local folder log programs status=0 without_rdma=$filter-*rdma*
-  [[ $filter != *-* ]] || without_rdma=$filter:*rdma*
+  local folder log programs status=0 without_rdma="$filter-*rdma*"
+  [[ $filter != *-* ]] || without_rdma="$filter:*rdma*"
   folder=$(folder_of "$1")
   log=$folder/Testing/Temporary/LastTest.log
   build_programs "$@" || return

@@ -1,0 +1,2 @@
+rocket_benchmark(rocketnet SOURCES main.cc client.cc server.cc)
+rocket_benchmark(socket SOURCES socket.cc)

@@ -1,0 +1,1 @@
+"""Measures the suite beside its peers. See docs/benchmarks.md."""
