@@ -54,8 +54,9 @@ class ConnectionHandler {
 /// A reliable connection with the interface, and only the promises, of an RDMA queue pair:
 ///
 /// - Messages and immediates arrive in order, and after every write posted before them.
-/// - Reads and atomics that are in flight together take effect in any order, and a later write
-///   may overtake them. Connections are unordered among themselves.
+/// - Writes take effect in order, and before any read or atomic posted after them.
+/// - Reads and atomics that are in flight together take effect in any order, and a later write or
+///   message may overtake them. Connections are unordered among themselves.
 /// - A transfer may be seen in part, unless it is one aligned 8-byte word.
 /// - A wrong key, right or bound ends the connection.
 ///

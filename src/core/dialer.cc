@@ -17,8 +17,12 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
         tag_(options.tag),
         give_up_at_(deadline_after(options.retry_for)),
         done_(std::move(done)),
-        pause_(reactor.loop(), [this] { try_next(); }) {
-    pause_.start(Duration::zero());
+        pause_(reactor.loop(), [this] { try_next(); }) {}
+
+  /// A task runs in the very next turn; a timer, only when the reactor next asks the kernel.
+  void start() {
+    reactor_.keep(shared_from_this());
+    if (!reactor_.submit([self = shared_from_this()] { self->try_next(); })) pause_.start({});
   }
 
  private:
@@ -82,7 +86,7 @@ void dial(const std::shared_ptr<Reactor>& reactor, std::string_view address,
   auto route = options.tag.size() <= kMaxTagBytes
                    ? Route::plan(reactor, address, options.network)
                    : fail(Errc::kInvalidArgument, "a tag is limited to 256 bytes");
-  reactor->keep(std::make_shared<Dialer>(*reactor, std::move(route), options, std::move(done)));
+  std::make_shared<Dialer>(*reactor, std::move(route), options, std::move(done))->start();
 }
 
 }  // namespace rocketnet::internal
