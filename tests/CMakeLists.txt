@@ -1,0 +1,39 @@
+find_package(GTest REQUIRED)
+
+# Tests spend their time in the libraries, and compile in half the time unoptimised.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc sim/*.cc)
+add_library(rocket_test_support STATIC ${support_sources})
+target_include_directories(rocket_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(rocket_test_support PUBLIC Rocket::rocketnet GTest::gtest fmt::fmt)
+target_precompile_headers(rocket_test_support PRIVATE support/precompiled.h)
+# Thousands of seeds run through the simulator.
+set_source_files_properties(sim/sim_link.cc PROPERTIES COMPILE_OPTIONS -O1
+                            SKIP_PRECOMPILE_HEADERS ON)
+
+# rocket_test(NAME [THREADED] SOURCES ... [LIBRARIES ...] [DEPENDS ...]): the program and the ctest
+# test NAME_test. THREADED ones also run under the thread sanitizer. DEPENDS names the targets of
+# the commands that it starts.
+function(rocket_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "THREADED" "" "SOURCES;LIBRARIES;DEPENDS")
+  string(REGEX REPLACE "_test$" "" name ${name})
+  set(name ${name}_test)
+  rocket_program(${name} FOLDER tests SOURCES ${arg_SOURCES}
+                 LIBRARIES rocket_test_support ${arg_LIBRARIES})
+  target_precompile_headers(${name} REUSE_FROM rocket_test_support)
+  if(arg_DEPENDS)
+    add_dependencies(${name} ${arg_DEPENDS})
+  endif()
+  add_test(NAME ${name} COMMAND ${name})
+  if(arg_THREADED)
+    set_tests_properties(${name} PROPERTIES LABELS threaded)
+  endif()
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+list(FILTER suites EXCLUDE REGEX "/fuzz/CMakeLists.txt$")  # It has a build of its own.
+foreach(suite ${suites})
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

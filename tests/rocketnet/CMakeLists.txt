@@ -1,0 +1,1 @@
+rocket_test(contract SOURCES contract_test.cc)

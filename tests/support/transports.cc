@@ -1,0 +1,44 @@
+#include "support/transports.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "support/waiting.h"
+
+namespace rocket::test {
+
+std::string rdma_host() {
+  const char* const host = std::getenv("ROCKET_TEST_RDMA_HOST");
+  return host == nullptr ? "" : host;
+}
+
+std::vector<std::string> usable(std::vector<std::string> schemes) {
+  if (rdma_host().empty()) std::erase(schemes, "rdma");
+  return schemes;
+}
+
+std::string fresh_address(const std::string& scheme) {
+  static std::atomic<unsigned> count;
+  if (scheme == "shm" || scheme == "sim") {
+    return fmt::format("{}://test-{}-{}", scheme, ::getpid(), ++count);
+  }
+  return fmt::format("{}://{}:0", scheme, scheme == "rdma" ? rdma_host() : "127.0.0.1");
+}
+
+rocketnet::NetworkOptions network_options() {
+  return {.insecure = true, .hello_timeout = kPatience};
+}
+
+std::vector<std::string> network_flags() { return {"--insecure", "--hello-timeout", "60s"}; }
+
+TransportTest::TransportTest() {
+  if (scheme() != "sim") return;
+  const char* const seed = std::getenv("ROCKET_TEST_SEED");
+  simulation_ = std::make_unique<sim::Simulation>(
+      sim::Options{.seed = seed == nullptr ? 1 : rocketnet::must(rocketnet::parse_count(seed)),
+                   .steps_per_poll = 16});
+}
+
+}  // namespace rocket::test

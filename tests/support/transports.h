@@ -1,0 +1,57 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "rocketnet/options.h"
+#include "sim/simulation.h"
+
+/// Runs the `TEST_P`s of a `TransportTest` on some schemes, with names that end in `/shm` and so
+/// on:
+///
+///     ROCKET_TEST_ON(Splice, "shm", "tcp");
+///
+/// "rdma" is left out unless `$ROCKET_TEST_RDMA_HOST` gives the IP address of a device.
+#define ROCKET_TEST_ON(Suite, ...)                                                            \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite);                                       \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(::rocket::test::usable({__VA_ARGS__})), \
+                           [](const auto& scheme) { return scheme.param; })
+#define ROCKET_TEST_ON_ALL(Suite) ROCKET_TEST_ON(Suite, "shm", "tcp", "sim", "rdma")
+/// Those that reach another process.
+#define ROCKET_TEST_ON_REAL(Suite) ROCKET_TEST_ON(Suite, "shm", "tcp", "rdma")
+
+namespace rocket::test {
+
+/// Empty if the tests have no RDMA device.
+[[nodiscard]] std::string rdma_host();
+[[nodiscard]] std::vector<std::string> usable(std::vector<std::string> schemes);
+
+/// Somewhere to listen: a new name, or port 0. Connect to the address that the listener reports.
+[[nodiscard]] std::string fresh_address(const std::string& scheme);
+
+/// For both ends: `insecure`, since an RDMA address is never loopback, and a patient hello.
+[[nodiscard]] rocketnet::NetworkOptions network_options();
+
+/// The flags that give a command the same.
+[[nodiscard]] std::vector<std::string> network_flags();
+
+/// A fixture whose parameter is a scheme. On "sim" it holds a simulation, seeded from
+/// `$ROCKET_TEST_SEED` or with 1, in which a worker's operations advance only while it polls.
+class TransportTest : public testing::TestWithParam<std::string> {
+ protected:
+  TransportTest();
+
+  [[nodiscard]] static const std::string& scheme() { return GetParam(); }
+  [[nodiscard]] static std::string fresh_address() { return test::fresh_address(scheme()); }
+  [[nodiscard]] static rocketnet::NetworkOptions network() { return network_options(); }
+  /// Null on the real transports.
+  [[nodiscard]] sim::Simulation* simulation() const { return simulation_.get(); }
+
+ private:
+  std::unique_ptr<sim::Simulation> simulation_;
+};
+
+}  // namespace rocket::test
