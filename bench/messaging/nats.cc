@@ -1,0 +1,80 @@
+// Core NATS, through its makers' C client.
+
+#include <nats/nats.h>
+
+#include <memory>
+
+#include "messaging/windowed.h"
+
+namespace {
+
+using namespace rocket::bench;
+
+constexpr std::int64_t kPatienceMs = std::chrono::milliseconds(kPatience).count();
+
+void check(natsStatus status) {
+  if (status != NATS_OK) give_up(std::string("NATS: ") + ::natsStatus_GetText(status));
+}
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+/// Calls a function that makes a `T` through its first argument.
+template <class T, class... Parameters, class... Arguments>
+Owned<T> make(void (*destroy)(T*), natsStatus (*create)(T**, Parameters...),
+              Arguments... arguments) {
+  T* made = nullptr;
+  check(create(&made, arguments...));
+  return {made, destroy};
+}
+
+Owned<natsConnection> connect(const std::string& address, bool urgent) {
+  constexpr int kBufferBytes = 256 * 1024;  // The default, 32 KiB, slows large messages.
+  const auto options = make(::natsOptions_Destroy, ::natsOptions_Create);
+  check(::natsOptions_SetURL(options.get(), address.c_str()));
+  check(::natsOptions_SetAllowReconnect(options.get(), false));
+  check(::natsOptions_SetIOBufSize(options.get(), kBufferBytes));
+  check(::natsOptions_SetSendAsap(options.get(), urgent));
+  return make(::natsConnection_Destroy, ::natsConnection_Connect, options.get());
+}
+
+class Client {
+ public:
+  Client(const std::string& address, const char* topic, bool urgent)
+      : connection_(connect(address, urgent)),
+        subscription_(make(::natsSubscription_Destroy, ::natsConnection_SubscribeSync,
+                           connection_.get(), topic)) {
+    check(::natsSubscription_SetPendingLimits(subscription_.get(), -1, -1));
+    finish();
+  }
+
+  void publish(const char* topic, Bytes message) {
+    check(::natsConnection_Publish(connection_.get(), topic, message.data(),
+                                   static_cast<int>(message.size())));
+  }
+
+  /// The library's own thread does that.
+  void push() {}
+
+  void finish() { check(::natsConnection_FlushTimeout(connection_.get(), kPatienceMs)); }
+
+  template <class Take>
+  void receive(Take take) {
+    const auto message =
+        make(::natsMsg_Destroy, ::natsSubscription_NextMsg, subscription_.get(), kPatienceMs);
+    const auto size = static_cast<std::size_t>(::natsMsg_GetDataLength(message.get()));
+    take(rocketnet::bytes_of({::natsMsg_GetData(message.get()), size}));
+  }
+
+ private:
+  Owned<natsConnection> connection_;
+  Owned<natsSubscription> subscription_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_program(
+      windowed_system<Client>("bench_nats", "Measure a nats-server", "tcp://127.0.0.1:4222"), argc,
+      argv);
+}

@@ -1,0 +1,110 @@
+"""RocketBufs beside ZeroMQ, and RBMQ beside NATS and Redis."""
+
+from runner.lab import LOOPBACK, Figures, Lab, Word
+from runner.model import BANDWIDTH, MEDIAN_LATENCY, MESSAGE_RATE, Metric, Row, size_name, trial
+
+KIB, MIB = 1 << 10, 1 << 20
+SMALL, MEDIUM, LARGE = 32, 8 * KIB, 512 * KIB
+
+# Bytes in flight, by message size: near the best that a sweep found for each system.
+WINDOWS = {
+    "nats": {SMALL: 4 * MIB, MEDIUM: 1 * MIB, LARGE: 2 * MIB},
+    "redis": {SMALL: 4 * MIB, MEDIUM: 4 * MIB, LARGE: 4 * MIB},
+    "zeromq": {SMALL: 64 * KIB, LARGE: 2 * MIB},
+    "rocketbufs": {SMALL: 1 * MIB, LARGE: 2 * MIB},
+}
+
+RBMQ_TARGETS = {"tcp": {SMALL: 5, MEDIUM: 2, LARGE: 1.5}, "shm": {SMALL: 10, MEDIUM: 6, LARGE: 5}}
+
+# By default glibc gives large blocks back to the kernel as they are freed. The peers' clients
+# allocate one for each message, and would spend their time faulting it in again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * MIB), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+
+
+def start_broker(lab: Lab, system: str, transport: str) -> str:
+    """Returns its address."""
+    if system == "rbmq":
+        address = lab.address(transport)
+        lab.start(lab.command("rbmq"), "broker", "--listen", address).await_log(address)
+        return address
+    port = lab.free_port()
+    if system == "nats":
+        lab.start("nats-server", "--addr", LOOPBACK, "--port", port).await_log("Server is ready")
+    else:
+        flags: list[Word] = ["--bind", LOOPBACK, "--port", port, "--save", "", "--appendonly", "no"]
+        flags += ["--client-output-buffer-limit", "pubsub 0 0 0"]
+        lab.start("redis-server", *flags).await_log("Ready to accept connections")
+    return f"tcp://{LOOPBACK}:{port}"
+
+
+def stream(
+    lab: Lab, system: str, address: str, size: int, subscribers: int, *extra: Word
+) -> Figures:
+    """The figures of the slowest subscriber."""
+    program = lab.benchmark(system)
+    flags: list[Word] = [address, "--size", size, "--subscribers", subscribers, *extra]
+    if system in WINDOWS:
+        flags += ["--window", WINDOWS[system][size]]
+    receivers = [lab.start(program, "sub", *flags, env=KEEP_MEMORY) for _ in range(subscribers)]
+    for receiver in receivers:
+        receiver.await_log()
+    lab.start(program, "pub", *flags, *lab.timing, env=KEEP_MEMORY).output()
+    return min((each.figures() for each in receivers), key=lambda found: found["messages_per_s"])
+
+
+def direct(lab: Lab, system: str, transport: str, size: int, *extra: Word) -> Figures:
+    return stream(lab, system, lab.address(transport), size, 1, *extra)
+
+
+def brokered(lab: Lab, system: str, transport: str, size: int, subscribers: int) -> Figures:
+    return stream(lab, system, start_broker(lab, system, transport), size, subscribers)
+
+
+def round_trip(lab: Lab, system: str, transport: str) -> Figures:
+    program, address = lab.benchmark(system), start_broker(lab, system, transport)
+    echo = lab.start(program, "echo", address)
+    echo.await_log()
+    figures = lab.start(program, "ping", address, *lab.timing).figures()
+    echo.output()
+    return figures
+
+
+def metric_for(size: int) -> Metric:
+    return MESSAGE_RATE if size == SMALL else BANDWIDTH
+
+
+def rocketbufs_rows(size: int, target: float) -> list[Row]:
+    name, metric = size_name(size), metric_for(size)
+    ours = trial("RocketBufs", direct, "rocketbufs", "tcp", size)
+    local = trial("RocketBufs", direct, "rocketbufs", "shm", size)
+    zeromq = trial("ZeroMQ", direct, "zeromq", "tcp", size)
+    unchecked = trial("overwrite mode", direct, "rocketbufs", "tcp", size, "--overwrite")
+    return [
+        Row(f"rocketbufs/tcp/{name}", metric, ours, [zeromq], target),
+        Row(f"rocketbufs/tcp/{name}-flow-control", metric, ours, [unchecked], 0.95),
+        Row(f"rocketbufs/shm/{name}", metric, local),
+    ]
+
+
+def rbmq_row(transport: str, size: int, subscribers: int) -> Row:
+    return Row(
+        f"rbmq/{transport}/{size_name(size)}/1to{subscribers}",
+        metric_for(size),
+        trial("RBMQ", brokered, "rbmq", transport, size, subscribers),
+        [trial(s, brokered, s.lower(), "tcp", size, subscribers) for s in ("NATS", "Redis")],
+        RBMQ_TARGETS[transport][size],
+    )
+
+
+def round_trip_row(transport: str) -> Row:
+    ours = trial("RBMQ", round_trip, "rbmq", transport)
+    peers = [trial(system, round_trip, system.lower(), "tcp") for system in ("NATS", "Redis")]
+    return Row(f"rbmq/{transport}/round-trip", MEDIAN_LATENCY, ours, peers, 1)
+
+
+def rows() -> list[Row]:
+    found = rocketbufs_rows(SMALL, 3) + rocketbufs_rows(LARGE, 1.5)
+    # Both transports together, so that each runs next to the peers that they share.
+    for size in (SMALL, MEDIUM, LARGE):
+        found += [rbmq_row(transport, size, n) for n in (1, 4) for transport in RBMQ_TARGETS]
+    return found + [round_trip_row(transport) for transport in RBMQ_TARGETS]
