@@ -14,7 +14,10 @@ WINDOWS = {
     "rocketbufs": {SMALL: 1 * MIB, LARGE: 2 * MIB},
 }
 
-RBMQ_TARGETS = {"tcp": {SMALL: 5, MEDIUM: 2, LARGE: 1.5}, "shm": {SMALL: 10, MEDIUM: 6, LARGE: 5}}
+RBMQ_TARGETS: dict[str, dict[int, float]] = {
+    "tcp": {SMALL: 5, MEDIUM: 2, LARGE: 1.5},
+    "shm": {SMALL: 10, MEDIUM: 6, LARGE: 5},
+}
 
 # By default glibc gives large blocks back to the kernel as they are freed. The peers' clients
 # allocate one for each message, and would spend their time faulting it in again.
