@@ -57,7 +57,8 @@ class ConnectionHandler {
 /// - Writes take effect in order, and before any read or atomic posted after them.
 /// - Reads and atomics that are in flight together take effect in any order, and a later write or
 ///   message may overtake them. Connections are unordered among themselves.
-/// - A transfer may be seen in part, unless it is one aligned 8-byte word.
+/// - A transfer may be seen in part, unless it is one aligned 8-byte word. A write that fails may
+///   leave in its target whatever its source came to hold.
 /// - A wrong key, right or bound ends the connection.
 ///
 /// Use it only on the thread that drives its worker. Destroying it closes it.

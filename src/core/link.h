@@ -60,7 +60,8 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] virtual bool fed_by_socket() const { return false; }
 
   // For the reactor.
-  /// While hot: takes in a bounded amount of what has arrived, and returns how much.
+  /// While hot, or one of few sockets: takes in a bounded amount of what has arrived, and returns
+  /// how much.
   virtual std::size_t poll() { return 0; }
   /// Leaves the hot list, if nothing is waiting.
   [[nodiscard]] bool cool();

@@ -79,10 +79,23 @@ std::size_t Reactor::turn() {
   std::size_t work = settle();
   // Links that are heated meanwhile join the end of the list.
   for (std::size_t i = 0; i < hot_.size(); ++i) work += hot_[i]->poll();  // NOLINT(*-loop-convert)
+  for (std::size_t i = 0; reads_sockets() && i < socket_links_.size(); ++i) {
+    work += socket_links_[i]->poll();
+  }
   if (work > 0) work += settle();
-  if (kernel_is_due(work)) work += loop_->run(Duration::zero());
+  if (kernel_is_due(work)) {
+    const std::size_t events = loop_->run(Duration::zero());
+    if (events > 0) ask_kernel_soon();  // Descriptors that are busy should not wait their turn.
+    work += events;
+  }
   if (woken_.load(std::memory_order_relaxed)) work += run_tasks();
   return work + settle();
+}
+
+bool Reactor::reads_sockets() const {
+  constexpr std::size_t kMaxSocketsToRead = 2;
+  return !socket_links_.empty() && socket_links_.size() <= kMaxSocketsToRead &&
+         options_.wait != WaitPolicy::kSleep;
 }
 
 /// A system call costs as much as a round trip through shared memory, so links that are fed through
@@ -90,11 +103,12 @@ std::size_t Reactor::turn() {
 bool Reactor::kernel_is_due(std::size_t work) {
   constexpr std::size_t kTurnsPerCall = 1024;
   constexpr std::size_t kTurnsPerEvent = 16;
-  if (socket_links_ > 0 || hot_.empty()) return true;
+  constexpr std::size_t kTurnsPerSocket = 32;
+  if (!reads_sockets() && (!socket_links_.empty() || hot_.empty())) return true;
   timespec coarse{};
   ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
   const std::int64_t now = coarse.tv_sec * std::nano::den + coarse.tv_nsec;
-  since_kernel_ += 1 + kTurnsPerEvent * work;
+  since_kernel_ += 1 + kTurnsPerEvent * work + kTurnsPerSocket * socket_links_.size();
   if (since_kernel_ < kTurnsPerCall && now == kernel_polled_at_) return false;
   since_kernel_ = 0;
   kernel_polled_at_ = now;
@@ -105,7 +119,7 @@ std::size_t Reactor::spin(Clock::time_point deadline) {
   const auto start = Clock::now();
   bool yielding = false;
   for (;;) {
-    const int turns = yielding || socket_links_ > 0 || hot_.empty() ? 1 : 32;
+    const int turns = yielding || !socket_links_.empty() || hot_.empty() ? 1 : 32;
     for (int i = 0; i < turns; ++i) {
       if (const std::size_t work = turn(); work > 0) return work;
     }
@@ -184,13 +198,13 @@ std::size_t Reactor::settle() {
 }
 
 void Reactor::adopt(std::shared_ptr<Link> link) {
-  if (link->fed_by_socket()) ++socket_links_;
+  if (link->fed_by_socket()) socket_links_.push_back(link.get());
   links_.insert(std::move(link));
   if (!ticker_.running()) ticker_.start(kTick);
 }
 
 void Reactor::retire(Link& link) {
-  if (link.fed_by_socket()) --socket_links_;
+  if (link.fed_by_socket()) std::erase(socket_links_, &link);
   std::erase(hot_, &link);
   links_.erase(link.shared_from_this());
 }
@@ -209,6 +223,7 @@ void Reactor::shut_down() {
   std::exchange(kept_, {});
   std::exchange(tasks_, {});
   hot_.clear();
+  socket_links_.clear();
   dirty_.clear();
 }
 

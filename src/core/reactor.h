@@ -20,7 +20,8 @@ inline constexpr Duration kTick = std::chrono::milliseconds(500);
 /// What stands behind a `Worker`: decides when to poll, spin and sleep.
 ///
 /// A link that is fed through memory is either hot, and polled each turn, or armed, and heated by
-/// its descriptor. A turn therefore costs only as much as there are busy links.
+/// its descriptor. A turn therefore costs only as much as there are busy links. Links that are fed
+/// by sockets are read each turn while they are very few, which is quicker than asking epoll first.
 class Reactor {
  public:
   explicit Reactor(const WorkerOptions& options);
@@ -48,6 +49,8 @@ class Reactor {
   void adopt(std::shared_ptr<Link> link);
   void add_dirty(Link& link) { dirty_.push_back(&link); }
   void add_hot(Link& link) { hot_.push_back(&link); }
+  /// Makes this turn, or the next, look at the descriptors.
+  void ask_kernel_soon() { kernel_polled_at_ = 0; }
 
  private:
   std::size_t turn();
@@ -55,6 +58,7 @@ class Reactor {
   std::size_t sleep(Clock::time_point deadline);
   std::size_t settle();
   std::size_t run_tasks();
+  [[nodiscard]] bool reads_sockets() const;
   bool kernel_is_due(std::size_t work);
   void retire(Link& link);
   void tick();
@@ -68,7 +72,7 @@ class Reactor {
   std::vector<Link*> hot_;
   std::vector<Link*> dirty_;
   std::vector<Link*> settling_;
-  std::size_t socket_links_ = 0;
+  std::vector<Link*> socket_links_;
   std::size_t since_kernel_ = 0;
   std::int64_t kernel_polled_at_ = 0;
   bool polling_ = false;

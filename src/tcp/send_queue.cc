@@ -20,10 +20,28 @@ void SendQueue::add_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
   piece.keep = std::move(keep);
 }
 
+bool SendQueue::prepare_to_lend() {
+  if (!lender_) lender_ = Lender::create();
+  return lender_ != nullptr;
+}
+
+void SendQueue::lend_payload(Bytes bytes) {
+  add_payload(bytes, nullptr);
+  pieces_.back().lent = true;
+  pieces_.push({.payload = lender_->seal(), .lent = true});
+}
+
+void SendQueue::trim() {
+  if (!empty()) return;
+  frames_.trim();
+  lender_.reset();
+}
+
 void SendQueue::mark(Ticket ticket) { cover_frames().ticket = ticket; }
 
 int SendQueue::write_to(const Fd& socket) {
   cover_frames();
+  if (pieces_.front().lent && pieces_.front().frame_bytes == 0) return write_lent(socket);
   std::array<iovec, 128> vectors;  // NOLINT(*-member-init): filled as far as it is used.
   std::size_t count = 0;
   std::size_t offered = 0;
@@ -32,8 +50,13 @@ int SendQueue::write_to(const Fd& socket) {
     offered += bytes.size();
   };
   Bytes frames = frames_.bytes();
+  int flags = MSG_NOSIGNAL;
   for (std::size_t i = 0; i < pieces_.size() && count + 2 <= vectors.size(); ++i) {
     offer(frames.first(pieces_[i].frame_bytes));
+    if (pieces_[i].lent) {
+      flags |= MSG_MORE;
+      break;
+    }
     offer(pieces_[i].payload);
     frames = frames.subspan(pieces_[i].frame_bytes);
   }
@@ -41,9 +64,19 @@ int SendQueue::write_to(const Fd& socket) {
   msghdr message{};
   message.msg_iov = vectors.data();
   message.msg_iovlen = count;
-  const ssize_t written = count == 1
-                              ? ::send(socket.get(), vectors[0].iov_base, offered, MSG_NOSIGNAL)
-                              : ::sendmsg(socket.get(), &message, MSG_NOSIGNAL);
+  const ssize_t written = count == 1 ? ::send(socket.get(), vectors[0].iov_base, offered, flags)
+                                     : ::sendmsg(socket.get(), &message, flags);
+  return account(written, offered);
+}
+
+int SendQueue::write_lent(const Fd& socket) {
+  const Bytes payload = pieces_.front().payload;
+  const bool seal_follows = pieces_.size() > 1 && pieces_[1].lent && pieces_[1].frame_bytes == 0;
+  const Bytes seal = seal_follows ? pieces_[1].payload : Bytes{};
+  return account(lender_->send(socket, payload, seal), payload.size() + seal.size());
+}
+
+int SendQueue::account(ssize_t written, std::size_t offered) {
   if (written < 0) return errno;
   advance(static_cast<std::size_t>(written));
   return static_cast<std::size_t>(written) == offered ? 0 : EAGAIN;

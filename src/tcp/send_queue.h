@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "memory/mapping.h"
 #include "rocketnet/connection.h"
+#include "tcp/lender.h"
 
 namespace rocketnet::internal {
 
@@ -17,11 +18,18 @@ class SendQueue {
   [[nodiscard]] ByteQueue& frames() { return frames_; }
   /// `keep` may be null if the bytes are sure to outlive the queue's use of them.
   void add_payload(Bytes bytes, std::shared_ptr<const Mapping> keep);
+  /// Whether payloads can be lent from now until the next `trim`.
+  [[nodiscard]] bool prepare_to_lend();
+  /// Adds a payload that the peer will read where it lies, and its seal.
+  void lend_payload(Bytes bytes);
   /// Once everything added so far is written, `written_ticket` will be `ticket`.
   void mark(Ticket ticket);
 
-  /// One system call. Returns the error number, or 0 if the socket took all that it was offered.
+  /// One write. Returns the error number, or 0 if the socket took all that it was offered.
   [[nodiscard]] int write_to(const Fd& socket);
+
+  /// Gives back what an idle connection can spare. The peer must have read all that was lent.
+  void trim();
 
   [[nodiscard]] bool empty() const { return frames_.empty() && pieces_.empty(); }
   [[nodiscard]] std::size_t copied_bytes() const { return frames_.size(); }
@@ -35,15 +43,19 @@ class SendQueue {
     Bytes payload;
     std::shared_ptr<const Mapping> keep;
     Ticket ticket = 0;
+    bool lent = false;
   };
 
   Piece& cover_frames();
+  [[nodiscard]] int write_lent(const Fd& socket);
+  [[nodiscard]] int account(ssize_t written, std::size_t offered);
   void advance(std::size_t written);
 
   ByteQueue frames_;
   Queue<Piece> pieces_;
   std::size_t covered_bytes_ = 0;  ///< How much of `frames_` belongs to a piece.
   Ticket written_ticket_ = 0;
+  std::unique_ptr<Lender> lender_;
 };
 
 }  // namespace rocketnet::internal

@@ -2,9 +2,12 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+
+#include "core/ip.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -33,6 +36,17 @@ int pending_error(const Fd& socket) {
   return ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &cause, &length) == 0 ? cause : errno;
 }
 
+bool stays_on_host(const Fd& socket) {
+  SocketAddress ours;
+  SocketAddress theirs;
+  if (::getsockname(socket.get(), ours.get(), &ours.length) != 0 ||
+      ::getpeername(socket.get(), theirs.get(), &theirs.length) != 0) {
+    return false;
+  }
+  const Endpoint peer = to_endpoint("tcp", theirs.get());
+  return is_loopback(peer) || peer.host == to_endpoint("tcp", ours.get()).host;
+}
+
 bool host_is_silent(const Fd& socket, Duration limit) {
   tcp_info info{};
   socklen_t length = sizeof info;
@@ -48,6 +62,16 @@ bool host_is_silent(const Fd& socket, Duration limit) {
 void close_gently(Fd socket) {
   ::shutdown(socket.get(), SHUT_WR);
   ::recv(socket.get(), nullptr, 64 * kMiB, MSG_TRUNC | MSG_DONTWAIT);
+}
+
+void close_abruptly(Fd socket) {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
+  (void)::connect(socket.get(), &nowhere, sizeof nowhere);
+}
+
+bool was_reset(const Fd& socket) {
+  pollfd state{.fd = socket.get(), .events = 0, .revents = 0};
+  return ::poll(&state, 1, 0) > 0;
 }
 
 }  // namespace rocketnet::internal

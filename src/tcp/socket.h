@@ -10,6 +10,9 @@ void tune_socket(const Fd& socket, Duration dead_after);
 
 [[nodiscard]] int pending_error(const Fd& socket);
 
+/// Whether the peer is reached through the loopback device.
+[[nodiscard]] bool stays_on_host(const Fd& socket);
+
 /// Whether the peer's kernel has ignored our resends for `limit`.
 ///
 /// Keepalives pause while data is unacknowledged. TCP_USER_TIMEOUT would cover that, but it also
@@ -18,5 +21,11 @@ void tune_socket(const Fd& socket, Duration dead_after);
 
 /// Discards unread input first, which would turn the close into a reset and drop unsent output.
 void close_gently(Fd socket);
+
+/// Resets the connection at once, even if a forked child shares the socket.
+void close_abruptly(Fd socket);
+
+/// True even while input from before the reset is waiting.
+[[nodiscard]] bool was_reset(const Fd& socket);
 
 }  // namespace rocketnet::internal

@@ -12,6 +12,8 @@ namespace {
 
 /// Up to here a payload travels inside its frame: a copy is cheaper than another vector.
 constexpr std::size_t kInlineBytes = 1024;
+/// From here on, lending a payload's pages costs less than copying them.
+constexpr std::size_t kLendBytes = 64 * kKiB;
 /// The most that an honest peer can have us hold: its every operation a small read.
 constexpr std::size_t kMaxAnswerBytes = kMaxOutstanding * (kInlineBytes + 4 * sizeof(FrameHeader));
 
@@ -68,13 +70,31 @@ void TcpLink::enqueue(std::span<const Op> batch, Ticket first) {
 void TcpLink::enqueue_write(const Op& op, Ticket ticket) {
   const Bytes payload(op.local, op.bytes);
   const bool in_frame = op.bytes <= kInlineBytes;
-  const auto flags = static_cast<std::uint8_t>(
-      (op.confirm ? kFlagConfirm : 0) | (op.kind == OpKind::kWriteWithImm ? kFlagImmediate : 0));
+  const bool lent = should_lend(payload);
+  const bool confirm = op.confirm || lent;  // Only the peer knows when lent pages are free.
+  const auto flags =
+      static_cast<std::uint8_t>((confirm ? kFlagConfirm : 0) | (lent ? kFlagLent : 0) |
+                                (op.kind == OpKind::kWriteWithImm ? kFlagImmediate : 0));
   append_frame(out_.frames(), FrameType::kWrite,
                encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, op.imm}),
                in_frame ? payload : Bytes{}, flags);
-  if (!in_frame) out_.add_payload(payload, nullptr);
-  if (op.confirm) awaited_.push({ticket, false, {}});
+  if (lent) {
+    out_.lend_payload(payload);
+    last_lent_ = ticket;
+  } else if (!in_frame) {
+    out_.add_payload(payload, nullptr);
+  }
+  if (confirm) awaited_.push({ticket, false, {}});
+}
+
+/// Not to another host, since a resent segment could then carry newer bytes than its seal. Only a
+/// region, since other memory may come to hold anything while the peer can still read it.
+bool TcpLink::should_lend(Bytes payload) {
+  if (payload.size() < kLendBytes) return false;
+  if (!may_lend_) may_lend_ = stays_on_host(socket_);
+  if (!*may_lend_ || !Memory::holding(payload)) return false;
+  may_lend_ = out_.prepare_to_lend();
+  return *may_lend_;
 }
 
 void TcpLink::enqueue_control(Bytes head, Bytes tail) {
@@ -112,9 +132,22 @@ void TcpLink::on_ready(Readiness ready) {
     watch_->want({.readable = true});
     mark_dirty();
   }
-  constexpr int kReadsPerTurn = 8;
-  for (int i = 0; ready.readable && i < kReadsPerTurn && read_once(); ++i) {
+  if (ready.readable) read_some();
+}
+
+std::size_t TcpLink::poll() {
+  if (ended()) return 0;
+  if (connecting_ || socket_full_) reactor().ask_kernel_soon();
+  return connecting_ ? 0 : read_some();
+}
+
+std::size_t TcpLink::read_some() {
+  constexpr std::size_t kReadsPerTurn = 8;
+  for (std::size_t reads = 0; reads < kReadsPerTurn; ++reads) {
+    const Read read = read_once();
+    if (read != Read::kPerhapsNotAll) return read == Read::kAll ? reads + 1 : reads;
   }
+  return kReadsPerTurn;
 }
 
 void TcpLink::finish_connecting() {
@@ -126,8 +159,7 @@ void TcpLink::finish_connecting() {
   established();
 }
 
-/// Returns whether the socket may hold more.
-bool TcpLink::read_once() {
+TcpLink::Read TcpLink::read_once() {
   // Whatever follows a header into the scratch buffer is copied twice, so amid bulk transfers
   // read little beyond the payload in hand.
   constexpr std::size_t kBulkLookAhead = 2 * kKiB;
@@ -146,14 +178,14 @@ bool TcpLink::read_once() {
     } else if (!would_block(errno)) {
       lose(Error(Errc::kPeerLost, std::string(system_error("the connection broke").message())));
     }
-    return false;
+    return Read::kNothing;
   }
   const auto total = static_cast<std::size_t>(got);
   const std::size_t placed = std::min(total, direct.size());
   bulk_ = placed > 0;
   if (placed > 0) landed(placed);
   take_in(scratch.first(total - placed));
-  return !ended() && total == direct.size() + scratch.size();
+  return !ended() && total == direct.size() + scratch.size() ? Read::kPerhapsNotAll : Read::kAll;
 }
 
 void TcpLink::take_in(Bytes stream) {
@@ -173,6 +205,7 @@ void TcpLink::landed(std::size_t bytes) {
   mark_heard();
   landing_.rest = landing_.rest.subspan(bytes);
   if (!landing_.rest.empty()) return;
+  if ((landing_.flags & kFlagLent) != 0) return;  // Its seal comes next.
   if (landing_.is_write) return finish_write(landing_.flags, landing_.write);
   awaited_.pop();
   update_completed();
@@ -182,6 +215,8 @@ bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
   switch (header.type) {
     case FrameType::kWrite:
       return serve_write(header.flags, body);
+    case FrameType::kSeal:
+      return on_seal(header.flags);
     case FrameType::kRead:
       return serve_read(body);
     case FrameType::kCompareSwap:
@@ -252,6 +287,19 @@ bool TcpLink::serve_write(std::uint8_t flags, Bytes body) {
   return true;
 }
 
+bool TcpLink::on_seal(std::uint8_t flags) {
+  if ((landing_.flags & kFlagLent) == 0) return reject_frame();
+  // Either sign could be missed alone: a kernel short of memory may have copied the seal early,
+  // and a reset takes a moment to arrive.
+  if ((flags & kFlagLent) == 0 || was_reset(socket_)) {
+    lose(Error(Errc::kPeerLost, "the peer died or closed in the middle of a write"));
+    return false;
+  }
+  const Landing sealed = std::exchange(landing_, {});
+  finish_write(sealed.flags, sealed.write);
+  return true;
+}
+
 void TcpLink::finish_write(std::uint8_t flags, const TransferBody& write) {
   if ((flags & kFlagConfirm) != 0) {
     ++acks_owed_;
@@ -293,7 +341,7 @@ bool TcpLink::serve_atomic(OpKind kind, Bytes body) {
 }
 
 bool TcpLink::begin_answer() {
-  if (out_.pieces() > 2 * kMaxOutstanding + 1 ||
+  if (out_.pieces() > 3 * kMaxOutstanding + 1 ||
       out_.copied_bytes() > kMaxAnswerBytes + own_backlog_) {
     abort(Error(Errc::kProtocol, "the peer keeps asking for data that it does not read"));
     return false;
@@ -323,7 +371,7 @@ void TcpLink::withdraw(std::uint32_t key) {
 
 void TcpLink::on_tick() {
   if (!idle()) return;
-  out_.frames().trim();
+  if (completed() >= last_lent_) out_.trim();
   if (stalled() && host_is_silent(socket_, network().dead_after)) {
     lose(Error(Errc::kPeerLost, "the peer's host has stopped answering; check it and the network"));
   }
@@ -331,8 +379,12 @@ void TcpLink::on_tick() {
 
 void TcpLink::shut() {
   watch_.reset();
-  close_gently(std::move(socket_));
   out_ = {};
+  if (completed() >= last_lent_) {
+    close_gently(std::move(socket_));
+  } else {
+    close_abruptly(std::move(socket_));
+  }
   exposed_ = {};
   landing_ = {};
 }

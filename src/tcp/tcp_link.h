@@ -14,6 +14,7 @@ class TcpLink final : public Link {
   TcpLink(LinkSetup setup, std::string peer, Fd socket, bool connecting);
 
   [[nodiscard]] bool fed_by_socket() const override { return true; }
+  std::size_t poll() override;
 
  private:
   /// An operation of ours that the peer has yet to answer. Answers come in order.
@@ -31,6 +32,8 @@ class TcpLink final : public Link {
     TransferBody write{};
   };
 
+  enum class Read { kNothing, kAll, kPerhapsNotAll };
+
   [[nodiscard]] std::size_t backlog_bytes() const override { return out_.copied_bytes(); }
   void enqueue(std::span<const Op> batch, Ticket first) override;
   void enqueue_control(Bytes head, Bytes tail) override;
@@ -42,9 +45,11 @@ class TcpLink final : public Link {
   void on_tick() override;
 
   void enqueue_write(const Op& op, Ticket ticket);
+  bool should_lend(Bytes payload);
   void on_ready(Readiness ready);
   void finish_connecting();
-  bool read_once();
+  std::size_t read_some();
+  Read read_once();
   void take_in(Bytes stream);
   void landed(std::size_t bytes);
   void update_completed();
@@ -55,6 +60,7 @@ class TcpLink final : public Link {
 
   // As the target.
   bool serve_write(std::uint8_t flags, Bytes body);
+  bool on_seal(std::uint8_t flags);
   bool serve_read(Bytes body);
   bool serve_atomic(OpKind kind, Bytes body);
   void finish_write(std::uint8_t flags, const TransferBody& write);
@@ -69,6 +75,8 @@ class TcpLink final : public Link {
   Queue<Awaited> awaited_;
   Landing landing_;
   std::size_t own_backlog_ = 0;  ///< At most this much of `out_` is not answers.
+  Ticket last_lent_ = 0;
+  std::optional<bool> may_lend_;  ///< Found out at the first large write.
   std::uint32_t acks_owed_ = 0;
   bool connecting_;
   bool socket_full_ = false;

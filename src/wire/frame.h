@@ -21,8 +21,9 @@ enum class FrameType : std::uint8_t {
   kCompareSwap = 5,
   kFetchAdd = 6,
   kFence = 7,
-  kData = 8,  ///< Answers a read or an atomic: in the frame if few bytes, after it if many.
-  kAck = 9,   ///< Answers a number of confirmed writes and fences.
+  kData = 8,   ///< Answers a read or an atomic: in the frame if few bytes, after it if many.
+  kAck = 9,    ///< Answers a number of confirmed writes and fences.
+  kSeal = 14,  ///< Follows the bytes of a lent write, which counts only if this is marked lent too.
 
   // shm://
   kNotice = 10,  ///< A `NoticeBody`.
@@ -35,6 +36,7 @@ enum class FrameType : std::uint8_t {
 
 inline constexpr std::uint8_t kFlagConfirm = 1;
 inline constexpr std::uint8_t kFlagImmediate = 2;
+inline constexpr std::uint8_t kFlagLent = 4;
 inline constexpr std::uint16_t kFrameMark = 0x4e52;  // "RN"
 
 struct FrameHeader {
