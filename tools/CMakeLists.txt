@@ -1,11 +1,12 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(rocket_cli STATIC cli/cli.cc cli/stop_signal.cc)
+add_library(rocket_cli STATIC cli/cli.cc cli/findings.cc cli/stop_signal.cc)
 target_include_directories(rocket_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt PRIVATE CLI11::CLI11)
+target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt
+                      PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing runs once, and optimising CLI11 takes longer than compiling the rest of a command.
 set_source_files_properties(cli/cli.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 rocket_program(rocketnet_command OUTPUT_NAME rocketnet INSTALL SOURCES rocketnet.cc
-               LIBRARIES rocket_cli nlohmann_json::nlohmann_json)
+               LIBRARIES rocket_cli)
