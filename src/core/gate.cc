@@ -50,9 +50,13 @@ void Gate::admit(const std::shared_ptr<Link>& link) {
                 if (const auto gate = weak.lock()) gate->on_accept_(std::move(*connection));
               });
   if (static_cast<std::size_t>(seats_.use_count()) <= max_connections_) return link->hold(seats_);
-  link->close(Error(Errc::kLimit, fmt::format("the listener is at its limit of {} connections; "
-                                              "close some or raise max-connections",
-                                              max_connections_)));
+  const Error full(Errc::kLimit, fmt::format("the listener is at its limit of {} connections; "
+                                             "close some or raise max-connections",
+                                             max_connections_));
+  constexpr long kPorchSize = 64;
+  if (porch_.use_count() > kPorchSize) return link->close(full);
+  link->hold(porch_);
+  link->turn_away(full);
 }
 
 }  // namespace rocketnet::internal

@@ -33,6 +33,8 @@ class Gate : public std::enable_shared_from_this<Gate> {
   std::string address_;
   /// Each link holds a copy, so its use count is one more than their number.
   std::shared_ptr<void> seats_ = std::make_shared<char>();
+  /// The same for callers beyond the limit, who are waiting to be told so.
+  std::shared_ptr<void> porch_ = std::make_shared<char>();
   std::unique_ptr<Acceptor> acceptor_;
 };
 

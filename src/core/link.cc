@@ -272,6 +272,7 @@ void Link::on_control(Bytes body) {
 }
 
 void Link::advance_handshake(Control kind, Bytes body) {
+  if (refusal_) return abort(*refusal_);
   Handshake& handshake = handshake_.value();
   const bool was_trusted = handshake.trusted();
   const auto answer = handshake.advance(kind, body);

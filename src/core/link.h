@@ -40,6 +40,8 @@ class Link : public std::enable_shared_from_this<Link> {
   void begin(Role role, std::string tag, OnOpen on_open);
   /// Keeps `token` until the link ends.
   void hold(std::shared_ptr<void> token) { token_ = std::move(token); }
+  /// Answers the caller's hello with `why`. Any sooner, the transport might not yet carry it.
+  void turn_away(const Error& why) { refusal_ = why; }
 
   // For `Connection`.
   void set_handler(ConnectionHandler* handler);
@@ -138,6 +140,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::optional<Handshake> handshake_;
   OnOpen on_open_;
   std::shared_ptr<void> token_;
+  std::optional<Error> refusal_;
   FrameReader reader_;
   ConnectionHandler* handler_ = nullptr;
   ByteQueue held_;  ///< Events that came before a handler, as frames.
