@@ -2,7 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_library(rocket_cli STATIC cli/cli.cc cli/findings.cc cli/stop_signal.cc)
-target_include_directories(rocket_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(rocket_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
+                           PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt
                       PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing runs once, and optimising CLI11 takes longer than compiling the rest of a command.

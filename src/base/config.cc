@@ -1,10 +1,11 @@
 #include "rocketnet/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "base/text.h"
 #include "rocketnet/log.h"
@@ -15,9 +16,11 @@ namespace {
 Result<void> assign(const Setting& setting, const toml::node& node) {
   if (const auto* text = node.as_string()) return setting.assign(text->get());
   if (const auto* number = node.as_integer()) return setting.assign(std::to_string(number->get()));
+  if (const auto* real = node.as_floating_point())
+    return setting.assign(fmt::to_string(real->get()));
   if (const auto* flag = node.as_boolean()) return setting.assign(flag->get() ? "true" : "false");
   if (!node.is_array() || !setting.repeats) {
-    return fail(Errc::kInvalidArgument, "expected one string, whole number or boolean");
+    return fail(Errc::kInvalidArgument, "expected one string, number or boolean");
   }
   for (const toml::node& element : *node.as_array()) {
     if (auto assigned = assign(setting, element); !assigned) return assigned;
@@ -25,9 +28,12 @@ Result<void> assign(const Setting& setting, const toml::node& node) {
   return {};
 }
 
-Result<void> assign(const Settings& settings, std::string_view key, const toml::node& node) {
+/// TOML itself lets two spellings of one key stand side by side, so `seen` collects the names.
+Result<void> assign(const Settings& settings, std::string_view key, const toml::node& node,
+                    std::set<std::string>& seen) {
   std::string name = internal::folded(key);
   std::replace(name.begin(), name.end(), '_', '-');
+  if (!seen.insert(name).second) return fail(Errc::kInvalidArgument, "it is set twice; keep one");
   std::string known;
   for (const Setting& setting : settings) {
     if (setting.name == name) return assign(setting, node);
@@ -43,8 +49,9 @@ Result<void> load_config(const std::string& path, const Settings& settings) {
     return fail(Errc::kInvalidArgument, quote(path) + " is a folder; name a TOML file");
   }
   try {
+    std::set<std::string> seen;
     for (const auto& [key, node] : toml::parse_file(path)) {
-      if (auto assigned = assign(settings, key.str(), node); !assigned) {
+      if (auto assigned = assign(settings, key.str(), node, seen); !assigned) {
         return fail(assigned.error().within(
             fmt::format("{}:{}: {}", path, key.source().begin.line, quote(key.str()))));
       }

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <system_error>
 
+#include "base/text.h"
 #include "rocketnet/log.h"
 
 namespace rocket::cli {
@@ -27,7 +28,8 @@ constexpr int kExitFailed = 3;
 
 Result<void> assign_log_level(std::string_view text) {
   constexpr std::array kNames{"debug", "info", "warning", "error", "off"};
-  const auto* const name = std::find(kNames.begin(), kNames.end(), text);
+  const auto* const name =
+      std::find(kNames.begin(), kNames.end(), rocketnet::internal::folded(text));
   if (name == kNames.end()) {
     return fail(Errc::kInvalidArgument,
                 rocketnet::quote(text) + " is not debug, info, warning, error or off");
@@ -128,7 +130,9 @@ int exit_code_for(Errc code) {
 }
 
 int complain(const Program& program, std::string_view message, int exit_code) {
-  (void)std::fputs(fmt::format("{}: {}\n", program.name, message).c_str(), stderr);
+  (void)std::fputs(
+      fmt::format("{}: {}\n", program.name, rocketnet::internal::printable(message)).c_str(),
+      stderr);
   return exit_code;
 }
 
