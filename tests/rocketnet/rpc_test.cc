@@ -1,0 +1,138 @@
+#include "rocketnet/rpc.h"
+
+#include "base/codec.h"
+#include "pair.h"
+#include "rpc/header.h"
+
+namespace rocket::test {
+namespace {
+
+class Calls : public ConnectedTest {
+ protected:
+  void SetUp() override {
+    ConnectedTest::SetUp();
+    caller.emplace(client_worker, std::move(client.connection));
+    callee.emplace(server_worker, std::move(server.connection));
+    callee->on_request([this](const Request& request) { owed.push_back(request.id); });
+  }
+
+  Result<void> call(std::string_view body, Duration timeout = kPatience) {
+    return caller->call(7, bytes_of(body), timeout, [this](const Result<Bytes>& reply) {
+      replies.push_back(reply.map([](Bytes bytes) { return std::string(text_of(bytes)); }));
+    });
+  }
+  void await_replies(std::size_t count) {
+    await([&] { return replies.size() >= count; });
+  }
+  void await_requests(std::size_t count) {
+    await([&] { return owed.size() >= count; });
+  }
+
+  std::optional<Rpc> caller;
+  std::optional<Rpc> callee;
+  std::vector<std::uint64_t> owed;
+  std::vector<Result<std::string>> replies;
+};
+ROCKET_TEST_ON_ALL(Calls);
+
+TEST_P(Calls, TheLargestRequestIsEchoedAndOneByteMoreIsRefused) {
+  callee->on_request([&](const Request& request) {
+    EXPECT_EQ(request.method, 7U);
+    callee->reply(request.id, request.body);
+  });
+  const std::string body = random_bytes(kMaxRpcBytes);
+  EXPECT_ERROR(call(body + "x"), Errc::kTooLarge);
+  ASSERT_OK(call(""));
+  ASSERT_OK(call(body));
+  await_replies(2);
+  EXPECT_EQ(must(replies[0]), "");
+  EXPECT_TRUE(must(replies[1]) == body);
+}
+
+TEST_P(Calls, RepliesComeInAnyOrderOnceEachAndCarryErrors) {
+  for (int i = 0; i < 3; ++i) ASSERT_OK(call("?"));
+  await_requests(3);
+  callee->reply(owed[2], fail(Errc::kNotFound, "no such key"));
+  callee->reply(owed[2], bytes_of("a second reply"));
+  callee->reply(owed[1], bytes_of(std::string(kMaxRpcBytes + 1, 'x')));
+  callee->reply(owed[0], bytes_of("fine"));
+  await_replies(3);
+  EXPECT_ERROR(replies[0], Errc::kNotFound, "no such key");
+  EXPECT_ERROR(replies[1], Errc::kTooLarge);
+  EXPECT_EQ(must(replies[2]), "fine");
+}
+
+TEST_P(Calls, APeerWithNoHandlerSaysSo) {
+  callee->on_request(nullptr);
+  ASSERT_OK(call("?"));
+  await_replies(1);
+  EXPECT_ERROR(replies[0], Errc::kUnsupported);
+}
+
+TEST_P(Calls, AReplyAfterTheDeadlineReachesNobody) {
+  ASSERT_OK(call("patient"));
+  ASSERT_OK(call("hasty", 10ms));
+  await_replies(1);
+  EXPECT_ERROR(replies[0], Errc::kTimeout);
+  await_requests(2);
+  callee->reply(owed[1], bytes_of("late"));
+  callee->reply(owed[0], bytes_of("in time"));
+  await_replies(2);
+  EXPECT_EQ(must(replies[1]), "in time");
+}
+
+TEST_P(Calls, OpenCallsAreBoundedAndRepliesWaitForRoom) {
+  for (std::size_t i = 0; i < kMaxOpenCalls; ++i) ASSERT_OK(call("?"));
+  EXPECT_ERROR(call("?"), Errc::kWouldBlock);
+  await_requests(kMaxOpenCalls);
+  for (std::size_t i = 0; i < owed.size(); ++i)
+    callee->reply(owed[i], bytes_of(random_bytes(2000, i)));
+  await_replies(kMaxOpenCalls);
+  for (std::size_t i = 0; i < owed.size(); ++i)
+    ASSERT_TRUE(must(replies[i]) == random_bytes(2000, i));
+  EXPECT_OK(call("?"));
+}
+
+TEST_P(Calls, TheEndFailsEveryOpenCallAndIsThenReported) {
+  std::optional<std::size_t> replies_at_end;
+  caller->on_closed([&](const Error&) { replies_at_end = replies.size(); });
+  ASSERT_OK(call("a"));
+  ASSERT_OK(call("b"));
+  callee->on_request([&](const Request&) { callee.reset(); });
+  await([&] { return replies_at_end.has_value(); });
+  ASSERT_EQ(replies_at_end, 2U);
+  EXPECT_ERROR(replies[1], Errc::kClosed);
+  EXPECT_ERROR(call("c"), Errc::kClosed);
+}
+
+TEST_P(Calls, ClosingItsConnectionFailsTheOpenCallsByTheirDeadline) {
+  ASSERT_OK(call("a", 10ms));
+  caller->connection().close();
+  await_replies(1);
+  EXPECT_ERROR(replies[0], Errc::kClosed);
+}
+
+TEST_P(Calls, APeerThatBreaksTheProtocolIsDropped) {
+  using internal::RpcHeader;
+  using internal::RpcKind;
+  const RpcHeader request{1, RpcKind::kRequest, 0};
+  const RpcHeader reply{1, RpcKind::kReply, 0};
+  const std::vector<std::pair<Bytes, const char*>> faults{{bytes_of("hello"), "neither"},
+                                                          {internal::encode(reply), "no call"},
+                                                          {internal::encode(request), "1,024"}};
+  for (const auto& [message, cause] : faults) {
+    Peer near;
+    Peer far;
+    join(near, far);
+    Rpc service(server_worker, std::move(far.connection));
+    service.on_request([](const Request&) {});
+    service.on_closed([&](const Error& why) { far.closed = why; });
+    ASSERT_OK(near->post(std::vector(2, Op::send(message))));
+    await([&] { return near.closed && far.closed; });
+    EXPECT_ERROR(far.closed, Errc::kProtocol, cause);
+    EXPECT_ERROR(near.closed, Errc::kProtocol, cause);
+  }
+}
+
+}  // namespace
+}  // namespace rocket::test
