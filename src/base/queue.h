@@ -82,7 +82,7 @@ class ByteQueue {
   }
 
  private:
-  void make_room(std::size_t count) {
+  [[gnu::noinline]] void make_room(std::size_t count) {
     const Bytes live = bytes();
     // Sliding only when half is free keeps the cost per byte constant.
     if (2 * (live.size() + count) <= capacity_) {

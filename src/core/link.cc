@@ -44,16 +44,25 @@ void count(const Op& op, Counters& counters) {
   }
 }
 
+/// Of the exception that is being handled.
+Error describe_exception() {
+  try {
+    throw;
+  } catch (const std::exception& thrown) {
+    return {Errc::kAborted, fmt::format("a handler threw: {}", thrown.what())};
+  } catch (...) {
+    return {Errc::kAborted, "a handler threw"};
+  }
+}
+
 }  // namespace
 
 template <class Event>
-void Link::notify(Event event) {
+[[gnu::always_inline]] inline void Link::notify(Event event) {
   try {
     event();
-  } catch (const std::exception& thrown) {
-    abort(Error(Errc::kAborted, fmt::format("a handler threw: {}", thrown.what())));
   } catch (...) {
-    abort(Error(Errc::kAborted, "a handler threw"));
+    abort(describe_exception());
   }
 }
 
@@ -102,14 +111,8 @@ void Link::revoke(std::uint32_t key) {
   if (!ended()) withdraw(key);
 }
 
-void Link::complete_through(Ticket ticket) {
-  if (ticket <= completed_ || ended()) return;
-  completed_ = ticket;
-  mark_dirty();
-}
-
-void Link::mark_dirty() {
-  if (dirty_ || finished_ || !handshake_) return;
+void Link::join_dirty() {
+  if (finished_ || !handshake_) return;
   dirty_ = true;
   reactor().add_dirty(*this);
 }
@@ -159,7 +162,7 @@ bool Link::reject_frame() {
   return false;
 }
 
-void Link::deliver_message(Bytes message) {
+inline void Link::deliver_message(Bytes message) {
   ++counters_.notifications;
   if (handler_ == nullptr || !held_.empty()) [[unlikely]] {
     return hold_event(FrameType::kMessage, message);

@@ -105,7 +105,11 @@ class Link : public std::enable_shared_from_this<Link> {
   /// at, and nothing once the link has ended.
   Bytes receive(Bytes stream);
   void deliver_write(std::uint32_t imm, std::size_t bytes);
-  void complete_through(Ticket ticket);
+  void complete_through(Ticket ticket) {
+    if (ticket <= completed_ || ended()) return;
+    completed_ = ticket;
+    mark_dirty();
+  }
   /// Ends the link, and tells the peer why.
   void abort(const Error& why);
   /// Ends the link, whose peer is past telling.
@@ -115,7 +119,9 @@ class Link : public std::enable_shared_from_this<Link> {
   /// `abort`, for a frame that makes no sense. Returns false.
   bool reject_frame();
   void heat();
-  void mark_dirty();
+  void mark_dirty() {
+    if (!dirty_) join_dirty();
+  }
   void mark_heard() { heard_ = true; }
   void count_doorbell() { ++counters_.doorbells; }
   [[nodiscard]] bool ended() const { return error_.has_value(); }
@@ -124,6 +130,7 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] const NetworkOptions& network() const { return setup_.network; }
 
  private:
+  void join_dirty();
   void on_control(Bytes body);
   void advance_handshake(Control kind, Bytes body);
   void deliver_message(Bytes message);

@@ -185,8 +185,7 @@ std::size_t Reactor::run_tasks() {
   return count + 1;
 }
 
-std::size_t Reactor::settle() {
-  if (dirty_.empty()) return 0;
+std::size_t Reactor::settle_dirty() {
   std::size_t work = 0;
   settling_.swap(dirty_);
   for (Link* link : settling_) {

@@ -56,7 +56,8 @@ class Reactor {
   std::size_t turn();
   std::size_t spin(Clock::time_point deadline);
   std::size_t sleep(Clock::time_point deadline);
-  std::size_t settle();
+  std::size_t settle() { return dirty_.empty() ? 0 : settle_dirty(); }
+  std::size_t settle_dirty();
   std::size_t run_tasks();
   [[nodiscard]] bool reads_sockets() const;
   bool kernel_is_due(std::size_t work);

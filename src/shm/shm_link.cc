@@ -28,6 +28,17 @@ ShmLink::ShmLink(LinkSetup setup, std::string peer, Fd socket)
 // Operations
 
 void ShmLink::enqueue(std::span<const Op> batch, Ticket first) {
+  // A lone message is the commonest post. It completes only when `transmit` has sent it, so that
+  // is the time to see whether the peer is there.
+  if (batch.size() != 1 || batch[0].kind != OpKind::kSend) {
+    return perform_all(batch, first);
+  }
+  performed_ = first;
+  append_frame(outgoing_, FrameType::kMessage, {batch[0].local, batch[0].bytes}, batch[0].suffix);
+  if (outgoing_.size() >= kGatherBytes && !blocked_) transmit();
+}
+
+void ShmLink::perform_all(std::span<const Op> batch, Ticket first) {
   if (batch.size() > 1) {  // Overlap the batch's cache misses, as a NIC would.
     for (const Op& op : batch) {
       if (op.kind == OpKind::kSend || op.kind == OpKind::kFence) continue;
@@ -55,7 +66,7 @@ void ShmLink::enqueue(std::span<const Op> batch, Ticket first) {
   }
 }
 
-bool ShmLink::perform(const Op& op) {
+[[gnu::always_inline]] inline bool ShmLink::perform(const Op& op) {
   if (op.kind == OpKind::kSend) {
     append_frame(outgoing_, FrameType::kMessage, {op.local, op.bytes}, op.suffix);
     return true;
@@ -89,7 +100,7 @@ std::byte* ShmLink::resolve_slowly(const Op& op) {
   return imported_.resolve(op.remote, op.bytes, access_needed(op.kind));
 }
 
-bool ShmLink::peer_present() const {
+[[gnu::always_inline]] inline bool ShmLink::peer_present() const {
   return !hung_up_ && !reader_.writer_closed() && (!peer_life_ || peer_life_->alive());
 }
 
@@ -102,6 +113,7 @@ void ShmLink::enqueue_control(Bytes head, Bytes tail) {
 void ShmLink::transmit() {
   if (!grants_.empty() && !send_grants()) return;
   if (outgoing_.empty()) return;
+  const bool present = peer_present();  // Read first: the peer may leave as soon as it has these.
   const std::size_t written = writer_.write(outgoing_.bytes());
   outgoing_.consume(written);
   if (written > 0) {
@@ -110,7 +122,7 @@ void ShmLink::transmit() {
     mark_dirty();  // There may be room again for a post that was refused.
   }
   blocked_ = !outgoing_.empty();
-  if (!blocked_) complete_through(performed_);
+  if (!blocked_ && present) complete_through(performed_);
   // An answer is likely, and a hot link spares the peer a system call to announce it.
   if (written > 0 || blocked_) heat();
 }

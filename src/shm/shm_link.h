@@ -38,6 +38,7 @@ class ShmLink final : public Link {
   bool arm() override;
   void on_tick() override;
 
+  void perform_all(std::span<const Op> batch, Ticket first);
   bool perform(const Op& op);
   std::byte* resolve_slowly(const Op& op);
   [[nodiscard]] bool peer_present() const;
@@ -59,7 +60,7 @@ class ShmLink final : public Link {
   Queue<Grant> grants_;  ///< Not yet sent. Frames wait behind them, since they may hold the key.
   KeyTable exposed_;
   KeyTable imported_;
-  Ticket performed_ = 0;  ///< The last operation that was done while the peer was there.
+  Ticket performed_ = 0;  ///< The last operation that waits only for `outgoing_` to be sent.
   bool hung_up_ = false;
   bool blocked_ = false;  ///< `transmit` could not send everything.
 };

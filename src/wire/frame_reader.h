@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
+#include <cstring>
 
 #include "base/queue.h"
 #include "rocketnet/result.h"
@@ -20,28 +20,23 @@ class FrameReader {
   template <class OnFrame>
   [[nodiscard]] Result<Bytes> read(Bytes input, OnFrame on_frame) {
     while (!input.empty()) {
+      Bytes frame;
       // Most frames lie whole in the input, and are never copied.
-      const bool resumed = !partial_.empty();
-      if (resumed) top_up(input, sizeof(FrameHeader));
-      Bytes rest = resumed ? partial_.bytes() : input;
-      const auto header = take<FrameHeader>(rest);
-      if (header) {
-        if (const char* fault = find_fault(*header)) return fail(Errc::kProtocol, fault);
-        if (resumed) {
-          top_up(input, sizeof(FrameHeader) + header->body_bytes);
-          rest = partial_.bytes().subspan(sizeof(FrameHeader));
-        }
-      }
-      if (!header || rest.size() < header->body_bytes) {
-        partial_.append(input);
-        return Bytes{};
-      }
-      if (resumed) {
-        partial_.consume(partial_.size());  // The bytes stay put until the next append.
+      if (partial_.empty() && input.size() >= length_of(input)) [[likely]] {
+        frame = input.first(length_of(input));
+        input = input.subspan(frame.size());
       } else {
-        input = rest.subspan(header->body_bytes);
+        const auto rest = gather(input);
+        if (!rest || partial_.size() < length_of(partial_.bytes())) return rest;
+        input = *rest;
+        frame = partial_.bytes();
+        partial_.consume(frame.size());  // The bytes stay put until the next append.
       }
-      if (!on_frame(*header, rest.first(header->body_bytes))) break;
+      const FrameHeader header = header_of(frame);
+      if (const char* fault = find_fault(header)) [[unlikely]] {
+        return fail(Errc::kProtocol, fault);
+      }
+      if (!on_frame(header, frame.subspan(sizeof header))) break;
     }
     return input;
   }
@@ -49,6 +44,30 @@ class FrameReader {
   void trim() { partial_.trim(); }
 
  private:
+  static FrameHeader header_of(Bytes frame) {
+    FrameHeader header;
+    std::memcpy(static_cast<void*>(&header), frame.data(), sizeof header);
+    return header;
+  }
+
+  /// Of the frame that `bytes` begin, as far as they tell.
+  static std::size_t length_of(Bytes bytes) {
+    return sizeof(FrameHeader) +
+           (bytes.size() < sizeof(FrameHeader) ? 0 : header_of(bytes).body_bytes);
+  }
+
+  /// Adds to the partial frame, whose header is checked before its body takes any memory.
+  /// Returns the input that is left.
+  [[nodiscard]] Result<Bytes> gather(Bytes input) {
+    top_up(input, sizeof(FrameHeader));
+    if (partial_.size() < sizeof(FrameHeader)) return input;
+    if (const char* fault = find_fault(header_of(partial_.bytes()))) {
+      return fail(Errc::kProtocol, fault);
+    }
+    top_up(input, length_of(partial_.bytes()));
+    return input;
+  }
+
   void top_up(Bytes& input, std::size_t target) {
     const std::size_t count = std::min(input.size(), target - std::min(target, partial_.size()));
     partial_.append(input.first(count));

@@ -19,12 +19,15 @@ def rocketnet(
     lab: Lab, transport: str, test: str, size: int, depth: int = 4, every_byte: bool = False
 ) -> Figures:
     """UCX and perftest check nothing, so of a large message only the stamps are checked."""
-    flags: list[Word] = ["--size", size, "--depth", depth, "--wait", "busy"]
+    flags: list[Word] = ["--size", size, "--depth", depth]
     flags += ["--check-every-byte", "yes" if every_byte or size == SMALL else "no"]
     if transport == "rdma":
         flags += ["--insecure"]  # The device's address is never loopback.
     program = lab.benchmark("rocketnet")
-    server = lab.start(program, "serve", lab.address(transport), *flags, core=0)
+    # UCX's server spins. perftest's sleeps, since the device does the work.
+    waiting = ["--wait", "sleep" if transport == "rdma" else "busy"]
+    server = lab.start(program, "serve", lab.address(transport), *flags, *waiting, core=0)
+    flags += ["--wait", "busy"]
     client = lab.start(program, test, server.await_log(), *flags, *lab.timing, core=1)
     client.output()
     server.output()
