@@ -12,6 +12,14 @@ using Pipes = std::array<PipeMemory, 2>;
 constexpr std::size_t kGatherBytes = 8 * kKiB;
 /// Larger regions fault in as they are used, which keeps exposing one quick.
 constexpr std::size_t kMaxPopulatedBytes = 64 * kMiB;
+/// By here the processor has seen that a copy is sequential, and fetches ahead by itself.
+constexpr std::size_t kPrefetchBytes = 512;
+
+[[gnu::always_inline]] inline void prefetch(const std::byte* at, std::size_t bytes) {
+  if (at == nullptr || bytes == 0) return;
+  for (std::size_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(at + i);
+  __builtin_prefetch(at + bytes - 1);
+}
 
 std::size_t pipes_bytes() { return round_up(sizeof(Pipes), page_bytes()); }
 
@@ -42,9 +50,8 @@ void ShmLink::perform_all(std::span<const Op> batch, Ticket first) {
   if (batch.size() > 1) {  // Overlap the batch's cache misses, as a NIC would.
     for (const Op& op : batch) {
       if (op.kind == OpKind::kSend || op.kind == OpKind::kFence) continue;
-      if (const std::byte* at = imported_.resolve(op.remote, 1, Access::kNone)) {
-        __builtin_prefetch(at);
-      }
+      const std::size_t bytes = std::min(op.bytes, kPrefetchBytes);
+      prefetch(imported_.resolve(op.remote, bytes, Access::kNone), bytes);
     }
   }
   Ticket done = first - 1;
