@@ -67,14 +67,14 @@ def main() -> int:
     parser = make_parser()
     args = parser.parse_intermixed_args()
     rows = choose_rows(parser, args.rows, args.skip)
-    if args.list:
-        print("\n".join(row.name for row in rows))
-        return 0
     repeats, seconds = (1, 0.05) if args.smoke else (5, 0.5)
     repeats = repeats if args.repeats is None else args.repeats
     seconds = seconds if args.seconds is None else args.seconds
     if repeats < 1 or not 0.001 <= seconds <= 3600:
         parser.error("--repeats must be at least 1, and --seconds from 0.001 to 3600")
+    if args.list:
+        print("\n".join(row.name for row in rows))
+        return 0
     settings = Settings(
         build=args.build.resolve(),
         seconds=seconds,

@@ -79,7 +79,10 @@ command_lint() {
   ((${#python[@]} == 0)) || prepare_python_linters || die "cannot install ${python_linters[*]}"
   if $fix; then
     ((${#cxx[@]} == 0)) || clang-format -i "${cxx[@]}"
-    ((${#python[@]} == 0)) || "$venv/bin/ruff" format --no-cache -q "${python[@]}"
+    if ((${#python[@]} > 0)); then
+      "$venv/bin/ruff" check --no-cache -q --select I --fix "${python[@]}" # Sorts the imports.
+      "$venv/bin/ruff" format --no-cache -q "${python[@]}"
+    fi
   fi
   say "Linting"
   run_linter clang-format "${cxx[@]}"
