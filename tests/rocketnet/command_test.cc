@@ -48,7 +48,15 @@ TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
   EXPECT_EQ(server.output(), "");
 }
 
-TEST(Command, TheDoctorReportsAnAbsentOrWrongPeerAsJson) {
+TEST_P(Trial, TheManualsExampleRuns) {
+  const TempDir folder;
+  Process example({built("examples/remote_counter"), fresh_address()},
+                  {.environment = {"ROCKET_SECRET_FILE=" + folder.write("secret", "sesame")}});
+  EXPECT_EQ(example.wait(), 0) << example.errors();
+  EXPECT_EQ(example.output(), "the word was 0\nthe word was 10\nthe word was 20\n");
+}
+
+TEST(Command, TheDoctorReportsAnAbsentPeerAsJson) {
   const Outcome absent = run(rocketnet_with({"doctor", fresh_address("shm") + "\"\xff", "--json"}));
   EXPECT_EQ(absent.status, 3);
   EXPECT_TRUE(absent.output.starts_with("{\n  \"healthy\": false"));

@@ -229,6 +229,7 @@ TEST_P(Stranger, OneThatIsSilentOrHangsUpHoldsNobodyElseUp) {
   expect_service();
 }
 
+#if !defined(__SANITIZE_ADDRESS__)  // Its companion, UBSan, needs a pipe to check a virtual call.
 TEST_P(Stranger, RunningOutOfDescriptorsIsLoggedAndPasses) {
   listen(fresh_address());
   const Fd waiting = knock();
@@ -241,6 +242,7 @@ TEST_P(Stranger, RunningOutOfDescriptorsIsLoggedAndPasses) {
   ::setrlimit(RLIMIT_NOFILE, &usual);
   expect_service();
 }
+#endif
 
 using TcpStranger = Stranger;
 ROCKET_TEST_ON(TcpStranger, "tcp");
