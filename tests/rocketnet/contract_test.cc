@@ -1,5 +1,7 @@
 // The promises of rocketnet/connection.h, on every transport.
 
+#include <algorithm>
+
 #include "pair.h"
 
 namespace rocket::test {

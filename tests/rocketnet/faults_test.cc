@@ -1,5 +1,7 @@
 // What rocketnet/connection.h promises when a queue fills, an operation is wrong or an end closes.
 
+#include <algorithm>
+
 #include "pair.h"
 
 namespace rocket::test {
