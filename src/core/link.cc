@@ -24,7 +24,7 @@ Result<void> check(const Op& op) {
   }
 }
 
-void count(const Op& op, Counters& counters) {
+[[gnu::always_inline]] inline void count(const Op& op, Counters& counters) {
   switch (op.kind) {
     case OpKind::kRead:
       ++counters.reads;
@@ -67,14 +67,29 @@ template <class Event>
 }
 
 Result<Ticket> Link::post(std::span<const Op> batch) {
+  // The commonest post, with none of the loops and errors that make the general one slow.
+  if (batch.size() == 1 && batch[0].kind == OpKind::kSend && !error_ && dirty_ &&
+      batch[0].bytes + batch[0].suffix.size() <= kMaxSendBytes && has_room_for(1)) {
+    count(batch[0], counters_);
+    ++counters_.batches;
+    enqueue(batch, ++posted_);
+    return posted_;
+  }
+  return post_any(batch);
+}
+
+inline bool Link::has_room_for(std::size_t operations) const {
+  return posted_ - completed_ + operations <= kMaxOutstanding && backlog_bytes() < kMaxBacklogBytes;
+}
+
+[[gnu::noinline]] Result<Ticket> Link::post_any(std::span<const Op> batch) {
   if (error_) [[unlikely]] {
     return fail(*error_);
   }
   if (batch.size() > kMaxOutstanding) [[unlikely]] {
     return fail(Errc::kTooLarge, "a batch is limited to 4,096 operations; split it");
   }
-  if (posted_ - completed_ + batch.size() > kMaxOutstanding || backlog_bytes() >= kMaxBacklogBytes)
-      [[unlikely]] {
+  if (!has_room_for(batch.size())) [[unlikely]] {
     refused_ = true;
     return fail(Errc::kWouldBlock, "the connection's queue is full; poll, then retry");
   }

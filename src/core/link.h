@@ -130,6 +130,8 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] const NetworkOptions& network() const { return setup_.network; }
 
  private:
+  [[nodiscard]] Result<Ticket> post_any(std::span<const Op> batch);
+  [[nodiscard]] bool has_room_for(std::size_t operations) const;
   void join_dirty();
   void on_control(Bytes body);
   void advance_handshake(Control kind, Bytes body);

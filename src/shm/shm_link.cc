@@ -46,7 +46,7 @@ void ShmLink::enqueue(std::span<const Op> batch, Ticket first) {
   if (outgoing_.size() >= kGatherBytes && !blocked_) transmit();
 }
 
-void ShmLink::perform_all(std::span<const Op> batch, Ticket first) {
+[[gnu::noinline]] void ShmLink::perform_all(std::span<const Op> batch, Ticket first) {
   if (batch.size() > 1) {  // Overlap the batch's cache misses, as a NIC would.
     for (const Op& op : batch) {
       if (op.kind == OpKind::kSend || op.kind == OpKind::kFence) continue;

@@ -73,13 +73,27 @@ static_assert(sizeof(NoticeBody) == 8 && kMaxTransferBytes <= UINT32_MAX);
 /// All that a stranger can make us hold.
 inline constexpr std::size_t kMaxControlBytes = 1024;
 
+/// `put_bytes` for a body, which is often a few words that the caller has only just stored. A wider
+/// load of those would wait for them to reach the cache.
+inline std::byte* put_body(std::byte* to, Bytes from) {
+  constexpr std::size_t kWord = sizeof(std::uint64_t);
+  const std::size_t size = from.size();
+  if (size < 2 * kWord || size > 4 * kWord) return put_bytes(to, from);
+  const auto copy_word = [&](std::size_t at) { std::memcpy(to + at, &from[at], kWord); };
+  copy_word(0);
+  copy_word(kWord);
+  copy_word(size - 2 * kWord);
+  copy_word(size - kWord);
+  return to + size;
+}
+
 /// Returns the frame's length.
 inline std::size_t append_frame(ByteQueue& out, FrameType type, Bytes head, Bytes tail = {},
                                 std::uint8_t flags = 0) {
   const std::size_t body = head.size() + tail.size();
   const FrameHeader header{kFrameMark, type, flags, static_cast<std::uint32_t>(body)};
   std::byte* const at = out.extend(sizeof header + body);
-  put_bytes(put_bytes(put_bytes(at, encode(header)), head), tail);
+  put_bytes(put_body(put_bytes(at, encode(header)), head), tail);
   return sizeof header + body;
 }
 
