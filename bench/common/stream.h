@@ -62,9 +62,7 @@ class Pattern {
       const std::size_t body = at + kStampBytes;
       const std::size_t length = std::min(at + kStampEvery, last) - body;
       if (load(&message[at]) != stamp) return false;
-      if (every_byte && std::memcmp(&message[body], &bytes_[kStampBytes], length) != 0) {
-        return false;
-      }
+      if (every_byte && !is_body(&message[body], length)) return false;
     }
     return load(&message[last]) == stamp;
   }
@@ -73,6 +71,16 @@ class Pattern {
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }
 
  private:
+  [[nodiscard]] bool is_body(const std::byte* at, std::size_t length) const {
+    const std::byte* const body = &bytes_[kStampBytes];
+    // For a few words, the call would cost as much as receiving them.
+    if (length > 4 * kStampBytes) return std::memcmp(at, body, length) == 0;
+    Stamp difference = 0;
+    for (std::size_t i = 0; i < length; i += kStampBytes)
+      difference |= load(at + i) ^ load(body + i);
+    return difference == 0;
+  }
+
   std::vector<std::byte> bytes_;  ///< Repeats each 4 KiB, so that checking needs little cache.
 };
 

@@ -84,9 +84,10 @@ def perftest_results(process: Process, size: int) -> list[float]:
 
 def run_perftest(lab: Lab, program: str, size: int, count: int) -> Figures:
     """With rdma_cm, which finds the device and the GID from the address, as RocketNet does."""
+    count += -count % RDMA_DEPTH
     flags: list[Word] = ["-R", "-F", "-p", lab.free_port(), "-s", size, "-n", count]
-    if program.endswith("_bw"):
-        flags += ["-t", RDMA_DEPTH, "--noPeak"]
+    if program.endswith("_bw"):  # One doorbell and one completion for each batch, as ours has.
+        flags += ["-t", RDMA_DEPTH, "-l", RDMA_DEPTH, "-Q", RDMA_DEPTH, "--noPeak"]
     lab.start("stdbuf", "-oL", program, *flags, core=0).await_log("Waiting for client")
     found = perftest_results(lab.start(program, *flags, str(lab.settings.rdma_host), core=1), size)
     if program.endswith("_bw"):
