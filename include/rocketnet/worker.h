@@ -12,6 +12,7 @@
 #include "rocketnet/units.h"
 
 namespace rocketnet {
+class Worker;
 namespace internal {
 class Gate;
 class Reactor;
@@ -28,6 +29,10 @@ class Listener {
 
   /// The alternative that was taken, with the real port in place of 0.
   [[nodiscard]] const std::string& address() const;
+
+  /// From now on `worker`, which must outlive the listener, takes its turn at new callers. Their
+  /// connections belong to it, and `on_accept` runs on its thread.
+  void share_with(Worker& worker, std::function<void(Connection)> on_accept);
 
  private:
   std::shared_ptr<internal::Gate> gate_;
@@ -79,6 +84,7 @@ class Worker {
   void wake();
 
  private:
+  friend class Listener;
   friend class Timer;
   friend class Watch;
   std::shared_ptr<internal::Reactor> reactor_;

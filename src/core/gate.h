@@ -4,18 +4,18 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/transport.h"
 
 namespace rocketnet::internal {
 
 /// What stands behind a `Listener`: decides who may listen where, and who may come in.
-class Gate : public std::enable_shared_from_this<Gate> {
+class Gate {
  public:
   using OnAccept = std::function<void(Connection)>;
 
-  Gate(OnAccept on_accept, std::size_t max_connections)
-      : on_accept_(std::move(on_accept)), max_connections_(max_connections) {}
+  explicit Gate(std::size_t max_connections) : max_connections_(max_connections) {}
 
   [[nodiscard]] static Result<std::shared_ptr<Gate>> open(std::shared_ptr<Reactor> reactor,
                                                           std::string_view address,
@@ -24,11 +24,20 @@ class Gate : public std::enable_shared_from_this<Gate> {
 
   [[nodiscard]] const std::string& address() const { return address_; }
 
- private:
-  [[nodiscard]] Result<void> listen(const LinkSetup& setup, const Endpoint& endpoint);
-  void admit(const std::shared_ptr<Link>& link);
+  void share_with(std::shared_ptr<Reactor> reactor, OnAccept on_accept);
 
-  OnAccept on_accept_;
+ private:
+  /// One of the workers that take callers in turn. The first is the listener's own.
+  struct Home {
+    LinkSetup setup;
+    std::shared_ptr<OnAccept> on_accept;
+  };
+
+  [[nodiscard]] Result<void> listen(const LinkSetup& setup, const Endpoint& endpoint);
+  void admit(Acceptor::MakeLink make_link);
+
+  std::vector<Home> homes_;
+  std::size_t admitted_ = 0;
   std::size_t max_connections_;
   std::string address_;
   /// Each link holds a copy, so its use count is one more than their number.

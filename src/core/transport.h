@@ -13,8 +13,10 @@ namespace rocketnet::internal {
 /// Listens until destroyed, which may happen in any handler.
 class Acceptor {
  public:
-  /// Is given each new link, and must `begin` it.
-  using OnLink = std::function<void(std::shared_ptr<Link>)>;
+  /// Makes the link to one caller, on the thread of the reactor in its argument. It is called at
+  /// most once, and the link must then be `begin`-ed.
+  using MakeLink = std::function<Result<std::shared_ptr<Link>>(const LinkSetup&)>;
+  using OnCaller = std::function<void(MakeLink)>;
 
   virtual ~Acceptor() = default;
   [[nodiscard]] virtual Endpoint endpoint() const = 0;
@@ -33,7 +35,7 @@ class Transport {
                                                            const Endpoint& endpoint) = 0;
   [[nodiscard]] virtual Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup,
                                                                  const Endpoint& endpoint,
-                                                                 Acceptor::OnLink on_link) = 0;
+                                                                 Acceptor::OnCaller on_caller) = 0;
 };
 
 /// Null if there is none.

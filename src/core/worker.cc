@@ -11,6 +11,10 @@ namespace rocketnet {
 
 const std::string& Listener::address() const { return gate_->address(); }
 
+void Listener::share_with(Worker& worker, std::function<void(Connection)> on_accept) {
+  gate_->share_with(worker.reactor_, std::move(on_accept));
+}
+
 Worker::Worker(const WorkerOptions& options)
     : reactor_(std::make_shared<internal::Reactor>(options)) {}
 

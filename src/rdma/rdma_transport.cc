@@ -25,11 +25,10 @@ Result<CmId> open_id(const RdmaOptions& options) {
 
 class RdmaAcceptor final : public Acceptor {
  public:
-  RdmaAcceptor(LinkSetup setup, CmId id, OnLink on_link)
-      : setup_(std::move(setup)),
-        id_(std::move(id)),
-        on_link_(std::move(on_link)),
-        watch_(setup_.reactor->loop(), id_.descriptor(), [this](Readiness) { on_event(); }) {}
+  RdmaAcceptor(const LinkSetup& setup, CmId id, OnCaller on_caller)
+      : id_(std::move(id)),
+        on_caller_(std::move(on_caller)),
+        watch_(setup.reactor->loop(), id_.descriptor(), [this](Readiness) { on_event(); }) {}
 
   [[nodiscard]] Endpoint endpoint() const override {
     return to_endpoint("rdma", rdma_get_local_addr(id_.get()));
@@ -45,15 +44,17 @@ class RdmaAcceptor final : public Acceptor {
       if (event->hello != CmHello{}) {
         return fail(Errc::kProtocol, "the caller is not RocketNet, or is another version");
       }
-      const auto link = std::make_shared<RdmaLink>(setup_, peer, std::move(id));
-      return link->accept().map([&] { on_link_(link); });
+      on_caller_([peer, caller = std::make_shared<CmId>(std::move(id))](const LinkSetup& home) {
+        const auto link = std::make_shared<RdmaLink>(home, peer, std::move(*caller));
+        return link->accept().map([&] { return std::shared_ptr<Link>(link); });
+      });
+      return {};
     });
     if (!taken) log_refusal(peer, taken.error());
   }
 
-  LinkSetup setup_;
   CmId id_;
-  OnLink on_link_;
+  OnCaller on_caller_;
   Watch watch_;
 };
 
@@ -73,14 +74,14 @@ class RdmaTransport final : public Transport {
   }
 
   Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
-                                           Acceptor::OnLink on_link) override {
+                                           Acceptor::OnCaller on_caller) override {
     auto id = open_id(setup.network.rdma);
     if (!id) return fail(id.error());
     if (rdma_bind_addr(id->get(), to_socket_address(endpoint).get()) != 0 ||
         rdma_listen(id->get(), SOMAXCONN) != 0) {
       return fail(address_error("cannot listen"));
     }
-    return std::make_unique<RdmaAcceptor>(setup, std::move(*id), std::move(on_link));
+    return std::make_unique<RdmaAcceptor>(setup, std::move(*id), std::move(on_caller));
   }
 };
 

@@ -56,7 +56,7 @@ class ShmTransport final : public Transport {
   }
 
   Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
-                                           Acceptor::OnLink on_link) override {
+                                           Acceptor::OnCaller on_caller) override {
     const auto group = find_group(setup.network.shm_group);
     if (!group) return fail(group.error());
     const SocketName name(endpoint);
@@ -67,11 +67,14 @@ class ShmTransport final : public Transport {
     }
     return std::make_unique<SocketAcceptor>(
         *setup.reactor, std::move(socket), endpoint,
-        [setup, endpoint, group = *group, on_link = std::move(on_link)](Fd accepted) {
+        [endpoint, group = *group, on_caller = std::move(on_caller)](Fd accepted) {
           const Credentials peer = peer_credentials(accepted, group);
           std::string who = fmt::format("process {} on {}", peer.process, to_string(endpoint));
           if (trusted(peer)) {
-            return on_link(std::make_shared<ShmLink>(setup, std::move(who), std::move(accepted)));
+            return on_caller(
+                [who, caller = std::make_shared<Fd>(std::move(accepted))](const LinkSetup& home) {
+                  return std::make_shared<ShmLink>(home, who, std::move(*caller));
+                });
           }
           (void)send_note(accepted, {.kind = NoteKind::kDenied});
           log_refusal(who, stranger(peer));

@@ -29,7 +29,7 @@ class TcpTransport final : public Transport {
   }
 
   Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
-                                           Acceptor::OnLink on_link) override {
+                                           Acceptor::OnCaller on_caller) override {
     SocketAddress address = to_socket_address(endpoint);
     Fd socket = open_socket(address);
     const int on = 1;
@@ -41,12 +41,14 @@ class TcpTransport final : public Transport {
     }
     return std::make_unique<SocketAcceptor>(
         *setup.reactor, std::move(socket), to_endpoint("tcp", address.get()),
-        [setup, on_link = std::move(on_link)](Fd accepted) {
-          SocketAddress peer;
-          ::getpeername(accepted.get(), peer.get(), &peer.length);
-          tune_socket(accepted, setup.network.dead_after);
-          on_link(std::make_shared<TcpLink>(setup, to_string(to_endpoint("tcp", peer.get())),
-                                            std::move(accepted), false));
+        [on_caller = std::move(on_caller)](Fd accepted) {
+          on_caller([caller = std::make_shared<Fd>(std::move(accepted))](const LinkSetup& home) {
+            SocketAddress peer;
+            ::getpeername(caller->get(), peer.get(), &peer.length);
+            tune_socket(*caller, home.network.dead_after);
+            return std::make_shared<TcpLink>(home, to_string(to_endpoint("tcp", peer.get())),
+                                             std::move(*caller), false);
+          });
         });
   }
 };

@@ -27,7 +27,7 @@ std::shared_ptr<PartyState> party_of(World& world, const std::shared_ptr<net::Re
 }
 
 /// Travels to the listener's thread. If nobody takes it there, the caller sees a hang-up.
-struct Knock {
+struct Knock : std::enable_shared_from_this<Knock> {
   Knock(std::weak_ptr<Door> at, Place where) : door(std::move(at)), place(std::move(where)) {}
   ~Knock() {
     if (!place.wire) return;
@@ -37,7 +37,9 @@ struct Knock {
 
   void answer() {
     if (const auto open = door.lock()) {
-      open->on_link(make_link(open->setup, "a sim:// caller", std::move(place)));
+      open->on_caller([knock = shared_from_this()](const net::LinkSetup& home) {
+        return make_link(home, "a sim:// caller", std::move(knock->place));
+      });
     }
   }
 
@@ -91,14 +93,14 @@ class SimTransport final : public net::Transport {
 
   Result<std::unique_ptr<net::Acceptor>> listen(const net::LinkSetup& setup,
                                                 const Endpoint& endpoint,
-                                                net::Acceptor::OnLink on_link) override {
+                                                net::Acceptor::OnCaller on_caller) override {
     const auto world = current_world();
     if (!world) return fail(world.error());
     const std::lock_guard lock((*world)->mutex);
     auto& door = (*world)->doors[endpoint.host];
     if (door) return fail(net::system_error("cannot listen", EADDRINUSE));
     door =
-        std::make_shared<Door>(Door{setup, std::move(on_link), party_of(**world, setup.reactor)});
+        std::make_shared<Door>(Door{setup, std::move(on_caller), party_of(**world, setup.reactor)});
     return std::make_unique<SimAcceptor>(*world, endpoint);
   }
 };

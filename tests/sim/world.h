@@ -67,7 +67,7 @@ struct PartyState {
 /// What a caller needs of a listener.
 struct Door {
   net::LinkSetup setup;
-  net::Acceptor::OnLink on_link;
+  net::Acceptor::OnCaller on_caller;
   std::shared_ptr<PartyState> party;
 };
 
