@@ -12,6 +12,7 @@ include(tools/cmake/Targets.cmake)
 include(tools/cmake/Dependencies.cmake)
 
 add_subdirectory(src)
+add_subdirectory(rocketbufs)
 if(ROCKET_BUILD_FUZZERS)
   add_subdirectory(tests/fuzz)
 else()

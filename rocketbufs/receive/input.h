@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "ring/ring_store.h"
+#include "runtime/callback_gate.h"
+
+namespace rocketbufs::internal {
+
+struct InputCallbacks {
+  std::function<void(bid_t, const buf_segment&)> data;
+  std::function<void(bid_t, std::uint64_t)> gap;
+  std::function<void(control_msg)> control;
+  std::function<void(const Error&)> lost;
+};
+
+/// What the subscriptions of one rIn share. Any thread may use it.
+struct Input {
+  const std::shared_ptr<RingStore> store;
+  Replaceable<InputCallbacks> callbacks{};
+  std::atomic<bool> has_data_callback = false;
+  CallbackGate gate{};
+};
+
+}  // namespace rocketbufs::internal

@@ -1,0 +1,89 @@
+#include "ring/ring_store.h"
+
+#include <fmt/core.h>
+
+#include "ring/sizing.h"
+
+namespace rocketbufs::internal {
+
+Result<Ring> make_mirrored_ring(std::size_t bytes) {
+  return rocketnet::Region::create(bytes, {.mirrored = true}).map([](rocketnet::Region region) {
+    const std::size_t size = region.size();
+    return Ring{.region = std::move(region), .bytes = size};
+  });
+}
+
+Result<SharedRing> RingStore::replace(SharedRing held, std::size_t need, std::size_t wish,
+                                      Job* waiter) {
+  need = size_class(need);
+  wish = std::max(need, size_class(wish));
+  const auto purpose = need <= kLargestSliceBytes ? Budget::Purpose::kSmallDelivery
+                                                  : Budget::Purpose::kLargeDelivery;
+  if (need > budget_->ceiling(purpose)) {
+    return fail(Errc::kNoMemory,
+                fmt::format("a ring of {} does not fit in the memory budget; raise memory-budget",
+                            format_size(need)));
+  }
+  // When others wait, a large ring goes to the back of the line.
+  if (held && (held->bytes < need || held->bytes > wish ||
+               (held->bytes > kLargestSliceBytes && budget_->is_short()))) {
+    held.reset();
+  }
+  if (held && held->bytes == wish) return held;
+  if (wish > need) {
+    if (auto larger = make(wish, Budget::Purpose::kSpeed, nullptr); larger && *larger)
+      return larger;
+  }
+  return held ? held : make(need, purpose, waiter);
+}
+
+Result<SharedRing> RingStore::make(std::size_t bytes, Budget::Purpose purpose, Job* waiter) {
+  if (bytes <= kLargestSliceBytes) return cut_slice(bytes, purpose, waiter);
+  Budget::Charge charge = budget_->charge(bytes, purpose, waiter);
+  if (!charge) return nullptr;
+  return make_mirrored_ring(bytes).map([&](Ring ring) {
+    ring.lease = std::move(charge);
+    return std::make_shared<const Ring>(std::move(ring));
+  });
+}
+
+Result<SharedRing> RingStore::cut_slice(std::size_t bytes, Budget::Purpose purpose, Job* waiter) {
+  constexpr std::size_t kLargestSlabBytes = kMiB;
+  const std::size_t slice_bytes = 2 * bytes;
+  const std::lock_guard lock(mutex_);
+  auto& slabs = slabs_[bytes];
+  std::erase_if(slabs, [](const auto& slab) { return slab.expired(); });
+
+  std::shared_ptr<Slab> slab;
+  std::size_t slab_bytes = 0;  // As much again as there is, so that regions stay few.
+  for (auto it = slabs.rbegin(); it != slabs.rend() && !slab; ++it) {
+    const auto candidate = it->lock();
+    if (candidate && !candidate->free_offsets.empty()) slab = candidate;
+    if (candidate) slab_bytes += candidate->region.size();
+  }
+  if (!slab) {
+    slab_bytes = std::clamp(slab_bytes, slice_bytes, kLargestSlabBytes);
+    Budget::Charge charge = budget_->charge(slab_bytes, Budget::Purpose::kSpeed, nullptr);
+    if (!charge) charge = budget_->charge(slab_bytes = slice_bytes, purpose, waiter);
+    if (!charge) return nullptr;
+    auto region = rocketnet::Region::create(slab_bytes);
+    if (!region) return fail(region.error());
+    slab = std::make_shared<Slab>(Slab{std::move(*region), std::move(charge), {}});
+    for (std::size_t at = 0; at < slab_bytes; at += slice_bytes) slab->free_offsets.push_back(at);
+    slabs.push_back(slab);
+  }
+
+  const std::size_t offset = slab->free_offsets.back();
+  slab->free_offsets.pop_back();
+  const auto give_back = [store = shared_from_this(), slab, offset](void*) {
+    const std::lock_guard held(store->mutex_);
+    slab->free_offsets.push_back(offset);
+  };
+  return std::make_shared<const Ring>(Ring{.region = slab->region,
+                                           .offset = offset,
+                                           .bytes = bytes,
+                                           .mirrored = false,
+                                           .lease = {slab.get(), give_back}});
+}
+
+}  // namespace rocketbufs::internal

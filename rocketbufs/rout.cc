@@ -1,0 +1,230 @@
+#include "rocketbufs/rout.h"
+
+#include <algorithm>
+
+#include "door.h"
+#include "rocketnet/log.h"
+#include "send/producer.h"
+
+namespace rocketbufs {
+
+using internal::Door;
+using internal::OutputCallbacks;
+using internal::Sender;
+using rocketnet::fail;
+
+namespace {
+
+const std::shared_ptr<Sender>& sender_of(const Connection& connection) {
+  return Door::handle(connection).session->sender;
+}
+
+}  // namespace
+
+struct rOut::Impl {
+  explicit Impl(const Runtime& runtime) : pool(Door::pool(runtime)), producer(pool, output) {}
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    if (!wait_until_sent(pool->options().linger, true)) {
+      rocketnet::log(rocketnet::LogLevel::kWarning,
+                     "an rOut was destroyed with data that no subscriber had room for");
+    }
+    output->gate.close();
+    output->callbacks.clear();
+    output->catalog.clear_sources();
+    for (const Connection& connection : output->members.all()) remove(connection);
+    pool->catch_up();
+  }
+
+  Result<void> check_runtime(const Connection& connection) const {
+    if (Door::handle(connection).pool == pool) return {};
+    return fail(Errc::kInvalidArgument,
+                "the connection is on another runtime; make the rOut with the same one");
+  }
+
+  bool remove(const Connection& connection) const {
+    if (!output->members.remove(connection)) return false;
+    const auto& sender = sender_of(connection);
+    sender->loop().dispatch([sender] { sender->detach(); });
+    Door::handle(connection).session->has_output = false;
+    return true;
+  }
+
+  Result<void> wait_until_sent(Duration timeout, bool only_while_connected) const {
+    auto backlogs = output->catalog.backlogs();
+    const auto sent = [&] {
+      while (!backlogs.empty() && backlogs.back().is_sent()) backlogs.pop_back();
+      return backlogs.empty() || (only_while_connected && output->members.empty());
+    };
+    return pool->wait(sent, timeout, [&] { return backlogs.back().source->hasten_readers(); });
+  }
+
+  Result<void> wait_until_consumed(Duration timeout) const {
+    const auto connections = output->members.all();
+    auto token = std::make_shared<internal::FlushToken>();
+    const std::weak_ptr outstanding = token;
+    for (const Connection& connection : connections) {
+      const auto& sender = sender_of(connection);
+      sender->loop().dispatch([sender, token] { sender->hold_until_consumed(token); });
+    }
+    token.reset();
+    const auto hasten = [&] {
+      return std::ranges::all_of(connections, [](const Connection& connection) {
+        return !sender_of(connection)->loop().is_here() || sender_of(connection)->hasten();
+      });
+    };
+    auto waited = pool->wait([&] { return !outstanding.lock(); }, timeout, hasten);
+    if (const auto left = outstanding.lock()) left->abandoned = true;
+    return waited;
+  }
+
+  const std::shared_ptr<internal::Pool> pool;
+  const std::shared_ptr<internal::Output> output = std::make_shared<internal::Output>();
+  internal::Producer producer;
+};
+
+rOut::rOut(const Runtime& runtime) : impl_(std::make_unique<Impl>(runtime)) {}
+rOut::rOut(rOut&&) noexcept = default;
+rOut& rOut::operator=(rOut&&) noexcept = default;
+rOut::~rOut() = default;
+
+// Connections
+
+Result<void> rOut::add_conn(const Connection& connection) {
+  if (auto same = impl_->check_runtime(connection); !same) return same;
+  if (Door::handle(connection).session->has_output.exchange(true)) {
+    return fail(Errc::kExists, "the connection already has an rOut");
+  }
+  impl_->output->members.add(connection);
+  const auto& sender = sender_of(connection);
+  sender->loop().dispatch(
+      [sender, output = impl_->output, connection] { sender->attach(output, connection); });
+  return {};
+}
+
+Result<void> rOut::remove_conn(const Connection& connection) {
+  if (impl_->remove(connection)) return {};
+  return fail(Errc::kNotFound, "the connection was not added, or has ended");
+}
+
+std::size_t rOut::subscriber_count(bid_t bid) const {
+  return impl_->output->catalog.outlet_count(bid);
+}
+
+// Buffers
+
+Result<void> rOut::create_buffer(bid_t bid, RingSize size, const BufferOptions& options) {
+  return impl_->producer.create(bid, size, options);
+}
+
+Result<void> rOut::destroy_buffer(bid_t bid) { return impl_->producer.destroy(bid); }
+
+buf_segment rOut::get_output_segment(bid_t bid, std::size_t bytes, bool blocking) {
+  return impl_->producer.borrow(bid, bytes, blocking);
+}
+
+Result<void> rOut::deliver(const buf_segment& segment, std::size_t bytes, void* context) {
+  if (!segment) return fail(segment.error());
+  if (impl_->producer.give_back(segment, bytes, context)) return {};
+  return fail(Errc::kInvalidArgument,
+              "deliver needs the segment last borrowed, once, and no more bytes than it has");
+}
+
+void rOut::abandon(const buf_segment& segment) {
+  (void)impl_->producer.give_back(segment, std::nullopt, NO_CTX);
+}
+
+Result<void> rOut::flush(Duration timeout) {
+  const auto deadline = rocketnet::deadline_after(timeout);
+  return impl_->wait_until_sent(timeout, false)
+      .and_then([&] { return impl_->wait_until_consumed(deadline - rocketnet::Clock::now()); })
+      .and_then([&]() -> Result<void> {
+        if (auto loss = impl_->output->ledger->take_loss()) return fail(*loss);
+        return {};
+      });
+}
+
+// Splices
+
+Result<void> rOut::splice(rIn& input, bid_t bid, const SpliceOptions& options) {
+  if (auto same = impl_->check_runtime(input.connection()); !same) return same;
+  const auto inlet = Door::inlet(input, bid);
+  if (!inlet) return fail(inlet.error());
+  if ((*inlet)->consumed_bytes() > 0) {  // The loop may not have heard, and would send it on.
+    (*inlet)->loop().dispatch([inlet = *inlet] { inlet->advance(); });
+    impl_->pool->catch_up();
+  }
+  const auto splice = std::make_shared<internal::Splice>(*inlet);
+  if (!impl_->output->catalog.add_source(options.as.value_or(bid), (*inlet)->source(),
+                                         options.keep_for_first_subscriber, splice)) {
+    return fail(Errc::kExists, "the input is already spliced to this id");
+  }
+  splice->start();
+  return {};
+}
+
+Result<void> rOut::unsplice(rIn& input, bid_t bid, std::optional<bid_t> as) {
+  const auto inlet = Door::inlet(input, bid);
+  if (!inlet) return fail(inlet.error());
+  if (impl_->output->catalog.remove_source(as.value_or(bid), (*inlet)->source())) return {};
+  return fail(Errc::kNotFound, "the input is not spliced to this id");
+}
+
+// Control messages
+
+Result<void> rOut::send_control_msg(const Connection& connection, control_msg message) {
+  return internal::send_control(*Door::handle(connection).pool, sender_of(connection)->mailbox(),
+                                message.bytes());
+}
+
+Result<void> rOut::send_control_msg(control_msg message) {
+  Result<void> outcome;
+  for (const Connection& connection : impl_->output->members.all()) {
+    auto sent = send_control_msg(connection, message);
+    if (outcome && !sent && !connection.error()) outcome = std::move(sent);
+  }
+  return outcome;
+}
+
+// Callbacks
+
+void rOut::set_control_msg_cb(std::function<void(Connection&, control_msg)> callback) {
+  impl_->output->callbacks.set(&OutputCallbacks::control, std::move(callback));
+  for (const Connection& connection : impl_->output->members.all())
+    sender_of(connection)->schedule();
+}
+
+void rOut::set_control_msg_cb(std::function<void(control_msg)> callback) {
+  set_control_msg_cb(
+      [callback = std::move(callback)](Connection&, control_msg message) { callback(message); });
+}
+
+void rOut::set_data_delivered_cb(std::function<void(void*)> callback) {
+  const bool wanted = callback != nullptr;
+  impl_->output->callbacks.set(&OutputCallbacks::delivered, std::move(callback));
+  impl_->output->ledger->confirm_writes = wanted;
+}
+
+void rOut::set_data_consumed_cb(std::function<void(Connection&, bid_t, std::size_t)> callback) {
+  const bool wanted = callback != nullptr;
+  impl_->output->callbacks.set(&OutputCallbacks::consumed, std::move(callback));
+  impl_->output->ledger->follow_consumption = wanted;
+}
+
+void rOut::set_subscription_cb(std::function<void(Connection&, bid_t, bool)> callback) {
+  impl_->output->callbacks.set(&OutputCallbacks::subscription, std::move(callback));
+}
+
+void rOut::set_peer_lost_cb(std::function<void(Connection&, const Error&)> callback) {
+  impl_->output->callbacks.set(&OutputCallbacks::lost, std::move(callback));
+}
+
+rOut::Counters rOut::counters() const {
+  const internal::Ledger& ledger = *impl_->output->ledger;
+  return {ledger.deliveries, ledger.transfers, ledger.bytes_sent, ledger.bytes_spliced,
+          impl_->producer.bytes_buffered()};
+}
+
+}  // namespace rocketbufs

@@ -1,0 +1,168 @@
+#include "send/sender.h"
+
+#include <algorithm>
+
+namespace rocketbufs::internal {
+
+Sender::Sender(std::shared_ptr<Wire> wire)
+    : Job(wire->shared_loop(), Kind::kCallbacks),
+      wire_(std::move(wire)),
+      mailbox_(wire_, Say::kControlToIn, Say::kControlToOutRead) {}
+
+// Membership
+
+void Sender::attach(std::shared_ptr<Output> output, Connection connection) {
+  output_ = std::move(output);
+  connection_ = std::move(connection);
+  for (const auto& [bid, outlet] : outlets_) link(bid, outlet);
+  schedule();
+}
+
+void Sender::detach() {
+  if (!output_) return;
+  const Error why(Errc::kClosed, "a connection was removed with data outstanding");
+  for (const auto& [bid, outlet] : outlets_) unlink(bid, outlet, why);
+  events_ = {};
+  output_.reset();
+  std::exchange(connection_, std::nullopt);
+}
+
+void Sender::link(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
+  if (!output_) return;
+  outlet->attach(output_->ledger);
+  output_->catalog.add_outlet(bid, outlet);
+  note(Event::Kind::kSubscribed, bid);
+}
+
+void Sender::unlink(bid_t bid, const std::shared_ptr<Outlet>& outlet, const Error& why) {
+  if (!output_) return;
+  output_->catalog.remove_outlet(bid, outlet);
+  outlet->detach(why);
+}
+
+void Sender::on_end(const Error& why) {
+  ended_ = why;
+  for (const auto& [bid, outlet] : std::exchange(outlets_, {})) {
+    outlet->end();
+    unlink(bid, outlet, why);
+  }
+  schedule();
+}
+
+// The peer's messages
+
+bool Sender::on_message(Header header, Bytes body) {
+  if (header.say == Say::kSubscribe) return on_subscribe(header.bid);
+  if (header.say == Say::kControlToInRead) return mailbox_.on_receipt(header.bid);
+  if (header.say == Say::kControlToOut) {
+    schedule();
+    return mailbox_.on_message(body);
+  }
+  const auto found = outlets_.find(header.bid);
+  if (found == outlets_.end()) return false;
+  if (header.say == Say::kUnsubscribe) {
+    on_unsubscribe(header.bid);
+    return true;
+  }
+  if (header.say == Say::kRing) {
+    const auto ring = take<RingBody>(body);
+    return ring && found->second->on_ring(*ring);
+  }
+  const auto consumed = take<Mark>(body);
+  return consumed && on_credit(*found->second, header.bid, *consumed);
+}
+
+bool Sender::on_subscribe(bid_t bid) {
+  if (outlets_.contains(bid) || outlets_.size() == kMaxSubscriptions) return false;
+  link(bid, outlets_[bid] = std::make_shared<Outlet>(wire_, bid));
+  return true;
+}
+
+void Sender::on_unsubscribe(bid_t bid) {
+  const auto outlet = std::move(outlets_.extract(bid).mapped());
+  outlet->end();
+  unlink(bid, outlet, Error(Errc::kClosed, "a subscriber left with data outstanding"));
+  wire_->send(Say::kEnded, bid);
+  note(Event::Kind::kUnsubscribed, bid);
+}
+
+bool Sender::on_credit(Outlet& outlet, bid_t bid, Mark consumed) {
+  const std::uint64_t before = outlet.consumed().byte;
+  if (!outlet.on_credit(consumed)) return false;
+  if (output_ && output_->ledger->follow_consumption && consumed.byte > before) {
+    note(Event::Kind::kConsumed, bid, consumed.byte - before);
+  }
+  return true;
+}
+
+// Flushing
+
+void Sender::hold_until_consumed(const std::shared_ptr<FlushToken>& token) {
+  if (!output_) return;
+  for (const auto& [bid, outlet] : outlets_) outlet->hold_until_consumed(token);
+}
+
+bool Sender::hasten() {
+  if (!wire_->hasten_peer) return true;
+  const auto outlets = outlets_;  // The peer's callbacks may change them.
+  return std::ranges::all_of(outlets, [](const auto& entry) { return entry.second->hasten(); });
+}
+
+// Callbacks
+
+void Sender::note(Event::Kind kind, bid_t bid, std::size_t bytes) {
+  if (!output_) return;
+  if (events_.size() > 8 * kMaxSubscriptions) {
+    return wire_->abort(Error(Errc::kLimit, "the peer changes its subscriptions too fast"));
+  }
+  if (kind == Event::Kind::kConsumed && !events_.empty() && events_.back().kind == kind &&
+      events_.back().bid == bid) {
+    events_.back().bytes += bytes;
+  } else {
+    events_.push({kind, bid, bytes, mailbox_.arrived()});
+  }
+  schedule();
+}
+
+void Sender::run() {
+  if (!output_) return;
+  // Copies, since a callback may remove the connection or destroy the rOut.
+  const auto output = output_;
+  Connection connection = connection_.value();
+  const CallbackGate::Pass pass(output->gate);
+  const auto is_wanted = [&] { return output_ == output && output->gate.is_open(); };
+
+  const auto outcome = guarded([&] {
+    while (!thrown_ && is_wanted() && call_next(*output->callbacks.get(), connection)) {
+    }
+  });
+  if (!outcome) {
+    thrown_ = true;
+    wire_->abort(outcome.error());
+  }
+  if (!ended_ || !is_wanted()) return;
+  output->members.remove(connection);
+  detach();
+  if (const auto callbacks = output->callbacks.get(); callbacks->lost) {
+    log_if_failed(guarded([&] { callbacks->lost(connection, *ended_); }));
+  }
+}
+
+/// Control messages and events are told in the order of their arrival.
+bool Sender::call_next(const OutputCallbacks& callbacks, Connection& connection) {
+  if (callbacks.control && !mailbox_.empty() &&
+      (events_.empty() || mailbox_.popped() < events_.front().controls_before)) {
+    callbacks.control(connection, mailbox_.pop());
+    return true;
+  }
+  if (events_.empty()) return false;
+  const Event event = events_.pop();
+  if (event.kind == Event::Kind::kConsumed) {
+    if (callbacks.consumed) callbacks.consumed(connection, event.bid, event.bytes);
+  } else if (callbacks.subscription) {
+    callbacks.subscription(connection, event.bid, event.kind == Event::Kind::kSubscribed);
+  }
+  return true;
+}
+
+}  // namespace rocketbufs::internal

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "send/output.h"
+#include "wire/mailbox.h"
+
+namespace rocketbufs::internal {
+
+/// The rOut's side of one connection: the peer's subscriptions, and the callbacks about them.
+/// Subscriptions and control messages wait here while there is no rOut. It belongs to its loop.
+class Sender final : public Job {
+ public:
+  explicit Sender(std::shared_ptr<Wire> wire);
+
+  void attach(std::shared_ptr<Output> output, Connection connection);
+  void detach();
+
+  /// Returns false if the peer has broken the rules.
+  [[nodiscard]] bool on_message(Header header, Bytes body);
+  void on_end(const Error& why);
+
+  void hold_until_consumed(const std::shared_ptr<FlushToken>& token);
+  /// `Reader::hasten`, for every subscription that a flush waits on.
+  [[nodiscard]] bool hasten();
+  [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
+
+ private:
+  struct Event {
+    enum class Kind { kSubscribed, kUnsubscribed, kConsumed } kind{};
+    bid_t bid = 0;
+    std::size_t bytes = 0;
+    std::uint64_t controls_before = 0;
+  };
+
+  void run() override;
+  bool call_next(const OutputCallbacks& callbacks, Connection& connection);
+  [[nodiscard]] bool on_subscribe(bid_t bid);
+  void on_unsubscribe(bid_t bid);
+  [[nodiscard]] bool on_credit(Outlet& outlet, bid_t bid, Mark consumed);
+  void link(bid_t bid, const std::shared_ptr<Outlet>& outlet);
+  void unlink(bid_t bid, const std::shared_ptr<Outlet>& outlet, const Error& why);
+  void note(Event::Kind kind, bid_t bid, std::size_t bytes = 0);
+
+  const std::shared_ptr<Wire> wire_;
+  Mailbox mailbox_;
+  std::unordered_map<bid_t, std::shared_ptr<Outlet>> outlets_;
+  std::shared_ptr<Output> output_;
+  std::optional<Connection> connection_;
+  Queue<Event> events_;
+  std::optional<Error> ended_;
+  bool thrown_ = false;
+};
+
+}  // namespace rocketbufs::internal

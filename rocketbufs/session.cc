@@ -1,0 +1,103 @@
+#include "session.h"
+
+#include <fmt/core.h>
+
+#include <random>
+
+namespace rocketbufs::internal {
+namespace {
+
+std::atomic<std::uint64_t> last_id = 0;
+
+std::uint64_t random_id() {
+  std::random_device device;
+  return std::uniform_int_distribution<std::uint64_t>(1)(device);
+}
+
+void let_hasten(Wire& wire, std::weak_ptr<Receiver> peer) {
+  wire.hasten_peer = [peer = std::move(peer)](bid_t bid) {
+    const auto receiver = peer.lock();
+    return !receiver || receiver->hasten(bid);
+  };
+}
+
+}  // namespace
+
+Session::Session(const rocketnet::Connection& connection)
+    : id(++last_id), tag(connection.tag()), peer(connection.peer()) {}
+
+std::shared_ptr<Session> Session::start(const std::shared_ptr<Loop>& loop,
+                                        std::shared_ptr<Budget> budget,
+                                        rocketnet::Connection connection, Role role) {
+  auto session = std::make_shared<Session>(connection);
+  connection.set_handler(session.get());
+  session->wire =
+      std::make_shared<Wire>(loop, std::move(connection), [session] { session->on_end(); });
+  session->sender = std::make_shared<Sender>(session->wire);
+  session->receiver = std::make_shared<Receiver>(session->wire, std::move(budget));
+  session->pair_id_ = random_id();
+  loop->sessions().emplace(session->pair_id_, session.get());
+  const HelloBody hello{.pair_id = role == Role::kCaller ? session->pair_id_ : 0};
+  session->wire->send(Say::kHello, 0, encode(hello));
+  return session;
+}
+
+void Session::close(std::shared_ptr<Session> session, Error why) {
+  Loop& loop = session->loop();
+  loop.dispatch([session = std::move(session), why = std::move(why)] {
+    if (!session->wire->is_open()) return;
+    session->receiver->settle();
+    session->wire->close(why);
+  });
+}
+
+void Session::on_end() {
+  const Error why = wire->error().value();
+  loop().sessions().erase(pair_id_);
+  sender->on_end(why);
+  receiver->on_end(why);
+}
+
+void Session::on_message(Bytes message) {
+  if (!wire->is_open()) return;
+  if (!greeted_) return on_hello(message);
+  const auto header = take<Header>(message);
+  if (!header || !route(*header, message)) reject();
+}
+
+void Session::on_write(std::uint32_t imm, std::size_t bytes) {
+  if (wire->is_open() && !receiver->on_write(imm, bytes)) reject();
+}
+
+bool Session::route(Header header, Bytes body) {
+  if (header.say >= Say::kSubscribe && header.say <= Say::kControlToInRead) {
+    return sender->on_message(header, body);
+  }
+  return header.say >= Say::kEnded && header.say <= Say::kControlToOutRead &&
+         receiver->on_message(header, body);
+}
+
+void Session::on_hello(Bytes message) {
+  const auto header = take<Header>(message);
+  const auto hello = take<HelloBody>(message);
+  if (!header || header->say != Say::kHello || !hello || hello->magic != kProtocolMagic) {
+    return wire->abort(Error(Errc::kProtocol, "only one end speaks RocketBufs; check the address"));
+  }
+  if (hello->version != kProtocolVersion) {
+    return wire->abort(
+        Error(Errc::kProtocol,
+              fmt::format("the ends speak RocketBufs versions {} and {}; upgrade the older",
+                          hello->version, kProtocolVersion)));
+  }
+  greeted_ = true;
+  if (const auto twin = loop().sessions().find(hello->pair_id); twin != loop().sessions().end()) {
+    let_hasten(*wire, twin->second->receiver);
+    let_hasten(*twin->second->wire, receiver);
+  }
+}
+
+void Session::reject() {
+  wire->abort(Error(Errc::kProtocol, "a RocketBufs message was malformed or out of place"));
+}
+
+}  // namespace rocketbufs::internal

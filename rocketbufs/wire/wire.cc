@@ -1,0 +1,160 @@
+#include "wire/wire.h"
+
+namespace rocketbufs::internal {
+namespace {
+
+using rocketnet::Op;
+
+/// Control messages and credit bound what an honest peer can leave here, well below this.
+constexpr std::size_t kMaxOutboxBytes = 32 * kMiB;
+
+}  // namespace
+
+Wire::Wire(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
+           std::function<void()> on_end)
+    : Job(std::move(loop), Kind::kPlumbing),
+      connection_(std::move(connection)),
+      on_end_(std::move(on_end)) {}
+
+// Sending
+
+bool Wire::try_post(std::span<const Op> batch) {
+  const auto ticket = connection_.post(batch);
+  if (ticket) {
+    last_ticket_ = *ticket;
+    schedule();
+  }
+  // Any other failure is the end of the connection, which its handler hears of.
+  return ticket.has_value();
+}
+
+void Wire::send(Say say, bid_t bid, Bytes body) {
+  if (!open_) return;
+  const Header header{say, bid};
+  const Op op = Op::send(encode(header), body);
+  if (deferred_ || !outbox_.empty() || !try_post({&op, 1})) queue_message(encode(header), body);
+}
+
+void Wire::queue_message(Bytes head, Bytes tail) {
+  if (outbox_.size() > kMaxOutboxBytes) {
+    return abort(Error(Errc::kLimit, "the peer keeps asking, and does not read the answers"));
+  }
+  outbox_.append(encode(static_cast<std::uint32_t>(head.size() + tail.size())));
+  outbox_.append(head);
+  outbox_.append(tail);
+}
+
+bool Wire::has_room(Job& waiter) {
+  if (!open_) return false;
+  if (!deferred_ && outbox_.empty()) return true;
+  if (waiters_.empty() || waiters_.back().get() != &waiter)
+    waiters_.push(waiter.shared_from_this());
+  return false;
+}
+
+void Wire::post(std::span<const Op> batch, std::shared_ptr<Writer> writer) {
+  if (try_post(batch)) return posted_.push({last_ticket_, std::move(writer)});
+  deferred_ = {batch.front(), std::move(writer)};
+  for (const Op& op : batch.subspan(1)) queue_message({op.local, op.bytes}, op.suffix);
+}
+
+void Wire::drain_backlog() {
+  if (deferred_) {
+    if (!try_post({&deferred_->write, 1})) return;
+    posted_.push({last_ticket_, std::move(deferred_->writer)});
+    deferred_.reset();
+  }
+  while (!outbox_.empty()) {
+    Bytes rest = outbox_.bytes();
+    const auto length = take<std::uint32_t>(rest).value();
+    const Op op = Op::send(rest.first(length));
+    if (!try_post({&op, 1})) return;
+    outbox_.consume(sizeof length + length);
+    outbox_.trim();
+  }
+  while (!waiters_.empty()) waiters_.pop()->schedule();
+  if (const Op fence = Op::fence(); !open_ && !last_fence_ && try_post({&fence, 1})) {
+    last_fence_ = last_ticket_;
+  }
+}
+
+void Wire::flush() {
+  if (connection_) connection_.flush();
+}
+
+void Wire::reap() {
+  while (connection_ && !posted_.empty() && posted_.front().ticket <= connection_.completed()) {
+    posted_.pop().writer->on_written();
+  }
+}
+
+void Wire::run() {
+  if (!connection_) return end();
+  drain_backlog();
+  connection_.flush();
+  reap();
+  if (connection_ && last_fence_ && connection_.completed() >= *last_fence_) abort(error().value());
+}
+
+// Regions
+
+Result<std::uint32_t> Wire::expose(const rocketnet::Region& region) {
+  if (!open_) return fail(error().value());
+  auto found = exposures_.find(region.data());
+  if (found == exposures_.end()) {
+    const auto remote = connection_.expose(region, rocketnet::Access::kWrite);
+    if (!remote) return fail(remote.error());
+    found = exposures_.emplace(region.data(), Exposure{*remote, 0}).first;
+  }
+  ++found->second.users;
+  return found->second.remote.key;
+}
+
+void Wire::revoke(const rocketnet::Region& region) {
+  const auto found = exposures_.find(region.data());
+  if (found == exposures_.end() || --found->second.users > 0) return;
+  // While closing, the peer may still be writing, and the end revokes everything.
+  if (open_) connection_.revoke(found->second.remote);
+  exposures_.erase(found);
+}
+
+// Ending
+
+std::optional<Error> Wire::error() const {
+  const std::lock_guard lock(error_mutex_);
+  return error_;
+}
+
+void Wire::shut(const Error& why) {
+  schedule();
+  if (!std::exchange(open_, false)) return;
+  const std::lock_guard lock(error_mutex_);
+  error_ = why;
+}
+
+void Wire::close(const Error& why) {
+  if (!open_) return;
+  shut(why);
+  linger_.emplace(loop().worker(), [this, why] { abort(why); });
+  linger_->start(loop().options().linger);
+}
+
+void Wire::abort(const Error& why) {
+  if (!connection_) return;
+  shut(why);
+  std::exchange(connection_, {}).close(why);
+}
+
+void Wire::end() {
+  if (!on_end_) return;
+  linger_.reset();
+  hasten_peer = nullptr;
+  std::exchange(on_end_, nullptr)();
+  while (!posted_.empty()) posted_.pop().writer->on_written();
+  if (deferred_) std::exchange(deferred_, std::nullopt)->writer->on_written();
+  waiters_ = {};
+  outbox_ = {};
+  exposures_.clear();
+}
+
+}  // namespace rocketbufs::internal

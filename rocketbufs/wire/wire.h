@@ -1,0 +1,98 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "rocketnet/connection.h"
+#include "runtime/loop.h"
+#include "wire/messages.h"
+
+namespace rocketbufs::internal {
+
+/// The outgoing half of a connection, which its subscriptions share: messages that never fail for
+/// lack of room, writes that report back, and an ending that loses nothing.
+///
+/// It belongs to its loop, except where noted. As a job, it flushes.
+class Wire final : public Job {
+ public:
+  /// Has posted writes.
+  class Writer {
+   public:
+    virtual ~Writer() = default;
+    /// Called once for each `post`, in order, even if the connection has ended.
+    virtual void on_written() = 0;
+  };
+
+  /// `on_end` runs once, as a job.
+  Wire(std::shared_ptr<Loop> loop, rocketnet::Connection connection, std::function<void()> on_end);
+
+  void send(Say say, bid_t bid, Bytes body = {});
+
+  /// Whether `post` will take a batch. If not, `waiter` is scheduled when it may.
+  [[nodiscard]] bool has_room(Job& waiter);
+  /// After `has_room`. If the connection is full after all, the batch waits here.
+  void post(std::span<const rocketnet::Op> batch, std::shared_ptr<Writer> writer);
+  /// Sends now what would otherwise wait for the end of the turn.
+  void flush();
+
+  /// Regions are counted, since many rings may share one.
+  [[nodiscard]] Result<std::uint32_t> expose(const rocketnet::Region& region);
+  void revoke(const rocketnet::Region& region);
+
+  /// Takes no more, and ends once the peer has what it took, or after `Options::linger`.
+  void close(const Error& why);
+  /// Ends at once.
+  void abort(const Error& why);
+
+  /// False from the start of `close` or `abort`.
+  [[nodiscard]] bool is_open() const { return open_; }
+  /// Why it is not open. Any thread may call it.
+  [[nodiscard]] std::optional<Error> error() const;
+
+  /// Set if the peer is on this same loop: `Reader::hasten` for its subscription to a buffer.
+  std::function<bool(bid_t)> hasten_peer;
+
+ private:
+  struct Posted {
+    rocketnet::Ticket ticket = 0;
+    std::shared_ptr<Writer> writer{};
+  };
+  struct Exposure {
+    rocketnet::RemoteRegion remote;
+    std::size_t users;
+  };
+  /// A batch that the connection refused. Its messages are copied to the outbox.
+  struct Deferred {
+    rocketnet::Op write;
+    std::shared_ptr<Writer> writer;
+  };
+
+  void run() override;
+  bool try_post(std::span<const rocketnet::Op> batch);
+  void queue_message(Bytes head, Bytes tail);
+  void drain_backlog();
+  void reap();
+  void shut(const Error& why);
+  void end();
+
+  rocketnet::Connection connection_;
+  std::function<void()> on_end_;
+  rocketnet::Ticket last_ticket_ = 0;
+  Queue<Posted> posted_;
+  std::optional<Deferred> deferred_;
+  ByteQueue outbox_;  ///< Each message follows its length.
+  Queue<std::shared_ptr<Job>> waiters_;
+  std::unordered_map<const std::byte*, Exposure> exposures_;
+  bool open_ = true;
+  std::optional<rocketnet::Ticket> last_fence_;
+  std::optional<rocketnet::Timer> linger_;
+
+  mutable std::mutex error_mutex_;
+  std::optional<Error> error_;
+};
+
+}  // namespace rocketbufs::internal
