@@ -15,3 +15,6 @@ endif()
 
 rocket_program(rocketnet_command OUTPUT_NAME rocketnet INSTALL SOURCES rocketnet.cc
                LIBRARIES rocket_cli)
+rocket_program(rbmq INSTALL SOURCES rbmq/main.cc rbmq/pub.cc rbmq/sub.cc
+               LIBRARIES rocket_cli Rocket::rocketbufs)
+set_target_properties(rbmq PROPERTIES UNITY_BUILD ON)

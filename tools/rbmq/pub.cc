@@ -1,0 +1,154 @@
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <system_error>
+
+#include "cli/stop_signal.h"
+#include "rbmq/commands.h"
+#include "rocketnet/log.h"
+
+namespace rbmq::tool {
+namespace {
+
+using rocketnet::Clock;
+using rocketnet::fail;
+using rocketnet::log;
+using rocketnet::LogLevel;
+using rocketnet::must;
+
+class InputPublisher {
+ public:
+  explicit InputPublisher(const PubJob& job)
+      : job_(job),
+        runtime_(job.options),
+        publisher_(must(Publisher::connect(job.address, runtime_))),
+        topic_(must(publisher_.topic(job.topic))) {
+    publisher_.set_subscriber_lost_cb(
+        [](std::string_view, const Error& why) { log(LogLevel::kWarning, why.message()); });
+  }
+
+  Result<void> run() {
+    const auto sent = await_subscribers().and_then([this] { return pass_on_input(); });
+    // Whatever went wrong with the input, what came before it is still delivered.
+    const auto flushed = persist([this] { return publisher_.flush(kGlance); });
+    return sent ? flushed : sent;
+  }
+
+ private:
+  Result<void> await_subscribers() {
+    if (job_.wait_subscribers == 0) return {};
+    log(LogLevel::kInfo, fmt::format("waiting for subscribers: {}", job_.wait_subscribers));
+    while (!stop_.wait()) {
+      auto waited = publisher_.wait_for_subscribers(job_.topic, job_.wait_subscribers, kGlance);
+      if (waited || waited.error().code() != Errc::kTimeout) return waited;
+    }
+    return {};
+  }
+
+  /// Repeats `attempt` for as long as the topic is held back, or briefly after a signal.
+  template <class Attempt>
+  Result<void> persist(const Attempt& attempt) {
+    auto complain_at = rocketnet::deadline_after(std::chrono::seconds(5));
+    for (;;) {
+      Result<void> outcome = attempt();
+      if (outcome || outcome.error().code() != Errc::kTimeout) return outcome;
+      if (!give_up_at_ && stop_.wait())
+        give_up_at_ = rocketnet::deadline_after(job_.options.linger);
+      if (give_up_at_ && Clock::now() >= *give_up_at_) {
+        return fail(Errc::kTimeout,
+                    "stopped while the topic was held back; messages are undelivered");
+      }
+      if (Clock::now() < complain_at) continue;
+      log(LogLevel::kWarning, "held back: a subscriber, or the broker, is stopped or slow");
+      complain_at = Clock::time_point::max();
+    }
+  }
+
+  Result<void> publish(std::string_view message) {
+    auto room = publisher_.borrow(topic_, message.size(), false);
+    const auto is_settled = [&] {
+      if (!room) room = publisher_.borrow(topic_, message.size(), false);
+      return room || room.error().code() != Errc::kWouldBlock;
+    };
+    if (!room) {
+      auto waited = persist([&] { return runtime_.wait_until(is_settled, kGlance); });
+      if (!waited) return waited;
+      if (!room) return fail(room.error());
+    }
+    message.copy(reinterpret_cast<char*>(room->data()), message.size());
+    return publisher_.commit(*room, message.size());
+  }
+
+  /// Adds to `pending_`. Returns how much, which is 0 at the end and nothing after a signal.
+  Result<std::optional<std::size_t>> read_more() {
+    std::array<pollfd, 2> watched{{{STDIN_FILENO, POLLIN, 0}, {stop_.descriptor(), POLLIN, 0}}};
+    for (;;) {
+      if (const auto lost = publisher_.error()) return fail(*lost);
+      ::poll(watched.data(), watched.size(),
+             static_cast<int>(kGlance / std::chrono::milliseconds(1)));
+      if (watched[1].revents != 0) return std::nullopt;
+      if (watched[0].revents == 0) continue;
+      const ssize_t got = ::read(STDIN_FILENO, block_.data(), block_.size());
+      if (got >= 0) {
+        pending_.append(block_.data(), static_cast<std::size_t>(got));
+        return got;
+      }
+      if (errno != EINTR && errno != EAGAIN) {
+        return fail(Errc::kSystem,
+                    "cannot read standard input: " + std::generic_category().message(errno));
+      }
+    }
+  }
+
+  /// Publishes the whole messages in `pending_`, whose last `fresh` bytes are new.
+  Result<void> publish_pending(std::size_t fresh) {
+    const std::string_view text = pending_;
+    std::size_t begin = 0;
+    for (;;) {
+      const std::size_t end = job_.chunk_bytes
+                                  ? begin + *job_.chunk_bytes
+                                  : text.find('\n', std::max(begin, text.size() - fresh));
+      if (!job_.chunk_bytes && std::min(end, text.size()) - begin > kMaxMessageBytes) {
+        return fail(Errc::kTooLarge,
+                    fmt::format("line {} is longer than the 64 MiB that a message may be; "
+                                "send such input with --chunk",
+                                messages_ + 1));
+      }
+      if (end > text.size()) break;
+      if (auto sent = publish(text.substr(begin, end - begin)); !sent) return sent;
+      ++messages_;
+      begin = job_.chunk_bytes ? end : end + 1;
+    }
+    pending_.erase(0, begin);
+    return {};
+  }
+
+  Result<void> pass_on_input() {
+    for (;;) {
+      const auto got = read_more();
+      if (!got) return fail(got.error());
+      if (!*got) return {};  // The rest is only part of a message.
+      if (**got == 0) return pending_.empty() ? Result<void>() : publish(pending_);
+      if (auto sent = publish_pending(**got); !sent) return sent;
+    }
+  }
+
+  const PubJob& job_;
+  const rocket::cli::StopSignal stop_;
+  const Runtime runtime_;
+  Publisher publisher_;
+  const Publisher::Topic topic_;
+  std::string block_ = std::string(256 * rocketnet::kKiB, '\0');
+  std::string pending_;
+  std::uint64_t messages_ = 0;
+  std::optional<Clock::time_point> give_up_at_;
+};
+
+}  // namespace
+
+Result<void> publish_input(const PubJob& job) { return InputPublisher(job).run(); }
+
+}  // namespace rbmq::tool
