@@ -1,0 +1,15 @@
+set(examples splicing_broker buffer_publisher buffer_subscriber rbmq_hello)
+foreach(example ${examples})
+  rocket_program(${example} FOLDER examples SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/${example}.cc
+                 LIBRARIES Rocket::rocketbufs)
+endforeach()
+
+rocket_test(rocketbufs THREADED LIBRARIES Rocket::rocketbufs
+            SOURCES buffers_test.cc callbacks_test.cc splice_test.cc guards_test.cc rbmq_test.cc)
+target_include_directories(rocketbufs_test PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
+set_target_properties(rocketbufs_test PROPERTIES UNITY_BUILD ON)
+
+# Readers in overwrite mode race with the writer by design, so this is not for the thread sanitizer.
+rocket_test(rbmq LIBRARIES Rocket::rocketbufs DEPENDS rbmq ${examples}
+            SOURCES command_test.cc overwrite_test.cc)
+set_target_properties(rbmq_test PROPERTIES UNITY_BUILD ON)
