@@ -61,7 +61,8 @@ void Sink::note_change(Pattern::Stamp stamp) {
 
 Figures Sink::figures() const {
   const auto messages = static_cast<double>(taken_ - taken_in_warm_up_);
-  const double rate = messages / std::chrono::duration<double>(ended_ - began_).count();
+  const double seconds = std::chrono::duration<double>(ended_ - began_).count();
+  const double rate = messages == 0 ? 0 : messages / seconds;  // Overwriting may lose them all.
   return {{"messages_per_s", rate},
           {"bytes_per_s", rate * static_cast<double>(pattern_.size())},
           {"messages", messages},

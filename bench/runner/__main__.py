@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -91,6 +92,8 @@ def main() -> int:
         return 0
     results |= sampling.sample_in_guest(for_guest, settings, repeats)
 
+    if args.smoke:
+        rows = [replace(row, target=None) for row in rows]
     outcomes = [report.judge(row, results) for row in rows]
     document = report.as_json(outcomes, seconds)
     (settings.build / "bench.json").write_text(document + "\n")

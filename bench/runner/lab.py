@@ -172,7 +172,9 @@ class Lab:
         command = [str(word) for word in words]
         if core is not None:
             cores = sorted(os.sched_getaffinity(0))
-            command = ["taskset", "-c", str(cores[core % len(cores)]), *command]
+            if core >= len(cores):
+                raise UnavailableError(f"it needs {core + 1} cores")
+            command = ["taskset", "-c", str(cores[core]), *command]
         if self.settings.verbose:
             assignments = [f"{name}={value}" for name, value in (env or {}).items()]
             os.write(2, f"+ {shlex.join(assignments + command)}\n".encode())

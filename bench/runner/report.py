@@ -49,9 +49,8 @@ def judge(row: Row, results: dict[str, Samples]) -> Outcome:
         sides.append(Side(trial.system, median(runs), runs))
     outcome.ours = sides[0]
     outcome.peers = sorted(sides[1:], key=lambda s: s.median, reverse=not metric.lower_is_better)
-    if outcome.peers:
-        theirs = outcome.peers[0].median
-        ratio = outcome.ratio = sides[0].median / theirs if theirs else float("inf")
+    if outcome.peers and outcome.peers[0].median:
+        ratio = outcome.ratio = sides[0].median / outcome.peers[0].median
         if row.target is not None:
             met = ratio <= row.target if metric.lower_is_better else ratio >= row.target
             outcome.verdict = "met" if met else "missed"

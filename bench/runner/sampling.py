@@ -11,6 +11,9 @@ from runner.model import Row
 
 BENCH = Path(__file__).resolve().parent.parent
 
+# perftest has no warm-up, so in the slow guest a shorter run understates it.
+LEAST_GUEST_SECONDS = 1.5
+
 
 @dataclass
 class Samples:
@@ -59,11 +62,12 @@ def sample_in_guest(rows: list[Row], settings: Settings, repeats: int) -> dict[s
         return {key: Samples(error=why, unavailable=True) for key in keys}
 
     print("Booting the Soft-RoCE guest", file=sys.stderr)
-    limit = round(120 + len(keys) * repeats * (30 + 3 * settings.seconds))
+    seconds = settings.seconds if settings.smoke else max(settings.seconds, LEAST_GUEST_SECONDS)
+    limit = round(120 + len(keys) * repeats * (30 + 3 * seconds))
     command = [str(rig), "--timeout", str(limit), "--", "env", f"PYTHONPATH={BENCH}"]
     command += [sys.executable, "-B", "-m", "runner", "--inside-guest"]
     command += ["--build", str(settings.build), "--repeats", str(repeats)]
-    command += ["--seconds", str(settings.seconds), *(row.name for row in rows)]
+    command += ["--seconds", str(seconds), *(row.name for row in rows)]
     command += ["--smoke"] * settings.smoke + ["--verbose"] * settings.verbose
     guest = subprocess.run(command, cwd=settings.build, stdout=subprocess.PIPE, check=False)
     if guest.returncode != 0:
