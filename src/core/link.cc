@@ -350,7 +350,7 @@ void Link::abort(const Error& why) {
     const std::array head{static_cast<std::byte>(Control::kGoodbye),
                           static_cast<std::byte>(why.code())};
     enqueue_control(head, bytes_of(why.message().substr(0, kMaxControlBytes - head.size())));
-    transmit();
+    transmit_last();
   }
   lose(why);
 }

@@ -84,6 +84,8 @@ class Link : public std::enable_shared_from_this<Link> {
   virtual void enqueue_control(Bytes head, Bytes tail) = 0;
   /// Sends as much of the queue as will go without waiting.
   virtual void transmit() = 0;
+  /// `transmit`, with a goodbye last in the queue. It may use room that was kept back for this.
+  virtual void transmit_last() { transmit(); }
   [[nodiscard]] virtual Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory,
                                                     Access access) = 0;
   virtual void withdraw(std::uint32_t key) = 0;

@@ -256,7 +256,9 @@ void RdmaLink::withdraw(std::uint32_t key) {
 
 /// Destroying a queue pair drops its sends. The peer's device acknowledges them without its CPU,
 /// so this wait is microseconds unless the peer is dead.
-void RdmaLink::await_goodbye() {
+void RdmaLink::transmit_last() {
+  engine_->release_reserve();
+  transmit();
   const auto deadline = deadline_after(50ms);
   std::array<ibv_wc, kCompletionsPerTurn> storage{};
   while (pair_works_ && engine_->in_flight() && Clock::now() < deadline) {
@@ -269,7 +271,6 @@ void RdmaLink::await_goodbye() {
 }
 
 void RdmaLink::shut() {
-  await_goodbye();
   pair_works_ = false;
   completion_watch_.reset();
   cm_watch_.reset();

@@ -26,6 +26,7 @@ class RdmaLink final : public Link {
   void enqueue(std::span<const Op> batch, Ticket first) override;
   void enqueue_control(Bytes head, Bytes tail) override;
   void transmit() override;
+  void transmit_last() override;
   Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory, Access access) override;
   void withdraw(std::uint32_t key) override;
   void shut() override;
@@ -38,7 +39,6 @@ class RdmaLink final : public Link {
   [[nodiscard]] Result<void> create_pair();
   void on_receive(const ibv_wc& completion);
   void on_failure(const ibv_wc& completion);
-  void await_goodbye();
 
   std::optional<CmId> id_;
   std::optional<Watch> cm_watch_;

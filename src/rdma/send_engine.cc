@@ -82,6 +82,7 @@ void SendEngine::add_frame(FrameType type, Bytes head, Bytes tail, Ticket ticket
 Result<bool> SendEngine::post() {
   requests_.clear();
   parts_.clear();
+  const std::uint32_t reserve = closing_ ? 0 : kReservedCredits;
   const auto has_room = [this] {
     return flights_.size() < kSendDepth && requests_.size() < kRequestsPerDoorbell;
   };
@@ -89,7 +90,7 @@ Result<bool> SendEngine::post() {
   while (!waiting_.empty() && has_room()) {
     Work& work = waiting_.front();
     const bool sending = work.op.kind == OpKind::kSend;
-    if ((sending || work.op.kind == OpKind::kWriteWithImm) && credits_ <= kReservedCredits) break;
+    if ((sending || work.op.kind == OpKind::kWriteWithImm) && credits_ <= reserve) break;
     const Result<bool> built = sending ? build_send(work) : build_transfer(work);
     if (!built) return built;
     if (!*built) break;

@@ -22,6 +22,9 @@ class SendEngine {
   /// A write of nothing, ahead of whatever waits for credit.
   void probe_liveness() { liveness_due_ = true; }
 
+  /// Lets any send spend the last credits, so that a goodbye need not wait for more.
+  void release_reserve() { closing_ = true; }
+
   /// Returns whether it rang the doorbell.
   [[nodiscard]] Result<bool> post();
   /// The work request of this id has succeeded, and so have all before it.
@@ -85,6 +88,7 @@ class SendEngine {
   std::uint32_t credits_owed_ = 0;
   std::uint32_t probe_key_ = 0;
   bool liveness_due_ = false;
+  bool closing_ = false;
   bool swap_atomics_ = false;
 };
 

@@ -32,12 +32,12 @@ bool claim(std::atomic<std::uint32_t>& flag) { return flag.load() != 0 && flag.e
 
 std::size_t PipeWriter::room() {
   // One line stays free, so that the word after the newest chunk is always ours to clear.
-  constexpr std::size_t kUsable = kPipeBytes - kCacheLine;
-  if (position_ - consumed_ + kMaxChunkBytes > kUsable) {
+  const std::size_t usable = kPipeBytes - kCacheLine - reserve_;
+  if (position_ - consumed_ + kMaxChunkBytes > usable) {
     const std::uint64_t claimed = memory_->consumed.load() / kCacheLine * kCacheLine;
     consumed_ = std::clamp(claimed, consumed_, position_);
   }
-  return kUsable - (position_ - consumed_);
+  return usable - (position_ - consumed_);
 }
 
 std::size_t PipeWriter::write(Bytes bytes) {

@@ -36,6 +36,8 @@ class PipeWriter {
   [[nodiscard]] bool claim_wakeup();
   /// Asks to be woken when there is room. False if there is some already.
   [[nodiscard]] bool arm();
+  /// Lets `write` use the room that is kept for the longest goodbye.
+  void release_reserve() { reserve_ = 0; }
   void close() { memory_->writer_closed.store(1, std::memory_order_release); }
 
  private:
@@ -44,6 +46,7 @@ class PipeWriter {
   PipeMemory* memory_ = nullptr;
   std::uint64_t position_ = 0;
   std::uint64_t consumed_ = 0;
+  std::size_t reserve_ = 2 * kKiB;
 };
 
 class PipeReader {

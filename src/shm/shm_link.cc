@@ -134,6 +134,11 @@ void ShmLink::transmit() {
   if (written > 0 || blocked_) heat();
 }
 
+void ShmLink::transmit_last() {
+  writer_.release_reserve();
+  transmit();
+}
+
 std::size_t ShmLink::poll() {
   if (ended()) return 0;
   constexpr std::size_t kChunksPerTurn = 16;

@@ -31,6 +31,7 @@ class ShmLink final : public Link {
   void enqueue(std::span<const Op> batch, Ticket first) override;
   void enqueue_control(Bytes head, Bytes tail) override;
   void transmit() override;
+  void transmit_last() override;
   Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory, Access access) override;
   void withdraw(std::uint32_t key) override;
   void shut() override;

@@ -148,6 +148,25 @@ TEST_P(Faults, ClosingAfterAFenceLosesNothingAndGivesTheReason) {
   EXPECT_ERROR(client->post(Op::fence()), Errc::kLimit);
 }
 
+TEST_P(Faults, AFenceLeavesRoomForTheGoodbyeThoughThePeerIsNotPolling) {
+  const auto send_and_fence = [](Peer& from) {
+    const std::array batch{Op::send(bytes_of("filler")), Op::fence()};
+    return from->wait(must(from->post(batch)), 200ms).has_value();
+  };
+  std::size_t most = 0;
+  while (most < 2000 && send_and_fence(client)) ++most;
+
+  Peer near;
+  Peer far;
+  join(near, far);
+  for (std::size_t i = 0; i < most; ++i) (void)send_and_fence(near);
+  ASSERT_OK(finish(near, 2 * most));
+  near->close({Errc::kNotFound, std::string(900, 'x')});
+  await([&] { return far.closed.has_value(); });
+  EXPECT_ERROR(far.closed, Errc::kNotFound);
+  EXPECT_EQ(far.messages.size(), most);
+}
+
 TEST_P(Faults, EventsAndTheEndWaitForAHandler) {
   const RemoteRegion remote = lend(8);
   server->set_handler(nullptr);
