@@ -36,8 +36,9 @@ Result<Mapping> Mapping::create(const Fd& file, Shape shape) {
   }
 
   // Reserve the whole range first, so that the mirror cannot land on another mapping. A file of
-  // huge pages must start on a multiple of its block size.
-  const auto alignment = std::max(page_bytes(), static_cast<std::size_t>(status.st_blksize));
+  // huge pages must start on a multiple of its block size, and any large one may have some.
+  const auto alignment = std::max(shape.bytes >= kHugePageBytes ? kHugePageBytes : page_bytes(),
+                                  static_cast<std::size_t>(status.st_blksize));
   const std::size_t total = shape.mirrored ? 2 * shape.bytes : shape.bytes;
   const std::size_t slack = alignment - page_bytes();
   void* const range =

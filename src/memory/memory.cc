@@ -40,6 +40,18 @@ std::uint64_t installed_bytes() {
   return std::uint64_t{info.totalram + info.totalswap} * info.mem_unit;
 }
 
+/// Most systems give shared memory transparent huge pages only when asked to collapse it (from
+/// Linux 6.1), which needs a page in each. That is worth its time for what outgrows the TLB.
+void ask_for_huge_pages(const Fd& file, const Mapping& mapping) {
+  constexpr std::size_t kLeastBytes = 64 * kMiB;
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not name.
+  if (mapping.shape().bytes < kLeastBytes) return;
+  for (std::size_t at = 0; at + kHugePageBytes <= mapping.shape().bytes; at += kHugePageBytes) {
+    if (::posix_fallocate(file.get(), static_cast<off_t>(at), 1) != 0) return;
+    if (::madvise(mapping.data() + at, kHugePageBytes, kCollapse) != 0 && errno != EAGAIN) return;
+  }
+}
+
 Result<Mapping> map_file(const Fd& file, std::size_t bytes, const RegionOptions& options) {
   auto mapping = Mapping::create(file, {.bytes = bytes, .mirrored = options.mirrored});
   if (!mapping) return mapping;
@@ -49,6 +61,7 @@ Result<Mapping> map_file(const Fd& file, std::size_t bytes, const RegionOptions&
   // Where the system allows it, transparent huge pages spare random access its TLB misses.
   if (bytes >= kHugePageBytes) ::madvise(mapping->data(), bytes, MADV_HUGEPAGE);
   if (options.reserve) {
+    if (!options.huge_pages) ask_for_huge_pages(file, *mapping);
     int cause = EINTR;
     while (cause == EINTR) cause = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
     if (cause != 0) return fail(system_error("cannot reserve " + format_size(bytes), cause));
