@@ -25,8 +25,8 @@ bool SendQueue::prepare_to_lend() {
   return lender_ != nullptr;
 }
 
-void SendQueue::lend_payload(Bytes bytes) {
-  add_payload(bytes, nullptr);
+void SendQueue::lend_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
+  add_payload(bytes, std::move(keep));
   pieces_.back().lent = true;
   pieces_.push({.payload = lender_->seal(), .lent = true});
 }

@@ -21,7 +21,7 @@ class SendQueue {
   /// Whether payloads can be lent from now until the next `trim`.
   [[nodiscard]] bool prepare_to_lend();
   /// Adds a payload that the peer will read where it lies, and its seal.
-  void lend_payload(Bytes bytes);
+  void lend_payload(Bytes bytes, std::shared_ptr<const Mapping> keep);
   /// Once everything added so far is written, `written_ticket` will be `ticket`.
   void mark(Ticket ticket);
 

@@ -79,7 +79,7 @@ void TcpLink::enqueue_write(const Op& op, Ticket ticket) {
                encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, op.imm}),
                in_frame ? payload : Bytes{}, flags);
   if (lent) {
-    out_.lend_payload(payload);
+    out_.lend_payload(payload, nullptr);
     last_lent_ = ticket;
   } else if (!in_frame) {
     out_.add_payload(payload, nullptr);
@@ -204,14 +204,19 @@ void TcpLink::take_in(Bytes stream) {
 void TcpLink::landed(std::size_t bytes) {
   mark_heard();
   landing_.rest = landing_.rest.subspan(bytes);
-  if (!landing_.rest.empty()) return;
-  if ((landing_.flags & kFlagLent) != 0) return;  // Its seal comes next.
-  if (landing_.is_write) return finish_write(landing_.flags, landing_.write);
+  // One that was lent waits for its seal.
+  if (landing_.rest.empty() && (landing_.flags & kFlagLent) == 0) finish_landing();
+}
+
+void TcpLink::finish_landing() {
+  const Landing whole = std::exchange(landing_, {});
+  if (whole.is_write) return finish_write(whole.flags, whole.write);
   awaited_.pop();
   update_completed();
 }
 
 bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
+  if ((landing_.flags & kFlagLent) != 0 && header.type != FrameType::kSeal) return reject_frame();
   switch (header.type) {
     case FrameType::kWrite:
       return serve_write(header.flags, body);
@@ -227,7 +232,7 @@ bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
       finish_write(kFlagConfirm, {});
       return true;
     case FrameType::kData:
-      return on_data(body);
+      return on_data(header.flags, body);
     case FrameType::kAck:
       return on_ack(body);
     default:
@@ -235,11 +240,11 @@ bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
   }
 }
 
-bool TcpLink::on_data(Bytes body) {
+bool TcpLink::on_data(std::uint8_t flags, Bytes body) {
   if (awaited_.empty() || !awaited_.front().wants_data) return reject_frame();
   const MutableBytes into = awaited_.front().into;
   if (body.empty() && !into.empty()) {
-    landing_ = {.rest = into};
+    landing_ = {.rest = into, .flags = flags};
     return false;
   }
   if (body.size() != into.size()) return reject_frame();
@@ -292,11 +297,10 @@ bool TcpLink::on_seal(std::uint8_t flags) {
   // Either sign could be missed alone: a kernel short of memory may have copied the seal early,
   // and a reset takes a moment to arrive.
   if ((flags & kFlagLent) == 0 || was_reset(socket_)) {
-    lose(Error(Errc::kPeerLost, "the peer died or closed in the middle of a write"));
+    lose(Error(Errc::kPeerLost, "the peer died or closed in the middle of a transfer"));
     return false;
   }
-  const Landing sealed = std::exchange(landing_, {});
-  finish_write(sealed.flags, sealed.write);
+  finish_landing();
   return true;
 }
 
@@ -322,6 +326,10 @@ bool TcpLink::serve_read(Bytes body) {
                              .body_bytes = static_cast<std::uint32_t>(read->bytes)};
     std::byte* const at = out_.frames().extend(sizeof header + read->bytes);
     copy_shared(put_bytes(at, encode(header)), place, read->bytes);
+  } else if (should_lend({place, read->bytes})) {
+    append_frame(out_.frames(), FrameType::kData, {}, {}, kFlagLent);
+    out_.lend_payload({place, read->bytes}, exposed_.owner(read->key));
+    lent_answers_ = true;
   } else {
     append_frame(out_.frames(), FrameType::kData, {});
     out_.add_payload({place, read->bytes}, exposed_.owner(read->key));
@@ -371,7 +379,7 @@ void TcpLink::withdraw(std::uint32_t key) {
 
 void TcpLink::on_tick() {
   if (!idle()) return;
-  if (completed() >= last_lent_) out_.trim();
+  if (!has_loans()) out_.trim();
   if (stalled() && host_is_silent(socket_, network().dead_after)) {
     lose(Error(Errc::kPeerLost, "the peer's host has stopped answering; check it and the network"));
   }
@@ -380,7 +388,7 @@ void TcpLink::on_tick() {
 void TcpLink::shut() {
   watch_.reset();
   out_ = {};
-  if (completed() >= last_lent_) {
+  if (!has_loans()) {
     close_gently(std::move(socket_));
   } else {
     close_abruptly(std::move(socket_));

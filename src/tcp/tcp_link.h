@@ -46,16 +46,18 @@ class TcpLink final : public Link {
 
   void enqueue_write(const Op& op, Ticket ticket);
   bool should_lend(Bytes payload);
+  [[nodiscard]] bool has_loans() const { return lent_answers_ || completed() < last_lent_; }
   void on_ready(Readiness ready);
   void finish_connecting();
   std::size_t read_some();
   Read read_once();
   void take_in(Bytes stream);
   void landed(std::size_t bytes);
+  void finish_landing();
   void update_completed();
 
   // As the initiator.
-  bool on_data(Bytes body);
+  bool on_data(std::uint8_t flags, Bytes body);
   bool on_ack(Bytes body);
 
   // As the target.
@@ -76,8 +78,9 @@ class TcpLink final : public Link {
   Landing landing_;
   std::size_t own_backlog_ = 0;  ///< At most this much of `out_` is not answers.
   Ticket last_lent_ = 0;
-  std::optional<bool> may_lend_;  ///< Found out at the first large write.
+  std::optional<bool> may_lend_;  ///< Found out at the first large transfer.
   std::uint32_t acks_owed_ = 0;
+  bool lent_answers_ = false;  ///< Nothing tells us when the peer has read them.
   bool connecting_;
   bool socket_full_ = false;
   bool bulk_ = false;  ///< The last read ended in a landing.

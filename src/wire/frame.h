@@ -23,7 +23,7 @@ enum class FrameType : std::uint8_t {
   kFence = 7,
   kData = 8,   ///< Answers a read or an atomic: in the frame if few bytes, after it if many.
   kAck = 9,    ///< Answers a number of confirmed writes and fences.
-  kSeal = 14,  ///< Follows the bytes of a lent write, which counts only if this is marked lent too.
+  kSeal = 14,  ///< Follows lent bytes, which count only if this is marked lent too.
 
   // shm://
   kNotice = 10,  ///< A `NoticeBody`.

@@ -1,4 +1,4 @@
-// Over loopback, tcp:// sends a large write's pages by reference.
+// Over loopback, tcp:// sends the pages of a large write or read by reference.
 
 #include <algorithm>
 #include <array>
@@ -44,6 +44,22 @@ TEST_P(Lending, ASourceThatIsReusedAfterClosingIsNeverAnnounced) {
   EXPECT_EQ(server.closed->code(), Errc::kPeerLost);
   EXPECT_TRUE(server.notices.empty());
   EXPECT_TRUE(server.messages.empty());
+}
+
+TEST_P(Lending, AReadOfMemoryThatIsReusedAfterClosingFails) {
+  const RemoteRegion target = lend(kBytes);
+  const std::string bytes = random_bytes(kBytes);
+  fill(region, bytes);
+  ASSERT_OK(perform(Op::read(source.bytes(), target.at(0))));
+  EXPECT_TRUE(text_at(source, 0, kBytes) == bytes);
+
+  const Ticket ticket = post(client, Op::read(source.bytes(), target.at(0)));
+  client->flush();
+  idle_for(std::chrono::milliseconds(50), {&server_worker});
+  server->close();
+  std::ranges::fill(region.bytes(), std::byte{'x'});
+  await([&] { return client.closed.has_value(); });
+  EXPECT_LT(client->completed(), ticket);
 }
 
 TEST_P(Lending, WritesThatOverfillTheSocketArriveWholeAndInOrder) {
