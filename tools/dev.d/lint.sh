@@ -10,15 +10,22 @@ project_files() {
 
 is_shell_script() { [[ $1 == *.sh || (-x $1 && $(head -c 32 "$1" | tr -d '\0') == '#!'*sh*) ]]; }
 
+# Prints each file, or the unit of a unity build that includes it, which parses the headers once.
+translation_units() {
+  local file units
+  mapfile -t units < <(find "$build/lint" -path '*/Unity/unity_*.cxx')
+  for file; do grep -lF "\"$file\"" "${units[@]}" /dev/null || echo "$file"; done | sort -u
+}
+
 # Largest first, so that the last to finish is a quick one.
 lint_with_clang_tidy() {
   need_packages build peer_libraries
   cmake -S "$root" --preset release -B "$build/lint" --log-level=WARNING \
     -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DROCKET_BUILD_BENCH=ON \
     >/dev/null || return
-  stat --printf '%s %n\0' "$@" | sort -zrn | cut -z -d ' ' -f 2- |
+  translation_units "$@" | xargs -d '\n' stat --printf '%s %n\0' | sort -zrn | cut -z -d ' ' -f 2- |
     xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build/lint" --quiet --extra-arg=-fno-caret-diagnostics \
-      --header-filter="^$root/"
+      --config-file="$root/.clang-tidy" --header-filter="^$root/"
 }
 
 # Parts of tools/dev share its variables, so they are checked through it.

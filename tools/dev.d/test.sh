@@ -135,7 +135,7 @@ command_test() {
     fi
   fi
 
-  need_packages build
+  need_packages build tests
   for layer in "${layers[@]}"; do run_layer "$layer"; done
   echo
   ((${#failed_layers[@]} == 0)) || echo "Failed layers: ${failed_layers[*]}"
