@@ -14,6 +14,20 @@ namespace {
 using namespace rocketnet;
 using namespace rocketnet::internal;
 
+/// Chance alone almost never finds a valid key with an offset near its region.
+void append_plausible(ByteQueue& out, std::uint8_t kind, Bytes body) {
+  const auto [slot, page_part, step, bytes] =
+      take<std::array<std::uint8_t, 4>>(body).value_or(std::array<std::uint8_t, 4>{});
+  const auto key = static_cast<std::uint32_t>(kMaxExposedRegions + slot % 3);
+  const std::uint64_t offset = (page_part % 17U) * 256U + step;
+  const auto type = static_cast<FrameType>(static_cast<int>(FrameType::kWrite) + kind % 4);
+  if (type == FrameType::kWrite || type == FrameType::kRead) {
+    append_frame(out, type, encode(TransferBody{offset, bytes, key, 0}), body, kind / 4 % 8);
+  } else {
+    append_frame(out, type, encode(AtomicBody{offset, bytes, 1, key, 0}));
+  }
+}
+
 /// Builds well-formed headers around the input's bytes, since `frame_fuzz` covers the others.
 ByteQueue script(Bytes input, bool greet) {
   ByteQueue out;
@@ -29,6 +43,8 @@ ByteQueue script(Bytes input, bool greet) {
     input = input.subspan(body.size());
     if (kind == 0) {
       out.append(body);  // The payload that follows a large write's frame.
+    } else if (kind >= 128) {
+      append_plausible(out, kind, body);
     } else {
       append_frame(out, static_cast<FrameType>(kind % 16), body, {}, kind / 16);
     }
