@@ -1,3 +1,5 @@
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "core/ip.h"
@@ -9,8 +11,15 @@
 namespace rocketnet::internal {
 namespace {
 
-Fd open_socket(const SocketAddress& address) {
-  return Fd(::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+Fd open_socket(const Endpoint& endpoint, const SocketAddress& address) {
+  Fd socket(::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (socket && is_loopback(endpoint)) {
+    // Loopback has no link to share, and where BBR is the default its pacing timers take a third
+    // of the time. Every user may choose Reno.
+    constexpr std::string_view kUnpaced = "reno";
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
+  }
+  return socket;
 }
 
 class TcpTransport final : public Transport {
@@ -19,7 +28,7 @@ class TcpTransport final : public Transport {
 
   Result<std::shared_ptr<Link>> dial(const LinkSetup& setup, const Endpoint& endpoint) override {
     SocketAddress address = to_socket_address(endpoint);
-    Fd socket = open_socket(address);
+    Fd socket = open_socket(endpoint, address);
     if (!socket ||
         (::connect(socket.get(), address.get(), address.length) != 0 && errno != EINPROGRESS)) {
       return fail(system_error("cannot connect"));
@@ -31,7 +40,7 @@ class TcpTransport final : public Transport {
   Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
                                            Acceptor::OnCaller on_caller) override {
     SocketAddress address = to_socket_address(endpoint);
-    Fd socket = open_socket(address);
+    Fd socket = open_socket(endpoint, address);
     const int on = 1;
     if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         ::bind(socket.get(), address.get(), address.length) != 0 ||
