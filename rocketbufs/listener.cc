@@ -28,7 +28,7 @@ namespace {
 class Arrival final : public Job {
  public:
   Arrival(std::shared_ptr<Lobby> lobby, std::shared_ptr<Session> session)
-      : Job(session->wire->shared_loop(), Kind::kCallbacks),
+      : Job(session->wire->shared_loop(), Kind::kArrival),
         lobby_(std::move(lobby)),
         session_(std::move(session)) {}
 

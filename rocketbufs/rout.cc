@@ -8,6 +8,7 @@
 
 namespace rocketbufs {
 
+using internal::Catalog;
 using internal::Door;
 using internal::OutputCallbacks;
 using internal::Sender;
@@ -27,9 +28,14 @@ struct rOut::Impl {
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
-    if (!wait_until_sent(pool->options().linger, true)) {
+    if (!linger()) {
       rocketnet::log(rocketnet::LogLevel::kWarning,
                      "an rOut was destroyed with data that no subscriber had room for");
+      for (const Connection& connection : output->members.all()) {
+        sender_of(connection)->loop().dispatch([sender = sender_of(connection)] {
+          sender->abandon();
+        });
+      }
     }
     output->gate.close();
     output->callbacks.clear();
@@ -52,8 +58,25 @@ struct rOut::Impl {
     return true;
   }
 
-  Result<void> wait_until_sent(Duration timeout, bool only_while_connected) const {
-    auto backlogs = output->catalog.backlogs();
+  /// On the input's loop, so that each delivery belongs either to the splice or to the application.
+  template <class Change>
+  Result<void> change_splice(const rIn& input, bid_t bid, const Change& change) const {
+    if (auto same = check_runtime(input.connection()); !same) return same;
+    const auto found = Door::inlet(input, bid);
+    if (!found) return fail(found.error());
+    const internal::Promise<void> changed;
+    (*found)->loop().dispatch([inlet = *found, state = output, change, changed] {
+      inlet->advance();
+      changed.set(change(state->catalog, inlet));
+    });
+    return changed.await(*pool, pool->options().block_timeout);
+  }
+
+  using Backlogs = std::vector<Catalog::Backlog>;
+
+  /// Removes each backlog as it is sent.
+  Result<void> wait_until_sent(Backlogs& backlogs, Duration timeout,
+                               bool only_while_connected) const {
     const auto sent = [&] {
       while (!backlogs.empty() && backlogs.back().is_sent()) backlogs.pop_back();
       return backlogs.empty() || (only_while_connected && output->members.empty());
@@ -61,19 +84,31 @@ struct rOut::Impl {
     return pool->wait(sent, timeout, [&] { return backlogs.back().source->hasten_readers(); });
   }
 
+  /// Waits for what is unsent for as long as some of it moves. Returns whether it all did.
+  bool linger() const {
+    Backlogs backlogs = output->catalog.backlogs();
+    const auto unsent = [&] {
+      std::uint64_t total = 0;
+      for (const auto& backlog : backlogs) total += backlog.unsent();
+      return total;
+    };
+    for (auto before = unsent(); !wait_until_sent(backlogs, pool->options().linger, true);) {
+      const auto now = unsent();
+      if (std::exchange(before, now) == now) return false;
+    }
+    return true;
+  }
+
   Result<void> wait_until_consumed(Duration timeout) const {
-    const auto connections = output->members.all();
     auto token = std::make_shared<internal::FlushToken>();
     const std::weak_ptr outstanding = token;
-    for (const Connection& connection : connections) {
+    for (const Connection& connection : output->members.all()) {
       const auto& sender = sender_of(connection);
       sender->loop().dispatch([sender, token] { sender->hold_until_consumed(token); });
     }
     token.reset();
-    const auto hasten = [&] {
-      return std::ranges::all_of(connections, [](const Connection& connection) {
-        return !sender_of(connection)->loop().is_here() || sender_of(connection)->hasten();
-      });
+    const auto hasten = [this] {
+      return std::ranges::all_of(output->catalog.outlets(), &internal::Outlet::hasten);
     };
     auto waited = pool->wait([&] { return !outstanding.lock(); }, timeout, hasten);
     if (const auto left = outstanding.lock()) left->abandoned = true;
@@ -138,7 +173,8 @@ void rOut::abandon(const buf_segment& segment) {
 
 Result<void> rOut::flush(Duration timeout) {
   const auto deadline = rocketnet::deadline_after(timeout);
-  return impl_->wait_until_sent(timeout, false)
+  auto backlogs = impl_->output->catalog.backlogs();
+  return impl_->wait_until_sent(backlogs, timeout, false)
       .and_then([&] { return impl_->wait_until_consumed(deadline - rocketnet::Clock::now()); })
       .and_then([&]() -> Result<void> {
         if (auto loss = impl_->output->ledger->take_loss()) return fail(*loss);
@@ -149,27 +185,22 @@ Result<void> rOut::flush(Duration timeout) {
 // Splices
 
 Result<void> rOut::splice(rIn& input, bid_t bid, const SpliceOptions& options) {
-  if (auto same = impl_->check_runtime(input.connection()); !same) return same;
-  const auto inlet = Door::inlet(input, bid);
-  if (!inlet) return fail(inlet.error());
-  if ((*inlet)->consumed_bytes() > 0) {  // The loop may not have heard, and would send it on.
-    (*inlet)->loop().dispatch([inlet = *inlet] { inlet->advance(); });
-    impl_->pool->catch_up();
-  }
-  const auto splice = std::make_shared<internal::Splice>(*inlet);
-  if (!impl_->output->catalog.add_source(options.as.value_or(bid), (*inlet)->source(),
-                                         options.keep_for_first_subscriber, splice)) {
-    return fail(Errc::kExists, "the input is already spliced to this id");
-  }
-  splice->start();
-  return {};
+  return impl_->change_splice(input, bid, [=](Catalog& catalog, const auto& inlet) -> Result<void> {
+    const auto splice = std::make_shared<internal::Splice>(inlet);
+    if (!catalog.add_source(options.as.value_or(bid), inlet->source(),
+                            options.keep_for_first_subscriber, splice)) {
+      return fail(Errc::kExists, "the input is already spliced to this id");
+    }
+    splice->start();
+    return {};
+  });
 }
 
 Result<void> rOut::unsplice(rIn& input, bid_t bid, std::optional<bid_t> as) {
-  const auto inlet = Door::inlet(input, bid);
-  if (!inlet) return fail(inlet.error());
-  if (impl_->output->catalog.remove_source(as.value_or(bid), (*inlet)->source())) return {};
-  return fail(Errc::kNotFound, "the input is not spliced to this id");
+  return impl_->change_splice(input, bid, [=](Catalog& catalog, const auto& inlet) -> Result<void> {
+    if (catalog.remove_source(as.value_or(bid), inlet->source())) return {};
+    return fail(Errc::kNotFound, "the input is not spliced to this id");
+  });
 }
 
 // Control messages

@@ -15,10 +15,21 @@ std::uint64_t random_id() {
 }
 
 void let_hasten(Wire& wire, std::weak_ptr<Receiver> peer) {
-  wire.hasten_peer = [peer = std::move(peer)](bid_t bid) {
+  wire.set_local_peer([peer = std::move(peer)](bid_t bid) {
     const auto receiver = peer.lock();
-    return !receiver || receiver->hasten(bid);
-  };
+    return !receiver || &receiver->loop() != Loop::current() || receiver->hasten(bid);
+  });
+}
+
+/// The connections that this process has opened, by the random number in their hellos.
+struct Callers {
+  std::mutex mutex;
+  std::unordered_map<std::uint64_t, Session*> by_pair_id;
+};
+
+Callers& callers() {
+  static auto* const state = new Callers;  // Never destroyed: connections may be static objects.
+  return *state;
 }
 
 }  // namespace
@@ -35,25 +46,34 @@ std::shared_ptr<Session> Session::start(const std::shared_ptr<Loop>& loop,
       std::make_shared<Wire>(loop, std::move(connection), [session] { session->on_end(); });
   session->sender = std::make_shared<Sender>(session->wire);
   session->receiver = std::make_shared<Receiver>(session->wire, std::move(budget));
-  session->pair_id_ = random_id();
-  loop->sessions().emplace(session->pair_id_, session.get());
-  const HelloBody hello{.pair_id = role == Role::kCaller ? session->pair_id_ : 0};
-  session->wire->send(Say::kHello, 0, encode(hello));
+  loop->connection_opened();
+  if (role == Role::kCaller) {
+    session->pair_id_ = random_id();
+    const std::lock_guard lock(callers().mutex);
+    callers().by_pair_id.emplace(session->pair_id_, session.get());
+  }
+  session->wire->send(Say::kHello, 0, encode(HelloBody{.pair_id = session->pair_id_}));
   return session;
 }
 
 void Session::close(std::shared_ptr<Session> session, Error why) {
   Loop& loop = session->loop();
   loop.dispatch([session = std::move(session), why = std::move(why)] {
-    if (!session->wire->is_open()) return;
-    session->receiver->settle();
-    session->wire->close(why);
+    // Only an orderly close waits for the peer to make room.
+    const bool orderly = why.code() == Errc::kClosed;
+    if (orderly) session->sender->finish();
+    session->wire->close(why, [session, orderly] {
+      if (orderly && !session->sender->is_finished()) return false;
+      session->receiver->settle();
+      return true;
+    });
   });
 }
 
 void Session::on_end() {
   const Error why = wire->error().value();
-  loop().sessions().erase(pair_id_);
+  loop().connection_ended();
+  (std::lock_guard(callers().mutex), callers().by_pair_id.erase(pair_id_));
   sender->on_end(why);
   receiver->on_end(why);
 }
@@ -90,7 +110,9 @@ void Session::on_hello(Bytes message) {
                           hello->version, kProtocolVersion)));
   }
   greeted_ = true;
-  if (const auto twin = loop().sessions().find(hello->pair_id); twin != loop().sessions().end()) {
+  const std::lock_guard lock(callers().mutex);
+  if (const auto twin = callers().by_pair_id.find(hello->pair_id);
+      twin != callers().by_pair_id.end()) {
     let_hasten(*wire, twin->second->receiver);
     let_hasten(*twin->second->wire, receiver);
   }

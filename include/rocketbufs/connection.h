@@ -34,8 +34,9 @@ class Connection {
   Connection(std::string_view address, const Runtime& runtime, std::string_view tag = {});
   Connection(std::string_view address, Protocol protocol, std::string_view tag = {});
 
-  /// Ends it for every holder, once what has been sent has arrived or `Options::linger` has
-  /// passed. The callbacks for a lost peer are given `why`, at both ends.
+  /// Ends it for every holder. The callbacks for a lost peer are given `why`, at both ends. With
+  /// kClosed, what has been delivered is sent first; if the peer has not made room for it within
+  /// `Options::linger`, they are given kTimeout instead.
   void close(const Error& why = Error(Errc::kClosed, "the connection was closed")) const;
 
   /// Why it ended, if it has.

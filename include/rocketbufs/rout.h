@@ -34,6 +34,7 @@ struct BufferOptions {
 struct SpliceOptions {
   /// The id that subscribers ask for, if not the input's own.
   std::optional<bid_t> as{};
+  /// As for a buffer, while the input lasts. An input with several splices keeps data for one.
   bool keep_for_first_subscriber = true;
 };
 
@@ -56,8 +57,8 @@ class rOut {
   explicit rOut(const Runtime& runtime);
   rOut(rOut&&) noexcept;
   rOut& operator=(rOut&&) noexcept;
-  /// Waits up to `Options::linger` for what is not yet sent, and for callbacks that are running on
-  /// other threads.
+  /// Waits for what is not yet sent until none has moved for `Options::linger`; a connection that
+  /// is then still owed data ends with kTimeout. Also waits for callbacks on other threads.
   ~rOut();
 
   /// A connection leaves by itself when it ends.
@@ -93,7 +94,8 @@ class rOut {
   /// that share an id take turns, a whole delivery at a time. It ends when the input unsubscribes.
   /// Errors: kNotFound (not subscribed), kExists, kInvalidArgument (another runtime).
   Result<void> splice(rIn& input, bid_t bid, const SpliceOptions& options = {});
-  /// What has arrived is still sent. Errors: kNotFound.
+  /// Deliveries whose callback has returned are still sent. The rest are the application's to
+  /// consume, after this call. Errors: kNotFound.
   Result<void> unsplice(rIn& input, bid_t bid, std::optional<bid_t> as = {});
 
   [[nodiscard]] std::size_t subscriber_count(bid_t bid) const;

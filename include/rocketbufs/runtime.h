@@ -51,8 +51,9 @@ void add_settings(rocketnet::Settings& settings, Options& options);
 /// A connection's callbacks run one at a time, on its worker. With no threads, they run inside
 /// `poll` and inside any call that waits. A callback may make any call, and may destroy its own
 /// object. If it throws, its connection is closed with kAborted. If it waits for room, its
-/// worker goes on moving data but runs no other callback, except those of subscribers on the
-/// same worker that hold the room; if one of those is the caller, the wait fails with kDeadlock.
+/// worker goes on moving data but runs no other callback, except those of the buffer's subscribers
+/// and, if it has none, of listeners. If the caller is itself such a subscriber, the wait fails
+/// with kDeadlock. A cycle that passes through a broker cannot be seen, and ends with kTimeout.
 class Runtime {
  public:
   /// Throws `rocketnet::Exception` if a worker cannot be started or pinned.

@@ -34,8 +34,9 @@ Result<Note> Conversation::ask(Note question, Duration timeout) {
   const std::optional<Note>& answer = answers_[question.request];
   lock.unlock();
   const auto answered = [&] { return (std::lock_guard(mutex_), answer.has_value()) || is_lost(); };
-  const auto waited =
-      tell(question).and_then([&] { return runtime_.wait_until(answered, timeout); });
+  auto waited = tell(question);
+  // If the connection has ended, the answer is its last callback.
+  if (waited || connection_.error()) waited = runtime_.wait_until(answered, timeout);
   lock.lock();
   const auto note = std::move(answers_.extract(question.request).mapped());
   lock.unlock();

@@ -19,7 +19,11 @@ class Subscriber::Impl {
               return topic ? std::optional(topic->name) : std::nullopt;
             }),
         in_(connection) {
-    in_.set_data_arrived_cb([this](bid_t bid, const auto& segment) { on_data(bid, segment); });
+    // The closure outlives a call that destroys the subscriber, and so must the topic.
+    in_.set_data_arrived_cb(
+        [this, latest = std::shared_ptr<Topic>()](bid_t bid, const auto& segment) mutable {
+          on_data(latest, bid, segment);
+        });
     in_.set_control_msg_cb([this](rocketbufs::control_msg note) { talk_.on_message(note); });
     in_.set_peer_lost_cb([this](const Error& why) { talk_.on_lost(why); });
   }
@@ -75,19 +79,19 @@ class Subscriber::Impl {
     return found == topics_.end() ? nullptr : found->second;
   }
 
-  void on_data(bid_t bid, const rocketbufs::buf_segment& segment) {
-    if (!latest_ || latest_->bid != bid || latest_->left.load(std::memory_order_relaxed)) {
-      latest_ = find(bid);
+  void on_data(std::shared_ptr<Topic>& latest, bid_t bid, const rocketbufs::buf_segment& segment) {
+    if (!latest || latest->bid != bid || latest->left.load(std::memory_order_relaxed)) {
+      latest = find(bid);
     }
     // Takes effect when this returns, and comes first in case the callback leaves the topic.
     in_.data_consumed(bid, segment.size());
-    if (latest_) latest_->callback({latest_->name, segment.bytes()});
+    if (latest) latest->callback({latest->name, segment.bytes()});
   }
 
   std::mutex mutex_;
   std::unordered_map<std::string, bid_t, internal::NameHash, std::equal_to<>> bids_;
   std::unordered_map<bid_t, std::shared_ptr<Topic>> topics_;
-  std::shared_ptr<Topic> latest_;  ///< For callbacks alone.
+
   internal::Conversation talk_;
   rocketbufs::rIn in_;  ///< Last, so that its callbacks stop first.
 };

@@ -35,8 +35,9 @@ bool Inlet::on_deliveries(std::size_t size, std::size_t count) {
       head.byte + size * count - free_from.byte > ring_bytes) {
     return false;
   }
+  // First, since whatever a poller can see it may consume.
+  arrived_bytes_.store(head.byte + size * count, std::memory_order_release);
   source_->append(size, count);
-  arrived_bytes_.store(source_->head().byte, std::memory_order_release);
   return true;
 }
 
@@ -47,8 +48,8 @@ bool Inlet::on_gap(Mark lost) {
       std::max({lost.seq, lost.byte, head.seq, head.byte}) >= kFarFromOverflow) {
     return false;
   }
+  arrived_bytes_.store(head.byte + lost.byte, std::memory_order_release);
   source_->skip(lost);
-  arrived_bytes_.store(source_->head().byte, std::memory_order_release);
   return true;
 }
 
@@ -177,13 +178,15 @@ void Inlet::run() {
   if (replaceable) replace_ring();
 }
 
-void Inlet::settle() {
+Mark Inlet::last_credit() {
   advance();
-  if (source_->overwrites()) return send_credit(consumed_);
-  if (splices_ > 0) return send_credit(source_->tail());
+  if (source_->overwrites()) return consumed_;
   // A callback may consume its delivery and then leave, all before it returns.
   const Mark next = has_unshown() && shown_now_ == this ? source_->after(shown_) : shown_;
-  send_credit(next.byte <= consumed_bytes() ? next : consumed_);
+  const Mark last = splices_ > 0                    ? source_->tail()
+                    : next.byte <= consumed_bytes() ? next
+                                                    : consumed_;
+  return last.seq > credited_.seq ? last : credited_;
 }
 
 // Rings
@@ -213,6 +216,7 @@ void Inlet::replace_ring() {
   withdraw_ring();
   SharedRing held = source_->swap_ring(nullptr, false);
   if (want.need == 0) return want_.reset();
+  if (size_.is_elastic && source_->is_jammed()) return input_->store->budget().leave_line(*this);
 
   const std::size_t wish = std::min<std::uint64_t>(want.wish, size_.bytes);
   auto ring = size_.is_elastic ? input_->store->replace(std::move(held), want.need, wish, this)
@@ -261,7 +265,7 @@ void Inlet::stop_receiving() {
 }
 
 void Inlet::end() {
-  settle();
+  wire_->send(Say::kUnsubscribe, bid_, encode(last_credit()));
   stop_receiving();
   ended_ = true;
   source_->close();

@@ -34,10 +34,10 @@ class Inlet final : public Job {
   /// Passes what has been consumed, or is spliced, to the source's readers.
   void advance();
   /// Tells the sender all that has been consumed, before leaving.
-  void settle();
+  void settle() { send_credit(last_credit()); }
   /// No more will arrive, though what has may still be shown.
   void stop_receiving();
-  /// The subscription is given up. Its ring stays exposed until `withdraw_ring`.
+  /// Unsubscribes. Its ring stays exposed until `withdraw_ring`.
   void end();
   void withdraw_ring();
 
@@ -72,6 +72,7 @@ class Inlet final : public Job {
   void run() override;
 
   void send_credit(Mark tail);
+  [[nodiscard]] Mark last_credit();
   void replace_ring();
   [[nodiscard]] Result<SharedRing> make_fixed_ring(bool overwrite) const;
   [[nodiscard]] Result<void> grant(SharedRing ring, bool overwrite);

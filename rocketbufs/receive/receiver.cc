@@ -27,7 +27,7 @@ void Receiver::unsubscribe(const std::shared_ptr<Inlet>& inlet) {
   if (found == inlets_.end() || found->second != inlet) return;
   inlets_.erase(found);
   inlet->end();
-  wire_->send(Say::kUnsubscribe, inlet->bid());
+
   if (!ended_) leaving_[inlet->bid()].push_back(inlet);
 }
 

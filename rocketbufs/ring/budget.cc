@@ -1,8 +1,23 @@
 #include "ring/budget.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
+#include "ring/ring.h"
+
 namespace rocketbufs::internal {
+namespace {
+
+bool is_large(std::size_t region_bytes) { return region_bytes > 2 * kLargestSliceBytes; }
+
+}  // namespace
+
+Budget::Budget(std::size_t bytes) : total_(bytes) {
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  most_large_regions_ = descriptors.rlim_cur / 4;
+}
 
 std::size_t Budget::ceiling(Purpose purpose) const {
   if (purpose == Purpose::kSpeed) return total_ / 2;
@@ -12,7 +27,8 @@ std::size_t Budget::ceiling(Purpose purpose) const {
 Budget::Charge Budget::charge(std::size_t bytes, Purpose purpose, Job* waiter) {
   if (purpose == Purpose::kSpeed && is_short()) return nullptr;
   const std::lock_guard lock(mutex_);
-  const bool fits = used_ + bytes <= ceiling(purpose);
+  const bool fits = used_ + bytes <= ceiling(purpose) &&
+                    (!is_large(bytes) || large_regions_ < most_large_regions_);
   if (purpose == Purpose::kSpeed) {
     if (!fits) return nullptr;
   } else if (Line& line = lines_.at(static_cast<std::size_t>(purpose));
@@ -25,6 +41,7 @@ Budget::Charge Budget::charge(std::size_t bytes, Purpose purpose, Job* waiter) {
     return nullptr;
   }
   used_ += bytes;
+  large_regions_ += is_large(bytes) ? 1 : 0;
   return {this, [budget = shared_from_this(), bytes](void*) { budget->refund(bytes); }};
 }
 
@@ -37,6 +54,7 @@ void Budget::leave_line(const Job& waiter) {
 void Budget::refund(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   used_ -= bytes;
+  large_regions_ -= is_large(bytes) ? 1 : 0;
   call_next();
 }
 

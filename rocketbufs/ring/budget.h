@@ -21,7 +21,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
   /// Gives its bytes back when the last copy goes.
   using Charge = std::shared_ptr<void>;
 
-  explicit Budget(std::size_t bytes) : total_(bytes) {}
+  explicit Budget(std::size_t bytes);
 
   /// Null if there is no room now. A `waiter` then keeps a place in line, first come first served,
   /// and is scheduled when it is worth asking again.
@@ -43,6 +43,9 @@ class Budget : public std::enable_shared_from_this<Budget> {
   const std::size_t total_;
   mutable std::mutex mutex_;
   std::size_t used_ = 0;
+  /// Each charge is a region, and so takes one of the process's descriptors.
+  std::size_t large_regions_ = 0;
+  std::size_t most_large_regions_ = 0;
   std::array<Line, 2> lines_;  ///< By purpose. Nobody waits for speed.
   Clock::time_point short_until_{};
 };

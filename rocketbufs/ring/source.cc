@@ -19,10 +19,14 @@ Mark earlier(Mark a, Mark b) { return a.seq <= b.seq ? a : b; }
 
 SharedRing Source::swap_ring(SharedRing ring, bool overwrite) {
   std::vector<std::uint64_t> ends(ring ? deliveries_in(ring->bytes) : 0);
-  const std::lock_guard lock(lock_);
+  std::unique_lock lock(lock_);
   ends_.swap(ends);
   overwrite_.store(overwrite, std::memory_order_relaxed);
-  return std::exchange(ring_, std::move(ring));
+  ring_.swap(ring);
+  const Readers told = is_input_ ? readers_ : Readers();  // They count the memory that awaits them.
+  lock.unlock();
+  for (const auto& reader : told) reader->schedule();
+  return ring;
 }
 
 void Source::claim(std::uint64_t position) {
@@ -57,14 +61,14 @@ void Source::skip(Mark lost) {
 void Source::publish(Mark mark) {
   std::unique_lock lock(lock_);
   published_ = mark;
-  if (any_asleep_) wake_readers(lock);
+  if (sleepers_) wake_readers(lock);
 }
 
 void Source::append_and_publish(std::size_t size) {
   std::unique_lock lock(lock_);
   push_ends(size, 1);
   published_ = head_;
-  if (any_asleep_) wake_readers(lock);
+  if (sleepers_) wake_readers(lock);
 }
 
 void Source::close() {
@@ -78,14 +82,14 @@ void Source::close() {
 
 /// Unlocks first: scheduling may wake a thread that comes straight for the lock.
 void Source::wake_readers(std::unique_lock<SpinLock>& lock) {
-  thread_local Readers woken;
-  any_asleep_ = false;
-  for (const auto& reader : readers_) {
-    if (std::exchange(reader->asleep_, false)) woken.push_back(reader);
-  }
+  auto sleeper = std::exchange(sleepers_, nullptr);
   lock.unlock();
-  for (const auto& reader : woken) reader->schedule();
-  woken.clear();
+  while (sleeper) {
+    auto next = std::move(sleeper->next_sleeper_);
+    sleeper->asleep_.store(false, std::memory_order_release);
+    sleeper->schedule();
+    sleeper = std::move(next);
+  }
 }
 
 void Source::notify_writer() const {
@@ -94,9 +98,9 @@ void Source::notify_writer() const {
 
 // Looking
 
-bool Source::closed() const {
+std::size_t Source::ring_bytes() const {
   const std::lock_guard lock(lock_);
-  return closed_;
+  return ring_ ? ring_->bytes : 0;
 }
 
 Mark Source::published() const {
@@ -133,7 +137,7 @@ bool Source::is_intact(std::uint64_t position) const {
 
 buf_segment Source::view(bid_t bid, std::uint64_t position) const {
   const std::lock_guard lock(lock_);
-  if (!ring_) return make_segment(bid, position, {});
+  if (!ring_ || position > head_.byte) return make_segment(bid, position, {});
   if (overwrites()) {
     const std::uint64_t claim = claimed();
     Mark oldest = floor_;
@@ -182,6 +186,17 @@ void Source::stop_readers(const void* group) {
   wake_readers(lock);
 }
 
+void Source::stop_reader(Reader& reader) {
+  std::unique_lock lock(lock_);
+  reader.stop_seq_ = std::min(reader.stop_seq_, published_.seq);
+  wake_readers(lock);
+}
+
+bool Source::is_jammed() const {
+  const std::lock_guard lock(lock_);
+  return std::ranges::any_of(readers_, &Reader::is_jammed);
+}
+
 void Source::remove_reader(Reader& reader) {
   std::unique_lock lock(lock_);
   const auto place = std::ranges::find(readers_, &reader, &std::shared_ptr<Reader>::get);
@@ -189,16 +204,13 @@ void Source::remove_reader(Reader& reader) {
   if (static_cast<std::size_t>(place - readers_.begin()) < whose_turn_) --whose_turn_;
   readers_.erase(place);
   if (whose_turn_ == readers_.size()) whose_turn_ = 0;
-  if (policy_ == Policy::kRoundRobin) {
-    wake_readers(lock);
-  } else {
-    lock.unlock();
-  }
+  wake_readers(lock);  // It may be among the sleepers, or have had the turn.
   notify_writer();
 }
 
 bool Source::hasten_readers() {
   const Readers readers = (std::lock_guard(lock_), readers_);
+  if (readers.empty() && Loop::current() != nullptr) Loop::current()->admit_callers();
   const auto stuck = std::ranges::count_if(readers, [](const auto& one) { return !one->hasten(); });
   // Any one reader can make room under first-available.
   const auto tolerated = policy_ == Policy::kFirstAvailable ? std::ssize(readers) - 1 : 0;
@@ -255,7 +267,11 @@ Source::Offer Source::take(Reader& reader, const Room& room, std::vector<std::ui
   }
   const bool in_turn = policy_ != Policy::kRoundRobin || readers_[whose_turn_].get() == &reader;
   if (next.seq >= published_.seq || !in_turn) {
-    any_asleep_ = reader.asleep_ = true;
+    // If it is still marked, it is either on the list or about to be scheduled.
+    if (!reader.asleep_.exchange(true)) {
+      reader.next_sleeper_ =
+          std::exchange(sleepers_, std::static_pointer_cast<Reader>(reader.shared_from_this()));
+    }
     return offer;
   }
 

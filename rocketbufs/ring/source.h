@@ -22,6 +22,9 @@ class Reader : public Job {
   /// For a callback that waits on this reader: lets a subscriber on the same worker consume.
   /// Returns false if that subscriber is the one waiting.
   virtual bool hasten() = 0;
+  /// Whether its subscriber is standing still with much already waiting. The writer is notified
+  /// when that ends. Any thread may call it.
+  [[nodiscard]] virtual bool is_jammed() const = 0;
 
  private:
   friend class Source;  // Its lock guards all of these.
@@ -30,7 +33,9 @@ class Reader : public Job {
   Mark held_;  ///< The start of the oldest batch that is not yet released.
   std::size_t batches_out_ = 0;
   std::uint64_t stop_seq_ = std::numeric_limits<std::uint64_t>::max();
-  bool asleep_ = false;
+  /// Whoever has taken the list of sleepers owns the link until it clears the mark.
+  std::atomic<bool> asleep_ = false;
+  std::shared_ptr<Reader> next_sleeper_;
 };
 
 /// Whole deliveries that lie together in memory.
@@ -101,7 +106,7 @@ class Source {
   [[nodiscard]] Policy policy() const { return policy_; }
   [[nodiscard]] bool is_input() const { return is_input_; }
   [[nodiscard]] bool overwrites() const { return overwrite_.load(std::memory_order_relaxed); }
-  [[nodiscard]] bool closed() const;
+  [[nodiscard]] std::size_t ring_bytes() const;
   [[nodiscard]] Mark published() const;
   /// Readers need nothing before this.
   [[nodiscard]] Mark tail() const;
@@ -118,7 +123,11 @@ class Source {
   void add_reader(const std::shared_ptr<Reader>& reader, const void* group);
   /// They finish once they have taken what is published.
   void stop_readers(const void* group);
+  void stop_reader(Reader& reader);
   void remove_reader(Reader& reader);
+  /// See `Reader::is_jammed`.
+  [[nodiscard]] bool is_jammed() const;
+  void notify_writer() const;
   [[nodiscard]] bool hasten_readers();
 
   // For readers.
@@ -133,7 +142,6 @@ class Source {
 
   void push_ends(std::size_t size, std::size_t count);
   void wake_readers(std::unique_lock<SpinLock>& lock);
-  void notify_writer() const;
   [[nodiscard]] std::uint64_t claimed() const;
   [[nodiscard]] std::uint64_t catch_up(Mark& next) const;
   [[nodiscard]] Mark gather(Mark begin, std::uint64_t stop_seq, const Room& room,
@@ -154,7 +162,7 @@ class Source {
   Mark undealt_;
   std::size_t whose_turn_ = 0;
   Readers readers_;
-  bool any_asleep_ = false;
+  std::shared_ptr<Reader> sleepers_;
   bool keeping_ = false;
   bool closed_ = false;
   std::atomic<bool> overwrite_ = false;

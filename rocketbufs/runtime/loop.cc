@@ -19,7 +19,9 @@ Loop::Loop(const Options& options, std::shared_ptr<Progress> progress)
 void Loop::enqueue(std::shared_ptr<Job> job) {
   if (!is_here()) return mail({.job = std::move(job)});
   if (stopped_) return;
-  Jobs& jobs = job->kind_ == Job::Kind::kPlumbing ? plumbing_ : callbacks_;
+  Jobs& jobs = job->kind_ == Job::Kind::kPlumbing    ? plumbing_
+               : job->kind_ == Job::Kind::kCallbacks ? callbacks_
+                                                     : arrivals_;
   jobs.push(std::move(job));
 }
 
@@ -62,12 +64,20 @@ std::size_t Loop::run_some(Jobs& jobs, std::size_t most) {
   return count;
 }
 
+void Loop::admit_callers() {
+  if (admitting_) return;
+  const Scoped admitting(admitting_, true);
+  run_some(arrivals_, arrivals_.size());
+}
+
 std::size_t Loop::run_jobs() {
   // Lets data pass from an input, through its outputs, to their flushes before the next poll.
   constexpr std::size_t kFollowUps = 256;
   std::size_t work = open_mail();
-  if (!in_callback_ && !callbacks_.empty()) {
+  if (!in_callback_) {
     const Scoped calling(in_callback_, true);
+    work += arrivals_.size();
+    admit_callers();
     work += run_some(callbacks_, callbacks_.size());
   }
   return work + run_some(plumbing_, plumbing_.size() + kFollowUps);
@@ -84,7 +94,7 @@ std::size_t Loop::turn(Duration timeout) {
 
 void Loop::run() {
   const Scoped entered(current_, this);
-  while (!stopping_ || !sessions_.empty()) turn(std::chrono::hours(1));
+  while (!stopping_ || connections_ > 0) turn(std::chrono::hours(1));
   std::vector<Parcel> unopened;
   {
     const std::lock_guard lock(mail_mutex_);
@@ -94,6 +104,7 @@ void Loop::run() {
   // Jobs point back here.
   std::exchange(plumbing_, {});
   std::exchange(callbacks_, {});
+  std::exchange(arrivals_, {});
   sweeper_.reset();
   worker_.reset();
 }

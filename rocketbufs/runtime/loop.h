@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "common.h"
@@ -17,7 +16,6 @@
 namespace rocketbufs::internal {
 
 class Loop;
-class Session;
 
 inline constexpr Duration kSweepPeriod = std::chrono::seconds(1);
 
@@ -27,6 +25,7 @@ class Job : public std::enable_shared_from_this<Job> {
   enum class Kind {
     kPlumbing,   ///< Runs even while a callback waits.
     kCallbacks,  ///< Runs the application's code.
+    kArrival,    ///< Runs a listener's callback.
   };
 
   Job(std::shared_ptr<Loop> loop, Kind kind) : loop_(std::move(loop)), kind_(kind) {}
@@ -63,6 +62,8 @@ class Loop {
  public:
   Loop(const Options& options, std::shared_ptr<Progress> progress);
 
+  /// The loop whose turn this thread is in.
+  [[nodiscard]] static Loop* current() { return current_; }
   /// Whether this thread may touch what the loop owns.
   [[nodiscard]] bool is_here() const { return threadless_ || current_ == this; }
   [[nodiscard]] bool in_callback() const { return is_here() && in_callback_; }
@@ -79,8 +80,11 @@ class Loop {
   void run();
   void stop();
 
-  /// The connections that have not ended, each under a random number.
-  [[nodiscard]] std::unordered_map<std::uint64_t, Session*>& sessions() { return sessions_; }
+  /// For a callback that waits for a subscriber to come: runs listeners' callbacks.
+  void admit_callers();
+
+  void connection_opened() { ++connections_; }
+  void connection_ended() { --connections_; }
 
   [[nodiscard]] rocketnet::Worker& worker() { return *worker_; }
   [[nodiscard]] const Options& options() const { return options_; }
@@ -112,9 +116,11 @@ class Loop {
   std::vector<std::weak_ptr<Job>> swept_;
   Jobs plumbing_;
   Jobs callbacks_;
+  Jobs arrivals_;
+  bool admitting_ = false;
   bool in_callback_ = false;
   bool stopping_ = false;
-  std::unordered_map<std::uint64_t, Session*> sessions_;
+  std::size_t connections_ = 0;
 
   std::mutex mail_mutex_;
   std::vector<Parcel> mail_;

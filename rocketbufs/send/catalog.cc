@@ -55,6 +55,15 @@ void Catalog::remove_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
   std::erase(channels_.at(bid).outlets, outlet);
 }
 
+std::vector<std::shared_ptr<Outlet>> Catalog::outlets() const {
+  std::vector<std::shared_ptr<Outlet>> all;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [bid, channel] : channels_) {
+    all.insert(all.end(), channel.outlets.begin(), channel.outlets.end());
+  }
+  return all;
+}
+
 std::size_t Catalog::outlet_count(bid_t bid) const {
   const std::lock_guard lock(mutex_);
   const auto channel = channels_.find(bid);

@@ -18,7 +18,10 @@ class Catalog {
     std::shared_ptr<Source> source;
     std::uint64_t end_seq;
 
-    [[nodiscard]] bool is_sent() const { return source->tail().seq >= end_seq; }
+    [[nodiscard]] std::uint64_t unsent() const {
+      return end_seq - std::min(end_seq, source->tail().seq);
+    }
+    [[nodiscard]] bool is_sent() const { return unsent() == 0; }
   };
 
   /// `token` is held for as long as the source is listed. False if it is listed already.
@@ -30,6 +33,7 @@ class Catalog {
 
   void add_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet);
   void remove_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet);
+  [[nodiscard]] std::vector<std::shared_ptr<Outlet>> outlets() const;
   [[nodiscard]] std::size_t outlet_count(bid_t bid) const;
 
   /// Every source that has anything unsent, those removed included.

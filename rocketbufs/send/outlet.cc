@@ -9,6 +9,9 @@ namespace {
 constexpr std::size_t kTransferBytes = 256 * kKiB;
 /// A transfer this large is worth a system call of its own.
 constexpr std::size_t kFlushBytes = 64 * kKiB;
+/// With this much waiting for a full subscriber, its inputs are given no new rings. Otherwise one
+/// that is stopped could gather the whole budget, a ring from each sender.
+constexpr std::size_t kJamBytes = 16 * kMiB;
 
 }  // namespace
 
@@ -21,19 +24,34 @@ class Outlet::Feed final : public Reader {
         outlet_(std::move(outlet)),
         epoch_(outlet_->epoch_) {}
 
-  bool hasten() override { return !loop().is_here() || outlet_->hasten(); }
+  bool hasten() override { return outlet_->hasten(); }
+  [[nodiscard]] bool is_jammed() const override { return outlet_->jammed_; }
 
   const std::shared_ptr<Source> source;
   std::size_t transfers = 0;
+  std::size_t weight = 0;  ///< The memory that it keeps while in line.
   bool in_line = false;
+  bool retired = false;
   bool finished = false;
 
  private:
   void run() override {
-    if (epoch_ != outlet_->epoch_) return source->remove_reader(*this);
-    if (finished || std::exchange(in_line, true)) return;
-    if (!std::exchange(known_, true)) outlet_->feeds_.insert(self<Feed>());
-    outlet_->line_.push(self<Feed>());
+    if (epoch_ != outlet_->epoch_) {
+      finished = true;
+      return outlet_->retire_if_finished(self<Feed>());
+    }
+    if (finished) return;
+    if (!std::exchange(known_, true)) {
+      outlet_->feeds_.insert(self<Feed>());
+      if (outlet_->finishing_) source->stop_reader(*this);
+    }
+    if (!std::exchange(in_line, true)) outlet_->line_.push(self<Feed>());
+    // Even the smallest ring may cost a descriptor.
+    const std::size_t ring_bytes = source->ring_bytes();
+    outlet_->line_weight_ -=
+        std::exchange(weight, ring_bytes == 0 ? 0 : std::max(ring_bytes, kLargestSliceBytes));
+    outlet_->line_weight_ += weight;
+    outlet_->set_stalled(outlet_->stalled_);
     outlet_->schedule();
   }
 
@@ -48,6 +66,7 @@ Outlet::Outlet(std::shared_ptr<Wire> wire, bid_t bid)
 // Sources
 
 void Outlet::draw_from(const std::shared_ptr<Source>& source, const void* group) {
+  ++live_feeds_;
   source->add_reader(std::make_shared<Feed>(self<Outlet>(), source), group);
 }
 
@@ -55,9 +74,10 @@ void Outlet::detach(const Error& why) {
   // Before the sources are released, which is what a flush waits for.
   if (stalled_ || consumed_.seq < sent_.seq) ledger_->note_loss(why);
   ++epoch_;
-  stalled_ = false;
   line_ = {};
+  line_weight_ = 0;
   flushes_.clear();
+  set_stalled(false);
   for (const auto& feed : std::exchange(feeds_, {})) {
     feed->finished = true;
     retire_if_finished(feed);
@@ -68,8 +88,24 @@ void Outlet::detach(const Error& why) {
 void Outlet::retire_if_finished(const std::shared_ptr<Feed>& feed) {
   // A live subscription must not be sent bytes that the source has since reused.
   if (!feed->finished || (feed->transfers > 0 && !ended_)) return;
+  if (std::exchange(feed->retired, true)) return;
   feed->source->remove_reader(*feed);
   feeds_.erase(feed);
+  if (--live_feeds_ == 0 && finishing_) wire_->schedule();
+}
+
+void Outlet::finish() {
+  finishing_ = true;
+  for (const auto& feed : feeds_) feed->source->stop_reader(*feed);
+}
+
+/// Also works out what other threads need to know of the stall.
+void Outlet::set_stalled(bool stalled) {
+  stalled_ = stalled;
+  awaits_consumer_ = consumed_.seq < sent_.seq && (stalled || !flushes_.empty());
+  const bool jammed = stalled && line_weight_ >= kJamBytes;
+  if (!jammed_.exchange(jammed) || jammed) return;
+  for (const auto& feed : feeds_) feed->source->notify_writer();
 }
 
 // Sending
@@ -89,7 +125,7 @@ bool Outlet::serve_first_feed() {
   sizes_.clear();
   Source::Offer offer = source.take(*line_.front(), room(), sizes_);
   missed_ += offer.missed;
-  stalled_ = offer.kind == Offered::kNoRoom;
+  set_stalled(offer.kind == Offered::kNoRoom);
   if (stalled_) {  // It stays first, or smaller deliveries could keep a large one out for ever.
     make_room(offer.next_bytes, source.overwrites());
     return false;
@@ -97,6 +133,7 @@ bool Outlet::serve_first_feed() {
   if (offer.kind != Offered::kBatch) {
     const auto feed = line_.pop();
     feed->in_line = false;
+    line_weight_ -= std::exchange(feed->weight, 0);
     feed->finished = offer.kind == Offered::kFinished;
     retire_if_finished(feed);
     return true;
@@ -254,6 +291,7 @@ bool Outlet::on_credit(Mark consumed) {
   std::erase_if(flushes_, [&](const Flush& flush) { return flush.seq <= consumed.seq; });
   if (!flushes_.empty() || (ledger_ && ledger_->follow_consumption)) ask_for_credit();
   if (!line_.empty()) schedule();
+  set_stalled(stalled_);
   return true;
 }
 
@@ -261,13 +299,10 @@ void Outlet::hold_until_consumed(std::shared_ptr<FlushToken> token) {
   if (consumed_.seq == sent_.seq) return;
   std::erase_if(flushes_, [](const Flush& flush) { return flush.token->abandoned.load(); });
   flushes_.push_back({sent_.seq, std::move(token)});
+  set_stalled(stalled_);
   ask_for_credit();
 }
 
-bool Outlet::hasten() {
-  const bool awaits_consumer = consumed_.seq < sent_.seq && (stalled_ || !flushes_.empty());
-  // Called through a copy, since the peer's callbacks may end the connection.
-  return !wire_->hasten_peer || !awaits_consumer || std::function(wire_->hasten_peer)(bid_);
-}
+bool Outlet::hasten() const { return !awaits_consumer_ || wire_->hasten_peer(bid_); }
 
 }  // namespace rocketbufs::internal

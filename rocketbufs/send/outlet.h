@@ -32,8 +32,13 @@ class Outlet final : public Job, public Wire::Writer {
 
   [[nodiscard]] Mark consumed() const { return consumed_; }
   void hold_until_consumed(std::shared_ptr<FlushToken> token);
-  /// See `Reader::hasten`.
-  [[nodiscard]] bool hasten();
+  /// See `Reader::hasten`. Any thread may call it.
+  [[nodiscard]] bool hasten() const;
+
+  /// Sends what its sources have published and no more, and then schedules the wire.
+  void finish();
+  [[nodiscard]] bool is_finished() const { return live_feeds_ == 0; }
+  [[nodiscard]] bool is_stalled() const { return stalled_; }
 
  private:
   class Feed;
@@ -61,6 +66,7 @@ class Outlet final : public Job, public Wire::Writer {
   void claim_ahead(std::size_t need);
   void transfer(std::shared_ptr<Feed> feed, Batch batch);
   void announce(const Transfer& done);
+  void set_stalled(bool stalled);
   void retire_if_finished(const std::shared_ptr<Feed>& feed);
 
   const std::shared_ptr<Wire> wire_;
@@ -68,10 +74,13 @@ class Outlet final : public Job, public Wire::Writer {
   std::shared_ptr<Ledger> ledger_;
   /// Counts detachments, so that a feed made before one does not start after it.
   std::atomic<std::uint32_t> epoch_ = 0;
+  std::atomic<std::size_t> live_feeds_ = 0;  ///< Those that have yet to run included.
+  bool finishing_ = false;
   bool ended_ = false;
 
   std::unordered_set<std::shared_ptr<Feed>> feeds_;
   Queue<std::shared_ptr<Feed>> line_;  ///< Those that may have data, in turn.
+  std::size_t line_weight_ = 0;
   Queue<Transfer> transfers_;
   std::vector<std::uint32_t> sizes_;
   std::vector<Flush> flushes_;
@@ -82,6 +91,8 @@ class Outlet final : public Job, public Wire::Writer {
   /// Offering a large ring back now and then lets the subscriber share out its memory afresh.
   bool renewal_due_ = false;
   bool stalled_ = false;
+  std::atomic<bool> awaits_consumer_ = false;
+  std::atomic<bool> jammed_ = false;
 
   Mark sent_;
   Mark consumed_;

@@ -27,6 +27,13 @@ void Sender::detach() {
   std::exchange(connection_, std::nullopt);
 }
 
+void Sender::abandon() {
+  const auto is_stalled = [](const auto& entry) { return entry.second->is_stalled(); };
+  if (std::ranges::any_of(outlets_, is_stalled)) {
+    wire_->close(Error(Errc::kTimeout, kCutShort), [] { return true; });
+  }
+}
+
 void Sender::link(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
   if (!output_) return;
   outlet->attach(output_->ledger);
@@ -60,16 +67,15 @@ bool Sender::on_message(Header header, Bytes body) {
   }
   const auto found = outlets_.find(header.bid);
   if (found == outlets_.end()) return false;
-  if (header.say == Say::kUnsubscribe) {
-    on_unsubscribe(header.bid);
-    return true;
-  }
+
   if (header.say == Say::kRing) {
     const auto ring = take<RingBody>(body);
     return ring && found->second->on_ring(*ring);
   }
   const auto consumed = take<Mark>(body);
-  return consumed && on_credit(*found->second, header.bid, *consumed);
+  if (!consumed || !on_credit(*found->second, header.bid, *consumed)) return false;
+  if (header.say == Say::kUnsubscribe) on_unsubscribe(header.bid);
+  return true;
 }
 
 bool Sender::on_subscribe(bid_t bid) {
@@ -95,17 +101,20 @@ bool Sender::on_credit(Outlet& outlet, bid_t bid, Mark consumed) {
   return true;
 }
 
-// Flushing
+// Flushing and closing
 
 void Sender::hold_until_consumed(const std::shared_ptr<FlushToken>& token) {
   if (!output_) return;
   for (const auto& [bid, outlet] : outlets_) outlet->hold_until_consumed(token);
 }
 
-bool Sender::hasten() {
-  if (!wire_->hasten_peer) return true;
-  const auto outlets = outlets_;  // The peer's callbacks may change them.
-  return std::ranges::all_of(outlets, [](const auto& entry) { return entry.second->hasten(); });
+void Sender::finish() {
+  for (const auto& [bid, outlet] : outlets_) outlet->finish();
+}
+
+bool Sender::is_finished() const {
+  return std::ranges::all_of(outlets_,
+                             [](const auto& entry) { return entry.second->is_finished(); });
 }
 
 // Callbacks

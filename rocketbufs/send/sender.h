@@ -17,14 +17,17 @@ class Sender final : public Job {
 
   void attach(std::shared_ptr<Output> output, Connection connection);
   void detach();
+  /// Ends the connection in error if the peer is waiting for data that it will now never get.
+  void abandon();
 
   /// Returns false if the peer has broken the rules.
   [[nodiscard]] bool on_message(Header header, Bytes body);
   void on_end(const Error& why);
 
   void hold_until_consumed(const std::shared_ptr<FlushToken>& token);
-  /// `Reader::hasten`, for every subscription that a flush waits on.
-  [[nodiscard]] bool hasten();
+  /// See `Outlet::finish`.
+  void finish();
+  [[nodiscard]] bool is_finished() const;
   [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
 
  private:

@@ -45,7 +45,7 @@ struct Header {
 struct HelloBody {
   std::uint32_t magic = kProtocolMagic;
   std::uint32_t version = kProtocolVersion;
-  /// Chosen at random by the caller, so that a worker can tell when it has both ends.
+  /// Chosen at random by the caller, so that a process can tell when it has both ends.
   std::uint64_t pair_id = 0;
 };
 
@@ -68,8 +68,8 @@ struct RingBody {
   std::uint32_t unused = 0;
 };
 
-// kCredit carries the `Mark` consumed so far, kGap a `Mark` to add for what was lost, and kAsk the
-// count of deliveries up to which credit is wanted without delay.
+// kCredit and kUnsubscribe carry the `Mark` consumed so far, kGap a `Mark` to add for what was
+// lost, and kAsk the count of deliveries up to which credit is wanted without delay.
 
 static_assert(sizeof(Header) == 8 && sizeof(HelloBody) == 16 && sizeof(WantBody) == 24 &&
               sizeof(RingBody) == 32 && sizeof(Mark) == 16);

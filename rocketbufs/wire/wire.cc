@@ -90,6 +90,7 @@ void Wire::reap() {
 
 void Wire::run() {
   if (!connection_) return end();
+  if (open_ && is_ready_to_close_ && is_ready_to_close_()) open_ = false;
   drain_backlog();
   connection_.flush();
   reap();
@@ -118,37 +119,52 @@ void Wire::revoke(const rocketnet::Region& region) {
   exposures_.erase(found);
 }
 
+// A peer in this process
+
+void Wire::set_local_peer(std::function<bool(bid_t)> hasten) {
+  const std::lock_guard lock(mutex_);
+  hasten_peer_ = std::move(hasten);
+}
+
+bool Wire::hasten_peer(bid_t bid) const {
+  const auto hasten = (std::lock_guard(mutex_), hasten_peer_);
+  return !hasten || hasten(bid);
+}
+
 // Ending
 
 std::optional<Error> Wire::error() const {
-  const std::lock_guard lock(error_mutex_);
+  const std::lock_guard lock(mutex_);
   return error_;
 }
 
-void Wire::shut(const Error& why) {
+void Wire::note_error(const Error& why) {
   schedule();
-  if (!std::exchange(open_, false)) return;
-  const std::lock_guard lock(error_mutex_);
-  error_ = why;
+  const std::lock_guard lock(mutex_);
+  // An orderly close may yet fail.
+  if (!error_ || (open_ && why.code() != Errc::kClosed)) error_ = why;
 }
 
-void Wire::close(const Error& why) {
-  if (!open_) return;
-  shut(why);
-  linger_.emplace(loop().worker(), [this, why] { abort(why); });
+void Wire::close(const Error& why, std::function<bool()> is_ready) {
+  if (error()) return;
+  note_error(why);
+  is_ready_to_close_ = std::move(is_ready);
+  linger_.emplace(loop().worker(),
+                  [this, why] { abort(open_ ? Error(Errc::kTimeout, kCutShort) : why); });
   linger_->start(loop().options().linger);
 }
 
 void Wire::abort(const Error& why) {
   if (!connection_) return;
-  shut(why);
+  note_error(why);
+  open_ = false;
   std::exchange(connection_, {}).close(why);
 }
 
 void Wire::end() {
   if (!on_end_) return;
   linger_.reset();
-  hasten_peer = nullptr;
+  is_ready_to_close_ = nullptr;
   std::exchange(on_end_, nullptr)();
   while (!posted_.empty()) posted_.pop().writer->on_written();
   if (deferred_) std::exchange(deferred_, std::nullopt)->writer->on_written();

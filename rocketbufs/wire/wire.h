@@ -13,6 +13,9 @@
 
 namespace rocketbufs::internal {
 
+inline constexpr const char* kCutShort =
+    "the sender closed before there was room for all its data; it should flush first";
+
 /// The outgoing half of a connection, which its subscriptions share: messages that never fail for
 /// lack of room, writes that report back, and an ending that loses nothing.
 ///
@@ -43,18 +46,21 @@ class Wire final : public Job {
   [[nodiscard]] Result<std::uint32_t> expose(const rocketnet::Region& region);
   void revoke(const rocketnet::Region& region);
 
-  /// Takes no more, and ends once the peer has what it took, or after `Options::linger`.
-  void close(const Error& why);
+  /// Goes on until `is_ready`, which is asked in each of its runs. It then takes no more, and ends
+  /// once the peer has what it took. After `Options::linger` it ends regardless.
+  void close(const Error& why, std::function<bool()> is_ready);
   /// Ends at once.
   void abort(const Error& why);
 
-  /// False from the start of `close` or `abort`.
+  /// False once it takes no more.
   [[nodiscard]] bool is_open() const { return open_; }
-  /// Why it is not open. Any thread may call it.
+  /// Why it is closing or has ended. Any thread may call it.
   [[nodiscard]] std::optional<Error> error() const;
 
-  /// Set if the peer is on this same loop: `Reader::hasten` for its subscription to a buffer.
-  std::function<bool(bid_t)> hasten_peer;
+  /// If the peer is in this process: `Reader::hasten` for its subscription to a buffer.
+  /// Any thread may call these two.
+  void set_local_peer(std::function<bool(bid_t)> hasten);
+  [[nodiscard]] bool hasten_peer(bid_t bid) const;
 
  private:
   struct Posted {
@@ -76,7 +82,7 @@ class Wire final : public Job {
   void queue_message(Bytes head, Bytes tail);
   void drain_backlog();
   void reap();
-  void shut(const Error& why);
+  void note_error(const Error& why);
   void end();
 
   rocketnet::Connection connection_;
@@ -88,11 +94,13 @@ class Wire final : public Job {
   Queue<std::shared_ptr<Job>> waiters_;
   std::unordered_map<const std::byte*, Exposure> exposures_;
   bool open_ = true;
+  std::function<bool()> is_ready_to_close_;
   std::optional<rocketnet::Ticket> last_fence_;
   std::optional<rocketnet::Timer> linger_;
 
-  mutable std::mutex error_mutex_;
+  mutable std::mutex mutex_;  ///< Guards the rest.
   std::optional<Error> error_;
+  std::function<bool(bid_t)> hasten_peer_;
 };
 
 }  // namespace rocketbufs::internal

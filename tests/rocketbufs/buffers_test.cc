@@ -140,6 +140,38 @@ TEST_P(Buffers, DestroyingTheSenderLosesNothingAndIsReportedLast) {
   EXPECT_EQ(reader->data.size(), 51U);
 }
 
+TEST_P(Buffers, ClosingSendsWhatWasDeliveredFirst) {
+  const Ends ends = connect();
+  Recorder reader(ends.far);
+  ASSERT_OK(reader.in.subscribe(1, 64 * kKiB));
+  ASSERT_OK(out.add_conn(ends.near));
+  ASSERT_OK(out.create_buffer(1, kMiB));
+  ASSERT_OK(send(out, 1, "first"));
+  reader.data.await(1);
+  for (int i = 0; i < 200; ++i) ASSERT_OK(send(out, 1, std::string(1000, 'x')));
+  ends.near.close();
+  EXPECT_ERROR(reader.lost.await(1).at(0), Errc::kClosed);
+  EXPECT_EQ(reader.data.size(), 201U);
+}
+
+TEST_P(Buffers, AStreamThatIsCutShortDoesNotEndAsIfWhole) {
+  Options hasty = test_options();
+  hasty.linger = 500ms;
+  const Runtime home(hasty);
+  for (const bool by_closing : {true, false}) {
+    const Ends ends = connect(home);
+    Recorder reader(ends.near, false);
+    ASSERT_OK(reader.in.subscribe(1, 4096));
+    std::optional<rOut> sender(home);
+    ASSERT_OK(sender->add_conn(ends.far));
+    ASSERT_OK(sender->create_buffer(1, kMiB));
+    for (int i = 0; i < 2; ++i) ASSERT_OK(send(*sender, 1, std::string(4096, 'x')));
+    reader.data.await(1);
+    by_closing ? ends.far.close() : sender.reset();
+    EXPECT_NE(reader.lost.await(1).at(0).code(), Errc::kClosed);
+  }
+}
+
 TEST_P(Buffers, ABufferCanBeLeftRejoinedAndRemade) {
   Seen<bool> changes;
   out.set_subscription_cb([&](Connection&, bid_t, bool subscribed) { changes.add(subscribed); });

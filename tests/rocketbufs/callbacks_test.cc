@@ -80,6 +80,32 @@ TEST_P(Callbacks, OneThatWaitsForRoomMakesProgressWhereverItsSubscriberIs) {
   }
 }
 
+TEST_P(Callbacks, OneThatWaitsLetsItsSubscriberConnectOnAnyWorker) {
+  for (const unsigned threads : {1, 2}) {
+    const Runtime home(test_options(threads));
+    rOut sender(home);
+    ASSERT_OK(sender.create_buffer(1, 4096));
+    Listener door(fresh_address(), home);
+    door.set_conn_cb([&](Connection& connection) { must(sender.add_conn(connection)); });
+    const Ends ends = connect(home);
+    ASSERT_OK(out.add_conn(ends.near));
+    std::atomic<bool> started = false;
+    rIn trigger(ends.far);
+    trigger.set_control_msg_cb([&](control_msg) {
+      started = true;
+      for (int i = 0; i < 50; ++i) must(send(sender, 1, std::string(1000, 'x')));
+    });
+    const Connection spacer(listener.address(),
+                            home);  // So that the next shares the first's worker.
+    accepted.take();
+    ASSERT_OK(out.send_control_msg(ends.near, "go"));
+    ASSERT_TRUE(eventually([&] { return started.load(); }));
+    Recorder late(Connection(door.address(), home));
+    ASSERT_OK(late.in.subscribe(1, 4096));
+    EXPECT_EQ(late.data.await(50).size(), 50U);
+  }
+}
+
 TEST_P(Callbacks, OneThatWaitsForItselfFailsAtOnce) {
   const Ends ends = connect(here);
   ASSERT_OK(out.add_conn(ends.near));

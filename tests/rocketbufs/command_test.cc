@@ -216,6 +216,9 @@ TEST(RbmqUsage, MistakesAreNamed) {
   Process broker({command("rbmq"), "broker", "--listen", "tcp://127.0.0.1:0", "--secret-file",
                   folder.write("right", "the right secret\r\n")});
   const std::string address = broker.await_line("listening on ");
+  const Outcome closed = run({"sh", "-c", "exec \"$@\" <&-", "sh", command("rbmq"), "pub", address,
+                              "t", "--secret-file", folder.path("right")});
+  EXPECT_CONTAINS(closed.errors, "cannot read standard input");
   expect({"broker"}, 2, "--listen");
   expect({"pub", address, "t", "--chunk", "65M"}, 2, "64 MiB");
   expect({"pub", address, "t", "--secret-file", folder.write("wrong", "some other secret")}, 3,

@@ -41,7 +41,8 @@ class Seen {
 };
 
 inline Options test_options(unsigned threads = 1) {
-  return {.threads = threads, .block_timeout = kPatience, .network = network_options()};
+  return {
+      .threads = threads, .block_timeout = kPatience, .linger = 5s, .network = network_options()};
 }
 
 inline Result<void> send(rOut& out, bid_t bid, std::string_view text, bool blocking = BLOCK,

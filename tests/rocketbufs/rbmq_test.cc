@@ -190,6 +190,19 @@ TEST_P(Rbmq, ACallbackMayPublishOnItsOwnRuntime) {
   EXPECT_ERROR(nested.all().at(0), Errc::kDeadlock);
 }
 
+TEST_P(Rbmq, ACallbackMayDestroyItsSubscriber) {
+  start();
+  const auto listener = reader({});
+  Seen<std::string> heard;
+  const std::string prefix(100, 'x');
+  ASSERT_OK(listener->subscriber->subscribe("t", [&, prefix](const Message& message) {
+    listener->subscriber.reset();
+    heard.add(prefix + std::string(message.topic));
+  }));
+  ASSERT_OK(publisher().publish("t", "last"));
+  EXPECT_EQ(heard.await(1), Strings{prefix + "t"});
+}
+
 TEST_P(Rbmq, DrainingHandsOverWhatTheBrokerHolds) {
   start();
   const auto listener = reader({"t"});

@@ -94,6 +94,41 @@ TEST_P(Splice, TakesOverWhatIsUnconsumedAndHandsBackWhenItEnds) {
   EXPECT_EQ(reader->data.all(), Strings{"passed"});
 }
 
+TEST_P(Splice, EndedInACallbackItStillSendsWhatCameBefore) {
+  const auto reader = subscriber(1, kMiB);
+  Upstream up = upstream(1, kMiB);
+  up.in.set_data_arrived_cb([&](bid_t bid, const buf_segment& segment) {
+    if (segment.text() != "stop") return;
+    must(out.unsplice(up.in, bid));
+    must(up.in.data_consumed(bid, segment.size()));
+  });
+  ASSERT_OK(out.splice(up.in, 1));
+  for (int i = 0; i < 100; ++i) ASSERT_OK(send(up.origin, 1, "on"));
+  ASSERT_OK(send(up.origin, 1, "stop"));
+  ASSERT_OK(up.origin.flush(kPatience));
+  EXPECT_EQ(reader->data.await(100), Strings(100, "on"));
+}
+
+TEST_P(Splice, AStoppedSubscriberCannotGatherRingsWithoutEnd) {
+  const auto reader = subscriber(1, kMiB, false);
+  const std::string message(kMiB, 'x');
+  std::vector<Upstream> ups;
+  for (std::size_t i = 0; i < 22; ++i) {
+    Upstream& up = ups.emplace_back(upstream(1, RingSize::elastic(kMiB)));
+    ASSERT_OK(out.splice(up.in, 1));
+    ASSERT_OK(send(up.origin, 1, message));
+    const auto has_arrived = [&] {
+      return i == 0 ? reader->data.size() > 0 : up.in.get_buf_ref(1).position > 0;
+    };
+    EXPECT_EQ(eventually(has_arrived, {}, i <= 16 ? kPatience : 20ms), i <= 16) << i;
+  }
+  EXPECT_LE(here.memory_used(), 17 * kMiB);
+  for (std::size_t i = 1; i <= ups.size(); ++i) {
+    reader->data.await(i);
+    ASSERT_OK(reader->in.data_consumed(1, kMiB));
+  }
+}
+
 TEST_P(Splice, WhatArrivedOutlivesItsInput) {
   const auto reader = subscriber(1, 4096, false);
   const std::string message(4096, 'x');

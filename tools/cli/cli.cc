@@ -1,8 +1,10 @@
 #include "cli/cli.h"
 
 #include <CLI/CLI.hpp>
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -114,6 +116,15 @@ void raise_descriptor_limit() {
   (void)::setrlimit(RLIMIT_NOFILE, &limit);  // Running out is reported where it happens.
 }
 
+/// A standard stream that was closed must fail, not reach whatever is opened next in its place.
+void plug_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) >= 0) continue;
+    [[maybe_unused]] const int plug =
+        ::open("/dev/null", (stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+  }
+}
+
 Result<void> run_catching(const Command& command) {
   try {
     return command.run();
@@ -180,6 +191,7 @@ int run(const Program& program, int argc, const char* const* argv) {
   });
   if (!assigned) return complain(program, assigned.error().message(), kExitUsage);
 
+  plug_closed_streams();
   raise_descriptor_limit();
   const Result<void> done = run_catching(command);
   return done ? 0 : complain(program, done.error().message(), exit_code_for(done.error().code()));
