@@ -4,13 +4,16 @@
 declare -A package_groups=(
   [build]='g++ cmake ninja-build pkg-config ibverbs-providers libibverbs-dev librdmacm-dev libev-dev
            libssl-dev libxxhash-dev libexpected-dev libfmt-dev libspdlog-dev libtomlplusplus-dev
-           libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev iproute2'
-  [tests]='spin'
+           libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev iproute2
+           libfuse3-dev'
+  [tests]='apache2-bin curl e2fsprogs procps python3 util-linux-extra? spin'
+  [services]='nginx systemd'
   [guest]='qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils zstd'
   [fuzz]='clang libclang-rt-dev?'
   [lint]='clang clang-format clang-tidy shellcheck python3 python3-venv'
-  [peer_libraries]='libhiredis-dev libnats-dev libzmq3-dev'
-  [peers]='python3 memcached nats-server redis-server perftest ucx-utils'
+  [peer_libraries]='libcurl4-openssl-devlibhiredis-dev libnats-dev libzmq3-dev'
+  [peers]='apache2-bin e2fsprogs nginx wrk
+           python3 memcached nats-server redis-server perftest ucx-utils'
 )
 
 as_root() {

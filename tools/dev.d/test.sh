@@ -136,6 +136,8 @@ command_test() {
   fi
 
   need_packages build tests
+  # Installing these starts them on most systems. The tests that need them are skipped without.
+  [[ ${CI-} != true ]] || need_packages services
   for layer in "${layers[@]}"; do run_layer "$layer"; done
   echo
   ((${#failed_layers[@]} == 0)) || echo "Failed layers: ${failed_layers[*]}"
