@@ -11,7 +11,7 @@ declare -A package_groups=(
   [guest]='qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils zstd'
   [fuzz]='clang libclang-rt-dev?'
   [lint]='clang clang-format clang-tidy shellcheck python3 python3-venv'
-  [peer_libraries]='libcurl4-openssl-devlibhiredis-dev libnats-dev libzmq3-dev'
+  [peer_libraries]='libcurl4-openssl-dev libhiredis-dev libnats-dev libzmq3-dev'
   [peers]='apache2-bin e2fsprogs nginx wrk
            python3 memcached nats-server redis-server perftest ucx-utils'
 )
