@@ -238,8 +238,8 @@ Mark Source::gather(Mark begin, std::uint64_t stop_seq, const Room& room,
   const std::size_t most = policy_ == Policy::kBroadcast ? kMaxBatchDeliveries : 1;
   stop_seq = std::min(stop_seq, begin.seq + std::min(most, room.deliveries));
   const std::uint64_t limit = begin.byte + room.bytes;
-  const std::uint64_t enough =
-      begin.byte + std::min(room.enough_bytes, ring_->bytes - begin.byte % ring_->bytes);
+  const std::size_t unbroken = ring_->bytes - (ring_->mirrored ? 0 : begin.byte % ring_->bytes);
+  const std::uint64_t enough = begin.byte + std::min(room.enough_bytes, unbroken);
 
   Mark end = begin;
   std::uint32_t run_size = 0;

@@ -155,7 +155,9 @@ bool Outlet::serve_first_feed() {
 Source::Room Outlet::room() const {
   if (!ring_ || renewal_due_) return {};
   const std::size_t size = ring_->bytes;
-  const std::size_t enough = std::min({kTransferBytes, size / 4, size - sent_.byte % size});
+  const bool mirrored = ring_->elastic == 0 || size > kLargestSliceBytes;
+  const std::size_t enough =
+      std::min({kTransferBytes, size / 4, mirrored ? size : size - sent_.byte % size});
   if (overwrite_) return {claim_landed_ - sent_.byte, deliveries_in(size), enough};
   return {size - (sent_.byte - consumed_.byte), deliveries_in(size) - (sent_.seq - consumed_.seq),
           enough};
@@ -185,7 +187,7 @@ void Outlet::transfer(std::shared_ptr<Feed> feed, Batch batch) {
               std::shared_ptr<Writer>(self<Outlet>()));
   if (ledger_->follow_consumption.load(std::memory_order_relaxed)) ask_for_credit();
   if (overwrite_) claim_ahead(0);
-  if (payload.size() >= kFlushBytes) wire_->flush();
+  if (payload.size() >= kFlushBytes) wire_->flush_early();
 }
 
 void Outlet::on_written() {

@@ -78,8 +78,8 @@ void Wire::drain_backlog() {
   }
 }
 
-void Wire::flush() {
-  if (connection_) connection_.flush();
+void Wire::flush_early() {
+  if (connection_ && connection_.one_sided()) connection_.flush();
 }
 
 void Wire::reap() {

@@ -39,8 +39,8 @@ class Wire final : public Job {
   [[nodiscard]] bool has_room(Job& waiter);
   /// After `has_room`. If the connection is full after all, the batch waits here.
   void post(std::span<const rocketnet::Op> batch, std::shared_ptr<Writer> writer);
-  /// Sends now what would otherwise wait for the end of the turn.
-  void flush();
+  /// Where writes land by themselves, tells the peer of them now, so that it reads meanwhile.
+  void flush_early();
 
   /// Regions are counted, since many rings may share one.
   [[nodiscard]] Result<std::uint32_t> expose(const rocketnet::Region& region);
