@@ -6,7 +6,7 @@ namespace rocketbufs::internal {
 namespace {
 
 /// Small enough that the subscriber reads one transfer, still in cache, while the next is made.
-constexpr std::size_t kTransferBytes = 256 * kKiB;
+constexpr std::size_t kTransferBytes = 512 * kKiB;
 /// A transfer this large is worth a system call of its own.
 constexpr std::size_t kFlushBytes = 64 * kKiB;
 /// With this much waiting for a full subscriber, its inputs are given no new rings. Otherwise one

@@ -4,7 +4,7 @@ namespace rocketbufs::internal {
 namespace {
 
 /// Without threads, a producer lets its loop turn after this much, while it is still in cache.
-constexpr std::size_t kStrideBytes = 256 * kKiB;
+constexpr std::size_t kStrideBytes = 512 * kKiB;
 /// A ring that is gone round this often in a sweep period is too small, even if it never fills.
 constexpr std::size_t kBusyLaps = 8;
 constexpr std::size_t kMaxUnreportedDeliveries = 65536;

@@ -41,11 +41,11 @@ std::uint64_t installed_bytes() {
 }
 
 /// Most systems give shared memory transparent huge pages only when asked to collapse it (from
-/// Linux 6.1), which needs a page in each. That is worth its time for what outgrows the TLB.
+/// Linux 6.1), which needs a page in each. They spare random access its TLB misses, and make
+/// pages cheaper to lend to a socket.
 void ask_for_huge_pages(const Fd& file, const Mapping& mapping) {
-  constexpr std::size_t kLeastBytes = 64 * kMiB;
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not name.
-  if (mapping.shape().bytes < kLeastBytes) return;
+
   for (std::size_t at = 0; at + kHugePageBytes <= mapping.shape().bytes; at += kHugePageBytes) {
     if (::posix_fallocate(file.get(), static_cast<off_t>(at), 1) != 0) return;
     if (::madvise(mapping.data() + at, kHugePageBytes, kCollapse) != 0 && errno != EAGAIN) return;

@@ -135,7 +135,7 @@ TEST_P(RbmqCommand, AStoppedSubscriberHoldsBackItsTopicAloneAndLosesNothing) {
   EXPECT_EQ(run(rbmq_command({"pub", address, "free"}), "through").status, 0);
   EXPECT_EQ(other->wait(), 0);
   sender.await_line("held back");
-  EXPECT_LT(broker.resident_bytes(), before + 6 * kMiB);
+  EXPECT_LT(broker.resident_bytes(), before + 8 * kMiB);
 
   stopped->resume();
   EXPECT_EQ(sender.wait(), 0) << sender.errors();
