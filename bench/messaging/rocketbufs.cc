@@ -33,14 +33,15 @@ struct Ends {
       source.fill(segment.bytes());
       must(out.deliver(segment, segment.size()));
     };
-    // Left to run free, it would mostly overwrite its own ring, and flatter flow control. So it keeps
- // pace with its transport, though not with the subscriber.
- const std::size_t lead = std::clamp<std::size_t>(run.window_messages() / 4, 1, 4096);
- const auto keeps_pace = [&] { return source.made() - out.counters().deliveries <= lead; };
- while (!source.done()) {
-   for (std::size_t i = 0; i < lead && !source.done(); ++i) send();
-   if (overwrite && !source.done()) poll_until(runtime, lost, keeps_pace);
- }
+    // Left to run free, it would mostly overwrite its own ring, and flatter flow control. So it
+    // keeps
+    // pace with its transport, though not with the subscriber.
+    const std::size_t lead = std::clamp<std::size_t>(run.window_messages() / 4, 1, 4096);
+    const auto keeps_pace = [&] { return source.made() - out.counters().deliveries <= lead; };
+    while (!source.done()) {
+      for (std::size_t i = 0; i < lead && !source.done(); ++i) send();
+      if (overwrite && !source.done()) poll_until(runtime, lost, keeps_pace);
+    }
 
     // The subscriber hangs up once it has a last message, which overwrite mode may skip.
     const auto hung_up = [&] { return lost.has_value(); };
