@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -61,7 +62,9 @@ bool host_is_silent(const Fd& socket, Duration limit) {
 
 void close_gently(Fd socket) {
   ::shutdown(socket.get(), SHUT_WR);
-  ::recv(socket.get(), nullptr, 64 * kMiB, MSG_TRUNC | MSG_DONTWAIT);
+  // Discards. Made directly, since sanitizers take `recv` to have written to the null buffer.
+  ::syscall(SYS_recvfrom, socket.get(), nullptr, 64 * kMiB, MSG_TRUNC | MSG_DONTWAIT, nullptr,
+            nullptr);
 }
 
 void close_abruptly(Fd socket) {

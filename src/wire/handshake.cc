@@ -13,6 +13,9 @@
 namespace rocketnet::internal {
 namespace {
 
+/// Workers that belong to static objects are still running when OpenSSL would tear itself down.
+[[maybe_unused]] const int kOutlivesMain = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
 Handshake::Message compose(Control kind, Bytes head = {}, Bytes tail = {}) {
   Handshake::Message message(1 + head.size() + tail.size());
   put_bytes(put_bytes(put_bytes(message.data(), encode(kind)), head), tail);

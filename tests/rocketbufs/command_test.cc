@@ -79,7 +79,12 @@ class RbmqCommand : public TransportTest {
     return 3;
   }
 };
+#ifdef __SANITIZE_ADDRESS__  // Sanitized and emulated at once, these are too slow.
+ROCKET_TEST_ON(RbmqCommand, "shm", "tcp");
+#else
 ROCKET_TEST_ON_REAL(RbmqCommand);
+#endif
+
 ROCKET_ROLE(rbmq_flood) { return RbmqCommand::flood_for_ever(arguments); }
 
 TEST_P(RbmqCommand, LinesArriveAsTheyWereFromEitherTransport) {
