@@ -47,7 +47,7 @@ class Sizing {
   /// Room for several deliveries keeps both ends busy. Much more only spills out of the cache.
   [[nodiscard]] std::size_t ideal() const {
     const std::size_t largest = std::max(largest_, largest_before_);
-    return size_class(std::max(largest, std::clamp(8 * largest, 2 * kMiB, 4 * kMiB)));
+    return size_class(std::max(largest, std::clamp(4 * largest, 2 * kMiB, 4 * kMiB)));
   }
 
  private:
