@@ -1,0 +1,120 @@
+#include "deception/channel.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "parcel.h"
+
+// Calls that libc would make cancellation points, or that the shim wraps, go through syscall().
+
+namespace libception::shim {
+namespace {
+
+/// A socket for the length of one call.
+class CallSocket {
+ public:
+  CallSocket() : descriptor_(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
+    if (descriptor_ < 0) return;
+    // The lowest free number is the one that the program's other threads expect to get next.
+    const long moved = ::syscall(SYS_fcntl, descriptor_, F_DUPFD_CLOEXEC, kOutOfTheWay);
+    if (moved >= 0) {
+      ::syscall(SYS_close, descriptor_);
+      descriptor_ = static_cast<int>(moved);
+    }
+    inode_ = inode();
+  }
+  CallSocket(const CallSocket&) = delete;
+  CallSocket& operator=(const CallSocket&) = delete;
+  ~CallSocket() {
+    if (still_ours()) ::syscall(SYS_close, descriptor_);
+  }
+
+  [[nodiscard]] int get() const { return descriptor_; }
+  /// While we waited, the program may have closed the number and used it again.
+  [[nodiscard]] bool still_ours() const { return inode_ != 0 && inode() == inode_; }
+
+ private:
+  static constexpr int kOutOfTheWay = 700;
+
+  [[nodiscard]] ino_t inode() const {
+    struct stat about {};
+    return ::fstat(descriptor_, &about) == 0 && S_ISSOCK(about.st_mode) ? about.st_ino : 0;
+  }
+
+  int descriptor_;
+  ino_t inode_ = 0;
+};
+
+}  // namespace
+
+bool Channel::open(const Settings& settings) {
+  void* const page = ::mmap(nullptr, sizeof(Status), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return false;
+  settings_ = &settings;
+  status_ = static_cast<Status*>(page);
+  map_status();
+  return true;
+}
+
+void Channel::map_status() {
+  const auto file = static_cast<int>(::syscall(SYS_openat, AT_FDCWD, settings_->status_path.data(),
+                                               O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
+  if (file < 0) return;
+  struct stat about {};
+  if (::fstat(file, &about) == 0 && S_ISREG(about.st_mode) &&
+      about.st_size >= static_cast<off_t>(sizeof(Status))) {
+    // The mapping keeps this lock, which tells a private Reception that it still has users.
+    ::flock(file, LOCK_SH | LOCK_NB);
+    ::syscall(SYS_mmap, status_, sizeof(Status), PROT_READ, MAP_SHARED | MAP_FIXED, file, 0L);
+  }
+  ::syscall(SYS_close, file);
+}
+
+const Status* Channel::status(std::int64_t now_ms) {
+  if (status_->beating(now_ms)) return status_;
+  if (now_ms < next_search_ms_.get()) return nullptr;
+  next_search_ms_.set(now_ms + kBeatMs);
+  map_status();
+  return status_->beating(now_ms) ? status_ : nullptr;
+}
+
+bool Channel::await_input(int socket) const {
+  const std::int64_t deadline_ms = coarse_now_ms() + status_->max_wait_ms;
+  for (;;) {
+    pollfd input{.fd = socket, .events = POLLIN, .revents = 0};
+    timespec slice{.tv_sec = 0, .tv_nsec = kBeatMs * 1'000'000 / 2};
+    const long ready = ::syscall(SYS_ppoll, &input, 1L, &slice, nullptr, 0L);
+    if (ready > 0) return true;
+    if (ready < 0 && errno != EINTR) return false;
+    const std::int64_t now_ms = coarse_now_ms();
+    if (now_ms >= deadline_ms || !status_->beating(now_ms)) return false;
+  }
+}
+
+Reply Channel::ask(int descriptor, const Request& request) {
+  if (coarse_now_ms() < next_call_ms_.get()) return {};
+  const CallSocket socket;
+  Parcel parcel(request);
+  parcel.attach(descriptor);
+  Reply reply;
+  if (::syscall(SYS_connect, socket.get(), &settings_->socket, sizeof settings_->socket) == 0 &&
+      ::syscall(SYS_sendmsg, socket.get(), parcel.header(), MSG_NOSIGNAL) == sizeof request &&
+      await_input(socket.get()) && socket.still_ours() &&
+      ::syscall(SYS_recvfrom, socket.get(), &reply, sizeof reply, MSG_DONTWAIT, nullptr, nullptr) ==
+          sizeof reply &&
+      reply.magic == kMagic) {
+    return reply;
+  }
+  // Whatever is wrong, such as a socket that this user may not open, will not pass at once.
+  next_call_ms_.set(coarse_now_ms() + kBeatMs);
+  return {};
+}
+
+}  // namespace libception::shim

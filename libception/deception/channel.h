@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "deception/relaxed.h"
+#include "deception/settings.h"
+#include "protocol.h"
+
+namespace libception::shim {
+
+/// The way to Reception. It keeps no descriptor between calls, takes no lock and has no
+/// cancellation point, so any thread or signal handler may use it. It does change `errno`.
+class Channel {
+ public:
+  /// Once, before anything else. `settings` must live for ever. False if memory is short.
+  [[nodiscard]] bool open(const Settings& settings);
+
+  /// Null unless Reception is running. Looks for a new one now and then.
+  [[nodiscard]] const Status* status(std::int64_t now_ms);
+
+  /// Shows Reception the file, and waits for as long as its heart beats, up to its `max-wait`.
+  /// Every failure reads as Answer::kRefused.
+  [[nodiscard]] Reply ask(int descriptor, const Request& request);
+
+ private:
+  void map_status();
+  [[nodiscard]] bool await_input(int socket) const;
+
+  const Settings* settings_ = nullptr;
+  Status* status_ = nullptr;  ///< A fixed address: zeros at first, then the latest Reception's.
+  Relaxed<std::int64_t> next_search_ms_;
+  Relaxed<std::int64_t> next_call_ms_;
+};
+
+}  // namespace libception::shim

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+
+// The definitions that the shim's own hide: libc's, or those of a library preloaded after it.
+
+// clang-format off
+#define DECEPTION_CALLS(X)                                                                   \
+  X(read) X(__read_chk) X(pread) X(pread64) X(__pread_chk) X(__pread64_chk)                  \
+  X(readv) X(preadv) X(preadv64) X(preadv2) X(preadv64v2)                                    \
+  X(sendfile) X(sendfile64) X(splice) X(copy_file_range) X(mmap) X(mmap64)                   \
+  X(close) X(dup2) X(dup3) X(fclose)                                                         \
+  X(fread) X(fread_unlocked) X(__fread_chk) X(__fread_unlocked_chk)                          \
+  X(fgets) X(fgets_unlocked) X(__fgets_chk) X(__fgets_unlocked_chk)                          \
+  X(getline) X(getdelim) X(__getdelim)                                                       \
+  X(fgetc) X(getc) X(fgetc_unlocked) X(getc_unlocked) X(__uflow)
+// clang-format on
+
+/// Opens the definition of the exported function `name`. The C++ name differs, so that the
+/// macros, inline versions and attributes of libc's headers do not apply to it. No wrapper is
+/// noexcept: most are cancellation points, and cancellation unwinds through them.
+#define DECEPTION_WRAPPER(Result, name, ...)                                                   \
+  extern "C" [[gnu::visibility("default")]] Result wrap_##name(__VA_ARGS__) __asm__(#name); \
+  Result wrap_##name(__VA_ARGS__)
+
+namespace libception::shim {
+
+enum class Call : std::size_t {
+#define DECEPTION_ENUMERATOR(name) k_##name,
+  DECEPTION_CALLS(DECEPTION_ENUMERATOR)
+#undef DECEPTION_ENUMERATOR
+      kCount
+};
+
+inline constinit std::array<std::atomic<void*>, static_cast<std::size_t>(Call::kCount)> originals{};
+
+/// Asks the loader, which may allocate: not for a wrapper that an allocator could call.
+void* find_original(Call call);
+void find_originals();
+
+/// Null until the constructor has run.
+template <class Result, class... Arguments>
+auto original(Call call) {
+  return reinterpret_cast<Result (*)(Arguments...)>(
+      originals[static_cast<std::size_t>(call)].load(std::memory_order_relaxed));
+}
+
+}  // namespace libception::shim

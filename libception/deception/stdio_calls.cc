@@ -1,0 +1,110 @@
+// Wrappers of stdio's reading calls, whose reads inside glibc never reach the wrapper of `read`.
+// They look at the fields of FILE that glibc's own macros use, and without its lock: a wrong
+// value only misjudges a prefetch.
+
+#include <cstdio>
+
+#include "deception/originals.h"
+#include "deception/tracker.h"
+
+namespace libception::shim {
+namespace {
+
+constexpr std::uint64_t kUsualBuffer = 4096;
+
+/// No allocator reads through stdio, so here it is safe to ask the loader before the constructor.
+template <class Result, class... Arguments>
+Result forward(Call call, Arguments... arguments) {
+  if (original<Result, Arguments...>(call) == nullptr) [[unlikely]] {
+    find_original(call);
+  }
+  return original<Result, Arguments...>(call)(arguments...);
+}
+
+std::uint64_t distance(const char* from, const char* to) {
+  return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+}
+
+std::uint64_t buffered(const FILE* stream) {
+  return distance(stream->_IO_read_ptr, stream->_IO_read_end);
+}
+
+void before_refill(const FILE* stream, std::uint64_t length) {
+  const std::uint64_t buffer = distance(stream->_IO_buf_base, stream->_IO_buf_end);
+  if (length < buffer || buffer == 0) length += buffer == 0 ? kUsualBuffer : buffer - length;
+  before_read(stream->_fileno, kOwnOffset, length);
+}
+
+void before_taking(const FILE* stream, std::uint64_t length) {
+  if (length == 0) return;
+  const std::uint64_t ready = buffered(stream);
+  if (length > ready) before_refill(stream, length - ready);
+}
+
+/// A line's length is not known beforehand, so a refill in mid-line is seen only afterwards, and
+/// stands for the next one.
+template <class Result, class... Arguments>
+Result take_line(const FILE* stream, Call call, Arguments... arguments) {
+  const std::uint64_t ready = buffered(stream);
+  if (ready == 0) before_refill(stream, 1);
+  const Result result = forward<Result>(call, arguments...);
+  if (ready != 0 && buffered(stream) >= ready) before_refill(stream, 1);
+  return result;
+}
+
+}  // namespace
+
+// Most calls have a twin that does not take the stream's lock.
+#define DECEPTION_STDIO_CALLS(fread, fread_chk, fgets, fgets_chk, fgetc, getc)                   \
+  DECEPTION_WRAPPER(size_t, fread, void* buffer, size_t size, size_t count, FILE* stream) {      \
+    before_taking(stream, size* count);                                                          \
+    return forward<size_t>(Call::k_##fread, buffer, size, count, stream);                        \
+  }                                                                                              \
+  DECEPTION_WRAPPER(size_t, fread_chk, void* buffer, size_t room, size_t size, size_t count,     \
+                    FILE* stream) {                                                              \
+    before_taking(stream, size* count);                                                          \
+    return forward<size_t>(Call::k_##fread_chk, buffer, room, size, count, stream);              \
+  }                                                                                              \
+  DECEPTION_WRAPPER(char*, fgets, char* line, int length, FILE* stream) {                        \
+    return take_line<char*>(stream, Call::k_##fgets, line, length, stream);                      \
+  }                                                                                              \
+  DECEPTION_WRAPPER(char*, fgets_chk, char* line, size_t room, int length, FILE* stream) {       \
+    return take_line<char*>(stream, Call::k_##fgets_chk, line, room, length, stream);            \
+  }                                                                                              \
+  DECEPTION_WRAPPER(int, fgetc, FILE* stream) {                                                  \
+    before_taking(stream, 1);                                                                    \
+    return forward<int>(Call::k_##fgetc, stream);                                                \
+  }                                                                                              \
+  DECEPTION_WRAPPER(int, getc, FILE* stream) {                                                   \
+    before_taking(stream, 1);                                                                    \
+    return forward<int>(Call::k_##getc, stream);                                                 \
+  }
+
+DECEPTION_STDIO_CALLS(fread, __fread_chk, fgets, __fgets_chk, fgetc, getc)
+DECEPTION_STDIO_CALLS(fread_unlocked, __fread_unlocked_chk, fgets_unlocked, __fgets_unlocked_chk,
+                      fgetc_unlocked, getc_unlocked)
+
+/// What the inline `getc_unlocked` calls when the buffer is empty.
+DECEPTION_WRAPPER(int, __uflow, FILE* stream) {
+  before_taking(stream, 1);
+  return forward<int>(Call::k___uflow, stream);
+}
+
+DECEPTION_WRAPPER(ssize_t, getline, char** line, size_t* room, FILE* stream) {
+  return take_line<ssize_t>(stream, Call::k_getline, line, room, stream);
+}
+
+DECEPTION_WRAPPER(ssize_t, getdelim, char** line, size_t* room, int end, FILE* stream) {
+  return take_line<ssize_t>(stream, Call::k_getdelim, line, room, end, stream);
+}
+
+DECEPTION_WRAPPER(ssize_t, __getdelim, char** line, size_t* room, int end, FILE* stream) {
+  return take_line<ssize_t>(stream, Call::k___getdelim, line, room, end, stream);
+}
+
+DECEPTION_WRAPPER(int, fclose, FILE* stream) {
+  if (stream != nullptr) before_close(stream->_fileno);
+  return forward<int>(Call::k_fclose, stream);
+}
+
+}  // namespace libception::shim

@@ -1,0 +1,181 @@
+// Wrappers of the system calls that read a file, or end a descriptor's meaning.
+// Each ends by making the original call, unaltered.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+
+#include "deception/originals.h"
+#include "deception/tracker.h"
+
+static_assert(sizeof(off_t) == sizeof(off64_t) && sizeof(long) == sizeof(off_t),
+              "a call and its 64 twin are taken to be alike, with an offset in one register");
+
+namespace libception::shim {
+namespace {
+
+/// Other libraries call us before our constructor has run, when asking the loader for the original
+/// could deadlock in an allocator. They get the bare system call.
+template <class Result = ssize_t, class... Arguments>
+Result forward(Call call, long number, Arguments... arguments) {
+  if (const auto next = original<Result, Arguments...>(call)) [[likely]] {
+    return next(arguments...);
+  }
+  // The zero is the high half of the offset, for the calls that take one.
+  return (Result)::syscall(number, arguments..., 0L);
+}
+
+/// The same for a fortified call, whose last argument is the room in the buffer.
+template <class... Offset>
+ssize_t forward_checked(Call call, long number, int descriptor, void* buffer, size_t length,
+                        size_t room, Offset... offset) {
+  if (const auto next = original<ssize_t, int, void*, size_t, Offset..., size_t>(call)) [[likely]] {
+    return next(descriptor, buffer, length, offset..., room);
+  }
+  if (length > room) std::abort();
+  return ::syscall(number, descriptor, buffer, length, offset...);
+}
+
+/// Whether eight bytes may be read. A bad pointer must end in the kernel's EFAULT, and not in a
+/// crash here. This call copies them in before it rejects its first argument.
+bool is_readable(const void* address) {
+  const int saved_errno = errno;
+  ::syscall(SYS_rt_sigprocmask, -1L, address, nullptr, 8L);
+  const bool readable = address != nullptr && errno == EINVAL;
+  errno = saved_errno;
+  return readable;
+}
+
+void before_read_at(int descriptor, off_t offset, size_t length) {
+  if (offset >= 0) before_read(descriptor, offset, length);
+}
+
+void before_scatter(int descriptor, const iovec* parts, int count, off_t offset) {
+  if (count <= 0 || count > IOV_MAX || offset < kOwnOffset || ignoring(descriptor)) return;
+  // No more than a page of them is looked at, so the two ends vouch for the rest.
+  count = std::min(count, 256);
+  if (!is_readable(parts) || !is_readable(&parts[count - 1].iov_len)) return;
+  std::uint64_t length = 0;
+  for (int index = 0; index < count; ++index) length += parts[index].iov_len;
+  before_read(descriptor, offset, length);
+}
+
+void before_transfer(int source, const off_t* offset, size_t length) {
+  if (offset == nullptr) return before_read(source, kOwnOffset, length);
+  if (!ignoring(source) && is_readable(offset)) before_read_at(source, *offset, length);
+}
+
+ssize_t scatter_at(Call call, int descriptor, const iovec* parts, int count, off_t offset) {
+  if (offset >= 0) before_scatter(descriptor, parts, count, offset);
+  return forward(call, SYS_preadv, descriptor, parts, count, offset);
+}
+
+ssize_t scatter_with_flags(Call call, int descriptor, const iovec* parts, int count, off_t offset,
+                           int flags) {
+  if ((flags & RWF_NOWAIT) == 0) before_scatter(descriptor, parts, count, offset);
+  if (const auto next = original<ssize_t, int, const iovec*, int, off_t, int>(call)) {
+    return next(descriptor, parts, count, offset, flags);
+  }
+  return ::syscall(SYS_preadv2, descriptor, parts, count, offset, 0L, flags);
+}
+
+void* map(Call call, void* address, size_t length, int protection, int flags, int descriptor,
+          off_t offset) {
+  // Code is not read from start to end.
+  if ((flags & MAP_ANONYMOUS) == 0 && (protection & (PROT_READ | PROT_EXEC)) == PROT_READ) {
+    before_read_at(descriptor, offset, length);
+  }
+  return forward<void*>(call, SYS_mmap, address, length, protection, flags, descriptor, offset);
+}
+
+}  // namespace
+
+DECEPTION_WRAPPER(ssize_t, read, int descriptor, void* buffer, size_t length) {
+  before_read(descriptor, kOwnOffset, length);
+  return forward(Call::k_read, SYS_read, descriptor, buffer, length);
+}
+
+DECEPTION_WRAPPER(ssize_t, __read_chk, int descriptor, void* buffer, size_t length, size_t room) {
+  before_read(descriptor, kOwnOffset, length);
+  return forward_checked(Call::k___read_chk, SYS_read, descriptor, buffer, length, room);
+}
+
+DECEPTION_WRAPPER(ssize_t, readv, int descriptor, const iovec* parts, int count) {
+  before_scatter(descriptor, parts, count, kOwnOffset);
+  return forward(Call::k_readv, SYS_readv, descriptor, parts, count);
+}
+
+// The calls that take an offset have a twin each, for programs built with large-file names.
+#define DECEPTION_CALLS_WITH_OFFSETS(pread, pread_chk, preadv, preadv2, sendfile, mmap)            \
+  DECEPTION_WRAPPER(ssize_t, pread, int descriptor, void* buffer, size_t length, off_t offset) {   \
+    before_read_at(descriptor, offset, length);                                                    \
+    return forward(Call::k_##pread, SYS_pread64, descriptor, buffer, length, offset);              \
+  }                                                                                                \
+  DECEPTION_WRAPPER(ssize_t, pread_chk, int descriptor, void* buffer, size_t length, off_t offset, \
+                    size_t room) {                                                                 \
+    before_read_at(descriptor, offset, length);                                                    \
+    return forward_checked(Call::k_##pread_chk, SYS_pread64, descriptor, buffer, length, room,     \
+                           offset);                                                                \
+  }                                                                                                \
+  DECEPTION_WRAPPER(ssize_t, preadv, int descriptor, const iovec* parts, int count,                \
+                    off_t offset) {                                                                \
+    return scatter_at(Call::k_##preadv, descriptor, parts, count, offset);                         \
+  }                                                                                                \
+  DECEPTION_WRAPPER(ssize_t, preadv2, int descriptor, const iovec* parts, int count, off_t offset, \
+                    int flags) {                                                                   \
+    return scatter_with_flags(Call::k_##preadv2, descriptor, parts, count, offset, flags);         \
+  }                                                                                                \
+  DECEPTION_WRAPPER(ssize_t, sendfile, int sink, int source, off_t* offset, size_t length) {       \
+    before_transfer(source, offset, length);                                                       \
+    return forward(Call::k_##sendfile, SYS_sendfile, sink, source, offset, length);                \
+  }                                                                                                \
+  DECEPTION_WRAPPER(void*, mmap, void* address, size_t length, int protection, int flags,          \
+                    int descriptor, off_t offset) {                                                \
+    return map(Call::k_##mmap, address, length, protection, flags, descriptor, offset);            \
+  }
+
+DECEPTION_CALLS_WITH_OFFSETS(pread, __pread_chk, preadv, preadv2, sendfile, mmap)
+DECEPTION_CALLS_WITH_OFFSETS(pread64, __pread64_chk, preadv64, preadv64v2, sendfile64, mmap64)
+
+DECEPTION_WRAPPER(ssize_t, splice, int source, off_t* source_offset, int sink, off_t* sink_offset,
+                  size_t length, unsigned flags) {
+  before_transfer(source, source_offset, length);
+  return forward(Call::k_splice, SYS_splice, source, source_offset, sink, sink_offset, length,
+                 flags);
+}
+
+DECEPTION_WRAPPER(ssize_t, copy_file_range, int source, off_t* source_offset, int sink,
+                  off_t* sink_offset, size_t length, unsigned flags) {
+  before_transfer(source, source_offset, length);
+  return forward(Call::k_copy_file_range, SYS_copy_file_range, source, source_offset, sink,
+                 sink_offset, length, flags);
+}
+
+// A server gives one number to file after file. Missing a close costs a prefetch and no more.
+
+DECEPTION_WRAPPER(int, close, int descriptor) {
+  before_close(descriptor);
+  return forward<int>(Call::k_close, SYS_close, descriptor);
+}
+
+DECEPTION_WRAPPER(int, dup2, int from, int to) {
+  before_close(to);
+  if (const auto next = original<int, int, int>(Call::k_dup2)) return next(from, to);
+  // Not every processor has the system call, and dup3 refuses equal numbers.
+  if (from == to) return ::syscall(SYS_fcntl, from, F_GETFD) < 0 ? -1 : to;
+  return static_cast<int>(::syscall(SYS_dup3, from, to, 0L));
+}
+
+DECEPTION_WRAPPER(int, dup3, int from, int to, int flags) {
+  before_close(to);
+  return forward<int>(Call::k_dup3, SYS_dup3, from, to, flags);
+}
+
+}  // namespace libception::shim

@@ -1,0 +1,210 @@
+#include "deception/tracker.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+
+#include "deception/channel.h"
+#include "deception/originals.h"
+#include "deception/record.h"
+#include "deception/settings.h"
+#include "page_cache.h"
+
+namespace libception::shim {
+namespace {
+
+constexpr std::uint64_t kIgnoredCalls = 256;
+constexpr std::uint64_t kCallsWithoutReception = 16;
+constexpr std::int64_t kIdentityLifeMs = 1000;
+constexpr std::uint64_t kOneKernelRead = 16 << 10;  // What the kernel reads of a file at first.
+constexpr std::uint64_t kOwnSmallRead = 64 << 10;
+
+// Nothing is freed at exit, when other threads may still be reading.
+constinit Settings settings;
+constinit Channel channel;
+constinit std::atomic<Record*> shared_record{nullptr};  // Set last: the shim is then at work.
+
+std::uint64_t identity_of(const struct stat& about) {
+  constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
+  std::uint64_t hash = 0;
+  // With the time, a new file that reuses an inode is not taken for the old one.
+  for (const std::uint64_t part : {std::uint64_t{about.st_dev}, std::uint64_t{about.st_ino},
+                                   static_cast<std::uint64_t>(about.st_ctim.tv_nsec)}) {
+    hash = (hash ^ part) * kOdd;
+    hash ^= hash >> 29;
+  }
+  return hash;
+}
+
+/// One read that the descriptor's credit did not cover.
+class Read {
+ public:
+  Read(int descriptor, Record& record)
+      : descriptor_(descriptor), slot_(slot_of(descriptor)), record_(record) {}
+
+  void prepare(std::int64_t offset, std::uint64_t length) {
+    if (settings.own_window == 0) {
+      status_ = channel.status(now_ms_);
+      if (status_ == nullptr) return ignore(kCallsWithoutReception);
+    }
+    const bool known = slot_.owner.get() == owner_code(descriptor_) && !slot_.ignored.get() &&
+                       now_ms_ - slot_.identified_ms.get() < kIdentityLifeMs;
+    if (!known && !identify()) return ignore(kIgnoredCalls);
+    const DeviceState state =
+        status_ == nullptr ? DeviceState::kIdle : status_->state_of(slot_.device.get());
+    if (state == DeviceState::kIgnored) return ignore(kIgnoredCalls);
+    if (!locate(offset, length)) return;
+
+    const std::uint64_t small_read = status_ == nullptr ? kOwnSmallRead : status_->small_read.load();
+    if (state == DeviceState::kIdle && size_ <= kSmallFile) return read_small_file_whole();
+    if (state == DeviceState::kIdle && run_ <= small_read) {
+      // With no stream to protect, a small read is none of our business.
+      return allow_up_to(need_.end + (small_read - run_));
+    }
+    if (recorded()) return allow_up_to(round_up(need_.end, kGranule));
+    if (!may_act()) return ignore(kIgnoredCalls);
+    if (status_ == nullptr) return prefetch_own_window();
+    call_reception(length);
+  }
+
+ private:
+  void ignore(std::uint64_t calls) {
+    slot_.owner.set(owner_code(descriptor_));
+    slot_.ignored.set(true);
+    slot_.credit.set(calls);
+  }
+
+  void allow_up_to(std::uint64_t end) { slot_.credit.set(end - std::min(end, slot_.next.get())); }
+
+  /// False for what has no disk behind it. Files of /proc and /sys claim a page at most.
+  bool identify() {
+    struct stat about {};
+    if (::fstat(descriptor_, &about) != 0 || !S_ISREG(about.st_mode) || about.st_size <= 4096) {
+      return false;
+    }
+    if (slot_.owner.get() != owner_code(descriptor_) || slot_.ignored.get()) {
+      slot_.run_begin.set(0);
+      slot_.next.set(0);
+    }
+    slot_.credit.set(0);
+    slot_.ignored.set(false);
+    slot_.file.set(identity_of(about));
+    slot_.device.set(about.st_dev);
+    slot_.size.set(about.st_size);
+    slot_.identified_ms.set(now_ms_);
+    slot_.owner.set(owner_code(descriptor_));
+    return just_identified_ = true;
+  }
+
+  /// Checks what the slot only remembers: a probe of a terminal or a tape would consume a byte.
+  bool may_act() {
+    if (!checked_) checked_ = (just_identified_ || identify()) && only_reads_through_cache(descriptor_);
+    return checked_;
+  }
+
+  /// Works out which bytes are needed. False if none are.
+  bool locate(std::int64_t offset, std::uint64_t length) {
+    slot_.credit.set(0);
+    if (offset == kOwnOffset) offset = ::lseek(descriptor_, 0, SEEK_CUR);
+    size_ = slot_.size.get();
+    const auto begin = static_cast<std::uint64_t>(offset);
+    if (offset < 0 || begin >= size_ || length == 0) return false;
+    length = std::min(length, size_ - begin);
+    need_ = {begin, begin + std::min(length, kLargestNeed)};
+    // The slack is for stdio, whose reads are only estimated.
+    if (begin < slot_.run_begin.get() || begin > slot_.next.get() + kOneKernelRead) {
+      slot_.run_begin.set(begin);
+    }
+    run_ = begin + length - slot_.run_begin.get();
+    slot_.next.set(begin + length);
+    return true;
+  }
+
+  /// Whether the record has all that is needed. What it has had for a while is checked.
+  bool recorded() {
+    const std::uint64_t file = slot_.file.get();
+    for (auto at = round_down(need_.begin, kGranule); at < need_.end; at += kGranule) {
+      const Record::Entry entry = record_.find(file, at, now_ms_);
+      if (entry == Record::Entry::kFresh) continue;
+      if (entry == Record::Entry::kAbsent || !may_act() ||
+          !readable_at_once(descriptor_, std::max(at, need_.begin))) {
+        return false;
+      }
+      record_.note(file, {at, at + kGranule}, now_ms_);
+    }
+    return true;
+  }
+
+  /// One disk read in place of the kernel's several, for less than a call to Reception costs.
+  void read_small_file_whole() {
+    const bool allowed =
+        status_ == nullptr || (prefetches(status_->mode) && !status_->filters_paths);
+    if (allowed && need_.begin == 0 && need_.end < size_ && size_ > kOneKernelRead &&
+        record_.find(slot_.file.get(), 0, now_ms_) != Record::Entry::kFresh && may_act()) {
+      advise(descriptor_, {0, size_});
+      record_.note(slot_.file.get(), {0, size_}, now_ms_);
+    }
+    allow_up_to(size_ + kGranule);  // With room for the read that finds the end.
+  }
+
+  void prefetch_own_window() {
+    const Range window{round_down(need_.begin, kGranule),
+                       std::min(size_, round_up(need_.end, settings.own_window))};
+    advise(descriptor_, window);
+    accept(window);
+  }
+
+  void call_reception(std::uint64_t length) {
+    const Reply reply =
+        channel.ask(descriptor_, {.offset = need_.begin, .length = length, .run = run_});
+    now_ms_ = coarse_now_ms();
+    if (reply.answer == Answer::kProceed) return accept(reply.granted);
+    // Noted as if cached, or a server that opens the file for each request would ask each time.
+    const Range skipped{round_down(need_.begin, kGranule), need_.end + kLargestNeed};
+    if (reply.answer == Answer::kIgnored) record_.note(slot_.file.get(), skipped, now_ms_);
+    ignore(reply.answer == Answer::kIgnored ? kIgnoredCalls : kCallsWithoutReception);
+  }
+
+  void accept(Range granted) {
+    granted.end = std::min(granted.end, need_.end + kLargestWindow);
+    const std::uint64_t whole_end = granted.end >= size_ ? size_ : round_down(granted.end, kGranule);
+    record_.note(slot_.file.get(), {granted.begin, whole_end}, now_ms_);
+    allow_up_to(std::min(granted.end, round_up(need_.end, kGranule)));
+  }
+
+  const int descriptor_;
+  Slot& slot_;
+  Record& record_;
+  std::int64_t now_ms_ = coarse_now_ms();
+  const Status* status_ = nullptr;  ///< Stays null if the shim works alone.
+  bool just_identified_ = false;
+  bool checked_ = false;
+  std::uint64_t size_ = 0;
+  std::uint64_t run_ = 0;
+  Range need_;
+};
+
+// The record is mapped now because a mapping survives fork, setuid, chroot and close_range.
+[[gnu::constructor]] void start() {
+  const int saved_errno = errno;
+  find_originals();
+  if (read_environment(settings) && (settings.own_window != 0 || channel.open(settings))) {
+    void* const memory = ::mmap(nullptr, sizeof(Record), PROT_READ | PROT_WRITE,
+                                MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory != MAP_FAILED) shared_record.store(static_cast<Record*>(memory));
+  }
+  errno = saved_errno;
+}
+
+}  // namespace
+
+void consider(int descriptor, std::int64_t offset, std::uint64_t length) {
+  Record* const record = shared_record.load(std::memory_order_acquire);
+  if (record == nullptr || descriptor < 0) return;
+  const int saved_errno = errno;
+  Read(descriptor, *record).prepare(offset, length);
+  errno = saved_errno;
+}
+
+}  // namespace libception::shim

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <time.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <type_traits>
+
+#include "libception/mode.h"
+
+// What the shim and Reception share. The shim includes this, so it may need nothing but libc.
+//
+// A call is one connection to a SOCK_SEQPACKET Unix socket: a Request, with the file's descriptor
+// if it is a read, and then one answer. Beside the socket lies a file that holds a Status.
+
+namespace libception {
+
+inline constexpr std::uint32_t kMagic = 0x4c430001;  ///< "LC", and the protocol's version.
+inline constexpr const char* kSystemSocket = "/run/libception/socket";
+inline constexpr const char* kStatusSuffix = ".status";
+inline constexpr const char* kSocketVariable = "LIBCEPTION_SOCKET";
+inline constexpr const char* kModeVariable = "LIBCEPTION_MODE";
+inline constexpr const char* kWindowVariable = "LIBCEPTION_WINDOW";
+
+inline constexpr std::uint64_t kGranule = 256 << 10;     ///< Windows start and end on these.
+inline constexpr std::uint64_t kSmallFile = 1 << 20;     ///< Read whole in about a seek's time.
+inline constexpr std::uint64_t kUsualWindow = 4 << 20;   ///< Keeps a disk reading 3/4 of the time.
+inline constexpr std::uint64_t kLargestNeed = 4 << 20;   ///< No call waits for more than this.
+inline constexpr std::uint64_t kLargestWindow = 256 << 20;
+/// The kernel silently cuts advice short at a limit of the device's, which is rarely below this.
+inline constexpr std::uint64_t kSafeAdvice = 128 << 10;
+
+inline constexpr std::int64_t kBeatMs = 100;
+inline constexpr std::int64_t kSilenceMs = 500;  ///< Without a beat, Reception counts as gone.
+
+constexpr std::uint64_t round_down(std::uint64_t n, std::uint64_t unit) { return n - n % unit; }
+constexpr std::uint64_t round_up(std::uint64_t n, std::uint64_t unit) {
+  return round_down(n + unit - 1, unit);
+}
+
+/// The heartbeat's clock. Reading it takes no system call.
+inline std::int64_t coarse_now_ms() {
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+/// Bytes of a file, without `end`.
+struct Range {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  [[nodiscard]] constexpr std::uint64_t size() const { return end - begin; }
+  constexpr bool operator==(const Range&) const = default;
+};
+
+enum class Verb : std::uint16_t { kRead = 1, kStats = 2, kSetMode = 3 };
+
+struct Request {
+  std::uint32_t magic = kMagic;
+  Verb verb = Verb::kRead;
+  std::uint16_t mode = 0;  ///< For kSetMode.
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  std::uint64_t run = 0;  ///< Bytes read in sequence on this descriptor, with this read's.
+};
+static_assert(sizeof(Request) == 32 && std::has_unique_object_representations_v<Request>);
+
+enum class Answer : std::uint32_t {
+  kProceed = 1,  ///< `granted` is cached or on its way: read it without asking again.
+  kIgnored = 2,  ///< Reception leaves this file alone.
+  kRefused = 3,  ///< A bad request, a limit, or a caller without the right.
+};
+
+struct Reply {
+  std::uint32_t magic = kMagic;
+  Answer answer = Answer::kRefused;
+  Range granted{};
+};
+static_assert(sizeof(Reply) == 24 && std::has_unique_object_representations_v<Reply>);
+
+enum class DeviceState : std::uint8_t {
+  kUnknown = 0,  ///< Reception has not been shown a file of it lately.
+  kIgnored = 1,
+  kIdle = 2,
+  kBusy = 3,  ///< Streams are being fetched, so small reads must take their turn.
+};
+
+/// Written by Reception alone, and mapped read-only by every shim. It names no file and no user.
+struct Status {
+  static constexpr std::size_t kDevices = 256;
+
+  std::atomic<std::uint32_t> magic;
+  std::atomic<Mode> mode;
+  std::atomic<bool> filters_paths;
+  std::atomic<std::int64_t> beat_ms;
+  std::atomic<std::int64_t> max_wait_ms;
+  std::atomic<std::uint64_t> small_read;
+  /// Each is a device number above a byte of DeviceState. The first zero ends the list.
+  std::array<std::atomic<std::uint64_t>, kDevices> devices;
+
+  [[nodiscard]] bool beating(std::int64_t now_ms) const {
+    const std::int64_t silence = now_ms - beat_ms.load(std::memory_order_relaxed);
+    return magic.load(std::memory_order_acquire) == kMagic && silence < kSilenceMs &&
+           silence > -kSilenceMs;  // A beat from the future was left by an earlier boot.
+  }
+
+  [[nodiscard]] DeviceState state_of(std::uint64_t device) const {
+    for (const auto& entry : devices) {
+      const std::uint64_t word = entry.load(std::memory_order_relaxed);
+      if (word == 0) break;
+      if (word >> 8 == device) return static_cast<DeviceState>(word & 0xff);
+    }
+    return DeviceState::kUnknown;
+  }
+};
+static_assert(sizeof(Status) <= 4096 && std::atomic<std::uint64_t>::is_always_lock_free);
+
+}  // namespace libception
