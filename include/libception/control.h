@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "libception/reception.h"
+#include "rocketnet/doctor.h"
+#include "rocketnet/result.h"
+
+// Finding, questioning and starting a Reception. Calls to one block, for a few seconds at most.
+
+namespace libception {
+
+/// One device's figures since Reception started. docs/libception.md defines each.
+struct Counters {
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t small_reads = 0;
+  std::uint64_t windows = 0;
+  std::uint64_t early_windows = 0;
+  std::uint64_t evictions = 0;
+  std::uint64_t fetched_bytes = 0;
+  std::uint64_t used_bytes = 0;
+  std::uint64_t wasted_bytes = 0;
+  std::uint64_t streams = 0;
+  std::uint64_t queued = 0;
+  std::uint64_t reading = 0;
+  std::uint64_t most_queued = 0;
+  std::uint64_t wait_p50_us = 0;
+  std::uint64_t wait_p99_us = 0;
+  std::uint64_t read_p50_us = 0;
+  std::uint64_t read_p99_us = 0;
+};
+
+struct DeviceStats {
+  std::string name;
+  Counters counters;
+};
+
+struct Stats {
+  Mode mode = Mode::kBoth;
+  std::uint64_t ignored = 0;  ///< Calls about files that a filter or a rule leaves alone.
+  std::uint64_t refused = 0;  ///< Calls that made no sense, or came past a limit.
+  std::vector<DeviceStats> devices;
+};
+
+/// The socket that a shim in this environment would use.
+[[nodiscard]] std::string default_socket();
+
+/// That socket if a Reception is there, or else the caller's only private one.
+/// Errors: kNotFound, kInvalidArgument (there are several private ones).
+[[nodiscard]] rocketnet::Result<std::string> find_reception();
+
+/// Errors: kNotFound, kDenied, kTimeout (it is stopped), kProtocol.
+[[nodiscard]] rocketnet::Result<Stats> read_stats(const std::string& socket);
+
+/// For root and for Reception's own user. Errors: those of `read_stats`.
+[[nodiscard]] rocketnet::Result<void> set_mode(const std::string& socket, Mode mode);
+
+/// Whether Libception is at work on this host, and whether it can help the disks under `paths`
+/// (every disk, if there are none).
+[[nodiscard]] std::vector<rocketnet::Finding> examine(const std::string& socket,
+                                                      const std::vector<std::string>& paths);
+
+/// The absolute path of libdeception.so, found from the running program's. Errors: kSystem.
+[[nodiscard]] rocketnet::Result<std::string> find_shim();
+
+/// Sets this process's environment so that the program it becomes by `exec` has the shim and
+/// calls `socket`. Errors: those of `find_shim`, kInvalidArgument.
+[[nodiscard]] rocketnet::Result<void> preload_for(const std::string& socket);
+
+/// The same for a shim that prefetches windows by itself; 0 is the usual size.
+[[nodiscard]] rocketnet::Result<void> preload_alone(std::size_t window);
+
+/// Starts a Reception that is nobody's child, and returns its socket. It ends, and removes its
+/// files, after this process and all others that use it. Call it before starting any thread.
+[[nodiscard]] rocketnet::Result<std::string> start_private_reception(const Options& options);
+
+}  // namespace libception

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "libception/mode.h"
+#include "rocketnet/config.h"
+#include "rocketnet/result.h"
+#include "rocketnet/worker.h"
+
+namespace libception {
+
+/// How Reception treats reads. docs/libception.md explains each setting.
+struct Options {
+  Mode mode = Mode::kBoth;
+  std::size_t window = 0;  ///< A fixed size; 0 sizes each stream's by how far it has come.
+  std::size_t max_window = 16 * rocketnet::kMiB;
+  std::size_t memory = 0;  ///< For data fetched and not yet read; 0 is a quarter of all there is.
+  bool early_fetch = true;
+  std::size_t small_read = 64 * rocketnet::kKiB;
+  std::size_t small_share = 10;  ///< Per cent of a contended disk's time.
+  std::size_t depth = 0;         ///< Windows at a time; 0 is one for each disk of a device.
+  rocketnet::Duration deadline = std::chrono::seconds(1);
+  rocketnet::Duration max_wait = std::chrono::seconds(10);
+  bool solid_state = false;            ///< Act on disks that do not seek, too.
+  std::vector<std::string> paths{};    ///< Absolute folders; none means all.
+  std::vector<std::string> devices{};  ///< The kernel's names, as in "sda"; none means all.
+};
+
+/// Appends a setting for each of `options`, which must outlive `settings`.
+void add_settings(rocketnet::Settings& settings, Options& options);
+
+[[nodiscard]] rocketnet::Result<Mode> parse_mode(std::string_view text);
+[[nodiscard]] std::string_view name_of(Mode mode);
+
+/// Where Reception listens, and for whom.
+struct Door {
+  std::string socket;   ///< A path. Files named after it are made beside it.
+  std::string group{};  ///< Only its members, and the owner, may call. Empty lets every user.
+};
+
+/// The daemon: takes the shims' calls on the worker's thread, and reads on a thread for each
+/// device. Use and destroy it on the worker's thread.
+class Reception {
+ public:
+  /// Throws `rocketnet::Exception`: kExists (another has the socket), kInvalidArgument, kDenied.
+  Reception(rocketnet::Worker& worker, const Door& door, const Options& options);
+  Reception(const Reception&) = delete;
+  Reception& operator=(const Reception&) = delete;
+  /// Lets all who wait go on, and removes its files.
+  ~Reception();
+
+  /// Whether some process has the shim loaded and has found this Reception.
+  [[nodiscard]] bool has_users() const;
+
+ private:
+  class Receptionist;
+  std::unique_ptr<Receptionist> receptionist_;
+};
+
+}  // namespace libception

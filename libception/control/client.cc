@@ -1,0 +1,112 @@
+#include <fmt/core.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <cstring>
+
+#include "control/private_folder.h"
+#include "libception/control.h"
+#include "report.h"
+#include "rocketnet/log.h"
+#include "system.h"
+
+namespace libception {
+namespace {
+
+using rocketnet::quote;
+
+constexpr timeval kPatience{.tv_sec = 3, .tv_usec = 0};
+
+rocketnet::Failure silent(const std::string& socket) {
+  return fail(Errc::kTimeout,
+              "the Reception at " + quote(socket) + " does not answer; it may have been stopped");
+}
+
+Result<Fd> dial(const std::string& path) {
+  const Result<sockaddr_un> address = socket_address(path);
+  if (!address) return fail(address.error());
+  Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &kPatience, sizeof kPatience);
+  }
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
+    return socket;
+  }
+  if (errno == EAGAIN) return silent(path);
+  if (errno == ENOENT || errno == ECONNREFUSED) {
+    return fail(Errc::kNotFound, "no Reception is running at " + quote(path) +
+                                     "; start `reception`, or use `libception run`");
+  }
+  if (errno == EACCES) {
+    return fail(Errc::kDenied, "this user may not open " + quote(path) + "; join its group");
+  }
+  return fail(system_error("cannot connect to " + quote(path)));
+}
+
+Result<Stats> call(const std::string& path, const Request& request) {
+  const Result<Fd> socket = dial(path);
+  if (!socket) return fail(socket.error());
+  Report report;
+  ::send(socket->get(), &request, sizeof request, MSG_NOSIGNAL);
+  const ssize_t got = ::recv(socket->get(), &report, sizeof report, 0);
+  if (got < 0 && errno == EAGAIN) return silent(path);
+  if (got == sizeof(Reply) && report.answer == Answer::kRefused) {
+    return fail(Errc::kDenied, "only root and Reception's own user may change its mode");
+  }
+  if (got < static_cast<ssize_t>(kReportHeaderBytes) || report.magic != kMagic ||
+      report.mode > static_cast<std::uint64_t>(Mode::kObserve)) {
+    return fail(Errc::kProtocol, "the Reception at " + quote(path) +
+                                     " hung up; it is of another version, or this user has too "
+                                     "many calls waiting");
+  }
+  Stats stats{static_cast<Mode>(report.mode), report.ignored, report.refused, {}};
+  const std::size_t count = (got - kReportHeaderBytes) / sizeof(Report::Device);
+  for (const Report::Device& device : std::span(report.devices).first(count)) {
+    const char* const name = device.name.data();
+    stats.devices.push_back({{name, ::strnlen(name, device.name.size())}, device.counters});
+  }
+  return stats;
+}
+
+std::vector<std::string> private_sockets() {
+  std::vector<std::string> sockets;
+  for (const char* const parent : kPrivateParents) {
+    for (const std::filesystem::path& folder : list_folder(parent)) {
+      struct stat about {};
+      if (folder.filename().string().starts_with(kPrivatePrefix) &&
+          ::lstat(folder.c_str(), &about) == 0 && about.st_uid == ::geteuid() &&
+          dial(folder / kPrivateSocket)) {
+        sockets.push_back(folder / kPrivateSocket);
+      }
+    }
+  }
+  return sockets;
+}
+
+}  // namespace
+
+std::string default_socket() {
+  const char* const path = std::getenv(kSocketVariable);
+  return path == nullptr || *path == '\0' ? kSystemSocket : path;
+}
+
+Result<std::string> find_reception() {
+  const std::string usual = default_socket();
+  const Result<Fd> line = dial(usual);
+  if (line || line.error().code() != Errc::kNotFound) return usual;
+  const auto sockets = usual == kSystemSocket ? private_sockets() : std::vector<std::string>();
+  if (sockets.empty()) return fail(line.error());
+  if (sockets.size() == 1) return sockets.front();
+  std::string list;
+  for (const std::string& socket : sockets) list += " " + quote(socket);
+  return fail(Errc::kInvalidArgument, "several Receptions are running; give --socket one of" + list);
+}
+
+Result<Stats> read_stats(const std::string& socket) { return call(socket, {.verb = Verb::kStats}); }
+
+Result<void> set_mode(const std::string& socket, Mode mode) {
+  return call(socket, {.verb = Verb::kSetMode, .mode = static_cast<std::uint16_t>(mode)})
+      .map([](const Stats&) {});
+}
+
+}  // namespace libception

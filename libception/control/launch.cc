@@ -1,0 +1,171 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "control/private_folder.h"
+#include "libception/control.h"
+#include "protocol.h"
+#include "rocketnet/events.h"
+#include "rocketnet/log.h"
+#include "system.h"
+
+namespace libception {
+namespace {
+
+namespace fs = std::filesystem;
+using rocketnet::quote;
+
+constexpr const char* kShimName = "libdeception.so";
+constexpr const char* kReady = "ready";
+/// A process in the middle of `exec` has no shim for a moment, so one look is not enough.
+constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
+
+Result<void> add_shim_to_preload() {
+  return find_shim().map([](const std::string& shim) {
+    const char* const others = std::getenv("LD_PRELOAD");
+    std::string list = others == nullptr ? "" : others;
+    if (list.find(kShimName) == std::string::npos) list += (list.empty() ? "" : ":") + shim;
+    ::setenv("LD_PRELOAD", list.c_str(), 1);
+  });
+}
+
+Result<fs::path> make_private_folder() {
+  for (const char* const parent : kPrivateParents) {
+    std::string folder = fmt::format("{}/{}XXXXXX", parent, kPrivatePrefix);
+    if (::mkdtemp(folder.data()) == nullptr) continue;
+    // A server that root starts has workers of another user.
+    if (::geteuid() == 0) ::chmod(folder.c_str(), 0711);
+    return folder;
+  }
+  return fail(system_error("cannot make a folder in /dev/shm or /tmp"));
+}
+
+/// Lets go of all that was inherited, but for two descriptors, which become 3 and 4. Whoever
+/// reads the command's output must see its end, and the terminal's signals are not for us.
+void detach(int first, int second) {
+  ::setsid();
+  ::prctl(PR_SET_NAME, "reception");
+  std::ignore = ::chdir("/");
+  first = ::fcntl(first, F_DUPFD, 5);
+  second = ::fcntl(second, F_DUPFD, 5);
+  const int nothing = ::open("/dev/null", O_RDWR);
+  for (const int standard : {0, 1, 2}) ::dup2(nothing, standard);
+  ::dup2(first, 3);
+  ::dup2(second, 4);
+  ::closefrom(5);
+}
+
+Fd watch_for_stop_signals() {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, signal);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(::signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+void tell(Fd pipe, std::string_view news) {
+  std::ignore = ::write(pipe.get(), news.data(), news.size());
+}
+
+/// Serves until the process `command` and all other users are gone.
+void serve_privately(const fs::path& folder, const Options& options, Fd command, Fd& news) {
+  const Fd signals = watch_for_stop_signals();
+  rocketnet::Worker worker({.wait = rocketnet::WaitPolicy::kSleep});
+  const Reception reception(worker, {.socket = folder / kPrivateSocket}, options);
+  tell(std::move(news), kReady);
+
+  bool done = false;
+  bool was_in_use = true;
+  rocketnet::Timer look(worker, [&] {
+    const bool in_use = reception.has_users();
+    done |= !in_use && !was_in_use;
+    was_in_use = in_use;
+    look.start(in_use ? 2 * kBetweenLooks : kBetweenLooks);
+  });
+  rocketnet::Watch ending(worker, command.get(), [&](rocketnet::Readiness) {
+    ending.want({});
+    look.start({});
+  });
+  const rocketnet::Watch stop(worker, signals.get(), [&](rocketnet::Readiness) { done = true; });
+  while (!done) worker.poll(std::chrono::hours(1));
+}
+
+[[noreturn]] void become_reception(const fs::path& folder, const Options& options, int command,
+                                   int news_pipe) {
+  detach(command, news_pipe);
+  ::signal(SIGPIPE, SIG_IGN);
+  Fd news(4);
+  try {
+    serve_privately(folder, options, Fd(3), news);
+  } catch (const std::exception& error) {
+    tell(std::move(news), error.what());
+  }
+  ::rmdir(folder.c_str());
+  ::_exit(0);
+}
+
+}  // namespace
+
+Result<std::string> find_shim() {
+  std::error_code error;
+  const fs::path folder = fs::read_symlink("/proc/self/exe", error).parent_path();
+  // As built, and as installed.
+  for (const char* const way : {"../lib", LIBCEPTION_BIN_TO_LIB}) {
+    const std::string shim = fs::canonical(folder / way / kShimName, error);
+    if (error) continue;
+    if (shim.find_first_of(": ") == std::string::npos) return shim;
+    return fail(Errc::kSystem, "LD_PRELOAD cannot name " + quote(shim) +
+                                   ", which has a space or a colon in it; install it elsewhere");
+  }
+  return fail(Errc::kSystem, fmt::format("{} is not in the lib folder beside {}; install it again",
+                                         kShimName, quote(folder.string())));
+}
+
+Result<void> preload_for(const std::string& socket) {
+  const std::string path = fs::absolute(socket);  // The program may change its folder.
+  if (const auto address = socket_address(path); !address) return fail(address.error());
+  ::setenv(kSocketVariable, path.c_str(), 1);
+  ::unsetenv(kModeVariable);
+  return add_shim_to_preload();
+}
+
+Result<void> preload_alone(std::size_t window) {
+  ::setenv(kModeVariable, "prefetch", 1);
+  ::setenv(kWindowVariable, std::to_string(window == 0 ? kUsualWindow : window).c_str(), 1);
+  return add_shim_to_preload();
+}
+
+Result<std::string> start_private_reception(const Options& options) {
+  const Fd self(static_cast<int>(::syscall(SYS_pidfd_open, ::getpid(), 0)));
+  std::array<int, 2> ends{};
+  if (!self || ::pipe2(ends.data(), O_CLOEXEC) != 0) {
+    return fail(system_error("cannot start a private Reception"));
+  }
+  const Fd news(ends[0]);
+  Fd news_to_send(ends[1]);
+  const Result<fs::path> folder = make_private_folder();
+  if (!folder) return fail(folder.error());
+
+  // Through a go-between, so that the command finds no child that it did not start.
+  const pid_t between = ::fork();
+  if (between == 0) {
+    if (::fork() == 0) become_reception(*folder, options, self.get(), news_to_send.get());
+    ::_exit(0);
+  }
+  news_to_send.reset();
+  if (between > 0) ::waitpid(between, nullptr, 0);
+  std::string said(1024, '\0');
+  said.resize(std::max<ssize_t>(0, ::read(news.get(), said.data(), said.size())));
+  if (said == kReady) return *folder / kPrivateSocket;
+  ::rmdir(folder->c_str());
+  return fail(Errc::kSystem, "cannot start a private Reception: " +
+                                 (said.empty() ? "no process could be made; check ulimit -u" : said));
+}
+
+}  // namespace libception

@@ -1,0 +1,126 @@
+#include "reception/file.h"
+
+#include <fmt/core.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <array>
+
+#include "page_cache.h"
+
+namespace libception {
+namespace {
+
+const std::uint64_t kPage = ::sysconf(_SC_PAGESIZE);
+/// Leaves room to round any offset up, and to look beyond the end.
+constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 62;
+
+}  // namespace
+
+std::shared_ptr<File> File::borrow(Fd descriptor) {
+  struct statx about {};
+  // Without the last flag, a network file system could keep us waiting for its server.
+  if (::statx(descriptor.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
+              STATX_TYPE | STATX_INO | STATX_SIZE, &about) != 0 ||
+      !S_ISREG(about.stx_mode) || about.stx_size > kLargestFile ||
+      !only_reads_through_cache(descriptor.get())) {
+    discard(std::move(descriptor));
+    return nullptr;
+  }
+  return std::make_shared<File>(std::move(descriptor),
+                                makedev(about.stx_dev_major, about.stx_dev_minor), about.stx_ino,
+                                about.stx_size);
+}
+
+void File::discard(Fd descriptor) {
+  const linger off{};
+  if (descriptor) ::setsockopt(descriptor.get(), SOL_SOCKET, SO_LINGER, &off, sizeof off);
+}
+
+File::File(Fd descriptor, dev_t device, std::uint64_t inode, std::uint64_t size)
+    : descriptor_(std::move(descriptor)), device_(device), inode_(inode), size_(size) {}
+
+std::uint64_t File::offset() const {
+  return std::max<off_t>(0, ::lseek(descriptor_.get(), 0, SEEK_CUR));
+}
+
+std::string File::path() const {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", descriptor_.get()), ignored);
+}
+
+bool File::lives_in_memory() const { return ::fcntl(descriptor_.get(), F_GET_SEALS) >= 0; }
+
+bool File::holds_lock() const {
+  const std::string about = read_text(fmt::format("/proc/self/fdinfo/{}", descriptor_.get()));
+  return about.find("\nlock:") != std::string::npos;
+}
+
+std::optional<std::uint64_t> File::resident_up_to(Range range) const {
+  std::array<unsigned char, 1024> pages;
+  for (std::uint64_t at = round_down(range.begin, kPage); at < range.end;) {
+    const std::uint64_t length = std::min(round_up(range.end, kPage) - at, pages.size() * kPage);
+    void* const view =
+        ::mmap(nullptr, length, PROT_NONE, MAP_SHARED, descriptor_.get(), static_cast<off_t>(at));
+    if (view == MAP_FAILED) return std::nullopt;
+    const bool told = ::mincore(view, length, pages.data()) == 0;
+    ::munmap(view, length);
+    if (!told) return std::nullopt;
+    for (std::size_t page = 0; page < length / kPage; ++page, at += kPage) {
+      if ((pages[page] & 1) == 0) return std::max(at, range.begin);
+    }
+  }
+  return range.end;
+}
+
+Residency::Sight File::sight() {
+  if (!mincore_is_honest_) {
+    // To a user who may not write the file it calls every page resident, even far past the end.
+    const std::uint64_t nowhere = round_up(size_, kPage) + rocketnet::kGiB;
+    mincore_is_honest_ = resident_up_to({nowhere, nowhere + kPage}) == nowhere;
+  }
+  return *mincore_is_honest_ ? Sight::kClear : Sight::kCostly;
+}
+
+std::uint64_t File::cached_up_to(Range range) {
+  if (free_to_ask()) return resident_up_to(range).value_or(range.begin);
+  // A granule's last byte speaks for it, since a small read or a probe brings in its first.
+  std::uint64_t at = range.begin;
+  while (at < range.end) {
+    const std::uint64_t next = std::min(range.end, round_down(at, kGranule) + kGranule);
+    if (!readable_at_once(descriptor_.get(), next - 1)) break;
+    at = next;
+  }
+  return at;
+}
+
+std::optional<std::uint64_t> File::position_of(Range range) const {
+  alignas(fiemap) std::array<std::byte, sizeof(fiemap) + sizeof(fiemap_extent)> space{};
+  auto* const map = reinterpret_cast<fiemap*>(space.data());
+  map->fm_start = range.begin;
+  map->fm_length = range.size();
+  map->fm_extent_count = 1;
+  if (::ioctl(descriptor_.get(), FS_IOC_FIEMAP, map) != 0 || map->fm_mapped_extents == 0) {
+    return std::nullopt;
+  }
+  const fiemap_extent& extent = map->fm_extents[0];
+  if ((extent.fe_flags & FIEMAP_EXTENT_UNKNOWN) != 0) return std::nullopt;
+  return extent.fe_physical + (range.begin - std::min<std::uint64_t>(range.begin, extent.fe_logical));
+}
+
+void File::start_reading(Range range, std::uint64_t piece) const {
+  advise(descriptor_.get(), range, piece);
+}
+
+void File::await(Range piece) const {
+  char byte = 0;
+  // A failure is the client's to find, in its own read.
+  std::ignore = ::pread(descriptor_.get(), &byte, 1, static_cast<off_t>(piece.end - 1));
+}
+
+}  // namespace libception

@@ -1,0 +1,126 @@
+#include <fmt/core.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "libception/reception.h"
+#include "protocol.h"
+#include "rocketnet/log.h"
+#include "system.h"
+
+namespace libception {
+namespace {
+
+namespace fs = std::filesystem;
+using rocketnet::format_size;
+using rocketnet::into;
+using rocketnet::quote;
+using rocketnet::internal::folded;
+
+constexpr std::array<std::string_view, 4> kModeNames{"both", "serialize", "prefetch", "observe"};
+
+/// Wraps `parse` so that it refuses values outside a range, which `range` puts into words.
+template <class Parser, class T>
+auto within(Parser parse, T least, T most, std::string range) {
+  return [=](std::string_view text) -> Result<T> {
+    Result<T> value = parse(text);
+    if (!value || (*value >= least && *value <= most)) return value;
+    return fail(Errc::kInvalidArgument, fmt::format("{} is not from {}", quote(text), range));
+  };
+}
+
+auto size_within(std::size_t least, std::size_t most) {
+  return within(rocketnet::parse_size, least, most, format_size(least) + " to " + format_size(most));
+}
+
+auto count_within(std::uint64_t least, std::uint64_t most) {
+  return within(rocketnet::parse_count, least, most, fmt::format("{} to {}", least, most));
+}
+
+Result<Duration> parse_wait(std::string_view text) {
+  return within(rocketnet::parse_duration, Duration(0), Duration(std::chrono::minutes(10)),
+                "0 to 10m")(text);
+}
+
+Result<std::size_t> parse_largest_window(std::string_view text) {
+  return size_within(kGranule, kLargestWindow)(text).map(
+      [](std::size_t bytes) -> std::size_t { return round_up(bytes, kGranule); });
+}
+
+Result<std::size_t> parse_window(std::string_view text) {
+  return folded(text) == "adaptive" ? Result<std::size_t>(0) : parse_largest_window(text);
+}
+
+Result<std::size_t> parse_percentage(std::string_view text) {
+  text = rocketnet::internal::trim(text);
+  if (text.ends_with('%')) text.remove_suffix(1);
+  return count_within(1, 100)(text);
+}
+
+/// As the kernel will name the files in it: absolute, and without links.
+Result<std::string> parse_folder(std::string_view text) {
+  std::error_code error;
+  const fs::path folder = fs::canonical(text, error);
+  if (!error) return folder.string();
+  return fail(Errc::kInvalidArgument,
+              fmt::format("{}: {}; name a folder that exists", quote(text), error.message()));
+}
+
+/// Takes "sda", "/dev/sda" or a link to it, such as "/dev/mapper/video".
+Result<std::string> parse_device(std::string_view text) {
+  std::error_code error;
+  const fs::path typed(rocketnet::internal::trim(text));
+  const fs::path name = (typed.is_absolute() ? fs::canonical(typed, error) : typed).filename();
+  if (!name.empty() && fs::exists("/sys/class/block" / name / "dev", error)) return name.string();
+  return fail(Errc::kInvalidArgument, quote(text) + " is not a block device; lsblk lists them");
+}
+
+template <class Parser>
+auto appending(std::vector<std::string>& target, Parser parse) {
+  return [&target, parse](std::string_view text) {
+    return parse(text).map([&](std::string value) { target.push_back(std::move(value)); });
+  };
+}
+
+}  // namespace
+
+std::string_view name_of(Mode mode) { return kModeNames.at(static_cast<std::size_t>(mode)); }
+
+Result<Mode> parse_mode(std::string_view text) {
+  const auto* const name = std::find(kModeNames.begin(), kModeNames.end(), folded(text));
+  if (name != kModeNames.end()) return static_cast<Mode>(name - kModeNames.begin());
+  return fail(Errc::kInvalidArgument, quote(text) + " is not both, serialize, prefetch or observe");
+}
+
+void add_settings(rocketnet::Settings& settings, Options& options) {
+  settings.insert(
+      settings.end(),
+      {{"mode", "MODE", "both (default), serialize, prefetch or observe",
+        into(options.mode, parse_mode)},
+       {"window", "SIZE", "Fetch this much at a time, or adaptive (default)",
+        into(options.window, parse_window)},
+       {"max-window", "SIZE", "The most that an adaptive window grows to (default 16M)",
+        into(options.max_window, parse_largest_window)},
+       {"memory", "SIZE", "The most to hold fetched and unread (default a quarter of memory)",
+        into(options.memory, size_within(rocketnet::kMiB, std::size_t{1} << 50))},
+       {"early-fetch", "on|off", "Fetch a stream's next window if the disk is free (default on)",
+        into(options.early_fetch, rocketnet::parse_switch)},
+       {"small-read", "SIZE", "Reads that run no further than this are not widened (default 64K)",
+        into(options.small_read, size_within(0, kSmallFile))},
+       {"small-share", "PERCENT", "Of a busy disk's time, for small reads to go first (default 10)",
+        into(options.small_share, parse_percentage)},
+       {"depth", "N", "Windows that a device reads at once (default one for each of its disks)",
+        into(options.depth, count_within(1, 256))},
+       {"deadline", "TIME", "A read yields to none that came this much later (default 1s)",
+        into(options.deadline, parse_wait)},
+       {"max-wait", "TIME", "A program waits this long for its turn at most (default 10s)",
+        into(options.max_wait, parse_wait)},
+       {"solid-state", "", "Act on disks that say they do not seek, too",
+        into(options.solid_state, rocketnet::parse_switch)},
+       {"path", "FOLDER", "Act only on files below this; may be repeated",
+        appending(options.paths, parse_folder), true},
+       {"device", "NAME", "Act only on this disk, partition or array; may be repeated",
+        appending(options.devices, parse_device), true}});
+}
+
+}  // namespace libception

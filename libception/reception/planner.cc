@@ -1,0 +1,240 @@
+#include "reception/planner.h"
+
+#include <algorithm>
+
+namespace libception {
+namespace {
+
+/// A stream with unread data calls this often, which shows how far it has come.
+constexpr std::uint64_t kStride = 1 << 20;
+constexpr std::uint64_t kLeastWindow = 2 * kGranule;
+constexpr std::uint64_t kLongestLook = 16 << 20;  // Bounds the time that one call takes.
+
+}  // namespace
+
+Planner::Planner(const Options& options, Budget& budget, Counters& counters)
+    : options_(options), budget_(budget), counters_(counters), ceiling_(options.max_window) {}
+
+Plan Planner::plan(const Demand& demand, Residency& cache, Clock::time_point now) {
+  if (options_.mode == Mode::kObserve || demand.file_size <= kSmallFile) {
+    return plan_alone(demand, cache);
+  }
+  const bool small = demand.run <= options_.small_read;
+  Stream* stream = find_stream(demand, small);
+  if (stream == nullptr && !small) stream = open_stream(demand);
+  if (stream == nullptr) return plan_alone(demand, cache);
+  stream->last_call = now;
+  return plan_in_stream(*stream, demand, cache);
+}
+
+Planner::Stream* Planner::find_stream(const Demand& demand, bool small) {
+  auto best = streams_.end();
+  const auto [first, last] = by_file_.equal_range(demand.file);
+  for (auto entry = first; entry != last; ++entry) {
+    const Stream& stream = *entry->second;
+    // A small read that merely lands in a window must not wait for that window's turn.
+    const std::uint64_t reach = small ? stream.position : stream.end;
+    const bool continues = demand.range.begin >= stream.origin &&
+                           demand.range.end + kStride > stream.position &&
+                           demand.range.begin < reach + kGranule;
+    if (continues && (best == streams_.end() || stream.end > best->end)) best = entry->second;
+  }
+  if (best == streams_.end()) return nullptr;
+  streams_.splice(streams_.end(), streams_, best);
+  return &*best;
+}
+
+Planner::Stream* Planner::open_stream(const Demand& demand) {
+  const auto [first, last] = by_file_.equal_range(demand.file);
+  const bool crowded = static_cast<std::size_t>(std::distance(first, last)) >= kMaxStreamsOfFile;
+  if (crowded || streams_.size() >= kMaxStreams) {
+    const auto oldest = crowded ? first->second : streams_.begin();
+    if (oldest->unfinished > 0) return nullptr;
+    retire(oldest);
+  }
+  const std::uint64_t origin = round_down(demand.range.begin, kGranule);
+  streams_.push_back({.file = demand.file, .origin = origin, .position = origin, .end = origin});
+  by_file_.emplace(demand.file, std::prev(streams_.end()));
+  counters_.streams = streams_.size();
+  return &streams_.back();
+}
+
+void Planner::retire(Streams::iterator stream) {
+  if (stream->unread > stream->position - stream->origin) {
+    first_window_ = std::max(kLeastWindow, first_window_ - first_window_ / 8);
+  }
+  count_waste(*stream);
+  auto entry = by_file_.lower_bound(stream->file);
+  while (entry->second != stream) ++entry;
+  by_file_.erase(entry);
+  streams_.erase(stream);
+  counters_.streams = streams_.size();
+}
+
+void Planner::expire(Clock::time_point now) {
+  while (!streams_.empty() && streams_.front().unfinished == 0 &&
+         now - streams_.front().last_call >= kAbandonedAfter) {
+    retire(streams_.begin());
+  }
+}
+
+/// A read that belongs to no stream gets what the kernel would have read for it, in its turn.
+Plan Planner::plan_alone(const Demand& demand, Residency& cache) {
+  const Range around{round_down(demand.range.begin, kGranule),
+                     std::min(demand.file_size, round_up(demand.range.end, kGranule))};
+  const bool all_around = cache.free_to_ask() && cache.cached_up_to(around) == around.end;
+  if (all_around || cache.cached_up_to(demand.range) == demand.range.end) {
+    ++counters_.hits;
+    return {.granted = all_around ? around : demand.range};
+  }
+  ++counters_.misses;
+  if (options_.mode == Mode::kObserve) return {.granted = around};
+
+  // Programs split even a small request into several reads, and one seek should serve them all.
+  Range range{demand.range.begin, std::max(demand.range.end, demand.range.begin + options_.small_read)};
+  if (demand.file_size <= kSmallFile && range.begin == 0 && prefetches(options_.mode)) {
+    range.end = demand.file_size;
+  }
+  range.end = std::min(range.end, demand.file_size);
+  const bool small = range.size() <= kSmallFile;
+  counters_.small_reads += small ? 1 : 0;
+  const Fetch fetch{++last_id_, range, small ? Urgency::kSmall : Urgency::kNeeded};
+  return {.granted = range, .fetch = fetch, .wait_for = fetch.id};
+}
+
+Plan Planner::plan_in_stream(Stream& stream, const Demand& demand, Residency& cache) {
+  const Range need = demand.range;
+  notice_eviction(stream, need, cache);
+  if (!stream.queued && need.end > stream.end) skip_cached(stream, demand, cache);
+
+  Plan plan;
+  if (!stream.queued && need.end > stream.end) plan.fetch = extend(stream, demand, Urgency::kNeeded);
+  if (stream.queued && need.end > stream.queued->range.begin) plan.wait_for = stream.queued->id;
+  ++(plan.wait_for == 0 ? counters_.hits : counters_.misses);
+
+  const bool nearly_through = need.end + stream.last_window / 4 >= stream.end;
+  if (options_.early_fetch && prefetches(options_.mode) && stream.cold && nearly_through &&
+      !stream.queued && stream.end < demand.file_size && budget_.unread < budget_.limit) {
+    skip_cached(stream, demand, cache);
+    if (stream.cold) plan.fetch = extend(stream, demand, Urgency::kEarly);
+  }
+
+  // What is only queued is not granted without a wait, or the kernel would read it out of turn.
+  const bool ahead = stream.queued && plan.wait_for == 0;
+  std::uint64_t granted_end = ahead ? stream.queued->range.begin : stream.end;
+  if (stream.cold) granted_end = std::min(granted_end, round_up(need.end, kStride));
+  plan.granted = {round_down(need.begin, kGranule), granted_end};
+  plan.horizon = stream.end;
+  stream.position = std::max(stream.position, granted_end);
+  count_use(stream);
+  return plan;
+}
+
+void Planner::notice_eviction(Stream& stream, Range need, Residency& cache) {
+  need.end = std::min(need.end, stream.end);
+  // Pages that are still being read do not count as cached.
+  if (stream.unfinished > 0 || need.begin >= need.end || cache.sight() == Residency::Sight::kNone ||
+      cache.cached_up_to(need) == need.end) {
+    return;
+  }
+  if (stream.unread > 0) {
+    ++counters_.evictions;
+    ceiling_ = std::max(kLeastWindow, std::min(ceiling_, stream.last_window / 2));
+  }
+  count_waste(stream);
+  stream.position = stream.end = round_down(need.begin, kGranule);
+}
+
+void Planner::skip_cached(Stream& stream, const Demand& demand, Residency& cache) {
+  if (stream.end >= demand.file_size || (stream.cold && !cache.free_to_ask())) return;
+  const std::uint64_t limit = std::min(demand.file_size, stream.end + kLongestLook);
+  std::uint64_t cached = cache.cached_up_to({stream.end, limit});
+  if (cached < demand.file_size) cached = round_down(cached, kGranule);
+  stream.cold = cached <= stream.end;
+  stream.end = std::max(stream.end, cached);
+}
+
+Fetch Planner::extend(Stream& stream, const Demand& demand, Urgency urgency) {
+  if (urgency == Urgency::kNeeded) {
+    stream.end = std::max(stream.end, round_down(demand.range.begin, kGranule));
+  }
+  if (stream.last_window > 0 && stream.unread <= stream.last_window / 2) {  // That one paid off.
+    first_window_ = std::min(kUsualWindow, first_window_ + first_window_ / 16);
+    ceiling_ = std::min<std::uint64_t>(options_.max_window, ceiling_ + ceiling_ / 32);
+  }
+  const std::uint64_t wanted =
+      std::max(stream.end + window_for(stream, demand), round_up(demand.range.end, kGranule));
+  const Fetch fetch{++last_id_, {stream.end, std::min(wanted, demand.file_size)}, urgency};
+  stream.end = fetch.range.end;
+  stream.last_window = fetch.range.size();
+  stream.cold = true;
+  stream.queued = fetch;
+  ++stream.unfinished;
+  by_fetch_.emplace(fetch.id, &stream);
+  return fetch;
+}
+
+std::uint64_t Planner::window_for(const Stream& stream, const Demand& demand) const {
+  if (!prefetches(options_.mode) || budget_.unread >= budget_.limit) return kGranule;
+  if (options_.window != 0) return options_.window;
+
+  // Whoever starts in mid-file has looked something up, and has yet to show that they will go on.
+  const std::uint64_t first = stream.origin < kStride ? first_window_ : std::min(first_window_, kStride);
+  // Half of the way so far bounds the waste, wherever the stream ends, to a third of all it read.
+  const std::uint64_t travelled = stream.end - stream.origin;
+  std::uint64_t window = std::max(std::min(first + travelled, kUsualWindow), travelled / 2);
+  const std::uint64_t left = demand.file_size - stream.end;
+  if (left < window + window / 2) window = round_up(left, kGranule);  // Not worth its own seek.
+  const std::uint64_t share = budget_.limit / (budget_.holders + 1);
+  return std::max(kGranule, round_down(std::min({window, ceiling_, share}), kGranule));
+}
+
+void Planner::started(const Fetch& fetch) {
+  counters_.fetched_bytes += fetch.range.size();
+  const auto owner = by_fetch_.find(fetch.id);
+  if (owner == by_fetch_.end()) {
+    counters_.used_bytes += fetch.range.size();
+    return;
+  }
+  ++counters_.windows;
+  counters_.early_windows += fetch.urgency == Urgency::kEarly ? 1 : 0;
+  Stream& stream = *owner->second;
+  stream.queued.reset();
+  set_unread(stream, stream.unread + fetch.range.size());
+  count_use(stream);
+}
+
+void Planner::finished(FetchId id) {
+  if (const auto owner = by_fetch_.extract(id)) --owner.mapped()->unfinished;
+}
+
+void Planner::dropped(FetchId id) {
+  const auto owner = by_fetch_.extract(id);
+  if (!owner) return;
+  Stream& stream = *owner.mapped();
+  stream.end = stream.queued->range.begin;
+  stream.position = std::min(stream.position, stream.end);
+  stream.queued.reset();
+  --stream.unfinished;
+}
+
+void Planner::count_use(Stream& stream) {
+  const std::uint64_t fetched_end = stream.queued ? stream.queued->range.begin : stream.end;
+  const std::uint64_t ahead = fetched_end - std::min(fetched_end, stream.position);
+  const std::uint64_t unread = std::min(stream.unread, ahead);
+  counters_.used_bytes += stream.unread - unread;
+  set_unread(stream, unread);
+}
+
+void Planner::count_waste(Stream& stream) {
+  counters_.wasted_bytes += stream.unread;
+  set_unread(stream, 0);
+}
+
+void Planner::set_unread(Stream& stream, std::uint64_t bytes) {
+  budget_.unread = budget_.unread - stream.unread + bytes;
+  budget_.holders = budget_.holders - (stream.unread > 0 ? 1 : 0) + (bytes > 0 ? 1 : 0);
+  stream.unread = bytes;
+}
+
+}  // namespace libception

@@ -1,0 +1,93 @@
+#include "reception/schedule.h"
+
+#include <algorithm>
+
+namespace libception {
+namespace {
+
+using std::chrono::milliseconds;
+
+// Jobs overlap on the disk, so what each costs cannot be measured. These are a 7200 rpm disk's.
+constexpr Duration kBatchCost = milliseconds(8);  // For leaving the sweep and coming back.
+constexpr Duration kSmallReadCost = milliseconds(6);
+constexpr std::size_t kLargestBatch = 32;
+constexpr std::uint64_t kSeekBytes = 1 << 20;  // A seek takes about as long as reading this.
+
+}  // namespace
+
+Schedule::Schedule(Duration deadline, std::size_t small_share_percent)
+    : deadline_(deadline), small_share_percent_(small_share_percent) {}
+
+void Schedule::add(Job job) {
+  // Having been away earns nothing.
+  std::uint64_t& served = served_[job.user];
+  served = std::max(served, turn_);
+  jobs_.push_back(std::move(job));
+}
+
+void Schedule::hurry(FetchId id, Clock::time_point now) {
+  for (Job& job : jobs_) {
+    if (job.fetch.id != id || job.fetch.urgency != Urgency::kEarly) continue;
+    job.fetch.urgency = Urgency::kNeeded;
+    job.arrived = now;
+  }
+}
+
+bool Schedule::remove(FetchId id) {
+  return std::erase_if(jobs_, [&](const Job& job) { return job.fetch.id == id; }) > 0;
+}
+
+std::size_t Schedule::count(Urgency urgency) const {
+  return std::count_if(jobs_.begin(), jobs_.end(),
+                       [&](const Job& job) { return job.fetch.urgency == urgency; });
+}
+
+Urgency Schedule::next_kind(Clock::time_point now) {
+  const std::size_t small = count(Urgency::kSmall);
+  const bool contended = count(Urgency::kNeeded) > 0;
+  batch_left_ = std::min(batch_left_, small);
+  if (batch_left_ == 0 && small > 0 && contended && now >= next_batch_) {
+    batch_left_ = std::min(small, kLargestBatch);
+    next_batch_ = now + (kBatchCost + kSmallReadCost * batch_left_) * 100 / small_share_percent_;
+  }
+  if (batch_left_ > 0) {
+    --batch_left_;
+    return Urgency::kSmall;
+  }
+  if (contended) return Urgency::kNeeded;
+  return small > 0 ? Urgency::kSmall : Urgency::kEarly;
+}
+
+std::vector<Job>::iterator Schedule::choose(Urgency urgency) {
+  // The oldest job of the user who has had least.
+  const auto by_turn = [&](const Job& job) {
+    return std::tuple(job.fetch.urgency != urgency, served_[job.user], job.arrived);
+  };
+  const auto oldest = std::min_element(
+      jobs_.begin(), jobs_.end(), [&](const Job& a, const Job& b) { return by_turn(a) < by_turn(b); });
+  // The difference wraps, which puts what lies behind the head after all that lies ahead of it.
+  const auto by_distance = [&, user = oldest->user, last = oldest->arrived + deadline_](const Job& job) {
+    const bool eligible = job.fetch.urgency == urgency && job.user == user && job.arrived <= last;
+    return std::pair(!eligible, job.position - head_);
+  };
+  return std::min_element(jobs_.begin(), jobs_.end(), [&](const Job& a, const Job& b) {
+    return by_distance(a) < by_distance(b);
+  });
+}
+
+std::optional<Job> Schedule::take(Clock::time_point now) {
+  if (jobs_.empty()) return std::nullopt;
+  const auto chosen = choose(next_kind(now));
+  Job job = std::move(*chosen);
+  jobs_.erase(chosen);
+  // A small read is a detour: were the sweep to go on from there, it would never be orderly.
+  if (job.fetch.urgency != Urgency::kSmall || count(Urgency::kNeeded) == 0) {
+    head_ = job.position + job.fetch.range.size();
+  }
+  turn_ = std::max(turn_, served_[job.user]);
+  served_[job.user] += kSeekBytes + job.fetch.range.size();
+  if (jobs_.empty()) served_.clear();
+  return job;
+}
+
+}  // namespace libception

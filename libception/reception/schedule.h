@@ -1,0 +1,59 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "reception/fetch.h"
+#include "system.h"
+
+namespace libception {
+
+class File;
+
+struct Job {
+  Fetch fetch;
+  uid_t user = 0;
+  Clock::time_point arrived{};
+  std::uint64_t position = 0;  ///< Of its first byte, on the device.
+  std::uint64_t piece = 0;     ///< How much to ask the kernel for at a time.
+  std::shared_ptr<File> file{};
+};
+
+/// Decides which of a device's jobs goes next. It does no I/O and reads no clock.
+///
+/// Small reads go first, in batches, with pauses that hold them to their share of the time. Then
+/// come the windows that somebody waits for, and then the early ones. Within each kind users take
+/// turns, and a user's jobs are taken in one direction across the disk.
+class Schedule {
+ public:
+  /// No job is overtaken by one of its kind and user that came more than `deadline` later.
+  Schedule(Duration deadline, std::size_t small_share_percent);
+
+  void add(Job job);
+  /// Somebody now waits for an early fetch. Does nothing if it was already taken.
+  void hurry(FetchId id, Clock::time_point now);
+  /// False if it was already taken.
+  bool remove(FetchId id);
+  [[nodiscard]] std::optional<Job> take(Clock::time_point now);
+  [[nodiscard]] bool empty() const { return jobs_.empty(); }
+
+ private:
+  [[nodiscard]] std::size_t count(Urgency urgency) const;
+  [[nodiscard]] Urgency next_kind(Clock::time_point now);
+  [[nodiscard]] std::vector<Job>::iterator choose(Urgency urgency);
+
+  Duration deadline_;
+  std::size_t small_share_percent_;
+  std::vector<Job> jobs_;  ///< Searched from end to end, which is quick beside a seek.
+  std::map<uid_t, std::uint64_t> served_;  ///< The cost so far of each user who has jobs.
+  std::uint64_t turn_ = 0;                 ///< That of the user last served, before they were.
+  std::uint64_t head_ = 0;
+  std::size_t batch_left_ = 0;
+  Clock::time_point next_batch_{};
+};
+
+}  // namespace libception

@@ -1,0 +1,101 @@
+#include "reception/switchboard.h"
+
+#include "parcel.h"
+
+namespace libception {
+namespace {
+
+constexpr int kAcceptsAtOnce = 32;  // Then the heartbeat and the disks get a turn.
+constexpr Duration kTimeToSpeak = std::chrono::seconds(2);
+
+template <class Key>
+std::size_t count_of(const std::map<Key, std::size_t>& counts, Key key) {
+  const auto found = counts.find(key);
+  return found == counts.end() ? 0 : found->second;
+}
+
+template <class Key>
+void count_down(std::map<Key, std::size_t>& counts, Key key) {
+  if (--counts[key] == 0) counts.erase(key);
+}
+
+}  // namespace
+
+Switchboard::Switchboard(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
+                         Handlers handlers)
+    : worker_(worker),
+      listener_(listener),
+      calls_per_user_(calls_per_user),
+      handlers_(std::move(handlers)),
+      watch_(worker, listener, [this](rocketnet::Readiness) { accept_some(); }) {}
+
+void Switchboard::accept_some() {
+  for (int round = 0; round < kAcceptsAtOnce; ++round) {
+    Fd socket(::accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!socket) {
+      // Out of descriptors, we would be woken again at once. `tidy` resumes.
+      if (!rocketnet::internal::would_block(errno)) watch_.want({});
+      return;
+    }
+    ucred peer{};
+    socklen_t length = sizeof peer;
+    // Processes of another PID namespace all appear as 0.
+    if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
+        count_of(lines_of_user_, peer.uid) >= calls_per_user_ ||
+        (peer.pid != 0 && count_of(lines_of_process_, peer.pid) >= kCallsPerProcess)) {
+      ++refused_;
+      continue;
+    }
+    const CallerId id = ++last_id_;
+    ++lines_of_user_[peer.uid];
+    ++lines_of_process_[peer.pid];
+    lines_.emplace(id, Line{std::move(socket), peer, Clock::now()});
+    listen_to(id);
+    // Most calls are over by now, and are never watched.
+    if (const auto open = lines_.find(id); open != lines_.end()) {
+      open->second.watch = std::make_unique<rocketnet::Watch>(
+          worker_, open->second.socket.get(), [this, id](rocketnet::Readiness) { listen_to(id); });
+    }
+  }
+}
+
+void Switchboard::listen_to(CallerId id) {
+  Line& line = lines_.at(id);
+  Parcel parcel;
+  const ssize_t got = ::recvmsg(line.socket.get(), parcel.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
+  if (got < 0 && rocketnet::internal::would_block(errno)) return;
+  Fd descriptor(got < 0 ? -1 : parcel.attached());
+  if (!line.heard && got == sizeof(Request) && parcel.request().magic == kMagic) {
+    line.heard = true;
+    return handlers_.on_call({id, line.peer.uid, parcel.request(), std::move(descriptor)});
+  }
+  File::discard(std::move(descriptor));
+  refused_ += got > 0 ? 1 : 0;
+  if (line.heard) handlers_.on_hang_up(id);
+  end(id);
+}
+
+void Switchboard::answer(CallerId id, rocketnet::Bytes message) {
+  // It is the only message, so there is room for it. A caller that has gone needs none.
+  ::send(lines_.at(id).socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
+  end(id);
+}
+
+void Switchboard::end(CallerId id) {
+  const auto line = lines_.extract(id);
+  count_down(lines_of_user_, line.mapped().peer.uid);
+  count_down(lines_of_process_, line.mapped().peer.pid);
+}
+
+void Switchboard::tidy() {
+  watch_.want({.readable = true});
+  const auto overdue = Clock::now() - kTimeToSpeak;
+  for (auto line = lines_.begin(); line != lines_.end() && line->second.since < overdue;) {
+    const auto& [id, current] = *line++;
+    if (current.heard) continue;
+    ++refused_;
+    end(id);
+  }
+}
+
+}  // namespace libception
