@@ -1,0 +1,110 @@
+// bench_video: makes a library of files, and loads a web server with clients of it.
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <thread>
+
+#include "libception/workloads.h"
+#include "rocketnet/log.h"
+
+namespace {
+
+using namespace rocket::bench;
+using namespace rocketnet;
+
+constexpr std::string_view kProgram = "bench_video";
+constexpr std::string_view kUrl = "http://127.0.0.1:8080/videos";
+
+Result<std::uint64_t> parse_positive(std::string_view text) {
+  Result<std::uint64_t> count = parse_count(text);
+  if (count && *count == 0) return fail(Errc::kInvalidArgument, "it must be above 0");
+  return count;
+}
+
+/// Finds the highest rate of arrivals that a server sustains.
+struct Search {
+  Paced paced;
+  std::string folder;
+  std::uint64_t first_per_minute = 60;
+  std::uint64_t precision_percent = 5;
+
+  [[nodiscard]] Figures run(const std::string& url, const Library& library) const {
+    if (folder.empty()) give_up("each try needs a cold cache; give --folder, on the server's host");
+    constexpr double kStep = 1.3;
+    constexpr int kMostTries = 20;
+    const double precision = 1 + static_cast<double>(precision_percent) / 100;
+    double good = 0;
+    double bad = INFINITY;
+    double rate = static_cast<double>(first_per_minute) / 60;
+    for (int tries = 0; tries < kMostTries && bad > good * precision; ++tries) {
+      library.evict(folder);
+      const bool sustained = paced.sustains(rate, url, library);
+      log(LogLevel::kInfo,
+          fmt::format("{:.2f} viewers a second: {}", rate, sustained ? "sustained" : "too many"));
+      (sustained ? good : bad) = rate;
+      rate = good == 0 ? bad / kStep : std::isinf(bad) ? good * kStep : std::sqrt(good * bad);
+      // The server is still reading for viewers who have gone.
+      if (!sustained) std::this_thread::sleep_for(2 * paced.timeout);
+    }
+    return {{"viewers_per_s", good}, {"bytes_per_s", good * paced.bytes_per_viewer(library)}};
+  }
+};
+
+Settings settings_of(Ranges& ranges) {
+  return {{"clients", "N", "Each reads its own file (default 50)", into(ranges.clients, parse_positive)},
+          {"leave-at", "SIZE", "They stop there (default at the end)", into(ranges.leave_at, parse_size)},
+          {"leave-randomly", "", "They stop anywhere up to twice that far",
+           into(ranges.leave_randomly, parse_switch)},
+          {"small-clients", "N", "More, that read 16 KiB here and there",
+           into(ranges.small_clients, parse_count)},
+          {"small-pause", "TIME", "Between their requests (default 1s)",
+           into(ranges.small_pause, parse_duration)},
+          {"time-limit", "TIME", "Stop after this long (default 10m)",
+           into(ranges.time_limit, parse_duration)}};
+}
+
+Settings settings_of(Search& search) {
+  Paced& paced = search.paced;
+  return {{"folder", "FOLDER", "The files, to drop from the cache before each try",
+           into(search.folder, parse_text)},
+          {"viewers", "N", "In each try (default 14400)", into(paced.viewers, parse_positive)},
+          {"interval", "TIME", "Between a viewer's requests (default 10s)",
+           into(paced.interval, parse_duration)},
+          {"timeout", "TIME", "A longer request is a failure (default 10s)",
+           into(paced.timeout, parse_duration)},
+          {"seed", "N", "Of the viewers' choices (default 1)", into(paced.seed, parse_count)},
+          {"first-rate", "N", "Viewers a minute in the first try (default 60)",
+           into(search.first_per_minute, parse_positive)},
+          {"precision", "PERCENT", "Of the result (default 5)",
+           into(search.precision_percent, parse_positive)}};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  std::string place;
+  Library library;
+  std::size_t gap = 0;
+  Ranges ranges;
+  Search search;
+  const auto with_library = [&](Settings settings) {
+    add_settings(settings, library);
+    return settings;
+  };
+  const Setting gap_setting{"gap", "SIZE", "Padding after each file, to spread them over the disk",
+                            into(gap, parse_size)};
+  return rocket::cli::run(
+      {std::string(kProgram),
+       "Load a web server as video clients do",
+       {command(kProgram, "make", "Write the files into a folder", "/srv/www/videos", place,
+                with_library({gap_setting}), [&] { library.make(place, gap); }),
+        command(kProgram, "evict", "Drop the files from the page cache", "/srv/www/videos", place,
+                with_library({}), [&] { library.evict(place); }),
+        command(kProgram, "ranges", "Read files in 512 KiB ranges, as fast as they come", kUrl, place,
+                with_library(settings_of(ranges)), [&] { report(ranges.run(place, library)); }),
+        command(kProgram, "paced", "Find the highest rate of paced viewers with under 0.3% failing",
+                kUrl, place, with_library(settings_of(search)),
+                [&] { report(search.run(place, library)); })}},
+      argc, argv);
+}
