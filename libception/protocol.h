@@ -23,10 +23,10 @@ inline constexpr const char* kSocketVariable = "LIBCEPTION_SOCKET";
 inline constexpr const char* kModeVariable = "LIBCEPTION_MODE";
 inline constexpr const char* kWindowVariable = "LIBCEPTION_WINDOW";
 
-inline constexpr std::uint64_t kGranule = 256 << 10;     ///< Windows start and end on these.
-inline constexpr std::uint64_t kSmallFile = 1 << 20;     ///< Read whole in about a seek's time.
-inline constexpr std::uint64_t kUsualWindow = 4 << 20;   ///< Keeps a disk reading 3/4 of the time.
-inline constexpr std::uint64_t kLargestNeed = 4 << 20;   ///< No call waits for more than this.
+inline constexpr std::uint64_t kGranule = 256 << 10;    ///< Windows start and end on these.
+inline constexpr std::uint64_t kSmallFile = 1 << 20;    ///< Read whole in about a seek's time.
+inline constexpr std::uint64_t kUsualWindow = 4 << 20;  ///< Keeps a disk reading 3/4 of the time.
+inline constexpr std::uint64_t kLargestNeed = 4 << 20;  ///< No call waits for more than this.
 inline constexpr std::uint64_t kLargestWindow = 256 << 20;
 /// The kernel silently cuts advice short at a limit of the device's, which is rarely below this.
 inline constexpr std::uint64_t kSafeAdvice = 128 << 10;

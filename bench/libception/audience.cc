@@ -29,11 +29,13 @@ void Audience::request(std::uint64_t file, std::uint64_t offset, std::uint64_t l
   CURL* const handle = curl_easy_init();
   transfers_.push_back({this, handle, file, offset, offset + length, std::move(done)});
   curl_easy_setopt(handle, CURLOPT_URL, fmt::format("{}{}.bin", url_, file).c_str());
-  curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-{}", offset, offset + length - 1).c_str());
+  curl_easy_setopt(handle, CURLOPT_RANGE,
+                   fmt::format("{}-{}", offset, offset + length - 1).c_str());
   curl_easy_setopt(handle, CURLOPT_PROXY, "");
   curl_easy_setopt(handle, CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, 256L << 10);
-  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, long{std::chrono::ceil<milliseconds>(limit).count()});
+  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS,
+                   long{std::chrono::ceil<milliseconds>(limit).count()});
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &Audience::receive);
   curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfers_.back());
   curl_multi_add_handle(multi_, handle);

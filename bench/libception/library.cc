@@ -49,20 +49,22 @@ void Library::make(const std::string& folder, std::size_t gap) const {
   std::shuffle(order.begin(), order.end(), std::mt19937_64(count));
   for (const std::uint64_t number : order) {
     const std::uint64_t length = size_of(number);
-    with_file(fmt::format("{}/{}.bin", folder, number), O_WRONLY | O_CREAT | O_TRUNC, [&](int file) {
-      // The padding lies past the file's end, where the allocator cannot give it to the next one.
-      if (::fallocate(file, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(length + gap)) != 0 &&
-          errno != EOPNOTSUPP) {
-        return false;
-      }
-      for (std::uint64_t at = 0; at < length;) {
-        const Bytes piece = content(number, at, std::min(rocketnet::kMiB, length - at));
-        const ssize_t written = ::write(file, piece.data(), piece.size());
-        if (written <= 0) return false;
-        at += written;
-      }
-      return ::fdatasync(file) == 0 && ::posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0;
-    });
+    with_file(
+        fmt::format("{}/{}.bin", folder, number), O_WRONLY | O_CREAT | O_TRUNC, [&](int file) {
+          // The padding lies past the file's end, where the allocator cannot give it to the next
+          // one.
+          if (::fallocate(file, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(length + gap)) != 0 &&
+              errno != EOPNOTSUPP) {
+            return false;
+          }
+          for (std::uint64_t at = 0; at < length;) {
+            const Bytes piece = content(number, at, std::min(rocketnet::kMiB, length - at));
+            const ssize_t written = ::write(file, piece.data(), piece.size());
+            if (written <= 0) return false;
+            at += written;
+          }
+          return ::fdatasync(file) == 0 && ::posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED) == 0;
+        });
   }
 }
 

@@ -25,7 +25,8 @@ int main(int argc, char** argv) {
   const auto started = std::chrono::steady_clock::now();
   std::chrono::duration<double> took{};
   double reads = 0;
-  for (std::uint64_t dice = 1; took.count() < std::atof(argv[3]); reads += static_cast<double>(blocks)) {
+  for (std::uint64_t dice = 1; took.count() < std::atof(argv[3]);
+       reads += static_cast<double>(blocks)) {
     ::lseek(file, 0, SEEK_SET);
     for (off_t block = 0; block < blocks; ++block) {
       dice = dice * 6364136223846793005 + 1442695040888963407;

@@ -52,8 +52,10 @@ struct Search {
 };
 
 Settings settings_of(Ranges& ranges) {
-  return {{"clients", "N", "Each reads its own file (default 50)", into(ranges.clients, parse_positive)},
-          {"leave-at", "SIZE", "They stop there (default at the end)", into(ranges.leave_at, parse_size)},
+  return {{"clients", "N", "Each reads its own file (default 50)",
+           into(ranges.clients, parse_positive)},
+          {"leave-at", "SIZE", "They stop there (default at the end)",
+           into(ranges.leave_at, parse_size)},
           {"leave-randomly", "", "They stop anywhere up to twice that far",
            into(ranges.leave_randomly, parse_switch)},
           {"small-clients", "N", "More, that read 16 KiB here and there",
@@ -101,8 +103,9 @@ int main(int argc, char** argv) {
                 with_library({gap_setting}), [&] { library.make(place, gap); }),
         command(kProgram, "evict", "Drop the files from the page cache", "/srv/www/videos", place,
                 with_library({}), [&] { library.evict(place); }),
-        command(kProgram, "ranges", "Read files in 512 KiB ranges, as fast as they come", kUrl, place,
-                with_library(settings_of(ranges)), [&] { report(ranges.run(place, library)); }),
+        command(kProgram, "ranges", "Read files in 512 KiB ranges, as fast as they come", kUrl,
+                place, with_library(settings_of(ranges)),
+                [&] { report(ranges.run(place, library)); }),
         command(kProgram, "paced", "Find the highest rate of paced viewers with under 0.3% failing",
                 kUrl, place, with_library(settings_of(search)),
                 [&] { report(search.run(place, library)); })}},

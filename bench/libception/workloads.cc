@@ -32,7 +32,8 @@ struct Viewing {
 std::vector<Viewing> viewings_of(const Paced& paced, const Library& library) {
   std::mt19937_64 random(paced.seed);
   std::vector<double> weights;
-  for (std::uint64_t rank = 1; rank <= library.count; ++rank) weights.push_back(std::pow(rank, -kZipf));
+  for (std::uint64_t rank = 1; rank <= library.count; ++rank)
+    weights.push_back(std::pow(rank, -kZipf));
   std::discrete_distribution<std::uint64_t> popularity(weights.begin(), weights.end());
   std::uniform_real_distribution uniform;
   std::vector<Viewing> viewings;
@@ -114,7 +115,8 @@ bool Paced::sustains(double rate, const std::string& url, const Library& library
                                                                  std::uint64_t range) {
     const std::uint64_t offset = range * kRange;
     if (offset >= viewing.length) return;
-    const auto due = arrival_of(viewing) + interval * (std::max(range + 1, kRangesAtOnce) - kRangesAtOnce);
+    const auto due =
+        arrival_of(viewing) + interval * (std::max(range + 1, kRangesAtOnce) - kRangesAtOnce);
     audience.at(due, [&, range, offset] {
       audience.request(viewing.file, offset, std::min(kRange, viewing.length - offset), timeout,
                        [&, range](Duration, bool in_time) {
@@ -133,7 +135,8 @@ bool Paced::sustains(double rate, const std::string& url, const Library& library
 
 double Paced::bytes_per_viewer(const Library& library) const {
   double total = 0;
-  for (const Viewing& viewing : viewings_of(*this, library)) total += static_cast<double>(viewing.length);
+  for (const Viewing& viewing : viewings_of(*this, library))
+    total += static_cast<double>(viewing.length);
   return total / static_cast<double>(viewers);
 }
 

@@ -99,7 +99,8 @@ Result<std::string> find_reception() {
   if (sockets.size() == 1) return sockets.front();
   std::string list;
   for (const std::string& socket : sockets) list += " " + quote(socket);
-  return fail(Errc::kInvalidArgument, "several Receptions are running; give --socket one of" + list);
+  return fail(Errc::kInvalidArgument,
+              "several Receptions are running; give --socket one of" + list);
 }
 
 Result<Stats> read_stats(const std::string& socket) { return call(socket, {.verb = Verb::kStats}); }

@@ -45,8 +45,8 @@ Finding examine_reception(const std::string& socket) {
 }
 
 Finding examine_volume(const std::string& subject, const Volume& volume) {
-  const std::string about = fmt::format("on {}, readahead {}", volume.queue_name(),
-                                        format_size(volume.read_ahead));
+  const std::string about =
+      fmt::format("on {}, readahead {}", volume.queue_name(), format_size(volume.read_ahead));
   if (!volume.rotational) {
     return {Verdict::kOk, subject, "not rotational, " + about + ": Libception leaves it alone"};
   }
@@ -129,7 +129,8 @@ void examine_processes(const std::string& socket_path, std::vector<Finding>& fin
     State state = State::kWithout;
     if (maps.find("/libdeception.so") != std::string::npos) {
       state = has_socket && !may_call(process, socket) ? State::kShutOut : State::kLoaded;
-    } else if (maps.empty() || std::find(kServers.begin(), kServers.end(), name) == kServers.end()) {
+    } else if (maps.empty() ||
+               std::find(kServers.begin(), kServers.end(), name) == kServers.end()) {
       continue;
     }
     groups[{printable(name), state}] += " " + process.filename().string();

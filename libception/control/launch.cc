@@ -164,8 +164,9 @@ Result<std::string> start_private_reception(const Options& options) {
   said.resize(std::max<ssize_t>(0, ::read(news.get(), said.data(), said.size())));
   if (said == kReady) return *folder / kPrivateSocket;
   ::rmdir(folder->c_str());
-  return fail(Errc::kSystem, "cannot start a private Reception: " +
-                                 (said.empty() ? "no process could be made; check ulimit -u" : said));
+  return fail(Errc::kSystem,
+              "cannot start a private Reception: " +
+                  (said.empty() ? "no process could be made; check ulimit -u" : said));
 }
 
 }  // namespace libception

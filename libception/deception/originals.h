@@ -21,7 +21,7 @@
 /// Opens the definition of the exported function `name`. The C++ name differs, so that the
 /// macros, inline versions and attributes of libc's headers do not apply to it. No wrapper is
 /// noexcept: most are cancellation points, and cancellation unwinds through them.
-#define DECEPTION_WRAPPER(Result, name, ...)                                                   \
+#define DECEPTION_WRAPPER(Result, name, ...)                                                \
   extern "C" [[gnu::visibility("default")]] Result wrap_##name(__VA_ARGS__) __asm__(#name); \
   Result wrap_##name(__VA_ARGS__)
 

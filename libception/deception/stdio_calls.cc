@@ -55,29 +55,29 @@ Result take_line(const FILE* stream, Call call, Arguments... arguments) {
 }  // namespace
 
 // Most calls have a twin that does not take the stream's lock.
-#define DECEPTION_STDIO_CALLS(fread, fread_chk, fgets, fgets_chk, fgetc, getc)                   \
-  DECEPTION_WRAPPER(size_t, fread, void* buffer, size_t size, size_t count, FILE* stream) {      \
-    before_taking(stream, size* count);                                                          \
-    return forward<size_t>(Call::k_##fread, buffer, size, count, stream);                        \
-  }                                                                                              \
-  DECEPTION_WRAPPER(size_t, fread_chk, void* buffer, size_t room, size_t size, size_t count,     \
-                    FILE* stream) {                                                              \
-    before_taking(stream, size* count);                                                          \
-    return forward<size_t>(Call::k_##fread_chk, buffer, room, size, count, stream);              \
-  }                                                                                              \
-  DECEPTION_WRAPPER(char*, fgets, char* line, int length, FILE* stream) {                        \
-    return take_line<char*>(stream, Call::k_##fgets, line, length, stream);                      \
-  }                                                                                              \
-  DECEPTION_WRAPPER(char*, fgets_chk, char* line, size_t room, int length, FILE* stream) {       \
-    return take_line<char*>(stream, Call::k_##fgets_chk, line, room, length, stream);            \
-  }                                                                                              \
-  DECEPTION_WRAPPER(int, fgetc, FILE* stream) {                                                  \
-    before_taking(stream, 1);                                                                    \
-    return forward<int>(Call::k_##fgetc, stream);                                                \
-  }                                                                                              \
-  DECEPTION_WRAPPER(int, getc, FILE* stream) {                                                   \
-    before_taking(stream, 1);                                                                    \
-    return forward<int>(Call::k_##getc, stream);                                                 \
+#define DECEPTION_STDIO_CALLS(fread, fread_chk, fgets, fgets_chk, fgetc, getc)               \
+  DECEPTION_WRAPPER(size_t, fread, void* buffer, size_t size, size_t count, FILE* stream) {  \
+    before_taking(stream, size* count);                                                      \
+    return forward<size_t>(Call::k_##fread, buffer, size, count, stream);                    \
+  }                                                                                          \
+  DECEPTION_WRAPPER(size_t, fread_chk, void* buffer, size_t room, size_t size, size_t count, \
+                    FILE* stream) {                                                          \
+    before_taking(stream, size* count);                                                      \
+    return forward<size_t>(Call::k_##fread_chk, buffer, room, size, count, stream);          \
+  }                                                                                          \
+  DECEPTION_WRAPPER(char*, fgets, char* line, int length, FILE* stream) {                    \
+    return take_line<char*>(stream, Call::k_##fgets, line, length, stream);                  \
+  }                                                                                          \
+  DECEPTION_WRAPPER(char*, fgets_chk, char* line, size_t room, int length, FILE* stream) {   \
+    return take_line<char*>(stream, Call::k_##fgets_chk, line, room, length, stream);        \
+  }                                                                                          \
+  DECEPTION_WRAPPER(int, fgetc, FILE* stream) {                                              \
+    before_taking(stream, 1);                                                                \
+    return forward<int>(Call::k_##fgetc, stream);                                            \
+  }                                                                                          \
+  DECEPTION_WRAPPER(int, getc, FILE* stream) {                                               \
+    before_taking(stream, 1);                                                                \
+    return forward<int>(Call::k_##getc, stream);                                             \
   }
 
 DECEPTION_STDIO_CALLS(fread, __fread_chk, fgets, __fgets_chk, fgetc, getc)

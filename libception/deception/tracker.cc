@@ -56,7 +56,8 @@ class Read {
     if (state == DeviceState::kIgnored) return ignore(kIgnoredCalls);
     if (!locate(offset, length)) return;
 
-    const std::uint64_t small_read = status_ == nullptr ? kOwnSmallRead : status_->small_read.load();
+    const std::uint64_t small_read =
+        status_ == nullptr ? kOwnSmallRead : status_->small_read.load();
     if (state == DeviceState::kIdle && size_ <= kSmallFile) return read_small_file_whole();
     if (state == DeviceState::kIdle && run_ <= small_read) {
       // With no stream to protect, a small read is none of our business.
@@ -99,7 +100,8 @@ class Read {
 
   /// Checks what the slot only remembers: a probe of a terminal or a tape would consume a byte.
   bool may_act() {
-    if (!checked_) checked_ = (just_identified_ || identify()) && only_reads_through_cache(descriptor_);
+    if (!checked_)
+      checked_ = (just_identified_ || identify()) && only_reads_through_cache(descriptor_);
     return checked_;
   }
 
@@ -168,7 +170,8 @@ class Read {
 
   void accept(Range granted) {
     granted.end = std::min(granted.end, need_.end + kLargestWindow);
-    const std::uint64_t whole_end = granted.end >= size_ ? size_ : round_down(granted.end, kGranule);
+    const std::uint64_t whole_end =
+        granted.end >= size_ ? size_ : round_down(granted.end, kGranule);
     record_.note(slot_.file.get(), {granted.begin, whole_end}, now_ms_);
     allow_up_to(std::min(granted.end, round_up(need_.end, kGranule)));
   }

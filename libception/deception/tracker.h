@@ -16,8 +16,8 @@ inline constexpr std::int64_t kOwnOffset = -1;
 /// What is remembered of a descriptor. The number may since have come to mean another file, so
 /// this only ever decides to do nothing; before acting, the tracker looks again.
 struct alignas(64) Slot {
-  Relaxed<int> owner;            ///< The descriptor plus one, or 0.
-  Relaxed<bool> ignored;         ///< Then `credit` counts calls, at any offset.
+  Relaxed<int> owner;             ///< The descriptor plus one, or 0.
+  Relaxed<bool> ignored;          ///< Then `credit` counts calls, at any offset.
   Relaxed<std::uint64_t> credit;  ///< Bytes that may be read from `next` on without a thought.
   Relaxed<std::uint64_t> next;
   Relaxed<std::uint64_t> run_begin;  ///< Where the reads that led up to `next` began.
@@ -30,8 +30,12 @@ struct alignas(64) Slot {
 /// Of a fixed size, whatever the limit on descriptors. Higher numbers share with lower ones.
 inline constinit std::array<Slot, 16384> slots{};
 
-inline Slot& slot_of(int descriptor) { return slots[static_cast<unsigned>(descriptor) % slots.size()]; }
-inline int owner_code(int descriptor) { return static_cast<int>(static_cast<unsigned>(descriptor) + 1); }
+inline Slot& slot_of(int descriptor) {
+  return slots[static_cast<unsigned>(descriptor) % slots.size()];
+}
+inline int owner_code(int descriptor) {
+  return static_cast<int>(static_cast<unsigned>(descriptor) + 1);
+}
 
 /// The slow path of `before_read`.
 void consider(int descriptor, std::int64_t offset, std::uint64_t length);

@@ -40,7 +40,8 @@ Device::Device(Premises& premises, std::size_t disks)
             [this] { ::eventfd_write(bell_.get(), 1); }) {}
 
 void Device::serve(const Visit& visit) {
-  if (pending_of_[visit.user] >= premises_.files_per_user) return premises_.answer(visit.caller, {});
+  if (pending_of_[visit.user] >= premises_.files_per_user)
+    return premises_.answer(visit.caller, {});
   const Plan plan = carry_out(visit);
   if (understood_ && prefetches(premises_.options.mode) && plan.fetch && plan.horizon != 0 &&
       visit.range.end > plan.horizon && long_reads_.size() < kMaxLongReads) {
@@ -64,13 +65,15 @@ Plan Device::carry_out(const Visit& visit) {
       .range = {visit.range.begin, std::min(visit.range.end, visit.range.begin + kLargestNeed)},
       .run = visit.run};
   Unseen unseen;
-  const Plan plan = planner_.plan(demand, understood_ ? static_cast<Residency&>(file) : unseen, now);
+  const Plan plan =
+      planner_.plan(demand, understood_ ? static_cast<Residency&>(file) : unseen, now);
   if (plan.fetch) {
     pending_.emplace(plan.fetch->id, Pending{visit.user, plan.fetch->urgency, now});
     ++pending_of_[visit.user];
     windows_in_hand_ += plan.fetch->urgency == Urgency::kSmall ? 0 : 1;
     counters_.most_queued = std::max(counters_.most_queued, ++counters_.queued);
-    disk_.add({*plan.fetch, visit.user, now, visit.volume_start, visit.piece, visit.file}, ordered());
+    disk_.add({*plan.fetch, visit.user, now, visit.volume_start, visit.piece, visit.file},
+              ordered());
   }
   if (plan.wait_for != 0 && pending_.at(plan.wait_for).urgency == Urgency::kEarly) {
     pending_.at(plan.wait_for).urgency = Urgency::kNeeded;

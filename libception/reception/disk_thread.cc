@@ -49,9 +49,9 @@ void DiskThread::hurry(FetchId id) {
 
 bool DiskThread::cancel(FetchId id) {
   const Lock lock(mutex_);
-  const auto found =
-      std::find_if(arrivals_.begin(), arrivals_.end(),
-                   [&](const Arrival& arrival) { return arrival.job.fetch.id == id; });
+  const auto found = std::find_if(arrivals_.begin(), arrivals_.end(), [&](const Arrival& arrival) {
+    return arrival.job.fetch.id == id;
+  });
   if (found == arrivals_.end()) return schedule_.remove(id);
   arrivals_.erase(found);
   return true;

@@ -85,7 +85,8 @@ void Entrance::listen(const std::string& group) {
     throw Exception(system_error("cannot give the socket to group " + quote(group) +
                                  ", which takes root or a member"));
   }
-  if (::chmod(path, group.empty() ? 0666 : 0660) != 0 || ::listen(listener_.get(), SOMAXCONN) != 0) {
+  if (::chmod(path, group.empty() ? 0666 : 0660) != 0 ||
+      ::listen(listener_.get(), SOMAXCONN) != 0) {
     cannot("listen on", socket_path_);
   }
 }

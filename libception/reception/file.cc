@@ -110,7 +110,8 @@ std::optional<std::uint64_t> File::position_of(Range range) const {
   }
   const fiemap_extent& extent = map->fm_extents[0];
   if ((extent.fe_flags & FIEMAP_EXTENT_UNKNOWN) != 0) return std::nullopt;
-  return extent.fe_physical + (range.begin - std::min<std::uint64_t>(range.begin, extent.fe_logical));
+  return extent.fe_physical +
+         (range.begin - std::min<std::uint64_t>(range.begin, extent.fe_logical));
 }
 
 void File::start_reading(Range range, std::uint64_t piece) const {

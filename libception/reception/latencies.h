@@ -15,7 +15,8 @@ class Latencies {
   void add(Duration latency) { samples_[count_++ % samples_.size()] = latency; }
 
   [[nodiscard]] std::uint64_t percentile_us(std::size_t percent) const {
-    std::vector<Duration> kept(samples_.begin(), samples_.begin() + std::min(count_, samples_.size()));
+    std::vector<Duration> kept(samples_.begin(),
+                               samples_.begin() + std::min(count_, samples_.size()));
     if (kept.empty()) return 0;
     const auto nth = kept.begin() + static_cast<std::ptrdiff_t>(kept.size() * percent / 100);
     std::nth_element(kept.begin(), nth, kept.end());

@@ -30,7 +30,8 @@ auto within(Parser parse, T least, T most, std::string range) {
 }
 
 auto size_within(std::size_t least, std::size_t most) {
-  return within(rocketnet::parse_size, least, most, format_size(least) + " to " + format_size(most));
+  return within(rocketnet::parse_size, least, most,
+                format_size(least) + " to " + format_size(most));
 }
 
 auto count_within(std::uint64_t least, std::uint64_t most) {

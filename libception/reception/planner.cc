@@ -91,7 +91,8 @@ Plan Planner::plan_alone(const Demand& demand, Residency& cache) {
   if (options_.mode == Mode::kObserve) return {.granted = around};
 
   // Programs split even a small request into several reads, and one seek should serve them all.
-  Range range{demand.range.begin, std::max(demand.range.end, demand.range.begin + options_.small_read)};
+  Range range{demand.range.begin,
+              std::max(demand.range.end, demand.range.begin + options_.small_read)};
   if (demand.file_size <= kSmallFile && range.begin == 0 && prefetches(options_.mode)) {
     range.end = demand.file_size;
   }
@@ -108,7 +109,8 @@ Plan Planner::plan_in_stream(Stream& stream, const Demand& demand, Residency& ca
   if (!stream.queued && need.end > stream.end) skip_cached(stream, demand, cache);
 
   Plan plan;
-  if (!stream.queued && need.end > stream.end) plan.fetch = extend(stream, demand, Urgency::kNeeded);
+  if (!stream.queued && need.end > stream.end)
+    plan.fetch = extend(stream, demand, Urgency::kNeeded);
   if (stream.queued && need.end > stream.queued->range.begin) plan.wait_for = stream.queued->id;
   ++(plan.wait_for == 0 ? counters_.hits : counters_.misses);
 
@@ -179,7 +181,8 @@ std::uint64_t Planner::window_for(const Stream& stream, const Demand& demand) co
   if (options_.window != 0) return options_.window;
 
   // Whoever starts in mid-file has looked something up, and has yet to show that they will go on.
-  const std::uint64_t first = stream.origin < kStride ? first_window_ : std::min(first_window_, kStride);
+  const std::uint64_t first =
+      stream.origin < kStride ? first_window_ : std::min(first_window_, kStride);
   // Half of the way so far bounds the waste, wherever the stream ends, to a third of all it read.
   const std::uint64_t travelled = stream.end - stream.origin;
   std::uint64_t window = std::max(std::min(first + travelled, kUsualWindow), travelled / 2);

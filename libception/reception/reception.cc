@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kOtherStorage = "other";
-constexpr std::uint64_t kLargestPiece = 1 << 20;  // How finely the disk's progress is seen.
+constexpr std::uint64_t kLargestPiece = 1 << 20;     // How finely the disk's progress is seen.
 constexpr std::uint64_t kBeatsBetweenSurveys = 100;  // Disks come and go, and are retuned.
 
 /// The host's memory, or the least limit of this process's cgroups, which pay for what it caches.
@@ -171,7 +171,8 @@ class Reception::Receptionist {
   }
 
   Route route_of(const File& file) {
-    if (const auto known = routes_.find(file.device()); known != routes_.end()) return known->second;
+    if (const auto known = routes_.find(file.device()); known != routes_.end())
+      return known->second;
     if (routes_.size() == Status::kDevices) forget_routes();
     return routes_[file.device()] = survey(file);
   }
@@ -183,10 +184,10 @@ class Reception::Receptionist {
       if (file.lives_in_memory() || !options.devices.empty()) return {};
       return {.device = device_named(kOtherStorage, 0)};
     }
-    const bool chosen = options.devices.empty() ||
-                        std::find_first_of(volume->layers.begin(), volume->layers.end(),
-                                           options.devices.begin(),
-                                           options.devices.end()) != volume->layers.end();
+    const bool chosen =
+        options.devices.empty() ||
+        std::find_first_of(volume->layers.begin(), volume->layers.end(), options.devices.begin(),
+                           options.devices.end()) != volume->layers.end();
     if (!chosen || !(volume->rotational || options.solid_state)) return {};
     return {.device = device_named(volume->queue_name(), volume->disks.size()),
             .understood = true,
@@ -218,8 +219,8 @@ class Reception::Receptionist {
       name.copy(entry.name.data(), entry.name.size());
       entry.counters = device.counters();
     }
-    switchboard_.answer(id,
-                        bytes_in(report).first(kReportHeaderBytes + count * sizeof(Report::Device)));
+    switchboard_.answer(
+        id, bytes_in(report).first(kReportHeaderBytes + count * sizeof(Report::Device)));
   }
 
   Entrance entrance_;

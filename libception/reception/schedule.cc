@@ -63,10 +63,12 @@ std::vector<Job>::iterator Schedule::choose(Urgency urgency) {
   const auto by_turn = [&](const Job& job) {
     return std::tuple(job.fetch.urgency != urgency, served_[job.user], job.arrived);
   };
-  const auto oldest = std::min_element(
-      jobs_.begin(), jobs_.end(), [&](const Job& a, const Job& b) { return by_turn(a) < by_turn(b); });
+  const auto oldest = std::min_element(jobs_.begin(), jobs_.end(), [&](const Job& a, const Job& b) {
+    return by_turn(a) < by_turn(b);
+  });
   // The difference wraps, which puts what lies behind the head after all that lies ahead of it.
-  const auto by_distance = [&, user = oldest->user, last = oldest->arrived + deadline_](const Job& job) {
+  const auto by_distance = [&, user = oldest->user,
+                            last = oldest->arrived + deadline_](const Job& job) {
     const bool eligible = job.fetch.urgency == urgency && job.user == user && job.arrived <= last;
     return std::pair(!eligible, job.position - head_);
   };

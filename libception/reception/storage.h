@@ -12,11 +12,11 @@ namespace libception {
 
 /// A block device that may hold a file system, and the disks beneath it.
 struct Volume {
-  std::vector<std::string> layers;  ///< Its own name, then those of all that it is built on.
-  std::vector<std::string> disks;   ///< Whole physical disks, sorted.
-  bool rotational = false;          ///< Any of them seeks.
-  std::uint64_t start = 0;          ///< Of a partition on its disk, in bytes.
-  std::uint64_t read_ahead = 0;     ///< The kernel's, in bytes.
+  std::vector<std::string> layers;   ///< Its own name, then those of all that it is built on.
+  std::vector<std::string> disks;    ///< Whole physical disks, sorted.
+  bool rotational = false;           ///< Any of them seeks.
+  std::uint64_t start = 0;           ///< Of a partition on its disk, in bytes.
+  std::uint64_t read_ahead = 0;      ///< The kernel's, in bytes.
   std::uint64_t largest_advice = 0;  ///< What the kernel will read for one `posix_fadvise`.
 
   /// Volumes on the same disks share a queue, which has this name: "sda", or "sda+sdb".

@@ -30,7 +30,8 @@ class Switchboard {
     std::function<void(CallerId)> on_hang_up;  ///< Of a call that was not yet answered.
   };
 
-  Switchboard(rocketnet::Worker& worker, int listener, std::size_t calls_per_user, Handlers handlers);
+  Switchboard(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
+              Handlers handlers);
 
   /// Sends `message`, and ends the call.
   void answer(CallerId id, rocketnet::Bytes message);

@@ -55,14 +55,16 @@ struct Run {
     }
     settings.push_back({"socket", "PATH", "Use the Reception there, whether or not it runs yet",
                         into(target.socket, parse_text)});
-    return {.name = "run",
-            .summary = "Run a program with the shim. With a setting, or with no Reception running, "
-                       "it gets a private one",
-            .examples = {"libception run -- nginx", "libception run --window 8M -- diff -r old new"},
-            .arguments = {{"COMMAND", "The program and its arguments, after --",
-                           cli::append_to(words), cli::Argument::Count::kOneOrMore}},
-            .settings = std::move(settings),
-            .run = [this] { return prepare().map([this] { become_command(); }); }};
+    return {
+        .name = "run",
+        .summary =
+            "Run a program with the shim. With a setting, or with no Reception running, "
+            "it gets a private one",
+        .examples = {"libception run -- nginx", "libception run --window 8M -- diff -r old new"},
+        .arguments = {{"COMMAND", "The program and its arguments, after --", cli::append_to(words),
+                       cli::Argument::Count::kOneOrMore}},
+        .settings = std::move(settings),
+        .run = [this] { return prepare().map([this] { become_command(); }); }};
   }
 
   [[nodiscard]] Result<void> prepare() const {
@@ -96,13 +98,14 @@ struct ShowStats {
   Duration every{};
 
   cli::Command command() {
-    return {.name = "stats",
-            .summary = "Show what Reception has done for each device",
-            .examples = {"libception stats", "libception stats --every 1s", "libception stats --json"},
-            .settings = {target.setting(),
-                         {"json", "", "Report as a line of JSON", into(json, parse_switch)},
-                         {"every", "TIME", "Go on reporting, this often", into(every, parse_duration)}},
-            .run = [this] { return target.find().map([this](const auto& socket) { show(socket); }); }};
+    return {
+        .name = "stats",
+        .summary = "Show what Reception has done for each device",
+        .examples = {"libception stats", "libception stats --every 1s", "libception stats --json"},
+        .settings = {target.setting(),
+                     {"json", "", "Report as a line of JSON", into(json, parse_switch)},
+                     {"every", "TIME", "Go on reporting, this often", into(every, parse_duration)}},
+        .run = [this] { return target.find().map([this](const auto& socket) { show(socket); }); }};
   }
 
   void show(const std::string& socket) const {
@@ -136,16 +139,17 @@ struct Doctor {
   bool json = false;
 
   cli::Command command() {
-    return {.name = "doctor",
-            .summary = "Tell whether Libception is at work, and whether it can help here",
-            .examples = {"libception doctor", "libception doctor /srv/video --json"},
-            .arguments = {{"PATH", "Look at the disks under this, and not at all of them",
-                           cli::append_to(paths), cli::Argument::Count::kOptional}},
-            .settings = {target.setting(), {"json", "", "Report as JSON", into(json, parse_switch)}},
-            .run = [this] {
-              return cli::print_findings(examine(target.find().value_or(default_socket()), paths),
-                                         json);
-            }};
+    return {
+        .name = "doctor",
+        .summary = "Tell whether Libception is at work, and whether it can help here",
+        .examples = {"libception doctor", "libception doctor /srv/video --json"},
+        .arguments = {{"PATH", "Look at the disks under this, and not at all of them",
+                       cli::append_to(paths), cli::Argument::Count::kOptional}},
+        .settings = {target.setting(), {"json", "", "Report as JSON", into(json, parse_switch)}},
+        .run = [this] {
+          return cli::print_findings(examine(target.find().value_or(default_socket()), paths),
+                                     json);
+        }};
   }
 };
 

@@ -32,10 +32,10 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kBytesPerSecond = 150e6;
 constexpr double kRevolution = 60.0 / 7200;
 constexpr double kShortestSeek = 0.0008;
-constexpr double kLongestSeek = 0.0130;    // The image spans the whole stroke.
-constexpr off_t kLookAhead = 1 << 20;      // An idle drive reads on into its buffer.
-constexpr double kPatience = 0.5;          // A request this old is no longer overtaken.
-constexpr double kLongestHold = 90;        // Lest a test that died leave the disk stuck.
+constexpr double kLongestSeek = 0.0130;  // The image spans the whole stroke.
+constexpr off_t kLookAhead = 1 << 20;    // An idle drive reads on into its buffer.
+constexpr double kPatience = 0.5;        // A request this old is no longer overtaken.
+constexpr double kLongestHold = 90;      // Lest a test that died leave the disk stuck.
 constexpr std::size_t kLargestRequest = 1 << 20;
 
 double now() { return Seconds(Clock::now().time_since_epoch()).count(); }
@@ -125,7 +125,8 @@ class Drive {
   [[nodiscard]] double reach(const Request& request) const {
     if (needs_no_seek(request)) {
       const double buffered = request.data.empty() ? time_to_pass(kLookAhead) : 0;
-      return std::max(head_time_, request.arrived - buffered) + time_to_pass(request.offset - head_);
+      return std::max(head_time_, request.arrived - buffered) +
+             time_to_pass(request.offset - head_);
     }
     const double stroke =
         static_cast<double>(std::abs(request.offset - head_)) / static_cast<double>(capacity_);
@@ -232,7 +233,8 @@ fuse_lowlevel_ops operations() {
                 fuse_file_info*) {
     Drive& drive = drive_of(handle);
     if (inode == kDisk) return drive.submit({handle, offset, length, {data, data + length}});
-    drive.control({data, length}) ? fuse_reply_write(handle, length) : fuse_reply_err(handle, EINVAL);
+    drive.control({data, length}) ? fuse_reply_write(handle, length)
+                                  : fuse_reply_err(handle, EINVAL);
   };
   return on;
 }

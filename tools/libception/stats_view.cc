@@ -27,7 +27,8 @@ std::string as_table(const Stats& stats) {
   for (const auto& [name, count] : stats.devices) {
     add_row(name, count.hits, count.misses, format_size(count.fetched_bytes),
             format_size(count.used_bytes), format_size(count.wasted_bytes), count.streams,
-            count.queued + count.reading, milliseconds(count.wait_p50_us, count.wait_p99_us) + " ms",
+            count.queued + count.reading,
+            milliseconds(count.wait_p50_us, count.wait_p99_us) + " ms",
             milliseconds(count.read_p50_us, count.read_p99_us) + " ms");
   }
   return text;
