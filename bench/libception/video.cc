@@ -28,16 +28,17 @@ struct Search {
   std::string folder;
   std::uint64_t first_per_minute = 60;
   std::uint64_t precision_percent = 5;
+ std::uint64_t most_tries = 20;
 
   [[nodiscard]] Figures run(const std::string& url, const Library& library) const {
     if (folder.empty()) give_up("each try needs a cold cache; give --folder, on the server's host");
     constexpr double kStep = 1.3;
-    constexpr int kMostTries = 20;
+    
     const double precision = 1 + static_cast<double>(precision_percent) / 100;
     double good = 0;
     double bad = INFINITY;
     double rate = static_cast<double>(first_per_minute) / 60;
-    for (int tries = 0; tries < kMostTries && bad > good * precision; ++tries) {
+    for (std::uint64_t tries = 0; tries < most_tries && bad > good * precision; ++tries) {
       library.evict(folder);
       const bool sustained = paced.sustains(rate, url, library);
       log(LogLevel::kInfo,
@@ -78,7 +79,8 @@ Settings settings_of(Search& search) {
           {"seed", "N", "Of the viewers' choices (default 1)", into(paced.seed, parse_count)},
           {"first-rate", "N", "Viewers a minute in the first try (default 60)",
            into(search.first_per_minute, parse_positive)},
-          {"precision", "PERCENT", "Of the result (default 5)",
+          {"tries", "N", "Stop after this many (default 20)", into(search.most_tries, parse_positive)},
+{"precision", "PERCENT", "Of the result (default 5)",
            into(search.precision_percent, parse_positive)}};
 }
 

@@ -21,9 +21,9 @@ struct Options {
   std::size_t memory = 0;  ///< For data fetched and not yet read; 0 is a quarter of all there is.
   bool early_fetch = true;
   std::size_t small_read = 64 * rocketnet::kKiB;
-  std::size_t small_share = 10;  ///< Per cent of a contended disk's time.
+  std::size_t small_share = 7;  ///< Per cent of a contended disk's time.
   std::size_t depth = 0;         ///< Windows at a time; 0 is one for each disk of a device.
-  rocketnet::Duration deadline = std::chrono::seconds(1);
+  rocketnet::Duration deadline = std::chrono::seconds(3);
   rocketnet::Duration max_wait = std::chrono::seconds(10);
   bool solid_state = false;            ///< Act on disks that do not seek, too.
   std::vector<std::string> paths{};    ///< Absolute folders; none means all.

@@ -75,6 +75,7 @@ Plan Device::carry_out(const Visit& visit) {
     disk_.add({*plan.fetch, visit.user, now, visit.volume_start, visit.piece, visit.file},
               ordered());
   }
+  if (plan.keeps_pace_with != 0) disk_.expect_sequel(plan.keeps_pace_with);
   if (plan.wait_for != 0 && pending_.at(plan.wait_for).urgency == Urgency::kEarly) {
     pending_.at(plan.wait_for).urgency = Urgency::kNeeded;
     disk_.hurry(plan.wait_for);

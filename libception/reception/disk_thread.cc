@@ -47,6 +47,11 @@ void DiskThread::hurry(FetchId id) {
   }
 }
 
+void DiskThread::expect_sequel(FetchId id) {
+  const Lock lock(mutex_);
+  sequel_expected_ = id;
+}
+
 bool DiskThread::cancel(FetchId id) {
   const Lock lock(mutex_);
   const auto found = std::find_if(arrivals_.begin(), arrivals_.end(), [&](const Arrival& arrival) {
@@ -103,7 +108,14 @@ bool DiskThread::has_room() const {
   for (const Reading& reading : reading_) {
     left += kJobBytes + (reading.job.fetch.range.end - reading.awaited);
   }
-  return reading_.size() < depth_ || left <= depth_ * (kLeadBytes + kJobBytes);
+  if (reading_.size() < depth_) return true;
+  // Given a window too, the drive might take that first, and break its run for the small reads.
+  if (reading_.back().job.fetch.urgency == Urgency::kSmall && !schedule_.small_read_is_next()) {
+    return false;
+  }
+  // Leaving the choice to the last moment risks a short idleness, and may save a whole seek.
+  if (reading_.back().job.fetch.id == sequel_expected_ && schedule_.awaits_sequel()) return false;
+  return left <= depth_ * (kLeadBytes + kJobBytes);
 }
 
 void DiskThread::start(Job job, Lock& lock) {

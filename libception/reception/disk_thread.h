@@ -34,6 +34,8 @@ class DiskThread {
   /// `job.position` is where its volume starts. If not `ordered`, it starts as soon as it can.
   void add(Job job, bool ordered);
   void hurry(FetchId id);
+  /// The window after this one is likely to be asked for before this one ends.
+  void expect_sequel(FetchId id);
   /// False if it is too late: it will be started.
   [[nodiscard]] bool cancel(FetchId id);
   [[nodiscard]] std::vector<Event> take_events();
@@ -66,6 +68,7 @@ class DiskThread {
   std::deque<Arrival> arrivals_;
   Schedule schedule_;
   std::vector<Event> events_;
+  FetchId sequel_expected_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -108,7 +108,7 @@ Plan Planner::plan_in_stream(Stream& stream, const Demand& demand, Residency& ca
   notice_eviction(stream, need, cache);
   if (!stream.queued && need.end > stream.end) skip_cached(stream, demand, cache);
 
-  Plan plan;
+  Plan plan{.granted = {}, .keeps_pace_with = stream.reading};
   if (!stream.queued && need.end > stream.end)
     plan.fetch = extend(stream, demand, Urgency::kNeeded);
   if (stream.queued && need.end > stream.queued->range.begin) plan.wait_for = stream.queued->id;
@@ -164,6 +164,7 @@ Fetch Planner::extend(Stream& stream, const Demand& demand, Urgency urgency) {
     first_window_ = std::min(kUsualWindow, first_window_ + first_window_ / 16);
     ceiling_ = std::min<std::uint64_t>(options_.max_window, ceiling_ + ceiling_ / 32);
   }
+  stream.kept_pace = stream.reading != 0;
   const std::uint64_t wanted =
       std::max(stream.end + window_for(stream, demand), round_up(demand.range.end, kGranule));
   const Fetch fetch{++last_id_, {stream.end, std::min(wanted, demand.file_size)}, urgency};
@@ -183,9 +184,11 @@ std::uint64_t Planner::window_for(const Stream& stream, const Demand& demand) co
   // Whoever starts in mid-file has looked something up, and has yet to show that they will go on.
   const std::uint64_t first =
       stream.origin < kStride ? first_window_ : std::min(first_window_, kStride);
-  // Half of the way so far bounds the waste, wherever the stream ends, to a third of all it read.
+  // A large window is a bet that the stream goes on, and the odds grow with the way it has come.
+  // One that keeps pace with the disk needs no bet: its windows follow each other without a seek.
   const std::uint64_t travelled = stream.end - stream.origin;
-  std::uint64_t window = std::max(std::min(first + travelled, kUsualWindow), travelled / 2);
+  std::uint64_t window = std::min(first + travelled, kUsualWindow);
+  if (!stream.kept_pace && travelled > window) window = std::max(window, travelled - window);
   const std::uint64_t left = demand.file_size - stream.end;
   if (left < window + window / 2) window = round_up(left, kGranule);  // Not worth its own seek.
   const std::uint64_t share = budget_.limit / (budget_.holders + 1);
@@ -203,12 +206,17 @@ void Planner::started(const Fetch& fetch) {
   counters_.early_windows += fetch.urgency == Urgency::kEarly ? 1 : 0;
   Stream& stream = *owner->second;
   stream.queued.reset();
+  stream.reading = fetch.id;
   set_unread(stream, stream.unread + fetch.range.size());
   count_use(stream);
 }
 
 void Planner::finished(FetchId id) {
-  if (const auto owner = by_fetch_.extract(id)) --owner.mapped()->unfinished;
+  const auto owner = by_fetch_.extract(id);
+  if (!owner) return;
+  Stream& stream = *owner.mapped();
+  --stream.unfinished;
+  if (stream.reading == id) stream.reading = 0;
 }
 
 void Planner::dropped(FetchId id) {

@@ -11,6 +11,8 @@ using std::chrono::milliseconds;
 constexpr Duration kBatchCost = milliseconds(8);  // For leaving the sweep and coming back.
 constexpr Duration kSmallReadCost = milliseconds(6);
 constexpr std::size_t kLargestBatch = 32;
+constexpr std::uint64_t kLongestRun = 16 << 20;     // Small reads wait for it: about 0.1 s.
+constexpr std::uint64_t kLongestRound = 512 << 20;  // A run for each who waits: about 4 s.
 constexpr std::uint64_t kSeekBytes = 1 << 20;  // A seek takes about as long as reading this.
 
 }  // namespace
@@ -40,6 +42,23 @@ bool Schedule::remove(FetchId id) {
 std::size_t Schedule::count(Urgency urgency) const {
   return std::count_if(jobs_.begin(), jobs_.end(),
                        [&](const Job& job) { return job.fetch.urgency == urgency; });
+}
+
+bool Schedule::run_may_go_on() const {
+  return run_ > 0 && run_ < kLongestRun && run_ * count(Urgency::kNeeded) < kLongestRound;
+}
+
+bool Schedule::is_sequel(const Job& job) const {
+  return job.position == head_ && job.fetch.urgency != Urgency::kSmall;
+}
+
+bool Schedule::awaits_sequel() const {
+  return run_may_go_on() &&
+         std::none_of(jobs_.begin(), jobs_.end(), [&](const Job& job) { return is_sequel(job); });
+}
+
+bool Schedule::small_read_is_next() const {
+  return count(Urgency::kSmall) > 0 && (batch_left_ > 0 || count(Urgency::kNeeded) == 0);
 }
 
 Urgency Schedule::next_kind(Clock::time_point now) {
@@ -79,13 +98,16 @@ std::vector<Job>::iterator Schedule::choose(Urgency urgency) {
 
 std::optional<Job> Schedule::take(Clock::time_point now) {
   if (jobs_.empty()) return std::nullopt;
-  const auto chosen = choose(next_kind(now));
+  auto chosen =
+      std::find_if(jobs_.begin(), jobs_.end(), [&](const Job& job) { return is_sequel(job); });
+  if (chosen == jobs_.end() || !run_may_go_on()) {
+    chosen = choose(next_kind(now));
+    run_ = 0;
+  }
   Job job = std::move(*chosen);
   jobs_.erase(chosen);
-  // A small read is a detour: were the sweep to go on from there, it would never be orderly.
-  if (job.fetch.urgency != Urgency::kSmall || count(Urgency::kNeeded) == 0) {
-    head_ = job.position + job.fetch.range.size();
-  }
+  if (job.fetch.urgency != Urgency::kSmall) run_ += job.fetch.range.size();
+  head_ = job.position + job.fetch.range.size();
   turn_ = std::max(turn_, served_[job.user]);
   served_[job.user] += kSeekBytes + job.fetch.range.size();
   if (jobs_.empty()) served_.clear();

@@ -27,7 +27,8 @@ struct Job {
 ///
 /// Small reads go first, in batches, with pauses that hold them to their share of the time. Then
 /// come the windows that somebody waits for, and then the early ones. Within each kind users take
-/// turns, and a user's jobs are taken in one direction across the disk.
+/// turns, and a user's jobs are taken in one direction across the disk. But a window that begins
+/// where the last one ended, a sequel, goes before them all for a while, since it needs no seek.
 class Schedule {
  public:
   /// No job is overtaken by one of its kind and user that came more than `deadline` later.
@@ -40,9 +41,15 @@ class Schedule {
   bool remove(FetchId id);
   [[nodiscard]] std::optional<Job> take(Clock::time_point now);
   [[nodiscard]] bool empty() const { return jobs_.empty(); }
+  /// Whether a sequel to the last job would be taken, but there is none yet.
+  [[nodiscard]] bool awaits_sequel() const;
+  /// Of use after a small read.
+  [[nodiscard]] bool small_read_is_next() const;
 
  private:
   [[nodiscard]] std::size_t count(Urgency urgency) const;
+  [[nodiscard]] bool run_may_go_on() const;
+  [[nodiscard]] bool is_sequel(const Job& job) const;
   [[nodiscard]] Urgency next_kind(Clock::time_point now);
   [[nodiscard]] std::vector<Job>::iterator choose(Urgency urgency);
 
@@ -52,6 +59,7 @@ class Schedule {
   std::map<uid_t, std::uint64_t> served_;  ///< The cost so far of each user who has jobs.
   std::uint64_t turn_ = 0;                 ///< That of the user last served, before they were.
   std::uint64_t head_ = 0;
+  std::uint64_t run_ = 0;  ///< Bytes of windows since the last seek.
   std::size_t batch_left_ = 0;
   Clock::time_point next_batch_{};
 };
