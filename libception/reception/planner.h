@@ -36,7 +36,7 @@ struct Plan {
   Range granted;                 ///< The program need not call again about these bytes.
   std::optional<Fetch> fetch{};  ///< To be queued.
   FetchId wait_for = 0;          ///< The program is to wait until this has started.
-  FetchId keeps_pace_with = 0;  ///< The program reads this one as fast as it arrives.
+  FetchId keeps_pace_with = 0;   ///< The program reads this one as fast as it arrives.
   std::uint64_t horizon = 0;     ///< The end of all that is cached or planned for the stream.
 };
 
@@ -79,9 +79,9 @@ class Planner {
     std::uint64_t last_window = 0;
     std::optional<Fetch> queued{};  ///< It ends at `end`.
     int unfinished = 0;             ///< Fetches, with that one.
-    FetchId reading = 0;  ///< The latest that is started and not finished.
- bool kept_pace = false;  ///< It got through its last window while that was being read.
- bool cold = false;              ///< The last look at the cache found nothing.
+    FetchId reading = 0;            ///< The latest that is started and not finished.
+    bool kept_pace = false;         ///< It got through its last window while that was being read.
+    bool cold = false;              ///< The last look at the cache found nothing.
     Clock::time_point last_call{};
   };
   using Streams = std::list<Stream>;

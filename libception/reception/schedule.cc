@@ -13,7 +13,7 @@ constexpr Duration kSmallReadCost = milliseconds(6);
 constexpr std::size_t kLargestBatch = 32;
 constexpr std::uint64_t kLongestRun = 16 << 20;     // Small reads wait for it: about 0.1 s.
 constexpr std::uint64_t kLongestRound = 512 << 20;  // A run for each who waits: about 4 s.
-constexpr std::uint64_t kSeekBytes = 1 << 20;  // A seek takes about as long as reading this.
+constexpr std::uint64_t kSeekBytes = 1 << 20;       // A seek takes about as long as reading this.
 
 }  // namespace
 
