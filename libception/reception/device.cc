@@ -42,6 +42,12 @@ Device::Device(Premises& premises, std::size_t disks)
 void Device::serve(const Visit& visit) {
   if (pending_of_[visit.user] >= premises_.files_per_user)
     return premises_.answer(visit.caller, {});
+  // Whoever calls again was not in a long read after all, or has finished it.
+  long_reads_.remove_if([&](const LongRead& read) {
+    const File& file = *read.visit.file;
+    return read.visit.user == visit.user && file.inode() == visit.file->inode() &&
+           file.device() == visit.file->device();
+  });
   const Plan plan = carry_out(visit);
   if (understood_ && prefetches(premises_.options.mode) && plan.fetch && plan.horizon != 0 &&
       visit.range.end > plan.horizon && long_reads_.size() < kMaxLongReads) {
@@ -158,10 +164,9 @@ bool Device::follow(LongRead& read, Clock::time_point now) {
   if (pending != pending_.end()) read.last_progress = now;
   if (pending != pending_.end() && !pending->second.started) return true;
 
-  const std::uint64_t offset = file.offset();
-  const bool arrived =
-      (offset + kSmallFile >= rest.begin && offset < rest.end) ||
-      (file.free_to_ask() && file.cached_up_to({rest.begin, rest.begin + 1}) > rest.begin);
+  const bool arrived = file.free_to_ask()
+                           ? file.cached_up_to({rest.begin, rest.begin + 1}) > rest.begin
+                           : file.offset() > rest.begin;
   if (!arrived) return now - read.last_progress < kLongReadPatience;
 
   const Plan plan = carry_out(read.visit);

@@ -46,7 +46,9 @@ File::File(Fd descriptor, dev_t device, std::uint64_t inode, std::uint64_t size)
     : descriptor_(std::move(descriptor)), device_(device), inode_(inode), size_(size) {}
 
 std::uint64_t File::offset() const {
-  return std::max<off_t>(0, ::lseek(descriptor_.get(), 0, SEEK_CUR));
+  // Not by `lseek`, which would wait for as long as the client is inside a `read`.
+  const std::string text = description();
+  return text.starts_with("pos:") ? std::strtoull(text.c_str() + 4, nullptr, 10) : 0;
 }
 
 std::string File::path() const {
@@ -57,8 +59,11 @@ std::string File::path() const {
 bool File::lives_in_memory() const { return ::fcntl(descriptor_.get(), F_GET_SEALS) >= 0; }
 
 bool File::holds_lock() const {
-  const std::string about = read_text(fmt::format("/proc/self/fdinfo/{}", descriptor_.get()));
-  return about.find("\nlock:") != std::string::npos;
+  return description().find("\nlock:") != std::string::npos;
+}
+
+std::string File::description() const {
+  return read_text(fmt::format("/proc/self/fdinfo/{}", descriptor_.get()));
 }
 
 std::optional<std::uint64_t> File::resident_up_to(Range range) const {

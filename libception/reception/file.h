@@ -44,6 +44,7 @@ class File final : public Residency {
   void await(Range piece) const;
 
  private:
+  [[nodiscard]] std::string description() const;
   /// What `mincore` says, or nothing if the file cannot be mapped.
   [[nodiscard]] std::optional<std::uint64_t> resident_up_to(Range range) const;
 

@@ -114,8 +114,11 @@ Plan Planner::plan_in_stream(Stream& stream, const Demand& demand, Residency& ca
   if (stream.queued && need.end > stream.queued->range.begin) plan.wait_for = stream.queued->id;
   ++(plan.wait_for == 0 ? counters_.hits : counters_.misses);
 
-  const bool nearly_through = need.end + stream.last_window / 4 >= stream.end;
-  if (options_.early_fetch && prefetches(options_.mode) && stream.cold && nearly_through &&
+  // A short stretch of cached data may be the kernel's own readahead, which would otherwise stay
+  // just ahead of the stream for ever, a seek at a time.
+  const std::uint64_t margin = stream.cold ? stream.last_window / 4 : 2 * kStride;
+  const bool nearly_through = need.end + margin >= stream.end;
+  if (options_.early_fetch && prefetches(options_.mode) && nearly_through &&
       !stream.queued && stream.end < demand.file_size && budget_.unread < budget_.limit) {
     skip_cached(stream, demand, cache);
     if (stream.cold) plan.fetch = extend(stream, demand, Urgency::kEarly);

@@ -217,8 +217,9 @@ static void be_difficult(void) {
 }
 
 int main(int argc, char** argv) {
-  printf("errno at start %d\n", errno);
+  const int errno_at_start = errno;
   setvbuf(stdout, NULL, _IOLBF, 0);
+  printf("errno at start %d\n", errno_at_start);
   if (argc != 3 || pipe(sink) != 0) return 2;
   how = argv[1];
   path = argv[2];
@@ -230,6 +231,9 @@ int main(int argc, char** argv) {
     be_difficult();
   } else if (is("overflow")) {
     SHOW(read(file, buffer, length + 1));
+  } else if (is("again")) {  // The same piece, for each byte of input.
+    static char piece[256 << 10];
+    while (read(0, buffer, 1) == 1) SHOW(pread(file, piece, sizeof piece, 0));
   } else if (is("steps")) {  // One for each byte of input.
     how = "read";
     for (off_t end = kStep; read(0, buffer, 1) == 1; end += kStep) read_up_to(end);

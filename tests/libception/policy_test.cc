@@ -138,6 +138,14 @@ TEST_F(PlannerTest, WhatIsCachedIsNotFetchedAndTakesFewCalls) {
   EXPECT_EQ(counters_.hits, 4U);
 }
 
+TEST_F(PlannerTest, AStreamIsTakenOverFromTheKernelsReadahead) {
+  open(64 * kMiB);
+  cached_ = {0, kMiB};
+  const Plan plan = ask(0, 512 * kKiB);
+  EXPECT_EQ(plan.wait_for, 0U);
+  EXPECT_EQ(plan.fetch->range, (Range{kMiB, 5 * kMiB}));
+}
+
 TEST_F(PlannerTest, AProbeThatCostsASeekIsMadeOnceInAStream) {
   sight_ = Sight::kCostly;
   open(64 * kMiB);
@@ -151,7 +159,7 @@ TEST_F(PlannerTest, FirstWindowsShrinkWhileTheyAreAbandonedAndRecover) {
     stream(0, 512 * kKiB);
     abandon();
   }
-  EXPECT_LE(windows_kib_.front(), 1280U);
+  EXPECT_EQ(windows_kib_.front(), 2048U) << "of which half counts as used";
   EXPECT_EQ(counters_.used_bytes + counters_.wasted_bytes, counters_.fetched_bytes);
   EXPECT_EQ(counters_.streams + budget_.unread + budget_.holders, 0U);
   for (int viewer = 0; viewer < 10; ++viewer) {

@@ -170,17 +170,20 @@ TEST_F(ProgramTest, OneCallThatCopiesAWholeFileIsFollowed) {
 }
 
 TEST_F(ProgramTest, EvictionIsNoticedBehindTheRecord) {
-  // Both reads are by one process, and so share a record.
-  const std::string script =
-      "read -r -N 500000 a <\"$1\"; echo read; read; read -r -N 500000 a <\"$1\"";
-  Process reader(with_shim({"bash", "-c", script, "bash", file_}));
-  reader.await_line("read");
-  idle_for(1500ms);
-  const std::uint64_t before = fetched();
-  evict(file_);
-  reader.write_input("\n");
-  EXPECT_EQ(reader.wait(), 0);
-  EXPECT_GT(fetched(), before);
+  Process reader(with_shim(guest("again")));
+  int reads = 0;
+  const auto read_until_fetched = [&] {
+    const std::uint64_t before = fetched();
+    return eventually([&] {
+      evict(file_);
+      reader.write_input("x");
+      reader.await_line("= 262144", {}, ++reads);
+      idle_for(100ms);
+      return fetched() > before;
+    });
+  };
+  EXPECT_TRUE(read_until_fetched());
+  EXPECT_TRUE(read_until_fetched()) << "although the record says that it has been";
 }
 
 /// One program that reads 8 MiB at each step, while Reception comes and goes.
