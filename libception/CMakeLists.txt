@@ -28,5 +28,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc control/*.cc reception/*.cc)
 add_library(ception STATIC ${sources})
 target_include_directories(ception PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ception PUBLIC Rocket::rocketnet PRIVATE fmt::fmt)
+# Most of the time to compile each file would go on the same headers.
+set_target_properties(ception PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(ception PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(ception PRIVATE LIBCEPTION_BIN_TO_LIB="${bin_to_lib}")

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -12,7 +13,8 @@
 int main(int argc, char** argv) {
   constexpr off_t kBlock = 4096;
   const int file = argc == 4 ? ::open(argv[1], O_RDONLY) : -1;
-  const off_t blocks = ::lseek(file, 0, SEEK_END) / kBlock;
+  // Few enough to stay in the processor's cache, where the shim's share of the time is greatest.
+  const off_t blocks = std::min<off_t>(512, ::lseek(file, 0, SEEK_END) / kBlock);
   if (blocks <= 0) {
     std::fputs("usage: bench_read_loop FILE read|pread|random SECONDS\n", stderr);
     return 2;

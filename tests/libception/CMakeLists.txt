@@ -22,6 +22,8 @@ rocket_test(deception SOURCES programs_test.cc commands_test.cc
             LIBRARIES ception DEPENDS ${commands})
 foreach(test reception_test deception_test)
   target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/libception)
+  set_target_properties(${test} PROPERTIES UNITY_BUILD ON)
+  target_compile_options(${test} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endforeach()
 
 # The shared precompiled header allows a test no definitions of its own, so this goes in a file.

@@ -138,7 +138,7 @@ def no_seeks(lab: Lab, system: System) -> Figures:
 
 def cached_clip(lab: Lab) -> Path:
     disk = disk_with(lab, "clips", make_clips)
-    disk.make_cold(DEFAULT_READ_AHEAD_KB)
+    disk.run("set", f"read_ahead_kb={DEFAULT_READ_AHEAD_KB}", "rotational=1")
     (disk.files / "0.bin").read_bytes()
     return disk.files / "0.bin"
 
