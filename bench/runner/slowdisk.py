@@ -36,6 +36,8 @@ class Disk:
         flag = int(seeks)
         self.run("set", f"read_ahead_kb={read_ahead_kb}", f"rotational={flag}", f"delay={flag}")
         self.run("cold")
+        if (found := self.counters()["read_ahead_kb"]) != read_ahead_kb:
+            raise TrialError(f"the kernel changed read_ahead_kb from {read_ahead_kb} to {found:g}")
 
     def counters(self) -> dict[str, float]:
         pairs = (word.split("=") for word in self.run("stats").split())
