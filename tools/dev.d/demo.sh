@@ -1,6 +1,6 @@
 # A tour of the suite on a real file. Each part is a function, listed here.
 
-demo_parts=(demo_rbmq)
+demo_parts=(demo_rbmq demo_libception)
 
 # in_background COMMAND...: sets $!. The process ends with the demo, at the latest.
 in_background() { timeout -k 5 600 "$@" & }
@@ -10,6 +10,7 @@ end_demo() {
   mapfile -t running < <(jobs -p)
   ((${#running[@]} == 0)) || kill "${running[@]}" 2>/dev/null || true
   wait
+  [[ ! -e $scratch/disk/image ]] || slowdisk down
   rm -rf "$scratch"
 }
 
