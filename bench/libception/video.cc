@@ -28,12 +28,12 @@ struct Search {
   std::string folder;
   std::uint64_t first_per_minute = 60;
   std::uint64_t precision_percent = 5;
- std::uint64_t most_tries = 20;
+  std::uint64_t most_tries = 20;
 
   [[nodiscard]] Figures run(const std::string& url, const Library& library) const {
     if (folder.empty()) give_up("each try needs a cold cache; give --folder, on the server's host");
     constexpr double kStep = 1.3;
-    
+
     const double precision = 1 + static_cast<double>(precision_percent) / 100;
     double good = 0;
     double bad = INFINITY;
@@ -69,19 +69,20 @@ Settings settings_of(Ranges& ranges) {
 
 Settings settings_of(Search& search) {
   Paced& paced = search.paced;
-  return {{"folder", "FOLDER", "The files, to drop from the cache before each try",
-           into(search.folder, parse_text)},
-          {"viewers", "N", "In each try (default 14400)", into(paced.viewers, parse_positive)},
-          {"interval", "TIME", "Between a viewer's requests (default 10s)",
-           into(paced.interval, parse_duration)},
-          {"timeout", "TIME", "A longer request is a failure (default 10s)",
-           into(paced.timeout, parse_duration)},
-          {"seed", "N", "Of the viewers' choices (default 1)", into(paced.seed, parse_count)},
-          {"first-rate", "N", "Viewers a minute in the first try (default 60)",
-           into(search.first_per_minute, parse_positive)},
-          {"tries", "N", "Stop after this many (default 20)", into(search.most_tries, parse_positive)},
-{"precision", "PERCENT", "Of the result (default 5)",
-           into(search.precision_percent, parse_positive)}};
+  return {
+      {"folder", "FOLDER", "The files, to drop from the cache before each try",
+       into(search.folder, parse_text)},
+      {"viewers", "N", "In each try (default 14400)", into(paced.viewers, parse_positive)},
+      {"interval", "TIME", "Between a viewer's requests (default 10s)",
+       into(paced.interval, parse_duration)},
+      {"timeout", "TIME", "A longer request is a failure (default 10s)",
+       into(paced.timeout, parse_duration)},
+      {"seed", "N", "Of the viewers' choices (default 1)", into(paced.seed, parse_count)},
+      {"first-rate", "N", "Viewers a minute in the first try (default 60)",
+       into(search.first_per_minute, parse_positive)},
+      {"tries", "N", "Stop after this many (default 20)", into(search.most_tries, parse_positive)},
+      {"precision", "PERCENT", "Of the result (default 5)",
+       into(search.precision_percent, parse_positive)}};
 }
 
 }  // namespace

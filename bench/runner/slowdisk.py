@@ -48,7 +48,7 @@ _disks: dict[str, Disk] = {}
 
 
 def disk_with(lab: Lab, name: str, fill: Callable[[Lab, Path], None]) -> Disk:
-    """The disk called `name`. If ROCKET_SLOWDISKS names a folder, it is kept there for later runs."""
+    """The disk called `name`, which is kept for later runs if ROCKET_SLOWDISKS names a folder."""
     if name in _disks:
         return _disks[name]
     kept = None if lab.settings.smoke else os.environ.get("ROCKET_SLOWDISKS")

@@ -22,7 +22,7 @@ struct Options {
   bool early_fetch = true;
   std::size_t small_read = 64 * rocketnet::kKiB;
   std::size_t small_share = 7;  ///< Per cent of a contended disk's time.
-  std::size_t depth = 0;         ///< Windows at a time; 0 is one for each disk of a device.
+  std::size_t depth = 0;        ///< Windows at a time; 0 is one for each disk of a device.
   rocketnet::Duration deadline = std::chrono::seconds(3);
   rocketnet::Duration max_wait = std::chrono::seconds(10);
   bool solid_state = false;            ///< Act on disks that do not seek, too.

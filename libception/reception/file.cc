@@ -58,9 +58,7 @@ std::string File::path() const {
 
 bool File::lives_in_memory() const { return ::fcntl(descriptor_.get(), F_GET_SEALS) >= 0; }
 
-bool File::holds_lock() const {
-  return description().find("\nlock:") != std::string::npos;
-}
+bool File::holds_lock() const { return description().find("\nlock:") != std::string::npos; }
 
 std::string File::description() const {
   return read_text(fmt::format("/proc/self/fdinfo/{}", descriptor_.get()));

@@ -118,8 +118,8 @@ Plan Planner::plan_in_stream(Stream& stream, const Demand& demand, Residency& ca
   // just ahead of the stream for ever, a seek at a time.
   const std::uint64_t margin = stream.cold ? stream.last_window / 4 : 2 * kStride;
   const bool nearly_through = need.end + margin >= stream.end;
-  if (options_.early_fetch && prefetches(options_.mode) && nearly_through &&
-      !stream.queued && stream.end < demand.file_size && budget_.unread < budget_.limit) {
+  if (options_.early_fetch && prefetches(options_.mode) && nearly_through && !stream.queued &&
+      stream.end < demand.file_size && budget_.unread < budget_.limit) {
     skip_cached(stream, demand, cache);
     if (stream.cold) plan.fetch = extend(stream, demand, Urgency::kEarly);
   }

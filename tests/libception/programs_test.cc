@@ -242,7 +242,7 @@ TEST_F(OutageTest, AStoppedReceptionIsWaitedForOnceAtMost) {
   step();
   EXPECT_EQ(run(with_shim(guest("read"))).status, 0);
   reception_->resume();
- evict(file_);
+  evict(file_);
   EXPECT_LE(calls() - before, 1U) << "each wait leaves a call for it to find";
   expect_it_to_be_used();
   expect_a_correct_end();

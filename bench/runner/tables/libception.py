@@ -64,11 +64,15 @@ def video_flags(lab: Lab) -> list[Word]:
 
 
 def make_clips(lab: Lab, folder: Path) -> None:
-    lab.start(lab.benchmark("video"), "make", folder, *clip_flags(lab), "--gap=46M").output(LONG_RUN_S)
+    lab.start(lab.benchmark("video"), "make", folder, *clip_flags(lab), "--gap=46M").output(
+        LONG_RUN_S
+    )
 
 
 def make_videos(lab: Lab, folder: Path) -> None:
-    lab.start(lab.benchmark("video"), "make", folder, *video_flags(lab), "--gap=25M").output(LONG_RUN_S)
+    lab.start(lab.benchmark("video"), "make", folder, *video_flags(lab), "--gap=25M").output(
+        LONG_RUN_S
+    )
 
 
 def make_pairs(lab: Lab, folder: Path) -> None:
@@ -96,22 +100,28 @@ def ranges(lab: Lab, system: System, server: str, *flags: str) -> Figures:
     disk = disk_with(lab, "clips", make_clips)
     disk.make_cold(system.read_ahead_kb)
     words: list[Word] = [serve(lab, system, server, disk.files), *clip_flags(lab), *flags]
-    if system == DEFAULT or "--mode=observe" in (system.flags or ()) or "--mode=serialize" in (system.flags or ()):
+    if (
+        system == DEFAULT
+        or "--mode=observe" in (system.flags or ())
+        or "--mode=serialize" in (system.flags or ())
+    ):
         words.append("--time-limit=10s")  # They read too little ahead to gain by being cut short.
     if lab.settings.smoke:
         words += ["--clients=2", "--small-pause=0"]
-    return with_counters(disk, lab.start(lab.benchmark("video"), "ranges", *words).figures(LONG_RUN_S))
+    return with_counters(
+        disk, lab.start(lab.benchmark("video"), "ranges", *words).figures(LONG_RUN_S)
+    )
 
 
 def paced(lab: Lab, system: System, server: str) -> Figures:
-    """At 40 times the paper's pace. The disk is no faster, so the time limit is cut only tenfold."""
+    """At 40 times the paper's pace. The disk is no faster, so the timeout is cut only tenfold."""
     disk = disk_with(lab, "videos", make_videos)
     disk.make_cold(system.read_ahead_kb)
     words: list[Word] = [serve(lab, system, server, disk.files), *video_flags(lab)]
     words += ["--folder", disk.files, "--interval=250ms", "--timeout=1s", "--viewers=200"]
     words += ["--first-rate", 330 if system == DEFAULT else 1000, "--precision=7"]
     if lab.settings.smoke:
-        words += ["--viewers=2", "--timeout=10ms",  "--tries=1"]
+        words += ["--viewers=2", "--timeout=10ms", "--tries=1"]
     return lab.start(lab.benchmark("video"), "paced", *words).figures(LONG_RUN_S)
 
 
@@ -148,7 +158,9 @@ def cached_nginx(lab: Lab, system: System, size: int) -> Figures:
     clip = cached_clip(lab)
     url = f"{serve(lab, system, 'nginx', clip.parent)}/{clip.name}"
     seconds = max(1, round(2 * lab.settings.seconds))
-    text = lab.start("wrk", "-t1", "-c32", f"-d{seconds}s", f"-HRange: bytes=0-{size - 1}", url).output()
+    text = lab.start(
+        "wrk", "-t1", "-c32", f"-d{seconds}s", f"-HRange: bytes=0-{size - 1}", url
+    ).output()
     rate = re.search(r"Requests/sec: *([\d.]+)", text)
     if not rate or "Non-2xx" in text:
         raise TrialError(f"wrk was not served: {text!r}")
@@ -182,7 +194,9 @@ def server_rows(server: str) -> list[Row]:
     return [
         *beside_both(f"whole/{server}", of_ranges(server), 4.5, 0.95),
         *beside_both(f"early/{server}", of_ranges(server, *EARLY), None, 1),
-        *beside_both(f"scattered/{server}", of_ranges(server, *EARLY, "--leave-randomly"), None, None),
+        *beside_both(
+            f"scattered/{server}", of_ranges(server, *EARLY, "--leave-randomly"), None, None
+        ),
     ]
 
 
@@ -217,7 +231,11 @@ def setting_rows() -> list[Row]:
     modes = [f"mode={mode}" for mode in ("serialize", "prefetch", "observe")]
     windows = [f"window={size}" for size in ("512K", "1M", "2M", "4M", "8M", "16M")]
     return [
-        Row(f"libception/settings/{load}/{flag}", THROUGHPUT, make(System(flag, flags=(f"--{flag}",))))
+        Row(
+            f"libception/settings/{load}/{flag}",
+            THROUGHPUT,
+            make(System(flag, flags=(f"--{flag}",))),
+        )
         for load, make in (("whole", of_ranges("apache")), ("early", of_ranges("apache", *EARLY)))
         for flag in modes + windows
     ]
