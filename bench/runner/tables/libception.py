@@ -121,7 +121,7 @@ def paced(lab: Lab, system: System, server: str) -> Figures:
     words += ["--folder", disk.files, "--interval=250ms", "--timeout=1s", "--viewers=200"]
     words += ["--first-rate", 330 if system == DEFAULT else 1000, "--precision=7"]
     if lab.settings.smoke:
-        words += ["--viewers=2", "--timeout=10ms", "--tries=1"]
+        words += ["--viewers=2", "--timeout=100ms", "--tries=1"]
     return lab.start(lab.benchmark("video"), "paced", *words).figures(LONG_RUN_S)
 
 
