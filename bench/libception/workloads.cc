@@ -91,7 +91,10 @@ Figures Ranges::run(const std::string& url, const Library& library) const {
   for (std::uint64_t client = 0; client < small_clients; ++client) {
     audience.at(started + small_pause * client / small_clients, dip);
   }
-  audience.run_until([&] { return reading == 0 || Clock::now() - started > time_limit; });
+  audience.run_until([&] {
+    const bool has_samples = small_clients == 0 || small_bytes > 0;
+    return has_samples && (reading == 0 || Clock::now() - started > time_limit);
+  });
 
   const double seconds = Seconds(Clock::now() - started).count();
   Figures figures{{"bytes_per_s", static_cast<double>(audience.received() - small_bytes) / seconds},

@@ -15,7 +15,7 @@ watch_videos() {
     "$scratch" 2>"$scratch/nginx$port.log"
   server=$!
   await_log "$scratch/nginx$port.log" 'start worker process' >/dev/null
-  started=$(microseconds)
+  slowdisk set hold=1 # Or the first viewers would be done before the last had started.
   for ((viewer = 0; viewer < viewers; viewer++)); do
     requests=()
     for ((at = 0; at < video_mib << 20; at += 512 << 10)); do
@@ -25,6 +25,9 @@ watch_videos() {
     in_background curl "${requests[@]:1}" >"$scratch/seen$viewer"
     clients+=("$!")
   done
+  sleep 1
+  slowdisk set hold=0
+  started=$(microseconds)
   for viewer in "${!clients[@]}"; do wait "${clients[viewer]}" || die "viewer $viewer failed"; done
   took=$(($(microseconds) - started))
   for viewer in "${!clients[@]}"; do

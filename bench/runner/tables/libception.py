@@ -119,7 +119,7 @@ def paced(lab: Lab, system: System, server: str) -> Figures:
     disk.make_cold(system.read_ahead_kb)
     words: list[Word] = [serve(lab, system, server, disk.files), *video_flags(lab)]
     words += ["--folder", disk.files, "--interval=250ms", "--timeout=1s", "--viewers=200"]
-    words += ["--first-rate", 330 if system == DEFAULT else 1000, "--precision=7"]
+    words += ["--first-rate", 220 if system == DEFAULT else 1000, "--precision=7"]
     if lab.settings.smoke:
         words += ["--viewers=2", "--timeout=100ms", "--tries=1"]
     return lab.start(lab.benchmark("video"), "paced", *words).figures(LONG_RUN_S)
