@@ -50,7 +50,7 @@ compare_on_slow_disk() {
     fallocate --keep-size --length 100M "$scratch/disk/mnt/$viewer" # Spreads them over the disk.
   done
   slowdisk cold
-  slowdisk set delay=1
+  slowdisk set delay=1 read_ahead_kb=128
   echo "$viewers viewers of $video_mib MiB each, on a simulated 7200 rpm disk with 128 KB of readahead:"
   watch_videos "nginx"
   watch_videos "with Libception" libception run --socket "$scratch/socket" --
