@@ -9,9 +9,7 @@ target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt
 # Parsing runs once, and optimising CLI11 takes longer than compiling the rest of a command.
 set_source_files_properties(cli/cli.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-if(TARGET deception)
-  add_subdirectory(libception)
-endif()
+add_subdirectory(libception)
 
 rocket_program(rocketnet_command OUTPUT_NAME rocketnet INSTALL SOURCES rocketnet.cc
                LIBRARIES rocket_cli)

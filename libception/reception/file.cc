@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <array>
@@ -123,8 +124,9 @@ void File::start_reading(Range range, std::uint64_t piece) const {
 
 void File::await(Range piece) const {
   char byte = 0;
-  // A failure is the client's to find, in its own read.
-  std::ignore = ::pread(descriptor_.get(), &byte, 1, static_cast<off_t>(piece.end - 1));
+  // A failure is the client's to find, in its own read. The call is direct, or a Reception that has
+  // the shim preloaded would wait for itself.
+  ::syscall(SYS_pread64, descriptor_.get(), &byte, 1, static_cast<off_t>(piece.end - 1));
 }
 
 }  // namespace libception

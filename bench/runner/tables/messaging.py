@@ -6,7 +6,7 @@ from runner.model import BANDWIDTH, MEDIAN_LATENCY, MESSAGE_RATE, Metric, Row, s
 KIB, MIB = 1 << 10, 1 << 20
 SMALL, MEDIUM, LARGE = 32, 8 * KIB, 512 * KIB
 
-# Bytes in flight, by message size: near the best that a sweep found for each system.
+# Bytes in flight, by message size: near the best that a sweep found for each peer.
 WINDOWS = {
     "nats": {SMALL: 4 * MIB, MEDIUM: 1 * MIB, LARGE: 2 * MIB},
     "redis": {SMALL: 4 * MIB, MEDIUM: 4 * MIB, LARGE: 4 * MIB},
