@@ -1,0 +1,137 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "nessie/operation.h"
+#include "nessie/statistics.h"
+#include "rocketnet/config.h"
+#include "rocketnet/options.h"
+#include "rocketnet/worker.h"
+
+namespace nessie {
+namespace internal {
+class Engine;
+class Lanes;
+}  // namespace internal
+
+/// Who runs an operation. Clients in different modes can share a store.
+enum class Mode {
+  kAuto,    ///< Whoever is cheaper for the transport and the size.
+  kClient,  ///< The client, with one-sided operations.
+  kHybrid,  ///< The client runs reads, and the key's home node runs writes.
+  kServer,  ///< The key's home node.
+};
+
+/// Where a client puts the values that it writes itself.
+enum class Placement {
+  kLocal,  ///< On a node of this host if there is one with room, and else as kHome.
+  kHome,   ///< On the key's home node if it has room, and else on any other.
+};
+
+struct ClientOptions {
+  Mode mode = Mode::kAuto;
+  Placement placement = Placement::kLocal;
+  /// Bounds each operation, its retries included.
+  Duration timeout = std::chrono::seconds(5);
+  /// Reaches a node of this host through shared memory, whatever address it was given by.
+  bool shortcut = true;
+  /// For values that were read across a network. 0 turns the cache off.
+  std::size_t cache_bytes = 64 * rocketnet::kMiB;
+  /// Skips slots whose filter bits rule the key out. Turn it off only to measure it.
+  bool filter_bits = true;
+  /// Reads a large entry's key before its value. Turn it off only to measure it.
+  bool multiple_reads = true;
+  rocketnet::NetworkOptions network{};
+  rocketnet::WorkerOptions worker{};
+};
+
+/// Appends the settings that fill `options`, which must outlive them.
+void add_settings(rocketnet::Settings& settings, ClientOptions& options);
+
+struct ScanPage {
+  std::vector<std::string> keys;
+  std::uint64_t cursor = 0;  ///< Where to go on. 0 after the last page.
+};
+
+/// Asynchronous operations inside the caller's event loop. It belongs to its worker's thread.
+/// Operations on one key take effect in the order started.
+class Session {
+ public:
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  /// Abandons open operations, without callbacks. Polls the worker for a moment to return its
+  /// leases, so do not destroy it from a callback.
+  ~Session();
+
+  /// `operation` must stay where it is until `done` runs, in a later `poll`. `done` may start
+  /// more. Errors: kWouldBlock (1,024 are open).
+  [[nodiscard]] Result<void> start(Operation& operation, std::function<void(Operation&)> done);
+
+  /// Polls the worker, waiting up to `timeout` if there is nothing to do, and runs callbacks.
+  /// Returns how many operations ended. Call it in place of `Worker::poll`, also while idle.
+  std::size_t poll(Duration timeout = {});
+
+  [[nodiscard]] std::size_t open() const;
+
+ private:
+  friend class Client;
+  explicit Session(std::unique_ptr<internal::Engine> engine);
+  std::unique_ptr<internal::Engine> engine_;
+};
+
+/// A connection to a store. Every operation on a key is linearizable; `Operation` lists the errors.
+///
+/// Make one and share it: any number of threads may call it at once, and each that does gets
+/// connections of its own. It reconnects by itself. It does not survive `fork`.
+class Client {
+ public:
+  /// `addresses` is any one node, or several with commas between.
+  /// Errors: those of `Worker::connect`; kProtocol if the nodes disagree on their peers.
+  [[nodiscard]] static Result<Client> connect(std::string_view addresses,
+                                              const ClientOptions& options = {});
+  Client(Client&& other) noexcept;
+  Client& operator=(Client&& other) noexcept;
+  ~Client();
+
+  /// Runs any operation and waits for it.
+  [[nodiscard]] Result<Outcome> run(Operation operation);
+  /// Runs all of `batch` together and fills each `result`. Those on one key keep their order.
+  void run(std::span<Operation> batch);
+
+  [[nodiscard]] Result<std::string> get(std::string_view key);
+  [[nodiscard]] Result<Outcome> get(std::string_view key, MutableBytes into);
+  [[nodiscard]] Result<Version> put(std::string_view key, std::string_view value,
+                                    Expiry expiry = kNever);
+  [[nodiscard]] Result<Version> put_if_absent(std::string_view key, std::string_view value,
+                                              Expiry expiry = kNever);
+  [[nodiscard]] Result<Version> put_if_version(std::string_view key, std::string_view value,
+                                               Version expected, Expiry expiry = kNever);
+  [[nodiscard]] Result<void> erase(std::string_view key);
+  [[nodiscard]] Result<std::int64_t> increment(std::string_view key, std::int64_t delta = 1);
+
+  /// The keys in the next `slots` slots (at most 65,536) of the index; start with cursor 0.
+  /// A key that is there throughout is listed once, unless an insert moves it meanwhile.
+  [[nodiscard]] Result<ScanPage> scan(std::uint64_t cursor, std::size_t slots = 1024);
+
+  /// A handle for asynchronous use that shares this client's cache. `worker` must outlive it.
+  [[nodiscard]] Session session(rocketnet::Worker& worker);
+
+  /// Asks every node.
+  [[nodiscard]] std::vector<NodeStatus> status();
+  /// Leaves sessions out.
+  [[nodiscard]] ClientStatistics statistics();
+
+ private:
+  explicit Client(std::unique_ptr<internal::Lanes> lanes);
+  std::unique_ptr<internal::Lanes> lanes_;
+};
+
+}  // namespace nessie

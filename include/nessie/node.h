@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nessie/operation.h"
+#include "rocketnet/config.h"
+#include "rocketnet/options.h"
+
+namespace nessie {
+
+inline constexpr std::size_t kMaxNodes = 64;
+inline constexpr std::size_t kMaxNodeBytes = 64 * rocketnet::kGiB;
+
+struct NodeOptions {
+  std::vector<std::string> listen{};
+  /// Every node, this one included, in the same order everywhere. Empty for a store of one.
+  std::vector<std::string> peers{};
+  /// Which of `peers` this is. Needed only if `listen` does not show it.
+  std::string self{};
+  /// For keys and values. The index comes on top, at under 10 bytes a key.
+  std::size_t memory_bytes = 256 * rocketnet::kMiB;
+  /// How many keys the index must hold. 0 means one for every 128 bytes of memory.
+  std::uint64_t keys = 0;
+  /// The slots that a key can be in: 2, 3 or 4.
+  unsigned ways = 3;
+  /// When full, drops other keys to make room, like a cache, instead of refusing the write.
+  bool evict = false;
+  /// How long a replaced value stays intact. A slower reader pays one more round trip; safety
+  /// does not depend on it. By default 1 ms if only `shm://` is served, and else 10 ms.
+  std::optional<Duration> grace{};
+  /// Lets this user's clients on this host use shared memory, whatever address they were given.
+  bool shortcut = true;
+  /// Takes the memory from the kernel's pool of 2 MiB pages.
+  bool huge_pages = false;
+  rocketnet::NetworkOptions network{};
+  rocketnet::WorkerOptions worker{};
+};
+
+/// Appends the settings that fill `options`, which must outlive them.
+void add_settings(rocketnet::Settings& settings, NodeOptions& options);
+
+/// Lends this process's memory to a store, and looks after it on a thread of its own.
+/// The keys whose home it is, and the values that it holds, end with the process.
+class Node {
+ public:
+  /// Returns once it is listening; its peers may start later.
+  /// Errors: kInvalidArgument, kNoMemory, and those of `Worker::listen`.
+  [[nodiscard]] static Result<Node> start(const NodeOptions& options);
+  Node(Node&& other) noexcept;
+  Node& operator=(Node&& other) noexcept;
+  /// First hands the values that it holds for other nodes' keys over to those nodes.
+  ~Node();
+
+  /// One for each of `NodeOptions::listen`, with the real port in place of 0.
+  [[nodiscard]] const std::vector<std::string>& addresses() const;
+
+ private:
+  class Impl;
+  explicit Node(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace nessie

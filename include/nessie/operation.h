@@ -1,0 +1,113 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "rocketnet/result.h"
+#include "rocketnet/units.h"
+
+namespace nessie {
+
+using rocketnet::Duration;
+using rocketnet::Errc;
+using rocketnet::Error;
+using rocketnet::MutableBytes;
+using rocketnet::Result;
+
+inline constexpr std::size_t kMaxKeyBytes = 16 * rocketnet::kKiB;
+inline constexpr std::size_t kMaxValueBytes = 512 * rocketnet::kMiB;
+
+/// Names one write of one key. It is never 0 and never recurs. Compare it for equality only.
+using Version = std::uint64_t;
+
+/// When a key disappears, by the wall clock of whoever looks at it.
+using Expiry = std::chrono::sys_time<std::chrono::milliseconds>;
+inline constexpr Expiry kNever = Expiry::max();
+
+/// The expiry that gives a key `time_to_live`.
+[[nodiscard]] Expiry expires_in(std::chrono::milliseconds time_to_live);
+
+enum class Verb : std::uint8_t { kGet, kInspect, kPut, kErase, kIncrement, kExpire };
+enum class Condition : std::uint8_t { kAlways, kIfAbsent, kIfVersion };
+
+/// The key as a read found it, or as a write left it.
+struct Outcome {
+  Version version = 0;
+  std::size_t bytes = 0;  ///< The length of the value.
+  Expiry expiry = kNever;
+  std::int64_t number = 0;  ///< The sum, after an increment.
+};
+
+/// One operation on one key, for `Client::run` and `Session::start`. Make it with the functions
+/// below. It borrows its key, value and destination until it is done.
+///
+/// | Error            | Meaning                                                  | Took effect |
+/// |------------------|----------------------------------------------------------|-------------|
+/// | kNotFound        | The key is absent.                                       | no          |
+/// | kExists          | The key is present, or has another version.              | no          |
+/// | kTooLarge        | The key or value is over its limit, or over the buffer.  | no          |
+/// | kInvalidArgument | An increment met text that is no number, or overflowed.  | no          |
+/// | kNoMemory        | The store's memory is full.                              | no          |
+/// | kLimit           | The home node's index is full.                           | no          |
+/// | kPeerLost        | Unavailable: a node that the key needs is down.          | no          |
+/// | kProtocol        | The nodes disagree on their peers, or on their version.  | no          |
+/// | kTimeout         | Unavailable: no answer came.                             | perhaps     |
+struct Operation {
+  Verb verb = Verb::kGet;
+  Condition condition = Condition::kAlways;
+  std::string_view key{};
+  std::string_view value{};
+  MutableBytes buffer{};
+  std::string* text = nullptr;
+  Version version = 0;
+  Expiry expiry = kNever;
+  std::int64_t delta = 0;
+  Result<Outcome> result{};
+
+  /// After an error, and beyond the value's length, the destination's contents are unspecified.
+  static Operation get(std::string_view key, MutableBytes into) {
+    return {.key = key, .buffer = into};
+  }
+  static Operation get(std::string_view key, std::string& into) {
+    return {.key = key, .text = &into};
+  }
+
+  /// A get that leaves the value where it is.
+  static Operation inspect(std::string_view key) { return {.verb = Verb::kInspect, .key = key}; }
+
+  static Operation put(std::string_view key, std::string_view value, Expiry expiry = kNever) {
+    return {.verb = Verb::kPut, .key = key, .value = value, .expiry = expiry};
+  }
+
+  static Operation erase(std::string_view key) { return {.verb = Verb::kErase, .key = key}; }
+
+  /// Adds to a signed 64-bit number written in decimal, and keeps its expiry. Absent counts as 0.
+  static Operation increment(std::string_view key, std::int64_t delta) {
+    return {.verb = Verb::kIncrement, .key = key, .delta = delta};
+  }
+
+  /// Writes the key's value again with another expiry, which gives it a new version.
+  static Operation expire(std::string_view key, Expiry expiry) {
+    return {.verb = Verb::kExpire, .key = key, .expiry = expiry};
+  }
+
+  /// The same write, made only if the key is absent.
+  [[nodiscard]] Operation if_absent() const {
+    Operation copy = *this;
+    copy.condition = Condition::kIfAbsent;
+    return copy;
+  }
+
+  /// The same write, made only if the key has this version.
+  [[nodiscard]] Operation if_version(Version expected) const {
+    Operation copy = *this;
+    copy.condition = Condition::kIfVersion;
+    copy.version = expected;
+    return copy;
+  }
+};
+
+}  // namespace nessie

@@ -1,0 +1,122 @@
+#include "nessie/client.h"
+
+#include "client/enquiries.h"
+#include "client/lanes.h"
+
+namespace nessie {
+namespace {
+
+using internal::Engine;
+
+Result<Version> version_of(const Result<Outcome>& result) {
+  if (!result) return rocketnet::fail(result.error());
+  return result->version;
+}
+
+}  // namespace
+
+Expiry expires_in(std::chrono::milliseconds time_to_live) {
+  const Expiry now = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
+  return time_to_live < kNever - now ? now + time_to_live : kNever;
+}
+
+Session::Session(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+Session::Session(Session&& other) noexcept = default;
+
+Session& Session::operator=(Session&& other) noexcept {
+  const Session old(std::exchange(engine_, std::move(other.engine_)));
+  return *this;
+}
+
+Session::~Session() {
+  if (engine_) engine_->leave();
+}
+
+Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
+  if (engine_->open() == Engine::kMostOpen) {
+    return rocketnet::fail(Errc::kWouldBlock, "1,024 operations are open; poll until some end");
+  }
+  engine_->wake();
+  engine_->start(operation, std::move(done));
+  return {};
+}
+
+std::size_t Session::poll(Duration timeout) {
+  engine_->wake();
+  return engine_->poll(timeout);
+}
+
+std::size_t Session::open() const { return engine_->open(); }
+
+Result<Client> Client::connect(std::string_view addresses, const ClientOptions& options) {
+  auto lanes = internal::Lanes::connect(addresses, options);
+  if (!lanes) return rocketnet::fail(lanes.error());
+  return Client(std::move(*lanes));
+}
+
+Client::Client(std::unique_ptr<internal::Lanes> lanes) : lanes_(std::move(lanes)) {}
+Client::Client(Client&& other) noexcept = default;
+Client& Client::operator=(Client&& other) noexcept = default;
+Client::~Client() = default;
+
+void Client::run(std::span<Operation> batch) {
+  // More at once would not share round trips any better, and would outlast the grace period.
+  constexpr std::size_t kMostAtOnce = 256;
+  const auto engine = lanes_->take();
+  for (Operation& operation : batch) {
+    while (engine->open() == kMostAtOnce) engine->poll(Duration::max());
+    engine->start(operation);
+  }
+  while (engine->open() > 0) engine->poll(Duration::max());
+}
+
+Result<Outcome> Client::run(Operation operation) {
+  run({&operation, 1});
+  return std::move(operation.result);
+}
+
+Result<std::string> Client::get(std::string_view key) {
+  std::string value;
+  return run(Operation::get(key, value)).map([&](const Outcome&) { return std::move(value); });
+}
+
+Result<Outcome> Client::get(std::string_view key, MutableBytes into) {
+  return run(Operation::get(key, into));
+}
+
+Result<Version> Client::put(std::string_view key, std::string_view value, Expiry expiry) {
+  return version_of(run(Operation::put(key, value, expiry)));
+}
+
+Result<Version> Client::put_if_absent(std::string_view key, std::string_view value, Expiry expiry) {
+  return version_of(run(Operation::put(key, value, expiry).if_absent()));
+}
+
+Result<Version> Client::put_if_version(std::string_view key, std::string_view value,
+                                       Version expected, Expiry expiry) {
+  return version_of(run(Operation::put(key, value, expiry).if_version(expected)));
+}
+
+Result<void> Client::erase(std::string_view key) {
+  return run(Operation::erase(key)).map([](const Outcome&) {});
+}
+
+Result<std::int64_t> Client::increment(std::string_view key, std::int64_t delta) {
+  return run(Operation::increment(key, delta)).map([](const Outcome& sum) { return sum.number; });
+}
+
+Result<ScanPage> Client::scan(std::uint64_t cursor, std::size_t slots) {
+  const auto engine = lanes_->take();
+  return engine->await(internal::scan_index(engine->cluster(), cursor, slots));
+}
+
+Session Client::session(rocketnet::Worker& worker) { return Session(lanes_->make_engine(worker)); }
+
+std::vector<NodeStatus> Client::status() {
+  const auto engine = lanes_->take();
+  return engine->await(internal::ask_for_status(engine->cluster()));
+}
+
+ClientStatistics Client::statistics() { return lanes_->statistics(); }
+
+}  // namespace nessie

@@ -1,0 +1,248 @@
+#include "client/cluster.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// For this long after a failure to connect, operations fail without trying again.
+constexpr Duration kFailFastFor = milliseconds(20);
+constexpr Duration kRedialAfter = milliseconds(250);
+constexpr Duration kIdleLeaseLife = milliseconds(1000);
+
+void count_traffic(Link& link, ClientStatistics& statistics) {
+  if (link.mapped) return;
+  const rocketnet::Counters& counters = link.connection().counters();
+  statistics.network_batches += counters.batches;
+  statistics.network_atomics += counters.atomics;
+  statistics.network_bytes += counters.bytes_read + counters.bytes_written + counters.bytes_sent +
+                              link.bytes_received();
+}
+
+}  // namespace
+
+Task<Result<Link*>> Cluster::reach(Fiber& fiber, unsigned node) {
+  Peer& peer = peers_[node];
+  if (!peer.failure || context_.scheduler.now() - peer.failed_at >= kFailFastFor) dial(node);
+  while (peer.dialling && !fiber.overdue()) co_await fiber.wait_for(&peer);
+  if (Link* const found = link(node)) co_return found;
+
+  const Error cause = peer.failure.value_or(Error(Errc::kTimeout, "it does not answer"));
+  if (cause.code() == Errc::kProtocol || cause.code() == Errc::kDenied) co_return fail(cause);
+  co_return fail(Errc::kPeerLost, "unavailable: node " + context_.directory.addresses[node] +
+                                      " is down: " + std::string(cause.message()));
+}
+
+void Cluster::dial(unsigned node) {
+  if (!peers_[node].dialling && link(node) == nullptr) context_.scheduler.spawn(connect(node));
+}
+
+Task<> Cluster::connect(unsigned node) {
+  Peer& peer = peers_[node];
+  Fiber fiber(context_.scheduler, context_.deadline());
+  peer.dialling = true;
+  const Result<Link*> joined = co_await join(fiber, node);
+  peer.dialling = false;
+  peer.failure.reset();
+  if (joined) {
+    peer.unsettled |= peer.link != nullptr;
+    peer.link = *joined;
+    survey();
+  } else {
+    peer.failure = joined.error();
+    peer.failed_at = context_.scheduler.now();
+  }
+  // A join makes the node drop our earlier connection, and a refusal shows that it has died.
+  if (joined || joined.error().code() == Errc::kRefused) resolve_doubts(peer);
+  context_.scheduler.notify(&peer);
+}
+
+Task<Result<Link*>> Cluster::join(Fiber& fiber, unsigned node) {
+  const Result<Link*> opened = co_await open_link(fiber, context_.directory.addresses[node]);
+  if (!opened) co_return opened;
+  Link* link = *opened;
+  Pin pin = link->pin();
+  bool local = context_.rigging.local_node == node;
+
+  const bool direct = link->one_sided && link->connection().atomic_domain().empty();
+  if (context_.options.shortcut && !direct) {
+    const Result<NodeFacts> facts = co_await greet(fiber, *link, node, MessageType::kDescribe);
+    if (!facts) co_return fail(facts.error());
+    Result<Link*> door = nullptr;
+    if (facts->has_door != 0) door = co_await open_link(fiber, door_address(facts->incarnation));
+    if (door && *door != nullptr) {
+      // An RDMA node's index can be changed only through its adapter, even from its own host.
+      Link* const unused = facts->cpu_atomics != 0 ? std::exchange(link, *door) : *door;
+      unused->close(Error(Errc::kClosed, "there is a better way to the node"));
+      pin = link->pin();
+      local = true;
+    }
+  }
+
+  const Result<NodeFacts> facts = co_await greet(fiber, *link, node, MessageType::kJoin);
+  if (!facts) co_return fail(facts.error());
+  link->adopt(*facts);
+  link->read(fiber, Layout::view_offset(node), storage_of(link->view(node)));
+  link->pump();
+  link->mapped = !link->busy();
+  link->local = local || link->mapped;
+  const bool read = co_await fiber.settle();
+  if (!read) co_return fail(*link->error());
+  co_return link;
+}
+
+Task<Result<Link*>> Cluster::open_link(Fiber& fiber, std::string address) {
+  using Answer = std::optional<Result<rocketnet::Connection>>;
+  const auto answer = std::make_shared<Answer>();
+  context_.worker.connect(
+      address, {.network = context_.options.network, .tag = "nessie", .retry_for = {}},
+      [this, wanted = std::weak_ptr(answer)](Result<rocketnet::Connection> connection) {
+        if (const auto slot = wanted.lock()) {
+          slot->emplace(std::move(connection));
+          context_.scheduler.notify(slot.get());
+        }
+      });
+  co_await fiber.wait_for(answer.get());
+  if (!answer->has_value()) co_return fail(Errc::kTimeout, "it does not answer");
+  Result<rocketnet::Connection>& connection = **answer;
+  if (!connection) co_return fail(connection.error());
+  Link& link = *links_.emplace_back(std::make_unique<Link>(context_, std::move(*connection)));
+  link.one_sided = link.connection().one_sided();
+  co_return &link;
+}
+
+/// Closes the link if it fails.
+Task<Result<NodeFacts>> Cluster::greet(Fiber& fiber, Link& link, unsigned node, MessageType type) {
+  const Directory& directory = context_.directory;
+  std::string body;
+  const Sink sink{.text = &body, .limit = kMiB};
+  Link::Reply reply{.sink = &sink};
+  Message request{.type = type, .version = context_.session, .number = kProtocolVersion};
+  link.request(fiber, storage_of(request), {}, reply);
+  const bool answered = co_await fiber.settle();
+
+  Result<Description> description = decode_description(bytes_of(body));
+  if (!answered) {
+    description = fail(link.error().value_or(Error(Errc::kTimeout, "it does not answer")));
+  } else if (reply.error) {
+    description = fail(*reply.error);
+  } else if (description &&
+             (description->peers != directory.peers || description->facts.number != node)) {
+    description = fail(Errc::kProtocol,
+                       "the nodes disagree on --peers: " + directory.addresses[node] +
+                           " should be number " + std::to_string(node + 1) + " of \"" +
+                           join_list(directory.peers) + "\" but is number " +
+                           std::to_string(description->facts.number + 1) + " of \"" +
+                           rocketnet::internal::printable(join_list(description->peers)) +
+                           "\"; give every node the same list in the same order");
+  }
+  if (description) co_return description->facts;
+  link.close(description.error());
+  co_return fail(description.error());
+}
+
+void Cluster::survey() {
+  local_ = nullptr;
+  can_write_ = true;
+  for (const Peer& peer : peers_) {
+    if (peer.link == nullptr) continue;
+    can_write_ = can_write_ && peer.link->has_atomics();
+    if (peer.link->local && (local_ == nullptr || !local_->open())) local_ = peer.link;
+  }
+}
+
+void Cluster::hold_in_doubt(unsigned home, Cell cell) {
+  cell.disown();
+  peers_[home].in_doubt = true;
+  if (cell) peers_[home].doubtful_cells.push_back(std::move(cell));
+}
+
+void Cluster::resolve_doubts(Peer& peer) {
+  if (!std::exchange(peer.in_doubt, false)) return;
+  peer.doubtful_cells.clear();
+  for (unsigned node = 0; node < peers_.size(); ++node) {
+    if (Link* const current = link(node)) current->notify(MessageType::kLeaked);
+  }
+}
+
+void Cluster::pump() {
+  for (const auto& link : links_) {
+    if (link->heap().untidy()) link->heap().tidy();
+    link->pump();
+  }
+}
+
+void Cluster::tend() {
+  const Time now = context_.scheduler.now();
+  const bool idle_check = now >= idle_check_at_;
+  if (idle_check) idle_check_at_ = now + kIdleLeaseLife;
+  for (const auto& link : links_) {
+    link->enforce_deadlines(now);
+    link->enforce_reply_deadlines(now);
+    if (idle_check) link->heap().return_leases(true);
+    link->heap().tidy();
+  }
+  drop_closed_links();
+  for (unsigned node = 0; node < peers_.size(); ++node) {
+    if (!peers_[node].failure || now - peers_[node].failed_at >= kRedialAfter) dial(node);
+  }
+}
+
+void Cluster::drop_closed_links() {
+  std::erase_if(links_, [this](const std::unique_ptr<Link>& link) {
+    if (link->open() || link->pinned() || peers_[link->number()].link == link.get()) return false;
+    count_traffic(*link, dropped_counts_);
+    return true;
+  });
+  for (unsigned node = 0; node < peers_.size(); ++node) {
+    Link* const current = link(node);
+    if (!peers_[node].unsettled || current == nullptr) continue;
+    const auto earlier = [&](const auto& old) { return !old->open() && old->number() == node; };
+    if (std::ranges::any_of(links_, earlier)) continue;
+    current->notify(MessageType::kSettled);
+    peers_[node].unsettled = false;
+  }
+}
+
+bool Cluster::restless() const {
+  return std::ranges::any_of(links_, [](const auto& link) {
+    return link->open() && (link->busy() || link->expects_reply() || !link->heap().owes_nothing());
+  });
+}
+
+bool Cluster::holds_nothing() const {
+  return std::ranges::all_of(
+      links_, [](const auto& link) { return !link->open() || link->heap().holds_nothing(); });
+}
+
+void Cluster::return_leases() {
+  for (const auto& link : links_) {
+    link->heap().return_leases();
+    link->heap().tidy();
+  }
+}
+
+void Cluster::say_goodbye(Fiber& fiber) {
+  if (std::ranges::any_of(peers_, &Peer::in_doubt)) return;
+  for (unsigned node = 0; node < peers_.size(); ++node) {
+    Link* const current = link(node);
+    if (current == nullptr || !current->heap().holds_nothing()) continue;
+    current->notify(MessageType::kGoodbye);
+    if (!current->mapped) current->queue(fiber, Op::fence());
+  }
+}
+
+void Cluster::close_all() {
+  for (const auto& link : links_) link->close(Error(Errc::kClosed, "the client has ended"));
+}
+
+void Cluster::add_network_counts(ClientStatistics& statistics) const {
+  statistics.network_batches += dropped_counts_.network_batches;
+  statistics.network_atomics += dropped_counts_.network_atomics;
+  statistics.network_bytes += dropped_counts_.network_bytes;
+  for (const auto& link : links_) count_traffic(*link, statistics);
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/link.h"
+
+namespace nessie::internal {
+
+/// One session's links to the nodes. It makes them again when they break.
+class Cluster {
+ public:
+  explicit Cluster(Context& context) : context_(context), peers_(context.nodes()) {}
+
+  [[nodiscard]] Context& context() { return context_; }
+
+  /// Null unless the node is connected.
+  [[nodiscard]] Link* link(unsigned node) const {
+    Link* const current = peers_[node].link;
+    return current != nullptr && current->open() ? current : nullptr;
+  }
+  /// Connects if need be. Errors: kPeerLost, kProtocol, kDenied.
+  Task<Result<Link*>> reach(Fiber& fiber, unsigned node);
+  /// Starts to connect, unless that is done or under way.
+  void dial(unsigned node);
+  [[nodiscard]] bool dialling(unsigned node) const { return peers_[node].dialling; }
+  /// Why the last attempt to connect failed, if it did.
+  [[nodiscard]] const std::optional<Error>& failure(unsigned node) const {
+    return peers_[node].failure;
+  }
+
+  /// Whether the node's host says that nothing listens there, which means that it is dead.
+  [[nodiscard]] bool refuses(unsigned node) const {
+    return failure(node) && failure(node)->code() == Errc::kRefused;
+  }
+
+  /// The link through which to follow a pointer in `home`'s index, if there is one now.
+  [[nodiscard]] Link* holder(Link& home, Slot word) const {
+    const unsigned node = context_.format.node(word);
+    Link* const found = node < peers_.size() ? link(node) : nullptr;
+    const bool valid = found != nullptr && home.knows(*found) &&
+                       home.view(node).epoch() == word.epoch() && found->layout().holds(word.place());
+    return valid ? found : nullptr;
+  }
+
+  /// The node that this session would rather write a value to than `home`, if there is one.
+  [[nodiscard]] Link* nearer_than(const Link& home) const {
+    const bool better = local_ != nullptr && !home.local && local_->takes_values();
+    return better && context_.options.placement == Placement::kLocal ? local_ : nullptr;
+  }
+  /// False if some node's memory is in another atomic domain, so that nodes must do the writing.
+  [[nodiscard]] bool can_write() const { return can_write_; }
+
+  /// A compare-and-swap on `home` got no answer. It may yet land, so `cell` stays out of the
+  /// sweeper's reach until that node has dropped the connection.
+  void hold_in_doubt(unsigned home, Cell cell);
+
+  void pump();
+  /// Enforces deadlines, recycles, and reconnects. Call it about every millisecond while busy.
+  void tend();
+  /// Whether `tend` has anything to do soon.
+  [[nodiscard]] bool restless() const;
+  [[nodiscard]] bool holds_nothing() const;
+  void return_leases();
+  /// Tells each node that is owed nothing that it need not sweep.
+  void say_goodbye(Fiber& fiber);
+  void close_all();
+
+  void add_network_counts(ClientStatistics& statistics) const;
+
+ private:
+  struct Peer {
+    Link* link = nullptr;
+    bool dialling = false;
+    std::optional<Error> failure;
+    Time failed_at{};
+    bool unsettled = false;  ///< The node still guards the leases of an earlier link.
+    bool in_doubt = false;
+    std::vector<Cell> doubtful_cells;
+  };
+
+  Task<> connect(unsigned node);
+  Task<Result<Link*>> join(Fiber& fiber, unsigned node);
+  Task<Result<Link*>> open_link(Fiber& fiber, std::string address);
+  Task<Result<NodeFacts>> greet(Fiber& fiber, Link& link, unsigned node, MessageType type);
+  void resolve_doubts(Peer& peer);
+  void drop_closed_links();
+  void survey();
+
+  Context& context_;
+  std::vector<std::unique_ptr<Link>> links_;
+  std::vector<Peer> peers_;
+  Link* local_ = nullptr;
+  bool can_write_ = true;
+  Time idle_check_at_{};
+  ClientStatistics dropped_counts_;
+};
+
+}  // namespace nessie::internal

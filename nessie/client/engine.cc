@@ -1,0 +1,165 @@
+#include "client/engine.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr std::size_t kGates = 8192;
+constexpr Duration kTendEvery = milliseconds(1);
+constexpr Duration kIdleTendEvery = milliseconds(250);
+constexpr Errand kNoErrand{.by_node = false};
+
+}  // namespace
+
+Engine::Engine(rocketnet::Worker& worker, Directory directory, ClientOptions options,
+               std::shared_ptr<Cache> cache, const Rigging& rigging)
+    : context_(worker, std::move(directory), std::move(options), std::move(cache), rigging),
+      cluster_(context_),
+      gates_(kGates) {}
+
+void Engine::abort() {
+  cluster_.close_all();  // Until now, posted operations own memory in the tasks.
+  jobs_.clear();
+  context_.scheduler.cancel_all();
+}
+
+void Engine::start(Operation& operation, Callback done, const Errand* errand) {
+  ROCKET_CHECK(open_ < kMostOpen);
+  if (spare_.empty()) spare_.push_back(jobs_.emplace_back(std::make_unique<Job>(cluster_)).get());
+  Job& job = *spare_.back();
+  spare_.pop_back();
+  ++open_;
+  job.operation = &operation;
+  job.errand = errand != nullptr ? errand : &kNoErrand;
+  if (done) job.done = std::move(done);
+  job.hash = context_.hash_of(operation.key);
+  job.deadline = context_.deadline();
+  job.writes = operation.verb != Verb::kGet && operation.verb != Verb::kInspect;
+  if (gate_of(job).queued > 0 || !admit(job)) {
+    ++gate_of(job).queued;
+    queued_.push_back(&job);
+  }
+}
+
+bool Engine::admit(Job& job) {
+  Gate& gate = gate_of(job);
+  if (gate.writing != 0 || (job.writes && gate.readers > 0)) return false;
+  if (job.writes) {
+    gate.writing = 1;
+  } else {
+    ++gate.readers;
+  }
+  running_.push_back(&job);
+  job.task = job.call.run(*job.operation, job.hash, job.deadline, *job.errand);
+  return true;
+}
+
+void Engine::admit_queued() {
+  std::erase_if(queued_, [this](Job* job) {
+    Gate& gate = gate_of(*job);
+    if (gate.shut == 0 && admit(*job)) {
+      --gate.queued;
+      return true;
+    }
+    gate.shut = 1;
+    return false;
+  });
+  for (const Job* job : queued_) gate_of(*job).shut = 0;
+}
+
+std::size_t Engine::reap() {
+  std::erase_if(running_, [this](Job* job) {
+    if (!job->task.done()) return false;
+    job->task = {};
+    Gate& gate = gate_of(*job);
+    gate.writing = 0;
+    if (!job->writes) --gate.readers;
+    ended_.push_back(job);
+    return true;
+  });
+  const std::size_t count = ended_.size();
+  if (count > 0 && !queued_.empty()) admit_queued();
+  for (Job* const job : ended_) {
+    --open_;
+    spare_.push_back(job);
+    if (job->done) std::exchange(job->done, {})(*job->operation);
+  }
+  ended_.clear();
+  return count;
+}
+
+std::size_t Engine::advance() {
+  // Callbacks that always start more work must not keep the caller here for ever.
+  constexpr std::size_t kMostEnded = 4 * kMostOpen;
+  Scheduler& scheduler = context_.scheduler;
+  std::size_t ended = 0;
+  scheduler.ring_alarms();
+  while (ended < kMostEnded) {
+    cluster_.pump();
+    if (scheduler.run_ready()) continue;
+    const std::size_t count = reap();
+    ended += count;
+    if (count > 0) continue;
+    if (scheduler.recently() < tend_at_) break;
+    tend_at_ = scheduler.now() + kTendEvery;
+    cluster_.tend();
+  }
+  return ended;
+}
+
+Duration Engine::patience() {
+  Scheduler& scheduler = context_.scheduler;
+  if (scheduler.has_ready()) return {};
+  const Duration usual = cluster_.restless() ? 2 * kTendEvery : kIdleTendEvery;
+  const Time alarm = scheduler.next_alarm();
+  scheduler.time_passed();
+  return alarm == Time::max() ? usual : std::clamp<Duration>(alarm - scheduler.now(), {}, usual);
+}
+
+std::size_t Engine::poll(Duration timeout) {
+  const std::size_t ended = advance();
+  // Over shared memory nothing needs the worker, except to bring the nodes' notices.
+  if (ended > 0 && context_.scheduler.recently() < poll_at_) return ended;
+  wait(ended > 0 ? Duration{} : timeout);
+  return ended + advance();
+}
+
+void Engine::wait(Duration timeout) {
+  context_.worker.poll(std::min(timeout, patience()));
+  wake();
+  poll_at_ = context_.scheduler.now() + kTendEvery;
+}
+
+void Engine::idle() {
+  for (int round = 0; round < 2; ++round) {
+    wait({});
+    advance();
+  }
+  context_.worker.poll();  // Sends what that posted.
+}
+
+void Engine::leave() {
+  wake();
+  if (open_ == 0) await(hand_back());
+}
+
+Task<> Engine::hand_back() {
+  Fiber fiber(context_.scheduler, context_.scheduler.now() + milliseconds(1000));
+  for (cluster_.return_leases(); !cluster_.holds_nothing() && !fiber.overdue();) {
+    co_await fiber.sleep(milliseconds(1));
+    cluster_.return_leases();
+  }
+  cluster_.say_goodbye(fiber);
+  co_await fiber.settle();
+}
+
+ClientStatistics Engine::statistics() const {
+  ClientStatistics statistics = context_.statistics;
+  cluster_.add_network_counts(statistics);
+  return statistics;
+}
+
+}  // namespace nessie::internal

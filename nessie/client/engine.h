@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "client/call.h"
+#include "client/cluster.h"
+
+namespace nessie::internal {
+
+/// Runs many operations at once on one thread, so that they share round trips.
+/// Each session, each lane of a client, and each node has one.
+class Engine {
+ public:
+  using Callback = std::function<void(Operation&)>;
+  static constexpr std::size_t kMostOpen = 1024;
+
+  Engine(rocketnet::Worker& worker, Directory directory, ClientOptions options,
+         std::shared_ptr<Cache> cache, const Rigging& rigging = {});
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { abort(); }
+
+  /// There must be room. `operation` and `errand` must last until it ends, in a later `advance`.
+  void start(Operation& operation, Callback done = {}, const Errand* errand = nullptr);
+  [[nodiscard]] std::size_t open() const { return open_; }
+
+  /// Does all that can be done without waiting, and returns how many operations ended.
+  /// Never call it from one of the worker's handlers.
+  std::size_t advance();
+  /// How long the worker may wait for an event before `advance` is due again.
+  [[nodiscard]] Duration patience();
+  /// `advance`, and the worker's `poll` if that ends nothing or the worker has been neglected.
+  std::size_t poll(Duration timeout);
+
+  /// Polls until `task` ends.
+  template <class T>
+  T await(Task<T> task) {
+    for (advance(); !task.done(); advance()) wait(Duration::max());
+    return task.await_resume();
+  }
+
+  /// Returns its leases and tells the nodes so, which saves them a sweep. Takes a second at most.
+  void leave();
+
+  /// Closes the connections as a crash would, and drops all work. Only destruction may follow.
+  void abort();
+  /// For an engine that has no operations: hears the nodes' notices, and recycles. Does not wait.
+  void idle();
+
+  /// Call it after any time away, so that deadlines count from now.
+  void wake() { context_.scheduler.time_passed(); }
+
+  [[nodiscard]] Context& context() { return context_; }
+  [[nodiscard]] Cluster& cluster() { return cluster_; }
+  [[nodiscard]] ClientStatistics statistics() const;
+
+ private:
+  struct Job {
+    explicit Job(Cluster& cluster) : call(cluster) {}
+    Call call;
+    Task<> task;
+    Operation* operation = nullptr;
+    const Errand* errand = nullptr;
+    Callback done;
+    std::uint64_t hash = 0;
+    Time deadline{};
+    bool writes = false;
+  };
+  /// The open operations on the keys that hash here. Reads run together, and a write alone.
+  struct Gate {
+    std::uint16_t readers = 0;
+    std::uint16_t queued : 14 = 0;
+    std::uint16_t writing : 1 = 0;
+    std::uint16_t shut : 1 = 0;  ///< While the queue is being gone through.
+  };
+
+  Gate& gate_of(const Job& job) { return gates_[job.hash % gates_.size()]; }
+  [[nodiscard]] bool admit(Job& job);
+  void admit_queued();
+  std::size_t reap();
+  void wait(Duration timeout);
+  Task<> hand_back();
+
+  Context context_;
+  Cluster cluster_;
+  std::vector<std::unique_ptr<Job>> jobs_;
+  std::vector<Job*> spare_;
+  std::vector<Job*> running_;
+  std::vector<Job*> queued_;
+  std::vector<Job*> ended_;
+  std::vector<Gate> gates_;
+  std::size_t open_ = 0;
+  Time tend_at_{};
+  Time poll_at_{};
+};
+
+}  // namespace nessie::internal

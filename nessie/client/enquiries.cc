@@ -1,0 +1,110 @@
+#include "client/enquiries.h"
+
+#include <algorithm>
+
+#include "client/occupant.h"
+#include "client/probe.h"
+
+namespace nessie::internal {
+namespace {
+
+// A cursor is a node's number and then a slot's.
+constexpr unsigned kSlotBits = 48;
+constexpr std::size_t kMostSlotsPerPage = 65536;
+
+/// Adds the occupants' keys to `keys`. Returns the slots that changed as they were read.
+Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, Fiber& fiber, Link& home,
+                                              std::vector<Occupant> occupants,
+                                              std::vector<std::string>& keys) {
+  Context& context = cluster.context();
+  co_await home.refresh_views(fiber, context);
+  bool read = co_await read_words(fiber, home, occupants);
+  std::erase_if(occupants, [](const Occupant& occupant) { return occupant.word.empty(); });
+  if (read) read = co_await read_keys(cluster, fiber, home, occupants);
+  std::vector<Occupant> again;
+  for (const Occupant& occupant : occupants) again.push_back({.slot = occupant.slot});
+  if (read) read = co_await read_words(fiber, home, again);
+  if (!read) co_return fail(Errc::kPeerLost, "unavailable: a node that holds some of the keys is down");
+
+  std::vector<Occupant> changed;
+  Probe probe(cluster, fiber);
+  for (std::size_t i = 0; i < occupants.size(); ++i) {
+    const Occupant& occupant = occupants[i];
+    Step step = again[i].word == occupant.word ? Step::kDone : Step::kRetry;
+    bool listed = step == Step::kDone && occupant.header && !occupant.header->expired();
+    if (listed && occupant.word.state() == SlotState::kMoving) {
+      // A mover that died may have left the key in two slots.
+      probe.aim(home, occupant.key(), context.hash_of(occupant.key()));
+      step = co_await probe.look(Probe::Intent::kRead, nullptr);
+      listed = step == Step::kDone && probe.found() && probe.committed_slot() == occupant.slot;
+    }
+    if (listed) keys.emplace_back(occupant.key());
+    if (step != Step::kDone) changed.push_back({.slot = occupant.slot});
+  }
+  co_return changed;
+}
+
+Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
+  Fiber fiber(cluster.context().scheduler, cluster.context().deadline());
+  const Result<Link*> link = co_await cluster.reach(fiber, node);
+  if (!link) {
+    status.statistics = fail(link.error());
+    co_return;
+  }
+  const Pin pin = (*link)->pin();
+  std::string body;
+  const Sink sink{.text = &body, .limit = kMiB};
+  Link::Reply reply{.sink = &sink};
+  Message request{.type = MessageType::kStatus};
+  (*link)->request(fiber, storage_of(request), {}, reply);
+  co_await fiber.settle();
+  Bytes bytes = bytes_of(body);
+  if (const auto statistics = take<NodeStatistics>(bytes)) {
+    status.statistics = *statistics;
+  } else {
+    status.statistics = fail(reply.error.value_or(Error(Errc::kTimeout, "unavailable: it does not answer")));
+  }
+}
+
+}  // namespace
+
+Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::size_t slots) {
+  Context& context = cluster.context();
+  const auto node = static_cast<unsigned>(cursor >> kSlotBits);
+  const std::uint64_t first = cursor % (std::uint64_t{1} << kSlotBits);
+  if (node >= context.nodes()) {
+    co_return fail(Errc::kInvalidArgument, "the cursor is not from a scan of this store; start from 0");
+  }
+  Fiber fiber(context.scheduler, context.deadline());
+  const Result<Link*> home = co_await cluster.reach(fiber, node);
+  if (!home) co_return fail(home.error());
+  const Pin pin = (*home)->pin();
+  const std::uint64_t total = (*home)->layout().slots();
+  const std::uint64_t end = std::min(total, first + std::clamp<std::size_t>(slots, 1, kMostSlotsPerPage));
+
+  ScanPage page{.keys = {}, .cursor = cursor + (end - first)};
+  if (end == total) page.cursor = std::uint64_t{(node + 1) % context.nodes()} << kSlotBits;
+  std::vector<Occupant> unread;
+  for (std::uint64_t slot = first; slot < end; ++slot) unread.push_back({.slot = slot});
+  while (!unread.empty()) {
+    if (fiber.overdue()) co_return fail(Errc::kTimeout, "the keys kept changing; try again");
+    auto changed = co_await list_keys(cluster, fiber, **home, std::move(unread), page.keys);
+    if (!changed) co_return fail(changed.error());
+    unread = std::move(*changed);
+  }
+  co_return page;
+}
+
+Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
+  std::vector<NodeStatus> statuses;
+  for (const std::string& address : cluster.context().directory.addresses) statuses.push_back({address, {}});
+  std::vector<Task<>> questions;
+  for (unsigned node = 0; node < statuses.size(); ++node) questions.push_back(ask_node(cluster, node, statuses[node]));
+  for (std::size_t node = 0; node < questions.size(); ++node) {
+    Task<> question = std::move(questions[node]);
+    co_await std::move(question);
+  }
+  co_return statuses;
+}
+
+}  // namespace nessie::internal

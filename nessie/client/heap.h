@@ -1,0 +1,176 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "client/context.h"
+#include "format/layout.h"
+
+namespace nessie::internal {
+
+class Heap;
+class Link;
+
+/// A span that this session alone may allocate in.
+struct Lease {
+  std::uint32_t block = 0;
+  LeaseWord held;      ///< The word in the block table.
+  LeaseWord returned;  ///< What to leave there.
+  unsigned cells_out = 0;
+  std::vector<std::uint16_t> free_cells;
+};
+
+/// A cell whose entry is not yet published. It keeps its span leased, which is what keeps the
+/// sweeper away from it. Unless `disown` is called, destroying it retires the entry.
+class Cell {
+ public:
+  Cell() = default;
+  Cell(Link& link, Lease& lease, Place place, std::uint64_t stamp);
+  Cell(Cell&& other) noexcept { *this = std::move(other); }
+  Cell& operator=(Cell&& other) noexcept;
+  ~Cell() { reset(); }
+
+  explicit operator bool() const { return lease_ != nullptr; }
+  void reset() {
+    if (lease_ != nullptr) give_back();
+  }
+  /// The index points to the entry, or may.
+  void disown() { stamp_ = 0; }
+  void note_expiry() { lease_->returned.expiring = 1; }
+  /// The epoch that the key's home gives to the cell's node.
+  void set_epoch(std::uint64_t epoch) { epoch_ = epoch; }
+
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
+  [[nodiscard]] Link& link() const { return *link_; }
+  [[nodiscard]] Place place() const { return place_; }
+  [[nodiscard]] std::uint64_t stamp() const { return stamp_; }
+
+ private:
+  void give_back();
+
+  Link* link_ = nullptr;
+  Pin pin_;
+  Lease* lease_ = nullptr;
+  Place place_;
+  std::uint64_t stamp_ = 0;
+  std::uint64_t epoch_ = 0;
+};
+
+/// One session's share of one node's memory. It leases spans by compare-and-swap on the block
+/// table, ahead of need, and recycles entries after the grace period; the node does nothing
+/// until memory has to move between size classes.
+class Heap {
+ public:
+  /// The node's own heap for compaction cannot ask the node for room. It may use the reserve.
+  enum class Role : std::uint8_t { kClient, kCompactor, kCompactorWithReserve };
+
+  Heap(Context& context, Link& link) : context_(context), link_(link) {}
+
+  /// A cell from stock, or none. The caller must write its side word.
+  Cell take(unsigned class_number);
+  /// The same, leasing more if need be. Errors: kNoMemory, kPeerLost, kTimeout.
+  Task<Result<Cell>> obtain(Fiber& fiber, unsigned class_number);
+
+  /// Frees an entry that nothing points to, once the grace period has passed.
+  void retire(Place place, std::uint64_t stamp) {
+    limbo_.push({place, stamp});
+    undated_weight_ += place.shape().cell_bytes + kWeightOfAMark;
+  }
+
+  /// Whether `tidy` has enough to do to be worth calling ahead of its turn.
+  [[nodiscard]] bool untidy() const { return undated_weight_ >= kWeightOfABatch; }
+  /// Sends the retirements that are due and the leases that are used up.
+  void tidy();
+  /// Gives up stock: all of it, or that of the classes not used since the last such call.
+  void return_leases(bool only_idle = false);
+  /// Waits until what was retired or given up before the call is back with the node.
+  Task<> drain(Fiber& fiber);
+
+  [[nodiscard]] bool owes_nothing() const { return limbo_.empty() && returning_.empty() && !sending_; }
+  [[nodiscard]] bool holds_nothing() const {
+    return owes_nothing() && leases_.size() == spare_leases_.size() && refills_ == 0;
+  }
+  void set_role(Role role) { role_ = role; }
+
+ private:
+  friend class Cell;
+  static constexpr std::size_t kWeightOfAMark = 4 * kKiB;
+  static constexpr std::size_t kWeightOfABatch = 64 * kWeightOfAMark;
+
+  /// The stock of one size class.
+  struct Shelf {
+    Queue<Lease*> leases;
+    std::size_t cells = 0;
+    std::size_t wanted = 0;  ///< Grows while refills follow each other closely.
+    std::uint32_t cursor = 0;
+    std::uint64_t recycled_at_wrap = 0;
+    Time refilled_at;
+    unsigned waiting = 0;
+    unsigned refusals = 0;
+    bool refilling = false;
+    bool choosy = true;  ///< Passes over spans that are nearly full.
+    bool used = false;
+  };
+  struct Retired {
+    Place place;
+    std::uint64_t stamp = 0;
+  };
+  /// Entries up to number `count` may be freed at `due`.
+  struct Batch {
+    std::uint64_t count = 0;
+    Time due;
+  };
+  struct Claim {
+    std::uint32_t block = 0;
+    std::size_t record = 0;  ///< Its first in `Search::records` and `Search::found`.
+    std::size_t side = 0;    ///< Its first in `Search::side_words`.
+    bool fresh = false;
+    bool won = true;
+  };
+  /// Working memory of a refill, kept so that the next allocates nothing.
+  struct Search {
+    unsigned class_number = 0;
+    std::size_t gained = 0;
+    std::vector<BlockRecord> records;
+    std::vector<std::uint64_t> found;
+    std::vector<std::uint64_t> side_words;
+    std::vector<Claim> claims;
+  };
+
+  // lease.cc
+  Task<> refill(unsigned class_number);
+  Task<> find_stock(Fiber& fiber, Search& search);
+  Task<> lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_t end);
+  std::size_t choose(Search& search, std::uint32_t first);
+  Task<> claim(Fiber& fiber, Search& search);
+  void bid(Fiber& fiber, Search& search, Claim& claim, bool tails);
+  void shelve(Search& search, const Claim& claim);
+  Task<> ask_for_room(Fiber& fiber, Search& search);
+  void adapt(Shelf& shelf, const SizeClass& shape);
+
+  // heap.cc
+  Task<> send_back();
+  [[nodiscard]] bool has_due();
+
+  Context& context_;
+  Link& link_;
+  Role role_ = Role::kClient;
+  std::vector<Shelf> shelves_;
+  std::deque<Lease> leases_;
+  std::vector<Lease*> spare_leases_;
+  std::vector<Lease*> returning_;
+  std::vector<Search> spare_searches_;
+  unsigned refills_ = 0;
+
+  Queue<Retired> limbo_;
+  Queue<Batch> batches_;
+  std::uint64_t freed_count_ = 0;
+  std::uint64_t recycled_bytes_ = 0;
+  std::size_t undated_weight_ = 0;
+  bool sending_ = false;
+  std::vector<std::uint64_t> ignored_;
+
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,205 @@
+#include "client/lanes.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+/// How soon a client that nobody is calling recycles its garbage and returns wanted leases.
+constexpr Duration kJanitorEvery = milliseconds(40);
+/// How long a new client waits for a node other than the one it was given.
+constexpr Duration kFirstWait = milliseconds(1000);
+constexpr Duration kGrowthWait = milliseconds(500);
+constexpr Duration kGrowAgainAfter = milliseconds(5000);
+
+thread_local std::size_t last_lane = 0;
+
+/// Asks a node who its peers are.
+class Enquiry final : public Channel {
+ public:
+  using Channel::Channel;
+
+  Result<Description> ask(rocketnet::Worker& worker, Duration timeout) {
+    const Message request{.type = MessageType::kDescribe, .number = kProtocolVersion};
+    if (const auto posted = connection().post(Op::send(encode(request))); !posted) return fail(posted.error());
+    if (!worker.poll_until([this] { return answer_ || !open(); }, timeout)) {
+      return fail(Errc::kTimeout, "the peer does not answer as a Nessie node would; check the address");
+    }
+    return answer_ ? *answer_ : fail(*error());
+  }
+
+ private:
+  void on_receive(const Message& message, Bytes /*key*/, Bytes body) override {
+    answer_ = decode_description(body);
+    if (message.error != 0) answer_ = fail(rocketnet::internal::decode_error(message.error, body));
+  }
+
+  std::optional<Result<Description>> answer_;
+};
+
+Result<Directory> discover(std::string_view addresses, const ClientOptions& options) {
+  const std::vector<std::string> seeds = split_list(addresses);
+  Error error(Errc::kInvalidArgument, "give the address of a node, such as shm://demo");
+  rocketnet::Worker worker(options.worker);
+  // First go round without waiting, so that a node that is down does not delay the next.
+  for (const Duration retry_for : {Duration{}, rocketnet::ConnectOptions().retry_for}) {
+    for (const std::string& seed : seeds) {
+      auto connection = worker.connect(
+          seed, {.network = options.network, .tag = "nessie", .retry_for = retry_for / std::ssize(seeds)});
+      const Result<Description> description =
+          connection ? Enquiry(std::move(*connection)).ask(worker, options.timeout) : fail(connection.error());
+      if (description) {
+        Directory directory{description->peers, description->peers};
+        directory.addresses.resize(std::max<std::size_t>(1, directory.peers.size()));
+        directory.addresses[description->facts.number] = seed;
+        return directory;
+      }
+      error = description.error();
+    }
+    if (error.code() != Errc::kRefused) break;
+  }
+  return fail(error);
+}
+
+Task<> meet_nodes(Cluster& cluster, Duration wait) {
+  Context& context = cluster.context();
+  Fiber fiber(context.scheduler, context.scheduler.now() + wait);
+  for (unsigned node = 0; node < context.nodes(); ++node) cluster.dial(node);
+  for (unsigned node = 0; node < context.nodes(); ++node) co_await cluster.reach(fiber, node);
+}
+
+}  // namespace
+
+struct Lanes::Lane {
+  explicit Lane(const Lanes& lanes) : worker(lanes.options_.worker), engine(lanes.make_engine(worker)) {}
+
+  std::mutex mutex;
+  rocketnet::Worker worker;
+  std::unique_ptr<Engine> engine;
+  std::uint64_t operations_when_tended = 0;
+  /// A bit for each node that it could reach when it was last tended.
+  std::atomic<std::uint64_t> reachable = 0;
+
+  void note_reachable() {
+    std::uint64_t nodes = 0;
+    for (unsigned node = 0; node < engine->context().nodes(); ++node) {
+      if (engine->cluster().link(node) != nullptr) nodes |= std::uint64_t{1} << node;
+    }
+    reachable = nodes;
+  }
+};
+
+Result<std::unique_ptr<Lanes>> Lanes::connect(std::string_view addresses, const ClientOptions& options) {
+  if (options.timeout <= Duration::zero()) return fail(Errc::kInvalidArgument, "the timeout must be above 0");
+  try {
+    return std::make_unique<Lanes>(rocketnet::must(discover(addresses, options)), options);
+  } catch (const rocketnet::Exception& exception) {
+    return fail(exception.error());
+  }
+}
+
+Lanes::Lanes(Directory directory, const ClientOptions& options)
+    : directory_(std::move(directory)),
+      options_(options),
+      cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
+  lanes_[0] = make_lane(directory_.addresses.size() == 1 ? std::min<Duration>(options.timeout, std::chrono::hours(1)) : kFirstWait);
+  for (unsigned node = 0; node < directory_.addresses.size(); ++node) {
+    const std::optional<Error>& failure = lanes_[0]->engine->cluster().failure(node);
+    if (failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied)) {
+      throw rocketnet::Exception(*failure);
+    }
+  }
+  count_ = 1;
+  janitor_ = std::thread([this] { tend_idle_lanes(); });
+}
+
+Lanes::~Lanes() {
+  {
+    const std::lock_guard lock(stop_mutex_);
+    stopping_ = true;
+  }
+  stop_signal_.notify_one();
+  janitor_.join();
+  for (std::size_t i = 0; i < count_; ++i) lanes_[i]->engine->leave();
+}
+
+std::unique_ptr<Engine> Lanes::make_engine(rocketnet::Worker& worker) const {
+  return std::make_unique<Engine>(worker, directory_, options_, cache_);
+}
+
+std::unique_ptr<Lanes::Lane> Lanes::make_lane(Duration wait) const {
+  auto lane = std::make_unique<Lane>(*this);
+  lane->engine->await(meet_nodes(lane->engine->cluster(), wait));
+  lane->note_reachable();
+  return lane;
+}
+
+Lanes::Turn Lanes::take() {
+  for (int sweep = 0; sweep < 2; ++sweep) {
+    const std::size_t count = count_.load(std::memory_order_acquire);
+    for (std::size_t i = 0; i < count; ++i, ++last_lane) {
+      if (last_lane >= count) last_lane = 0;
+      Lane& lane = *lanes_[last_lane];
+      std::unique_lock lock(lane.mutex, std::try_to_lock);
+      if (lock) return {std::move(lock), *lane.engine};
+    }
+    if (sweep == 0 && !tending_.load()) grow();
+  }
+  Lane& lane = *lanes_[last_lane % count_];
+  return {std::unique_lock(lane.mutex), *lane.engine};
+}
+
+void Lanes::grow() {
+  const std::unique_lock lock(growth_mutex_, std::try_to_lock);
+  const std::size_t count = count_;
+  if (!lock || count == kMostLanes || Clock::now() < grow_after_) return;
+  std::unique_ptr<Lane> lane;
+  try {
+    lane = make_lane(kGrowthWait);
+  } catch (const rocketnet::Exception&) {
+    lane = nullptr;  // Out of descriptors: the threads can share the lanes that there are.
+  }
+  // A stopped node serves the connections that it has, but takes no new ones.
+  if (!lane || (lanes_[0]->reachable & ~lane->reachable) != 0) {
+    grow_after_ = Clock::now() + kGrowAgainAfter;
+    return;
+  }
+  lanes_[count] = std::move(lane);
+  last_lane = count;
+  count_.store(count + 1, std::memory_order_release);
+}
+
+void Lanes::tend_idle_lanes() {
+  std::unique_lock stop(stop_mutex_);
+  while (!stop_signal_.wait_for(stop, kJanitorEvery, [this] { return stopping_; })) {
+    tending_ = true;
+    for (std::size_t i = 0; i < count_; ++i) {
+      Lane& lane = *lanes_[i];
+      const std::unique_lock lock(lane.mutex, std::try_to_lock);
+      if (!lock) continue;
+      const std::uint64_t operations = lane.engine->context().statistics.operations;
+      lane.note_reachable();
+      if (std::exchange(lane.operations_when_tended, operations) == operations) lane.engine->idle();
+    }
+    tending_ = false;
+  }
+}
+
+ClientStatistics Lanes::statistics() {
+  using S = ClientStatistics;
+  S total;
+  for (std::size_t i = 0; i < count_; ++i) {
+    const std::lock_guard lock(lanes_[i]->mutex);
+    const S part = lanes_[i]->engine->statistics();
+    for (const auto count : {&S::operations, &S::requests, &S::retries, &S::cache_hits, &S::late_reads,
+                             &S::migrations, &S::repairs, &S::network_batches, &S::network_atomics,
+                             &S::network_bytes}) {
+      total.*count += part.*count;
+    }
+  }
+  return total;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "client/engine.h"
+
+namespace nessie::internal {
+
+/// The engines behind a `Client`. A thread keeps to the one it used last, so its lock is its own;
+/// another is made only when all are in use at once.
+class Lanes {
+ public:
+  /// An engine, for the calling thread alone until this is destroyed.
+  class Turn {
+   public:
+    Turn(std::unique_lock<std::mutex> lock, Engine& engine) : lock_(std::move(lock)), engine_(engine) {
+      engine.wake();
+    }
+    Engine* operator->() const { return &engine_; }
+    Engine& operator*() const { return engine_; }
+
+   private:
+    std::unique_lock<std::mutex> lock_;
+    Engine& engine_;
+  };
+
+  /// Errors: as `Client::connect`.
+  [[nodiscard]] static Result<std::unique_ptr<Lanes>> connect(std::string_view addresses,
+                                                              const ClientOptions& options);
+  Lanes(Directory directory, const ClientOptions& options);
+  Lanes(const Lanes&) = delete;
+  Lanes& operator=(const Lanes&) = delete;
+  ~Lanes();
+
+  [[nodiscard]] Turn take();
+  [[nodiscard]] std::unique_ptr<Engine> make_engine(rocketnet::Worker& worker) const;
+  [[nodiscard]] ClientStatistics statistics();
+
+ private:
+  static constexpr std::size_t kMostLanes = 64;
+  struct Lane;
+
+  [[nodiscard]] std::unique_ptr<Lane> make_lane(Duration wait) const;
+  void grow();
+  void tend_idle_lanes();
+
+  const Directory directory_;
+  const ClientOptions options_;
+  const std::shared_ptr<Cache> cache_;
+
+  std::array<std::unique_ptr<Lane>, kMostLanes> lanes_;
+  std::atomic<std::size_t> count_ = 0;
+  std::mutex growth_mutex_;
+  Time grow_after_{};
+
+  std::atomic<bool> tending_ = false;  ///< A lane that seems busy may only be with the janitor.
+  std::mutex stop_mutex_;
+  std::condition_variable stop_signal_;
+  bool stopping_ = false;
+  std::thread janitor_;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "client/cache.h"
+#include "client/cluster.h"
+#include "format/entry.h"
+
+namespace nessie::internal {
+
+/// How a part of an attempt ended. After kRetry there is nothing to roll back.
+enum class Step : std::uint8_t { kDone, kRetry, kFailed };
+
+/// The index protocol for one key, as docs/nessie-design.md describes it and
+/// tests/nessie/model/index.pml checks it. Change the model first.
+class Probe {
+ public:
+  enum class Intent : std::uint8_t {
+    kRead,
+    kReadIfHome,  ///< A read that declines a value which lies on another node.
+    kWrite,
+  };
+
+  Probe(Cluster& cluster, Fiber& fiber)
+      : cluster_(cluster), context_(cluster.context()), fiber_(fiber) {}
+
+  /// `key` must last until the next call of this or of `release`.
+  void aim(Link& home, std::string_view key, std::uint64_t hash);
+  void release();
+
+  /// Scans the key's slots, and copies its value to `sink` if there is one. When it finds the key,
+  /// that was true at some moment of the call, and for kWrite the other slots are confirmed.
+  /// When it does not, that counts only after a `confirm` or `fence`.
+  Task<Step> look(Intent intent, const Sink* sink);
+
+  [[nodiscard]] bool found() const { return live_ != kNoWay || moving_ != kNoWay; }
+  [[nodiscard]] bool moving() const { return moving_ != kNoWay; }
+  [[nodiscard]] const EntryHeader& entry() const { return entry_; }
+  /// False if the sink would not take the value.
+  [[nodiscard]] bool delivered() const { return delivered_; }
+  /// The index's number for the slot that the key is committed in.
+  [[nodiscard]] std::uint64_t committed_slot() const { return slots_.at[committed()]; }
+  /// Whether a write has a slot to go to: the key's own, or an empty one.
+  [[nodiscard]] bool has_target() const { return target() != kNoWay; }
+
+  /// Reads all the slots again.
+  Task<Step> confirm();
+  /// Before an insert: confirms the slots other than the target, and bumps the empty ones, which
+  /// fails every insert or move that is already aimed at them.
+  Task<Step> fence() { return fence_around(target()); }
+
+  /// Queues the deciding compare-and-swap: to `cell`'s entry, or without one to an empty slot.
+  void queue_commit(const Cell& cell);
+  /// After that round. Retires the entry that was replaced.
+  [[nodiscard]] bool conclude();
+
+  /// Finishes or undoes a move, whether or not its mover lives.
+  Task<> repair();
+  /// Moves the key between two of its slots, if it is in `from` and `to` is empty.
+  Task<Step> migrate(std::uint64_t from, std::uint64_t to);
+  /// Erases the key if its entry has this stamp.
+  Task<Step> remove(std::uint64_t stamp);
+
+  [[nodiscard]] Link& home() const { return *home_; }
+  [[nodiscard]] const KeySlots& slots() const { return slots_; }
+  /// Why a step gave kFailed.
+  [[nodiscard]] const Error& error() const { return error_; }
+
+ private:
+  using Ways = unsigned;  ///< One bit for each.
+  static constexpr unsigned kNoWay = kMaxWays;
+
+  struct Way {
+    Slot word;     ///< As scanned, or as this attempt last set it.
+    Slot seen;     ///< What the latest read or compare-and-swap found.
+    Slot desired;  ///< What that compare-and-swap was to leave.
+    Link* holder = nullptr;
+    Pin pin;
+    Bytes fetched;  ///< The entry or its head, in `storage`.
+    std::vector<std::byte> storage;
+  };
+
+  [[nodiscard]] Ways all_ways() const { return (1U << home_->layout().ways) - 1; }
+  [[nodiscard]] unsigned committed() const { return live_ != kNoWay ? live_ : moving_; }
+  [[nodiscard]] unsigned target() const;
+  [[nodiscard]] std::uint64_t offset_of(unsigned way) const {
+    return home_->layout().slot_offset(slots_.at[way]);
+  }
+
+  void queue_reads(Ways ways);
+  [[nodiscard]] bool unchanged(Ways ways) const;
+  void queue_swap(unsigned way, Slot content);
+  [[nodiscard]] bool swapped(unsigned way);
+  Task<Step> swap(unsigned way, Slot content);
+  Task<Step> fence_around(unsigned target);
+
+  // lookup.cc
+  void pick_candidates();
+  [[nodiscard]] bool served_from_cache(const Sink& sink);
+  void queue_entry_reads(bool with_value);
+  void identify();
+  [[nodiscard]] bool queue_value_read(const Sink& sink);
+  [[nodiscard]] bool late();
+  [[nodiscard]] bool accept_value(bool cacheable);
+  [[nodiscard]] Cache::Sighting sighting(unsigned way, Time when) const;
+  Task<Step> clear_obstacle(unsigned way);
+
+  Cluster& cluster_;
+  Context& context_;
+  Fiber& fiber_;
+  Link* home_ = nullptr;
+  Pin home_pin_;
+  std::string_view key_;
+  std::uint64_t hash_ = 0;
+  KeySlots slots_;
+
+  Time begun_{};
+  Ways candidates_ = 0;  ///< Their filter bits match, and their entries can be read.
+  Ways obstacles_ = 0;   ///< Their filter bits match, but their entries cannot be read.
+  unsigned live_ = kNoWay;
+  unsigned moving_ = kNoWay;
+  EntryHeader entry_;
+  Bytes value_;
+  bool delivered_ = false;
+  bool from_cache_ = false;
+  std::array<Way, kMaxWays> ways_;
+  Error error_{Errc::kSystem, ""};
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,183 @@
+// Writes that run here, with one-sided operations.
+
+#include <charconv>
+
+#include "client/call.h"
+#include "client/cuckoo.h"
+
+namespace nessie::internal {
+namespace {
+
+/// A node that had no room is tried last for this long.
+constexpr Duration kShunnedFor = std::chrono::milliseconds(100);
+constexpr std::size_t kLongestNumber = 20;
+
+/// Accepts only what an increment would have written.
+std::optional<std::int64_t> parse_number(std::string_view text) {
+  std::int64_t number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (parsed.ec != std::errc() || text != std::to_string(number)) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+Error Call::unknown_outcome() {
+  return {Errc::kTimeout,
+          "unavailable: the key's node did not answer, so the write may or may not have been made"};
+}
+
+Task<Step> Call::write(Link& home) {
+  if (!home.has_atomics()) {
+    co_return refuse(Error(Errc::kUnsupported, "list each RDMA node in --peers by its rdma:// address"));
+  }
+  prepare(home);
+  const bool derives = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
+  const Sink old_value{.text = &derived_,
+                       .limit = op_->verb == Verb::kIncrement ? kLongestNumber : kMaxValueBytes};
+  Step step = co_await probe_.look(Probe::Intent::kWrite, derives ? &old_value : nullptr);
+  if (step != Step::kDone) co_return step;
+
+  if (const std::optional<Error> error = refusal()) {
+    if (!probe_.found()) step = co_await probe_.confirm();
+    co_return step == Step::kDone ? refuse(*error) : step;
+  }
+  if (probe_.moving() || !probe_.has_target()) {
+    step = co_await make_way();
+    co_return step;
+  }
+  if (derives) {
+    if (const Result<void> derived = derive_value(); !derived) co_return refuse(derived.error());
+  }
+  if (op_->verb != Verb::kErase && !cell_) {
+    step = co_await obtain_cell(home);
+    if (!cell_ || step != Step::kDone) co_return step;
+  }
+  if (!probe_.found()) step = co_await probe_.fence();
+  if (step != Step::kDone || !home.open()) co_return Step::kRetry;
+
+  probe_.queue_commit(cell_);
+  const bool answered = co_await fiber_.settle();
+  co_return finish_write(answered);
+}
+
+/// Starts an attempt. A put's entry travels with the scan if there is a cell at hand.
+void Call::prepare(Link& home) {
+  // A node sweeps a lost session's cells once no home has a connection from it. So an entry may
+  // be published only through the link that was open when the entry was written.
+  if (cell_ && (op_->verb != Verb::kPut || &probe_.home() != &home || !cell_.link().open())) {
+    cell_.reset();
+  }
+  probe_.aim(home, op_->key, hash_);
+  if (op_->verb != Verb::kPut || cell_) return;
+  value_ = op_->value;
+  written_ = {.version = context_.random.next(), .bytes = value_.size(), .expiry = op_->expiry};
+  Link& holder = preferred_holder(home);
+  if (holder.takes_values() && home.knows(holder)) cell_ = holder.heap().take(class_needed());
+  if (cell_) stage(home);
+}
+
+Link& Call::preferred_holder(Link& home) const {
+  Link* const near = errand_->copy == Errand::Copy::kToHome ? nullptr : cluster_.nearer_than(home);
+  return near != nullptr && near->full_until <= context_.scheduler.recently() ? *near : home;
+}
+
+Task<Step> Call::make_way() {
+  if (probe_.moving()) {
+    co_await probe_.repair();
+    co_return Step::kRetry;
+  }
+  const bool hopeful = co_await vacate_one_of(cluster_, fiber_, probe_.home(), probe_.slots());
+  if (hopeful) co_return Step::kRetry;
+  const Step step = co_await probe_.confirm();  // The scan may have missed the key as it moved.
+  if (step != Step::kDone) co_return step;
+  co_return refuse(Error(Errc::kLimit,
+                         "the index of the key's node is full; erase keys, or start the node with "
+                         "more --keys or with --evict"));
+}
+
+Result<void> Call::derive_value() {
+  written_ = {.version = context_.random.next(), .expiry = op_->expiry};
+  if (errand_->copy != Errand::Copy::kNo) written_ = probe_.entry().outcome();
+  if (op_->verb == Verb::kIncrement) {
+    const bool exists = present();
+    const auto old = !exists ? 0 : probe_.delivered() ? parse_number(derived_) : std::nullopt;
+    if (!old) return fail(Errc::kInvalidArgument, "the value is not a 64-bit whole number in decimal");
+    if (__builtin_add_overflow(*old, op_->delta, &written_.number)) {
+      return fail(Errc::kInvalidArgument, "the sum does not fit in 64 bits");
+    }
+    derived_ = std::to_string(written_.number);
+    written_.expiry = exists ? probe_.entry().expiry() : kNever;
+  }
+  value_ = derived_;
+  written_.bytes = value_.size();
+  return {};
+}
+
+/// Finds a cell and writes the entry to it. Ends with kDone but no cell if the write is refused.
+Task<Step> Call::obtain_cell(Link& home) {
+  const bool stays = errand_->copy == Errand::Copy::kWithinNode;
+  const unsigned first = stays ? errand_->node : preferred_holder(home).number();
+  Error error(Errc::kPeerLost, "unavailable: no node can take the value now");
+  std::uint64_t tried = 0;
+  // The preferred node, the home, and then the rest.
+  for (unsigned turn = 0; turn < (stays ? 1 : context_.nodes() + 1) && !cell_; ++turn) {
+    const auto node = turn == 0 ? first : static_cast<unsigned>((home.number() + turn - 1) % context_.nodes());
+    Link* const holder = cluster_.link(node);
+    if (holder == nullptr || (tried >> node & 1) != 0) continue;
+    tried |= std::uint64_t{1} << node;
+    const Pin pin = holder->pin();
+    if (!home.knows(*holder)) co_await home.refresh_views(fiber_, context_);
+    if (!home.knows(*holder)) continue;
+    Result<Cell> cell = co_await holder->heap().obtain(fiber_, class_needed());
+    if (cell) {
+      cell_ = std::move(*cell);
+    } else if (error.code() != Errc::kNoMemory) {
+      error = cell.error();
+    }
+    if (!cell) holder->full_until = context_.scheduler.now() + kShunnedFor;
+  }
+  if (!cell_) co_return home.open() ? refuse(error) : Step::kRetry;
+  const bool known = home.knows(cell_.link());  // The view may have changed while we waited.
+  stage(home);
+  const bool answered = co_await fiber_.settle();
+  if (!known) cell_.reset();
+  co_return answered && known ? Step::kDone : Step::kRetry;
+}
+
+void Call::stage(Link& home) {
+  Link& holder = cell_.link();
+  EntryHeader header{.version = written_.version,
+                     .stamp = cell_.stamp(),
+                     .expiry_ms = written_.expiry.time_since_epoch().count(),
+                     .value_bytes = static_cast<std::uint32_t>(value_.size()),
+                     .key_bytes = static_cast<std::uint16_t>(op_->key.size())};
+  header.checksum = checksum_of(header, hash_, bytes_of(value_));
+  head_.resize(header.head_bytes());
+  put_bytes(put_bytes(head_.data(), encode(header)), bytes_of(op_->key));
+  cell_.set_epoch(home.view(holder.number()).epoch());
+  if (written_.expiry != kNever) cell_.note_expiry();
+
+  const std::uint64_t offset = holder.layout().entry_offset(cell_.place());
+  holder.write(fiber_, holder.layout().side_offset(cell_.place()),
+               Bytes(head_).subspan(offsetof(EntryHeader, stamp), sizeof header.stamp));
+  holder.write(fiber_, offset, head_);
+  if (!value_.empty()) holder.write(fiber_, offset + head_.size(), bytes_of(value_));
+  // An adapter may acknowledge a write before it is in memory, but cannot answer a read until then.
+  if (&holder != &home && holder.one_sided && !holder.mapped) {
+    holder.read(fiber_, offset, storage_of(read_back_));
+  }
+}
+
+Step Call::finish_write(bool answered) {
+  if (!answered) {
+    cluster_.hold_in_doubt(probe_.home().number(), std::move(cell_));
+    return refuse(unknown_outcome());
+  }
+  if (!probe_.conclude()) return Step::kRetry;
+  cell_.disown();
+  op_->result = op_->verb == Verb::kErase ? Outcome{} : written_;
+  return Step::kDone;
+}
+
+}  // namespace nessie::internal

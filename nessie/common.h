@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/check.h"
+#include "base/codec.h"
+#include "base/queue.h"
+#include "nessie/operation.h"
+#include "rocketnet/operation.h"
+
+// The names from RocketNet that all of Nessie uses.
+
+namespace nessie::internal {
+
+using rocketnet::Bytes;
+using rocketnet::bytes_of;
+using rocketnet::Clock;
+using rocketnet::fail;
+using rocketnet::kKiB;
+using rocketnet::kMiB;
+using rocketnet::Op;
+using rocketnet::text_of;
+using rocketnet::internal::encode;
+using rocketnet::internal::put_bytes;
+using rocketnet::internal::Queue;
+using rocketnet::internal::take;
+
+using Time = Clock::time_point;
+
+template <rocketnet::internal::WireStruct T>
+MutableBytes storage_of(T& value) {
+  return {reinterpret_cast<std::byte*>(&value), sizeof value};
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "common.h"
+#include "format/hash.h"
+
+namespace nessie::internal {
+
+/// Begins an entry; the key and then the value follow. Nothing in an entry changes while the
+/// index points to it.
+struct EntryHeader {
+  Version version = 0;
+  /// Names this copy, whereas compaction keeps the version. The cell's side word holds it too.
+  std::uint64_t stamp = 0;
+  std::int64_t expiry_ms = 0;
+  std::uint64_t checksum = 0;
+  std::uint32_t value_bytes = 0;
+  std::uint16_t key_bytes = 0;
+  std::uint16_t scheme = 0;  ///< How the value is protected. Always 0: it is not.
+
+  [[nodiscard]] std::size_t head_bytes() const { return sizeof(EntryHeader) + key_bytes; }
+  [[nodiscard]] std::size_t entry_bytes() const { return head_bytes() + value_bytes; }
+  [[nodiscard]] Expiry expiry() const { return Expiry(std::chrono::milliseconds(expiry_ms)); }
+  [[nodiscard]] bool expired() const { return expiry() != kNever && expiry() <= expires_in({}); }
+  [[nodiscard]] Outcome outcome() const { return {version, value_bytes, expiry()}; }
+};
+static_assert(sizeof(EntryHeader) == 40 && kMaxKeyBytes <= UINT16_MAX);
+
+inline constexpr std::size_t kMaxEntryBytes = sizeof(EntryHeader) + kMaxKeyBytes + kMaxValueBytes;
+
+/// Covers the value, every other field of the header, and the key through its hash.
+inline std::uint64_t checksum_of(const EntryHeader& header, std::uint64_t key_hash, Bytes value) {
+  // The value is hashed without a seed, because XXH3 first expands a seed into 192 bytes.
+  std::uint64_t sum = hash_bytes(value, 0) ^ key_hash;
+  sum = mix(sum ^ header.version) ^ header.stamp;
+  return mix(mix(sum) ^ static_cast<std::uint64_t>(header.expiry_ms)) ^ header.scheme;
+}
+
+/// The header at the start of `bytes`, which may be anything, if its entry would fit the cell.
+inline std::optional<EntryHeader> parse_header(Bytes bytes, std::size_t cell_bytes) {
+  const auto header = take<EntryHeader>(bytes);
+  if (!header || header->entry_bytes() > cell_bytes || header->key_bytes > kMaxKeyBytes ||
+      header->value_bytes > kMaxValueBytes) {
+    return std::nullopt;
+  }
+  return header;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "format/hash.h"
+#include "format/slot.h"
+#include "nessie/node.h"
+
+// A node lends one region: its view of the other nodes, the block table, the index, the blocks.
+
+namespace nessie::internal {
+
+inline constexpr unsigned kMaxWays = 4;
+static_assert(kMaxNodeBytes == kBlockBytes << kBlockBits);
+
+/// What a home node believes of another node: its incarnation, or 0 if none is known to be
+/// alive, and in the low bits the epoch that pointers to that incarnation carry.
+struct View {
+  std::uint64_t bits = 0;
+
+  [[nodiscard]] std::uint64_t incarnation() const { return bits & ~kEpochMask; }
+  [[nodiscard]] std::uint64_t epoch() const { return bits & kEpochMask; }
+};
+
+/// Says what a block is and who may allocate in it. Changed only by compare-and-swap.
+struct LeaseWord {
+  static constexpr std::uint8_t kFree = 0;
+  static constexpr std::uint8_t kTail = 255;  ///< A later block of a span, or of a claim to one.
+
+  std::uint8_t kind = kFree;  ///< For the first block of a span, its class plus 1.
+  std::uint8_t expiring = 0;  ///< Some entry in the span may have an expiry.
+  std::uint16_t filled = 0;   ///< Cells in use plus `BlockRecord::freed`, when last returned.
+  std::uint32_t owner = 0;    ///< The leaseholder, or 0. In a tail, whoever claimed it.
+
+  static LeaseWord head(unsigned class_number) {
+    return {.kind = static_cast<std::uint8_t>(class_number + 1)};
+  }
+  static LeaseWord tail(std::uint32_t owner) { return {.kind = kTail, .owner = owner}; }
+
+  [[nodiscard]] bool is_head() const { return kind != kFree && kind <= kSizeClasses.count; }
+  [[nodiscard]] unsigned class_number() const { return kind - 1U; }
+  [[nodiscard]] LeaseWord owned_by(std::uint32_t holder) const {
+    return {kind, expiring, filled, holder};
+  }
+  [[nodiscard]] std::uint64_t bits() const { return std::bit_cast<std::uint64_t>(*this); }
+};
+
+struct BlockRecord {
+  LeaseWord lease;
+  std::uint64_t freed = 0;  ///< Whoever frees a cell adds 1.
+
+  /// A hint, good enough to choose a span by. The side table has the truth.
+  [[nodiscard]] unsigned cells_in_use() const {
+    const auto count = static_cast<std::int16_t>(lease.filled - freed);
+    return static_cast<unsigned>(std::clamp<int>(count, 0, size_class(lease.class_number()).cells));
+  }
+};
+static_assert(sizeof(BlockRecord) == 16);
+
+/// Where a key can be in its home's index.
+struct KeySlots {
+  std::array<std::uint64_t, kMaxWays> at{};
+  unsigned filter = 0;
+};
+
+struct Layout {
+  std::uint64_t salt = 0;  ///< Secret, so that nobody can choose keys that collide.
+  std::uint64_t slots_per_way = 0;
+  std::uint32_t ways = 0;
+  std::uint32_t blocks = 0;
+
+  /// The last blocks are kept for compaction, which needs somewhere to put things down.
+  [[nodiscard]] std::uint32_t open_blocks() const { return blocks - std::max(2U, blocks / 32); }
+  [[nodiscard]] std::uint64_t slots() const { return slots_per_way * ways; }
+
+  static constexpr std::uint64_t view_offset(unsigned node) { return node * sizeof(View); }
+  static constexpr std::uint64_t lease_offset(std::uint32_t block) {
+    return view_offset(kMaxNodes) + block * sizeof(BlockRecord);
+  }
+  static constexpr std::uint64_t freed_offset(std::uint32_t block) {
+    return lease_offset(block) + offsetof(BlockRecord, freed);
+  }
+  [[nodiscard]] std::uint64_t slot_offset(std::uint64_t slot) const {
+    return lease_offset(blocks) + slot * sizeof(Slot);
+  }
+  [[nodiscard]] std::uint64_t block_offset(std::uint32_t block) const {
+    return (slot_offset(slots()) / kBlockBytes + 1 + block) * kBlockBytes;
+  }
+  [[nodiscard]] std::uint64_t side_offset(Place place) const {
+    return block_offset(place.block) + place.cell() * sizeof(std::uint64_t);
+  }
+  [[nodiscard]] std::uint64_t entry_offset(Place place) const {
+    const SizeClass& shape = place.shape();
+    return block_offset(place.block) + shape.cells_offset + place.cell() * shape.cell_bytes;
+  }
+  [[nodiscard]] std::uint64_t region_bytes() const { return block_offset(blocks); }
+
+  [[nodiscard]] bool holds(Place place) const {
+    return place.code < kSizeClasses.codes && place.block + place.shape().blocks <= blocks;
+  }
+
+  /// Each way has its own part of the index, so a key's slots are distinct.
+  [[nodiscard]] KeySlots slots_of(std::string_view key) const {
+    const std::uint64_t hash = hash_bytes(bytes_of(key), salt);
+    KeySlots slots{.filter = static_cast<unsigned>(hash % (1U << kFilterBits))};
+    for (unsigned way = 0; way < ways; ++way) {
+      slots.at[way] = way * slots_per_way + scale(mix(hash + way * kGoldenRatio), slots_per_way);
+    }
+    return slots;
+  }
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,59 @@
+#include "format/message.h"
+
+#include "base/text.h"
+
+namespace nessie::internal {
+namespace {
+
+bool plausible(const Description& description) {
+  constexpr std::uint64_t kMostSlotsPerWay = std::uint64_t{1} << 40;
+  const NodeFacts& facts = description.facts;
+  const Layout& layout = facts.layout;
+  return layout.ways >= 2 && layout.ways <= kMaxWays && layout.slots_per_way > 0 &&
+         layout.slots_per_way < kMostSlotsPerWay && layout.blocks > 2 &&
+         layout.blocks <= 1U << kBlockBits && facts.grace_ns >= 0 &&
+         Duration(facts.grace_ns) <= std::chrono::hours(1) &&
+         description.peers.size() <= kMaxNodes &&
+         facts.number < std::max<std::size_t>(1, description.peers.size());
+}
+
+}  // namespace
+
+std::string encode_description(const Description& description) {
+  return std::string(text_of(encode(description.facts))) + join_list(description.peers);
+}
+
+Result<Description> decode_description(Bytes bytes) {
+  if (const auto facts = take<NodeFacts>(bytes)) {
+    Description description{*facts, split_list(text_of(bytes))};
+    if (plausible(description)) return description;
+  }
+  return fail(Errc::kProtocol, "the peer is not a Nessie node; check the address");
+}
+
+std::string door_address(std::uint64_t incarnation) {
+  return "shm://nessie-" + std::to_string(incarnation);
+}
+
+std::uint64_t seed_for(const std::vector<std::string>& peers) {
+  return hash_bytes(bytes_of(join_list(peers)), 0);
+}
+
+std::string join_list(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text.append(text.empty() ? "" : ",").append(item);
+  return text;
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, text.find_first_of(",\n"));
+    const std::string_view item = rocketnet::internal::trim(piece);
+    if (!item.empty()) items.emplace_back(item);
+    text.remove_prefix(std::min(text.size(), piece.size() + 1));
+  }
+  return items;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,209 @@
+#include "node/core.h"
+
+#include <algorithm>
+
+#include "node/setup.h"
+
+namespace nessie::internal {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr Duration kLongestHandOver = std::chrono::seconds(60);
+
+ClientOptions own_client_options(const NodeOptions& options) {
+  return {.mode = Mode::kClient,
+          .placement = Placement::kHome,
+          .shortcut = options.shortcut,
+          .network = options.network};
+}
+
+Rigging reseeded(Rigging rigging, std::uint64_t twist) {
+  if (rigging.seed) rigging.seed = mix(*rigging.seed + twist);
+  return rigging;
+}
+
+Duration default_grace(const std::vector<std::string>& addresses) {
+  const auto same_host = [](const std::string& address) { return address.starts_with("shm:"); };
+  return milliseconds(std::ranges::all_of(addresses, same_host) ? 1 : 10);
+}
+
+}  // namespace
+
+/// A node is its own client twice over: once for its callers, and once for upkeep, whose heap may
+/// use the reserve and must never wait for the compactor.
+struct Core::Parts {
+  Parts(rocketnet::Worker& worker, Store memory, const Directory& directory,
+        const ClientOptions& options, const Rigging& rigging)
+      : store(std::move(memory)),
+        serving(worker, directory, options, nullptr, reseeded(rigging, 1)),
+        upkeep(worker, directory, options, nullptr, reseeded(rigging, 2)),
+        service(store, roster, serving,
+                {.make_room = [this](unsigned wanted, auto done) { compactor.request(wanted, std::move(done)); },
+                 .joined = [this] { somebody_joined = true; },
+                 .orphaned = [this] { sweeper.note_orphan(); },
+                 .leaked = [this] { sweeper.suspect_all(); }}),
+        spans(store, upkeep),
+        sweeper(spans, roster, [this](std::uint64_t session) { return service.is_connected(session); }),
+        compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
+        peer_watch(spans, sweeper) {
+    Scheduler& scheduler = upkeep.context().scheduler;
+    scheduler.spawn(sweeper.watch_orphans());
+    scheduler.spawn(sweeper.sweep_for_ever());
+    scheduler.spawn(compactor.serve());
+    scheduler.spawn(peer_watch.purge_for_ever());
+  }
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+  ~Parts() {
+    serving.abort();
+    upkeep.abort();
+  }
+
+  void step() {
+    serving.wake();
+    upkeep.wake();
+    // The newcomer may be a node that has just started.
+    for (unsigned node = 0; somebody_joined && node < upkeep.context().nodes(); ++node) {
+      serving.cluster().dial(node);
+      upkeep.cluster().dial(node);
+    }
+    somebody_joined = false;
+    service.dispatch();
+    serving.advance();
+    upkeep.advance();
+    peer_watch.update();
+    service.pump();
+  }
+
+  Task<> hand_over() {
+    service.broadcast(MessageType::kClosing);
+    // The second pass is for clients that were slow to hear.
+    for (int pass = 0; pass < 2 && spans.self() != nullptr; ++pass) {
+      Link& self = *spans.self();
+      const Pin pin = self.pin();
+      std::vector<Hold> holds;
+      for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
+        if (const LeaseWord lease = store.record(block).lease; lease.is_head()) holds.push_back({block, lease});
+      }
+      co_await spans.treat(self, holds, Treatment::kHandOver);
+      if (pass == 0) co_await spans.pause(milliseconds(100));
+    }
+    handed_over = true;
+  }
+
+  Store store;
+  Roster roster;
+  Engine serving;
+  Engine upkeep;
+  Service service;
+  Spans spans;
+  Sweeper sweeper;
+  Compactor compactor;
+  PeerWatch peer_watch;
+  bool somebody_joined = false;
+  bool handed_over = false;
+};
+
+Core::Core(rocketnet::Worker& worker) : worker_(worker) {}
+Core::~Core() = default;
+
+Result<std::unique_ptr<Core>> Core::start(rocketnet::Worker& worker, const NodeOptions& options,
+                                          const Rigging& rigging) {
+  std::unique_ptr<Core> core(new Core(worker));
+  return core->open(options, rigging).map([&] { return std::move(core); });
+}
+
+Result<void> Core::listen(const std::string& address, const NodeOptions& options) {
+  const auto accept = [this](rocketnet::Connection connection) {
+    if (parts_) {
+      parts_->service.accept(std::move(connection));
+    } else {
+      early_callers_.push_back(std::move(connection));
+    }
+  };
+  return worker_.listen(address, accept, {.network = options.network}).map([this](auto listener) {
+    listeners_.push_back(std::move(listener));
+  });
+}
+
+Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
+  if (options.listen.empty()) {
+    return fail(Errc::kInvalidArgument, "say where to listen, such as --listen shm://demo");
+  }
+  const Result<Layout> layout = plan_layout(options);
+  if (!layout) return fail(layout.error());
+  const auto peers = canonical_peers(options);
+  if (!peers) return fail(peers.error());
+  for (const std::string& address : options.listen) {
+    if (auto listening = listen(address, options); !listening) return listening;
+    addresses_.push_back(listeners_.back().address());
+  }
+  const Result<unsigned> number = find_self(*peers, addresses_, options.self);
+  if (!number) return fail(number.error());
+
+  Sequence random(rigging.randomness());
+  NodeFacts facts{.incarnation = (random.next() & ~kEpochMask) | (kEpochMask + 1),
+                  .layout = *layout,
+                  .grace_ns = options.grace.value_or(default_grace(addresses_)).count(),
+                  .number = static_cast<std::uint8_t>(*number),
+                  .evicts = static_cast<std::uint8_t>(options.evict),
+                  .has_door = static_cast<std::uint8_t>(options.shortcut)};
+  facts.layout.salt = random.next();
+
+  std::string own_address = addresses_.front();
+  if (rigging.clock == nullptr) {  // A simulation keeps even this link under its control.
+    own_address = door_address(facts.incarnation);
+    if (auto listening = listen(own_address, options); !listening) return listening;
+  }
+  const Result<std::string> adapter = find_adapter(options, own_address);
+  if (!adapter) return fail(adapter.error());
+  facts.cpu_atomics = static_cast<std::uint8_t>(adapter->empty());
+  auto region = rocketnet::Region::create(layout->region_bytes(),
+                                          {.huge_pages = options.huge_pages, .atomic_domain = *adapter});
+  if (!region) return fail(region.error().within("cannot lend " + rocketnet::format_size(layout->region_bytes())));
+
+  Directory directory{*peers, *peers};
+  directory.addresses.resize(std::max<std::size_t>(1, peers->size()));
+  directory.addresses[*number] = own_address;
+  parts_ = std::make_unique<Parts>(worker_, Store(std::move(*region), {facts, *peers}), directory,
+                                   own_client_options(options), rigging);
+  for (rocketnet::Connection& caller : early_callers_) parts_->service.accept(std::move(caller));
+  early_callers_.clear();
+  parts_->step();
+  return {};
+}
+
+/// The adapter that is to perform all atomics, or nothing for the CPU. With an adapter, the node
+/// too must go through it, so that sets `own_address`.
+Result<std::string> Core::find_adapter(const NodeOptions& options, std::string& own_address) {
+  const auto rdma = std::ranges::find_if(addresses_, [](const std::string& a) { return a.starts_with("rdma:"); });
+  if (rdma == addresses_.end()) return std::string();
+  Error error(Errc::kUnsupported, "no interface has an address");
+  for (const std::string& address : concrete_addresses(*rdma)) {
+    const auto loop = worker_.connect(address, {.network = options.network, .retry_for = {}});
+    if (loop) {
+      own_address = address;
+      return loop->atomic_domain();
+    }
+    error = loop.error();
+  }
+  return fail(error.within("the node cannot reach itself at " + *rdma));
+}
+
+void Core::poll(Duration timeout) {
+  if (parts_->service.has_work()) timeout = {};
+  worker_.poll(std::min({timeout, parts_->serving.patience(), parts_->upkeep.patience()}));
+  parts_->step();
+}
+
+void Core::hand_over() {
+  if (parts_->upkeep.context().nodes() == 1) return;
+  const Time deadline = Clock::now() + kLongestHandOver;
+  parts_->upkeep.context().scheduler.spawn(parts_->hand_over());
+  while (!parts_->handed_over && Clock::now() < deadline) poll(milliseconds(10));
+}
+
+const Store& Core::store() const { return parts_->store; }
+
+}  // namespace nessie::internal

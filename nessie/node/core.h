@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "node/compactor.h"
+#include "node/peer_watch.h"
+#include "node/service.h"
+#include "node/sweeper.h"
+
+namespace nessie::internal {
+
+/// A node without a thread: it works while it is polled.
+class Core {
+ public:
+  /// `worker` must outlive it. Errors: as `Node::start`.
+  [[nodiscard]] static Result<std::unique_ptr<Core>> start(rocketnet::Worker& worker,
+                                                           const NodeOptions& options,
+                                                           const Rigging& rigging = {});
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  /// Ends as a crash would. See `hand_over`.
+  ~Core();
+
+  /// Polls the worker, waiting up to `timeout` if there is nothing to do.
+  void poll(Duration timeout);
+
+  /// Moves the values that it holds for other nodes' keys to those nodes, polling meanwhile.
+  void hand_over();
+
+  [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
+  [[nodiscard]] const Store& store() const;
+
+ private:
+  struct Parts;
+
+  explicit Core(rocketnet::Worker& worker);
+  [[nodiscard]] Result<void> listen(const std::string& address, const NodeOptions& options);
+  [[nodiscard]] Result<void> open(const NodeOptions& options, const Rigging& rigging);
+  [[nodiscard]] Result<std::string> find_adapter(const NodeOptions& options, std::string& own_address);
+
+  rocketnet::Worker& worker_;
+  std::vector<std::string> addresses_;
+  std::vector<rocketnet::Connection> early_callers_;
+  std::unique_ptr<Parts> parts_;
+  std::vector<rocketnet::Listener> listeners_;
+};
+
+}  // namespace nessie::internal

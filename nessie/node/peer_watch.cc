@@ -1,0 +1,80 @@
+#include "node/peer_watch.h"
+
+#include "rocketnet/log.h"
+
+namespace nessie::internal {
+
+void PeerWatch::update() {
+  Store& store = spans_.store();
+  for (unsigned node = 0; node < spans_.context().nodes(); ++node) {
+    if (node == store.number()) continue;
+    warn_of_disagreement(node);
+    const Link* const link = spans_.cluster().link(node);
+    if (link == nullptr && !spans_.cluster().refuses(node)) continue;
+    const View old = store.view(node);
+    const std::uint64_t incarnation = link != nullptr ? link->facts().incarnation & ~kEpochMask : 0;
+    if (incarnation == old.incarnation()) continue;
+
+    const bool died = old.incarnation() != 0;
+    store.set_view(node, {incarnation | ((old.epoch() + (died ? 1 : 0)) & kEpochMask)});
+    if (!died) continue;
+    rocketnet::log(rocketnet::LogLevel::kWarning,
+                   "node " + spans_.context().directory.addresses[node] +
+                       " has ended; its keys, and any values that it still held, are lost");
+    purge_due_ = true;
+    spans_.context().scheduler.notify(this);
+    sweeper_.suspect_all();
+  }
+}
+
+void PeerWatch::warn_of_disagreement(unsigned node) {
+  const std::optional<Error>& failure = spans_.cluster().failure(node);
+  const bool wrong = failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied);
+  if (wrong && !warned_[node]) rocketnet::log(rocketnet::LogLevel::kError, failure->message());
+  warned_[node] = wrong;
+}
+
+Task<> PeerWatch::purge_for_ever() {
+  constexpr std::uint64_t kSlotsPerSlice = 16384;
+  const std::uint64_t slots = spans_.store().layout().slots();
+  Fiber fiber(spans_.context().scheduler, Time::max());
+  for (;;) {
+    while (!purge_due_) co_await fiber.wait_for(this);
+    purge_due_ = false;
+    for (std::uint64_t first = 0; first < slots;) {
+      Link* const self = spans_.self();
+      bool done = false;
+      if (self != nullptr) done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
+      if (done) first += kSlotsPerSlice;
+      co_await fiber.sleep(std::chrono::milliseconds(done ? 0 : 1));
+    }
+  }
+}
+
+Task<bool> PeerWatch::purge(Link& self, std::uint64_t first, std::uint64_t end) {
+  struct Stale {
+    std::uint64_t slot;
+    Slot word;
+    Slot found;
+  };
+  const Pin pin = self.pin();
+  Context& context = spans_.context();
+  Store& store = spans_.store();
+  std::vector<Stale> stale;
+  for (std::uint64_t slot = first; slot < end; ++slot) {
+    const Slot word = store.slot(slot);
+    if (!word.empty() && word.epoch() != store.view(context.format.node(word)).epoch()) {
+      stale.push_back({slot, word, {}});
+    }
+  }
+  Fiber fiber(context.scheduler, context.deadline());
+  for (Stale& one : stale) {
+    const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));
+    self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits, one.found.bits);
+  }
+  const bool answered = co_await fiber.settle();
+  for (const Stale& one : stale) store.counts.lost += static_cast<std::uint64_t>(one.found == one.word);
+  co_return answered;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+namespace nessie::internal {
+
+/// The names under which leases may be held: one for each connection that has joined, and one for
+/// each that ended without a goodbye and whose leases have not been taken back yet.
+class Roster {
+ public:
+  struct Orphan {
+    std::uint64_t session = 0;
+    std::uint32_t owner = 0;
+    bool settled = false;  ///< None of its entries can be published any more.
+  };
+
+  [[nodiscard]] std::uint32_t admit(std::uint64_t session) {
+    while (++last_owner_ == 0 || sessions_.contains(last_owner_)) continue;
+    sessions_[last_owner_] = session;
+    return last_owner_;
+  }
+  void abandon(std::uint32_t owner) { orphans_.push_back({sessions_.at(owner), owner}); }
+  void settle(std::uint64_t session) {
+    for (Orphan& orphan : orphans_) orphan.settled = orphan.settled || orphan.session == session;
+  }
+  void forget(std::uint32_t owner) {
+    sessions_.erase(owner);
+    std::erase_if(orphans_, [owner](const Orphan& orphan) { return orphan.owner == owner; });
+  }
+
+  [[nodiscard]] bool knows(std::uint32_t owner) const { return sessions_.contains(owner); }
+  [[nodiscard]] const std::vector<Orphan>& orphans() const { return orphans_; }
+
+ private:
+  std::unordered_map<std::uint32_t, std::uint64_t> sessions_;
+  std::vector<Orphan> orphans_;
+  std::uint32_t last_owner_ = 0;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "format/message.h"
+#include "rocketnet/connection.h"
+#include "runtime/scheduler.h"
+
+namespace nessie::internal {
+
+/// A connection that fibers share. What they queue between two calls of `pump` leaves as one
+/// batch. It also splits and joins messages that are too long for one send.
+class Channel : private rocketnet::ConnectionHandler {
+ public:
+  explicit Channel(rocketnet::Connection connection);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() override = default;
+
+  /// Adds `op` to the fiber's round. Its memory must last until the fiber has settled.
+  void queue(Fiber& fiber, const Op& op) {
+    outbox_.push_back(op);
+    ++queued_;
+    if (!waiters_.empty() && waiters_.back().fiber == &fiber) {
+      waiters_.back().ticket = queued_;
+    } else {
+      fiber.begin();
+      waiters_.push({&fiber, queued_});
+    }
+  }
+
+  /// `head` is a `Message` and then its key, if it has one.
+  void send(Fiber& fiber, Bytes head, Bytes body);
+  /// Sends a message that has nothing but its type.
+  void notify(MessageType type);
+
+  /// Posts what is queued, and ends the waits that are over.
+  void pump() {
+    if (busy()) exchange();
+  }
+  [[nodiscard]] bool busy() const { return !outbox_.empty() || !waiters_.empty(); }
+
+  /// Closes the channel if a fiber has waited past its deadline: only that frees its memory.
+  void enforce_deadlines(Time now);
+
+  /// Fails every wait, now and in future.
+  void close(const Error& why);
+  [[nodiscard]] bool open() const { return !error_.has_value(); }
+  [[nodiscard]] const std::optional<Error>& error() const { return error_; }
+
+  [[nodiscard]] rocketnet::Connection& connection() { return connection_; }
+
+ protected:
+  /// `key` and `body` are valid until it returns.
+  virtual void on_receive(const Message& message, Bytes key, Bytes body) = 0;
+  virtual void on_close() {}
+
+ private:
+  struct Waiter {
+    Fiber* fiber = nullptr;
+    rocketnet::Ticket ticket = 0;
+  };
+
+  void exchange();
+  void post_outbox();
+  void end_waits(rocketnet::Ticket completed);
+  void on_message(Bytes bytes) override;
+  void on_closed(const Error& why) override { close(why); }
+
+  rocketnet::Connection connection_;
+  std::optional<Error> error_;
+  std::vector<Op> outbox_;
+  rocketnet::Ticket queued_ = 0;
+  Queue<Waiter> waiters_;
+  std::vector<std::byte> parts_;
+};
+
+}  // namespace nessie::internal

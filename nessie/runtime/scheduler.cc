@@ -1,0 +1,63 @@
+#include "runtime/scheduler.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+
+FramePool::~FramePool() {
+  room = 0;
+  for (Spare*& list : spares) {
+    while (list != nullptr) ::operator delete(std::exchange(list, list->next));
+  }
+}
+
+void* FramePool::allocate_fresh(std::size_t bytes) {
+#ifndef __SANITIZE_ADDRESS__  // Reuse would hide a use after free.
+  constexpr std::size_t kMostSpares = 4096;
+  static constinit thread_local bool opened = false;
+  if (!std::exchange(opened, true)) {
+    static thread_local const FramePool kDrainedAtExit;
+    room = kMostSpares;
+  }
+#endif
+  return ::operator new(bytes);
+}
+
+bool Scheduler::run_ready() {
+  if (ready_.empty()) return false;
+  running_.swap(ready_);
+  for (const std::coroutine_handle<> handle : running_) handle.resume();
+  running_.clear();
+  return true;
+}
+
+void Scheduler::ring_alarms() {
+  if (sleepers_.empty()) return;
+  const Time time = now();
+  std::erase_if(sleepers_, [time](const Sleeper& sleeper) {
+    if (sleeper.until > time) return false;
+    sleeper.fiber->end(true);
+    return true;
+  });
+}
+
+Time Scheduler::next_alarm() const {
+  Time first = Time::max();
+  for (const Sleeper& sleeper : sleepers_) first = std::min(first, sleeper.until);
+  return first;
+}
+
+void Scheduler::notify(const void* topic) {
+  std::erase_if(sleepers_, [topic](const Sleeper& sleeper) {
+    if (sleeper.topic != topic) return false;
+    sleeper.fiber->end(true);
+    return true;
+  });
+}
+
+void Scheduler::spawn(Task<> task) {
+  std::erase_if(spawned_, [](const Task<>& old) { return old.done(); });
+  if (!task.done()) spawned_.push_back(std::move(task));
+}
+
+}  // namespace nessie::internal

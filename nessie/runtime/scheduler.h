@@ -1,0 +1,109 @@
+#pragma once
+
+#include <coroutine>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "common.h"
+#include "runtime/task.h"
+
+namespace nessie::internal {
+
+class Fiber;
+
+/// Resumes the fibers of one thread, and tells them the time.
+class Scheduler {
+ public:
+  /// With `simulated`, time is whatever that variable says.
+  explicit Scheduler(const Time* simulated = nullptr) : simulated_(simulated) {}
+
+  /// No earlier than any event that a fiber has been told of. One reading serves a whole batch.
+  Time now() {
+    if (stale_) now_ = simulated_ != nullptr ? *simulated_ : Clock::now();
+    stale_ = false;
+    return now_;
+  }
+  /// The last reading, which is free.
+  [[nodiscard]] Time recently() const { return now_; }
+  void time_passed() { stale_ = true; }
+
+  /// Returns whether there was anything to resume.
+  bool run_ready();
+  [[nodiscard]] bool has_ready() const { return !ready_.empty(); }
+
+  /// Wakes the sleepers whose time has come.
+  void ring_alarms();
+  [[nodiscard]] Time next_alarm() const;
+  /// Wakes the fibers that sleep on `topic`.
+  void notify(const void* topic);
+
+  /// Keeps a task that nobody awaits until it ends.
+  void spawn(Task<> task);
+  /// Destroys those tasks. Nothing may be resumed afterwards.
+  void cancel_all() { spawned_.clear(); }
+
+ private:
+  friend class Fiber;
+  struct Sleeper {
+    Fiber* fiber;
+    const void* topic;
+    Time until;
+  };
+
+  const Time* simulated_;
+  Time now_{};
+  bool stale_ = true;
+  std::vector<std::coroutine_handle<>> ready_;
+  std::vector<std::coroutine_handle<>> running_;
+  std::vector<Sleeper> sleepers_;
+  std::vector<Task<>> spawned_;
+};
+
+/// One line of work. It starts any number of things, and `co_await fiber.settle()` goes on when
+/// all of them have ended, giving true if all succeeded. That is one round trip.
+class Fiber {
+ public:
+  struct [[nodiscard]] Settle {
+    Fiber& fiber;
+    [[nodiscard]] bool await_ready() const { return fiber.open_ == 0; }
+    void await_suspend(std::coroutine_handle<> handle) { fiber.parked_ = handle; }
+    bool await_resume() { return !std::exchange(fiber.failed_, false); }
+  };
+
+  Fiber(Scheduler& scheduler, Time deadline) : scheduler_(scheduler), deadline_(deadline) {}
+  Fiber(const Fiber&) = delete;
+  Fiber& operator=(const Fiber&) = delete;
+
+  Settle settle() { return {*this}; }
+
+  /// Sleeps for `delay`, but not past the deadline, or until `topic` is notified.
+  Settle sleep(Duration delay, const void* topic = nullptr) {
+    const Time now = scheduler_.now();
+    begin();
+    scheduler_.sleepers_.push_back({this, topic, delay < deadline_ - now ? now + delay : deadline_});
+    return settle();
+  }
+  Settle wait_for(const void* topic) { return sleep(Duration::max(), topic); }
+
+  [[nodiscard]] bool idle() const { return open_ == 0; }
+  void begin() { ++open_; }
+  void end(bool succeeded) {
+    failed_ |= !succeeded;
+    scheduler_.time_passed();
+    if (--open_ == 0 && parked_) scheduler_.ready_.push_back(std::exchange(parked_, {}));
+  }
+
+  [[nodiscard]] Time deadline() const { return deadline_; }
+  void set_deadline(Time deadline) { deadline_ = deadline; }
+  [[nodiscard]] bool overdue() const { return scheduler_.now() >= deadline_; }
+
+ private:
+  Scheduler& scheduler_;
+  Time deadline_;
+  std::coroutine_handle<> parked_;
+  std::uint32_t open_ = 0;
+  bool failed_ = false;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,89 @@
+#include <array>
+
+#include "base/text.h"
+#include "format/message.h"
+#include "nessie/client.h"
+#include "nessie/node.h"
+#include "rocketnet/log.h"
+
+namespace nessie {
+namespace {
+
+using rocketnet::fail;
+using rocketnet::into;
+
+/// A parser for an enumeration whose values are `names`, in order.
+template <class Enum>
+auto one_of(std::vector<std::string> names) {
+  return [names = std::move(names)](std::string_view text) -> Result<Enum> {
+    const auto found = std::ranges::find(names, rocketnet::internal::folded(text));
+    if (found != names.end()) return static_cast<Enum>(found - names.begin());
+    return fail(Errc::kInvalidArgument, rocketnet::quote(text) + " is not one of " + internal::join_list(names));
+  };
+}
+
+Result<bool> parse_negated(std::string_view text) {
+  return rocketnet::parse_switch(text).map(std::logical_not());
+}
+
+Result<unsigned> parse_ways(std::string_view text) {
+  return rocketnet::parse_count(text).map(
+      [](std::uint64_t ways) { return static_cast<unsigned>(std::min<std::uint64_t>(ways, UINT32_MAX)); });
+}
+
+auto append_to(std::vector<std::string>& list) {
+  return [&list](std::string_view text) -> Result<void> {
+    for (std::string& item : internal::split_list(text)) list.push_back(std::move(item));
+    return {};
+  };
+}
+
+}  // namespace
+
+void add_settings(rocketnet::Settings& settings, ClientOptions& options) {
+  settings.insert(
+      settings.end(),
+      {{"mode", "MODE", "Who runs an operation: auto (default), client, hybrid or server",
+        into(options.mode, one_of<Mode>({"auto", "client", "hybrid", "server"}))},
+       {"placement", "WHERE", "Where values go: local (default) or home",
+        into(options.placement, one_of<Placement>({"local", "home"}))},
+       {"timeout", "TIME", "The deadline for each operation (default 5s)",
+        into(options.timeout, rocketnet::parse_duration)},
+       {"cache", "SIZE", "The cache of other hosts' values (default 64M; 0 for none)",
+        into(options.cache_bytes, rocketnet::parse_size)},
+       {"no-shortcut", "", "Use the given transport even for a node on this host",
+        into(options.shortcut, parse_negated)},
+       {"no-filter-bits", "", "Ignore the index's filter bits, to measure them",
+        into(options.filter_bits, parse_negated)},
+       {"no-multiple-reads", "", "Always read whole entries, to measure the difference",
+        into(options.multiple_reads, parse_negated)}});
+  add_settings(settings, options.network);
+  add_settings(settings, options.worker);
+}
+
+void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
+  settings.insert(
+      settings.end(),
+      {{"listen", "ADDR", "Where to serve; may be repeated", append_to(options.listen), true},
+       {"memory", "SIZE", "Memory for keys and values (default 256M)",
+        into(options.memory_bytes, rocketnet::parse_size)},
+       {"keys", "N", "How many keys the index must hold (default: one per 128 bytes of memory)",
+        into(options.keys, rocketnet::parse_size)},
+       {"peers", "ADDR,...", "Every node, this one included, in the same order everywhere",
+        append_to(options.peers), true},
+       {"self", "ADDR", "Which of --peers this node is, if --listen does not show it",
+        into(options.self, rocketnet::parse_text)},
+       {"evict", "", "When full, drop other keys instead of refusing the write",
+        into(options.evict, rocketnet::parse_switch)},
+       {"ways", "N", "The slots that a key can be in: 2, 3 (default) or 4", into(options.ways, parse_ways)},
+       {"grace", "TIME", "How long a replaced value stays intact (default 10ms; 1ms on shm:// alone)",
+        into(options.grace, rocketnet::parse_duration)},
+       {"huge-pages", "", "Take the memory from the kernel's pool of 2 MiB pages",
+        into(options.huge_pages, rocketnet::parse_switch)},
+       {"no-shortcut", "", "Do not offer shared memory to clients that were given another address",
+        into(options.shortcut, parse_negated)}});
+  add_settings(settings, options.network);
+  add_settings(settings, options.worker);
+}
+
+}  // namespace nessie
