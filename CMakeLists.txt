@@ -13,6 +13,7 @@ include(tools/cmake/Dependencies.cmake)
 
 add_subdirectory(src)
 add_subdirectory(rocketbufs)
+add_subdirectory(nessie)
 if(ROCKET_BUILD_FUZZERS)
   add_subdirectory(tests/fuzz)
 else()

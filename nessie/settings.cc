@@ -18,7 +18,8 @@ auto one_of(std::vector<std::string> names) {
   return [names = std::move(names)](std::string_view text) -> Result<Enum> {
     const auto found = std::ranges::find(names, rocketnet::internal::folded(text));
     if (found != names.end()) return static_cast<Enum>(found - names.begin());
-    return fail(Errc::kInvalidArgument, rocketnet::quote(text) + " is not one of " + internal::join_list(names));
+    return fail(Errc::kInvalidArgument,
+                rocketnet::quote(text) + " is not one of " + internal::join_list(names));
   };
 }
 
@@ -27,8 +28,9 @@ Result<bool> parse_negated(std::string_view text) {
 }
 
 Result<unsigned> parse_ways(std::string_view text) {
-  return rocketnet::parse_count(text).map(
-      [](std::uint64_t ways) { return static_cast<unsigned>(std::min<std::uint64_t>(ways, UINT32_MAX)); });
+  return rocketnet::parse_count(text).map([](std::uint64_t ways) {
+    return static_cast<unsigned>(std::min<std::uint64_t>(ways, UINT32_MAX));
+  });
 }
 
 auto append_to(std::vector<std::string>& list) {
@@ -75,8 +77,10 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
         into(options.self, rocketnet::parse_text)},
        {"evict", "", "When full, drop other keys instead of refusing the write",
         into(options.evict, rocketnet::parse_switch)},
-       {"ways", "N", "The slots that a key can be in: 2, 3 (default) or 4", into(options.ways, parse_ways)},
-       {"grace", "TIME", "How long a replaced value stays intact (default 10ms; 1ms on shm:// alone)",
+       {"ways", "N", "The slots that a key can be in: 2, 3 (default) or 4",
+        into(options.ways, parse_ways)},
+       {"grace", "TIME",
+        "How long a replaced value stays intact (default 10ms; 1ms on shm:// alone)",
         into(options.grace, rocketnet::parse_duration)},
        {"huge-pages", "", "Take the memory from the kernel's pool of 2 MiB pages",
         into(options.huge_pages, rocketnet::parse_switch)},

@@ -18,3 +18,5 @@ rocket_program(rocketnet_command OUTPUT_NAME rocketnet INSTALL SOURCES rocketnet
 rocket_program(rbmq INSTALL SOURCES rbmq/main.cc rbmq/pub.cc rbmq/sub.cc
                LIBRARIES rocket_cli Rocket::rocketbufs)
 set_target_properties(rbmq PROPERTIES UNITY_BUILD ON)
+rocket_program(nessie_command OUTPUT_NAME nessie INSTALL SOURCES nessie.cc
+               LIBRARIES Rocket::nessie rocket_cli nlohmann_json::nlohmann_json)

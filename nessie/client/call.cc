@@ -51,8 +51,9 @@ Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const 
       step = co_await write(*home);
     } else {
       probe_.aim(*home, operation.key, hash);
-      step = co_await probe_.look(errand.only_from_home ? Probe::Intent::kReadIfHome : Probe::Intent::kRead,
-                                  operation.verb == Verb::kGet ? &sink_ : nullptr);
+      step = co_await probe_.look(
+          errand.only_from_home ? Probe::Intent::kReadIfHome : Probe::Intent::kRead,
+          operation.verb == Verb::kGet ? &sink_ : nullptr);
       if (step == Step::kDone && !probe_.found()) step = co_await probe_.confirm();
       if (step == Step::kDone) answer_read();
     }
@@ -107,7 +108,8 @@ Step Call::answer_read() {
   if (!present()) return refuse(Error(Errc::kNotFound, "no such key"));
   if (op_->verb == Verb::kGet && !probe_.delivered()) {
     if (errand_->unsent_bytes != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
-    return refuse(Error(Errc::kTooLarge, "the value is longer than the buffer; inspect the key for its length"));
+    return refuse(Error(Errc::kTooLarge,
+                        "the value is longer than the buffer; inspect the key for its length"));
   }
   op_->result = probe_.entry().outcome();
   return Step::kDone;

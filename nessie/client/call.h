@@ -38,7 +38,9 @@ class Call {
   Task<> run(Operation& operation, std::uint64_t hash, Time deadline, const Errand& errand);
 
  private:
-  [[nodiscard]] bool reads() const { return op_->verb == Verb::kGet || op_->verb == Verb::kInspect; }
+  [[nodiscard]] bool reads() const {
+    return op_->verb == Verb::kGet || op_->verb == Verb::kInspect;
+  }
   [[nodiscard]] bool present() const;
   [[nodiscard]] std::optional<Error> refusal() const;
   Step refuse(Error error);

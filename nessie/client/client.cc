@@ -16,7 +16,8 @@ Result<Version> version_of(const Result<Outcome>& result) {
 }  // namespace
 
 Expiry expires_in(std::chrono::milliseconds time_to_live) {
-  const Expiry now = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
+  const Expiry now =
+      std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
   return time_to_live < kNever - now ? now + time_to_live : kNever;
 }
 

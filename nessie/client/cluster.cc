@@ -17,8 +17,8 @@ void count_traffic(Link& link, ClientStatistics& statistics) {
   const rocketnet::Counters& counters = link.connection().counters();
   statistics.network_batches += counters.batches;
   statistics.network_atomics += counters.atomics;
-  statistics.network_bytes += counters.bytes_read + counters.bytes_written + counters.bytes_sent +
-                              link.bytes_received();
+  statistics.network_bytes +=
+      counters.bytes_read + counters.bytes_written + counters.bytes_sent + link.bytes_received();
 }
 
 }  // namespace
@@ -130,13 +130,13 @@ Task<Result<NodeFacts>> Cluster::greet(Fiber& fiber, Link& link, unsigned node, 
     description = fail(*reply.error);
   } else if (description &&
              (description->peers != directory.peers || description->facts.number != node)) {
-    description = fail(Errc::kProtocol,
-                       "the nodes disagree on --peers: " + directory.addresses[node] +
-                           " should be number " + std::to_string(node + 1) + " of \"" +
-                           join_list(directory.peers) + "\" but is number " +
-                           std::to_string(description->facts.number + 1) + " of \"" +
-                           rocketnet::internal::printable(join_list(description->peers)) +
-                           "\"; give every node the same list in the same order");
+    description =
+        fail(Errc::kProtocol, "the nodes disagree on --peers: " + directory.addresses[node] +
+                                  " should be number " + std::to_string(node + 1) + " of \"" +
+                                  join_list(directory.peers) + "\" but is number " +
+                                  std::to_string(description->facts.number + 1) + " of \"" +
+                                  rocketnet::internal::printable(join_list(description->peers)) +
+                                  "\"; give every node the same list in the same order");
   }
   if (description) co_return description->facts;
   link.close(description.error());

@@ -40,7 +40,8 @@ class Cluster {
     const unsigned node = context_.format.node(word);
     Link* const found = node < peers_.size() ? link(node) : nullptr;
     const bool valid = found != nullptr && home.knows(*found) &&
-                       home.view(node).epoch() == word.epoch() && found->layout().holds(word.place());
+                       home.view(node).epoch() == word.epoch() &&
+                       found->layout().holds(word.place());
     return valid ? found : nullptr;
   }
 

@@ -31,7 +31,8 @@ class PathSearch {
       std::size_t goal = first + pick(level, [](const Occupant& o) { return o.word.empty(); });
       if (goal == end) {
         co_await read_keys(cluster_, fiber_, home_, level);
-        goal = first + pick(level, [](const Occupant& o) { return o.header && o.header->expired(); });
+        goal =
+            first + pick(level, [](const Occupant& o) { return o.header && o.header->expired(); });
       }
       if (goal < end) {
         co_await shift_towards(goal);

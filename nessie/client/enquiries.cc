@@ -24,7 +24,8 @@ Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, Fiber& fiber, Li
   std::vector<Occupant> again;
   for (const Occupant& occupant : occupants) again.push_back({.slot = occupant.slot});
   if (read) read = co_await read_words(fiber, home, again);
-  if (!read) co_return fail(Errc::kPeerLost, "unavailable: a node that holds some of the keys is down");
+  if (!read)
+    co_return fail(Errc::kPeerLost, "unavailable: a node that holds some of the keys is down");
 
   std::vector<Occupant> changed;
   Probe probe(cluster, fiber);
@@ -62,7 +63,8 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
   if (const auto statistics = take<NodeStatistics>(bytes)) {
     status.statistics = *statistics;
   } else {
-    status.statistics = fail(reply.error.value_or(Error(Errc::kTimeout, "unavailable: it does not answer")));
+    status.statistics =
+        fail(reply.error.value_or(Error(Errc::kTimeout, "unavailable: it does not answer")));
   }
 }
 
@@ -73,14 +75,16 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
   const auto node = static_cast<unsigned>(cursor >> kSlotBits);
   const std::uint64_t first = cursor % (std::uint64_t{1} << kSlotBits);
   if (node >= context.nodes()) {
-    co_return fail(Errc::kInvalidArgument, "the cursor is not from a scan of this store; start from 0");
+    co_return fail(Errc::kInvalidArgument,
+                   "the cursor is not from a scan of this store; start from 0");
   }
   Fiber fiber(context.scheduler, context.deadline());
   const Result<Link*> home = co_await cluster.reach(fiber, node);
   if (!home) co_return fail(home.error());
   const Pin pin = (*home)->pin();
   const std::uint64_t total = (*home)->layout().slots();
-  const std::uint64_t end = std::min(total, first + std::clamp<std::size_t>(slots, 1, kMostSlotsPerPage));
+  const std::uint64_t end =
+      std::min(total, first + std::clamp<std::size_t>(slots, 1, kMostSlotsPerPage));
 
   ScanPage page{.keys = {}, .cursor = cursor + (end - first)};
   if (end == total) page.cursor = std::uint64_t{(node + 1) % context.nodes()} << kSlotBits;
@@ -97,9 +101,11 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
   std::vector<NodeStatus> statuses;
-  for (const std::string& address : cluster.context().directory.addresses) statuses.push_back({address, {}});
+  for (const std::string& address : cluster.context().directory.addresses)
+    statuses.push_back({address, {}});
   std::vector<Task<>> questions;
-  for (unsigned node = 0; node < statuses.size(); ++node) questions.push_back(ask_node(cluster, node, statuses[node]));
+  for (unsigned node = 0; node < statuses.size(); ++node)
+    questions.push_back(ask_node(cluster, node, statuses[node]));
   for (std::size_t node = 0; node < questions.size(); ++node) {
     Task<> question = std::move(questions[node]);
     co_await std::move(question);

@@ -87,7 +87,9 @@ class Heap {
   /// Waits until what was retired or given up before the call is back with the node.
   Task<> drain(Fiber& fiber);
 
-  [[nodiscard]] bool owes_nothing() const { return limbo_.empty() && returning_.empty() && !sending_; }
+  [[nodiscard]] bool owes_nothing() const {
+    return limbo_.empty() && returning_.empty() && !sending_;
+  }
   [[nodiscard]] bool holds_nothing() const {
     return owes_nothing() && leases_.size() == spare_leases_.size() && refills_ == 0;
   }
@@ -170,7 +172,6 @@ class Heap {
   std::size_t undated_weight_ = 0;
   bool sending_ = false;
   std::vector<std::uint64_t> ignored_;
-
 };
 
 }  // namespace nessie::internal

@@ -23,9 +23,11 @@ class Enquiry final : public Channel {
 
   Result<Description> ask(rocketnet::Worker& worker, Duration timeout) {
     const Message request{.type = MessageType::kDescribe, .number = kProtocolVersion};
-    if (const auto posted = connection().post(Op::send(encode(request))); !posted) return fail(posted.error());
+    if (const auto posted = connection().post(Op::send(encode(request))); !posted)
+      return fail(posted.error());
     if (!worker.poll_until([this] { return answer_ || !open(); }, timeout)) {
-      return fail(Errc::kTimeout, "the peer does not answer as a Nessie node would; check the address");
+      return fail(Errc::kTimeout,
+                  "the peer does not answer as a Nessie node would; check the address");
     }
     return answer_ ? *answer_ : fail(*error());
   }
@@ -46,10 +48,12 @@ Result<Directory> discover(std::string_view addresses, const ClientOptions& opti
   // First go round without waiting, so that a node that is down does not delay the next.
   for (const Duration retry_for : {Duration{}, rocketnet::ConnectOptions().retry_for}) {
     for (const std::string& seed : seeds) {
-      auto connection = worker.connect(
-          seed, {.network = options.network, .tag = "nessie", .retry_for = retry_for / std::ssize(seeds)});
+      auto connection = worker.connect(seed, {.network = options.network,
+                                              .tag = "nessie",
+                                              .retry_for = retry_for / std::ssize(seeds)});
       const Result<Description> description =
-          connection ? Enquiry(std::move(*connection)).ask(worker, options.timeout) : fail(connection.error());
+          connection ? Enquiry(std::move(*connection)).ask(worker, options.timeout)
+                     : fail(connection.error());
       if (description) {
         Directory directory{description->peers, description->peers};
         directory.addresses.resize(std::max<std::size_t>(1, directory.peers.size()));
@@ -73,7 +77,8 @@ Task<> meet_nodes(Cluster& cluster, Duration wait) {
 }  // namespace
 
 struct Lanes::Lane {
-  explicit Lane(const Lanes& lanes) : worker(lanes.options_.worker), engine(lanes.make_engine(worker)) {}
+  explicit Lane(const Lanes& lanes)
+      : worker(lanes.options_.worker), engine(lanes.make_engine(worker)) {}
 
   std::mutex mutex;
   rocketnet::Worker worker;
@@ -91,8 +96,10 @@ struct Lanes::Lane {
   }
 };
 
-Result<std::unique_ptr<Lanes>> Lanes::connect(std::string_view addresses, const ClientOptions& options) {
-  if (options.timeout <= Duration::zero()) return fail(Errc::kInvalidArgument, "the timeout must be above 0");
+Result<std::unique_ptr<Lanes>> Lanes::connect(std::string_view addresses,
+                                              const ClientOptions& options) {
+  if (options.timeout <= Duration::zero())
+    return fail(Errc::kInvalidArgument, "the timeout must be above 0");
   try {
     return std::make_unique<Lanes>(rocketnet::must(discover(addresses, options)), options);
   } catch (const rocketnet::Exception& exception) {
@@ -104,7 +111,9 @@ Lanes::Lanes(Directory directory, const ClientOptions& options)
     : directory_(std::move(directory)),
       options_(options),
       cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
-  lanes_[0] = make_lane(directory_.addresses.size() == 1 ? std::min<Duration>(options.timeout, std::chrono::hours(1)) : kFirstWait);
+  lanes_[0] = make_lane(directory_.addresses.size() == 1
+                            ? std::min<Duration>(options.timeout, std::chrono::hours(1))
+                            : kFirstWait);
   for (unsigned node = 0; node < directory_.addresses.size(); ++node) {
     const std::optional<Error>& failure = lanes_[0]->engine->cluster().failure(node);
     if (failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied)) {
@@ -193,9 +202,9 @@ ClientStatistics Lanes::statistics() {
   for (std::size_t i = 0; i < count_; ++i) {
     const std::lock_guard lock(lanes_[i]->mutex);
     const S part = lanes_[i]->engine->statistics();
-    for (const auto count : {&S::operations, &S::requests, &S::retries, &S::cache_hits, &S::late_reads,
-                             &S::migrations, &S::repairs, &S::network_batches, &S::network_atomics,
-                             &S::network_bytes}) {
+    for (const auto count :
+         {&S::operations, &S::requests, &S::retries, &S::cache_hits, &S::late_reads, &S::migrations,
+          &S::repairs, &S::network_batches, &S::network_atomics, &S::network_bytes}) {
       total.*count += part.*count;
     }
   }

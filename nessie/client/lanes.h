@@ -18,7 +18,8 @@ class Lanes {
   /// An engine, for the calling thread alone until this is destroyed.
   class Turn {
    public:
-    Turn(std::unique_lock<std::mutex> lock, Engine& engine) : lock_(std::move(lock)), engine_(engine) {
+    Turn(std::unique_lock<std::mutex> lock, Engine& engine)
+        : lock_(std::move(lock)), engine_(engine) {
       engine.wake();
     }
     Engine* operator->() const { return &engine_; }

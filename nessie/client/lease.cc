@@ -90,7 +90,8 @@ Task<> Heap::lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_
       break;
     }
     search.records.resize(std::min(std::max(window, 4 * blocks), end - first));
-    link_.read(fiber, Layout::lease_offset(first), std::as_writable_bytes(std::span(search.records)));
+    link_.read(fiber, Layout::lease_offset(first),
+               std::as_writable_bytes(std::span(search.records)));
     const bool read = co_await fiber.settle();
     if (!read) break;
     first += static_cast<std::uint32_t>(choose(search, first));
@@ -108,8 +109,8 @@ std::size_t Heap::choose(Search& search, std::uint32_t first) {
   const std::size_t needed = std::max<std::size_t>({shelf.wanted, shelf.waiting, 1});
   search.claims.clear();
   std::size_t at = 0;
-  for (std::size_t hoped = 0;
-       at + shape.blocks <= records.size() && hoped < needed && search.claims.size() < kMostClaims;) {
+  for (std::size_t hoped = 0; at + shape.blocks <= records.size() && hoped < needed &&
+                              search.claims.size() < kMostClaims;) {
     const LeaseWord word = records[at].lease;
     const bool fresh = all_free(records.subspan(at, shape.blocks));
     unsigned cells = fresh ? shape.cells : 0;
@@ -147,10 +148,12 @@ Task<> Heap::claim(Fiber& fiber, Search& search) {
   if (!answered) co_return;
 
   for (Claim& claim : search.claims) {
-    claim.won = claim.won && search.found[claim.record] == search.records[claim.record].lease.bits();
+    claim.won =
+        claim.won && search.found[claim.record] == search.records[claim.record].lease.bits();
     if (claim.won && !claim.fresh) {
-      link_.read(fiber, link_.layout().block_offset(claim.block),
-                 std::as_writable_bytes(std::span(search.side_words).subspan(claim.side, shape.cells)));
+      link_.read(
+          fiber, link_.layout().block_offset(claim.block),
+          std::as_writable_bytes(std::span(search.side_words).subspan(claim.side, shape.cells)));
     }
     for (std::uint32_t i = 1; claim.fresh && !claim.won && i < shape.blocks; ++i) {
       std::uint64_t& found = search.found[claim.record + i];

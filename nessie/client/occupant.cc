@@ -36,10 +36,12 @@ Task<bool> read_keys(Cluster& cluster, Fiber& fiber, Link& home, std::span<Occup
   }
   for (Occupant& occupant : occupants) {
     if (occupant.head.empty()) continue;
-    occupant.header = parse_header(bytes_of(occupant.head), occupant.word.place().shape().cell_bytes);
-    if (occupant.header && (occupant.header->head_bytes() > occupant.head.size() ||
-                            layout.slots_of(occupant.key()).at[occupant.slot / layout.slots_per_way] !=
-                                occupant.slot)) {
+    occupant.header =
+        parse_header(bytes_of(occupant.head), occupant.word.place().shape().cell_bytes);
+    if (occupant.header &&
+        (occupant.header->head_bytes() > occupant.head.size() ||
+         layout.slots_of(occupant.key()).at[occupant.slot / layout.slots_per_way] !=
+             occupant.slot)) {
       occupant.header.reset();
     }
   }

@@ -63,14 +63,14 @@ bool Probe::swapped(unsigned way) {
 Task<Step> Probe::swap(unsigned way, Slot content) {
   queue_swap(way, content);
   const bool answered = co_await fiber_.settle();
-  co_return answered && swapped(way) ? Step::kDone : Step::kRetry;
+  co_return answered&& swapped(way) ? Step::kDone : Step::kRetry;
 }
 
 Task<Step> Probe::confirm() {
   if (context_.rigging.sabotage == Sabotage::kNoConfirm) co_return Step::kDone;
   queue_reads(all_ways());
   const bool answered = co_await fiber_.settle();
-  co_return answered && unchanged(all_ways()) ? Step::kDone : Step::kRetry;
+  co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
 }
 
 Task<Step> Probe::fence_around(unsigned target) {
@@ -84,7 +84,7 @@ Task<Step> Probe::fence_around(unsigned target) {
     }
   }
   const bool answered = co_await fiber_.settle();
-  co_return answered && unchanged(others) ? Step::kDone : Step::kRetry;
+  co_return answered&& unchanged(others) ? Step::kDone : Step::kRetry;
 }
 
 void Probe::queue_commit(const Cell& cell) {
@@ -126,7 +126,8 @@ Task<Step> Probe::migrate(std::uint64_t from, std::uint64_t to) {
     co_return Step::kRetry;
   }
   const auto destination = static_cast<unsigned>(to / home_->layout().slots_per_way);
-  if (committed_slot() != from || slots_.at[destination] != to || !ways_[destination].word.empty()) {
+  if (committed_slot() != from || slots_.at[destination] != to ||
+      !ways_[destination].word.empty()) {
     co_return Step::kRetry;
   }
   // The destination is never read again: an undo's fence stops this move by changing it.
@@ -148,7 +149,7 @@ Task<Step> Probe::remove(std::uint64_t stamp) {
   queue_commit({});
   const bool answered = co_await fiber_.settle();
   if (!answered) cluster_.hold_in_doubt(home_->number(), {});
-  co_return answered && conclude() ? Step::kDone : Step::kRetry;
+  co_return answered&& conclude() ? Step::kDone : Step::kRetry;
 }
 
 }  // namespace nessie::internal

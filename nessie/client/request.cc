@@ -17,7 +17,8 @@ bool Call::should_ask(const Link& home) const {
   const Mode mode = context_.options.mode;
   if (declined_ || errand_->by_node) return false;
   if (reads()) {
-    return mode == Mode::kServer || (mode == Mode::kAuto && !home.one_sided && !home.had_large_value);
+    return mode == Mode::kServer ||
+           (mode == Mode::kAuto && !home.one_sided && !home.had_large_value);
   }
   if (mode == Mode::kServer || mode == Mode::kHybrid || !cluster_.can_write()) return true;
   if (mode == Mode::kClient || home.one_sided) return false;

@@ -29,7 +29,8 @@ Error Call::unknown_outcome() {
 
 Task<Step> Call::write(Link& home) {
   if (!home.has_atomics()) {
-    co_return refuse(Error(Errc::kUnsupported, "list each RDMA node in --peers by its rdma:// address"));
+    co_return refuse(
+        Error(Errc::kUnsupported, "list each RDMA node in --peers by its rdma:// address"));
   }
   prepare(home);
   const bool derives = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
@@ -102,7 +103,8 @@ Result<void> Call::derive_value() {
   if (op_->verb == Verb::kIncrement) {
     const bool exists = present();
     const auto old = !exists ? 0 : probe_.delivered() ? parse_number(derived_) : std::nullopt;
-    if (!old) return fail(Errc::kInvalidArgument, "the value is not a 64-bit whole number in decimal");
+    if (!old)
+      return fail(Errc::kInvalidArgument, "the value is not a 64-bit whole number in decimal");
     if (__builtin_add_overflow(*old, op_->delta, &written_.number)) {
       return fail(Errc::kInvalidArgument, "the sum does not fit in 64 bits");
     }
@@ -122,7 +124,8 @@ Task<Step> Call::obtain_cell(Link& home) {
   std::uint64_t tried = 0;
   // The preferred node, the home, and then the rest.
   for (unsigned turn = 0; turn < (stays ? 1 : context_.nodes() + 1) && !cell_; ++turn) {
-    const auto node = turn == 0 ? first : static_cast<unsigned>((home.number() + turn - 1) % context_.nodes());
+    const auto node =
+        turn == 0 ? first : static_cast<unsigned>((home.number() + turn - 1) % context_.nodes());
     Link* const holder = cluster_.link(node);
     if (holder == nullptr || (tried >> node & 1) != 0) continue;
     tried |= std::uint64_t{1} << node;
@@ -142,7 +145,7 @@ Task<Step> Call::obtain_cell(Link& home) {
   stage(home);
   const bool answered = co_await fiber_.settle();
   if (!known) cell_.reset();
-  co_return answered && known ? Step::kDone : Step::kRetry;
+  co_return answered&& known ? Step::kDone : Step::kRetry;
 }
 
 void Call::stage(Link& home) {

@@ -7,10 +7,11 @@ namespace {
 
 constexpr SizeClass cut(std::size_t blocks, std::size_t cells) {
   const std::size_t side_table = (cells * 8 + 63) / 64 * 64;
-  return {.cell_bytes = static_cast<std::uint32_t>((blocks * kBlockBytes - side_table) / cells & ~7U),
-          .cells = static_cast<std::uint16_t>(cells),
-          .blocks = static_cast<std::uint16_t>(blocks),
-          .cells_offset = static_cast<std::uint16_t>(side_table)};
+  return {
+      .cell_bytes = static_cast<std::uint32_t>((blocks * kBlockBytes - side_table) / cells & ~7U),
+      .cells = static_cast<std::uint16_t>(cells),
+      .blocks = static_cast<std::uint16_t>(blocks),
+      .cells_offset = static_cast<std::uint16_t>(side_table)};
 }
 
 /// The class after one of `previous` bytes. Its smallest entry may cost 54 bytes and 14.5% more

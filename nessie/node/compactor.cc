@@ -34,7 +34,8 @@ Task<> Compactor::serve() {
     const Pin pin = self->pin();
     const Request request = requests_.pop();
     const bool made = co_await make_room(*self, request.class_number);
-    request.done(made || !self->open() ? Result<void>() : fail(Errc::kNoMemory, "the node is full"));
+    request.done(made || !self->open() ? Result<void>()
+                                       : fail(Errc::kNoMemory, "the node is full"));
   }
 }
 
@@ -71,7 +72,8 @@ Task<bool> Compactor::make_room(Link& self, unsigned class_number) {
 }
 
 std::vector<Hold> Compactor::plan(const Survey& survey, std::size_t blocks, bool evicting) {
-  const std::size_t usual = std::min<std::size_t>(spans_.store().layout().blocks / 32, kMostBlocksPerRound);
+  const std::size_t usual =
+      std::min<std::size_t>(spans_.store().layout().blocks / 32, kMostBlocksPerRound);
   if (evicting) {
     std::vector<Hold> holds = survey.choose(blocks, usual, hand_);
     if (!holds.empty()) hand_ = holds.back().block + 1;

@@ -39,12 +39,14 @@ struct Core::Parts {
         serving(worker, directory, options, nullptr, reseeded(rigging, 1)),
         upkeep(worker, directory, options, nullptr, reseeded(rigging, 2)),
         service(store, roster, serving,
-                {.make_room = [this](unsigned wanted, auto done) { compactor.request(wanted, std::move(done)); },
+                {.make_room = [this](unsigned wanted,
+                                     auto done) { compactor.request(wanted, std::move(done)); },
                  .joined = [this] { somebody_joined = true; },
                  .orphaned = [this] { sweeper.note_orphan(); },
                  .leaked = [this] { sweeper.suspect_all(); }}),
         spans(store, upkeep),
-        sweeper(spans, roster, [this](std::uint64_t session) { return service.is_connected(session); }),
+        sweeper(spans, roster,
+                [this](std::uint64_t session) { return service.is_connected(session); }),
         compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
         peer_watch(spans, sweeper) {
     Scheduler& scheduler = upkeep.context().scheduler;
@@ -84,7 +86,8 @@ struct Core::Parts {
       const Pin pin = self.pin();
       std::vector<Hold> holds;
       for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
-        if (const LeaseWord lease = store.record(block).lease; lease.is_head()) holds.push_back({block, lease});
+        if (const LeaseWord lease = store.record(block).lease; lease.is_head())
+          holds.push_back({block, lease});
       }
       co_await spans.treat(self, holds, Treatment::kHandOver);
       if (pass == 0) co_await spans.pause(milliseconds(100));
@@ -159,9 +162,11 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
   const Result<std::string> adapter = find_adapter(options, own_address);
   if (!adapter) return fail(adapter.error());
   facts.cpu_atomics = static_cast<std::uint8_t>(adapter->empty());
-  auto region = rocketnet::Region::create(layout->region_bytes(),
-                                          {.huge_pages = options.huge_pages, .atomic_domain = *adapter});
-  if (!region) return fail(region.error().within("cannot lend " + rocketnet::format_size(layout->region_bytes())));
+  auto region = rocketnet::Region::create(
+      layout->region_bytes(), {.huge_pages = options.huge_pages, .atomic_domain = *adapter});
+  if (!region)
+    return fail(
+        region.error().within("cannot lend " + rocketnet::format_size(layout->region_bytes())));
 
   Directory directory{*peers, *peers};
   directory.addresses.resize(std::max<std::size_t>(1, peers->size()));
@@ -177,7 +182,8 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
 /// The adapter that is to perform all atomics, or nothing for the CPU. With an adapter, the node
 /// too must go through it, so that sets `own_address`.
 Result<std::string> Core::find_adapter(const NodeOptions& options, std::string& own_address) {
-  const auto rdma = std::ranges::find_if(addresses_, [](const std::string& a) { return a.starts_with("rdma:"); });
+  const auto rdma =
+      std::ranges::find_if(addresses_, [](const std::string& a) { return a.starts_with("rdma:"); });
   if (rdma == addresses_.end()) return std::string();
   Error error(Errc::kUnsupported, "no interface has an address");
   for (const std::string& address : concrete_addresses(*rdma)) {

@@ -38,7 +38,8 @@ class Core {
   explicit Core(rocketnet::Worker& worker);
   [[nodiscard]] Result<void> listen(const std::string& address, const NodeOptions& options);
   [[nodiscard]] Result<void> open(const NodeOptions& options, const Rigging& rigging);
-  [[nodiscard]] Result<std::string> find_adapter(const NodeOptions& options, std::string& own_address);
+  [[nodiscard]] Result<std::string> find_adapter(const NodeOptions& options,
+                                                 std::string& own_address);
 
   rocketnet::Worker& worker_;
   std::vector<std::string> addresses_;

@@ -29,7 +29,8 @@ void PeerWatch::update() {
 
 void PeerWatch::warn_of_disagreement(unsigned node) {
   const std::optional<Error>& failure = spans_.cluster().failure(node);
-  const bool wrong = failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied);
+  const bool wrong =
+      failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied);
   if (wrong && !warned_[node]) rocketnet::log(rocketnet::LogLevel::kError, failure->message());
   warned_[node] = wrong;
 }
@@ -44,7 +45,8 @@ Task<> PeerWatch::purge_for_ever() {
     for (std::uint64_t first = 0; first < slots;) {
       Link* const self = spans_.self();
       bool done = false;
-      if (self != nullptr) done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
+      if (self != nullptr)
+        done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
       if (done) first += kSlotsPerSlice;
       co_await fiber.sleep(std::chrono::milliseconds(done ? 0 : 1));
     }
@@ -70,10 +72,12 @@ Task<bool> PeerWatch::purge(Link& self, std::uint64_t first, std::uint64_t end) 
   Fiber fiber(context.scheduler, context.deadline());
   for (Stale& one : stale) {
     const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));
-    self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits, one.found.bits);
+    self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
+              one.found.bits);
   }
   const bool answered = co_await fiber.settle();
-  for (const Stale& one : stale) store.counts.lost += static_cast<std::uint64_t>(one.found == one.word);
+  for (const Stale& one : stale)
+    store.counts.lost += static_cast<std::uint64_t>(one.found == one.word);
   co_return answered;
 }
 

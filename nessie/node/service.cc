@@ -59,7 +59,8 @@ void Service::accept(rocketnet::Connection connection) {
 }
 
 void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes body) {
-  const bool greeting = message.type == MessageType::kDescribe || message.type == MessageType::kJoin;
+  const bool greeting =
+      message.type == MessageType::kDescribe || message.type == MessageType::kJoin;
   if (caller.owner == 0 && !greeting) {
     caller.close(Error(Errc::kProtocol, "this is a Nessie node; check the address"));
   } else if (message.type == MessageType::kGoodbye) {
@@ -112,7 +113,8 @@ void Service::describe(Exchange& exchange, const Message& message) {
   Description description = store_.description();
   Result<void> accepted;
   if (message.number != kProtocolVersion) {
-    accepted = fail(Errc::kProtocol, "the node speaks another version of Nessie; upgrade the older side");
+    accepted =
+        fail(Errc::kProtocol, "the node speaks another version of Nessie; upgrade the older side");
   } else if (message.type == MessageType::kJoin) {
     accepted = join(*exchange.caller, message.version, description.facts);
   }
@@ -164,7 +166,8 @@ void Service::operate(Exchange& exchange, const Message& message, Bytes key, Byt
 void Service::dispatch() {
   while (has_work()) {
     Exchange& exchange = *backlog_.pop();
-    engine_.start(exchange.operation, [this, &exchange](Operation&) { report(exchange); }, &exchange.errand);
+    engine_.start(
+        exchange.operation, [this, &exchange](Operation&) { report(exchange); }, &exchange.errand);
   }
 }
 

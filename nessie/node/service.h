@@ -34,11 +34,15 @@ class Service {
   void dispatch();
   /// Sends the replies that are ready.
   void pump();
-  [[nodiscard]] bool has_work() const { return !backlog_.empty() && engine_.open() < Engine::kMostOpen; }
+  [[nodiscard]] bool has_work() const {
+    return !backlog_.empty() && engine_.open() < Engine::kMostOpen;
+  }
 
   /// Sends a notice to every session. kClosing also goes to those that join later.
   void broadcast(MessageType type);
-  [[nodiscard]] bool is_connected(std::uint64_t session) const { return sessions_.contains(session); }
+  [[nodiscard]] bool is_connected(std::uint64_t session) const {
+    return sessions_.contains(session);
+  }
 
  private:
   class Caller;

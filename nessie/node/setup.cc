@@ -17,8 +17,10 @@ using rocketnet::Endpoint;
 
 std::string numeric_host(const sockaddr* address) {
   std::array<char, NI_MAXHOST> host{};
-  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6)) return {};
-  const socklen_t length = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
+    return {};
+  const socklen_t length =
+      address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
   ::getnameinfo(address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
   return host.data();
 }
@@ -29,7 +31,8 @@ std::vector<std::string> interface_hosts() {
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
   std::vector<std::string> hosts;
   for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
-    if (std::string host = numeric_host(item->ifa_addr); !host.empty()) hosts.push_back(std::move(host));
+    if (std::string host = numeric_host(item->ifa_addr); !host.empty())
+      hosts.push_back(std::move(host));
   }
   return hosts;
 }
@@ -69,18 +72,21 @@ Result<Layout> plan_layout(const NodeOptions& options) {
   constexpr std::uint64_t kMostKeys = std::uint64_t{1} << 32;
   constexpr std::uint64_t kSpareSlotsPerWay = 32;  // A small table has more luck in it.
   if (options.memory_bytes < kMiB || options.memory_bytes > kMaxNodeBytes) {
-    return fail(Errc::kInvalidArgument,
-                "--memory must be from 1 MiB to 64 GiB; to lend more, run several nodes on the host");
+    return fail(
+        Errc::kInvalidArgument,
+        "--memory must be from 1 MiB to 64 GiB; to lend more, run several nodes on the host");
   }
   if (options.ways < 2 || options.ways > kMaxWays) {
     return fail(Errc::kInvalidArgument, "--ways must be 2, 3 or 4");
   }
   if (options.keys > kMostKeys) return fail(Errc::kInvalidArgument, "--keys must be at most 2^32");
-  if (options.grace && (*options.grace < Duration::zero() || *options.grace > std::chrono::seconds(1))) {
+  if (options.grace &&
+      (*options.grace < Duration::zero() || *options.grace > std::chrono::seconds(1))) {
     return fail(Errc::kInvalidArgument, "--grace must be from 0 to 1s");
   }
   const std::uint64_t keys = options.keys != 0 ? options.keys : options.memory_bytes / 128;
-  return Layout{.slots_per_way = keys * 100 / kPercentFull.at(options.ways) / options.ways + kSpareSlotsPerWay,
+  return Layout{.slots_per_way =
+                    keys * 100 / kPercentFull.at(options.ways) / options.ways + kSpareSlotsPerWay,
                 .ways = options.ways,
                 .blocks = static_cast<std::uint32_t>(options.memory_bytes / kBlockBytes)};
 }
@@ -91,13 +97,15 @@ Result<std::vector<std::string>> canonical_peers(const NodeOptions& options) {
     const auto endpoints = rocketnet::parse_address(peer);
     if (!endpoints) return fail(endpoints.error().within("--peers"));
     std::string text;
-    for (const Endpoint& endpoint : *endpoints) text.append(text.empty() ? "" : "|").append(to_string(endpoint));
+    for (const Endpoint& endpoint : *endpoints)
+      text.append(text.empty() ? "" : "|").append(to_string(endpoint));
     if (std::ranges::find(peers, text) != peers.end()) {
       return fail(Errc::kInvalidArgument, "--peers lists " + text + " twice; list each node once");
     }
     peers.push_back(std::move(text));
   }
-  if (peers.size() > kMaxNodes) return fail(Errc::kInvalidArgument, "--peers may list at most 64 nodes");
+  if (peers.size() > kMaxNodes)
+    return fail(Errc::kInvalidArgument, "--peers may list at most 64 nodes");
   return peers;
 }
 
@@ -111,9 +119,9 @@ Result<unsigned> find_self(const std::vector<std::string>& peers,
     if (std::ranges::any_of(names, names_it)) matches.push_back(node);
   }
   if (matches.size() == 1) return matches.front();
-  return fail(Errc::kInvalidArgument,
-              std::string(matches.empty() ? "none" : "more than one") + " of --peers is " +
-                  join_list(names) + "; list this node once, or say which it is with --self");
+  return fail(Errc::kInvalidArgument, std::string(matches.empty() ? "none" : "more than one") +
+                                          " of --peers is " + join_list(names) +
+                                          "; list this node once, or say which it is with --self");
 }
 
 std::vector<std::string> concrete_addresses(const std::string& listening) {

@@ -35,7 +35,8 @@ Task<> Spans::lease(Link& self, std::vector<Hold>& holds) {
               while_held(hold, self).bits(), hold.found);
   }
   const bool answered = co_await fiber.settle();
-  std::erase_if(holds, [&](const Hold& hold) { return !answered || hold.found != hold.before.bits(); });
+  std::erase_if(holds,
+                [&](const Hold& hold) { return !answered || hold.found != hold.before.bits(); });
 }
 
 Task<> Spans::release(Link& self, std::vector<Hold>& holds) {
@@ -69,7 +70,8 @@ Task<> Spans::release(Link& self, std::vector<Hold>& holds) {
 
 bool Spans::has_expiring_entry(const Hold& hold) const {
   const unsigned class_number = hold.before.class_number();
-  for (unsigned cell = 0; hold.before.expiring != 0 && cell < size_class(class_number).cells; ++cell) {
+  for (unsigned cell = 0; hold.before.expiring != 0 && cell < size_class(class_number).cells;
+       ++cell) {
     const Place place = Place::of(hold.block, class_number, cell);
     if (store_.stamp(place) == 0) continue;
     const auto header = parse_header(store_.cell(place), place.shape().cell_bytes);
@@ -85,14 +87,15 @@ Task<bool> Spans::treat(Link& self, std::span<const Hold> holds, Treatment treat
     const SizeClass* const shape = store_.span_at(hold.block, hold.before);
     for (unsigned cell = 0; shape != nullptr && cell < shape->cells && self.open(); ++cell) {
       consider(self, Place::of(hold.block, hold.before.class_number(), cell), treatment, items);
-      if (items.size() >= std::clamp<std::size_t>(kBatchBytes / shape->cell_bytes, 1, kBatchItems)) {
+      if (items.size() >=
+          std::clamp<std::size_t>(kBatchBytes / shape->cell_bytes, 1, kBatchItems)) {
         const bool done = co_await run(self, items, treatment);
         complete = complete && done;
       }
     }
   }
   const bool done = co_await run(self, items, treatment);
-  co_return complete && done && self.open();
+  co_return complete&& done&& self.open();
 }
 
 void Spans::consider(Link& self, Place place, Treatment treatment, std::vector<Item>& items) {
@@ -124,7 +127,8 @@ Task<bool> Spans::run(Link& self, std::vector<Item>& items, Treatment treatment)
                                                     : Operation::expire(item.key, kNever);
     if (item.expired || treatment == Treatment::kEvict) item.operation = Operation::erase(item.key);
     fiber.begin();
-    engine_.start(item.operation, [&fiber](Operation&) { fiber.end(true); }, &item.errand);
+    engine_.start(
+        item.operation, [&fiber](Operation&) { fiber.end(true); }, &item.errand);
   }
   co_await fiber.settle();
 

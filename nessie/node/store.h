@@ -32,7 +32,9 @@ class Store {
     rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
   }
 
-  [[nodiscard]] Slot slot(std::uint64_t number) const { return {word(layout().slot_offset(number))}; }
+  [[nodiscard]] Slot slot(std::uint64_t number) const {
+    return {word(layout().slot_offset(number))};
+  }
   [[nodiscard]] BlockRecord record(std::uint32_t block) const {
     return {std::bit_cast<LeaseWord>(word(Layout::lease_offset(block))),
             word(Layout::freed_offset(block))};

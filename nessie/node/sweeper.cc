@@ -64,7 +64,8 @@ Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
   std::vector<Hold> holds;
   for (std::uint32_t block = 0; block < store.layout().blocks;) {
     const LeaseWord lease = store.record(block).lease;
-    const bool gone = std::ranges::binary_search(owners, lease.owner) || !roster_.knows(lease.owner);
+    const bool gone =
+        std::ranges::binary_search(owners, lease.owner) || !roster_.knows(lease.owner);
     if (lease.owner != 0 && gone) holds.push_back({block, lease});
     // Stepping over each span's tails leaves only those of a claim that was never completed.
     const SizeClass* const shape = store.span_at(block, lease);
@@ -75,7 +76,8 @@ Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
   for (Hold& hold : holds) {
     LeaseWord after;
     if (hold.before.is_head()) after = {hold.before.kind, 1, hold.before.filled, 0};
-    self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(), after.bits(), hold.found);
+    self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(), after.bits(),
+              hold.found);
   }
   const bool answered = co_await fiber.settle();
   if (!answered) co_return;

@@ -81,7 +81,8 @@ class Fiber {
   Settle sleep(Duration delay, const void* topic = nullptr) {
     const Time now = scheduler_.now();
     begin();
-    scheduler_.sleepers_.push_back({this, topic, delay < deadline_ - now ? now + delay : deadline_});
+    scheduler_.sleepers_.push_back(
+        {this, topic, delay < deadline_ - now ? now + delay : deadline_});
     return settle();
   }
   Settle wait_for(const void* topic) { return sleep(Duration::max(), topic); }

@@ -1,0 +1,214 @@
+// nessie-bench: YCSB-style mixes against Nessie and its peers.
+
+#include <charconv>
+#include <future>
+#include <thread>
+
+#include "cli/cli.h"
+#include "nessie/stores.h"
+#include "nessie/workload.h"
+
+namespace rocket::bench {
+namespace {
+
+using namespace rocketnet;
+
+Result<double> parse_skew(std::string_view text) {
+  double skew = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), skew);
+  if (error == std::errc() && end == text.end() && skew >= 0 && skew <= 10) return skew;
+  return fail(Errc::kInvalidArgument, "give a number from 0 to 10, such as 0.99");
+}
+
+struct Plan {
+  std::string address;
+  std::uint64_t keys = 100'000;
+  std::size_t value_bytes = 256;
+  std::uint64_t get_percent = 90;
+  double skew = 0;
+  std::size_t batch = 1;
+  std::size_t threads = 1;
+  bool load = false;
+  std::uint64_t hosts = 1;
+  std::uint64_t host = 0;
+  Timing timing;
+  nessie::ClientOptions options;
+
+  Settings settings() {
+    Settings all{
+        {"keys", "N", "How many keys there are (default 100000)", into(keys, parse_count)},
+        {"size", "SIZE", "Of each value (default 256)", into(value_bytes, parse_size)},
+        {"gets", "PERCENT", "The rest are puts (default 90)", into(get_percent, parse_count)},
+        {"zipf", "SKEW", "Such as 0.99 (default 0: uniform)", into(skew, parse_skew)},
+        {"batch", "N", "Operations sent together (default 1)", into(batch, parse_count)},
+        {"threads", "N", "Threads that share the client (default 1)", into(threads, parse_count)},
+        {"load", "", "First write every key, or this host's share", into(load, parse_switch)},
+        {"hosts", "N", "Start together with this many copies in all", into(hosts, parse_count)},
+        {"host", "N", "Which of --hosts this is, from 0", into(host, parse_count)}};
+    add_settings(all, timing);
+    add_settings(all, options);
+    return all;
+  }
+
+  [[nodiscard]] bool valid() const {
+    return keys >= 1 && keys <= UINT32_MAX && value_bytes >= 8 && get_percent <= 100 && batch >= 1 &&
+           batch <= 4096 && value_bytes <= kGiB / batch && threads >= 1 && threads <= 256 && host < hosts;
+  }
+};
+
+/// One thread's requests, with the memory for their keys and answers.
+struct Batch {
+  Batch(std::size_t count, std::size_t value_bytes)
+      : requests(count), keys(count), room(must(Region::create(count * value_bytes))) {
+    for (std::size_t i = 0; i < count; ++i) {
+      requests[i].room = room.bytes().subspan(i * value_bytes, value_bytes);
+    }
+  }
+
+  void set(std::size_t i, std::uint64_t key, bool get, std::string_view value) {
+    requests[i] = {key, spell(key, keys[i]), get, value, requests[i].room};
+  }
+
+  std::vector<Request> requests;
+  std::vector<KeyText> keys;
+  Region room;
+};
+
+struct Tally {
+  double rate = 0;
+  std::uint64_t operations = 0;  ///< The warm-up's too.
+  Latencies latencies;
+};
+
+class Run {
+ public:
+  explicit Run(const Plan& plan)
+      : plan_(plan),
+        store_(connect(plan.address, plan.options, plan.keys, plan.value_bytes)),
+        popularity_(plan.keys, plan.skew),
+        values_(plan.value_bytes) {}
+
+  Figures measure() {
+    if (plan_.load) load();
+    if (plan_.hosts > 1) meet_other_hosts();
+    announce_ready(plan_.address);
+    const auto before = statistics();
+    std::vector<std::future<Tally>> threads;
+    for (std::size_t i = 0; i < plan_.threads; ++i) {
+      threads.push_back(std::async(std::launch::async, [this] { return work(); }));
+    }
+    Tally total;
+    for (std::future<Tally>& thread : threads) {
+      const Tally part = thread.get();
+      total.rate += part.rate;
+      total.operations += part.operations;
+      total.latencies.merge(part.latencies);
+    }
+    const auto operations = static_cast<double>(total.operations);
+    Figures figures = total.latencies.figures();
+    figures.insert(figures.end(), {{"p999_us", total.latencies.quantile_us(0.999)},
+                                   {"operations_per_s", total.rate},
+                                   {"bytes_per_s", total.rate * static_cast<double>(plan_.value_bytes)},
+                                   {"operations", operations}});
+    if (store_.nessie) {
+      const auto bytes = statistics().network_bytes - before.network_bytes;
+      figures.emplace_back("network_bytes_each", static_cast<double>(bytes) / operations);
+    }
+    return figures;
+  }
+
+ private:
+  nessie::ClientStatistics statistics() const {
+    return store_.nessie ? store_.nessie->statistics() : nessie::ClientStatistics();
+  }
+
+  void load() {
+    const std::size_t most = std::clamp<std::size_t>(kMiB / plan_.value_bytes, 1, 256);
+    const auto driver = store_.open();
+    Batch batch(most, plan_.value_bytes);
+    for (std::uint64_t key = plan_.host; key < plan_.keys;) {
+      std::size_t count = 0;
+      for (; count < most && key < plan_.keys; key += plan_.hosts) {
+        batch.set(count++, key, false, values_.of(key, 0));
+      }
+      driver->run(std::span(batch.requests).first(count));
+    }
+  }
+
+  /// Counts itself in at a key of the store, and waits for the count to be a multiple of the hosts.
+  void meet_other_hosts() {
+    if (!store_.nessie) give_up("--hosts needs a Nessie store to meet in");
+    const auto count = [this](std::int64_t more) {
+      return static_cast<std::uint64_t>(must(store_.nessie->increment("nessie-bench:hosts", more)));
+    };
+    const std::uint64_t goal = (count(1) + plan_.hosts - 1) / plan_.hosts * plan_.hosts;
+    for (const auto deadline = Clock::now() + kPatience; count(0) < goal;) {
+      if (Clock::now() > deadline) {
+        count(-1);
+        give_up("the other hosts did not come; start one copy for each of --hosts");
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+
+  Tally work() {
+    // Reading the clock, or all of a large value, each time would be much of what is measured.
+    constexpr std::uint64_t kSampleEvery = 16;
+    const auto driver = store_.open();
+    Batch batch(plan_.batch, plan_.value_bytes);
+    Tally tally;
+    Pacer pacer(plan_.timing);
+    std::uint64_t turn = scatter(std::random_device()());
+    std::uint64_t measured = 0;
+    for (Phase phase = pacer.step(); phase != Phase::kOver; phase = pacer.step()) {
+      for (std::size_t i = 0; i < plan_.batch; ++i) {
+        const std::uint64_t key = popularity_.key(++turn);
+        batch.set(i, key, scatter(~turn) % 100 < plan_.get_percent, values_.of(key, turn));
+      }
+      const bool timed = phase == Phase::kMeasured && measured++ % kSampleEvery == 0;
+      const auto begun = timed ? Clock::now() : Clock::time_point();
+      driver->run(batch.requests);
+      if (timed) tally.latencies.record(Clock::now() - begun);
+      for (const Request& request : batch.requests) {
+        const bool whole = ++tally.operations % kSampleEvery == 0;
+        if (request.get && !values_.right(request.number, request.value, whole)) {
+          give_up(std::string(request.key) + " has a wrong value; was it loaded with this --size?");
+        }
+      }
+    }
+    tally.rate = pacer.rate() * static_cast<double>(plan_.batch);
+    return tally;
+  }
+
+  const Plan& plan_;
+  const Store store_;
+  const Popularity popularity_;
+  const Values values_;
+};
+
+Result<void> run(const Plan& plan) {
+  if (!plan.valid()) {
+    return fail(Errc::kInvalidArgument,
+                "give 1 to 2^32 - 1 --keys, a --size of 8 or more, --gets up to 100, a --batch of 1 to "
+                "4096 and at most 1 GiB, 1 to 256 --threads, and a --host below --hosts");
+  }
+  report(Run(plan).measure());
+  return {};
+}
+
+}  // namespace
+}  // namespace rocket::bench
+
+int main(int argc, char** argv) {
+  rocket::bench::Plan plan;
+  const rocket::cli::Command command{
+      .summary = "Run a mix of gets and puts, check the values, and print figures as JSON",
+      .examples = {"nessie-bench shm://demo --load --keys 100000 --batch 32",
+                   "nessie-bench redis://127.0.0.1:6379 --load --size 16k --gets 50 --zipf 0.99",
+                   "nessie-bench rdma://192.0.2.1:7500 --load --hosts 4 --host 0 --duration 10s"},
+      .arguments = {{"ADDR", "A Nessie node, redis://HOST:PORT, memcached://HOST:PORT or memcpy://",
+                     rocketnet::into(plan.address, rocketnet::parse_text)}},
+      .settings = plan.settings(),
+      .run = [&] { return rocket::bench::run(plan); }};
+  return rocket::cli::run({"nessie-bench", command.summary, {command}}, argc, argv);
+}

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <random>
+#include <string_view>
+#include <vector>
+
+// Which keys a run touches, and what their values must be.
+
+namespace rocket::bench {
+
+/// Spreads consecutive numbers over all 64 bits.
+constexpr std::uint64_t scatter(std::uint64_t number) {
+  number = (number + 1) * 0x9e3779b97f4a7c15;
+  number = (number ^ (number >> 32)) * 0xd6e8feb86659fd93;
+  return number ^ (number >> 32);
+}
+
+using KeyText = std::array<char, 16>;
+
+/// "key:" and a number below 2^32, in letters.
+inline std::string_view spell(std::uint64_t number, KeyText& text) {
+  constexpr std::uint64_t kAllA = 0x6161616161616161;
+  const std::uint64_t letters = ((number | number << 28) & 0x0f0f0f0f0f0f0f0f) + kAllA;
+  std::memcpy(text.data(), "key:0000", 8);
+  std::memcpy(text.data() + 8, &letters, 8);
+  return {text.data(), text.size()};
+}
+
+/// Uniform, or with a skew, Zipf's: the key of rank r is drawn in proportion to 1 / r^skew.
+class Popularity {
+ public:
+  Popularity(std::uint64_t keys, double skew) : keys_(keys) {
+    if (skew == 0) return;
+    // Drawn beforehand, since a draw takes as long as a get over shared memory.
+    std::vector<double> weights(keys);
+    for (std::size_t rank = 0; rank < keys; ++rank) weights[rank] = std::pow(rank + 1, -skew);
+    std::discrete_distribution<std::uint32_t> zipf(weights.begin(), weights.end());
+    std::mt19937_64 random(std::random_device{}());
+    draws_.resize(kDraws);
+    for (std::uint32_t& draw : draws_) draw = zipf(random);
+  }
+
+  [[nodiscard]] std::uint64_t key(std::uint64_t turn) const {
+    return draws_.empty() ? (scatter(turn) >> 32) * keys_ >> 32 : draws_[turn % kDraws];
+  }
+
+ private:
+  static constexpr std::size_t kDraws = 1 << 20;
+  std::uint64_t keys_;
+  std::vector<std::uint32_t> draws_;
+};
+
+/// Every value is a stretch of one fixed pattern whose words name their own positions. Each key has
+/// a few stretches of its own, so any process can tell a right value from a mixed or misplaced one.
+class Values {
+ public:
+  explicit Values(std::size_t bytes) : bytes_(bytes), words_(kStarts + kChoices + bytes / 8 + 1) {
+    for (std::size_t i = 0; i < words_.size(); ++i) words_[i] = scatter(i) << 16 | (i & 0xffff);
+  }
+
+  [[nodiscard]] std::string_view of(std::uint64_t key, std::uint64_t choice) const {
+    return {reinterpret_cast<const char*>(&words_[start(key) + choice % kChoices]), bytes_};
+  }
+
+  /// Without `whole`, it looks only at the length and the first and last 256 bytes.
+  [[nodiscard]] bool right(std::uint64_t key, std::string_view value, bool whole) const {
+    constexpr std::size_t kEnd = 256;
+    if (value.size() != bytes_) return false;
+    std::uint16_t position = 0;
+    std::memcpy(&position, value.data(), sizeof position);
+    const std::string_view wanted = of(key, position - start(key));
+    if (whole || bytes_ <= 2 * kEnd) return value == wanted;
+    return value.starts_with(wanted.substr(0, kEnd)) && value.ends_with(wanted.substr(bytes_ - kEnd));
+  }
+
+ private:
+  static constexpr std::size_t kStarts = 1024;
+  static constexpr std::size_t kChoices = 8;
+  static std::size_t start(std::uint64_t key) { return scatter(key) % kStarts; }
+
+  std::size_t bytes_;
+  std::vector<std::uint64_t> words_;
+};
+
+}  // namespace rocket::bench
