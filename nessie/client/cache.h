@@ -26,7 +26,8 @@ class Cache {
     Time when;
   };
 
-  /// A slot's counter cannot wrap in this time, so an equal word is an unchanged one.
+  /// For a word to recur within this time, its slot would have to change a multiple of 2^14 to
+  /// 2^20 times and then point to the same cell again.
   static constexpr Duration kTrustedFor = std::chrono::milliseconds(10);
 
   explicit Cache(std::size_t bytes);

@@ -28,6 +28,8 @@ struct Rigging {
   const Time* clock = nullptr;
   std::optional<std::uint64_t> seed{};
   std::optional<unsigned> local_node{};
+  std::optional<std::uint64_t> slots_per_way{};  ///< Fewer than any real index has.
+  bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   Sabotage sabotage = Sabotage::kNone;
 
   [[nodiscard]] std::uint64_t randomness() const { return seed ? *seed : entropy(); }

@@ -157,7 +157,8 @@ bool Probe::late() {
 // The protocol alone makes the value whole. The checksum is for a network that breaks its promises.
 bool Probe::accept_value(bool cacheable) {
   if (ways_[committed()].holder->mapped) return true;
-  if (!from_cache_ && checksum_of(entry_, hash_, value_) != entry_.checksum) return false;
+  const bool checked = !from_cache_ && context_.rigging.checksums;
+  if (checked && checksum_of(entry_, hash_, value_) != entry_.checksum) return false;
   if (cacheable) context_.cache->store(hash_, key_, sighting(committed(), begun_), entry_, value_);
   return true;
 }

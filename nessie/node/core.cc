@@ -153,6 +153,7 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
                   .evicts = static_cast<std::uint8_t>(options.evict),
                   .has_door = static_cast<std::uint8_t>(options.shortcut)};
   facts.layout.salt = random.next();
+  facts.layout.slots_per_way = rigging.slots_per_way.value_or(layout->slots_per_way);
 
   std::string own_address = addresses_.front();
   if (rigging.clock == nullptr) {  // A simulation keeps even this link under its control.

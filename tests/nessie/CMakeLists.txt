@@ -1,0 +1,18 @@
+add_library(nessie_test_support STATIC history.cc rig.cc)
+target_include_directories(nessie_test_support PUBLIC ${PROJECT_SOURCE_DIR}/nessie)
+target_link_libraries(nessie_test_support PUBLIC Rocket::nessie rocket_test_support)
+target_precompile_headers(nessie_test_support REUSE_FROM rocket_test_support)
+
+rocket_test(nessie SOURCES store_test.cc cost_test.cc failure_test.cc command_test.cc
+            LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
+set_target_properties(nessie_test PROPERTIES UNITY_BUILD ON)
+rocket_test(nessie_simulation SOURCES simulation_test.cc LIBRARIES nessie_test_support)
+rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support)
+
+rocket_program(nessie_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/nessie.cc
+               LIBRARIES Rocket::nessie)
+
+if(NOT ROCKET_SANITIZE)
+  add_test(NAME nessie_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
+  add_custom_target(nessie_model_test)
+endif()

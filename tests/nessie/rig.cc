@@ -1,0 +1,94 @@
+#include "nessie/rig.h"
+
+#include <unistd.h>
+
+#include "format/message.h"
+
+namespace nessie::test {
+
+unsigned scaled([[maybe_unused]] unsigned full, unsigned reduced) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  return reduced;
+#else
+  return rdma_host().empty() ? full : reduced;
+#endif
+}
+
+// Each process has a loopback host of its own, and the ports are below those that the kernel picks.
+std::vector<std::string> fixed_addresses(const std::string& scheme, unsigned count) {
+  static unsigned port = 20000;
+  const int id = ::getpid();
+  const std::string host = scheme == "rdma"
+                               ? rdma_host()
+                               : fmt::format("127.{}.{}.{}", 1 + (id >> 16), id >> 8 & 255, id & 255);
+  std::vector<std::string> addresses;
+  for (unsigned i = 0; i < count; ++i) {
+    addresses.push_back(scheme == "shm" ? fresh_address(scheme)
+                                        : fmt::format("{}://{}:{}", scheme, host, ++port));
+  }
+  return addresses;
+}
+
+NodeOptions node_options(const std::string& address, const std::vector<std::string>& peers) {
+  return {.listen = {address},
+          .peers = peers,
+          .memory_bytes = 8 * kMiB,
+          .shortcut = false,
+          .network = network_options()};
+}
+
+ClientOptions client_options(Mode mode) {
+  return {.mode = mode, .timeout = kPatience, .network = network_options()};
+}
+
+Client connect(const std::string& address, Mode mode) {
+  return must(Client::connect(address, client_options(mode)));
+}
+
+std::unique_ptr<Process> serve(const std::string& address, const std::vector<std::string>& peers,
+                               const Arguments& flags) {
+  Arguments words{command("nessie"), "serve", "--listen", address, "--memory", "8M", "--no-shortcut"};
+  if (!peers.empty()) words.insert(words.end(), {"--peers", internal::join_list(peers)});
+  for (const Arguments& more : {network_flags(), flags}) words.insert(words.end(), more.begin(), more.end());
+  auto node = std::make_unique<Process>(words);
+  node->await_line("listening on ");
+  return node;
+}
+
+NodeStatistics totals(Client& client) {
+  using S = NodeStatistics;
+  S sum;
+  for (const NodeStatus& node : client.status()) {
+    const S part = must(node.statistics);
+    for (const auto count : {&S::keys, &S::slots, &S::memory_bytes, &S::entries, &S::used_bytes,
+                             &S::leased_bytes, &S::sessions, &S::requests, &S::swept, &S::compacted,
+                             &S::expired, &S::evicted, &S::lost}) {
+      sum.*count += part.*count;
+    }
+  }
+  return sum;
+}
+
+std::string key_at(unsigned home, const std::vector<std::string>& peers, unsigned variant) {
+  for (unsigned attempt = 0;; ++attempt) {
+    std::string key = fmt::format("key {} of node {}, try {}", variant, home, attempt);
+    const auto hash = internal::hash_bytes(rocketnet::bytes_of(key), internal::seed_for(peers));
+    if (internal::scale(hash, peers.size()) == home) return key;
+  }
+}
+
+void play(Client& client, Player& player, Move& move, Event* log) {
+  Event unused;
+  Event& logged = log != nullptr ? *log : unused;
+  logged = move.event;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  logged.begin = move.event.begin = Clock::now().time_since_epoch().count();
+  client.run({&move.operation, 1});
+  logged.end = move.event.end = Clock::now().time_since_epoch().count();
+  player.record(move);
+  logged.value = move.event.value;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  logged.answer = move.event.answer;
+}
+
+}  // namespace nessie::test

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "nessie/client.h"
+#include "nessie/history.h"
+#include "nessie/node.h"
+#include "support/process.h"
+#include "support/results.h"
+#include "support/transports.h"
+
+// Nodes and clients for the tests that use real time. Everything here throws on failure.
+
+namespace nessie::test {
+
+using namespace std::chrono_literals;
+using namespace rocket::test;  // NOLINT(google-build-using-namespace)
+using rocketnet::Clock;
+using rocketnet::kKiB;
+using rocketnet::kMiB;
+using rocketnet::must;
+
+inline constexpr std::array kModes{Mode::kClient, Mode::kHybrid, Mode::kServer, Mode::kAuto};
+
+/// `full`, or `reduced` where everything is many times slower: under a sanitizer, and in the guest.
+[[nodiscard]] unsigned scaled(unsigned full, unsigned reduced);
+
+/// Addresses that are known before anything listens on them, as `--peers` needs.
+[[nodiscard]] std::vector<std::string> fixed_addresses(const std::string& scheme, unsigned count);
+
+/// A small node that offers no shortcut, so that its clients really use `address`.
+[[nodiscard]] NodeOptions node_options(const std::string& address,
+                                       const std::vector<std::string>& peers = {});
+/// A patient client.
+[[nodiscard]] ClientOptions client_options(Mode mode = Mode::kClient);
+[[nodiscard]] Client connect(const std::string& address, Mode mode = Mode::kClient);
+[[nodiscard]] inline Client connect(const Node& node, Mode mode = Mode::kClient) {
+  return connect(node.addresses().front(), mode);
+}
+
+/// Runs `nessie serve` with the same options as `node_options`, and waits until it listens.
+[[nodiscard]] std::unique_ptr<Process> serve(const std::string& address,
+                                             const std::vector<std::string>& peers = {},
+                                             const Arguments& flags = {});
+
+/// The sum over all nodes, which must be up.
+[[nodiscard]] NodeStatistics totals(Client& client);
+/// A key whose home is node number `home`; another for each `variant`.
+[[nodiscard]] std::string key_at(unsigned home, const std::vector<std::string>& peers,
+                                 unsigned variant = 0);
+
+/// Runs a chosen move, and fills in its times and answer. `log`, if given, is kept up to date, so
+/// that it is true whenever the process is killed.
+void play(Client& client, Player& player, Move& move, Event* log = nullptr);
+
+}  // namespace nessie::test

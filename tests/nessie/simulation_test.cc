@@ -1,0 +1,412 @@
+// Nodes and clients on one thread, with a clock and a network that a seed controls.
+
+
+
+#include "nessie/rig.h"
+#include "node/core.h"
+#include "rocketnet/log.h"
+
+namespace nessie::test {
+namespace {
+
+using internal::Core;
+using internal::Engine;
+using internal::Sabotage;
+using internal::Time;
+
+enum class Fault : std::uint8_t { kNone, kStall, kKill, kCut, kKillNode };
+
+struct Scenario {
+  std::uint64_t seed = 0;
+  unsigned nodes = 1;
+  unsigned clients = 3;
+  unsigned ways = 3;
+  unsigned slots_per_way = 2;
+  unsigned keys = 6;
+  unsigned moves = 100;
+  unsigned longest_value = 64;
+  Duration grace{};
+  Duration timeout = 2s;
+  bool mixed_modes = true;
+  std::vector<Fault> faults{Fault::kStall};  ///< Those that strike at random.
+  /// Strikes client 0 after exactly this many steps of its operations.
+  std::optional<std::pair<Fault, unsigned>> aimed{};
+  Sabotage sabotage = Sabotage::kNone;
+
+  /// An index of 4 to 12 slots a node, with about as many keys.
+  static Scenario of(std::uint64_t seed) {
+    rocket::sim::Random random(seed);
+    const auto pick = [&](auto... choices) { return std::array{choices...}.at(random.below(sizeof...(choices))); };
+    Scenario scenario{.seed = seed, .nodes = pick(1U, 1U, 2U, 3U), .clients = pick(2U, 3U, 4U),
+                      .ways = pick(2U, 3U, 3U, 4U), .slots_per_way = pick(2U, 2U, 3U)};
+    scenario.keys = scenario.nodes * scenario.ways * scenario.slots_per_way + pick(0U, 1U, 2U);
+    scenario.longest_value = pick(0U, 64U, 64U, 12000U);
+    scenario.grace = pick(0us, 1us, 50us, 500us, 5000us);
+    return scenario;
+  }
+};
+
+struct Tally {
+  std::uint64_t answered = 0;
+  std::uint64_t unanswered = 0;
+  std::uint64_t migrations = 0;
+  std::uint64_t repairs = 0;
+  std::uint64_t late_reads = 0;
+  std::uint64_t cache_hits = 0;
+  std::uint64_t swept = 0;
+  std::uint64_t compacted = 0;
+};
+
+class World {
+ public:
+  World(Scenario scenario, Tally& tally)
+      : scenario_(std::move(scenario)),
+        tally_(tally),
+        simulation_({.seed = scenario_.seed, .steps_per_poll = 1}),
+        nodes_(scenario_.nodes) {
+    for (unsigned node = 0; node < scenario_.nodes; ++node) peers_.push_back(fmt::format("sim://node-{}", node));
+    for (unsigned node = 0; node < scenario_.nodes; ++node) start_node(node);
+    for (unsigned client = 0; client < scenario_.clients; ++client) clients_.push_back(make_client());
+  }
+
+  testing::AssertionResult run() {
+    if (!play()) return testing::AssertionFailure() << "the operations never ended";
+    const std::optional<unsigned> present = audit();
+    testing::AssertionResult result = linearizable(history_);
+    if (!result || scenario_.sabotage != Sabotage::kNone) return result;
+    if (!present) return testing::AssertionFailure() << "a key is blocked: " << trouble_;
+    return memory_returns(*present);
+  }
+
+  [[nodiscard]] std::uint64_t trace() const { return simulation_.trace(); }
+  [[nodiscard]] bool struck() const { return struck_; }
+
+ private:
+  static constexpr Duration kTick = 5us;
+
+  struct SimNode {
+    rocketnet::Worker worker;
+    std::unique_ptr<Core> core;
+  };
+  struct SimClient {
+    explicit SimClient(Player its_player) : player(std::move(its_player)) {}
+    rocketnet::Worker worker;
+    Player player;
+    std::array<Move, 2> moves;
+    std::array<std::optional<std::size_t>, 2> open;  ///< Positions in the history.
+    std::unique_ptr<Engine> engine;
+    Time stalled_until{};
+  };
+
+  std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
+
+  internal::Rigging rigging() {
+    return {.clock = &now_, .seed = simulation_.random().next(), .slots_per_way = scenario_.slots_per_way,
+            .checksums = false, .sabotage = scenario_.sabotage};
+  }
+
+  void start_node(unsigned number) {
+    nodes_[number] = nullptr;
+    nodes_[number] = std::make_unique<SimNode>();
+    NodeOptions options = node_options(peers_[number], peers_);
+    options.memory_bytes = kMiB;
+    options.ways = scenario_.ways;
+    options.grace = scenario_.grace;
+    nodes_[number]->core = must(Core::start(nodes_[number]->worker, options, rigging()));
+  }
+
+  std::unique_ptr<SimClient> make_client() {
+    const unsigned number = clients_made_++;
+    auto client = std::make_unique<SimClient>(Player(scenario_.seed, number, scenario_.keys, scenario_.longest_value));
+    const bool plain = !scenario_.mixed_modes || number == 0 || below(2) == 0;
+    ClientOptions options = client_options(plain ? Mode::kClient : kModes.at(below(kModes.size())));
+    options.timeout = scenario_.timeout;
+    options.shortcut = false;
+    options.filter_bits = below(2) == 0;  // Without them, every key collides with every other.
+    options.multiple_reads = below(4) != 0;
+    internal::Rigging rig = rigging();
+    if (below(4) != 0) rig.local_node = static_cast<unsigned>(below(scenario_.nodes));
+    const auto cache = below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr;
+    client->engine = std::make_unique<Engine>(client->worker, internal::Directory{peers_, peers_}, options, cache, rig);
+    client->engine->cluster().dial(0);
+    return client;
+  }
+
+  /// Its open operations stay in the history without an answer.
+  void end_client(SimClient& client) {
+    simulation_.party(client.worker).kill();
+    const ClientStatistics statistics = client.engine->statistics();
+    tally_.migrations += statistics.migrations;
+    tally_.repairs += statistics.repairs;
+    tally_.late_reads += statistics.late_reads;
+    tally_.cache_hits += statistics.cache_hits;
+  }
+
+  void start(SimClient& client, std::size_t lane) {
+    Move& move = client.moves.at(lane);
+    move.event.begin = ++order_;
+    client.open.at(lane) = history_.size();
+    history_.push_back(move.event);
+    client.engine->start(move.operation, [this, &client, &move, lane](Operation&) {
+      move.event.end = ++order_;
+      client.player.record(move);
+      history_[*std::exchange(client.open.at(lane), std::nullopt)] = move.event;
+    });
+  }
+
+  void poll(SimClient& client) {
+    client.engine->wake();
+    client.engine->advance();
+    client.worker.poll();
+    client.engine->advance();
+  }
+
+  void poll_nodes() {
+    for (const auto& node : nodes_) node->core->poll({});
+  }
+
+  void strike(Fault fault, std::unique_ptr<SimClient>& client) {
+    if (fault == Fault::kStall) {
+      client->stalled_until = now_ + kTick * (std::int64_t{4} << below(9));
+    } else if (fault == Fault::kCut) {
+      simulation_.party(client->worker).cut();
+    } else if (fault == Fault::kKill) {
+      end_client(*client);
+      client = make_client();
+    } else if (fault == Fault::kKillNode && node_died_at_ == 0) {
+      const auto node = static_cast<unsigned>(below(scenario_.nodes));
+      simulation_.party(nodes_[node]->worker).kill();
+      start_node(node);
+      node_died_at_ = ++order_;
+    }
+  }
+
+  /// The others get through many operations while the victim of an aimed stall waits.
+  void strike_aimed() {
+    SimClient& victim = *clients_.front();
+    const std::uint64_t steps = simulation_.party(victim.worker).steps();
+    if (!victim.open[0] && !first_step_) return;
+    if (!first_step_) first_step_ = steps;
+    if (struck_ || steps - *first_step_ < scenario_.aimed->second) return;
+    struck_ = true;
+    strike(scenario_.aimed->first, clients_.front());
+    if (scenario_.aimed->first == Fault::kStall) victim.stalled_until = now_ + 2000 * kTick;
+  }
+
+  bool play() {
+    const auto busy = [](const auto& client) { return client->engine->open() > 0; };
+    for (unsigned turn = 0; history_.size() < scenario_.moves || std::ranges::any_of(clients_, busy); ++turn) {
+      if (turn == 5'000'000) return false;
+      now_ += kTick;
+      if (below(3) == 0) nodes_[below(nodes_.size())]->core->poll({});
+      if (scenario_.aimed) strike_aimed();
+      std::unique_ptr<SimClient>& client = clients_[below(clients_.size())];
+      if (client->stalled_until > now_) continue;
+      const std::size_t lane = below(8) == 0 ? 1 : 0;
+      if (!client->open.at(lane) && history_.size() < scenario_.moves) {
+        client->player.choose(client->moves.at(lane));
+        start(*client, lane);
+      }
+      const std::uint64_t steps = simulation_.party(client->worker).steps();
+      poll(*client);
+      if (simulation_.party(client->worker).steps() != steps && !scenario_.faults.empty() && below(60) == 0) {
+        strike(scenario_.faults[below(scenario_.faults.size())], client);
+      }
+    }
+    for (const auto& client : clients_) end_client(*client);
+    clients_.clear();
+    allow_losses();
+    for (const Event& event : history_) ++(event.answer == Answer::kUnknown ? tally_.unanswered : tally_.answered);
+    return true;
+  }
+
+  /// A node's death may erase each key, and again for each write that was placing a value there.
+  void allow_losses() {
+    if (node_died_at_ == 0) return;
+    std::vector<std::uint32_t> keys(scenario_.keys);
+    for (std::uint32_t key = 0; key < keys.size(); ++key) keys[key] = key;
+    for (const Event& event : history_) {
+      const bool open = event.begin < node_died_at_ && (event.end == 0 || event.end > node_died_at_);
+      if (open && event.action != Action::kGet) keys.push_back(event.key);
+    }
+    for (const std::uint32_t key : keys) {
+      history_.push_back({.key = key, .action = Action::kErase, .begin = node_died_at_});
+    }
+  }
+
+  /// A newcomer reads every key, and rewrites those that it finds. Returns how many it found.
+  std::optional<unsigned> audit() {
+    scenario_.timeout = 10s;
+    const auto client = make_client();
+    Move& move = client->moves[0];
+    const auto finish = [&] {
+      while (client->engine->open() > 0) {
+        now_ += 10 * kTick;
+        poll(*client);
+        poll_nodes();
+      }
+      if (!move.operation.result) trouble_ = move.key + ": " + std::string(move.operation.result.error().message());
+      return move.operation.result.has_value();
+    };
+    unsigned present = 0;
+    for (unsigned key = 0; key < scenario_.keys; ++key) {
+      Player::choose_get(move, key);
+      start(*client, 0);
+      if (!finish() && move.event.answer == Answer::kNotFound) continue;
+      if (!move.operation.result) return std::nullopt;
+      ++present;
+      move.operation = Operation::expire(move.key, kNever);
+      client->engine->start(move.operation);
+      if (!finish()) return std::nullopt;
+    }
+    end_client(*client);
+    return present;
+  }
+
+  testing::AssertionResult memory_returns(unsigned present) {
+    NodeStatistics sum;
+    for (int round = 0; round < 1000; ++round) {
+      for (int i = 0; i < 40; ++i, now_ += round < 10 ? 500us : 5ms) poll_nodes();
+      sum = {};
+      for (const auto& node : nodes_) {
+        const NodeStatistics part = node->core->store().measure();
+        sum.entries += part.entries;
+        sum.leased_bytes += part.leased_bytes;
+        sum.swept += part.swept;
+        sum.compacted += part.compacted;
+      }
+      if (sum.entries != present || sum.leased_bytes != 0) continue;
+      tally_.swept += sum.swept;
+      tally_.compacted += sum.compacted;
+      return testing::AssertionSuccess();
+    }
+    return testing::AssertionFailure() << present << " keys hold " << sum.entries << " entries, and "
+                                       << sum.leased_bytes << " bytes are leased";
+  }
+
+  Scenario scenario_;
+  Tally& tally_;
+  rocket::sim::Simulation simulation_;
+  Time now_ = Time() + 1h;
+  std::vector<std::string> peers_;
+  std::vector<std::unique_ptr<SimNode>> nodes_;
+  std::vector<std::unique_ptr<SimClient>> clients_;
+  unsigned clients_made_ = 0;
+  std::vector<Event> history_;
+  std::int64_t order_ = 0;
+  std::int64_t node_died_at_ = 0;
+  std::optional<std::uint64_t> first_step_;
+  bool struck_ = false;
+  std::string trouble_;
+};
+
+/// Runs `count` seeds, from `$ROCKET_TEST_SEED` or 1, each in a scenario that `adjust` may change.
+Tally explore(unsigned count, const std::function<void(Scenario&)>& adjust) {
+  const char* const chosen = std::getenv("ROCKET_TEST_SEED");
+  const std::uint64_t first = chosen != nullptr ? must(rocketnet::parse_count(chosen)) : 1;
+  Tally tally;
+  for (std::uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
+    Scenario scenario = Scenario::of(seed);
+    adjust(scenario);
+    EXPECT_TRUE(World(scenario, tally).run()) << "ROCKET_TEST_SEED=" << seed;
+  }
+  fmt::print("{} seeds: {} answered, {} not; {} migrations, {} repairs, {} late reads, {} cache hits, "
+             "{} entries swept, {} compacted\n", count, tally.answered, tally.unanswered, tally.migrations,
+             tally.repairs, tally.late_reads, tally.cache_hits, tally.swept, tally.compacted);
+  return tally;
+}
+
+TEST(NessieChecker, AcceptsOnlyAnswersThatSomeOrderExplains) {
+  using enum Action;
+  using enum Answer;
+  const Event first{1, kPut, kDone, 7, 0, 1, 2};
+  const Event slow{1, kPut, kDone, 8, 0, 3, 10};
+  const Event lost{1, kPut, kUnknown, 8, 0, 3, 4};
+  const auto get = [](std::int64_t value, std::int64_t at) { return Event{1, kGet, kDone, value, 0, at, at + 1}; };
+  EXPECT_TRUE(linearizable({first, slow, get(7, 4), get(8, 6)}));
+  EXPECT_FALSE(linearizable({first, slow, get(8, 4), get(7, 6)}));
+  EXPECT_FALSE(linearizable({first, slow, get(7, 11)}));
+  EXPECT_TRUE(linearizable({first, lost, get(7, 11), get(8, 20)}));
+  EXPECT_FALSE(linearizable({first, lost, get(8, 11), get(7, 20)}));
+  EXPECT_FALSE(linearizable({first, {1, kGet, kNotFound, 0, 0, 3, 4}}));
+  EXPECT_FALSE(linearizable({{1, kPutIfAbsent, kDone, 7, 0, 1, 4}, {1, kPutIfAbsent, kDone, 8, 0, 2, 3}}));
+  EXPECT_FALSE(linearizable({{0, kIncrement, kDone, 1, 0, 1, 4}, {0, kIncrement, kDone, 1, 0, 2, 3}}));
+}
+
+TEST(NessieSimulation, ASeedReplays) {
+  Tally tally;
+  const auto trace = [&](std::uint64_t seed) {
+    World world(Scenario::of(seed), tally);
+    EXPECT_TRUE(world.run());
+    return world.trace();
+  };
+  EXPECT_EQ(trace(5), trace(5));
+  EXPECT_NE(trace(5), trace(6));
+}
+
+TEST(NessieSimulation, StalledClientsInMixedModesStayLinearizable) {
+  const Tally tally = explore(scaled(1000, 15), [](Scenario&) {});
+  EXPECT_EQ(tally.unanswered, 0);
+  EXPECT_GT(tally.migrations, 0);
+  EXPECT_GT(tally.late_reads, 0);
+  EXPECT_GT(tally.cache_hits, 0);
+}
+
+TEST(NessieSimulation, KilledClientsLoseNothingBlockNothingAndLeakNothing) {
+  const Tally tally = explore(scaled(600, 10), [](Scenario& scenario) {
+    scenario.faults = {Fault::kStall, Fault::kStall, Fault::kKill};
+  });
+  EXPECT_GT(tally.unanswered, 0);
+  EXPECT_GT(tally.swept, 0);
+}
+
+TEST(NessieSimulation, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) {
+  const Tally tally = explore(scaled(400, 10), [](Scenario& scenario) {
+    scenario.faults = {Fault::kStall, Fault::kStall, Fault::kStall, Fault::kCut};
+    scenario.timeout = 4ms;
+  });
+  EXPECT_GT(tally.unanswered, 0);
+}
+
+TEST(NessieSimulation, ARestartedNodeLosesKeysButNeverMixesThemUp) {
+  rocketnet::set_log_level(rocketnet::LogLevel::kError);
+  explore(scaled(300, 10), [](Scenario& scenario) {
+    scenario.nodes = std::max(scenario.nodes, 2U);
+    scenario.faults.assign(10, Fault::kStall);
+    scenario.faults.push_back(Fault::kKillNode);
+  });
+}
+
+TEST(NessieSimulation, AClientMayBeKilledOrStalledAfterAnyStep) {
+  Tally tally;
+  for (const Fault fault : {Fault::kKill, Fault::kStall}) {
+    // The victim's first steps are its connection, its first leases, and inserts. The sweep goes
+    // on to the end of its share of the run, through updates, erasures and migrations.
+    bool struck = true;
+    for (unsigned step = 0; struck && !HasFailure(); step += scaled(1, 61)) {
+      World world({.seed = 3, .clients = 2, .keys = 7, .moves = 60, .grace = 50us, .mixed_modes = false,
+                   .faults = {}, .aimed = {{fault, step}}}, tally);
+      EXPECT_TRUE(world.run()) << "after step " << step;
+      struck = world.struck();
+    }
+  }
+  EXPECT_GT(tally.repairs + scaled(0, 1), 0) << "no fault fell within a migration";
+}
+
+TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
+  if (scaled(0, 1) == 1) GTEST_SKIP() << "it takes hundreds of seeds, and runs in the release build";
+  for (const Sabotage sabotage : {Sabotage::kNoBump, Sabotage::kNoConfirm, Sabotage::kNoLateCheck}) {
+    Tally tally;
+    std::string complaint;
+    std::uint64_t seed = 0;
+    while (complaint.empty() && ++seed < 3000) {
+      complaint = World({.seed = seed, .clients = 4, .ways = 2, .keys = 4, .moves = 200, .mixed_modes = false,
+                         .sabotage = sabotage}, tally).run().message();
+    }
+    fmt::print("safeguard {} was missed at seed {}\n", static_cast<int>(sabotage), seed);
+    EXPECT_CONTAINS(complaint, "no order explains");
+  }
+}
+
+}  // namespace
+}  // namespace nessie::test
