@@ -49,8 +49,11 @@ class Engine {
   /// For an engine that has no operations: hears the nodes' notices, and recycles. Does not wait.
   void idle();
 
-  /// Call it after any time away, so that deadlines count from now.
-  void wake() { context_.scheduler.time_passed(); }
+  /// Call it after any time away, so that deadlines count from now and upkeep falls due.
+  void wake() {
+ context_.scheduler.time_passed();
+ context_.scheduler.now();
+ }
 
   [[nodiscard]] Context& context() { return context_; }
   [[nodiscard]] Cluster& cluster() { return cluster_; }

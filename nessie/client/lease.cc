@@ -119,7 +119,9 @@ std::size_t Heap::choose(Search& search, std::uint32_t first) {
     }
     if (cells < least) {
       // A gap that is too short at its start is too short all along.
-      while (records[at++].lease.bits() == 0) continue;
+      do {
+++at;
+} while (word.bits() == 0 && records[at].lease.bits() == 0);
       continue;
     }
     search.claims.push_back({.block = first + static_cast<std::uint32_t>(at),

@@ -213,4 +213,6 @@ void Core::hand_over() {
 
 const Store& Core::store() const { return parts_->store; }
 
+bool Core::serving() const { return parts_->serving.open() > 0; }
+
 }  // namespace nessie::internal

@@ -136,17 +136,17 @@ testing::AssertionResult linearizable(const std::vector<Event>& history) {
   return testing::AssertionSuccess();
 }
 
-Player::Player(std::uint64_t seed, unsigned number, unsigned keys, unsigned longest_value)
+Player::Player(std::uint64_t seed, unsigned number, unsigned keys, Lengths lengths)
     : random_(seed * 1000 + number),
       last_id_((number + 1) * std::int64_t{1'000'000}),
-      longest_value_(longest_value),
+      lengths_(lengths),
       seen_(keys) {}
 
-// Three lengths, so that cells are soon reused, and filled so that a mixture of two values shows.
+// Filled so that a mixture of two values shows.
 std::string Player::spell(std::int64_t id) const {
   const std::uint64_t hash = rocket::sim::Random(id).next();
   const auto filling = static_cast<char>(128 + (hash >> 57));
-  return std::to_string(id) + std::string(longest_value_ >> (hash % 3 * 3), filling);
+  return std::to_string(id) + std::string(lengths_.at(hash % lengths_.size()), filling);
 }
 
 void Player::choose_get(Move& move, unsigned key) {

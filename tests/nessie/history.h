@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -45,11 +46,14 @@ struct Move {
   Operation operation;
 };
 
+/// Of the values. Few cells of a long length make a span, so they are soon used again.
+using Lengths = std::array<unsigned, 3>;
+
 /// Makes up operations on keys 0 to `keys` - 1, of which key 0 is a counter.
 class Player {
  public:
   /// No two players of a history may have the same `number`.
-  Player(std::uint64_t seed, unsigned number, unsigned keys, unsigned longest_value);
+  Player(std::uint64_t seed, unsigned number, unsigned keys, Lengths lengths);
 
   void choose(Move& move);
   static void choose_get(Move& move, unsigned key);
@@ -66,7 +70,7 @@ class Player {
 
   rocket::sim::Random random_;
   std::int64_t last_id_;
-  unsigned longest_value_;
+  Lengths lengths_;
   std::vector<Seen> seen_;
 };
 

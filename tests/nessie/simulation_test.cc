@@ -2,9 +2,10 @@
 
 
 
+#include "client/cuckoo.h"
 #include "nessie/rig.h"
 #include "node/core.h"
-#include "rocketnet/log.h"
+#include "support/logs.h"
 
 namespace nessie::test {
 namespace {
@@ -24,7 +25,7 @@ struct Scenario {
   unsigned slots_per_way = 2;
   unsigned keys = 6;
   unsigned moves = 100;
-  unsigned longest_value = 64;
+  Lengths lengths{7000, 30000, 30000};
   Duration grace{};
   Duration timeout = 2s;
   bool mixed_modes = true;
@@ -39,8 +40,8 @@ struct Scenario {
     const auto pick = [&](auto... choices) { return std::array{choices...}.at(random.below(sizeof...(choices))); };
     Scenario scenario{.seed = seed, .nodes = pick(1U, 1U, 2U, 3U), .clients = pick(2U, 3U, 4U),
                       .ways = pick(2U, 3U, 3U, 4U), .slots_per_way = pick(2U, 2U, 3U)};
-    scenario.keys = scenario.nodes * scenario.ways * scenario.slots_per_way + pick(0U, 1U, 2U);
-    scenario.longest_value = pick(0U, 64U, 64U, 12000U);
+    scenario.keys = scenario.nodes * scenario.ways * scenario.slots_per_way * pick(2U, 3U, 4U) / 3;
+    scenario.lengths = pick(Lengths{0, 8, 64}, Lengths{200, 1500, 12000}, Lengths{7000, 7000, 7000}, Lengths{7000, 30000, 30000});
     scenario.grace = pick(0us, 1us, 50us, 500us, 5000us);
     return scenario;
   }
@@ -96,6 +97,7 @@ class World {
     std::array<std::optional<std::size_t>, 2> open;  ///< Positions in the history.
     std::unique_ptr<Engine> engine;
     Time stalled_until{};
+bool shoving = false;
   };
 
   std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
@@ -117,7 +119,7 @@ class World {
 
   std::unique_ptr<SimClient> make_client() {
     const unsigned number = clients_made_++;
-    auto client = std::make_unique<SimClient>(Player(scenario_.seed, number, scenario_.keys, scenario_.longest_value));
+    auto client = std::make_unique<SimClient>(Player(scenario_.seed, number, scenario_.keys, scenario_.lengths));
     const bool plain = !scenario_.mixed_modes || number == 0 || below(2) == 0;
     ClientOptions options = client_options(plain ? Mode::kClient : kModes.at(below(kModes.size())));
     options.timeout = scenario_.timeout;
@@ -129,6 +131,7 @@ class World {
     const auto cache = below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr;
     client->engine = std::make_unique<Engine>(client->worker, internal::Directory{peers_, peers_}, options, cache, rig);
     client->engine->cluster().dial(0);
+    client->worker.poll();  // Which makes it a party to the simulation.
     return client;
   }
 
@@ -152,6 +155,23 @@ class World {
       client.player.record(move);
       history_[*std::exchange(client.open.at(lane), std::nullopt)] = move.event;
     });
+  }
+
+  /// Moves whatever is in a slot, as an insert that wanted the slot would.
+  static internal::Task<> shove(SimClient& client, internal::Link& home, std::uint64_t slot) {
+    internal::Context& context = client.engine->context();
+    internal::Fiber fiber(context.scheduler, context.deadline());
+    const internal::Pin pin = home.pin();
+    const internal::KeySlots wanted{.at = {slot, slot, slot, slot}};
+    client.shoving = true;
+    co_await vacate_one_of(client.engine->cluster(), fiber, home, wanted);
+    client.shoving = false;
+  }
+
+  void keep_keys_moving(SimClient& client) {
+    internal::Link* const home = client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
+    if (client.shoving || home == nullptr || below(8) != 0) return;
+    client.engine->context().scheduler.spawn(shove(client, *home, below(home->layout().slots())));
   }
 
   void poll(SimClient& client) {
@@ -207,8 +227,8 @@ class World {
         client->player.choose(client->moves.at(lane));
         start(*client, lane);
       }
-      const std::uint64_t steps = simulation_.party(client->worker).steps();
-      poll(*client);
+      keep_keys_moving(*client);
+const std::uint64_t steps = simulation_.party(client->worker).steps(); poll(*client);
       if (simulation_.party(client->worker).steps() != steps && !scenario_.faults.empty() && below(60) == 0) {
         strike(scenario_.faults[below(scenario_.faults.size())], client);
       }
@@ -236,6 +256,11 @@ class World {
 
   /// A newcomer reads every key, and rewrites those that it finds. Returns how many it found.
   std::optional<unsigned> audit() {
+    const auto serving = [](const auto& node) { return node->core->serving(); };
+    do {  // Requests outlive those who made them.
+      now_ += 10 * kTick;
+      poll_nodes();
+    } while (std::ranges::any_of(nodes_, serving));
     scenario_.timeout = 10s;
     const auto client = make_client();
     Move& move = client->moves[0];
@@ -284,7 +309,8 @@ class World {
                                        << sum.leased_bytes << " bytes are leased";
   }
 
-  Scenario scenario_;
+  const LogCapture quiet_{rocketnet::LogLevel::kError};
+Scenario scenario_;
   Tally& tally_;
   rocket::sim::Simulation simulation_;
   Time now_ = Time() + 1h;
@@ -369,7 +395,7 @@ TEST(NessieSimulation, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) 
 }
 
 TEST(NessieSimulation, ARestartedNodeLosesKeysButNeverMixesThemUp) {
-  rocketnet::set_log_level(rocketnet::LogLevel::kError);
+  
   explore(scaled(300, 10), [](Scenario& scenario) {
     scenario.nodes = std::max(scenario.nodes, 2U);
     scenario.faults.assign(10, Fault::kStall);
@@ -400,7 +426,7 @@ TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
     std::string complaint;
     std::uint64_t seed = 0;
     while (complaint.empty() && ++seed < 3000) {
-      complaint = World({.seed = seed, .clients = 4, .ways = 2, .keys = 4, .moves = 200, .mixed_modes = false,
+      complaint = World({.seed = seed, .clients = 4, .ways = 2, .keys = 3, .moves = 200, .lengths = {30000, 30000, 30000}, .mixed_modes = false,
                          .sabotage = sabotage}, tally).run().message();
     }
     fmt::print("safeguard {} was missed at seed {}\n", static_cast<int>(sabotage), seed);

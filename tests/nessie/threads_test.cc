@@ -16,7 +16,7 @@ TEST_P(NessieThreads, EightThreadsShareOneClient) {
     std::vector<std::jthread> threads;
     for (unsigned number = 0; number < kThreads; ++number) {
       threads.emplace_back([&, number] {
-        Player player(1, number, kKeys, 2000);
+        Player player(1, number, kKeys, {0, 200, 9000});
         Move move;
         for (unsigned i = 0; i < moves; ++i) {
           player.choose(move);
