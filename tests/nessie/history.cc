@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <map>
 #include <optional>
-#include <set>
 
 namespace nessie::test {
 namespace {
@@ -31,62 +29,81 @@ std::optional<std::int64_t> apply(const Event& event, std::int64_t state) {
   return !known || event.value == after ? std::optional(after) : std::nullopt;
 }
 
-/// Follows one key through time, keeping every explanation of its answers so far: a state, and
-/// which of the open operations have taken effect. Each takes effect as late as it can.
+/// A way to account for a key's answers so far: its state, and a bit for each open operation that
+/// has taken effect.
+struct Explanation {
+  std::int64_t state = 0;
+  std::uint64_t done = 0;
+  std::uint64_t spent = 0;  ///< The same for the operations that never answer.
+
+  /// Whatever can follow `other` can follow this.
+  [[nodiscard]] bool covers(const Explanation& other) const {
+    return state == other.state && done == other.done && (spent & ~other.spent) == 0;
+  }
+};
+
+void add(std::vector<Explanation>& all, const Explanation& one) {
+  for (const Explanation& other : all) {
+    if (other.covers(one)) return;
+  }
+  all.push_back(one);
+}
+
+/// Follows one key through time, keeping every explanation. Operations take effect as late as
+/// they can: when one ends, it and any that are to precede it.
 class Explanations {
  public:
-  void open(const Event& event) { open_.at(position_of(nullptr)) = &event; }
+  void open(const Event& event) {
+    const std::size_t position = position_of(nullptr);
+    open_.at(position) = &event;
+    used_ = std::max(used_, position + 1);
+  }
 
   /// Returns whether any explanation is left.
   bool close(const Event& event) {
-    const std::size_t position = position_of(&event);
-    const std::uint64_t bit = std::uint64_t{1} << position;
-    std::vector<Explanation> pending(all_.begin(), all_.end());
-    std::set<Explanation> tried = std::exchange(all_, {});
-    while (!pending.empty()) {
-      const auto [state, done] = pending.back();
-      pending.pop_back();
-      if ((done & bit) != 0) {
-        all_.emplace(state, done & ~bit);
-        continue;
-      }
-      for (std::size_t i = 0; i < used_; ++i) {
-        if (open_[i] == nullptr || (done >> i & 1) != 0) continue;
-        const auto after = apply(*open_[i], state);
-        // One without an answer need never happen, so it is worth trying only if it does something.
-        if (!after || (open_[i]->answer == Answer::kUnknown && *after == state)) continue;
-        const Explanation next{*after, done | std::uint64_t{1} << i};
-        if (tried.insert(next).second) pending.push_back(next);
+    const std::uint64_t bit = std::uint64_t{1} << position_of(&event);
+    std::vector<Explanation> tried = std::exchange(all_, {});
+    for (std::size_t next = 0; next < tried.size(); ++next) {
+      const Explanation one = tried[next];
+      if ((one.done & bit) == 0) {
+        extend(one, tried);
+      } else {
+        std::erase_if(all_, [&](const Explanation& other) {
+          return one.covers({other.state, other.done | bit, other.spent});
+        });
+        add(all_, {one.state, one.done & ~bit, one.spent});
       }
     }
-    open_[position] = nullptr;
-    drop_wasteful();
+    open_.at(position_of(&event)) = nullptr;
     return !all_.empty();
   }
 
  private:
-  using Explanation = std::pair<std::int64_t, std::uint64_t>;
-
-  std::size_t position_of(const Event* event) {
-    const std::size_t position = std::find(open_.begin(), open_.end(), event) - open_.begin();
-    used_ = std::max(used_, position + 1);
-    return position;
+  std::size_t position_of(const Event* event) const {
+    return std::find(open_.begin(), open_.end(), event) - open_.begin();
   }
 
-  /// An explanation that spends an unanswered operation can do nothing that its twin cannot.
-  void drop_wasteful() {
-    for (std::size_t i = 0; i < used_ && all_.size() > 1; ++i) {
-      if (open_[i] == nullptr || open_[i]->answer != Answer::kUnknown) continue;
+  void extend(const Explanation& one, std::vector<Explanation>& tried) const {
+    unsigned alike = 0;  // Of unanswered erasures, or increments, any one does for all.
+    for (std::size_t i = 0; i < used_; ++i) {
       const std::uint64_t bit = std::uint64_t{1} << i;
-      std::erase_if(all_, [&](const Explanation& one) {
-        return (one.second & bit) != 0 && all_.contains({one.first, one.second & ~bit});
-      });
+      if (open_[i] == nullptr || ((one.done | one.spent) & bit) != 0) continue;
+      const auto after = apply(*open_[i], one.state);
+      if (!after) continue;
+      if (open_[i]->answer != Answer::kUnknown) {
+        add(tried, {*after, one.done | bit, one.spent});
+        continue;
+      }
+      const Action action = open_[i]->action;
+      const unsigned kind = action == Action::kErase ? 1 : action == Action::kIncrement ? 2 : 0;
+      if ((alike & kind) == 0) add(tried, {*after, one.done, one.spent | bit});
+      alike |= kind;
     }
   }
 
   std::array<const Event*, 64> open_{};
   std::size_t used_ = 0;
-  std::set<Explanation> all_{{0, 0}};
+  std::vector<Explanation> all_{Explanation()};
 };
 
 struct Moment {

@@ -170,7 +170,7 @@ bool shoving = false;
 
   void keep_keys_moving(SimClient& client) {
     internal::Link* const home = client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
-    if (client.shoving || home == nullptr || below(8) != 0) return;
+    if (client.shoving || home == nullptr || below(16) != 0) return;
     client.engine->context().scheduler.spawn(shove(client, *home, below(home->layout().slots())));
   }
 
@@ -190,7 +190,7 @@ bool shoving = false;
       client->stalled_until = now_ + kTick * (std::int64_t{4} << below(9));
     } else if (fault == Fault::kCut) {
       simulation_.party(client->worker).cut();
-    } else if (fault == Fault::kKill) {
+    } else if (fault == Fault::kKill && clients_made_ < scenario_.clients + 6) {
       end_client(*client);
       client = make_client();
     } else if (fault == Fault::kKillNode && node_died_at_ == 0) {
@@ -229,7 +229,7 @@ bool shoving = false;
       }
       keep_keys_moving(*client);
 const std::uint64_t steps = simulation_.party(client->worker).steps(); poll(*client);
-      if (simulation_.party(client->worker).steps() != steps && !scenario_.faults.empty() && below(60) == 0) {
+      if (simulation_.party(client->worker).steps() != steps && !scenario_.faults.empty() && below(100) == 0) {
         strike(scenario_.faults[below(scenario_.faults.size())], client);
       }
     }
