@@ -36,6 +36,9 @@ Task<> Heap::refill(unsigned class_number) {
   co_await find_stock(fiber, search);
   if (search.gained == 0) shelf.wanted = 0;  // Looking ahead is futile for now.
   if (search.gained == 0 && shelf.waiting > 0 && !owes_nothing()) {
+    if (role_ == Role::kClient && asking_for_slack_ == 0) {
+      context_.scheduler.spawn(ask_for_slack(class_number));
+    }
     co_await drain(fiber);
     co_await find_stock(fiber, search);
   }
@@ -213,6 +216,18 @@ void Heap::shelve(Search& search, const Claim& claim) {
   shelf.leases.push(&lease);
   shelf.cells += free;
   search.gained += free;
+}
+
+// A writer that lives on its own garbage waits out a grace period again and again, perhaps while
+// other classes sit on memory. Nobody waits for this, since the node may be stopped.
+Task<> Heap::ask_for_slack(unsigned class_number) {
+  const Pin pin = link_.pin();
+  const Pin asking(asking_for_slack_);
+  Fiber fiber(context_.scheduler, context_.deadline());
+  Message request{.type = MessageType::kMakeRoom, .version = 1, .number = class_number};
+  Link::Reply reply;
+  link_.request(fiber, storage_of(request), {}, reply);
+  co_await fiber.settle();
 }
 
 Task<> Heap::ask_for_room(Fiber& fiber, Search& search) {

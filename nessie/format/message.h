@@ -21,7 +21,7 @@ enum class MessageType : std::uint8_t {
   kDescribe = 3,   ///< `number` is the protocol version. Answered with a `Description`.
   kJoin = 4,       ///< The same, and makes this the connection of the session in `version`.
   kOperate = 5,    ///< The body is the value.
-  kMakeRoom = 6,   ///< For an entry of the class in `number`.
+  kMakeRoom = 6,   ///< For an entry of the class in `number`. With `version` 1, only if cheap.
   kStatus = 7,     ///< Answered with a `NodeStatistics`.
   kIsPresent = 8,  ///< Whether the session in `version` is connected: `number` is 1 or 0.
 

@@ -17,8 +17,7 @@ constexpr Duration kQuickRefusalsFor = milliseconds(1000);
 
 }  // namespace
 
-void Compactor::request(unsigned class_number, Callback done) {
-  requests_.push({class_number, std::move(done)});
+void Compactor::request(unsigned class_number, bool urgent, Callback done) { requests_.push({class_number, urgent, std::move(done)});
   spans_.context().scheduler.notify(&requests_);
 }
 
@@ -33,7 +32,12 @@ Task<> Compactor::serve() {
     }
     const Pin pin = self->pin();
     const Request request = requests_.pop();
-    const bool made = co_await make_room(*self, request.class_number);
+    bool made = true;
+    if (request.urgent) {
+      made = co_await make_room(*self, request.class_number);
+    } else {
+      co_await make_slack(*self, request.class_number);
+    }
     request.done(made || !self->open() ? Result<void>()
                                        : fail(Errc::kNoMemory, "the node is full"));
   }
@@ -61,14 +65,26 @@ Task<bool> Compactor::make_room(Link& self, unsigned class_number) {
       co_await scrape(self);
       continue;
     }
-    co_await clear(self, std::move(holds), evicting ? Treatment::kEvict : Treatment::kRelocate,
-                   Heap::Role::kCompactorWithReserve);
-    std::vector<Hold> parked = Survey(store).parked();
-    co_await clear(self, std::move(parked), Treatment::kRelocate, Heap::Role::kCompactor);
+    co_await run_round(self, std::move(holds), evicting ? Treatment::kEvict : Treatment::kRelocate);
     if (round % 4 == 3) recall_leases_();
   }
   if (patient) refused_at_ = spans_.context().scheduler.now();
   co_return false;
+}
+
+Task<> Compactor::make_slack(Link& self, unsigned class_number) {
+  const Survey survey(spans_.store());
+  const std::size_t blocks = size_class(class_number).blocks;
+  if (survey.reclaimable_blocks() < blocks + spans_.store().layout().blocks / 8) co_return;
+  std::vector<Hold> holds = plan(survey, blocks, false);
+  co_await run_round(self, std::move(holds), Treatment::kRelocate);
+}
+
+/// Empties `holds`, and then the reserve of whatever had to be put down there.
+Task<> Compactor::run_round(Link& self, std::vector<Hold> holds, Treatment treatment) {
+  co_await clear(self, std::move(holds), treatment, Heap::Role::kCompactorWithReserve);
+  std::vector<Hold> parked = Survey(spans_.store()).parked();
+  co_await clear(self, std::move(parked), Treatment::kRelocate, Heap::Role::kCompactor);
 }
 
 std::vector<Hold> Compactor::plan(const Survey& survey, std::size_t blocks, bool evicting) {

@@ -19,7 +19,8 @@ class Compactor {
       : spans_(spans), sweeper_(sweeper), recall_leases_(std::move(recall_leases)) {}
 
   /// `done` gets kNoMemory if the node is full. Success reserves nothing: others may be quicker.
-  void request(unsigned class_number, Callback done);
+  /// Unless it is `urgent`, the node only gathers some memory if much lies scattered.
+void request(unsigned class_number, bool urgent, Callback done);
 
   /// Runs for as long as the node does.
   Task<> serve();
@@ -27,13 +28,16 @@ class Compactor {
  private:
   struct Request {
     unsigned class_number = 0;
+bool urgent = true;
     Callback done;
   };
 
   Task<bool> make_room(Link& self, unsigned class_number);
+Task<> make_slack(Link& self, unsigned class_number);
   [[nodiscard]] std::vector<Hold> plan(const Survey& survey, std::size_t blocks, bool evicting);
   Task<> clear(Link& self, std::vector<Hold> holds, Treatment treatment, Heap::Role role);
-  Task<> scrape(Link& self);
+  Task<> run_round(Link& self, std::vector<Hold> holds, Treatment treatment);
+Task<> scrape(Link& self);
   Task<> recount(Link& self);
 
   Spans& spans_;

@@ -101,7 +101,7 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
     reply(exchange, Bytes());
   } else if (message.type == MessageType::kMakeRoom && message.number >= 0 &&
              message.number < kSizeClasses.count) {
-    hooks_.make_room(static_cast<unsigned>(message.number), [this, &exchange](Result<void> made) {
+    hooks_.make_room(static_cast<unsigned>(message.number), message.version == 0, [this, &exchange](Result<void> made) {
       reply(exchange, made.map([] { return Bytes(); }));
     });
   } else {

@@ -16,7 +16,7 @@ class Service {
  public:
   /// What the node does on hearing certain messages. These run inside the worker's handlers.
   struct Hooks {
-    std::function<void(unsigned, std::function<void(Result<void>)>)> make_room;
+    std::function<void(unsigned, bool urgent, std::function<void(Result<void>)>)> make_room;
     std::function<void()> joined;
     std::function<void()> orphaned;
     std::function<void()> leaked;

@@ -20,8 +20,9 @@ class Channel : private rocketnet::ConnectionHandler {
   ~Channel() override = default;
 
   /// Adds `op` to the fiber's round. Its memory must last until the fiber has settled.
-  void queue(Fiber& fiber, const Op& op) {
-    outbox_.push_back(op);
+  /// Inlined, `op` is built in place: copying it just after its fields were stored would stall.
+  [[gnu::always_inline]] void queue(Fiber& fiber, const Op& op) {
+    outbox_.emplace_back() = op;
     ++queued_;
     if (!waiters_.empty() && waiters_.back().fiber == &fiber) {
       waiters_.back().ticket = queued_;

@@ -51,9 +51,9 @@ class FramePool {
 
   static void* allocate_fresh(std::size_t bytes);
 
-  static constinit inline thread_local std::array<Spare*, kBins> spares{};
+  [[gnu::tls_model("initial-exec")]] static constinit inline thread_local std::array<Spare*, kBins> spares{};
   /// How many more frames this thread may keep: none before its pool exists, or after.
-  static constinit inline thread_local std::size_t room = 0;
+  [[gnu::tls_model("initial-exec")]] static constinit inline thread_local std::size_t room = 0;
 };
 
 template <class T>
