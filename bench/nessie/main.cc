@@ -29,6 +29,7 @@ struct Plan {
   std::size_t batch = 1;
   std::size_t threads = 1;
   bool load = false;
+bool heap = false;
   std::uint64_t hosts = 1;
   std::uint64_t host = 0;
   Timing timing;
@@ -43,7 +44,8 @@ struct Plan {
         {"batch", "N", "Operations sent together (default 1)", into(batch, parse_count)},
         {"threads", "N", "Threads that share the client (default 1)", into(threads, parse_count)},
         {"load", "", "First write every key, or this host's share", into(load, parse_switch)},
-        {"hosts", "N", "Start together with this many copies in all", into(hosts, parse_count)},
+        {"heap", "", "Put values from the heap, not from a region", into(heap, parse_switch)},
+{"hosts", "N", "Start together with this many copies in all", into(hosts, parse_count)},
         {"host", "N", "Which of --hosts this is, from 0", into(host, parse_count)}};
     add_settings(all, timing);
     add_settings(all, options);
@@ -86,7 +88,7 @@ class Run {
       : plan_(plan),
         store_(connect(plan.address, plan.options, plan.keys, plan.value_bytes)),
         popularity_(plan.keys, plan.skew),
-        values_(plan.value_bytes) {}
+        values_(plan.value_bytes, !plan.heap) {}
 
   Figures measure() {
     if (plan_.load) load();

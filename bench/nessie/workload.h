@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "rocketnet/region.h"
+
 // Which keys a run touches, and what their values must be.
 
 namespace rocket::bench {
@@ -59,8 +61,12 @@ class Popularity {
 /// a few stretches of its own, so any process can tell a right value from a mixed or misplaced one.
 class Values {
  public:
-  explicit Values(std::size_t bytes) : bytes_(bytes), words_(kStarts + kChoices + bytes / 8 + 1) {
-    for (std::size_t i = 0; i < words_.size(); ++i) words_[i] = scatter(i) << 16 | (i & 0xffff);
+  /// RocketNet sends large values fastest from a region. The peers' clients are indifferent.
+  Values(std::size_t bytes, bool in_region) : bytes_(bytes), heap_(kStarts + kChoices + bytes / 8 + 1) {
+    for (std::size_t i = 0; i < heap_.size(); ++i) heap_[i] = scatter(i) << 16 | (i & 0xffff);
+    if (!in_region) return;
+    region_ = rocketnet::must(rocketnet::Region::create(8 * heap_.size()));
+    words_ = static_cast<std::uint64_t*>(std::memcpy(region_.data(), words_, 8 * heap_.size()));
   }
 
   [[nodiscard]] std::string_view of(std::uint64_t key, std::uint64_t choice) const {
@@ -84,7 +90,9 @@ class Values {
   static std::size_t start(std::uint64_t key) { return scatter(key) % kStarts; }
 
   std::size_t bytes_;
-  std::vector<std::uint64_t> words_;
+  std::vector<std::uint64_t> heap_;
+rocketnet::Region region_;
+const std::uint64_t* words_ = heap_.data();
 };
 
 }  // namespace rocket::bench

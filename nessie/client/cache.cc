@@ -6,6 +6,7 @@ namespace nessie::internal {
 namespace {
 
 constexpr std::size_t kBookkeepingBytes = 192;
+constexpr std::size_t kCheapToCopyBytes = 4 * kKiB;
 
 }  // namespace
 
@@ -22,6 +23,12 @@ Cache::Item* Cache::Shard::touch(std::uint64_t hash, std::string_view key) {
   if (text_of(Bytes(item.key_and_value).first(item.header.key_bytes)) != key) return nullptr;
   items.splice(items.begin(), items, found->second);
   return &item;
+}
+
+// Copying a large value that is never wanted again slows every miss, so it has to be read twice.
+bool Cache::Shard::admits(std::uint64_t hash) {
+  return by_hash.contains(hash) ||
+         std::exchange(turned_away[scale(mix(hash), turned_away.size())], hash) == hash;
 }
 
 // A full cache takes over its oldest item, memory and all, and so stops allocating.
@@ -71,7 +78,9 @@ void Cache::store(std::uint64_t hash, std::string_view key, const Sighting& sigh
   const std::unique_lock lock(shard.mutex, std::try_to_lock);
   if (!lock || bytes + kBookkeepingBytes > shard_bytes_ / 2) return;
 
-  Item& item = shard.claim(hash, shard.bytes + bytes + kBookkeepingBytes > shard_bytes_);
+  const bool full = shard.bytes + bytes + kBookkeepingBytes > shard_bytes_;
+  if (full && bytes > kCheapToCopyBytes && !shard.admits(hash)) return;
+  Item& item = shard.claim(hash, full);
   item.sighting = sighting;
   if (item.header.stamp == header.stamp) return;
   shard.bytes -= item.cost();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <list>
 #include <mutex>
@@ -59,9 +60,11 @@ class Cache {
     std::list<Item> items;  ///< The most recently used first.
     std::unordered_map<std::uint64_t, std::list<Item>::iterator> by_hash;
     std::size_t bytes = 0;
+std::array<std::uint64_t, 64> turned_away{};  ///< Hashes of keys.
 
     Item* touch(std::uint64_t hash, std::string_view key);
-    Item& claim(std::uint64_t hash, bool recycle);
+    [[nodiscard]] bool admits(std::uint64_t hash);
+Item& claim(std::uint64_t hash, bool recycle);
   };
 
   Shard& shard_of(std::uint64_t hash) { return shards_[hash % shards_.size()]; }

@@ -7,7 +7,7 @@ namespace {
 
 // Where the node's CPU serves a read anyway, one request beats three round trips until the copies
 // that it costs outweigh them.
-constexpr std::size_t kLargestRequestedBytes = 256 * kKiB;
+constexpr std::size_t kLargestRequestedBytes = 64 * kKiB - 1;
 // Beyond this, keeping a value off the network is worth the round trips.
 constexpr std::size_t kLargestSentAwayBytes = 8 * kKiB;
 

@@ -195,6 +195,9 @@ def single_node_rows() -> list[Row]:
         rows += with_auto(f"256B/{verb}/batch", RATE, "tcp", many, peers(many), 2)
         rows += with_auto(f"128KiB/{verb}", BANDWIDTH, "tcp", large, peers(large), 1.5)
         rows.append(Row(f"nessie/cpu/{verb}", NODE_CPU, in_mode("auto", "shm", two)))
+    large = Mix(128 * KIB, 4096, 0)
+    from_heap = trial("auto", nessie, "tcp", large, "--heap")
+    rows.append(Row("nessie/tcp/128KiB/put/heap", BANDWIDTH, from_heap, peers(large)))
     rows.append(Row("nessie/cpu/idle", NODE_CPU, trial("Nessie", idle_node, Mix(256, 1_000_000, 100))))
     return rows
 
