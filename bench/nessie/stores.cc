@@ -27,10 +27,13 @@ class NessieDriver final : public Driver {
   explicit NessieDriver(nessie::Client& client) : client_(client) {}
 
   void run(std::span<Request> batch) override {
-    operations_.clear();
-    for (const Request& request : batch) {
-      operations_.push_back(request.get ? nessie::Operation::get(request.key, request.room)
-                                        : nessie::Operation::put(request.key, request.value));
+    operations_.resize(batch.size());
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      nessie::Operation& operation = operations_[i];
+      operation.verb = batch[i].get ? nessie::Verb::kGet : nessie::Verb::kPut;
+      operation.key = batch[i].key;
+      operation.value = batch[i].value;
+      operation.buffer = batch[i].room;
     }
     client_.run(operations_);
     for (std::size_t i = 0; i < batch.size(); ++i) {

@@ -71,6 +71,12 @@ bool Cache::find_by_stamp(std::uint64_t hash, std::string_view key, std::uint64_
   return item != nullptr && item->header.stamp == stamp && sink.fill(item->value());
 }
 
+bool Cache::holds(std::uint64_t hash) {
+  Shard& shard = shard_of(hash);
+  const std::unique_lock lock(shard.mutex, std::try_to_lock);
+  return lock && shard.by_hash.contains(hash);
+}
+
 void Cache::store(std::uint64_t hash, std::string_view key, const Sighting& sighting,
                   const EntryHeader& header, Bytes value) {
   const std::size_t bytes = key.size() + value.size();

@@ -41,7 +41,9 @@ class Cache {
   bool find_by_stamp(std::uint64_t hash, std::string_view key, std::uint64_t stamp,
                      const Sink& sink);
 
-  /// Records that the word pointed to this entry.
+  [[nodiscard]] bool holds(std::uint64_t hash);
+
+/// Records that the word pointed to this entry.
   void store(std::uint64_t hash, std::string_view key, const Sighting& sighting,
              const EntryHeader& header, Bytes value);
 

@@ -7,7 +7,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr std::size_t kGates = 8192;
+
 constexpr Duration kTendEvery = milliseconds(1);
 constexpr Duration kIdleTendEvery = milliseconds(250);
 constexpr Errand kNoErrand{.by_node = false};

@@ -60,7 +60,9 @@ class Engine {
   [[nodiscard]] ClientStatistics statistics() const;
 
  private:
-  struct Job {
+  static constexpr std::size_t kGates = 8192;
+
+struct Job {
     explicit Job(Cluster& cluster) : call(cluster) {}
     Call call;
     Task<> task;
@@ -79,7 +81,7 @@ class Engine {
     std::uint16_t shut : 1 = 0;  ///< While the queue is being gone through.
   };
 
-  Gate& gate_of(const Job& job) { return gates_[job.hash % gates_.size()]; }
+  Gate& gate_of(const Job& job) { return gates_[job.hash % kGates]; }
   [[nodiscard]] bool admit(Job& job);
   void admit_queued();
   std::size_t reap();

@@ -30,6 +30,7 @@ Task<Step> Probe::look(Intent intent, const Sink* sink) {
     const Ways confirmed =
         !writing ? 0 : all_ways() & ~(std::has_single_bit(candidates_) ? candidates_ : 0);
     queue_entry_reads(sink != nullptr);
+    if (intent == Intent::kRead && sink != nullptr) queue_guessed_value(*sink);
     queue_reads(confirmed);
     answered = co_await fiber_.settle();
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
@@ -61,6 +62,7 @@ void Probe::pick_candidates() {
   candidates_ = obstacles_ = 0;
   live_ = moving_ = kNoWay;
   delivered_ = from_cache_ = false;
+guessed_bytes_ = 0;
   for (unsigned number = 0; number < home_->layout().ways; ++number) {
     Way& way = ways_[number];
     way.word = way.seen;
@@ -108,17 +110,37 @@ void Probe::queue_entry_reads(bool with_value) {
   }
 }
 
+// Where the filter bits leave one candidate it is nearly always the key. So if its class is that of
+// the last value found on its node, that much of it is read along with its head.
+void Probe::queue_guessed_value(const Sink& sink) {
+  const Way& way = ways_[first_of(candidates_)];
+  Link& holder = *way.holder;
+  if (holder.last_value_bytes == 0 || !std::has_single_bit(candidates_) || !context_.options.filter_bits) return;
+  const Place place = way.word.place();
+  const std::size_t head_bytes = sizeof(EntryHeader) + key_.size();
+  if (way.fetched.size() > head_bytes ||
+      &size_class(class_for(head_bytes + holder.last_value_bytes)) != &place.shape() ||
+      (context_.cache != nullptr && context_.cache->holds(hash_))) {
+    return;
+  }
+  if (const auto room = sink.reserve(std::exchange(holder.last_value_bytes, 0))) {
+    guessed_bytes_ = room->size();
+    holder.read(fiber_, holder.layout().entry_offset(place) + head_bytes, *room);
+  }
+}
+
 void Probe::identify() {
   for (Ways rest = candidates_; rest != 0; rest &= rest - 1) {
     const Way& way = ways_[first_of(rest)];
-    const auto header = parse_header(way.fetched, way.word.place().shape().cell_bytes);
-    if (!header || header->key_bytes != key_.size() ||
+    EntryHeader header;
+    put_bytes(storage_of(header).data(), way.fetched.first(sizeof header));
+    if (header.key_bytes != key_.size() || !header.fits(way.word.place().shape().cell_bytes) ||
         text_of(way.fetched.subspan(sizeof(EntryHeader), key_.size())) != key_) {
       continue;
     }
     (way.word.state() == SlotState::kLive ? live_ : moving_) = first_of(rest);
-    if (committed() == first_of(rest)) entry_ = *header;
-  }
+    if (committed() == first_of(rest)) entry_ = header;
+}
 }
 
 /// Gets the value into `sink`, and returns whether that takes another round.
@@ -132,6 +154,8 @@ bool Probe::queue_value_read(const Sink& sink) {
     put_bytes(room->data(), way.fetched.subspan(entry_.head_bytes(), entry_.value_bytes));
     return false;
   }
+  if (!way.holder->mapped) way.holder->last_value_bytes = room->size();
+  if (guessed_bytes_ >= room->size()) return false;
   from_cache_ = !way.holder->mapped && context_.cache != nullptr &&
                 context_.cache->find_by_stamp(hash_, key_, entry_.stamp, sink);
   if (from_cache_) {
@@ -139,7 +163,7 @@ bool Probe::queue_value_read(const Sink& sink) {
     return false;
   }
   const std::uint64_t offset = way.holder->layout().entry_offset(way.word.place());
-  way.holder->read(fiber_, offset + entry_.head_bytes(), *room);
+  way.holder->read(fiber_, offset + entry_.head_bytes() + guessed_bytes_, room->subspan(guessed_bytes_));
   return true;
 }
 

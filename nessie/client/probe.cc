@@ -12,7 +12,7 @@ void Probe::aim(Link& home, std::string_view key, std::uint64_t hash) {
   home_pin_ = home.pin();
   key_ = key;
   hash_ = hash;
-  slots_ = home.layout().slots_of(key);
+  home.layout().locate(key, slots_);
 }
 
 void Probe::release() {

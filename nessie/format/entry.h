@@ -23,6 +23,9 @@ struct EntryHeader {
 
   [[nodiscard]] std::size_t head_bytes() const { return sizeof(EntryHeader) + key_bytes; }
   [[nodiscard]] std::size_t entry_bytes() const { return head_bytes() + value_bytes; }
+  [[nodiscard]] bool fits(std::size_t cell_bytes) const {
+    return entry_bytes() <= cell_bytes && key_bytes <= kMaxKeyBytes && value_bytes <= kMaxValueBytes;
+  }
   [[nodiscard]] Expiry expiry() const { return Expiry(std::chrono::milliseconds(expiry_ms)); }
   [[nodiscard]] bool expired() const { return expiry() != kNever && expiry() <= expires_in({}); }
   [[nodiscard]] Outcome outcome() const { return {version, value_bytes, expiry()}; }
@@ -42,11 +45,7 @@ inline std::uint64_t checksum_of(const EntryHeader& header, std::uint64_t key_ha
 /// The header at the start of `bytes`, which may be anything, if its entry would fit the cell.
 inline std::optional<EntryHeader> parse_header(Bytes bytes, std::size_t cell_bytes) {
   const auto header = take<EntryHeader>(bytes);
-  if (!header || header->entry_bytes() > cell_bytes || header->key_bytes > kMaxKeyBytes ||
-      header->value_bytes > kMaxValueBytes) {
-    return std::nullopt;
-  }
-  return header;
+  return header && header->fits(cell_bytes) ? header : std::nullopt;
 }
 
 }  // namespace nessie::internal

@@ -102,13 +102,17 @@ struct Layout {
   }
 
   /// Each way has its own part of the index, so a key's slots are distinct.
-  [[nodiscard]] KeySlots slots_of(std::string_view key) const {
+  void locate(std::string_view key, KeySlots& slots) const {
     const std::uint64_t hash = hash_bytes(bytes_of(key), salt);
-    KeySlots slots{.filter = static_cast<unsigned>(hash % (1U << kFilterBits))};
+    slots.filter = static_cast<unsigned>(hash % (1U << kFilterBits));
     for (unsigned way = 0; way < ways; ++way) {
       slots.at[way] = way * slots_per_way + scale(mix(hash + way * kGoldenRatio), slots_per_way);
     }
-    return slots;
+}
+[[nodiscard]] KeySlots slots_of(std::string_view key) const {
+KeySlots slots;
+locate(key, slots);
+return slots;
   }
 };
 

@@ -45,7 +45,8 @@ void Channel::exchange() {
     return;
   }
   outbox_.clear();
-  while (!waiters_.empty()) waiters_.pop().fiber->end(false);
+  for (const Waiter& waiter : waiters_) waiter.fiber->end(false);
+waiters_.clear();
 }
 
 void Channel::post_outbox() {
@@ -66,16 +67,14 @@ void Channel::post_outbox() {
 }
 
 void Channel::end_waits(rocketnet::Ticket completed) {
-  while (!waiters_.empty() && waiters_.front().ticket <= completed) waiters_.pop().fiber->end(true);
+  auto next = waiters_.begin();
+for (; next != waiters_.end() && next->ticket <= completed; ++next) next->fiber->end(true);
+waiters_.erase(waiters_.begin(), next);
 }
 
 void Channel::enforce_deadlines(Time now) {
-  for (std::size_t i = 0; i < waiters_.size(); ++i) {
-    if (waiters_[i].fiber->deadline() <= now) {
-      close(Error(Errc::kTimeout, "it did not answer in time"));
-      return;
-    }
-  }
+  const auto overdue = [now](const Waiter& waiter) { return waiter.fiber->deadline() <= now; };
+  if (std::ranges::any_of(waiters_, overdue)) close(Error(Errc::kTimeout, "it did not answer in time"));
 }
 
 void Channel::close(const Error& why) {

@@ -24,12 +24,11 @@ class Channel : private rocketnet::ConnectionHandler {
   [[gnu::always_inline]] void queue(Fiber& fiber, const Op& op) {
     outbox_.emplace_back() = op;
     ++queued_;
-    if (!waiters_.empty() && waiters_.back().fiber == &fiber) {
-      waiters_.back().ticket = queued_;
-    } else {
+    if (waiters_.empty() || waiters_.back().fiber != &fiber) {
       fiber.begin();
-      waiters_.push({&fiber, queued_});
+      waiters_.emplace_back().fiber = &fiber;
     }
+    waiters_.back().ticket = queued_;
   }
 
   /// `head` is a `Message` and then its key, if it has one.
@@ -74,7 +73,7 @@ class Channel : private rocketnet::ConnectionHandler {
   std::optional<Error> error_;
   std::vector<Op> outbox_;
   rocketnet::Ticket queued_ = 0;
-  Queue<Waiter> waiters_;
+  std::vector<Waiter> waiters_;
   std::vector<std::byte> parts_;
 };
 

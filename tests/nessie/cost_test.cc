@@ -63,6 +63,12 @@ TEST_P(NessieCost, AGetTakesTwoRoundTripsAndAnUpdateThreeWithOneSwap) {
   EXPECT_EQ(get.atomics, 0);
   EXPECT_EQ(least_cost_of(client, [&] { EXPECT_FALSE(client.get("absent")); }).round_trips, 2);
 
+  for (const std::size_t bytes : {100'000, 100'500, 99'000}) {
+    const std::string value = random_bytes(bytes, bytes);
+    must(client.put("large", value));
+    EXPECT_EQ(least_cost_of(client, [&] { EXPECT_TRUE(must(client.get("large")) == value); }).round_trips, 2);
+  }
+
   Client asking = connect(node, Mode::kServer);
   EXPECT_EQ(least_cost_of(asking, [&] { must(asking.put("key", "value")); }).round_trips, 1);
 }

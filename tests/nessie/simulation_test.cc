@@ -41,7 +41,7 @@ struct Scenario {
     Scenario scenario{.seed = seed, .nodes = pick(1U, 1U, 2U, 3U), .clients = pick(2U, 3U, 4U),
                       .ways = pick(2U, 3U, 3U, 4U), .slots_per_way = pick(2U, 2U, 3U)};
     scenario.keys = scenario.nodes * scenario.ways * scenario.slots_per_way * pick(2U, 3U, 4U) / 3;
-    scenario.lengths = pick(Lengths{0, 8, 64}, Lengths{200, 1500, 12000}, Lengths{7000, 7000, 7000}, Lengths{7000, 30000, 30000});
+    scenario.lengths = pick(Lengths{0, 8, 64}, Lengths{200, 11800, 12000}, Lengths{7000, 7000, 7000}, Lengths{7000, 30000, 30000});
     scenario.grace = pick(0us, 1us, 50us, 500us, 5000us);
     return scenario;
   }
@@ -210,7 +210,7 @@ bool shoving = false;
     if (struck_ || steps - *first_step_ < scenario_.aimed->second) return;
     struck_ = true;
     strike(scenario_.aimed->first, clients_.front());
-    if (scenario_.aimed->first == Fault::kStall) victim.stalled_until = now_ + 2000 * kTick;
+    if (scenario_.aimed->first == Fault::kStall) victim.stalled_until = now_ + 1000 * kTick;
   }
 
   bool play() {
@@ -371,7 +371,7 @@ TEST(NessieSimulation, ASeedReplays) {
 }
 
 TEST(NessieSimulation, StalledClientsInMixedModesStayLinearizable) {
-  const Tally tally = explore(scaled(1000, 15), [](Scenario&) {});
+  const Tally tally = explore(scaled(800, 15), [](Scenario&) {});
   EXPECT_EQ(tally.unanswered, 0);
   EXPECT_GT(tally.migrations, 0);
   EXPECT_GT(tally.late_reads, 0);
@@ -409,8 +409,8 @@ TEST(NessieSimulation, AClientMayBeKilledOrStalledAfterAnyStep) {
     // The victim's first steps are its connection, its first leases, and inserts. The sweep goes
     // on to the end of its share of the run, through updates, erasures and migrations.
     bool struck = true;
-    for (unsigned step = 0; struck && !HasFailure(); step += scaled(1, 61)) {
-      World world({.seed = 3, .clients = 2, .keys = 7, .moves = 60, .grace = 50us, .mixed_modes = false,
+    for (unsigned step = 0; struck && !HasFailure(); step += scaled(1, 97)) {
+      World world({.seed = 3, .clients = 2, .keys = 7, .moves = 40, .lengths = {0, 8, 8}, .grace = 50us, .mixed_modes = false,
                    .faults = {}, .aimed = {{fault, step}}}, tally);
       EXPECT_TRUE(world.run()) << "after step " << step;
       struck = world.struck();

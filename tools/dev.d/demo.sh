@@ -1,6 +1,6 @@
 # A tour of the suite on a real file. Each part is a function, listed here.
 
-demo_parts=(demo_rbmq)
+demo_parts=(demo_rbmq demo_nessie)
 
 # in_background COMMAND...: sets $!. The process ends with the demo, at the latest.
 in_background() { timeout -k 5 600 "$@" & }
@@ -59,6 +59,29 @@ demo_rbmq() {
   wait "$broker" || die "the broker failed. It says: $(<"$scratch/broker.log")"
   echo "These rates include starting the programs and writing the copies. For the transports' own,"
   echo "run tools/dev bench."
+}
+
+demo_nessie() {
+  local first=shm://rocket-demo-$$-a second=shm://rocket-demo-$$-b node nodes=() mode
+  say "Nessie: two nodes, and the file (up to 64 MiB) as one value"
+  for node in "$first" "$second"; do
+    in_background nessie serve --listen "$node" --peers "$first,$second" --memory 128M \
+      >"$scratch/node${#nodes[@]}.log" 2>&1
+    nodes+=("$!")
+  done
+  for node in 0 1; do await_log "$scratch/node$node.log" 'listening on .*'; done
+  head -c 64M "$input" >"$scratch/value"
+  nessie put "$first" file <"$scratch/value" || die "the put failed"
+  for mode in client server; do
+    nessie get "$second" file --mode "$mode" | cmp - "$scratch/value" ||
+      die "the value that was read in $mode mode differs from the file"
+    echo "Read in $mode mode: $(stat -c %s "$scratch/value") bytes, identical"
+  done
+  nessie status "$first"
+  echo "Only the get in server mode was a request: in the others, the client did all the work."
+  nessie del "$first" file
+  kill "${nodes[@]}"
+  for node in "${nodes[@]}"; do wait "$node" || die "a node failed: $(cat "$scratch"/node?.log)"; done
 }
 
 command_demo() {
