@@ -29,7 +29,7 @@ struct Plan {
   std::size_t batch = 1;
   std::size_t threads = 1;
   bool load = false;
-bool heap = false;
+  bool heap = false;
   std::uint64_t hosts = 1;
   std::uint64_t host = 0;
   Timing timing;
@@ -45,7 +45,7 @@ bool heap = false;
         {"threads", "N", "Threads that share the client (default 1)", into(threads, parse_count)},
         {"load", "", "First write every key, or this host's share", into(load, parse_switch)},
         {"heap", "", "Put values from the heap, not from a region", into(heap, parse_switch)},
-{"hosts", "N", "Start together with this many copies in all", into(hosts, parse_count)},
+        {"hosts", "N", "Start together with this many copies in all", into(hosts, parse_count)},
         {"host", "N", "Which of --hosts this is, from 0", into(host, parse_count)}};
     add_settings(all, timing);
     add_settings(all, options);
@@ -53,8 +53,9 @@ bool heap = false;
   }
 
   [[nodiscard]] bool valid() const {
-    return keys >= 1 && keys <= UINT32_MAX && value_bytes >= 8 && get_percent <= 100 && batch >= 1 &&
-           batch <= 4096 && value_bytes <= kGiB / batch && threads >= 1 && threads <= 256 && host < hosts;
+    return keys >= 1 && keys <= UINT32_MAX && value_bytes >= 8 && get_percent <= 100 &&
+           batch >= 1 && batch <= 4096 && value_bytes <= kGiB / batch && threads >= 1 &&
+           threads <= 256 && host < hosts;
   }
 };
 
@@ -108,10 +109,11 @@ class Run {
     }
     const auto operations = static_cast<double>(total.operations);
     Figures figures = total.latencies.figures();
-    figures.insert(figures.end(), {{"p999_us", total.latencies.quantile_us(0.999)},
-                                   {"operations_per_s", total.rate},
-                                   {"bytes_per_s", total.rate * static_cast<double>(plan_.value_bytes)},
-                                   {"operations", operations}});
+    figures.insert(figures.end(),
+                   {{"p999_us", total.latencies.quantile_us(0.999)},
+                    {"operations_per_s", total.rate},
+                    {"bytes_per_s", total.rate * static_cast<double>(plan_.value_bytes)},
+                    {"operations", operations}});
     if (store_.nessie) {
       const auto bytes = statistics().network_bytes - before.network_bytes;
       figures.emplace_back("network_bytes_each", static_cast<double>(bytes) / operations);
@@ -190,9 +192,10 @@ class Run {
 
 Result<void> run(const Plan& plan) {
   if (!plan.valid()) {
-    return fail(Errc::kInvalidArgument,
-                "give 1 to 2^32 - 1 --keys, a --size of 8 or more, --gets up to 100, a --batch of 1 to "
-                "4096 and at most 1 GiB, 1 to 256 --threads, and a --host below --hosts");
+    return fail(
+        Errc::kInvalidArgument,
+        "give 1 to 2^32 - 1 --keys, a --size of 8 or more, --gets up to 100, a --batch of 1 to "
+        "4096 and at most 1 GiB, 1 to 256 --threads, and a --host below --hosts");
   }
   report(Run(plan).measure());
   return {};

@@ -51,7 +51,8 @@ class NessieDriver final : public Driver {
 /// The least that a store in shared memory could do: a copy, and for a put a checksum.
 class CopyDriver final : public Driver {
  public:
-  CopyDriver(rocketnet::Region values, std::size_t bytes) : values_(std::move(values)), bytes_(bytes) {}
+  CopyDriver(rocketnet::Region values, std::size_t bytes)
+      : values_(std::move(values)), bytes_(bytes) {}
 
   void run(std::span<Request> batch) override {
     for (Request& request : batch) {
@@ -79,8 +80,9 @@ Socket dial(const std::string& place) {
   const std::size_t colon = place.rfind(':');
   const auto port = must(rocketnet::parse_count(place.substr(colon + 1)));
   const timeval patience{.tv_sec = kPatience.count()};
-  Socket socket(redisConnectWithTimeout(place.substr(0, colon).c_str(), static_cast<int>(port), patience),
-                redisFree);
+  Socket socket(
+      redisConnectWithTimeout(place.substr(0, colon).c_str(), static_cast<int>(port), patience),
+      redisFree);
   if (!socket || socket->err != 0 || redisSetTimeout(socket.get(), patience) != REDIS_OK) {
     give_up("cannot connect to " + place);
   }
@@ -103,7 +105,8 @@ class RedisDriver final : public Driver {
     for (Request& request : batch) {
       void* answer = nullptr;
       if (redisGetReply(socket_.get(), &answer) != REDIS_OK) give_up(socket_->errstr);
-      const redisReply& reply = *replies_.emplace_back(static_cast<redisReply*>(answer), freeReplyObject);
+      const redisReply& reply =
+          *replies_.emplace_back(static_cast<redisReply*>(answer), freeReplyObject);
       if (reply.type == REDIS_REPLY_ERROR) give_up(reply.str);
       if (request.get) request.value = {reply.str, reply.len};
     }
@@ -174,7 +177,8 @@ class MemcachedDriver final : public Driver {
   }
 
   void receive() {
-    const ssize_t got = ::recv(socket_->fd, input_.data() + received_, input_.size() - received_, 0);
+    const ssize_t got =
+        ::recv(socket_->fd, input_.data() + received_, input_.size() - received_, 0);
     if (got <= 0) give_up("memcached has stopped answering");
     received_ += static_cast<std::size_t>(got);
   }
@@ -187,7 +191,8 @@ class MemcachedDriver final : public Driver {
 
   std::string_view line() {
     for (;; receive()) {
-      const std::size_t end = std::string_view(input_.data() + parsed_, received_ - parsed_).find("\r\n");
+      const std::size_t end =
+          std::string_view(input_.data() + parsed_, received_ - parsed_).find("\r\n");
       if (end != std::string_view::npos) return next(end + 2).substr(0, end);
     }
   }
@@ -204,7 +209,8 @@ class MemcachedDriver final : public Driver {
 Store connect(const std::string& address, const nessie::ClientOptions& options, std::uint64_t keys,
               std::size_t value_bytes) {
   const std::string place = address.substr(address.rfind('/') + 1);
-  if (address.starts_with("redis://")) return {[=] { return std::make_unique<RedisDriver>(place); }};
+  if (address.starts_with("redis://"))
+    return {[=] { return std::make_unique<RedisDriver>(place); }};
   if (address.starts_with("memcached://")) {
     return {[=] { return std::make_unique<MemcachedDriver>(place); }};
   }
@@ -212,7 +218,8 @@ Store connect(const std::string& address, const nessie::ClientOptions& options, 
     const auto values = must(rocketnet::Region::create(keys * value_bytes));
     return {[=] { return std::make_unique<CopyDriver>(values, value_bytes); }};
   }
-  const auto client = std::make_shared<nessie::Client>(must(nessie::Client::connect(address, options)));
+  const auto client =
+      std::make_shared<nessie::Client>(must(nessie::Client::connect(address, options)));
   return {[=] { return std::make_unique<NessieDriver>(*client); }, client};
 }
 

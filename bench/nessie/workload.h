@@ -62,7 +62,8 @@ class Popularity {
 class Values {
  public:
   /// RocketNet sends large values fastest from a region. The peers' clients are indifferent.
-  Values(std::size_t bytes, bool in_region) : bytes_(bytes), heap_(kStarts + kChoices + bytes / 8 + 1) {
+  Values(std::size_t bytes, bool in_region)
+      : bytes_(bytes), heap_(kStarts + kChoices + bytes / 8 + 1) {
     for (std::size_t i = 0; i < heap_.size(); ++i) heap_[i] = scatter(i) << 16 | (i & 0xffff);
     if (!in_region) return;
     region_ = rocketnet::must(rocketnet::Region::create(8 * heap_.size()));
@@ -81,7 +82,8 @@ class Values {
     std::memcpy(&position, value.data(), sizeof position);
     const std::string_view wanted = of(key, position - start(key));
     if (whole || bytes_ <= 2 * kEnd) return value == wanted;
-    return value.starts_with(wanted.substr(0, kEnd)) && value.ends_with(wanted.substr(bytes_ - kEnd));
+    return value.starts_with(wanted.substr(0, kEnd)) &&
+           value.ends_with(wanted.substr(bytes_ - kEnd));
   }
 
  private:
@@ -91,8 +93,8 @@ class Values {
 
   std::size_t bytes_;
   std::vector<std::uint64_t> heap_;
-rocketnet::Region region_;
-const std::uint64_t* words_ = heap_.data();
+  rocketnet::Region region_;
+  const std::uint64_t* words_ = heap_.data();
 };
 
 }  // namespace rocket::bench

@@ -43,7 +43,7 @@ class Cache {
 
   [[nodiscard]] bool holds(std::uint64_t hash);
 
-/// Records that the word pointed to this entry.
+  /// Records that the word pointed to this entry.
   void store(std::uint64_t hash, std::string_view key, const Sighting& sighting,
              const EntryHeader& header, Bytes value);
 
@@ -62,11 +62,11 @@ class Cache {
     std::list<Item> items;  ///< The most recently used first.
     std::unordered_map<std::uint64_t, std::list<Item>::iterator> by_hash;
     std::size_t bytes = 0;
-std::array<std::uint64_t, 64> turned_away{};  ///< Hashes of keys.
+    std::array<std::uint64_t, 64> turned_away{};  ///< Hashes of keys.
 
     Item* touch(std::uint64_t hash, std::string_view key);
     [[nodiscard]] bool admits(std::uint64_t hash);
-Item& claim(std::uint64_t hash, bool recycle);
+    Item& claim(std::uint64_t hash, bool recycle);
   };
 
   Shard& shard_of(std::uint64_t hash) { return shards_[hash % shards_.size()]; }

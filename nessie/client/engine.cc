@@ -7,7 +7,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-
 constexpr Duration kTendEvery = milliseconds(1);
 constexpr Duration kIdleTendEvery = milliseconds(250);
 constexpr Errand kNoErrand{.by_node = false};

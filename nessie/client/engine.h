@@ -51,9 +51,9 @@ class Engine {
 
   /// Call it after any time away, so that deadlines count from now and upkeep falls due.
   void wake() {
- context_.scheduler.time_passed();
- context_.scheduler.now();
- }
+    context_.scheduler.time_passed();
+    context_.scheduler.now();
+  }
 
   [[nodiscard]] Context& context() { return context_; }
   [[nodiscard]] Cluster& cluster() { return cluster_; }
@@ -62,7 +62,7 @@ class Engine {
  private:
   static constexpr std::size_t kGates = 8192;
 
-struct Job {
+  struct Job {
     explicit Job(Cluster& cluster) : call(cluster) {}
     Call call;
     Task<> task;

@@ -149,7 +149,7 @@ class Heap {
   void bid(Fiber& fiber, Search& search, Claim& claim, bool tails);
   void shelve(Search& search, const Claim& claim);
   Task<> ask_for_room(Fiber& fiber, Search& search);
-Task<> ask_for_slack(unsigned class_number);
+  Task<> ask_for_slack(unsigned class_number);
   void adapt(Shelf& shelf, const SizeClass& shape);
 
   // heap.cc
@@ -165,7 +165,7 @@ Task<> ask_for_slack(unsigned class_number);
   std::vector<Lease*> returning_;
   std::vector<Search> spare_searches_;
   unsigned refills_ = 0;
-unsigned asking_for_slack_ = 0;
+  unsigned asking_for_slack_ = 0;
 
   Queue<Retired> limbo_;
   Queue<Batch> batches_;

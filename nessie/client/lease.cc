@@ -123,8 +123,8 @@ std::size_t Heap::choose(Search& search, std::uint32_t first) {
     if (cells < least) {
       // A gap that is too short at its start is too short all along.
       do {
-++at;
-} while (word.bits() == 0 && records[at].lease.bits() == 0);
+        ++at;
+      } while (word.bits() == 0 && records[at].lease.bits() == 0);
       continue;
     }
     search.claims.push_back({.block = first + static_cast<std::uint32_t>(at),

@@ -75,7 +75,7 @@ class Link final : public Channel {
   bool one_sided = false;  ///< Operations need nothing of the node's CPU.
   bool local = false;      ///< It is on this host.
   bool had_large_value = false;
-std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
+  std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
   Time full_until{};
 
  private:

@@ -62,7 +62,7 @@ void Probe::pick_candidates() {
   candidates_ = obstacles_ = 0;
   live_ = moving_ = kNoWay;
   delivered_ = from_cache_ = false;
-guessed_bytes_ = 0;
+  guessed_bytes_ = 0;
   for (unsigned number = 0; number < home_->layout().ways; ++number) {
     Way& way = ways_[number];
     way.word = way.seen;
@@ -115,7 +115,9 @@ void Probe::queue_entry_reads(bool with_value) {
 void Probe::queue_guessed_value(const Sink& sink) {
   const Way& way = ways_[first_of(candidates_)];
   Link& holder = *way.holder;
-  if (holder.last_value_bytes == 0 || !std::has_single_bit(candidates_) || !context_.options.filter_bits) return;
+  if (holder.last_value_bytes == 0 || !std::has_single_bit(candidates_) ||
+      !context_.options.filter_bits)
+    return;
   const Place place = way.word.place();
   const std::size_t head_bytes = sizeof(EntryHeader) + key_.size();
   if (way.fetched.size() > head_bytes ||
@@ -140,7 +142,7 @@ void Probe::identify() {
     }
     (way.word.state() == SlotState::kLive ? live_ : moving_) = first_of(rest);
     if (committed() == first_of(rest)) entry_ = header;
-}
+  }
 }
 
 /// Gets the value into `sink`, and returns whether that takes another round.
@@ -163,7 +165,8 @@ bool Probe::queue_value_read(const Sink& sink) {
     return false;
   }
   const std::uint64_t offset = way.holder->layout().entry_offset(way.word.place());
-  way.holder->read(fiber_, offset + entry_.head_bytes() + guessed_bytes_, room->subspan(guessed_bytes_));
+  way.holder->read(fiber_, offset + entry_.head_bytes() + guessed_bytes_,
+                   room->subspan(guessed_bytes_));
   return true;
 }
 

@@ -102,7 +102,7 @@ class Probe {
   [[nodiscard]] bool served_from_cache(const Sink& sink);
   void queue_entry_reads(bool with_value);
   void queue_guessed_value(const Sink& sink);
-void identify();
+  void identify();
   [[nodiscard]] bool queue_value_read(const Sink& sink);
   [[nodiscard]] bool late();
   [[nodiscard]] bool accept_value(bool cacheable);
@@ -125,7 +125,7 @@ void identify();
   unsigned moving_ = kNoWay;
   EntryHeader entry_;
   Bytes value_;
-std::size_t guessed_bytes_ = 0;  ///< How much of the value came with the head.
+  std::size_t guessed_bytes_ = 0;  ///< How much of the value came with the head.
   bool delivered_ = false;
   bool from_cache_ = false;
   std::array<Way, kMaxWays> ways_;

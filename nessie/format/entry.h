@@ -24,7 +24,8 @@ struct EntryHeader {
   [[nodiscard]] std::size_t head_bytes() const { return sizeof(EntryHeader) + key_bytes; }
   [[nodiscard]] std::size_t entry_bytes() const { return head_bytes() + value_bytes; }
   [[nodiscard]] bool fits(std::size_t cell_bytes) const {
-    return entry_bytes() <= cell_bytes && key_bytes <= kMaxKeyBytes && value_bytes <= kMaxValueBytes;
+    return entry_bytes() <= cell_bytes && key_bytes <= kMaxKeyBytes &&
+           value_bytes <= kMaxValueBytes;
   }
   [[nodiscard]] Expiry expiry() const { return Expiry(std::chrono::milliseconds(expiry_ms)); }
   [[nodiscard]] bool expired() const { return expiry() != kNever && expiry() <= expires_in({}); }

@@ -108,11 +108,11 @@ struct Layout {
     for (unsigned way = 0; way < ways; ++way) {
       slots.at[way] = way * slots_per_way + scale(mix(hash + way * kGoldenRatio), slots_per_way);
     }
-}
-[[nodiscard]] KeySlots slots_of(std::string_view key) const {
-KeySlots slots;
-locate(key, slots);
-return slots;
+  }
+  [[nodiscard]] KeySlots slots_of(std::string_view key) const {
+    KeySlots slots;
+    locate(key, slots);
+    return slots;
   }
 };
 

@@ -17,7 +17,8 @@ constexpr Duration kQuickRefusalsFor = milliseconds(1000);
 
 }  // namespace
 
-void Compactor::request(unsigned class_number, bool urgent, Callback done) { requests_.push({class_number, urgent, std::move(done)});
+void Compactor::request(unsigned class_number, bool urgent, Callback done) {
+  requests_.push({class_number, urgent, std::move(done)});
   spans_.context().scheduler.notify(&requests_);
 }
 

@@ -20,7 +20,7 @@ class Compactor {
 
   /// `done` gets kNoMemory if the node is full. Success reserves nothing: others may be quicker.
   /// Unless it is `urgent`, the node only gathers some memory if much lies scattered.
-void request(unsigned class_number, bool urgent, Callback done);
+  void request(unsigned class_number, bool urgent, Callback done);
 
   /// Runs for as long as the node does.
   Task<> serve();
@@ -28,16 +28,16 @@ void request(unsigned class_number, bool urgent, Callback done);
  private:
   struct Request {
     unsigned class_number = 0;
-bool urgent = true;
+    bool urgent = true;
     Callback done;
   };
 
   Task<bool> make_room(Link& self, unsigned class_number);
-Task<> make_slack(Link& self, unsigned class_number);
+  Task<> make_slack(Link& self, unsigned class_number);
   [[nodiscard]] std::vector<Hold> plan(const Survey& survey, std::size_t blocks, bool evicting);
   Task<> clear(Link& self, std::vector<Hold> holds, Treatment treatment, Heap::Role role);
   Task<> run_round(Link& self, std::vector<Hold> holds, Treatment treatment);
-Task<> scrape(Link& self);
+  Task<> scrape(Link& self);
   Task<> recount(Link& self);
 
   Spans& spans_;

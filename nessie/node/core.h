@@ -31,8 +31,8 @@ class Core {
 
   [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
   [[nodiscard]] const Store& store() const;
-/// Whether any operation that a client asked for is under way.
-[[nodiscard]] bool serving() const;
+  /// Whether any operation that a client asked for is under way.
+  [[nodiscard]] bool serving() const;
 
  private:
   struct Parts;

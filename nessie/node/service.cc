@@ -101,9 +101,10 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
     reply(exchange, Bytes());
   } else if (message.type == MessageType::kMakeRoom && message.number >= 0 &&
              message.number < kSizeClasses.count) {
-    hooks_.make_room(static_cast<unsigned>(message.number), message.version == 0, [this, &exchange](Result<void> made) {
-      reply(exchange, made.map([] { return Bytes(); }));
-    });
+    hooks_.make_room(static_cast<unsigned>(message.number), message.version == 0,
+                     [this, &exchange](Result<void> made) {
+                       reply(exchange, made.map([] { return Bytes(); }));
+                     });
   } else {
     reply(exchange, fail(Errc::kUnsupported, "the node does not know this request; upgrade it"));
   }

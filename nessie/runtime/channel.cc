@@ -46,7 +46,7 @@ void Channel::exchange() {
   }
   outbox_.clear();
   for (const Waiter& waiter : waiters_) waiter.fiber->end(false);
-waiters_.clear();
+  waiters_.clear();
 }
 
 void Channel::post_outbox() {
@@ -68,13 +68,14 @@ void Channel::post_outbox() {
 
 void Channel::end_waits(rocketnet::Ticket completed) {
   auto next = waiters_.begin();
-for (; next != waiters_.end() && next->ticket <= completed; ++next) next->fiber->end(true);
-waiters_.erase(waiters_.begin(), next);
+  for (; next != waiters_.end() && next->ticket <= completed; ++next) next->fiber->end(true);
+  waiters_.erase(waiters_.begin(), next);
 }
 
 void Channel::enforce_deadlines(Time now) {
   const auto overdue = [now](const Waiter& waiter) { return waiter.fiber->deadline() <= now; };
-  if (std::ranges::any_of(waiters_, overdue)) close(Error(Errc::kTimeout, "it did not answer in time"));
+  if (std::ranges::any_of(waiters_, overdue))
+    close(Error(Errc::kTimeout, "it did not answer in time"));
 }
 
 void Channel::close(const Error& why) {

@@ -51,7 +51,8 @@ class FramePool {
 
   static void* allocate_fresh(std::size_t bytes);
 
-  [[gnu::tls_model("initial-exec")]] static constinit inline thread_local std::array<Spare*, kBins> spares{};
+  [[gnu::tls_model("initial-exec")]] static constinit inline thread_local std::array<Spare*, kBins>
+      spares{};
   /// How many more frames this thread may keep: none before its pool exists, or after.
   [[gnu::tls_model("initial-exec")]] static constinit inline thread_local std::size_t room = 0;
 };

@@ -39,7 +39,9 @@ TEST(NessieCommand, AConfigurationFileSetsUpAClusterAndStatusShowsWhatIsDown) {
   const auto peers = fixed_addresses("tcp", 2);
   const TempDir folder;
   const std::string file = folder.write(
-      "node.toml", fmt::format("Memory = \"4 mb\"\r\n\r\nkeys = 1000\r\npeers = [\"{}\", \" {} \"]\r\n", peers[0], peers[1]));
+      "node.toml",
+      fmt::format("Memory = \"4 mb\"\r\n\r\nkeys = 1000\r\npeers = [\"{}\", \" {} \"]\r\n",
+                  peers[0], peers[1]));
   Process node({command("nessie"), "serve", "--config", file, "--listen", peers[1]});
   node.await_line("listening on ");
   const auto status = nessie({"status", peers[0] + "," + peers[1]});

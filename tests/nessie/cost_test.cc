@@ -19,7 +19,8 @@ Cost cost_of(Client& client, const std::function<void()>& action) {
   const ClientStatistics before = client.statistics();
   action();
   const ClientStatistics after = client.statistics();
-  return {after.network_batches - before.network_batches, after.network_atomics - before.network_atomics,
+  return {after.network_batches - before.network_batches,
+          after.network_atomics - before.network_atomics,
           after.network_bytes - before.network_bytes, after.migrations - before.migrations};
 }
 
@@ -28,7 +29,8 @@ Cost least_cost_of(Client& client, const std::function<void()>& action) {
   Cost least;
   for (int i = 0; i < 30; ++i) {
     const Cost cost = cost_of(client, action);
-    if (std::pair(cost.round_trips, cost.bytes) < std::pair(least.round_trips, least.bytes)) least = cost;
+    if (std::pair(cost.round_trips, cost.bytes) < std::pair(least.round_trips, least.bytes))
+      least = cost;
   }
   return least;
 }
@@ -66,7 +68,9 @@ TEST_P(NessieCost, AGetTakesTwoRoundTripsAndAnUpdateThreeWithOneSwap) {
   for (const std::size_t bytes : {100'000, 100'500, 99'000}) {
     const std::string value = random_bytes(bytes, bytes);
     must(client.put("large", value));
-    EXPECT_EQ(least_cost_of(client, [&] { EXPECT_TRUE(must(client.get("large")) == value); }).round_trips, 2);
+    EXPECT_EQ(
+        least_cost_of(client, [&] { EXPECT_TRUE(must(client.get("large")) == value); }).round_trips,
+        2);
   }
 
   Client asking = connect(node, Mode::kServer);
@@ -90,15 +94,19 @@ TEST_P(NessieCost, ACachedGetTakesOneRoundTripAndIsNeverStale) {
 TEST_P(NessieCost, FilterBitsAndMultipleReadsSpareTheReadingOfOtherKeys) {
   const Node node = start(fresh_address(), {}, 100);
   Client writer = uncached(node);
-  for (int key = 0; key < 100; ++key) must(writer.put(std::to_string(key), std::string(20'000, 'v')));
+  for (int key = 0; key < 100; ++key)
+    must(writer.put(std::to_string(key), std::string(20'000, 'v')));
   const auto bytes_to_miss = [&](bool filter_bits, bool multiple_reads) {
     Client client = uncached(node, [&](ClientOptions& options) {
       options.filter_bits = filter_bits;
       options.multiple_reads = multiple_reads;
     });
-    return cost_of(client, [&] {
-      for (int key = 100; key < 200; ++key) EXPECT_FALSE(client.get(std::to_string(key)));
-    }).bytes;
+    return cost_of(client,
+                   [&] {
+                     for (int key = 100; key < 200; ++key)
+                       EXPECT_FALSE(client.get(std::to_string(key)));
+                   })
+        .bytes;
   };
   const std::uint64_t plain = bytes_to_miss(false, false);
   EXPECT_LT(bytes_to_miss(true, false), plain / 5);
@@ -111,7 +119,8 @@ TEST_P(NessieCost, AMigrationMovesNoValue) {
   Client client = uncached(node);
   std::uint64_t migrations = 0;
   for (int key = 0; migrations < 5; ++key) {
-    const Cost put = cost_of(client, [&] { must(client.put(std::to_string(key), std::string(kBytes, 'v'))); });
+    const Cost put =
+        cost_of(client, [&] { must(client.put(std::to_string(key), std::string(kBytes, 'v'))); });
     ASSERT_LT(put.bytes, 2 * kBytes);
     migrations += put.migrations;
   }
@@ -159,7 +168,8 @@ TEST_P(NessiePlacement, ALocalValueStaysOffTheNetworkAndOutlivesItsWriterAndItsN
     EXPECT_EQ(get.round_trips, 1);
     EXPECT_LT(get.bytes, 100);
 
-    Client homing = uncached(far, [](ClientOptions& options) { options.placement = Placement::kHome; });
+    Client homing =
+        uncached(far, [](ClientOptions& options) { options.placement = Placement::kHome; });
     EXPECT_GT(cost_of(homing, [&] { must(homing.put(key_at(1, peers, 1), value)); }).bytes, kMiB);
   }
   EXPECT_TRUE(must(uncached(far).get(key)) == value);
@@ -174,7 +184,7 @@ TEST(NessieOverhead, IsAtMost64BytesAKeyAnd15PercentOfTheData) {
   const auto allowed = [](std::size_t data) { return data + 64 + data * 15 / 100; };
   constexpr std::size_t kIndexBytes = 10;
   // The worst case of each class is the least that needs it. Only 257 keys have under two bytes.
-std::size_t smallest = 2;
+  std::size_t smallest = 2;
   for (unsigned number = 0; number < internal::kSizeClasses.count; ++number) {
     const internal::SizeClass& shape = internal::size_class(number);
     ASSERT_EQ(internal::class_for(smallest + sizeof(internal::EntryHeader)), number);
@@ -186,7 +196,8 @@ std::size_t smallest = 2;
     options.keys = 5000;
     const Node node = must(Node::start(options));
     Client client = connect(node);
-    for (unsigned key = 0; key < options.keys; ++key) must(client.put(fmt::format("{:08}", key), std::string(bytes, 'v')));
+    for (unsigned key = 0; key < options.keys; ++key)
+      must(client.put(fmt::format("{:08}", key), std::string(bytes, 'v')));
     const NodeStatistics statistics = totals(client);
     EXPECT_LE(statistics.used_bytes + 8 * statistics.slots, options.keys * allowed(8 + bytes));
   }

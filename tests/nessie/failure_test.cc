@@ -22,7 +22,8 @@ class Journal {
   explicit Journal(const std::string& path) {
     const rocketnet::internal::Fd file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     if (::ftruncate(file.get(), kBytes) != 0) throw std::runtime_error("cannot make " + path);
-    events_ = static_cast<Event*>(::mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0));
+    events_ = static_cast<Event*>(
+        ::mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0));
   }
   Journal(const Journal&) = delete;
   Journal& operator=(const Journal&) = delete;
@@ -30,7 +31,8 @@ class Journal {
 
   [[nodiscard]] Event* at(std::size_t position) const { return events_ + position; }
   void append_to(std::vector<Event>& history) const {
-    for (std::size_t i = 0; i < kEvents && events_[i].begin != 0; ++i) history.push_back(events_[i]);
+    for (std::size_t i = 0; i < kEvents && events_[i].begin != 0; ++i)
+      history.push_back(events_[i]);
   }
 
  private:
@@ -78,7 +80,8 @@ class NessieFailure : public TransportTest {
  protected:
   /// Two nodes whose indexes are too small for the players' keys, with next to no grace period.
   void start_cramped_store() {
-    for (const std::string& peer : peers_) nodes_.push_back(serve(peer, peers_, {"--keys", "1", "--ways", "2", "--grace", "20us"}));
+    for (const std::string& peer : peers_)
+      nodes_.push_back(serve(peer, peers_, {"--keys", "1", "--ways", "2", "--grace", "20us"}));
   }
 
   /// Starts a player for each of `signals`, all at once.
@@ -87,7 +90,9 @@ class NessieFailure : public TransportTest {
     std::vector<std::unique_ptr<Process>> players;
     for (const int signal : signals) {
       const std::string number = std::to_string(players_++);
-      players.push_back(std::make_unique<Process>(role("nessie_player", {peers_[0], folder_.path(number), number, std::to_string(moves), std::to_string(signal)})));
+      players.push_back(std::make_unique<Process>(
+          role("nessie_player", {peers_[0], folder_.path(number), number, std::to_string(moves),
+                                 std::to_string(signal)})));
     }
     for (const auto& player : players) player->await_line("ready");
     for (const auto& player : players) player->close_input();
@@ -97,7 +102,8 @@ class NessieFailure : public TransportTest {
   /// Every key can still be read and written, as the history says, and nothing else holds memory.
   void expect_no_harm() {
     std::vector<Event> history;
-    for (unsigned number = 0; number < players_; ++number) Journal(folder_.path(std::to_string(number))).append_to(history);
+    for (unsigned number = 0; number < players_; ++number)
+      Journal(folder_.path(std::to_string(number))).append_to(history);
     Client client = connect(peers_[1]);
     Player auditor(1, players_, kPlayedKeys, kPlayedLengths);
     Move move;
@@ -116,7 +122,8 @@ class NessieFailure : public TransportTest {
     EXPECT_TRUE(eventually([&] {
       found = totals(client);
       return found.entries == present && found.leased_bytes == 0;
-    })) << present << " keys, " << found.entries << " entries, " << found.leased_bytes << " leased";
+    })) << present
+        << " keys, " << found.entries << " entries, " << found.leased_bytes << " leased";
     fmt::print("{} operations, {} unanswered; {} entries swept\n", history.size(),
                std::ranges::count(history, Answer::kUnknown, &Event::answer), found.swept);
   }
@@ -201,7 +208,8 @@ TEST_P(NessieFailure, APointerIntoARestartedNodeIsNeverFollowed) {
   holder = serve(peers_[1], peers_);
   // These take the very cell that the old pointer names.
   for (unsigned i = 1; i < 4; ++i) {
-    ASSERT_TRUE(eventually([&] { return client.put(key_at(0, peers_, i), random_bytes(kBytes, i + 1)).has_value(); }));
+    ASSERT_TRUE(eventually(
+        [&] { return client.put(key_at(0, peers_, i), random_bytes(kBytes, i + 1)).has_value(); }));
   }
   EXPECT_ERROR(client.get(old_key), Errc::kNotFound);
   EXPECT_OK(client.put_if_absent(old_key, "written again"));

@@ -14,7 +14,8 @@ namespace {
 std::optional<std::int64_t> apply(const Event& event, std::int64_t state) {
   const Action action = event.action;
   Answer answer = Answer::kDone;
-  if (state == 0 && (action == Action::kGet || action == Action::kReplace || action == Action::kErase)) {
+  if (state == 0 &&
+      (action == Action::kGet || action == Action::kReplace || action == Action::kErase)) {
     answer = Answer::kNotFound;
   } else if ((action == Action::kPutIfAbsent && state != 0) ||
              (action == Action::kReplace && state != event.expected)) {
@@ -175,7 +176,8 @@ void Player::choose_get(Move& move, unsigned key) {
 void Player::choose(Move& move) {
   using enum Action;
   constexpr std::array kOnCounter{kGet, kIncrement, kIncrement, kIncrement, kIncrement, kErase};
-  constexpr std::array kOnOthers{kGet, kGet, kGet, kPut, kPut, kPut, kPutIfAbsent, kReplace, kErase, kErase};
+  constexpr std::array kOnOthers{kGet, kGet,         kGet,     kPut,   kPut,
+                                 kPut, kPutIfAbsent, kReplace, kErase, kErase};
   choose_get(move, static_cast<unsigned>(random_.below(seen_.size())));
   Event& event = move.event;
   event.action = event.key == 0 ? kOnCounter.at(random_.below(kOnCounter.size()))
@@ -190,7 +192,8 @@ void Player::choose(Move& move) {
     move.value = spell(event.value);
     move.operation = Operation::put(move.key, move.value);
     if (event.action == kPutIfAbsent) move.operation = move.operation.if_absent();
-    if (event.action == kReplace) move.operation = move.operation.if_version(seen_[event.key].version);
+    if (event.action == kReplace)
+      move.operation = move.operation.if_version(seen_[event.key].version);
   }
 }
 

@@ -18,9 +18,9 @@ unsigned scaled([[maybe_unused]] unsigned full, unsigned reduced) {
 std::vector<std::string> fixed_addresses(const std::string& scheme, unsigned count) {
   static unsigned port = 20000;
   const int id = ::getpid();
-  const std::string host = scheme == "rdma"
-                               ? rdma_host()
-                               : fmt::format("127.{}.{}.{}", 1 + (id >> 16), id >> 8 & 255, id & 255);
+  const std::string host =
+      scheme == "rdma" ? rdma_host()
+                       : fmt::format("127.{}.{}.{}", 1 + (id >> 16), id >> 8 & 255, id & 255);
   std::vector<std::string> addresses;
   for (unsigned i = 0; i < count; ++i) {
     addresses.push_back(scheme == "shm" ? fresh_address(scheme)
@@ -47,9 +47,11 @@ Client connect(const std::string& address, Mode mode) {
 
 std::unique_ptr<Process> serve(const std::string& address, const std::vector<std::string>& peers,
                                const Arguments& flags) {
-  Arguments words{command("nessie"), "serve", "--listen", address, "--memory", "8M", "--no-shortcut"};
+  Arguments words{command("nessie"), "serve", "--listen",     address,
+                  "--memory",        "8M",    "--no-shortcut"};
   if (!peers.empty()) words.insert(words.end(), {"--peers", internal::join_list(peers)});
-  for (const Arguments& more : {network_flags(), flags}) words.insert(words.end(), more.begin(), more.end());
+  for (const Arguments& more : {network_flags(), flags})
+    words.insert(words.end(), more.begin(), more.end());
   auto node = std::make_unique<Process>(words);
   node->await_line("listening on ");
   return node;

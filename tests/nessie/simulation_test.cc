@@ -1,7 +1,5 @@
 // Nodes and clients on one thread, with a clock and a network that a seed controls.
 
-
-
 #include "client/cuckoo.h"
 #include "nessie/rig.h"
 #include "node/core.h"
@@ -37,11 +35,17 @@ struct Scenario {
   /// An index of 4 to 12 slots a node, with about as many keys.
   static Scenario of(std::uint64_t seed) {
     rocket::sim::Random random(seed);
-    const auto pick = [&](auto... choices) { return std::array{choices...}.at(random.below(sizeof...(choices))); };
-    Scenario scenario{.seed = seed, .nodes = pick(1U, 1U, 2U, 3U), .clients = pick(2U, 3U, 4U),
-                      .ways = pick(2U, 3U, 3U, 4U), .slots_per_way = pick(2U, 2U, 3U)};
+    const auto pick = [&](auto... choices) {
+      return std::array{choices...}.at(random.below(sizeof...(choices)));
+    };
+    Scenario scenario{.seed = seed,
+                      .nodes = pick(1U, 1U, 2U, 3U),
+                      .clients = pick(2U, 3U, 4U),
+                      .ways = pick(2U, 3U, 3U, 4U),
+                      .slots_per_way = pick(2U, 2U, 3U)};
     scenario.keys = scenario.nodes * scenario.ways * scenario.slots_per_way * pick(2U, 3U, 4U) / 3;
-    scenario.lengths = pick(Lengths{0, 8, 64}, Lengths{200, 11800, 12000}, Lengths{7000, 7000, 7000}, Lengths{7000, 30000, 30000});
+    scenario.lengths = pick(Lengths{0, 8, 64}, Lengths{200, 11800, 12000},
+                            Lengths{7000, 7000, 7000}, Lengths{7000, 30000, 30000});
     scenario.grace = pick(0us, 1us, 50us, 500us, 5000us);
     return scenario;
   }
@@ -65,9 +69,11 @@ class World {
         tally_(tally),
         simulation_({.seed = scenario_.seed, .steps_per_poll = 1}),
         nodes_(scenario_.nodes) {
-    for (unsigned node = 0; node < scenario_.nodes; ++node) peers_.push_back(fmt::format("sim://node-{}", node));
+    for (unsigned node = 0; node < scenario_.nodes; ++node)
+      peers_.push_back(fmt::format("sim://node-{}", node));
     for (unsigned node = 0; node < scenario_.nodes; ++node) start_node(node);
-    for (unsigned client = 0; client < scenario_.clients; ++client) clients_.push_back(make_client());
+    for (unsigned client = 0; client < scenario_.clients; ++client)
+      clients_.push_back(make_client());
   }
 
   testing::AssertionResult run() {
@@ -97,14 +103,17 @@ class World {
     std::array<std::optional<std::size_t>, 2> open;  ///< Positions in the history.
     std::unique_ptr<Engine> engine;
     Time stalled_until{};
-bool shoving = false;
+    bool shoving = false;
   };
 
   std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
 
   internal::Rigging rigging() {
-    return {.clock = &now_, .seed = simulation_.random().next(), .slots_per_way = scenario_.slots_per_way,
-            .checksums = false, .sabotage = scenario_.sabotage};
+    return {.clock = &now_,
+            .seed = simulation_.random().next(),
+            .slots_per_way = scenario_.slots_per_way,
+            .checksums = false,
+            .sabotage = scenario_.sabotage};
   }
 
   void start_node(unsigned number) {
@@ -119,7 +128,8 @@ bool shoving = false;
 
   std::unique_ptr<SimClient> make_client() {
     const unsigned number = clients_made_++;
-    auto client = std::make_unique<SimClient>(Player(scenario_.seed, number, scenario_.keys, scenario_.lengths));
+    auto client = std::make_unique<SimClient>(
+        Player(scenario_.seed, number, scenario_.keys, scenario_.lengths));
     const bool plain = !scenario_.mixed_modes || number == 0 || below(2) == 0;
     ClientOptions options = client_options(plain ? Mode::kClient : kModes.at(below(kModes.size())));
     options.timeout = scenario_.timeout;
@@ -129,7 +139,8 @@ bool shoving = false;
     internal::Rigging rig = rigging();
     if (below(4) != 0) rig.local_node = static_cast<unsigned>(below(scenario_.nodes));
     const auto cache = below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr;
-    client->engine = std::make_unique<Engine>(client->worker, internal::Directory{peers_, peers_}, options, cache, rig);
+    client->engine = std::make_unique<Engine>(client->worker, internal::Directory{peers_, peers_},
+                                              options, cache, rig);
     client->engine->cluster().dial(0);
     client->worker.poll();  // Which makes it a party to the simulation.
     return client;
@@ -169,7 +180,8 @@ bool shoving = false;
   }
 
   void keep_keys_moving(SimClient& client) {
-    internal::Link* const home = client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
+    internal::Link* const home =
+        client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
     if (client.shoving || home == nullptr || below(16) != 0) return;
     client.engine->context().scheduler.spawn(shove(client, *home, below(home->layout().slots())));
   }
@@ -215,7 +227,8 @@ bool shoving = false;
 
   bool play() {
     const auto busy = [](const auto& client) { return client->engine->open() > 0; };
-    for (unsigned turn = 0; history_.size() < scenario_.moves || std::ranges::any_of(clients_, busy); ++turn) {
+    for (unsigned turn = 0;
+         history_.size() < scenario_.moves || std::ranges::any_of(clients_, busy); ++turn) {
       if (turn == 5'000'000) return false;
       now_ += kTick;
       if (below(3) == 0) nodes_[below(nodes_.size())]->core->poll({});
@@ -228,15 +241,18 @@ bool shoving = false;
         start(*client, lane);
       }
       keep_keys_moving(*client);
-const std::uint64_t steps = simulation_.party(client->worker).steps(); poll(*client);
-      if (simulation_.party(client->worker).steps() != steps && !scenario_.faults.empty() && below(100) == 0) {
+      const std::uint64_t steps = simulation_.party(client->worker).steps();
+      poll(*client);
+      if (simulation_.party(client->worker).steps() != steps && !scenario_.faults.empty() &&
+          below(100) == 0) {
         strike(scenario_.faults[below(scenario_.faults.size())], client);
       }
     }
     for (const auto& client : clients_) end_client(*client);
     clients_.clear();
     allow_losses();
-    for (const Event& event : history_) ++(event.answer == Answer::kUnknown ? tally_.unanswered : tally_.answered);
+    for (const Event& event : history_)
+      ++(event.answer == Answer::kUnknown ? tally_.unanswered : tally_.answered);
     return true;
   }
 
@@ -246,7 +262,8 @@ const std::uint64_t steps = simulation_.party(client->worker).steps(); poll(*cli
     std::vector<std::uint32_t> keys(scenario_.keys);
     for (std::uint32_t key = 0; key < keys.size(); ++key) keys[key] = key;
     for (const Event& event : history_) {
-      const bool open = event.begin < node_died_at_ && (event.end == 0 || event.end > node_died_at_);
+      const bool open =
+          event.begin < node_died_at_ && (event.end == 0 || event.end > node_died_at_);
       if (open && event.action != Action::kGet) keys.push_back(event.key);
     }
     for (const std::uint32_t key : keys) {
@@ -270,7 +287,8 @@ const std::uint64_t steps = simulation_.party(client->worker).steps(); poll(*cli
         poll(*client);
         poll_nodes();
       }
-      if (!move.operation.result) trouble_ = move.key + ": " + std::string(move.operation.result.error().message());
+      if (!move.operation.result)
+        trouble_ = move.key + ": " + std::string(move.operation.result.error().message());
       return move.operation.result.has_value();
     };
     unsigned present = 0;
@@ -305,12 +323,13 @@ const std::uint64_t steps = simulation_.party(client->worker).steps(); poll(*cli
       tally_.compacted += sum.compacted;
       return testing::AssertionSuccess();
     }
-    return testing::AssertionFailure() << present << " keys hold " << sum.entries << " entries, and "
-                                       << sum.leased_bytes << " bytes are leased";
+    return testing::AssertionFailure()
+           << present << " keys hold " << sum.entries << " entries, and " << sum.leased_bytes
+           << " bytes are leased";
   }
 
   const LogCapture quiet_{rocketnet::LogLevel::kError};
-Scenario scenario_;
+  Scenario scenario_;
   Tally& tally_;
   rocket::sim::Simulation simulation_;
   Time now_ = Time() + 1h;
@@ -336,9 +355,11 @@ Tally explore(unsigned count, const std::function<void(Scenario&)>& adjust) {
     adjust(scenario);
     EXPECT_TRUE(World(scenario, tally).run()) << "ROCKET_TEST_SEED=" << seed;
   }
-  fmt::print("{} seeds: {} answered, {} not; {} migrations, {} repairs, {} late reads, {} cache hits, "
-             "{} entries swept, {} compacted\n", count, tally.answered, tally.unanswered, tally.migrations,
-             tally.repairs, tally.late_reads, tally.cache_hits, tally.swept, tally.compacted);
+  fmt::print(
+      "{} seeds: {} answered, {} not; {} migrations, {} repairs, {} late reads, {} cache hits, "
+      "{} entries swept, {} compacted\n",
+      count, tally.answered, tally.unanswered, tally.migrations, tally.repairs, tally.late_reads,
+      tally.cache_hits, tally.swept, tally.compacted);
   return tally;
 }
 
@@ -348,15 +369,19 @@ TEST(NessieChecker, AcceptsOnlyAnswersThatSomeOrderExplains) {
   const Event first{1, kPut, kDone, 7, 0, 1, 2};
   const Event slow{1, kPut, kDone, 8, 0, 3, 10};
   const Event lost{1, kPut, kUnknown, 8, 0, 3, 4};
-  const auto get = [](std::int64_t value, std::int64_t at) { return Event{1, kGet, kDone, value, 0, at, at + 1}; };
+  const auto get = [](std::int64_t value, std::int64_t at) {
+    return Event{1, kGet, kDone, value, 0, at, at + 1};
+  };
   EXPECT_TRUE(linearizable({first, slow, get(7, 4), get(8, 6)}));
   EXPECT_FALSE(linearizable({first, slow, get(8, 4), get(7, 6)}));
   EXPECT_FALSE(linearizable({first, slow, get(7, 11)}));
   EXPECT_TRUE(linearizable({first, lost, get(7, 11), get(8, 20)}));
   EXPECT_FALSE(linearizable({first, lost, get(8, 11), get(7, 20)}));
   EXPECT_FALSE(linearizable({first, {1, kGet, kNotFound, 0, 0, 3, 4}}));
-  EXPECT_FALSE(linearizable({{1, kPutIfAbsent, kDone, 7, 0, 1, 4}, {1, kPutIfAbsent, kDone, 8, 0, 2, 3}}));
-  EXPECT_FALSE(linearizable({{0, kIncrement, kDone, 1, 0, 1, 4}, {0, kIncrement, kDone, 1, 0, 2, 3}}));
+  EXPECT_FALSE(
+      linearizable({{1, kPutIfAbsent, kDone, 7, 0, 1, 4}, {1, kPutIfAbsent, kDone, 8, 0, 2, 3}}));
+  EXPECT_FALSE(
+      linearizable({{0, kIncrement, kDone, 1, 0, 1, 4}, {0, kIncrement, kDone, 1, 0, 2, 3}}));
 }
 
 TEST(NessieSimulation, ASeedReplays) {
@@ -395,7 +420,6 @@ TEST(NessieSimulation, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) 
 }
 
 TEST(NessieSimulation, ARestartedNodeLosesKeysButNeverMixesThemUp) {
-  
   explore(scaled(300, 10), [](Scenario& scenario) {
     scenario.nodes = std::max(scenario.nodes, 2U);
     scenario.faults.assign(10, Fault::kStall);
@@ -410,8 +434,16 @@ TEST(NessieSimulation, AClientMayBeKilledOrStalledAfterAnyStep) {
     // on to the end of its share of the run, through updates, erasures and migrations.
     bool struck = true;
     for (unsigned step = 0; struck && !HasFailure(); step += scaled(1, 97)) {
-      World world({.seed = 3, .clients = 2, .keys = 7, .moves = 40, .lengths = {0, 8, 8}, .grace = 50us, .mixed_modes = false,
-                   .faults = {}, .aimed = {{fault, step}}}, tally);
+      World world({.seed = 3,
+                   .clients = 2,
+                   .keys = 7,
+                   .moves = 40,
+                   .lengths = {0, 8, 8},
+                   .grace = 50us,
+                   .mixed_modes = false,
+                   .faults = {},
+                   .aimed = {{fault, step}}},
+                  tally);
       EXPECT_TRUE(world.run()) << "after step " << step;
       struck = world.struck();
     }
@@ -420,14 +452,25 @@ TEST(NessieSimulation, AClientMayBeKilledOrStalledAfterAnyStep) {
 }
 
 TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
-  if (scaled(0, 1) == 1) GTEST_SKIP() << "it takes hundreds of seeds, and runs in the release build";
-  for (const Sabotage sabotage : {Sabotage::kNoBump, Sabotage::kNoConfirm, Sabotage::kNoLateCheck}) {
+  if (scaled(0, 1) == 1)
+    GTEST_SKIP() << "it takes hundreds of seeds, and runs in the release build";
+  for (const Sabotage sabotage :
+       {Sabotage::kNoBump, Sabotage::kNoConfirm, Sabotage::kNoLateCheck}) {
     Tally tally;
     std::string complaint;
     std::uint64_t seed = 0;
     while (complaint.empty() && ++seed < 3000) {
-      complaint = World({.seed = seed, .clients = 4, .ways = 2, .keys = 3, .moves = 200, .lengths = {30000, 30000, 30000}, .mixed_modes = false,
-                         .sabotage = sabotage}, tally).run().message();
+      complaint = World({.seed = seed,
+                         .clients = 4,
+                         .ways = 2,
+                         .keys = 3,
+                         .moves = 200,
+                         .lengths = {30000, 30000, 30000},
+                         .mixed_modes = false,
+                         .sabotage = sabotage},
+                        tally)
+                      .run()
+                      .message();
     }
     fmt::print("safeguard {} was missed at seed {}\n", static_cast<int>(sabotage), seed);
     EXPECT_CONTAINS(complaint, "no order explains");

@@ -112,7 +112,7 @@ TEST_P(NessieStore, AKeyEndsAtItsExpiryAndItsMemoryComesBack) {
 TEST_P(NessieStore, AnyBytesOfAnyLengthRoundTrip) {
   in_each_mode([](Client& client, const std::string&) {
     for (const std::size_t key_bytes : {std::size_t{0}, std::size_t{256}, kMaxKeyBytes}) {
-      const std::string key = random_bytes(key_bytes) ;
+      const std::string key = random_bytes(key_bytes);
       for (const std::size_t bytes : {0, 1, 1000, 9000, 300'000}) {
         const std::string value = random_bytes(bytes, bytes + key_bytes);
         must(client.put(key, value));
@@ -252,8 +252,11 @@ TEST_P(NessieStore, NodesThatDisagreeOnTheirPeersAreRefused) {
   Client early = connect(first);
   must(early.put(key_at(0, peers), "kept"));
   const Node second = must(Node::start(node_options(peers[1], {peers[1], peers[0]})));
-  EXPECT_TRUE(eventually([&] { return failed_with(early.put(key_at(1, peers), ""), Errc::kProtocol, "--peers"); }));
-  EXPECT_TRUE(eventually([&] { return failed_with(Client::connect(peers[0], client_options()), Errc::kProtocol, "same order"); }));
+  EXPECT_TRUE(eventually(
+      [&] { return failed_with(early.put(key_at(1, peers), ""), Errc::kProtocol, "--peers"); }));
+  EXPECT_TRUE(eventually([&] {
+    return failed_with(Client::connect(peers[0], client_options()), Errc::kProtocol, "same order");
+  }));
   EXPECT_TRUE(eventually([&] { return log.has("disagree on --peers"); }));
   EXPECT_EQ(must(early.get(key_at(0, peers))), "kept");
 }
@@ -313,17 +316,21 @@ TEST(NessieLimits, OverwritingA70PercentFullStoreWithShiftingSizesNeverRunsOutOf
     std::size_t held = 0;
     for (Duration spent{}; spent < length; spent = Clock::now() - begun, ++puts) {
       const std::size_t usual = kSizes.at(spent / 1s % kSizes.size());
-      const std::string_view value = std::string_view(pool).substr(random.below(1000), usual + random.below(usual / 2));
+      const std::string_view value =
+          std::string_view(pool).substr(random.below(1000), usual + random.below(usual / 2));
       for (; held + cost(value) > share + usual; values.pop_back()) {
         ASSERT_OK(client.erase(key(values.size() - 1)));
         held -= cost(values.back());
       }
-      const std::size_t i = held + cost(value) < share ? values.size() : random.below(values.size());
+      const std::size_t i =
+          held + cost(value) < share ? values.size() : random.below(values.size());
       if (i == values.size()) values.emplace_back(), held += cost({});
-      ASSERT_OK(client.put(key(i), value)) << value.size() << " bytes after " << spent / 1ms << " ms";
+      ASSERT_OK(client.put(key(i), value))
+          << value.size() << " bytes after " << spent / 1ms << " ms";
       held += value.size() - std::exchange(values[i], value).size();
     }
-    for (std::size_t i = 0; i < values.size(); ++i) ASSERT_TRUE(must(client.get(key(i))) == values[i]);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      ASSERT_TRUE(must(client.get(key(i))) == values[i]);
   };
   {
     const std::jthread other(write, 1);

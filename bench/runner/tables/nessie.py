@@ -36,12 +36,18 @@ class Mix:
         return self.keys * (self.size + 64) * 3 // 2 + 32 * MIB
 
 
-def start_client(lab: Lab, address: str, mix: Mix, *flags: Word, via: tuple[Word, ...] = ()) -> Process:
+def start_client(
+    lab: Lab, address: str, mix: Mix, *flags: Word, via: tuple[Word, ...] = ()
+) -> Process:
     shape = [word for name, value in vars(mix).items() for word in (f"--{name}", value)]
-    return lab.start(*via, lab.command("nessie-bench"), address, "--load", *shape, *lab.timing, *flags)
+    return lab.start(
+        *via, lab.command("nessie-bench"), address, "--load", *shape, *lab.timing, *flags
+    )
 
 
-def start_node(lab: Lab, address: str, mix: Mix, *flags: Word, via: tuple[Word, ...] = ()) -> Process:
+def start_node(
+    lab: Lab, address: str, mix: Mix, *flags: Word, via: tuple[Word, ...] = ()
+) -> Process:
     room: list[Word] = ["--memory", mix.memory, "--keys", mix.keys]
     node = lab.start(*via, lab.command("nessie"), "serve", "--listen", address, *room, *flags)
     node.await_log("listening on")
@@ -198,7 +204,9 @@ def single_node_rows() -> list[Row]:
     large = Mix(128 * KIB, 4096, 0)
     from_heap = trial("auto", nessie, "tcp", large, "--heap")
     rows.append(Row("nessie/tcp/128KiB/put/heap", BANDWIDTH, from_heap, peers(large)))
-    rows.append(Row("nessie/cpu/idle", NODE_CPU, trial("Nessie", idle_node, Mix(256, 1_000_000, 100))))
+    rows.append(
+        Row("nessie/cpu/idle", NODE_CPU, trial("Nessie", idle_node, Mix(256, 1_000_000, 100)))
+    )
     return rows
 
 
