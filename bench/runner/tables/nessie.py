@@ -1,6 +1,6 @@
 """Nessie beside Redis, memcached and memcpy, and its modes and options beside one another."""
 
-import json
+
 import os
 import time
 from dataclasses import dataclass, replace
@@ -113,7 +113,8 @@ class Host:
         return self._lab.start(*self.via, "sh", "-ec", "\n".join(commands)).output()
 
     def bytes_sent(self) -> int:
-        return int(json.loads(self.run("ip -s -j link show wire"))[0]["stats64"]["tx"]["bytes"])
+        table = Path(f"/proc/{self.pid}/net/dev").read_text()
+        return int(table.split("wire:")[1].split()[8])
 
 
 def wire_up(lab: Lab) -> list[Host]:
@@ -148,19 +149,20 @@ def cluster(lab: Lab, mix: Mix, mode: str) -> Figures:
         start_node(lab, address, share, "--peers", ",".join(addresses), "--insecure", via=host.via)
     # Without the cache, so that the gain is that of placement alone.
     flags: list[Word] = ["--mode", mode, "--cache", 0, "--hosts", HOSTS]
+    if not lab.settings.smoke:  # Long enough for starting and ending not to count.
+        lab.settings = replace(lab.settings, seconds=max(2, lab.settings.seconds))
     clients = [
         start_client(lab, addresses[number], mix, *flags, "--host", number, via=host.via)
         for number, host in enumerate(hosts)
     ]
     for client in clients:
         client.await_log()
-    before = sum(host.bytes_sent() for host in hosts)
-    parts = [client.figures() for client in clients]
+    began, before = time.monotonic(), sum(host.bytes_sent() for host in hosts)
+    # So many threads on so few cores do not start together, so their own rates would add up wrongly.
+    operations = sum(client.figures()["operations"] for client in clients)
+    seconds = time.monotonic() - began
     sent = sum(host.bytes_sent() for host in hosts) - before
-    return {
-        "operations_per_s": sum(part["operations_per_s"] for part in parts),
-        "network_bytes_each": sent / sum(part["operations"] for part in parts),
-    }
+    return {"operations_per_s": operations / seconds, "network_bytes_each": sent / operations}
 
 
 def in_mode(mode: str, transport: str, mix: Mix, spinners: int = 0) -> Trial:
@@ -190,7 +192,7 @@ def single_node_rows() -> list[Row]:
     for verb, gets in (("get", 100), ("put", 0)):
         one = Mix(256, 1_000_000, gets)
         many, two = replace(one, batch=32), replace(one, threads=2)
-        large = Mix(128 * KIB, 4096, gets)
+        large = Mix(128 * KIB, 2048, gets)
         alone = replace(in_mode("auto", "shm", one), system="one thread")
         copy = [trial("memcpy" if gets else "memcpy+XXH3", memcpy, large)]
         rows += with_auto(f"256B/{verb}/batch", RATE, "shm", many, peers(many), 4 if gets else 2)
@@ -201,7 +203,7 @@ def single_node_rows() -> list[Row]:
         rows += with_auto(f"256B/{verb}/batch", RATE, "tcp", many, peers(many), 2)
         rows += with_auto(f"128KiB/{verb}", BANDWIDTH, "tcp", large, peers(large), 1.5)
         rows.append(Row(f"nessie/cpu/{verb}", NODE_CPU, in_mode("auto", "shm", two)))
-    large = Mix(128 * KIB, 4096, 0)
+    large = Mix(128 * KIB, 2048, 0)
     from_heap = trial("auto", nessie, "tcp", large, "--heap")
     rows.append(Row("nessie/tcp/128KiB/put/heap", BANDWIDTH, from_heap, peers(large)))
     rows.append(
@@ -213,7 +215,7 @@ def single_node_rows() -> list[Row]:
 def paper_rows() -> list[Row]:
     mix = Mix(16 * KIB, 16384, 90)
     busy = {mode: in_mode(mode, "shm", mix, spinners=2) for mode in ("auto", *FIXED_MODES)}
-    mix = Mix(128 * KIB, 1024, 50, threads=4)
+    mix = Mix(128 * KIB, 1024, 50, threads=16)
     wired = {mode: trial(mode, cluster, mix, mode) for mode in ("auto", *FIXED_MODES)}
     return [
         Row("nessie/contended", RATE, busy["client"], [busy["server"]], 5),
