@@ -106,8 +106,8 @@ Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
   std::vector<Task<>> questions;
   for (unsigned node = 0; node < statuses.size(); ++node)
     questions.push_back(ask_node(cluster, node, statuses[node]));
-  for (std::size_t node = 0; node < questions.size(); ++node) {
-    Task<> question = std::move(questions[node]);
+  for (Task<>& asked : questions) {
+    Task<> question = std::move(asked);
     co_await std::move(question);
   }
   co_return statuses;

@@ -288,13 +288,25 @@ TEST_P(NessieStore, NonsenseFromOneCallerHarmsNoOther) {
   rocket::sim::Random random(1);
   for (unsigned round = 0; round < scaled(40, 4); ++round) {
     auto caller = must(worker.connect(node.addresses().front(), {.network = network()}));
-    const Message join{.type = internal::MessageType::kJoin, .version = round, .number = internal::kProtocolVersion};
+    const Message join{.type = internal::MessageType::kJoin,
+                       .version = round,
+                       .number = internal::kProtocolVersion};
     if (round % 4 != 0) must(caller.post(rocketnet::Op::send(encode(join))));
     for (int i = 0; i < 50; ++i) {
-      const auto small = [&](unsigned bound) { return static_cast<std::uint8_t>(random.below(bound)); };
+      const auto small = [&](unsigned bound) {
+        return static_cast<std::uint8_t>(random.below(bound));
+      };
       const auto any = [&] { return static_cast<std::int64_t>(random.next()) >> random.below(64); };
-      const Message message{internal::MessageType{small(15)}, Verb{small(8)}, Condition{small(4)}, small(2), small(9), small(9),
-                            static_cast<std::uint32_t>(any()), random.below(2), any(), any()};
+      const Message message{internal::MessageType{small(15)},
+                            Verb{small(8)},
+                            Condition{small(4)},
+                            small(2),
+                            small(9),
+                            small(9),
+                            static_cast<std::uint32_t>(any()),
+                            random.below(2),
+                            any(),
+                            any()};
       const std::string tail = random_bytes(8 + random.below(16), random.next());
       (void)caller.post(rocketnet::Op::send(encode(message), rocketnet::bytes_of(tail)));
     }

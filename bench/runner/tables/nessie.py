@@ -1,6 +1,5 @@
 """Nessie beside Redis, memcached and memcpy, and its modes and options beside one another."""
 
-
 import os
 import time
 from dataclasses import dataclass, replace
@@ -158,7 +157,7 @@ def cluster(lab: Lab, mix: Mix, mode: str) -> Figures:
     for client in clients:
         client.await_log()
     began, before = time.monotonic(), sum(host.bytes_sent() for host in hosts)
-    # So many threads on so few cores do not start together, so their own rates would add up wrongly.
+    # So many threads on few cores do not start together, so their own rates do not add up.
     operations = sum(client.figures()["operations"] for client in clients)
     seconds = time.monotonic() - began
     sent = sum(host.bytes_sent() for host in hosts) - before
