@@ -129,12 +129,13 @@ TEST_P(NessieCost, AMigrationMovesNoValue) {
 TEST_P(NessieCost, TenTimesTheKeysCostNoMore) {
   const auto cost_with = [](unsigned keys) {
     const Node node = start(fresh_address(), {}, keys);
-    Client loader = connect(node, Mode::kServer);
+    Client loader = connect(node);
     std::vector<std::string> names;
     std::vector<Operation> puts;
     for (unsigned key = 0; key < keys; ++key) names.push_back(fmt::format("{:08}", key));
     for (const std::string& name : names) puts.push_back(Operation::put(name, "value"));
     loader.run(puts);
+    for (const Operation& put : puts) EXPECT_OK(put.result);
     Client client = uncached(node);
     return cost_of(client, [&] {
       for (unsigned key = 0; key < 100; ++key) {
@@ -149,7 +150,7 @@ TEST_P(NessieCost, TenTimesTheKeysCostNoMore) {
   EXPECT_LE(many.bytes, few.bytes * 110 / 100);
 }
 
-ROCKET_TEST_ON(NessieCost, "tcp", "rdma");
+NESSIE_LONG_TEST_ON(NessieCost, "tcp");
 
 /// Only the first node offers shared memory, so it stands for the client's own host.
 class NessiePlacement : public NessieCost {};

@@ -152,7 +152,7 @@ TEST_P(NessieFailure, ClientsStoppedForTenSecondsHarmNothingWhenTheyWake) {
     const std::string path = fmt::format("/proc/{}/stat", sleeper->id());
     ASSERT_TRUE(eventually([&] { return read_file(path).find(") T ") != std::string::npos; }));
   }
-  const auto waking = Clock::now() + (scaled(0, 1) == 0 || scheme() == "rdma" ? 10s : 1s);
+  const auto waking = Clock::now() + (scheme() == "rdma" ? 10s : 1s * scaled(10, 1));
   for (const auto& player : start_players({0, 0})) EXPECT_EQ(player->wait(), 0) << player->errors();
   std::this_thread::sleep_until(waking);
   const auto others = start_players({0});
@@ -227,7 +227,7 @@ TEST_P(NessieFailure, ARequestToAStoppedNodeEndsAtItsDeadline) {
   EXPECT_TRUE(eventually([&] { return client.put("key", "later").has_value(); }));
 }
 
-ROCKET_TEST_ON_REAL(NessieFailure);
+NESSIE_LONG_TEST_ON(NessieFailure, "shm", "tcp");
 
 class NessieOneSided : public TransportTest {};
 
@@ -251,7 +251,7 @@ TEST_P(NessieOneSided, AClientGoesOnWhileItsNodeIsStopped) {
   EXPECT_EQ(totals(client).requests, 0);
 }
 
-ROCKET_TEST_ON(NessieOneSided, "shm", "rdma");
+NESSIE_LONG_TEST_ON(NessieOneSided, "shm");
 
 }  // namespace
 }  // namespace nessie::test

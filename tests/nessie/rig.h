@@ -19,6 +19,14 @@
 
 // Nodes and clients for the tests that use real time. Everything here throws on failure.
 
+/// `ROCKET_TEST_ON` these schemes and "rdma", except under the address sanitizer: in the emulated
+/// guest it would make the long tests take minutes.
+#ifdef __SANITIZE_ADDRESS__
+#define NESSIE_LONG_TEST_ON(Suite, ...) ROCKET_TEST_ON(Suite, __VA_ARGS__)
+#else
+#define NESSIE_LONG_TEST_ON(Suite, ...) ROCKET_TEST_ON(Suite, __VA_ARGS__, "rdma")
+#endif
+
 namespace nessie::test {
 
 using namespace std::chrono_literals;

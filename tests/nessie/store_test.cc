@@ -21,7 +21,10 @@ class NessieStore : public TransportTest {
       test(client, key);
     }
   }
+};
 
+class NessieFull : public TransportTest {
+ protected:
   /// Puts keys "0", "1" and so on until one is refused.
   static std::pair<unsigned, Error> fill(Client& client, std::size_t value_bytes) {
     for (unsigned count = 0;; ++count) {
@@ -194,7 +197,7 @@ TEST_P(NessieStore, AScanListsEveryKeyOfEveryNodeOnce) {
   EXPECT_ERROR(client.scan(UINT64_MAX), Errc::kInvalidArgument, "cursor");
 }
 
-TEST_P(NessieStore, FullMemoryRefusesLosesNothingAndRecovers) {
+TEST_P(NessieFull, FullMemoryRefusesLosesNothingAndRecovers) {
   for (const Mode mode : {Mode::kClient, Mode::kServer}) {
     const Node node = must(Node::start(node_options(fresh_address())));
     Client client = connect(node, mode);
@@ -211,7 +214,7 @@ TEST_P(NessieStore, FullMemoryRefusesLosesNothingAndRecovers) {
   }
 }
 
-TEST_P(NessieStore, TheIndexFillsTo88PercentThenRefusesAndLosesNothing) {
+TEST_P(NessieFull, TheIndexFillsTo88PercentThenRefusesAndLosesNothing) {
   NodeOptions options = node_options(fresh_address());
   options.keys = scheme() == "shm" ? scaled(50'000, 5000) : scaled(5000, 500);
   const Node node = must(Node::start(options));
@@ -229,7 +232,7 @@ TEST_P(NessieStore, TheIndexFillsTo88PercentThenRefusesAndLosesNothing) {
   EXPECT_OK(client.put("0", "an update needs no slot"));
 }
 
-TEST_P(NessieStore, AnEvictingStoreTakesEveryWrite) {
+TEST_P(NessieFull, AnEvictingStoreTakesEveryWrite) {
   for (const std::size_t bytes : {8, 20'000}) {  // The index runs out, and then the memory.
     NodeOptions options = node_options(fresh_address());
     options.evict = true;
@@ -318,6 +321,7 @@ TEST_P(NessieStore, NonsenseFromOneCallerHarmsNoOther) {
 }
 
 ROCKET_TEST_ON_REAL(NessieStore);
+NESSIE_LONG_TEST_ON(NessieFull, "shm", "tcp");
 
 TEST(NessieLimits, TheLargestValueRoundTrips) {
   if (scaled(0, 1) == 1) GTEST_SKIP() << "it takes 1.6 GiB, and runs in the release build";

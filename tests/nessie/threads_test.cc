@@ -34,7 +34,7 @@ TEST_P(NessieThreads, EightThreadsShareOneClient) {
   }
 }
 
-ROCKET_TEST_ON_REAL(NessieThreads);
+NESSIE_LONG_TEST_ON(NessieThreads, "shm", "tcp");
 
 }  // namespace
 }  // namespace nessie::test
