@@ -53,7 +53,8 @@ class Node {
   [[nodiscard]] static Result<Node> start(const NodeOptions& options);
   Node(Node&& other) noexcept;
   Node& operator=(Node&& other) noexcept;
-  /// First hands the values that it holds for other nodes' keys over to those nodes.
+  /// First hands the values that it holds for other nodes' keys over to those nodes, and logs an
+  /// error if they cannot take them all.
   ~Node();
 
   /// One for each of `NodeOptions::listen`, with the real port in place of 0.

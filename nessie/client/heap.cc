@@ -54,8 +54,8 @@ Task<Result<Cell>> Heap::obtain(Fiber& fiber, unsigned class_number) {
     if (shelf.refusals != refusals ||
         size_class(class_number).blocks > link_.layout().open_blocks()) {
       co_return fail(Errc::kNoMemory,
-                     "the store's memory is full; erase keys, or start its nodes with more "
-                     "--memory or with --evict");
+                     "the store's memory is full, or has no gap for a value this large; erase "
+                     "keys, or start its nodes with more --memory or with --evict");
     }
     if (fiber.overdue()) {
       co_return fail(Errc::kTimeout, "unavailable: no node made room for the value in time");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "node/setup.h"
+#include "rocketnet/log.h"
 
 namespace nessie::internal {
 namespace {
@@ -90,7 +91,7 @@ struct Core::Parts {
         if (const LeaseWord lease = store.record(block).lease; lease.is_head())
           holds.push_back({block, lease});
       }
-      co_await spans.treat(self, holds, Treatment::kHandOver);
+      none_left = co_await spans.treat(self, holds, Treatment::kHandOver);
       if (pass == 0) co_await spans.pause(milliseconds(100));
     }
     handed_over = true;
@@ -107,6 +108,7 @@ struct Core::Parts {
   PeerWatch peer_watch;
   bool somebody_joined = false;
   bool handed_over = false;
+  bool none_left = true;
 };
 
 Core::Core(rocketnet::Worker& worker) : worker_(worker) {}
@@ -210,6 +212,10 @@ void Core::hand_over() {
   const Time deadline = Clock::now() + kLongestHandOver;
   parts_->upkeep.context().scheduler.spawn(parts_->hand_over());
   while (!parts_->handed_over && Clock::now() < deadline) poll(milliseconds(10));
+  if (parts_->handed_over && parts_->none_left) return;
+  rocketnet::log(rocketnet::LogLevel::kError,
+                 "some values of other nodes' keys end with this node: their homes were full or "
+                 "down, or did not take them within 60 s");
 }
 
 const Store& Core::store() const { return parts_->store; }
