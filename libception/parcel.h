@@ -4,20 +4,21 @@
 
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "protocol.h"
 
 namespace libception {
 
-/// A request and room for a descriptor, laid out for `sendmsg` or `recvmsg`.
+/// A request and room for descriptors, laid out for `sendmsg` or `recvmsg`.
+template <std::size_t kRoom = 1>
 class Parcel {
  public:
   explicit Parcel(const Request& request = {}) : request_(request) {
     header_.msg_iov = &body_;
     header_.msg_iovlen = 1;
     header_.msg_control = control_.data();
-    // Without the padding, in which the kernel would hand over a second descriptor.
-    header_.msg_controllen = CMSG_LEN(sizeof(int));
+    header_.msg_controllen = CMSG_LEN(kRoom * sizeof(int));
   }
   Parcel(const Parcel&) = delete;
   Parcel& operator=(const Parcel&) = delete;
@@ -33,21 +34,18 @@ class Parcel {
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
   }
 
-  /// The descriptor that was received, which the caller must close, or -1.
-  [[nodiscard]] int attached() const {
+  /// The descriptors that were received, which the caller must close.
+  [[nodiscard]] std::span<const int> attached() const {
     const cmsghdr* const rights = CMSG_FIRSTHDR(&header_);
-    int descriptor = -1;
-    if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
-        rights->cmsg_len == CMSG_LEN(sizeof descriptor)) {
-      std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
-    }
-    return descriptor;
+    if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return {};
+    return {reinterpret_cast<const int*>(CMSG_DATA(rights)),
+            (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int)};
   }
 
  private:
   Request request_;
   iovec body_{.iov_base = &request_, .iov_len = sizeof request_};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control_{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kRoom * sizeof(int))> control_{};
   msghdr header_{};
 };
 

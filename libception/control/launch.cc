@@ -61,6 +61,12 @@ void detach(int first, int second) {
   ::closefrom(5);
 }
 
+bool adopts_orphans() {
+  int subreaper = 0;
+  ::prctl(PR_GET_CHILD_SUBREAPER, &subreaper);
+  return subreaper != 0 || ::getpid() == 1;
+}
+
 Fd watch_for_stop_signals() {
   sigset_t signals;
   ::sigemptyset(&signals);
@@ -153,13 +159,21 @@ Result<std::string> start_private_reception(const Options& options) {
   if (!folder) return fail(folder.error());
 
   // Through a go-between, so that the command finds no child that it did not start.
-  const pid_t between = ::fork();
+  // A command that adopts orphans would find one all the same. Its go-between therefore stays, as
+  // a child with no exit signal, which `wait` does not see.
+  const bool stays = adopts_orphans();
+  const pid_t between = stays ? static_cast<pid_t>(::syscall(SYS_clone, 0, 0, 0, 0, 0)) : ::fork();
   if (between == 0) {
     if (::fork() == 0) become_reception(*folder, options, self.get(), news_to_send.get());
+    if (stays) {
+      ::setsid();
+      ::closefrom(0);
+      ::wait(nullptr);
+    }
     ::_exit(0);
   }
   news_to_send.reset();
-  if (between > 0) ::waitpid(between, nullptr, 0);
+  if (between > 0 && !stays) ::waitpid(between, nullptr, 0);
   std::string said(1024, '\0');
   said.resize(std::max<ssize_t>(0, ::read(news.get(), said.data(), said.size())));
   if (said == kReady) return *folder / kPrivateSocket;

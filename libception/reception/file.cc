@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 #include <linux/fiemap.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
@@ -57,7 +59,14 @@ std::string File::path() const {
   return std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", descriptor_.get()), ignored);
 }
 
-bool File::lives_in_memory() const { return ::fcntl(descriptor_.get(), F_GET_SEALS) >= 0; }
+bool File::lives_in_memory() const {
+  if (::fcntl(descriptor_.get(), F_GET_SEALS) >= 0) return true;
+  // The kernel's own files may be hardware, which a read must not touch unasked.
+  struct statfs system {};
+  return ::fstatfs(descriptor_.get(), &system) == 0 &&
+         (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC ||
+          system.f_type == DEBUGFS_MAGIC);
+}
 
 bool File::holds_lock() const { return description().find("\nlock:") != std::string::npos; }
 

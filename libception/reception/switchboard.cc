@@ -19,6 +19,40 @@ void count_down(std::map<Key, std::size_t>& counts, Key key) {
   if (--counts[key] == 0) counts.erase(key);
 }
 
+struct Message {
+  ssize_t bytes;
+  int cause;  ///< Of a failure.
+  Request request;
+  Fd descriptor{};
+};
+
+/// Takes every descriptor that a message can carry, and keeps the first. One that the kernel
+/// dropped for us would be closed as it is, and closing can wait.
+Message receive(const Fd& socket) {
+  constexpr std::size_t kMostDescriptors = 253;
+  Parcel<kMostDescriptors> parcel;
+  const ssize_t got = ::recvmsg(socket.get(), parcel.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
+  Message message{got, errno, parcel.request()};
+  if (got < 0) return message;
+  for (const int descriptor : parcel.attached()) {
+    if (message.descriptor) {
+      File::discard(Fd(descriptor));
+    } else {
+      message.descriptor = Fd(descriptor);
+    }
+  }
+  return message;
+}
+
+/// Unread messages would be dropped in the same way.
+void discard_unread(const Fd& socket) {
+  ::shutdown(socket.get(), SHUT_RD);
+  for (Message unread = receive(socket); unread.bytes > 0 || unread.descriptor;
+       unread = receive(socket)) {
+    File::discard(std::move(unread.descriptor));
+  }
+}
+
 }  // namespace
 
 Switchboard::Switchboard(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
@@ -44,6 +78,7 @@ void Switchboard::accept_some() {
         count_of(lines_of_user_, peer.uid) >= calls_per_user_ ||
         (peer.pid != 0 && count_of(lines_of_process_, peer.pid) >= kCallsPerProcess)) {
       ++refused_;
+      discard_unread(socket);
       continue;
     }
     const CallerId id = ++last_id_;
@@ -61,16 +96,14 @@ void Switchboard::accept_some() {
 
 void Switchboard::listen_to(CallerId id) {
   Line& line = lines_.at(id);
-  Parcel parcel;
-  const ssize_t got = ::recvmsg(line.socket.get(), parcel.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
-  if (got < 0 && rocketnet::internal::would_block(errno)) return;
-  Fd descriptor(got < 0 ? -1 : parcel.attached());
-  if (!line.heard && got == sizeof(Request) && parcel.request().magic == kMagic) {
+  Message got = receive(line.socket);
+  if (got.bytes < 0 && rocketnet::internal::would_block(got.cause)) return;
+  if (!line.heard && got.bytes == sizeof(Request) && got.request.magic == kMagic) {
     line.heard = true;
-    return handlers_.on_call({id, line.peer.uid, parcel.request(), std::move(descriptor)});
+    return handlers_.on_call({id, line.peer.uid, got.request, std::move(got.descriptor)});
   }
-  File::discard(std::move(descriptor));
-  refused_ += got > 0 ? 1 : 0;
+  File::discard(std::move(got.descriptor));
+  refused_ += got.bytes > 0 ? 1 : 0;
   if (line.heard) handlers_.on_hang_up(id);
   end(id);
 }
@@ -83,6 +116,7 @@ void Switchboard::answer(CallerId id, rocketnet::Bytes message) {
 
 void Switchboard::end(CallerId id) {
   const auto line = lines_.extract(id);
+  discard_unread(line.mapped().socket);
   count_down(lines_of_user_, line.mapped().peer.uid);
   count_down(lines_of_process_, line.mapped().peer.pid);
 }

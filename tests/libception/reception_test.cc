@@ -1,8 +1,10 @@
 // Reception as a process, with callers good and bad, and with disks that can be held still.
 
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include <filesystem>
 
@@ -38,6 +40,15 @@ class Call {
 
   void say(std::string_view bytes) {
     ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  }
+
+  void pass_two(std::array<int, 2> descriptors) {
+    Parcel<2> parcel({.magic = kMagic + 1});
+    parcel.attach(descriptors[0]);
+    cmsghdr* const rights = CMSG_FIRSTHDR(parcel.header());
+    rights->cmsg_len = CMSG_LEN(sizeof descriptors);
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), sizeof descriptors);
+    EXPECT_GT(::sendmsg(socket_.get(), parcel.header(), MSG_NOSIGNAL), 0);
   }
 
   bool ended(Duration patience) {
@@ -125,6 +136,59 @@ TEST_F(ReceptionTest, SurvivesGarbageAndAbsurdNumbers) {
     }
   }
   EXPECT_TRUE(quiet());
+}
+
+/// A loopback socket whose last close waits ten minutes for `peer` to read.
+Fd lingering_socket(Fd& peer) {
+  peer = Fd(::socket(AF_INET, SOCK_STREAM, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  auto* const name = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  Fd socket(::socket(AF_INET, SOCK_STREAM, 0));
+  const linger patient{1, 600};
+  EXPECT_TRUE(::bind(peer.get(), name, length) == 0 && ::listen(peer.get(), 1) == 0 &&
+              ::getsockname(peer.get(), name, &length) == 0 &&
+              ::connect(socket.get(), name, length) == 0 &&
+              ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &patient, sizeof patient) == 0);
+  const std::string bytes(kMiB, 'x');
+  for (int i = 0; i < 64 && ::send(socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0;
+       ++i) {
+  }
+  return socket;
+}
+
+TEST_F(ReceptionTest, IsNotHeldByLingeringSocketsThatItNeverAskedFor) {
+  std::array<Fd, 2> peers;
+  reception_->stop();  // So that its closes are the last.
+  Call call(socket_);
+  for (Fd& peer : peers) {  // A second descriptor, and then the same in a second message.
+    const Fd file = open_file(file_);
+    const Fd lingering = lingering_socket(peer);
+    call.pass_two({file.get(), lingering.get()});
+  }
+  reception_->resume();
+  EXPECT_EQ(call.answer(), std::nullopt);
+  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+}
+
+TEST_F(ReceptionTest, LeavesTheKernelsOwnFilesAlone) {
+  const Fd file = open_file("/sys/kernel/btf/vmlinux");
+  if (!file) GTEST_SKIP() << "this kernel has no large file in /sys";
+  EXPECT_EQ(ask(file), Answer::kIgnored);
+}
+
+ROCKET_ROLE(as_subreaper) {
+  std::vector<char*> words;
+  for (const std::string& word : arguments) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  return ::execv(words.front(), words.data());
+}
+
+TEST(PrivateReception, IsNoChildOfACommandThatAdoptsOrphans) {
+  const Outcome outcome = run(role("as_subreaper", {command("libception"), "run", "--window", "1M",
+                                                    "--", "perl", "-e", "print wait"}));
+  EXPECT_EQ(outcome.output, "-1") << outcome.errors;
 }
 
 TEST_F(ReceptionTest, CallersWhoSayNothingAreLimitedAndDropped) {
