@@ -44,8 +44,10 @@ class ShmTransport final : public Transport {
     const SocketName name(endpoint);
     Fd socket = open_socket();
     if (!socket || ::connect(socket.get(), name.get(), name.length) != 0) {
-      // A full backlog is worth retrying, like an absent listener.
-      return fail(system_error("cannot connect", errno == EAGAIN ? ECONNREFUSED : errno));
+      if (errno != EAGAIN) return fail(system_error("cannot connect"));
+      // Not kRefused, from which callers conclude that the listener is dead.
+      return fail(Errc::kLimit,
+                  "the listener's queue of callers is full; it is stopped or overloaded");
     }
     // Anyone can take a free name, so the caller checks too. Root needs no trick to read our
     // memory.
