@@ -3,6 +3,7 @@
 #include "base/check.h"
 #include "base/codec.h"
 #include "base/queue.h"
+#include "base/scoped.h"
 #include "rocketbufs/types.h"
 
 namespace rocketbufs::internal {
@@ -14,6 +15,7 @@ using rocketnet::format_size;
 using rocketnet::internal::ByteQueue;
 using rocketnet::internal::encode;
 using rocketnet::internal::Queue;
+using rocketnet::internal::Scoped;
 using rocketnet::internal::take;
 
 /// A place between two deliveries of a stream: how many, and how many bytes, came before it.

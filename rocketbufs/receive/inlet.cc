@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "runtime/scoped.h"
-
 namespace rocketbufs::internal {
 
 std::shared_ptr<Inlet> Inlet::create(std::shared_ptr<Wire> wire, std::shared_ptr<Input> input,

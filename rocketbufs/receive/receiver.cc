@@ -1,7 +1,5 @@
 #include "receive/receiver.h"
 
-#include "runtime/scoped.h"
-
 namespace rocketbufs::internal {
 
 Receiver::Receiver(std::shared_ptr<Wire> wire, std::shared_ptr<Budget> budget)

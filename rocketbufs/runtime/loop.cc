@@ -1,7 +1,5 @@
 #include "runtime/loop.h"
 
-#include "runtime/scoped.h"
-
 namespace rocketbufs::internal {
 
 void Job::schedule() {

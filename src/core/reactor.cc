@@ -6,6 +6,7 @@
 #include <ctime>
 
 #include "base/check.h"
+#include "base/scoped.h"
 #include "core/event_loop.h"
 #include "core/link.h"
 
@@ -21,17 +22,6 @@ constexpr Duration kYieldAfter = 2us;
 /// After a sleep this long, the next event is unlikely to come within a spin.
 constexpr Duration kLull = 2ms;
 
-class Raised {
- public:
-  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
-  Raised(const Raised&) = delete;
-  Raised& operator=(const Raised&) = delete;
-  ~Raised() { flag_ = false; }
-
- private:
-  bool& flag_;
-};
-
 }  // namespace
 
 Reactor::Reactor(const WorkerOptions& options)
@@ -42,7 +32,7 @@ Reactor::Reactor(const WorkerOptions& options)
 
 std::size_t Reactor::poll(Duration timeout) {
   ROCKET_CHECK(!polling_);
-  const Raised polling(polling_);
+  const Scoped polling(polling_, true);
   if (asleep_.load(std::memory_order_relaxed)) {  // Another loop has waited on our descriptor.
     asleep_.store(false, std::memory_order_relaxed);
     kernel_polled_at_ = 0;

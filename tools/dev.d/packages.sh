@@ -4,7 +4,7 @@
 declare -A package_groups=(
   [build]='g++ cmake ninja-build pkg-config ibverbs-providers libibverbs-dev librdmacm-dev libev-dev
            libssl-dev libxxhash-dev libexpected-dev libfmt-dev libspdlog-dev libtomlplusplus-dev
-           libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev iproute2
+           libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev iproute2
            libfuse3-dev'
   [tests]='apache2-bin curl e2fsprogs procps python3 util-linux-extra? spin'
   [services]='nginx systemd'

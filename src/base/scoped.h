@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace rocketbufs::internal {
+namespace rocketnet::internal {
 
 /// Gives a variable a value until the end of the scope.
 template <class T>
@@ -18,4 +18,4 @@ class Scoped {
   T before_;
 };
 
-}  // namespace rocketbufs::internal
+}  // namespace rocketnet::internal
