@@ -19,6 +19,9 @@ constexpr std::size_t kScratchBytes = 64 * kKiB;
 constexpr std::size_t kMaxTasks = 65536;
 /// A peer on another core answers within this. Past it the peer may be waiting for our core.
 constexpr Duration kYieldAfter = 2us;
+/// A yield this long went to real work. A spinner then only gets in the way: the kernel counts it
+/// as load, and runs it later than it would a sleeper that it woke. So that spin has failed.
+constexpr Duration kCrowdedAfter = 10us;
 
 }  // namespace
 
@@ -116,7 +119,9 @@ std::size_t Reactor::spin(Clock::time_point deadline) {
     const auto now = Clock::now();
     if (now >= deadline) return 0;
     yielding = options_.wait == WaitPolicy::kAdaptive && now - start > kYieldAfter;
-    if (yielding) ::sched_yield();
+    if (!yielding) continue;
+    ::sched_yield();
+    if (Clock::now() - now > kCrowdedAfter) return 0;
   }
 }
 
