@@ -6,6 +6,7 @@
 #include <sys/un.h>
 
 #include "core/ip.h"
+#include "memory/mapping.h"
 #include "pair.h"
 #include "rocketnet/events.h"
 #include "shm/side_channel.h"
@@ -305,6 +306,17 @@ TEST_P(TcpStranger, OneThatAsksAndNeverReadsCostsBoundedMemory) {
   say(socket, reads);
   await([&] { return server.closed.has_value(); });
   EXPECT_ERROR(server.closed, Errc::kProtocol, "does not read");
+}
+
+TEST(PeersMemory, IsRefusedIfShorterThanClaimedOrTooLargeToMirror) {
+  const auto map = [](std::size_t file_bytes, std::size_t claimed_bytes) {
+    return Mapping::create(must(create_memory_file("test", file_bytes)),
+                           {.bytes = claimed_bytes, .mirrored = true});
+  };
+  EXPECT_OK(map(page_bytes(), page_bytes()));
+  EXPECT_ERROR(map(page_bytes(), 2 * page_bytes()), Errc::kProtocol, "wrong size");
+  const std::size_t largest_file = (SIZE_MAX / 2 + 1) - page_bytes();
+  EXPECT_ERROR(map(largest_file, largest_file), Errc::kProtocol, "wrong size");
 }
 
 // Other users
