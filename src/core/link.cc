@@ -221,11 +221,17 @@ std::size_t Link::replay_held() {
     const auto header = take<FrameHeader>(rest).value();
     Bytes body = rest.first(header.body_bytes);
     held_.consume(sizeof header + body.size());
+    bool returned = false;
     notify([&] {
-      if (header.type == FrameType::kMessage) return handler_->on_message(body);
-      const auto notice = take<NoticeBody>(body).value();
-      handler_->on_write(notice.imm, notice.bytes);
+      if (header.type == FrameType::kMessage) {
+        handler_->on_message(body);
+      } else {
+        const auto notice = take<NoticeBody>(body).value();
+        handler_->on_write(notice.imm, notice.bytes);
+      }
+      returned = true;
     });
+    if (!returned) held_ = {};  // As in `receive`, a handler that threw is given no more.
   }
   return count;
 }

@@ -200,6 +200,17 @@ TEST_P(Faults, AHandlerThatThrowsEndsItsConnection) {
   EXPECT_ERROR(client.closed, Errc::kAborted, "out of cheese");
 }
 
+TEST_P(Faults, AHandlerThatThrowsIsGivenNoMoreOfTheEventsThatWaited) {
+  server->set_handler(nullptr);
+  ASSERT_OK(client->post(std::vector(3, Op::send(bytes_of("m")))));
+  await([&] { return server->counters().notifications == 3; });
+  server.after_event = [] { throw std::runtime_error("out of cheese"); };
+  server->set_handler(&server);
+  await([&] { return server.closed.has_value(); });
+  EXPECT_ERROR(server.closed, Errc::kAborted);
+  EXPECT_EQ(server.messages.size(), 1U);
+}
+
 TEST_P(Faults, AHandlerThatWaitsIsRefusedAndDoesNotHang) {
   server.after_event = [&] {
     EXPECT_ERROR(server->wait(1, 1h), Errc::kDeadlock);
