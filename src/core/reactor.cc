@@ -216,6 +216,7 @@ void Reactor::shut_down() {
   for (const auto& link : links) link->abandon();
   std::exchange(kept_, {});
   std::exchange(tasks_, {});
+  std::exchange(running_tasks_, {});
   hot_.clear();
   socket_links_.clear();
   dirty_.clear();

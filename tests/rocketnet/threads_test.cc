@@ -202,6 +202,19 @@ TEST(Tasks, AreBoundedAndOutliveOneThatThrows) {
   EXPECT_EQ(ran, 65535U);
 }
 
+TEST(Tasks, LeftByOneThatThrewEndWithTheirWorker) {
+  const auto captured = std::make_shared<int>();
+  Listener survivor;  // It keeps what stands behind the worker.
+  {
+    Worker worker;
+    survivor = must(worker.listen(fresh_address("shm"), {}));
+    ASSERT_OK(worker.submit([] { throw std::runtime_error("first"); }));
+    ASSERT_OK(worker.submit([captured] {}));
+    EXPECT_THROW(worker.poll(), std::runtime_error);
+  }
+  EXPECT_EQ(captured.use_count(), 1);
+}
+
 TEST(Embedding, TheDescriptorAnnouncesTimersWatchesAndTasks) {
   Worker worker;
   int events = 0;
