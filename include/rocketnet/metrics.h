@@ -32,7 +32,7 @@ class Metrics {
 };
 
 /// What a `MetricsServer` asks. Both run on its thread, one call at a time, and must not wait for
-/// long. An error or an exception becomes a 503 with its message.
+/// long. An error or an exception becomes a 503 with its message. Either may be left empty.
 struct MetricsSource {
   std::function<Result<void>(Metrics&)> collect;
   /// Succeeds if the service can do its work now. It should not just show that the process lives.

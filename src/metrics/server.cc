@@ -44,6 +44,8 @@ struct MetricsServer::State {
       return static_cast<State*>(state)->answer(request, method, path);
     } catch (const std::exception& thrown) {
       return respond(request, MHD_HTTP_SERVICE_UNAVAILABLE, std::string(thrown.what()) + "\n");
+    } catch (...) {  // It must not unwind into libmicrohttpd.
+      return respond(request, MHD_HTTP_SERVICE_UNAVAILABLE, "the source threw\n");
     }
   }
 
@@ -52,7 +54,7 @@ struct MetricsServer::State {
       return respond(request, MHD_HTTP_NOT_IMPLEMENTED, "use GET\n");
     }
     if (path == "/health" || path == "/healthz") {
-      must(source.check_health());
+      if (source.check_health) must(source.check_health());
       return respond(request, MHD_HTTP_OK, "ok\n");
     }
     if (path != "/metrics")
@@ -61,7 +63,7 @@ struct MetricsServer::State {
       return respond(request, MHD_HTTP_UNAUTHORIZED, "give the secret as a bearer token\n");
     }
     Metrics metrics;
-    must(source.collect(metrics));
+    if (source.collect) must(source.collect(metrics));
     add_process(metrics);
     return respond(request, MHD_HTTP_OK, metrics.text(),
                    "text/plain; version=0.0.4; charset=utf-8");

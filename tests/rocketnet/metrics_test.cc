@@ -73,6 +73,17 @@ TEST_F(MetricsPort, ServesFiguresAndHealth) {
   EXPECT_EQ(health.body, "the worker is stuck\n");
 }
 
+TEST_F(MetricsPort, ASourceMayLeaveOutAFunctionOrThrowAnything) {
+  const MetricsServer bare = must(MetricsServer::start("127.0.0.1:0", {}, {}));
+  EXPECT_CONTAINS(fetch(bare.url() + "/metrics").body, "\nprocess_open_fds ");
+  EXPECT_EQ(fetch(bare.url() + "/health").status, 200);
+
+  struct Unusual {};
+  const MetricsServer throwing = must(MetricsServer::start(
+      "127.0.0.1:0", {}, {.collect = [](Metrics&) -> Result<void> { throw Unusual(); }}));
+  EXPECT_EQ(fetch(throwing.url() + "/metrics").status, 503);
+}
+
 TEST_F(MetricsPort, ServesHttps) {
   const MetricsServer server = must(start("HTTPS://127.0.0.1:0", {.tls = test_certificate()}));
   ASSERT_TRUE(server.url().starts_with("https://"));
