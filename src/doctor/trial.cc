@@ -21,11 +21,12 @@ constexpr Duration kTimePerOperation = 200ms;
 const char* remedy_for(Errc code) {
   switch (code) {
     case Errc::kInvalidArgument:
-      return "give an address such as shm://NAME, tcp://HOST:PORT or rdma://HOST:PORT";
+      return "correct the address or setting that is named";
     case Errc::kRefused:
       return "start `rocketnet serve --listen ADDR` there, and check the address";
     case Errc::kDenied:
-      return "give both ends the same --secret-file; over shm://, the same user or --shm-group";
+      return "give both ends the same --secret-file; over shm://, the same user or --shm-group; "
+             "over tls://, check --tls-ca and --tls-name";
     case Errc::kProtocol:
     case Errc::kClosed:
       return "check that the peer is `rocketnet serve`, of the same version";

@@ -52,8 +52,8 @@ Result<void> print_findings(const std::vector<Finding>& findings, bool json) {
     return finding.verdict == Verdict::kProblem;
   });
   const bool healthy = problem == findings.end();
-  must(print(json ? as_json(findings, healthy) : as_table(findings)));
-  if (healthy) return {};
+  auto printed = print(json ? as_json(findings, healthy) : as_table(findings));
+  if (!printed || healthy) return printed;
   return fail(Errc::kSystem, fmt::format("{}: {}", problem->subject, problem->detail));
 }
 
