@@ -93,11 +93,10 @@ Process::Process(Arguments command_line, const ProcessOptions& options)
     : name_(command_line.at(0)),
       output_path_(options.output_file.empty() ? folder_.path("output") : options.output_file) {
   constexpr int kCreate = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND;
-  const std::array streams{
-      options.input_file.empty() ? open_pipe(input_, false)
-                                 : open_file(options.input_file, O_RDONLY),
-      options.pipe_output ? open_pipe(output_pipe_, true) : open_file(output_path_, kCreate),
-      open_file(folder_.path("errors"), kCreate)};
+  const std::array streams{options.input_file.empty() ? open_pipe(input_, false)
+                                                      : open_file(options.input_file, O_RDONLY),
+                           open_file(output_path_, kCreate),
+                           open_file(folder_.path("errors"), kCreate)};
   id_ = spawn(std::move(command_line), with_inherited(options.environment), streams);
 }
 
@@ -115,14 +114,7 @@ void Process::write_input(std::string_view bytes, const Workers& workers) {
   if (!eventually(written, workers)) give_up("it to read its input");
 }
 
-std::string Process::output() {
-  if (!output_pipe_) return read_file(output_path_);
-  std::array<char, 65536> buffer{};
-  for (ssize_t count = 0; (count = ::read(output_pipe_.get(), buffer.data(), buffer.size())) > 0;) {
-    piped_output_.append(buffer.data(), count);
-  }
-  return piped_output_;
-}
+std::string Process::output() const { return read_file(output_path_); }
 
 std::string Process::errors() const { return read_file(folder_.path("errors")); }
 

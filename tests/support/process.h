@@ -32,8 +32,6 @@ struct ProcessOptions {
   std::string input_file{};
   /// Standard output. If empty, it is a file of the process's own.
   std::string output_file{};
-  /// Standard output is a pipe, drained only by `output` and `await_line`, so the child can block.
-  bool pipe_output = false;
   /// "NAME=value", on top of the test's own.
   std::vector<std::string> environment{};
 };
@@ -53,7 +51,7 @@ class Process {
   void close_input() { input_.reset(); }
 
   /// All of standard output so far, and all of standard error.
-  [[nodiscard]] std::string output();
+  [[nodiscard]] std::string output() const;
   [[nodiscard]] std::string errors() const;
 
   /// Waits for the `nth` whole line that has `marker`, on either, and returns what follows the
@@ -84,9 +82,7 @@ class Process {
   TempDir folder_;
   std::string name_;
   std::string output_path_;
-  std::string piped_output_;
   rocketnet::internal::Fd input_;
-  rocketnet::internal::Fd output_pipe_;
   pid_t id_ = 0;
   std::optional<int> status_;
 };
