@@ -22,7 +22,7 @@ using Ticket = std::uint64_t;
 /// What this end has done. The handshake and liveness probes are not counted as operations.
 struct Counters {
   std::uint64_t reads = 0;
-  std::uint64_t writes = 0;  ///< With or without an immediate.
+  std::uint64_t writes = 0;  ///< With or without an immediate. A fence counts as one.
   std::uint64_t atomics = 0;
   std::uint64_t sends = 0;
   std::uint64_t batches = 0;    ///< Calls of `post`.
@@ -94,7 +94,7 @@ class Connection {
 
   /// Lets the peer use `region`, and keeps it alive, until `revoke` or the end of the connection.
   /// kAtomic is left out of the result if the region has another atomic domain.
-  /// Errors: kLimit, kNoMemory (RDMA could not pin it), or why the connection ended.
+  /// Errors: kInvalidArgument, kLimit, kNoMemory (RDMA could not pin it), or why it ended.
   [[nodiscard]] Result<RemoteRegion> expose(const Region& region, Access access);
 
   /// Over `shm://` this only asks the peer. Over RDMA the key dies when the last connection that

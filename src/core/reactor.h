@@ -46,7 +46,7 @@ class Reactor {
   void keep(std::shared_ptr<void> object) { kept_.insert(std::move(object)); }
   void release(const std::shared_ptr<void>& object) { kept_.erase(object); }
 
-  // For links, which call each of the last two only when not on that list.
+  // For links, which call `add_dirty` and `add_hot` only when not on that list.
   void adopt(std::shared_ptr<Link> link);
   void add_dirty(Link& link) { dirty_.push_back(&link); }
   void add_hot(Link& link) { hot_.push_back(&link); }

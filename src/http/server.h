@@ -16,7 +16,7 @@ namespace rocketnet::internal {
 using HttpDaemon = std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)>;
 
 /// Serves `port`, whose socket it takes, with HTTPS if that `uses_tls`. `flags` and `options` are
-/// libmicrohttpd's. Errors: kInvalidArgument, kSystem.
+/// libmicrohttpd's. Errors: those of `system_error`.
 [[nodiscard]] Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,
                                             MHD_AccessHandlerCallback handler, void* context,
                                             std::vector<MHD_OptionItem> options);
