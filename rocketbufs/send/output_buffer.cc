@@ -54,7 +54,11 @@ buf_segment OutputBuffer::try_lend(std::size_t bytes) {
     return failed_segment(Errc::kWouldBlock, "another thread has a segment of this buffer");
   }
   end_loan();
-  if (contexts_.size() >= kMaxUnreportedDeliveries && !loop().in_callback()) return full;
+  if (contexts_.size() >= kMaxUnreportedDeliveries && !loop().in_callback()) {
+    // No subscriber need free anything first: the room comes from this job's own reports.
+    if (output_->wants_room && !owes_room_.exchange(true)) schedule();
+    return full;
+  }
   borrower_ = std::this_thread::get_id();
   lock.unlock();  // Making a ring can take milliseconds.
   // Before looking, or room that came just afterwards would go unreported.

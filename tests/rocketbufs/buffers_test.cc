@@ -293,6 +293,20 @@ TEST_P(Buffers, TheSenderHearsOfArrivalAndOfConsumption) {
   out = rOut(here);
 }
 
+TEST(Producer, OneThatOutrunsItsReportsIsToldOfRoom) {
+  const Runtime own(test_options(0));
+  bool has_room = false;
+  rOut sender(own);
+  sender.set_data_delivered_cb([](void*) {});
+  sender.set_room_cb([&](bid_t) { has_room = true; });
+  ASSERT_OK(sender.create_buffer(1, 4096, {.keep_for_first_subscriber = false}));
+  Result<void> sent;
+  for (int i = 0; i < 100'000 && sent; ++i) sent = send(sender, 1, "x", NON_BLOCK);
+  EXPECT_ERROR(sent, Errc::kWouldBlock);
+  ASSERT_OK(own.wait_until([&] { return has_room; }, kPatience));
+  EXPECT_OK(send(sender, 1, "x", NON_BLOCK));
+}
+
 TEST_P(Buffers, ManyThreadsAndWorkersShareOneSender) {
   Options options = test_options(3);
   options.cpus = {static_cast<unsigned>(sched_getcpu())};
