@@ -236,6 +236,7 @@ void rOut::set_control_msg_cb(std::function<void(Connection&, control_msg)> call
 }
 
 void rOut::set_control_msg_cb(std::function<void(control_msg)> callback) {
+  if (!callback) return set_control_msg_cb(std::function<void(Connection&, control_msg)>());
   set_control_msg_cb(
       [callback = std::move(callback)](Connection&, control_msg message) { callback(message); });
 }

@@ -273,6 +273,20 @@ TEST_P(Buffers, ControlMessagesGoBothWaysAndWaitForTheirCallback) {
   EXPECT_TRUE(reader.control.await(72).back() == largest);
 }
 
+TEST_P(Buffers, AnEmptyControlCallbackMakesMessagesWaitAgain) {
+  Seen<std::string> heard;
+  Seen<bid_t> subscriptions;
+  const auto reader = subscriber(1, 4096);
+  out.set_control_msg_cb(std::function<void(control_msg)>());
+  out.set_subscription_cb([&](Connection&, bid_t bid, bool) { subscriptions.add(bid); });
+  ASSERT_OK(reader->in.send_control_msg("kept"));
+  ASSERT_OK(reader->in.subscribe(2, 4096));  // It follows the message.
+  EXPECT_TRUE(eventually([&] { return std::ranges::count(subscriptions.all(), 2U) == 1; }));
+  out.set_control_msg_cb([&](control_msg message) { heard.add(std::string(message.text())); });
+  EXPECT_EQ(heard.await(1), Strings{"kept"});
+  out = rOut(here);
+}
+
 TEST_P(Buffers, TheSenderHearsOfArrivalAndOfConsumption) {
   Seen<void*> arrived;
   std::atomic<std::size_t> consumed = 0;
