@@ -16,6 +16,8 @@ using rocketnet::fail;
 
 namespace {
 
+constexpr const char* kOwnBudget = "the rOut's own budget, which for RBMQ is queue-budget";
+
 const std::shared_ptr<Sender>& sender_of(const Connection& connection) {
   return Door::handle(connection).session->sender;
 }
@@ -25,7 +27,8 @@ const std::shared_ptr<Sender>& sender_of(const Connection& connection) {
 struct rOut::Impl {
   Impl(const Runtime& runtime, std::optional<std::size_t> budget_bytes)
       : pool(Door::pool(runtime)),
-        own_budget(budget_bytes ? std::make_shared<internal::Budget>(*budget_bytes) : nullptr),
+        own_budget(budget_bytes ? std::make_shared<internal::Budget>(*budget_bytes, kOwnBudget)
+                                : nullptr),
         producer(pool, output, own_budget ? own_budget : pool->budget()) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;

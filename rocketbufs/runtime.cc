@@ -42,7 +42,7 @@ Result<Options> load_options(const std::string& path) {
 
 Runtime::Runtime(const Options& options)
     : pool_(std::make_shared<internal::Pool>(
-          options, std::make_shared<internal::Budget>(options.memory_budget))) {}
+          options, std::make_shared<internal::Budget>(options.memory_budget, "memory-budget"))) {}
 
 Runtime Runtime::shared() {
   struct Default {

@@ -13,7 +13,7 @@ bool is_large(std::size_t region_bytes) { return region_bytes > 2 * kLargestSlic
 
 }  // namespace
 
-Budget::Budget(std::size_t bytes) : total_(bytes) {
+Budget::Budget(std::size_t bytes, const char* name) : total_(bytes), name_(name) {
   rlimit descriptors{};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
   most_large_regions_ = descriptors.rlim_cur / 4;

@@ -21,7 +21,8 @@ class Budget : public std::enable_shared_from_this<Budget> {
   /// Gives its bytes back when the last copy goes.
   using Charge = std::shared_ptr<void>;
 
-  explicit Budget(std::size_t bytes);
+  /// `name`, a literal, tells the user what to raise.
+  Budget(std::size_t bytes, const char* name);
 
   /// Null if there is no room now. A `waiter` then keeps a place in line, first come first served,
   /// and is scheduled when it is worth asking again.
@@ -33,6 +34,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
   /// Whether a delivery is waiting for memory, or just was.
   [[nodiscard]] bool is_short() const;
   [[nodiscard]] std::size_t used() const;
+  [[nodiscard]] const char* name() const { return name_; }
 
  private:
   using Line = std::list<std::shared_ptr<Job>>;
@@ -41,6 +43,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
   void call_next();
 
   const std::size_t total_;
+  const char* const name_;
   mutable std::mutex mutex_;
   std::size_t used_ = 0;
   /// Each charge is a region, and so takes one of the process's descriptors.

@@ -21,8 +21,8 @@ Result<SharedRing> RingStore::replace(SharedRing held, std::size_t need, std::si
                                                   : Budget::Purpose::kLargeDelivery;
   if (need > budget_->ceiling(purpose)) {
     return fail(Errc::kNoMemory,
-                fmt::format("a ring of {} does not fit in the memory budget; raise memory-budget",
-                            format_size(need)));
+                fmt::format("a ring of {} does not fit in the memory budget; raise {}",
+                            format_size(need), budget_->name()));
   }
   // When others wait, a large ring goes to the back of the line.
   if (held && (held->bytes < need || held->bytes > wish ||

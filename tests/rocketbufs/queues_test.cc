@@ -312,6 +312,18 @@ TEST_P(RbmqQueues, AFullGroupHoldsItsPublisherUntilItsGraceEnds) {
   EXPECT_EQ(broker->statistics().queued_bytes, 0U);
 }
 
+TEST_P(RbmqQueues, AGroupDropsWhatCanHaveNoRingAndTheLogNamesTheSetting) {
+  const LogCapture log;
+  settings.queue_budget = kMiB;
+  start();
+  const auto member = reader({"t"}, {.group = "g"});
+  Publisher sender = publisher();
+  publish_all(sender, "t", {std::string(kMiB, 'x'), "next"});
+  EXPECT_EQ(member->messages.await(1), Strings{"t:next"});
+  EXPECT_EQ(broker->statistics().messages_dropped, 1U);
+  EXPECT_TRUE(log.has("queue-budget"));
+}
+
 // Outages
 
 TEST_P(RbmqQueues, ClientsResumeAfterARestartAndSayWhatTheyMayHaveMissed) {
