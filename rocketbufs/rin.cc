@@ -86,7 +86,7 @@ Result<void> rIn::subscribe(bid_t bid, RingSize size) {
       return fail(Errc::kLimit, "a connection has at most 131,072 subscriptions; open another");
     }
     if (!impl_->inlets.emplace(bid, inlet).second) {
-      return fail(Errc::kExists, "the buffer is already subscribed to");
+      return fail(Errc::kExists, "the buffer is already subscribed to; unsubscribe first");
     }
   }
   receiver->loop().dispatch([receiver, inlet] { receiver->subscribe(inlet); });

@@ -138,7 +138,7 @@ rOut::~rOut() = default;
 Result<void> rOut::add_conn(const Connection& connection) {
   if (auto same = impl_->check_runtime(connection); !same) return same;
   if (Door::handle(connection).session->has_output.exchange(true)) {
-    return fail(Errc::kExists, "the connection already has an rOut");
+    return fail(Errc::kExists, "the connection already has an rOut; remove it from that one first");
   }
   impl_->output->members.add(connection);
   const auto& sender = sender_of(connection);
@@ -174,7 +174,7 @@ Result<void> rOut::deliver(const buf_segment& segment, std::size_t bytes, void* 
   if (!segment) return fail(segment.error());
   if (impl_->producer.give_back(segment, bytes, context)) return {};
   return fail(Errc::kInvalidArgument,
-              "deliver needs the segment last borrowed, once, and no more bytes than it has");
+              "only the segment last borrowed can be sent, once, and no more bytes than it has");
 }
 
 void rOut::abandon(const buf_segment& segment) {

@@ -78,6 +78,9 @@ class Publisher::Impl final : public internal::Client {
       return {failed.code,
               fmt::format("a message of {} bytes exceeds the limit of 64 MiB; split it", bytes)};
     }
+    if (failed.code == Errc::kNotFound) {
+      return {failed.code, "the topic is not this publisher's; get one from its own topic()"};
+    }
     if (failed.code != Errc::kTimeout && failed.code != Errc::kDeadlock) return failed.error();
     const std::lock_guard lock(mutex_);
     if (is_away())

@@ -38,7 +38,7 @@ class Subscriber::Impl final : public internal::Client {
     const auto subscription = std::make_shared<Subscription>(asked, std::move(callback));
     Lock lock(mutex_);
     if (!by_pattern_.emplace(pattern, subscription).second) {
-      return fail(Errc::kExists, "the topic is already subscribed to");
+      return fail(Errc::kExists, "the pattern is already subscribed to; unsubscribe first");
     }
     auto established = establish(lock, subscription);
     if (!established) leave(lock, subscription);
@@ -49,7 +49,8 @@ class Subscriber::Impl final : public internal::Client {
     std::shared_ptr<Subscription> subscription;  // What its callback holds outlives the lock.
     Lock lock(mutex_);
     const auto found = by_pattern_.find(pattern);
-    if (found == by_pattern_.end()) return fail(Errc::kNotFound, "the topic is not subscribed to");
+    if (found == by_pattern_.end())
+      return fail(Errc::kNotFound, "the pattern is not subscribed to; give it as subscribe had it");
     leave(lock, subscription = found->second);
     return {};
   }

@@ -23,7 +23,7 @@ Result<void> Producer::create(bid_t bid, RingSize size, const BufferOptions& opt
   if (const std::lock_guard lock(output_->producers); buffers_.emplace(bid, *buffer).second)
     return {};
   output_->catalog.remove_source(bid, (*buffer)->source());
-  return fail(Errc::kExists, "there is already a buffer with this id");
+  return fail(Errc::kExists, "there is already a buffer with this id; destroy it, or use another");
 }
 
 Result<void> Producer::destroy(bid_t bid) {

@@ -129,6 +129,7 @@ TEST_P(Rbmq, RefusesWhatIsPastALimitAndCarriesOn) {
   EXPECT_ERROR(listener->subscriber->subscribe("c", [](const Message&) {}), Errc::kLimit);
   EXPECT_ERROR(sender.borrow(must(sender.topic("a")), rbmq::kMaxMessageBytes + 1), Errc::kTooLarge,
                "64 MiB");
+  EXPECT_ERROR(sender.borrow(Publisher::Topic{99}, 1), Errc::kNotFound, "not this publisher's");
   EXPECT_ERROR(sender.wait_for_subscribers("a", 2, 20ms), Errc::kTimeout);
   EXPECT_OK(sender.wait_for_subscribers("a", 1, kPatience));
   listener.reset();
