@@ -111,8 +111,8 @@ class Publisher::Impl final : public internal::Client {
       if (auto waited = wait(lock, has_noticed, deadline - rocketnet::Clock::now()); !waited)
         return waited;
       if (is_lost()) return fail(*error());
-      if (!flushed)
-        continue;  // The loss that it reports is counted below, once the rest are through.
+      // The loss that it reports is counted below, once the rest are through.
+      if (!flushed) continue;
       if (unconfirmed_ == 0) return {};
       return fail(Errc::kPeerLost,
                   fmt::format("the broker was lost with messages unconfirmed, which may not "

@@ -129,7 +129,6 @@ class Tap {
 
   QueueLedger& ledger_;
   mutable std::mutex mutex_;
-  bool closed_ = false;
 
  private:
   [[nodiscard]] bool fits(const Letter& letter) const {
@@ -148,6 +147,7 @@ class Tap {
   std::uint64_t missed_ = 0;  ///< Dropped since the last that was handed on.
   std::uint64_t dropped_ = 0;
   Waiters waiters_;
+  bool closed_ = false;
 };
 
 }  // namespace rbmq::internal

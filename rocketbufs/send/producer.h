@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <unordered_map>
-#include <vector>
 
 #include "runtime/pool.h"
 #include "send/output_buffer.h"

@@ -95,8 +95,8 @@ TEST_P(Callbacks, OneThatWaitsLetsItsSubscriberConnectOnAnyWorker) {
       started = true;
       for (int i = 0; i < 50; ++i) must(send(sender, 1, std::string(1000, 'x')));
     });
-    const Connection spacer(listener.address(),
-                            home);  // So that the next shares the first's worker.
+    // So that the next shares the first's worker.
+    const Connection spacer(listener.address(), home);
     accepted.take();
     ASSERT_OK(out.send_control_msg(ends.near, "go"));
     ASSERT_TRUE(eventually([&] { return started.load(); }));

@@ -365,8 +365,8 @@ TEST_P(RbmqQueues, ClientsResumeAfterARestartAndSayWhatTheyMayHaveMissed) {
 TEST_P(RbmqQueues, APublisherAccountsForEveryMessageAcrossAnOutage) {
   start();
   auto member = reader({"t"}, {.group = "g", .prefetch = 1, .auto_acknowledge = false});
-  const Runtime polled(
-      test_options(0));  // So that it reconnects only once the next reader is there.
+  // So that it reconnects only once the next reader is there.
+  const Runtime polled(test_options(0));
   Publisher sender = must(Publisher::connect(address(), polled));
   std::uint64_t in_doubt = 0;
   sender.set_unconfirmed_cb([&](std::string_view, std::uint64_t count) { in_doubt += count; });

@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "rocketbufs/fixture.h"
 
 namespace rocket::test {
