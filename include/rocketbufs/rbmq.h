@@ -208,7 +208,7 @@ struct BrokerOptions {
   std::size_t max_topics = 100'000;
   /// The Redis port, if any: HOST:PORT or tls://HOST:PORT. It needs a runtime with threads.
   std::string resp_address{};
-  /// The size of the queue of a group, or of a subscription that does not block.
+  /// The queue of a group, of a subscription that does not block, or of a Redis client.
   std::size_t queue_bytes = 8 * rocketbufs::kMiB;
   /// For all queues together, and as much again for the rings that they are sent from.
   std::size_t queue_budget = 256 * rocketbufs::kMiB;
