@@ -1,14 +1,12 @@
 // Real programs, with the shim and without.
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-
 #include <csignal>
 #include <filesystem>
 #include <sstream>
 
 #include "libception/rig.h"
 #include "protocol.h"
+#include "support/addresses.h"
 
 namespace libception::test {
 namespace {
@@ -331,15 +329,6 @@ TEST_F(OutageTest, AStoppedReceptionIsWaitedForOnceAtMost) {
   expect_a_correct_end();
 }
 
-int free_port() {
-  const Fd probe(::socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr_in address{.sin_family = AF_INET, .sin_port = 0, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t length = sizeof address;
-  EXPECT_EQ(::bind(probe.get(), reinterpret_cast<sockaddr*>(&address), length), 0);
-  ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &length);
-  return ntohs(address.sin_port);
-}
-
 /// The distribution's server, whose workers are www-data while the files are root's.
 class ServerTest : public ProgramTest, public testing::WithParamInterface<const char*> {
  protected:
@@ -367,15 +356,14 @@ class ServerTest : public ProgramTest, public testing::WithParamInterface<const 
     EXPECT_TRUE(eventually([&] {
       evict(path);
       served =
-          shell(script, {fmt::format("http://127.0.0.1:{}/{}", port_, name), folder_.path("part")})
-              .output;
+          shell(script, {fmt::format("http://{}/{}", address_, name), folder_.path("part")}).output;
       return fetched() >= before + 4 * kMiB;
     })) << name
         << server_->errors();
     EXPECT_TRUE(served == read_file(path) + read_file(path)) << name;
   }
 
-  int port_ = free_port();
+  std::string address_ = fixed_host_and_port();
   std::unique_ptr<Process> server_;
 };
 
@@ -388,7 +376,7 @@ TEST_P(ServerTest, ServesTheSameBytesThroughReloadsAndDeaths) {
   start({"--group", "www-data"});
   server_ =
       std::make_unique<Process>(with_shim({in_source("tools/libception/web-server"), GetParam(),
-                                           folder_.path(), std::to_string(port_), folder_.path()}));
+                                           folder_.path(), address_, folder_.path()}));
   ASSERT_TRUE(eventually([&] { return workers().size() >= 2; })) << server_->errors();
   expect_it_to_serve_through_reception("at-first");
 

@@ -1,7 +1,5 @@
 #include "nessie/rig.h"
 
-#include <unistd.h>
-
 #include "format/message.h"
 
 namespace nessie::test {
@@ -12,21 +10,6 @@ unsigned scaled([[maybe_unused]] unsigned full, unsigned reduced) {
 #else
   return rdma_host().empty() ? full : reduced;
 #endif
-}
-
-// Each process has a loopback host of its own, and the ports are below those that the kernel picks.
-std::vector<std::string> fixed_addresses(const std::string& scheme, unsigned count) {
-  static unsigned port = 20000;
-  const int id = ::getpid();
-  const std::string host =
-      scheme == "rdma" ? rdma_host()
-                       : fmt::format("127.{}.{}.{}", 1 + (id >> 16), id >> 8 & 255, id & 255);
-  std::vector<std::string> addresses;
-  for (unsigned i = 0; i < count; ++i) {
-    addresses.push_back(scheme == "shm" ? fresh_address(scheme)
-                                        : fmt::format("{}://{}:{}", scheme, host, ++port));
-  }
-  return addresses;
 }
 
 NodeOptions node_options(const std::string& address, const std::vector<std::string>& peers) {

@@ -13,6 +13,7 @@
 #include "nessie/client.h"
 #include "nessie/history.h"
 #include "nessie/node.h"
+#include "support/addresses.h"
 #include "support/process.h"
 #include "support/results.h"
 #include "support/transports.h"
@@ -40,9 +41,6 @@ inline constexpr std::array kModes{Mode::kClient, Mode::kHybrid, Mode::kServer, 
 
 /// `full`, or `reduced` where everything is many times slower: under a sanitizer, and in the guest.
 [[nodiscard]] unsigned scaled(unsigned full, unsigned reduced);
-
-/// Addresses that are known before anything listens on them, as `--peers` needs.
-[[nodiscard]] std::vector<std::string> fixed_addresses(const std::string& scheme, unsigned count);
 
 /// A small node that offers no shortcut, so that its clients really use `address`.
 [[nodiscard]] NodeOptions node_options(const std::string& address,

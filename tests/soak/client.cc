@@ -5,11 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstring>
-#include <mutex>
+#include <algorithm>
 #include <thread>
 
-#include "nessie/rig.h"
+#include "sim/random.h"
+#include "support/addresses.h"
+#include "support/transports.h"
 
 namespace rocket::soak {
 
@@ -67,10 +68,7 @@ std::uint64_t check_content(std::string_view bytes, std::uint64_t subject, std::
 }
 
 std::string new_address(const std::string& scheme) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  const std::string address = nessie::test::fixed_addresses(scheme, 1).front();
-  return scheme.empty() ? address.substr(std::strlen("://")) : address;
+  return scheme.empty() ? test::fixed_host_and_port() : test::fixed_addresses(scheme, 1).front();
 }
 
 test::Arguments suite_command(const std::string& name, test::Arguments words) {

@@ -11,8 +11,8 @@ watch_videos() {
   slowdisk cold
   port=$((20000 + RANDOM % 10000))
   while [[ -n $(ss -Htln "sport = $port") ]]; do port=$((port + 1)); done
-  in_background "$@" "$root/tools/libception/web-server" nginx "$scratch/disk/mnt" "$port" \
-    "$scratch" 2>"$scratch/nginx$port.log"
+  in_background "$@" "$root/tools/libception/web-server" nginx "$scratch/disk/mnt" \
+    "127.0.0.1:$port" "$scratch" 2>"$scratch/nginx$port.log"
   server=$!
   await_log "$scratch/nginx$port.log" 'start worker process' >/dev/null
   slowdisk set hold=1 # Or the first viewers would be done before the last had started.

@@ -51,7 +51,7 @@ def serve(lab: Lab, system: System, server: str, files: Path, core: int | None =
     need("nginx" if server.startswith("nginx") else "apache2")
     port = lab.free_port()
     script = TOOLS / "libception" / "web-server"
-    words = [*system.prefix(lab), script, server, files, port, lab.scratch]
+    words = [*system.prefix(lab), script, server, files, f"{LOOPBACK}:{port}", lab.scratch]
     lab.start(*words, core=core).await_port(port)
     return f"http://{LOOPBACK}:{port}"
 
