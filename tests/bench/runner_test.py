@@ -1,11 +1,13 @@
 """The runner's parts that need no other host."""
 
 import base64
+import http.server
 import json
 import random
 import re
 import shutil
 import tempfile
+import threading
 import unittest
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +15,9 @@ from xml.etree import ElementTree
 
 from rig import run_here
 
-from runner import compare, hostlist, intervals, page, results
+from runner import compare, hostlist, intervals, page, results, web
 from runner.brokers import RABBITMQ
+from runner.lab import TrialError
 from runner.machine import Machine
 from runner.presets import all_presets
 
@@ -31,6 +34,16 @@ class Ports(unittest.TestCase):
         ports = {machine.free_port("127.0.0.1") for _ in range(2000)}
         self.assertEqual(len(ports), 2000)
         self.assertLess(max(ports), 32_768)
+
+
+class Fetching(unittest.TestCase):
+    def test_a_server_that_refuses_or_is_gone_fails_only_its_trial(self) -> None:
+        with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+            threading.Thread(target=server.handle_request, daemon=True).start()
+            with self.assertRaisesRegex(TrialError, "/metrics: 501"):
+                web.fetch(f"http://127.0.0.1:{server.server_port}/metrics")
+        with self.assertRaisesRegex(TrialError, "/metrics: .*refused"):
+            web.fetch(f"http://127.0.0.1:{Machine().free_port('127.0.0.1')}/metrics")
 
 
 class HostList(WithFolder):

@@ -8,7 +8,6 @@ import json
 import re
 import signal
 import time
-import urllib.request
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 from runner.lab import LOOPBACK, Figures, Lab, Process, TrialError, Word
 from runner.model import BANDWIDTH, Metric, Row, Trial, trial
 from runner.tables.nessie import KIB, RATE, Mix, start_client, start_node
+from runner.web import fetch
 
 DATA_NODES, REDUNDANT_NODES, LEASE_S = 3, 2, 2
 PROTECTED = ("rep:3", "srs:3,2")
@@ -23,16 +23,6 @@ PER_CPU = Metric("operations_per_cpu_s", "k/CPU s", 1e3)
 AFTER_EXPIRY = Metric("after_expiry_s", "s", lower_is_better=True)
 AFTER_KILL = Metric("after_kill_s", "s", lower_is_better=True)
 RESTORED = Metric("restored_bytes_per_s", "GB/s", 1e9)
-
-
-def fetch(url: str, body: object = None) -> str:
-    """Never through a proxy."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with opener.open(url, None if body is None else json.dumps(body).encode(), 10) as reply:
-            return str(reply.read().decode())
-    except OSError as error:
-        raise TrialError(f"{url}: {error}") from error
 
 
 def await_moment(lab: Lab, what: str, happened: Callable[[], bool], every: float = 0.01) -> float:
@@ -84,7 +74,7 @@ class Store:
         time.sleep(max(0, self.began + LEASE_S - time.monotonic()))
 
     def ask_etcd(self, method: str, body: object) -> Any:
-        return json.loads(fetch(f"{self.url}/v3/{method}", body))
+        return json.loads(fetch(f"{self.url}/v3/{method}", json.dumps(body).encode()))
 
     def lease_of(self, node: int) -> str:
         def encoded(text: str) -> str:
@@ -151,7 +141,8 @@ def repair(lab: Lab, scheme: str, mix: Mix) -> Figures:
     def repaired() -> bool:
         nonlocal restored
         pattern = rf'^nessie_scheme_(\w+){{scheme="{scheme}"}} (\S+)$'
-        found = {name: float(value) for name, value in re.findall(pattern, fetch(url), re.M)}
+        page = fetch(url).decode()
+        found = {name: float(value) for name, value in re.findall(pattern, page, re.M)}
         restored = found.get("restored_bytes_total", 0)
         return restored > 0 and found["unrestored_bytes"] == 0
 

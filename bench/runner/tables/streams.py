@@ -1,6 +1,5 @@
 """RocketStreams beside the same pipeline over Redis, and its edge beside nginx."""
 
-import http.client
 import os
 import re
 import time
@@ -10,6 +9,7 @@ from runner.brokers import start_peer
 from runner.lab import LOOPBACK, Figures, Lab, Process, TrialError, Word
 from runner.model import BANDWIDTH, MEDIAN_LATENCY, Metric, Row, trial
 from runner.tables.messaging import KEEP_MEMORY
+from runner.web import fetch
 
 NAME = "RocketStreams"
 SEGMENT_BYTES, KEPT, STREAMS = 500_000, 5, 16
@@ -39,16 +39,6 @@ function request()
   return wrk.format("GET", "/c" .. turn % {streams} .. "/s0.ts")
 end
 """
-
-
-def fetch(url: str) -> bytes:
-    host, _, path = url.removeprefix("http://").partition("/")
-    connection = http.client.HTTPConnection(host, timeout=60)
-    try:
-        connection.request("GET", f"/{path}")
-        return connection.getresponse().read()
-    finally:
-        connection.close()
 
 
 @dataclass(frozen=True)
