@@ -8,6 +8,8 @@ from runner.lab import Figures, Lab
 
 Arguments = ParamSpec("Arguments")
 
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -94,7 +96,7 @@ class Preset:
 
 def size_name(size: int) -> str:
     """As in "32B" and "512KiB"."""
-    for unit, name in ((1 << 20, "MiB"), (1 << 10, "KiB")):
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
         if size % unit == 0:
             return f"{size // unit}{name}"
     return f"{size}B"

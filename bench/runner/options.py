@@ -63,10 +63,11 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def make_parser() -> argparse.ArgumentParser:
+    figures = "".join(f"  {each.name:22}{each.title}\n" for each in all_presets())
     parser = argparse.ArgumentParser(
         prog="tools/dev bench",
         description="Measure the suite beside its peers, and compare the medians.",
-        epilog=EXAMPLES,
+        epilog=f"figures (an ID may be a glob):\n{figures}\n{EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -89,8 +90,6 @@ def make_parser() -> argparse.ArgumentParser:
     add("--build", type=Path, default=Path("build"), help="the build folder")
     add("--inside-guest", action="store_true", help=argparse.SUPPRESS)
     add_host_flags(parser)
-    figures = "".join(f"  {each.name:22}{each.title}\n" for each in all_presets())
-    parser.epilog = f"figures (an ID may be a glob):\n{figures}\n{EXAMPLES}"
     return parser
 
 

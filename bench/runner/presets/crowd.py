@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import re
-import resource
 import signal
 import statistics
 import time
@@ -12,11 +11,10 @@ from pathlib import Path
 
 from runner.brokers import start_rbmq
 from runner.lab import LOOPBACK, Figures, Lab, Process, TrialError, Word
-from runner.model import Metric, Preset, Row, Trial, trial
+from runner.model import KIB, MIB, Metric, Preset, Row, Trial, trial
 from runner.tables.resilience import await_moment, start_etcd
 from runner.tables.rocketnet import tls_flags
 
-KIB, MIB = 1 << 10, 1 << 20
 NODES, CLIENTS, REDUNDANT_NODES = 16, 1000, 2
 # A process gets 65,530 mappings, and a shm:// client of 16 nodes takes 50.
 CLIENTS_IN_A_PROCESS = 250
@@ -113,8 +111,6 @@ def ask(link: http.client.HTTPConnection, method: str, path: str, body: bytes = 
 
 def streams(lab: Lab, transport: str, size: Size) -> Figures:
     """One node ingests as many streams as there are nodes, and the others are edges."""
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     address, ports = lab.address(transport), [lab.free_port() for _ in range(size.nodes)]
     flags = network_flags(lab, transport)
     nodes: list[Process] = []

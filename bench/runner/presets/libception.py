@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runner.lab import Figures, Lab, Word
-from runner.model import Preset, Published, Row, Trial, size_name, trial
+from runner.model import KIB, MIB, Preset, Published, Row, Trial, size_name, trial
 from runner.slowdisk import Disk, disk_with
 from runner.tables.libception import DEFAULT, THROUGHPUT, System, serve
 
-KIB, MIB = 1 << 10, 1 << 20
 LONGEST_SEARCH_S = 24 * 3600
 LEAST_SCALE = 0.01  # Fewer viewers would be served in time at any rate of arrival.
 

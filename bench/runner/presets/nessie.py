@@ -6,9 +6,20 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from runner.lab import Figures, Lab, Process, UnavailableError, Word
-from runner.model import BANDWIDTH, Metric, Preset, Published, Row, Trial, size_name, trial
+from runner.model import (
+    BANDWIDTH,
+    GIB,
+    KIB,
+    MIB,
+    Metric,
+    Preset,
+    Published,
+    Row,
+    Trial,
+    size_name,
+    trial,
+)
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SIZES = [256 << shift for shift in range(10)]
 MODES = ("client", "server", "hybrid")
 

@@ -7,8 +7,19 @@ from statistics import fmean, median
 
 from runner.brokers import start_peer, start_rbmq
 from runner.lab import Figures, Host, Lab, Process, Word
-from runner.model import MEDIAN_LATENCY, Metric, Preset, Published, Row, Trial, size_name, trial
-from runner.tables.messaging import KEEP_MEMORY, KIB, MIB
+from runner.model import (
+    KIB,
+    MEDIAN_LATENCY,
+    MIB,
+    Metric,
+    Preset,
+    Published,
+    Row,
+    Trial,
+    size_name,
+    trial,
+)
+from runner.tables.messaging import KEEP_MEMORY
 
 SIZES = (16, 32, 256, 2 * KIB, 4 * KIB, 8 * KIB, 32 * KIB, 64 * KIB, 512 * KIB)
 PEERS = ("Redis", "RabbitMQ")

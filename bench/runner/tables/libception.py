@@ -3,17 +3,15 @@
 import os
 import random
 import re
-import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from runner.lab import LOOPBACK, Figures, Lab, TrialError, UnavailableError, Word
-from runner.model import Metric, Row, Trial, trial
+from runner.lab import LOOPBACK, Figures, Lab, TrialError, Word
+from runner.model import MIB, Metric, Row, Trial, trial
 from runner.slowdisk import DEFAULT_READ_AHEAD_KB, TOOLS, Disk, disk_with
 
-MIB = 1 << 20
 LONG_RUN_S = 1200
 
 THROUGHPUT = Metric("bytes_per_s", "MB/s (simulated disk)", 1e6)
@@ -42,13 +40,8 @@ DEFAULT = System("default")
 TUNED = [System(f"ra {kb}", kb) for kb in (2048, 4096, 8192)]
 
 
-def need(program: str) -> None:
-    if not shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin"):
-        raise UnavailableError(f"{program} is not installed")
-
-
 def serve(lab: Lab, system: System, server: str, files: Path, core: int | None = None) -> str:
-    need("nginx" if server.startswith("nginx") else "apache2")
+    lab.peer("nginx" if server.startswith("nginx") else "apache2")  # Or the row is skipped.
     port = lab.free_port()
     script = TOOLS / "libception" / "web-server"
     words = [*system.prefix(lab), script, server, files, f"{LOOPBACK}:{port}", lab.scratch]
@@ -155,12 +148,12 @@ def cached_clip(lab: Lab) -> Path:
 
 
 def cached_nginx(lab: Lab, system: System, size: int) -> Figures:
-    need("wrk")
+    wrk = lab.peer("wrk")
     clip = cached_clip(lab)
     url = f"{serve(lab, system, 'nginx', clip.parent, core=0)}/{clip.name}"
     # wrk counts in whole seconds, but reports when it is interrupted.
     limit: list[Word] = ["timeout", "--preserve-status", "-sINT", max(0.2, lab.settings.seconds)]
-    load = ["wrk", "-t1", "-c32", "-d1h", f"-HRange: bytes=0-{size - 1}", url]
+    load: list[Word] = [wrk, "-t1", "-c32", "-d1h", f"-HRange: bytes=0-{size - 1}", url]
     text = lab.start(*limit, *load, core=1).output()
     rate = re.search(r"Requests/sec: *([\d.]+)", text)
     if not rate or "Non-2xx" in text:

@@ -2,9 +2,18 @@
 
 from runner.brokers import start_peer, start_rbmq
 from runner.lab import Figures, Lab, Word
-from runner.model import BANDWIDTH, MEDIAN_LATENCY, MESSAGE_RATE, Metric, Row, size_name, trial
+from runner.model import (
+    BANDWIDTH,
+    KIB,
+    MEDIAN_LATENCY,
+    MESSAGE_RATE,
+    MIB,
+    Metric,
+    Row,
+    size_name,
+    trial,
+)
 
-KIB, MIB = 1 << 10, 1 << 20
 SMALL, MEDIUM, LARGE = 32, 8 * KIB, 512 * KIB
 
 # Bytes in flight, by message size: near the best that a sweep found for each peer.

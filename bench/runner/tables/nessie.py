@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 from runner.brokers import start_peer
 from runner.lab import Figures, Host, Lab, Process, Word
-from runner.model import BANDWIDTH, Metric, Row, Trial, size_name, trial
+from runner.model import BANDWIDTH, KIB, MIB, Metric, Row, Trial, size_name, trial
 from runner.namespaces import wire_up
 
-KIB, MIB = 1 << 10, 1 << 20
 RATE = Metric("operations_per_s", "k/s", 1e3)
 TRAFFIC = Metric("network_bytes_each", "KiB/op", KIB, lower_is_better=True)
 NODE_CPU = Metric("node_cpu_percent", "% of a core", lower_is_better=True)

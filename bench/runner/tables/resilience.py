@@ -13,8 +13,8 @@ from dataclasses import replace
 from typing import Any
 
 from runner.lab import LOOPBACK, Figures, Lab, Process, TrialError, Word
-from runner.model import BANDWIDTH, Metric, Row, Trial, trial
-from runner.tables.nessie import KIB, RATE, Mix, start_client, start_node
+from runner.model import BANDWIDTH, KIB, Metric, Row, Trial, trial
+from runner.tables.nessie import RATE, Mix, start_client, start_node
 from runner.web import fetch
 
 DATA_NODES, REDUNDANT_NODES, LEASE_S = 3, 2, 2
