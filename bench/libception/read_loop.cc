@@ -15,13 +15,13 @@ int main(int argc, char** argv) {
   const int file = argc == 4 ? ::open(argv[1], O_RDONLY) : -1;
   // Few enough to stay in the processor's cache, where the shim's share of the time is greatest.
   const off_t blocks = std::min<off_t>(512, ::lseek(file, 0, SEEK_END) / kBlock);
-  if (blocks <= 0) {
+  const std::string_view how = argc == 4 ? argv[2] : "";
+  const bool plain = how == "read";
+  const bool random = how == "random";
+  if (blocks <= 0 || !(plain || random || how == "pread")) {
     std::fputs("usage: bench_read_loop FILE read|pread|random SECONDS\n", stderr);
     return 2;
   }
-  const std::string_view how = argv[2];
-  const bool plain = how == "read";
-  const bool random = how == "random";
 
   alignas(kBlock) static char buffer[kBlock];
   const auto started = std::chrono::steady_clock::now();

@@ -84,7 +84,7 @@ Socket dial(const std::string& place) {
       redisConnectWithTimeout(place.substr(0, colon).c_str(), static_cast<int>(port), patience),
       redisFree);
   if (!socket || socket->err != 0 || redisSetTimeout(socket.get(), patience) != REDIS_OK) {
-    give_up("cannot connect to " + place);
+    give_up("cannot connect to " + place + ": " + (socket ? socket->errstr : "out of memory"));
   }
   return socket;
 }
