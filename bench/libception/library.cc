@@ -51,8 +51,7 @@ void Library::make(const std::string& folder, std::size_t gap) const {
     const std::uint64_t length = size_of(number);
     with_file(
         fmt::format("{}/{}.bin", folder, number), O_WRONLY | O_CREAT | O_TRUNC, [&](int file) {
-          // The padding lies past the file's end, where the allocator cannot give it to the next
-          // one.
+          // The padding lies past the file's end, and the allocator cannot give it to the next.
           if (::fallocate(file, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(length + gap)) != 0 &&
               errno != EOPNOTSUPP) {
             return false;

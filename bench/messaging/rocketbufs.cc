@@ -34,8 +34,7 @@ struct Ends {
       must(out.deliver(segment, segment.size()));
     };
     // Left to run free, it would mostly overwrite its own ring, and flatter flow control. So it
-    // keeps
-    // pace with its transport, though not with the subscriber.
+    // keeps pace with its transport, though not with the subscriber.
     const std::size_t lead = std::clamp<std::size_t>(run.window_messages() / 4, 1, 4096);
     const auto keeps_pace = [&] { return source.made() - out.counters().deliveries <= lead; };
     while (!source.done()) {
