@@ -42,8 +42,9 @@ TEST(Charter, TakesOnlySchemesThatFitAndDropsThemInTwoSteps) {
   EXPECT_ERROR(charter.set_default(five), Errc::kNotFound);
   EXPECT_EQ(must(decode_charter(encode_charter(charter))), charter);
   ASSERT_OK(charter.remove(five));
+  EXPECT_EQ(charter.catalogue.find(five), nullptr);
   ASSERT_OK(charter.create(five));
-  EXPECT_EQ(charter.catalogue.find(five)->id, 2U);
+  EXPECT_OK(charter.set_default(five));
 }
 
 TEST(Charter, ADamagedOneIsRefused) {
@@ -110,7 +111,8 @@ TEST_F(Members, ThoseThatStartAtOnceShareOutTheRolesAndAllTheirAmendmentsHold) {
   }
   for (int i = 0; i < 4; ++i) EXPECT_OK(amending[i].get());
   EXPECT_ERROR(amending[4].get(), Errc::kInvalidArgument);
-  ASSERT_TRUE(eventually([&] { return members[0]->standing()->charter.catalogue.last_id == 4; }));
+  ASSERT_TRUE(
+      eventually([&] { return members[0]->standing()->charter.catalogue.entries.size() == 5; }));
   EXPECT_TRUE(members[0]->standing()->charter.formed());
   EXPECT_EQ(members[0]->standing()->charter.epoch, 5U);
 }

@@ -74,16 +74,15 @@ Charter read_charter(const nlohmann::json& json) {
   const auto scheme_at = [](const nlohmann::json& text) {
     return rocketnet::must(parse_scheme(text.get<std::string>()));
   };
-  Charter charter{.store = json.at("store"),
-                  .data_nodes = json.at("data_nodes"),
-                  .redundant_nodes = json.at("redundant_nodes"),
-                  .lease = std::chrono::seconds(json.at("lease_seconds").get<std::int64_t>()),
-                  .memory_bytes = json.at("memory_bytes"),
-                  .slots = json.at("slots"),
-                  .epoch = json.at("epoch"),
-                  .catalogue = {.entries = {},
-                                .default_scheme = scheme_at(json.at("default_scheme")),
-                                .last_id = json.at("last_scheme_id")}};
+  Charter charter{
+      .store = json.at("store"),
+      .data_nodes = json.at("data_nodes"),
+      .redundant_nodes = json.at("redundant_nodes"),
+      .lease = std::chrono::seconds(json.at("lease_seconds").get<std::int64_t>()),
+      .memory_bytes = json.at("memory_bytes"),
+      .slots = json.at("slots"),
+      .epoch = json.at("epoch"),
+      .catalogue = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))}};
   rocketnet::must(check_shape(charter));
   for (const auto& role : json.at("roles")) {
     charter.roles.push_back(
@@ -95,7 +94,7 @@ Charter read_charter(const nlohmann::json& json) {
   for (const auto& entry : json.at("schemes")) {
     const Scheme scheme = scheme_at(entry.at("scheme"));
     rocketnet::must(check_fit(charter, scheme));
-    charter.catalogue.entries.push_back({scheme, entry.at("id"), entry.at("closing")});
+    charter.catalogue.entries.push_back({scheme, entry.at("closing")});
   }
   return charter;
 }
@@ -125,7 +124,7 @@ Result<void> Charter::create(Scheme scheme) {
     return fail(Errc::kLimit, fmt::format("a store has at most {} schemes; drop one first",
                                           Catalogue::kMaxSchemes));
   } else {
-    catalogue.entries.push_back({scheme, ++catalogue.last_id});
+    catalogue.entries.push_back({scheme});
   }
   return {};
 }
@@ -185,8 +184,7 @@ std::string encode_charter(const Charter& charter) {
                       {"memory_bytes", charter.memory_bytes},
                       {"slots", charter.slots},
                       {"epoch", charter.epoch},
-                      {"default_scheme", to_string(charter.catalogue.default_scheme)},
-                      {"last_scheme_id", charter.catalogue.last_id}};
+                      {"default_scheme", to_string(charter.catalogue.default_scheme)}};
   for (const Role& role : charter.roles) {
     json["roles"].push_back({{"holder", role.holder},
                              {"address", role.address},
@@ -198,8 +196,7 @@ std::string encode_charter(const Charter& charter) {
         {{"edition", one.edition}, {"depths", one.depths}, {"wiped", one.wiped}});
   }
   for (const Catalogue::Entry& entry : charter.catalogue.entries) {
-    json["schemes"].push_back(
-        {{"scheme", to_string(entry.scheme)}, {"id", entry.id}, {"closing", entry.closing}});
+    json["schemes"].push_back({{"scheme", to_string(entry.scheme)}, {"closing", entry.closing}});
   }
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }

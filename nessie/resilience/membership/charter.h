@@ -23,14 +23,12 @@ struct Catalogue {
 
   struct Entry {
     Scheme scheme;
-    std::uint32_t id = 0;  ///< `none` has 0. One that is dropped and created again gets another.
     bool closing = false;  ///< Being dropped: it takes no more values.
     friend bool operator==(const Entry&, const Entry&) = default;
   };
 
   std::vector<Entry> entries{Entry{}};
   Scheme default_scheme;
-  std::uint32_t last_id = 0;
 
   [[nodiscard]] const Entry* find(Scheme scheme) const;
   friend bool operator==(const Catalogue&, const Catalogue&) = default;
