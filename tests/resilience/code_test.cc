@@ -91,7 +91,6 @@ TEST(Code, EverySetOfUpToMLostMembersDecodesInEverySmallCode) {
         for (Code::Members lost = 1; lost < 1U << (s + m); ++lost) {
           if (std::popcount(lost) > static_cast<int>(m)) continue;
           ASSERT_TRUE(heaps.recovers(lost)) << lost;
-          ASSERT_GE(heaps.code.tolerance(lost), static_cast<int>(m) - std::popcount(lost));
         }
       }
     }
@@ -111,9 +110,7 @@ TEST(Code, StretchingSurvivesTheKnownNumbersOfLargerSets) {
     const Heaps heaps = one_round(k, m, s);
     std::array<unsigned, 4> decoded{};
     for (Code::Members lost = 1; lost < 1U << (s + m); ++lost) {
-      const bool recovered = heaps.recovers(lost);
-      EXPECT_EQ(heaps.code.survives(lost), recovered) << lost;
-      if (recovered) ++decoded.at(std::popcount(lost) - 1);
+      if (heaps.recovers(lost)) ++decoded.at(std::popcount(lost) - 1);
     }
     EXPECT_EQ(decoded, survivable);
   }

@@ -135,16 +135,4 @@ void Code::accumulate(MutableBytes into, const Source& source, Bytes bytes) {
   add_scaled(into.first(bytes.size()), source.weight, bytes);
 }
 
-int Code::tolerance(Members lost) const {
-  int worst = 0;
-  for (std::uint64_t stripe = 0; stripe < stripes_; ++stripe) {
-    Members members = ((Members{1} << m_) - 1) << s_;
-    for (unsigned column = 0; column < k_; ++column) {
-      members |= Members{1} << data_spot(stripe << chunk_bits_, column).member;
-    }
-    worst = std::max(worst, std::popcount(members & lost));
-  }
-  return static_cast<int>(m_) - worst;
-}
-
 }  // namespace nessie::internal

@@ -75,11 +75,6 @@ class Code {
   /// order. A source known to be zeros can be left out, as can the zeros at its end.
   static void accumulate(MutableBytes into, const Source& source, Bytes bytes);
 
-  /// Whether every stripe can be decoded without the `lost` members.
-  [[nodiscard]] bool survives(Members lost) const { return tolerance(lost) >= 0; }
-  /// How many more members, whichever they are, may be lost. Negative if too many are.
-  [[nodiscard]] int tolerance(Members lost) const;
-
  private:
   /// The chunk's number within its round of lcm(k,s) data chunks.
   [[nodiscard]] unsigned chunk_number(Spot data) const;
