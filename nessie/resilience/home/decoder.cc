@@ -9,10 +9,6 @@ namespace {
 constexpr Code::Members bit(unsigned member) { return Code::Members{1} << member; }
 constexpr unsigned count_of(Code::Members set) { return static_cast<unsigned>(std::popcount(set)); }
 
-std::uint32_t pin_holder(unsigned asker, const DataRequest& request) {
-  return asker << 16 | request.lane;
-}
-
 }  // namespace
 
 Decoder::Decoder(Site& site, Lines& lines, Journal& journal, SchemeCode scheme, std::uint16_t lane)
@@ -193,45 +189,6 @@ void Decoder::solve(const Segment& segment, MutableBytes result) const {
     Code::accumulate(result.subspan(piece.at + range.offset, range.bytes), source,
                      members_[number].bytes.subspan(at + range.offset, range.bytes));
   }
-}
-
-Result<std::string> lend_data(Site& site, Table& table, Journal& journal, unsigned asker,
-                              Bytes body) {
-  const auto request = take<DataRequest>(body);
-  const auto ranges = take_ranges(body);
-  if (!request || !ranges || !is_coded(request->scheme) || !fits(site.charter(), request->scheme)) {
-    return fail(garbled());
-  }
-  const Arena& heap = table.group(request->scheme).coded_heap;
-  std::string reply = site.replies.take();
-  std::vector<Range> unknown;
-  for (const Range& range : *ranges) {
-    for (std::uint64_t offset = range.offset; offset < range.end();) {
-      const Arena::Extent extent = heap.extent_at(offset);
-      const Range part{reply.size(), std::min(extent.range.end(), range.end()) - offset};
-      const Item* const item = extent.owner != kNoItem ? &table.item(extent.owner) : nullptr;
-      if (item != nullptr && item->state == Item::State::kLive) {
-        const std::string_view value = text_of(table.value(item->place));
-        reply.append(
-            value.substr(std::min(value.size(), offset - extent.range.offset), part.bytes));
-      } else if (item != nullptr && !unknown.empty() && unknown.back().end() == part.offset) {
-        unknown.back().bytes += part.bytes;
-      } else if (item != nullptr) {
-        unknown.push_back(part);
-      }
-      reply.resize(part.end());
-      offset += part.bytes;
-    }
-  }
-  reply.append(text_of(std::as_bytes(std::span(unknown))));
-  const Cut cut = journal.pin(pin_holder(asker, *request), depth_of(request->scheme));
-  reply.append(text_of(encode(DataReply{cut, static_cast<std::uint32_t>(unknown.size()),
-                                        table.unrestored() > 0 ? 1U : 0U})));
-  return reply;
-}
-
-void end_loan(Journal& journal, unsigned asker, Bytes body) {
-  if (const auto request = take<DataRequest>(body)) journal.unpin(pin_holder(asker, *request));
 }
 
 }  // namespace nessie::internal

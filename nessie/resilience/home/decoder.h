@@ -72,10 +72,4 @@ class Decoder {
   bool conclusive_ = true;
 };
 
-/// The other side: the reply to a kFetchData.
-[[nodiscard]] Result<std::string> lend_data(Site& site, Table& table, Journal& journal,
-                                            unsigned asker, Bytes body);
-/// And to a kUnpin.
-void end_loan(Journal& journal, unsigned asker, Bytes body);
-
 }  // namespace nessie::internal

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "resilience/home/decoder.h"
 #include "resilience/home/takeover.h"
 #include "rocketnet/log.h"
 
@@ -99,13 +98,6 @@ void Shard::retry_parked(Time now) {
     return true;
   });
 }
-
-Result<std::string> Shard::lend(unsigned asker, Bytes body) {
-  if (!taken_over_) return fail(why_not_serving());
-  return lend_data(site_, table_, journal_, asker, body);
-}
-
-void Shard::unpin(unsigned asker, Bytes body) { end_loan(journal_, asker, body); }
 
 void Shard::tend(Time now) {
   for (unsigned role = 0; role < lines_.size(); ++role) {

@@ -25,7 +25,7 @@ class Shard {
 
   /// A kOperate. If it has to wait, it is copied.
   void operate(Asker asker, const Message& message, Bytes key, Bytes value);
-  /// Another home's kFetchData and kUnpin.
+  /// Another home's kFetchData and kUnpin, in lending.cc.
   [[nodiscard]] Result<std::string> lend(unsigned asker, Bytes body);
   void unpin(unsigned asker, Bytes body);
 
