@@ -8,6 +8,15 @@
 
 namespace nessie::internal {
 
+// Refusals that both kinds of node give.
+
+inline Error unknown_request() {
+  return {Errc::kUnsupported, "the node does not know this request; upgrade it"};
+}
+inline Error too_many_requests() {
+  return {Errc::kLimit, "too many requests are open; read the replies"};
+}
+
 /// A node without a thread: it works while it is polled.
 class Server {
  public:

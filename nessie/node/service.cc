@@ -1,5 +1,7 @@
 #include "node/service.h"
 
+#include "node/server.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -71,7 +73,7 @@ void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes b
   } else if (message.type == MessageType::kLeaked) {
     hooks_.leaked();
   } else if (caller.open_requests >= kMostOpenRequests) {
-    caller.close(Error(Errc::kLimit, "too many requests are open; read the replies"));
+    caller.close(too_many_requests());
   } else {
     if (spare_.empty()) {
       exchanges_.push_back(std::make_unique<Exchange>(engine_.context().scheduler));
@@ -104,7 +106,7 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
                        reply(exchange, made.map([] { return Bytes(); }));
                      });
   } else {
-    reply(exchange, fail(Errc::kUnsupported, "the node does not know this request; upgrade it"));
+    reply(exchange, fail(unknown_request()));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "node/server.h"
 #include "rocketnet/log.h"
 
 namespace nessie::internal {
@@ -23,7 +24,7 @@ Result<void> edit_charter(Charter& charter, Amendment amendment, Scheme scheme) 
     case Amendment::kCatchUp:
       return {};
   }
-  return fail(Errc::kUnsupported, "the node does not know this request; upgrade it");
+  return fail(unknown_request());
 }
 
 Error not_a_home() { return {Errc::kPeerLost, "unavailable: the node is not a data node"}; }
@@ -142,8 +143,7 @@ void Life::receive_from_node(const Asker& asker, const Message& message, Bytes k
   const auto from = take<Envelope>(key);
   const auto head = type == MessageType::kAppend ? take<BatchHead>(body) : BatchHead();
   if (type < MessageType::kAppend || type > MessageType::kUnpin || !from || !head) {
-    return asker.refuse(
-        Error(Errc::kUnsupported, "the node does not know this request; upgrade it"));
+    return asker.refuse(unknown_request());
   }
   const Message receipt{.version = head->stream, .number = static_cast<std::int64_t>(head->number)};
   if (!keeper_ || from->addressee != site_.term) {

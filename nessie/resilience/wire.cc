@@ -1,5 +1,7 @@
 #include "resilience/wire.h"
 
+#include "node/server.h"
+
 namespace nessie::internal {
 
 void Wire::post(Bytes head, Bytes body) {
@@ -13,7 +15,7 @@ void Wire::emit(Bytes head, Bytes body) {
   constexpr std::size_t kMostMessages = 65536;
   if (!open() || (backlog_.empty() && offer(head, body))) return;
   if (++backlog_messages_ > kMostMessages || backlog_.size() > 2 * kMaxValueBytes) {
-    close(Error(Errc::kLimit, "too many requests are open; read the replies"));
+    close(too_many_requests());
     return;
   }
   if (backlog_.empty()) on_backlog();

@@ -7,6 +7,8 @@
 
 namespace nessie::internal {
 
+std::uint32_t Table::blocks_per_round() const { return std::min(cells_.blocks() / 32, 256U); }
+
 void Table::compact(unsigned class_number) {
   const std::uint32_t wanted = size_class(class_number).blocks;
   std::size_t reclaimable = cells_.free_blocks();
@@ -14,8 +16,7 @@ void Table::compact(unsigned class_number) {
     reclaimable += cells_.free_cells(number) / size_class(number).cells * size_class(number).blocks;
   }
   if (reclaimable < wanted) return;
-  const bool gained =
-      empty_sparse_spans(std::max(2 * wanted, std::min(cells_.blocks() / 32, 256U)));
+  const bool gained = empty_sparse_spans(std::max(2 * wanted, blocks_per_round()));
   if (!gained) clear_window(wanted);
 }
 

@@ -17,7 +17,7 @@ Shard::Turn Shard::make_room(const Request& request, unsigned class_number, Time
     const std::uint64_t compacted = table_.counts.compacted;
     const bool evicts = table_.facts().evicts != 0;
     if (evicts) {
-      evict(std::max(blocks, std::min(table_.cells().blocks() / 32, 256U)));
+      evict(std::max(blocks, table_.blocks_per_round()));
     } else {
       table_.compact(class_number);
     }

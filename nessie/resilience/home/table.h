@@ -89,6 +89,8 @@ class Table {
   // compaction.cc
   /// Moves entries so that there will be room for this class after the grace period, if it can.
   void compact(unsigned class_number);
+  /// How many blocks one round of compaction or eviction aims to free.
+  [[nodiscard]] std::uint32_t blocks_per_round() const;
 
   [[nodiscard]] Group& group(SchemeCode scheme);
   [[nodiscard]] const std::map<SchemeCode, Group>& groups() const { return groups_; }
