@@ -172,6 +172,8 @@ inline void prefetch(Bytes bytes) {
   for (std::size_t at = 0; at < end; at += 64) __builtin_prefetch(&bytes[at]);
 }
 
-inline Error garbled() { return {Errc::kProtocol, "a node sent something that makes no sense"}; }
+inline Error garbled() {
+  return {Errc::kProtocol, "a message between nodes was malformed or out of place"};
+}
 
 }  // namespace nessie::internal

@@ -62,7 +62,8 @@ Error Shard::why_not_serving() const {
   if (!taken_over_ || Clock::now() < site_.standing->serve_from) {
     return {Errc::kPeerLost, "unavailable: the key's node is still taking over"};
   }
-  return {Errc::kPeerLost, "unavailable: the key's node has lost touch with etcd"};
+  return {Errc::kPeerLost,
+          "unavailable: the key's node has lost touch with etcd; check that etcd is running"};
 }
 
 Shard::Turn Shard::refuse(const Request& request, const Error& error) {

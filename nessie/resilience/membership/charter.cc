@@ -203,12 +203,16 @@ std::string encode_charter(const Charter& charter) {
 
 Result<Charter> decode_charter(std::string_view text) {
   const auto damaged = [](std::string_view why) {
-    return fail(Errc::kProtocol, fmt::format("the store's charter in etcd is damaged: {}", why));
+    return fail(Errc::kProtocol, fmt::format("the store's charter in etcd is damaged ({}); restore "
+                                             "etcd's data, or found another store with --store",
+                                             why));
   };
   try {
     const auto json = nlohmann::json::parse(text);
     if (json.at("format") != kCharterFormat) {
-      return fail(Errc::kProtocol, "the store was founded by another version of Nessie");
+      return fail(Errc::kProtocol,
+                  "the store was founded by another version of Nessie; run that version, or found "
+                  "another store with --store");
     }
     Charter charter = read_charter(json);
     const Catalogue& catalogue = charter.catalogue;
