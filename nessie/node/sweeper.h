@@ -9,7 +9,8 @@
 namespace nessie::internal {
 
 /// Takes back what nobody else will: the leases of sessions that have gone, the entries that they
-/// left behind, and expired keys. It works in slices, at a few percent of a core.
+/// left behind, and expired keys. It works in slices: at a fifth of a core while there is
+/// something to do, and at under 1% while it only watches for expiries.
 class Sweeper {
  public:
   /// `is_connected` says whether a session is connected to this node.

@@ -41,9 +41,9 @@ struct Standing {
 /// lapsed, and reads the charter ten times in a lease. If there is no spare, the other holders
 /// vacate such a role, unless more than D are gone: those may yet return with the only copies.
 ///
-/// Safety does not rest on when etcd ends a
-/// lease: each linearizable read that shows a node in its role lets it serve for half a lease from
-/// when it asked, and a successor waits that long after it has seen itself in the role.
+/// Safety does not rest on when etcd ends a lease: each linearizable read that shows a node in its
+/// role lets it serve for half a lease from when it asked, and a successor waits that long after it
+/// has seen itself in the role.
 class Membership {
  public:
   using Edit = std::function<Result<void>(Charter&)>;
@@ -52,7 +52,8 @@ class Membership {
   /// Starts a new life, which others reach at `address`. Founds the store if there is none.
   /// `on_news` runs on the membership's thread after every new `standing`, renewals included, from
   /// before this returns until the destructor does. It should only wake the node's thread.
-  /// Errors: kInvalidArgument (bad options, or not the store's), kRefused (no etcd for `patience`).
+  /// Errors: kInvalidArgument (bad options, or not the store's), kRefused (no etcd for `patience`),
+  /// kDenied, kProtocol.
   [[nodiscard]] static Result<std::unique_ptr<Membership>> join(
       const ClusterOptions& options, std::string address, Capacity capacity,
       std::function<void()> on_news, Duration patience = std::chrono::seconds(10));
