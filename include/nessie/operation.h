@@ -59,8 +59,10 @@ struct Outcome {
 /// | kLost            | The value went with its nodes. Put or erase the key.     | no          |
 /// | kNoMemory        | The store's memory is full.                              | no          |
 /// | kLimit           | The home node's index is full.                           | no          |
+/// | kWouldBlock      | 1 GiB of this client's puts wait at the node already.    | no          |
 /// | kPeerLost        | Unavailable: a node that the key needs is down.          | no          |
 /// | kProtocol        | The nodes disagree on their peers, or on their version.  | no          |
+/// | kDenied          | A node refused the secret or the certificate.            | no          |
 /// | kTimeout         | Unavailable: no answer came.                             | perhaps     |
 struct Operation {
   Verb verb = Verb::kGet;

@@ -49,7 +49,7 @@ struct ClusterOptions {
   unsigned data_nodes = 0;
   /// These hold copies and parities. Any further nodes are spares.
   unsigned redundant_nodes = 0;
-  /// How long a node may be silent before a spare takes its place. Whole seconds, 2 at least.
+  /// How long a node may be silent before a spare takes its place. Whole seconds, 2 s to 1 h.
   rocketnet::Duration lease = std::chrono::seconds(2);
   /// The default scheme of a new store. A store that exists keeps the one that it has.
   std::optional<Scheme> scheme{};
