@@ -68,7 +68,7 @@ void Line::dial() {
           ++connections_;
         } else if (!std::exchange(warned_, true)) {
           rocketnet::log(rocketnet::LogLevel::kWarning,
-                         connection.error().within("cannot reach " + holder_.address).message());
+                         connection.error().within("cannot reach another node").message());
         }
       });
 }
