@@ -269,7 +269,8 @@ class Broker {
   ~Broker();
 
   /// Stops taking connections and messages, waits until subscribers have handled those it holds,
-  /// and closes every connection. Errors: kTimeout (some messages were not handled).
+  /// and closes every connection. Errors: kTimeout (some messages were not handled), kDeadlock (the
+  /// same, since a callback of the broker's runtime cannot wait for them).
   [[nodiscard]] Result<void> drain(Duration timeout);
 
   /// In the order given, with real ports in place of 0.

@@ -27,7 +27,8 @@ struct BufferOptions {
   /// Needs a fixed size and kBroadcast.
   bool overwrite = false;
   /// What is delivered before anyone has subscribed waits in the ring for the first subscriber.
-  /// Otherwise it is dropped, as it always is once every subscriber has left.
+  /// Otherwise it is dropped, as it is once every subscriber has left, unless
+  /// `keep_for_next_subscriber` is set.
   bool keep_for_first_subscriber = true;
   /// In overwrite mode, every subscriber starts with the oldest delivery that is still whole, and
   /// is told of all before it as a gap.

@@ -16,7 +16,8 @@ void log(LogLevel level, std::string_view line);
 /// Lines below `level` are dropped. The default is kWarning.
 void set_log_level(LogLevel level);
 
-/// Sends lines to `sink`, one call at a time. An empty function restores standard error.
+/// Sends lines to `sink`, one call at a time; it must not call anything here. An empty function
+/// restores standard error.
 void set_log_sink(std::function<void(LogLevel, std::string_view)> sink);
 
 /// `text` in double quotes, escaped so that it stays one piece of one line.

@@ -14,9 +14,18 @@ std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
                                                const NodeOptions& options) {
   const ClusterOptions& cluster = options.cluster;
   if (!cluster.etcd.empty()) return rocketnet::must(internal::Resident::start(worker, options));
-  if (cluster.data_nodes != 0 || cluster.redundant_nodes != 0 || cluster.scheme) {
-    throw rocketnet::Exception(
-        {Errc::kInvalidArgument, "--data-nodes, --redundant-nodes and --scheme need --etcd"});
+  const ClusterOptions unset;
+  for (const auto& [flag, given] : {std::pair("--data-nodes", cluster.data_nodes != 0),
+                                    std::pair("--redundant-nodes", cluster.redundant_nodes != 0),
+                                    std::pair("--scheme", cluster.scheme.has_value()),
+                                    std::pair("--store", cluster.name != unset.name),
+                                    std::pair("--lease", cluster.lease != unset.lease),
+                                    std::pair("--accept-loss", cluster.accept_loss),
+                                    std::pair("--etcd-ca", !cluster.etcd_ca.empty()),
+                                    std::pair("--etcd-cert", !cluster.etcd_cert.empty()),
+                                    std::pair("--etcd-key", !cluster.etcd_key.empty())}) {
+    if (!given) continue;
+    throw rocketnet::Exception({Errc::kInvalidArgument, std::string(flag) + " needs --etcd"});
   }
   return rocketnet::must(internal::Core::start(worker, options));
 }

@@ -147,13 +147,14 @@ Result<void> Broker::drain(Duration timeout) {
           })
           .and_then([&] { return self.switchboard.flush(deadline - rocketnet::Clock::now()); });
   // A subscriber that has left or died is owed nothing.
-  if (drained || drained.error().code() != Errc::kTimeout) {
+  if (drained ||
+      (drained.error().code() != Errc::kTimeout && drained.error().code() != Errc::kDeadlock)) {
     self.switchboard.close_subscribers(why);
     return {};
   }
   const Error late(Errc::kTimeout, "the broker shut down before every subscriber had caught up");
   self.switchboard.close_subscribers(late);
-  return fail(late);
+  return fail(drained.error().code() == Errc::kDeadlock ? drained.error() : late);
 }
 
 Result<void> Broker::check_health(Duration timeout) const {

@@ -52,7 +52,8 @@ void Gate::admit(Acceptor::MakeLink make_link) {
     place = seats_;
   } else {
     refusal.emplace(Errc::kLimit, fmt::format("the listener is at its limit of {} connections; "
-                                              "close some or raise max-connections",
+                                              "close some, or raise max-connections where "
+                                              "the server has that setting",
                                               max_connections_));
     if (porch_.use_count() <= kPorchSize) place = porch_;
   }

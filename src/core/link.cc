@@ -156,7 +156,7 @@ bool Link::cool() {
 
 void Link::set_handler(ConnectionHandler* handler) {
   handler_ = handler;
-  if (finished_ && end_is_due_) {  // It ended with nobody to tell.
+  if (finished_ && end_is_due_ && !reactor().is_shut_down()) {  // It ended with nobody to tell.
     finished_ = false;
     reactor().adopt(shared_from_this());
   }

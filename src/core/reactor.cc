@@ -210,6 +210,7 @@ void Reactor::tick() {
 }
 
 void Reactor::shut_down() {
+  is_shut_down_ = true;
   ticker_.cancel();
   // Moved out first: destroying what these hold may call back in here.
   const auto links = std::exchange(links_, {});

@@ -38,6 +38,7 @@ class Reactor {
   void shut_down();
 
   [[nodiscard]] bool polling() const { return polling_; }
+  [[nodiscard]] bool is_shut_down() const { return is_shut_down_; }
   [[nodiscard]] const std::shared_ptr<EventLoop>& loop() const { return loop_; }
   /// Free for any link to use until it returns to the reactor.
   [[nodiscard]] MutableBytes scratch() { return scratch_; }
@@ -78,6 +79,7 @@ class Reactor {
   std::size_t since_kernel_ = 0;
   std::int64_t kernel_polled_at_ = 0;
   bool polling_ = false;
+  bool is_shut_down_ = false;
   SpinRecord spins_;
 
   std::mutex tasks_mutex_;

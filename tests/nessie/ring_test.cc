@@ -130,6 +130,24 @@ TEST_P(Schemes, AreCreatedDefaultedAndDroppedOnlyWhenEmpty) {
   EXPECT_EQ(left[1].keys, 2);
 }
 
+TEST_P(Schemes, TheirSettingsAreRefusedWithoutEtcd) {
+  const std::pair<const char*, ClusterOptions> cases[] = {
+      {"--data-nodes", {.data_nodes = 3}},
+      {"--redundant-nodes", {.redundant_nodes = 2}},
+      {"--scheme", {.scheme = kRep2}},
+      {"--store", {.name = "other"}},
+      {"--lease", {.lease = 5s}},
+      {"--accept-loss", {.accept_loss = true}},
+      {"--etcd-ca", {.etcd_ca = "ca.pem"}},
+      {"--etcd-cert", {.etcd_cert = "own.pem"}},
+      {"--etcd-key", {.etcd_key = "own.key"}}};
+  for (const auto& [flag, cluster] : cases) {
+    NodeOptions options = node_options(fresh_address());
+    options.cluster = cluster;
+    EXPECT_ERROR(Node::start(options), Errc::kInvalidArgument, std::string(flag) + " needs --etcd");
+  }
+}
+
 TEST_P(Schemes, NeedAStoreWithEtcd) {
   const Node node = must(Node::start(node_options(fresh_address())));
   Client client = connect(node);

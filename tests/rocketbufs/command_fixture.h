@@ -23,7 +23,7 @@ class BrokerProcess : public TransportTest {
   }
 
   Process broker{
-      rbmq_command({"broker", "--listen", fresh_address(), "--listen", "tcp://127.0.0.1:0"})};
+      rbmq_command({"broker", "--listen", lasting_address(), "--listen", "tcp://127.0.0.1:0"})};
   const std::string address = broker.await_line("listening on ");
   const std::string tcp_address = broker.await_line("listening on ", {}, 2);
 };

@@ -14,7 +14,7 @@ namespace rocket::test {
 class RbmqQueues : public TransportTest, protected WithBroker {
  protected:
   void start() {
-    settings.addresses = {broker_was_here.empty() ? fresh_address() : broker_was_here};
+    settings.addresses = {broker_was_here.empty() ? lasting_address() : broker_was_here};
     start_with(settings, test_options(3));
     broker_was_here = address();
   }

@@ -189,4 +189,15 @@ TEST_P(Rbmq, DrainingHandsOverWhatTheBrokerHolds) {
   EXPECT_ERROR(sender.flush(kPatience), Errc::kClosed);
 }
 
+TEST_P(Rbmq, DrainingFromACallbackDoesNotClaimSuccess) {
+  const Runtime runtime(test_options());
+  Broker own = must(Broker::start({.addresses = {fresh_address()}}, runtime));
+  const Publisher sender = must(Publisher::connect(own.addresses()[0], Runtime(test_options())));
+  ASSERT_TRUE(eventually([&] { return own.statistics().publishers == 1; }));
+  Seen<Result<void>> outcomes;
+  rocketbufs::Timer timer(runtime, [&] { outcomes.add(own.drain(kPatience)); });
+  timer.start({});
+  EXPECT_ERROR(outcomes.await(1).at(0), Errc::kDeadlock);
+}
+
 }  // namespace rocket::test

@@ -1,6 +1,7 @@
 // What rocketnet/connection.h promises when a queue fills, an operation is wrong or an end closes.
 
 #include <algorithm>
+#include <filesystem>
 
 #include "pair.h"
 
@@ -218,6 +219,35 @@ TEST_P(Faults, AHandlerThatWaitsIsRefusedAndDoesNotHang) {
   };
   post(client, Op::send({}));
   await([&] { return !server.messages.empty(); });
+}
+
+TEST_P(Faults, AHandlerThatComesAfterTheWorkerHasGoneKeepsNothingAlive) {
+  const auto event_loops = [] {  // Each has one timer descriptor.
+    return std::ranges::count_if(
+        std::filesystem::directory_iterator("/proc/self/fd"), [](const auto& entry) {
+          std::error_code gone;
+          return std::filesystem::read_symlink(entry, gone) == "anon_inode:[timerfd]";
+        });
+  };
+  const auto before = event_loops();
+  {
+    Connection unheeded;
+    {
+      Worker brief;
+      brief.connect(listener.address(), {.network = network(), .tag = "brief"},
+                    [&](Result<Connection> made) { unheeded = must(std::move(made)); });
+      ASSERT_TRUE(
+          eventually([&] { return unheeded && !accepted.empty(); }, {&brief, &server_worker}));
+      accepted.clear();
+      ASSERT_TRUE(
+          eventually([&] { return unheeded.error().has_value(); }, {&brief, &server_worker}));
+      brief.poll();
+    }
+    EXPECT_EQ(event_loops(), before + 1);
+    Peer late;
+    late.take(std::move(unheeded));
+  }
+  EXPECT_EQ(event_loops(), before);
 }
 
 TEST_P(Faults, AConnectionOutlivesItsListenerAndIsSafeAfterItsWorker) {

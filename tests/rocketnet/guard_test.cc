@@ -78,7 +78,7 @@ TEST_P(Door, AFullListenerSaysSoAndTakesCallersOnceThereIsRoom) {
 }
 
 TEST_P(Door, AnAddressInUseIsRefusedAndFreeOnceItsListenerIsGone) {
-  open(fresh_address());
+  open(lasting_address());
   const std::string address = listener.address();
   const auto listen_again = [&] { return client_worker.listen(address, {}, {network()}); };
   EXPECT_ERROR(listen_again(), Errc::kExists, address);
@@ -89,7 +89,7 @@ TEST_P(Door, AnAddressInUseIsRefusedAndFreeOnceItsListenerIsGone) {
 }
 
 TEST_P(Door, ACallerWaitsForAListenerThatStartsLate) {
-  listen(fresh_address());
+  listen(lasting_address());
   const std::string address = listener.address();
   listener = {};
   Timer late(server_worker, [&] { listen(address); });

@@ -279,7 +279,7 @@ STREAMS_TEST_ON_REAL(Outage);
 TEST_P(Outage, AStoppedOrKilledEdgeHoldsNobodyUpAndEveryNodeResumes) {
   const std::size_t bytes = scheme() == "rdma" ? 30 * kKiB : 500 * kKiB;
   std::optional<Node> ingest(
-      std::in_place, Arguments{"ingest", "--listen", fresh_address(), "--segments", "5"}, "http");
+      std::in_place, Arguments{"ingest", "--listen", lasting_address(), "--segments", "5"}, "http");
   const Node lively = edge_of(*ingest);
   Node victim = edge_of(*ingest);
   int number = 0;

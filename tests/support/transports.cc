@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "support/addresses.h"
 #include "support/certificates.h"
 #include "support/waiting.h"
 
@@ -36,6 +37,10 @@ std::vector<std::string> network_flags() {
   const auto& tls = test_certificate();
   return {"--insecure", "--hello-timeout", "60s",      "--tls-cert", tls.certificate,
           "--tls-key",  tls.key,           "--tls-ca", tls.authority};
+}
+
+std::string TransportTest::lasting_address() {
+  return scheme() == "tcp" ? "tcp://" + fixed_host_and_port() : fresh_address();
 }
 
 TransportTest::TransportTest() {

@@ -47,6 +47,8 @@ class TransportTest : public testing::TestWithParam<std::string> {
 
   [[nodiscard]] static const std::string& scheme() { return GetParam(); }
   [[nodiscard]] static std::string fresh_address() { return test::fresh_address(scheme()); }
+  /// One to listen on again later: over tcp, no other socket can be given its port meanwhile.
+  [[nodiscard]] static std::string lasting_address();
   [[nodiscard]] static rocketnet::NetworkOptions network() { return network_options(); }
   /// Null on the real transports.
   [[nodiscard]] sim::Simulation* simulation() const { return simulation_.get(); }
