@@ -21,7 +21,8 @@ constexpr std::size_t kMaxTasks = 65536;
 constexpr Duration kYieldAfter = 2us;
 /// A yield this long went to real work. A spinner then only gets in the way: the kernel counts it
 /// as load, and runs it later than it would a sleeper that it woke. So that spin has failed.
-constexpr Duration kCrowdedAfter = 10us;
+/// Half of this would also catch peers that only pass a small message on, and slow them down.
+constexpr Duration kCrowdedAfter = 60us;
 
 }  // namespace
 
