@@ -35,10 +35,10 @@ class Publisher::Impl final : public internal::Client {
     if (const auto known = bids_.find(name); known != bids_.end()) return known->second;
     if (auto valid = internal::check_topic(name); !valid) return fail(valid.error());
     const bid_t bid = ++last_bid_;
+    const auto topic = std::make_shared<Standing>();
+    topic->request = {.verb = Verb::kOpen, .bid = bid, .text = std::string(name)};
     // Messages wait in the buffer for the broker's subscription, so a callback need not.
-    const auto topic = std::make_shared<Standing>(
-        Standing{.request = {.verb = Verb::kOpen, .bid = bid, .text = std::string(name)},
-                 .awaited = !runtime_.in_callback()});
+    topic->awaited = !runtime_.in_callback();
     const auto opened =
         out.create_buffer(bid, internal::kRingSize, {.keep_for_next_subscriber = true})
             .and_then([&] { return establish(lock, topic); });
