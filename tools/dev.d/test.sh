@@ -71,7 +71,8 @@ run_with_rdma() {
     status=${PIPESTATUS[0]}
   tally "$log"
   echo "$((passed - passed_before)) tests passed on rdma://; the log is $log"
-  if ((skipped > skipped_before)); then
+  # Outside CI, etcd may be missing. Any other skip here would hide that verbs went untested.
+  if ((skipped - skipped_before > $(grep -ac '^etcd is not installed' "$log"))); then
     echo "A test was skipped although there is an RDMA device." >&2
     return 1
   fi
@@ -118,6 +119,15 @@ run_layer() {
   echo "$1 took $((SECONDS - started)) s"
 }
 
+name_absent_services() {
+  local name absent=()
+  ((skipped > 0)) && hash dpkg-query 2>/dev/null || return 0
+  for name in ${package_groups[services]}; do is_installed "$name" || absent+=("$name"); done
+  ((${#absent[@]} == 0)) ||
+    echo "Some tests need these, which start services and so are left for you to install:" \
+      "${absent[*]}"
+}
+
 command_test() {
   local layer layers=()
   while (($# > 0)); do
@@ -150,6 +160,7 @@ command_test() {
   for layer in "${layers[@]}"; do run_layer "$layer"; done
   echo
   ((${#failed_layers[@]} == 0)) || echo "Failed layers: ${failed_layers[*]}"
+  name_absent_services
   ((passed + failed > 0)) || echo "No test ran; check --only and --filter."
   echo "$passed passed, $failed failed, $skipped skipped"
   ((failed == 0 && passed > 0)) || exit 3
