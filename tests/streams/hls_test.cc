@@ -2,6 +2,8 @@
 
 #include "rocketbufs/hls.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "streams/client.h"
@@ -220,6 +222,42 @@ TEST_F(Hls, ARestartedEncoderCarriesOnTheNumbersUnderNewAddresses) {
   playlist = await("index.m3u8", "MEDIA-SEQUENCE:8\n");
   EXPECT_FALSE(contains(playlist, "ENDLIST"));
   EXPECT_EQ(get(uris_in(playlist).at(0)).body, content(0, 3));
+}
+
+// ffmpeg awaits no answer, so a node that was held up finds several uploads, and takes them in any
+// order.
+TEST_F(Hls, ARestartedEncoderLosesNothingInWhateverOrderItsUploadsAreTaken) {
+  const std::string patient = "#EXT-X-TARGETDURATION:600\n";
+  const std::array<std::pair<std::string, std::string>, 4> uploads{
+      {{"s0.ts", content(0, 1)},
+       {"index.m3u8", playlist_of(0, 0, patient)},
+       {"s1.ts", content(1, 1)},
+       {"index.m3u8", playlist_of(0, 1, patient) + "#EXT-X-ENDLIST\n"}}};
+  std::array<std::size_t, 4> order{0, 1, 2, 3};
+  do {
+    SCOPED_TRACE(testing::PrintToString(order));
+    options.node.listen = {fresh_address("shm")};
+    edge.reset();
+    start();
+    for (int i = 0; i < 3; ++i) put_segment(i, 0, patient);
+    for (const std::size_t i : order) put(uploads.at(i).first, uploads.at(i).second);
+    const Lines uris = uris_in(await("index.m3u8", "ENDLIST"));
+    ASSERT_EQ(uris.size(), 3U);
+    ASSERT_EQ(get(uris[1]).body, content(0, 1));
+    ASSERT_EQ(get(uris[2]).body, content(1, 1));
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST_F(Hls, ASegmentThatTheOldEncoderNeverNamedIsNotTakenForTheNewOnes) {
+  start();
+  const std::string patient = "#EXT-X-TARGETDURATION:600\n";
+  put_segment(0, 0, patient);
+  put("s1.ts", content(1));
+  put("s0.ts", content(0, 1));
+  put("index.m3u8", playlist_of(0, 1, patient));
+  EXPECT_FALSE(contains(await("index.m3u8", "s0.ts?upload="), "s1.ts"));
+  put("s1.ts", content(1, 1));
+  EXPECT_EQ(get(uris_in(await("index.m3u8", "s1.ts")).back()).body, content(1, 1));
 }
 
 TEST_F(Hls, ALateEdgeBehindARelayPlaysAtOnceWithAnInitSegmentThatLeftTheRingLongAgo) {

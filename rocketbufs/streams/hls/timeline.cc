@@ -32,6 +32,10 @@ Duration Timeline::grace() const {
 }
 
 void Timeline::accept(Playlist playlist, Clock::time_point now) {
+  const bool was_overtaken = proposal_ && now - proposal_->came_at < grace() &&
+                             playlist.sequence == proposal_->playlist.sequence &&
+                             playlist.entries.size() < proposal_->playlist.entries.size();
+  if (was_overtaken) return;
   proposal_ = {std::move(playlist), now};
 }
 
@@ -94,7 +98,8 @@ void Timeline::consider_proposal(const Uploads& uploads, Clock::time_point now) 
        ++number) {
     const Upload* const upload =
         uploads.latest(resolve(name_, playlist.entries[number - playlist.sequence].uri));
-    if (upload != nullptr && upload->begun > last_begun_) restart(number, upload->begun);
+    // From the playlist's start, since this upload may have overtaken those before it.
+    if (upload != nullptr && upload->begun > last_begun_) restart(playlist.sequence, upload->begun);
   }
   if (end < named_until_ || (end == named_until_ && (encoder_ended_ || !playlist.ended))) {
     if (now - proposal_->came_at > grace()) proposal_.reset();
@@ -106,7 +111,7 @@ void Timeline::consider_proposal(const Uploads& uploads, Clock::time_point now) 
     discontinuities_ = playlist.discontinuity_sequence;
   }
   if (has_ended_ && end > named_until_)
-    restart(std::max(named_until_, playlist.sequence), run_begun_);
+    restart(std::max(named_until_, playlist.sequence), seam_.new_begun);
   header_ = std::move(playlist.header);
   target_seconds_ = std::max(target_seconds_, playlist.target_seconds);
   window_ = std::max(window_, playlist.entries.size());
@@ -135,14 +140,14 @@ void Timeline::restart(std::uint64_t number, std::uint64_t begun) {
   // Whoever saw the end has stopped, and a newcomer should not start with the old show.
   if (std::exchange(has_ended_, false)) forget(listed_.size());
   waiting_.clear();
+  seam_ = {.old_until = next_number_.value_or(0), .old_begun = last_begun_, .new_begun = begun};
   next_number_ = named_until_ = number;
-  run_begun_ = begun;
   has_restarted_ = is_broken_ = true;
 }
 
 const Upload* Timeline::arrived(const Item& item, const Uploads& uploads) const {
   const Upload* const upload = uploads.latest(item.file);
-  if (upload == nullptr || upload->begun < run_begun_ || upload->is_attachment ||
+  if (upload == nullptr || seam_.is_old(item.number, upload->begun) || upload->is_attachment ||
       std::ranges::find(listed_, upload->serial, &Item::serial) != listed_.end()) {
     return nullptr;
   }

@@ -87,6 +87,18 @@ class Timeline {
     Clock::time_point came_at{};
   };
 
+  /// Where the encoder last started again. An upload between its two sides is either one that the
+  /// old run left unlisted, or one of the new run's that was taken out of order.
+  struct Seam {
+    std::uint64_t old_until = 0;  ///< The old run left nothing unlisted below this number.
+    std::uint64_t old_begun = 0;  ///< Its last listed upload.
+    std::uint64_t new_begun = 0;  ///< The upload that showed the restart.
+
+    [[nodiscard]] bool is_old(std::uint64_t number, std::uint64_t begun) const {
+      return number < old_until ? begun <= old_begun : begun < new_begun;
+    }
+  };
+
   [[nodiscard]] Duration grace() const;
   void consider_proposal(const Uploads& uploads, Clock::time_point now);
   void restart(std::uint64_t number, std::uint64_t begun);
@@ -103,7 +115,7 @@ class Timeline {
   std::deque<Item> waiting_;
   std::uint64_t named_until_ = 0;  ///< It has named every number below this.
   std::optional<std::uint64_t> next_number_;
-  std::uint64_t run_begun_ = 0;  ///< Uploads that began before this belong to an earlier run.
+  Seam seam_;
   std::uint64_t last_begun_ = 0;
   // The latest. These are sent only once, so they stay when no segment does.
   std::string map_file_;
