@@ -26,7 +26,9 @@ void Cluster::watch_succession(Time now) {
     doubtful = doubtful || current == nullptr;
     if (current == nullptr) continue;
     const Link::Trust& trust = current->trust;
-    if (!trust.asking && now >= trust.renew_at && (trust.used || current->expects_reply())) {
+    // Asking is also how a silent node is noticed, so whatever waits for it counts as use.
+    const bool in_use = trust.used || current->expects_reply() || current->busy();
+    if (!trust.asking && now >= trust.renew_at && in_use) {
       context_.scheduler.spawn(renew_trust(*current));
     }
     const bool slow = trust.asking && now - trust.asked_at > kSuspectAfter;

@@ -426,6 +426,19 @@ TEST_P(Failover, AReplacedHomeServesNothingAndReturnsAsASpare) {
   }
 }
 
+TEST_P(Failover, AReaderThatHadLeftAHomeAloneFindsItsSuccessorThoughTheHomeIsSilent) {
+  Ring ring(scheme(), {});
+  const std::string key = ring.key_at(0);
+  Client reader = ring.connect(Mode::kClient);
+  ASSERT_OK(reader.put(key, "old"));
+  ASSERT_EQ(reader.get(key), "old");
+  idle_for(600ms);  // Its trust in the home is renewed once more, and then lapses.
+  ring.pause(0);
+  ring.replace({0});
+  EXPECT_EQ(reader.get(key), "old");
+  ring.resume_all();
+}
+
 TEST_P(Failover, AWriteWaitsOutABrokenConnectionAndIsAppliedOnce) {
   Ring ring(scheme(), {});
   Client client = ring.connect();
