@@ -43,8 +43,8 @@ struct EdgeOptions {
   HttpOptions http{};
   /// For copies of popular segments, which the kernel sends without copying them again.
   std::size_t cache_bytes = 256 * kMiB;
-  /// Where the browser of someone who opens the page gets hls.js.
-  std::string player_script = "https://cdn.jsdelivr.net/npm/hls.js@1/dist/hls.min.js";
+  /// Where the page gets hls.js: an http(s) URL, or a file, which the edge reads once and serves.
+  std::string player_script = "https://cdn.jsdelivr.net/npm/hls.js@1.7.5/dist/hls.min.js";
 };
 
 /// What both servers tell of themselves. Each serves until it is destroyed, on threads of its own,

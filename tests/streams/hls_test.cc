@@ -568,11 +568,12 @@ TEST_F(Hls, MarkupInAStreamsNameOrInThePlayersAddressStaysOutOfThePage) {
     const rs::RsId id = must(source.create_stream(name));
     must(source.disseminate_chunk(must(source.allocate_chunk(id, 100)), 100));
   }
-  edge = must(rs::start_edge(
-      {.node = {.upstream = source.addresses()}, .http = options.http, .player_script = "\"><b>"}));
+  edge = must(rs::start_edge({.node = {.upstream = source.addresses()},
+                              .http = options.http,
+                              .player_script = "//a/\"><b>"}));
   ASSERT_TRUE(eventually([&] { return metric_of(edge, "ring_bytes") == 16 * kMiB; }));
   EXPECT_EQ(request(edge->urls()[0], "GET", "/streams.json").body, "[]\n");
-  EXPECT_CONTAINS(request(edge->urls()[0], "GET", "/").body, "\"&#34;&#62;&#60;b&#62;\"");
+  EXPECT_CONTAINS(request(edge->urls()[0], "GET", "/").body, "\"//a/&#34;&#62;&#60;b&#62;\"");
 }
 
 }  // namespace

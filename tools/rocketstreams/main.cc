@@ -106,7 +106,8 @@ Command edge_command(Job<rs::EdgeOptions>& job) {
                       rocket::cli::Argument::Count::kOneOrMore}},
        .settings = {{"cache", "SIZE", "Memory for copies of popular segments (default 256M)",
                      into(options.cache_bytes, parse_size)},
-                    {"hls-js", "URL", "Where the page's visitors get hls.js (default: jsDelivr)",
+                    {"hls-js", "FILE|URL",
+                     "The page's hls.js: a file to serve, or a URL (default: jsDelivr)",
                      into(options.player_script, rocketnet::parse_text)}},
        .run = [&job] { return serve(job, rs::start_edge); }},
       job, {"upstream", "ring-size"});

@@ -49,6 +49,7 @@ void Channel::add(Arrival arrival) {
   // While one ring takes over from another, their chunks may come in either order.
   if (footer.serial >= footer_.serial) {
     footer_ = footer;
+    last_arrival_ = Clock::now();
     index_ = std::move(arrival.index);
     const std::uint64_t now_us = wall_clock_us();
     lag_seconds_ = static_cast<double>(now_us - std::min(now_us, footer.made_us)) / 1e6;
@@ -142,6 +143,8 @@ Channel::Summary Channel::summary() {
   Summary summary{
       {}, footer_.bits_per_second, lag_seconds_, viewers_.size(), footer_.has_ended != 0};
   if (!index_) return summary;
+  const std::chrono::seconds overdue(3 * std::max<std::int64_t>(footer_.target_seconds, 1));
+  summary.is_stalled = !summary.has_ended && Clock::now() - last_arrival_ > overdue;
   for (const FileKind kind : {FileKind::kMaster, FileKind::kMedia}) {
     for (const IndexedFile& file : index_->files()) {
       if (file.kind != kind || !split_path("/stream/" + std::string(file.name)) || !text_of(file))

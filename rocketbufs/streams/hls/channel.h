@@ -54,6 +54,7 @@ class Channel {
     double lag_seconds = 0;
     std::size_t viewers = 0;
     bool has_ended = false;
+    bool is_stalled = false;  ///< It has not ended, and its next segment is long overdue.
   };
 
   explicit Channel(const RsManager& manager) : manager_(manager) {}
@@ -82,6 +83,7 @@ class Channel {
   std::shared_ptr<const Index> index_;
   std::map<Serial, std::shared_ptr<Segment>> segments_;
   double lag_seconds_ = 0;
+  Clock::time_point last_arrival_{};
   std::unordered_map<std::size_t, Clock::time_point> viewers_;
   Clock::time_point viewers_counted_at_{};
 };

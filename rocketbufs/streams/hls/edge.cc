@@ -58,10 +58,11 @@ class EdgeServer final : public HlsServer {
   Reply get(const Request& request);
   Reply serve(const Request& request, std::string_view name, Channel::File file);
   Reply::Pulled from_ring(const RsChunk& chunk, ByteRange range);
-  [[nodiscard]] std::string listing() const;
+  [[nodiscard]] Reply listing() const;
   [[nodiscard]] Channels all_channels() const { return (std::lock_guard(mutex_), channels_); }
 
-  const std::string page_;
+  const Page page_;
+  const std::size_t configured_upstream_nodes_;
   RsManager manager_;
   HotCache cache_;
   std::map<RsId, Ring> rings_;  ///< The callbacks' own.
@@ -80,7 +81,8 @@ class EdgeServer final : public HlsServer {
 };
 
 EdgeServer::EdgeServer(const EdgeOptions& options)
-    : page_(page_html(options.player_script)),
+    : page_(options.player_script),
+      configured_upstream_nodes_(options.node.upstream.size()),
       manager_(without_inbound(options.node)),
       cache_(manager_, options.cache_bytes),
       web_(options.http, options.node.runtime.network, WebServer::Role::kViewers,
@@ -151,12 +153,8 @@ Reply EdgeServer::answer(const Request& request) {
 }
 
 Reply EdgeServer::get(const Request& request) {
-  const auto fresh = [](const char* type, std::string body) {
-    return Reply{
-        MHD_HTTP_OK, {{"Content-Type", type}, {"Cache-Control", "no-cache"}}, std::move(body)};
-  };
-  if (request.path == "/") return fresh("text/html; charset=utf-8", page_);
-  if (request.path == "/streams.json") return fresh("application/json", listing());
+  if (auto reply = page_.serve(request)) return std::move(*reply);
+  if (request.path == "/streams.json") return listing();
   const auto path = split_path(request.path);
   if (!path) return text_reply(MHD_HTTP_BAD_REQUEST, path.error().message());
 
@@ -233,17 +231,23 @@ Reply::Pulled EdgeServer::from_ring(const RsChunk& chunk, ByteRange range) {
 
 // Reporting
 
-/// Names are plain, and so need no escaping.
-std::string EdgeServer::listing() const {
+/// Names are as they stand in a URL, and so need no escaping.
+Reply EdgeServer::listing() const {
   std::string json;
   for (const auto& [name, channel] : all_channels()) {
     const Channel::Summary stream = channel->summary();
     json += fmt::format(
-        R"({}{{"name":"{}","playlist":"{}","bits_per_second":{},"lag_seconds":{},"viewers":{},"ended":{}}})",
+        R"({}{{"name":"{}","playlist":"{}","bits_per_second":{},"lag_seconds":{},"viewers":{},"ended":{},"stalled":{}}})",
         json.empty() ? "" : ",\n ", name, stream.playlist, stream.bits_per_second,
-        stream.lag_seconds, stream.viewers, stream.has_ended);
+        stream.lag_seconds, stream.viewers, stream.has_ended, stream.is_stalled);
   }
-  return "[" + json + "]\n";
+  return {MHD_HTTP_OK,
+          {{"Content-Type", "application/json"},
+           {"Cache-Control", "no-cache"},
+           {"Upstream-Nodes",
+            fmt::format("{}/{}", manager_.status().upstream_nodes, configured_upstream_nodes_)},
+           {"Access-Control-Expose-Headers", "Upstream-Nodes"}},
+          "[" + json + "]\n"};
 }
 
 void EdgeServer::collect(rocketnet::Metrics& metrics) const {

@@ -2,137 +2,143 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "streams/notes.h"
+
 namespace rs::internal {
+
+// The build makes these from the files in the folder `page`.
+extern const std::string_view kIndexHtml, kPageCss, kPageJs, kPlayerJs, kIconSvg;
+
 namespace {
 
-constexpr std::string_view kPage = R"html(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
-<title>RocketStreams</title>
-<style>
-  :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif; }
-  body { max-width: 48rem; margin: 2rem auto; padding: 0 1rem; }
-  h1 { font-size: 1.4rem; }
-  video { width: 100%; aspect-ratio: 16 / 9; background: #000; border-radius: .4rem; }
-  table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; }
-  th, td { padding: .4rem .6rem; text-align: right; border-bottom: 1px solid #8884; }
-  th, td { white-space: nowrap; }
-  th:first-child, td:first-child { text-align: left; }
-  td:first-child { white-space: normal; overflow-wrap: anywhere; }
-  @media (max-width: 32rem) { th, td { padding: .4rem .2rem; font-size: .8rem; } }
-  tr.chosen { background: #8882; font-weight: 600; }
-</style>
-<body data-player="PLAYER_SCRIPT">
-<h1>RocketStreams</h1>
-<video controls muted autoplay playsinline></video>
-<p role="status"></p>
-<table>
-  <thead><tr><th>Stream<th>State<th>Bit rate
-    <th title="From the end of an upload to its arrival here">Lag<th>Viewers
-  <tbody>
-</table>
-<script>
-'use strict';
-const video = document.querySelector('video');
-const rows = document.querySelector('tbody');
-const say = text => { document.querySelector('[role=status]').textContent = text; };
-const viewer = Math.random().toString(36).slice(2);
-let streams = [], playing = null, hls = null;
+constexpr const char* kScriptType = "text/javascript; charset=utf-8";
+constexpr std::uintmax_t kMaxPlayerScriptBytes = 16 * kMiB;
 
-const loaded = new Promise(resolve => {
-  const script = document.createElement('script');
-  script.onload = script.onerror = resolve;
-  script.src = document.body.dataset.player;
-  document.head.append(script);
-});
+/// The browser runs the default script only if it has this hash, so the CDN need not be trusted.
+/// It is `openssl dgst -sha384 -binary hls.min.js | base64`, and the page's test checks it.
+constexpr std::string_view kDefaultPlayerIntegrity =
+    "sha384-OYXwUsBNRex9vwWB4Qxhv5BJQXmysScivKT6Q/AC3xiCOcczxtUcVMrTZ4DbM7M2";
 
-// The one asked for; else the one that is playing, to its end; else a live one; else any.
-function chosen() {
-  if (location.hash) return streams.find(stream => '#' + stream.name === location.hash);
-  const current = streams.find(stream => stream.name === playing?.name);
-  if (current && !video.ended) return current;
-  return streams.find(stream => stream.playlist && !stream.ended) ?? current ??
-    streams.find(stream => stream.playlist);
-}
+/// Where the browser gets hls.js.
+struct PlayerSource {
+  std::string url;
+  std::string policy_source;        ///< What `script-src` needs to allow it, besides 'self'.
+  std::optional<std::string> body;  ///< If the edge serves it.
+};
 
-async function play(stream) {
-  playing = stream;
-  await loaded;
-  hls?.destroy();
-  hls = null;
-  const source = `${stream.name}/${stream.playlist}?viewer=${viewer}`;
-  if (window.Hls?.isSupported()) {
-    hls = new Hls();
-    hls.on(Hls.Events.ERROR, (event, error) => {
-      if (!error.fatal) return;
-      say(`${stream.name}: ${error.details}; trying again`);
-      playing = null;
-    });
-    hls.loadSource(source);
-    hls.attachMedia(video);
-  } else if (video.canPlayType('application/vnd.apple.mpegurl')) {
-    video.src = source;
-  } else {
-    say(`Cannot load hls.js from ${document.body.dataset.player}; see --hls-js.`);
+Result<PlayerSource> player_from_url(const std::string& url, std::size_t host_start) {
+  const std::size_t host_end = std::min(url.find_first_of("/?#", host_start), url.size());
+  const std::string_view host = std::string_view(url).substr(host_start, host_end - host_start);
+  const auto is_host_character = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '-' || c == ':';
+  };
+  // A security policy can name no other host, and a password would be shown to every viewer.
+  if (host.empty() || !std::ranges::all_of(host, is_host_character)) {
+    return fail(Errc::kInvalidArgument,
+                "the URL needs a host name or an IPv4 address, and no password");
   }
+  const bool has_scheme = !url.starts_with("//");
+  return PlayerSource{url, has_scheme ? url.substr(0, host_end) : std::string(host), {}};
 }
 
-function show() {
-  const stream = chosen();
-  while (rows.rows.length > streams.length) rows.deleteRow(-1);
-  streams.forEach((each, i) => {
-    // Rows are kept, so that a click or the keyboard's focus outlasts a refresh.
-    const row = rows.rows[i] ?? rows.insertRow();
-    const link = row.querySelector('a') ?? row.insertCell().appendChild(document.createElement('a'));
-    if (link.textContent !== each.name) link.href = '#' + (link.textContent = each.name);
-    row.className = each === stream ? 'chosen' : '';
-    [each.ended ? 'ended' : each.playlist ? 'live' : 'starting',
-     `${(each.bits_per_second / 1e6).toFixed(2)} Mb/s`,
-     `${(each.lag_seconds * 1e3).toFixed(1)} ms`, each.viewers,
-    ].forEach((text, j) => { (row.cells[j + 1] ?? row.insertCell()).textContent = text; });
-  });
-  if (!stream?.playlist) {
-    playing = null;
-    say(location.hash ? `Waiting for ${location.hash.slice(1)}` : 'No stream is live.');
-  } else if (playing?.name !== stream.name || playing.playlist !== stream.playlist ||
-             (playing.ended && !stream.ended)) {
-    play(stream);
-  } else {
-    playing = stream;
+Result<PlayerSource> player_from_file(const std::string& path) {
+  const auto refuse = [](std::string_view cause) {
+    return fail(Errc::kInvalidArgument,
+                fmt::format("{}; give the file hls.min.js, or an http(s):// URL of it", cause));
+  };
+  std::error_code error;
+  const std::uintmax_t bytes = std::filesystem::file_size(path, error);
+  if (error) return refuse(error.message());
+  if (bytes > kMaxPlayerScriptBytes) return refuse("the file is larger than 16 MiB");
+  const std::ifstream file(path, std::ios::binary);
+  if (!file) return refuse(std::generic_category().message(errno));
+  std::ostringstream text;
+  text << file.rdbuf();
+  // Every viewer can read this file, so a key or a secret that is named by mistake must not pass.
+  if (text.view().find("Hls") == std::string_view::npos ||
+      text.view().find("function") == std::string_view::npos) {
+    return refuse("the file is not hls.js");
   }
+  return PlayerSource{"hls.js", "", std::move(text).str()};
 }
 
-async function refresh() {
-  try {
-    streams = await (await fetch('streams.json', {signal: AbortSignal.timeout?.(5000)})).json();
-    show();
-  } catch {
-    playing = null;
-    say('The edge does not answer; trying again.');
+Result<PlayerSource> find_player(const std::string& where) {
+  for (const std::string_view start : {"https://", "http://", "//"}) {
+    if (strncasecmp(where.c_str(), start.data(), start.size()) == 0) {
+      return player_from_url(where, start.size());
+    }
   }
-  setTimeout(refresh, 1000);
+  return player_from_file(where);
 }
 
-video.onplaying = () => playing && say(`Playing ${playing.name}`);
-video.onended = () => playing && say(`${playing.name} has ended`);
-video.onerror = () => { playing = null; };
-onhashchange = show;
-refresh();
-</script>
-)html";
+void fill_attribute(std::string& html, std::string_view slot, std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    const bool is_markup = std::string_view("&<>\"'").find(c) != std::string_view::npos;
+    escaped += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
+  }
+  html.replace(html.find(slot), slot.size(), escaped);
+}
 
 }  // namespace
 
-std::string page_html(std::string_view player_script) {
-  std::string attribute;
-  for (const char c : player_script) {
-    const bool is_markup = std::string_view("&<>\"'").find(c) != std::string_view::npos;
-    attribute += is_markup ? fmt::format("&#{};", int{c}) : std::string(1, c);
-  }
-  constexpr std::string_view kSlot = "PLAYER_SCRIPT";
-  return std::string(kPage).replace(kPage.find(kSlot), kSlot.size(), attribute);
+Page::Page(const std::string& player_script) {
+  PlayerSource player =
+      rocketnet::must(find_player(player_script).map_error([&](const Error& error) {
+        return error.within("hls-js " + quote(player_script));
+      }));
+  const bool is_default = player_script == EdgeOptions().player_script;
+  std::string html(kIndexHtml);
+  fill_attribute(html, "{{integrity}}", is_default ? kDefaultPlayerIntegrity : "");
+  fill_attribute(html, "{{player}}", player.url);
+
+  add_file("/", "text/html; charset=utf-8", std::move(html));
+  add_file("/page.css", "text/css; charset=utf-8", std::string(kPageCss));
+  add_file("/page.js", kScriptType, std::string(kPageJs));
+  add_file("/player.js", kScriptType, std::string(kPlayerJs));
+  add_file("/icon.svg", "image/svg+xml", std::string(kIconSvg));
+  if (player.body) add_file("/hls.js", kScriptType, std::move(*player.body));
+
+  // hls.js makes its worker and its media source from blobs. A playlist may hold its key, or name
+  // a key server. The CDN of the default script serves anyone's code, so only that file is allowed.
+  security_policy_ = fmt::format(
+      "default-src 'none'; script-src 'self' {}; style-src 'self'; img-src 'self'; "
+      "connect-src 'self' https: data:; media-src 'self' https: data: blob:; worker-src blob:; "
+      "base-uri 'none'; form-action 'none'",
+      is_default ? player.url : player.policy_source);
+}
+
+void Page::add_file(const char* path, const char* content_type, std::string body) {
+  std::string etag = fmt::format("\"{:x}\"", std::hash<std::string>()(body));
+  files_.emplace(path, File{content_type, std::move(body), std::move(etag)});
+}
+
+std::optional<Reply> Page::serve(const Request& request) const {
+  if (request.path.rfind('/') != 0) return std::nullopt;
+  const auto found = files_.find(request.path);
+  if (found == files_.end()) return std::nullopt;
+  const File& file = found->second;
+  const bool is_held = request.header("If-None-Match").find(file.etag) != std::string_view::npos;
+  // In pieces, so that no viewer holds a copy of the whole file.
+  const auto read = [&file](std::size_t offset, rocketnet::MutableBytes piece) {
+    std::memcpy(piece.data(), file.body.data() + offset, piece.size());
+    return true;
+  };
+  Reply reply{MHD_HTTP_OK,
+              {{"Content-Type", file.content_type},
+               {"Cache-Control", "no-cache"},
+               {"ETag", file.etag},
+               {"Content-Security-Policy", security_policy_},
+               {"Referrer-Policy", "no-referrer"}},
+              Reply::Pulled{file.body.size(), read}};
+  if (is_held) reply.status = MHD_HTTP_NOT_MODIFIED;
+  return reply;
 }
 
 }  // namespace rs::internal

@@ -1,0 +1,17 @@
+# cmake -DFILES=PATH;... -DOUTPUT=PATH -P embed.cmake
+# Writes a C++ file with the text of each file, named after it: page.css becomes kPageCss.
+set(code "#include <string_view>\nnamespace rs::internal {\n")
+foreach(path ${FILES})
+  cmake_path(GET path FILENAME file_name)
+  string(REGEX MATCHALL "[a-z]+" words ${file_name})
+  set(name k)
+  foreach(word ${words})
+    string(SUBSTRING ${word} 0 1 initial)
+    string(SUBSTRING ${word} 1 -1 rest)
+    string(TOUPPER ${initial} initial)
+    string(APPEND name ${initial}${rest})
+  endforeach()
+  file(READ ${path} text)
+  string(APPEND code "extern const std::string_view ${name} = R\"embedded(${text})embedded\";\n")
+endforeach()
+file(WRITE ${OUTPUT} "${code}}\n")
