@@ -32,7 +32,7 @@ inline buf_segment make_segment(bid_t bid, std::uint64_t position, MutableBytes 
           .problem = ""};
 }
 
-inline buf_segment failed_segment(Errc code, const char* literal) {
+inline buf_segment failed_segment(Errc code, rocketnet::Literal literal) {
   return {.code = code, .problem = literal};
 }
 

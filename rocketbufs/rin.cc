@@ -12,7 +12,8 @@ using internal::InputCallbacks;
 using rocketnet::fail;
 
 namespace {
-constexpr const char* kNotSubscribed = "the buffer is not subscribed to; call subscribe first";
+constexpr rocketnet::Literal kNotSubscribed =
+    "the buffer is not subscribed to; call subscribe first";
 }
 
 struct rIn::Impl {

@@ -16,7 +16,7 @@ int main(int argc, char** argv) try {
   rocketnet::must(in.subscribe(static_cast<bid_t>(std::stoul(argv[2])), 4 * kMiB));
   in.set_data_arrived_cb([&](bid_t bid, buf_segment data) {
     std::cout << data.text() << std::endl;
-    in.data_consumed(bid, data.size());
+    must(in.data_consumed(bid, data.size()));
   });
   in.set_peer_lost_cb([&](const Error&) { ended.set_value(); });
   ended.get_future().wait();

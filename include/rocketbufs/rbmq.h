@@ -178,11 +178,11 @@ class Subscriber {
                                        const SubscribeOptions& options = {});
   /// The callback is not called again. What is unacknowledged goes to another member.
   /// Errors: kNotFound.
-  Result<void> unsubscribe(std::string_view pattern);
+  [[nodiscard]] Result<void> unsubscribe(std::string_view pattern);
 
   /// Finishes a group's message, in any order. Doing so twice, or after unsubscribing, has no
   /// effect. Errors: kInvalidArgument (not a group's), kPeerLost (its connection has ended).
-  Result<void> acknowledge(const Receipt& receipt);
+  [[nodiscard]] Result<void> acknowledge(const Receipt& receipt);
 
   /// Called before the message that follows the gap. Without a callback, gaps are logged.
   void set_gap_cb(std::function<void(const Gap&)> callback);

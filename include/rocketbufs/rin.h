@@ -26,24 +26,24 @@ class rIn {
 
   /// Asks for a buffer, which need not exist yet. A delivery larger than `size` ends the
   /// connection with kTooLarge. Errors: kExists, kInvalidArgument, kLimit, or why it ended.
-  Result<void> subscribe(bid_t bid, RingSize size);
+  [[nodiscard]] Result<void> subscribe(bid_t bid, RingSize size);
 
   /// The buffer's segments die with this call, except in a callback that is running. What a
   /// splice has taken is still sent on. Errors: kNotFound.
-  Result<void> unsubscribe(bid_t bid);
+  [[nodiscard]] Result<void> unsubscribe(bid_t bid);
 
   /// Called once for each delivery, whole and in order. The segment stays until it is consumed.
   void set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback);
 
   /// In the arrival callback: takes this delivery back. It and all after it wait, unspliced, and so
   /// does the loss of the peer, until `resume`. Errors: kInvalidArgument (not in that callback).
-  Result<void> defer(bid_t bid);
+  [[nodiscard]] Result<void> defer(bid_t bid);
   /// Shows a deferred delivery again. Called from another thread while the callback runs, it takes
   /// effect after the callback's `defer`.
   void resume(bid_t bid);
   /// In the arrival callback of a spliced buffer: the rest of what has arrived so far goes on
   /// without a call for each. Errors: as for `defer`.
-  Result<void> pass_over(bid_t bid);
+  [[nodiscard]] Result<void> pass_over(bid_t bid);
 
   /// What has arrived and is not consumed, oldest first; of a small elastic ring, only the oldest
   /// delivery. Using it stands in for setting a callback. Errors, in the segment: kNotFound.
@@ -51,8 +51,8 @@ class rIn {
 
   /// Gives the oldest `bytes` back to the producer. Not needed for a buffer that is spliced or
   /// overwritten. Errors: kNotFound, kInvalidArgument (more than has arrived).
-  Result<void> data_consumed(bid_t bid, std::size_t bytes);
-  Result<void> data_consumed(const buf_segment& segment, std::size_t bytes) {
+  [[nodiscard]] Result<void> data_consumed(bid_t bid, std::size_t bytes);
+  [[nodiscard]] Result<void> data_consumed(const buf_segment& segment, std::size_t bytes) {
     return data_consumed(segment.bid, bytes);
   }
 
@@ -67,7 +67,7 @@ class rIn {
   /// Sends a copy of `message` to the peer's `rOut`, in order with `subscribe` and `unsubscribe`.
   /// If the peer is 4 MiB behind, it waits; in a callback, it fails with kWouldBlock instead.
   /// Other errors: kTooLarge, kTimeout, or why the connection ended.
-  Result<void> send_control_msg(control_msg message);
+  [[nodiscard]] Result<void> send_control_msg(control_msg message);
   /// The message is valid until the callback returns.
   void set_control_msg_cb(std::function<void(control_msg)> callback);
 

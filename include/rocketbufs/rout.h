@@ -76,17 +76,18 @@ class rOut {
 
   /// A connection leaves by itself when it ends.
   /// Errors: kExists (it has an `rOut`), kInvalidArgument (it is on another runtime).
-  Result<void> add_conn(const Connection& connection);
+  [[nodiscard]] Result<void> add_conn(const Connection& connection);
   /// Releases what its subscriptions held. Errors: kNotFound.
-  Result<void> remove_conn(const Connection& connection);
+  [[nodiscard]] Result<void> remove_conn(const Connection& connection);
 
   /// Errors: kExists, kInvalidArgument, kNoMemory, kLimit.
-  Result<void> create_buffer(bid_t bid, RingSize size, const BufferOptions& options = {});
+  [[nodiscard]] Result<void> create_buffer(bid_t bid, RingSize size,
+                                           const BufferOptions& options = {});
   /// What has been delivered is still sent. A borrowed segment dies. Errors: kNotFound.
-  Result<void> destroy_buffer(bid_t bid);
+  [[nodiscard]] Result<void> destroy_buffer(bid_t bid);
   /// Stops keeping a buffer's data for a subscriber to come. Returns how many deliveries were
   /// unsent. Errors: kNotFound.
-  Result<std::uint64_t> stop_keeping(bid_t bid);
+  [[nodiscard]] Result<std::uint64_t> stop_keeping(bid_t bid);
 
   /// Lends the next `bytes` of a buffer until `deliver` or `abandon`. A buffer lends one segment at
   /// a time: other threads wait, and asking again abandons the last. Errors, in the segment:
@@ -98,7 +99,8 @@ class rOut {
 
   /// Sends the first `bytes` of a borrowed segment, which may be none, as one delivery.
   /// Errors: the segment's own, or kInvalidArgument (it is not on loan, or is shorter).
-  Result<void> deliver(const buf_segment& segment, std::size_t bytes, void* context = NO_CTX);
+  [[nodiscard]] Result<void> deliver(const buf_segment& segment, std::size_t bytes,
+                                     void* context = NO_CTX);
   void abandon(const buf_segment& segment);
 
   /// Called with each delivery's context, in order within a buffer, once it is in the ring of
@@ -112,10 +114,10 @@ class rOut {
   /// Broadcasts an input's deliveries from its own ring, after its callback has seen them. Inputs
   /// that share an id take turns, a whole delivery at a time. It ends when the input unsubscribes.
   /// Errors: kNotFound (not subscribed), kExists, kInvalidArgument (another runtime).
-  Result<void> splice(rIn& input, bid_t bid, const SpliceOptions& options = {});
+  [[nodiscard]] Result<void> splice(rIn& input, bid_t bid, const SpliceOptions& options = {});
   /// Deliveries whose callback has returned are still sent. The rest are the application's to
   /// consume, after this call. Errors: kNotFound.
-  Result<void> unsplice(rIn& input, bid_t bid, std::optional<bid_t> as = {});
+  [[nodiscard]] Result<void> unsplice(rIn& input, bid_t bid, std::optional<bid_t> as = {});
 
   [[nodiscard]] std::size_t subscriber_count(bid_t bid) const;
   /// Called when a peer subscribes or unsubscribes, but not when it is lost.
@@ -125,8 +127,8 @@ class rOut {
 
   /// Sends to the `rIn` of one peer or of all, as `rIn::send_control_msg` does. It may overtake
   /// data. For all peers it returns the first error, but passes over those that have ended.
-  Result<void> send_control_msg(const Connection& connection, control_msg message);
-  Result<void> send_control_msg(control_msg message);
+  [[nodiscard]] Result<void> send_control_msg(const Connection& connection, control_msg message);
+  [[nodiscard]] Result<void> send_control_msg(control_msg message);
   /// Messages wait until a callback is set. Each is valid until it returns.
   void set_control_msg_cb(std::function<void(Connection&, control_msg)> callback);
   void set_control_msg_cb(std::function<void(control_msg)> callback);

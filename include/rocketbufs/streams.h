@@ -92,24 +92,25 @@ class RsManager {
   /// `ring_bytes`. Names need not be unique. Errors: kInvalidArgument, kLimit, kNoMemory.
   [[nodiscard]] Result<RsId> create_stream(std::string_view name, std::size_t ring_bytes = 0);
   /// Nodes that are receiving it still get its last chunks. Errors: kNotFound.
-  Result<void> destroy_stream(RsId stream);
+  [[nodiscard]] Result<void> destroy_stream(RsId stream);
 
   // A node receives a stream once either end routes it there, starting with all that is still in
   // the ring. The later word holds. Routes outlast connections, and take effect shortly.
 
   /// For a stream created or relayed here. Errors: kNotFound, kInvalidArgument.
-  Result<void> set_outbound(std::string_view node, RsId stream);
-  Result<void> drop_outbound(std::string_view node, RsId stream);
+  [[nodiscard]] Result<void> set_outbound(std::string_view node, RsId stream);
+  [[nodiscard]] Result<void> drop_outbound(std::string_view node, RsId stream);
   /// For the streams of this name, now and later; "*" is all. Errors: kInvalidArgument.
-  Result<void> set_inbound(std::string_view name);
-  Result<void> drop_inbound(std::string_view name);
+  [[nodiscard]] Result<void> set_inbound(std::string_view name);
+  [[nodiscard]] Result<void> drop_inbound(std::string_view name);
 
   /// Lends the next `size` bytes of the ring, to fill in place. A stream lends one chunk at a time:
   /// asking again abandons the last. Errors: kNotFound, kTooLarge, kWouldBlock (it is on loan to
   /// another thread).
   [[nodiscard]] Result<RsChunk> allocate_chunk(RsId stream, std::size_t size);
   /// Sends the first `size` bytes. Errors: kNotFound, kInvalidArgument (not on loan, or shorter).
-  Result<void> disseminate_chunk(const RsChunk& chunk, std::size_t size, void* context = nullptr);
+  [[nodiscard]] Result<void> disseminate_chunk(const RsChunk& chunk, std::size_t size,
+                                               void* context = nullptr);
   void abandon_chunk(const RsChunk& chunk);
 
   /// Called with each later chunk's context, once every node on its route has it or has missed it.
@@ -125,7 +126,7 @@ class RsManager {
 
   /// Says that the oldest `size` bytes received are no longer needed. Nothing waits for this: it
   /// only feeds `RsStreamInfo::overruns`. Errors: kNotFound, kInvalidArgument (more than is held).
-  Result<void> data_consumed(RsId stream, std::size_t size);
+  [[nodiscard]] Result<void> data_consumed(RsId stream, std::size_t size);
 
   /// Whether a received chunk has been whole until now. Once false, it stays so.
   [[nodiscard]] bool is_valid(const RsChunk& chunk) const;

@@ -58,7 +58,7 @@ struct buf_segment {
   bid_t bid = 0;
   std::uint64_t position = 0;  ///< Of the first byte, in all that has gone through the ring.
   Errc code = Errc::kInvalidArgument;
-  const char* problem = "the segment is empty";
+  rocketnet::Literal problem = "the segment is empty";
 
   explicit operator bool() const { return vec_count > 0; }
   /// Why the call failed, if it did.

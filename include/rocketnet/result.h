@@ -2,11 +2,13 @@
 
 #include <tl/expected.hpp>
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace rocketnet {
@@ -34,14 +36,35 @@ enum class Errc : std::uint8_t {
   kLost = 19,  ///< The data is gone for good: more has failed than it was protected against.
 };
 
+/// Text that the compiler has proved to live for ever, so that an `Error` need not copy it.
+class Literal {
+ public:
+  template <std::size_t kBytes>
+  consteval Literal(const char (&text)[kBytes])  // NOLINT(google-explicit-constructor)
+      : text_(text) {}
+
+  [[nodiscard]] constexpr const char* c_str() const noexcept { return text_; }
+
+ private:
+  const char* text_;
+};
+
+/// Text that an `Error` copies: a string, a view, a pointer or a buffer. An array of constant
+/// characters is taken for a `Literal`, so pass one that is not as a `std::string_view`.
+template <class Text>
+concept TransientText = std::is_constructible_v<std::string, Text> &&
+    !(std::is_array_v<std::remove_reference_t<Text>> &&
+      std::is_const_v<std::remove_reference_t<Text>>);
+
 /// A code for programs and a sentence for people, naming the cause and the remedy.
 class Error {
  public:
-  /// Allocates nothing, so the data path can use it. `literal` must live for ever.
-  Error(Errc code, const char* literal) noexcept : code_(code), text_(literal) {}
-  Error(Errc code, std::string message)
+  /// Allocates nothing, so the data path can use it.
+  Error(Errc code, Literal message) noexcept : code_(code), text_(message.c_str()) {}
+  template <TransientText Text>
+  Error(Errc code, Text&& message)
       : code_(code),
-        owned_(std::make_shared<const std::string>(std::move(message))),
+        owned_(std::make_shared<const std::string>(std::forward<Text>(message))),
         text_(owned_->c_str()) {}
 
   [[nodiscard]] Errc code() const noexcept { return code_; }
@@ -63,8 +86,11 @@ using Result = tl::expected<T, Error>;
 using Failure = tl::unexpected<Error>;
 
 inline Failure fail(Error error) { return Failure(std::move(error)); }
-inline Failure fail(Errc code, const char* literal) { return fail(Error(code, literal)); }
-inline Failure fail(Errc code, std::string text) { return fail(Error(code, std::move(text))); }
+inline Failure fail(Errc code, Literal message) { return fail(Error(code, message)); }
+template <TransientText Text>
+Failure fail(Errc code, Text&& message) {
+  return fail(Error(code, std::string(std::forward<Text>(message))));
+}
 
 /// Thrown by constructors, which have no other way to fail, and by `must`.
 class Exception : public std::runtime_error {

@@ -21,7 +21,7 @@ void Intake::on_data(bid_t own, Bytes message) {
   router_.refresh(topic.route, topic.name, Origin::kNative);
   // What has arrived was published before any subscription that this route does not know of.
   if (topic.route.taps.empty()) return (void)in_.pass_over(own);
-  if (!topic.route.try_send({{}, topic.name, message}, topic.waiter)) in_.defer(own);
+  if (!topic.route.try_send({{}, topic.name, message}, topic.waiter)) (void)in_.defer(own);
 }
 
 }  // namespace rbmq::internal

@@ -44,7 +44,7 @@ class Publisher::Impl final : public internal::Client {
             .and_then([&] { return establish(lock, topic); });
     if (!opened) {
       withdraw(topic);
-      out.destroy_buffer(bid);
+      (void)out.destroy_buffer(bid);
       return fail(opened.error());
     }
     const auto [entry, is_first] = bids_.emplace(name, bid);  // Another thread may have won.

@@ -17,7 +17,7 @@ Result<bid_t> Queues::subscribe(const rocketbufs::Connection& connection,
     return request.options.group.empty() ? add_feed(reader, request) : join_group(reader, request);
   });
   if (!tap) {
-    out_.destroy_buffer(reader.bid);
+    (void)out_.destroy_buffer(reader.bid);
     return fail(tap.error());
   }
   by_bid_.emplace(reader.bid, *tap);
@@ -61,7 +61,7 @@ void Queues::leave(bid_t bid) {
       deserted_[{tap->spec.pattern, tap->spec.group}] = rocketnet::deadline_after(group_grace_);
     }
   }
-  out_.destroy_buffer(bid);
+  (void)out_.destroy_buffer(bid);
 }
 
 void Queues::acknowledge(bid_t bid, std::uint32_t ticket) {

@@ -148,7 +148,7 @@ class Subscriber::Impl final : public internal::Client {
     const auto bid = std::exchange(subscription->bid, std::nullopt);
     if (!bid) return;
     by_bid_.erase(*bid);
-    in_->unsubscribe(*bid);
+    (void)in_->unsubscribe(*bid);
     // A message that is being handled is acknowledged first, or another member would get it too.
     const auto connection = connection_;
     settle_own_callback(*bid);
@@ -198,7 +198,7 @@ class Subscriber::Impl final : public internal::Client {
       former = std::exchange(latest, {bid, wanted ? found->second : nullptr});
     }
     // Takes effect when this returns, and comes first in case the callback leaves the topic.
-    in.data_consumed(bid, segment.size());
+    (void)in.data_consumed(bid, segment.size());
     if (!subscription) return;
     if (subscription->queued) return on_letter(in.connection(), latest, segment.bytes());
     subscription->callback({subscription->pattern, segment.bytes()});

@@ -3,7 +3,7 @@
 namespace rocketbufs::internal {
 namespace {
 
-constexpr const char* kNoSuchBuffer = "there is no such buffer; call create_buffer first";
+constexpr rocketnet::Literal kNoSuchBuffer = "there is no such buffer; call create_buffer first";
 
 }  // namespace
 
@@ -67,10 +67,12 @@ buf_segment Producer::borrow_slowly(bid_t bid, std::size_t bytes, bool blocking)
   const auto waited =
       pool_->wait(std::ref(attempt), pool_->options().block_timeout, std::ref(hasten));
   if (waited) return segment;
+  if (waited.error().code() == Errc::kDeadlock) {
+    return failed_segment(Errc::kDeadlock,
+                          "a callback cannot wait for room that it has yet to give back");
+  }
   return failed_segment(waited.error().code(),
-                        waited.error().code() == Errc::kDeadlock
-                            ? "a callback cannot wait for room that it has yet to give back"
-                            : "the buffer stayed full; a subscriber is stopped, slow or missing");
+                        "the buffer stayed full; a subscriber is stopped, slow or missing");
 }
 
 std::uint64_t Producer::bytes_buffered() const {

@@ -12,7 +12,8 @@ constexpr std::size_t kMaxUnanswered = 3 * kMaxStreams;
 /// A node that has stopped holds on to the rings of ended streams, so it is dropped in the end.
 constexpr std::chrono::seconds kAnswerWithin{30};
 
-constexpr const char* kNoSuchStream = "there is no such stream here; call create_stream first";
+constexpr rocketnet::Literal kNoSuchStream =
+    "there is no such stream here; call create_stream first";
 
 RsId fresh_id() {
   std::random_device source;

@@ -61,19 +61,19 @@ TEST(Snippet, OfRocketBufs) {
       rOut out;
       Listener listener(address);
       listener.set_conn_cb([&](Connection& caller) { out.add_conn(caller); });
-      out.create_buffer(1, 4 * kMiB);
+      must(out.create_buffer(1, 4 * kMiB));
       buf_segment segment = out.get_output_segment(1, 5, BLOCK);
       std::memcpy(segment.data(), "hello", 5);
-      out.deliver(segment, 5);
+      must(out.deliver(segment, 5));
       must(out.flush(10s));
     });
 
     rIn in{Connection(address)};
     in.set_data_arrived_cb([&](bid_t bid, buf_segment data) {
       std::cout << data.text() << '\n';
-      in.data_consumed(bid, data.size());
+      must(in.data_consumed(bid, data.size()));
     });
-    in.subscribe(1, 4 * kMiB);
+    must(in.subscribe(1, 4 * kMiB));
 
     sender.get();
   }
@@ -147,9 +147,9 @@ TEST_F(StreamsSnippet, CarriesAChunk) {
 
   rs::RsManager source("source.toml");
   const rs::RsId id = must(source.create_stream("cam"));
-  source.set_outbound("edge1", id);
+  must(source.set_outbound("edge1", id));
   const rs::RsChunk chunk = must(source.allocate_chunk(id, most));
-  source.disseminate_chunk(chunk, encode_into(chunk.data, chunk.size));
+  must(source.disseminate_chunk(chunk, encode_into(chunk.data, chunk.size)));
 
   receive();
 }

@@ -68,7 +68,7 @@ struct Recorder {
   explicit Recorder(const Connection& connection, bool consumes = true) : in(connection) {
     in.set_data_arrived_cb([this, consumes](bid_t bid, const buf_segment& segment) {
       data.add(std::string(segment.text()));
-      if (consumes) in.data_consumed(bid, segment.size());
+      if (consumes) (void)in.data_consumed(bid, segment.size());
     });
     in.set_control_msg_cb(
         [this](control_msg message) { control.add(std::string(message.text())); });

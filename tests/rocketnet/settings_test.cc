@@ -140,6 +140,19 @@ TEST(Log, AUsersTextStaysOnePieceOfOneLine) {
   EXPECT_EQ(capture.text(), "{} \\x1b[2J\\x0a\"a\\\"b\"\n");
 }
 
+TEST(Errors, BorrowALiteralAndCopyAnyOtherText) {
+  static constexpr char kLiteral[] = "first";
+  EXPECT_EQ(Error(Errc::kSystem, kLiteral).message().data(), kLiteral);
+
+  char buffer[] = "first";
+  const char* const pointer = buffer;
+  const Error errors[] = {Error(Errc::kSystem, buffer), Error(Errc::kSystem, pointer),
+                          fail(Errc::kSystem, buffer).value(),
+                          fail(Errc::kSystem, pointer).value()};
+  buffer[0] = 'w';
+  for (const Error& error : errors) EXPECT_EQ(error.message(), "first");
+}
+
 TEST(Regions, AreZeroedWholePagesThatCopiesShare) {
   Region region = must(Region::create(1));
   const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));

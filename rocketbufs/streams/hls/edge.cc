@@ -91,8 +91,8 @@ EdgeServer::EdgeServer(const EdgeOptions& options)
   manager_.stream_callback(
       [this](RsId ring, const std::string& name, bool began) { on_stream(ring, name, began); });
   manager_.inbound_callback([this](const RsChunk& chunk) { on_chunk(chunk); });
-  if (options.node.inbound.empty()) manager_.set_inbound("*");
-  for (const std::string& name : options.node.inbound) manager_.set_inbound(name);
+  if (options.node.inbound.empty()) rocketnet::must(manager_.set_inbound("*"));
+  for (const std::string& name : options.node.inbound) rocketnet::must(manager_.set_inbound(name));
 }
 
 // Receiving

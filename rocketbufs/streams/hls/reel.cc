@@ -7,7 +7,7 @@
 namespace rs::internal {
 
 Reel::~Reel() {
-  for (const RsId ring : rings_) manager_.destroy_stream(ring);
+  for (const RsId ring : rings_) (void)manager_.destroy_stream(ring);
 }
 
 std::size_t Reel::spare_bytes() const {
@@ -75,7 +75,7 @@ void Reel::tidy() {
     if (std::ranges::any_of(places_, [&](const auto& held) { return held.second.ring == *ring; })) {
       ++ring;
     } else {
-      manager_.destroy_stream(*ring);
+      (void)manager_.destroy_stream(*ring);
       ring = rings_.erase(ring);
     }
   }
