@@ -60,7 +60,7 @@ TEST(Snippet, OfRocketBufs) {
     auto sender = std::async(std::launch::async, [&] {
       rOut out;
       Listener listener(address);
-      listener.set_conn_cb([&](Connection& caller) { out.add_conn(caller); });
+      listener.set_conn_cb([&](Connection& caller) { must(out.add_conn(caller)); });
       must(out.create_buffer(1, 4 * kMiB));
       buf_segment segment = out.get_output_segment(1, 5, BLOCK);
       std::memcpy(segment.data(), "hello", 5);
