@@ -61,7 +61,8 @@ class ConnectionHandler {
 ///   leave in its target whatever its source came to hold.
 /// - A wrong key, right or bound ends the connection.
 ///
-/// Use it only on the thread that drives its worker. Destroying it closes it.
+/// Use it only on the thread that drives its worker. Destroying it closes it, except in a child of
+/// `fork`, where it has the `error` kInvalidArgument and stays open for the parent.
 class Connection {
  public:
   Connection() = default;

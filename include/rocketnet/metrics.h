@@ -31,15 +31,18 @@ class Metrics {
   std::map<std::string, std::string, std::less<>> families_;
 };
 
-/// What a `MetricsServer` asks. Both run on its thread, one call at a time, and must not wait for
-/// long. An error or an exception becomes a 503 with its message. Either may be left empty.
+/// What a `MetricsServer` asks. All run on its thread, one call at a time, and must not wait for
+/// long. An error or an exception becomes a 503 with its message. Any may be left empty.
 struct MetricsSource {
   std::function<Result<void>(Metrics&)> collect;
   /// Succeeds if the service can do its work now. It should not just show that the process lives.
   std::function<Result<void>()> check_health;
+  /// For a service that needs more than health before the next of its kind may be stopped.
+  /// `/ready` succeeds if `check_health` does and then this does.
+  std::function<Result<void>()> check_ready{};
 };
 
-/// Serves `GET /metrics` and `GET /health` over HTTP, on a thread of its own, until destroyed.
+/// Serves `/metrics`, `/health` and `/ready` over HTTP, on a thread of its own, until destroyed.
 ///
 /// Beyond loopback `/metrics` needs the secret as a bearer token, unless `insecure` is set.
 class MetricsServer {

@@ -13,6 +13,9 @@
 namespace rocketnet {
 
 inline constexpr std::size_t kMaxTagBytes = 256;
+inline constexpr std::size_t kMinSecretBytes = 16;
+inline constexpr std::size_t kMaxSecretBytes = 4096;
+inline constexpr std::size_t kDefaultMaxBufferedBytes = 256 * kMiB;
 
 /// What a worker does when it finds no work.
 enum class WaitPolicy {
@@ -51,8 +54,8 @@ struct TlsOptions {
 
 /// What listeners and callers have in common.
 struct NetworkOptions {
-  /// Both ends must prove that they know it. If empty, it is read from the file that
-  /// `ROCKET_SECRET_FILE` names, if that is set.
+  /// Both ends must prove that they know it. It has 16 to 4,096 bytes. If empty, it is read from
+  /// `secret_file`, or else from the file that `ROCKET_SECRET_FILE` names, if that is set.
   std::string secret{};
   /// Lets a listener beyond loopback go without a secret.
   bool insecure = false;
@@ -65,6 +68,12 @@ struct NetworkOptions {
   Duration dead_after = std::chrono::seconds(15);
   RdmaOptions rdma{};
   TlsOptions tls{};
+  /// Where `reload` finds the next secret.
+  std::string secret_file{};
+  /// The most that the buffers of one listener's connections may take together, beyond a small
+  /// allowance for each. Past it, those that hold most are ended with kLimit. At least 16 MiB.
+  /// By default it is `kDefaultMaxBufferedBytes`, unless a server has reason for another figure.
+  std::optional<std::size_t> max_buffered_bytes{};
 };
 
 struct ConnectOptions {
@@ -77,11 +86,13 @@ struct ConnectOptions {
 
 struct ListenOptions {
   NetworkOptions network{};
-  /// Open connections, those still in their hello included.
+  /// Connections that have proved the secret. About as many again may be in their hello, and then
+  /// each new caller takes the place of the oldest of those.
   std::size_t max_connections = 16384;
 };
 
-/// Reads a secret, dropping the white space around it. Errors: kInvalidArgument.
+/// Reads a secret, dropping the white space around it. Errors: kInvalidArgument, also for one
+/// that is too short or too long.
 [[nodiscard]] Result<std::string> load_secret(const std::string& path);
 
 /// Append the settings that fill `options`, which must outlive them.

@@ -42,6 +42,9 @@ class Listener {
 ///
 /// One thread at a time drives it and uses its connections, without locks. Only `submit` and
 /// `wake` may be called from other threads. Destroying it closes its connections.
+///
+/// A child of `fork` makes its own. There an inherited worker and its connections fail every call
+/// with kInvalidArgument, which `poll` and `arm` throw, and destroying them leaves the parent's be.
 class Worker {
  public:
   /// Throws `Exception` if the process is out of descriptors.

@@ -18,6 +18,7 @@ class Queue {
  public:
   [[nodiscard]] bool empty() const { return size_ == 0; }
   [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t allocated_bytes() const { return slots_.size() * sizeof(T); }
   T& operator[](std::size_t i) { return slots_[(head_ + i) & (slots_.size() - 1)]; }
   T& front() { return slots_[head_]; }
   T& back() { return (*this)[size_ - 1]; }
@@ -58,6 +59,7 @@ class ByteQueue {
  public:
   [[nodiscard]] bool empty() const { return begin_ == end_; }
   [[nodiscard]] std::size_t size() const { return end_ - begin_; }
+  [[nodiscard]] std::size_t allocated_bytes() const { return capacity_; }
   [[nodiscard]] Bytes bytes() const { return {storage_.get() + begin_, size()}; }
 
   /// Adds `count` bytes for the caller to fill.
@@ -79,6 +81,16 @@ class ByteQueue {
   /// Gives the memory back if nothing is queued.
   void trim() {
     if (empty()) *this = ByteQueue();
+  }
+
+  /// Gives back all the memory that is not in use. The bytes move.
+  void shrink() {
+    if (empty() || size() == capacity_) return trim();
+    auto smaller = std::make_unique_for_overwrite<std::byte[]>(size());
+    put_bytes(smaller.get(), bytes());
+    storage_ = std::move(smaller);
+    capacity_ = end_ = size();
+    begin_ = 0;
   }
 
  private:

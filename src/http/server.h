@@ -24,6 +24,11 @@ using HttpDaemon = std::unique_ptr<MHD_Daemon, void (*)(MHD_Daemon*)>;
 /// Whether the request has `secret` as its bearer token, or as the password of any user.
 [[nodiscard]] bool bears_secret(MHD_Connection* request, std::string_view secret);
 
+/// Whether the port asks for no password, or the request bears it.
+[[nodiscard]] inline bool is_authorized(MHD_Connection* request, const Port& port) {
+  return !port.asks_password || port.secret.empty() || bears_secret(request, port.secret);
+}
+
 inline constexpr const char* kPlainText = "text/plain; charset=utf-8";
 
 /// Answers with a copy of `body`.

@@ -53,12 +53,14 @@ struct MetricsServer::State {
     if (method != "GET" && method != "HEAD") {
       return respond(request, MHD_HTTP_NOT_IMPLEMENTED, "use GET\n");
     }
-    if (path == "/health" || path == "/healthz") {
+    const bool asks_ready = path == "/ready" || path == "/readyz";
+    if (asks_ready || path == "/health" || path == "/healthz") {
       if (source.check_health) must(source.check_health());
+      if (asks_ready && source.check_ready) must(source.check_ready());
       return respond(request, MHD_HTTP_OK, "ok\n");
     }
     if (path != "/metrics")
-      return respond(request, MHD_HTTP_NOT_FOUND, "try /metrics or /health\n");
+      return respond(request, MHD_HTTP_NOT_FOUND, "try /metrics, /health or /ready\n");
     if (!token.empty() && !internal::bears_secret(request, token)) {
       return respond(request, MHD_HTTP_UNAUTHORIZED, "give the secret as a bearer token\n");
     }
@@ -107,7 +109,7 @@ MetricsServer::~MetricsServer() = default;
 std::string MetricsServer::url() const { return state_ ? state_->url : ""; }
 
 Setting metrics_setting(std::string& address) {
-  return {"metrics", "HOST:PORT", "Serve Prometheus's /metrics, and /health, here",
+  return {"metrics", "HOST:PORT", "Serve Prometheus's /metrics, and /health and /ready, here",
           into(address, parse_text)};
 }
 

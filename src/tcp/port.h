@@ -14,6 +14,8 @@ struct Port {
   Fd socket;           ///< Does not block.
   Endpoint endpoint;   ///< As bound: numeric, with the real port. Its scheme is "tcp" or "tls".
   std::string secret;  ///< From the options or the environment. Empty if there is none.
+  /// Its callers must give the secret, if there is one. Clear it for a port that is open to all.
+  bool asks_password = true;
 
   [[nodiscard]] bool uses_tls() const { return endpoint.scheme == "tls"; }
   /// "HOST:PORT".

@@ -5,8 +5,10 @@
 #include <openssl/ssl.h>
 
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "rocketnet/log.h"
 
@@ -47,22 +49,58 @@ Result<TlsContext> load_authority(const std::string& path) {
   return context;
 }
 
+Result<TlsContext> load_server(const std::string& certificate, const std::string& key,
+                               std::string_view flag) {
+  TlsContext context = new_context(TLS_server_method());
+  if (SSL_CTX_use_certificate_chain_file(context.get(), certificate.c_str()) != 1) {
+    return refuse(fmt::format("{}-cert", flag), certificate, "give a PEM file of certificates");
+  }
+  const std::string& key_file = key.empty() ? certificate : key;
+  if (SSL_CTX_use_PrivateKey_file(context.get(), key_file.c_str(), SSL_FILETYPE_PEM) != 1 ||
+      SSL_CTX_check_private_key(context.get()) != 1) {
+    return refuse(fmt::format("{}-key", flag), key_file,
+                  "give the certificate's own key, in PEM with no passphrase");
+  }
+  return context;
+}
+
+std::string contents_of(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+/// Reading before and after a check shows that what was checked is what was read.
+Failure changed_meanwhile(const std::string& path) {
+  return fail(Errc::kInvalidArgument, quote(path) + " changed while it was read; try again");
+}
+
 }  // namespace
+
+Result<PemIdentity> load_identity(const std::string& certificate, const std::string& key,
+                                  std::string_view flag) {
+  const std::string& key_file = key.empty() ? certificate : key;
+  PemIdentity identity{contents_of(certificate), contents_of(key_file)};
+  if (const auto usable = load_server(certificate, key, flag); !usable) return fail(usable.error());
+  if (identity.certificate != contents_of(certificate)) return changed_meanwhile(certificate);
+  if (identity.key != contents_of(key_file)) return changed_meanwhile(key_file);
+  return identity;
+}
+
+Result<std::string> load_authorities(const std::string& path, std::string_view flag) {
+  std::string text = contents_of(path);
+  if (SSL_CTX_load_verify_file(new_context(TLS_client_method()).get(), path.c_str()) != 1) {
+    return refuse(flag, path, "give a PEM file of certificates");
+  }
+  if (text != contents_of(path)) return changed_meanwhile(path);
+  return text;
+}
 
 Result<TlsContext> listener_context(const TlsOptions& options) {
   if (options.certificate.empty()) {
     return fail(Errc::kInvalidArgument, "listening with TLS needs --tls-cert and --tls-key");
   }
-  TlsContext context = new_context(TLS_server_method());
-  if (SSL_CTX_use_certificate_chain_file(context.get(), options.certificate.c_str()) != 1) {
-    return refuse("--tls-cert", options.certificate, "give a PEM file of certificates");
-  }
-  const std::string& key = options.key.empty() ? options.certificate : options.key;
-  if (SSL_CTX_use_PrivateKey_file(context.get(), key.c_str(), SSL_FILETYPE_PEM) != 1 ||
-      SSL_CTX_check_private_key(context.get()) != 1) {
-    return refuse("--tls-key", key, "give the certificate's own key, in PEM with no passphrase");
-  }
-  return context;
+  return load_server(options.certificate, options.key, "--tls");
 }
 
 Result<TlsContext> caller_context(const TlsOptions& options) {

@@ -16,6 +16,20 @@ using TlsContext = std::shared_ptr<ssl_ctx_st>;
 [[nodiscard]] Result<TlsContext> listener_context(const TlsOptions& options);
 [[nodiscard]] Result<TlsContext> caller_context(const TlsOptions& options);
 
+/// A certificate chain and its private key, for a library that takes them as PEM text.
+struct PemIdentity {
+  std::string certificate;
+  std::string key;
+};
+
+/// Reads both files, which may be one if `key` is empty, and checks that they belong together.
+/// `flag` is what `-cert` and `-key` follow in errors, as in "--tls". Errors: kInvalidArgument.
+[[nodiscard]] Result<PemIdentity> load_identity(const std::string& certificate,
+                                                const std::string& key, std::string_view flag);
+
+/// Reads a file of certificates, and checks that it is one. Errors: kInvalidArgument.
+[[nodiscard]] Result<std::string> load_authorities(const std::string& path, std::string_view flag);
+
 /// OpenSSL's reason for this thread's last failure, which it then forgets.
 [[nodiscard]] std::string take_tls_reason();
 

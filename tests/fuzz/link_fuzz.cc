@@ -90,8 +90,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   Target target;
   const auto link =
-      std::make_shared<TcpLink>(LinkSetup{reactor, {.secret = secret ? "sesame" : ""}}, "fuzzer",
-                                Fd(ends[1]), nullptr, false);
+      std::make_shared<TcpLink>(LinkSetup{reactor, {.secret = secret ? "open-sesame-0123" : ""}},
+                                "fuzzer", Fd(ends[1]), nullptr, false);
   link->begin(Role::kListener, {}, [&](Result<Connection> made) {
     ROCKET_CHECK(!made || !secret);
     if (made) target.open(std::move(*made));

@@ -104,20 +104,21 @@ TEST(NessieRedis, TheSecretIsThePasswordAlsoOverTls) {
   RESP_NEEDS("redis-py");
   RESP_NEEDS("ioredis");
   const TempDir folder;
-  const auto server = NessieServer::serving(
-      {"--resp", "tls://127.0.0.1:0", "--secret-file", folder.write("secret", "sesame\r\n"),
-       "--tls-cert", test_certificate().certificate, "--tls-key", test_certificate().key});
+  const auto server =
+      NessieServer::serving({"--resp", "tls://127.0.0.1:0", "--secret-file",
+                             folder.write("secret", "open-sesame-0123\r\n"), "--tls-cert",
+                             test_certificate().certificate, "--tls-key", test_certificate().key});
   output_of(redis_py(server.address, R"(
-assert connect(password='sesame').set('k', 'v' * 300000)
+assert connect(password='open-sesame-0123').set('k', 'v' * 300000)
 for password in (None, 'wrong'):
     try:
         connect(password=password, retry=None).get('k')
         assert False
     except redis.AuthenticationError: pass
 )"));
-  output_of(
-      ioredis(server.address,
-              "assert.equal(await connect({password: 'sesame'}).get('k'), 'v'.repeat(300000));"));
+  output_of(ioredis(
+      server.address,
+      "assert.equal(await connect({password: 'open-sesame-0123'}).get('k'), 'v'.repeat(300000));"));
   EXPECT_CONTAINS(run(redis_cli(server.address, {"GET", "k"})).output, "NOAUTH");
 }
 

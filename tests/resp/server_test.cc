@@ -185,7 +185,7 @@ TEST_F(RespServer, AnswersWhatCurrentClientsOpenWith) {
 }
 
 TEST_F(RespServer, NothingRunsWithoutThePassword) {
-  options_.network.secret = "sesame";
+  options_.network.secret = "open-sesame-0123";
   RawClient client = connect();
   for (const Arguments& words : {Arguments{"FILL", "1"},
                                  {"PING"},
@@ -197,13 +197,13 @@ TEST_F(RespServer, NothingRunsWithoutThePassword) {
   }
   for (const Arguments& words : {Arguments{"AUTH", "sesam"},
                                  {"AUTH", ""},
-                                 {"AUTH", "root", "sesame"},
-                                 {"HELLO", "3", "AUTH", "default", "Sesame"}}) {
+                                 {"AUTH", "root", "open-sesame-0123"},
+                                 {"HELLO", "3", "AUTH", "default", "Open-sesame-0123"}}) {
     EXPECT_TRUE(client.call(words).starts_with("-WRONGPASS")) << words.back();
   }
   EXPECT_EQ(offers_, 0);
   EXPECT_EQ(server_->statistics().wrong_passwords, 4);
-  EXPECT_EQ(client.call({"AUTH", "sesame"}), "+OK\r\n");
+  EXPECT_EQ(client.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
   EXPECT_EQ(client.call({"FILL", "1"}), bulk("x"));
   client.call({"RESET"});
   EXPECT_TRUE(client.call({"FILL", "1"}).starts_with("-NOAUTH"));
@@ -213,7 +213,7 @@ TEST_F(RespServer, NothingRunsWithoutThePassword) {
 
   RawClient eager = connect();
   const std::string large(100'000, 'v');
-  eager.write(encode_command({"HELLO", "3", "AUTH", "default", "sesame"}) +
+  eager.write(encode_command({"HELLO", "3", "AUTH", "default", "open-sesame-0123"}) +
               encode_command({"ECHO", large}));
   EXPECT_TRUE(eager.read().starts_with("%7"));
   EXPECT_TRUE(eager.read() == bulk(large));
@@ -223,7 +223,7 @@ TEST_F(RespServer, RefusesAnOpenPortBeyondLoopbackAndClientsBeyondItsLimit) {
   EXPECT_ERROR(listen("0.0.0.0:0"), Errc::kDenied, "--secret-file");
   EXPECT_ERROR(listen("6379"), Errc::kInvalidArgument, "HOST:PORT");
   options_.max_connections = 1;
-  options_.network.secret = "sesame";
+  options_.network.secret = "open-sesame-0123";
   options_.stuck_for = 1ms;
   RawClient silent = connect();
   EXPECT_EQ(connect().read(), "-ERR max number of clients reached\r\n");

@@ -85,7 +85,7 @@ TEST_P(RbmqService, ClientsResumeByThemselvesAfterTheBrokerIsKilled) {
 class RbmqRedisClients : public testing::TestWithParam<std::string> {
  protected:
   const TempDir folder;
-  const std::string secret = "a-shared-secret";
+  const std::string secret = "a-long-shared-secret";
   const std::string secret_file = folder.write("secret", secret + "\n");
   Process broker{rbmq_command({"broker", "--listen", "tcp://127.0.0.1:0", "--threads", "2",
                                "--resp", GetParam() + "127.0.0.1:0", "--metrics", "127.0.0.1:0",
@@ -123,7 +123,7 @@ TEST_P(RbmqRedisClients, RedisCliAndRedisBenchmark) {
 TEST_P(RbmqRedisClients, RedisPy) {
   RESP_NEEDS("redis-py");
   const Outcome outcome = run(redis_py(port, R"(
-r = connect(password='a-shared-secret')
+r = connect(password='a-long-shared-secret')
 p = r.pubsub()
 p.subscribe('news')
 p.psubscribe('n*')
@@ -142,7 +142,7 @@ assert take()['type'] == 'unsubscribe' and r.publish('news', 'x') == 1
 TEST_P(RbmqRedisClients, Ioredis) {
   RESP_NEEDS("ioredis");
   const Outcome outcome = run(ioredis(port, R"(
-const [pub, sub] = [0, 1].map(() => connect({password: 'a-shared-secret'}));
+const [pub, sub] = [0, 1].map(() => connect({password: 'a-long-shared-secret'}));
 assert.equal(await sub.subscribe('news'), 1);
 assert.equal(await sub.psubscribe('n*'), 2);
 const heard = ['message', 'pmessage'].map(kind => new Promise(done => sub.once(kind, (...all) => done(all))));

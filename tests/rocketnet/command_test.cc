@@ -26,7 +26,7 @@ ROCKET_TEST_ON_REAL(Trial);
 
 TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
   const TempDir folder;
-  const std::string secret = folder.write("secret", "sesame\n");
+  const std::string secret = folder.write("secret", "open-sesame-0123\n");
   Process server(rocketnet_with({"serve", "--listen", fresh_address(), "--hello-timeout", "1m"}),
                  {.environment = {"ROCKET_SECRET_FILE=" + secret}});
   const std::string address = server.await_line("listening on ");
@@ -39,7 +39,7 @@ TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
   EXPECT_CONTAINS(refused.output, "different secrets");
   EXPECT_CONTAINS(refused.output, "-> give both ends the same --secret-file");
 
-  const Outcome tried = doctor(folder.write("same", "sesame\r\n"));
+  const Outcome tried = doctor(folder.write("same", "open-sesame-0123\r\n"));
   for (const char* subject :
        {"compare-and-swap", "SEND and reply", "WRITE with immediate", "large READ"}) {
     EXPECT_CONTAINS(tried.output, std::string("ok       ") + subject);
@@ -50,8 +50,9 @@ TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
 
 TEST_P(Trial, TheManualsExampleRuns) {
   const TempDir folder;
-  Process example({built("examples/remote_counter"), fresh_address()},
-                  {.environment = {"ROCKET_SECRET_FILE=" + folder.write("secret", "sesame")}});
+  Process example(
+      {built("examples/remote_counter"), fresh_address()},
+      {.environment = {"ROCKET_SECRET_FILE=" + folder.write("secret", "open-sesame-0123")}});
   EXPECT_EQ(example.wait(), 0) << example.errors();
   EXPECT_EQ(example.output(), "the word was 0\nthe word was 10\nthe word was 20\n");
 }

@@ -41,19 +41,19 @@ class Door : public PairTest {
 ROCKET_TEST_ON_ALL(Door);
 
 TEST_P(Door, OnlyTheRightSecretOpensIt) {
-  listen(fresh_address(), {with_secret("sesame")});
-  EXPECT_ERROR(dial(listener.address(), {with_secret("Sesame")}), Errc::kDenied,
+  listen(fresh_address(), {with_secret("open-sesame-0123")});
+  EXPECT_ERROR(dial(listener.address(), {with_secret("Open-sesame-0123")}), Errc::kDenied,
                "different secrets");
   await_log("different secrets");
   EXPECT_ERROR(dial(listener.address()), Errc::kDenied, "only the listener has a secret");
   await_log("only the listener has a secret");
-  expect_service(with_secret("sesame"));
+  expect_service(with_secret("open-sesame-0123"));
   EXPECT_FALSE(log.has("esame"));
 }
 
 TEST_P(Door, ACallerWithASecretRefusesAListenerWithout) {
   listen(fresh_address());
-  EXPECT_ERROR(dial(listener.address(), {with_secret("sesame")}), Errc::kDenied,
+  EXPECT_ERROR(dial(listener.address(), {with_secret("open-sesame-0123")}), Errc::kDenied,
                "only the caller has a secret");
   expect_service();
 }

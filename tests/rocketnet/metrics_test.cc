@@ -104,15 +104,17 @@ TEST_F(MetricsPort, BeyondLoopbackTheFiguresNeedTheSecret) {
   const auto on_loopback = [](const MetricsServer& server) {
     return "http://127.0.0.1" + server.url().substr(server.url().rfind(':'));
   };
-  const MetricsServer guarded = must(start("0.0.0.0:0", {.secret = "sesame"}));
+  const MetricsServer guarded = must(start("0.0.0.0:0", {.secret = "open-sesame-0123"}));
   const std::string url = on_loopback(guarded);
   EXPECT_EQ(fetch(url + "/metrics").status, 401);
   EXPECT_EQ(fetch(url + "/metrics", {"--oauth2-bearer", "sesamE"}).status, 401);
-  EXPECT_EQ(fetch(url + "/metrics", {"--user", "sesame:"}).status, 401);
-  EXPECT_EQ(fetch(url + "/metrics", {"--header", "authorization: BEARER  sesame"}).status, 200);
-  EXPECT_EQ(fetch(url + "/metrics", {"--user", "anyone:sesame"}).status, 200);
+  EXPECT_EQ(fetch(url + "/metrics", {"--user", "open-sesame-0123:"}).status, 401);
+  EXPECT_EQ(fetch(url + "/metrics", {"--header", "authorization: BEARER  open-sesame-0123"}).status,
+            200);
+  EXPECT_EQ(fetch(url + "/metrics", {"--user", "anyone:open-sesame-0123"}).status, 200);
   EXPECT_EQ(fetch(url + "/health").status, 200);
-  const MetricsServer open = must(start("0.0.0.0:0", {.secret = "sesame", .insecure = true}));
+  const MetricsServer open =
+      must(start("0.0.0.0:0", {.secret = "open-sesame-0123", .insecure = true}));
   EXPECT_EQ(fetch(on_loopback(open) + "/metrics").status, 200);
 }
 

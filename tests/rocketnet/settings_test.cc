@@ -98,7 +98,7 @@ class Config : public testing::Test {
 };
 
 TEST_F(Config, AFileSavedOnWindowsReadsLikeAnyOther) {
-  const std::string secret = folder.write("secret", "\xEF\xBB\xBFsesame \r\n\r\n");
+  const std::string secret = folder.write("secret", "\xEF\xBB\xBFopen-sesame-0123 \r\n\r\n");
   ASSERT_OK(
       load("\xEF\xBB\xBF# Ours\r\n\r\nStall_After = '2 S'\r\ninsecure = true\r\nwait = 'Busy'\r\n"
            "rdma-retries = 3\r\nlisten = ['a', 'b']\r\nsecret-file = '" +
@@ -106,7 +106,7 @@ TEST_F(Config, AFileSavedOnWindowsReadsLikeAnyOther) {
   EXPECT_EQ(network.stall_after, 2s);
   EXPECT_TRUE(network.insecure);
   EXPECT_EQ(network.rdma.retries, 3);
-  EXPECT_EQ(network.secret, "sesame");
+  EXPECT_EQ(network.secret, "open-sesame-0123");
   EXPECT_EQ(worker.wait, WaitPolicy::kBusy);
   EXPECT_EQ(addresses, (std::vector<std::string>{"a", "b"}));
 }

@@ -148,13 +148,13 @@ TEST_P(LiveVideo, FfmpegDecodesTheSameFramesFromEachOfTwoEdges) {
 
 TEST(Ffmpeg, SendsFragmentedMp4WithAMasterOverHttpsWithTheSecretAndReadsItBehindARelay) {
   const TempDir folder;
-  const Arguments secret{"--secret-file", folder.write("secret", "sesame\n")};
+  const Arguments secret{"--secret-file", folder.write("secret", "open-sesame-0123\n")};
   const Node ingest = ingest_at(fresh_address("tcp"), secret, "https");
   const Node relay = edge_of(ingest, secret + Arguments{"--listen", fresh_address("shm")}, "https");
   const Node edge = edge_of(relay, secret);
   expect_same_frames(ingest, {&relay, &edge},
                      {"-hls_segment_type", "fmp4", "-master_pl_name", "master.m3u8", "-b:v", "50k"},
-                     {"-headers", "Authorization: Bearer sesame\r\n"}, "master.m3u8");
+                     {"-headers", "Authorization: Bearer open-sesame-0123\r\n"}, "master.m3u8");
 }
 
 TEST(Ffmpeg, SendsSubtitlesThatAMasterNames) {

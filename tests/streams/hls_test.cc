@@ -553,12 +553,12 @@ TEST_F(Hls, UploadsNeedTheSecretAndBeyondLoopbackThereMustBeOne) {
   options.http.addresses = {"0.0.0.0:0"};
   EXPECT_ERROR(rs::start_ingest(options), Errc::kDenied, "secret");
   options.http.addresses = {"127.0.0.1:0"};
-  options.node.runtime.network.secret = "sesame";
+  options.node.runtime.network.secret = "open-sesame-0123";
   ingest = must(rs::start_ingest(options));
   EXPECT_EQ(upload("/cam/s.ts", "x").status, 401);
   EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer sesam\r\n").status, 401);
   EXPECT_EQ(metric_of(ingest, "streams"), 0);
-  EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer sesame\r\n").status, 201);
+  EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer open-sesame-0123\r\n").status, 201);
   EXPECT_EQ(request(ingest->urls()[0], "DELETE", "/cam/s.ts").status, 401);
 }
 

@@ -10,4 +10,5 @@ find_library(ROCKET_LIBEV ev REQUIRED)
 if(ROCKET_WITH_RDMA)
   pkg_check_modules(rdma REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 endif()
-pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
+# libmicrohttpd speaks HTTPS through GnuTLS, to which we hand renewed certificates.
+pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd gnutls)

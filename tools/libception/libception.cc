@@ -110,7 +110,7 @@ struct ShowStats {
   }
 
   void show(const std::string& socket) const {
-    const cli::StopSignal stop;
+    const cli::StopSignal stop(cli::StopSignal::Role::kClient);
     const bool live = every > Duration::zero();
     const std::string clear = live && !json && ::isatty(STDOUT_FILENO) != 0 ? "\033[H\033[J" : "";
     do {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "rocketnet/result.h"
+
+// Renewing secrets and certificates without a restart. Any thread may call everything here.
+
+namespace rocketnet {
+
+/// Rereads the secret files, certificates and keys of this process's listeners and ports. New
+/// connections use them, in both directions, and open ones stay. A file that cannot be used is
+/// logged, and what it last held stays in force. The suite's servers call this on SIGHUP.
+/// Errors: the first such file's, after the others have been reread.
+[[nodiscard]] Result<void> reload();
+
+/// Has `reload` call a function, on `reload`'s thread, for as long as this lives.
+class ReloadHook {
+ public:
+  /// If `reread` fails it must change nothing. It must not destroy its own hook.
+  explicit ReloadHook(std::function<Result<void>()> reread);
+  ReloadHook(const ReloadHook&) = delete;
+  ReloadHook& operator=(const ReloadHook&) = delete;
+  /// Waits for a call that is under way.
+  ~ReloadHook();
+
+ private:
+  friend Result<void> reload();
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace rocketnet
