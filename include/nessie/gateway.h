@@ -44,6 +44,9 @@ class Gateway {
   /// With the real port in place of 0.
   [[nodiscard]] const std::string& address() const;
 
+  /// Succeeds if the thread that serves Redis clients answers. Errors: kTimeout.
+  [[nodiscard]] Result<void> check_health() const;
+
   /// Adds the `nessie_resp_` figures.
   void add_metrics(rocketnet::Metrics& metrics) const;
 

@@ -59,15 +59,31 @@ class Node {
   [[nodiscard]] static Result<Node> start(const NodeOptions& options);
   Node(Node&& other) noexcept;
   Node& operator=(Node&& other) noexcept;
-  /// First hands the values that it holds for other nodes' keys over to those nodes, and logs an
-  /// error if they cannot take them all.
+  /// Does as `stop`, and logs its error. To lose nothing, `drain` first.
   ~Node();
 
   /// One for each of `NodeOptions::listen`, with the real port in place of 0.
   [[nodiscard]] const std::vector<std::string>& addresses() const;
 
-  /// What `Client::status` would say of this node. Any thread may call it.
+  // Any thread may call these four. Each fails with kTimeout if the node's thread is stuck, and
+  // with kClosed after `stop`.
+
+  /// What `Client::status` would say of this node.
   [[nodiscard]] NodeStatus status() const;
+  /// Succeeds if the node can do its work now. It is cheap, whatever the node holds.
+  [[nodiscard]] Result<void> check_health() const;
+  /// Succeeds if it is healthy and is not leaving, and with etcd if any one node could now leave
+  /// the store without having to wait.
+  [[nodiscard]] Result<void> check_ready() const;
+  /// Starts to leave the store, which cannot be undone, and succeeds once there is nothing more to
+  /// wait for: no data needs the node, or the whole store is stopping. Until then the node goes on
+  /// serving. Errors: kWouldBlock after `timeout`, which says what it waits for.
+  [[nodiscard]] Result<void> drain(Duration timeout);
+
+  /// Ends the node without waiting for the rest of the store. Without etcd, it first hands the
+  /// values that it holds for other nodes' keys over to those nodes.
+  /// Errors: kLost (data has ended with the node, in a store that goes on).
+  [[nodiscard]] Result<void> stop();
 
  private:
   class Impl;

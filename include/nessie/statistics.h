@@ -64,9 +64,11 @@ enum class NodeRole : std::uint8_t { kData, kRedundant, kSpare };
 
 enum class NodeState : std::uint8_t {
   kReady,
-  kRecovering,  ///< A new data node that does not serve yet.
-  kRepairing,   ///< It serves, and is restoring values or being sent copies and parities.
-  kCutOff,      ///< It has not heard from etcd in time, and serves nothing.
+  kRecovering,   ///< A new data node that does not serve yet.
+  kRepairing,    ///< It serves, and is restoring values or being sent copies and parities.
+  kCutOff,       ///< It has not heard from etcd in time, and serves nothing.
+  kUnreachable,  ///< Other nodes cannot reach it at its address.
+  kStopping,     ///< It has been asked to stop, and stays while data needs it.
 };
 
 struct NodeStatus {

@@ -77,7 +77,7 @@ std::string encode_report(const NodeStatus& status) {
 std::optional<NodeStatus> decode_report(Bytes bytes) {
   const auto head = take<ReportHead>(bytes);
   if (!head || head->role > static_cast<unsigned>(NodeRole::kSpare) ||
-      head->state > static_cast<unsigned>(NodeState::kCutOff)) {
+      head->state > static_cast<unsigned>(NodeState::kStopping)) {
     return std::nullopt;
   }
   NodeStatus status{.address = {},

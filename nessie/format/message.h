@@ -51,6 +51,8 @@ enum class MessageType : std::uint8_t {
   kFetchData = 20,
   kFetchParity = 21,
   kUnpin = 22,
+  kProbe = 23,  ///< Also without etcd, where the reply's `number` is 1 if the node is stopping.
+  kHandOver = 24,
 };
 
 enum class Amendment : std::uint8_t {

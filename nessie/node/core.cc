@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "node/peer_drain.h"
 #include "node/setup.h"
-#include "rocketnet/log.h"
 
 namespace nessie::internal {
 namespace {
@@ -45,7 +45,8 @@ struct Core::Parts {
         sweeper(spans, roster,
                 [this](std::uint64_t session) { return service.is_connected(session); }),
         compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
-        peer_watch(spans, sweeper) {
+        peer_watch(spans, sweeper),
+        peer_drain(spans) {
     Scheduler& scheduler = upkeep.context().scheduler;
     scheduler.spawn(sweeper.watch_orphans());
     scheduler.spawn(sweeper.sweep_for_ever());
@@ -89,6 +90,7 @@ struct Core::Parts {
       none_left = co_await spans.treat(self, holds, Treatment::kHandOver);
       if (pass == 0) co_await spans.pause(milliseconds(100));
     }
+    keys_left = co_await peer_drain.holds_keys();
     handed_over = true;
   }
 
@@ -101,9 +103,11 @@ struct Core::Parts {
   Sweeper sweeper;
   Compactor compactor;
   PeerWatch peer_watch;
+  PeerDrain peer_drain;
   bool somebody_joined = false;
   bool handed_over = false;
   bool none_left = true;
+  bool keys_left = false;
 };
 
 Core::Core(rocketnet::Worker& worker) : worker_(worker) {}
@@ -191,15 +195,23 @@ void Core::poll(Duration timeout) {
   parts_->step();
 }
 
-void Core::hand_over() {
-  if (parts_->upkeep.context().nodes() == 1) return;
+Result<void> Core::drain() {
+  parts_->service.note_stopping();
+  return parts_->peer_drain.drain();
+}
+
+Result<void> Core::hand_over() {
+  if (parts_->upkeep.context().nodes() == 1 || parts_->peer_drain.store_stops()) return {};
   const Time deadline = Clock::now() + kLongestHandOver;
   parts_->upkeep.context().scheduler.spawn(parts_->hand_over());
   while (!parts_->handed_over && Clock::now() < deadline) poll(milliseconds(10));
-  if (parts_->handed_over && parts_->none_left) return;
-  rocketnet::log(rocketnet::LogLevel::kError,
-                 "some values of other nodes' keys end with this node: their homes were full or "
-                 "down, or did not take them within 60 s");
+  if (!parts_->handed_over || !parts_->none_left) {
+    return fail(Errc::kLost,
+                "some values of other nodes' keys end with this node, as do its own keys: their "
+                "homes were full or down, or did not take them within 60 s");
+  }
+  if (!parts_->keys_left) return {};
+  return fail(Errc::kLost, "the keys whose home this node was are lost");
 }
 
 const Store& Core::store() const { return parts_->store; }

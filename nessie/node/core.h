@@ -23,8 +23,9 @@ class Core final : public Server {
   ~Core() override;
 
   void poll(Duration timeout) override;
+  [[nodiscard]] Result<void> drain() override;
   /// Moves the values that it holds for other nodes' keys to those nodes, polling meanwhile.
-  void hand_over() override;
+  [[nodiscard]] Result<void> hand_over() override;
 
   [[nodiscard]] const std::vector<std::string>& addresses() const override { return addresses_; }
   [[nodiscard]] const Store& store() const;

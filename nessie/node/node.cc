@@ -1,14 +1,18 @@
 #include "nessie/node.h"
 
 #include <atomic>
-#include <future>
 #include <thread>
 
 #include "node/core.h"
+#include "node/thread_call.h"
 #include "resilience/resident.h"
+#include "rocketnet/log.h"
 
 namespace nessie {
 namespace {
+
+constexpr Duration kStatusTimeout = std::chrono::seconds(5);
+constexpr Duration kDrainPollInterval = std::chrono::milliseconds(10);
 
 std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
                                                const NodeOptions& options) {
@@ -35,32 +39,74 @@ std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
 class Node::Impl {
  public:
   explicit Impl(const NodeOptions& options)
-      : worker_(options.worker), core_(start_server(worker_, options)), thread_([this] {
+      : worker_(options.worker),
+        core_(start_server(worker_, options)),
+        addresses_(core_->addresses()),
+        thread_([this] {
           while (!stopping_.load(std::memory_order_relaxed)) core_->poll(Duration::max());
-          core_->hand_over();
+          outcome_ = core_->hand_over();
         }) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {
-    stopping_ = true;
-    worker_.wake();
-    thread_.join();
+    if (stopping_) return;
+    if (const Result<void> stopped = stop(); !stopped) {
+      rocketnet::log(rocketnet::LogLevel::kError, stopped.error().message());
+    }
   }
 
-  [[nodiscard]] const std::vector<std::string>& addresses() const { return core_->addresses(); }
+  [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
 
   [[nodiscard]] NodeStatus status() {
-    const auto answer = std::make_shared<std::promise<NodeStatus>>();
-    std::future<NodeStatus> future = answer->get_future();
-    const auto asked = worker_.submit([this, answer] { answer->set_value(core_->status()); });
-    if (!asked) return {addresses().front(), rocketnet::fail(asked.error())};
-    return future.get();
+    Result<NodeStatus> status =
+        call<NodeStatus>(kStatusTimeout, [this](const auto& reply) { core_->measure(reply); });
+    if (status) return std::move(*status);
+    return {addresses_.front(), rocketnet::fail(status.error())};
+  }
+
+  [[nodiscard]] Result<void> check_health() {
+    return call<void>(internal::kHealthTimeout,
+                      [this](const auto& reply) { reply(core_->check_health()); });
+  }
+
+  [[nodiscard]] Result<void> check_ready() {
+    if (draining_) return rocketnet::fail(Errc::kWouldBlock, "the node is stopping");
+    return call<void>(internal::kHealthTimeout, [this](const auto& reply) {
+      reply(core_->check_health().and_then([this] { return core_->check_ready(); }));
+    });
+  }
+
+  [[nodiscard]] Result<void> drain(Duration timeout) {
+    draining_ = true;
+    for (const auto deadline = rocketnet::deadline_after(timeout);;) {
+      Result<void> drained = call<void>(internal::kHealthTimeout,
+                                        [this](const auto& reply) { reply(core_->drain()); });
+      if (drained || stopping_ || rocketnet::Clock::now() >= deadline) return drained;
+      std::this_thread::sleep_for(kDrainPollInterval);
+    }
+  }
+
+  [[nodiscard]] Result<void> stop() {
+    if (stopping_.exchange(true)) return outcome_;
+    worker_.wake();
+    thread_.join();
+    core_.reset();
+    return outcome_;
   }
 
  private:
+  template <class T, class Ask>
+  Result<T> call(Duration timeout, Ask ask) {
+    if (stopping_) return rocketnet::fail(Errc::kClosed, "the node has stopped");
+    return internal::call_thread<T>(worker_, "the node's", timeout, std::move(ask));
+  }
+
   rocketnet::Worker worker_;
   std::unique_ptr<internal::Server> core_;
+  const std::vector<std::string> addresses_;
+  std::atomic<bool> draining_ = false;
   std::atomic<bool> stopping_ = false;
+  Result<void> outcome_;  ///< The thread's last word.
   std::thread thread_;
 };
 
@@ -80,5 +126,9 @@ Node::~Node() = default;
 const std::vector<std::string>& Node::addresses() const { return impl_->addresses(); }
 
 NodeStatus Node::status() const { return impl_->status(); }
+Result<void> Node::check_health() const { return impl_->check_health(); }
+Result<void> Node::check_ready() const { return impl_->check_ready(); }
+Result<void> Node::drain(Duration timeout) { return impl_->drain(timeout); }
+Result<void> Node::stop() { return impl_->stop(); }
 
 }  // namespace nessie

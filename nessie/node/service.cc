@@ -99,6 +99,9 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
   } else if (message.type == MessageType::kIsPresent) {
     exchange.reply.number = is_connected(message.version) ? 1 : 0;
     reply(exchange, Bytes());
+  } else if (message.type == MessageType::kProbe) {
+    exchange.reply.number = stopping_ ? 1 : 0;
+    reply(exchange, Bytes());
   } else if (message.type == MessageType::kMakeRoom && message.number >= 0 &&
              message.number < kSizeClasses.count) {
     hooks_.make_room(static_cast<unsigned>(message.number), message.version == 0,

@@ -40,6 +40,8 @@ class Service {
 
   /// Sends a notice to every session. kClosing also goes to those that join later.
   void broadcast(MessageType type);
+  /// From now on, other nodes' probes hear that this one has been asked to stop.
+  void note_stopping() { stopping_ = true; }
   [[nodiscard]] bool is_connected(std::uint64_t session) const {
     return sessions_.contains(session);
   }
@@ -72,6 +74,7 @@ class Service {
   std::unordered_map<std::uint64_t, Caller*> sessions_;
   std::vector<Caller*> active_;
   bool closing_ = false;
+  bool stopping_ = false;
 };
 
 }  // namespace nessie::internal

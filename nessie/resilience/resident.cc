@@ -115,11 +115,12 @@ void Resident::poll(Duration timeout) {
   }
 }
 
-void Resident::hand_over() {
+Result<void> Resident::hand_over() {
   const Time deadline = Clock::now() + kLongestWindDown;
   while (life_ && !life_->wind_down() && Clock::now() < deadline)
     poll(std::chrono::milliseconds(10));
   worker_.poll();  // Sends the last replies.
+  return {};
 }
 
 NodeStatus Resident::status() const {

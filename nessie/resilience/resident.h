@@ -31,7 +31,8 @@ class Resident final : public Server {
   void poll(Duration timeout) override;
   /// Lets the writes that are under way end. What it holds is protected already, or not meant to
   /// be.
-  void hand_over() override;
+  [[nodiscard]] Result<void> hand_over() override;
+  [[nodiscard]] Result<void> drain() override { return {}; }
   [[nodiscard]] const std::vector<std::string>& addresses() const override { return addresses_; }
   [[nodiscard]] NodeStatus status() const override;
 

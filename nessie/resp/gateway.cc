@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "node/thread_call.h"
 #include "resp/commands.h"
 #include "resp/server.h"
 
@@ -51,6 +52,10 @@ class Gateway::Impl {
 
   [[nodiscard]] const resp::Server& server() const { return *server_; }
   [[nodiscard]] std::uint64_t failures() const { return backend_.failures; }
+  [[nodiscard]] Result<void> check_health() {
+    return internal::call_thread<void>(worker_, "the Redis port's", internal::kHealthTimeout,
+                                       [](const auto& reply) { reply({}); });
+  }
 
  private:
   resp::Service service(std::size_t window) {
@@ -99,6 +104,8 @@ Gateway& Gateway::operator=(Gateway&& other) noexcept = default;
 Gateway::~Gateway() = default;
 
 const std::string& Gateway::address() const { return impl_->server().address(); }
+
+Result<void> Gateway::check_health() const { return impl_->check_health(); }
 
 void Gateway::add_metrics(rocketnet::Metrics& metrics) const {
   impl_->server().statistics().add_to(metrics, "nessie");

@@ -47,7 +47,8 @@ inline constexpr auto kSchemeFigures = std::to_array<Figure<SchemeStatus>>({
 
 /// In the order of the enumerations.
 inline constexpr std::array kRoleNames{"data", "redundant", "spare"};
-inline constexpr std::array kStateNames{"ready", "recovering", "repairing", "cut off"};
+inline constexpr std::array kStateNames{"ready",   "recovering",  "repairing",
+                                        "cut off", "unreachable", "stopping"};
 
 inline std::string_view name_of(NodeRole role) {
   return kRoleNames.at(static_cast<unsigned>(role));
