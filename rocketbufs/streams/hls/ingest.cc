@@ -156,8 +156,7 @@ class IngestServer::Receipt final : public Sink {
 
 Answer IngestServer::answer(const Request& request) {
   auto answered = [&]() -> Result<Answer> {
-    const std::string& secret = request.port.secret;
-    if (!secret.empty() && !rocketnet::internal::bears_secret(request.connection, secret)) {
+    if (!rocketnet::internal::is_authorized(request.connection, request.port)) {
       return fail(Errc::kDenied, "give the secret, in the header Authorization: Bearer SECRET");
     }
     // ffmpeg posts its subtitles' playlists, whatever method it is given.

@@ -183,6 +183,7 @@ WebServer::WebServer(const HttpOptions& options, const rocketnet::NetworkOptions
   for (const std::string& address : options.addresses) {
     auto door = std::make_unique<Door>(
         Door{handler_, must(rocketnet::internal::open_port(address, network))});
+    door->port.asks_password = role == Role::kUploads;
     if (role == Role::kUploads) must(check_exposure(door->port, network));
     door->daemon = must(start_http(door->port, network.tls, waiting | MHD_USE_ITC, Door::on_request,
                                    door.get(), items));
