@@ -9,6 +9,7 @@ compile_with_benchmarks() {
 
 build_benchmarks() {
   need_packages peers
+  need_programs memcached nats-server nginx redis-server
   compile_with_benchmarks tools/all bench/all
 }
 
@@ -33,7 +34,9 @@ run_benchmarks() { with_reno_for_all "${runner[@]}" "$@"; }
 # Shows that the benchmarks run and receive the right bytes. It judges no speed.
 test_benchmarks() {
   local status=0
-  build_benchmarks && need_packages rabbitmq ssh || return
+  build_benchmarks || return
+  # These two cannot run unpacked, and start services. Elsewhere, they are used if the host has them.
+  [[ ${CI-} != true ]] || install_packages services || return
   run_benchmarks --smoke --skip '*/rdma/*' || status=1
   "$build/bench/bench_micro" --benchmark_min_time=0.001 || status=1
   with_reno_for_all env "PYTHONPATH=$root/bench" "ROCKET_BUILD_DIR=$build" \
@@ -57,9 +60,6 @@ command_bench() {
   build_benchmarks || die "the build failed"
   # From a network namespace, no other host could be reached.
   if [[ " $* " =~ \ --(hosts|hosts-file|slurm)[\ =] ]]; then exec "${runner[@]}" "$@"; fi
-  if [[ $'\n'$rows == *$'\n'rbmq-* && ${*,,} != *rabbitmq* ]]; then
-    install_packages rabbitmq || true # The rows that need it say so.
-  fi
   if address=$(host_rdma_address); then
     export ROCKET_TEST_RDMA_HOST=$address
   elif [[ $rows == */rdma/* ]]; then

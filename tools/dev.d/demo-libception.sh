@@ -73,8 +73,8 @@ demo_libception() {
   in_background reception --socket "$scratch/socket" --solid-state 2>"$scratch/reception.log"
   reception=$!
   await_log "$scratch/reception.log" 'listening on' >/dev/null
-  if ! PATH=$PATH:/usr/sbin hash nginx curl 2>/dev/null; then
-    echo "The comparison needs nginx and curl, which are not both installed."
+  if ! { install_packages web && provide_programs nginx && hash nginx curl 2>/dev/null; }; then
+    echo "The comparison needs nginx and curl. Install them, and run the demo again."
     show_shim_counters
   elif slowdisk up 2G; then
     compare_on_slow_disk

@@ -28,7 +28,7 @@ prepare_guest() {
   if [[ $(uname -m) == x86_64 ]]; then install_packages guest || return; fi
   "$root/tools/rdma-vm" --prepare && return
   # Most often, apt's lists name a kernel that the mirror has since replaced.
-  [[ $(uname -m) == x86_64 ]] && hash apt-get 2>/dev/null && apt_get update &&
+  [[ $(uname -m) == x86_64 ]] && has_apt && apt_get update &&
     "$root/tools/rdma-vm" --prepare
 }
 

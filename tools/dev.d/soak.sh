@@ -24,7 +24,7 @@ command_soak() {
     esac
     shift 2
   done
-  need_packages build tests
+  prepare_tests
   compile release tools/all soak_test || die "the build failed"
   say "Soaking for $seconds s, with --seed $seed"
   env "ROCKET_SOAK_SECONDS=$seconds" "ROCKET_TEST_SEED=$seed" "${settings[@]}" \

@@ -3,6 +3,7 @@
 passed=0 failed=0 skipped=0
 failed_layers=()
 only=() filter='*'
+all_layers=(release rdma asan asan-rdma tsan fuzz install bench)
 
 # Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
 without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
@@ -71,7 +72,7 @@ run_with_rdma() {
     status=${PIPESTATUS[0]}
   tally "$log"
   echo "$((passed - passed_before)) tests passed on rdma://; the log is $log"
-  # Outside CI, etcd may be missing. Any other skip here would hide that verbs went untested.
+  # A host without apt may lack etcd. Any other skip here would hide that verbs went untested.
   if ((skipped - skipped_before > $(grep -ac '^etcd is not installed' "$log"))); then
     echo "A test was skipped although there is an RDMA device." >&2
     return 1
@@ -119,13 +120,10 @@ run_layer() {
   echo "$1 took $((SECONDS - started)) s"
 }
 
-name_absent_services() {
-  local name absent=()
-  ((skipped > 0)) && hash dpkg-query 2>/dev/null || return 0
-  for name in ${package_groups[services]}; do is_installed "$name" || absent+=("$name"); done
-  ((${#absent[@]} == 0)) ||
-    echo "Some tests need these, which start services and so are left for you to install:" \
-      "${absent[*]}"
+prepare_tests() {
+  need_packages build tests
+  need_programs etcd nginx redis-server systemd-analyze chromedriver?
+  install_redis_clients || die "cannot install $redis_py and $ioredis from PyPI and npm"
 }
 
 command_test() {
@@ -137,6 +135,7 @@ command_test() {
         if [[ $1 == --only ]]; then only+=("${2%_test}_test"); else filter=$2; fi
         shift
         ;;
+      all) layers+=("${all_layers[@]}") ;;
       *)
         declare -F "layer_$1" >/dev/null || die_of_usage "there is no layer or flag '$1'"
         layers+=("$1")
@@ -144,23 +143,12 @@ command_test() {
     esac
     shift
   done
-  if ((${#layers[@]} == 0)); then
-    layers=(release)
-    if ((${#only[@]} == 0)) && [[ $filter == '*' ]]; then
-      layers+=(rdma asan asan-rdma tsan fuzz install)
-      # Not by default, since installing the peers' servers starts them on most systems.
-      [[ ${CI-} != true ]] || layers+=(bench)
-    fi
-  fi
+  ((${#layers[@]} > 0)) || layers=(release)
 
-  need_packages build tests
-  install_redis_clients || die "cannot install $redis_py and $ioredis from PyPI and npm"
-  # Installing these starts them on most systems. The tests that need them are skipped without.
-  [[ ${CI-} != true ]] || need_packages services
+  prepare_tests
   for layer in "${layers[@]}"; do run_layer "$layer"; done
   echo
   ((${#failed_layers[@]} == 0)) || echo "Failed layers: ${failed_layers[*]}"
-  name_absent_services
   ((passed + failed > 0)) || echo "No test ran; check --only and --filter."
   echo "$passed passed, $failed failed, $skipped skipped"
   ((failed == 0 && passed > 0)) || exit 3
