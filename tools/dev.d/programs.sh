@@ -17,7 +17,7 @@ declare -A program_packages=(
 # Prints the libraries among the dependencies of the packages in some .deb files, one on each line.
 libraries_of() {
   local file
-  for file; do dpkg-deb --show --showformat '${Pre-Depends},${Depends},' "$file"; done |
+  for file; do dpkg-deb --show --showformat "\${Pre-Depends},\${Depends}," "$file"; done |
     tr , '\n' | sed -n 's/^ *\(lib.*\)/\1/p' | grep -v -- -perl | sort -u
 }
 
