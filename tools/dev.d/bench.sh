@@ -3,7 +3,7 @@
 compile_with_benchmarks() {
   need_packages build peer_libraries
   grep -qsx 'ROCKET_BUILD_BENCH:BOOL=ON' "$build/CMakeCache.txt" ||
-    configure release -DROCKET_BUILD_BENCH=ON || return
+    exclusively release configure release -DROCKET_BUILD_BENCH=ON || return
   compile release "$@"
 }
 

@@ -12,8 +12,17 @@ configure() {
   cmake -S "$root" --preset "$preset" -B "$folder" --log-level=WARNING "${launcher[@]}" "$@" >/dev/null
 }
 
+# exclusively NAME COMMAND...: runs it once no other tools/dev is at work on NAME in this build folder.
+exclusively() {
+  mkdir -p "$build/locks"
+  # A daemon that the command starts must not inherit the lock.
+  (flock 9 && "${@:2}" 9>&-) 9>"$build/locks/$1"
+}
+
 # compile PRESET [TARGET...]
-compile() {
+compile() { exclusively "$1" configure_and_build "$@"; }
+
+configure_and_build() {
   local preset=$1
   shift
   configure "$preset" &&

@@ -46,7 +46,8 @@ run_ctest() {
   build_programs "$@" || return
   ((${#programs[@]} > 0)) || return 0
   rm -f "$log"
-  GTEST_FILTER=$without_rdma GTEST_COLOR=no without_aslr ctest --test-dir "$folder" -j "$jobs" \
+  # A test program spends less than half of its time on a core.
+  GTEST_FILTER=$without_rdma GTEST_COLOR=no without_aslr ctest --test-dir "$folder" -j $((2 * jobs)) \
     --output-on-failure --timeout 600 -R "^($(IFS='|' && echo "${programs[*]}"))\$" || status=$?
   tally "$log"
   return "$status"
@@ -120,6 +121,27 @@ run_layer() {
   echo "$1 took $((SECONDS - started)) s"
 }
 
+# Downloads and tests mostly wait, so the layers to come are compiled meanwhile, at a low
+# priority. Each layer still runs its own build, which waits for this one and shows any error.
+build_ahead() {
+  local layer
+  renice -n 10 -p "$BASHPID"
+  for layer; do
+    case $layer in
+      release | asan) compile "$layer" ;;
+      tsan) build_programs tsan -L threaded ;;
+    esac || return
+  done
+}
+
+start_building_ahead() {
+  set -m # In a process group of its own, so that it can be ended with its compilers.
+  build_ahead "$@" </dev/null &>/dev/null &
+  builder=$!
+  set +m
+  trap '[[ $(jobs -pr) != *$builder* ]] || kill -- "-$builder"' EXIT
+}
+
 prepare_tests() {
   need_packages build tests
   need_programs etcd nginx redis-server systemd-analyze chromedriver?
@@ -145,6 +167,8 @@ command_test() {
   done
   ((${#layers[@]} > 0)) || layers=(release)
 
+  need_packages build
+  ((${#only[@]} > 0)) || start_building_ahead "${layers[@]}"
   prepare_tests
   for layer in "${layers[@]}"; do run_layer "$layer"; done
   echo
