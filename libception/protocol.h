@@ -72,6 +72,8 @@ enum class Answer : std::uint32_t {
   kProceed = 1,  ///< `granted` is cached or on its way: read it without asking again.
   kIgnored = 2,  ///< Reception leaves this file alone.
   kRefused = 3,  ///< A bad request, a limit, or a caller without the right.
+  /// The descriptor only named the file, so Reception cannot read it. Fetch `granted` yourself.
+  kFetchAlone = 4,
 };
 
 struct Reply {

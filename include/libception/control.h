@@ -76,6 +76,12 @@ void add_metrics(rocketnet::Metrics& metrics, const Stats& stats);
 /// The absolute path of libdeception.so, found from the running program's. Errors: kSystem.
 [[nodiscard]] rocketnet::Result<std::string> find_shim();
 
+/// Finds out, in a child process, whether this process's seccomp filters would kill a program for
+/// the shim's system calls. If not, it tells the shim so through the environment; untold, a shim
+/// does nothing under a filter. Call it before starting any thread.
+/// Errors: kDenied (they would, or /proc does not tell), those of `find_shim`.
+[[nodiscard]] rocketnet::Result<void> approve_seccomp_filters();
+
 /// Sets this process's environment so that the program it becomes by `exec` has the shim and
 /// calls `socket`. Errors: those of `find_shim`, kInvalidArgument.
 [[nodiscard]] rocketnet::Result<void> preload_for(const std::string& socket);

@@ -34,6 +34,9 @@ struct Options {
 /// Appends a setting for each of `options`, which must outlive `settings`.
 void add_settings(rocketnet::Settings& settings, Options& options);
 
+/// Refuses settings that cannot work together, or on this host. Errors: kInvalidArgument.
+[[nodiscard]] rocketnet::Result<void> check_options(const Options& options);
+
 [[nodiscard]] rocketnet::Result<Mode> parse_mode(std::string_view text);
 [[nodiscard]] std::string_view name_of(Mode mode);
 

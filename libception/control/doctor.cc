@@ -13,6 +13,7 @@
 #include "protocol.h"
 #include "reception/storage.h"
 #include "rocketnet/log.h"
+#include "seccomp.h"
 #include "system.h"
 
 namespace libception {
@@ -24,6 +25,7 @@ using rocketnet::format_size;
 using rocketnet::Verdict;
 using rocketnet::internal::printable;
 
+constexpr const char* kShimFile = "/libdeception.so";
 constexpr std::uint64_t kTunedReadAhead = 2 << 20;
 constexpr std::array<std::string_view, 4> kServers{"nginx", "apache2", "httpd", "lighttpd"};
 
@@ -36,6 +38,9 @@ Finding examine_shim() {
 Finding examine_reception(const std::string& socket) {
   const Result<Stats> stats = read_stats(socket);
   if (stats) {
+    if (const Result<void> health = check_health(socket); !health) {
+      return {Verdict::kProblem, "reception", std::string(health.error().message())};
+    }
     return {Verdict::kOk, "reception",
             fmt::format("running at {} in mode {}", printable(socket), name_of(stats->mode))};
   }
@@ -116,9 +121,20 @@ bool may_call(const fs::path& process, const struct stat& socket) {
          has("Gid", socket.st_gid) || has("Groups", socket.st_gid);
 }
 
+/// The shim maps its own file as shared for as long as it works.
+bool shim_is_working(const std::string& maps) {
+  std::istringstream lines(maps);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(" r--s ") != std::string::npos && line.find(kShimFile) != std::string::npos) {
+      return true;
+    }
+  }
+  return false;
+}
+
 /// By what is mapped, since the loader skips a library that it may not open without failing.
 void examine_processes(const std::string& socket_path, std::vector<Finding>& findings) {
-  enum class State { kLoaded, kShutOut, kWithout };
+  enum class State { kLoaded, kShutOut, kFiltered, kOff, kWithout };
   std::map<std::pair<std::string, State>, std::string> groups;
   struct stat socket {};
   const bool has_socket = ::stat(socket_path.c_str(), &socket) == 0;
@@ -127,8 +143,11 @@ void examine_processes(const std::string& socket_path, std::vector<Finding>& fin
     const std::string maps = read_text(process / "maps");
     const std::string name = read_text(process / "comm");
     State state = State::kWithout;
-    if (maps.find("/libdeception.so") != std::string::npos) {
+    if (shim_is_working(maps)) {
       state = has_socket && !may_call(process, socket) ? State::kShutOut : State::kLoaded;
+    } else if (maps.find(kShimFile) != std::string::npos) {
+      state = count_seccomp_filters((process / "status").c_str()).value_or(0) > 0 ? State::kFiltered
+                                                                                  : State::kOff;
     } else if (maps.empty() ||
                std::find(kServers.begin(), kServers.end(), name) == kServers.end()) {
       continue;
@@ -142,6 +161,15 @@ void examine_processes(const std::string& socket_path, std::vector<Finding>& fin
     } else if (state == State::kShutOut) {
       findings.push_back({Verdict::kProblem, name, "has the shim but may not call: process" + pids,
                           "add its user to the socket's group, and restart it"});
+    } else if (state == State::kFiltered) {
+      findings.push_back(
+          {Verdict::kWarning, name,
+           "has the shim, which does nothing under its seccomp filter: process" + pids,
+           "if it inherits the filter, start it with `libception run`, which tries it"});
+    } else if (state == State::kOff) {
+      findings.push_back({Verdict::kWarning, name, "has the shim, which is off: process" + pids,
+                          "check its LIBCEPTION_ variables, and that it has /proc; a program that "
+                          "sandboxes itself cannot be served"});
     } else {
       findings.push_back({Verdict::kWarning, name, "runs without the shim: process" + pids,
                           "start it with `libception run`, or install the systemd drop-in"});

@@ -1,6 +1,8 @@
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -14,6 +16,7 @@
 #include "protocol.h"
 #include "rocketnet/events.h"
 #include "rocketnet/log.h"
+#include "seccomp.h"
 #include "system.h"
 
 namespace libception {
@@ -71,7 +74,7 @@ bool adopts_orphans() {
 Fd watch_for_stop_signals() {
   sigset_t signals;
   ::sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) ::sigaddset(&signals, signal);
+  for (const int signal : {SIGTERM, SIGINT}) ::sigaddset(&signals, signal);
   ::sigprocmask(SIG_BLOCK, &signals, nullptr);
   return Fd(::signalfd(-1, &signals, SFD_CLOEXEC));
 }
@@ -136,7 +139,7 @@ void serve_privately(const fs::path& folder, const Options& options, Fd command,
 [[noreturn]] void become_reception(const fs::path& folder, const Options& options, int command,
                                    int news_pipe) {
   detach(command, news_pipe);
-  ::signal(SIGPIPE, SIG_IGN);
+  for (const int ignored : {SIGPIPE, SIGHUP}) ::signal(ignored, SIG_IGN);
   Fd news(4);
   try {
     serve_privately(folder, options, Fd(3), news);
@@ -145,6 +148,30 @@ void serve_privately(const fs::path& folder, const Options& options, Fd command,
   }
   ::rmdir(folder.c_str());
   ::_exit(0);
+}
+
+/// The verdict comes by a pipe, since there is no exit status if SIGCHLD is ignored.
+bool survives_trial(const std::string& shim) {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return false;
+  const Fd verdict(ends[0]);
+  Fd verdict_to_send(ends[1]);
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const rlimit no_core{};
+    ::setrlimit(RLIMIT_CORE, &no_core);
+    void* const library = ::dlopen(shim.c_str(), RTLD_NOW);
+    void* const trial = library == nullptr ? nullptr : ::dlsym(library, kTrialFunction);
+    if (trial != nullptr && reinterpret_cast<bool (*)()>(trial)()) {
+      tell(std::move(verdict_to_send), kReady);
+    }
+    ::_exit(0);
+  }
+  verdict_to_send.reset();
+  char first = 0;
+  const bool survived = ::read(verdict.get(), &first, 1) == 1;
+  if (child > 0) ::waitpid(child, nullptr, 0);
+  return survived;
 }
 
 }  // namespace
@@ -162,6 +189,22 @@ Result<std::string> find_shim() {
   }
   return fail(Errc::kSystem, fmt::format("{} is not in the lib folder beside {}; install it again",
                                          kShimName, quote(folder.string())));
+}
+
+Result<void> approve_seccomp_filters() {
+  ::unsetenv(kSeccompVariable);
+  const std::optional<unsigned> filters = count_seccomp_filters();
+  if (filters == 0U) return {};
+  if (!filters) return fail(Errc::kDenied, "/proc does not tell of seccomp filters; mount it");
+  const Result<std::string> shim = find_shim();
+  if (!shim) return fail(shim.error());
+  if (!survives_trial(*shim)) {
+    return fail(Errc::kDenied,
+                "a seccomp filter forbids system calls that the shim needs; "
+                "docs/libception.md lists them");
+  }
+  ::setenv(kSeccompVariable, std::to_string(*filters).c_str(), 1);
+  return {};
 }
 
 Result<void> preload_for(const std::string& socket) {

@@ -33,7 +33,7 @@ int run_errand(void* argument) {
   // The new table is a copy of the old one only as far as `kept`.
   if (::syscall(SYS_close_range, errand.kept + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) return 0;
   if (errand.kept > 0) ::syscall(SYS_close_range, 0, errand.kept - 1, 0);
-  errand.work(errand.context);
+  if (filters_are_unchanged(true)) errand.work(errand.context);
   // The caller goes on before an ending thread's files are closed, and may count on its own close.
   ::syscall(SYS_close, errand.kept);
   return 0;
@@ -55,6 +55,7 @@ void run_thread(Errand errand, char* stack_top) {
 }  // namespace
 
 void run_aside(int kept, void (*work)(void*), void* context) {
+  if (!filters_are_unchanged(__libc_single_threaded != 0)) return;
   // The thread shares the caller's `errno` and frames, so no handler may run on either of them.
   const std::uint64_t all = ~std::uint64_t{0};
   std::uint64_t before = 0;

@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <charconv>
 #include <cstdint>
 #include <initializer_list>
 #include <span>
 #include <string_view>
+#include <utility>
 
 // The shim's own dealings with files. They go by bare system calls, since libc's are cancellation
 // points, or are wrapped, and they allocate nothing.
@@ -23,6 +25,16 @@ inline bool look_at(int descriptor, struct stat& about) {
 
 inline bool look_at(const char* path, struct stat& about) {
   return ::syscall(SYS_newfstatat, AT_FDCWD, path, &about, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/// Whether eight bytes may be read. A bad pointer must end in the kernel's EFAULT, and not in a
+/// crash in the shim. This call copies them in before it rejects its first argument.
+inline bool points_to_memory(const void* address) {
+  const int saved_errno = errno;
+  ::syscall(SYS_rt_sigprocmask, -1L, address, nullptr, 8L);
+  const bool readable = address != nullptr && errno == EINVAL;
+  errno = saved_errno;
+  return readable;
 }
 
 inline std::uint64_t identity_of(const struct stat& about) {
@@ -64,7 +76,7 @@ class OwnFile {
     flags |= O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
     if (path != nullptr) descriptor_ = static_cast<int>(::syscall(SYS_openat, folder, path, flags));
   }
-  OwnFile(const OwnFile&) = delete;
+  OwnFile(OwnFile&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   OwnFile& operator=(const OwnFile&) = delete;
   ~OwnFile() {
     if (descriptor_ >= 0) ::syscall(SYS_close, descriptor_);

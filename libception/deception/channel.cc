@@ -56,10 +56,12 @@ class CallSocket {
 };
 
 /// Reception may keep the file long after the program has closed it, above all if it is stopped.
+/// So it never gets the program's own descriptor, whose locks it would keep too.
 bool send_with_file(int socket, const Request& request, int descriptor) {
   const OwnFile again = reopen(descriptor);
+  if (!again) return false;
   Parcel parcel(request);
-  parcel.attach(again ? again.get() : descriptor);
+  parcel.attach(again.get());
   return ::syscall(SYS_sendmsg, socket, parcel.header(), MSG_NOSIGNAL) == sizeof request;
 }
 
@@ -93,9 +95,9 @@ void Channel::map_status() {
   });
 }
 
-const Status* Channel::status(std::int64_t now_ms) {
+const Status* Channel::status(std::int64_t now_ms, Permit& permit) {
   if (status_->beating(now_ms)) return status_;
-  if (now_ms < next_search_ms_.get()) return nullptr;
+  if (now_ms < next_search_ms_.get() || !permit.take()) return nullptr;
   next_search_ms_.set(now_ms + kBeatMs);
   map_status();
   return status_->beating(now_ms) ? status_ : nullptr;
@@ -110,7 +112,7 @@ bool Channel::await_input(int socket) const {
     if (ready > 0) return true;
     if (ready < 0 && errno != EINTR) return false;
     const std::int64_t now_ms = coarse_now_ms();
-    if (now_ms >= deadline_ms || !status_->beating(now_ms)) return false;
+    if (now_ms >= deadline_ms || !status_->beating(now_ms) || !is_working()) return false;
   }
 }
 

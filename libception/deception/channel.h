@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "deception/permit.h"
 #include "deception/relaxed.h"
 #include "deception/settings.h"
 #include "protocol.h"
@@ -16,10 +17,11 @@ class Channel {
   [[nodiscard]] bool open(const Settings& settings);
 
   /// Null unless Reception is running. Looks for a new one now and then.
-  [[nodiscard]] const Status* status(std::int64_t now_ms);
+  [[nodiscard]] const Status* status(std::int64_t now_ms, Permit& permit);
 
   /// Shows Reception the file, and waits for as long as its heart beats, up to its `max-wait`.
   /// Every failure reads as Answer::kRefused, and a locked file as Answer::kIgnored.
+  /// The caller must hold a `Permit`.
   [[nodiscard]] Reply ask(int descriptor, const Request& request);
 
  private:

@@ -15,12 +15,15 @@ namespace {
 /// On others an open may ask a server, or drop the file from the cache, as FUSE does.
 bool opens_freely(int descriptor) {
   constexpr std::uint32_t kZfsMagic = 0x2fc12fc1;
-  constexpr std::array<std::uint32_t, 6> kLocal{EXT4_SUPER_MAGIC,  XFS_SUPER_MAGIC,
-                                                BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
-                                                kZfsMagic,         OVERLAYFS_SUPER_MAGIC};
+  constexpr std::array<std::uint32_t, 4> kLocal{BTRFS_SUPER_MAGIC, kZfsMagic, OVERLAYFS_SUPER_MAGIC,
+                                                TMPFS_MAGIC};
   struct statfs system {};
-  return ::syscall(SYS_fstatfs, descriptor, &system) == 0 &&
-         std::ranges::count(kLocal, static_cast<std::uint32_t>(system.f_type)) > 0;
+  struct stat about {};
+  if (::syscall(SYS_fstatfs, descriptor, &system) != 0) return false;
+  const auto type = static_cast<std::uint32_t>(system.f_type);
+  // The files of most local systems name their block device. So do those of some that FUSE serves.
+  return std::ranges::count(kLocal, type) > 0 ||
+         (type != FUSE_SUPER_MAGIC && look_at(descriptor, about) && major(about.st_dev) != 0);
 }
 
 bool says_it_does_not_rotate(dev_t device) {
@@ -45,16 +48,18 @@ bool holds_lock(int descriptor) {
 }
 
 OwnFile reopen(int descriptor) {
-  if (!opens_freely(descriptor)) return OwnFile(nullptr);
-  const long flags = ::syscall(SYS_fcntl, descriptor, F_GETFL);
-  return OwnFile(Path("/proc/thread-self/fd/", descriptor).get(),
-                 static_cast<int>(flags & O_NOATIME));
+  const Path link("/proc/thread-self/fd/", descriptor);
+  if (opens_freely(descriptor)) {
+    const long flags = ::syscall(SYS_fcntl, descriptor, F_GETFL);
+    if (OwnFile file(link.get(), static_cast<int>(flags & O_NOATIME)); file) return file;
+  }
+  return OwnFile(link.get(), O_PATH);
 }
 
-bool is_solid_state(dev_t device) {
+bool is_solid_state(dev_t device, Permit& permit) {
   Relaxed<std::uint64_t>& answer = answers[device % answers.size()];
   const std::uint64_t known = std::uint64_t{device} << 2 | 2;
-  if ((answer.get() & ~std::uint64_t{1}) != known) {
+  if ((answer.get() & ~std::uint64_t{1}) != known && permit.take()) {
     unnoticed(kNoDescriptor,
               [&] { answer.set(known | (says_it_does_not_rotate(device) ? 1 : 0)); });
   }

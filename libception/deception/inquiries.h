@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include "deception/bare.h"
+#include "deception/permit.h"
 
 // What the shim finds out through /proc and /sys. Where those are missing, it assumes the usual.
 
@@ -13,10 +14,10 @@ namespace libception::shim {
 [[nodiscard]] bool holds_lock(int descriptor);
 
 /// The same file, opened anew, so that whoever is given it shares no lock with the program.
-/// It fails where opening costs or is not allowed. Call it within `unnoticed`.
+/// Where opening costs or is not allowed, it is only named, by O_PATH. Call it within `unnoticed`.
 [[nodiscard]] OwnFile reopen(int descriptor);
 
 /// Whether the device says that it does not rotate. The answer is remembered.
-[[nodiscard]] bool is_solid_state(dev_t device);
+[[nodiscard]] bool is_solid_state(dev_t device, Permit& permit);
 
 }  // namespace libception::shim

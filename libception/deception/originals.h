@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -15,7 +17,9 @@
   X(fread) X(fread_unlocked) X(__fread_chk) X(__fread_unlocked_chk)                          \
   X(fgets) X(fgets_unlocked) X(__fgets_chk) X(__fgets_unlocked_chk)                          \
   X(getline) X(getdelim) X(__getdelim)                                                       \
-  X(fgetc) X(getc) X(fgetc_unlocked) X(getc_unlocked) X(__uflow)
+  X(fgetc) X(getc) X(fgetc_unlocked) X(getc_unlocked) X(__uflow)                                   \
+  X(prctl) X(syscall) X(execve) X(execvpe) X(execv) X(execvp) X(fexecve) X(execveat)         \
+  X(posix_spawn) X(posix_spawnp)
 // clang-format on
 
 /// Opens the definition of the exported function `name`. The C++ name differs, so that the
@@ -36,15 +40,24 @@ enum class Call : std::size_t {
 
 inline constinit std::array<std::atomic<void*>, static_cast<std::size_t>(Call::kCount)> originals{};
 
-/// Asks the loader, which may allocate: not for a wrapper that an allocator could call.
-void* find_original(Call call);
+/// Asks the loader. Since glibc 2.34 that allocates nothing, so an allocator may be the caller.
+[[gnu::cold]] void* find_original(Call call);
+/// For the constructor, so that no signal handler has to ask the loader.
 void find_originals();
 
-/// Null until the constructor has run.
-template <class Result, class... Arguments>
-auto original(Call call) {
-  return reinterpret_cast<Result (*)(Arguments...)>(
-      originals[static_cast<std::size_t>(call)].load(std::memory_order_relaxed));
+/// Other libraries call the wrappers before the constructor has run.
+template <class Function>
+Function original(Call call) {
+  void* found = originals[static_cast<std::size_t>(call)].load(std::memory_order_relaxed);
+  if (found == nullptr) [[unlikely]] {
+    found = find_original(call);
+  }
+  return reinterpret_cast<Function>(found);
+}
+
+template <class Result = ssize_t, class... Arguments>
+Result forward(Call call, Arguments... arguments) {
+  return original<Result (*)(Arguments...)>(call)(arguments...);
 }
 
 }  // namespace libception::shim

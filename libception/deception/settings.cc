@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "protocol.h"
+#include "seccomp.h"
 
 namespace libception::shim {
 namespace {
@@ -48,6 +49,11 @@ std::uint64_t parse_window(const char* text) {
 }  // namespace
 
 bool read_environment(Settings& settings) {
+  if (const char* const filters = variable(kSeccompVariable)) {
+    char* rest = nullptr;
+    settings.seccomp_filters = static_cast<unsigned>(std::strtoul(filters, &rest, 10));
+    if (!is_word(rest, "")) return false;
+  }
   if (const char* const mode = variable(kModeVariable)) {
     if (!is_word(mode, "prefetch")) return false;
     const char* const window = variable(kWindowVariable);

@@ -14,15 +14,6 @@ namespace {
 
 constexpr std::uint64_t kUsualBuffer = 4096;
 
-/// No allocator reads through stdio, so here it is safe to ask the loader before the constructor.
-template <class Result, class... Arguments>
-Result forward(Call call, Arguments... arguments) {
-  if (original<Result, Arguments...>(call) == nullptr) [[unlikely]] {
-    find_original(call);
-  }
-  return original<Result, Arguments...>(call)(arguments...);
-}
-
 std::uint64_t distance(const char* from, const char* to) {
   return reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
 }

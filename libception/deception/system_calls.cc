@@ -3,16 +3,15 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
-#include <cstdlib>
 
+#include "deception/bare.h"
 #include "deception/originals.h"
+#include "deception/permit.h"
 #include "deception/tracker.h"
 
 extern "C" void* __libc_stack_end;
@@ -23,28 +22,6 @@ static_assert(sizeof(off_t) == sizeof(off64_t) && sizeof(long) == sizeof(off_t),
 namespace libception::shim {
 namespace {
 
-/// Other libraries call us before our constructor has run, when asking the loader for the original
-/// could deadlock in an allocator. They get the bare system call.
-template <class Result = ssize_t, class... Arguments>
-Result forward(Call call, long number, Arguments... arguments) {
-  if (const auto next = original<Result, Arguments...>(call)) [[likely]] {
-    return next(arguments...);
-  }
-  // The zero is the high half of the offset, for the calls that take one.
-  return (Result)::syscall(number, arguments..., 0L);
-}
-
-/// The same for a fortified call, whose last argument is the room in the buffer.
-template <class... Offset>
-ssize_t forward_checked(Call call, long number, int descriptor, void* buffer, size_t length,
-                        size_t room, Offset... offset) {
-  if (const auto next = original<ssize_t, int, void*, size_t, Offset..., size_t>(call)) [[likely]] {
-    return next(descriptor, buffer, length, offset..., room);
-  }
-  if (length > room) std::abort();
-  return ::syscall(number, descriptor, buffer, length, offset...);
-}
-
 /// Whether it lies among the frames of our callers on the main thread, as a server's offset does.
 bool is_on_main_stack(const void* address) {
   constexpr std::uintptr_t kGuardGap = 1 << 20;  // The kernel maps nothing this near that stack.
@@ -53,15 +30,8 @@ bool is_on_main_stack(const void* address) {
   return depth < kGuardGap && reinterpret_cast<std::uintptr_t>(address) - here < depth;
 }
 
-/// Whether eight bytes may be read. A bad pointer must end in the kernel's EFAULT, and not in a
-/// crash here. This call copies them in before it rejects its first argument.
 bool is_readable(const void* address) {
-  if (is_on_main_stack(address)) return true;
-  const int saved_errno = errno;
-  ::syscall(SYS_rt_sigprocmask, -1L, address, nullptr, 8L);
-  const bool readable = address != nullptr && errno == EINVAL;
-  errno = saved_errno;
-  return readable;
+  return is_on_main_stack(address) || (Permit().take() && points_to_memory(address));
 }
 
 void before_read_at(int descriptor, off_t offset, size_t length) {
@@ -85,16 +55,13 @@ void before_transfer(int source, const off_t* offset, size_t length) {
 
 ssize_t scatter_at(Call call, int descriptor, const iovec* parts, int count, off_t offset) {
   if (offset >= 0) before_scatter(descriptor, parts, count, offset);
-  return forward(call, SYS_preadv, descriptor, parts, count, offset);
+  return forward(call, descriptor, parts, count, offset);
 }
 
 ssize_t scatter_with_flags(Call call, int descriptor, const iovec* parts, int count, off_t offset,
                            int flags) {
   if ((flags & RWF_NOWAIT) == 0) before_scatter(descriptor, parts, count, offset);
-  if (const auto next = original<ssize_t, int, const iovec*, int, off_t, int>(call)) {
-    return next(descriptor, parts, count, offset, flags);
-  }
-  return ::syscall(SYS_preadv2, descriptor, parts, count, offset, 0L, flags);
+  return forward(call, descriptor, parts, count, offset, flags);
 }
 
 void* map(Call call, void* address, size_t length, int protection, int flags, int descriptor,
@@ -103,11 +70,11 @@ void* map(Call call, void* address, size_t length, int protection, int flags, in
   if ((flags & MAP_ANONYMOUS) == 0 && (protection & (PROT_READ | PROT_EXEC)) == PROT_READ) {
     before_read_at(descriptor, offset, length);
   }
-  return forward<void*>(call, SYS_mmap, address, length, protection, flags, descriptor, offset);
+  return forward<void*>(call, address, length, protection, flags, descriptor, offset);
 }
 
 int describe(Call call, int descriptor, struct stat* about) {
-  const int result = forward<int>(call, SYS_fstat, descriptor, about);
+  const int result = forward<int>(call, descriptor, about);
   if (result == 0) after_fstat(descriptor, *about);
   return result;
 }
@@ -116,30 +83,29 @@ int describe(Call call, int descriptor, struct stat* about) {
 
 DECEPTION_WRAPPER(ssize_t, read, int descriptor, void* buffer, size_t length) {
   before_read(descriptor, kOwnOffset, length);
-  return forward(Call::k_read, SYS_read, descriptor, buffer, length);
+  return forward(Call::k_read, descriptor, buffer, length);
 }
 
 DECEPTION_WRAPPER(ssize_t, __read_chk, int descriptor, void* buffer, size_t length, size_t room) {
   before_read(descriptor, kOwnOffset, length);
-  return forward_checked(Call::k___read_chk, SYS_read, descriptor, buffer, length, room);
+  return forward(Call::k___read_chk, descriptor, buffer, length, room);
 }
 
 DECEPTION_WRAPPER(ssize_t, readv, int descriptor, const iovec* parts, int count) {
   before_scatter(descriptor, parts, count, kOwnOffset);
-  return forward(Call::k_readv, SYS_readv, descriptor, parts, count);
+  return forward(Call::k_readv, descriptor, parts, count);
 }
 
 // The calls that take an offset have a twin each, for programs built with large-file names.
 #define DECEPTION_CALLS_WITH_OFFSETS(pread, pread_chk, preadv, preadv2, sendfile, mmap)            \
   DECEPTION_WRAPPER(ssize_t, pread, int descriptor, void* buffer, size_t length, off_t offset) {   \
     before_read_at(descriptor, offset, length);                                                    \
-    return forward(Call::k_##pread, SYS_pread64, descriptor, buffer, length, offset);              \
+    return forward(Call::k_##pread, descriptor, buffer, length, offset);                           \
   }                                                                                                \
   DECEPTION_WRAPPER(ssize_t, pread_chk, int descriptor, void* buffer, size_t length, off_t offset, \
                     size_t room) {                                                                 \
     before_read_at(descriptor, offset, length);                                                    \
-    return forward_checked(Call::k_##pread_chk, SYS_pread64, descriptor, buffer, length, room,     \
-                           offset);                                                                \
+    return forward(Call::k_##pread_chk, descriptor, buffer, length, offset, room);                 \
   }                                                                                                \
   DECEPTION_WRAPPER(ssize_t, preadv, int descriptor, const iovec* parts, int count,                \
                     off_t offset) {                                                                \
@@ -151,7 +117,7 @@ DECEPTION_WRAPPER(ssize_t, readv, int descriptor, const iovec* parts, int count)
   }                                                                                                \
   DECEPTION_WRAPPER(ssize_t, sendfile, int sink, int source, off_t* offset, size_t length) {       \
     before_transfer(source, offset, length);                                                       \
-    return forward(Call::k_##sendfile, SYS_sendfile, sink, source, offset, length);                \
+    return forward(Call::k_##sendfile, sink, source, offset, length);                              \
   }                                                                                                \
   DECEPTION_WRAPPER(void*, mmap, void* address, size_t length, int protection, int flags,          \
                     int descriptor, off_t offset) {                                                \
@@ -164,15 +130,13 @@ DECEPTION_CALLS_WITH_OFFSETS(pread64, __pread64_chk, preadv64, preadv64v2, sendf
 DECEPTION_WRAPPER(ssize_t, splice, int source, off_t* source_offset, int sink, off_t* sink_offset,
                   size_t length, unsigned flags) {
   before_transfer(source, source_offset, length);
-  return forward(Call::k_splice, SYS_splice, source, source_offset, sink, sink_offset, length,
-                 flags);
+  return forward(Call::k_splice, source, source_offset, sink, sink_offset, length, flags);
 }
 
 DECEPTION_WRAPPER(ssize_t, copy_file_range, int source, off_t* source_offset, int sink,
                   off_t* sink_offset, size_t length, unsigned flags) {
   before_transfer(source, source_offset, length);
-  return forward(Call::k_copy_file_range, SYS_copy_file_range, source, source_offset, sink,
-                 sink_offset, length, flags);
+  return forward(Call::k_copy_file_range, source, source_offset, sink, sink_offset, length, flags);
 }
 
 DECEPTION_WRAPPER(int, fstat, int descriptor, struct stat* about) {
@@ -187,20 +151,17 @@ DECEPTION_WRAPPER(int, fstat64, int descriptor, struct stat* about) {
 
 DECEPTION_WRAPPER(int, close, int descriptor) {
   before_close(descriptor);
-  return forward<int>(Call::k_close, SYS_close, descriptor);
+  return forward<int>(Call::k_close, descriptor);
 }
 
 DECEPTION_WRAPPER(int, dup2, int from, int to) {
   before_close(to);
-  if (const auto next = original<int, int, int>(Call::k_dup2)) return next(from, to);
-  // Not every processor has the system call, and dup3 refuses equal numbers.
-  if (from == to) return ::syscall(SYS_fcntl, from, F_GETFD) < 0 ? -1 : to;
-  return static_cast<int>(::syscall(SYS_dup3, from, to, 0L));
+  return forward<int>(Call::k_dup2, from, to);
 }
 
 DECEPTION_WRAPPER(int, dup3, int from, int to, int flags) {
   before_close(to);
-  return forward<int>(Call::k_dup3, SYS_dup3, from, to, flags);
+  return forward<int>(Call::k_dup3, from, to, flags);
 }
 
 }  // namespace libception::shim

@@ -9,7 +9,9 @@
 #include "deception/channel.h"
 #include "deception/inquiries.h"
 #include "deception/originals.h"
+#include "deception/permit.h"
 #include "deception/record.h"
+#include "deception/relaunch.h"
 #include "deception/settings.h"
 #include "deception/walk.h"
 #include "page_cache.h"
@@ -27,7 +29,7 @@ constexpr std::uint64_t kOwnSmallRead = 64 << 10;
 constinit Settings settings;
 constinit Channel channel;
 constinit Walk walk;
-constinit std::atomic<Record*> shared_record{nullptr};  // Set last: the shim is then at work.
+constinit Record* shared_record = nullptr;
 
 /// False for what has no disk behind it. Files of /proc and /sys claim a page at most, and so
 /// little is of interest only as a step of a walk.
@@ -51,7 +53,8 @@ void remember(int descriptor, const struct stat& about, std::int64_t now_ms) {
   slot.owner.set(owner_code(descriptor));
 }
 
-/// One read that the descriptor's credit did not cover.
+/// One read that the descriptor's credit did not cover. If the data is known to be cached, this
+/// makes no system call, and so takes no permit.
 class Read {
  public:
   Read(int descriptor, Record& record)
@@ -59,7 +62,7 @@ class Read {
 
   void prepare(std::int64_t offset, std::uint64_t length) {
     if (settings.own_window == 0) {
-      status_ = channel.status(now_ms_);
+      status_ = channel.status(now_ms_, permit_);
       if (status_ == nullptr) return ignore(kCallsWithoutReception);
     }
     const bool known = slot_.owner.get() == owner_code(descriptor_) && !slot_.ignored.get() &&
@@ -93,28 +96,30 @@ class Read {
 
   bool identify() {
     struct stat about {};
-    if (!look_at(descriptor_, about) || !is_of_interest(about, now_ms_)) return false;
+    if (!permit_.take() || !look_at(descriptor_, about) || !is_of_interest(about, now_ms_))
+      return false;
     remember(descriptor_, about, now_ms_);
     return just_identified_ = true;
   }
 
-  [[nodiscard]] DeviceState state_of_device() const {
+  [[nodiscard]] DeviceState state_of_device() {
     if (status_ != nullptr) return status_->state_of(slot_.device.get());
-    const bool left_alone = !settings.solid_state && is_solid_state(slot_.device.get());
+    const bool left_alone = !settings.solid_state && is_solid_state(slot_.device.get(), permit_);
     return left_alone ? DeviceState::kIgnored : DeviceState::kIdle;
   }
 
   /// Checks what the slot only remembers: a probe of a terminal or a tape would consume a byte.
   bool may_act() {
-    if (!checked_)
-      checked_ = (just_identified_ || identify()) && only_reads_through_cache(descriptor_);
+    if (!permit_.take()) return false;
+    checked_ = checked_ || (filters_are_unchanged(false) && (just_identified_ || identify()) &&
+                            only_reads_through_cache(descriptor_));
     return checked_;
   }
 
   /// Works out which bytes are needed. False if none are.
   bool locate(std::int64_t offset, std::uint64_t length) {
     slot_.credit.set(0);
-    if (offset == kOwnOffset) offset = ::lseek(descriptor_, 0, SEEK_CUR);
+    if (offset == kOwnOffset && permit_.take()) offset = ::lseek(descriptor_, 0, SEEK_CUR);
     size_ = slot_.size.get();
     const auto begin = static_cast<std::uint64_t>(offset);
     if (offset < 0 || begin >= size_ || length == 0) return false;
@@ -166,8 +171,13 @@ class Read {
     bool locked = false;
     unnoticed(descriptor_, [&] { locked = holds_lock(descriptor_); });
     if (locked) return ignore(kIgnoredCalls);
-    const Range window{round_down(need_.begin, kGranule),
-                       std::min(size_, round_up(need_.end, settings.own_window))};
+    fetch_alone({round_down(need_.begin, kGranule), round_up(need_.end, settings.own_window)});
+  }
+
+  void fetch_alone(Range window) {
+    window.end = std::min({window.end, size_, need_.end + kLargestWindow});
+    window.begin = std::max(window.begin, round_down(need_.begin, kGranule));
+    if (!permit_.take()) return;
     advise(descriptor_, window);
     accept(window);
   }
@@ -177,6 +187,7 @@ class Read {
         channel.ask(descriptor_, {.offset = need_.begin, .length = length, .run = run_});
     now_ms_ = coarse_now_ms();
     if (reply.answer == Answer::kProceed) return accept(reply.granted);
+    if (reply.answer == Answer::kFetchAlone) return fetch_alone(reply.granted);
     // Noted as if cached, or a server that opens the file for each request would ask each time.
     const Range skipped{round_down(need_.begin, kGranule), need_.end + kLargestNeed};
     if (reply.answer == Answer::kIgnored) record_.note(slot_.file.get(), skipped, now_ms_);
@@ -194,6 +205,7 @@ class Read {
   const int descriptor_;
   Slot& slot_;
   Record& record_;
+  Permit permit_;
   std::int64_t now_ms_ = coarse_now_ms();
   const Status* status_ = nullptr;  ///< Stays null if the shim works alone.
   bool just_identified_ = false;
@@ -204,13 +216,21 @@ class Read {
 };
 
 // The record is mapped now because a mapping survives fork, setuid, chroot and close_range.
+bool map_record() {
+  void* const memory = ::mmap(nullptr, sizeof(Record), PROT_READ | PROT_WRITE,
+                              MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  shared_record = static_cast<Record*>(memory);
+  return memory != MAP_FAILED;
+}
+
 [[gnu::constructor]] void start() {
   const int saved_errno = errno;
   find_originals();
-  if (read_environment(settings) && (settings.own_window != 0 || channel.open(settings))) {
-    void* const memory = ::mmap(nullptr, sizeof(Record), PROT_READ | PROT_WRITE,
-                                MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory != MAP_FAILED) shared_record.store(static_cast<Record*>(memory));
+  // The constructor of another library may have added a filter already.
+  if (Permit permit; permit.take(Phase::kStarting) && read_environment(settings) &&
+                     accept_filters(settings.seccomp_filters) &&
+                     (settings.own_window != 0 || channel.open(settings)) && map_record()) {
+    start_working(remember_launch());
   }
   errno = saved_errno;
 }
@@ -219,15 +239,14 @@ class Read {
 
 void after_fstat(int descriptor, const struct stat& about) {
   // Before the constructor, the caller may be a library that is not ready to be asked the time.
-  if (shared_record.load(std::memory_order_relaxed) == nullptr ||
-      slot_of(descriptor).owner.get() == owner_code(descriptor)) {
-    return;
-  }
+  if (!is_working() || slot_of(descriptor).owner.get() == owner_code(descriptor)) return;
   const std::int64_t now_ms = coarse_now_ms();
   if (is_of_interest(about, now_ms)) remember(descriptor, about, now_ms);
 }
 
 void after_opening_folder(int descriptor) {
+  Permit permit;
+  if (!permit.take()) return;
   const int saved_errno = errno;
   struct stat about {};
   if (look_at(descriptor, about)) walk.note_listing(about, coarse_now_ms());
@@ -235,10 +254,9 @@ void after_opening_folder(int descriptor) {
 }
 
 void consider(int descriptor, std::int64_t offset, std::uint64_t length) {
-  Record* const record = shared_record.load(std::memory_order_acquire);
-  if (record == nullptr || descriptor < 0) return;
+  if (!is_working() || descriptor < 0) return;
   const int saved_errno = errno;
-  Read(descriptor, *record).prepare(offset, length);
+  Read(descriptor, *shared_record).prepare(offset, length);
   errno = saved_errno;
 }
 

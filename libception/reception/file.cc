@@ -22,6 +22,10 @@ const std::uint64_t kPage = ::sysconf(_SC_PAGESIZE);
 /// Leaves room to round any offset up, and to look beyond the end.
 constexpr std::uint64_t kLargestFile = std::uint64_t{1} << 62;
 
+bool only_names_a_file(const Fd& descriptor) {
+  return (::fcntl(descriptor.get(), F_GETFL) & O_PATH) != 0;
+}
+
 }  // namespace
 
 std::shared_ptr<File> File::borrow(Fd& descriptor) {
@@ -30,7 +34,7 @@ std::shared_ptr<File> File::borrow(Fd& descriptor) {
   if (::statx(descriptor.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC,
               STATX_TYPE | STATX_INO | STATX_SIZE, &about) != 0 ||
       !S_ISREG(about.stx_mode) || about.stx_size > kLargestFile ||
-      !only_reads_through_cache(descriptor.get())) {
+      !(only_reads_through_cache(descriptor.get()) || only_names_a_file(descriptor))) {
     return nullptr;
   }
   return std::make_shared<File>(std::move(descriptor),
@@ -46,13 +50,16 @@ std::string File::path() const {
   return std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", descriptor_.get()), ignored);
 }
 
+bool File::is_readable() const { return !only_names_a_file(descriptor_); }
+
 bool File::lives_in_memory() const {
   if (::fcntl(descriptor_.get(), F_GET_SEALS) >= 0) return true;
   // The kernel's own files may be hardware, which a read must not touch unasked.
   struct statfs system {};
   return ::fstatfs(descriptor_.get(), &system) == 0 &&
          (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC ||
-          system.f_type == DEBUGFS_MAGIC);
+          system.f_type == DEBUGFS_MAGIC || system.f_type == TMPFS_MAGIC ||
+          system.f_type == HUGETLBFS_MAGIC);
 }
 
 bool File::holds_lock() const {

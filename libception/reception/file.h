@@ -11,11 +11,12 @@
 
 namespace libception {
 
-/// A descriptor borrowed from a client. The two may share an offset, which nothing here moves.
+/// A descriptor that a client has passed. The two may share an offset, which nothing here moves.
 /// The calls of `Residency` belong to the receptionist's thread; any thread may make the others.
 class File final : public Residency {
  public:
-  /// Takes the descriptor if it is of a regular file that is open only for reading. Else null.
+  /// Takes the descriptor if it is of a regular file that is open only for reading, or is only
+  /// named by O_PATH. Else null.
   [[nodiscard]] static std::shared_ptr<File> borrow(Fd& descriptor);
 
   File(Fd descriptor, dev_t device, std::uint64_t inode, std::uint64_t size);
@@ -24,6 +25,8 @@ class File final : public Residency {
   [[nodiscard]] std::uint64_t inode() const { return inode_; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
   [[nodiscard]] std::string path() const;
+  /// If not, it is only named, and may be asked no more than where it lies.
+  [[nodiscard]] bool is_readable() const;
   [[nodiscard]] bool lives_in_memory() const;
 
   /// Whether it holds a lock or lease that would outlive the client's `close` while we kept it.

@@ -1,11 +1,14 @@
+#include "reception/options.h"
+
 #include <fmt/core.h>
+#include <sys/sysmacros.h>
 
 #include <array>
 
 #include "base/parsers.h"
 #include "base/text.h"
-#include "libception/reception.h"
 #include "protocol.h"
+#include "reception/storage.h"
 #include "rocketnet/log.h"
 #include "system.h"
 
@@ -80,7 +83,62 @@ auto appending(std::vector<std::string>& target, Parser parse) {
   };
 }
 
+/// The host's memory, or the least limit of this process's cgroups, which pay for what it caches.
+std::uint64_t usable_memory() {
+  std::uint64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  const std::string groups = "\n" + read_text("/proc/self/cgroup") + "\n";
+  const auto apply = [&](std::string_view mark, const fs::path& root, const char* limit_name) {
+    const std::size_t found = groups.find(mark);
+    if (found == std::string::npos) return;
+    const std::size_t begin = found + mark.size();
+    for (fs::path group = groups.substr(begin, groups.find('\n', begin) - begin);;
+         group = group.parent_path()) {
+      if (const auto limit = read_number(root / group / limit_name)) bytes = std::min(bytes, limit);
+      if (!group.has_relative_path()) break;
+    }
+  };
+  apply("\n0::/", "/sys/fs/cgroup", "memory.max");
+  apply("\n0::/", "/sys/fs/cgroup", "memory.high");
+  apply(":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes");
+  return bytes;
+}
+
+bool is_solid_state(const std::string& device) {
+  unsigned high = 0;
+  unsigned low = 0;
+  const std::string number = read_text(fs::path("/sys/class/block") / device / "dev");
+  if (std::sscanf(number.c_str(), "%u:%u", &high, &low) != 2) return false;
+  const std::optional<Volume> volume = resolve_volume(makedev(high, low));
+  return volume && !volume->rotational;
+}
+
 }  // namespace
+
+std::uint64_t memory_limit(const Options& options) {
+  return options.memory != 0 ? options.memory : usable_memory() / 4;
+}
+
+Result<void> check_options(const Options& options) {
+  const auto refuse = [](std::string text) {
+    return fail(Errc::kInvalidArgument, std::move(text));
+  };
+  if (const std::uint64_t usable = usable_memory(); options.memory > usable) {
+    return refuse(
+        fmt::format("--memory {} is more than the {} that this host or cgroup has; lower it",
+                    format_size(options.memory), format_size(usable)));
+  }
+  if (const std::uint64_t limit = memory_limit(options); options.window > limit) {
+    return refuse(fmt::format("a --window of {} does not fit in the --memory of {}; change either",
+                              format_size(options.window), format_size(limit)));
+  }
+  for (const std::string& device : options.devices) {
+    if (options.solid_state || !is_solid_state(device)) continue;
+    return refuse(fmt::format(
+        "--device {} does not rotate, and so would be left alone; add --solid-state, or drop it",
+        quote(device)));
+  }
+  return {};
+}
 
 std::string_view name_of(Mode mode) { return kModeNames.at(static_cast<std::size_t>(mode)); }
 

@@ -8,6 +8,7 @@
 
 #include "reception/device.h"
 #include "reception/entrance.h"
+#include "reception/options.h"
 #include "reception/storage.h"
 #include "reception/switchboard.h"
 #include "report.h"
@@ -16,31 +17,9 @@
 namespace libception {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr const char* kOtherStorage = "other";
 constexpr std::uint64_t kLargestPiece = 1 << 20;     // How finely the disk's progress is seen.
 constexpr std::uint64_t kBeatsBetweenSurveys = 100;  // Disks come and go, and are retuned.
-
-/// The host's memory, or the least limit of this process's cgroups, which pay for what it caches.
-std::uint64_t usable_memory() {
-  std::uint64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
-  const std::string groups = "\n" + read_text("/proc/self/cgroup") + "\n";
-  const auto apply = [&](std::string_view mark, const fs::path& root, const char* limit_name) {
-    const std::size_t found = groups.find(mark);
-    if (found == std::string::npos) return;
-    const std::size_t begin = found + mark.size();
-    for (fs::path group = groups.substr(begin, groups.find('\n', begin) - begin);;
-         group = group.parent_path()) {
-      if (const auto limit = read_number(root / group / limit_name)) bytes = std::min(bytes, limit);
-      if (!group.has_relative_path()) break;
-    }
-  };
-  apply("\n0::/", "/sys/fs/cgroup", "memory.max");
-  apply("\n0::/", "/sys/fs/cgroup", "memory.high");
-  apply(":memory:/", "/sys/fs/cgroup/memory", "memory.limit_in_bytes");
-  return bytes;
-}
 
 /// Of calls, and of files on each device. It takes several users to use up our descriptors.
 std::size_t limit_per_user() {
@@ -68,7 +47,7 @@ class Reception::Receptionist {
       : entrance_(door),
         premises_{worker,
                   options,
-                  {.limit = options.memory != 0 ? options.memory : usable_memory() / 4},
+                  {.limit = memory_limit(options)},
                   limit_per_user(),
                   [this](CallerId id, const Reply& reply) { answer(id, reply); }},
         switchboard_(worker, entrance_.listener(), limit_per_user(), dustbin_,
@@ -156,6 +135,8 @@ class Reception::Receptionist {
         file->holds_lock()) {
       file.reset();  // Before the answer, after which the caller may count on its own close.
       answer(call.id, {.answer = Answer::kIgnored});
+    } else if (!file->is_readable()) {
+      answer(call.id, advice_for(request));
     } else {
       const Range range{request.offset,
                         request.offset + std::min(request.length, file->size() - request.offset)};
@@ -163,6 +144,20 @@ class Reception::Receptionist {
                            std::max(request.run, range.size()), route.start, route.piece});
     }
     publish_routes();
+  }
+
+  /// For a file that the shim must fetch alone, in no order and in windows of one size.
+  [[nodiscard]] Reply advice_for(const Request& request) const {
+    const Options& options = premises_.options;
+    if (!prefetches(options.mode)) return {.answer = Answer::kIgnored};
+    const std::uint64_t end = request.offset + std::min(request.length, kLargestNeed);
+    if (request.run <= options.small_read) {
+      return {.answer = Answer::kFetchAlone, .granted = {request.offset, end}};
+    }
+    const std::uint64_t window =
+        options.window != 0 ? options.window : std::min(kUsualWindow, options.max_window);
+    return {.answer = Answer::kFetchAlone,
+            .granted = {round_down(request.offset, kGranule), round_up(end, window)}};
   }
 
   [[nodiscard]] bool passes_path_filter(const File& file) const {
@@ -238,8 +233,10 @@ class Reception::Receptionist {
   std::uint64_t refused_ = 0;
 };
 
-Reception::Reception(rocketnet::Worker& worker, const Door& door, const Options& options)
-    : receptionist_(std::make_unique<Receptionist>(worker, door, options)) {}
+Reception::Reception(rocketnet::Worker& worker, const Door& door, const Options& options) {
+  must(check_options(options));
+  receptionist_ = std::make_unique<Receptionist>(worker, door, options);
+}
 
 Reception::~Reception() = default;
 

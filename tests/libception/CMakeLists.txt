@@ -8,6 +8,8 @@ function(guest_in_c output source)
   set(guests ${guests} ${path} PARENT_SCOPE)
 endfunction()
 guest_in_c(guest guest.c)
+guest_in_c(confined confined.c)
+guest_in_c(relaunching relaunching.c)
 guest_in_c(libneighbour.so neighbour.c -shared -fPIC)
 add_custom_target(libception_guests DEPENDS ${guests})
 
@@ -18,7 +20,7 @@ endif()
 
 rocket_test(reception THREADED SOURCES policy_test.cc reception_test.cc
             LIBRARIES ception DEPENDS ${commands})
-rocket_test(deception SOURCES programs_test.cc commands_test.cc
+rocket_test(deception SOURCES programs_test.cc commands_test.cc confinement_test.cc
             LIBRARIES ception DEPENDS ${commands})
 foreach(test reception_test deception_test)
   target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/libception)

@@ -55,6 +55,21 @@ TEST(Run, LeavesNothingBehindEvenIfTheCommandIsKilled) {
   EXPECT_TRUE(goes_away(socket));
 }
 
+TEST(Run, APrivateReceptionOutlastsAHangUp) {
+  Process program(launched({"sh", "-c", "echo \"at $LIBCEPTION_SOCKET\"; read line"}));
+  const std::string socket = program.await_line("at ");
+  const Fd call(::socket(AF_UNIX, SOCK_SEQPACKET, 0));
+  const sockaddr_un address = must(socket_address(socket));
+  ASSERT_EQ(::connect(call.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  ASSERT_EQ(::getsockopt(call.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length), 0);
+  ASSERT_GT(peer.pid, 1);
+  ::kill(peer.pid, SIGHUP);
+  idle_for(std::chrono::milliseconds(100));
+  EXPECT_OK(read_stats(socket));
+}
+
 /// `daemon` is left in the background, and must last until the pipe "$1", or 3, is closed.
 void expect_a_private_reception_to_last_for(const std::string& daemon) {
   const TempDir folder;
@@ -177,6 +192,7 @@ TEST_F(CommandTest, ServesItsFiguresAndSaysWhenShimsCannotReachIt) {
 
   fs::remove(socket_ + kStatusSuffix);
   EXPECT_CONTAINS(fetch(health).body, "no heartbeat");
+  EXPECT_EQ(run(libception({"doctor", "--socket", socket_})).status, 3);
   fs::remove(socket_);
   EXPECT_EQ(fetch(health).status, 503);
   EXPECT_EQ(fetch(figures).status, 503);
@@ -217,6 +233,30 @@ TEST(Settings, BadValuesNameTheirCause) {
       EXPECT_CONTAINS(outcome.errors, cause);
     }
   }
+}
+
+TEST(Settings, ThoseThatCannotWorkAreRefusedAtStart) {
+  const TempDir folder;
+  const Arguments reception{"timeout", "5", command("reception"), "--socket", folder.path("s")};
+  std::map<Arguments, std::string> mistakes{{{"--window=64M", "--memory=8M"}, "does not fit"},
+                                            {{"--memory=1000000G"}, "that this host"}};
+  for (const fs::path& disk : list_folder("/sys/block")) {
+    if (read_text(disk / "queue/rotational") != "0" || !list_folder(disk / "slaves").empty() ||
+        disk.filename().string().starts_with("loop")) {  // Other tests change those.
+      continue;
+    }
+    mistakes[{"--device", disk.filename()}] = "add --solid-state";
+    break;
+  }
+  for (const auto& [flags, cause] : mistakes) {
+    for (const Arguments& words :
+         {reception + flags, libception({"run"}) + flags + Arguments{"--", "true"}}) {
+      const Outcome outcome = run(words);
+      EXPECT_EQ(outcome.status, 2) << flags.front();
+      EXPECT_CONTAINS(outcome.errors, cause);
+    }
+  }
+  EXPECT_CONTAINS(run(reception + Arguments{"--group", ""}).errors, "name a group");
 }
 
 TEST(Settings, AMistakeInAFileNamesItsLineAndKey) {

@@ -158,6 +158,28 @@ TEST_F(ProgramTest, AStoppedReceptionHoldsNoLockOfTheProgramsWheneverItWasTaken)
   EXPECT_EQ(calls() - before + must(read_stats(socket_)).ignored, 0U);
 }
 
+TEST_F(ProgramTest, AFileThatCannotBeOpenedAnewIsFetchedByTheShimAndItsLockIsNotKept) {
+  if (::geteuid() != 0) GTEST_SKIP() << "it takes root to be another user";
+  ::chmod(file_.c_str(), 0600);
+  // The shim's own file may be out of that user's reach.
+  const std::string shim = folder_.path("libdeception.so");
+  std::filesystem::copy_file(built("lib/libdeception.so"), shim);
+  const auto read_then = [&](const std::string& last) {
+    evict(file_);
+    const std::string script =
+        "exec 9<\"$1\"; LD_PRELOAD=$2 setpriv --reuid 65534 dd of=/dev/null bs=256K count=1 <&9;";
+    return run(with_shim({"sh", "-c", script + last, "sh", file_, shim}));
+  };
+  start({"--window", "10M"});
+  EXPECT_TRUE(eventually([&] {
+    return std::stoull(read_then("sleep 0.1; fincore -nbo RES \"$1\"").output) >= 10 * kMiB;
+  }));
+  reception_->stop();
+  EXPECT_EQ(read_then("flock 9; exec 9<&-; flock --nonblock \"$1\" true").status, 0);
+  reception_->resume();
+  EXPECT_EQ(fetched(), 0U);
+}
+
 /// A folder of small files, of which a program reads the first few.
 class WalkTest : public ProgramTest {
  protected:

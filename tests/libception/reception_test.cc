@@ -104,6 +104,15 @@ TEST_F(ReceptionTest, FetchesAWindowAndLeavesTheOffsetAlone) {
             "4194304\n");
 }
 
+TEST_F(ReceptionTest, LeavesAFileThatIsOnlyNamedToTheShimIfItsFiltersAndModeAllow) {
+  const Fd named = open_file(file_, O_PATH);
+  EXPECT_EQ(ask(named), Answer::kFetchAlone);
+  start({"--path", "/usr"});
+  EXPECT_EQ(ask(named), Answer::kIgnored);
+  start({"--mode", "observe"});
+  EXPECT_EQ(ask(named), Answer::kIgnored);
+}
+
 TEST_F(ReceptionTest, RefusesWhatIsNotAFileOpenOnlyForReading) {
   EXPECT_EQ(ask_cold(file_), Answer::kProceed);
   ASSERT_TRUE(quiet());
@@ -116,10 +125,10 @@ TEST_F(ReceptionTest, RefusesWhatIsNotAFileOpenOnlyForReading) {
   EXPECT_EQ(ask(Fd(::socket(AF_UNIX, SOCK_STREAM, 0))), Answer::kRefused);
   EXPECT_EQ(ask(open_file(folder_.path())), Answer::kRefused);
   EXPECT_EQ(ask(open_file("/dev/zero")), Answer::kRefused);
-  for (const int flags : {O_WRONLY, O_RDWR, O_PATH, O_RDONLY | O_DIRECT}) {
+  for (const int flags : {O_WRONLY, O_RDWR, O_RDONLY | O_DIRECT}) {
     EXPECT_EQ(ask(open_file(file_, flags)), Answer::kRefused) << flags;
   }
-  EXPECT_EQ(must(read_stats(socket_)).refused, 9U);
+  EXPECT_EQ(must(read_stats(socket_)).refused, 8U);
   EXPECT_TRUE(eventually([&] { return descriptors() <= before; }));
 }
 

@@ -10,6 +10,7 @@
 
 #include "libception/control.h"
 #include "reception/storage.h"
+#include "seccomp.h"
 #include "support/process.h"
 #include "support/results.h"
 #include "support/source.h"
@@ -81,8 +82,10 @@ class WithReception : public testing::Test {
   }
 
   [[nodiscard]] Arguments with_shim(const Arguments& words) const {
+    // The tests may run in a container, whose filter is taken to be harmless.
     return Arguments{"env", "LD_PRELOAD=" + built("lib/libdeception.so"),
-                     "LIBCEPTION_SOCKET=" + socket_} +
+                     "LIBCEPTION_SOCKET=" + socket_,
+                     fmt::format("{}={}", kSeccompVariable, count_seccomp_filters().value_or(0))} +
            words;
   }
 

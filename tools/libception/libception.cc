@@ -69,11 +69,17 @@ struct Run {
   }
 
   [[nodiscard]] Result<void> prepare() const {
-    if (!target.socket.empty()) {
-      if (!tuned) return preload_for(target.socket);
+    if (!target.socket.empty() && tuned) {
       return fail(Errc::kInvalidArgument,
                   "the Reception at --socket has its own settings; give these to `reception`");
     }
+    must(check_options(options));
+    if (const Result<void> approved = approve_seccomp_filters(); !approved) {
+      if (approved.error().code() != Errc::kDenied) return approved;
+      log(LogLevel::kWarning, approved.error().within("running without the shim").message());
+      return {};
+    }
+    if (!target.socket.empty()) return preload_for(target.socket);
     if (options.mode == Mode::kPrefetch && !needs_daemon) return preload_alone(options);
     if (!tuned && is_serving(default_socket())) return preload_for(default_socket());
     return start_private_reception(options).and_then(preload_for);

@@ -27,6 +27,12 @@ MetricsSource watcher_of(const std::string& socket, const std::vector<std::strin
           .check_health = [socket] { return libception::check_health(socket); }};
 }
 
+/// An unset variable in `--group "$GROUP"` must not open the socket to every user.
+Result<std::string> parse_group(std::string_view text) {
+  if (!text.empty()) return std::string(text);
+  return fail(Errc::kInvalidArgument, "name a group, or leave this out to serve every user");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -40,7 +46,7 @@ int main(int argc, char** argv) {
       {"socket", "PATH", "Where to listen (default $LIBCEPTION_SOCKET, or /run/libception/socket)",
        into(door.socket, parse_text)},
       {"group", "NAME", "Serve only this group's members (default every user)",
-       into(door.group, parse_text)}};
+       into(door.group, parse_group)}};
   add_settings(settings, options);
   settings.push_back(metrics_setting(metrics_address));
   add_port_settings(settings, network);
