@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <system_error>
 
 #include "base/check.h"
 #include "base/codec.h"
@@ -31,6 +33,12 @@ using Time = Clock::time_point;
 template <rocketnet::internal::WireStruct T>
 MutableBytes storage_of(T& value) {
   return {reinterpret_cast<std::byte*>(&value), sizeof value};
+}
+
+/// For what the constructor of `std::thread` throws.
+inline Error cannot_start_thread(const std::system_error& exception) {
+  return {Errc::kLimit, "cannot start a thread: " + exception.code().message() +
+                            "; raise the limit on processes (ulimit -u) or on memory"};
 }
 
 }  // namespace nessie::internal

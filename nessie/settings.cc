@@ -22,11 +22,13 @@ auto append_to(std::vector<std::string>& list) {
 void add_settings(rocketnet::Settings& settings, ClientOptions& options) {
   settings.insert(
       settings.end(),
-      {{"mode", "MODE", "Who runs an operation: auto (default), client, hybrid or server",
+      {{"store", "NAME", "Refuse any address that leads to a store of another name",
+        into(options.store, rocketnet::parse_text)},
+       {"mode", "MODE", "Who runs an operation: auto (default), client, hybrid or server",
         into(options.mode, one_of<Mode>("auto", "client", "hybrid", "server"))},
        {"placement", "WHERE", "Where values go: local (default) or home",
         into(options.placement, one_of<Placement>("local", "home"))},
-       {"timeout", "TIME", "The deadline for each operation (default 5s)",
+       {"timeout", "TIME", "The deadline for connecting, and for each operation (default 5s)",
         into(options.timeout, rocketnet::parse_duration)},
        {"cache", "SIZE", "The cache of other hosts' values (default 64M; 0 for none)",
         into(options.cache_bytes, rocketnet::parse_size)},

@@ -32,8 +32,8 @@ class NessieDriver final : public Driver {
       nessie::Operation& operation = operations_[i];
       operation.verb = batch[i].get ? nessie::Verb::kGet : nessie::Verb::kPut;
       operation.key = batch[i].key;
-      operation.value = batch[i].value;
-      operation.buffer = batch[i].room;
+      operation.value = batch[i].get ? std::string_view() : batch[i].value;
+      operation.buffer = batch[i].get ? batch[i].room : nessie::MutableBytes();
     }
     client_.run(operations_);
     for (std::size_t i = 0; i < batch.size(); ++i) {

@@ -39,7 +39,7 @@ enum class Placement {
 struct ClientOptions {
   Mode mode = Mode::kAuto;
   Placement placement = Placement::kLocal;
-  /// Bounds each operation, its retries included.
+  /// Bounds each operation, its retries included, and the first connection.
   Duration timeout = std::chrono::seconds(5);
   /// Reaches a node of this host through shared memory, whatever address it was given by.
   bool shortcut = true;
@@ -51,6 +51,8 @@ struct ClientOptions {
   bool multiple_reads = true;
   rocketnet::NetworkOptions network{};
   rocketnet::WorkerOptions worker{};
+  /// The store's name. If given, an address that leads to another store is refused.
+  std::string store{};
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
@@ -70,19 +72,25 @@ class Session {
  public:
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
-  /// Abandons open operations, without callbacks. Polls the worker for a moment to return its
-  /// leases, so do not destroy it from a callback.
+  /// Abandons open operations, without callbacks. Unless `close` was called, it polls the worker
+  /// for up to a second to return its leases. Never destroy it from a callback.
   ~Session();
 
   /// `operation` must stay where it is until `done` runs, in a later `poll`. `done` may start
-  /// more. Errors: kWouldBlock (1,024 are open).
+  /// more. Errors: kWouldBlock (1,024 are open), kClosed, kInvalidArgument (after `fork`).
   [[nodiscard]] Result<void> start(Operation& operation, std::function<void(Operation&)> done);
 
   /// Polls the worker, waiting up to `timeout` if there is nothing to do, and runs callbacks.
   /// Returns how many operations ended. Call it in place of `Worker::poll`, also while idle.
+  /// What a callback throws leaves through here, and the next call runs the other callbacks.
   std::size_t poll(Duration timeout = {});
 
   [[nodiscard]] std::size_t open() const;
+
+  /// Starts to end the session, without waiting: later polls finish the open operations and return
+  /// the leases. Destroy it once it is `closed`; any sooner, and the nodes must clean up after it.
+  void close();
+  [[nodiscard]] bool closed() const;
 
  private:
   friend class Client;
@@ -93,11 +101,14 @@ class Session {
 /// A connection to a store. Every operation on a key is linearizable; `Operation` lists the errors.
 ///
 /// Make one and share it: any number of threads may call it at once, and each that does gets
-/// connections of its own. It reconnects by itself. It does not survive `fork`.
+/// connections of its own. It reconnects by itself. In a child of `fork`, its calls and those of
+/// its sessions fail with kInvalidArgument and destroying it is harmless; connect again there.
 class Client {
  public:
   /// `addresses` is any one node, or several with commas between.
-  /// Errors: those of `Worker::connect`; kProtocol if the nodes disagree on their peers.
+  /// A client that is given `tls://` addresses, and none without encryption, reaches no node in
+  /// the clear. Errors: those of `Worker::connect`; kDenied (a node has no `tls://` address);
+  /// kProtocol (the addresses lead to different stores, or the nodes disagree on their peers).
   [[nodiscard]] static Result<Client> connect(std::string_view addresses,
                                               const ClientOptions& options = {});
   Client(Client&& other) noexcept;
@@ -118,7 +129,8 @@ class Client {
   [[nodiscard]] Result<Version> put_if_version(std::string_view key, std::string_view value,
                                                Version expected, Expiry expiry = kNever);
   [[nodiscard]] Result<void> erase(std::string_view key);
-  [[nodiscard]] Result<std::int64_t> increment(std::string_view key, std::int64_t delta = 1);
+  [[nodiscard]] Result<std::int64_t> increment(std::string_view key, std::int64_t delta = 1,
+                                               Expiry expiry = kKeepExpiry);
   [[nodiscard]] Result<void> move(std::string_view key, Scheme scheme);
 
   /// Lets values be given `scheme`; if they can be already, does nothing.
@@ -132,8 +144,7 @@ class Client {
   /// Each scheme, summed over the nodes that answer.
   [[nodiscard]] Result<std::vector<SchemeStatus>> schemes();
   /// A data node that has lost keys along with every record of them answers kLost for all keys that
-  /// it does not know. This lets them read as absent again. Errors: kUnsupported, kPeerLost,
-  /// kTimeout.
+  /// it does not know. This lets them read as absent again. Errors: kPeerLost, kTimeout.
   [[nodiscard]] Result<void> accept_loss();
 
   /// The keys in the next `slots` slots (at most 65,536) of the index; start with cursor 0.
@@ -145,6 +156,10 @@ class Client {
 
   /// Asks every node. With etcd, those are the holder of each role in order, then the spares.
   [[nodiscard]] std::vector<NodeStatus> status();
+  /// Succeeds if every key's home answers. It is cheap, whatever they hold. Errors: as a get's.
+  [[nodiscard]] Result<void> ping();
+  /// What the nodes were given as `--store`.
+  [[nodiscard]] const std::string& store_name() const;
   /// Leaves sessions out.
   [[nodiscard]] ClientStatistics statistics();
 

@@ -30,6 +30,8 @@ using Version = std::uint64_t;
 /// When a key disappears, by the wall clock of whoever looks at it.
 using Expiry = std::chrono::sys_time<std::chrono::milliseconds>;
 inline constexpr Expiry kNever = Expiry::max();
+/// In place of a write's expiry: the key keeps the one that it has, and a new key gets `kNever`.
+inline constexpr Expiry kKeepExpiry = Expiry::min();
 
 /// The expiry that gives a key `time_to_live`.
 [[nodiscard]] Expiry expires_in(std::chrono::milliseconds time_to_live);
@@ -47,7 +49,8 @@ struct Outcome {
 };
 
 /// One operation on one key, for `Client::run` and `Session::start`. Make it with the functions
-/// below. It borrows its key, value and destination until it is done.
+/// below. It borrows its key, value and destination until it is done. A field that means nothing
+/// to its verb, such as a condition on a get, is refused with kInvalidArgument.
 ///
 /// | Error            | Meaning                                                  | Took effect |
 /// |------------------|----------------------------------------------------------|-------------|
@@ -57,12 +60,12 @@ struct Outcome {
 /// | kInvalidArgument | An increment met text that is no number, or overflowed.  | no          |
 /// | kUnsupported     | The store does not have the scheme.                      | no          |
 /// | kLost            | The value went with its nodes. Put or erase the key.     | no          |
-/// | kNoMemory        | The store's memory is full.                              | no          |
+/// | kNoMemory        | The store is full, or a get's value cannot be allocated. | no          |
 /// | kLimit           | The home node's index is full.                           | no          |
-/// | kWouldBlock      | 1 GiB of this client's puts wait at the node already.    | no          |
+/// | kWouldBlock      | The node's buffers stayed full until the timeout.        | no          |
 /// | kPeerLost        | Unavailable: a node that the key needs is down.          | no          |
 /// | kProtocol        | The nodes disagree on their peers, or on their version.  | no          |
-/// | kDenied          | A node refused the secret or the certificate.            | no          |
+/// | kDenied          | A wrong secret or certificate, or a node without TLS.    | no          |
 /// | kTimeout         | Unavailable: no answer came.                             | perhaps     |
 struct Operation {
   Verb verb = Verb::kGet;
@@ -75,7 +78,8 @@ struct Operation {
   Expiry expiry = kNever;
   std::int64_t delta = 0;
   std::optional<Scheme> scheme{};
-  Result<Outcome> result{};
+  Result<Outcome> result =
+      rocketnet::fail(Errc::kInvalidArgument, "the operation has not been run");
 
   /// After an error, and beyond the value's length, the destination's contents are unspecified.
   static Operation get(std::string_view key, MutableBytes into) {
@@ -94,9 +98,10 @@ struct Operation {
 
   static Operation erase(std::string_view key) { return {.verb = Verb::kErase, .key = key}; }
 
-  /// Adds to a signed 64-bit number written in decimal, and keeps its expiry. Absent counts as 0.
-  static Operation increment(std::string_view key, std::int64_t delta) {
-    return {.verb = Verb::kIncrement, .key = key, .delta = delta};
+  /// Adds to a signed 64-bit number written in decimal. Absent counts as 0.
+  static Operation increment(std::string_view key, std::int64_t delta,
+                             Expiry expiry = kKeepExpiry) {
+    return {.verb = Verb::kIncrement, .key = key, .expiry = expiry, .delta = delta};
   }
 
   /// Writes the key's value again with another expiry, which gives it a new version.
@@ -106,7 +111,7 @@ struct Operation {
 
   /// Gives the key's value another scheme, atomically. It keeps its version and expiry.
   static Operation move(std::string_view key, Scheme scheme) {
-    return {.verb = Verb::kMove, .key = key, .scheme = scheme};
+    return {.verb = Verb::kMove, .key = key, .expiry = kKeepExpiry, .scheme = scheme};
   }
 
   /// The same write, under this scheme. Otherwise a put takes the store's default, as does an

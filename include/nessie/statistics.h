@@ -27,7 +27,7 @@ struct ClientStatistics {
 
 /// What a node holds, and what it has done since it started.
 struct NodeStatistics {
-  std::uint64_t keys = 0;  ///< Those whose home it is, with expired ones not yet swept.
+  std::uint64_t keys = 0;  ///< Those whose home it is.
   std::uint64_t slots = 0;
   std::uint64_t memory_bytes = 0;
   std::uint64_t entries = 0;     ///< Values in its memory, with replaced ones not yet recycled.
@@ -40,6 +40,10 @@ struct NodeStatistics {
   std::uint64_t expired = 0;
   std::uint64_t evicted = 0;  ///< For lack of memory.
   std::uint64_t lost = 0;     ///< Keys whose values it gave up because nodes had died.
+
+  // Without etcd, the losses that `Client::accept_loss` has yet to accept.
+  std::uint64_t lost_keys = 0;  ///< Its keys whose values went with other nodes.
+  std::uint64_t wiped = 0;      ///< 1 if it has restarted, and so takes any unknown key for lost.
 };
 
 /// One scheme, at one node or over the whole store.

@@ -1,6 +1,7 @@
 #include "client/cache.h"
 
 #include <algorithm>
+#include <new>
 
 namespace nessie::internal {
 namespace {
@@ -92,7 +93,14 @@ void Cache::store(std::uint64_t hash, std::string_view key, const Sighting& sigh
   shard.bytes -= item.cost();
   item.header = header;
   std::vector<std::byte>& copy = item.key_and_value;
-  if (copy.capacity() < bytes || copy.capacity() > 2 * bytes) copy = std::vector<std::byte>(bytes);
+  try {
+    if (copy.capacity() < bytes || copy.capacity() > 2 * bytes)
+      copy = std::vector<std::byte>(bytes);
+  } catch (const std::bad_alloc&) {
+    shard.by_hash.erase(hash);
+    shard.items.pop_front();
+    return;
+  }
   copy.resize(bytes);
   put_bytes(put_bytes(copy.data(), bytes_of(key)), value);
   shard.bytes += item.cost();

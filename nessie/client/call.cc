@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/losses.h"
 #include "format/rules.h"
 
 namespace nessie::internal {
@@ -9,7 +10,31 @@ namespace {
 
 constexpr Duration kAskAgainAfter = std::chrono::milliseconds(10);
 
-std::optional<Error> check_limits(const Operation& op, bool resilient) {
+/// Says which field of `op` means nothing to its verb, or gives null.
+const char* misused_field(const Operation& op) {
+  const bool reads = op.verb == Verb::kGet || op.verb == Verb::kInspect;
+  const bool stores = !reads && op.verb != Verb::kErase;
+  const int destinations = (op.text != nullptr ? 1 : 0) + (op.buffer.empty() ? 0 : 1);
+  if (reads && op.condition != Condition::kAlways) {
+    return "a read takes no condition; compare the version that it returns";
+  }
+  if (op.version != 0 && op.condition != Condition::kIfVersion) {
+    return "a version is a condition; give it with if_version";
+  }
+  if (op.verb == Verb::kMove ? op.expiry != kKeepExpiry : !stores && op.expiry != kNever) {
+    return "only a put, an increment and an expire take an expiry";
+  }
+  if (op.verb == Verb::kMove && !op.scheme) return "a move needs a scheme";
+  if (!stores && op.scheme) return "a read or an erasure takes no scheme";
+  if (op.verb != Verb::kPut && !op.value.empty()) return "only a put takes a value";
+  if (op.verb != Verb::kIncrement && op.delta != 0) return "only an increment takes a delta";
+  if (destinations > (op.verb == Verb::kGet ? 1 : 0)) {
+    return "a get takes one destination, and other operations take none";
+  }
+  return nullptr;
+}
+
+std::optional<Error> check_operation(const Operation& op, bool resilient, bool by_node) {
   if (op.key.size() > kMaxKeyBytes) {
     return Error(Errc::kTooLarge, "the key is over the limit of 16 KiB; use a hash of it");
   }
@@ -18,6 +43,10 @@ std::optional<Error> check_limits(const Operation& op, bool resilient) {
   }
   if (op.verb > Verb::kMove || op.condition > Condition::kIfVersion) {
     return Error(Errc::kInvalidArgument, "the operation is of an unknown kind");
+  }
+  // A request's fields have other uses too, and its client has checked them.
+  if (const char* const misuse = by_node ? nullptr : misused_field(op)) {
+    return Error(Errc::kInvalidArgument, misuse);
   }
   if (!resilient && (op.verb == Verb::kMove || op.scheme.value_or(Scheme()) != Scheme())) {
     return no_schemes();
@@ -28,14 +57,14 @@ std::optional<Error> check_limits(const Operation& op, bool resilient) {
 }  // namespace
 
 Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const Errand& errand) {
-  if (auto error = check_limits(operation, context_.resilient())) {
+  if (auto error = check_operation(operation, context_.resilient(), errand.by_node)) {
     operation.result = fail(std::move(*error));
     co_return;
   }
   op_ = &operation;
   errand_ = &errand;
   hash_ = hash;
-  sink_ = {operation.buffer, operation.text, errand.value_limit, errand.unsent_bytes};
+  sink_ = {operation.buffer, operation.text, errand.value_limit, errand.replies};
   declined_ = referred_ = postponed_ = false;
   fiber_.set_deadline(deadline);
   ++context_.statistics.operations;
@@ -66,8 +95,9 @@ Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const 
           (only_home_knows(*home) || context_.scheduler.now() >= home->trust.until)) [[unlikely]] {
         step = co_await vouch(*home);
       }
-      if (step == Step::kDone) answer_read();
+      if (step == Step::kDone) step = answer_read();
     }
+    if (step == Step::kAskHome) step = refer_to_home();
     if (step == Step::kFailed) refuse(probe_.error());
     if (step != Step::kRetry) break;
 
@@ -127,11 +157,52 @@ Task<Step> Call::vouch(Link& home) {
   co_return Step::kRetry;
 }
 
+Step Call::refer_to_home() {
+  referred_ = !errand_->by_node;
+  if (referred_) return Step::kRetry;
+  return refuse(Error(Errc::kPeerLost, "unavailable: the key's node has yet to note a loss"));
+}
+
+std::optional<Step> Call::judge_loss() {
+  using enum Losses::Verdict;
+  Losses* const losses = context_.losses_of(probe_.home().number());
+  if (losses == nullptr) return Step::kAskHome;
+  const unsigned ways = probe_.home().layout().ways;
+  const Losses::Verdict verdict = losses->judge(probe_.slots(), ways, hash_);
+  if (verdict == kAbsent) return std::nullopt;
+  if (verdict == kUndecided) return Step::kRetry;
+
+  // Only a write that leaves the same whatever the key held can go ahead.
+  const bool blind = op_->condition == Condition::kAlways;
+  if (blind && op_->verb == Verb::kPut && op_->expiry != kKeepExpiry) {
+    losses_seen_ = losses->total();
+    return std::nullopt;
+  }
+  if (blind && op_->verb == Verb::kErase) {
+    losses->note_overwritten(probe_.slots(), ways, hash_);
+    if (verdict == kHomeWiped) return std::nullopt;
+    op_->result = Outcome{};
+    return Step::kDone;
+  }
+  if (verdict == kValueLost) {
+    return refuse(Error(Errc::kLost,
+                        "the value is lost: the node that held it has died; put or erase the key, "
+                        "or run `nessie accept-loss` to let all such keys read as absent"));
+  }
+  return refuse(Error(Errc::kLost,
+                      "the key may be lost: its node has restarted without its keys; put or erase "
+                      "it, or run `nessie accept-loss` to let all such keys read as absent"));
+}
+
 Step Call::answer_read() {
+  if (!probe_.found()) {
+    if (const std::optional<Step> step = check_for_loss()) return *step;
+  }
   probe_.home().had_large_value = present() && probe_.entry().value_bytes > largest_reply();
   if (!present()) return refuse(Error(Errc::kNotFound, "no such key"));
   if (op_->verb == Verb::kGet && !probe_.delivered()) {
-    if (errand_->unsent_bytes != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
+    if (errand_->replies != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
+    if (sink_.out_of_memory) return refuse(cannot_allocate());
     return refuse(Error(Errc::kTooLarge,
                         "the value is longer than the buffer; inspect the key for its length"));
   }

@@ -21,7 +21,7 @@ struct Errand {
   /// A get that cannot keep to these three fails with kWouldBlock, and the client reads for itself.
   bool only_from_home = false;
   std::size_t value_limit = kMaxValueBytes;
-  std::size_t* unsent_bytes = nullptr;
+  Account* replies = nullptr;
 };
 
 /// Runs operations, one after another: decides who does the work, and retries until the deadline.
@@ -49,6 +49,12 @@ class Call {
   Step refuse(Error error);
   Step postpone(Error error);
   Task<Step> vouch(Link& home);
+  /// For a key whose absence from the index is confirmed: how the attempt ends, if it may be lost.
+  [[nodiscard]] std::optional<Step> check_for_loss() {
+    return probe_.home_has_losses() && errand_->stamp == 0 ? judge_loss() : std::nullopt;
+  }
+  [[nodiscard]] std::optional<Step> judge_loss();
+  Step refer_to_home();
   Step answer_read();
   Fiber::Settle back_off(unsigned attempt);
   void release();
@@ -62,7 +68,11 @@ class Call {
   static Error unknown_outcome();
   Task<Step> write(Link& home);
   Task<Step> make_way();
-  [[nodiscard]] Result<void> derive_value();
+  /// Whether the entry to write depends on the one that is there.
+  [[nodiscard]] bool derives() const {
+    return op_->verb == Verb::kPut ? op_->expiry == kKeepExpiry : op_->verb != Verb::kErase;
+  }
+  [[nodiscard]] Result<void> derive_value(const Sink& old_value);
   void prepare(Link& home);
   [[nodiscard]] Link& preferred_holder(Link& home) const;
   Task<Step> obtain_cell(Link& home);
@@ -84,6 +94,8 @@ class Call {
   bool declined_ = false;  ///< The node has told us to read for ourselves.
   bool referred_ = false;  ///< The index has told us to ask the node.
   bool postponed_ = false;
+  /// Set while a put replaces a value that may be lost: `Losses::total` at that moment.
+  std::optional<std::uint64_t> losses_seen_;
 
   std::string_view value_;  ///< To be written.
   Outcome written_;

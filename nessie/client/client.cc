@@ -9,6 +9,30 @@ namespace {
 
 using internal::Engine;
 
+Error used_after_fork() {
+  return {Errc::kInvalidArgument,
+          "the client belongs to the process that called fork; call Client::connect in this one"};
+}
+
+/// A session that is made in a child of `fork` has no engine.
+bool inherited(const std::unique_ptr<Engine>& engine) {
+  return engine == nullptr || engine->context().fork.in_child();
+}
+
+/// Runs the task that `start` makes from a cluster, on one of the client's engines.
+template <class Start>
+auto await_task(internal::Lanes& lanes, Start start) {
+  using Answer = decltype(lanes.take()->await(start(lanes.take()->cluster())));
+  if (lanes.inherited()) return Answer(rocketnet::fail(used_after_fork()));
+  const auto engine = lanes.take();
+  return engine->await(start(engine->cluster()));
+}
+
+Result<void> amend(internal::Lanes& lanes, internal::Amendment amendment, Scheme scheme) {
+  return await_task(
+      lanes, [&](internal::Cluster& cluster) { return amend_schemes(cluster, amendment, scheme); });
+}
+
 Result<Version> version_of(const Result<Outcome>& result) {
   if (!result) return rocketnet::fail(result.error());
   return result->version;
@@ -31,10 +55,17 @@ Session& Session::operator=(Session&& other) noexcept {
 }
 
 Session::~Session() {
-  if (engine_) engine_->leave();
+  if (!engine_) return;
+  if (inherited(engine_)) {
+    rocketnet::internal::never_destroy(std::move(engine_));
+  } else if (!engine_->leaving()) {
+    engine_->leave();
+  }
 }
 
 Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
+  if (inherited(engine_)) return rocketnet::fail(used_after_fork());
+  if (engine_->leaving()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
   if (engine_->open() == Engine::kMostOpen) {
     return rocketnet::fail(Errc::kWouldBlock, "1,024 operations are open; poll until some end");
   }
@@ -44,11 +75,18 @@ Result<void> Session::start(Operation& operation, std::function<void(Operation&)
 }
 
 std::size_t Session::poll(Duration timeout) {
+  if (inherited(engine_)) return 0;
   engine_->wake();
   return engine_->poll(timeout);
 }
 
-std::size_t Session::open() const { return engine_->open(); }
+std::size_t Session::open() const { return inherited(engine_) ? 0 : engine_->open(); }
+
+void Session::close() {
+  if (!inherited(engine_)) engine_->start_leaving();
+}
+
+bool Session::closed() const { return inherited(engine_) || engine_->has_left(); }
 
 Result<Client> Client::connect(std::string_view addresses, const ClientOptions& options) {
   auto lanes = internal::Lanes::connect(addresses, options);
@@ -58,12 +96,23 @@ Result<Client> Client::connect(std::string_view addresses, const ClientOptions& 
 
 Client::Client(std::unique_ptr<internal::Lanes> lanes) : lanes_(std::move(lanes)) {}
 Client::Client(Client&& other) noexcept = default;
-Client& Client::operator=(Client&& other) noexcept = default;
-Client::~Client() = default;
+
+Client& Client::operator=(Client&& other) noexcept {
+  const Client old(std::exchange(lanes_, std::move(other.lanes_)));
+  return *this;
+}
+
+Client::~Client() {
+  if (lanes_ && lanes_->inherited()) rocketnet::internal::never_destroy(std::move(lanes_));
+}
 
 void Client::run(std::span<Operation> batch) {
   // More at once would not share round trips any better, and would outlast the grace period.
   constexpr std::size_t kMostAtOnce = 256;
+  if (lanes_->inherited()) [[unlikely]] {
+    for (Operation& operation : batch) operation.result = rocketnet::fail(used_after_fork());
+    return;
+  }
   const auto engine = lanes_->take();
   for (Operation& operation : batch) {
     while (engine->open() == kMostAtOnce) engine->poll(Duration::max());
@@ -103,8 +152,10 @@ Result<void> Client::erase(std::string_view key) {
   return run(Operation::erase(key)).map([](const Outcome&) {});
 }
 
-Result<std::int64_t> Client::increment(std::string_view key, std::int64_t delta) {
-  return run(Operation::increment(key, delta)).map([](const Outcome& sum) { return sum.number; });
+Result<std::int64_t> Client::increment(std::string_view key, std::int64_t delta, Expiry expiry) {
+  return run(Operation::increment(key, delta, expiry)).map([](const Outcome& sum) {
+    return sum.number;
+  });
 }
 
 Result<void> Client::move(std::string_view key, Scheme scheme) {
@@ -112,27 +163,25 @@ Result<void> Client::move(std::string_view key, Scheme scheme) {
 }
 
 Result<void> Client::create_scheme(Scheme scheme) {
-  const auto engine = lanes_->take();
-  return engine->await(amend_schemes(engine->cluster(), internal::Amendment::kCreate, scheme));
+  return amend(*lanes_, internal::Amendment::kCreate, scheme);
 }
 
 Result<void> Client::drop_scheme(Scheme scheme) {
-  const auto engine = lanes_->take();
-  return engine->await(internal::drop_scheme(engine->cluster(), scheme));
+  return await_task(
+      *lanes_, [&](internal::Cluster& cluster) { return internal::drop_scheme(cluster, scheme); });
 }
 
 Result<void> Client::set_default_scheme(Scheme scheme) {
-  const auto engine = lanes_->take();
-  return engine->await(amend_schemes(engine->cluster(), internal::Amendment::kSetDefault, scheme));
+  return amend(*lanes_, internal::Amendment::kSetDefault, scheme);
 }
 
 Result<void> Client::accept_loss() {
-  const auto engine = lanes_->take();
-  return engine->await(amend_schemes(engine->cluster(), internal::Amendment::kAcceptLoss, {}));
+  if (!lanes_->directory().atlas) return await_task(*lanes_, internal::accept_losses);
+  return amend(*lanes_, internal::Amendment::kAcceptLoss, {});
 }
 
 Result<std::vector<SchemeStatus>> Client::schemes() {
-  if (!lanes_->take()->context().resilient()) return rocketnet::fail(internal::no_schemes());
+  if (!lanes_->directory().atlas) return rocketnet::fail(internal::no_schemes());
   const std::vector<NodeStatus> nodes = status();
   std::vector<SchemeStatus> sums = sum_schemes(nodes);
   if (sums.empty()) return rocketnet::fail(nodes.front().statistics.error());
@@ -140,18 +189,27 @@ Result<std::vector<SchemeStatus>> Client::schemes() {
 }
 
 Result<ScanPage> Client::scan(std::uint64_t cursor, std::size_t slots) {
-  const auto engine = lanes_->take();
-  return engine->await(internal::scan_index(engine->cluster(), cursor, slots));
+  return await_task(*lanes_,
+                    [&](internal::Cluster& cluster) { return scan_index(cluster, cursor, slots); });
 }
 
-Session Client::session(rocketnet::Worker& worker) { return Session(lanes_->make_engine(worker)); }
+Session Client::session(rocketnet::Worker& worker) {
+  return Session(lanes_->inherited() ? nullptr : lanes_->make_engine(worker));
+}
 
 std::vector<NodeStatus> Client::status() {
+  if (lanes_->inherited()) return {{{}, rocketnet::fail(used_after_fork())}};
   const auto engine = lanes_->take();
   if (engine->context().resilient()) return engine->await(ask_for_reports(engine->cluster()));
   return engine->await(internal::ask_for_status(engine->cluster()));
 }
 
-ClientStatistics Client::statistics() { return lanes_->statistics(); }
+Result<void> Client::ping() { return await_task(*lanes_, internal::ping_homes); }
+
+const std::string& Client::store_name() const { return lanes_->directory().store; }
+
+ClientStatistics Client::statistics() {
+  return lanes_->inherited() ? ClientStatistics() : lanes_->statistics();
+}
 
 }  // namespace nessie

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "format/address.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -115,6 +117,11 @@ Task<Result<Link*>> Cluster::join(Fiber& fiber, unsigned node) {
 }
 
 Task<Result<Link*>> Cluster::open_link(Fiber& fiber, std::string address) {
+  if (context_.directory.needs_tls) {
+    Result<std::string> encrypted = encrypted_only(address);
+    if (!encrypted) co_return fail(encrypted.error());
+    address = std::move(*encrypted);
+  }
   using Answer = std::optional<Result<rocketnet::Connection>>;
   const auto answer = std::make_shared<Answer>();
   context_.worker.connect(
@@ -139,7 +146,10 @@ Task<Result<NodeFacts>> Cluster::greet(Fiber& fiber, Link& link, unsigned node, 
   std::string body;
   const Sink sink{.text = &body, .limit = kMiB};
   Link::Reply reply{.sink = &sink};
-  Message request{.type = type, .version = context_.session, .number = kProtocolVersion};
+  Message request{.type = type,
+                  .value_bytes = context_.is_node() ? 1U : 0U,
+                  .version = context_.session,
+                  .number = kProtocolVersion};
   link.request(fiber, storage_of(request), {}, reply);
   const bool answered = co_await fiber.settle();
 
@@ -165,6 +175,11 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
     }
     return Error(Errc::kPeerLost,
                  ours ? "its role has changed" : "it belongs to another store now");
+  }
+  if (!directory.store.empty() && description.store != directory.store) {
+    return Error(Errc::kProtocol, directory.addresses[node] + " belongs to the store \"" +
+                                      description.store + "\", not to \"" + directory.store +
+                                      "\"; check the address, and each node's --store");
   }
   if (!description.chart && description.peers == directory.peers &&
       description.facts.number == node) {

@@ -1,20 +1,24 @@
 #pragma once
 
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "client/atlas.h"
 #include "format/message.h"
 #include "nessie/client.h"
+#include "runtime/budget.h"
 #include "runtime/pin.h"
 #include "runtime/scheduler.h"
 
 namespace nessie::internal {
 
 class Cache;
+class Losses;
 
 /// The nodes of a store.
 struct Directory {
@@ -22,6 +26,8 @@ struct Directory {
   std::vector<std::string> addresses;  ///< How to reach each from here.
   /// Set in a store with etcd. Then `addresses` only counts the data nodes.
   std::shared_ptr<Atlas> atlas{};
+  std::string store{};     ///< Its name. If empty, the nodes' names for it are not checked.
+  bool needs_tls = false;  ///< No node may be reached in the clear.
 };
 
 /// A safeguard to leave out, so that a test can show that its checker notices.
@@ -59,6 +65,11 @@ struct Context {
   [[nodiscard]] unsigned home_of(std::uint64_t key_hash) const {
     return static_cast<unsigned>(scale(key_hash, nodes()));
   }
+  [[nodiscard]] bool is_node() const { return losses != nullptr; }
+  /// Null unless this engine belongs to that node.
+  [[nodiscard]] Losses* losses_of(unsigned node) const {
+    return node == own_node ? losses : nullptr;
+  }
   /// For work that starts now.
   [[nodiscard]] Time deadline() {
     const Time now = scheduler.now();
@@ -75,29 +86,40 @@ struct Context {
   const std::uint64_t session = random.next();
   const SlotFormat format{nodes()};
   const std::uint64_t key_seed = resilient() ? directory.atlas->store() : seed_for(directory.peers);
+  const rocketnet::internal::ForkDetector fork;
   ClientStatistics statistics;
+
+  // A node sets these in its own engines.
+  unsigned own_node = 0;
+  Losses* losses = nullptr;
 };
 
 /// Where a value that is being read goes.
 struct Sink {
-  /// How much a node holds for a client that is slow to take its replies.
-  static constexpr std::size_t kMostUnsentBytes = 64 * kMiB;
-
   MutableBytes buffer{};
   std::string* text = nullptr;  ///< Used instead of `buffer` if set.
   std::size_t limit = kMaxValueBytes;
-  std::size_t* unsent_bytes = nullptr;  ///< A total that the length of `text` counts towards.
+  Account* replies = nullptr;          ///< What the length of `text` counts towards.
+  mutable bool out_of_memory = false;  ///< Why the last `reserve` failed, if it did.
 
   [[nodiscard]] std::size_t capacity() const { return text != nullptr ? limit : buffer.size(); }
 
   [[nodiscard]] std::optional<MutableBytes> reserve(std::size_t bytes) const {
+    out_of_memory = false;
     if (bytes > capacity()) return std::nullopt;
     if (text == nullptr) return buffer.first(bytes);
-    if (unsent_bytes != nullptr) {
-      if (*unsent_bytes > kMostUnsentBytes) return std::nullopt;
-      *unsent_bytes += bytes - text->size();
+    if (replies != nullptr && !has_room_for_reply(*replies, bytes)) return std::nullopt;
+    const std::size_t before = text->size();
+    try {
+      text->resize(bytes);
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
+      return std::nullopt;
     }
-    text->resize(bytes);
+    if (replies != nullptr) {
+      replies->remove(before);
+      replies->add(bytes);
+    }
     return std::as_writable_bytes(std::span(*text));
   }
 

@@ -76,17 +76,18 @@ std::size_t Engine::reap() {
     Gate& gate = gate_of(*job);
     gate.writing = 0;
     if (!job->writes) --gate.readers;
-    ended_.push_back(job);
+    ended_.push(job);
     return true;
   });
   const std::size_t count = ended_.size();
   if (count > 0 && !queued_.empty()) admit_queued();
-  for (Job* const job : ended_) {
+  // Each leaves the queue before its callback, which may throw.
+  while (!ended_.empty()) {
+    Job* const job = ended_.pop();
     --open_;
     spare_.push_back(job);
     if (job->done) std::exchange(job->done, {})(*job->operation);
   }
-  ended_.clear();
   return count;
 }
 
@@ -143,6 +144,20 @@ void Engine::idle() {
 void Engine::leave() {
   wake();
   if (open_ == 0) await(hand_back());
+}
+
+void Engine::start_leaving() {
+  if (std::exchange(leaving_, true)) return;
+  wake();
+  context_.scheduler.spawn(leave_when_idle());
+}
+
+Task<> Engine::leave_when_idle() {
+  Fiber fiber(context_.scheduler, Time::max());
+  while (open_ > 0) co_await fiber.sleep(kTendEvery);
+  co_await hand_back();
+  co_await fiber.sleep({});  // Lets the goodbyes be posted.
+  has_left_ = true;
 }
 
 Task<> Engine::hand_back() {

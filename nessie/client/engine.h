@@ -43,6 +43,10 @@ class Engine {
 
   /// Returns its leases and tells the nodes so, which saves them a sweep. Takes a second at most.
   void leave();
+  /// The same once the open operations have ended, in later calls of `advance`.
+  void start_leaving();
+  [[nodiscard]] bool leaving() const { return leaving_; }
+  [[nodiscard]] bool has_left() const { return has_left_; }
 
   /// Closes the connections as a crash would, and drops all work. Only destruction may follow.
   void abort();
@@ -87,6 +91,7 @@ class Engine {
   std::size_t reap();
   void wait(Duration timeout);
   Task<> hand_back();
+  Task<> leave_when_idle();
 
   Context context_;
   Cluster cluster_;
@@ -94,11 +99,13 @@ class Engine {
   std::vector<Job*> spare_;
   std::vector<Job*> running_;
   std::vector<Job*> queued_;
-  std::vector<Job*> ended_;
+  Queue<Job*> ended_;  ///< Their callbacks have yet to run.
   std::vector<Gate> gates_;
   std::size_t open_ = 0;
   Time tend_at_{};
   Time poll_at_{};
+  bool leaving_ = false;
+  bool has_left_ = false;
 };
 
 }  // namespace nessie::internal

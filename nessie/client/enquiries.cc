@@ -68,7 +68,49 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
   }
 }
 
+Task<Result<void>> tell_home(Cluster& cluster, unsigned node, Message request) {
+  Fiber fiber(cluster.context().scheduler, cluster.context().deadline());
+  const Result<Link*> link = co_await cluster.reach(fiber, node);
+  if (!link) co_return fail(link.error());
+  const Pin pin = (*link)->pin();
+  Link::Reply reply;
+  (*link)->request(fiber, storage_of(request), {}, reply);
+  const bool answered = co_await fiber.settle();
+  if (!answered) {
+    co_return fail(Errc::kTimeout,
+                   "unavailable: node " + (*link)->connection().peer() + " does not answer");
+  }
+  if (reply.error) co_return fail(*reply.error);
+  const Result<void> trusted = co_await cluster.await_trust(fiber, **link);
+  co_return trusted;
+}
+
+/// Sends `request` to all homes at once, and gives the first error.
+Task<Result<void>> tell_homes(Cluster& cluster, Message request) {
+  std::vector<Task<Result<void>>> tasks;
+  for (unsigned node = 0; node < cluster.context().nodes(); ++node) {
+    tasks.push_back(tell_home(cluster, node, request));
+  }
+  Result<void> outcome;
+  for (Task<Result<void>>& started : tasks) {
+    Task<Result<void>> task = std::move(started);
+    const Result<void> told = co_await std::move(task);
+    if (outcome) outcome = told;
+  }
+  co_return outcome;
+}
+
 }  // namespace
+
+Task<Result<void>> ping_homes(Cluster& cluster) {
+  return tell_homes(
+      cluster, {.type = cluster.context().resilient() ? MessageType::kTrust : MessageType::kProbe});
+}
+
+Task<Result<void>> accept_losses(Cluster& cluster) {
+  return tell_homes(cluster, {.type = MessageType::kAmend,
+                              .number = static_cast<std::int64_t>(Amendment::kAcceptLoss)});
+}
 
 Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::size_t slots) {
   Context& context = cluster.context();

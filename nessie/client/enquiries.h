@@ -14,4 +14,10 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
 /// As `Client::status`.
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster);
 
+/// As `Client::ping`.
+Task<Result<void>> ping_homes(Cluster& cluster);
+
+/// As `Client::accept_loss`, in a store without etcd.
+Task<Result<void>> accept_losses(Cluster& cluster);
+
 }  // namespace nessie::internal

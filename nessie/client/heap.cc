@@ -56,6 +56,9 @@ Task<Result<Cell>> Heap::obtain(Fiber& fiber, unsigned class_number) {
         size_class(class_number).blocks > link_.layout().open_blocks()) {
       co_return fail(memory_full());
     }
+    if (context_.scheduler.now() < shelf.denied_until) {
+      co_return fail(Errc::kWouldBlock, "clients have leased all that they may");
+    }
     if (fiber.overdue()) {
       co_return fail(Errc::kTimeout, "unavailable: no node made room for the value in time");
     }
@@ -106,12 +109,15 @@ Task<> Heap::send_back() {
   while (link_.open() && (!returning_.empty() || has_due())) {
     fiber.set_deadline(context_.deadline());
     std::size_t used = 0;
-    for (; !returning_.empty() && used < kMostAtomics; returning_.pop_back()) {
+    std::int64_t blocks = 0;
+    for (; !returning_.empty() && used + 1 < kMostAtomics; returning_.pop_back()) {
       Lease& lease = *returning_.back();
       link_.swap(fiber, Layout::lease_offset(lease.block), lease.held.bits(), lease.returned.bits(),
                  ignored_[used++]);
+      blocks += size_class(lease.held.class_number()).blocks;
       spare_leases_.push_back(&lease);
     }
+    count_leases(fiber, -blocks, ignored_[used++]);
     for (; used + 2 <= kMostAtomics && has_due(); ++freed_count_) {
       // Expecting the stamp makes a late or second retirement harmless.
       const Retired entry = limbo_.pop();

@@ -69,7 +69,8 @@ class Heap {
 
   /// A cell from stock, or none. The caller must write its side word.
   Cell take(unsigned class_number);
-  /// The same, leasing more if need be. Errors: kNoMemory, kPeerLost, kTimeout.
+  /// The same, leasing more if need be. Errors: kNoMemory, kPeerLost, kTimeout, and
+  /// kWouldBlock if clients have leased all that they may, so that the node must do the writing.
   Task<Result<Cell>> obtain(Fiber& fiber, unsigned class_number);
 
   /// Frees an entry that nothing points to, once the grace period has passed.
@@ -108,6 +109,7 @@ class Heap {
     std::uint32_t cursor = 0;
     std::uint64_t recycled_at_wrap = 0;
     Time refilled_at;
+    Time denied_until;  ///< The limit on leases left no room for this class a moment ago.
     unsigned waiting = 0;
     unsigned refusals = 0;
     bool refilling = false;
@@ -134,6 +136,8 @@ class Heap {
   struct Search {
     unsigned class_number = 0;
     std::size_t gained = 0;
+    std::uint64_t leased_count = 0;  ///< The node's count of leased blocks, as last seen.
+    bool denied = false;             ///< By the limit on leases.
     std::vector<BlockRecord> records;
     std::vector<std::uint64_t> found;
     std::vector<std::uint64_t> side_words;
@@ -144,10 +148,12 @@ class Heap {
   Task<> refill(unsigned class_number);
   Task<> find_stock(Fiber& fiber, Search& search);
   Task<> lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_t end);
-  std::size_t choose(Search& search, std::uint32_t first);
+  [[nodiscard]] std::size_t spans_allowed(const Search& search) const;
+  std::size_t choose(Search& search, std::uint32_t first, std::size_t max_claims);
   Task<> claim(Fiber& fiber, Search& search);
   void bid(Fiber& fiber, Search& search, Claim& claim, bool tails);
   void shelve(Search& search, const Claim& claim);
+  void count_leases(Fiber& fiber, std::int64_t blocks, std::uint64_t& found);
   Task<> ask_for_room(Fiber& fiber, Search& search);
   Task<> ask_for_slack(unsigned class_number);
   void adapt(Shelf& shelf, const SizeClass& shape);

@@ -1,6 +1,10 @@
 #include "client/lanes.h"
 
 #include <algorithm>
+#include <new>
+#include <system_error>
+
+#include "client/discovery.h"
 
 namespace nessie::internal {
 namespace {
@@ -17,62 +21,6 @@ constexpr Duration kGrowthWait = milliseconds(500);
 constexpr Duration kGrowAgainAfter = milliseconds(5000);
 
 thread_local std::size_t last_lane = 0;
-
-/// Asks a node who its peers are.
-class Enquiry final : public Channel {
- public:
-  using Channel::Channel;
-
-  Result<Description> ask(rocketnet::Worker& worker, Duration timeout) {
-    const Message request{.type = MessageType::kDescribe, .number = kProtocolVersion};
-    if (const auto posted = connection().post(Op::send(encode(request))); !posted)
-      return fail(posted.error());
-    if (!worker.poll_until([this] { return answer_ || !open(); }, timeout)) {
-      return fail(Errc::kTimeout,
-                  "the peer does not answer as a Nessie node would; check the address");
-    }
-    return answer_ ? *answer_ : fail(*error());
-  }
-
- private:
-  void on_receive(const Message& message, Bytes /*key*/, Bytes body) override {
-    answer_ = decode_description(body);
-    if (message.error != 0) answer_ = fail(rocketnet::internal::decode_error(message.error, body));
-  }
-
-  std::optional<Result<Description>> answer_;
-};
-
-Result<Directory> discover(std::string_view addresses, const ClientOptions& options) {
-  const std::vector<std::string> seeds = split_list(addresses);
-  Error error(Errc::kInvalidArgument, "give the address of a node, such as shm://demo");
-  rocketnet::Worker worker(options.worker);
-  // First go round without waiting, so that a node that is down does not delay the next.
-  for (const Duration retry_for : {Duration{}, rocketnet::ConnectOptions().retry_for}) {
-    for (const std::string& seed : seeds) {
-      auto connection = worker.connect(seed, {.network = options.network,
-                                              .tag = "nessie",
-                                              .retry_for = retry_for / std::ssize(seeds)});
-      const Result<Description> description =
-          connection ? Enquiry(std::move(*connection)).ask(worker, options.timeout)
-                     : fail(connection.error());
-      if (description && description->chart) {
-        return Directory{.peers = {},
-                         .addresses = std::vector<std::string>(description->chart->data_nodes),
-                         .atlas = std::make_shared<Atlas>(*description->chart)};
-      }
-      if (description) {
-        Directory directory{description->peers, description->peers};
-        directory.addresses.resize(std::max<std::size_t>(1, directory.peers.size()));
-        directory.addresses[description->facts.number] = seed;
-        return directory;
-      }
-      error = description.error();
-    }
-    if (error.code() != Errc::kRefused) break;
-  }
-  return fail(error);
-}
 
 Task<> meet_nodes(Cluster& cluster, Duration wait) {
   Context& context = cluster.context();
@@ -120,6 +68,10 @@ Result<std::unique_ptr<Lanes>> Lanes::connect(std::string_view addresses,
     return std::make_unique<Lanes>(rocketnet::must(discover(addresses, options)), options);
   } catch (const rocketnet::Exception& exception) {
     return fail(exception.error());
+  } catch (const std::system_error& exception) {
+    return fail(cannot_start_thread(exception));
+  } catch (const std::bad_alloc&) {
+    return fail(Errc::kNoMemory, "cannot allocate memory for the client");
   }
 }
 
@@ -129,7 +81,7 @@ Lanes::Lanes(Directory directory, const ClientOptions& options)
       cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
   lanes_[0] = make_lane(directory_.addresses.size() == 1
                             ? std::min<Duration>(options.timeout, std::chrono::hours(1))
-                            : kFirstWait);
+                            : std::min(options.timeout, kFirstWait));
   for (unsigned node = 0; node < directory_.addresses.size(); ++node) {
     const std::optional<Error>& failure = lanes_[0]->engine->cluster().failure(node);
     if (failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied)) {
@@ -193,8 +145,9 @@ void Lanes::grow() {
   std::unique_ptr<Lane> lane;
   try {
     lane = make_lane(kGrowthWait);
-  } catch (const rocketnet::Exception&) {
-    lane = nullptr;  // Out of descriptors: the threads can share the lanes that there are.
+  } catch (const std::exception&) {
+    lane =
+        nullptr;  // Out of descriptors or memory: the threads can share the lanes that there are.
   }
   // A stopped node serves the connections that it has, but takes no new ones.
   if (!lane || !lane->reaches_as_far_as(*lanes_[0])) {

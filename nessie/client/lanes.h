@@ -38,6 +38,10 @@ class Lanes {
   Lanes& operator=(const Lanes&) = delete;
   ~Lanes();
 
+  /// In a child of `fork`, only `directory` may be called, and no destructor.
+  [[nodiscard]] bool inherited() const { return fork_.in_child(); }
+  [[nodiscard]] const Directory& directory() const { return directory_; }
+
   [[nodiscard]] Turn take();
   [[nodiscard]] std::unique_ptr<Engine> make_engine(rocketnet::Worker& worker) const;
   [[nodiscard]] ClientStatistics statistics();
@@ -53,6 +57,7 @@ class Lanes {
   /// Returns whether every lane is at rest.
   bool tend_once();
 
+  const rocketnet::internal::ForkDetector fork_;
   const Directory directory_;
   const ClientOptions options_;
   const std::shared_ptr<Cache> cache_;

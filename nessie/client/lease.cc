@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kMostClaims = 64;
 constexpr std::uint32_t kFirstWindow = 128;
 constexpr std::uint32_t kLargestWindow = 4096;
+/// A class that the limit on leases has turned away is left to the node for this long.
+constexpr Duration kDeniedFor = std::chrono::milliseconds(10);
 
 bool all_free(std::span<const BlockRecord> records) {
   return std::ranges::all_of(records, [](const BlockRecord& r) { return r.lease.bits() == 0; });
@@ -32,17 +34,23 @@ Task<> Heap::refill(unsigned class_number) {
   spare_searches_.pop_back();
   search.class_number = class_number;
   search.gained = 0;
+  search.denied = false;
 
+  if (!returning_.empty()) tidy();  // Until they are back, they count towards the limit.
   co_await find_stock(fiber, search);
   if (search.gained == 0) shelf.wanted = 0;  // Looking ahead is futile for now.
-  if (search.gained == 0 && shelf.waiting > 0 && !owes_nothing()) {
+  if (search.gained == 0 && shelf.waiting > 0 && !search.denied && !owes_nothing()) {
     if (role_ == Role::kClient && asking_for_slack_ == 0) {
       context_.scheduler.spawn(ask_for_slack(class_number));
     }
     co_await drain(fiber);
     co_await find_stock(fiber, search);
   }
-  if (search.gained == 0 && shelf.waiting > 0) co_await ask_for_room(fiber, search);
+  if (search.gained == 0 && shelf.waiting > 0 && !search.denied) {
+    co_await ask_for_room(fiber, search);
+  }
+  if (search.denied && shelf.waiting > 0)
+    shelf.denied_until = context_.scheduler.now() + kDeniedFor;
 
   spare_searches_.push_back(std::move(search));
   shelf.refilling = false;
@@ -70,7 +78,7 @@ Task<> Heap::find_stock(Fiber& fiber, Search& search) {
     shelf.cursor = open_blocks;
   }
   // The rest of this lap, a whole one, and then one that takes anything.
-  for (int laps = 0; laps < 3 && search.gained == 0; ++laps) {
+  for (int laps = 0; laps < 3 && search.gained == 0 && !search.denied; ++laps) {
     if (shelf.cursor >= open_blocks) {
       shelf.cursor = 0;
       shelf.recycled_at_wrap = recycled_bytes_;
@@ -86,7 +94,7 @@ Task<> Heap::find_stock(Fiber& fiber, Search& search) {
 Task<> Heap::lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_t end) {
   Shelf& shelf = shelves_[search.class_number];
   const std::uint32_t blocks = size_class(search.class_number).blocks;
-  for (std::uint32_t window = kFirstWindow; search.gained == 0 && link_.open();
+  for (std::uint32_t window = kFirstWindow; search.gained == 0 && !search.denied && link_.open();
        window = std::min(2 * window, kLargestWindow)) {
     if (first + blocks > end) {
       shelf.cursor = end;
@@ -95,16 +103,44 @@ Task<> Heap::lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_
     search.records.resize(std::min(std::max(window, 4 * blocks), end - first));
     link_.read(fiber, Layout::lease_offset(first),
                std::as_writable_bytes(std::span(search.records)));
+    link_.read(fiber, Layout::leased_count_offset(), storage_of(search.leased_count));
     const bool read = co_await fiber.settle();
     if (!read) break;
-    first += static_cast<std::uint32_t>(choose(search, first));
+    const std::size_t allowed = spans_allowed(search);
+    search.denied = allowed == 0;
+    first += static_cast<std::uint32_t>(choose(search, first, allowed));
     shelf.cursor = first;
     if (!search.claims.empty()) co_await claim(fiber, search);
   }
 }
 
+// A client counts its own stock three times, so it takes a third of what the others have left at
+// most. Clients that stop with their stock in hand then still leave some for the next.
+std::size_t Heap::spans_allowed(const Search& search) const {
+  if (context_.is_node()) return kMostClaims;
+  std::size_t stock_bytes = 0;
+  for (unsigned number = 0; number < shelves_.size(); ++number) {
+    if (shelves_[number].cells == 0) continue;
+    stock_bytes += shelves_[number].cells * size_class(number).footprint();
+  }
+  const std::int64_t limit = link_.layout().lease_limit();
+  const std::int64_t room =
+      limit - std::clamp<std::int64_t>(static_cast<std::int64_t>(search.leased_count), 0, limit) -
+      2 * static_cast<std::int64_t>(stock_bytes / kBlockBytes);
+  const std::int64_t blocks = size_class(search.class_number).blocks;
+  // A value that is large beside the limit itself must still be written, but is never stocked.
+  if (blocks > limit / 4) return room > 0 && shelves_[search.class_number].waiting > 0 ? 1 : 0;
+  if (room < blocks) return 0;
+  return std::clamp<std::size_t>(room / 3 / blocks, 1, kMostClaims);
+}
+
+void Heap::count_leases(Fiber& fiber, std::int64_t blocks, std::uint64_t& found) {
+  if (blocks == 0 || context_.is_node()) return;
+  link_.add(fiber, Layout::leased_count_offset(), static_cast<std::uint64_t>(blocks), found);
+}
+
 /// Fills `search.claims` from the window, and returns how many blocks it has dealt with.
-std::size_t Heap::choose(Search& search, std::uint32_t first) {
+std::size_t Heap::choose(Search& search, std::uint32_t first, std::size_t max_claims) {
   const Shelf& shelf = shelves_[search.class_number];
   const SizeClass& shape = size_class(search.class_number);
   const std::span<const BlockRecord> records = search.records;
@@ -113,7 +149,7 @@ std::size_t Heap::choose(Search& search, std::uint32_t first) {
   search.claims.clear();
   std::size_t at = 0;
   for (std::size_t hoped = 0; at + shape.blocks <= records.size() && hoped < needed &&
-                              search.claims.size() < kMostClaims;) {
+                              search.claims.size() < max_claims;) {
     const LeaseWord word = records[at].lease;
     const bool fresh = all_free(records.subspan(at, shape.blocks));
     unsigned cells = fresh ? shape.cells : 0;
@@ -149,8 +185,12 @@ Task<> Heap::claim(Fiber& fiber, Search& search) {
   bool answered = co_await fiber.settle();
   if (!answered) co_return;
   for (Claim& claim : search.claims) bid(fiber, search, claim, false);
+  count_leases(fiber, std::ssize(search.claims) * shape.blocks, search.leased_count);
   answered = co_await fiber.settle();
   if (!answered) co_return;
+  // Others may have used the room up since the count was read.
+  search.denied = !context_.is_node() &&
+                  static_cast<std::int64_t>(search.leased_count) >= link_.layout().lease_limit();
 
   for (Claim& claim : search.claims) {
     claim.won =
@@ -165,6 +205,8 @@ Task<> Heap::claim(Fiber& fiber, Search& search) {
       if (found == 0) link_.swap(fiber, Layout::lease_offset(claim.block + i), tail, 0, found);
     }
   }
+  count_leases(fiber, -std::ranges::count(search.claims, false, &Claim::won) * shape.blocks,
+               search.leased_count);
   answered = co_await fiber.settle();
   for (const Claim& claim : search.claims) {
     if (answered && claim.won) shelve(search, claim);
@@ -208,7 +250,8 @@ void Heap::shelve(Search& search, const Claim& claim) {
   lease.returned = claim.fresh ? LeaseWord::head(search.class_number) : record.lease;
   lease.held = lease.returned.owned_by(link_.owner());
   lease.returned.filled = static_cast<std::uint16_t>(record.freed + cells - free);
-  if (free == 0) {
+  if (free == 0 || search.denied) {
+    lease.free_cells.clear();
     returning_.push_back(&lease);
     return;
   }

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "format/rules.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -63,21 +65,35 @@ void Link::on_receive(const Message& message, Bytes /*key*/, Bytes body) {
     heap_.tidy();
     return;
   }
-  const std::uint32_t position = message.id % kPositions;
-  if (message.type != MessageType::kReply || position >= open_requests_.size()) {
-    close(Error(Errc::kProtocol, "the peer is not a Nessie node; check the address"));
-    return;
-  }
-  OpenRequest& request = open_requests_[position];
-  if (request.fiber == nullptr || request.id != message.id) return;
-  Reply& reply = *request.reply;
+  OpenRequest* const request = request_of(message);
+  if (request == nullptr) return;
+  Reply& reply = *request->reply;
   reply.message = message;
   if (message.error != 0) {
     reply.error = rocketnet::internal::decode_error(message.error, body);
   } else if (reply.sink != nullptr && !reply.sink->fill(body)) {
-    reply.error = Error(Errc::kProtocol, "the node's reply is longer than was asked for");
+    reply.error = reply.sink->out_of_memory
+                      ? cannot_allocate()
+                      : Error(Errc::kProtocol, "the node's reply is longer than was asked for");
   }
-  finish(request, true);
+  finish(*request, true);
+}
+
+void Link::on_dropped(const Message& message, const Error& why) {
+  OpenRequest* const request = request_of(message);
+  if (request == nullptr) return;
+  request->reply->error = why;
+  finish(*request, true);
+}
+
+Link::OpenRequest* Link::request_of(const Message& reply) {
+  const std::uint32_t position = reply.id % kPositions;
+  if (reply.type != MessageType::kReply || position >= open_requests_.size()) {
+    close(Error(Errc::kProtocol, "the peer is not a Nessie node; check the address"));
+    return nullptr;
+  }
+  OpenRequest& request = open_requests_[position];
+  return request.fiber != nullptr && request.id == reply.id ? &request : nullptr;
 }
 
 }  // namespace nessie::internal

@@ -98,7 +98,10 @@ class Link final : public Channel {
   };
 
   void on_receive(const Message& message, Bytes key, Bytes body) override;
+  void on_dropped(const Message& message, const Error& why) override;
   void on_close() override { enforce_reply_deadlines(Time::max()); }
+  /// Null if the reply comes too late, or answers nothing.
+  [[nodiscard]] OpenRequest* request_of(const Message& reply);
   void finish(OpenRequest& request, bool answered);
 
   NodeFacts facts_;

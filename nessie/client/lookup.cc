@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "client/losses.h"
 #include "client/probe.h"
 
 namespace nessie::internal {
@@ -206,9 +207,12 @@ Task<Step> Probe::clear_obstacle(unsigned way) {
     if (!holder) error_ = holder.error();
     co_return holder ? Step::kRetry : Step::kFailed;
   }
-  // The key is absent only once the pointer has gone: a writer that read the entry before its
-  // node died could otherwise still replace it.
-  if (home_->has_atomics()) co_await swap(way, Slot::vacant(context_.random.next()));
+  // The value is lost only once the pointer has gone: a writer that read the entry before its
+  // node died could otherwise still replace it. The home alone removes it, and keeps a record.
+  Losses* const losses = context_.losses_of(home_->number());
+  if (losses == nullptr) co_return Step::kAskHome;
+  losses->note_lost_value(slots_.at[way], word.filter());
+  co_await swap(way, Slot::vacant(context_.random.next()));
   co_return Step::kRetry;
 }
 

@@ -39,6 +39,12 @@ void Probe::queue_reads(Ways ways) {
   }
 }
 
+// A home raises the flag before it empties a lost key's slot, so a read after the scan sees it.
+void Probe::queue_loss_flag_read() {
+  if (context_.directory.peers.size() < 2) return;
+  home_->read(fiber_, Layout::loss_flag_offset(), storage_of(loss_flag_));
+}
+
 bool Probe::unchanged(Ways ways) const {
   for (; ways != 0; ways &= ways - 1) {
     const Way& way = ways_[static_cast<unsigned>(std::countr_zero(ways))];
@@ -69,6 +75,7 @@ Task<Step> Probe::swap(unsigned way, Slot content) {
 Task<Step> Probe::confirm() {
   if (context_.rigging.sabotage == Sabotage::kNoConfirm) co_return Step::kDone;
   queue_reads(all_ways());
+  queue_loss_flag_read();
   const bool answered = co_await fiber_.settle();
   co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
 }

@@ -12,7 +12,8 @@
 namespace nessie::internal {
 
 /// How a part of an attempt ended. After kRetry there is nothing to roll back.
-enum class Step : std::uint8_t { kDone, kRetry, kFailed };
+/// kAskHome is a retry that only the key's home can make.
+enum class Step : std::uint8_t { kDone, kRetry, kFailed, kAskHome };
 
 /// The index protocol for one key, as docs/nessie-design.md describes it and
 /// tests/nessie/model/index.pml checks it. Change the model first.
@@ -54,7 +55,12 @@ class Probe {
   Task<Step> confirm();
   /// Before an insert: confirms the slots other than the target, and bumps the empty ones, which
   /// fails every insert or move that is already aimed at them.
-  Task<Step> fence() { return fence_around(target()); }
+  Task<Step> fence() {
+    queue_loss_flag_read();
+    return fence_around(target());
+  }
+  /// After either of those: whether a key that was not found may be lost.
+  [[nodiscard]] bool home_has_losses() const { return loss_flag_ != 0; }
 
   /// Queues the deciding compare-and-swap: to `cell`'s entry, or without one to an empty slot.
   void queue_commit(const Cell& cell);
@@ -95,6 +101,7 @@ class Probe {
   }
 
   void queue_reads(Ways ways);
+  void queue_loss_flag_read();
   [[nodiscard]] bool unchanged(Ways ways) const;
   void queue_swap(unsigned way, Slot content);
   [[nodiscard]] bool swapped(unsigned way);
@@ -132,6 +139,7 @@ class Probe {
   std::size_t guessed_bytes_ = 0;  ///< How much of the value came with the head.
   bool delivered_ = false;
   bool from_cache_ = false;
+  std::uint64_t loss_flag_ = 0;
   std::array<Way, kMaxWays> ways_;
   Error error_{Errc::kSystem, ""};
 };

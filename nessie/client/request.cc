@@ -48,8 +48,10 @@ Task<Step> Call::ask(Link& home) {
 
   if (!answered && reads()) co_return Step::kRetry;
   if (!answered) co_return refuse(unknown_outcome());
-  if (reply.error && reply.error->code() == Errc::kWouldBlock && reads()) {
-    declined_ = true;
+  if (reply.error && reply.error->code() == Errc::kWouldBlock) {
+    // A read can do without the node. A write waits for room in its buffers.
+    (reads() ? declined_ : postponed_) = true;
+    refuse(*reply.error);
     co_return Step::kRetry;
   }
   if (reply.error) co_return postpone(*reply.error);

@@ -4,6 +4,7 @@
 
 #include "client/call.h"
 #include "client/cuckoo.h"
+#include "client/losses.h"
 #include "format/rules.h"
 
 namespace nessie::internal {
@@ -25,22 +26,27 @@ Task<Step> Call::write(Link& home) {
         Error(Errc::kUnsupported, "list each RDMA node in --peers by its rdma:// address"));
   }
   prepare(home);
-  const bool derives = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
+  const bool reads_value = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
   const Sink old_value{.text = &derived_,
                        .limit = op_->verb == Verb::kIncrement ? kLongestNumber : kMaxValueBytes};
-  Step step = co_await probe_.look(Probe::Intent::kWrite, derives ? &old_value : nullptr);
+  Step step = co_await probe_.look(Probe::Intent::kWrite, reads_value ? &old_value : nullptr);
   if (step != Step::kDone) co_return step;
 
   if (const std::optional<Error> error = refusal()) {
-    if (!probe_.found()) step = co_await probe_.confirm();
-    co_return step == Step::kDone ? refuse(*error) : step;
+    if (!probe_.found()) {
+      step = co_await probe_.confirm();
+      if (step != Step::kDone) co_return step;
+      if (const std::optional<Step> lost = check_for_loss()) co_return *lost;
+    }
+    co_return refuse(*error);
   }
   if (probe_.moving() || !probe_.has_target()) {
     step = co_await make_way();
     co_return step;
   }
-  if (derives) {
-    if (const Result<void> derived = derive_value(); !derived) co_return refuse(derived.error());
+  if (derives()) {
+    const Result<void> derived = derive_value(old_value);
+    if (!derived) co_return refuse(derived.error());
   }
   if (op_->verb != Verb::kErase && !cell_) {
     step = co_await obtain_cell(home);
@@ -48,6 +54,9 @@ Task<Step> Call::write(Link& home) {
   }
   if (!probe_.found()) step = co_await probe_.fence();
   if (step != Step::kDone || !home.open()) co_return Step::kRetry;
+  if (!probe_.found()) {
+    if (const std::optional<Step> lost = check_for_loss()) co_return *lost;
+  }
 
   probe_.queue_commit(cell_);
   const bool answered = co_await fiber_.settle();
@@ -58,11 +67,12 @@ Task<Step> Call::write(Link& home) {
 void Call::prepare(Link& home) {
   // A node sweeps a lost session's cells once no home has a connection from it. So an entry may
   // be published only through the link that was open when the entry was written.
-  if (cell_ && (op_->verb != Verb::kPut || &probe_.home() != &home || !cell_.link().open())) {
+  if (cell_ && (derives() || &probe_.home() != &home || !cell_.link().open())) {
     cell_.reset();
   }
   probe_.aim(home, op_->key, hash_);
-  if (op_->verb != Verb::kPut || cell_) return;
+  losses_seen_.reset();
+  if (op_->verb != Verb::kPut || derives() || cell_) return;
   value_ = op_->value;
   written_ = {.version = context_.random.next(), .bytes = value_.size(), .expiry = op_->expiry};
   Link& holder = preferred_holder(home);
@@ -87,20 +97,21 @@ Task<Step> Call::make_way() {
   co_return refuse(index_full());
 }
 
-Result<void> Call::derive_value() {
-  written_ = {.version = context_.random.next(), .expiry = op_->expiry};
+Result<void> Call::derive_value(const Sink& old_value) {
+  if (old_value.out_of_memory) return fail(cannot_allocate());
+  const bool exists = present();
+  written_ = {.version = context_.random.next(),
+              .expiry = expiry_after(op_->expiry, exists ? &probe_.entry() : nullptr)};
   if (errand_->copy != Errand::Copy::kNo) written_ = probe_.entry().outcome();
   if (op_->verb == Verb::kIncrement) {
-    const bool exists = present();
     // A value too long to be delivered is no number.
     if (!exists || !probe_.delivered()) derived_ = exists ? "" : "0";
     const Result<std::int64_t> sum = add_to(derived_, op_->delta);
     if (!sum) return fail(sum.error());
     written_.number = *sum;
     derived_ = std::to_string(written_.number);
-    written_.expiry = exists ? probe_.entry().expiry() : kNever;
   }
-  value_ = derived_;
+  value_ = op_->verb == Verb::kPut ? op_->value : derived_;
   written_.bytes = value_.size();
   return {};
 }
@@ -111,6 +122,7 @@ Task<Step> Call::obtain_cell(Link& home) {
   const unsigned first = stays ? errand_->node : preferred_holder(home).number();
   Error error(Errc::kPeerLost, "unavailable: no node can take the value now");
   std::bitset<kMaxNodes> tried;
+  bool at_lease_limit = false;
   // The preferred node, the home, and then the rest.
   for (unsigned turn = 0; turn < (stays ? 1 : context_.nodes() + 1) && !cell_; ++turn) {
     const auto node =
@@ -124,11 +136,15 @@ Task<Step> Call::obtain_cell(Link& home) {
     Result<Cell> cell = co_await holder->heap().obtain(fiber_, class_needed());
     if (cell) {
       cell_ = std::move(*cell);
+    } else if (cell.error().code() == Errc::kWouldBlock) {
+      at_lease_limit = true;
+      if (holder == &home) break;
     } else if (error.code() != Errc::kNoMemory) {
       error = cell.error();
     }
     if (!cell) holder->full_until = context_.scheduler.now() + kShunnedFor;
   }
+  if (!cell_ && at_lease_limit) co_return Step::kAskHome;
   if (!cell_) co_return home.open() ? refuse(error) : Step::kRetry;
   const bool known = home.knows(cell_.link());  // The view may have changed while we waited.
   stage(home);
@@ -168,6 +184,10 @@ Step Call::finish_write(bool answered) {
   }
   if (!probe_.conclude()) return Step::kRetry;
   cell_.disown();
+  // If more has been lost meanwhile, that may include this very value.
+  if (losses_seen_ && *losses_seen_ == context_.losses->total()) [[unlikely]] {
+    context_.losses->note_overwritten(probe_.slots(), probe_.home().layout().ways, hash_);
+  }
   op_->result = op_->verb == Verb::kErase ? Outcome{} : written_;
   return Step::kDone;
 }

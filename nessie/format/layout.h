@@ -8,7 +8,8 @@
 #include "format/slot.h"
 #include "nessie/node.h"
 
-// A node lends one region: its view of the other nodes, the block table, the index, the blocks.
+// A node lends one region: its view of the other nodes, two words about itself, the block table,
+// the index, the blocks.
 
 namespace nessie::internal {
 
@@ -23,6 +24,9 @@ struct View {
   [[nodiscard]] std::uint64_t incarnation() const { return bits & ~kEpochMask; }
   [[nodiscard]] std::uint64_t epoch() const { return bits & kEpochMask; }
 };
+
+/// Marks the leaseholders that are nodes. Their leases do not count towards `Layout::lease_limit`.
+inline constexpr std::uint32_t kNodeOwnerBit = 1U << 31;
 
 /// Says what a block is and who may allocate in it. Changed only by compare-and-swap.
 struct LeaseWord {
@@ -40,6 +44,7 @@ struct LeaseWord {
   static LeaseWord tail(std::uint32_t owner) { return {.kind = kTail, .owner = owner}; }
 
   [[nodiscard]] bool is_head() const { return kind != kFree && kind <= kSizeClasses.count; }
+  [[nodiscard]] bool held_by_client() const { return owner != 0 && (owner & kNodeOwnerBit) == 0; }
   [[nodiscard]] unsigned class_number() const { return kind - 1U; }
   [[nodiscard]] LeaseWord owned_by(std::uint32_t holder) const {
     return {kind, expiring, filled, holder};
@@ -73,11 +78,18 @@ struct Layout {
 
   /// The last blocks are kept for compaction, which needs somewhere to put things down.
   [[nodiscard]] std::uint32_t open_blocks() const { return blocks - std::max(2U, blocks / 32); }
+  /// The most blocks that clients may have leased together. A lease cannot be taken from a client
+  /// that is stopped, since it might write there on waking.
+  [[nodiscard]] std::int64_t lease_limit() const { return std::max(32U, blocks / 8); }
   [[nodiscard]] std::uint64_t slots() const { return slots_per_way * ways; }
 
   static constexpr std::uint64_t view_offset(unsigned node) { return node * sizeof(View); }
+  /// Of a word that is not 0 while a key that is missing from the index may be lost.
+  static constexpr std::uint64_t loss_flag_offset() { return view_offset(kMaxNodes); }
+  /// Of the signed count of blocks that clients have leased, on a cache line of its own.
+  static constexpr std::uint64_t leased_count_offset() { return loss_flag_offset() + 64; }
   static constexpr std::uint64_t lease_offset(std::uint32_t block) {
-    return view_offset(kMaxNodes) + block * sizeof(BlockRecord);
+    return leased_count_offset() + 64 + block * sizeof(BlockRecord);
   }
   static constexpr std::uint64_t freed_offset(std::uint32_t block) {
     return lease_offset(block) + offsetof(BlockRecord, freed);

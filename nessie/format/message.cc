@@ -1,12 +1,18 @@
 #include "format/message.h"
 
+#include <algorithm>
+#include <cctype>
+
 #include "base/text.h"
+#include "rocketnet/log.h"
 
 namespace nessie::internal {
 namespace {
 
 /// No list of peers starts with it.
 constexpr char kChartFollows = 0;
+constexpr char kEndOfName = '\n';
+constexpr std::size_t kMaxStoreNameBytes = 64;
 
 bool plausible(const Description& description) {
   constexpr std::uint64_t kMostSlotsPerWay = std::uint64_t{1} << 40;
@@ -23,15 +29,19 @@ bool plausible(const Description& description) {
 }  // namespace
 
 std::string encode_description(const Description& description) {
-  return std::string(text_of(encode(description.facts))) +
+  return std::string(text_of(encode(description.facts))) + description.store + kEndOfName +
          (description.chart ? kChartFollows + encode_chart(*description.chart)
                             : join_list(description.peers));
 }
 
 Result<Description> decode_description(Bytes bytes) {
-  if (const auto facts = take<NodeFacts>(bytes)) {
-    const bool charted = text_of(bytes).starts_with(kChartFollows);
+  const auto facts = take<NodeFacts>(bytes);
+  if (const std::size_t length = text_of(bytes).find(kEndOfName);
+      facts && length <= kMaxStoreNameBytes) {
     Description description{*facts, {}};
+    description.store = rocketnet::internal::printable(text_of(bytes.first(length)));
+    bytes = bytes.subspan(length + 1);
+    const bool charted = text_of(bytes).starts_with(kChartFollows);
     if (charted) {
       description.chart = decode_chart(bytes.subspan(1));
     } else {
@@ -40,6 +50,18 @@ Result<Description> decode_description(Bytes bytes) {
     if (charted == description.chart.has_value() && plausible(description)) return description;
   }
   return fail(Errc::kProtocol, "the peer is not a Nessie node; check the address");
+}
+
+Result<void> check_store_name(std::string_view name) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (!name.empty() && name.size() <= kMaxStoreNameBytes && std::ranges::all_of(name, plain)) {
+    return {};
+  }
+  return fail(Errc::kInvalidArgument, "--store takes 1 to " + std::to_string(kMaxStoreNameBytes) +
+                                          " letters, digits, '-', '_' and '.', not " +
+                                          rocketnet::quote(name));
 }
 
 std::string door_address(std::uint64_t incarnation) {

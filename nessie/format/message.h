@@ -14,15 +14,17 @@
 
 namespace nessie::internal {
 
-inline constexpr std::int64_t kProtocolVersion = 1;
+inline constexpr std::int64_t kProtocolVersion = 2;
 
 enum class MessageType : std::uint8_t {
   kPart = 1,   ///< The leading bytes of the next message's body, which is too long for one send.
   kReply = 2,  ///< To the request with the same id. With `error` set, the body is its text.
 
   // Requests.
-  kDescribe = 3,   ///< `number` is the protocol version. Answered with a `Description`.
-  kJoin = 4,       ///< The same, and makes this the connection of the session in `version`.
+  kDescribe = 3,  ///< `number` is the protocol version. Answered with a `Description`.
+  /// The same, and makes this the connection of the session in `version`. `value_bytes` is 1 if
+  /// the caller is a node.
+  kJoin = 4,
   kOperate = 5,    ///< The body is the value.
   kMakeRoom = 6,   ///< For an entry of the class in `number`. With `version` 1, only if cheap.
   kStatus = 7,     ///< Answered with a `NodeStatistics`, or in a store with etcd a report.
@@ -41,7 +43,7 @@ enum class MessageType : std::uint8_t {
   /// `number` is how many nanoseconds reads stay good; `version`, the revision; and `value_bytes`,
   /// 1 if a key that is not in the index may be lost.
   kTrust = 14,
-  kAmend = 15,  ///< Does the `Amendment` in `number` to `scheme`.
+  kAmend = 15,  ///< Does the `Amendment` in `number` to `scheme`. kAcceptLoss needs no etcd.
 
   // Requests among its nodes, which resilience/log.h describes.
   kAppend = 16,
@@ -53,6 +55,9 @@ enum class MessageType : std::uint8_t {
   kUnpin = 22,
   kProbe = 23,  ///< Also without etcd, where the reply's `number` is 1 if the node is stopping.
   kHandOver = 24,
+
+  /// A request among nodes without etcd: the one whose position is `number` ends without keys.
+  kLeavingEmpty = 25,
 };
 
 enum class Amendment : std::uint8_t {
@@ -92,12 +97,16 @@ struct NodeFacts {
   std::uint8_t cpu_atomics = 0;
   std::uint64_t since = 0;  ///< In a store with etcd, the epoch in which it took its role.
   std::array<View, kMaxNodes> views{};
+  /// For each peer, the first incarnation that may have had keys, or 0. A later one learns from
+  /// this that it has lost them.
+  std::array<std::uint64_t, kMaxNodes> first_incarnations{};
 };
 
 struct Description {
   NodeFacts facts;
   std::vector<std::string> peers;  ///< Empty in a store of one node.
   std::optional<Chart> chart{};    ///< In place of `peers`, in a store with etcd.
+  std::string store{};             ///< The store's name.
 };
 
 /// The kOperate request for `operation`, without its key and value.
@@ -127,6 +136,9 @@ inline Outcome outcome_of(const Message& reply) {
 [[nodiscard]] std::string encode_description(const Description& description);
 /// Errors: kProtocol.
 [[nodiscard]] Result<Description> decode_description(Bytes bytes);
+
+/// Errors: kInvalidArgument.
+[[nodiscard]] Result<void> check_store_name(std::string_view name);
 
 inline Error other_version() {
   return {Errc::kProtocol, "the node speaks another version of Nessie; upgrade the older side"};

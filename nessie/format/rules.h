@@ -27,6 +27,12 @@ inline std::optional<Error> refusal_of(Verb verb, Condition condition, Version e
   return std::nullopt;
 }
 
+/// The expiry that a write leaves, given the key's entry, or null if it is absent.
+inline Expiry expiry_after(Expiry asked, const EntryHeader* present) {
+  if (asked != kKeepExpiry) return asked;
+  return present != nullptr ? present->expiry() : kNever;
+}
+
 /// An increment. It accepts only what one would have written. Errors: kInvalidArgument.
 inline Result<std::int64_t> add_to(std::string_view text, std::int64_t delta) {
   std::int64_t number = 0;
@@ -44,6 +50,10 @@ inline Error memory_full() {
   return {Errc::kNoMemory,
           "the store's memory is full, or has no gap for a value this large; erase keys, or start "
           "its nodes with more --memory or with --evict"};
+}
+
+inline Error cannot_allocate() {
+  return {Errc::kNoMemory, "cannot allocate memory for the value; raise the process's limit"};
 }
 
 inline Error index_full() {

@@ -119,6 +119,7 @@ Task<> Compactor::scrape(Link& self) {
 }
 
 Task<> Compactor::recount(Link& self) {
+  constexpr std::uint32_t kBlocksPerSlice = 256;
   const Store& store = spans_.store();
   std::vector<Hold> holds;
   for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
@@ -127,6 +128,7 @@ Task<> Compactor::recount(Link& self) {
         record.cells_in_use() != store.count_entries(block, record.lease.class_number())) {
       holds.push_back({block, record.lease});
     }
+    if ((block + 1) % kBlocksPerSlice == 0) co_await spans_.pause({});
   }
   co_await spans_.lease(self, holds);
   co_await spans_.release(self, holds);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "node/census.h"
 #include "node/peer_drain.h"
 #include "node/setup.h"
+#include "rocketnet/address.h"
 
 namespace nessie::internal {
 namespace {
@@ -17,6 +19,27 @@ ClientOptions own_client_options(const NodeOptions& options) {
           .placement = Placement::kHome,
           .shortcut = options.shortcut,
           .network = options.network};
+}
+
+/// Refuses a list of peers by which the others could never reach this node, or it them.
+Result<void> check_peers(const std::vector<std::string>& peers, unsigned self,
+                         const std::vector<std::string>& listening) {
+  bool reachable = peers.empty();
+  for (unsigned node = 0; node < peers.size(); ++node) {
+    for (const rocketnet::Endpoint& endpoint :
+         rocketnet::must(rocketnet::parse_address(peers[node]))) {
+      if (endpoint.port == 0 && endpoint.scheme != "shm" && endpoint.scheme != "sim") {
+        return fail(Errc::kInvalidArgument, "--peers has " + peers[node] + "; give its real port");
+      }
+      const auto served = [&](const std::string& a) {
+        return a.starts_with(endpoint.scheme + ":");
+      };
+      reachable = reachable || (node == self && std::ranges::any_of(listening, served));
+    }
+  }
+  if (reachable) return {};
+  return fail(Errc::kInvalidArgument, "the other nodes will call this one at " + peers[self] +
+                                          "; add a --listen with that transport");
 }
 
 Rigging reseeded(Rigging rigging, std::uint64_t twist) {
@@ -38,6 +61,7 @@ struct Core::Parts {
             store, roster, serving,
             {.make_room = [this](unsigned wanted, bool urgent,
                                  auto done) { compactor.request(wanted, urgent, std::move(done)); },
+             .measure = [this](auto done) { census.request(std::move(done)); },
              .joined = [this] { somebody_joined = true; },
              .orphaned = [this] { sweeper.note_orphan(); },
              .leaked = [this] { sweeper.suspect_all(); }}),
@@ -46,11 +70,17 @@ struct Core::Parts {
                 [this](std::uint64_t session) { return service.is_connected(session); }),
         compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
         peer_watch(spans, sweeper),
-        peer_drain(spans) {
+        peer_drain(spans),
+        census(spans) {
+    for (Engine* const engine : {&serving, &upkeep}) {
+      engine->context().own_node = store.number();
+      engine->context().losses = &store.losses();
+    }
     Scheduler& scheduler = upkeep.context().scheduler;
     scheduler.spawn(sweeper.watch_orphans());
     scheduler.spawn(sweeper.sweep_for_ever());
     scheduler.spawn(compactor.serve());
+    scheduler.spawn(census.serve());
     scheduler.spawn(peer_watch.purge_for_ever());
   }
   Parts(const Parts&) = delete;
@@ -91,6 +121,9 @@ struct Core::Parts {
       if (pass == 0) co_await spans.pause(milliseconds(100));
     }
     keys_left = co_await peer_drain.holds_keys();
+    if (!keys_left && store.losses().lost_keys() == 0 && !store.losses().wiped()) {
+      co_await peer_watch.announce_leaving_empty();
+    }
     handed_over = true;
   }
 
@@ -104,6 +137,7 @@ struct Core::Parts {
   Compactor compactor;
   PeerWatch peer_watch;
   PeerDrain peer_drain;
+  Census census;
   bool somebody_joined = false;
   bool handed_over = false;
   bool none_left = true;
@@ -135,6 +169,7 @@ Result<void> Core::listen(const std::string& address, const NodeOptions& options
 Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
   const Result<Layout> layout = plan_layout(options);
   if (!layout) return fail(layout.error());
+  if (auto named = check_store_name(options.cluster.name); !named) return named;
   const auto peers = canonical_peers(options);
   if (!peers) return fail(peers.error());
   for (const std::string& address : options.listen) {
@@ -143,6 +178,7 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
   }
   const Result<unsigned> number = find_self(*peers, addresses_, options.self);
   if (!number) return fail(number.error());
+  if (auto usable = check_peers(*peers, *number, addresses_); !usable) return usable;
 
   Sequence random(rigging.randomness());
   NodeFacts facts = draw_facts(options, *layout, addresses_, random);
@@ -160,14 +196,17 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
   auto region = lend_region(options, *layout, *adapter);
   if (!region) return fail(region.error());
 
-  Directory directory{*peers, *peers};
+  Directory directory{.peers = *peers, .addresses = *peers, .store = options.cluster.name};
   directory.addresses.resize(std::max<std::size_t>(1, peers->size()));
   directory.addresses[*number] = own_address;
-  parts_ = std::make_unique<Parts>(worker_, Store(std::move(*region), {facts, *peers}), directory,
+  Store memory(std::move(*region), {.facts = facts, .peers = *peers, .store = directory.store},
+               options.evict || options.cluster.accept_loss);
+  parts_ = std::make_unique<Parts>(worker_, std::move(memory), directory,
                                    own_client_options(options), rigging);
   for (rocketnet::Connection& caller : early_callers_) parts_->service.accept(std::move(caller));
   early_callers_.clear();
   parts_->step();
+  while (rigging.clock == nullptr && parts_->store.losses().undecided()) poll(milliseconds(10));
   return {};
 }
 
@@ -216,7 +255,11 @@ Result<void> Core::hand_over() {
 
 const Store& Core::store() const { return parts_->store; }
 
-NodeStatus Core::status() const { return {addresses_.front(), parts_->service.measure()}; }
+NodeStatus Core::status() const { return {addresses_.front(), parts_->census.latest()}; }
+
+void Core::measure(const std::function<void(NodeStatus)>& done) {
+  parts_->census.request([this, done](const NodeStatistics&) { done(status()); });
+}
 
 bool Core::serving() const { return parts_->serving.open() > 0; }
 

@@ -29,7 +29,9 @@ class Core final : public Server {
 
   [[nodiscard]] const std::vector<std::string>& addresses() const override { return addresses_; }
   [[nodiscard]] const Store& store() const;
+  /// Its keys and memory are as `measure` last found them.
   [[nodiscard]] NodeStatus status() const override;
+  void measure(const std::function<void(NodeStatus)>& done) override;
   /// Whether any operation that a client asked for is under way.
   [[nodiscard]] bool serving() const;
 

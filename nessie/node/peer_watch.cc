@@ -6,6 +6,7 @@ namespace nessie::internal {
 
 void PeerWatch::update() {
   Store& store = spans_.store();
+  look_for_predecessor();
   for (unsigned node = 0; node < spans_.context().nodes(); ++node) {
     if (node == store.number()) continue;
     warn_of_disagreement(node);
@@ -17,6 +18,7 @@ void PeerWatch::update() {
 
     const bool died = old.incarnation() != 0;
     store.set_view(node, {incarnation | ((old.epoch() + (died ? 1 : 0)) & kEpochMask)});
+    if (store.first_incarnation(node) == 0) store.first_incarnation(node) = incarnation;
     if (!died) continue;
     rocketnet::log(rocketnet::LogLevel::kWarning,
                    "node " + spans_.context().directory.addresses[node] +
@@ -25,6 +27,46 @@ void PeerWatch::update() {
     spans_.context().scheduler.notify(this);
     sweeper_.suspect_all();
   }
+}
+
+void PeerWatch::look_for_predecessor() {
+  Store& store = spans_.store();
+  Losses& losses = store.losses();
+  const bool was_wiped = losses.wiped();
+  bool waiting = false;
+  for (unsigned node = 0; node < asked_.size(); ++node) {
+    if (asked_[node] || node == store.number()) continue;
+    const Link* const link = spans_.cluster().link(node);
+    if (link == nullptr) {
+      waiting = waiting || !spans_.cluster().failure(node);
+      continue;
+    }
+    asked_[node] = true;
+    const std::uint64_t first = link->facts().first_incarnations[store.number()];
+    if (first != 0 && first != store.facts().incarnation) losses.note_wiped();
+  }
+  if (losses.wiped() && !was_wiped) {
+    rocketnet::log(rocketnet::LogLevel::kWarning,
+                   "this node has restarted without its keys; those that it does not know read as "
+                   "lost until they are written, or until `nessie accept-loss`");
+  }
+  if (losses.undecided() && (!waiting || spans_.context().scheduler.now() >= decide_by_)) {
+    losses.set_undecided(false);
+  }
+}
+
+Task<> PeerWatch::announce_leaving_empty() {
+  Context& context = spans_.context();
+  const unsigned self = spans_.store().number();
+  Fiber fiber(context.scheduler, context.scheduler.now() + kDecisionTimeout);
+  const Message notice{.type = MessageType::kLeavingEmpty, .number = self};
+  std::vector<Message> requests(context.nodes(), notice);
+  std::vector<Link::Reply> replies(context.nodes());
+  for (unsigned node = 0; node < context.nodes(); ++node) {
+    Link* const link = node != self ? spans_.cluster().link(node) : nullptr;
+    if (link != nullptr) link->request(fiber, storage_of(requests[node]), {}, replies[node]);
+  }
+  co_await fiber.settle();
 }
 
 void PeerWatch::warn_of_disagreement(unsigned node) {
@@ -71,13 +113,12 @@ Task<bool> PeerWatch::purge(Link& self, std::uint64_t first, std::uint64_t end) 
   }
   Fiber fiber(context.scheduler, context.deadline());
   for (Stale& one : stale) {
+    store.losses().note_lost_value(one.slot, one.word.filter());
     const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));
     self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
               one.found.bits);
   }
   const bool answered = co_await fiber.settle();
-  for (const Stale& one : stale)
-    store.counts.lost += static_cast<std::uint64_t>(one.found == one.word);
   co_return answered;
 }
 

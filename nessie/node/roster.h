@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "format/layout.h"
+
 namespace nessie::internal {
 
 /// The names under which leases may be held: one for each connection that has joined, and one for
@@ -17,10 +19,12 @@ class Roster {
     bool settled = false;  ///< None of its entries can be published any more.
   };
 
-  [[nodiscard]] std::uint32_t admit(std::uint64_t session) {
-    while (++last_owner_ == 0 || sessions_.contains(last_owner_)) continue;
-    sessions_[last_owner_] = session;
-    return last_owner_;
+  [[nodiscard]] std::uint32_t admit(std::uint64_t session, bool is_node) {
+    for (;;) {
+      last_owner_ = last_owner_ % (kNodeOwnerBit - 1) + 1;
+      const std::uint32_t owner = last_owner_ | (is_node ? kNodeOwnerBit : 0);
+      if (sessions_.emplace(owner, session).second) return owner;
+    }
   }
   void abandon(std::uint32_t owner) { orphans_.push_back({sessions_.at(owner), owner}); }
   void settle(std::uint64_t session) {

@@ -1,5 +1,8 @@
 #include "node/service.h"
 
+#include <new>
+
+#include "format/rules.h"
 #include "node/server.h"
 
 namespace nessie::internal {
@@ -7,32 +10,51 @@ namespace {
 
 /// Several times what a session may have open, since it forgets the requests that time out.
 constexpr unsigned kMostOpenRequests = 4 * Engine::kMostOpen;
-constexpr std::size_t kMostRequestBytes = 2 * kMaxValueBytes;
+/// With this many open at the node, a caller may have little more than a session may.
+constexpr std::size_t kCrowdedAt = 65536;
+constexpr unsigned kMaxOpenWhenCrowded = Engine::kMostOpen + 256;
+/// What one buffer, and all of them, may keep for their next use.
 constexpr std::size_t kKeptBytes = 256 * kKiB;
+constexpr std::size_t kKeptTextBytes = 256;
+constexpr std::size_t kMaxKeptBytes = 32 * kMiB;
 
 }  // namespace
 
 class Service::Caller final : public Channel {
  public:
   Caller(Service& service, rocketnet::Connection connection)
-      : Channel(std::move(connection)), service_(service) {}
+      : Channel(std::move(connection)), service_(service) {
+    share(service.budgets_);
+  }
 
   std::uint64_t session = 0;
   std::uint32_t owner = 0;  ///< 0 until it joins.
   bool said_goodbye = false;
   bool active = false;
   unsigned open_requests = 0;
-  std::size_t request_bytes = 0;
-  std::size_t unsent_bytes = 0;
   Queue<Exchange*> sending;
 
  private:
   void on_receive(const Message& message, Bytes key, Bytes body) override {
     service_.receive(*this, message, key, body);
   }
+  void on_dropped(const Message& message, const Error& why) override {
+    if (Exchange* const exchange = service_.begin_exchange(*this, message)) {
+      service_.reply(*exchange, fail(why));
+    }
+  }
+  // What a stopped client has unlinked but not yet freed would otherwise stay until it wakes.
+  void on_stalled(bool stalled) override {
+    if (stalled && owner != 0) service_.hooks_.leaked();
+  }
   void on_close() override { service_.depart(*this); }
 
   Service& service_;
+};
+
+struct Service::Buffer {
+  std::string bytes;
+  std::size_t kept = 0;  ///< Its part of `kept_bytes_`.
 };
 
 /// One request, from its arrival until its reply has left.
@@ -44,13 +66,17 @@ struct Service::Exchange {
   Message reply;
   Operation operation;
   Errand errand;
-  std::string request;  ///< The key and the value.
-  std::string value;    ///< For a get's reply.
-  std::string text;     ///< For any other.
+  Buffer request;    ///< The key and the value.
+  Buffer value;      ///< For a get's reply.
+  std::string text;  ///< For any other.
 };
 
 Service::Service(Store& store, Roster& roster, Engine& engine, Hooks hooks)
-    : store_(store), roster_(roster), engine_(engine), hooks_(std::move(hooks)) {}
+    : store_(store),
+      roster_(roster),
+      engine_(engine),
+      hooks_(std::move(hooks)),
+      budgets_(store.layout().blocks * kBlockBytes) {}
 
 Service::~Service() = default;
 
@@ -72,20 +98,27 @@ void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes b
     hooks_.orphaned();
   } else if (message.type == MessageType::kLeaked) {
     hooks_.leaked();
-  } else if (caller.open_requests >= kMostOpenRequests) {
-    caller.close(too_many_requests());
-  } else {
-    if (spare_.empty()) {
-      exchanges_.push_back(std::make_unique<Exchange>(engine_.context().scheduler));
-      spare_.push_back(exchanges_.back().get());
-    }
-    Exchange& exchange = *spare_.back();
-    spare_.pop_back();
-    ++caller.open_requests;
-    exchange.caller = &caller;
-    exchange.reply = {.type = MessageType::kReply, .id = message.id};
-    answer(exchange, message, key, body);
+  } else if (Exchange* const exchange = begin_exchange(caller, message)) {
+    answer(*exchange, message, key, body);
   }
+}
+
+Service::Exchange* Service::begin_exchange(Caller& caller, const Message& message) {
+  const bool crowded = exchanges_.size() - spare_.size() >= kCrowdedAt;
+  if (caller.open_requests >= (crowded ? kMaxOpenWhenCrowded : kMostOpenRequests)) {
+    caller.close(too_many_requests());
+    return nullptr;
+  }
+  if (spare_.empty()) {
+    exchanges_.push_back(std::make_unique<Exchange>(engine_.context().scheduler));
+    spare_.push_back(exchanges_.back().get());
+  }
+  Exchange* const exchange = spare_.back();
+  spare_.pop_back();
+  ++caller.open_requests;
+  exchange->caller = &caller;
+  exchange->reply = {.type = MessageType::kReply, .id = message.id};
+  return exchange;
 }
 
 void Service::answer(Exchange& exchange, const Message& message, Bytes key, Bytes body) {
@@ -94,8 +127,18 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
   } else if (message.type == MessageType::kDescribe || message.type == MessageType::kJoin) {
     describe(exchange, message);
   } else if (message.type == MessageType::kStatus) {
-    exchange.text = text_of(encode(measure()));
-    reply(exchange, bytes_of(exchange.text));
+    hooks_.measure([this, &exchange](const NodeStatistics& statistics) {
+      exchange.text = text_of(encode(statistics));
+      reply(exchange, bytes_of(exchange.text));
+    });
+  } else if (message.type == MessageType::kAmend &&
+             message.number == static_cast<std::int64_t>(Amendment::kAcceptLoss)) {
+    store_.losses().accept();
+    reply(exchange, Bytes());
+  } else if (message.type == MessageType::kLeavingEmpty &&
+             static_cast<std::uint64_t>(message.number) < kMaxNodes) {
+    store_.first_incarnation(static_cast<unsigned>(message.number)) = 0;
+    reply(exchange, Bytes());
   } else if (message.type == MessageType::kIsPresent) {
     exchange.reply.number = is_connected(message.version) ? 1 : 0;
     reply(exchange, Bytes());
@@ -113,25 +156,20 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
   }
 }
 
-NodeStatistics Service::measure() const {
-  NodeStatistics statistics = store_.measure();
-  statistics.sessions = sessions_.size();
-  return statistics;
-}
-
 void Service::describe(Exchange& exchange, const Message& message) {
   Description description = store_.description();
   Result<void> accepted;
   if (message.number != kProtocolVersion) {
     accepted = fail(other_version());
   } else if (message.type == MessageType::kJoin) {
-    accepted = join(*exchange.caller, message.version, description.facts);
+    accepted = join(*exchange.caller, message, description.facts);
   }
   exchange.text = encode_description(description);
   reply(exchange, accepted.map([&] { return bytes_of(exchange.text); }));
 }
 
-Result<void> Service::join(Caller& caller, std::uint64_t session, NodeFacts& facts) {
+Result<void> Service::join(Caller& caller, const Message& message, NodeFacts& facts) {
+  const std::uint64_t session = message.version;
   if (caller.owner != 0) return fail(Errc::kProtocol, "a connection may join only once");
   const auto region = caller.connection().expose(store_.region(), rocketnet::Access::kAll);
   if (!region) return fail(region.error());
@@ -141,7 +179,8 @@ Result<void> Service::join(Caller& caller, std::uint64_t session, NodeFacts& fac
   }
   sessions_[session] = &caller;
   caller.session = session;
-  caller.owner = facts.owner = roster_.admit(session);
+  caller.owner = facts.owner = roster_.admit(session, message.value_bytes != 0);
+  store_.counts.sessions = sessions_.size();
   facts.region = *region;
   if (closing_) caller.notify(MessageType::kClosing);
   hooks_.joined();
@@ -150,25 +189,28 @@ Result<void> Service::join(Caller& caller, std::uint64_t session, NodeFacts& fac
 
 void Service::operate(Exchange& exchange, const Message& message, Bytes key, Bytes value) {
   Caller& caller = *exchange.caller;
-  if (caller.request_bytes + value.size() > kMostRequestBytes) {
-    reply(exchange, fail(Errc::kWouldBlock, "over 1 GiB of puts are open; wait for some to end"));
-    return;
+  if (!caller.admit_request(key.size() + value.size()))
+    return reply(exchange, fail(buffers_full()));
+  std::string& copy = exchange.request.bytes;
+  try {
+    if (copy.capacity() < key.size() + value.size()) copy.reserve(key.size() + value.size());
+  } catch (const std::bad_alloc&) {
+    caller.requests().remove(key.size() + value.size());
+    return reply(exchange, fail(cannot_allocate()));
   }
   ++store_.counts.requests;
-  exchange.request.assign(text_of(key)).append(text_of(value));
-  caller.request_bytes += exchange.request.size();
-  const std::string_view request = exchange.request;
+  const std::string_view request = copy.append(text_of(key)).append(text_of(value));
   exchange.operation = {.verb = message.verb,
                         .condition = message.condition,
                         .key = request.substr(0, key.size()),
                         .value = request.substr(key.size()),
-                        .text = &exchange.value,
+                        .text = &exchange.value.bytes,
                         .version = message.version,
                         .expiry = Expiry(std::chrono::milliseconds(message.expiry_ms)),
                         .delta = message.number};
   exchange.errand = {.only_from_home = message.number != 0,
                      .value_limit = message.value_bytes,
-                     .unsent_bytes = &caller.unsent_bytes};
+                     .replies = &caller.replies()};
   backlog_.push(&exchange);
 }
 
@@ -181,13 +223,14 @@ void Service::dispatch() {
 }
 
 void Service::report(Exchange& exchange) {
+  clear(exchange.request, exchange.caller->requests());
   const Result<Outcome>& result = exchange.operation.result;
   if (!result) {
     reply(exchange, fail(result.error()));
     return;
   }
   put_outcome(exchange.reply, *result);
-  reply(exchange, bytes_of(exchange.value));
+  reply(exchange, bytes_of(exchange.value.bytes));
 }
 
 void Service::reply(Exchange& exchange, const Result<Bytes>& outcome) {
@@ -201,15 +244,21 @@ void Service::reply(Exchange& exchange, const Result<Bytes>& outcome) {
   activate(caller);
 }
 
+void Service::clear(Buffer& buffer, Account& account) {
+  account.remove(buffer.bytes.size());
+  buffer.bytes.clear();
+  kept_bytes_ -= buffer.kept;
+  const std::size_t capacity = buffer.bytes.capacity();
+  if (capacity > kKeptBytes || kept_bytes_ + capacity > kMaxKeptBytes) buffer.bytes.shrink_to_fit();
+  buffer.kept = buffer.bytes.capacity();
+  kept_bytes_ += buffer.kept;
+}
+
 void Service::recycle(Exchange& exchange) {
   Caller& caller = *exchange.caller;
   --caller.open_requests;
-  caller.request_bytes -= exchange.request.size();
-  caller.unsent_bytes -= exchange.value.size();
-  for (std::string* const buffer : {&exchange.request, &exchange.value}) {
-    buffer->clear();
-    if (buffer->capacity() > kKeptBytes) buffer->shrink_to_fit();
-  }
+  clear(exchange.value, caller.replies());
+  if (exchange.text.capacity() > kKeptTextBytes) std::string().swap(exchange.text);
   spare_.push_back(&exchange);
 }
 
@@ -244,6 +293,7 @@ void Service::depart(Caller& caller) {
   activate(caller);
   if (caller.owner == 0) return;
   sessions_.erase(caller.session);
+  store_.counts.sessions = sessions_.size();
   if (caller.said_goodbye) {
     roster_.forget(caller.owner);
   } else {

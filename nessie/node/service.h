@@ -17,6 +17,7 @@ class Service {
   /// What the node does on hearing certain messages. These run inside the worker's handlers.
   struct Hooks {
     std::function<void(unsigned, bool urgent, std::function<void(Result<void>)>)> make_room;
+    std::function<void(std::function<void(const NodeStatistics&)>)> measure;
     std::function<void()> joined;
     std::function<void()> orphaned;
     std::function<void()> leaked;
@@ -46,19 +47,21 @@ class Service {
     return sessions_.contains(session);
   }
 
-  [[nodiscard]] NodeStatistics measure() const;
-
  private:
   class Caller;
+  struct Buffer;
   struct Exchange;
 
   void receive(Caller& caller, const Message& message, Bytes key, Bytes body);
+  /// Null if the caller has too many open, and has been closed.
+  [[nodiscard]] Exchange* begin_exchange(Caller& caller, const Message& message);
   void answer(Exchange& exchange, const Message& message, Bytes key, Bytes body);
   void describe(Exchange& exchange, const Message& message);
-  [[nodiscard]] Result<void> join(Caller& caller, std::uint64_t session, NodeFacts& facts);
+  [[nodiscard]] Result<void> join(Caller& caller, const Message& message, NodeFacts& facts);
   void operate(Exchange& exchange, const Message& message, Bytes key, Bytes value);
   void report(Exchange& exchange);
   void reply(Exchange& exchange, const Result<Bytes>& outcome);
+  void clear(Buffer& buffer, Account& account);
   void recycle(Exchange& exchange);
   void activate(Caller& caller);
   void depart(Caller& caller);
@@ -67,6 +70,8 @@ class Service {
   Roster& roster_;
   Engine& engine_;
   Hooks hooks_;
+  CallerBudgets budgets_;
+  std::size_t kept_bytes_ = 0;  ///< The capacity that buffers have kept for their next use.
   std::vector<std::unique_ptr<Exchange>> exchanges_;
   std::vector<Exchange*> spare_;
   Queue<Exchange*> backlog_;

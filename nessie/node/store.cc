@@ -17,14 +17,8 @@ void Store::wipe(std::uint32_t block) {
   std::memset(region_.data() + layout().block_offset(block), 0, kMaxSideTableBytes);
 }
 
-NodeStatistics Store::measure() const {
-  NodeStatistics statistics = counts;
-  statistics.slots = layout().slots();
-  statistics.memory_bytes = layout().blocks * kBlockBytes;
-  for (std::uint64_t number = 0; number < statistics.slots; ++number) {
-    statistics.keys += static_cast<std::uint64_t>(!slot(number).empty());
-  }
-  for (std::uint32_t block = 0; block < layout().blocks; ++block) {
+void Store::count_spans(std::uint32_t first, std::uint32_t end, NodeStatistics& statistics) const {
+  for (std::uint32_t block = first; block < end; ++block) {
     const LeaseWord lease = record(block).lease;
     const SizeClass* const shape = span_at(block, lease);
     if (shape == nullptr) continue;
@@ -33,7 +27,6 @@ NodeStatistics Store::measure() const {
     statistics.used_bytes += entries * shape->span_bytes() / shape->cells;
     if (lease.owner != 0) statistics.leased_bytes += shape->span_bytes();
   }
-  return statistics;
 }
 
 }  // namespace nessie::internal

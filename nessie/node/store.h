@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/sync.h"
+#include "client/losses.h"
 #include "format/message.h"
 #include "nessie/statistics.h"
 #include "rocketnet/region.h"
@@ -15,8 +16,11 @@ namespace nessie::internal {
 /// a link, as they do, because an RDMA adapter's atomics are not atomic with the CPU's.
 class Store {
  public:
-  Store(rocketnet::Region region, Description description)
-      : region_(std::move(region)), description_(std::move(description)) {
+  /// With `ignores_losses`, a key that is lost reads as absent.
+  Store(rocketnet::Region region, Description description, bool ignores_losses)
+      : region_(std::move(region)),
+        description_(std::move(description)),
+        losses_(region_.data() + Layout::loss_flag_offset(), layout().slots(), ignores_losses) {
     set_view(number(), {description_.facts.incarnation});
   }
 
@@ -31,7 +35,14 @@ class Store {
     description_.facts.views[node] = view;
     rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
   }
+  /// Of `NodeFacts::first_incarnations`.
+  [[nodiscard]] std::uint64_t& first_incarnation(unsigned node) {
+    return description_.facts.first_incarnations[node];
+  }
+  [[nodiscard]] Losses& losses() { return losses_; }
 
+  /// What clients say that they have leased, in blocks.
+  [[nodiscard]] std::uint64_t leased_count() const { return word(Layout::leased_count_offset()); }
   [[nodiscard]] Slot slot(std::uint64_t number) const {
     return {word(layout().slot_offset(number))};
   }
@@ -49,14 +60,18 @@ class Store {
   [[nodiscard]] Bytes cell(Place place) const {
     return region_.bytes().subspan(layout().entry_offset(place), place.shape().cell_bytes);
   }
+  /// It needs no lease, but may then be that of whatever has replaced the entry.
+  [[nodiscard]] std::uint64_t expiry_word(Place place) const {
+    return word(layout().entry_offset(place) + offsetof(EntryHeader, expiry_ms));
+  }
   /// Exact, from the span's side table.
   [[nodiscard]] unsigned count_entries(std::uint32_t block, unsigned class_number) const;
 
   /// Clears where any class would keep its side table, as a free block must have it.
   void wipe(std::uint32_t block);
 
-  /// Reads the whole index and every side table.
-  [[nodiscard]] NodeStatistics measure() const;
+  /// Adds what the spans that start from block `first` up to `end` hold.
+  void count_spans(std::uint32_t first, std::uint32_t end, NodeStatistics& statistics) const;
 
   /// The running totals.
   NodeStatistics counts;
@@ -68,6 +83,7 @@ class Store {
 
   rocketnet::Region region_;
   Description description_;
+  Losses losses_;
 };
 
 }  // namespace nessie::internal

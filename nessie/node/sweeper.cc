@@ -73,16 +73,43 @@ Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
   }
 
   Fiber fiber(spans_.context().scheduler, spans_.context().deadline());
+  std::uint64_t blocks = 0;
   for (Hold& hold : holds) {
+    if (hold.before.is_head() && hold.before.held_by_client()) {
+      blocks += size_class(hold.before.class_number()).blocks;
+    }
     LeaseWord after;
     if (hold.before.is_head()) after = {hold.before.kind, 1, hold.before.filled, 0};
     self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(), after.bits(),
               hold.found);
   }
+  std::uint64_t ignored = 0;
+  self.add(fiber, Layout::leased_count_offset(), -blocks, ignored);
   const bool answered = co_await fiber.settle();
   if (!answered) co_return;
   for (const std::uint32_t owner : owners) roster_.forget(owner);
   suspect_all();  // What it unlinked and never retired may be anywhere.
+}
+
+// A client that dies between changing a lease and counting the change leaves the count wrong. The
+// swap fails if a client is at work meanwhile, and then the next pass tries again.
+Task<> Sweeper::correct_leased_count() {
+  const Store& store = spans_.store();
+  Link* const self = spans_.self();
+  const std::uint64_t claimed = store.leased_count();
+  if (self == nullptr) co_return;
+  std::uint64_t blocks = 0;
+  for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
+    const LeaseWord lease = store.record(block).lease;
+    if (lease.is_head() && lease.held_by_client())
+      blocks += size_class(lease.class_number()).blocks;
+  }
+  if (blocks == claimed) co_return;
+  const Pin pin = self->pin();
+  Fiber fiber(spans_.context().scheduler, spans_.context().deadline());
+  std::uint64_t found = 0;
+  self->swap(fiber, Layout::leased_count_offset(), claimed, blocks, found);
+  co_await fiber.settle();
 }
 
 void Sweeper::suspect_all() {
@@ -94,6 +121,7 @@ Task<> Sweeper::sweep_for_ever() {
   Fiber fiber(spans_.context().scheduler, Time::max());
   for (;;) {
     co_await fiber.sleep(kBetweenPasses, &suspects_);
+    co_await correct_leased_count();
     co_await sweep(true);
   }
 }
@@ -123,9 +151,10 @@ Task<> Sweeper::sweep(bool gently) {
     if (audit && !complete) suspects_[block] = true;
     co_await spans_.release(*self, holds);
 
-    if (gently && scheduler.now() - rested >= kSlice) {
+    if (scheduler.now() - rested >= kSlice) {
       const bool fruitful = audit || store.counts.expired != expired;
-      co_await fiber.sleep(fruitful ? kRestAfterAudits : kRestAfterExpiries, &suspects_);
+      const Duration rest = fruitful ? kRestAfterAudits : kRestAfterExpiries;
+      co_await fiber.sleep(gently ? rest : Duration(), &suspects_);
       rested = scheduler.now();
     }
   }

@@ -24,11 +24,12 @@ class Sweeper {
   /// Has every entry looked up.
   void suspect_all();
 
-  /// One pass over all spans. Without `gently` it does not rest.
+  /// One pass over all spans. Without `gently` it pauses only to let requests be served.
   Task<> sweep(bool gently);
 
  private:
   Task<bool> gone_everywhere(std::uint64_t session);
+  Task<> correct_leased_count();
   Task<> take_back(Link& self, std::vector<std::uint32_t> owners);
 
   Spans& spans_;

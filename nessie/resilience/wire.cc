@@ -13,8 +13,10 @@ void Wire::post(Bytes head, Bytes body) {
 
 void Wire::emit(Bytes head, Bytes body) {
   constexpr std::size_t kMostMessages = 65536;
+  constexpr std::size_t kMaxMessagesWhenFull = 2048;
   if (!open() || (backlog_.empty() && offer(head, body))) return;
-  if (++backlog_messages_ > kMostMessages || backlog_.size() > 2 * kMaxValueBytes) {
+  if (++backlog_messages_ > (replies().has_room(0) ? kMostMessages : kMaxMessagesWhenFull) ||
+      backlog_.size() > 2 * kMaxValueBytes) {
     close(too_many_requests());
     return;
   }
@@ -22,6 +24,12 @@ void Wire::emit(Bytes head, Bytes body) {
   backlog_.append(encode(static_cast<std::uint32_t>(head.size() + body.size())));
   backlog_.append(head);
   backlog_.append(body);
+  replies().add(sizeof(std::uint32_t) + head.size() + body.size());
+}
+
+void Wire::on_dropped(const Message& message, const Error& why) {
+  if (message.type != MessageType::kOperate) return close(why);
+  Asker(*this, message.id).refuse(why);
 }
 
 /// Returns false if the message has to wait.
@@ -39,6 +47,7 @@ void Wire::flush_backlog() {
        rest = backlog_.bytes()) {
     if (open() && !offer(rest.first(*length), {})) return;
     backlog_.consume(sizeof *length + *length);
+    replies().remove(sizeof *length + *length);
     --backlog_messages_;
   }
   backlog_.trim();

@@ -25,6 +25,7 @@ class Wire : public Channel {
 
  private:
   void emit(Bytes head, Bytes body);
+  void on_dropped(const Message& message, const Error& why) override;
   [[nodiscard]] bool offer(Bytes head, Bytes body);
 
   rocketnet::internal::ByteQueue backlog_;  ///< Each message after its 32-bit length.
@@ -42,8 +43,9 @@ class Asker {
   void refuse(const Error& error, Message reply = {}) const;
   void settle(const Result<std::string>& body) const;
 
-  [[nodiscard]] std::size_t backlog_bytes() const {
-    return wire_ != nullptr ? wire_->backlog_bytes() : 0;
+  /// Whether a value of this length may be sent, given what the callers have yet to take.
+  [[nodiscard]] bool has_room_for(std::size_t bytes) const {
+    return wire_ == nullptr || has_room_for_reply(wire_->replies(), bytes);
   }
 
  private:

@@ -44,10 +44,13 @@ void KeyQueues::leave(std::string_view key) {
 }
 
 Backend::Backend(Client& client, rocketnet::Worker& worker)
-    : client_(client),
-      worker_(worker),
-      session_(client.session(worker)),
-      aside_([this] { run_errands(); }) {}
+    : client_(client), worker_(worker), session_(client.session(worker)) {
+  try {
+    aside_ = std::thread([this] { run_errands(); });
+  } catch (const std::system_error& exception) {
+    throw rocketnet::Exception(cannot_start_thread(exception));
+  }
+}
 
 void Backend::start(Operation& operation, Callback done) {
   if (abandoned_) return;

@@ -55,6 +55,7 @@ class Backend {
  public:
   using Callback = std::function<void(Operation&)>;
 
+  /// Throws `rocketnet::Exception` if its thread cannot start.
   Backend(Client& client, rocketnet::Worker& worker);
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;

@@ -117,6 +117,16 @@ Task<> run_keys(Conversation& conversation, Words words) {
   reply_keys(conversation.reply(), walk.keys);
 }
 
+/// Lost keys are in no scan, but after a flush they too must read as absent.
+Result<void> accept_any_loss(Client& client) {
+  const auto has_losses = [](const NodeStatus& node) {
+    const auto wiped = [](const SchemeStatus& scheme) { return scheme.wiped_homes > 0; };
+    return std::ranges::any_of(node.schemes, wiped) ||
+           (node.statistics && node.statistics->lost_keys + node.statistics->wiped > 0);
+  };
+  return std::ranges::any_of(client.status(), has_losses) ? client.accept_loss() : Result<void>();
+}
+
 Task<> run_flush(Conversation& conversation, Words words) {
   if (words.size() > 2 ||
       (words.size() == 2 && !is_word(words[1], "sync") && !is_word(words[1], "async"))) {
@@ -127,7 +137,12 @@ Task<> run_flush(Conversation& conversation, Words words) {
   Walk walk{.erases = true};
   bool done = co_await walk_on(conversation, walk);
   if (done && walk.seen > 0) done = co_await walk_on(conversation, walk);
-  if (done) conversation.reply().ok();
+  if (!done) co_return;
+  Result<void> accepted;
+  const auto accept = [&] { accepted = accept_any_loss(conversation.backend().client()); };
+  co_await conversation.run_aside(std::ref(accept));
+  if (!accepted) co_return conversation.reply_failure(accepted.error());
+  conversation.reply().ok();
 }
 
 /// The sum over the nodes that answer.

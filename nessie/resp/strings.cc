@@ -7,7 +7,9 @@
 #include <clocale>
 #include <cmath>
 #include <cstdlib>
+#include <new>
 
+#include "format/rules.h"
 #include "resp/commands.h"
 #include "resp/update.h"
 
@@ -60,15 +62,22 @@ Task<> run_getrange(Conversation& conversation, Words words) {
 Task<> write_part(Conversation& conversation, std::string_view key,
                   std::optional<std::size_t> offset, std::string_view part) {
   Update update(conversation, key, Update::Reads::kValue);
+  bool out_of_memory = false;
   const auto decide = [&]() -> std::optional<Operation> {
     const std::size_t at = offset.value_or(update.value.size());
     if (at + part.size() > kMaxValueBytes) return std::nullopt;
-    update.value.resize(std::max(update.value.size(), at + part.size()));
+    try {
+      update.value.resize(std::max(update.value.size(), at + part.size()));
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
+      return std::nullopt;
+    }
     part.copy(update.value.data() + at, part.size());
     return update.rewrite();
   };
   const bool done = co_await update.run(std::ref(decide));
   if (!done) co_return;
+  if (out_of_memory) co_return conversation.reply_failure(cannot_allocate());
   if (!update.written) co_return conversation.refuse(kTooLong);
   conversation.reply().integer(std::ssize(update.value));
 }

@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <new>
+
+#include "format/rules.h"
 
 namespace nessie::internal {
 namespace {
 
 constexpr std::size_t kMostOpsPerPost = 1024;
 constexpr std::size_t kKeptPartsBytes = 4 * kMiB;
+/// A message that has not grown for this long gives way to others when memory is short.
+constexpr Duration kStalledAfter = std::chrono::seconds(1);
 
 /// A queued send needs memory that lasts, and these do.
 constexpr auto kBareMessages = [] {
@@ -22,6 +27,12 @@ Bytes bare(MessageType type) { return encode(kBareMessages.at(static_cast<std::s
 
 Channel::Channel(rocketnet::Connection connection) : connection_(std::move(connection)) {
   connection_.set_handler(this);
+}
+
+void Channel::share(CallerBudgets& budgets) {
+  if (std::exchange(budgets_, &budgets) != nullptr) return;
+  requests_.attach(budgets.requests);
+  replies_.attach(budgets.replies);
 }
 
 void Channel::send(Fiber& fiber, Bytes head, Bytes body) {
@@ -83,6 +94,7 @@ void Channel::close(const Error& why) {
   end_waits(connection_.completed());
   connection_.close(*error_);
   exchange();
+  free_parts();
   on_close();
 }
 
@@ -95,15 +107,66 @@ void Channel::on_message(Bytes bytes) {
   }
   const Bytes key = bytes.first(message->key_bytes);
   const Bytes body = bytes.subspan(key.size());
-  if (message->type != MessageType::kPart && parts_.empty()) {
+  if (message->type != MessageType::kPart && parts_.empty() && !dropped_) {
     on_receive(*message, key, body);
     return;
   }
-  parts_.insert(parts_.end(), body.begin(), body.end());
+  if (!dropped_) append_part(body);
   if (message->type == MessageType::kPart) return;
-  on_receive(*message, key, parts_);
-  parts_.clear();
-  if (parts_.capacity() > kKeptPartsBytes) parts_.shrink_to_fit();
+  if (const std::optional<Error> why = std::exchange(dropped_, std::nullopt)) {
+    on_dropped(*message, *why);
+    return;
+  }
+  // Whoever keeps the body accounts for it from here on.
+  std::vector<std::byte> whole = std::exchange(parts_, {});
+  requests_.remove(whole.size());
+  free_parts();
+  on_receive(*message, key, whole);
+  recycle(std::move(whole));
+}
+
+void Channel::append_part(Bytes body) {
+  if (budgets_ != nullptr) {
+    if (parts_.size() + body.size() > budgets_->requests.limit) return drop_parts(memory_full());
+    budgets_->unfinished[this] = Clock::now();
+    if (parts_.empty()) parts_ = std::exchange(budgets_->spare_parts, {});
+  }
+  if (!admit_request(body.size())) return drop_parts(buffers_full());
+  try {
+    parts_.insert(parts_.end(), body.begin(), body.end());
+  } catch (const std::bad_alloc&) {
+    requests_.remove(body.size());
+    drop_parts(cannot_allocate());
+  }
+}
+
+void Channel::drop_parts(Error why) {
+  free_parts();
+  dropped_ = std::move(why);
+}
+
+void Channel::free_parts() {
+  requests_.remove(parts_.size());
+  parts_ = std::vector<std::byte>();
+  if (budgets_ != nullptr) budgets_->unfinished.erase(this);
+}
+
+void Channel::recycle(std::vector<std::byte> parts) {
+  if (parts.capacity() > kKeptPartsBytes) return;
+  parts.clear();
+  (budgets_ != nullptr ? budgets_->spare_parts : parts_) = std::move(parts);
+}
+
+// The connection stays, since a client whose connection ends has its leases taken back, and a
+// stopped one on shared memory could still write to them.
+bool Channel::make_room(std::size_t bytes) {
+  const Time now = Clock::now();
+  std::vector<Channel*> stalled;
+  for (const auto& [channel, grown_at] : budgets_->unfinished) {
+    if (channel != this && now - grown_at >= kStalledAfter) stalled.push_back(channel);
+  }
+  for (Channel* const channel : stalled) channel->drop_parts(buffers_full());
+  return requests_.has_room(bytes);
 }
 
 }  // namespace nessie::internal

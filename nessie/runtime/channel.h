@@ -6,6 +6,7 @@
 
 #include "format/message.h"
 #include "rocketnet/connection.h"
+#include "runtime/budget.h"
 #include "runtime/scheduler.h"
 
 namespace nessie::internal {
@@ -17,7 +18,20 @@ class Channel : private rocketnet::ConnectionHandler {
   explicit Channel(rocketnet::Connection connection);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
-  ~Channel() override = default;
+  ~Channel() override { free_parts(); }
+
+  /// Makes it a node's end of a client's connection, whose memory counts towards `budgets`.
+  void share(CallerBudgets& budgets);
+  /// Adds to `requests()` if there is room, or if dropping others' stalled messages makes some.
+  [[nodiscard]] bool admit_request(std::size_t bytes) {
+    if (!requests_.has_room(bytes) && !make_room(bytes)) [[unlikely]] {
+      return false;
+    }
+    requests_.add(bytes);
+    return true;
+  }
+  [[nodiscard]] Account& requests() { return requests_; }
+  [[nodiscard]] Account& replies() { return replies_; }
 
   /// Adds `op` to the fiber's round. Its memory must last until the fiber has settled.
   /// Inlined, `op` is built in place: copying it just after its fields were stored would stall.
@@ -57,6 +71,8 @@ class Channel : private rocketnet::ConnectionHandler {
 
   /// `key` and `body` are valid until it returns.
   virtual void on_receive(const Message& message, Bytes key, Bytes body) = 0;
+  /// In place of `on_receive`, for a long message whose body there was no memory for.
+  virtual void on_dropped(const Message& /*message*/, const Error& why) { close(why); }
   virtual void on_close() {}
 
  private:
@@ -69,6 +85,11 @@ class Channel : private rocketnet::ConnectionHandler {
   void post_outbox();
   void end_waits(rocketnet::Ticket completed);
   void on_message(Bytes bytes) override;
+  void append_part(Bytes body);
+  void drop_parts(Error why);
+  void free_parts();
+  void recycle(std::vector<std::byte> parts);
+  [[nodiscard]] bool make_room(std::size_t bytes);
   void on_closed(const Error& why) override { close(why); }
 
   rocketnet::Connection connection_;
@@ -76,7 +97,11 @@ class Channel : private rocketnet::ConnectionHandler {
   std::vector<Op> outbox_;
   rocketnet::Ticket queued_ = 0;
   std::vector<Waiter> waiters_;
+  CallerBudgets* budgets_ = nullptr;
+  Account requests_;
+  Account replies_;
   std::vector<std::byte> parts_;
+  std::optional<Error> dropped_;  ///< Why the rest of the message that is arriving is ignored.
 };
 
 }  // namespace nessie::internal

@@ -4,6 +4,7 @@ target_link_libraries(nessie_test_support PUBLIC Rocket::nessie rocket_test_supp
 target_precompile_headers(nessie_test_support REUSE_FROM rocket_test_support)
 
 rocket_test(nessie SOURCES store_test.cc cost_test.cc failure_test.cc command_test.cc
+            api_test.cc bounds_test.cc loss_test.cc
             LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
 set_target_properties(nessie_test PROPERTIES UNITY_BUILD ON)
 rocket_test(nessie_simulation SOURCES simulation_test.cc LIBRARIES nessie_test_support)

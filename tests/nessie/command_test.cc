@@ -1,5 +1,8 @@
 // The `nessie` command and the example, as users run them.
 
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include "nessie/rig.h"
 
 namespace nessie::test {
@@ -50,6 +53,58 @@ TEST(NessieCommand, AConfigurationFileSetsUpAClusterAndStatusShowsWhatIsDown) {
   EXPECT_CONTAINS(status.output, "is down");
 }
 
+TEST(NessieCommand, ExitsWithZeroOnlyIfNothingWasLost) {
+  const std::string address = fresh_address("shm");
+  auto node = serve(address);
+  // The shell gives the command its streams, and takes no text from the test.
+  const auto shell = [&](const std::string& line) {
+    return run({"sh", "-c", line, command("nessie"), address}).status;
+  };
+  ASSERT_EQ(nessie({"put", address, "key", "kept"}).status, 0);
+  for (const std::string output : {">/dev/full", ">&-"}) {
+    EXPECT_EQ(shell(R"("$0" get "$1" key )" + output), 3) << output;
+    EXPECT_EQ(shell(R"("$0" status "$1" )" + output), 3) << output;
+  }
+  for (const std::string input : {"</", "<&-"}) {
+    EXPECT_EQ(shell(R"("$0" put "$1" key )" + input), 3) << input;
+  }
+  EXPECT_EQ(nessie({"put", address, "key"}, std::string(9 * kMiB, 'v')).status, 3);
+  EXPECT_EQ(nessie({"put", address, "key", "gone at once", "--ttl", "0s"}).status, 2);
+  EXPECT_EQ(nessie({"put", address, "key", "unprotected", "--scheme", "rep:2"}).status, 3);
+  EXPECT_EQ(nessie({"move", address, "key", "rep:2"}).status, 3);
+  EXPECT_EQ(nessie({"get", address, "key"}).output, "kept");
+
+  // A reader that leaves early.
+  ASSERT_EQ(nessie({"put", address, "large"}, std::string(kMiB, 'v')).status, 0);
+  EXPECT_NE(run({"bash", "-o", "pipefail", "-c", R"("$0" get "$1" large | true)", command("nessie"),
+                 address})
+                .status,
+            0);
+
+  node->kill();
+  for (Arguments words : {Arguments{"get", address, "key"}, Arguments{"put", address, "key", "v"},
+                          Arguments{"del", address, "key"}, Arguments{"accept-loss", address}}) {
+    words.insert(words.end(), {"--timeout", "50ms"});
+    EXPECT_EQ(nessie(words).status, 3) << words.front();
+  }
+}
+
+TEST(NessieCommand, APutWhoseInputIsCutStoresNothing) {
+  const Node node = must(Node::start(node_options(fresh_address("shm"))));
+  // Closing a socket that has unread bytes resets it, once the reader has had what was sent.
+  std::array<int, 2> ends{};
+  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  const rocketnet::internal::Fd input(ends[0]);
+  ASSERT_EQ(::write(ends[1], "half", 4), 4);
+  ASSERT_EQ(::write(ends[0], "unread", 6), 6);
+  ::close(ends[1]);
+  const auto put = run({"bash", "-c", R"("$0" put "$1" key <&"$2")", command("nessie"),
+                        node.addresses().front(), std::to_string(input.get())});
+  EXPECT_EQ(put.status, 3);
+  EXPECT_CONTAINS(put.errors, "reset");
+  EXPECT_ERROR(connect(node).get("key"), Errc::kNotFound);
+}
+
 TEST(NessieCommand, BadUsageNamesItsCause) {
   const std::string address = fresh_address("shm");
   const std::vector<std::pair<Arguments, std::string>> cases{
@@ -58,6 +113,11 @@ TEST(NessieCommand, BadUsageNamesItsCause) {
       {{"serve", "--listen", address, "--ways", "9"}, "2, 3 or 4"},
       {{"serve", "--listen", address, "--peers", "shm://a,shm://b"}, "--self"},
       {{"serve", "--listen", address, "--peers", address + "," + address}, "twice"},
+      {{"serve", "--listen", address, "--peers", address + ",tcp://127.0.0.1:0"}, "port"},
+      {{"serve", "--listen", address, "--peers", "tcp://127.0.0.1:1", "--self",
+        "tcp://127.0.0.1:1"},
+       "--listen"},
+      {{"serve", "--listen", address, "--store", "two words"}, "letters"},
       {{"get", address, "key", "--mode", "fast"}, "hybrid"},
       {{"get", "", "key"}, "address"},
       {{"get", address}, "KEY"}};

@@ -55,7 +55,7 @@ ROCKET_ROLE(nessie_player) {
   const std::size_t moves = std::stoul(arguments.at(3));
   fate = std::stoi(arguments.at(4));
   ClientOptions options = client_options(fate != 0 ? Mode::kClient : kModes.at(number % 4));
-  if (fate == SIGSTOP) options.timeout = 5s;
+  if (fate == SIGSTOP) options.timeout = 1s * scaled(2, 5);
   Client client = must(Client::connect(arguments.at(0), options));
   const Journal journal(arguments.at(1));
   Player player(1, number, kPlayedKeys, kPlayedLengths);
@@ -81,7 +81,8 @@ class NessieFailure : public TransportTest {
   /// Two nodes whose indexes are too small for the players' keys, with next to no grace period.
   void start_cramped_store() {
     for (const std::string& peer : peers_)
-      nodes_.push_back(serve(peer, peers_, {"--keys", "1", "--ways", "2", "--grace", "20us"}));
+      nodes_.push_back(serve(
+          peer, peers_, {"--keys", "1", "--ways", "2", "--grace", "20us", "--stall-after", "1s"}));
   }
 
   /// Starts a player for each of `signals`, all at once.
@@ -145,14 +146,14 @@ TEST_P(NessieFailure, KilledClientsLoseNothingBlockNothingAndLeakNothing) {
   expect_no_harm();
 }
 
-TEST_P(NessieFailure, ClientsStoppedForTenSecondsHarmNothingWhenTheyWake) {
+TEST_P(NessieFailure, ClientsStoppedPastTheirDeadlinesHarmNothingWhenTheyWake) {
   start_cramped_store();
   const auto sleepers = start_players({SIGSTOP, SIGSTOP, SIGSTOP});
   for (const auto& sleeper : sleepers) {
     const std::string path = fmt::format("/proc/{}/stat", sleeper->id());
     ASSERT_TRUE(eventually([&] { return read_file(path).find(") T ") != std::string::npos; }));
   }
-  const auto waking = Clock::now() + (scheme() == "rdma" ? 10s : 1s * scaled(10, 1));
+  const auto waking = Clock::now() + (scheme() == "rdma" ? 10s : 1s * scaled(3, 1));
   for (const auto& player : start_players({0, 0})) EXPECT_EQ(player->wait(), 0) << player->errors();
   std::this_thread::sleep_until(waking);
   const auto others = start_players({0});
@@ -162,7 +163,7 @@ TEST_P(NessieFailure, ClientsStoppedForTenSecondsHarmNothingWhenTheyWake) {
   expect_no_harm();
 }
 
-TEST_P(NessieFailure, ADeadNodesKeysAreUnavailableUntilItIsBackAndThenAbsent) {
+TEST_P(NessieFailure, ADeadNodesKeysAreUnavailableUntilItIsBackAndThenLost) {
   for (const std::string& peer : peers_) nodes_.push_back(serve(peer, peers_));
   const std::string safe = key_at(0, peers_);
   const std::string doomed = key_at(1, peers_);
@@ -184,7 +185,7 @@ TEST_P(NessieFailure, ADeadNodesKeysAreUnavailableUntilItIsBackAndThenAbsent) {
 
   nodes_[1] = serve(peers_[1], peers_);
   for (Client& client : clients) {
-    EXPECT_TRUE(eventually([&] { return failed_with(client.get(doomed), Errc::kNotFound); }));
+    EXPECT_TRUE(eventually([&] { return failed_with(client.get(doomed), Errc::kLost); }));
   }
   must(clients[0].put(doomed, "new"));
   for (Client& client : clients) EXPECT_EQ(must(client.get(doomed)), "new");
@@ -204,15 +205,15 @@ TEST_P(NessieFailure, APointerIntoARestartedNodeIsNeverFollowed) {
 
   holder->kill();
   const auto gone = client.get(old_key);
-  EXPECT_TRUE(failed_with(gone, Errc::kPeerLost) || failed_with(gone, Errc::kNotFound));
+  EXPECT_TRUE(failed_with(gone, Errc::kPeerLost) || failed_with(gone, Errc::kLost));
   holder = serve(peers_[1], peers_);
   // These take the very cell that the old pointer names.
   for (unsigned i = 1; i < 4; ++i) {
     ASSERT_TRUE(eventually(
         [&] { return client.put(key_at(0, peers_, i), random_bytes(kBytes, i + 1)).has_value(); }));
   }
-  EXPECT_ERROR(client.get(old_key), Errc::kNotFound);
-  EXPECT_OK(client.put_if_absent(old_key, "written again"));
+  EXPECT_ERROR(client.get(old_key), Errc::kLost);
+  EXPECT_OK(client.put(old_key, "written again"));
   EXPECT_TRUE(must(client.get(key_at(0, peers_, 1))) == random_bytes(kBytes, 2));
 }
 

@@ -30,8 +30,8 @@ Client connect(const std::string& address, Mode mode) {
 
 std::unique_ptr<Process> serve(const std::string& address, const std::vector<std::string>& peers,
                                const Arguments& flags) {
-  Arguments words{command("nessie"), "serve", "--listen",     address,
-                  "--memory",        "8M",    "--no-shortcut"};
+  Arguments words{command("nessie"), "serve", "--listen", address, "--no-shortcut"};
+  if (std::ranges::count(flags, "--memory") == 0) words.insert(words.end(), {"--memory", "8M"});
   if (!peers.empty()) words.insert(words.end(), {"--peers", internal::join_list(peers)});
   for (const Arguments& more : {network_flags(), flags})
     words.insert(words.end(), more.begin(), more.end());
@@ -60,6 +60,25 @@ std::string key_at(unsigned home, const std::vector<std::string>& peers, unsigne
     const auto hash = internal::hash_bytes(rocketnet::bytes_of(key), internal::seed_for(peers));
     if (internal::scale(hash, peers.size()) == home) return key;
   }
+}
+
+void expect_expiries_kept(Client& client, const std::string& key) {
+  const auto expiry = [&] { return must(client.run(Operation::inspect(key))).expiry; };
+  const Expiry later = expires_in(1h);
+  must(client.put(key, "1", kKeepExpiry));
+  EXPECT_EQ(expiry(), kNever);
+  EXPECT_EQ(must(client.increment(key, 1, later)), 2);
+  EXPECT_EQ(expiry(), later);
+  const Version version = must(client.put(key, "3", kKeepExpiry));
+  must(client.put_if_version(key, "4", version, kKeepExpiry));
+  EXPECT_EQ(must(client.increment(key)), 5);
+  EXPECT_EQ(expiry(), later);
+  must(client.increment(key, 1, kNever));
+  EXPECT_EQ(expiry(), kNever);
+  // An expiry that has passed is not inherited.
+  must(client.put(key, "old", expires_in(-1ms)));
+  must(client.put(key, "new", kKeepExpiry));
+  EXPECT_EQ(must(client.get(key)), "new");
 }
 
 void play(Client& client, Player& player, Move& move, Event* log) {

@@ -63,6 +63,9 @@ inline constexpr std::array kModes{Mode::kClient, Mode::kHybrid, Mode::kServer, 
 [[nodiscard]] std::string key_at(unsigned home, const std::vector<std::string>& peers,
                                  unsigned variant = 0);
 
+/// Checks what each kind of write does to the expiry of `key`, which must be absent.
+void expect_expiries_kept(Client& client, const std::string& key);
+
 /// Runs a chosen move, and fills in its times and answer. `log`, if given, is kept up to date, so
 /// that it is true whenever the process is killed.
 void play(Client& client, Player& player, Move& move, Event* log = nullptr);

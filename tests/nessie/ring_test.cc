@@ -135,9 +135,7 @@ TEST_P(Schemes, TheirSettingsAreRefusedWithoutEtcd) {
       {"--data-nodes", {.data_nodes = 3}},
       {"--redundant-nodes", {.redundant_nodes = 2}},
       {"--scheme", {.scheme = kRep2}},
-      {"--store", {.name = "other"}},
       {"--lease", {.lease = 5s}},
-      {"--accept-loss", {.accept_loss = true}},
       {"--etcd-ca", {.etcd_ca = "ca.pem"}},
       {"--etcd-cert", {.etcd_cert = "own.pem"}},
       {"--etcd-key", {.etcd_key = "own.key"}}};

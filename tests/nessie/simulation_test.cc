@@ -207,6 +207,10 @@ class World {
       client = make_client();
     } else if (fault == Fault::kKillNode && node_died_at_ == 0) {
       const auto node = static_cast<unsigned>(below(scenario_.nodes));
+      const auto knows_it = [&](const auto& other) {
+        return other->core->store().view(node).incarnation() != 0;
+      };
+      death_unnoticed_ = !std::ranges::all_of(nodes_, knows_it);
       simulation_.party(nodes_[node]->worker).kill();
       start_node(node);
       node_died_at_ = ++order_;
@@ -256,9 +260,16 @@ class World {
     return true;
   }
 
-  /// A node's death may erase each key, and again for each write that was placing a value there.
+  /// A lost key never reads as absent, but erasing it cannot tell whether it was there. Only the
+  /// death of a node that its peers had yet to meet may erase each key, and again for each write
+  /// that was placing a value there.
   void allow_losses() {
     if (node_died_at_ == 0) return;
+    for (Event& event : history_) {
+      if (event.action == Action::kErase && event.end > node_died_at_)
+        event.answer = Answer::kUnknown;
+    }
+    if (!death_unnoticed_) return;
     std::vector<std::uint32_t> keys(scenario_.keys);
     for (std::uint32_t key = 0; key < keys.size(); ++key) keys[key] = key;
     for (const Event& event : history_) {
@@ -296,6 +307,7 @@ class World {
       Player::choose_get(move, key);
       start(*client, 0);
       if (!finish() && move.event.answer == Answer::kNotFound) continue;
+      if (node_died_at_ != 0 && failed_with(move.operation.result, Errc::kLost)) continue;
       if (!move.operation.result) return std::nullopt;
       ++present;
       move.operation = Operation::expire(move.key, kNever);
@@ -312,11 +324,11 @@ class World {
       for (int i = 0; i < 40; ++i, now_ += round < 10 ? 500us : 5ms) poll_nodes();
       sum = {};
       for (const auto& node : nodes_) {
-        const NodeStatistics part = node->core->store().measure();
-        sum.entries += part.entries;
-        sum.leased_bytes += part.leased_bytes;
-        sum.swept += part.swept;
-        sum.compacted += part.compacted;
+        const internal::Store& store = node->core->store();
+        store.count_spans(0, store.layout().blocks, sum);
+        sum.leased_bytes += store.leased_count() * internal::kBlockBytes;
+        sum.swept += store.counts.swept;
+        sum.compacted += store.counts.compacted;
       }
       if (sum.entries != present || sum.leased_bytes != 0) continue;
       tally_.swept += sum.swept;
@@ -341,6 +353,7 @@ class World {
   std::int64_t order_ = 0;
   std::int64_t node_died_at_ = 0;
   std::optional<std::uint64_t> first_step_;
+  bool death_unnoticed_ = false;
   bool struck_ = false;
   std::string trouble_;
 };
@@ -430,7 +443,7 @@ TEST(NessieSimulation, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) 
   EXPECT_GT(tally.unanswered, 0);
 }
 
-TEST(NessieSimulation, ARestartedNodeLosesKeysButNeverMixesThemUp) {
+TEST(NessieSimulation, ARestartedNodeLosesKeysButNoneIsMixedUpOrReadsAsAbsent) {
   explore(scaled(300, 10), [](Scenario& scenario) {
     scenario.nodes = std::max(scenario.nodes, 2U);
     scenario.faults.assign(10, Fault::kStall);

@@ -32,6 +32,13 @@ Result<std::string> read_input() {
   return input;
 }
 
+Result<Duration> parse_time_to_live(std::string_view text) {
+  return parse_duration(text).and_then([](Duration time) -> Result<Duration> {
+    if (time > Duration::zero()) return time;
+    return fail(Errc::kInvalidArgument, "the key would be gone at once; give a time above 0");
+  });
+}
+
 struct Put {
   std::string key;
   std::optional<std::string> value;
@@ -80,7 +87,7 @@ cli::Command put_command() {
                      {"VALUE", "Without it, all of standard input", into(put->value, parse_text),
                       cli::Argument::Count::kOptional}},
        .settings = {{"ttl", "TIME", "Let the key expire after this long",
-                     into(put->time_to_live, parse_duration)},
+                     into(put->time_to_live, parse_time_to_live)},
                     {"scheme", "SCHEME", "How to protect the value (default: as the store does)",
                      into(put->scheme, parse_scheme)},
                     {"if-absent", "", "Fail if the key exists",

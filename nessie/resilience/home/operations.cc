@@ -6,9 +6,6 @@
 namespace nessie::internal {
 namespace {
 
-/// How much a node holds for a client that is slow to take its replies.
-constexpr std::size_t kMostBacklogBytes = 64 * kMiB;
-
 Error value_lost() {
   return {Errc::kLost,
           "the value is lost: more nodes failed than its scheme survives; put or erase the key"};
@@ -49,8 +46,7 @@ Shard::Turn Shard::read(const Request& request, ItemId id, std::uint64_t hash) {
     return Turn::kWait;
   }
   const Bytes value = request.message.verb == Verb::kGet ? table_.value(word.place()) : Bytes();
-  if (value.size() > request.message.value_bytes ||
-      request.asker.backlog_bytes() > kMostBacklogBytes) {
+  if (value.size() > request.message.value_bytes || !request.asker.has_room_for(value.size())) {
     return refuse(request, Error(Errc::kWouldBlock, ""));
   }
   Message reply;
@@ -66,6 +62,7 @@ Shard::Turn Shard::write(Request& request, ItemId id, std::uint64_t hash, Time n
   if (item == nullptr && clerk_.doubts(hash)) {
     // Only a write that leaves the same whatever the key held can go ahead.
     const bool blind = message.condition == Condition::kAlways &&
+                       outcome_of(message).expiry != kKeepExpiry &&
                        (message.verb == Verb::kPut || message.verb == Verb::kErase);
     if (!blind) return refuse(request, perhaps_lost());
     if (message.verb == Verb::kErase) clerk_.note_erased(hash);
@@ -92,6 +89,7 @@ Shard::Turn Shard::write(Request& request, ItemId id, std::uint64_t hash, Time n
   if (message.verb != Verb::kErase) {
     const Result<void> drafted = draft(request, derives ? item : nullptr, next);
     if (!drafted) return refuse(request, drafted.error());
+    next.outcome.expiry = expiry_after(next.outcome.expiry, present);
   }
   const unsigned depth =
       std::max<unsigned>(item != nullptr ? depth_of(item->scheme) : 0, next.outcome.scheme.extra);
@@ -140,7 +138,6 @@ Result<void> Shard::draft(const Request& request, const Item* source, Draft& dra
     draft.digits = std::to_string(*sum);
     draft.value = bytes_of(draft.digits);
     draft.outcome.number = *sum;
-    draft.outcome.expiry = old != nullptr ? old->expiry() : kNever;
   } else if (message.verb == Verb::kMove && old != nullptr) {
     draft.outcome.version = old->version;
     draft.outcome.expiry = old->expiry();

@@ -1,0 +1,159 @@
+#include "client/discovery.h"
+
+#include <algorithm>
+
+#include "format/address.h"
+#include "rocketnet/address.h"
+#include "runtime/channel.h"
+
+namespace nessie::internal {
+namespace {
+
+/// Once one address has answered, a silent one is taken for down after this long.
+constexpr Duration kStragglerWait = std::chrono::milliseconds(500);
+constexpr Duration kRefusedRetryInterval = std::chrono::milliseconds(20);
+
+/// Asks one node to describe itself.
+class Enquiry final : public Channel {
+ public:
+  Enquiry(rocketnet::Connection link, std::optional<Result<Description>>& answer)
+      : Channel(std::move(link)), answer_(answer) {
+    const Message request{.type = MessageType::kDescribe, .number = kProtocolVersion};
+    const auto posted = connection().post(Op::send(encode(request)));
+    if (!posted) answer_ = fail(posted.error());
+  }
+
+ private:
+  void on_receive(const Message& message, Bytes /*key*/, Bytes body) override {
+    answer_ = message.error == 0 ? decode_description(body)
+                                 : fail(rocketnet::internal::decode_error(message.error, body));
+  }
+  void on_close() override {
+    if (!answer_) answer_ = fail(*error());
+  }
+
+  std::optional<Result<Description>>& answer_;
+};
+
+/// An address that the client was given.
+struct Seed {
+  std::string address;
+  std::optional<Result<Description>> answer{};
+  std::unique_ptr<Enquiry> enquiry{};
+
+  [[nodiscard]] bool settled() const { return answer.has_value(); }
+  [[nodiscard]] bool described() const { return answer && *answer; }
+  [[nodiscard]] bool refused() const {
+    return answer && !*answer && answer->error().code() == Errc::kRefused;
+  }
+};
+using Seeds = std::vector<Seed>;
+
+/// Returns once all have answered, or one has and the rest are slow, or at `deadline`.
+std::shared_ptr<Seeds> ask_all(rocketnet::Worker& worker, const std::vector<std::string>& addresses,
+                               const ClientOptions& options, Time deadline) {
+  auto seeds = std::make_shared<Seeds>();
+  for (const std::string& address : addresses) seeds->push_back({address});
+  for (Seed& seed : *seeds) {
+    worker.connect(seed.address, {.network = options.network, .tag = "nessie", .retry_for = {}},
+                   [&seed, wanted = std::weak_ptr(seeds)](Result<rocketnet::Connection> link) {
+                     if (wanted.expired()) return;
+                     if (link) {
+                       seed.enquiry = std::make_unique<Enquiry>(std::move(*link), seed.answer);
+                     } else {
+                       seed.answer = fail(link.error());
+                     }
+                   });
+  }
+  const auto all = [&] { return std::ranges::all_of(*seeds, &Seed::settled); };
+  const auto enough = [&] { return all() || std::ranges::any_of(*seeds, &Seed::described); };
+  const auto time_left = [&] { return std::max<Duration>(deadline - Clock::now(), {}); };
+  if (worker.poll_until(enough, time_left())) {
+    std::ignore = worker.poll_until(all, std::min(kStragglerWait, time_left()));
+  }
+  return seeds;
+}
+
+bool same_store(const Description& a, const Description& b) {
+  if (a.chart || b.chart) return a.chart && b.chart && a.chart->store == b.chart->store;
+  return a.store == b.store && a.peers == b.peers &&
+         (!a.peers.empty() || a.facts.incarnation == b.facts.incarnation);
+}
+
+Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::string& name) {
+  const Description& expected = **first.answer;
+  for (const Seed& seed : seeds) {
+    if (!seed.described()) continue;
+    const Description& found = **seed.answer;
+    if (!name.empty() && found.store != name) {
+      return fail(Errc::kProtocol, seed.address + " belongs to the store \"" + found.store +
+                                       "\", not to \"" + name + "\"; check the address");
+    }
+    if (same_store(expected, found)) continue;
+    return fail(Errc::kProtocol, first.address + " (\"" + expected.store + "\") and " +
+                                     seed.address + " (\"" + found.store +
+                                     "\") belong to different stores; list the nodes of one");
+  }
+  return {};
+}
+
+Directory directory_of(const Seeds& seeds, const Description& first) {
+  Directory directory{.peers = first.peers, .addresses = first.peers, .store = first.store};
+  if (first.chart) directory.atlas = std::make_shared<Atlas>(*first.chart);
+  directory.addresses.resize(first.chart ? first.chart->data_nodes
+                                         : std::max<std::size_t>(1, first.peers.size()));
+  // Backwards, so that of two addresses of one node the first is kept.
+  for (auto seed = seeds.rbegin(); seed != seeds.rend(); ++seed) {
+    if (!seed->described()) continue;
+    const Description& description = **seed->answer;
+    if (description.chart) {
+      directory.atlas->merge(*description.chart);
+    } else {
+      directory.addresses[description.facts.number] = seed->address;
+    }
+  }
+  return directory;
+}
+
+/// The most telling error, where no address has led to a node.
+Error failure_of(const Seeds& seeds) {
+  const auto other = std::ranges::find_if_not(seeds, &Seed::refused);
+  const Seed& seed = other != seeds.end() ? *other : seeds.back();
+  if (seed.settled()) return seed.answer->error();
+  return {Errc::kTimeout,
+          seed.address + " does not answer as a Nessie node would; check it, or raise --timeout"};
+}
+
+}  // namespace
+
+Result<Directory> discover(std::string_view addresses, const ClientOptions& options) {
+  const std::vector<std::string> given = split_list(addresses);
+  if (given.empty()) {
+    return fail(Errc::kInvalidArgument, "give the address of a node, such as shm://demo");
+  }
+  for (const std::string& address : given) {
+    if (const auto parsed = rocketnet::parse_address(address); !parsed) return fail(parsed.error());
+  }
+  const Time deadline = rocketnet::deadline_after(options.timeout);
+  // A store that was started a moment ago may not be listening yet.
+  const Time retry_until =
+      std::min(deadline, rocketnet::deadline_after(rocketnet::ConnectOptions().retry_for));
+  rocketnet::Worker worker(options.worker);
+  for (;;) {
+    const std::shared_ptr<Seeds> seeds = ask_all(worker, given, options, deadline);
+    if (const auto first = std::ranges::find_if(*seeds, &Seed::described); first != seeds->end()) {
+      return check_agreement(*seeds, *first, options.store).map([&] {
+        Directory directory = directory_of(*seeds, **first->answer);
+        directory.needs_tls = demands_tls(given);
+        return directory;
+      });
+    }
+    if (std::ranges::none_of(*seeds, &Seed::refused) ||
+        Clock::now() + 2 * kRefusedRetryInterval >= retry_until) {
+      return fail(failure_of(*seeds));
+    }
+    std::ignore = worker.poll_until([] { return false; }, kRefusedRetryInterval);
+  }
+}
+
+}  // namespace nessie::internal

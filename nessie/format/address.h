@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common.h"
+
+// Whoever was given TLS must not be led off it by an address that a peer names. `shm://` never
+// leaves the host, so it neither asks for TLS nor falls short of it.
+
+namespace nessie::internal {
+
+/// Whether some of `addresses` are `tls://`, and none has an alternative that is in the clear.
+[[nodiscard]] bool demands_tls(const std::vector<std::string>& addresses);
+
+/// `address` without its alternatives that are in the clear.
+/// Errors: kDenied (it has no other), kInvalidArgument.
+[[nodiscard]] Result<std::string> encrypted_only(const std::string& address);
+
+}  // namespace nessie::internal
