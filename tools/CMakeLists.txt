@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-add_library(rocket_cli STATIC cli/cli.cc cli/findings.cc cli/manual.cc cli/stop_signal.cc)
+add_library(rocket_cli STATIC cli/cli.cc cli/findings.cc cli/manual.cc cli/secret_file.cc
+            cli/stop_signal.cc)
 target_include_directories(rocket_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                            PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt

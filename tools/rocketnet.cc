@@ -1,7 +1,8 @@
-// The `rocketnet` command: checks a host, or the path between two.
+// The `rocketnet` command: checks a host or the path between two, and makes secrets.
 
 #include "cli/cli.h"
 #include "cli/findings.h"
+#include "cli/secret_file.h"
 #include "cli/stop_signal.h"
 #include "rocketnet/address.h"
 #include "rocketnet/doctor.h"
@@ -76,13 +77,30 @@ struct Serve {
   }
 };
 
+struct MakeSecret {
+  std::string path;
+  std::string group;
+
+  cli::Command command() {
+    return {.name = "secret",
+            .summary = "Make a file with a random secret, unless it has one already",
+            .examples = {"rocketnet secret secret",
+                         "rocketnet secret /etc/rocket/secret --group rocket"},
+            .arguments = {{"FILE", "Where to keep it", into(path, parse_text)}},
+            .settings = {{"group", "GROUP", "Let this group read a new file too",
+                          into(group, parse_text)}},
+            .run = [this] { return cli::ensure_secret_file(path, group); }};
+  }
+};
+
 }  // namespace
 
 int main(int argc, char** argv) {
   Doctor doctor;
   Serve serve;
+  MakeSecret secret;
   return cli::run({"rocketnet",
                    "Check hosts and networks for the Rocket suite",
-                   {doctor.command(), serve.command()}},
+                   {doctor.command(), serve.command(), secret.command()}},
                   argc, argv);
 }

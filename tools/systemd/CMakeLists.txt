@@ -1,6 +1,10 @@
-# rocket_unit(NAME COMMAND ARGUMENTS DESCRIPTION): installs NAME.service. It names an absolute path,
-# and `cmake --install --prefix` gives the prefix only then.
+# rocket_unit(NAME COMMAND ARGUMENTS DESCRIPTION [STOP_TIMEOUT time]): installs NAME.service. It
+# names an absolute path, and `cmake --install --prefix` gives the prefix only then.
 function(rocket_unit name command arguments description)
+  cmake_parse_arguments(PARSE_ARGV 4 arg "" STOP_TIMEOUT "")
+  if(NOT arg_STOP_TIMEOUT)
+    set(arg_STOP_TIMEOUT 90)
+  endif()
   set(unit ${CMAKE_CURRENT_BINARY_DIR}/${name}.service)
   install(CODE "
     set(bindir \"${CMAKE_INSTALL_BINDIR}\")
@@ -9,14 +13,16 @@ function(rocket_unit name command arguments description)
     set(command [[${command}]])
     set(arguments [[${arguments}]])
     set(description [[${description}]])
+    set(stop_timeout [[${arg_STOP_TIMEOUT}]])
     configure_file([[${CMAKE_CURRENT_SOURCE_DIR}/server.service.in]] [[${unit}]] @ONLY)")
   install(FILES ${unit} DESTINATION lib/systemd/system)
 endfunction()
 
 if(ROCKET_BUILD_NESSIE)
+  # A node does not stop while that would lose keys, and systemd must not kill it meanwhile.
   rocket_unit(nessie "nessie serve"
               "--listen shm://nessie --listen tcp://127.0.0.1:7500 --shm-group rocket"
-              "A node of the Nessie key-value store")
+              "A node of the Nessie key-value store" STOP_TIMEOUT infinity)
   rocket_unit(nessie-gateway "nessie gateway" "shm://nessie --resp 127.0.0.1:6379"
               "A Redis front end to the Nessie key-value store")
 endif()
