@@ -23,8 +23,8 @@ set_target_properties(rocketnet PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP
 
 # What the suite's other libraries and commands use beyond the public headers. Each links a copy of
 # its own, so these files may hold no state that has to be shared, and define nothing public.
-set(private_files base/system base/text core/ip core/admission core/socket_acceptor http/server tcp/port
-                  tcp/socket tls/context tls/stream unity_resp)
+set(private_files base/system base/text core/ip core/admission core/socket_acceptor http/gate
+                  http/server http/tls tcp/port tcp/socket tls/context tls/stream unity_resp)
 list(JOIN private_files "|" pattern)
 add_library(rocketnet_private STATIC "$<FILTER:$<TARGET_OBJECTS:rocketnet>,INCLUDE,/(${pattern})[._]c>")
 set_target_properties(rocketnet_private PROPERTIES LINKER_LANGUAGE CXX)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "nessie/client.h"
@@ -20,10 +21,16 @@ struct GatewayOptions {
   /// Lets a pipeline's GETs and SETs share round trips to the store. Replies keep their order, and
   /// so do the commands on each key, but those on different keys may take effect in any order.
   bool overlap = false;
-  /// The secret, which is the password, and the certificate.
+  /// The secret, which is the password; the certificate; and the bound on the clients' buffers.
   rocketnet::NetworkOptions network{};
   rocketnet::WorkerOptions worker{};
+  /// A longer command is a protocol error. At most 1 GiB, which is the default.
+  std::optional<std::size_t> max_command_bytes{};
 };
+
+/// For a port beside a node of `memory_bytes`: sets the bounds on buffers and commands that are
+/// not set, so that the port never holds far more than the node could store.
+void scale_limits(GatewayOptions& options, std::size_t memory_bytes);
 
 /// Appends the settings that fill `options`, which must outlive them, but for `network` and
 /// `worker`.

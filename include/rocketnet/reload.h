@@ -2,7 +2,9 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
+#include "rocketnet/options.h"
 #include "rocketnet/result.h"
 
 // Renewing secrets and certificates without a restart. Any thread may call everything here.
@@ -29,6 +31,25 @@ class ReloadHook {
   friend Result<void> reload();
   struct State;
   std::shared_ptr<State> state_;
+};
+
+/// The secret that some options name, as of the last `reload`. All that are made from the same
+/// options agree, so a server that holds one for its port also calls others with the new secret.
+class Secret {
+ public:
+  /// No secret.
+  Secret() = default;
+
+  /// Errors: kInvalidArgument (its file cannot be read, or it is too short or too long).
+  [[nodiscard]] static Result<Secret> of(const NetworkOptions& options);
+
+  /// A reload never changes this.
+  [[nodiscard]] bool empty() const { return state_ == nullptr; }
+  [[nodiscard]] std::string get() const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace rocketnet

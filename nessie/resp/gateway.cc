@@ -26,7 +26,22 @@ std::vector<front::Command> all_commands() {
   return commands;
 }
 
+constexpr std::size_t kLeastLimitBytes = 16 * rocketnet::kMiB;
+
+std::size_t command_bytes(const GatewayOptions& options) {
+  const std::size_t bytes = options.max_command_bytes.value_or(rocketnet::kGiB);
+  if (bytes >= rocketnet::kMiB && bytes <= rocketnet::kGiB) return bytes;
+  throw rocketnet::Exception({Errc::kInvalidArgument, "--resp-max-command must be from 1M to 1G"});
+}
+
 }  // namespace
+
+void scale_limits(GatewayOptions& options, std::size_t memory_bytes) {
+  options.network.max_buffered_bytes = options.network.max_buffered_bytes.value_or(
+      std::clamp(2 * memory_bytes, kLeastLimitBytes, rocketnet::kDefaultMaxBufferedBytes));
+  options.max_command_bytes = options.max_command_bytes.value_or(
+      std::clamp(2 * memory_bytes, kLeastLimitBytes, rocketnet::kGiB));
+}
 
 class Gateway::Impl {
  public:
@@ -38,7 +53,8 @@ class Gateway::Impl {
             worker_, options.listen, service(options.overlap ? kOverlapWindow : 1),
             {.network = options.network,
              .max_connections = options.max_connections,
-             .limits = {.word_bytes = kMaxValueBytes},
+             .limits = {.word_bytes = kMaxValueBytes, .command_bytes = command_bytes(options)},
+             .backlog_bytes = std::min(resp::ServerOptions().backlog_bytes, command_bytes(options)),
              .multi_as_batch = options.multi_as_batch,
              .batch_hint = ", or start the server with --resp-multi-as-batch",
              .settled_by_owner = true}))),
@@ -122,6 +138,9 @@ void add_settings(rocketnet::Settings& settings, GatewayOptions& options) {
         into(options.listen, rocketnet::parse_text)},
        {"resp-max-connections", "N", "The most Redis clients at once (default 16384)",
         rocketnet::count_into(options.max_connections, 1)},
+       {"resp-max-command", "SIZE",
+        "The longest Redis command (default 1G, or less on a small node)",
+        into(options.max_command_bytes, rocketnet::parse_size)},
        {"resp-multi-as-batch", "", "Run MULTI ... EXEC as a batch that is not atomic",
         into(options.multi_as_batch, rocketnet::parse_switch)},
        {"resp-overlap", "", "Let a pipeline's GETs and SETs on different keys pass each other",

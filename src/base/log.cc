@@ -5,8 +5,8 @@
 
 #include <array>
 #include <atomic>
-#include <mutex>
 
+#include "base/fork.h"
 #include "base/text.h"
 
 namespace rocketnet {
@@ -19,7 +19,6 @@ struct Logging {
   }
 
   std::atomic<LogLevel> level{LogLevel::kWarning};
-  std::mutex mutex;
   std::function<void(LogLevel, std::string_view)> sink;
   spdlog::logger standard_error{"rocket", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
@@ -39,7 +38,7 @@ void log(LogLevel level, std::string_view line) {
   Logging& state = logging();
   if (level == LogLevel::kOff || level < state.level.load(std::memory_order_relaxed)) return;
   const std::string text = internal::printable(line);
-  const std::lock_guard lock(state.mutex);
+  const std::lock_guard lock(internal::process_mutex<Logging>());
   if (state.sink) return state.sink(level, text);
   constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                spdlog::level::err};
@@ -49,7 +48,7 @@ void log(LogLevel level, std::string_view line) {
 void set_log_level(LogLevel level) { logging().level.store(level, std::memory_order_relaxed); }
 
 void set_log_sink(std::function<void(LogLevel, std::string_view)> sink) {
-  const std::lock_guard lock(logging().mutex);
+  const std::lock_guard lock(internal::process_mutex<Logging>());
   logging().sink = std::move(sink);
 }
 

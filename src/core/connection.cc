@@ -10,7 +10,9 @@ Connection& Connection::operator=(Connection&& other) noexcept {
 }
 
 Connection::~Connection() {
-  if (link_) close();
+  if (!link_) return;
+  close();
+  if (link_->in_forked_child()) internal::never_destroy(std::move(link_));
 }
 
 void Connection::set_handler(ConnectionHandler* handler) { link_->set_handler(handler); }
@@ -21,9 +23,12 @@ void Connection::flush() { link_->flush(); }
 
 Ticket Connection::completed() const { return link_->completed(); }
 
-const std::optional<Error>& Connection::error() const { return link_->error(); }
+const std::optional<Error>& Connection::error() const {
+  return link_->in_forked_child() ? internal::inherited_failure() : link_->error();
+}
 
 Result<void> Connection::wait(Ticket ticket, Duration timeout) {
+  if (link_->in_forked_child()) return fail(internal::inherited_error());
   flush();
   if (completed() >= ticket) return {};
   const auto link = link_;  // A handler may destroy this object while we poll.

@@ -69,7 +69,9 @@ std::size_t EventLoop::run(Duration timeout) {
   return count + run_timers();
 }
 
-void EventLoop::interrupt() { ::eventfd_write(interrupt_fd_.get(), 1); }
+void EventLoop::interrupt() {
+  if (!origin_.in_child()) ::eventfd_write(interrupt_fd_.get(), 1);
+}
 
 void EventLoop::note_ready(struct ev_loop* /*loop*/, ev_io* io, int events) {
   auto& watch = *static_cast<WatchState*>(io->data);
@@ -77,7 +79,7 @@ void EventLoop::note_ready(struct ev_loop* /*loop*/, ev_io* io, int events) {
 }
 
 void EventLoop::watch(WatchState& watch, int interest) {
-  if (interest == watch.interest) return;
+  if (interest == watch.interest || origin_.in_child()) return;
   ev_io_stop(loop_, &watch.io);
   watch.interest = interest;
   ev_io_set(&watch.io, watch.io.fd, interest);
@@ -85,6 +87,7 @@ void EventLoop::watch(WatchState& watch, int interest) {
 }
 
 void EventLoop::start(TimerState& timer, Clock::time_point when) {
+  if (origin_.in_child()) return;
   cancel(timer);
   timer.entry = timers_.emplace(when, &timer);
   timer.running = true;
@@ -92,7 +95,7 @@ void EventLoop::start(TimerState& timer, Clock::time_point when) {
 }
 
 void EventLoop::cancel(TimerState& timer) {
-  if (!std::exchange(timer.running, false)) return;
+  if (!std::exchange(timer.running, false) || origin_.in_child()) return;
   const bool was_next = timer.entry == timers_.begin();
   timers_.erase(timer.entry);
   if (was_next) set_alarm();

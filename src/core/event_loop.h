@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/system.h"
 #include "rocketnet/events.h"
 
@@ -59,6 +60,7 @@ class EventLoop {
   std::size_t run_timers();
   void set_alarm();
 
+  ForkDetector origin_;  ///< A child shares the descriptors below, and must leave them be.
   Fd alarm_fd_;
   Fd interrupt_fd_;
   struct ev_loop* loop_ = nullptr;

@@ -72,7 +72,7 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
   // The commonest post, with none of the loops and errors that make the general one slow.
   if (batch.size() != 1 || batch[0].kind != OpKind::kSend) return post_any(batch);
   const std::size_t bytes = batch[0].bytes + batch[0].suffix.size();
-  if (bytes + sizeof(FrameHeader) > known_room_ || error_ || !dirty_ ||
+  if (bytes + sizeof(FrameHeader) > known_room_ || error_ || !dirty_ || in_forked_child() ||
       posted_ - completed_ >= kMaxOutstanding) {
     return post_any(batch);
   }
@@ -85,6 +85,9 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
 }
 
 [[gnu::noinline]] Result<Ticket> Link::post_any(std::span<const Op> batch) {
+  if (in_forked_child()) [[unlikely]] {
+    return fail(inherited_error());
+  }
   if (error_) [[unlikely]] {
     return fail(*error_);
   }
@@ -103,24 +106,34 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
       return fail(valid.error());
     }
   }
+  if (admission_.budget && admission_.budget->tight() && must_wait_for_memory(batch, backlog))
+      [[unlikely]] {
+    refused_ = short_of_memory_ = true;
+    known_room_ = 0;
+    return fail(Errc::kWouldBlock, "the listener's memory for buffers is short; poll, then retry");
+  }
   for (const Op& op : batch) {
     count(op, counters_);
     backlog += kLongestHead + op.bytes + op.suffix.size();
   }
-  known_room_ = kMaxBacklogBytes - std::min(kMaxBacklogBytes, backlog);
+  // Posts that a budget must hear of take this path.
+  const std::size_t unchecked = admission_.budget ? BufferBudget::kSmallBytes : kMaxBacklogBytes;
+  known_room_ = unchecked - std::min(unchecked, backlog);
   ++counters_.batches;
   const Ticket first = posted_ + 1;
   posted_ += batch.size();
   enqueue(batch, first);
+  if (known_room_ == 0 && admission_.budget) update_charge();
   mark_dirty();
   return posted_;
 }
 
 void Link::flush() {
-  if (established_ && !ended()) transmit();
+  if (established_ && !ended() && !in_forked_child()) transmit();
 }
 
 Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access access) {
+  if (in_forked_child()) return fail(inherited_error());
   if (error_) return fail(*error_);
   if (!memory) return fail(Errc::kInvalidArgument, "the region is empty; use Region::create");
   if (memory->options().atomic_domain != atomic_domain()) {
@@ -132,7 +145,7 @@ Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access 
 }
 
 void Link::revoke(std::uint32_t key) {
-  if (!ended()) withdraw(key);
+  if (!ended() && !in_forked_child()) withdraw(key);
 }
 
 void Link::join_dirty() {
@@ -148,13 +161,14 @@ void Link::heat() {
 }
 
 bool Link::cool() {
-  hot_ = !ended() && !arm();
+  hot_ = !ended() && !paused_ && !arm();
   return !hot_;
 }
 
 // Events
 
 void Link::set_handler(ConnectionHandler* handler) {
+  if (in_forked_child()) return;
   handler_ = handler;
   if (finished_ && end_is_due_ && !reactor().is_shut_down()) {  // It ended with nobody to tell.
     finished_ = false;
@@ -176,6 +190,11 @@ Bytes Link::receive(Bytes stream) {
     return !ended();
   });
   if (!rest) abort(rest.error());
+  // Most input is whole frames, which leave nothing behind to account for.
+  if (admission_.budget && (reader_.allocated_bytes() > 0 || !held_.empty())) {
+    reserve_for_frame();
+    account();
+  }
   return ended() ? Bytes{} : *rest;
 }
 
@@ -240,10 +259,11 @@ std::size_t Link::settle() {
   flush();
   dirty_ = false;
   std::size_t events = held_.empty() ? 0 : replay_held();
-  if (completed_ > reported_ ||
-      (refused_ && !ended() && posted_ == completed_ && backlog_bytes() < kMaxBacklogBytes)) {
+  if (admission_.budget && open_) account();
+  if (completed_ > reported_ || (refused_ && !short_of_memory_ && !ended() &&
+                                 posted_ == completed_ && backlog_bytes() < kMaxBacklogBytes)) {
     reported_ = completed_;
-    refused_ = refused_ && !ended() && backlog_bytes() >= kMaxBacklogBytes;
+    refused_ = refused_ && !ended() && (short_of_memory_ || backlog_bytes() >= kMaxBacklogBytes);
     ++events;
     if (handler_ != nullptr) notify([&] { handler_->on_completed(reported_); });
   }
@@ -258,7 +278,8 @@ std::size_t Link::settle() {
 
 std::size_t Link::report_end() {
   finished_ = true;
-  token_.reset();
+  admission_.place.reset();
+  reader_ = {};
   const Error why = error_.value();
   if (on_open_) {
     notify([&] { std::exchange(on_open_, nullptr)(fail(why)); });
@@ -273,7 +294,7 @@ std::size_t Link::report_end() {
 
 void Link::begin(Role role, std::string tag, OnOpen on_open) {
   role_ = role;
-  handshake_.emplace(role, setup_.network.secret, std::move(tag));
+  handshake_.emplace(role, setup_.secret.get(), std::move(tag));
   on_open_ = std::move(on_open);
   reactor().adopt(shared_from_this());
   if (established_ && !ended()) established();
@@ -305,18 +326,43 @@ void Link::on_control(Bytes body) {
 }
 
 void Link::advance_handshake(Control kind, Bytes body) {
-  if (refusal_) return abort(*refusal_);
-  Handshake& handshake = handshake_.value();
-  const bool was_trusted = handshake.trusted();
-  const auto answer = handshake.advance(kind, body);
+  if (held_answer_ && held_answer_->running()) {
+    return abort(Error(Errc::kProtocol, "the peer did not wait for the answer to its proof"));
+  }
+  const bool was_trusted = trusted();
+  auto answer = handshake_.value().advance(kind, body);
+  const bool newly_trusted = trusted() && !was_trusted;
+  if (kind != Control::kProof || !judge_proof(answer)) {
+    return answer_handshake(answer, newly_trusted);
+  }
+  held_answer_ = std::make_unique<Timer>(
+      reactor().loop(), [this, answer, newly_trusted] { answer_handshake(answer, newly_trusted); });
+  held_answer_->start(GuessLimiter::kDelay);
+}
+
+bool Link::judge_proof(const Result<Handshake::Message>& answer) {
+  if (!admission_.guesses || setup_.secret.empty()) return false;
+  if (answer) return admission_.guesses->suspects(peer_);
+  if (answer.error().code() != Errc::kDenied) return false;
+  admission_.guesses->note_failure(peer_, answer.error());
+  on_open_ = nullptr;  // All that it would do is to log the failure again.
+  return true;
+}
+
+void Link::answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted) {
   if (!answer) return abort(answer.error());
+  if (newly_trusted && admission_.take_seat) {
+    auto seat = admission_.take_seat();
+    if (!seat) return abort(seat.error());
+    admission_.place = std::move(*seat);
+  }
   if (!answer->empty()) enqueue_control(*answer, {});
   mark_dirty();
-  if (handshake.trusted() && !was_trusted) {
+  if (newly_trusted) {
     reader_.trust();
     on_trusted();
   }
-  if (!handshake.finished() || ended()) return;
+  if (!handshake_.value().finished() || ended()) return;
   flush();  // The caller may not poll again for a long time, and the listener is waiting.
   open_ = true;
   notify([&] { std::exchange(on_open_, nullptr)(Connection(shared_from_this())); });
@@ -336,10 +382,11 @@ void Link::tick() {
                                            : "no answer in time; check the address and firewalls"));
   }
   if (established_) on_tick();
+  if (open_ && admission_.budget) watch_buffers();
 }
 
 void Link::watch_silence() {
-  if (std::exchange(heard_, false)) {
+  if (std::exchange(heard_, false) || paused_) {
     silent_ = {};
     probed_ = false;
     if (std::exchange(stalled_, false)) mark_dirty();
@@ -374,6 +421,8 @@ void Link::lose(const Error& why) {
   if (ended()) return;
   error_ = why;
   end_is_due_ = open_;
+  held_answer_.reset();
+  leave_budget();
   shut();
   mark_dirty();
 }
@@ -384,6 +433,7 @@ void Link::lose_peer() {
 }
 
 void Link::close(const Error& why) {
+  if (in_forked_child()) return close_in_child();
   handler_ = nullptr;
   abort(why);
   end_is_due_ = false;
@@ -393,7 +443,7 @@ void Link::abandon() {
   close(Error(Errc::kClosed, "the connection was closed"));
   finished_ = true;
   on_open_ = nullptr;
-  token_.reset();
+  admission_.place.reset();
 }
 
 }  // namespace rocketnet::internal

@@ -7,10 +7,12 @@
 #include <string>
 
 #include "base/queue.h"
+#include "core/buffer_budget.h"
 #include "core/reactor.h"
 #include "memory/memory.h"
 #include "rocketnet/connection.h"
 #include "rocketnet/options.h"
+#include "rocketnet/reload.h"
 #include "wire/frame_reader.h"
 #include "wire/handshake.h"
 
@@ -22,10 +24,22 @@ inline constexpr std::size_t kMaxBacklogBytes = 256 * kKiB;
 struct LinkSetup {
   std::shared_ptr<Reactor> reactor;
   NetworkOptions network;
+  Secret secret{};
+};
+
+/// What a listener applies to each of its links.
+struct Admission {
+  /// The link's place among the callers that have yet to prove themselves, and later its seat.
+  std::shared_ptr<void> place;
+  /// Called at the proof. Errors: kLimit.
+  std::function<Result<std::shared_ptr<void>>()> take_seat;
+  std::shared_ptr<GuessLimiter> guesses;
+  std::shared_ptr<BufferBudget> budget;
 };
 
 /// What stands behind a `Connection`: the handshake, liveness, tickets and events, which are the
-/// same on every transport. A transport derives from it and moves the bytes.
+/// same on every transport. A transport derives from it and moves the bytes. Its dealings with a
+/// listener's `BufferBudget` are in link_budget.cc.
 ///
 /// The reactor keeps a link until the turn after it ends, so a handler may close it at any time.
 class Link : public std::enable_shared_from_this<Link> {
@@ -38,10 +52,15 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// Starts the handshake. `on_open` runs once, unless the worker is destroyed first.
   void begin(Role role, std::string tag, OnOpen on_open);
-  /// Keeps `token` until the link ends.
-  void hold(std::shared_ptr<void> token) { token_ = std::move(token); }
-  /// Answers the caller's hello with `why`. Any sooner, the transport might not yet carry it.
-  void turn_away(const Error& why) { refusal_ = why; }
+  /// For a listener's link, before anything is received.
+  void admit_under(Admission admission) { admission_ = std::move(admission); }
+  /// Ends the link, and gives up its place and its buffers at once. Not from its own handler.
+  void drop(const Error& why);
+
+  // For the budget.
+  void resume_reading();
+  void retry_posts();
+  void shrink_buffers();
 
   // For `Connection`.
   void set_handler(ConnectionHandler* handler);
@@ -50,6 +69,7 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] Result<RemoteRegion> expose(const std::shared_ptr<Memory>& memory, Access access);
   void revoke(std::uint32_t key);
   void close(const Error& why);
+  [[nodiscard]] bool in_forked_child() const { return origin_.in_child(); }
   [[nodiscard]] Ticket completed() const { return completed_; }
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }
@@ -99,6 +119,14 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] virtual bool arm() { return true; }
   /// Each tick: looks for a dead peer, and gives back memory if the link is `idle`.
   virtual void on_tick() {}
+  /// The memory that is allocated for what has yet to be sent.
+  [[nodiscard]] virtual std::size_t queue_memory() const { return backlog_bytes(); }
+  /// Gives back as much of that as it can.
+  virtual void shrink_queue() {}
+  /// `paused` has changed.
+  virtual void on_paused() {}
+  /// Lets go of what a forked child can close without its parent noticing.
+  virtual void close_in_child() {}
 
   // What a transport calls.
   /// Frames can now be sent.
@@ -127,6 +155,9 @@ class Link : public std::enable_shared_from_this<Link> {
   void mark_heard() { heard_ = true; }
   void count_doorbell() { ++counters_.doorbells; }
   [[nodiscard]] bool ended() const { return error_.has_value(); }
+  /// A frame waits for memory, so the transport must take in nothing more.
+  [[nodiscard]] bool paused() const { return paused_; }
+  [[nodiscard]] bool trusted() const { return handshake_ && handshake_->trusted(); }
   [[nodiscard]] bool is_open() const { return open_ && !ended(); }
   [[nodiscard]] Ticket posted() const { return posted_; }
   [[nodiscard]] const NetworkOptions& network() const { return setup_.network; }
@@ -137,6 +168,9 @@ class Link : public std::enable_shared_from_this<Link> {
   void join_dirty();
   void on_control(Bytes body);
   void advance_handshake(Control kind, Bytes body);
+  /// Returns whether the answer to the caller's proof must wait.
+  [[nodiscard]] bool judge_proof(const Result<Handshake::Message>& answer);
+  void answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted);
   void deliver_message(Bytes message);
   void hold_event(FrameType type, Bytes body);
   std::size_t replay_held();
@@ -145,13 +179,25 @@ class Link : public std::enable_shared_from_this<Link> {
   template <class Event>
   void notify(Event event);
 
+  // link_budget.cc, for a link that has a budget.
+  void reserve_for_frame();
+  void release_frame();
+  void update_charge();
+  /// `update_charge`, where no handler is running. It may end this link or others.
+  void account();
+  /// While the budget is tight.
+  [[nodiscard]] bool must_wait_for_memory(std::span<const Op> batch, std::size_t backlog);
+  void watch_buffers();
+  void leave_budget();
+
+  ForkDetector origin_;
   LinkSetup setup_;
   std::string peer_;
   Role role_ = Role::kListener;
   std::optional<Handshake> handshake_;
   OnOpen on_open_;
-  std::shared_ptr<void> token_;
-  std::optional<Error> refusal_;
+  Admission admission_;
+  std::unique_ptr<Timer> held_answer_;  ///< Runs while the answer to a proof is held back.
   FrameReader reader_;
   ConnectionHandler* handler_ = nullptr;
   ByteQueue held_;  ///< Events that came before a handler, as frames.
@@ -166,6 +212,14 @@ class Link : public std::enable_shared_from_this<Link> {
   // Counted in ticks, not read from the clock, so that our own stop is not held against the peer.
   Duration age_{};
   Duration silent_{};
+  Duration reserved_for_{};  ///< The age of the reservation.
+  Duration clogged_for_{};   ///< How long it has been charged while nothing left.
+
+  std::optional<std::uint64_t> reserved_frame_;  ///< The frame that has, or awaits, a reservation.
+  std::size_t reserved_bytes_ = 0;
+  std::size_t charged_ = 0;
+  std::size_t backlog_at_tick_ = 0;
+  Ticket completed_at_tick_ = 0;
 
   bool established_ = false;
   bool open_ = false;
@@ -173,7 +227,9 @@ class Link : public std::enable_shared_from_this<Link> {
   bool finished_ = false;
   bool dirty_ = false;
   bool hot_ = false;
-  bool refused_ = false;  ///< A post was refused, and its maker waits for `on_completed`.
+  bool refused_ = false;          ///< A post was refused, and its maker waits for `on_completed`.
+  bool short_of_memory_ = false;  ///< The same, until the budget has room.
+  bool paused_ = false;
   bool heard_ = false;
   bool probed_ = false;
   bool stalled_ = false;

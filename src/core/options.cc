@@ -1,40 +1,30 @@
 #include "rocketnet/options.h"
 
-#include <fmt/core.h>
-
-#include <array>
-#include <fstream>
-
 #include "base/parsers.h"
-#include "base/system.h"
-#include "base/text.h"
-#include "rocketnet/log.h"
+#include "core/admission.h"
 
 namespace rocketnet {
+namespace {
 
-Result<std::string> load_secret(const std::string& path) {
-  std::array<char, 4097> contents{};
-  std::ifstream file(path, std::ios::binary);
-  file.read(contents.data(), contents.size());
-  const auto length = static_cast<std::size_t>(file.gcount());
-  if (length < contents.size() && !file.eof()) {
-    const Error why = internal::system_error("cannot read the secret file " + quote(path));
-    return fail(Errc::kInvalidArgument, std::string(why.message()));
-  }
-  std::string_view secret(contents.data(), length);
-  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);  // Windows editors add it.
-  secret = internal::trim(secret);
-  if (secret.empty() || length == contents.size()) {
-    return fail(Errc::kInvalidArgument,
-                fmt::format("the secret file {} must hold 1 to 4,096 bytes; make one with: "
-                            "openssl rand -hex 32",
-                            quote(path)));
-  }
-  return std::string(secret);
+Result<Duration> parse_timeout(std::string_view text) {
+  auto timeout = parse_duration(text);
+  if (!timeout || *timeout > Duration::zero()) return timeout;
+  return fail(Errc::kInvalidArgument, "it must be above zero, as in 5s");
 }
 
+Result<std::size_t> parse_buffer_limit(std::string_view text) {
+  return parse_size(text).and_then([](std::size_t bytes) {
+    return internal::check_options({.max_buffered_bytes = bytes}).map([&] { return bytes; });
+  });
+}
+
+}  // namespace
+
 void add_port_settings(Settings& settings, NetworkOptions& options) {
-  const auto read_secret = [](std::string_view path) { return load_secret(std::string(path)); };
+  const auto read_secret = [&options](std::string_view path) {
+    options.secret_file = path;
+    return load_secret(options.secret_file);
+  };
   settings.insert(settings.end(),
                   {{"secret-file", "FILE", "The shared secret (default: $ROCKET_SECRET_FILE)",
                     into(options.secret, read_secret)},
@@ -59,11 +49,14 @@ void add_settings(Settings& settings, NetworkOptions& options) {
        {"shm-group", "GROUP", "Also trust shm:// peers in this group",
         into(options.shm_group, parse_text)},
        {"hello-timeout", "TIME", "Deadline for connecting (default 5s)",
-        into(options.hello_timeout, parse_duration)},
+        into(options.hello_timeout, parse_timeout)},
        {"stall-after", "TIME", "Silence that marks a peer stalled (default 5s)",
-        into(options.stall_after, parse_duration)},
+        into(options.stall_after, parse_timeout)},
        {"dead-after", "TIME", "Silence of a TCP peer's host that means death (default 15s)",
-        into(options.dead_after, parse_duration)},
+        into(options.dead_after, parse_timeout)},
+       {"max-buffered", "SIZE",
+        "Memory for the buffers of each listener's connections (default 256M)",
+        into(options.max_buffered_bytes, parse_buffer_limit)},
        {"rdma-traffic-class", "N", "Type-of-service byte, for RoCE's lossless queue",
         [&](std::string_view text) {
           return count_into(options.rdma.traffic_class.emplace())(text);

@@ -26,6 +26,14 @@ constexpr Duration kCrowdedAfter = 60us;
 
 }  // namespace
 
+const std::optional<Error>& inherited_failure() {
+  static const auto* const failure = new std::optional(
+      Error(Errc::kInvalidArgument,
+            "this worker and its connections belong to the parent process; after fork, make a new "
+            "Worker and connect again"));
+  return *failure;
+}
+
 Reactor::Reactor(const WorkerOptions& options)
     : options_(options),
       loop_(std::make_shared<EventLoop>()),
@@ -33,6 +41,9 @@ Reactor::Reactor(const WorkerOptions& options)
       scratch_(kScratchBytes) {}
 
 std::size_t Reactor::poll(Duration timeout) {
+  if (in_forked_child()) [[unlikely]] {
+    throw Exception(inherited_error());
+  }
   ROCKET_CHECK(!polling_);
   const Scoped polling(polling_, true);
   if (asleep_.load(std::memory_order_relaxed)) {  // Another loop has waited on our descriptor.
@@ -59,6 +70,7 @@ std::size_t Reactor::poll_kernel() {
 }
 
 Result<void> Reactor::poll_until(const std::function<bool()>& done, Duration timeout) {
+  if (in_forked_child()) return fail(inherited_error());
   if (done()) return {};
   if (polling_) return fail(Errc::kDeadlock, "a handler cannot wait for its own worker");
   const auto deadline = deadline_after(timeout);
@@ -150,6 +162,7 @@ void Reactor::wake() {
 }
 
 Result<void> Reactor::submit(std::function<void()> task) {
+  if (in_forked_child()) return fail(inherited_error());
   {
     const std::lock_guard lock(tasks_mutex_);
     if (tasks_.size() >= kMaxTasks) return fail(Errc::kWouldBlock, "the worker's queue is full");

@@ -4,9 +4,11 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_set>
 #include <vector>
 
+#include "base/fork.h"
 #include "core/spin_record.h"
 #include "rocketnet/events.h"
 #include "rocketnet/options.h"
@@ -17,6 +19,10 @@ class Link;
 
 /// How often links check their deadlines and their peers.
 inline constexpr Duration kTick = std::chrono::milliseconds(500);
+
+/// What a forked child gets from its parent's worker or connection.
+[[nodiscard]] const std::optional<Error>& inherited_failure();
+[[nodiscard]] inline Error inherited_error() { return *inherited_failure(); }
 
 /// What stands behind a `Worker`: decides when to poll, spin and sleep.
 ///
@@ -37,6 +43,7 @@ class Reactor {
   /// Closes every link and drops what is waiting, which breaks the cycles of ownership.
   void shut_down();
 
+  [[nodiscard]] bool in_forked_child() const { return origin_.in_child(); }
   [[nodiscard]] bool polling() const { return polling_; }
   [[nodiscard]] bool is_shut_down() const { return is_shut_down_; }
   [[nodiscard]] const std::shared_ptr<EventLoop>& loop() const { return loop_; }
@@ -66,6 +73,7 @@ class Reactor {
   void retire(Link& link);
   void tick();
 
+  ForkDetector origin_;
   WorkerOptions options_;
   std::shared_ptr<EventLoop> loop_;
   Timer ticker_;

@@ -8,14 +8,14 @@ namespace rocketnet::internal {
 
 Result<Route> Route::plan(std::shared_ptr<Reactor> reactor, std::string_view address,
                           NetworkOptions network) {
+  if (reactor->in_forked_child()) return fail(inherited_error());
   const auto alternatives = parse_address(address);
   if (!alternatives) return fail(alternatives.error());
-  auto secret = effective_secret(network);
+  auto secret = check_options(network).and_then([&] { return Secret::of(network); });
   if (!secret) return fail(secret.error());
-  network.secret = std::move(*secret);
 
   Route route;
-  route.setup_ = {std::move(reactor), std::move(network)};
+  route.setup_ = {std::move(reactor), std::move(network), std::move(*secret)};
   route.has_alternatives_ = alternatives->size() > 1;
   for (const Endpoint& endpoint : *alternatives) {
     if (!find_transport(endpoint.scheme)->uses_ip()) {

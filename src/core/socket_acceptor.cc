@@ -2,8 +2,6 @@
 
 #include <sys/socket.h>
 
-#include "core/admission.h"
-
 namespace rocketnet::internal {
 
 template <class Loop>
@@ -34,7 +32,8 @@ void SocketAcceptor::accept_some() {
     }
     if (!would_block(errno) && errno != ECONNABORTED) {
       // The caller stays queued, so without a pause the loop would spin on it.
-      log_refusal("callers of " + to_string(endpoint_), system_error("cannot accept"));
+      const Error why = system_error("cannot accept");
+      log_.refused("callers of " + to_string(endpoint_), why);
       watch_.want({});
       resume_.start(kTick);
     }

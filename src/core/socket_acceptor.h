@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/system.h"
+#include "core/admission.h"
 #include "core/transport.h"
 #include "rocketnet/events.h"
 
@@ -16,6 +17,7 @@ class SocketAcceptor final : public Acceptor {
   SocketAcceptor(Worker& worker, Fd socket, Endpoint endpoint, std::function<void(Fd)> on_socket);
 
   [[nodiscard]] Endpoint endpoint() const override { return endpoint_; }
+  void close_in_child() override { socket_.reset(); }
 
  private:
   /// `Loop` is whatever a `Watch` can be made on.
@@ -29,6 +31,7 @@ class SocketAcceptor final : public Acceptor {
   std::function<void(Fd)> on_socket_;
   Watch watch_;
   Timer resume_;
+  ThrottledLog log_;
 };
 
 }  // namespace rocketnet::internal

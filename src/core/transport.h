@@ -20,6 +20,8 @@ class Acceptor {
 
   virtual ~Acceptor() = default;
   [[nodiscard]] virtual Endpoint endpoint() const = 0;
+  /// Lets go of what a forked child can close without its parent noticing.
+  virtual void close_in_child() {}
 };
 
 /// One address scheme. Any thread may call it.

@@ -18,7 +18,13 @@ void Listener::share_with(Worker& worker, std::function<void(Connection)> on_acc
 Worker::Worker(const WorkerOptions& options)
     : reactor_(std::make_shared<internal::Reactor>(options)) {}
 
-Worker::~Worker() { reactor_->shut_down(); }
+Worker::~Worker() {
+  if (reactor_->in_forked_child()) {
+    internal::never_destroy(std::move(reactor_));
+  } else {
+    reactor_->shut_down();
+  }
+}
 
 Result<Listener> Worker::listen(std::string_view address, std::function<void(Connection)> on_accept,
                                 const ListenOptions& options) {
@@ -27,6 +33,7 @@ Result<Listener> Worker::listen(std::string_view address, std::function<void(Con
 }
 
 Result<Connection> Worker::connect(std::string_view address, const ConnectOptions& options) {
+  if (reactor_->in_forked_child()) return fail(internal::inherited_error());
   if (reactor_->polling()) {
     return fail(Errc::kDeadlock, "a handler cannot wait to connect; pass connect a callback");
   }
@@ -39,6 +46,8 @@ Result<Connection> Worker::connect(std::string_view address, const ConnectOption
 
 void Worker::connect(std::string_view address, const ConnectOptions& options,
                      std::function<void(Result<Connection>)> done) {
+  // No poll will ever come to report it in.
+  if (reactor_->in_forked_child()) return done(fail(internal::inherited_error()));
   internal::dial(reactor_, address, options, std::move(done));
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/codec.h"
 #include "doctor/trial_protocol.h"
+#include "rocketnet/address.h"
 #include "rocketnet/doctor.h"
 
 namespace rocketnet {
@@ -210,9 +211,7 @@ Finding conduct(Trial& trial, const Experiment& experiment) {
                       median.count(), times.size())};
 }
 
-}  // namespace
-
-std::vector<Finding> examine_peer(std::string_view address, const ConnectOptions& options) {
+std::vector<Finding> examine_endpoint(std::string_view address, const ConnectOptions& options) {
   Trial trial(options);
   if (const auto opened = trial.open(address); !opened) {
     return {problem("connection", opened.error())};
@@ -221,6 +220,20 @@ std::vector<Finding> examine_peer(std::string_view address, const ConnectOptions
   for (const Experiment& experiment : kExperiments) {
     findings.push_back(conduct(trial, experiment));
     if (findings.back().verdict == Verdict::kProblem) break;  // It may still own its memory.
+  }
+  return findings;
+}
+
+}  // namespace
+
+/// Each alternative is tried alone. A fallback that works must not hide a first choice that fails.
+std::vector<Finding> examine_peer(std::string_view address, const ConnectOptions& options) {
+  const auto alternatives = parse_address(address);
+  if (!alternatives) return {problem("connection", alternatives.error())};
+  std::vector<Finding> findings;
+  for (const Endpoint& endpoint : *alternatives) {
+    const std::vector<Finding> more = examine_endpoint(to_string(endpoint), options);
+    findings.insert(findings.end(), more.begin(), more.end());
   }
   return findings;
 }

@@ -1,17 +1,38 @@
 #include "http/server.h"
 
-#include <fstream>
-#include <sstream>
-
-#include "base/text.h"
+#include "base/fork.h"
+#include "http/gate.h"
 
 namespace rocketnet::internal {
 namespace {
 
-std::string contents_of(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
+struct RunningDaemon {
+  explicit RunningDaemon(HttpGate::Options options) : gate(std::move(options)) {}
+
+  static void stop(void* running) {
+    std::unique_ptr<RunningDaemon> self(static_cast<RunningDaemon*>(running));
+    // Stopping it would shut the parent's sockets down, and wait for the parent's threads.
+    if (self->origin.in_child()) return never_destroy(std::move(self));
+    self->gate.stop();
+    if (self->daemon != nullptr) MHD_stop_daemon(self->daemon);
+  }
+
+  HttpGate gate;
+  MHD_Daemon* daemon = nullptr;
+  ForkDetector origin;
+};
+
+/// Moves what concerns the gate from `options` to `gate`.
+void take_gate_options(std::vector<MHD_OptionItem>& options, HttpGate::Options& gate) {
+  for (const MHD_OptionItem& item : options) {
+    if (item.option == MHD_OPTION_CONNECTION_LIMIT) gate.max_connections = item.value;
+    if (item.option != MHD_OPTION_NOTIFY_CONNECTION) continue;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how libmicrohttpd takes a function.
+    gate.observer = reinterpret_cast<MHD_NotifyConnectionCallback>(item.value);
+    gate.observer_context = item.ptr_value;
+  }
+  std::erase_if(options,
+                [](const auto& item) { return item.option == MHD_OPTION_NOTIFY_CONNECTION; });
 }
 
 }  // namespace
@@ -19,47 +40,52 @@ std::string contents_of(const std::string& path) {
 Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,
                               MHD_AccessHandlerCallback handler, void* context,
                               std::vector<MHD_OptionItem> options) {
-  std::string certificate;
-  std::string key;
-  std::string versions = "NORMAL:-VERS-TLS1.1:-VERS-TLS1.0";
+  HttpGate::Options gate{.password = port.asks_password ? port.secret : Secret(),
+                         .handler = handler,
+                         .handler_context = context};
+  take_gate_options(options, gate);
+  if (!gate.password.empty()) flags |= MHD_ALLOW_SUSPEND_RESUME;
+  PemIdentity identity;
   if (port.uses_tls()) {
-    certificate = contents_of(tls.certificate);
-    key = tls.key.empty() ? certificate : contents_of(tls.key);
+    auto settings = Reloadable<HttpsSettings>::create([tls] { return HttpsSettings::load(tls); });
+    if (!settings) return fail(settings.error());
+    gate.tls = std::move(*settings);
+    // It will not start without a certificate of its own, though the gate replaces that.
+    identity = gate.tls->get().identity();
     flags |= MHD_USE_TLS;
-    options.insert(options.end(), {{MHD_OPTION_HTTPS_MEM_CERT, 0, certificate.data()},
-                                   {MHD_OPTION_HTTPS_MEM_KEY, 0, key.data()},
-                                   {MHD_OPTION_HTTPS_PRIORITIES, 0, versions.data()}});
+    options.insert(options.end(), {{MHD_OPTION_HTTPS_MEM_CERT, 0, identity.certificate.data()},
+                                   {MHD_OPTION_HTTPS_MEM_KEY, 0, identity.key.data()}});
   }
-  options.push_back({MHD_OPTION_LISTEN_SOCKET, port.socket.release(), nullptr});
-  options.push_back({MHD_OPTION_END, 0, nullptr});
-  HttpDaemon daemon(MHD_start_daemon(flags, 0, nullptr, nullptr, handler, context, MHD_OPTION_ARRAY,
-                                     options.data(), MHD_OPTION_END),
-                    MHD_stop_daemon);
-  if (!daemon) return fail(system_error("cannot serve HTTP at " + port.host_and_port()));
-  return daemon;
+  HttpDaemon owner(new RunningDaemon(std::move(gate)), RunningDaemon::stop);
+  auto& running = *static_cast<RunningDaemon*>(owner.get());
+  options.insert(options.end(),
+                 {{MHD_OPTION_NOTIFY_CONNECTION,
+                   reinterpret_cast<std::intptr_t>(&HttpGate::on_connection), &running.gate},
+                  {MHD_OPTION_LISTEN_SOCKET, port.socket.release(), nullptr},
+                  {MHD_OPTION_END, 0, nullptr}});
+  running.daemon = MHD_start_daemon(flags, 0, nullptr, nullptr, HttpGate::on_request, &running.gate,
+                                    MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
+  if (running.daemon == nullptr) {
+    return fail(system_error("cannot serve HTTP at " + port.host_and_port()));
+  }
+  return owner;
 }
 
-bool bears_secret(MHD_Connection* request, std::string_view secret) {
-  constexpr std::string_view kBearer = "bearer ";
-  const char* const header =
-      MHD_lookup_connection_value(request, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
-  const std::string_view given = header == nullptr ? "" : header;
-  if (folded(given).starts_with(kBearer)) {
-    return same_secret(trim(trim(given).substr(kBearer.size())), secret);
-  }
-  char* password = nullptr;
-  MHD_free(MHD_basic_auth_get_username_password(request, &password));
-  const bool right = password != nullptr && same_secret(password, secret);
-  MHD_free(password);
-  return right;
+bool is_authorized(MHD_Connection* request, const Port& port) {
+  return !port.asks_password || port.secret.empty() || HttpGate::has_password(request);
 }
 
 MHD_Result respond(MHD_Connection* request, unsigned status, std::string_view body,
                    const char* content_type) {
-  const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> response(
-      MHD_create_response_from_buffer(body.size(), const_cast<char*>(body.data()),
-                                      MHD_RESPMEM_MUST_COPY),
-      MHD_destroy_response);
+  return respond(request, status,
+                 MHD_create_response_from_buffer(body.size(), const_cast<char*>(body.data()),
+                                                 MHD_RESPMEM_MUST_COPY),
+                 content_type);
+}
+
+MHD_Result respond(MHD_Connection* request, unsigned status, MHD_Response* body,
+                   const char* content_type) {
+  const std::unique_ptr<MHD_Response, void (*)(MHD_Response*)> response(body, MHD_destroy_response);
   if (!response) return MHD_NO;
   MHD_add_response_header(response.get(), MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
   MHD_add_response_header(response.get(), MHD_HTTP_HEADER_CACHE_CONTROL, "no-store");
@@ -67,6 +93,9 @@ MHD_Result respond(MHD_Connection* request, unsigned status, std::string_view bo
   if (status == MHD_HTTP_UNAUTHORIZED) {
     MHD_add_response_header(response.get(), MHD_HTTP_HEADER_WWW_AUTHENTICATE,
                             "Basic realm=\"rocket\"");
+  }
+  if (status == MHD_HTTP_METHOD_NOT_ALLOWED) {
+    MHD_add_response_header(response.get(), MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
   }
   return MHD_queue_response(request, status, response.get());
 }

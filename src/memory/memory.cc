@@ -14,7 +14,6 @@ namespace internal {
 namespace {
 
 struct Directory {
-  std::mutex mutex;
   std::map<const std::byte*, std::weak_ptr<Memory>> by_address;
 };
 
@@ -78,7 +77,11 @@ Memory::Memory(Fd file, Mapping mapping, RegionOptions options)
       options_(std::move(options)) {}
 
 Memory::~Memory() {
-  const std::lock_guard lock(directory().mutex);
+  // A child shares its parent's devices, which would drop the parent's registrations.
+  if (origin_.in_child()) {
+    for (auto& [device, state] : states_) never_destroy(std::move(state));
+  }
+  const std::lock_guard lock(process_mutex<Directory>());
   directory().by_address.erase(mapping_->data());
 }
 
@@ -100,7 +103,7 @@ Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOp
   if (!mapping) return fail(mapping.error());
 
   auto memory = std::make_shared<Memory>(std::move(*file), std::move(*mapping), options);
-  const std::lock_guard lock(directory().mutex);
+  const std::lock_guard lock(process_mutex<Directory>());
   directory().by_address[memory->mapping_->data()] = memory;
   return memory;
 }
@@ -108,7 +111,7 @@ Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOp
 std::shared_ptr<Memory> Memory::holding(Bytes range) {
   std::shared_ptr<Memory> nearest;  // Outlives the lock, which its destructor would take.
   {
-    const std::lock_guard lock(directory().mutex);
+    const std::lock_guard lock(process_mutex<Directory>());
     const auto after = directory().by_address.upper_bound(range.data());
     if (after != directory().by_address.begin()) nearest = std::prev(after)->second.lock();
   }

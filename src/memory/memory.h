@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/queue.h"
 #include "base/sync.h"
 #include "base/system.h"
@@ -44,6 +45,7 @@ class Memory {
   }
 
  private:
+  ForkDetector origin_;
   Fd file_;
   std::shared_ptr<const Mapping> mapping_;
   RegionOptions options_;

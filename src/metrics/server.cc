@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 
@@ -16,7 +17,7 @@ namespace {
 
 using internal::respond;
 
-constexpr std::intptr_t kMaxScrapers = 64;
+constexpr std::intptr_t kMaxScrapers = 256;
 constexpr std::intptr_t kIdleSeconds = 10;
 
 void add_process(Metrics& metrics) {
@@ -34,6 +35,44 @@ void add_process(Metrics& metrics) {
   metrics.gauge("rocket_build_info", "The suite's version", 1, {{"version", version()}});
 }
 
+/// The pages that scrapers have yet to take. Past a bound on their sum, the oldest are cut off.
+class UnsentPages {
+ public:
+  MHD_Response* add(std::string text) {
+    constexpr std::size_t kMaxBytes = 32 * kMiB;
+    std::erase_if(pages_, [](const Page& page) { return page.use_count() == 1; });
+    std::size_t total = text.size();
+    for (const Page& page : pages_) total += page->size();
+    for (; total > kMaxBytes && !pages_.empty(); pages_.pop_front()) {
+      total -= pages_.front()->size();
+      std::string().swap(*pages_.front());
+    }
+    text.shrink_to_fit();
+    auto page = std::make_unique<Page>(std::make_shared<std::string>(std::move(text)));
+    pages_.push_back(*page);
+    MHD_Response* const response =
+        MHD_create_response_from_callback((*page)->size(), 32 * kKiB, read, page.get(), forget);
+    if (response != nullptr) (void)page.release();
+    return response;
+  }
+
+ private:
+  using Page = std::shared_ptr<std::string>;
+
+  static ssize_t read(void* page, std::uint64_t offset, char* into, std::size_t most) {
+    const std::string& text = **static_cast<Page*>(page);
+    if (offset >= text.size()) return MHD_CONTENT_READER_END_WITH_ERROR;
+    return static_cast<ssize_t>(text.copy(into, most, offset));
+  }
+
+  static void forget(void* page) {
+    const std::unique_ptr<Page> owned(static_cast<Page*>(page));
+    std::string().swap(**owned);
+  }
+
+  std::deque<Page> pages_;
+};
+
 }  // namespace
 
 struct MetricsServer::State {
@@ -49,9 +88,9 @@ struct MetricsServer::State {
     }
   }
 
-  MHD_Result answer(MHD_Connection* request, std::string_view method, std::string_view path) const {
+  MHD_Result answer(MHD_Connection* request, std::string_view method, std::string_view path) {
     if (method != "GET" && method != "HEAD") {
-      return respond(request, MHD_HTTP_NOT_IMPLEMENTED, "use GET\n");
+      return respond(request, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
     }
     const bool asks_ready = path == "/ready" || path == "/readyz";
     if (asks_ready || path == "/health" || path == "/healthz") {
@@ -61,18 +100,19 @@ struct MetricsServer::State {
     }
     if (path != "/metrics")
       return respond(request, MHD_HTTP_NOT_FOUND, "try /metrics, /health or /ready\n");
-    if (!token.empty() && !internal::bears_secret(request, token)) {
+    if (!is_authorized(request, port)) {
       return respond(request, MHD_HTTP_UNAUTHORIZED, "give the secret as a bearer token\n");
     }
     Metrics metrics;
     if (source.collect) must(source.collect(metrics));
     add_process(metrics);
-    return respond(request, MHD_HTTP_OK, metrics.text(),
+    return respond(request, MHD_HTTP_OK, pages.add(metrics.text()),
                    "text/plain; version=0.0.4; charset=utf-8");
   }
 
   MetricsSource source;
-  std::string token;
+  internal::Port port;
+  UnsentPages pages;
   std::string url;
   internal::HttpDaemon daemon{nullptr, nullptr};  ///< Last, so that its thread ends first.
 };
@@ -89,9 +129,10 @@ Result<MetricsServer> MetricsServer::start(std::string_view address, const Netwo
   server.state_ = std::make_unique<State>();
   State& state = *server.state_;
   state.source = std::move(source);
-  if (!internal::is_loopback(port->endpoint) && !network.insecure) state.token = port->secret;
+  port->asks_password = !internal::is_loopback(port->endpoint) && !network.insecure;
   state.url = fmt::format("{}://{}", port->uses_tls() ? "https" : "http", port->host_and_port());
-  auto daemon = start_http(*port, network.tls, MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
+  state.port = std::move(*port);
+  auto daemon = start_http(state.port, network.tls, MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
                            State::on_request, &state,
                            {{MHD_OPTION_CONNECTION_LIMIT, kMaxScrapers, nullptr},
                             {MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, nullptr}});

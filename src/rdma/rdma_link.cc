@@ -64,7 +64,7 @@ Result<void> RdmaLink::on_cm_event(const CmEvent& event) {
           });
     case RDMA_CM_EVENT_DISCONNECTED:
       pair_works_ = false;
-      while (poll() > 0) {  // The peer's last frames, and perhaps its goodbye.
+      while (take_completions() > 0) {  // The peer's last frames, and perhaps its goodbye.
       }
       lose_peer();
       return {};
@@ -136,7 +136,9 @@ void RdmaLink::transmit() {
 
 // Completions
 
-std::size_t RdmaLink::poll() {
+std::size_t RdmaLink::poll() { return paused() ? 0 : take_completions(); }
+
+std::size_t RdmaLink::take_completions() {
   if (!pair_) return 0;
   std::array<ibv_wc, kCompletionsPerTurn> storage;  // NOLINT(*-member-init): the device fills it.
   std::array<std::uint32_t, kCompletionsPerTurn> slots;  // NOLINT(*-member-init)

@@ -34,9 +34,12 @@ class RdmaLink final : public Link {
   void on_trusted() override;
   bool arm() override;
   void on_tick() override;
+  [[nodiscard]] std::size_t queue_memory() const override { return engine_->allocated_bytes(); }
+  void shrink_queue() override { engine_->shrink(); }
 
   [[nodiscard]] Result<void> on_cm_event(const CmEvent& event);
   [[nodiscard]] Result<void> create_pair();
+  std::size_t take_completions();
   void on_receive(const ibv_wc& completion);
   void on_failure(const ibv_wc& completion);
 

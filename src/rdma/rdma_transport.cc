@@ -14,6 +14,13 @@ Error address_error(const char* what) {
 
 /// The listener's class is passed on to the connections that it accepts.
 Result<CmId> open_id(const RdmaOptions& options) {
+  // A child would share the parent's device contexts, and with them its receive buffers.
+  static const ForkDetector kFirstUse;
+  if (kFirstUse.in_child()) {
+    return fail(Errc::kUnsupported,
+                "a child of a process that has used RDMA cannot use it; fork before connecting, or "
+                "add a fallback: ADDR|tcp://...");
+  }
   auto id = CmId::create();
   std::uint8_t traffic_class = options.traffic_class.value_or(0);
   if (id && options.traffic_class &&
@@ -50,12 +57,13 @@ class RdmaAcceptor final : public Acceptor {
       });
       return {};
     });
-    if (!taken) log_refusal(peer, taken.error());
+    if (!taken) log_.refused(peer, taken.error());
   }
 
   CmId id_;
   OnCaller on_caller_;
   Watch watch_;
+  ThrottledLog log_;
 };
 
 class RdmaTransport final : public Transport {

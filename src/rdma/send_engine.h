@@ -43,7 +43,9 @@ class SendEngine {
   [[nodiscard]] bool wants_to_post() const {
     return !waiting_.empty() || liveness_due_ || credits_owed_ >= kReceiveSlots / 2;
   }
+  [[nodiscard]] std::size_t allocated_bytes() const { return stream_.allocated_bytes(); }
   void trim() { stream_.trim(); }
+  void shrink() { stream_.shrink(); }
 
  private:
   /// An operation, a piece of one, or (kSend) the next `op.bytes` of `stream_`.

@@ -5,18 +5,16 @@
 
 namespace rocketnet::resp {
 
-std::span<char> Input::room(std::size_t expected_bytes) {
+std::span<char> Input::room(std::size_t expected_bytes, std::size_t max_capacity) {
   constexpr std::size_t kTrustedBytes = kMiB;
   const std::size_t live = size();
   if (live == 0) begin_ = end_ = 0;
   const std::size_t missing = expected_bytes > live ? expected_bytes - live : 0;
   if (capacity_ - end_ < (missing > 0 ? std::min(missing, step_) : step_ / 2)) {
-    if (begin_ > 0) std::memmove(storage_.get(), storage_.get() + begin_, live);
-    begin_ = 0;
-    end_ = live;
+    slide();
     // Room for half as much again keeps the cost per byte constant.
     const std::size_t wanted = std::max({step_, live / 2, std::min(missing, kTrustedBytes)});
-    if (!reserve(live + wanted)) return {};
+    if (!reserve(std::min(live + wanted, max_capacity))) return {};
   }
   // Past the command, read no more than a step: what follows may have to be moved.
   return {storage_.get() + end_, std::min(capacity_ - end_, std::max(missing, step_))};
@@ -51,15 +49,44 @@ bool Input::reserve(std::size_t capacity) {
   return larger != nullptr;
 }
 
-void Input::trim() {
-  if (size() == 0) *this = Input();
+void Input::slide() {
+  if (begin_ > 0) std::memmove(storage_.get(), storage_.get() + begin_, size());
+  end_ -= std::exchange(begin_, 0);
 }
 
-void Output::borrow(std::string_view bytes, const std::shared_ptr<const void>& owner) {
+void Input::shrink() {
+  if (size() == 0) {
+    *this = Input();
+  } else if (size() < capacity_ / 2) {
+    slide();
+    capacity_ = 0;
+    if (!reserve(size())) capacity_ = size();
+    step_ = kFirstStep;
+  }
+}
+
+void Output::borrow(std::string_view bytes, const std::shared_ptr<const void>& owner,
+                    bool is_shared) {
   constexpr std::size_t kLargestCopy = kKiB;
   if (!owner || bytes.size() <= kLargestCopy) return own_.append(bytes_of(bytes));
-  loans_.push({own_sent_ + own_.size(), bytes, owner});
+  loans_.push({own_sent_ + own_.size(), bytes, owner, bytes.size(), is_shared});
   borrowed_bytes_ += bytes.size();
+  if (!is_shared) unshared_bytes_ += bytes.size();
+}
+
+void Output::count_shared() {
+  for (; counted_loans_ < loans_.size(); ++counted_loans_) {
+    const Loan& loan = loans_[counted_loans_];
+    if (loan.is_shared) shared_.add(loan.owner.get(), loan.whole_bytes);
+  }
+}
+
+void Output::end_loan() {
+  const Loan loan = loans_.pop();
+  if (!loan.is_shared) unshared_bytes_ -= loan.whole_bytes;
+  if (counted_loans_ == 0) return;
+  --counted_loans_;
+  if (loan.is_shared) shared_.remove(loan.owner.get());
 }
 
 std::span<const iovec> Output::gather(std::span<iovec> parts) {
@@ -92,12 +119,14 @@ void Output::consume(std::size_t count) {
     }
     borrowed_bytes_ -= taken;
     loans_.front().bytes.remove_prefix(taken);
-    if (loans_.front().bytes.empty()) loans_.pop();
+    if (loans_.front().bytes.empty()) end_loan();
   }
 }
 
 void Output::trim() {
-  if (size() == 0) *this = Output();
+  if (size() > 0) return;
+  own_ = {};
+  loans_ = {};
 }
 
 }  // namespace rocketnet::resp

@@ -12,12 +12,17 @@ namespace {
 
 /// If they are wrong, answers with an error and returns false.
 bool check_credentials(Peer& peer, std::string_view user, std::string_view password) {
-  const std::string& secret = peer.hub().port().secret;
-  if (user == "default" && (secret.empty() || internal::same_secret(password, secret))) {
+  Hub& hub = peer.hub();
+  const Secret& secret = hub.port().secret;
+  if (user == "default" && (secret.empty() || internal::same_secret(password, secret.get()))) {
+    if (!secret.empty() && hub.guesses().suspects(peer.peer())) peer.delay();
     peer.profile().trusted = true;
+    hub.note_unproved(peer.id(), false);
     return true;
   }
-  peer.hub().tallies().wrong_passwords.add();
+  hub.tallies().wrong_passwords.add();
+  hub.guesses().note_failure(peer.peer(), Error(Errc::kDenied, "wrong password or user"));
+  peer.delay();
   peer.reply().error("WRONGPASS invalid username-password pair or user is disabled.");
   return false;
 }

@@ -20,7 +20,7 @@ constexpr Limits kStrangerLimits{
 void Peer::run() {
   if (running_) return;
   const internal::Scoped running(running_, true);
-  while (phase_ == Phase::kOpen && !paused_ && !(open_ > 0 && alone_)) {
+  while (phase_ == Phase::kOpen && !paused_ && !delayed_ && !(open_ > 0 && alone_)) {
     if (!held_ && !take_command()) return;
     if (!dispatch()) return;
   }
@@ -53,6 +53,10 @@ bool Peer::dispatch() {
     return false;
   }
   if (!offered_) {
+    if (hub_.budget().output_is_full() && waits_for_output(command)) [[unlikely]] {
+      return false;
+    }
+    ran_command_ = true;
     choose_muting();
     if (!admits(command, words)) {
       held_ = false;
@@ -71,6 +75,7 @@ bool Peer::dispatch() {
   held_ = offered_ = paused_ = verdict == Verdict::kRetry;
   if (verdict == Verdict::kPending || verdict == Verdict::kOverlapping) {
     ++open_;
+    ++hub_.budget().open_commands;
     // Muting is not kept for each command, so it must not change while one is open.
     alone_ = verdict == Verdict::kPending || (muted_ && profile_.replies == Profile::Replies::kOn);
   }
@@ -136,6 +141,9 @@ void Peer::add_to_batch(Words words) {
     return refuse(fmt::format("ERR the batch is over the limit of {}; send it without MULTI",
                               format_size(hub_.options().backlog_bytes)));
   }
+  if (bytes > Budget::kAllowanceBytes && hub_.budget().spare_input() == 0) {
+    return refuse("ERR the port's memory for buffers is full; send the batch without MULTI");
+  }
   Writer writer = Writer(batch_->encoded, Protocol::kResp2).array(words.size());
   for (const std::string_view word : words) writer.bulk(word);
   ++batch_->count;
@@ -158,6 +166,7 @@ void Peer::resume() {
 
 void Peer::finish() {
   --open_;
+  --hub_.budget().open_commands;
   paused_ = false;
   enlist();
   run();
@@ -172,6 +181,7 @@ void Peer::reset() {
   handler_->on_reset();
   batch_.reset();
   profile_ = {.trusted = hub_.port().secret.empty()};
+  hub_.note_unproved(id_, !profile_.trusted && phase_ != Phase::kClosed);
   muted_ = false;
   stranger_since_ = hub_.recently();
 }

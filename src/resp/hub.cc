@@ -19,25 +19,27 @@ constexpr Duration kTickEvery = std::chrono::seconds(1);
 std::string name_of_peer(const internal::Fd& socket) {
   internal::SocketAddress address;
   if (::getpeername(socket.get(), address.get(), &address.length) != 0) return "?:0";
-  return internal::Port{.endpoint = internal::to_endpoint("tcp", address.get())}.host_and_port();
+  return internal::name_of_caller(address.get());
 }
 
 }  // namespace
 
 Result<std::unique_ptr<Server>> Server::listen(Worker& worker, std::string_view address,
                                                Service service, const ServerOptions& options) {
-  auto port = internal::open_port(address, options.network);
+  auto port = internal::check_max_connections(options.max_connections).and_then([&] {
+    return internal::open_port(address, options.network);
+  });
   if (!port) return fail(port.error());
   if (const auto allowed = check_exposure(*port, options.network); !allowed) {
     return fail(allowed.error());
   }
-  auto tls = port->uses_tls() ? internal::listener_context(options.network.tls) : nullptr;
+  auto tls = internal::listener_tls(port->endpoint, options.network.tls);
   if (!tls) return fail(tls.error());
   return std::make_unique<Hub>(worker, std::move(*port), std::move(*tls), std::move(service),
                                options);
 }
 
-Hub::Hub(Worker& worker, internal::Port port, internal::TlsContext tls, Service service,
+Hub::Hub(Worker& worker, internal::Port port, internal::ListenerTls tls, Service service,
          ServerOptions options)
     : worker_(worker),
       options_(std::move(options)),
@@ -46,10 +48,13 @@ Hub::Hub(Worker& worker, internal::Port port, internal::TlsContext tls, Service 
       tls_(std::move(tls)),
       address_(tls_ ? to_string(port_.endpoint) : port_.host_and_port()),
       commands_(service_.commands, builtins()),
+      budget_{.half = options_.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes) / 2},
+      max_unproved_(internal::max_unproved_callers(options_.max_connections)),
       acceptor_(std::make_unique<internal::SocketAcceptor>(
           worker, std::move(port_.socket), port_.endpoint,
           [this](internal::Fd socket) { admit(std::move(socket)); })),
-      ticker_(worker, [this] { tick(); }) {}
+      ticker_(worker, [this] { tick(); }),
+      stall_check_(worker, [this] { close_stalled(); }) {}
 
 Hub::~Hub() {
   // A handler may still use other connections as it goes.
@@ -58,12 +63,12 @@ Hub::~Hub() {
 
 void Hub::admit(internal::Fd socket) {
   std::string name = name_of_peer(socket);
-  if (peers_.size() >= options_.max_connections) {
+  if (!make_room()) {
     constexpr std::string_view kFull = "-ERR max number of clients reached\r\n";
     if (!tls_) ::send(socket.get(), kFull.data(), kFull.size(), MSG_NOSIGNAL);
     internal::close_gently(std::move(socket));
     tallies_.refused.add();
-    return internal::log_refusal(
+    return log_.refused(
         name, Error(Errc::kLimit, fmt::format("the Redis port is at its limit of {} connections",
                                               options_.max_connections)));
   }
@@ -72,8 +77,31 @@ void Hub::admit(internal::Fd socket) {
   tallies_.accepted.add();
   const std::uint64_t id = tallies_.accepted.get();
   peers_.emplace(id, std::make_unique<Peer>(*this, id, std::move(socket), std::move(name)));
+  note_unproved(id, !port_.secret.empty());
   tallies_.connections.set(peers_.size());
   if (!ticker_.running()) ticker_.start(kTickEvery);
+}
+
+bool Hub::make_room() {
+  const bool full = peers_.size() >= options_.max_connections;
+  if (!full && unproved_.size() < max_unproved_) return true;
+  if (unproved_.empty()) return false;
+  peers_.at(*unproved_.begin())
+      ->drop("the port is full, and it had waited longest without giving the password");
+  return true;
+}
+
+void Hub::note_unproved(std::uint64_t id, bool unproved) {
+  if (unproved) {
+    unproved_.insert(id);
+  } else {
+    unproved_.erase(id);
+  }
+}
+
+Peer* Hub::find(std::uint64_t id) const {
+  const auto found = peers_.find(id);
+  return found == peers_.end() ? nullptr : found->second.get();
 }
 
 void Hub::enlist(Peer& peer) {
@@ -95,6 +123,7 @@ void Hub::settle() {
     if (!peer->settle()) peers_.erase(peer->id());
   }
   settling_.clear();
+  wake_waiters();
   tallies_.connections.set(peers_.size());
   if (!enlisted_.empty() && options_.settled_by_owner) worker_.wake();
 }
@@ -109,6 +138,8 @@ void Hub::tick() {
   recently_ = Clock::now();
   for (const auto& [id, peer] : peers_) peer->tick();
   nowhere_ = {};
+  budget_.largest_reply /= 2;
+  wake_waiters();
   if (!options_.settled_by_owner) settle();
   if (!peers_.empty()) ticker_.start(kTickEvery);
 }

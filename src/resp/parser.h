@@ -37,6 +37,9 @@ class Parser {
   /// After a 0: the command is known to take at least this many bytes.
   [[nodiscard]] std::size_t expected_bytes() const { return expected_bytes_; }
 
+  [[nodiscard]] std::size_t allocated_bytes() const {
+    return words_.capacity() * sizeof(std::string_view);
+  }
   /// Gives back the memory of a command with many words.
   void trim() { words_ = std::vector<std::string_view>(); }
 

@@ -6,9 +6,6 @@
 
 #include <array>
 
-#include "core/admission.h"
-#include "rocketnet/log.h"
-
 namespace rocketnet::resp {
 namespace {
 
@@ -23,9 +20,10 @@ Peer::Peer(Hub& hub, std::uint64_t id, internal::Fd socket, std::string name)
     : hub_(hub),
       id_(id),
       name_(std::move(name)),
-      stream_(std::in_place, std::move(socket), hub.tls()),
+      stream_(std::in_place, std::move(socket), hub.tls() ? hub.tls()->get() : nullptr),
       watch_(std::in_place, hub.worker(), stream_->descriptor(),
              [this](Readiness ready) { on_ready(ready); }),
+      output_(hub.budget().shared),
       profile_{.trusted = hub.port().secret.empty()},
       born_(hub.recently()),
       stranger_since_(born_),
@@ -45,27 +43,42 @@ void Peer::on_ready(Readiness ready) {
 
 bool Peer::can_receive() const {
   // Open and held commands borrow from the input, which a read may move.
-  if (phase_ != Phase::kOpen || input_ended_ || open_ > 0 || held_) return false;
+  if (phase_ != Phase::kOpen || input_ended_ || open_ > 0 || held_ || awaits_input_ || delayed_) {
+    return false;
+  }
   // Many clients write a whole pipeline before they read, so refusing it would be a deadlock.
   return hungry_ ||
          (profile_.trusted && socket_full_ && input_.size() < hub_.options().backlog_bytes);
 }
 
 void Peer::receive() {
-  const std::span<char> room = input_.room(parser_.expected_bytes());
-  if (room.empty()) return drop("there is no memory for its command");
+  const std::span<char> room = room_to_receive();
+  if (room.empty()) return;
   const ssize_t got = stream_->read(room);
   if (got == 0) return end_input();
   if (got < 0) {
     if (internal::would_block(errno)) return;
-    if (const auto failure = stream_->failure()) internal::log_refusal(name_, *failure);
+    if (const auto failure = stream_->failure()) hub_.log().refused(name_, *failure);
     return close();
   }
   input_.commit(static_cast<std::size_t>(got));
   hub_.tallies().received_bytes.add(static_cast<std::size_t>(got));
   heard_at_ = hub_.recently();
+  moved_bytes_ += static_cast<std::size_t>(got);
   hungry_ = false;
   run();
+  account();
+}
+
+void Peer::delay() {
+  if (!delay_) {
+    delay_.emplace(hub_.worker(), [this] {
+      delayed_ = false;
+      enlist();
+    });
+  }
+  delayed_ = true;
+  delay_->start(internal::GuessLimiter::kDelay);
 }
 
 void Peer::end_input() {
@@ -87,15 +100,20 @@ Writer Peer::reply() {
 void Peer::reply_bulk(std::string_view bytes, std::shared_ptr<const void> owner) {
   if (muted_ || phase_ != Phase::kOpen) return;
   Writer writer = reply().bulk_header(bytes.size());
-  output_.borrow(bytes, owner);
+  output_.borrow(bytes, owner, false);
   writer.raw("\r\n");
+  hub_.budget().largest_reply = std::max(hub_.budget().largest_reply, bytes.size());
+  account();
 }
 
 void Peer::push(std::string_view encoded, const std::shared_ptr<const void>& owner) {
   if (phase_ != Phase::kOpen) return;
-  output_.borrow(encoded, owner);
+  output_.borrow(encoded, owner, true);
   pushed_bytes_ += encoded.size();
-  if (!socket_full_) enlist();
+  if (!socket_full_) return enlist();
+  // Nothing holds pushes back, so there is no time to see who is only slow.
+  account();
+  if (hub_.budget().output_is_overrun()) hub_.shed_output(false);
 }
 
 void Peer::await_drain(std::size_t bytes) {
@@ -106,7 +124,8 @@ void Peer::await_drain(std::size_t bytes) {
 bool Peer::replies_pile_up() const {
   const std::size_t replies = output_.size() - pushed_bytes_;
   if (!profile_.trusted) return replies >= kStrangerPileBytes;
-  return replies >= kPileBytes && (input_.size() < hub_.options().backlog_bytes || backlogged());
+  const bool keeps_input = input_.size() < hub_.options().backlog_bytes && !awaits_input_;
+  return replies >= kPileBytes && (keeps_input || backlogged());
 }
 
 void Peer::send() {
@@ -122,6 +141,7 @@ void Peer::send() {
     output_.consume(count);
     hub_.tallies().sent_bytes.add(count);
     sent_at_ = hub_.recently();
+    moved_bytes_ += count;
   }
   pushed_bytes_ = std::min(pushed_bytes_, output_.size());
 }
@@ -136,14 +156,14 @@ bool Peer::settle() {
   // It still counts as enlisted, so that what it does here does not earn it another turn.
   run_this_turn_ = 0;
   if (std::exchange(resumed_, false)) paused_ = false;
-  if (phase_ != Phase::kClosed) send();
+  if (phase_ != Phase::kClosed && !delayed_) send();
   if (drain_mark_ && output_.size() <= *drain_mark_ && handler_) {
     drain_mark_.reset();
     handler_->on_drained();
   }
   if (!hungry_) run();
   if (stream_ && stream_->holds_input() && can_receive()) receive();
-  if (input_ended_ && hungry_ && open_ == 0 && phase_ == Phase::kOpen) leave();
+  if (input_ended_ && hungry_ && open_ == 0 && !delayed_ && phase_ == Phase::kOpen) leave();
   if (phase_ != Phase::kOpen && handler_ && !told_of_close_) {
     told_of_close_ = true;
     handler_->on_close();
@@ -154,18 +174,23 @@ bool Peer::settle() {
   if (phase_ == Phase::kClosed) {
     watch_.reset();
     stream_.reset();
+    account();  // It may have been given the overdraft since it closed.
     enlisted_ = false;
     return open_ > 0;
   }
   watch_socket();
   if (trim_due_ && hungry_ && open_ == 0) trim();
+  give_back_memory();
+  if (pushed_bytes_ > 0 && socket_full_ && hub_.budget().output_is_overrun())
+    hub_.shed_output(false);
   enlisted_ = false;
   if (has_work()) enlist();
   return true;
 }
 
 bool Peer::has_work() const {
-  return resumed_ || run_this_turn_ > 0 || (output_.size() > 0 && !socket_full_) ||
+  return resumed_ || run_this_turn_ > 0 || phase_ == Phase::kClosed ||
+         (output_.size() > 0 && !socket_full_ && !delayed_) ||
          (drain_mark_ && output_.size() <= *drain_mark_ && handler_) ||
          (stream_->holds_input() && can_receive());
 }
@@ -178,10 +203,11 @@ void Peer::watch_socket() {
 
 void Peer::trim() {
   trim_due_ = false;
-  input_.trim();
+  if (input_.size() == 0) input_.shrink();
   output_.trim();
   parser_.trim();
   stream_->trim();
+  account();
 }
 
 void Peer::tick() {
@@ -214,12 +240,16 @@ void Peer::leave() {
 void Peer::close() {
   phase_ = Phase::kClosed;
   output_.consume(output_.size());
+  output_.trim();
   pushed_bytes_ = 0;
+  account();
+  hub_.note_unproved(id_, false);
   enlist();
 }
 
 void Peer::drop(std::string_view why) {
-  log(LogLevel::kWarning, fmt::format("dropped the Redis client {}: {}", name_, why));
+  if (phase_ == Phase::kClosed) return;
+  hub_.log().warn(fmt::format("dropped the Redis client {}: {}", name_, why));
   close();
 }
 

@@ -37,7 +37,8 @@ struct Batch {
   internal::ByteQueue encoded{};
 };
 
-/// One connection. peer.cc moves its bytes, and dispatch.cc runs its commands.
+/// One connection. peer.cc moves its bytes, dispatch.cc runs its commands, and budget.cc keeps
+/// its buffers within the port's bound.
 class Peer final : public Connection {
  public:
   Peer(Hub& hub, std::uint64_t id, internal::Fd socket, std::string name);
@@ -56,7 +57,8 @@ class Peer final : public Connection {
   [[nodiscard]] std::size_t unsent_bytes() const override { return output_.size(); }
   void await_drain(std::size_t bytes) override;
   [[nodiscard]] bool backlogged() const override {
-    return output_.size() >= hub_.options().backlog_bytes;
+    return output_.size() >= hub_.options().backlog_bytes ||
+           (output_.size() > Budget::kAllowanceBytes && hub_.budget().output_is_overrun());
   }
   void resume() override;
   void finish() override;
@@ -69,6 +71,22 @@ class Peer final : public Connection {
   void tick();
   void end_input();
   void drop_handler() { handler_.reset(); }
+  /// Closes it, and logs why.
+  void drop(std::string_view why);
+  void grant_input();
+  void grant_output();
+  void forget_progress() {
+    moved_bytes_ = 0;
+    stalled_for_ = {};
+  }
+  void note_progress();
+  void trim_output() {
+    output_.trim();
+    account();
+  }
+  [[nodiscard]] Duration stalled_for() const { return stalled_for_; }
+  [[nodiscard]] bool holds_much_input() const { return input_charge_ > 0 && input_.size() > 0; }
+  [[nodiscard]] bool is_behind() const { return socket_full_ && output_.size() > 0; }
 
   // For the built-in commands.
   [[nodiscard]] Hub& hub() const { return hub_; }
@@ -80,6 +98,8 @@ class Peer final : public Connection {
   [[nodiscard]] std::size_t unread_bytes() const { return input_.size(); }
   void mute(bool muted) { muted_ = muted; }
   void reset();
+  /// Runs nothing more, and sends nothing more, for the time that a guess at the password costs.
+  void delay();
   /// Closes once the output has left.
   void leave();
   /// A line of CLIENT LIST.
@@ -97,7 +117,6 @@ class Peer final : public Connection {
   void watch_socket();
   void trim();
   [[nodiscard]] bool has_work() const;
-  void drop(std::string_view why);
   [[nodiscard]] bool can_receive() const;
   [[nodiscard]] bool replies_pile_up() const;
 
@@ -110,6 +129,14 @@ class Peer final : public Connection {
   void refuse_unknown(Words words);
   void refuse(std::string_view text);
   void add_to_batch(Words words);
+
+  // budget.cc
+  void account();
+  void give_back_memory();
+  /// Empty if it must wait, or has been dropped.
+  [[nodiscard]] std::span<char> room_to_receive();
+  /// While the port's output is full.
+  [[nodiscard]] bool waits_for_output(const Entry* command);
 
   Hub& hub_;
   const std::uint64_t id_;
@@ -144,6 +171,17 @@ class Peer final : public Connection {
   bool alone_ = false;  ///< The last of those lets none overlap it.
   unsigned run_this_turn_ = 0;
   const Entry* last_command_ = nullptr;
+
+  std::size_t input_charge_ = 0;
+  std::size_t output_charge_ = 0;
+  std::size_t moved_bytes_ = 0;  ///< In either direction, since the last check for stalls.
+  Duration stalled_for_{};
+  bool awaits_input_ = false;
+  bool awaits_output_ = false;
+  bool ran_command_ = false;  ///< Since its input was last shrunk, or allowed to grow.
+
+  std::optional<Timer> delay_;
+  bool delayed_ = false;
 
   std::size_t pushed_bytes_ = 0;  ///< How much of the output is not replies.
   std::optional<std::size_t> drain_mark_;

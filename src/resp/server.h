@@ -19,7 +19,8 @@ class Metrics;
 namespace rocketnet::resp {
 
 struct ServerOptions {
-  /// Its secret is the password, which a client must give within `stuck_for`.
+  /// Its secret is the password, which a client must give within `stuck_for`. Its
+  /// `max_buffered_bytes` bounds the sum of the clients' buffers, apart from one command.
   NetworkOptions network{};
   std::size_t max_connections = 16384;
   Limits limits{};

@@ -5,7 +5,8 @@
 
 #include <csignal>
 #include <future>
-#include <mutex>
+
+#include "base/fork.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -52,9 +53,8 @@ int start_holder(OwnSign& sign) {
 }  // namespace
 
 Result<const Fd*> LifeSign::own() {
-  static std::mutex mutex;
   static OwnSign* current = nullptr;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex<OwnSign>());
   // A forked child inherits its parent's sign but not the thread, and needs its own.
   if (current != nullptr && current->process == ::getpid()) return &current->file;
 

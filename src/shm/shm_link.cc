@@ -141,7 +141,7 @@ void ShmLink::transmit_last() {
 }
 
 std::size_t ShmLink::poll() {
-  if (ended()) return 0;
+  if (ended() || paused()) return 0;
   constexpr std::size_t kChunksPerTurn = 16;
   const bool present = peer_present();  // Read first: all that the peer sent is then in the pipe.
   std::size_t chunks = 0;
@@ -156,7 +156,7 @@ std::size_t ShmLink::poll() {
       }
       if (ended()) return 1;
       if (reader_.release()) wake_peer();
-    } while (++chunks < kChunksPerTurn && reader_.ready());
+    } while (++chunks < kChunksPerTurn && !paused() && reader_.ready());
   } else if (!present) {
     // The goodbye is missing only if the pipe was full.
     if (reader_.writer_closed()) lose(Error(Errc::kPeerLost, "the peer closed with data unsent"));
@@ -256,8 +256,8 @@ Result<void> ShmLink::accept_note(const ReceivedNote& received) {
                 "the listener belongs to another user; run as that user, or give both ends a "
                 "--shm-group that both belong to");
   }
-  // A grant can overtake the end of the handshake, which comes through the pipe.
-  if (note.kind != NoteKind::kGrant || !peer_life_) {
+  // A grant can overtake the end of the handshake, which comes through the pipe, but not the proof.
+  if (note.kind != NoteKind::kGrant || !trusted()) {
     return fail(Errc::kProtocol, "the peer sent bytes that are not RocketNet's; check the address");
   }
   const Access access = note.region.access;

@@ -39,6 +39,9 @@ class ShmLink final : public Link {
   bool on_frame(const FrameHeader& header, Bytes body) override;
   bool arm() override;
   void on_tick() override;
+  [[nodiscard]] std::size_t queue_memory() const override { return outgoing_.allocated_bytes(); }
+  void shrink_queue() override { outgoing_.shrink(); }
+  void close_in_child() override { socket_.reset(); }
 
   void perform_all(std::span<const Op> batch, Ticket first);
   bool perform(const Op& op);

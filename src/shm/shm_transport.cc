@@ -69,7 +69,8 @@ class ShmTransport final : public Transport {
     }
     return std::make_unique<SocketAcceptor>(
         *setup.reactor, std::move(socket), endpoint,
-        [endpoint, group = *group, on_caller = std::move(on_caller)](Fd accepted) {
+        [endpoint, group = *group, on_caller = std::move(on_caller),
+         refusals = std::make_shared<ThrottledLog>()](Fd accepted) {
           const Credentials peer = peer_credentials(accepted, group);
           std::string who = fmt::format("process {} on {}", peer.process, to_string(endpoint));
           if (trusted(peer)) {
@@ -79,7 +80,7 @@ class ShmTransport final : public Transport {
                 });
           }
           (void)send_note(accepted, {.kind = NoteKind::kDenied});
-          log_refusal(who, stranger(peer));
+          refusals->refused(who, stranger(peer));
         });
   }
 };

@@ -8,7 +8,6 @@
 #include "core/ip.h"
 #include "rocketnet/log.h"
 #include "tcp/socket.h"
-#include "tls/context.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -35,13 +34,10 @@ std::string Port::host_and_port() const {
 }
 
 Result<Port> open_port(std::string_view address, const NetworkOptions& network) {
-  auto secret = effective_secret(network);
+  auto secret = check_options(network).and_then([&] { return Secret::of(network); });
   if (!secret) return fail(secret.error());
   const auto endpoints = parse_port(address).and_then(resolve_host);
   if (!endpoints) return fail(endpoints.error());
-  if (endpoints->front().scheme == "tls") {
-    if (const auto usable = listener_context(network.tls); !usable) return fail(usable.error());
-  }
   std::optional<Error> first_failure;
   for (Endpoint endpoint : *endpoints) {
     auto socket = listen_socket(endpoint);
@@ -52,8 +48,12 @@ Result<Port> open_port(std::string_view address, const NetworkOptions& network) 
 }
 
 Result<void> check_exposure(const Port& port, const NetworkOptions& network) {
-  return check_exposure(port.endpoint, port.secret, network.insecure)
+  return check_exposure(port.endpoint, !port.secret.empty(), network.insecure)
       .map_error([&](const Error& why) { return why.within(port.host_and_port()); });
+}
+
+std::string name_of_caller(const sockaddr* address) {
+  return Port{.endpoint = to_endpoint("tcp", address)}.host_and_port();
 }
 
 bool same_secret(std::string_view offered, std::string_view secret) {

@@ -1,19 +1,22 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <string>
 #include <string_view>
 
 #include "base/system.h"
 #include "rocketnet/address.h"
 #include "rocketnet/options.h"
+#include "rocketnet/reload.h"
 
 namespace rocketnet::internal {
 
 /// A listening socket for a protocol that is not RocketNet's own, such as Redis's or HTTP.
 struct Port {
-  Fd socket;           ///< Does not block.
-  Endpoint endpoint;   ///< As bound: numeric, with the real port. Its scheme is "tcp" or "tls".
-  std::string secret;  ///< From the options or the environment. Empty if there is none.
+  Fd socket;          ///< Does not block.
+  Endpoint endpoint;  ///< As bound: numeric, with the real port. Its scheme is "tcp" or "tls".
+  Secret secret{};
   /// Its callers must give the secret, if there is one. Clear it for a port that is open to all.
   bool asks_password = true;
 
@@ -23,12 +26,15 @@ struct Port {
 };
 
 /// Listens at "HOST:PORT", or with TLS at "tls://HOST:PORT". The schemes of HTTP's and Redis's
-/// URLs are understood too. With TLS it checks the certificate and key.
+/// URLs are understood too.
 /// Errors: kInvalidArgument; kExists if the port is taken.
 [[nodiscard]] Result<Port> open_port(std::string_view address, const NetworkOptions& network);
 
 /// The rule for every listener: beyond loopback it needs a secret, or `insecure`. Errors: kDenied.
 [[nodiscard]] Result<void> check_exposure(const Port& port, const NetworkOptions& network);
+
+/// "HOST:PORT", for a log.
+[[nodiscard]] std::string name_of_caller(const sockaddr* address);
 
 /// Takes the same time wherever they differ.
 [[nodiscard]] bool same_secret(std::string_view offered, std::string_view secret);

@@ -33,8 +33,13 @@ void SendQueue::lend_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
 
 void SendQueue::trim() {
   if (!empty()) return;
-  frames_.trim();
+  shrink();
   lender_.reset();
+}
+
+void SendQueue::shrink() {
+  frames_.shrink();
+  if (pieces_.empty()) pieces_ = {};
 }
 
 void SendQueue::mark(Ticket ticket) { cover_frames().ticket = ticket; }

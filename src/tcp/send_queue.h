@@ -32,9 +32,14 @@ class SendQueue {
 
   /// Gives back what an idle connection can spare. The peer must have read all that was lent.
   void trim();
+  /// Gives back the memory that the queue is not using now.
+  void shrink();
 
   [[nodiscard]] bool empty() const { return frames_.empty() && pieces_.empty(); }
   [[nodiscard]] std::size_t copied_bytes() const { return frames_.size(); }
+  [[nodiscard]] std::size_t allocated_bytes() const {
+    return frames_.allocated_bytes() + pieces_.allocated_bytes();
+  }
   [[nodiscard]] std::size_t pieces() const { return pieces_.size(); }
   [[nodiscard]] Ticket written_ticket() const { return written_ticket_; }
 

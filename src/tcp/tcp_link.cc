@@ -118,7 +118,7 @@ void TcpLink::transmit() {
   if (cause != 0) {
     // A broken socket is reported by the reading side, after the peer's last frames.
     socket_full_ = true;
-    if (would_block(cause)) watch_->want({.readable = true, .writable = true});
+    if (would_block(cause)) watch_socket(true);
   }
   update_completed();
 }
@@ -134,7 +134,7 @@ void TcpLink::on_ready(Readiness ready) {
   if (connecting_) return finish_connecting();
   if (ready.writable) {
     socket_full_ = false;
-    watch_->want({.readable = true});
+    watch_socket(false);
     mark_dirty();
   }
   if (ready.readable || (tls_ && tls_->wants_room())) read_some();
@@ -149,6 +149,7 @@ std::size_t TcpLink::poll() {
 std::size_t TcpLink::read_some() {
   constexpr std::size_t kReadsPerTurn = 8;
   for (std::size_t reads = 0; reads < kReadsPerTurn; ++reads) {
+    if (paused()) return reads;
     const Read read = read_once();
     if (read != Read::kPerhapsNotAll) return read == Read::kAll ? reads + 1 : reads;
   }
@@ -196,7 +197,7 @@ ssize_t TcpLink::read_tls(std::span<const iovec> into) {
   const int cause = errno;
   tls_holds_input_ = std::cmp_equal(got, into[0].iov_len + into[1].iov_len);
   if (tls_holds_input_) heat();  // No descriptor will announce it.
-  if (tls_->wants_room()) watch_->want({.readable = true, .writable = true});
+  if (tls_->wants_room()) watch_socket(true);
   if (securing_ && tls_->secured()) {
     securing_ = false;
     established();
@@ -414,6 +415,15 @@ void TcpLink::on_tick() {
   if (stalled() && host_is_silent(socket_, network().dead_after)) {
     lose(Error(Errc::kPeerLost, "the peer's host has stopped answering; check it and the network"));
   }
+}
+
+std::size_t TcpLink::queue_memory() const {
+  return out_.allocated_bytes() + (tls_ ? tls_->allocated_bytes() : 0);
+}
+
+void TcpLink::shrink_queue() {
+  out_.shrink();
+  if (tls_) tls_->trim();
 }
 
 void TcpLink::shut() {

@@ -47,7 +47,12 @@ class TcpLink final : public Link {
   bool on_frame(const FrameHeader& header, Bytes body) override;
   [[nodiscard]] bool arm() override { return !tls_holds_input_; }
   void on_tick() override;
+  [[nodiscard]] std::size_t queue_memory() const override;
+  void shrink_queue() override;
+  void on_paused() override { watch_socket(socket_full_); }
+  void close_in_child() override { socket_.reset(); }
 
+  void watch_socket(bool for_room) { watch_->want({.readable = !paused(), .writable = for_room}); }
   void enqueue_write(const Op& op, Ticket ticket);
   bool should_lend(Bytes payload);
   [[nodiscard]] bool has_loans() const { return lent_answers_ || completed() < last_lent_; }

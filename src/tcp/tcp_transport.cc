@@ -39,15 +39,15 @@ class TcpTransport final : public Transport {
 
   Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
                                            Acceptor::OnCaller on_caller) override {
-    const auto context =
-        endpoint.scheme == "tls" ? listener_context(setup.network.tls) : TlsContext();
-    if (!context) return fail(context.error());
+    const auto tls = listener_tls(endpoint, setup.network.tls);
+    if (!tls) return fail(tls.error());
     Endpoint bound = endpoint;
     auto socket = listen_socket(bound);
     if (!socket) return fail(socket.error());
     return std::make_unique<SocketAcceptor>(
         *setup.reactor, std::move(*socket), bound,
-        [on_caller = std::move(on_caller), context = *context](Fd accepted) {
+        [on_caller = std::move(on_caller), tls = *tls](Fd accepted) {
+          const TlsContext context = tls ? tls->get() : nullptr;
           on_caller(
               [caller = std::make_shared<Fd>(std::move(accepted)), context](const LinkSetup& home) {
                 return answer(home, std::move(*caller), context);

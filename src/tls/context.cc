@@ -10,6 +10,7 @@
 #include <mutex>
 #include <sstream>
 
+#include "base/fork.h"
 #include "rocketnet/log.h"
 
 namespace rocketnet::internal {
@@ -24,7 +25,10 @@ TlsContext new_context(const SSL_METHOD* method) {
   constexpr std::size_t kReadAheadBytes = 68 * kKiB;  // Four whole records for one system call.
   TlsContext context(SSL_CTX_new(method), SSL_CTX_free);
   if (!context) throw std::bad_alloc();
-  SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+  // The host's configuration has been applied by now, and may ask for more.
+  if (SSL_CTX_get_min_proto_version(context.get()) < TLS1_2_VERSION) {
+    SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+  }
   // With none of these, reading never has to write once the handshake is over.
   SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
   SSL_CTX_set_num_tickets(context.get(), 0);
@@ -48,6 +52,62 @@ Result<TlsContext> load_authority(const std::string& path) {
   }
   return context;
 }
+
+/// Callers' contexts by their file of authorities. Loading the system's takes tens of milliseconds,
+/// and a caller may redial often.
+class AuthorityCache {
+ public:
+  static AuthorityCache& instance() {
+    static auto* const cache = new AuthorityCache;  // Workers may dial during exit.
+    return *cache;
+  }
+
+  /// Rereads a file that has changed. If that is no longer good, its last contents stay in force.
+  Result<TlsContext> find(const std::string& path) {
+    const Entry known = look_up(path);
+    if (known.context && known.modified == modified(path)) return known.context;
+    auto loaded = load(path);
+    if (loaded || !known.context) return loaded;
+    log(LogLevel::kError, fmt::format("keeping the old one: {}", loaded.error().message()));
+    return known.context;
+  }
+
+ private:
+  struct Entry {
+    TlsContext context;
+    std::filesystem::file_time_type modified;
+  };
+
+  static std::filesystem::file_time_type modified(const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::last_write_time(path, ignored);
+  }
+
+  Entry look_up(const std::string& path) {
+    const std::lock_guard lock(process_mutex<AuthorityCache>());
+    const auto found = entries_.find(path);
+    return found == entries_.end() ? Entry() : found->second;
+  }
+
+  Result<TlsContext> load(const std::string& path) {
+    const auto time = modified(path);
+    auto loaded = load_authority(path);
+    const std::lock_guard lock(process_mutex<AuthorityCache>());
+    if (loaded) entries_[path].context = *loaded;
+    if (entries_.contains(path)) entries_[path].modified = time;
+    return loaded;
+  }
+
+  /// A copy may keep a file's time, so a reload has each one read at its next use.
+  Result<void> expire() {
+    const std::lock_guard lock(process_mutex<AuthorityCache>());
+    for (auto& [path, entry] : entries_) entry.modified = std::filesystem::file_time_type::max();
+    return {};
+  }
+
+  std::map<std::string, Entry> entries_;
+  ReloadHook hook_{[this] { return expire(); }};
+};
 
 Result<TlsContext> load_server(const std::string& certificate, const std::string& key,
                                std::string_view flag) {
@@ -103,25 +163,21 @@ Result<TlsContext> listener_context(const TlsOptions& options) {
   return load_server(options.certificate, options.key, "--tls");
 }
 
+Result<ListenerTls> listener_tls(const Endpoint& endpoint, const TlsOptions& options) {
+  if (endpoint.scheme != "tls") return nullptr;
+  return Reloadable<TlsContext>::create([options] { return listener_context(options); });
+}
+
+bool host_allows_tls12() {
+  const TlsContext context = new_context(TLS_server_method());
+  return SSL_CTX_get_min_proto_version(context.get()) <= TLS1_2_VERSION &&
+         (SSL_CTX_get_options(context.get()) & SSL_OP_NO_TLSv1_2) == 0;
+}
+
 Result<TlsContext> caller_context(const TlsOptions& options) {
   if (!options.verify) return new_context(TLS_client_method());
 
-  // Loading the system's authorities takes tens of milliseconds, and a caller may redial often.
-  struct Loaded {
-    TlsContext context;
-    std::filesystem::file_time_type modified;
-  };
-  static std::mutex mutex;
-  static auto* const cache = new std::map<std::string, Loaded>;  // Workers may dial during exit.
-  std::error_code ignored;
-  const auto modified = std::filesystem::last_write_time(options.authority, ignored);
-  const std::lock_guard lock(mutex);
-  const auto found = cache->find(options.authority);
-  if (found != cache->end() && found->second.modified == modified) return found->second.context;
-  return load_authority(options.authority).map([&](TlsContext context) {
-    (*cache)[options.authority] = {context, modified};
-    return context;
-  });
+  return AuthorityCache::instance().find(options.authority);
 }
 
 std::string take_tls_reason() {

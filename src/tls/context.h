@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "base/reloadable.h"
+#include "rocketnet/address.h"
 #include "rocketnet/options.h"
 
 struct ssl_ctx_st;
@@ -15,6 +17,14 @@ using TlsContext = std::shared_ptr<ssl_ctx_st>;
 /// Errors: kInvalidArgument, naming the file at fault.
 [[nodiscard]] Result<TlsContext> listener_context(const TlsOptions& options);
 [[nodiscard]] Result<TlsContext> caller_context(const TlsOptions& options);
+
+/// A listener's context, which `reload` renews.
+using ListenerTls = std::shared_ptr<const Reloadable<TlsContext>>;
+/// Null unless `endpoint` is `tls://`. Errors: those of `listener_context`.
+[[nodiscard]] Result<ListenerTls> listener_tls(const Endpoint& endpoint, const TlsOptions& options);
+
+/// Whether the host's OpenSSL configuration allows TLS 1.2.
+[[nodiscard]] bool host_allows_tls12();
 
 /// A certificate chain and its private key, for a library that takes them as PEM text.
 struct PemIdentity {

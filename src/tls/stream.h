@@ -46,6 +46,8 @@ class TlsStream {
   void finish();
   /// Gives back what an idle connection can spare.
   void trim() { sealed_.trim(); }
+  /// Of records that are on their way to the socket.
+  [[nodiscard]] std::size_t allocated_bytes() const { return sealed_.allocated_bytes(); }
 
  private:
   static const bio_method_st* bio_method();

@@ -31,6 +31,7 @@ class FrameReader {
         input = *rest;
         frame = partial_.bytes();
         partial_.consume(frame.size());  // The bytes stay put until the next append.
+        ++gathered_frames_;
       }
       const FrameHeader header = header_of(frame);
       if (const char* fault = find_fault(header)) [[unlikely]] {
@@ -41,7 +42,16 @@ class FrameReader {
     return input;
   }
 
+  /// The whole length of the frame that has arrived in part, as far as is known, or else 0.
+  [[nodiscard]] std::size_t awaited_bytes() const {
+    return partial_.empty() ? 0 : length_of(partial_.bytes());
+  }
+  /// Changes when the frame that `awaited_bytes` describes is complete.
+  [[nodiscard]] std::uint64_t gathered_frames() const { return gathered_frames_; }
+  [[nodiscard]] std::size_t allocated_bytes() const { return partial_.allocated_bytes(); }
+
   void trim() { partial_.trim(); }
+  void shrink() { partial_.shrink(); }
 
  private:
   static FrameHeader header_of(Bytes frame) {
@@ -87,6 +97,7 @@ class FrameReader {
   }
 
   ByteQueue partial_;
+  std::uint64_t gathered_frames_ = 0;
   bool trusted_ = false;
 };
 

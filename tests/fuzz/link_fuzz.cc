@@ -89,9 +89,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   ::shutdown(caller.get(), SHUT_WR);
 
   Target target;
+  const NetworkOptions network{.secret = secret ? "open-sesame-0123" : ""};
   const auto link =
-      std::make_shared<TcpLink>(LinkSetup{reactor, {.secret = secret ? "open-sesame-0123" : ""}},
-                                "fuzzer", Fd(ends[1]), nullptr, false);
+      std::make_shared<TcpLink>(LinkSetup{reactor, network, must(Secret::of(network))}, "fuzzer",
+                                Fd(ends[1]), nullptr, false);
   link->begin(Role::kListener, {}, [&](Result<Connection> made) {
     ROCKET_CHECK(!made || !secret);
     if (made) target.open(std::move(*made));

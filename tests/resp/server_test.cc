@@ -4,6 +4,7 @@
 
 #include "resp/clients.h"
 #include "resp/glob.h"
+#include "rocketnet/crowd.h"
 #include "support/certificates.h"
 #include "support/logs.h"
 #include "support/results.h"
@@ -223,12 +224,135 @@ TEST_F(RespServer, RefusesAnOpenPortBeyondLoopbackAndClientsBeyondItsLimit) {
   EXPECT_ERROR(listen("0.0.0.0:0"), Errc::kDenied, "--secret-file");
   EXPECT_ERROR(listen("6379"), Errc::kInvalidArgument, "HOST:PORT");
   options_.max_connections = 1;
-  options_.network.secret = "open-sesame-0123";
-  options_.stuck_for = 1ms;
-  RawClient silent = connect();
+  RawClient first = connect();
   EXPECT_EQ(connect().read(), "-ERR max number of clients reached\r\n");
-  EXPECT_EQ(silent.read(), "");
+  options_.max_connections = 0;
+  EXPECT_ERROR(listen("127.0.0.1:0"), Errc::kInvalidArgument, "at least 1");
+}
+
+TEST_F(RespServer, ClientsThatGiveNoPasswordKeepNobodyOutAndAreDroppedInTime) {
+  options_.max_connections = 2;
+  options_.network.secret = "open-sesame-0123";
+  RawClient oldest = connect();
+  RawClient silent = connect();
+  RawClient member = connect();
+  EXPECT_EQ(member.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  const Crowd crowd = connect_crowd(server_->address(), 10, "", {&worker_});
+  EXPECT_TRUE(soon([&] { return count_closed(crowd) == 9; }));
+  EXPECT_EQ(member.call({"PING"}), "+PONG\r\n");
+
+  server_.reset();
+  options_.stuck_for = 1ms;
+  EXPECT_EQ(connect().read(), "");
   EXPECT_TRUE(log_.has("did not give the password"));
+}
+
+TEST_F(RespServer, GuessesAreSlowedEvenInAPipelineAndLogged) {
+  options_.network.secret = "open-sesame-0123";
+  RawClient member = connect();
+  EXPECT_EQ(member.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  RawClient guesser = connect();
+  const auto start = Clock::now();
+  guesser.write("AUTH guess\r\nHELLO 3 AUTH default guess\r\n");
+  EXPECT_EQ(member.call({"PING"}), "+PONG\r\n");
+  for (int i = 1; i <= 2; ++i) {
+    EXPECT_TRUE(guesser.read().starts_with("-WRONGPASS"));
+    EXPECT_GE(Clock::now() - start, i * 250ms);
+  }
+  EXPECT_CONTAINS(log_.text(), "wrong password");
+  EXPECT_FALSE(log_.has("guess"));
+
+  // Many at once are logged as few, and make the right password wait too.
+  const Crowd crowd = connect_crowd(server_->address(), 100, "AUTH guess\r\n", {&worker_});
+  ASSERT_TRUE(soon([&] { return server_->statistics().wrong_passwords == 102; }));
+  EXPECT_LT(std::ranges::count(log_.text(), '\n'), 15 + (Clock::now() - start) / 1s);
+  const auto later = Clock::now();
+  EXPECT_EQ(guesser.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_GE(Clock::now() - later, 250ms);
+}
+
+/// A port with the least memory for its buffers.
+class CrowdedRespServer : public RespServer {
+ protected:
+  static constexpr std::size_t kBudget = 16 * kMiB;
+  /// What docs/limits.md allows each connection besides.
+  static constexpr std::size_t kEach = 300 * kKiB;
+
+  void SetUp() override { options_.network.max_buffered_bytes = kBudget; }
+};
+
+TEST_F(CrowdedRespServer, AThousandUnfinishedCommandsStayWithinTheBound) {
+  CROWD_NEEDS_DESCRIPTORS();
+  RawClient bystander = connect();
+  const std::string bytes = encode_command({"ECHO", std::string(kMiB, 'e')}).substr(0, 400 * kKiB);
+  const std::size_t before = heap_bytes();
+  const Crowd crowd = connect_crowd(server_->address(), 1000, bytes, {&worker_});
+  EXPECT_EQ(bystander.call({"FILL", "1"}), bulk("x"));
+  idle_for(20ms, {&worker_});
+  EXPECT_LT(heap_bytes(), before + kBudget + 2 * kMiB + crowd.size() * kEach);
+}
+
+TEST_F(CrowdedRespServer, LargeCommandsAndRepliesTakeTurnsAndNoneIsLost) {
+  options_.network.stall_after = kPatience;
+  const std::string word = random_bytes(3 * kMiB);
+  const std::string command = encode_command({"GATE", word, "too many"}) + "FILL 200000\r\n";
+  std::vector<RawClient> clients;
+  while (clients.size() < 12) clients.push_back(connect());
+  std::vector<std::size_t> written(clients.size());
+  ASSERT_TRUE(soon([&] {
+    for (std::size_t i = 0; i < clients.size(); ++i) {
+      written[i] +=
+          clients[i].try_write(std::string_view(command).substr(written[i]).substr(0, 99'999));
+    }
+    return std::ranges::count(written, command.size()) == std::ssize(clients);
+  }));
+  for (RawClient& client : clients) {
+    EXPECT_TRUE(client.read().starts_with("-ERR wrong number"));
+    EXPECT_EQ(client.read().size(), 200'011);
+  }
+}
+
+TEST_F(CrowdedRespServer, OneThatStallsInALargeCommandGivesWayToOneThatWaits) {
+  options_.network.stall_after = 100ms;
+  const std::string word(12 * kMiB, 'e');
+  const std::string command = encode_command({"GATE", word, "too many"});
+  RawClient stalled = connect();
+  stalled.write(std::string_view(command).substr(0, command.size() - 1));
+  ASSERT_TRUE(soon([&] { return server_->statistics().received_bytes == command.size() - 1; }));
+  RawClient client = connect();
+  client.write(command);
+  EXPECT_TRUE(client.read().starts_with("-ERR wrong number"));
+  ASSERT_TRUE(log_.has("--max-buffered"));
+  EXPECT_EQ(stalled.read(), "");
+}
+
+TEST_F(CrowdedRespServer, RepliesThatNobodyReadsAreBoundedInSum) {
+  RawClient bystander = connect();
+  const std::size_t before = heap_bytes();
+  const Crowd crowd = connect_crowd(server_->address(), 3, "FILL 20000000\r\n", {&worker_});
+  std::size_t most = 0;
+  ASSERT_TRUE(soon([&] {
+    most = std::max(most, heap_bytes());
+    return offers_ == 3;
+  }));
+  EXPECT_LT(most, before + kBudget + 20'000'000);
+  EXPECT_EQ(bystander.call({"FILL", "1"}), bulk("x"));
+}
+
+TEST_F(CrowdedRespServer, PushesAreBoundedInSumAndOneThatIsSharedCountsOnce) {
+  std::vector<RawClient> clients;
+  std::vector<resp::Connection*> listeners;
+  for (int i = 0; i < 4; ++i) {
+    clients.emplace_back(connect()).call({"LISTEN"});
+    listeners.push_back(last_);
+  }
+  const auto message = std::make_shared<std::string>(bulk(std::string(7 * kMiB, 'p')));
+  for (resp::Connection* listener : listeners) listener->push(*message, message);
+  idle_for(5ms, {&worker_});
+  EXPECT_EQ(closes_, 0);
+  for (resp::Connection* listener : listeners) listener->push(*message);
+  idle_for(5ms, {&worker_});
+  EXPECT_GE(closes_, 3);
 }
 
 TEST_F(RespServer, EndlessInputAndHttpEndOnlyTheirOwnConnection) {

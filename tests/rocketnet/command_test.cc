@@ -1,6 +1,7 @@
 // `rocketnet doctor` and `rocketnet serve`, and through them what every command shares.
 
 #include <csignal>
+#include <filesystem>
 
 #include "doctor/host.h"
 #include "pair.h"
@@ -34,7 +35,7 @@ TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
     return run(rocketnet_with({"doctor", address, "--hello-timeout", "1m", "--secret-file", file}));
   };
 
-  const Outcome refused = doctor(folder.write("wrong", "open up"));
+  const Outcome refused = doctor(folder.write("wrong", "open-sesame-4567"));
   EXPECT_EQ(refused.status, 3);
   EXPECT_CONTAINS(refused.output, "different secrets");
   EXPECT_CONTAINS(refused.output, "-> give both ends the same --secret-file");
@@ -65,6 +66,32 @@ TEST(Command, TheDoctorReportsAnAbsentPeerAsJson) {
   EXPECT_CONTAINS(absent.output, "\"remedy\": \"start `rocketnet serve");
 }
 
+TEST(Command, TheDoctorSaysWhichAlternativeItCouldNotTry) {
+  Process server(rocketnet_with({"serve", "--listen", fresh_address("shm")}));
+  const std::string absent = fresh_address("shm");
+  const Outcome tried =
+      run(rocketnet_with({"doctor", absent + "|" + server.await_line("listening on ")}));
+  EXPECT_EQ(tried.status, 3);
+  EXPECT_CONTAINS(tried.output, absent + ": cannot connect");
+  EXPECT_CONTAINS(tried.output, "ok       large READ");
+}
+
+TEST(Command, ASecretIsMadeOnceAndForItsOwnerAlone) {
+  namespace fs = std::filesystem;
+  const TempDir folder;
+  const std::string file = folder.path("etc/secret");
+  expect_exit({"secret", file}, 0, "made");
+  const std::string secret = must(load_secret(file));
+  EXPECT_EQ(secret.size(), 64);
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  expect_exit({"secret", file}, 0, "");
+  EXPECT_EQ(must(load_secret(file)), secret);
+  expect_exit({"secret", folder.path("other")}, 0, "made");
+  EXPECT_NE(must(load_secret(folder.path("other"))), secret);
+  expect_exit({"secret", folder.write("short", "x")}, 2, "16 to 4,096");
+  expect_exit({"secret", folder.path("third"), "--group", "no such group"}, 2, "no group");
+}
+
 TEST(Command, HelpAndVersionGoToStandardOutput) {
   EXPECT_EQ(run(rocketnet_with({"--version"})).output,
             "rocketnet " + std::string(version()) + "\n");
@@ -83,6 +110,10 @@ TEST(Command, BadUsageExitsWith2AndFailureWith3) {
   expect_exit({"doctor", "--stall-after", "5"}, 2, "--stall-after: \"5\" is not a time");
   expect_exit({"doctor", "--log-level", "loud"}, 2, "is not debug");
   expect_exit({"doctor", "--x\x1b[2J"}, 2, "--x\\x1b[2J");
+  for (const char* flag : {"--hello-timeout", "--stall-after", "--dead-after"}) {
+    expect_exit({"doctor", flag, "0s"}, 2, "above zero");
+  }
+  expect_exit({"doctor", "--max-buffered", "512"}, 2, "at least 16 MiB");
   expect_exit({"serve", "--listen", "tcp://0.0.0.0:0"}, 3, "needs a secret");
   expect_exit({"serve", "--listen", "tcp://0.0.0.0:0", "--insecure=No"}, 3, "needs a secret");
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "crowd.h"
 #include "support/certificates.h"
 #include "support/http.h"
 #include "support/results.h"
@@ -66,11 +67,49 @@ TEST_F(MetricsPort, ServesFiguresAndHealth) {
   EXPECT_CONTAINS(scrape.body, "\nanswer 42\n");
   EXPECT_CONTAINS(scrape.body, "\nprocess_resident_memory_bytes ");
   EXPECT_EQ(fetch(server.url() + "/health").status, 200);
+  EXPECT_EQ(fetch(server.url() + "/ready").status, 200);
   EXPECT_EQ(fetch(server.url() + "/other").status, 404);
+  const HttpReply posted = fetch(server.url() + "/metrics", {"--include", "--data", "x"});
+  EXPECT_EQ(posted.status, 405);
+  EXPECT_CONTAINS(posted.body, "Allow: GET, HEAD");
   well = false;
   const HttpReply health = fetch(server.url() + "/health");
   EXPECT_EQ(health.status, 503);
   EXPECT_EQ(health.body, "the worker is stuck\n");
+  EXPECT_EQ(fetch(server.url() + "/ready").status, 503);
+}
+
+TEST_F(MetricsPort, AHealthyServiceMayNotBeReady) {
+  const auto rebuilding = []() -> Result<void> { return fail(Errc::kWouldBlock, "rebuilding"); };
+  const MetricsServer server =
+      must(MetricsServer::start("127.0.0.1:0", {}, {.check_ready = rebuilding}));
+  EXPECT_EQ(fetch(server.url() + "/health").status, 200);
+  EXPECT_EQ(fetch(server.url() + "/ready").body, "rebuilding\n");
+}
+
+TEST_F(MetricsPort, AThousandThatNeverFinishAskingKeepNobodyOut) {
+  CROWD_NEEDS_DESCRIPTORS();
+  const MetricsServer server = must(start("127.0.0.1:0"));
+  const auto crowd = connect_crowd(server.url(), 1000, "GET /metrics HTTP/1.1\r\nX: ");
+  EXPECT_EQ(fetch(server.url() + "/health").status, 200);
+  EXPECT_GT(count_closed(crowd), 0);
+}
+
+TEST_F(MetricsPort, PagesThatNobodyReadsAreBoundedInSum) {
+  std::atomic<int> scrapes{0};
+  const std::string large(8 * kMiB, 'h');
+  const auto collect = [&](Metrics& metrics) -> Result<void> {
+    metrics.gauge("m", large, 1);
+    ++scrapes;
+    return {};
+  };
+  const MetricsServer server = must(MetricsServer::start("127.0.0.1:0", {}, {collect}));
+  const std::size_t before = heap_bytes();
+  const auto crowd = connect_crowd(server.url(), 16, "GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n");
+  ASSERT_TRUE(eventually([&] { return scrapes == 16; }));
+  EXPECT_EQ(fetch(server.url() + "/health").status, 200);
+  EXPECT_LT(heap_bytes(), before + 72 * kMiB);
+  EXPECT_GT(fetch(server.url() + "/metrics").body.size(), large.size());
 }
 
 TEST_F(MetricsPort, ASourceMayLeaveOutAFunctionOrThrowAnything) {

@@ -127,8 +127,8 @@ TEST_F(Config, AMistakeNamesItsFileLineAndKey) {
 TEST_F(Config, ASecretFileMustBeReadableAndOfASaneSize) {
   constexpr Errc kBad = Errc::kInvalidArgument;
   EXPECT_OK(load_secret(folder.write("longest", std::string(4096, 's'))));
-  EXPECT_ERROR(load_secret(folder.write("long", std::string(4097, 's'))), kBad, "1 to 4,096");
-  EXPECT_ERROR(load_secret(folder.write("blank", " \n")), kBad, "1 to 4,096");
+  EXPECT_ERROR(load_secret(folder.write("long", std::string(4097, 's'))), kBad, "16 to 4,096");
+  EXPECT_ERROR(load_secret(folder.write("blank", " \n")), kBad, "16 to 4,096");
   EXPECT_ERROR(load_secret(folder.path("absent")), kBad, "No such file");
   EXPECT_ERROR(load_secret(folder.path()), kBad, "directory");
 }

@@ -1,2 +1,2 @@
-rocket_test(services SOURCES units_test.cc DEPENDS nessie_command rbmq rocketstreams libception
-            reception rocketnet_command)
+rocket_test(services SOURCES servers_test.cc units_test.cc DEPENDS nessie_command rbmq
+            rocketstreams libception reception rocketnet_command)

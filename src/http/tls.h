@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "tls/context.h"
+
+struct gnutls_certificate_credentials_st;
+struct gnutls_priority_st;
+struct gnutls_session_int;
+
+namespace rocketnet::internal {
+
+/// What an HTTPS port presents and allows, for GnuTLS, which is libmicrohttpd's library.
+class HttpsSettings {
+ public:
+  /// Errors: kInvalidArgument, naming the file at fault.
+  [[nodiscard]] static Result<HttpsSettings> load(const TlsOptions& options);
+
+  [[nodiscard]] const PemIdentity& identity() const { return *identity_; }
+
+  /// Before the handshake. A copy of this object must be kept until `detach`.
+  [[nodiscard]] bool attach(gnutls_session_int* session) const;
+  static void detach(gnutls_session_int* session);
+
+ private:
+  std::shared_ptr<const PemIdentity> identity_;
+  std::shared_ptr<gnutls_certificate_credentials_st> credentials_;
+  std::shared_ptr<gnutls_priority_st> priorities_;
+};
+
+}  // namespace rocketnet::internal
