@@ -1,7 +1,6 @@
-# Formatters and linters for C++, shell and Python.
+# Formatters and linters for C++, shell, Python and the edge's page.
 
-# Debian 12 has no ruff. Fixed versions keep a new release from failing old code.
-python_linters=(ruff==0.6.9 mypy==1.11.2)
+venv=$build/venv
 
 project_files() {
   find "$root" -mindepth 1 \( -path "$root/build" -o -path "$build" -o -name .git \
@@ -38,18 +37,16 @@ lint_with_shellcheck() {
   shellcheck --external-sources --check-sourced "${scripts[@]}"
 }
 
-prepare_python_linters() {
-  venv=$build/venv
-  [[ $(cat "$venv/installed" 2>/dev/null) != "${python_linters[*]}" ]] || return 0
-  python3 -m venv --clear "$venv" && "$venv/bin/pip" install -q "${python_linters[@]}" &&
-    echo "${python_linters[*]}" >"$venv/installed"
-}
-
 lint_with_ruff() {
   "$venv/bin/ruff" format --no-cache --diff -q "$@" && "$venv/bin/ruff" check --no-cache -q "$@"
 }
 
 lint_with_mypy() { "$venv/bin/mypy" --strict --no-error-summary --cache-dir "$build/mypy" "$@"; }
+
+# It takes its settings from the folder that it runs in.
+biome() { (cd "$root/rocketbufs/streams/hls/page" && "$build/biome/node_modules/.bin/biome" "$@"); }
+
+lint_with_biome() { biome ci --error-on-warnings --colors=off "$@"; }
 
 lint_with_clang_format() { clang-format --dry-run --Werror "$@"; }
 
@@ -63,7 +60,7 @@ run_linter() {
 }
 
 command_lint() {
-  local fix=false file files=() cxx=() units=() shell=() python=() complaints=() venv
+  local fix=false file files=() cxx=() units=() shell=() python=() page=() complaints=()
   for file; do
     if [[ $file == --fix ]]; then
       fix=true
@@ -77,15 +74,18 @@ command_lint() {
     case $file in
       *.cc) cxx+=("$file") units+=("$file") ;;
       *.c | *.h) cxx+=("$file") ;;
+      *.js | *.css | *.html) page+=("$file") ;;
       *.py) python+=("$file") ;;
       *) if is_shell_script "$file"; then shell+=("$file"); fi ;;
     esac
   done
 
   need_packages lint
-  ((${#python[@]} == 0)) || prepare_python_linters || die "cannot install ${python_linters[*]}"
+  ((${#python[@]} == 0)) || install_python_linters
+  ((${#page[@]} == 0)) || install_page_linter
   if $fix; then
     ((${#cxx[@]} == 0)) || clang-format -i "${cxx[@]}"
+    ((${#page[@]} == 0)) || biome format --write "${page[@]}"
     if ((${#python[@]} > 0)); then
       "$venv/bin/ruff" check --no-cache -q --select I --fix "${python[@]}" # Sorts the imports.
       "$venv/bin/ruff" format --no-cache -q "${python[@]}"
@@ -96,6 +96,7 @@ command_lint() {
   run_linter shellcheck "${shell[@]}"
   run_linter ruff "${python[@]}"
   run_linter mypy "${python[@]}"
+  run_linter biome "${page[@]}"
   run_linter clang-tidy "${units[@]}"
   ((${#complaints[@]} == 0)) || die "lint failed: ${complaints[*]}"
 }

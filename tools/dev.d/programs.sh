@@ -5,7 +5,6 @@ programs_folder=$build/programs
 
 # The packages that hold each program. Redis's server is a link to a file of redis-tools.
 declare -A program_packages=(
-  [chromedriver]='chromium-driver'
   [etcd]='etcd-server'
   [memcached]='memcached'
   [nats-server]='nats-server'
@@ -52,16 +51,10 @@ unpack_programs() {
 }
 
 # provide_programs NAME...: puts each on the PATH. One that the host has is used as it is.
-# A name that ends in ? is passed over by releases that do not have its package.
 provide_programs() {
   local name missing=()
   [[ :$PATH: == *:$programs_folder/bin:* ]] || PATH=$PATH:/usr/sbin:/sbin:$programs_folder/bin
-  for name; do
-    if hash "${name%\?}" 2>/dev/null; then continue; fi
-    if [[ $name != *\? ]] || is_offered "${program_packages[${name%\?}]}"; then
-      missing+=("${name%\?}")
-    fi
-  done
+  for name; do hash "$name" 2>/dev/null || missing+=("$name"); done
   if ((${#missing[@]} > 0)); then
     if has_apt; then
       unpack_programs "${missing[@]}" || return

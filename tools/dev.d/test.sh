@@ -144,8 +144,8 @@ start_building_ahead() {
 
 prepare_tests() {
   need_packages build tests
-  need_programs etcd nginx redis-server systemd-analyze chromedriver?
-  install_redis_clients || die "cannot install $redis_py and $ioredis from PyPI and npm"
+  need_programs etcd nginx redis-server systemd-analyze
+  install_test_clients
 }
 
 command_test() {
