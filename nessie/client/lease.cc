@@ -129,9 +129,12 @@ std::size_t Heap::spans_allowed(const Search& search) const {
       2 * static_cast<std::int64_t>(stock_bytes / kBlockBytes);
   const std::int64_t blocks = size_class(search.class_number).blocks;
   // A value that is large beside the limit itself must still be written, but is never stocked.
-  if (blocks > limit / 4) return room > 0 && shelves_[search.class_number].waiting > 0 ? 1 : 0;
-  if (room < blocks) return 0;
-  return std::clamp<std::size_t>(room / 3 / blocks, 1, kMostClaims);
+  const bool needed = shelves_[search.class_number].waiting > 0;
+  if (blocks > limit / 4) return needed && room > 0 ? 1 : 0;
+  // The last quarter is kept for writers that wait, so that stock cannot crowd them out.
+  const std::int64_t spare = room - limit / 4;
+  if (spare < blocks) return needed && room >= blocks ? 1 : 0;
+  return std::clamp<std::size_t>(spare / 3 / blocks, 1, kMostClaims);
 }
 
 void Heap::count_leases(Fiber& fiber, std::int64_t blocks, std::uint64_t& found) {

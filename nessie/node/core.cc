@@ -70,7 +70,7 @@ struct Core::Parts {
                 [this](std::uint64_t session) { return service.is_connected(session); }),
         compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
         peer_watch(spans, sweeper),
-        peer_drain(spans),
+        peer_drain(spans, [this] { return hand_over_values(); }),
         census(spans) {
     for (Engine* const engine : {&serving, &upkeep}) {
       engine->context().own_node = store.number();
@@ -106,20 +106,26 @@ struct Core::Parts {
     service.pump();
   }
 
-  Task<> hand_over() {
-    service.broadcast(MessageType::kClosing);
-    // The second pass is for clients that were slow to hear.
-    for (int pass = 0; pass < 2 && spans.self() != nullptr; ++pass) {
-      Link& self = *spans.self();
-      const Pin pin = self.pin();
-      std::vector<Hold> holds;
-      for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
-        if (const LeaseWord lease = store.record(block).lease; lease.is_head())
-          holds.push_back({block, lease});
-      }
-      none_left = co_await spans.treat(self, holds, Treatment::kHandOver);
-      if (pass == 0) co_await spans.pause(milliseconds(100));
+  /// Gives whether every value of another node's key has left this one.
+  Task<bool> hand_over_values() {
+    if (!std::exchange(closing, true)) service.broadcast(MessageType::kClosing);
+    Link* const self = spans.self();
+    if (self == nullptr) co_return false;
+    const Pin pin = self->pin();
+    std::vector<Hold> holds;
+    for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
+      if (const LeaseWord lease = store.record(block).lease; lease.is_head())
+        holds.push_back({block, lease});
     }
+    const bool complete = co_await spans.treat(*self, holds, Treatment::kHandOver);
+    co_return complete;
+  }
+
+  Task<> hand_over() {
+    co_await hand_over_values();
+    // The second pass is for clients that were slow to hear.
+    co_await spans.pause(milliseconds(100));
+    none_left = co_await hand_over_values();
     keys_left = co_await peer_drain.holds_keys();
     if (!keys_left && store.losses().lost_keys() == 0 && !store.losses().wiped()) {
       co_await peer_watch.announce_leaving_empty();
@@ -139,6 +145,7 @@ struct Core::Parts {
   PeerDrain peer_drain;
   Census census;
   bool somebody_joined = false;
+  bool closing = false;
   bool handed_over = false;
   bool none_left = true;
   bool keys_left = false;

@@ -18,7 +18,15 @@ Task<> PeerDrain::run() {
     store_stops_ = all;
     if (all) break;
     const bool at_stake = co_await holds_keys();
-    if (!at_stake) break;
+    if (!at_stake) {
+      const bool handed_over = co_await hand_over_values_();
+      if (handed_over || spans_.store().facts().evicts != 0) break;
+      verdict_ = fail(Errc::kWouldBlock,
+                      "this node holds values of other nodes' keys, and those nodes have no room "
+                      "for them or do not answer; erase keys, or stop the whole store");
+      co_await spans_.pause(std::chrono::milliseconds(500));
+      continue;
+    }
     verdict_ = fail(Errc::kWouldBlock,
                     "this node's keys would be lost, since without --etcd no other can take them "
                     "over; it waits for the store's other nodes to be stopped too");

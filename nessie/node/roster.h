@@ -17,6 +17,8 @@ class Roster {
     std::uint64_t session = 0;
     std::uint32_t owner = 0;
     bool settled = false;  ///< None of its entries can be published any more.
+    /// The node ended its connection, which does not take shared memory away from it.
+    bool may_write = false;
   };
 
   [[nodiscard]] std::uint32_t admit(std::uint64_t session, bool is_node) {
@@ -26,7 +28,9 @@ class Roster {
       if (sessions_.emplace(owner, session).second) return owner;
     }
   }
-  void abandon(std::uint32_t owner) { orphans_.push_back({sessions_.at(owner), owner}); }
+  void abandon(std::uint32_t owner, bool may_write) {
+    orphans_.push_back({.session = sessions_.at(owner), .owner = owner, .may_write = may_write});
+  }
   void settle(std::uint64_t session) {
     for (Orphan& orphan : orphans_) orphan.settled = orphan.settled || orphan.session == session;
   }
@@ -35,6 +39,11 @@ class Roster {
     std::erase_if(orphans_, [owner](const Orphan& orphan) { return orphan.owner == owner; });
   }
 
+  [[nodiscard]] bool may_write(std::uint64_t session) const {
+    return std::ranges::any_of(orphans_, [session](const Orphan& orphan) {
+      return orphan.session == session && orphan.may_write && !orphan.settled;
+    });
+  }
   [[nodiscard]] bool knows(std::uint32_t owner) const { return sessions_.contains(owner); }
   [[nodiscard]] const std::vector<Orphan>& orphans() const { return orphans_; }
 

@@ -10,6 +10,7 @@ namespace {
 
 /// Several times what a session may have open, since it forgets the requests that time out.
 constexpr unsigned kMostOpenRequests = 4 * Engine::kMostOpen;
+constexpr unsigned kMaxOpenGreetings = 16;
 /// With this many open at the node, a caller may have little more than a session may.
 constexpr std::size_t kCrowdedAt = 65536;
 constexpr unsigned kMaxOpenWhenCrowded = Engine::kMostOpen + 256;
@@ -29,6 +30,7 @@ class Service::Caller final : public Channel {
 
   std::uint64_t session = 0;
   std::uint32_t owner = 0;  ///< 0 until it joins.
+  bool maps_memory = false;
   bool said_goodbye = false;
   bool active = false;
   unsigned open_requests = 0;
@@ -89,7 +91,8 @@ void Service::accept(rocketnet::Connection connection) {
 void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes body) {
   const bool greeting =
       message.type == MessageType::kDescribe || message.type == MessageType::kJoin;
-  if (caller.owner == 0 && !greeting) {
+  // A greeting comes alone. Its reply is long, so a caller must not pile them up unread.
+  if (greeting ? caller.open_requests >= kMaxOpenGreetings : caller.owner == 0) {
     caller.close(Error(Errc::kProtocol, "this is a Nessie node; check the address"));
   } else if (message.type == MessageType::kGoodbye) {
     caller.said_goodbye = true;
@@ -179,6 +182,8 @@ Result<void> Service::join(Caller& caller, const Message& message, NodeFacts& fa
   }
   sessions_[session] = &caller;
   caller.session = session;
+  caller.maps_memory =
+      caller.connection().one_sided() && caller.connection().atomic_domain().empty();
   caller.owner = facts.owner = roster_.admit(session, message.value_bytes != 0);
   store_.counts.sessions = sessions_.size();
   facts.region = *region;
@@ -297,7 +302,8 @@ void Service::depart(Caller& caller) {
   if (caller.said_goodbye) {
     roster_.forget(caller.owner);
   } else {
-    roster_.abandon(caller.owner);
+    // One that was cut off at a limit may only be stopped, and says when it has let go.
+    roster_.abandon(caller.owner, caller.maps_memory && caller.error()->code() == Errc::kLimit);
     hooks_.orphaned();
   }
 }

@@ -43,8 +43,9 @@ class Service {
   void broadcast(MessageType type);
   /// From now on, other nodes' probes hear that this one has been asked to stop.
   void note_stopping() { stopping_ = true; }
+  /// Whether the session can still reach this node's memory.
   [[nodiscard]] bool is_connected(std::uint64_t session) const {
-    return sessions_.contains(session);
+    return sessions_.contains(session) || roster_.may_write(session);
   }
 
  private:

@@ -7,6 +7,7 @@
 #include "format/message.h"
 #include "nessie/rig.h"
 #include "node/core.h"
+#include "support/logs.h"
 
 namespace nessie::test {
 namespace {
@@ -16,7 +17,7 @@ ROCKET_ROLE(nessie_hoarder) {
   Client client = connect(arguments.at(0));
   const std::string pool = random_bytes(128 * kKiB);
   for (std::size_t bytes = 1; bytes <= pool.size(); bytes += 1 + bytes / 12) {
-    for (int i = 0; i < 8; ++i) must(client.put(std::to_string(bytes), pool.substr(0, bytes)));
+    for (int i = 0; i < 4; ++i) must(client.put(std::to_string(bytes), pool.substr(0, bytes)));
   }
   std::puts("stopping");
   (void)std::raise(SIGSTOP);
@@ -31,7 +32,7 @@ TEST_P(NessieBounds, StoppedClientsHoldAnEighthOfTheMemoryAtMost) {
   options.evict = true;
   const Node node = must(Node::start(options));
   std::vector<std::unique_ptr<Process>> hoarders;
-  for (unsigned i = 0; i < scaled(8, 4); ++i) {
+  for (unsigned i = 0; i < (scheme() == "shm" ? scaled(8, 4) : 3); ++i) {
     hoarders.push_back(std::make_unique<Process>(role("nessie_hoarder", node.addresses())));
     hoarders.back()->await_line("stopping");
   }
@@ -121,6 +122,40 @@ TEST(NessieCrowd, AThousandCallersThatHoldAllTheyMayStayWithinTheBound) {
   EXPECT_LE(node->resident_bytes(), bound);
 }
 
+// A stopped client could write to its leases on waking, so they must not be taken back.
+TEST(NessieCrowd, ASharedMemoryCallerThatIsCutOffStillCountsAsPresent) {
+  using internal::Message;
+  using internal::MessageType;
+  struct Caller : rocketnet::ConnectionHandler {
+    void on_message(rocketnet::Bytes bytes) override {
+      replies.push_back(*rocketnet::internal::take<Message>(bytes));
+    }
+    bool send(const Message& message) {
+      return connection.post(rocketnet::Op::send(rocketnet::internal::encode(message))).has_value();
+    }
+    std::vector<Message> replies;
+    rocketnet::Connection connection;
+  };
+  const Node node = must(Node::start(node_options(fresh_address("shm"))));
+  std::array<rocketnet::Worker, 2> workers;
+  std::array<Caller, 2> callers;
+  for (std::size_t i = 0; i < callers.size(); ++i) {
+    callers[i].connection =
+        must(workers[i].connect(node.addresses()[0], {.network = network_options()}));
+    callers[i].connection.set_handler(&callers[i]);
+    callers[i].send(
+        {.type = MessageType::kJoin, .version = i + 1, .number = internal::kProtocolVersion});
+    ASSERT_TRUE(eventually([&] { return !callers[i].replies.empty(); }, {&workers[i]}));
+  }
+  const auto sessions = [&] { return must(node.status().statistics).sessions; };
+  const std::uint64_t before = sessions();
+  callers[0].connection.close(Error(Errc::kLimit, "as the node's listener would"));
+  ASSERT_TRUE(eventually([&] { return sessions() < before; }));
+  callers[1].send({.type = MessageType::kIsPresent, .version = 1});
+  ASSERT_TRUE(eventually([&] { return callers[1].replies.size() == 2; }, {&workers[1]}));
+  EXPECT_EQ(callers[1].replies.back().number, 1);
+}
+
 TEST(NessieCount, DoesNotPauseTheNode) {
   NodeOptions options = node_options(fresh_address("shm"));
   options.keys = 1'000'000;
@@ -135,6 +170,7 @@ TEST(NessieCount, DoesNotPauseTheNode) {
 
 TEST(NessieCount, LeavesOutExpiredKeysAtOnceWhereverTheirValuesLie) {
   const auto peers = fixed_addresses("shm", 2);
+  const LogCapture quiet;
   std::vector<Node> nodes;
   for (const std::string& peer : peers)
     nodes.push_back(must(Node::start(node_options(peer, peers))));

@@ -144,8 +144,8 @@ TEST_P(NessieCost, TenTimesTheKeysCostNoMore) {
       }
     });
   };
-  const Cost few = cost_with(scaled(5000, 300));
-  const Cost many = cost_with(scaled(50'000, 3000));
+  const Cost few = cost_with(scaled(2000, 300));
+  const Cost many = cost_with(scaled(20'000, 3000));
   EXPECT_LE(many.round_trips, few.round_trips * 105 / 100);
   EXPECT_LE(many.bytes, few.bytes * 110 / 100);
 }

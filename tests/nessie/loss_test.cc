@@ -94,6 +94,20 @@ TEST_P(NessieLoss, ANodeThatLeftWithoutKeysHasLostNone) {
   EXPECT_ERROR(answer(client, key_at(1, peers_)), Errc::kNotFound);
 }
 
+TEST_P(NessieLoss, AStoppingNodeStaysWhileNoOtherHasRoomForItsValues) {
+  home_ = serve(peers_[0], peers_, {"--memory", "1M"});
+  Node holder = must(Node::start(node_options(peers_[1], peers_)));
+  Client client = connect(peers_[0]);
+  const std::string value = random_bytes(kMiB);
+  ASSERT_TRUE(eventually([&] { return client.put(key(0), value).has_value(); }));
+  ASSERT_TRUE(
+      eventually([&] { return failed_with(holder.drain({}), Errc::kWouldBlock, "no room"); }));
+  EXPECT_TRUE(must(client.get(key(0))) == value);
+  must(client.erase(key(0)));
+  EXPECT_OK(holder.drain(kPatience));
+  EXPECT_OK(holder.stop());
+}
+
 TEST_P(NessieLoss, ACacheTakesALossForAnEviction) {
   start_store({"--evict"});
   holder_->kill();

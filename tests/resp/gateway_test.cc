@@ -5,6 +5,7 @@
 #include <set>
 
 #include "resp/nessie_rig.h"
+#include "support/addresses.h"
 #include "support/certificates.h"
 #include "support/http.h"
 
@@ -256,6 +257,43 @@ TEST(NessieRedis, AGatewayReportsALostStoreAndFindsItAgain) {
   node.emplace(serve);
   EXPECT_TRUE(eventually([&] { return client.call({"SET", "k", "again"}) == "+OK\r\n"; }));
   EXPECT_EQ(gateway.process.terminate(), 0);
+}
+
+TEST(NessieRedis, DbsizeLeavesOutExpiredKeysAtOnce) {
+  constexpr int kKeys = 2000;
+  const NessieServer server = NessieServer::serving({"--listen", fresh_address("shm")});
+  RawClient client(server.address);
+  for (int key = 0; key < kKeys; ++key) client.write(fmt::format("SET {} v PXAT 1\r\n", key));
+  for (int key = 0; key < kKeys; ++key) ASSERT_EQ(client.read(), "+OK\r\n");
+  client.call({"SET", "lasting", "v", "EX", "3600"});
+  EXPECT_EQ(client.call({"DBSIZE"}), ":1\r\n");
+}
+
+TEST(NessieRedis, AScanFailsWhileANodeIsDownAndItsKeysAreLostUntilAFlush) {
+  const auto peers = fixed_addresses("shm", 2);
+  const auto serve = [&](const std::string& address) {
+    return Arguments{
+        "serve", "--listen", address, "--memory", "8M", "--peers", peers[0] + "," + peers[1]};
+  };
+  const NessieServer survivor(serve(peers[0]));
+  std::optional<NessieServer> other(std::in_place, serve(peers[1]));
+  RawClient client(survivor.address);
+  Arguments mget{"MGET"};
+  for (int key = 0; key < 40; ++key) {
+    mget.push_back(std::to_string(key));
+    ASSERT_TRUE(eventually([&] { return client.call({"SET", mget.back(), "v"}) == "+OK\r\n"; }));
+  }
+  other->process.kill();
+  EXPECT_TRUE(eventually([&] {
+    return client.call({"KEYS", "*"}).starts_with("-ERR unavailable");
+  }));
+  EXPECT_TRUE(client.call({"DBSIZE"}).starts_with("-ERR"));
+
+  other.emplace(serve(peers[1]));
+  EXPECT_TRUE(
+      eventually([&] { return client.call(mget).starts_with("-ERR the key may be lost"); }));
+  EXPECT_TRUE(eventually([&] { return client.call({"FLUSHALL"}) == "+OK\r\n"; }));
+  EXPECT_EQ(client.call(mget), "*40\r\n" + repeated("$-1\r\n", 40));
 }
 
 TEST(NessieRedis, ANodeHasMetricsAndHealthAndAnOddKeyStaysText) {
