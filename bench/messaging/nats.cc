@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "common/secret.h"
 #include "messaging/windowed.h"
 
 namespace {
@@ -32,6 +33,9 @@ Owned<natsConnection> connect(const std::string& address, bool urgent) {
   constexpr int kBufferBytes = 256 * 1024;  // The default, 32 KiB, slows large messages.
   const auto options = make(::natsOptions_Destroy, ::natsOptions_Create);
   check(::natsOptions_SetURL(options.get(), address.c_str()));
+  if (const std::string secret = run_secret(); !secret.empty()) {
+    check(::natsOptions_SetToken(options.get(), secret.c_str()));
+  }
   check(::natsOptions_SetAllowReconnect(options.get(), false));
   check(::natsOptions_SetIOBufSize(options.get(), kBufferBytes));
   check(::natsOptions_SetSendAsap(options.get(), urgent));

@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "common/secret.h"
 #include "messaging/windowed.h"
 #include "rocketnet/address.h"
 
@@ -37,8 +38,10 @@ class Client {
     if (socket == nullptr) give_up("RabbitMQ: out of memory");
     check(::amqp_socket_open_noblock(socket, endpoint.host.c_str(), endpoint.port, &kTimeout));
     check(::amqp_set_rpc_timeout(state(), &kTimeout));
-    check(::amqp_login(state(), "/", 0, AMQP_DEFAULT_FRAME_SIZE, 0, AMQP_SASL_METHOD_PLAIN, "guest",
-                       "guest"));
+    const std::string secret = run_secret();
+    check(::amqp_login(state(), "/", 0, AMQP_DEFAULT_FRAME_SIZE, 0, AMQP_SASL_METHOD_PLAIN,
+                       secret.empty() ? "guest" : kUser,
+                       secret.empty() ? "guest" : secret.c_str()));
     called(::amqp_channel_open(state(), kChannel));
     const amqp_bytes_t queue =
         called(::amqp_queue_declare(state(), kChannel, amqp_empty_bytes, /*passive=*/0,

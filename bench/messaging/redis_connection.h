@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/measure.h"
+#include "common/secret.h"
 #include "rocketnet/address.h"
 
 namespace rocket::bench {
@@ -28,6 +29,9 @@ class RedisConnection {
     check(context_->err);
     check(::redisSetTimeout(context_.get(), patience));
     context_->reader->maxbuf = 0;  // Keeps its buffer, as hiredis advises for large replies.
+    if (const std::string secret = run_secret(); !secret.empty()) {
+      call(fmt::format("*2\r\n$4\r\nAUTH\r\n${}\r\n{}\r\n", secret.size(), secret));
+    }
   }
 
   void append(std::string_view text) {

@@ -16,6 +16,8 @@
 #include <xxhash.h>
 #endif
 
+#include "common/secret.h"
+
 namespace rocket::bench {
 namespace {
 
@@ -94,6 +96,10 @@ class RedisDriver final : public Driver {
   RedisDriver(const std::string& place, unsigned replicas)
       : socket_(dial(place)), replicas_(replicas) {
     socket_->reader->maxbuf = 0;  // Or it would free its buffer after each large value.
+    if (const std::string secret = run_secret(); !secret.empty()) {
+      redisAppendCommand(socket_.get(), "AUTH %b", secret.data(), secret.size());
+      next_reply();
+    }
   }
 
   void run(std::span<Request> batch) override {
@@ -129,7 +135,16 @@ class RedisDriver final : public Driver {
 /// The text protocol at its fastest: gets in a row share one command, and no value is copied.
 class MemcachedDriver final : public Driver {
  public:
-  explicit MemcachedDriver(const std::string& place) : socket_(dial(place)) {}
+  explicit MemcachedDriver(const std::string& place) : socket_(dial(place)) {
+    const std::string secret = run_secret();
+    if (secret.empty()) return;
+    // Its text protocol takes the user and the password as the value of a first `set`.
+    const std::string login = std::string(kUser) + " " + secret;
+    output_ = "set login 0 0 " + std::to_string(login.size()) + "\r\n";
+    flush(login, "\r\n");
+    input_.resize(rocketnet::kKiB);
+    if (line() != "STORED") give_up("memcached refused the run's secret");
+  }
 
   void run(std::span<Request> batch) override {
     send(batch);

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from runner.lab import LOOPBACK, Lab, Process, UnavailableError, Word
+from runner.lab import LOOPBACK, Host, Lab, Process, UnavailableError, Word
 
 # The script on the PATH would change to the system's user and folders.
 RABBITMQ = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 RABBITMQ_PATIENCE_S = 180
+USER = "bench"  # As in bench/common/secret.h.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ def start_rabbitmq(lab: Lab) -> Broker:
     config = [
         f"listeners.tcp.1 = {host.ip}:{port}",
         f"distribution.listener.interface = {LOOPBACK}",
-        "loopback_users = none",
+        f"default_user = {USER}",
+        f"default_pass = {host.secret}",
         "tcp_listen_options.nodelay = true",
         "log.console = true",
         "log.file = false",
@@ -59,17 +61,36 @@ def start_rabbitmq(lab: Lab) -> Broker:
     return Broker(process, [f"tcp://{host.ip}:{port}"])
 
 
+def start_redis(lab: Lab, host: Host, port: int, *flags: Word, password: str = "") -> Process:
+    """It asks for `password`, or else the run's secret, and gives the same to a master."""
+    password = password or host.secret
+    config = host.write(f"redis-{port}.conf", f"requirepass {password}\nmasterauth {password}\n")
+    place: list[Word] = ["--bind", host.ip, "--port", port, "--save", "", "--appendonly", "no"]
+    return host.start(lab.peer("redis-server"), config, *place, *flags)
+
+
+def start_memcached(lab: Lab, *flags: Word) -> Broker:
+    host, port = lab.server, lab.server.free_port()
+    users = host.write(f"memcached-{port}.users", f"{USER}:{host.secret}\n")
+    # Only root heeds -u, and no other user could read the file.
+    place: list[Word] = ["-l", host.ip, "-p", port, "-Y", users, "-u", "root"]
+    process = host.start(lab.peer("memcached"), *place, *flags)
+    process.await_port(port)
+    return Broker(process, [f"memcached://{host.ip}:{port}"])
+
+
 def start_peer(lab: Lab, system: str) -> Broker:
     """ "nats", "redis" or "rabbitmq". The last is slow to start, so one serves the whole run."""
     if system == "rabbitmq":
         return lab.keep(system, start_rabbitmq)
     host, port = lab.server, lab.server.free_port()
     if system == "nats":
-        process = host.start(lab.peer("nats-server"), "--addr", host.ip, "--port", port)
+        config = host.write(f"nats-{port}.conf", f'authorization {{ token: "{host.secret}" }}\n')
+        flags: list[Word] = ["--config", config, "--addr", host.ip, "--port", port]
+        process = host.start(lab.peer("nats-server"), *flags)
         process.await_log("Server is ready")
     else:
-        flags: list[Word] = ["--bind", host.ip, "--port", port, "--save", "", "--appendonly", "no"]
-        flags += ["--client-output-buffer-limit", "pubsub 0 0 0", "--protected-mode", "no"]
-        process = host.start(lab.peer("redis-server"), *flags)
+        limit = ("--client-output-buffer-limit", "pubsub 0 0 0")
+        process = start_redis(lab, host, port, *limit)
         process.await_log("Ready to accept connections")
     return Broker(process, [f"tcp://{host.ip}:{port}"])

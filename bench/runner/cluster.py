@@ -45,6 +45,7 @@ class Site:
     machine: Machine
     facts: dict[str, Any]
     folder: str
+    secret: str = field(repr=False)
     ip: str = LOOPBACK
 
     @property
@@ -135,11 +136,11 @@ def choose_ip(entry: Entry, site: Site, reach: Reach) -> str:
     return ip
 
 
-def settle(name: str, machine: Machine, parent: str | None, secret: bytes) -> Site:
+def settle(name: str, machine: Machine, parent: str | None, secret: str) -> Site:
     facts = machine.describe()
     try:
-        site = Site(name, machine, facts, machine.make_folder(parent))
-        site.write(site.secret_file, secret)
+        site = Site(name, machine, facts, machine.make_folder(parent), secret)
+        site.write(site.secret_file, secret.encode())
     except OSError as error:
         raise HostError(f"cannot write on {name}: {error}; see --host-folder") from None
     return site
@@ -161,7 +162,7 @@ def check_alike(here: Site, sites: list[Site]) -> None:
 @contextlib.contextmanager
 def open_cluster(entries: Sequence[Entry], reach: Reach) -> Iterator[Cluster]:
     """Each run has a new secret, which travels only on the agents' standard input."""
-    secret = secrets.token_hex(32).encode()
+    secret = secrets.token_hex(32)
     with contextlib.ExitStack() as stack:
         machine = stack.enter_context(contextlib.closing(Machine()))
         here = settle("this machine", machine, None, secret)

@@ -162,6 +162,11 @@ class Host:
         return next((str(name) for name, each in found if each["ip"] == self.ip), "all")
 
     @property
+    def secret(self) -> str:
+        """The run's. It may go into a file from `write`, but never onto a command line."""
+        return self._site.secret
+
+    @property
     def rdma_ip(self) -> str:
         return self.ip if self.remote else str(self._lab.settings.rdma_host)
 
@@ -175,13 +180,12 @@ class Host:
         """A fresh address there for "shm", "tcp", "tls" or "rdma"."""
         if transport == "shm":
             return f"shm://bench-{os.getpid()}-{next(self._names)}"
-        self._lab.exposed |= transport == "rdma"
         return (
             f"{transport}://{self.rdma_ip if transport == 'rdma' else self.ip}:{self.free_port()}"
         )
 
     def write(self, name: str, text: str) -> str:
-        """Makes a file in `scratch`, and returns its path."""
+        """Makes a file in `scratch` that only this user can read, and returns its path."""
         self._site.write(path := f"{self.scratch}/{name}", text.encode())
         return path
 
@@ -194,14 +198,13 @@ class Host:
         """Starts a process, which ends with the trial at the latest. `core` pins it.
 
         A `Path` names a file of this machine, and is copied there. A program that is named by a
-        string is the host's own. Beyond loopback, ROCKET_SECRET_FILE names the run's secret.
+        string is the host's own. ROCKET_SECRET_FILE names the run's secret.
         """
         site, settings = self._site, self._lab.settings
         command, variables = [self._spell(word) for word in words], dict(env or {})
         if self.remote and any(isinstance(word, Path) for word in words):
             variables["LD_LIBRARY_PATH"] = f"{site.folder}/lib"
-        if self.remote or self._lab.exposed:
-            variables["ROCKET_SECRET_FILE"] = site.secret_file
+        variables.setdefault("ROCKET_SECRET_FILE", site.secret_file)
         if core is not None:
             if core >= self.cores:
                 raise UnavailableError(f"it needs {core + 1} cores on {self.name}")
@@ -237,7 +240,6 @@ class Lab:
     def __init__(self, settings: Settings, cluster: Cluster) -> None:
         self.settings, self.cluster = settings, cluster
         self.processes: list[Process] = []
-        self.exposed = False  # Whether this machine has an address beyond loopback in use.
         self.here = Host(self, cluster.here)
         self.hosts = [self.here if s is cluster.here else Host(self, s) for s in cluster.sites]
         self.server = self.hosts[0]

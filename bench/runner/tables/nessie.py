@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from runner.brokers import start_peer
+from runner.brokers import start_memcached, start_peer
 from runner.lab import Figures, Host, Lab, Process, Word
 from runner.model import BANDWIDTH, KIB, MIB, Metric, Row, Trial, size_name, trial
 from runner.namespaces import wire_up
@@ -92,11 +92,10 @@ def redis(lab: Lab, mix: Mix) -> Figures:
 
 
 def memcached(lab: Lab, mix: Mix) -> Figures:
-    ip, port = lab.server.ip, lab.server.free_port()
     # Without -R it would turn to other connections after every 20 requests.
-    flags: list[Word] = ["-m", 2 * mix.memory // MIB, "-I", "2m", "-R", 4096, "-u", "nobody"]
-    lab.server.start(lab.peer("memcached"), "-l", ip, "-p", port, *flags).await_port(port)
-    return start_client(lab, f"memcached://{ip}:{port}", mix.sized_for(lab)).figures()
+    flags: list[Word] = ["-m", 2 * mix.memory // MIB, "-I", "2m", "-R", 4096]
+    address = start_memcached(lab, *flags).addresses[0]
+    return start_client(lab, address, mix.sized_for(lab)).figures()
 
 
 def memcpy(lab: Lab, mix: Mix) -> Figures:
@@ -108,7 +107,7 @@ def cluster(lab: Lab, mix: Mix, mode: str) -> Figures:
     addresses = [f"tcp://{host.ip}:7500" for host in hosts]
     share = replace(mix, keys=mix.keys // 2)
     for host, address in zip(hosts, addresses, strict=True):
-        start_node(lab, address, share, "--peers", ",".join(addresses), "--insecure", via=host.via)
+        start_node(lab, address, share, "--peers", ",".join(addresses), via=host.via)
     # Without the cache, so that the gain is that of placement alone.
     flags: list[Word] = ["--mode", mode, "--cache", 0, "--hosts", HOSTS]
     if not lab.settings.smoke:  # Long enough for starting and ending not to count.

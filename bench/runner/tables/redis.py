@@ -1,14 +1,19 @@
 """Nessie's Redis port beside Redis, under redis-benchmark."""
 
 import csv
+import secrets
 from dataclasses import dataclass
 
-from runner.brokers import start_peer
+from runner.brokers import start_redis
 from runner.lab import Figures, Lab, Process, Word
 from runner.model import Metric, Row, size_name, trial
 
 RATE = Metric("requests_per_s", "k/s", 1e3)
 SERVER_CPU = Metric("server_cpu_us", "us/request", lower_is_better=True)
+
+# redis-benchmark takes a password only on its command line, which other users of this machine can
+# see. So this table's servers, which listen on loopback, have one that opens nothing else.
+PASSWORD = secrets.token_hex(32)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ def benchmark(lab: Lab, port: str, load: Load, test: str, requests: int, pipelin
     """Runs it with its usual 50 connections, and returns the requests a second."""
     flags: list[Word] = ["-t", test, "-n", requests, "-P", pipeline, "-d", load.size]
     keys = 16 if lab.settings.smoke else load.keys
+    flags += ["-a", PASSWORD]
     client = lab.start(lab.peer("redis-benchmark"), "-p", port, "-r", keys, "--csv", *flags)
     return float(list(csv.DictReader(client.output().splitlines()))[-1]["rps"])
 
@@ -39,13 +45,16 @@ def measure(lab: Lab, server: Process, port: str, load: Load, test: str) -> Figu
 
 
 def nessie(lab: Lab, load: Load, test: str) -> Figures:
-    server = lab.start(lab.command("nessie"), "serve", "--resp", "127.0.0.1:0")
+    flags = ["--resp", "127.0.0.1:0", "--secret-file", lab.here.write("password", PASSWORD)]
+    server = lab.start(lab.command("nessie"), "serve", *flags)
     return measure(lab, server, server.await_log(r"Redis port listening on \S+:(\d+)"), load, test)
 
 
 def redis(lab: Lab, load: Load, test: str) -> Figures:
-    server = start_peer(lab, "redis")
-    return measure(lab, server.process, server.addresses[0].rpartition(":")[2], load, test)
+    port = lab.free_port()
+    server = start_redis(lab, lab.here, port, password=PASSWORD)
+    server.await_log("Ready to accept connections")
+    return measure(lab, server, str(port), load, test)
 
 
 def rows() -> list[Row]:

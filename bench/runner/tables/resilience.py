@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from runner.brokers import start_redis
 from runner.lab import LOOPBACK, Figures, Lab, Process, TrialError, Word
 from runner.model import BANDWIDTH, KIB, Metric, Row, Trial, trial
 from runner.tables.nessie import RATE, Mix, start_client, start_node
@@ -101,11 +102,10 @@ def replicated_redis(lab: Lab, mix: Mix) -> Figures:
     """One WAIT for both replicas follows each batch of SETs."""
     ports = [lab.free_port() for _ in range(3)]
     for port in ports:
-        flags: list[Word] = ["--bind", LOOPBACK, "--port", port, "--save", ""]
-        flags += ["--repl-diskless-sync-delay", 0, "--dbfilename", f"{port}.rdb"]
+        flags: list[Word] = ["--repl-diskless-sync-delay", 0, "--dbfilename", f"{port}.rdb"]
         if port != ports[0]:
             flags += ["--replicaof", LOOPBACK, ports[0]]
-        server = lab.start(lab.peer("redis-server"), *flags)
+        server = start_redis(lab, lab.here, port, *flags)
         server.await_log("Ready to accept" if port == ports[0] else "Finished with success")
     address = f"redis://{LOOPBACK}:{ports[0]}"
     return start_client(lab, address, mix.sized_for(lab), "--replicas", 2, on=lab.here).figures()
