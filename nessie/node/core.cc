@@ -112,6 +112,8 @@ struct Core::Parts {
     Link* const self = spans.self();
     if (self == nullptr) co_return false;
     const Pin pin = self->pin();
+    // Until its own client has heard, it would take this node for a place to move values to.
+    while (self->takes_values()) co_await spans.pause(milliseconds(1));
     std::vector<Hold> holds;
     for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
       if (const LeaseWord lease = store.record(block).lease; lease.is_head())
