@@ -22,7 +22,7 @@ inline constexpr Duration kTick = std::chrono::milliseconds(500);
 
 /// What a forked child gets from its parent's worker or connection.
 [[nodiscard]] const std::optional<Error>& inherited_failure();
-[[nodiscard]] inline Error inherited_error() { return *inherited_failure(); }
+[[nodiscard]] inline Error inherited_error() { return inherited_failure().value(); }
 
 /// What stands behind a `Worker`: decides when to poll, spin and sleep.
 ///

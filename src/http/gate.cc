@@ -76,7 +76,7 @@ void HttpGate::on_connection(void* gate, MHD_Connection* connection, void** cont
   if (event == MHD_CONNECTION_NOTIFY_STARTED) {
     *context = self.open(connection);
   } else {
-    self.close(connection, static_cast<Caller*>(std::exchange(*context, nullptr)));
+    self.close(static_cast<Caller*>(std::exchange(*context, nullptr)));
   }
   if (self.options_.observer == nullptr) return;
   void* unused = nullptr;
@@ -102,9 +102,8 @@ HttpGate::Caller* HttpGate::open(MHD_Connection* connection) {
 }
 
 /// libmicrohttpd closes the socket only after this, so `make_room` never has a stale one.
-void HttpGate::close(MHD_Connection* connection, Caller* caller) {
+void HttpGate::close(Caller* caller) {
   const std::unique_ptr<Caller> owned(caller);
-  if (caller->tls) HttpsSettings::detach(session_of(connection));
   const std::lock_guard lock(mutex_);
   if (caller->place) newcomers_.erase(*caller->place);
   --connections_;

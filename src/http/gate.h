@@ -60,7 +60,7 @@ class HttpGate {
 
   static Caller* caller_of(MHD_Connection* connection);
   [[nodiscard]] Caller* open(MHD_Connection* connection);
-  void close(MHD_Connection* connection, Caller* caller);
+  void close(Caller* caller);
   /// Returns false if the request is held back. It is then offered again.
   [[nodiscard]] bool judge(MHD_Connection* connection, Caller& caller);
   void keep_time();

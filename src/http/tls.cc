@@ -50,6 +50,4 @@ bool HttpsSettings::attach(gnutls_session_t session) const {
          gnutls_credentials_set(session, GNUTLS_CRD_CERTIFICATE, credentials_.get()) >= 0;
 }
 
-void HttpsSettings::detach(gnutls_session_t session) { gnutls_credentials_clear(session); }
-
 }  // namespace rocketnet::internal

@@ -19,9 +19,8 @@ class HttpsSettings {
 
   [[nodiscard]] const PemIdentity& identity() const { return *identity_; }
 
-  /// Before the handshake. A copy of this object must be kept until `detach`.
+  /// Before the handshake. A copy of this object must be kept while the session is in use.
   [[nodiscard]] bool attach(gnutls_session_int* session) const;
-  static void detach(gnutls_session_int* session);
 
  private:
   std::shared_ptr<const PemIdentity> identity_;

@@ -31,7 +31,8 @@ void Peer::account() {
       gone ? 0
            : beyond_allowance(input_.capacity() + parser_.allocated_bytes() +
                               (batch_ ? batch_->encoded.allocated_bytes() : 0));
-  const std::size_t output = gone ? 0 : beyond_allowance(output_.private_bytes());
+  const std::size_t output =
+      gone ? 0 : beyond_allowance(output_.private_bytes() + stream_->allocated_bytes());
   budget.input += input - std::exchange(input_charge_, input);
   budget.output += output - std::exchange(output_charge_, output);
   if (socket_full_) output_.count_shared();
@@ -41,13 +42,21 @@ void Peer::account() {
 void Peer::give_back_memory() {
   Budget& budget = hub_.budget();
   const bool overdrawn = budget.overdraft == id_;
-  if (hungry_ && open_ == 0 && ran_command_ && (overdrawn || budget.input_is_short())) {
-    ran_command_ = false;
-    input_.shrink();
+  if (hungry_ && open_ == 0 && (overdrawn || (input_charge_ > 0 && budget.input_is_short()))) {
     parser_.trim();
-    if (overdrawn) budget.overdraft = 0;
+    // A buffer that is still filling would only have to grow again.
+    if (std::exchange(ran_command_, false)) {
+      input_.shrink();
+      if (overdrawn) budget.overdraft = 0;
+    }
   }
-  if (output_charge_ > 0 && budget.output_is_short()) output_.trim();
+  if (output_charge_ > 0 && budget.output_is_short()) return trim_output();
+  account();
+}
+
+void Peer::trim_output() {
+  output_.trim();
+  if (stream_) stream_->trim();
   account();
 }
 
@@ -71,8 +80,10 @@ std::span<char> Peer::room_to_receive() {
 
 bool Peer::waits_for_output(const Entry* command) {
   Budget& budget = hub_.budget();
-  // The server's own commands have short replies, so PING is answered even now.
-  const bool harmless = command == nullptr || command->run != nullptr;
+  // Apart from CLIENT LIST, the server's own commands have short replies. PING is answered even
+  // now.
+  const bool harmless =
+      command == nullptr || (command->run != nullptr && command->spec.name != "client");
   if (harmless && output_charge_ == 0 && input_charge_ == 0) return false;
   if (!std::exchange(awaits_output_, true)) budget.awaiting_output.push_back(id_);
   hub_.watch_budget();

@@ -80,10 +80,7 @@ class Peer final : public Connection {
     stalled_for_ = {};
   }
   void note_progress();
-  void trim_output() {
-    output_.trim();
-    account();
-  }
+  void trim_output();
   [[nodiscard]] Duration stalled_for() const { return stalled_for_; }
   [[nodiscard]] bool holds_much_input() const { return input_charge_ > 0 && input_.size() > 0; }
   [[nodiscard]] bool is_behind() const { return socket_full_ && output_.size() > 0; }

@@ -33,6 +33,8 @@ class Stream {
   [[nodiscard]] std::optional<Error> failure() const;
 
   [[nodiscard]] int descriptor() const { return socket_.get(); }
+  /// Of encrypted records that are on their way to the socket.
+  [[nodiscard]] std::size_t allocated_bytes() const { return tls_ ? tls_->allocated_bytes() : 0; }
   void trim();
 
  private:

@@ -275,7 +275,7 @@ TEST_F(RespServer, GuessesAreSlowedEvenInAPipelineAndLogged) {
 class CrowdedRespServer : public RespServer {
  protected:
   static constexpr std::size_t kBudget = 16 * kMiB;
-  /// What docs/limits.md allows each connection besides.
+  /// For each connection besides. docs/limits.md allows more, for the sake of TLS and RDMA.
   static constexpr std::size_t kEach = 300 * kKiB;
 
   void SetUp() override { options_.network.max_buffered_bytes = kBudget; }

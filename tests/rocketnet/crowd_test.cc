@@ -15,7 +15,7 @@ namespace {
 using namespace rocketnet::internal;
 
 constexpr std::size_t kBudget = 16 * kMiB;
-/// What docs/limits.md allows each connection besides.
+/// For each connection besides. docs/limits.md allows more, for the sake of TLS and RDMA.
 constexpr std::size_t kEach = 300 * kKiB;
 
 /// A whole handshake without a secret, and then all but the last byte of a message.
@@ -77,6 +77,21 @@ TEST_P(Crowded, SendingToManyThatDoNotReadWaitsForRoomAndLosesNothing) {
     }
   }
   for (Peer& near : nears) await([&] { return std::ranges::count(near.messages, large) == 1; });
+}
+
+TEST_P(Crowded, AllThatMayBeLeftUnsentStaysWithinTheBound) {
+  CROWD_NEEDS_DESCRIPTORS();
+  const std::size_t before = heap_bytes();
+  join_many(scheme() == "tcp" ? 1000 : 120);  // The others are slow to connect.
+  const Bytes message = bytes_of(large).first(30 * kKiB);
+  for (Peer& far : fars) {
+    int sent = 0;
+    while (sent < 16 && far->post(Op::send(message))) ++sent;
+    EXPECT_GT(sent, 0);
+  }
+  // This counts the callers' ends too, and not the 132 KiB of an shm:// connection's rings.
+  const std::size_t each = scheme() == "shm" ? kEach - 132 * kKiB : kEach + 100 * kKiB;
+  EXPECT_LT(heap_bytes(), before + kBudget + fars.size() * each);
 }
 
 TEST_P(Crowded, EventsThatWaitForHandlersAreBoundedInSum) {
