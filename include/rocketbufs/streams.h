@@ -68,6 +68,7 @@ struct RsStatus {
   std::vector<RsStreamInfo> received{};
   std::size_t upstream_nodes = 0;  ///< Those that are connected now.
   std::size_t downstream_nodes = 0;
+  std::size_t waiting_streams = 0;  ///< Wanted, but not received: they do not fit in the budget.
 };
 
 /// One node: it creates streams, receives them, or both. No call waits for another node.

@@ -47,6 +47,7 @@ void Intake::close() {
 void Intake::describe(RsStatus& status) const {
   const std::lock_guard lock(mutex_);
   status.upstream_nodes = connected_;
+  status.waiting_streams = waiting_streams_;
   for (const auto& [id, subscription] : subscriptions_)
     status.received.push_back(subscription->info);
 }
@@ -232,6 +233,7 @@ void Intake::tick() {
   }
   for (const RsId stream : std::set(withdrawn_)) review(stream);
   for (const RsId stream : std::set(starved_)) review(stream);
+  waiting_streams_ = starved_.size();
 }
 
 void Intake::review_all() {
@@ -277,6 +279,7 @@ void Intake::begin(Upstream& from, const Offer& offer) {
   const Note& note = offer.note;
   if (note.amount > budget_ - ring_bytes_) {
     if (!starved_.insert(note.stream).second) return;
+    waiting_streams_ = starved_.size();
     return log(LogLevel::kWarning,
                fmt::format("stream {} waits for {} of memory; raise memory-budget",
                            quote(offer.name), format_size(note.amount)));

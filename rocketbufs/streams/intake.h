@@ -100,6 +100,7 @@ class Intake {
   std::shared_ptr<const ChunkCallback> on_chunk_;
   std::shared_ptr<const StreamCallback> on_stream_;
   std::atomic<bool> has_reader_ = false;
+  std::atomic<std::size_t> waiting_streams_ = 0;  ///< The size of `starved_`, for other threads.
 
   mutable std::mutex mutex_;  ///< Guards these three, which only the agenda changes.
   std::map<RsId, SharedSubscription> subscriptions_;

@@ -4,9 +4,13 @@
 namespace rs {
 namespace {
 
-const rocketbufs::Options& with_threads(const rocketbufs::Options& options) {
-  if (options.threads == 0) {
+const RsOptions& checked(const RsOptions& options) {
+  if (options.runtime.threads == 0) {
     throw rocketnet::Exception(Error(Errc::kInvalidArgument, "threads must be at least 1"));
+  }
+  if (options.ring_bytes == 0 || options.ring_bytes > rocketbufs::kMaxRingBytes) {
+    throw rocketnet::Exception(
+        Error(Errc::kInvalidArgument, "ring-size must be from 1 byte to 1 GiB"));
   }
   return options;
 }
@@ -54,7 +58,7 @@ void add_settings(rocketnet::Settings& settings, RsOptions& options) {
 struct RsManager::Impl {
   explicit Impl(const RsOptions& options)
       : ring_bytes(options.ring_bytes),
-        runtime(with_threads(options.runtime)),
+        runtime(checked(options).runtime),
         supply(runtime, options.listen, agenda),
         intake(runtime, options, agenda, supply) {
     agenda.start([this] {

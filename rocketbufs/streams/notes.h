@@ -25,7 +25,7 @@ using rocketnet::internal::encode;
 using rocketnet::internal::take;
 
 /// The caller's tag is this and then its node's name.
-inline constexpr std::string_view kTagPrefix = "rocketstreams/1 ";
+inline constexpr std::string_view kTagPrefix = "rocketstreams/2 ";
 /// Ends the wandering of a stream among relays that follow one another in a circle.
 inline constexpr std::uint16_t kMaxHops = 16;
 

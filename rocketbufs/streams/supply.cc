@@ -190,8 +190,9 @@ void Supply::on_sent(std::function<void(void*)> callback) {
 
 void Supply::admit(const Connection& connection) {
   if (!connection.tag().starts_with(kTagPrefix)) {
-    return connection.close(
-        Error(Errc::kProtocol, "this is a RocketStreams node, of version 1; check the address"));
+    return connection.close(Error(
+        Errc::kProtocol,
+        "this is a RocketStreams node, of version 2; check the address, or upgrade the caller"));
   }
   if (!out_.add_conn(connection)) return;
   log(LogLevel::kInfo, fmt::format("node {} has joined", connection.peer()));

@@ -2,25 +2,65 @@
 // has been rewritten once is rewritten to itself.
 
 #include "../../rocketbufs/streams/hls/index.h"
+#include "../../rocketbufs/streams/hls/master.h"
 #include "../../rocketbufs/streams/hls/names.h"
 #include "../../rocketbufs/streams/hls/playlist.h"
 #include "../../rocketbufs/streams/hls/range.h"
+#include "../../rocketbufs/streams/hls/uri.h"
 #include "base/check.h"
 
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace rs::internal;
-  const std::string text(reinterpret_cast<const char*>(data), size);
+namespace {
 
-  if (const auto playlist = parse_playlist("#EXTM3U\n" + text, 3)) {
-    ROCKET_CHECK(playlist->entries.size() <= 3);
-    const auto again = parse_playlist(playlist->text(), 3);  // It may now pass a limit.
-    ROCKET_CHECK(!again || again->text() == playlist->text());
+using namespace rs::internal;
+
+std::string written(const Playlist& playlist) {
+  std::vector<const Entry*> entries;
+  entries.reserve(playlist.entries.size());
+  for (const Entry& entry : playlist.entries) entries.push_back(&entry);
+  return write_playlist(playlist.header, entries);
+}
+
+void check_playlists(const std::string& text) {
+  if (const auto playlist = parse_playlist(text)) {
+    const auto again = parse_playlist(written(*playlist));  // It may now pass a limit.
+    ROCKET_CHECK(!again || again->entries.size() == playlist->entries.size());
+    ROCKET_CHECK(!again || written(*again) == written(*playlist));
   }
+  if (auto master = parse_master(text); master && is_master_playlist(text)) {
+    for (MasterLine& line : *master) line.is_omitted = line.uri.size() % 2 == 1;
+    const std::string rest = write_master(*master);
+    ROCKET_CHECK(rest.empty() || rest.starts_with("#EXTM3U\n"));
+  }
+}
+
+void check_names(const std::string& text) {
+  const std::string requested = "/" + text;
+  std::string storage;
+  if (const auto path = split_path(requested, storage)) {
+    ROCKET_CHECK(normalize_path(path->file, 0) == path->file);
+    ROCKET_CHECK(path->stream != ".." &&
+                 percent_encode(percent_decode(path->stream)) == path->stream);
+  }
+  const PlaylistLocation location{"cam", "a/index.m3u8", "ingest", "8081"};
+  const Reference reference = resolve(location, text);
+  ROCKET_CHECK(host_of(reference.public_uri) != "ingest");
+  for (const std::string& file : reference.files) {
+    if (!reference.is_inside) break;
+    ROCKET_CHECK(resolve(location, relative_uri(location.file, file)).files == reference.files);
+  }
+  (void)with_public_urls(location, text);
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  const std::string text(reinterpret_cast<const char*>(data), size);
+  check_playlists("#EXTM3U\n" + text);
+  check_names(text);
   if (const auto index = Index::parse(text)) {
-    for (const IndexedFile& file : index->files()) ROCKET_CHECK(index->find(file.name) != nullptr);
+    for (const IndexedFile& file : index->files())
+      ROCKET_CHECK(index->find(file.serial) != nullptr);
   }
-  if (split_path("/" + text)) ROCKET_CHECK(text.find("..") == std::string::npos);
-  ROCKET_CHECK(!resolve("a/index.m3u8", text).starts_with("../"));
   const ByteRange range = parse_range("bytes=" + text, 1000);
   ROCKET_CHECK(range.offset <= 1000 && range.bytes <= 1000 - range.offset);
   return 0;

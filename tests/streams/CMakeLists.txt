@@ -9,6 +9,7 @@ set_target_properties(stream_source PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF
                       COMPILE_OPTIONS "-Wall;-Wextra;-Wpedantic")
 
 rocket_test(streams THREADED LIBRARIES Rocket::rocketbufs DEPENDS rocketstreams stream_source
-            SOURCES client.cc manager_test.cc hls_test.cc command_test.cc)
+            SOURCES client.cc manager_test.cc hls_test.cc forms_test.cc rewriting_test.cc
+                    failover_test.cc limits_test.cc command_test.cc encoders_test.cc)
 target_compile_definitions(streams_test PRIVATE ROCKET_EXAMPLES="${PROJECT_SOURCE_DIR}/docs/examples")
-set_target_properties(streams_test PROPERTIES UNITY_BUILD ON)
+set_target_properties(streams_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -17,11 +18,15 @@ Client::Client(const std::string& url, bool is_slow)
     : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   const timeval patience{std::chrono::duration_cast<std::chrono::seconds>(kPatience).count(), 0};
   const int one = 1;
-  const int little = 64 * 1024;
+  const int little = 16 * 1024;
   ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &one, sizeof one);
-  if (is_slow) ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &little, sizeof little);
+  const int packet = 1400;  // The server's kernel sizes its own buffer from this.
+  if (is_slow) {
+    ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVBUF, &little, sizeof little);
+    ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_MAXSEG, &packet, sizeof packet);
+  }
   const auto port = static_cast<std::uint16_t>(std::stoi(url.substr(url.rfind(':') + 1)));
   const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
   if (::connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
@@ -39,6 +44,17 @@ void Client::send_head(std::string_view method, std::string_view path, std::stri
 
 bool Client::send_chunk(std::string_view bytes) {
   return send(fmt::format("{:x}\r\n", bytes.size()).append(bytes).append("\r\n"));
+}
+
+void Client::reset() {
+  const auto is_delivered = [&] {
+    int unsent = 0;
+    return ::ioctl(socket_.get(), TIOCOUTQ, &unsent) != 0 || unsent == 0;
+  };
+  if (!eventually(is_delivered)) throw std::runtime_error("the server takes no more");
+  const linger at_once{1, 0};
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  socket_.reset();
 }
 
 bool Client::fill() {
@@ -87,11 +103,11 @@ Response request(const std::string& url, std::string_view method, std::string_vi
   return method == "HEAD" ? client.read_head() : client.read();
 }
 
-std::string playlist_of(int first, int last, std::string_view header) {
+std::string playlist_of(int first, int last, std::string_view header, double seconds) {
   std::string text = fmt::format(
       "#EXTM3U\n#EXT-X-VERSION:3\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:{}\n{}", first,
       header);
-  for (int i = first; i <= last; ++i) text += fmt::format("#EXTINF:1.000000,\ns{}.ts\n", i);
+  for (int i = first; i <= last; ++i) text += fmt::format("#EXTINF:{:.6f},\ns{}.ts\n", seconds, i);
   return text;
 }
 
@@ -100,6 +116,16 @@ std::vector<std::string> uris_in(const std::string& playlist) {
   std::istringstream lines(playlist);
   for (std::string line; playlist.starts_with("#EXTM3U") && std::getline(lines, line);) {
     if (!line.empty() && line.front() != '#') uris.push_back(line);
+  }
+  return uris;
+}
+
+std::vector<std::string> quoted_uris_in(const std::string& playlist) {
+  std::vector<std::string> uris;
+  for (auto at = playlist.find("URI=\""); at != std::string::npos;
+       at = playlist.find("URI=\"", at)) {
+    at += 5;
+    uris.push_back(playlist.substr(at, playlist.find('"', at) - at));
   }
   return uris;
 }

@@ -30,6 +30,8 @@ class Client {
   [[nodiscard]] Response read_head();
   [[nodiscard]] Response read_body(Response head);
   [[nodiscard]] Response read() { return read_body(read_head()); }
+  /// Returns once the server's kernel has all that was sent, and then resets the connection.
+  void reset();
 
  private:
   bool fill();
@@ -45,9 +47,12 @@ Response request(const std::string& url, std::string_view method, std::string_vi
                  std::string_view headers = {}, std::string_view body = {});
 
 /// What ffmpeg would write for the segments "s`first`.ts" up to "s`last`.ts".
-[[nodiscard]] std::string playlist_of(int first, int last, std::string_view header = {});
+[[nodiscard]] std::string playlist_of(int first, int last, std::string_view header = {},
+                                      double seconds = 1);
 /// The lines of a playlist that name files.
 [[nodiscard]] std::vector<std::string> uris_in(const std::string& playlist);
+/// The URI attributes of its tags.
+[[nodiscard]] std::vector<std::string> quoted_uris_in(const std::string& playlist);
 /// The value of rocketstreams_`name` on a page of metrics, or -1.
 [[nodiscard]] double metric_in(const std::string& page, const std::string& name);
 

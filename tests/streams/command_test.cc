@@ -3,102 +3,14 @@
 #include <list>
 #include <set>
 
-#include "streams/client.h"
-#include "support/certificates.h"
+#include "streams/command_fixture.h"
 #include "support/http.h"
-#include "support/process.h"
-#include "support/results.h"
-#include "support/transports.h"
 
 namespace rocket::test {
 namespace {
 
 using rocketnet::kKiB;
 using rocketnet::kMiB;
-
-Arguments operator+(Arguments words, const Arguments& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
-struct Node {
-  Node(const Arguments& words, const std::string& scheme)
-      : process(Arguments{command("rocketstreams")} + words + network_flags() +
-                Arguments{"--http", scheme + "://127.0.0.1:0", "--metrics", "127.0.0.1:0"}),
-        url(scheme + process.await_line("listening on " + scheme)),
-        address(process.await_line("listening on ")),
-        metrics(process.await_line("metrics at http://127.0.0.1")) {}
-
-  [[nodiscard]] double metric(const std::string& name) const {
-    return metric_in(request(metrics, "GET", "/metrics").body, name);
-  }
-  [[nodiscard]] Response get(const std::string& file) const {
-    return request(url, "GET", "/cam/" + file);
-  }
-  void put(const std::string& file, std::string_view body) const {
-    ASSERT_EQ(request(url, "PUT", "/cam/" + file, {}, body).status, 201);
-  }
-  /// Resident shared memory, which is nearly all rings.
-  [[nodiscard]] std::size_t shared_bytes() const {
-    const std::string status = read_file(fmt::format("/proc/{}/status", process.id()));
-    return kKiB * std::stoul(status.substr(status.find("RssShmem:") + 9));
-  }
-
-  Process process;
-  const std::string url;
-  const std::string address;
-  const std::string metrics;
-};
-
-Node ingest_at(const std::string& address, const Arguments& flags = {},
-               const std::string& scheme = "http") {
-  return {Arguments{"ingest", "--listen", address} + flags, scheme};
-}
-
-Node edge_of(const Node& upstream, const Arguments& flags = {},
-             const std::string& scheme = "http") {
-  return {Arguments{"edge", upstream.address} + flags, scheme};
-}
-
-const Arguments kFfmpeg{"ffmpeg", "-nostdin", "-v", "error"};
-
-/// Tiny frames, five to a segment of a second, and the same on every run.
-Arguments encoder(const std::string& url, int seconds, const Arguments& flags) {
-  return kFfmpeg +
-         Arguments{"-f",        "lavfi",
-                   "-i",        fmt::format("testsrc=size=64x48:rate=5:duration={}", seconds),
-                   "-c:v",      "libx264",
-                   "-preset",   "ultrafast",
-                   "-threads",  "1",
-                   "-g",        "5",
-                   "-pix_fmt",  "yuv420p",
-                   "-f",        "hls",
-                   "-hls_time", "1"} +
-         flags + Arguments{url};
-}
-
-/// A digest of each frame of each playlist, all from one ffmpeg, since it is slow to start.
-std::vector<Arguments> frames_of(const Arguments& playlists) {
-  const TempDir folder;
-  Arguments words = kFfmpeg;
-  for (const std::string& playlist : playlists) {
-    if (playlist.starts_with("https"))
-      words = words + Arguments{"-ca_file", test_certificate().authority};
-    words = words + Arguments{"-threads", "1", "-i", playlist};
-  }
-  for (std::size_t i = 0; i < playlists.size(); ++i) {
-    words = words + Arguments{"-map", fmt::format("{}:v", i), "-f", "framemd5",
-                              folder.path(std::to_string(i))};
-  }
-  const Outcome decoded = run(words);
-  EXPECT_EQ(decoded.status, 0) << decoded.errors;
-  std::vector<Arguments> frames;
-  for (std::size_t i = 0; i < playlists.size(); ++i) {
-    frames.push_back(uris_in("#EXTM3U\n" + read_file(folder.path(std::to_string(i)))));
-    for (std::string& line : frames.back()) line.erase(0, line.rfind(' '));
-  }
-  return frames;
-}
 
 /// ffmpeg writes the same four segments to `ingest` and to a folder, and then reads them from each.
 void expect_same_frames(const Node& ingest, const std::vector<const Node*>& edges,
@@ -199,7 +111,8 @@ std::string numbered(int number, std::size_t bytes) {
 
 void publish_numbered(const Node& ingest, int number, std::size_t bytes) {
   ingest.put(fmt::format("s{}.ts", number), numbered(number, bytes));
-  ingest.put("index.m3u8", playlist_of(std::max(0, number - 2), number));
+  // With no duration, none need stay on account of that.
+  ingest.put("index.m3u8", playlist_of(std::max(0, number - 2), number, {}, 0));
 }
 
 void await_segment(const Node& edge, int number) {
@@ -300,15 +213,16 @@ TEST_P(Outage, AStoppedOrKilledEdgeHoldsNobodyUpAndEveryNodeResumes) {
   EXPECT_EQ(lively.metric("chunks_missed_total"), 0);
 
   const Node restarted = edge_of(*ingest);
-  EXPECT_TRUE(eventually(
-      [&] { return restarted.get("index.m3u8").body == playlist_of(number - 3, number - 1); }));
+  EXPECT_TRUE(eventually([&] {
+    return restarted.get("index.m3u8").body == playlist_of(number - 3, number - 1, {}, 0);
+  }));
 
   const std::string address = ingest->address;
   ingest.reset();
   EXPECT_TRUE(eventually([&] { return request(lively.metrics, "GET", "/health").status == 503; }));
   ingest.emplace(Arguments{"ingest", "--listen", address}, "http");
   publish(1);
-  EXPECT_EQ(lively.get("index.m3u8").body, playlist_of(number - 1, number - 1));
+  EXPECT_CONTAINS(lively.get("index.m3u8").body, fmt::format("MEDIA-SEQUENCE:{}\n", number - 3));
 }
 
 TEST(EndedStream, GivesItsMemoryBackOnEveryNode) {
@@ -319,7 +233,7 @@ TEST(EndedStream, GivesItsMemoryBackOnEveryNode) {
     Client holder(ingest.url);  // The stream cannot end while this upload is under way.
     holder.send_head("PUT", "/cam/held", kChunked);
     for (int i = 0; i < 8; ++i) publish_numbered(ingest, i, kMiB);
-    ingest.put("index.m3u8", playlist_of(5, 7) + "#EXT-X-ENDLIST\n");
+    ingest.put("index.m3u8", playlist_of(5, 7, {}, 0) + "#EXT-X-ENDLIST\n");
     await_segment(edge, 7);
     for (int i = 0; i < 3; ++i) EXPECT_EQ(edge.get("s7.ts").status, 200);
     EXPECT_GT(edge.metric("cache_bytes"), 0);
@@ -333,15 +247,48 @@ TEST(EndedStream, GivesItsMemoryBackOnEveryNode) {
   EXPECT_EQ(edge.metric("cache_bytes"), 0);
 }
 
-TEST(StreamsCommand, SaysWhatIsMissing) {
+TEST(ResetConnection, LosesNoUploadThatArrivedWhole) {
+  Node ingest = ingest_at(fresh_address("shm"));
+  const Node edge = edge_of(ingest);
+  ingest.process.stop();  // So that the reset is there before any request is read.
+  Client client(ingest.url);
+  const std::string playlist = playlist_of(0, 1) + "#EXT-X-ENDLIST\n";
+  for (const auto& [file, body] : std::vector<std::pair<std::string, std::string>>{
+           {"s0.ts", numbered(0, 5000)}, {"s1.ts", numbered(1, 5000)}, {"index.m3u8", playlist}}) {
+    client.send_head("PUT", "/cam/" + file, kChunked);
+    client.send_chunk(body);
+    client.send_chunk({});
+  }
+  client.send_head("PUT", "/cam/cut.ts", kChunked);
+  client.send_chunk("some of it");
+  client.reset();
+  ingest.process.resume();
+  ASSERT_TRUE(eventually([&] { return edge.get("index.m3u8").body == playlist; }));
+  EXPECT_EQ(edge.get("s1.ts").body, numbered(1, 5000));
+  EXPECT_TRUE(eventually([&] { return ingest.metric("uploads_cut_total") == 1; }));
+  EXPECT_EQ(edge.get("cut.ts").status, 404);
+}
+
+TEST(StreamsCommand, SaysWhatIsMissingOrCannotWork) {
+  const Arguments ingest{"ingest", "--http", "127.0.0.1:0", "--listen", fresh_address("shm")};
+  const Arguments edge{"edge", fresh_address("shm"), "--http", "127.0.0.1:0"};
   for (const auto& [words, remedy] : std::vector<std::pair<Arguments, std::string>>{
            {{"ingest", "--http", "127.0.0.1:0"}, "--listen"},
            {{"edge", fresh_address("shm")}, "--http"},
+           {ingest + Arguments{"--memory-budget", "512"}, "memory-budget"},
+           {ingest + Arguments{"--max-ring", "128", "--max-segment", "32"}, "max-ring"},
+           {ingest + Arguments{"--max-segment", "32"}, "max-segment"},
+           {ingest + Arguments{"--keep-for", "0s"}, "keep-for"},
+           {ingest + Arguments{"--http-timeout", "0s"}, "http-timeout"},
+           {edge + Arguments{"--memory-budget", "512"}, "memory-budget"},
+           {edge + Arguments{"--inbound", "cam/index.m3u8"}, "cannot name a stream"},
            {{"edge", "localhost", "--http", "127.0.0.1:0"}, "tcp://"},
            {{"edge", fresh_address("shm"), "--http", "https://127.0.0.1:0"}, "--tls-cert"}}) {
-    const Outcome outcome = run(Arguments{command("rocketstreams")} + words);
-    EXPECT_EQ(outcome.status, 2);
-    EXPECT_CONTAINS(outcome.errors, remedy);
+    Process server(Arguments{command("rocketstreams")} + words);
+    ASSERT_TRUE(eventually(
+        [&] { return !server.running() || contains(server.errors(), "listening on http"); }));
+    EXPECT_EQ(server.running() ? 0 : server.wait(), 2) << remedy;
+    EXPECT_CONTAINS(server.errors(), remedy);
   }
 }
 

@@ -1,102 +1,12 @@
-// An ingest node and its edges in this process, with the test as encoder and as player.
+// What an edge serves of one encoder's uploads, and what an ingest node refuses.
 
-#include "rocketbufs/hls.h"
-
-#include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "streams/client.h"
-#include "support/logs.h"
-#include "support/results.h"
-#include "support/transports.h"
-#include "support/waiting.h"
+#include "streams/hls_fixture.h"
 
 namespace rocket::test {
 namespace {
-
-using namespace std::chrono_literals;
-using rocketnet::Errc;
-using rocketnet::kKiB;
-using rocketnet::kMiB;
-using rocketnet::must;
-using Lines = std::vector<std::string>;
-using Server = std::unique_ptr<rs::HlsServer>;
-
-double metric_of(const Server& server, const std::string& name) {
-  rocketnet::Metrics metrics;
-  server->collect(metrics);
-  return metric_in(metrics.text(), name);
-}
-
-std::string master_of(const Lines& renditions) {
-  std::string text = "#EXTM3U\n";
-  for (const std::string& uri : renditions) text += "#EXT-X-STREAM-INF:BANDWIDTH=1\n" + uri + "\n";
-  return text;
-}
-
-class Hls : public testing::Test {
- protected:
-  Hls() {
-    options.node.listen = {fresh_address("shm")};
-    options.http = {.addresses = {"127.0.0.1:0"}, .threads = 2};
-  }
-
-  void start() {
-    ingest = must(rs::start_ingest(options));
-    edge = follow(ingest->addresses());
-  }
-
-  [[nodiscard]] Server follow(const Lines& upstream, const Lines& listen = {}) const {
-    return must(
-        rs::start_edge({.node = {.listen = listen, .upstream = upstream}, .http = options.http}));
-  }
-
-  Response upload(const std::string& path, std::string_view body, std::string_view headers = {}) {
-    return request(ingest->urls()[0], "PUT", path, headers, body);
-  }
-  void put(const std::string& file, std::string_view body) {
-    const Response response = upload("/cam/" + file, body);
-    ASSERT_EQ(response.status, 201) << response.body;
-  }
-  /// As an encoder with a window of three. `run` changes the bytes.
-  void put_segment(int number, int run = 0, std::string_view header = {}) {
-    put(fmt::format("s{}.ts", number), content(number, run));
-    put("index.m3u8", playlist_of(std::max(0, number - 2), number, header));
-  }
-  [[nodiscard]] std::string content(int number, int run = 0) const {
-    return random_bytes(segment_bytes, 1000 * run + number + 1);
-  }
-
-  Response get(const std::string& file, std::string_view headers = {}) {
-    return request(edge->urls()[0], "GET", "/cam/" + file, headers);
-  }
-  /// Returns the file once it contains `part`.
-  std::string await(const std::string& file, std::string_view part = {}) {
-    Response seen;
-    EXPECT_TRUE(eventually([&] {
-      seen = get(file);
-      return seen.status == 200 && seen.body.find(part) != std::string::npos;
-    })) << file
-        << " lacks " << part.substr(0, 40) << ":\n"
-        << seen.body.substr(0, 600);
-    return seen.body;
-  }
-  /// Returns once the edge has all that was uploaded before.
-  void catch_up() {
-    const std::string name = fmt::format("marker{}", ++markers_);
-    put(name, "x");
-    await(name);
-  }
-
-  rs::IngestOptions options;
-  std::size_t segment_bytes = 2000;
-  Server ingest;
-  Server edge;
-
- private:
-  int markers_ = 0;
-};
 
 TEST_F(Hls, ServesWhatWasUploadedWithTheHeadersThatPlayersAndCachesNeed) {
   segment_bytes = 200 * kKiB;
@@ -140,8 +50,7 @@ TEST_F(Hls, ServesWhatWasUploadedWithTheHeadersThatPlayersAndCachesNeed) {
   }
 
   (void)get("index.m3u8", "User-Agent: another\r\n");
-  const std::string listing = request(edge->urls()[0], "GET", "/streams.json").body;
-  EXPECT_CONTAINS(listing, R"("name":"cam","playlist":"index.m3u8","bits_per_second":1638400,)");
+  EXPECT_CONTAINS(listing(), R"("name":"cam","playlist":"index.m3u8","bits_per_second":1638400,)");
   EXPECT_GE(metric_of(edge, R"(viewers{stream="cam"})"), 1);
   EXPECT_EQ(request(ingest->urls()[0], "DELETE", "/cam/s0.ts").status, 204);
   EXPECT_TRUE(eventually([&] { return get("s0.ts").status == 404; }));
@@ -150,9 +59,8 @@ TEST_F(Hls, ServesWhatWasUploadedWithTheHeadersThatPlayersAndCachesNeed) {
 
 TEST_F(Hls, APlaylistWaitsForItsSegmentsAndAMasterForItsPlaylists) {
   start();
-  const std::string patient = "#EXT-X-TARGETDURATION:600\n";
   put("master.m3u8", master_of({"v0/index.m3u8"}));
-  put("v0/index.m3u8", playlist_of(0, 2, patient) + "#EXT-X-ENDLIST\n");
+  put("v0/index.m3u8", playlist_of(0, 2, kPatient) + "#EXT-X-ENDLIST\n");
   put("v0/s1.ts", "one");
   catch_up();
   EXPECT_EQ(get("v0/index.m3u8").status, 404);
@@ -207,14 +115,15 @@ TEST_F(Hls, ARestartedEncoderCarriesOnTheNumbersUnderNewAddresses) {
   EXPECT_EQ(fresh.body, content(0, 1));
   EXPECT_CONTAINS(fresh.headers["cache-control"], "immutable");
 
-  put("init.mp4", "second");  // The old segments cannot be played with it.
+  put("init.mp4", "second");
   put_segment(0, 2, map);
   playlist = await("index.m3u8", "init.mp4?upload=");
-  EXPECT_CONTAINS(playlist,
-                  "MEDIA-SEQUENCE:7\n#EXT-X-DISCONTINUITY-SEQUENCE:1\n#EXT-X-DISCONTINUITY\n");
-  EXPECT_EQ(get("init.mp4").body, "second");
-  EXPECT_EQ(get(versioned).status, 404) << "the name now has other bytes";
-  EXPECT_EQ(get("s0.ts?v=1").body, content(0, 2));
+  EXPECT_CONTAINS(playlist, "MEDIA-SEQUENCE:5\n");
+  EXPECT_EQ(bytes_at(quoted_uris_in(playlist).at(0)), "first");
+  EXPECT_EQ(bytes_at(quoted_uris_in(playlist).at(1)), "second");
+  EXPECT_EQ(bytes_at(uris_in(playlist).back()), content(0, 2));
+  EXPECT_EQ(bytes_at(versioned), content(0, 1));
+  EXPECT_EQ(bytes_at("s0.ts?v=1"), content(0));
 
   put("index.m3u8", playlist_of(0, 0, map) + "#EXT-X-ENDLIST\n");
   await("index.m3u8", "ENDLIST");
@@ -227,19 +136,18 @@ TEST_F(Hls, ARestartedEncoderCarriesOnTheNumbersUnderNewAddresses) {
 // ffmpeg awaits no answer, so a node that was held up finds several uploads, and takes them in any
 // order.
 TEST_F(Hls, ARestartedEncoderLosesNothingInWhateverOrderItsUploadsAreTaken) {
-  const std::string patient = "#EXT-X-TARGETDURATION:600\n";
   const std::array<std::pair<std::string, std::string>, 4> uploads{
       {{"s0.ts", content(0, 1)},
-       {"index.m3u8", playlist_of(0, 0, patient)},
+       {"index.m3u8", playlist_of(0, 0, kPatient)},
        {"s1.ts", content(1, 1)},
-       {"index.m3u8", playlist_of(0, 1, patient) + "#EXT-X-ENDLIST\n"}}};
+       {"index.m3u8", playlist_of(0, 1, kPatient) + "#EXT-X-ENDLIST\n"}}};
   std::array<std::size_t, 4> order{0, 1, 2, 3};
   do {
     SCOPED_TRACE(testing::PrintToString(order));
     options.node.listen = {fresh_address("shm")};
     edge.reset();
     start();
-    for (int i = 0; i < 3; ++i) put_segment(i, 0, patient);
+    for (int i = 0; i < 3; ++i) put_segment(i, 0, kPatient);
     for (const std::size_t i : order) put(uploads.at(i).first, uploads.at(i).second);
     const Lines uris = uris_in(await("index.m3u8", "ENDLIST"));
     ASSERT_EQ(uris.size(), 3U);
@@ -250,11 +158,10 @@ TEST_F(Hls, ARestartedEncoderLosesNothingInWhateverOrderItsUploadsAreTaken) {
 
 TEST_F(Hls, ASegmentThatTheOldEncoderNeverNamedIsNotTakenForTheNewOnes) {
   start();
-  const std::string patient = "#EXT-X-TARGETDURATION:600\n";
-  put_segment(0, 0, patient);
+  put_segment(0, 0, kPatient);
   put("s1.ts", content(1));
   put("s0.ts", content(0, 1));
-  put("index.m3u8", playlist_of(0, 1, patient));
+  put("index.m3u8", playlist_of(0, 1, kPatient));
   EXPECT_FALSE(contains(await("index.m3u8", "s0.ts?upload="), "s1.ts"));
   put("s1.ts", content(1, 1));
   EXPECT_EQ(get(uris_in(await("index.m3u8", "s1.ts")).back()).body, content(1, 1));
@@ -265,11 +172,12 @@ TEST_F(Hls, ALateEdgeBehindARelayPlaysAtOnceWithAnInitSegmentThatLeftTheRingLong
   segment_bytes = 50 * kKiB;
   start();
   put("init.mp4", "init");
+  segment_seconds = 0;  // None need stay on account of its duration.
   for (int i = 0; i < 30; ++i) put_segment(i, 0, "#EXT-X-MAP:URI=\"init.mp4\"\n");
   EXPECT_LT(metric_of(ingest, "ring_bytes"), 30 * 50 * kKiB);
   const Server relay = follow(ingest->addresses(), {fresh_address("tcp")});
   edge = follow(relay->addresses());
-  await("index.m3u8", "s27.ts\n#EXTINF:1.000000,\ns28.ts\n#EXTINF:1.000000,\ns29.ts\n");
+  await("index.m3u8", "s27.ts\n#EXTINF:0.000000,\ns28.ts\n#EXTINF:0.000000,\ns29.ts\n");
   EXPECT_EQ(get("init.mp4").body, "init");
   for (int i = 25; i < 30; ++i) EXPECT_TRUE(await(fmt::format("s{}.ts", i)) == content(i)) << i;
   EXPECT_EQ(get("s24.ts").status, 404);
@@ -287,13 +195,14 @@ TEST_F(Hls, AKeyOutlivesTheRingAndASegmentThatIsRenumberedKeepsItsIv) {
                   "s7.ts\n#EXT-X-DISCONTINUITY\n" + key + ",IV=0x" + std::string(31, '0') + "a\n");
   EXPECT_EQ(get("key").body, "0123456789abcdef");
 
-  put("key", "fedcba9876543210");  // What the old one locked can no longer be played.
+  put("key", "fedcba9876543210");
   put("s11.ts", "eleven");
   put("index.m3u8", playlist_of(10, 11, key + "\n"));
-  EXPECT_EQ(uris_in(await("index.m3u8", "key?upload=")), Lines{"s11.ts"});
+  const Lines keys = quoted_uris_in(await("index.m3u8", "key?upload="));
+  EXPECT_EQ(bytes_at(keys.front()), "0123456789abcdef");
   EXPECT_EQ(request(ingest->urls()[0], "DELETE", "/cam/s11.ts").status, 204);
   catch_up();
-  EXPECT_EQ(get("key").body, "fedcba9876543210") << "the next segment will need it";
+  EXPECT_EQ(bytes_at(keys.back()), "fedcba9876543210") << "the next segment will need it";
 }
 
 TEST_F(Hls, AnEncoderThatComesBackWithoutAnInitSegmentIsNotPlayedWithTheOldOne) {
@@ -320,36 +229,26 @@ TEST_F(Hls, TheLogNamesAFileThatAPlaylistWaitsForAndALateInitSegmentStartsIt) {
   await("index.m3u8", "s0.ts");
 }
 
-TEST_F(Hls, WhatAnEncoderLeavesBehindGoesUnlessALiveMasterNeedsIt) {
+TEST_F(Hls, WhatAnEncoderLeavesBehindGoes) {
   options.keep_for = 100ms;
   start();
   Client holder(ingest->urls()[0]);  // The stream cannot end while this upload is under way.
   holder.send_head("PUT", "/cam/held", kChunked);
   ASSERT_TRUE(eventually([&] { return metric_of(ingest, "streams") == 1; }));
-  const std::string brief = "#EXT-X-TARGETDURATION:0\n";
-  const auto put_beside = [&](const std::string& folder, int number) {
-    put(fmt::format("{}/s{}.ts", folder, number), "beside");
-    put(folder + "/index.m3u8", playlist_of(0, number, brief));
-  };
-  put_beside("abandoned", 0);
+  put("abandoned/s0.ts", "beside");
+  put("abandoned/index.m3u8", playlist_of(0, 0, kBrief, 0.01));
   put("stray.ts", "stray");
-  await("abandoned/index.m3u8");
   await("stray.ts");
-
-  idle_for(2 * options.keep_for);
-  put_segment(0, 0, brief);
-  await("index.m3u8");
-  for (const char* gone : {"abandoned/index.m3u8", "abandoned/s0.ts", "stray.ts"}) {
-    EXPECT_EQ(get(gone).status, 404) << gone;
-  }
-
-  put("master.m3u8", master_of({"index.m3u8", "abandoned/index.m3u8"}));
-  put_beside("abandoned", 1);
-  EXPECT_CONTAINS(await("abandoned/index.m3u8"), "MEDIA-SEQUENCE:1\n#EXT-X-DISCONTINUITY\n");
-  idle_for(2 * options.keep_for);
-  put_segment(1, 0, brief);
-  await("index.m3u8", "s1.ts");
-  EXPECT_EQ(get("master.m3u8").status, 200);
+  int number = 0;
+  EXPECT_TRUE(eventually([&] {
+    put_segment(number++, 0, kBrief);
+    idle_for(20ms);
+    return std::ranges::all_of(Lines{"abandoned/index.m3u8", "abandoned/s0.ts", "stray.ts"},
+                               [&](const std::string& gone) { return get(gone).status == 404; });
+  }));
+  put("abandoned/s1.ts", "beside");
+  put("abandoned/index.m3u8", playlist_of(0, 1, kBrief));
+  EXPECT_EQ(sequence_of(await("abandoned/index.m3u8", "s1.ts")), 1U);
 }
 
 TEST_F(Hls, AFileThatLingersDoesNotInflateTheRings) {
@@ -360,7 +259,7 @@ TEST_F(Hls, AFileThatLingersDoesNotInflateTheRings) {
   for (int i = 0; i < 110; ++i) {
     if (i >= 100 && i < 103) segment_bytes += segment_bytes / 2;
     put(fmt::format("s{}.ts", i), std::string(segment_bytes, 'x'));
-    put("index.m3u8", playlist_of(std::max(0, i - 2), i));
+    put("index.m3u8", playlist_of(std::max(0, i - 2), i, {}, 0));
   }
   EXPECT_LT(metric_of(ingest, "ring_bytes"), 4 * kMiB) << "less than has gone through them";
 }
@@ -403,40 +302,29 @@ TEST_F(Hls, TheRingGrowsWithTheBitRateAndAtItsLimitTheWindowShrinks) {
   EXPECT_EQ(metric_of(ingest, "ring_bytes"), 2 * kMiB);
 }
 
-TEST_F(Hls, AnEdgeFollowsSeveralIngestNodesAndAnEncoderThatMovesBetweenThem) {
-  start();
-  put_segment(0);
-  const Server first = std::move(ingest);
-  options.node.listen = {fresh_address("tcp")};
-  ingest = must(rs::start_ingest(options));
-  edge = follow({first->addresses()[0], ingest->addresses()[0]});
-  EXPECT_EQ(upload("/other/a.ts", "other").status, 201);
-  EXPECT_EQ(await("s0.ts"), content(0));
-  EXPECT_TRUE(
-      eventually([&] { return request(edge->urls()[0], "GET", "/other/a.ts").body == "other"; }));
-  put_segment(1);
-  put_segment(2);
-  EXPECT_CONTAINS(await("index.m3u8", "s2.ts"), "MEDIA-SEQUENCE:1\n");
-}
-
 TEST_F(Hls, APlaylistAsPeopleSaveItMeansTheSameAndABadOneIsExplained) {
   start();
   put("a/s0.ts", "zero");
   put("b/INDEX.M3U8",
       "\xEF\xBB\xBF#EXTM3U\r\n\r\n# a note\r\n#EXT-X-TARGETDURATION: 1 \r\n"
       "#EXT-X-PLAYLIST-TYPE:EVENT\r\n#EXTINF:1,\r\n ../a/s0.ts ");
-  EXPECT_EQ(await("b/INDEX.M3U8"),
-            "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:1,\n../a/s0.ts\n");
+  EXPECT_EQ(
+      await("b/INDEX.M3U8"),
+      "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXT-X-PLAYLIST-TYPE:EVENT\n"
+      "#EXTINF:1,\n../a/s0.ts\n");
   put("master.m3u8", "\xEF\xBB\xBF" + master_of({"b/INDEX.M3U8\r"}));
-  EXPECT_EQ(await("master.m3u8"), master_of({"b/INDEX.M3U8\r"}));
+  EXPECT_EQ(await("master.m3u8"), master_of({"b/INDEX.M3U8"}));
   for (const auto& [text, cause] : std::map<std::string, std::string>{
            {"<html>", "#EXTM3U"},
            {"#EXTM3U\ns0.ts", "line 2"},
            {"#EXTM3U\r#EXTINF:1,\rs0.ts\r", "CR LF"},
            {"#EXTM3U\n#EXTINF:nan,\ns0.ts", "number"},
            {"#EXTM3U\n#EXT-X-MEDIA-SEQUENCE:18446744073709551615", "number"},
-           {"#EXTM3U\n#EXT-X-BYTERANGE:1@0", "single_file"},
-           {"#EXTM3U\n#EXT" + std::string(5000, 'x'), "4 KiB"}}) {
+           {"#EXTM3U\n#EXT-X-BYTERANGE:-1@0", "number"},
+           {"#EXTM3U\n#EXTINF:1,\n../other/s0.ts", "outside its stream"},
+           {"#EXTM3U\n#EXT-X-DEFINE:NAME=\"a\",VALUE=\"b\"", "variables"},
+           {"#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1", "needs a URI"},
+           {"#EXTM3U\n#EXT" + std::string(17000, 'x'), "16 KiB"}}) {
     const Response refusal = upload("/cam/bad.m3u8", text);
     EXPECT_EQ(refusal.status, 400);
     EXPECT_CONTAINS(refusal.body, cause);
@@ -448,14 +336,15 @@ TEST_F(Hls, RefusesBadNamesOversizedSegmentsAndTooManyStreams) {
   options.max_segment_bytes = 100 * kKiB;
   start();
   for (const std::string& path :
-       Lines{"/", "/cam", "/cam/", "/../x.ts", "/cam/../x.ts", "/cam/%2e%2e/x.ts", "/cam//x.ts",
-             "/cam/x%00.ts", "/<script>/x.ts", "/cam/\"x\".ts", "/cam/" + std::string(196, 'x')}) {
+       Lines{"/", "/cam", "/cam/", "/../x.ts", "/cam/../x.ts", "/cam/%2e%2e/x.ts",
+             "/cam/..%2Fother/x.ts", "/cam/x%00.ts", "/" + std::string(201, 'x') + "/x.ts",
+             "/cam/" + std::string(2044, 'x')}) {
     const Response refusal = upload(path, "x");
     EXPECT_EQ(refusal.status, 400) << path;
     EXPECT_FALSE(contains(refusal.body, "<"));
   }
   EXPECT_EQ(request(edge->urls()[0], "GET", "/cam/../<b>").status, 400);
-  put(std::string(195, 'x'), std::string(100 * kKiB, 'x'));
+  put(std::string(2043, 'x'), std::string(100 * kKiB, 'x'));
 
   EXPECT_CONTAINS(upload("/big/s.ts", std::string(100 * kKiB + 1, 'x')).body, "max-segment");
   Client boastful(ingest->urls()[0]);

@@ -1,13 +1,13 @@
-// The edge's door: which streams it has, and what it says about their files.
+// The edge's server: which streams it has, and what it says about their files.
 
 #include <fmt/core.h>
 
 #include <cstring>
 
 #include "streams/agenda.h"
-#include "streams/hls/figures.h"
-#include "streams/hls/hot_cache.h"
+#include "streams/hls/edge_stream.h"
 #include "streams/hls/names.h"
+#include "streams/hls/node.h"
 #include "streams/hls/page.h"
 #include "streams/hls/range.h"
 
@@ -15,11 +15,18 @@ namespace rs {
 namespace internal {
 namespace {
 
-/// A playlist changes with each segment. A plain name may come back with other bytes, but not while
-/// the ingest node remembers it, which is longer than this. A versioned one never does.
-const char* cache_rule(FileKind kind, bool is_versioned) {
-  if (kind == FileKind::kMedia || kind == FileKind::kMaster) return "no-cache";
-  return is_versioned ? "public, max-age=86400, immutable" : "public, max-age=10";
+/// A playlist changes with each segment, and a file that none names may be replaced. A name alone
+/// may come back with other bytes, but only long after this. With a version it never does.
+const char* cache_rule(const EdgeStream::File& file, bool has_version) {
+  if (!file.is_bound) return "no-cache";
+  return has_version ? "public, max-age=86400, immutable" : "public, max-age=10";
+}
+
+/// The stream that `--inbound` names, either as it is or as it stands in a URL.
+std::optional<std::string> inbound_stream(const std::string& name) {
+  std::string stream = percent_decode(name);
+  const bool is_valid = check_name(stream) && normalize_path(name, 1) == percent_encode(stream);
+  return is_valid ? std::optional(std::move(stream)) : std::nullopt;
 }
 
 /// Takes its `inbound` streams only once its callbacks are set.
@@ -44,7 +51,7 @@ class EdgeServer final : public HlsServer {
   [[nodiscard]] Result<void> check_health() const override;
 
  private:
-  using Channels = std::map<std::string, std::shared_ptr<Channel>, std::less<>>;
+  using Streams = std::map<std::string, std::shared_ptr<EdgeStream>, std::less<>>;
   struct Ring {
     std::string name{};
     std::optional<std::uint64_t> next_sequence{};
@@ -56,10 +63,12 @@ class EdgeServer final : public HlsServer {
 
   Reply answer(const Request& request);
   Reply get(const Request& request);
-  Reply serve(const Request& request, std::string_view name, Channel::File file);
-  Reply::Pulled from_ring(const RsChunk& chunk, ByteRange range);
-  [[nodiscard]] Reply listing() const;
-  [[nodiscard]] Channels all_channels() const { return (std::lock_guard(mutex_), channels_); }
+  Reply serve(const Request& request, std::string_view name, const EdgeStream::File& file);
+  Reply::Pulled pull(const std::shared_ptr<Segment>& segment, ByteRange range);
+  [[nodiscard]] Reply listing();
+  void sweep();
+  [[nodiscard]] std::shared_ptr<EdgeStream> find(std::string_view name) const;
+  [[nodiscard]] Streams all_streams() const { return (std::lock_guard(mutex_), streams_); }
 
   const Page page_;
   const std::size_t configured_upstream_nodes_;
@@ -67,7 +76,8 @@ class EdgeServer final : public HlsServer {
   HotCache cache_;
   std::map<RsId, Ring> rings_;  ///< The callbacks' own.
   mutable std::mutex mutex_;
-  Channels channels_;
+  Streams streams_;
+  ReplyTexts texts_;
 
   std::atomic<std::uint64_t> received_bytes_ = 0;
   std::atomic<std::uint64_t> missed_ = 0;
@@ -87,25 +97,25 @@ EdgeServer::EdgeServer(const EdgeOptions& options)
       cache_(manager_, options.cache_bytes),
       web_(options.http, options.node.runtime.network, WebServer::Role::kViewers,
            [this](const Request& request) { return answer(request); }) {
-  sweeper_.start([this] { cut_off_ += cache_.cut_stragglers(); });
+  sweeper_.start([this] { sweep(); });
   manager_.stream_callback(
       [this](RsId ring, const std::string& name, bool began) { on_stream(ring, name, began); });
   manager_.inbound_callback([this](const RsChunk& chunk) { on_chunk(chunk); });
   if (options.node.inbound.empty()) rocketnet::must(manager_.set_inbound("*"));
-  for (const std::string& name : options.node.inbound) rocketnet::must(manager_.set_inbound(name));
+  for (const std::string& name : options.node.inbound) {
+    rocketnet::must(manager_.set_inbound(inbound_stream(name).value()));
+  }
 }
 
 // Receiving
 
 void EdgeServer::on_stream(RsId ring, const std::string& name, bool began) {
   if (began) {
-    rings_[ring] = {.name = name, .is_foreign = !is_plain_name(name)};
+    rings_[ring] = {.name = percent_encode(name)};
     return;
   }
   rings_.erase(ring);
-  const std::lock_guard lock(mutex_);
-  const auto channel = channels_.find(name);
-  if (channel != channels_.end() && !channel->second->end_ring(ring)) channels_.erase(channel);
+  if (const auto stream = find(percent_encode(name))) stream->end_ring(ring);
 }
 
 void EdgeServer::on_chunk(const RsChunk& chunk) {
@@ -121,12 +131,35 @@ void EdgeServer::on_chunk(const RsChunk& chunk) {
     return log(LogLevel::kWarning,
                arrival.error().within("not serving " + quote(ring.name)).message());
   }
-  received_bytes_ += arrival->segment.size;
-  std::shared_ptr<Channel> channel;
-  if (const std::lock_guard lock(mutex_); !(channel = channels_[ring.name])) {
-    channel = channels_[ring.name] = std::make_shared<Channel>(manager_);
+  if (!arrival->index) received_bytes_ += arrival->chunk.size;
+  std::shared_ptr<EdgeStream> stream;
+  if (const std::lock_guard lock(mutex_); !(stream = streams_[ring.name])) {
+    stream = streams_[ring.name] = std::make_shared<EdgeStream>(manager_, cache_);
   }
-  channel->add(std::move(*arrival));
+  stream->add(std::move(*arrival));
+}
+
+std::shared_ptr<EdgeStream> EdgeServer::find(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = streams_.find(name);
+  return found == streams_.end() ? nullptr : found->second;
+}
+
+void EdgeServer::sweep() {
+  constexpr std::size_t kMaxRemembered = 4 * kMaxStreams;
+  cut_off_ += cache_.cut_stragglers();
+  const auto now = Clock::now();
+  const Streams streams = all_streams();
+  const bool is_crowded = streams.size() > kMaxRemembered;
+  for (const auto& [name, stream] : streams) {
+    const auto stays = [&, &one = *stream] {
+      return one.tick(now) && (!is_crowded || one.summary().is_held);
+    };
+    if (stays()) continue;
+    // Unless a chunk has come meanwhile, or is about to be added.
+    const std::lock_guard lock(mutex_);
+    if (stream.use_count() == 2 && !stays()) streams_.erase(name);
+  }
 }
 
 // Serving
@@ -155,40 +188,36 @@ Reply EdgeServer::answer(const Request& request) {
 Reply EdgeServer::get(const Request& request) {
   if (auto reply = page_.serve(request)) return std::move(*reply);
   if (request.path == "/streams.json") return listing();
-  const auto path = split_path(request.path);
+  std::string storage;
+  const auto path = split_path(request.path, storage);
   if (!path) return text_reply(MHD_HTTP_BAD_REQUEST, path.error().message());
 
-  std::shared_ptr<Channel> channel;
-  if (const std::lock_guard lock(mutex_); channels_.contains(path->stream)) {
-    channel = channels_.find(path->stream)->second;
+  const auto stream = find(path->stream);
+  if (!stream) return text_reply(MHD_HTTP_NOT_FOUND, "there is no such stream here; / lists them");
+  const auto file = stream->find(path->file, request.argument(kVersionArgument));
+  if (!file) {
+    const bool is_absent = file.error().code() == Errc::kNotFound;
+    return text_reply(is_absent ? MHD_HTTP_NOT_FOUND : MHD_HTTP_SERVICE_UNAVAILABLE,
+                      file.error().message());
   }
-  if (!channel) return text_reply(MHD_HTTP_NOT_FOUND, "there is no such stream here; / lists them");
-  auto file = channel->find(path->file);
-  if (!file) return text_reply(MHD_HTTP_NOT_FOUND, "the file has not arrived yet, or has aged out");
-  if (file->kind == FileKind::kMedia) {
-    channel->note_viewer(std::hash<std::string>()(fmt::format(
+  if (file->is_media_playlist) {
+    stream->note_viewer(std::hash<std::string>()(fmt::format(
         "{}{}{}", request.client(), request.header("User-Agent"), request.argument("viewer"))));
   }
-  return serve(request, path->file, std::move(*file));
+  return serve(request, path->file, *file);
 }
 
-Reply EdgeServer::serve(const Request& request, std::string_view name, Channel::File file) {
-  const bool changes = file.kind == FileKind::kMedia;
-  const std::string version =
-      fmt::format("{:x}", changes ? std::hash<std::string>()(file.text) : file.serial);
-  const std::string_view wanted = changes ? "" : request.argument(kVersionArgument);
-  if (!wanted.empty() && wanted != version) {
-    return text_reply(MHD_HTTP_NOT_FOUND, "another upload has taken the name; reload the playlist");
-  }
-  const std::string tag = '"' + version + '"';
+Reply EdgeServer::serve(const Request& request, std::string_view name,
+                        const EdgeStream::File& file) {
+  const std::string tag = fmt::format("\"{:x}\"", file.version);
   Reply reply{MHD_HTTP_OK,
-              {{"Content-Type", content_type_of(name)},
-               {"Cache-Control", cache_rule(file.kind, !wanted.empty())},
+              {{"Content-Type", file.text ? kPlaylistType : content_type_of(name)},
+               {"Cache-Control", cache_rule(file, !request.argument(kVersionArgument).empty())},
                {"ETag", tag},
                {"Accept-Ranges", "bytes"},
                {"Access-Control-Expose-Headers", "Content-Length, Content-Range, Date, ETag"}}};
 
-  const std::size_t size = file.segment ? file.segment->chunk.size : file.text.size();
+  const std::size_t size = file.segment ? file.segment->chunk.size : file.text->size();
   const std::string_view held = request.header("If-None-Match");
   const std::string_view condition = request.header("If-Range");
   const bool is_held = held == "*" || held.find(tag) != std::string_view::npos;
@@ -209,33 +238,38 @@ Reply EdgeServer::serve(const Request& request, std::string_view name, Channel::
   const bool has_body = request.method == "GET" && reply.status != MHD_HTTP_NOT_MODIFIED;
   if (has_body) served_bytes_ += range.bytes;
   if (!file.segment) {
-    reply.body = file.text.substr(range.offset, range.bytes);
+    reply.body = texts_.body(file.text, range.offset, range.bytes);
   } else if (!has_body || request.port.uses_tls() ||
-             !cache_.serve(*file.segment, range.offset, range.bytes, request.socket(), reply)) {
-    reply.body = from_ring(file.segment->chunk, range);
+             !cache_.serve(file.segment, range.offset, range.bytes, request.socket(), reply)) {
+    reply.body = pull(file.segment, range);
   }
   return reply;
 }
 
-/// Each piece is copied out, then checked, and only then sent.
-Reply::Pulled EdgeServer::from_ring(const RsChunk& chunk, ByteRange range) {
-  return {range.bytes, [this, chunk, range](std::size_t offset, rocketnet::MutableBytes piece) {
-            const auto copy = [&](Bytes whole) {
-              std::memcpy(piece.data(), whole.data() + range.offset + offset, piece.size());
-            };
-            const bool is_whole = manager_.use_chunk(chunk, std::ref(copy));
-            if (!is_whole) ++cut_off_;
-            return is_whole;
-          }};
+/// Each piece is copied out, then checked, and only then sent. A slow viewer keeps no memory alive.
+Reply::Pulled EdgeServer::pull(const std::shared_ptr<Segment>& segment, ByteRange range) {
+  const auto read = [this, chunk = segment->chunk, weak = std::weak_ptr(segment), range](
+                        std::size_t offset, rocketnet::MutableBytes piece) {
+    const auto copy = [&](Bytes whole) {
+      std::memcpy(piece.data(), whole.data() + range.offset + offset, piece.size());
+    };
+    if (manager_.use_chunk(chunk, std::ref(copy))) return true;
+    const auto saved = weak.lock();
+    const bool is_whole = saved && saved->use(manager_, std::ref(copy));
+    if (!is_whole) ++cut_off_;
+    return is_whole;
+  };
+  return {range.bytes, read};
 }
 
 // Reporting
 
 /// Names are as they stand in a URL, and so need no escaping.
-Reply EdgeServer::listing() const {
+Reply EdgeServer::listing() {
   std::string json;
-  for (const auto& [name, channel] : all_channels()) {
-    const Channel::Summary stream = channel->summary();
+  for (const auto& [name, one] : all_streams()) {
+    const EdgeStream::Summary stream = one->summary();
+    if (!stream.is_offered) continue;
     json += fmt::format(
         R"({}{{"name":"{}","playlist":"{}","bits_per_second":{},"lag_seconds":{},"viewers":{},"ended":{},"stalled":{}}})",
         json.empty() ? "" : ",\n ", name, stream.playlist, stream.bits_per_second,
@@ -247,13 +281,19 @@ Reply EdgeServer::listing() const {
            {"Upstream-Nodes",
             fmt::format("{}/{}", manager_.status().upstream_nodes, configured_upstream_nodes_)},
            {"Access-Control-Expose-Headers", "Upstream-Nodes"}},
-          "[" + json + "]\n"};
+          texts_.body("[" + json + "]\n")};
 }
 
 void EdgeServer::collect(rocketnet::Metrics& metrics) const {
   const auto real = [](std::uint64_t count) { return static_cast<double>(count); };
-  const Channels channels = all_channels();
-  describe_node(metrics, manager_.status(), channels.size());
+  std::map<std::string, EdgeStream::Summary> summaries;
+  for (const auto& [name, stream] : all_streams()) {
+    if (auto summary = stream->summary(); summary.is_held) summaries[name] = std::move(summary);
+  }
+  const RsStatus status = manager_.status();
+  describe_node(metrics, status, summaries.size());
+  metrics.gauge("rocketstreams_waiting_streams", "Rings that do not fit in memory-budget",
+                real(status.waiting_streams));
   metrics.counter("rocketstreams_received_bytes_total", "Bytes of segments received",
                   real(received_bytes_));
   metrics.counter("rocketstreams_chunks_missed_total", "Chunks overwritten before they got here",
@@ -264,22 +304,24 @@ void EdgeServer::collect(rocketnet::Metrics& metrics) const {
                   real(served_bytes_));
   metrics.counter("rocketstreams_viewers_cut_total",
                   "Responses cut off for being too slow for the ring", real(cut_off_));
-  metrics.gauge("rocketstreams_cache_bytes", "Copies of popular segments",
+  metrics.gauge("rocketstreams_cache_bytes", "Copies of popular segments, and of a lost source's",
                 real(cache_.used_bytes()));
-  for (const auto& [name, channel] : channels) {
-    const Channel::Summary stream = channel->summary();
-    describe_rate(metrics, name, real(stream.bits_per_second));
+  for (const auto& [name, stream] : summaries) {
+    describe_stream(metrics, name, real(stream.bits_per_second), stream.is_stalled);
     metrics.gauge("rocketstreams_lag_seconds",
-                  "From the end of the last upload to its arrival here", stream.lag_seconds,
-                  {{"stream", name}});
+                  "How long the last upload took to get here, or how overdue the next segment is",
+                  stream.lag_seconds, {{"stream", name}});
     metrics.gauge("rocketstreams_viewers", "Clients that have lately asked for a playlist",
                   real(stream.viewers), {{"stream", name}});
   }
 }
 
 Result<void> EdgeServer::check_health() const {
-  if (manager_.status().upstream_nodes > 0) return {};
-  return fail(Errc::kPeerLost, "no node upstream is connected");
+  const RsStatus status = manager_.status();
+  if (status.upstream_nodes == 0) return fail(Errc::kPeerLost, "no node upstream is connected");
+  if (status.waiting_streams == 0) return {};
+  return fail(Errc::kNoMemory,
+              "a stream does not fit in memory, and is not served; raise memory-budget");
 }
 
 }  // namespace
@@ -291,10 +333,11 @@ Result<std::unique_ptr<HlsServer>> start_edge(const EdgeOptions& options) try {
                            "give the address of an ingest node, or of another edge");
   }
   for (const std::string& name : options.node.inbound) {
-    if (name == "*" || (internal::is_plain_name(name) && internal::check_name(name))) continue;
+    if (internal::inbound_stream(name)) continue;
     return rocketnet::fail(Errc::kInvalidArgument,
                            rocketnet::quote(name) + " cannot name a stream; give one such as cam");
   }
+  rocketnet::must(internal::check_memory_budget(options.node));
   return std::make_unique<internal::EdgeServer>(options);
 } catch (const rocketnet::Exception& thrown) {
   return rocketnet::fail(thrown.error());

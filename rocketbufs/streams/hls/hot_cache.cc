@@ -66,9 +66,23 @@ std::shared_ptr<const HotCopy> HotCache::make_copy(const RsChunk& chunk) {
   return whole ? copy : nullptr;
 }
 
-bool HotCache::serve(Segment& segment, std::size_t offset, std::size_t bytes, int socket,
-                     Reply& reply) {
-  if (bytes < kSmallestCopyBytes) return false;
+bool HotCache::save(Segment& segment) {
+  if (const std::lock_guard lock(segment.mutex); true) segment.copy.reset();
+  struct Saved {
+    HotCopy charge;
+    std::string bytes{};
+  };
+  const std::shared_ptr<Saved> saved(new Saved{{used_bytes_, segment.chunk.size}});
+  const auto copy = [&](Bytes bytes) { saved->bytes = rocketnet::text_of(bytes); };
+  if (used_bytes_ > budget_ || !manager_.use_chunk(segment.chunk, copy)) return false;
+  segment.save({saved, &saved->bytes});
+  return true;
+}
+
+bool HotCache::serve(const std::shared_ptr<Segment>& shared, std::size_t offset, std::size_t bytes,
+                     int socket, Reply& reply) {
+  Segment& segment = *shared;
+  if (bytes < kSmallestCopyBytes || segment.is_saved) return false;
   std::shared_ptr<const HotCopy> copy;
   if (const std::lock_guard lock(segment.mutex); segment.requests < kRequestsBeforeCopy) {
     ++segment.requests;
@@ -82,7 +96,7 @@ bool HotCache::serve(Segment& segment, std::size_t offset, std::size_t bytes, in
   reply.body = Reply::Slice{std::move(file), offset, bytes};
   const auto transfer =
       (std::lock_guard(mutex_),
-       transfers_.insert(transfers_.end(), {std::move(copy), segment.chunk, socket}));
+       transfers_.insert(transfers_.end(), {std::move(copy), segment.chunk, shared, socket}));
   reply.keep = std::shared_ptr<void>(nullptr, [this, transfer](void*) {
     std::list<Transfer> done;  // The copy may go with it, which takes a while.
     const std::lock_guard lock(mutex_);
@@ -96,6 +110,7 @@ std::size_t HotCache::cut_stragglers() {
   const std::lock_guard lock(mutex_);
   for (Transfer& transfer : transfers_) {
     if (transfer.socket < 0 || manager_.is_valid(transfer.chunk)) continue;
+    if (const auto segment = transfer.segment.lock(); segment && segment->is_saved) continue;
     ::shutdown(std::exchange(transfer.socket, -1), SHUT_RDWR);
     ++cut;
   }

@@ -5,12 +5,13 @@
 #include <memory>
 #include <mutex>
 
-#include "streams/hls/channel.h"
+#include "streams/hls/segment.h"
 #include "streams/hls/web.h"
 
 namespace rs::internal {
 
-/// Copies of the segments that several viewers want, for `sendfile`.
+/// Copies of the segments that several viewers want, for `sendfile`, and of those whose source
+/// is lost.
 ///
 /// The ring itself cannot be sent that way: the kernel would read its pages long after any check.
 /// A copy is checked once, when it is made, and never changes. Any thread may use the cache, which
@@ -20,8 +21,10 @@ class HotCache {
   HotCache(const RsManager& manager, std::size_t budget) : manager_(manager), budget_(budget) {}
 
   /// Gives `reply` a body from a copy, and returns true, if the segment has one or has earned one.
-  [[nodiscard]] bool serve(Segment& segment, std::size_t offset, std::size_t bytes, int socket,
-                           Reply& reply);
+  [[nodiscard]] bool serve(const std::shared_ptr<Segment>& shared, std::size_t offset,
+                           std::size_t bytes, int socket, Reply& reply);
+  /// Saves a segment whose ring is about to end. Returns false if there is no room for it.
+  [[nodiscard]] bool save(Segment& segment);
   /// Cuts off those who are still reading a segment that has left the ring, so that its copy goes
   /// too. Returns how many.
   std::size_t cut_stragglers();
@@ -31,6 +34,7 @@ class HotCache {
   struct Transfer {
     std::shared_ptr<const HotCopy> copy;
     RsChunk chunk;
+    std::weak_ptr<Segment> segment;
     int socket;  ///< Negative once it has been cut.
   };
 

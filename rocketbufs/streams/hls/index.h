@@ -10,17 +10,19 @@
 #include "base/codec.h"
 #include "rocketbufs/streams.h"
 
-// A chunk of an HLS stream is a segment, if any; then an index of the whole stream, with its small
-// files in it; then a footer. So the newest chunk is all that an edge needs besides the segments,
-// however late it joins and whatever it has missed.
+// A chunk of an HLS stream is a segment and its name, or else an index of the whole stream with its
+// playlists and small files. A footer ends each. The newest index is always in a ring, and is all
+// that an edge needs besides the segments, however late it joins and whatever it has missed.
 
 namespace rs::internal {
 
-/// Tells one upload from every other. It counts from the stream's birth.
+/// Tells one upload, playlist or chunk from every other. A source counts up from a random start.
 using Serial = std::uint64_t;
 
-inline constexpr std::size_t kMaxPlaylistEntries = 256;
 inline constexpr std::size_t kMaxIndexBytes = 4 * kMiB;
+/// That one source holds of a stream.
+inline constexpr std::size_t kMaxFiles = 16384;
+inline constexpr std::size_t kSmallestRingBytes = 256 * kKiB;
 
 inline constexpr std::size_t kHugePageBytes = 2 * kMiB;
 
@@ -28,28 +30,49 @@ constexpr std::size_t in_huge_pages(std::size_t bytes) {
   return (bytes + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes;
 }
 
-struct Footer {
-  static constexpr std::uint32_t kMagic = 0x31534C48;  // "HLS1"
+/// How long a playlist may gain no segment before it counts as stalled. That is one missed segment,
+/// and mostly less than the three that a player has in hand.
+constexpr Duration stall_timeout(std::uint64_t target_seconds) {
+  return std::chrono::seconds(2 * target_seconds + 1);
+}
 
-  Serial serial = 0;  ///< Of this chunk, and of its segment.
-  /// The ingest node's wall clock: when it first saw the stream, and when it made this chunk.
-  std::uint64_t born_us = 0;
-  std::uint64_t made_us = 0;
+/// What an index says of the stream as a whole.
+struct StreamState {
+  /// By the ingest node's wall clock: since when segments have come with no stall. 0 before any.
+  std::uint64_t steady_since_us = 0;
+  std::uint64_t idle_us = 0;  ///< Since the last segment was listed.
   std::uint64_t bits_per_second = 0;
+  std::uint32_t longest_playlist_seconds = 0;
   std::uint32_t target_seconds = 0;
   std::uint32_t has_ended = 0;
-  std::uint32_t index_bytes = 0;
+  std::uint32_t is_withdrawn = 0;  ///< Its playlists are gone, and its segments soon will be.
+};
+
+struct Footer {
+  static constexpr std::uint32_t kMagic = 0x32534C48;  // "HLS2"
+
+  Serial serial = 0;  ///< Of this chunk, and of its segment.
+  /// A source is a stream at one ingest node, for as long as the node remembers it.
+  std::uint64_t source = 0;
+  std::uint64_t node = 0;        ///< The same after a restart of the ingest node.
+  std::uint64_t made_us = 0;     ///< By the ingest node's wall clock.
+  StreamState state{};           ///< Only with an index.
+  std::uint32_t name_bytes = 0;  ///< 0 with an index.
   std::uint32_t magic = kMagic;
 };
-static_assert(sizeof(Footer) == 48);
+static_assert(sizeof(Footer) == 80);
 
 [[nodiscard]] std::uint64_t wall_clock_us();
 
-enum class FileKind : std::uint16_t {
-  kSegment = 0,     ///< Its bytes are in the chunk with its serial.
-  kAttachment = 1,  ///< An init segment or a key, which must outlive the ring.
-  kMedia = 2,       ///< A playlist. It needs the segment of each entry.
-  kMaster = 3,      ///< A playlist. It needs each of its renditions.
+enum class FileKind : std::uint8_t {
+  kSegment = 0,      ///< Its name and bytes are in the chunk with its serial.
+  kAttachment = 1,   ///< An init segment or a key, which must outlive the ring.
+  kMissingInit = 2,  ///< These two are named by a playlist, but have never come to this source.
+  kMissingKey = 3,
+  kMedia =
+      4,  ///< A playlist. It needs a file for each URI of each entry, or 0 if that is external.
+  kMaster = 5,      ///< A playlist. It needs each of its renditions.
+  kIncomplete = 6,  ///< A finished playlist that lacks segments. Its body tells viewers why.
 };
 
 struct IndexedFile {
@@ -58,6 +81,9 @@ struct IndexedFile {
   std::string_view name{};
   std::string_view body{};
   std::vector<Serial> needs{};
+  bool is_listed = false;  ///< A media playlist has named it.
+  /// Its name alone has meant other bytes, or may have, so playlists must give its serial.
+  bool is_versioned = false;
 };
 
 void append_file(std::string& index, const IndexedFile& file);
@@ -68,13 +94,17 @@ class Index {
   /// Null if it is malformed.
   [[nodiscard]] static std::shared_ptr<const Index> parse(std::string bytes);
 
-  /// In the order of their names.
+  /// In the order of their serials.
   [[nodiscard]] const std::vector<IndexedFile>& files() const { return files_; }
-  [[nodiscard]] const IndexedFile* find(std::string_view name) const;
+  [[nodiscard]] const IndexedFile* find(Serial serial) const;
+  /// In the order of their names.
+  [[nodiscard]] const std::vector<const IndexedFile*>& playlists() const { return playlists_; }
+  [[nodiscard]] const IndexedFile* find_playlist(std::string_view name) const;
 
  private:
   std::string bytes_;
   std::vector<IndexedFile> files_;
+  std::vector<const IndexedFile*> playlists_;
 };
 
 }  // namespace rs::internal

@@ -1,20 +1,31 @@
-// The ingest node's door: who may upload what, and how much.
+// The ingest node's server: who may upload what, and how much.
 
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include <array>
 #include <atomic>
 
 #include "streams/agenda.h"
-#include "streams/hls/broadcast.h"
-#include "streams/hls/figures.h"
+#include "streams/hls/ingest_stream.h"
 #include "streams/hls/names.h"
-#include "streams/hls/web.h"
+#include "streams/hls/node.h"
+#include "streams/hls/reply_texts.h"
 
 namespace rs {
 namespace internal {
 namespace {
 
+constexpr rocketnet::Literal kWhatIsTaken =
+    "an ingest node takes PUT, POST and DELETE; watch at an edge";
+constexpr rocketnet::Literal kDropped =
+    "too much is being uploaded at once, and this was the slowest; raise memory-budget";
 constexpr std::size_t kMaxPlaylistBytes = 4 * kMiB;
+/// How long the master playlist, keys and init segments wait for their encoder to return.
+constexpr std::chrono::hours kDormantFor{24};
+constexpr std::size_t kMaxDormantBytes = 128 * kMiB;
+/// How long a refusal for lack of memory counts against health, unless memory is freed meanwhile.
+constexpr std::chrono::seconds kShortageLasts{30};
 
 unsigned http_status_of(Errc code) {
   switch (code) {
@@ -41,11 +52,19 @@ Reply refusal(const Error& why) {
   return reply;
 }
 
+/// No two nodes of one host listen at the same address.
+std::uint64_t node_identity(const std::vector<std::string>& addresses) {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  return std::hash<std::string>()(host.data() + addresses.front());
+}
+
 class IngestServer final : public HlsServer {
  public:
   explicit IngestServer(const IngestOptions& options)
       : options_(options),
         manager_(options.node),
+        context_{options_, manager_, node_identity(manager_.addresses())},
         web_(options.http, options.node.runtime.network, WebServer::Role::kUploads,
              [this](const Request& request) { return answer(request); }) {
     sweeper_.start([this] { sweep(); });
@@ -60,36 +79,53 @@ class IngestServer final : public HlsServer {
 
  private:
   struct Stream {
-    Stream(RsManager& manager, const std::string& name, const IngestOptions& options)
-        : broadcast(manager, name, options) {}
+    Stream(IngestContext& context, const std::string& name) : state(context, name) {}
 
     std::mutex mutex;
-    Broadcast broadcast;
+    IngestStream state;
+    // While it is dormant. The server's lock guards these.
+    Clock::time_point dormant_since{};
+    std::size_t dormant_bytes = 0;
   };
   using Streams = std::map<std::string, std::shared_ptr<Stream>, std::less<>>;
+  struct Shortage {
+    Clock::time_point at;
+    std::size_t ring_bytes;  ///< That were in use then.
+    Error why;
+  };
   class Receipt;
 
   Answer answer(const Request& request);
   Result<Answer> put(const Request& request, const Path& path);
   Result<Answer> remove(const Path& path);
+  Reply read_back(const Path& path);
   Reply refuse(std::string_view path, const Error& why);
   [[nodiscard]] Result<void> check_size(std::string_view file, std::uint64_t bytes) const;
-  void release_if_over(std::string_view name);
+
+  void limit_buffers();
+  void release_withdrawn();
+  void note_shortage(const Error& why);
+  void retire_if_idle(std::string_view name);
+  void forget_dormant();
   void sweep();
+  [[nodiscard]] std::shared_ptr<Stream> find(std::string_view name) const;
   [[nodiscard]] Streams all_streams() const { return (std::lock_guard(mutex_), streams_); }
 
   const IngestOptions options_;
   RsManager manager_;
-  mutable std::mutex mutex_;  ///< Taken before a stream's.
+  IngestContext context_;
+  mutable std::mutex mutex_;  ///< Guards these three. Taken before a stream's.
   Streams streams_;
+  Streams dormant_;
+  std::optional<Shortage> shortage_;
 
   std::atomic<std::uint64_t> uploads_ = 0;
   std::atomic<std::uint64_t> uploaded_bytes_ = 0;
   std::atomic<std::uint64_t> refused_ = 0;
   std::atomic<std::uint64_t> cut_off_ = 0;
-  std::atomic<std::size_t> unfinished_bytes_ = 0;
   std::atomic<unsigned> recent_warnings_ = 0;
 
+  ReplyTexts texts_;
   WebServer web_;
   Agenda sweeper_;
 };
@@ -102,36 +138,39 @@ class IngestServer::Receipt final : public Sink {
           const Path& path)
       : server_(server),
         stream_(std::move(stream)),
-        name_(path.stream),
-        draft_{std::string(path.file), request.content_length()} {
+        location_{std::string(path.stream), std::string(path.file),
+                  std::string(request.header("Host")), std::to_string(request.port.endpoint.port)},
+        upload_{location_.file, request.content_length()} {
     const std::lock_guard lock(stream_->mutex);
-    stream_->broadcast.open(draft_);
+    stream_->state.store().open(upload_);
   }
 
   ~Receipt() override {
-    if (const std::lock_guard lock(stream_->mutex); true) stream_->broadcast.close(draft_);
-    server_.unfinished_bytes_ -= bytes_;
-    if (!is_answered_) ++server_.cut_off_;
-    if (!is_published_) server_.release_if_over(name_);
+    if (const std::lock_guard lock(stream_->mutex); true) stream_->state.store().close(upload_);
+    if (!is_answered_ && !upload_.is_aborted) ++server_.cut_off_;
+    if (!is_published_) server_.retire_if_idle(location_.stream);
   }
 
   std::optional<Reply> take(Bytes piece) override {
-    const IngestOptions& options = server_.options_;
+    const auto taken = [&] {
+      const std::lock_guard lock(stream_->mutex);
+      return check_wanted()
+          .and_then([&] { return server_.check_size(upload_.file, upload_.bytes + piece.size()); })
+          .map([&] { stream_->state.append(upload_, piece); });
+    }();
+    if (!taken) return refuse(taken.error());
     bytes_ += piece.size();
-    const std::size_t unfinished = server_.unfinished_bytes_ += piece.size();
-    if (const auto fits = server_.check_size(draft_.file, bytes_); !fits)
-      return refuse(fits.error());
-    if (unfinished > std::max(options.node.runtime.memory_budget / 4, options.max_segment_bytes)) {
-      return refuse(
-          Error(Errc::kNoMemory, "too much is being uploaded at once; raise memory-budget"));
-    }
-    const std::lock_guard lock(stream_->mutex);
-    stream_->broadcast.append(draft_, piece);
+    server_.limit_buffers();
     return std::nullopt;
   }
 
   Reply finish() override {
-    const auto committed = (std::lock_guard(stream_->mutex), stream_->broadcast.commit(draft_));
+    auto committed = commit();
+    if (!committed && committed.error().code() == Errc::kNoMemory) {
+      server_.release_withdrawn();
+      committed = commit();
+      if (!committed) server_.note_shortage(committed.error());
+    }
     if (!committed) return refuse(committed.error());
     is_answered_ = is_published_ = true;
     ++server_.uploads_;
@@ -140,19 +179,32 @@ class IngestServer::Receipt final : public Sink {
   }
 
  private:
+  [[nodiscard]] Result<void> check_wanted() {
+    if (!upload_.is_aborted) return {};
+    is_answered_ = true;  // It was counted and logged when it was dropped.
+    return fail(Errc::kLimit, kDropped);
+  }
+
+  Result<void> commit() {
+    const std::lock_guard lock(stream_->mutex);
+    return check_wanted().and_then([&] { return stream_->state.commit(upload_, location_); });
+  }
+
   Reply refuse(const Error& why) {
-    is_answered_ = true;
-    return server_.refuse(fmt::format("/{}/{}", name_, draft_.file), why);
+    if (std::exchange(is_answered_, true)) return refusal(why);
+    return server_.refuse(fmt::format("/{}/{}", location_.stream, location_.file), why);
   }
 
   IngestServer& server_;
   const std::shared_ptr<Stream> stream_;
-  const std::string name_;
-  Draft draft_;
+  const PlaylistLocation location_;
+  PartialUpload upload_;
   std::size_t bytes_ = 0;
   bool is_answered_ = false;
   bool is_published_ = false;
 };
+
+// Requests
 
 Answer IngestServer::answer(const Request& request) {
   auto answered = [&]() -> Result<Answer> {
@@ -161,28 +213,30 @@ Answer IngestServer::answer(const Request& request) {
     }
     // ffmpeg posts its subtitles' playlists, whatever method it is given.
     const bool is_upload = request.method == "PUT" || request.method == "POST";
-    if (!is_upload && request.method != "DELETE") {
-      return fail(Errc::kUnsupported,
-                  "an ingest node takes PUT, POST and DELETE; watch at an edge");
+    if (!is_upload && request.method != "DELETE" && request.method != "GET") {
+      return fail(Errc::kUnsupported, kWhatIsTaken);
     }
     // Any page may post to its visitor's loopback, where there need be no secret.
     if (request.method == "POST" && !request.header("Origin").empty()) {
       return fail(Errc::kInvalidArgument, "a POST from a web page is not taken; use PUT");
     }
-    return split_path(request.path).and_then([&](const Path& path) {
-      return is_upload ? put(request, path) : remove(path);
-    });
+    std::string storage;
+    const auto split = split_path(request.path, storage);
+    if (request.method == "GET")
+      return split ? read_back(*split) : refusal({Errc::kUnsupported, kWhatIsTaken});
+    return split.and_then(
+        [&](const Path& path) { return is_upload ? put(request, path) : remove(path); });
   }();
   if (answered) return std::move(*answered);
   // With a password in its URL, ffmpeg first asks without it, to be told how to give it.
   const bool is_probe = answered.error().code() == Errc::kDenied &&
                         request.header("Authorization").empty() &&
-                        !request.header("Expect").empty();
+                        (!request.header("Expect").empty() || request.method == "GET");
   return is_probe ? refusal(answered.error()) : refuse(request.path, answered.error());
 }
 
 Result<void> IngestServer::check_size(std::string_view file, std::uint64_t bytes) const {
-  if (is_playlist(file)) {
+  if (has_playlist_name(file)) {
     if (bytes <= kMaxPlaylistBytes) return {};
     return fail(Errc::kTooLarge, "a playlist is limited to 4 MiB; lower ffmpeg's -hls_list_size");
   }
@@ -193,7 +247,7 @@ Result<void> IngestServer::check_size(std::string_view file, std::uint64_t bytes
 }
 
 Result<Answer> IngestServer::put(const Request& request, const Path& path) {
-  if (path.file.empty())
+  if (path.file.empty() || request.path.ends_with('/'))
     return fail(Errc::kInvalidArgument, "name a stream and a file, as in /cam/index.m3u8");
   if (!request.content_length() && request.header("Transfer-Encoding").empty()) {
     // Its body would pass for an empty one.
@@ -202,7 +256,12 @@ Result<Answer> IngestServer::put(const Request& request, const Path& path) {
   if (auto fits = check_size(path.file, request.content_length().value_or(0)); !fits) {
     return fail(fits.error());
   }
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (streams_.size() >= options_.max_streams && !streams_.contains(path.stream)) {
+    lock.unlock();
+    release_withdrawn();
+    lock.lock();
+  }
   auto found = streams_.find(path.stream);
   if (found == streams_.end()) {
     if (streams_.size() >= options_.max_streams) {
@@ -211,21 +270,43 @@ Result<Answer> IngestServer::put(const Request& request, const Path& path) {
                               streams_.size()));
     }
     const std::string name(path.stream);
-    found = streams_.emplace(name, std::make_shared<Stream>(manager_, name, options_)).first;
+    found = dormant_.contains(name)
+                ? streams_.insert(dormant_.extract(name)).position
+                : streams_.emplace(name, std::make_shared<Stream>(context_, name)).first;
   }
   return std::make_unique<Receipt>(*this, found->second, request, path);
 }
 
-Result<Answer> IngestServer::remove(const Path& path) {
-  std::shared_ptr<Stream> stream;
-  if (const std::lock_guard lock(mutex_); streams_.contains(path.stream)) {
-    stream = streams_.find(path.stream)->second;
+std::shared_ptr<IngestServer::Stream> IngestServer::find(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  for (const Streams* streams : {&streams_, &dormant_}) {
+    if (const auto found = streams->find(name); found != streams->end()) return found->second;
   }
+  return nullptr;
+}
+
+Result<Answer> IngestServer::remove(const Path& path) {
+  const auto stream = find(path.stream);
   if (!stream) return fail(Errc::kNotFound, "there is no such stream");
-  const auto removed = (std::lock_guard(stream->mutex), stream->broadcast.remove(path.file));
+  const auto removed = (std::lock_guard(stream->mutex), stream->state.remove(path.file));
   if (!removed) return fail(removed.error());
-  release_if_over(path.stream);
+  retire_if_idle(path.stream);
+  if (const std::lock_guard lock(mutex_); path.file.empty())
+    dormant_.erase(std::string(path.stream));
   return Reply{MHD_HTTP_NO_CONTENT};
+}
+
+/// With `append_list`, ffmpeg starts by asking for its earlier playlist. It asks for other files
+/// too, and does without them, so no answer here is worth a warning.
+Reply IngestServer::read_back(const Path& path) {
+  if (!has_playlist_name(path.file)) return refusal({Errc::kUnsupported, kWhatIsTaken});
+  const auto stream = find(path.stream);
+  auto text = stream ? (std::lock_guard(stream->mutex), stream->state.uploaded_playlist(path.file))
+                     : std::nullopt;
+  if (!text) return refusal({Errc::kNotFound, "no such playlist was uploaded; watch at an edge"});
+  return {MHD_HTTP_OK,
+          {{"Content-Type", kPlaylistType}, {"Cache-Control", "no-store"}},
+          texts_.body(std::move(*text))};
 }
 
 /// ffmpeg reads no replies, so the log is where its user will look.
@@ -233,7 +314,8 @@ Reply IngestServer::refuse(std::string_view path, const Error& why) {
   constexpr unsigned kWarningsPerSweep = 4;
   if (why.code() != Errc::kNotFound) {
     ++refused_;
-    if (recent_warnings_++ < kWarningsPerSweep) {
+    // The HTTP layer logs wrong passwords, at a rate of its own.
+    if (why.code() != Errc::kDenied && recent_warnings_++ < kWarningsPerSweep) {
       log(LogLevel::kWarning,
           why.within("refused " + quote(path.substr(0, kMaxNameBytes))).message());
     }
@@ -241,22 +323,89 @@ Reply IngestServer::refuse(std::string_view path, const Error& why) {
   return refusal(why);
 }
 
-void IngestServer::release_if_over(std::string_view name) {
-  std::shared_ptr<Stream> released;  // Unmapped after the lock is gone.
+// Memory
+
+/// Drops the slowest uploads, so that those that have stalled cannot keep out those that flow.
+void IngestServer::limit_buffers() {
+  // A buffer doubles as it grows, and so may be twice its contents.
+  const std::size_t limit = std::max(options_.node.runtime.memory_budget / 4,
+                                     2 * std::max(options_.max_segment_bytes, kMaxPlaylistBytes));
+  while (context_.buffered_bytes > limit) {
+    const std::lock_guard lock(mutex_);
+    Stream* slowest = nullptr;
+    std::string_view slowest_name;
+    auto held_since = Clock::time_point::max();
+    for (const auto& [name, stream] : streams_) {
+      const std::lock_guard stream_lock(stream->mutex);
+      const PartialUpload* const upload = stream->state.store().oldest_buffered();
+      if (upload == nullptr || upload->held_since >= held_since) continue;
+      slowest = stream.get();
+      slowest_name = name;
+      held_since = upload->held_since;
+    }
+    if (slowest == nullptr || context_.buffered_bytes <= limit) return;
+    const std::lock_guard stream_lock(slowest->mutex);
+    if (PartialUpload* const upload = slowest->state.store().oldest_buffered()) {
+      upload->is_aborted = true;
+      slowest->state.store().close(*upload);
+      (void)refuse(fmt::format("/{}/{}", slowest_name, upload->file), {Errc::kLimit, kDropped});
+    }
+  }
+}
+
+void IngestServer::release_withdrawn() {
+  for (const auto& [name, stream] : all_streams()) {
+    if (const std::lock_guard lock(stream->mutex); true) stream->state.release_if_withdrawn();
+    retire_if_idle(name);
+  }
+}
+
+void IngestServer::note_shortage(const Error& why) {
+  const std::size_t ring_bytes = ring_bytes_of(manager_.status());
+  const std::lock_guard lock(mutex_);
+  shortage_ = {Clock::now(), ring_bytes, why};
+}
+
+void IngestServer::retire_if_idle(std::string_view name) {
+  std::shared_ptr<Stream> stream;  // Unmapped after the locks are gone.
   const std::lock_guard lock(mutex_);
   const auto found = streams_.find(name);
   if (found == streams_.end()) return;
-  if (!(std::lock_guard(found->second->mutex), found->second->broadcast.is_over())) return;
-  released = std::move(streams_.extract(found).mapped());
+  stream = found->second;
+  const std::lock_guard stream_lock(stream->mutex);
+  if (stream->state.phase() == IngestStream::Phase::kOver) {
+    streams_.erase(found);
+  } else if (stream->state.phase() == IngestStream::Phase::kDormant) {
+    stream->dormant_since = Clock::now();
+    stream->dormant_bytes = stream->state.dormant_bytes();
+    dormant_.insert(streams_.extract(found));
+  }
+}
+
+void IngestServer::forget_dormant() {
+  const auto since = [](const auto& entry) { return entry.second->dormant_since; };
+  const auto now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  std::erase_if(dormant_, [&](const auto& entry) { return now - since(entry) > kDormantFor; });
+  std::size_t bytes = 0;
+  for (const auto& [name, stream] : dormant_) bytes += stream->dormant_bytes;
+  while (dormant_.size() > kMaxStreams || bytes > kMaxDormantBytes) {
+    const auto oldest = std::ranges::min_element(dormant_, {}, since);
+    bytes -= oldest->second->dormant_bytes;
+    dormant_.erase(oldest);
+  }
 }
 
 void IngestServer::sweep() {
   recent_warnings_ = 0;
   for (const auto& [name, stream] : all_streams()) {
-    if (const std::lock_guard lock(stream->mutex); true) stream->broadcast.tick();
-    release_if_over(name);
+    if (const std::lock_guard lock(stream->mutex); true) stream->state.tick();
+    retire_if_idle(name);
   }
+  forget_dormant();
 }
+
+// Reporting
 
 void IngestServer::collect(rocketnet::Metrics& metrics) const {
   const auto real = [](std::uint64_t count) { return static_cast<double>(count); };
@@ -266,31 +415,63 @@ void IngestServer::collect(rocketnet::Metrics& metrics) const {
   metrics.counter("rocketstreams_uploaded_bytes_total", "Their bytes", real(uploaded_bytes_));
   metrics.counter("rocketstreams_uploads_refused_total", "Requests refused", real(refused_));
   metrics.counter("rocketstreams_uploads_cut_total", "Uploads that were cut off", real(cut_off_));
+  metrics.gauge("rocketstreams_unfinished_bytes", "Memory that uploads under way hold",
+                real(context_.buffered_bytes));
   for (const auto& [name, stream] : streams) {
-    describe_rate(metrics, name,
-                  (std::lock_guard(stream->mutex), stream->broadcast.bits_per_second()));
+    const std::lock_guard lock(stream->mutex);
+    describe_stream(metrics, name, stream->state.bits_per_second(), stream->state.is_stalled());
   }
 }
 
 Result<void> IngestServer::check_health() const {
-  if (const std::lock_guard lock(mutex_); streams_.size() < options_.max_streams) return {};
-  return fail(Errc::kLimit, "no further stream can start; raise max-streams");
+  const std::size_t ring_bytes = ring_bytes_of(manager_.status());
+  std::size_t active = 0;
+  const Streams streams = all_streams();
+  for (const auto& [name, stream] : streams) {
+    const std::lock_guard lock(stream->mutex);
+    active += stream->state.phase() == IngestStream::Phase::kActive ? 1 : 0;
+  }
+  if (active >= options_.max_streams) {
+    return fail(Errc::kLimit, "no further stream can start; raise max-streams");
+  }
+  if (active == streams.size() &&
+      ring_bytes + std::min(kSmallestRingBytes, options_.max_ring_bytes) >
+          options_.node.runtime.memory_budget) {
+    return fail(Errc::kNoMemory, "no further stream can start; raise memory-budget");
+  }
+  const std::lock_guard lock(mutex_);
+  if (shortage_ && Clock::now() - shortage_->at < kShortageLasts &&
+      ring_bytes >= shortage_->ring_bytes) {
+    return fail(shortage_->why.within("uploads are being refused"));
+  }
+  return {};
+}
+
+Result<void> check_ingest_options(const IngestOptions& options) {
+  constexpr std::size_t kSmallestMaxSegment = kKiB;
+  if (options.node.listen.empty()) {
+    return fail(Errc::kInvalidArgument,
+                "give an address for the edges, such as --listen tcp://127.0.0.1:7600");
+  }
+  if (options.max_ring_bytes < kSmallestRingBytes ||
+      options.max_ring_bytes > rocketbufs::kMaxRingBytes) {
+    return fail(Errc::kInvalidArgument, "max-ring must be from 256K to 1G");
+  }
+  if (options.max_segment_bytes < kSmallestMaxSegment ||
+      options.max_segment_bytes > options.max_ring_bytes / 2) {
+    return fail(Errc::kInvalidArgument, "max-segment must be from 1K to half of max-ring");
+  }
+  if (options.max_streams == 0 || options.keep_for <= Duration::zero()) {
+    return fail(Errc::kInvalidArgument, "max-streams and keep-for must be above 0");
+  }
+  return check_memory_budget(options.node);
 }
 
 }  // namespace
 }  // namespace internal
 
 Result<std::unique_ptr<HlsServer>> start_ingest(const IngestOptions& options) try {
-  using rocketnet::fail;
-  if (options.node.listen.empty()) {
-    return fail(Errc::kInvalidArgument,
-                "give an address for the edges, such as --listen tcp://127.0.0.1:7600");
-  }
-  if (options.max_ring_bytes > rocketbufs::kMaxRingBytes || options.max_segment_bytes == 0 ||
-      options.max_segment_bytes > options.max_ring_bytes / 2) {
-    return fail(Errc::kInvalidArgument,
-                "max-segment must be from 1 byte to half of max-ring, which is at most 1 GiB");
-  }
+  rocketnet::must(internal::check_ingest_options(options));
   return std::make_unique<internal::IngestServer>(options);
 } catch (const rocketnet::Exception& thrown) {
   return rocketnet::fail(thrown.error());

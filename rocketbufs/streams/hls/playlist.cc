@@ -1,11 +1,17 @@
+// Reads media playlists. playlist_writer.cc writes them.
+
 #include "streams/hls/playlist.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
+#include <ctime>
 
 #include "base/text.h"
+#include "streams/hls/m3u8.h"
 
 namespace rs::internal {
 namespace {
@@ -15,11 +21,24 @@ using rocketnet::fail;
 using rocketnet::Result;
 using rocketnet::internal::trim;
 
-/// For a line, for the header, and for all that is said of one segment.
-constexpr std::size_t kMaxTagBytes = 4096;
-constexpr std::uint64_t kMaxTargetSeconds = 3600;
+/// For the header, and for all that is said of one segment. DRM systems put kilobytes in a key's
+/// URI.
+constexpr std::size_t kMaxTagBytes = 16384;
+/// For all entries, each with its own copy of the keys in force.
+constexpr std::size_t kMaxEntryBytes = 32 << 20;
+constexpr std::uint64_t kMaxTargetSeconds = 86400;
 /// Leaves room to count on.
-constexpr std::uint64_t kMaxSequence = std::uint64_t{1} << 62;
+constexpr std::uint64_t kMaxNumber = std::uint64_t{1} << 62;
+
+constexpr std::array<std::string_view, 4> kHeaderTags{"#EXT-X-INDEPENDENT-SEGMENTS", "#EXT-X-START",
+                                                      "#EXT-X-ALLOW-CACHE", "#EXT-X-I-FRAMES-ONLY"};
+constexpr std::array<std::string_view, 7> kLowLatencyTags{"#EXT-X-PART",
+                                                          "#EXT-X-PART-INF",
+                                                          "#EXT-X-PRELOAD-HINT",
+                                                          "#EXT-X-SERVER-CONTROL",
+                                                          "#EXT-X-PREFETCH",
+                                                          "#EXT-X-RENDITION-REPORT",
+                                                          "#EXT-X-PREFETCH-DISCONTINUITY"};
 
 template <class Number>
 Result<void> read_number(std::string_view text, Number most, Number& number) {
@@ -31,157 +50,203 @@ Result<void> read_number(std::string_view text, Number most, Number& number) {
   return fail(Errc::kInvalidArgument, fmt::format("it needs a number from 0 to {}", most));
 }
 
+/// BYTES[@OFFSET].
+Result<SubRange> read_sub_range(std::string_view text, std::uint64_t default_offset) {
+  SubRange range{default_offset};
+  const auto at = text.find('@');
+  auto read = read_number(text.substr(0, at), kMaxNumber, range.bytes);
+  if (read && at != std::string_view::npos) {
+    read = read_number(text.substr(at + 1), kMaxNumber, range.offset);
+  }
+  if (read && range.end() > kMaxNumber) return fail(Errc::kInvalidArgument, "the range is too far");
+  return read.map([&] { return range; });
+}
+
+/// Such as 2010-02-19T14:54:23.031+08:00. With no zone, it is taken for UTC.
+std::optional<double> read_date(std::string_view text) {
+  const std::string date(trim(text));
+  std::tm time{};
+  const char* rest = ::strptime(date.c_str(), "%Y-%m-%dT%H:%M:%S", &time);
+  if (rest == nullptr) return std::nullopt;
+  double fraction = 0;
+  if (*rest == '.') {
+    rest = std::from_chars(rest, date.data() + date.size(), fraction, std::chars_format::fixed).ptr;
+  }
+  std::tm zone{};
+  if (*rest != '\0' && ::strptime(rest, "%z", &zone) == nullptr) return std::nullopt;
+  return static_cast<double>(::timegm(&time) - zone.tm_gmtoff) + fraction;
+}
+
+std::size_t bytes_of_keys(const std::vector<Key>& keys) {
+  std::size_t bytes = 0;
+  for (const Key& key : keys) bytes += sizeof key + key.tag.size() + key.uri.size();
+  return bytes;
+}
+
+std::size_t bytes_of_entry(const Entry& entry) {
+  return entry.uri.size() + entry.tags.size() + bytes_of_keys(entry.keys) +
+         (entry.init ? entry.init->uri.size() + bytes_of_keys(entry.init->keys) : 0);
+}
+
 class PlaylistReader {
  public:
-  explicit PlaylistReader(std::size_t most_entries) : most_entries_(most_entries) {}
-
   Result<void> read(std::string_view line) {
-    // A player would take a lone CR for the end of a line, and see names that were never checked.
-    if (std::ranges::any_of(line, [](unsigned char c) { return c < ' ' && c != '\t'; })) {
-      return fail(Errc::kInvalidArgument, "it has a control character; end lines with LF or CR LF");
-    }
-    const bool is_tag = line.starts_with("#EXT");
-    if (line.empty() || (line.starts_with('#') && !is_tag)) return {};
-    if (line.size() + std::max(playlist_.header.size(),
-                               next_.tags.size() + next_.keys.size() + next_.map.size()) >
+    if (line.empty()) return {};
+    if (line.size() + std::max(playlist_.header.tags.size(), bytes_of_entry(next_)) >
         kMaxTagBytes) {
-      return fail(Errc::kInvalidArgument, "the header, or a segment's lines, pass 4 KiB");
+      return fail(Errc::kInvalidArgument, "the header, or a segment's lines, pass 16 KiB");
     }
-    return is_tag ? read_tag(line) : read_uri(line);
+    if (!line.starts_with('#')) return read_uri(line);
+    const std::string_view name = tag_name(line);
+    const std::string_view value = trim(line.substr(std::min(line.size(), name.size() + 1)));
+    if (auto read = read_header_tag(line, name, value)) return std::move(*read);
+    return read_segment_tag(line, name, value);
   }
 
   Playlist finish() {
-    trim_to(most_entries_);
+    PlaylistHeader& header = playlist_.header;
+    drop_oldest();
+    header.sequence += dropped_;
+    header.discontinuity_sequence += dropped_discontinuities_;
+    playlist_.was_trimmed = dropped_ > 0;
+    std::uint64_t number = header.sequence;
+    for (Entry& entry : playlist_.entries) {
+      entry.number = number++;
+      if (has_target_) continue;
+      header.target_seconds =
+          std::max(header.target_seconds, static_cast<std::uint64_t>(std::ceil(entry.seconds)));
+    }
     return std::move(playlist_);
   }
 
  private:
   Result<void> read_uri(std::string_view uri) {
-    if (std::exchange(names_rendition_, false)) {
-      playlist_.renditions.emplace_back(uri);
-      return {};
-    }
     if (!std::exchange(has_duration_, false)) {
       return fail(Errc::kInvalidArgument, "a segment needs an EXTINF line before it");
     }
     next_.uri = uri;
-    playlist_.entries.push_back(std::exchange(next_, {.keys = next_.keys, .map = next_.map}));
-    has_own_keys_ = false;
-    if (playlist_.entries.size() > 2 * most_entries_) trim_to(most_entries_);
+    entry_bytes_ += bytes_of_entry(next_);
+    if (entry_bytes_ > kMaxEntryBytes) {
+      return fail(Errc::kInvalidArgument, "its segments and their keys pass 32 MiB; list fewer");
+    }
+    const Entry& entry = playlist_.entries.emplace_back(std::exchange(next_, {}));
+    next_.keys = entry.keys;
+    next_.init = entry.init;
+    if (entry.date_seconds) next_.date_seconds = *entry.date_seconds + entry.seconds;
+    range_end_ = entry.range ? entry.range->end() : 0;
+    if (playlist_.entries.size() > 2 * kMaxPlaylistEntries) drop_oldest();
     return {};
   }
 
-  Result<void> read_tag(std::string_view line) {
-    const std::string_view tag = line.substr(0, line.find(':'));
-    const std::string_view value = line.substr(std::min(line.size(), tag.size() + 1));
-    const auto append_to = [&](std::string& lines) { lines.append(line).append("\n"); };
-    if (tag == "#EXT-X-TARGETDURATION") {
-      return read_number(value, kMaxTargetSeconds, playlist_.target_seconds);
+  /// Nothing if the tag is not one about the whole playlist.
+  std::optional<Result<void>> read_header_tag(std::string_view line, std::string_view name,
+                                              std::string_view value) {
+    PlaylistHeader& header = playlist_.header;
+    if (name == "#EXT-X-VERSION") return read_number(value, kMaxNumber, header.version);
+    if (name == "#EXT-X-MEDIA-SEQUENCE") return read_number(value, kMaxNumber, header.sequence);
+    if (name == "#EXT-X-DISCONTINUITY-SEQUENCE") {
+      return read_number(value, kMaxNumber, header.discontinuity_sequence);
     }
-    if (tag == "#EXT-X-MEDIA-SEQUENCE") return read_number(value, kMaxSequence, playlist_.sequence);
-    if (tag == "#EXT-X-DISCONTINUITY-SEQUENCE") {
-      return read_number(value, kMaxSequence, playlist_.discontinuity_sequence);
+    if (name == "#EXT-X-TARGETDURATION") {
+      has_target_ = true;
+      return read_number(value, kMaxTargetSeconds, header.target_seconds);
     }
-    if (tag == "#EXTINF") {
-      has_duration_ = true;
-      append_to(next_.tags);
-      return read_number(value.substr(0, value.find(',')), double{kMaxTargetSeconds},
-                         next_.seconds);
+    if (name == "#EXT-X-PLAYLIST-TYPE") {
+      header.type = value == "VOD" ? PlaylistType::kVod : PlaylistType::kLive;
+      if (value == "EVENT") header.type = PlaylistType::kEvent;
+    } else if (name == "#EXT-X-ENDLIST") {
+      header.has_ended = true;
+    } else if (name == "#EXT-X-DATERANGE") {
+      header.date_ranges.append(line).append("\n");
+    } else if (std::ranges::count(kHeaderTags, name) > 0) {
+      header.tags.append(line).append("\n");
+      if (name == "#EXT-X-I-FRAMES-ONLY") header.has_only_iframes = true;
+    } else {
+      return std::nullopt;
     }
-    if (tag == "#EXT-X-BYTERANGE" || tag == "#EXT-X-PART") {
-      return fail(Errc::kInvalidArgument,
-                  "each segment must be a whole file; in ffmpeg, leave out single_file and "
-                  "-hls_segment_size");
+    return Result<void>();
+  }
+
+  Result<void> read_segment_tag(std::string_view line, std::string_view name,
+                                std::string_view value) {
+    if (name == "#EXT-X-KEY") return read_key(line);
+    if (name == "#EXT-X-MAP") return read_map(line);
+    if (name == "#EXT-X-BYTERANGE") {
+      return read_sub_range(value, range_end_).map([&](SubRange range) { next_.range = range; });
     }
-    if (tag == "#EXT-X-STREAM-INF") {
-      names_rendition_ = true;
-    } else if (tag == "#EXT-X-MEDIA" || tag == "#EXT-X-I-FRAME-STREAM-INF") {
-      if (!uri_in(line).empty()) playlist_.renditions.emplace_back(uri_in(line));
-    } else if (tag == "#EXT-X-ENDLIST") {
-      playlist_.ended = true;
-    } else if (tag == "#EXT-X-DISCONTINUITY") {
+    if (name == "#EXT-X-DISCONTINUITY") {
       next_.discontinuity = true;
-    } else if (tag == "#EXT-X-MAP") {
-      next_.map.clear();
-      append_to(next_.map);
-    } else if (tag == "#EXT-X-KEY") {
-      if (!std::exchange(has_own_keys_, true)) next_.keys.clear();
-      append_to(next_.keys);
-    } else if (tag == "#EXT-X-VERSION" || tag == "#EXT-X-INDEPENDENT-SEGMENTS" ||
-               tag == "#EXT-X-START" || tag == "#EXT-X-ALLOW-CACHE" ||
-               tag == "#EXT-X-I-FRAMES-ONLY") {
-      append_to(playlist_.header);
-    } else if (tag != "#EXTM3U" && tag != "#EXT-X-PLAYLIST-TYPE") {
-      append_to(next_.tags);  // The type is dropped, since it promises that nothing will be.
+      if (!next_.has_date_tag) next_.date_seconds.reset();
+      return {};
     }
+    if (std::ranges::count(kLowLatencyTags, name) > 0) return {};
+    next_.tags.append(line).append("\n");
+    if (name == "#EXT-X-GAP") next_.is_gap = true;
+    if (name == "#EXT-X-PROGRAM-DATE-TIME") {
+      next_.has_date_tag = true;
+      next_.date_seconds = read_date(value);
+    }
+    if (name != "#EXTINF") return {};
+    has_duration_ = true;
+    return read_number(value.substr(0, value.find(',')), double{kMaxTargetSeconds}, next_.seconds);
+  }
+
+  /// A key lasts until the next one of its KEYFORMAT, or until METHOD=NONE.
+  Result<void> read_key(std::string_view line) {
+    if (attribute(line, "METHOD") == "NONE") {
+      next_.keys.clear();
+      return {};
+    }
+    const std::string_view uri = attribute(line, "URI").value_or("");
+    if (uri.empty()) return fail(Errc::kInvalidArgument, "a key needs a URI, or METHOD=NONE");
+    Key key{with_attribute(line, "URI", ""), std::string(uri),
+            std::string(attribute(line, "KEYFORMAT").value_or("identity"))};
+    // In the order of their tags, so that an entry's URIs are in the same order once written and
+    // read.
+    std::erase_if(next_.keys, [&](const Key& old) { return old.format == key.format; });
+    next_.keys.push_back(std::move(key));
     return {};
   }
 
-  void trim_to(std::size_t most) {
-    const std::size_t count = playlist_.entries.size();
-    playlist_.keep_only(count - std::min(count, most), count);
+  Result<void> read_map(std::string_view line) {
+    InitSection init{std::string(attribute(line, "URI").value_or("")), {}, next_.keys};
+    if (init.uri.empty()) return fail(Errc::kInvalidArgument, "EXT-X-MAP needs a URI");
+    if (const auto text = attribute(line, "BYTERANGE")) {
+      const auto range = read_sub_range(*text, 0);
+      if (!range) return fail(range.error());
+      init.range = *range;
+    }
+    next_.init = std::move(init);
+    return {};
   }
 
-  const std::size_t most_entries_;
+  void drop_oldest() {
+    std::vector<Entry>& entries = playlist_.entries;
+    const auto kept =
+        entries.end() - std::min<std::ptrdiff_t>(std::ssize(entries), kMaxPlaylistEntries);
+    dropped_ += kept - entries.begin();
+    dropped_discontinuities_ +=
+        std::ranges::count(entries.begin(), kept, true, &Entry::discontinuity);
+    entries.erase(entries.begin(), kept);
+  }
+
   Playlist playlist_;
   Entry next_;
+  std::uint64_t range_end_ = 0;
+  std::uint64_t dropped_ = 0;
+  std::uint64_t dropped_discontinuities_ = 0;
+  std::size_t entry_bytes_ = 0;
   bool has_duration_ = false;
-  bool has_own_keys_ = false;
-  bool names_rendition_ = false;
+  bool has_target_ = false;
 };
 
 }  // namespace
 
-void Playlist::keep_only(std::size_t first, std::size_t last) {
-  if (last < entries.size()) ended = false;
-  entries.resize(last);
-  for (std::size_t i = 0; i < first; ++i)
-    discontinuity_sequence += entries[i].discontinuity ? 1 : 0;
-  entries.erase(entries.begin(), entries.begin() + static_cast<std::ptrdiff_t>(first));
-  sequence += first;
-}
-
-std::string Playlist::text() const {
-  std::string lines = fmt::format("#EXTM3U\n{}#EXT-X-TARGETDURATION:{}\n#EXT-X-MEDIA-SEQUENCE:{}\n",
-                                  header, target_seconds, sequence);
-  if (discontinuity_sequence > 0) {
-    lines += fmt::format("#EXT-X-DISCONTINUITY-SEQUENCE:{}\n", discontinuity_sequence);
-  }
-  std::string_view keys;
-  std::string_view map;
-  for (const Entry& entry : entries) {
-    if (entry.discontinuity) lines += "#EXT-X-DISCONTINUITY\n";
-    if (std::exchange(keys, entry.keys) != entry.keys) {
-      lines += keys.empty() ? "#EXT-X-KEY:METHOD=NONE\n" : keys;
-    }
-    if (std::exchange(map, entry.map) != entry.map) lines += map;
-    lines.append(entry.tags).append(entry.uri).append("\n");
-  }
-  return ended ? lines + "#EXT-X-ENDLIST\n" : lines;
-}
-
-Result<Playlist> parse_playlist(std::string_view text, std::size_t most_entries) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);  // Windows editors add it.
-  if (!trim(text).starts_with("#EXTM3U")) {
-    return fail(Errc::kInvalidArgument, "a playlist must start with #EXTM3U");
-  }
-  PlaylistReader reader(most_entries);
-  for (std::size_t number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(text.size(), line.size() + 1));
-    if (const auto read = reader.read(trim(line)); !read) {
-      return fail(read.error().within(fmt::format("line {} of the playlist", number)));
-    }
-  }
-  return reader.finish();
-}
-
-std::string_view uri_in(std::string_view lines) {
-  constexpr std::string_view kOpening = "URI=\"";
-  const auto opening = lines.find(kOpening);
-  if (opening == std::string_view::npos) return {};
-  lines.remove_prefix(opening + kOpening.size());
-  return lines.substr(0, lines.find_first_of("\"\n"));
+Result<Playlist> parse_playlist(std::string_view text) {
+  PlaylistReader reader;
+  return read_lines(text, [&](std::string_view line) { return reader.read(line); }).map([&] {
+    return reader.finish();
+  });
 }
 
 }  // namespace rs::internal

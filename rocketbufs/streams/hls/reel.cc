@@ -6,8 +6,11 @@
 
 namespace rs::internal {
 
-Reel::~Reel() {
-  for (const RsId ring : rings_) (void)manager_.destroy_stream(ring);
+void Reel::clear() {
+  for (const RsId ring : std::exchange(rings_, {})) (void)manager_.destroy_stream(ring);
+  places_.clear();
+  ring_bytes_ = 0;
+  is_tight_ = false;
 }
 
 std::size_t Reel::spare_bytes() const {
@@ -31,14 +34,14 @@ std::optional<RsChunk> Reel::borrow_spare(std::size_t least, std::size_t most) {
 }
 
 Result<void> Reel::grow(std::size_t bytes, std::size_t segments) {
-  constexpr std::size_t kSmallestRing = 256 * kKiB;
   // What lingers in an earlier ring counts for its own size, and not for all that came after it.
   std::size_t needed = ring_bytes_ - spare_bytes() + bytes;
   for (const auto& [serial, place] : places_)
     needed += place.ring == rings_.back() ? 0 : place.bytes;
-  const std::size_t mean = needed / (places_.size() + 1);
+  // The new chunk counts as a segment, and the index among the places does not.
+  const std::size_t mean = needed / std::max<std::size_t>(places_.size(), 1);
   // Half as much again each time, so that a rising bit rate takes few steps.
-  std::size_t wished = std::max({kSmallestRing, needed + needed / 2, (segments + 2) * mean});
+  std::size_t wished = std::max({kSmallestRingBytes, needed + needed / 2, (segments + 2) * mean});
   if (wished > kHugePageBytes) wished = in_huge_pages(wished);
   const std::size_t size = std::min(wished, max_ring_bytes_);
   if (size <= ring_bytes_ || size < bytes) {
@@ -56,19 +59,18 @@ Result<RsChunk> Reel::borrow(std::size_t bytes, std::size_t segments) {
     const auto grown = grow(bytes, segments);
     if (!grown && bytes > ring_bytes_) return fail(grown.error());
     is_tight_ = !grown;
-    while (bytes > spare_bytes()) places_.erase(places_.begin());
+    for (; bytes > spare_bytes(); ++evictions_) places_.erase(places_.begin());
   }
   return manager_.allocate_chunk(rings_.back(), bytes);
 }
 
-Result<void> Reel::send(const RsChunk& chunk, std::size_t bytes, std::optional<Serial> segment) {
+Result<void> Reel::send(const RsChunk& chunk, std::size_t bytes, Serial serial) {
   return manager_.disseminate_chunk(chunk, bytes).map([&] {
-    if (segment) places_.emplace(*segment, Place{chunk.stream, head_, bytes});
+    places_.emplace(serial,
+                    Place{chunk.stream, head_, bytes, static_cast<const char*>(chunk.data)});
     head_ += bytes;
   });
 }
-
-void Reel::release(Serial segment) { places_.erase(segment); }
 
 void Reel::tidy() {
   for (auto ring = rings_.begin(); rings_.end() - ring > 1;) {

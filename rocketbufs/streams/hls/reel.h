@@ -20,7 +20,7 @@ class Reel {
       : manager_(manager), name_(std::move(name)), max_ring_bytes_(max_ring_bytes) {}
   Reel(const Reel&) = delete;
   Reel& operator=(const Reel&) = delete;
-  ~Reel();
+  ~Reel() { clear(); }
 
   /// From `least` to `most` bytes, if they overwrite nothing that is wanted.
   [[nodiscard]] std::optional<RsChunk> borrow_spare(std::size_t least, std::size_t most);
@@ -28,13 +28,20 @@ class Reel {
   /// grow, the oldest segments go instead. Errors: kTooLarge, kNoMemory, kLimit.
   [[nodiscard]] Result<RsChunk> borrow(std::size_t bytes, std::size_t segments);
   void give_back(const RsChunk& chunk) { manager_.abandon_chunk(chunk); }
-  /// Sends a borrowed chunk. If it has a segment, that is wanted until `release`.
-  Result<void> send(const RsChunk& chunk, std::size_t bytes, std::optional<Serial> segment);
-  void release(Serial segment);
+  /// Sends a borrowed chunk, which is wanted until `release`.
+  [[nodiscard]] Result<void> send(const RsChunk& chunk, std::size_t bytes, Serial serial);
+  void release(Serial serial) { places_.erase(serial); }
   /// Ends the earlier rings that hold nothing that is wanted.
   void tidy();
+  /// Ends every ring.
+  void clear();
 
-  [[nodiscard]] bool holds(Serial segment) const { return places_.contains(segment); }
+  [[nodiscard]] bool has_rings() const { return !rings_.empty(); }
+  [[nodiscard]] bool holds(Serial serial) const { return places_.contains(serial); }
+  /// Of a chunk that it `holds`. Valid until the next call to `borrow`.
+  [[nodiscard]] const char* data_of(Serial serial) const { return places_.at(serial).data; }
+  /// How many wanted chunks have been given up, for lack of room.
+  [[nodiscard]] std::uint64_t evictions() const { return evictions_; }
   /// Whether segments go because the ring is full, and not because they are old.
   [[nodiscard]] bool is_tight() const { return is_tight_; }
   [[nodiscard]] std::size_t largest_chunk() const;
@@ -44,6 +51,7 @@ class Reel {
     RsId ring;
     std::uint64_t position;  ///< In all that has gone through any of the rings.
     std::size_t bytes;
+    const char* data;
   };
 
   [[nodiscard]] std::size_t spare_bytes() const;
@@ -56,6 +64,7 @@ class Reel {
   std::size_t ring_bytes_ = 0;
   std::uint64_t head_ = 0;
   std::map<Serial, Place> places_;
+  std::uint64_t evictions_ = 0;
   bool is_tight_ = false;
 };
 

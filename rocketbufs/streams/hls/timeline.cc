@@ -4,243 +4,192 @@
 
 #include <algorithm>
 
-#include "streams/hls/names.h"
-
 namespace rs::internal {
 namespace {
 
-/// Makes the URI `part` of `text` differ from that of any earlier file, which a cache may hold.
-void add_version(std::string& text, std::string_view part, Serial serial) {
-  const char joint = part.find('?') == std::string_view::npos ? '?' : '&';
-  text.insert(static_cast<std::size_t>(part.data() - text.data()) + part.size(),
-              fmt::format("{}{}={:x}", joint, kVersionArgument, serial));
-}
+constexpr std::size_t kLeastShown = 3;  // A player starts three segments from the end.
+constexpr const char* kIncompleteReason =
+    "is finished, but the ingest node lacks some of its files. Either an upload failed, or they "
+    "pass 4,096 segments or do not fit in max-ring and memory-budget";
 
 }  // namespace
 
-const Upload* Uploads::latest(std::string_view name) const {
-  const auto found = whole.find(name);
-  if (found == whole.end()) return nullptr;
-  const auto [first, last] = under_way.equal_range(name);
-  const auto is_newer = [&](const auto& other) { return other.second > found->second.begun; };
-  return std::any_of(first, last, is_newer) ? nullptr : &found->second;
+void Timeline::accept(Playlist playlist, std::string text, PlaylistLocation location,
+                      Clock::time_point now) {
+  if (advanced_at_ == Clock::time_point()) advanced_at_ = now;
+  queue_.accept(std::move(playlist), std::move(text), std::move(location), now);
 }
 
-/// How long a segment may trail a playlist that names it, if its upload has not even begun.
-Duration Timeline::grace() const {
-  return std::chrono::seconds(std::max<std::uint64_t>(target_seconds_, 1));
-}
-
-void Timeline::accept(Playlist playlist, Clock::time_point now) {
-  const bool was_overtaken = proposal_ && now - proposal_->came_at < grace() &&
-                             playlist.sequence == proposal_->playlist.sequence &&
-                             playlist.entries.size() < proposal_->playlist.entries.size();
-  if (was_overtaken) return;
-  proposal_ = {std::move(playlist), now};
-}
-
-bool Timeline::advance(const Uploads& uploads, Clock::time_point now, bool is_tight) {
-  const auto seen = [this] {
-    return std::tuple(shown_from_, first_number_ + listed_.size(), has_ended_);
-  };
+bool Timeline::advance(UploadStore& store, Clock::time_point now) {
+  const auto seen = [this] { return std::tuple(sequence_, shown(), has_ended(), is_incomplete()); };
   const auto before = seen();
-  if (proposal_) consider_proposal(uploads, now);
-  list_arrivals(uploads, now);
+  std::vector<ReadyEntry> arrivals = queue_.take_ready(store, now);
+  // A file of many ranges brings them all at once, and none should pass unseen.
+  const auto ranges = static_cast<std::size_t>(std::ranges::count_if(
+      arrivals, [](const ReadyEntry& one) { return one.entry.range.has_value(); }));
+  for (ReadyEntry& ready : arrivals) list(std::move(ready), now);
+  const bool has_replaced = replace_placeholders(store);
+  drop_lost(store, now);
 
-  const auto is_gone = [&](const Item& item) {
-    const auto is_held = [&](const std::string& file, Serial serial) {
-      const auto found = uploads.whole.find(file);
-      return serial == 0 || (found != uploads.whole.end() && found->second.serial == serial);
-    };
-    return !is_held(item.file, item.serial) || !is_held(item.map_file, item.map_serial) ||
-           !is_held(item.key_file, item.key_serial);
-  };
-  forget(listed_.rend() - std::find_if(listed_.rbegin(), listed_.rend(), is_gone));
-  forget(listed_.size() - std::min(listed_.size(), kept()));
-
-  constexpr std::size_t kLeastShown = 3;  // A player starts three segments from the end.
-  std::size_t shown = std::min(listed_.size(), window_);
-  if (is_tight && shown > kLeastShown) shown = std::clamp(listed_.size() - 2, kLeastShown, shown);
-  shown_from_ = std::max(shown_from_, first_number_ + listed_.size() - shown);
-
-  const auto is_awaited = [&](const Item& item) {
-    return now - item.named_at < grace() || uploads.under_way.contains(item.file);
-  };
-  has_ended_ = encoder_ended_ && std::ranges::none_of(waiting_, is_awaited);
-  return seen() != before;
+  if (!arrivals.empty() && !queue_.is_recording()) {
+    const std::size_t window = std::min(std::max(queue_.window(), ranges), window_limit_);
+    hide_first(shown() - std::min(shown(), window), now);
+  }
+  if (!arrivals.empty()) {
+    double seconds = 0;
+    for (std::size_t i = hidden_; i < items_.size(); ++i) seconds += items_[i].entry.seconds;
+    longest_seconds_ = std::max(longest_seconds_, seconds);
+  }
+  for (; hidden_ > 0 && now >= items_.front().expires_at; --hidden_) {
+    const SharedUpload& segment = items_.front().files.front();
+    if (items_.size() <= least_kept_ && !is_withdrawn_ && !(segment && segment->is_deleted)) break;
+    items_.pop_front();
+  }
+  showed_end_ = has_ended() || (showed_end_ && queue_.is_waiting() && arrivals.empty());
+  return has_replaced || seen() != before;
 }
 
-bool Timeline::retire() {
-  const bool changes = !listed_.empty() || !has_ended_;
-  forget(listed_.size());
-  waiting_.clear();
-  proposal_.reset();
-  encoder_ended_ = has_ended_ = true;
-  return changes;
-}
-
-std::string_view Timeline::overdue(const Uploads& uploads, Clock::time_point now) const {
-  if (waiting_.empty() || now - waiting_.front().named_at < 2 * grace()) return {};
-  for (const std::string* file : {&waiting_.front().map_file, &waiting_.front().file}) {
-    if (!file->empty() && !uploads.whole.contains(*file) && !uploads.under_way.contains(*file)) {
-      return *file;
-    }
+void Timeline::list(ReadyEntry ready, Clock::time_point now) {
+  if (!sequence_) {
+    sequence_ = ready.entry.number;
+    discontinuity_sequence_ = queue_.header().discontinuity_sequence;
   }
-  return {};
-}
-
-/// A playlist that names nothing new has either been overtaken, or comes from a restarted encoder
-/// ahead of its first segment. So it is kept for a while, to see which.
-void Timeline::consider_proposal(const Uploads& uploads, Clock::time_point now) {
-  Playlist& playlist = proposal_->playlist;
-  const std::uint64_t end = playlist.sequence + playlist.entries.size();
-  for (std::uint64_t number = playlist.sequence; number < std::min(end, next_number_.value_or(0));
-       ++number) {
-    const Upload* const upload =
-        uploads.latest(resolve(name_, playlist.entries[number - playlist.sequence].uri));
-    // From the playlist's start, since this upload may have overtaken those before it.
-    if (upload != nullptr && upload->begun > last_begun_) restart(playlist.sequence, upload->begun);
-  }
-  if (end < named_until_ || (end == named_until_ && (encoder_ended_ || !playlist.ended))) {
-    if (now - proposal_->came_at > grace()) proposal_.reset();
-    return;
-  }
-
-  if (!next_number_) {
-    next_number_ = shown_from_ = first_number_ = playlist.sequence;
-    discontinuities_ = playlist.discontinuity_sequence;
-  }
-  if (has_ended_ && end > named_until_)
-    restart(std::max(named_until_, playlist.sequence), seam_.new_begun);
-  header_ = std::move(playlist.header);
-  target_seconds_ = std::max(target_seconds_, playlist.target_seconds);
-  window_ = std::max(window_, playlist.entries.size());
-  encoder_ended_ = playlist.ended;
-  for (std::uint64_t number = std::max(named_until_, playlist.sequence); number < end; ++number) {
-    Entry& entry = playlist.entries[number - playlist.sequence];
-    const auto file_of = [&](std::string_view uri) {
-      return uri.empty() ? "" : resolve(name_, uri);
-    };
-    Item item{.file = file_of(entry.uri),
-              .map_file = file_of(uri_in(entry.map)),
-              .key_file = file_of(uri_in(entry.keys)),
-              .number = number,
-              .named_at = now};
-    item.entry = std::move(entry);
-    map_file_ = item.map_file;
-    key_file_ = item.key_file;
-    waiting_.push_back(std::move(item));
-    if (waiting_.size() > kMaxPlaylistEntries) waiting_.pop_front();
-  }
-  named_until_ = end;
-  proposal_.reset();
-}
-
-void Timeline::restart(std::uint64_t number, std::uint64_t begun) {
   // Whoever saw the end has stopped, and a newcomer should not start with the old show.
-  if (std::exchange(has_ended_, false)) forget(listed_.size());
-  waiting_.clear();
-  seam_ = {.old_until = next_number_.value_or(0), .old_begun = last_begun_, .new_begun = begun};
-  next_number_ = named_until_ = number;
-  has_restarted_ = is_broken_ = true;
-}
-
-const Upload* Timeline::arrived(const Item& item, const Uploads& uploads) const {
-  const Upload* const upload = uploads.latest(item.file);
-  if (upload == nullptr || seam_.is_old(item.number, upload->begun) || upload->is_attachment ||
-      std::ranges::find(listed_, upload->serial, &Item::serial) != listed_.end()) {
-    return nullptr;
+  const bool is_new_show = ready.starts_run && (showed_end_ || queue_.is_recording());
+  if (is_new_show || (!items_.empty() && !can_follow(items_.back().entry, ready.entry))) {
+    hide_first(shown(), now);
   }
-  return item.map_file.empty() || uploads.latest(item.map_file) != nullptr ? upload : nullptr;
+  if (ready.starts_run) {
+    has_lost_segments_ = false;
+    shows_whole_run_ = shown() == 0;
+    if (shown() == 0) longest_seconds_ = 0;
+  }
+  attachments_.assign(ready.files.begin() + 1, ready.files.end());
+  items_.push_back({std::move(ready)});
+  advanced_at_ = now;
+  is_withdrawn_ = false;
 }
 
-void Timeline::list_arrivals(const Uploads& uploads, Clock::time_point now) {
-  for (auto next = waiting_.begin(); next != waiting_.end();) {
-    if (const Upload* const upload = arrived(*next, uploads)) {
-      list(std::move(*next), *upload, uploads);
-      next = waiting_.erase(waiting_.begin(), next + 1);
-    } else if (now - next->named_at > (uploads.under_way.contains(next->file) ? 3 : 1) * grace()) {
-      ++next;  // It is given up only if a later one has arrived.
-    } else {
-      return;
+/// For an init segment or key that comes after all.
+bool Timeline::replace_placeholders(UploadStore& store) {
+  bool has_replaced = false;
+  const auto replace = [&](SharedUpload& file) {
+    if (!file || !file->is_missing()) return;
+    if (SharedUpload real = store.attachment(file->name, std::nullopt)) {
+      real->is_listed = has_replaced = true;
+      file = std::move(real);
     }
+  };
+  for (Item& item : items_) std::ranges::for_each(item.files, replace);
+  std::ranges::for_each(attachments_, replace);
+  return has_replaced;
+}
+
+/// A playlist loses segments only at its start, so those before a lost one leave with it.
+void Timeline::drop_lost(const UploadStore& store, Clock::time_point now) {
+  std::size_t evicted_until = 0;
+  std::size_t leaves_until = 0;
+  for (std::size_t i = 0; i < items_.size(); ++i) {
+    const SharedUpload& segment = items_[i].files.front();
+    if (segment && segment->is_evicted) evicted_until = i + 1;
+    if (segment && (segment->is_evicted || segment->is_deleted)) leaves_until = i + 1;
+  }
+  has_lost_segments_ |= evicted_until > hidden_;
+  hide_first(leaves_until - std::min(leaves_until, hidden_), now);
+  items_.erase(items_.begin(), items_.begin() + static_cast<std::ptrdiff_t>(evicted_until));
+  hidden_ -= evicted_until;
+  // While room is short, half of what fits is shown, so that the other half can stay its time.
+  if (evicted_until > 0) {
+    window_limit_ = std::max(kLeastShown, (std::max<std::size_t>(items_.size(), 1) - 1) / 2);
+  } else if (!store.reel().is_tight()) {
+    window_limit_ = kMaxPlaylistEntries;
   }
 }
 
-void Timeline::list(Item item, const Upload& upload, const Uploads& uploads) {
-  Entry& entry = item.entry;
-  const bool is_first = last_begun_ == 0;
-  if (is_first) shown_from_ = first_number_ = item.number;
-  if (std::exchange(is_broken_, false) || (!is_first && item.number != next_number_)) {
-    entry.discontinuity = true;
-  }
-  // No tag ends an EXT-X-MAP, so what needs none cannot follow what does.
-  if (entry.map.empty() && !listed_.empty() && !listed_.back().entry.map.empty()) {
-    forget(listed_.size());
-  }
-  item.serial = upload.serial;
-  item.bytes = upload.bytes;
-  if (has_restarted_ || upload.replaced_another) add_version(entry.uri, entry.uri, upload.serial);
-  if (!item.map_file.empty()) {
-    const Upload& map = *uploads.latest(item.map_file);
-    item.map_serial = map.serial;
-    if (map.replaced_another) add_version(entry.map, uri_in(entry.map), map.serial);
-  }
-  if (const Upload* const key = uploads.latest(item.key_file)) {
-    item.key_serial = key->serial;
-    if (key->replaced_another) add_version(entry.keys, uri_in(entry.keys), key->serial);
-  }
-  // With no IV, a player takes the segment's number for one, and that may be about to change.
-  if (item.number != first_number_ + listed_.size() && !item.key_file.empty() &&
-      entry.keys.find("IV=") == std::string::npos) {
-    entry.keys.insert(entry.keys.find('\n'), fmt::format(",IV=0x{:032x}", item.number));
-  }
-  next_number_ = item.number + 1;
-  last_begun_ = std::max(last_begun_, upload.begun);
-  listed_.push_back(std::move(item));
-}
-
-void Timeline::forget(std::size_t count) {
-  for (; count > 0; --count, ++first_number_) {
-    discontinuities_ += listed_.front().entry.discontinuity ? 1 : 0;
-    listed_.pop_front();
-  }
-  shown_from_ = std::max(shown_from_, first_number_);
-}
-
-void Timeline::collect_needs(std::set<Serial>& segments, std::set<std::string>& attachments) const {
-  attachments.insert({map_file_, key_file_});
-  for (const auto* items : {&listed_, &waiting_}) {
-    for (const Item& item : *items) {
-      if (items == &listed_) segments.insert(item.serial);
-      if (!item.map_file.empty()) attachments.insert(item.map_file);
-      if (!item.key_file.empty()) attachments.insert(item.key_file);
-    }
+void Timeline::hide_first(std::size_t count, Clock::time_point now) {
+  for (; count > 0; --count) {
+    Item& item = items_[hidden_++];
+    const std::chrono::duration<double> stay(item.entry.seconds + longest_seconds_);
+    item.expires_at = now + std::chrono::ceil<Duration>(stay);
+    discontinuity_sequence_ += item.entry.discontinuity ? 1 : 0;
+    ++sequence_.value();
+    shows_whole_run_ = false;
   }
 }
 
-void Timeline::append_to(std::string& index, Serial serial) const {
-  if (is_empty()) return;
-  Playlist playlist{header_, target_seconds_, shown_from_, discontinuities_, {}, has_ended_};
-  IndexedFile file{FileKind::kMedia, serial, name_};
-  std::uint64_t number = first_number_;
-  for (const Item& item : listed_) {
-    if (number++ < shown_from_) {
-      playlist.discontinuity_sequence += item.entry.discontinuity ? 1 : 0;
-    } else {
-      playlist.entries.push_back(item.entry);
-      file.needs.push_back(item.serial);
-    }
+void Timeline::withdraw(Clock::time_point now) {
+  hide_first(shown(), now);
+  queue_.clear();
+  is_withdrawn_ = true;
+}
+
+void Timeline::drop_hidden() {
+  items_.erase(items_.begin(),
+               items_.begin() + static_cast<std::ptrdiff_t>(std::exchange(hidden_, 0)));
+}
+
+bool Timeline::is_incomplete() const {
+  return queue_.is_incomplete() ||
+         (queue_.is_recording() && has_ended() && !shows_whole_run_ && sequence_);
+}
+
+bool Timeline::is_offered() const {
+  // A VOD playlist promises never to change, and so must wait until it is whole.
+  const bool must_wait =
+      queue_.is_recording() && queue_.header().type == PlaylistType::kVod && !has_ended();
+  return is_incomplete() || (shown() > 0 && !must_wait);
+}
+
+void Timeline::append_to(std::string& index, std::string_view name) const {
+  if (!is_offered()) return;
+  if (is_incomplete())
+    return append_file(index, {FileKind::kIncomplete, serial_, name, kIncompleteReason});
+  PlaylistHeader header = queue_.header();
+  header.sequence = sequence_.value();
+  header.discontinuity_sequence = discontinuity_sequence_;
+  header.has_ended = has_ended();
+  if (header.type == PlaylistType::kVod && !queue_.is_recording())
+    header.type = PlaylistType::kEvent;
+  if (!shows_whole_run_) header.type = PlaylistType::kLive;
+
+  IndexedFile file{FileKind::kMedia, serial_, name};
+  std::vector<const Entry*> entries;
+  entries.reserve(shown());
+  file.needs.reserve(shown());
+  for (std::size_t i = hidden_; i < items_.size(); ++i) {
+    entries.push_back(&items_[i].entry);
+    for (const SharedUpload& need : items_[i].files) file.needs.push_back(need ? need->serial : 0);
   }
-  const std::string text = playlist.text();
+  const std::string text = write_playlist(header, entries);
   file.body = text;
   append_file(index, file);
+}
+
+std::string Timeline::warning(const UploadStore& store, Clock::time_point now) const {
+  if (is_incomplete()) return kIncompleteReason;
+  std::string file = queue_.overdue(store, now);
+  for (const SharedUpload& attachment : attachments_) {
+    if (file.empty() && attachment && attachment->is_missing()) file = attachment->name;
+  }
+  if (!file.empty()) {
+    return fmt::format("names {}, which is not here; the encoder must upload it",
+                       quote(file.substr(0, kMaxNameBytes)));
+  }
+  return has_lost_segments_
+             ? "is cut down to the segments that fit; raise max-ring or memory-budget"
+             : "";
+}
+
+std::size_t Timeline::expected_segments() const {
+  if (is_withdrawn_) return 0;
+  const bool slides = queue_.header().type == PlaylistType::kLive && !shows_whole_run_;
+  return std::max(least_kept_, (slides ? 2 : 1) * queue_.window() + 1);
 }
 
 double Timeline::bits_per_second() const {
   double bits = 0;
   double seconds = 0;
-  for (const Item& item : listed_) {
+  for (const Item& item : items_) {
     bits += 8 * static_cast<double>(item.bytes);
     seconds += item.entry.seconds;
   }

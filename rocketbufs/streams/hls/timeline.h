@@ -1,138 +1,85 @@
 #pragma once
 
 #include <deque>
-#include <map>
-#include <optional>
-#include <set>
 #include <string>
 
-#include "streams/hls/index.h"
-#include "streams/hls/playlist.h"
-#include "streams/notes.h"
+#include "streams/hls/entry_queue.h"
 
 namespace rs::internal {
 
-/// The latest whole upload of a name that is not a playlist's.
-struct Upload {
-  Serial serial = 0;
-  std::uint64_t begun = 0;  ///< Its place in the order in which requests began.
-  std::size_t bytes = 0;
-  Clock::time_point came_at{};
-  /// A copy of a small one, until it proves to be a segment.
-  std::optional<std::string> copy{};
-  bool replaced_another = false;
-  bool is_attachment = false;
-  bool was_listed = false;
-};
-
-/// What an encoder has uploaded, and is uploading.
-struct Uploads {
-  std::map<std::string, Upload, std::less<>> whole{};
-  std::multimap<std::string, std::uint64_t, std::less<>> under_way{};  ///< With when each began.
-
-  /// Null if there is none, or a newer one is under way.
-  [[nodiscard]] const Upload* latest(std::string_view name) const;
-};
-
-/// One media playlist as viewers get it, made from the encoder's.
+/// One media playlist as an ingest node offers it, made from the encoder's.
 ///
-/// An encoder's playlist may arrive before its segments, name one that never arrives, or start
-/// again from 0 with the same names. This one only ever gains whole segments and loses its oldest,
-/// and it marks each break as a discontinuity, so a player carries on.
+/// It only ever gains whole segments and loses its oldest, so a player carries on whatever the
+/// encoder does. A segment that has left it is kept for its own duration and that of the longest
+/// playlist, as RFC 8216 asks in section 6.2.2. One thread at a time may use it.
 class Timeline {
  public:
-  /// `least_kept` is how many segments it holds on to, if the encoder lists fewer.
-  Timeline(std::string name, std::size_t least_kept)
-      : name_(std::move(name)), least_kept_(least_kept) {}
+  /// `least_kept` is how many segments it holds on to, even if their time is up.
+  Timeline(Serial serial, std::size_t least_kept) : serial_(serial), least_kept_(least_kept) {}
 
   /// Takes the encoder's playlist, for `advance` to act on.
-  void accept(Playlist playlist, Clock::time_point now);
-  /// Lists what has arrived, and forgets what is gone. If the ring `is_tight`, the oldest segments
-  /// are about to go, and are not shown. Returns whether viewers would see a change.
-  bool advance(const Uploads& uploads, Clock::time_point now, bool is_tight);
-  /// Lets go of every segment, until the encoder names new ones. Returns whether that is a change.
-  bool retire();
-  /// A file that the encoder named long ago and has not sent, or else nothing.
-  [[nodiscard]] std::string_view overdue(const Uploads& uploads, Clock::time_point now) const;
+  void accept(Playlist playlist, std::string text, PlaylistLocation location,
+              Clock::time_point now);
+  /// Lists what has arrived, and lets go of what is old. Returns whether viewers would see a
+  /// change.
+  bool advance(UploadStore& store, Clock::time_point now);
+  /// Shows nothing, until the encoder names new segments.
+  void withdraw(Clock::time_point now);
+  /// Lets go of the segments that it no longer shows, before their time.
+  void drop_hidden();
 
-  /// Adds the segments that it holds on to, and the init segments and keys that it names.
-  void collect_needs(std::set<Serial>& segments, std::set<std::string>& attachments) const;
-  /// Appends nothing while it is empty.
-  void append_to(std::string& index, Serial serial) const;
+  /// Appends nothing unless it `is_offered`.
+  void append_to(std::string& index, std::string_view name) const;
+  /// What its user should be told of it, or else nothing.
+  [[nodiscard]] std::string warning(const UploadStore& store, Clock::time_point now) const;
 
-  [[nodiscard]] bool is_empty() const { return shown_from_ == first_number_ + listed_.size(); }
-  [[nodiscard]] bool is_waiting() const { return !waiting_.empty(); }
-  [[nodiscard]] bool has_ended() const { return has_ended_; }
-  [[nodiscard]] std::size_t kept() const { return std::max(least_kept_, window_ + 2); }
-  [[nodiscard]] std::uint64_t target_seconds() const { return target_seconds_; }
+  /// Whether viewers get an answer: the playlist, or why it is incomplete.
+  [[nodiscard]] bool is_offered() const;
+  [[nodiscard]] bool is_withdrawn() const { return is_withdrawn_; }
+  [[nodiscard]] bool is_waiting() const { return queue_.is_waiting(); }
+  [[nodiscard]] bool has_ended() const { return queue_.has_ended(); }
+  /// Whether the encoder's playlist promises more.
+  [[nodiscard]] bool is_live() const { return !queue_.header().has_ended; }
+  [[nodiscard]] bool holds_segments() const { return !items_.empty(); }
+  /// The encoder's own playlist.
+  [[nodiscard]] const std::string& uploaded_text() const { return queue_.text(); }
+  [[nodiscard]] Serial serial() const { return serial_; }
+  /// When it last gained a segment.
+  [[nodiscard]] Clock::time_point advanced_at() const { return advanced_at_; }
+  [[nodiscard]] std::size_t expected_segments() const;
+  [[nodiscard]] std::uint64_t target_seconds() const { return queue_.header().target_seconds; }
+  [[nodiscard]] double longest_seconds() const { return longest_seconds_; }
   [[nodiscard]] double bits_per_second() const;
 
  private:
-  struct Item {
-    Entry entry{};
-    std::string file{};
-    std::string map_file{};
-    std::string key_file{};
-    std::uint64_t number = 0;  ///< The encoder's.
-    Clock::time_point named_at{};
-    // Once it is listed.
-    Serial serial = 0;
-    Serial map_serial = 0;  ///< These two are 0 if there is none here.
-    Serial key_serial = 0;
-    std::size_t bytes = 0;
+  struct Item : ReadyEntry {
+    Clock::time_point expires_at{};  ///< Once it is hidden.
   };
 
-  struct Proposal {
-    Playlist playlist{};
-    Clock::time_point came_at{};
-  };
+  [[nodiscard]] bool is_incomplete() const;
+  [[nodiscard]] std::size_t shown() const { return items_.size() - hidden_; }
+  void list(ReadyEntry ready, Clock::time_point now);
+  bool replace_placeholders(UploadStore& store);
+  void drop_lost(const UploadStore& store, Clock::time_point now);
+  void hide_first(std::size_t count, Clock::time_point now);
 
-  /// Where the encoder last started again. An upload between its two sides is either one that the
-  /// old run left unlisted, or one of the new run's that was taken out of order.
-  struct Seam {
-    std::uint64_t old_until = 0;  ///< The old run left nothing unlisted below this number.
-    std::uint64_t old_begun = 0;  ///< Its last listed upload.
-    std::uint64_t new_begun = 0;  ///< The upload that showed the restart.
-
-    [[nodiscard]] bool is_old(std::uint64_t number, std::uint64_t begun) const {
-      return number < old_until ? begun <= old_begun : begun < new_begun;
-    }
-  };
-
-  [[nodiscard]] Duration grace() const;
-  void consider_proposal(const Uploads& uploads, Clock::time_point now);
-  void restart(std::uint64_t number, std::uint64_t begun);
-  [[nodiscard]] const Upload* arrived(const Item& item, const Uploads& uploads) const;
-  void list_arrivals(const Uploads& uploads, Clock::time_point now);
-  void list(Item item, const Upload& upload, const Uploads& uploads);
-  void forget(std::size_t count);
-
-  const std::string name_;
+  const Serial serial_;
   const std::size_t least_kept_;
+  EntryQueue queue_;
 
-  // The encoder's side.
-  std::optional<Proposal> proposal_;
-  std::deque<Item> waiting_;
-  std::uint64_t named_until_ = 0;  ///< It has named every number below this.
-  std::optional<std::uint64_t> next_number_;
-  Seam seam_;
-  std::uint64_t last_begun_ = 0;
-  // The latest. These are sent only once, so they stay when no segment does.
-  std::string map_file_;
-  std::string key_file_;
-  bool has_restarted_ = false;
-  bool is_broken_ = false;  ///< The next segment does not follow on from the last.
-  bool encoder_ended_ = false;
-
-  // The viewers' side.
-  std::string header_;
-  std::uint64_t target_seconds_ = 0;
-  std::size_t window_ = 0;
-  std::deque<Item> listed_;
-  std::uint64_t first_number_ = 0;
-  std::uint64_t shown_from_ = 0;
-  std::uint64_t discontinuities_ = 0;  ///< Before `first_number_`.
-  bool has_ended_ = false;
+  std::deque<Item> items_;
+  std::size_t hidden_ = 0;                 ///< So many of the first items have left the playlist.
+  std::optional<std::uint64_t> sequence_;  ///< The number of the first that is shown.
+  std::uint64_t discontinuity_sequence_ = 0;
+  /// The last item's. They are sent only once, so they stay when no segment does.
+  std::vector<SharedUpload> attachments_;
+  std::size_t window_limit_ = kMaxPlaylistEntries;
+  double longest_seconds_ = 0;
+  Clock::time_point advanced_at_{};
+  bool shows_whole_run_ = true;
+  bool has_lost_segments_ = false;  ///< Of this run, for lack of room.
+  bool showed_end_ = false;
+  bool is_withdrawn_ = false;
 };
 
 }  // namespace rs::internal

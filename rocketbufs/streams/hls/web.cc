@@ -6,6 +6,7 @@
 #include <cstring>
 #include <thread>
 
+#include "streams/hls/socket_relay.h"
 #include "streams/notes.h"
 
 namespace rs::internal {
@@ -29,7 +30,6 @@ struct BodyMaker {
   }
 
   MHD_Response* operator()(Reply::Pulled& pulled) const {
-    constexpr std::size_t kPieceBytes = 64 * kKiB;
     const auto read = [](void* state, std::uint64_t offset, char* piece, std::size_t most) {
       const auto& body = *static_cast<Reply::Pulled*>(state);
       const std::size_t bytes = std::min(most, body.bytes - offset);
@@ -37,9 +37,9 @@ struct BodyMaker {
                  ? static_cast<ssize_t>(bytes)
                  : MHD_CONTENT_READER_END_WITH_ERROR;
     };
-    return MHD_create_response_from_callback(pulled.bytes,
-                                             std::clamp<std::size_t>(pulled.bytes, 1, kPieceBytes),
-                                             read, &pulled, nullptr);
+    return MHD_create_response_from_callback(
+        pulled.bytes, std::clamp<std::size_t>(pulled.bytes, 1, Reply::kPieceBytes), read, &pulled,
+        nullptr);
   }
 
   MHD_Response* operator()(Reply::Slice& slice) const {
@@ -130,12 +130,18 @@ struct WebServer::Door {
                                const char* method, const char* /*version*/, const char* piece,
                                std::size_t* piece_bytes, void** state) {
     try {
-      if (*state != nullptr) {
-        return continue_exchange(*static_cast<Exchange*>(*state), connection,
-                                 std::as_bytes(std::span(piece, std::exchange(*piece_bytes, 0))));
-      }
       const Door& self = *static_cast<Door*>(door);
       const Request request{connection, method, path, self.port};
+      if (*state != nullptr) {
+        Exchange& exchange = *static_cast<Exchange*>(*state);
+        if (*piece_bytes == 0 && std::holds_alternative<std::unique_ptr<Sink>>(exchange.answer)) {
+          // libavformat, which is ffmpeg's and that of OBS and many others, awaits no reply.
+          self.relay->note_upload(request.socket(),
+                                  !request.header("User-Agent").starts_with("Lavf"));
+        }
+        return continue_exchange(exchange, connection,
+                                 std::as_bytes(std::span(piece, std::exchange(*piece_bytes, 0))));
+      }
       auto* const exchange = new Exchange{self.handler(request)};
       *state = exchange;
       // A reply before the body closes the connection, so it is only for a body that is unwelcome.
@@ -150,7 +156,15 @@ struct WebServer::Door {
     }
   }
 
+  static void on_connection(void* relay, MHD_Connection* connection, void** /*context*/,
+                            MHD_ConnectionNotificationCode event) {
+    if (event != MHD_CONNECTION_NOTIFY_STARTED) return;
+    static_cast<SocketRelay*>(relay)->adopt(
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+  }
+
   const Handler& handler;
+  SocketRelay* relay;
   rocketnet::internal::Port port;
   rocketnet::internal::HttpDaemon daemon{nullptr, nullptr};
 };
@@ -161,6 +175,9 @@ WebServer::WebServer(const HttpOptions& options, const rocketnet::NetworkOptions
   using rocketnet::must;
   if (options.addresses.empty()) {
     must<void>(fail(Errc::kInvalidArgument, "give a port, such as --http 127.0.0.1:8080"));
+  }
+  if (options.max_connections == 0 || options.timeout <= Duration::zero()) {
+    must<void>(fail(Errc::kInvalidArgument, "http-connections and http-timeout must be above 0"));
   }
   const unsigned threads =
       std::min(options.threads > 0 ? options.threads : std::thread::hardware_concurrency(),
@@ -179,10 +196,15 @@ WebServer::WebServer(const HttpOptions& options, const rocketnet::NetworkOptions
       {MHD_OPTION_NOTIFY_COMPLETED, reinterpret_cast<std::intptr_t>(&end_exchange), nullptr},
       {MHD_OPTION_UNESCAPE_CALLBACK, reinterpret_cast<std::intptr_t>(&keep_escapes), nullptr}};
   if (threads > 1) items.push_back({MHD_OPTION_THREAD_POOL_SIZE, threads, nullptr});
+  if (role == Role::kUploads) {
+    relay_ = std::make_unique<SocketRelay>();
+    items.push_back({MHD_OPTION_NOTIFY_CONNECTION,
+                     reinterpret_cast<std::intptr_t>(&Door::on_connection), relay_.get()});
+  }
 
   for (const std::string& address : options.addresses) {
     auto door = std::make_unique<Door>(
-        Door{handler_, must(rocketnet::internal::open_port(address, network))});
+        Door{handler_, relay_.get(), must(rocketnet::internal::open_port(address, network))});
     door->port.asks_password = role == Role::kUploads;
     if (role == Role::kUploads) must(check_exposure(door->port, network));
     door->daemon = must(start_http(door->port, network.tls, waiting | MHD_USE_ITC, Door::on_request,

@@ -32,6 +32,9 @@ struct Request {
 };
 
 struct Reply {
+  /// The most of a body that a connection holds at once.
+  static constexpr std::size_t kPieceBytes = 64 * kKiB;
+
   /// `read` fills the next piece as it is due. If it returns false, the connection is cut.
   struct Pulled {
     std::size_t bytes = 0;
@@ -44,9 +47,11 @@ struct Reply {
     std::size_t bytes = 0;
   };
 
+  using Body = std::variant<std::string, Pulled, Slice>;
+
   unsigned status = MHD_HTTP_OK;
   std::vector<std::pair<const char*, std::string>> headers{};
-  std::variant<std::string, Pulled, Slice> body{};
+  Body body{};
   std::shared_ptr<void> keep{};  ///< Let go of when the request ends.
 };
 
@@ -62,7 +67,10 @@ class Sink {
   [[nodiscard]] virtual Reply finish() = 0;
 };
 
+/// Only a server of uploads may answer with a sink.
 using Answer = std::variant<Reply, std::unique_ptr<Sink>>;
+
+class SocketRelay;
 
 /// Serves until destroyed. The handler runs on any of its threads.
 class WebServer {
@@ -86,6 +94,7 @@ class WebServer {
  private:
   struct Door;
   const Handler handler_;
+  std::unique_ptr<SocketRelay> relay_;  ///< For uploads.
   std::vector<std::unique_ptr<Door>> doors_;
 };
 

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "streams/hls/hot_cache.h"
+#include "streams/hls/segment.h"
+
+namespace rs::internal {
+
+/// How long an edge remembers the names and numbers that it has served. The shorter time is for
+/// when nothing should follow, and is still longer than any cache keeps a plain name.
+inline constexpr Duration kNameMemory = std::chrono::minutes(10);
+inline constexpr Duration kNameMemoryAtLeast = std::chrono::seconds(15);
+
+/// The files of one stream at an edge, from all its sources, but for its playlists.
+///
+/// It keeps the rule that a URL's bytes never change. A name alone is bound to the first upload
+/// that was offered under it, and any other upload of that name has its serial in its URL. One
+/// thread at a time may use it.
+class EdgeFiles {
+ public:
+  struct File {
+    std::shared_ptr<Segment> segment{};
+    std::uint64_t source = 0;
+    Clock::time_point arrived_at{};
+    bool is_listed = false;
+    bool is_versioned = false;  ///< These two are as in `IndexedFile`.
+    /// Of its bytes. It outlasts them, so that another source's copy can be recognized.
+    std::optional<std::size_t> digest{};
+  };
+  struct Found {
+    std::shared_ptr<Segment> segment{};
+    Serial serial = 0;
+    bool is_bound = true;  ///< Whether the URL will never give other bytes.
+  };
+
+  EdgeFiles(const RsManager& manager, HotCache& cache) : manager_(manager), cache_(cache) {}
+
+  void add_segment(std::uint64_t source, Serial serial, const RsChunk& chunk, std::string name,
+                   Clock::time_point now);
+  void add_attachment(std::uint64_t source, const IndexedFile& file, std::string_view body);
+  /// Takes what `index` says of the source's files, and drops those up to `until` that it lacks.
+  void apply_index(std::uint64_t source, const Index& index, Serial until);
+  /// The ring's memory is about to go. With `saves`, its segments are first copied, as far as the
+  /// cache has room.
+  void end_ring(RsId ring, bool saves);
+  void drop_source(std::uint64_t source);
+  /// Frees the names whose files went longer ago than any cache keeps them.
+  void expire_names(Clock::time_point now);
+
+  [[nodiscard]] const File* file(Serial serial) const;
+  /// The file, or another source's with the same bytes. Null if there is neither.
+  [[nodiscard]] std::shared_ptr<Segment> intact(Serial serial);
+  [[nodiscard]] bool has_same_bytes(Serial one, Serial other);
+  /// Whether a playlist may give the file's name alone, which is then bound to it.
+  [[nodiscard]] bool bind_name(Serial serial);
+
+  [[nodiscard]] std::optional<Found> find(std::string_view name, Serial serial);
+  /// A name that is not bound is looked up in `source`.
+  [[nodiscard]] std::optional<Found> find_plain(std::string_view name, std::uint64_t source);
+
+  [[nodiscard]] bool is_empty() const { return files_.empty(); }
+  [[nodiscard]] bool has_bound_names() const { return !bindings_.empty(); }
+
+ private:
+  struct Binding {
+    Serial serial = 0;
+    std::optional<Clock::time_point> gone_at{};
+  };
+
+  [[nodiscard]] std::optional<std::size_t> digest_of(File& file);
+
+  const RsManager& manager_;
+  HotCache& cache_;
+  std::map<Serial, File> files_;
+  std::unordered_map<std::size_t, Binding> bindings_;  ///< By the hash of the name.
+};
+
+}  // namespace rs::internal
