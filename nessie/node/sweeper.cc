@@ -97,7 +97,7 @@ Task<> Sweeper::correct_leased_count() {
   const Store& store = spans_.store();
   Link* const self = spans_.self();
   const std::uint64_t claimed = store.leased_count();
-  if (self == nullptr) co_return;
+  if (self == nullptr || claimed == 0) co_return;
   std::uint64_t blocks = 0;
   for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
     const LeaseWord lease = store.record(block).lease;

@@ -164,7 +164,10 @@ TEST(NessieCount, DoesNotPauseTheNode) {
   bool counted = false;
   core->measure([&](const NodeStatus&) { counted = true; });
   unsigned polls = 0;
-  for (; !counted; ++polls) core->poll({});
+  while (!counted) {
+    core->poll({});
+    ++polls;
+  }
   EXPECT_GT(polls, 10);
 }
 
