@@ -91,23 +91,22 @@ def tells_of_a_stalled_stream_and_plays_on_after_restarts(tab: Tab, site: Deploy
     expect_to_play(tab)
     kill(encoder)
     expect_status(tab, "stalled")
-    assert "stalled" in tab.evaluate(row("cam"))
+    tab.wait_for(f"{row('cam')}.includes('stalled')")
 
     def expect_new_pictures() -> None:
         tab.wait_for(f"{VIDEO}.buffered.end({VIDEO}.buffered.length - 1) - {VIDEO}.currentTime > 1")
         expect_to_play(tab, "cam")
-        assert "live" in tab.evaluate(row("cam"))
+        tab.wait_for(f"{row('cam')}.includes('live')")
 
     tab.wait_for(f"{VIDEO}.readyState < 3")  # All that it had has been played.
     site.start_encoder("cam")
     expect_new_pictures()
 
-    source = tab.evaluate(f"{VIDEO}.src")
     kill(ingest)
     expect_status(tab, "cannot reach its ingest node")
+    tab.wait_for(f"{VIDEO}.readyState < 3")
     site.start_ingest()
-    tab.wait_for(f"{VIDEO}.src !== {json.dumps(source)}")
-    expect_to_play(tab, "cam")
+    expect_new_pictures()
 
 
 @test
@@ -224,6 +223,22 @@ def the_address_names_what_plays(tab: Tab, site: Deployment) -> None:
     expect_status(tab, "no such stream")
     tab.evaluate("history.back()")
     expect_to_play(tab, "a@b")
+
+
+@test
+def any_name_stays_text_and_plays(tab: Tab, site: Deployment) -> None:
+    names = ['<img src=x onerror="alert(1)">', "caméra 1 #?&%20\\'", "javascript:alert(1)"]
+    open_with(tab, site, *names)
+    for name in names:
+        tab.click(link(name))
+        tab.wait_for(f"{link(name)}.hasAttribute('aria-current')")
+        expect_to_play(tab, name)
+    assert tab.evaluate("document.querySelectorAll('main img').length") == 0
+    # Were markup to get in, it could not run.
+    tab.evaluate("document.body.insertAdjacentHTML('beforeend', '<img src=x onerror=\"ran=1\">')")
+    after_refreshes(tab, 1)
+    assert tab.evaluate("typeof ran") == "undefined"
+    assert "Content Security Policy" in tab.complaints.pop()
 
 
 @test

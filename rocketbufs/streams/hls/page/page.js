@@ -39,6 +39,11 @@ const MESSAGES = {
     "It may lack the stream's codec, or be waiting for more segments. Trying again.",
   ],
   network: ["warn", "The stream was interrupted", "Trying again."],
+  incomplete: [
+    "bad",
+    "The stream has ended, and does not load",
+    "The edge may no longer hold all of it.",
+  ],
   ended: ["", "The stream has ended"],
   paused: ["", "Paused"],
   waiting: ["", "Buffering"],
@@ -118,7 +123,9 @@ function situation(stream) {
     return chosen.hasEnded ? "ended" : "absent";
   }
   const state = stateOf(stream);
+  if (state === "stalled" && upstream.connected === 0) return "noUpstream";
   if (!stream.playlist || state === "stalled") return state;
+  if (state === "ended" && player.state === "network") return "incomplete";
   return player.state;
 }
 
