@@ -8,8 +8,8 @@ namespace rocketnet::resp {
 namespace {
 
 /// A connection that moves fewer bytes than this between two checks counts as stalled.
-constexpr Duration kCheckEvery = std::chrono::milliseconds(500);
-constexpr std::size_t kProgressBytes = 32 * kKiB;
+constexpr Duration kCheckEvery = std::chrono::milliseconds(250);
+constexpr std::size_t kProgressBytes = 16 * kKiB;
 
 constexpr std::string_view kOutOfBuffers =
     "the port's memory for buffers ran out while it held much of it and did not keep up; raise "
@@ -35,6 +35,7 @@ void Peer::account() {
       gone ? 0 : beyond_allowance(output_.private_bytes() + stream_->allocated_bytes());
   budget.input += input - std::exchange(input_charge_, input);
   budget.output += output - std::exchange(output_charge_, output);
+  long_replies_ |= output > 0;
   if (socket_full_) output_.count_shared();
   if (gone && budget.overdraft == id_) budget.overdraft = 0;
 }
@@ -85,7 +86,7 @@ bool Peer::waits_for_output(const Entry* command) {
   const bool harmless =
       command == nullptr || (command->run != nullptr && command->spec.name != "client");
   if (harmless && output_charge_ == 0 && input_charge_ == 0) return false;
-  if (!std::exchange(awaits_output_, true)) budget.awaiting_output.push_back(id_);
+  if (!std::exchange(awaits_output_, true)) budget.awaiting_output.at(long_replies_).push_back(id_);
   hub_.watch_budget();
   return true;
 }
@@ -125,9 +126,11 @@ void Hub::wake_waiters() {
     if (budget_.overdraft == 0) budget_.overdraft = peer->id();
     peer->grant_input();
   }
-  for (auto& writers = budget_.awaiting_output; !writers.empty() && !budget_.output_is_full();
-       writers.pop_front()) {
-    if (Peer* const peer = find(writers.front())) peer->grant_output();
+  for (const bool long_replies : {false, true}) {
+    auto& writers = budget_.awaiting_output.at(long_replies);
+    for (; !writers.empty() && !budget_.output_is_full(long_replies); writers.pop_front()) {
+      if (Peer* const peer = find(writers.front())) peer->grant_output();
+    }
   }
 }
 
@@ -143,13 +146,14 @@ void Hub::close_stalled() {
   }
   shed_output(true);
   wake_waiters();
-  if (!budget_.awaiting_input.empty() || !budget_.awaiting_output.empty()) {
+  if (!budget_.awaiting_input.empty() || !budget_.awaiting_output[0].empty() ||
+      !budget_.awaiting_output[1].empty()) {
     stall_check_.start(kCheckEvery);
   }
 }
 
 void Hub::shed_output(bool only_stalled) {
-  if (!budget_.output_is_overrun()) return;
+  if (budget_.output_held() <= budget_.room_for_long_replies()) return;
   std::vector<Peer*> behind;
   for (const auto& [id, peer] : peers_) {
     peer->trim_output();
@@ -160,7 +164,7 @@ void Hub::shed_output(bool only_stalled) {
   std::ranges::sort(behind, std::greater(), &Peer::unsent_bytes);
   // Going well below the limit keeps this from running again at once.
   for (Peer* const peer : behind) {
-    if (budget_.output_held() <= budget_.half / 4 * 3) break;
+    if (budget_.output_held() <= budget_.half / 2) break;
     peer->drop(kOutOfBuffers);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -44,7 +45,8 @@ class SharedBytes {
 ///
 /// While the input's half is full, no buffer grows but one, whose connection has the `overdraft`
 /// until its command has run. So some command can always be completed, whatever its size.
-/// While the output's half is full, no command that adds to it begins.
+/// While the output's half is full, no command that adds to it begins. Its last quarter is kept for
+/// connections whose replies have been short, so that those need not queue behind the others.
 struct Budget {
   static constexpr std::size_t kAllowanceBytes = 64 * kKiB;
 
@@ -55,8 +57,12 @@ struct Budget {
   [[nodiscard]] std::size_t output_held() const { return output + shared.total(); }
   [[nodiscard]] bool output_is_overrun() const { return output_held() > half; }
   /// Each open command may bring a reply as large as the largest of late.
-  [[nodiscard]] bool output_is_full() const {
-    return output_held() + open_commands * largest_reply > half;
+  [[nodiscard]] std::size_t output_expected() const {
+    return output_held() + open_commands * largest_reply;
+  }
+  [[nodiscard]] std::size_t room_for_long_replies() const { return half / 4 * 3; }
+  [[nodiscard]] bool output_is_full(bool for_long_replies) const {
+    return output_expected() > (for_long_replies ? room_for_long_replies() : half);
   }
 
   const std::size_t half;
@@ -67,7 +73,8 @@ struct Budget {
   std::size_t largest_reply = 0;
   std::uint64_t overdraft = 0;
   std::deque<std::uint64_t> awaiting_input{};
-  std::deque<std::uint64_t> awaiting_output{};
+  /// By whether their replies have been long.
+  std::array<std::deque<std::uint64_t>, 2> awaiting_output{};
 };
 
 }  // namespace rocketnet::resp

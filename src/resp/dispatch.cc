@@ -53,7 +53,7 @@ bool Peer::dispatch() {
     return false;
   }
   if (!offered_) {
-    if (hub_.budget().output_is_full() && waits_for_output(command)) [[unlikely]] {
+    if (hub_.budget().output_is_full(long_replies_) && waits_for_output(command)) [[unlikely]] {
       return false;
     }
     ran_command_ = true;

@@ -203,6 +203,7 @@ void Peer::watch_socket() {
 
 void Peer::trim() {
   trim_due_ = false;
+  long_replies_ = false;
   if (input_.size() == 0) input_.shrink();
   output_.trim();
   parser_.trim();

@@ -173,6 +173,7 @@ class Peer final : public Connection {
   std::size_t output_charge_ = 0;
   std::size_t moved_bytes_ = 0;  ///< In either direction, since the last check for stalls.
   Duration stalled_for_{};
+  bool long_replies_ = false;  ///< Its output has passed the allowance since it was last idle.
   bool awaits_input_ = false;
   bool awaits_output_ = false;
   bool ran_command_ = false;  ///< Since its input was last shrunk, or allowed to grow.

@@ -339,6 +339,20 @@ TEST_F(CrowdedRespServer, RepliesThatNobodyReadsAreBoundedInSum) {
   EXPECT_EQ(bystander.call({"FILL", "1"}), bulk("x"));
 }
 
+TEST_F(CrowdedRespServer, AClientWithShortRepliesDoesNotQueueBehindThoseThatStall) {
+  RawClient bystander = connect();
+  std::string commands;
+  for (int i = 0; i < 40; ++i) commands += "FILL 500000\r\n";
+  const Crowd crowd = connect_crowd(server_->address(), 48, "", {&worker_});
+  for (const internal::Fd& socket : crowd) {
+    ::send(socket.get(), commands.data(), commands.size(), 0);
+  }
+  ASSERT_TRUE(soon([&] { return closes_ > 0; }));
+  const int before = closes_;
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(bystander.call({"FILL", "1"}), bulk("x"));
+  EXPECT_LT(closes_ - before, 24);  // It did not wait for round after round of them to be closed.
+}
+
 TEST_F(CrowdedRespServer, PushesAreBoundedInSumAndOneThatIsSharedCountsOnce) {
   std::vector<RawClient> clients;
   std::vector<resp::Connection*> listeners;
