@@ -4,6 +4,7 @@
 #include "base/codec.h"
 #include "base/queue.h"
 #include "base/scoped.h"
+#include "inherited.h"
 #include "rocketbufs/types.h"
 
 namespace rocketbufs::internal {

@@ -13,7 +13,9 @@ std::string with_scheme(std::string_view address, Protocol protocol) {
   return scheme + std::string(address);
 }
 
-Result<void> send_control(Pool& pool, Mailbox& mailbox, Bytes message) {
+Result<void> send_control(Pool& pool, Mailbox& mailbox, Bytes message, bool blocking) {
+  if (pool.is_inherited()) return fail_inherited();
+  if (!blocking) return mailbox.try_send(message);
   Result<void> sent;
   const auto attempt = [&] {
     sent = mailbox.try_send(message);
@@ -47,6 +49,7 @@ using internal::Session;
 
 Result<Connection> Connection::open(std::string_view address, const Runtime& runtime,
                                     std::string_view tag) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
   const auto& pool = Door::pool(runtime);
   const internal::Promise<std::shared_ptr<Session>> opened;
   internal::call(*pool, address, tag, pool->options().retry_for,
@@ -66,9 +69,26 @@ Connection::Connection(std::string_view address, const Runtime& runtime, std::st
 Connection::Connection(std::string_view address, Protocol protocol, std::string_view tag)
     : Connection(internal::with_scheme(address, protocol), tag) {}
 
-void Connection::close(const Error& why) const { Session::close(handle_->session, why); }
+void Connection::close(const Error& why) const {
+  if (!handle_->pool->is_inherited()) Session::close(handle_->session, why);
+}
 
-std::optional<Error> Connection::error() const { return handle_->session->wire->error(); }
+void Connection::flush() const {
+  if (handle_->pool->is_inherited()) return;
+  handle_->session->loop().dispatch([wire = handle_->session->wire] { wire->flush_now(); });
+}
+
+std::size_t Connection::unread_control_bytes() const {
+  const Session& session = *handle_->session;
+  return session.sender->mailbox().unconfirmed() + session.receiver->mailbox().unconfirmed();
+}
+
+bool Connection::stalled() const { return handle_->session->stalled; }
+
+std::optional<Error> Connection::error() const {
+  if (handle_->pool->is_inherited()) return Error(Errc::kInvalidArgument, internal::kInherited);
+  return handle_->session->wire->error();
+}
 
 const std::string& Connection::tag() const { return handle_->session->tag; }
 
@@ -119,11 +139,16 @@ Dialer::Dialer(const Runtime& runtime, std::function<void(Result<Connection>)> c
 }
 
 Dialer::~Dialer() {
+  if (pool_->is_inherited()) {
+    rocketnet::internal::never_destroy(state_);
+    return;
+  }
   state_->gate.close();
   state_->callbacks.clear();
 }
 
 void Dialer::dial(std::string_view address, std::string_view tag) {
+  pool_->throw_if_inherited();
   internal::call(*pool_, address, tag, Duration::zero(),
                  [state = state_](const auto& loop, auto session) {
                    std::make_shared<State::Outcome>(loop, state, std::move(session))->schedule();

@@ -110,11 +110,14 @@ class Listener::Impl {
   }
 
   void set_callback(std::function<void(Connection&)> callback) {
+    pool_->throw_if_inherited();
     lobby_->callbacks.set(&internal::Lobby::Callbacks::accepted, std::move(callback));
     lobby_->call_waiting();
   }
 
   [[nodiscard]] const std::string& address() const { return address_; }
+
+  const internal::ForkDetector origin;
 
  private:
   const std::shared_ptr<internal::Pool> pool_;
@@ -123,6 +126,7 @@ class Listener::Impl {
 };
 
 Result<Listener> Listener::open(std::string_view address, const Runtime& runtime) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
   auto impl = std::make_unique<Impl>(internal::Door::pool(runtime));
   return impl->listen(address).map([&] { return Listener(std::move(impl)); });
 }
@@ -136,8 +140,13 @@ Listener::Listener(std::string_view address, Protocol protocol)
     : Listener(internal::with_scheme(address, protocol)) {}
 
 Listener::Listener(Listener&&) noexcept = default;
-Listener& Listener::operator=(Listener&&) noexcept = default;
-Listener::~Listener() = default;
+Listener::~Listener() { internal::abandon_if_inherited(impl_); }
+
+Listener& Listener::operator=(Listener&& other) noexcept {
+  internal::abandon_if_inherited(impl_);
+  impl_ = std::move(other.impl_);
+  return *this;
+}
 
 void Listener::set_conn_cb(std::function<void(Connection&)> callback) {
   impl_->set_callback(std::move(callback));

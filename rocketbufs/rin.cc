@@ -47,11 +47,13 @@ struct rIn::Impl {
 
   template <class Member>
   void set(Member InputCallbacks::*member, Member callback) {
+    Door::handle(connection).pool->throw_if_inherited();
     receiver->input()->callbacks.set(member, std::move(callback));
     receiver->input()->has_data_callback = receiver->input()->callbacks.get()->data != nullptr;
     receiver->loop().dispatch([to = receiver] { to->review(); });
   }
 
+  const internal::ForkDetector origin;
   const Connection connection;
   const std::shared_ptr<internal::Receiver> receiver;
   /// The application's view, which runs ahead of the loop's.
@@ -65,6 +67,7 @@ Result<std::shared_ptr<Inlet>> Door::inlet(const rIn& input, bid_t bid) {
 }
 
 rIn::rIn(const Connection& connection) {
+  Door::handle(connection).pool->throw_if_inherited();
   if (Door::handle(connection).session->has_input.exchange(true)) {
     throw rocketnet::Exception(Error(Errc::kExists, "a connection takes only one rIn"));
   }
@@ -72,8 +75,13 @@ rIn::rIn(const Connection& connection) {
 }
 
 rIn::rIn(rIn&&) noexcept = default;
-rIn& rIn::operator=(rIn&&) noexcept = default;
-rIn::~rIn() = default;
+rIn::~rIn() { internal::abandon_if_inherited(impl_); }
+
+rIn& rIn::operator=(rIn&& other) noexcept {
+  internal::abandon_if_inherited(impl_);
+  impl_ = std::move(other.impl_);
+  return *this;
+}
 
 Result<void> rIn::subscribe(bid_t bid, RingSize size) {
   if (auto valid = internal::check_ring_size(size); !valid) return valid;
@@ -95,6 +103,7 @@ Result<void> rIn::subscribe(bid_t bid, RingSize size) {
 }
 
 Result<void> rIn::unsubscribe(bid_t bid) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
   auto entry = (std::lock_guard(impl_->lock), impl_->inlets.extract(bid));
   if (!entry) return fail(Errc::kNotFound, kNotSubscribed);
   entry.mapped()->cancel();
@@ -108,10 +117,13 @@ Result<void> rIn::defer(bid_t bid) { return impl_->steer(bid, Inlet::Course::kDe
 Result<void> rIn::pass_over(bid_t bid) { return impl_->steer(bid, Inlet::Course::kPassOver); }
 
 void rIn::resume(bid_t bid) {
+  if (impl_->origin.in_child()) return;
   impl_->receiver->loop().dispatch([receiver = impl_->receiver, bid] { receiver->resume(bid); });
 }
 
 buf_segment rIn::get_buf_ref(bid_t bid) {
+  if (impl_->origin.in_child())
+    return internal::failed_segment(Errc::kInvalidArgument, internal::kInherited);
   const std::lock_guard held(impl_->lock);
   const auto found = impl_->inlets.find(bid);
   if (found == impl_->inlets.end())
@@ -123,6 +135,7 @@ Result<void> rIn::data_consumed(bid_t bid, std::size_t bytes) {
   if (Inlet* const own = Inlet::being_shown(impl_->receiver->input().get(), bid)) {
     return own->consume(bytes, true);
   }
+  if (impl_->origin.in_child()) return internal::fail_inherited();
   const std::lock_guard held(impl_->lock);
   const auto found = impl_->inlets.find(bid);
   if (found == impl_->inlets.end()) return fail(Errc::kNotFound, kNotSubscribed);
@@ -133,11 +146,12 @@ bool rIn::is_intact(const buf_segment& segment) const {
   if (const Inlet* const own = Inlet::being_shown(impl_->receiver->input().get(), segment.bid)) {
     return own->source()->is_intact(segment.position);
   }
-  const auto inlet = segment ? impl_->find(segment.bid) : nullptr;
+  const auto inlet = segment && !impl_->origin.in_child() ? impl_->find(segment.bid) : nullptr;
   return inlet && inlet->source()->is_intact(segment.position);
 }
 
 std::vector<bid_t> rIn::buffers() const {
+  if (impl_->origin.in_child()) return {};
   std::vector<bid_t> bids;
   {
     const std::lock_guard held(impl_->lock);
@@ -147,9 +161,11 @@ std::vector<bid_t> rIn::buffers() const {
   return bids;
 }
 
-Result<void> rIn::send_control_msg(control_msg message) {
+std::size_t rIn::ring_bytes() const { return impl_->receiver->input()->granted_bytes; }
+
+Result<void> rIn::send_control_msg(control_msg message, bool blocking) {
   return internal::send_control(*Door::handle(impl_->connection).pool, impl_->receiver->mailbox(),
-                                message.bytes());
+                                message.bytes(), blocking);
 }
 
 void rIn::set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback) {

@@ -1,6 +1,7 @@
 #include "rocketbufs/runtime.h"
 
 #include "ring/budget.h"
+#include "ring/ring_store.h"
 #include "runtime/pool.h"
 
 namespace rocketbufs {
@@ -40,30 +41,45 @@ Result<Options> load_options(const std::string& path) {
   return rocketnet::load_config(path, settings).map([&] { return options; });
 }
 
-Runtime::Runtime(const Options& options)
-    : pool_(std::make_shared<internal::Pool>(
-          options, std::make_shared<internal::Budget>(options.memory_budget, "memory-budget"))) {}
+std::size_t largest_delivery_within(std::size_t budget_bytes) {
+  return internal::RingStore::largest_ring_within(budget_bytes);
+}
+
+Runtime::Runtime(const Options& options) {
+  auto budget = std::make_shared<internal::Budget>(options.memory_budget, "memory-budget");
+  pool_.reset(new internal::Pool(options, std::move(budget)), [](internal::Pool* last) {
+    std::unique_ptr<internal::Pool> pool(last);
+    if (pool->is_inherited()) rocketnet::internal::never_destroy(std::move(pool));
+  });
+}
 
 Runtime Runtime::shared() {
   struct Default {
-    std::mutex mutex;
     std::weak_ptr<internal::Pool> pool;
   };
   static auto* const state = new Default;  // Never destroyed: its users may be static objects.
-  const std::lock_guard lock(state->mutex);
-  if (auto pool = state->pool.lock()) return Runtime(std::move(pool));
-  Runtime fresh;
+  const auto current = [] {
+    auto pool = state->pool.lock();
+    return pool && !pool->is_inherited() ? pool : nullptr;
+  };
+  std::mutex& mutex = rocketnet::internal::process_mutex<Default>();
+  if (auto pool = (std::lock_guard(mutex), current())) return Runtime(std::move(pool));
+  Runtime fresh;  // Without the lock, since starting a worker takes other locks of the process.
+  const std::lock_guard lock(mutex);
+  if (auto pool = current()) return Runtime(std::move(pool));
   state->pool = fresh.pool_;
   return fresh;
 }
 
 std::size_t Runtime::poll(Duration timeout) const {
+  pool_->throw_if_inherited();
   if (!pool_->threadless() || pool_->in_callback()) return 0;
   const auto pool = pool_;  // A callback may destroy this copy.
   return pool->loops().front()->turn(timeout);
 }
 
 Result<void> Runtime::wait_until(const std::function<bool()>& done, Duration timeout) const {
+  if (is_inherited()) return internal::fail_inherited();
   if (in_callback() && !done()) {
     return fail(Errc::kDeadlock, "a callback cannot wait for other callbacks of its own runtime");
   }
@@ -71,6 +87,7 @@ Result<void> Runtime::wait_until(const std::function<bool()>& done, Duration tim
 }
 
 void Runtime::wake() const {
+  if (is_inherited()) return;
   if (pool_->threadless()) pool_->loops().front()->worker().wake();
   pool_->progress().announce();
 }
@@ -79,7 +96,13 @@ Result<void> Runtime::ping(Duration timeout) const { return pool_->catch_up(time
 
 bool Runtime::in_callback() const { return pool_->in_callback(); }
 
-std::size_t Runtime::memory_used() const { return pool_->budget()->used(); }
+std::size_t Runtime::memory_used() const { return is_inherited() ? 0 : pool_->budget()->used(); }
+
+Duration Runtime::memory_wait() const {
+  return is_inherited() ? Duration::zero() : pool_->budget()->longest_wait();
+}
+
+bool Runtime::is_inherited() const { return pool_->is_inherited(); }
 
 const Options& Runtime::options() const { return pool_->options(); }
 

@@ -23,7 +23,7 @@ void let_hasten(Wire& wire, std::weak_ptr<Receiver> peer) {
 
 /// The connections that this process has opened, by the random number in their hellos.
 struct Callers {
-  std::mutex mutex;
+  std::mutex& mutex = rocketnet::internal::process_mutex<Callers>();
   std::unordered_map<std::uint64_t, Session*> by_pair_id;
 };
 
@@ -112,7 +112,7 @@ void Session::on_hello(Bytes message) {
   greeted_ = true;
   const std::lock_guard lock(callers().mutex);
   if (const auto twin = callers().by_pair_id.find(hello->pair_id);
-      twin != callers().by_pair_id.end()) {
+      twin != callers().by_pair_id.end() && !twin->second->origin_.in_child()) {
     let_hasten(*wire, twin->second->receiver);
     let_hasten(*twin->second->wire, receiver);
   }

@@ -36,11 +36,13 @@ class Session final : public rocketnet::ConnectionHandler {
   std::shared_ptr<Receiver> receiver;
   std::atomic<bool> has_input = false;
   std::atomic<bool> has_output = false;
+  std::atomic<bool> stalled = false;
 
  private:
   void on_message(Bytes message) override;
   void on_write(std::uint32_t imm, std::size_t bytes) override;
   void on_completed(rocketnet::Ticket /*ticket*/) override { wire->schedule(); }
+  void on_stalled(bool is_stalled) override { stalled = is_stalled; }
   void on_closed(const Error& why) override { wire->abort(why); }
 
   [[nodiscard]] bool route(Header header, Bytes body);
@@ -48,6 +50,7 @@ class Session final : public rocketnet::ConnectionHandler {
   void on_end();
   void reject();
 
+  const ForkDetector origin_;
   std::uint64_t pair_id_ = 0;
   bool greeted_ = false;
 };

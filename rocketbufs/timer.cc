@@ -41,9 +41,12 @@ Timer::Timer(const Runtime& runtime, std::function<void()> callback)
     : pool_(internal::Door::pool(runtime)),
       alarm_(std::make_shared<Alarm>(pool_->loops().front(), std::move(callback))) {}
 
-Timer::~Timer() { alarm_->close(); }
+Timer::~Timer() {
+  pool_->is_inherited() ? rocketnet::internal::never_destroy(alarm_) : alarm_->close();
+}
 
 void Timer::start(Duration delay) {
+  pool_->throw_if_inherited();
   alarm_->loop().dispatch([alarm = alarm_, delay] { alarm->start(delay); });
 }
 

@@ -39,6 +39,13 @@ class Connection {
   /// `Options::linger`, they are given kTimeout instead.
   void close(const Error& why = Error(Errc::kClosed, "the connection was closed")) const;
 
+  /// Sends queued control messages now. Only a long callback needs it, as they wait for its end.
+  void flush() const;
+  /// Bytes of control messages that the peer is not known to have read. It confirms each 512 KiB.
+  [[nodiscard]] std::size_t unread_control_bytes() const;
+  /// Whether the peer's worker has not answered for `NetworkOptions::stall_after`.
+  [[nodiscard]] bool stalled() const;
+
   /// Why it ended, if it has.
   [[nodiscard]] std::optional<Error> error() const;
   [[nodiscard]] const std::string& tag() const;

@@ -63,11 +63,13 @@ class rIn {
 
   /// The subscribed buffers, in ascending order.
   [[nodiscard]] std::vector<bid_t> buffers() const;
+  /// The size of the rings that the peer may write to just now. It alone can give them up.
+  [[nodiscard]] std::size_t ring_bytes() const;
 
   /// Sends a copy of `message` to the peer's `rOut`, in order with `subscribe` and `unsubscribe`.
-  /// If the peer is 4 MiB behind, it waits; in a callback, it fails with kWouldBlock instead.
-  /// Other errors: kTooLarge, kTimeout, or why the connection ended.
-  [[nodiscard]] Result<void> send_control_msg(control_msg message);
+  /// If the peer is 4 MiB behind, it waits; in a callback, or if not `blocking`, it fails with
+  /// kWouldBlock instead. Other errors: kTooLarge, kTimeout, or why the connection ended.
+  [[nodiscard]] Result<void> send_control_msg(control_msg message, bool blocking = BLOCK);
   /// The message is valid until the callback returns.
   void set_control_msg_cb(std::function<void(control_msg)> callback);
 

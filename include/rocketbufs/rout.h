@@ -85,13 +85,23 @@ class rOut {
                                            const BufferOptions& options = {});
   /// What has been delivered is still sent. A borrowed segment dies. Errors: kNotFound.
   [[nodiscard]] Result<void> destroy_buffer(bid_t bid);
+  /// Destroys a buffer if nothing is on loan, all its deliveries have been consumed, and calls of
+  /// this have seen no new one for `idle_for`. Its id's present subscriptions then get nothing
+  /// more, even from a new buffer. Returns whether it did. Errors: kNotFound.
+  [[nodiscard]] Result<bool> destroy_buffer_if_idle(bid_t bid, Duration idle_for);
+  /// While a buffer is suspended, `get_output_segment` for it and `flush` fail with kLimit, even
+  /// if they were waiting. What it holds is still sent. Errors: kNotFound.
+  [[nodiscard]] Result<void> set_suspended(bid_t bid, bool suspended);
+  /// At least as many of a buffer's deliveries as are not yet consumed. Errors: kNotFound.
+  [[nodiscard]] Result<std::uint64_t> unconsumed(bid_t bid) const;
   /// Stops keeping a buffer's data for a subscriber to come. Returns how many deliveries were
   /// unsent. Errors: kNotFound.
   [[nodiscard]] Result<std::uint64_t> stop_keeping(bid_t bid);
 
   /// Lends the next `bytes` of a buffer until `deliver` or `abandon`. A buffer lends one segment at
   /// a time: other threads wait, and asking again abandons the last. Errors, in the segment:
-  /// kWouldBlock, kTimeout (`Options::block_timeout`), kDeadlock, kNotFound, kTooLarge, kNoMemory.
+  /// kWouldBlock, kTimeout (`Options::block_timeout`), kDeadlock, kNotFound, kTooLarge, kNoMemory,
+  /// kLimit (it is suspended).
   [[nodiscard]] buf_segment get_output_segment(bid_t bid, std::size_t bytes, bool blocking = BLOCK);
 
   /// Called once when a buffer that was full may have room, so that a producer need not block.
@@ -108,7 +118,8 @@ class rOut {
   void set_data_delivered_cb(std::function<void(void* context)> callback);
 
   /// Waits until all that was delivered or spliced so far has been consumed. Errors: kTimeout,
-  /// kDeadlock, or why a subscriber was lost since the last flush with data outstanding.
+  /// kDeadlock, kLimit (a buffer is suspended), or why a subscriber was lost since the last flush
+  /// with data outstanding.
   [[nodiscard]] Result<void> flush(Duration timeout);
 
   /// Broadcasts an input's deliveries from its own ring, after its callback has seen them. Inputs
@@ -122,12 +133,16 @@ class rOut {
   [[nodiscard]] std::size_t subscriber_count(bid_t bid) const;
   /// Called when a peer subscribes or unsubscribes, but not when it is lost.
   void set_subscription_cb(std::function<void(Connection&, bid_t, bool subscribed)> callback);
+  /// Called each second for a subscription whose data waits while its peer consumes nothing, from
+  /// any buffer, and sends no control message. It is told for how long the peer has been so.
+  void set_stall_cb(std::function<void(Connection&, bid_t, Duration)> callback);
   /// Called with the bytes that a subscriber has consumed since the last call.
   void set_data_consumed_cb(std::function<void(Connection&, bid_t, std::size_t bytes)> callback);
 
   /// Sends to the `rIn` of one peer or of all, as `rIn::send_control_msg` does. It may overtake
   /// data. For all peers it returns the first error, but passes over those that have ended.
-  [[nodiscard]] Result<void> send_control_msg(const Connection& connection, control_msg message);
+  [[nodiscard]] Result<void> send_control_msg(const Connection& connection, control_msg message,
+                                              bool blocking = BLOCK);
   [[nodiscard]] Result<void> send_control_msg(control_msg message);
   /// Messages wait until a callback is set. Each is valid until it returns.
   void set_control_msg_cb(std::function<void(Connection&, control_msg)> callback);

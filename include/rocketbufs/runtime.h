@@ -23,11 +23,11 @@ struct Options {
   unsigned threads = 1;
   /// Worker i is pinned to `cpus[i % cpus.size()]`, if any are given.
   std::vector<unsigned> cpus{};
-  /// For all elastic rings together. A ring that does not fit waits its turn.
+  /// For all elastic rings together. A ring that does not fit waits its turn. At least 128 KiB.
   std::size_t memory_budget = 512 * kMiB;
   /// An elastic ring is released after this long without a delivery.
   Duration idle_after = std::chrono::seconds(5);
-  /// How long a call that takes no timeout may wait for room.
+  /// How long a call that takes no timeout may wait for room. More than 0.
   Duration block_timeout = std::chrono::seconds(30);
   /// How long closing waits for what is still on its way to the peer.
   Duration linger = std::chrono::seconds(2);
@@ -38,6 +38,9 @@ struct Options {
   rocketnet::WorkerOptions worker{};
   rocketnet::NetworkOptions network{};
 };
+
+/// The largest delivery for which an elastic ring fits in a budget of so many bytes.
+[[nodiscard]] std::size_t largest_delivery_within(std::size_t budget_bytes);
 
 /// Appends the settings that fill `options`, which must outlive them.
 void add_settings(rocketnet::Settings& settings, Options& options);
@@ -54,9 +57,13 @@ void add_settings(rocketnet::Settings& settings, Options& options);
 /// worker goes on moving data but runs no other callback, except those of the buffer's subscribers
 /// and, if it has none, of listeners. If the caller is itself such a subscriber, the wait fails
 /// with kDeadlock. A cycle that passes through a broker cannot be seen, and ends with kTimeout.
+///
+/// After `fork`, a runtime and all that is on it still belong to the parent. In the child their
+/// calls fail with kInvalidArgument, or throw it if they return no error, and destroying them
+/// does nothing. The child makes a runtime and connections of its own.
 class Runtime {
  public:
-  /// Throws `rocketnet::Exception` if a worker cannot be started or pinned.
+  /// Throws `rocketnet::Exception` for options that cannot work, or if a worker cannot be started.
   explicit Runtime(const Options& options = {});
 
   /// What objects use when given no runtime: one for the process, with default options.
@@ -80,6 +87,10 @@ class Runtime {
   [[nodiscard]] bool in_callback() const;
   /// Bytes of the memory budget that are in use.
   [[nodiscard]] std::size_t memory_used() const;
+  /// How long subscriptions have waited for a ring with none of them served; 0 if none waits.
+  [[nodiscard]] Duration memory_wait() const;
+  /// Whether this process is a child of the one that made it.
+  [[nodiscard]] bool is_inherited() const;
   [[nodiscard]] const Options& options() const;
 
  private:

@@ -61,7 +61,7 @@ void Inlet::refuse_size(std::size_t bytes) {
 
 // Showing
 
-void Inlet::show(const InputCallbacks& callbacks) {
+void Inlet::show(const InputCallbacks& callbacks, TurnLimit& limit) {
   // Bounded, so that credit flows back and other buffers get their turn.
   constexpr std::size_t kDeliveriesPerTurn = 2048;
   const SharedRing ring = source_->ring();
@@ -80,13 +80,18 @@ void Inlet::show(const InputCallbacks& callbacks) {
     }
     if (!has_unshown() || cancelled_.load(std::memory_order_relaxed) || !input_->gate.is_open())
       break;
+    if (i > 0 && limit.check()) break;
+    limit.note_delivery();
     const Mark end = source_->after(shown_);
     segment.position = shown_.byte;
     segment.vecs[0] = {next, end.byte - shown_.byte};
     callbacks.data(bid_, segment);
     if (end.seq <= shown_.seq) break;  // The callback removed itself, and then waited.
     if (course_ != Course::kOnward) [[unlikely]] {
-      if (is_deferred()) break;
+      if (is_deferred()) {
+        credit_promptly();  // The sender then knows where it was stopped.
+        break;
+      }
       course_ = Course::kOnward;
       shown_ = source_->head();
       break;
@@ -182,6 +187,11 @@ void Inlet::run() {
   if (replaceable) replace_ring();
 }
 
+bool Inlet::sweep() {
+  if (want_) schedule();
+  return false;
+}
+
 Mark Inlet::last_credit() {
   advance();
   if (source_->overwrites()) return consumed_;
@@ -225,7 +235,7 @@ void Inlet::replace_ring() {
   const std::size_t wish = std::min<std::uint64_t>(want.wish, size_.bytes);
   auto ring = size_.is_elastic ? input_->store->replace(std::move(held), want.need, wish, this)
                                : make_fixed_ring(want.overwrite != 0);
-  if (ring && !*ring) return;  // The budget will schedule us.
+  if (ring && !*ring) return loop().start_sweeping(*this);  // The budget may schedule us sooner.
   want_.reset();
   input_->store->budget().leave_line(*this);
   const auto granted = ring ? grant(std::move(*ring), want.overwrite != 0) : fail(ring.error());
@@ -250,6 +260,7 @@ Result<void> Inlet::grant(SharedRing ring, bool overwrite) {
   if (!claim_key) return fail(claim_key.error());
   wire_->send(Say::kRing, bid_,
               encode(RingBody{ring->offset, ring->bytes, *key, *claim_key, size_.is_elastic}));
+  input_->granted_bytes += ring->bytes;
   source_->swap_ring(std::move(ring), overwrite);
   granted_ = exposed_ = true;
   return {};
@@ -257,6 +268,7 @@ Result<void> Inlet::grant(SharedRing ring, bool overwrite) {
 
 void Inlet::withdraw_ring() {
   if (!std::exchange(exposed_, false)) return;
+  input_->granted_bytes -= source_->ring()->bytes;
   wire_->revoke(source_->ring()->region);
   if (source_->overwrites()) wire_->revoke(source_->ring()->claim);
 }
@@ -269,7 +281,8 @@ void Inlet::stop_receiving() {
 }
 
 void Inlet::end() {
-  wire_->send(Say::kUnsubscribe, bid_, encode(last_credit()));
+  // On a connection that is closing, the sender must still count what was left unconsumed.
+  wire_->error() ? settle() : wire_->send(Say::kUnsubscribe, bid_, encode(last_credit()));
   stop_receiving();
   ended_ = true;
   source_->close();

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "receive/input.h"
+#include "receive/turn_limit.h"
 #include "ring/source.h"
 #include "wire/wire.h"
 
@@ -32,7 +33,9 @@ class Inlet final : public Job {
 
   [[nodiscard]] bool has_unshown() const { return shown_.seq < source_->head().seq; }
   /// Calls back for a bounded number of deliveries, and lets exceptions through.
-  void show(const InputCallbacks& callbacks);
+  void show(const InputCallbacks& callbacks, TurnLimit& limit);
+  /// Returns credit for all that has been shown without waiting for a batch.
+  void credit_promptly() { asked_seq_ = std::max(asked_seq_, shown_.seq); }
   void steer(Course course) { course_ = course; }
   [[nodiscard]] bool is_deferred() const { return course_ == Course::kDeferred; }
 
@@ -75,6 +78,7 @@ class Inlet final : public Job {
   friend class Splice;
 
   void run() override;
+  bool sweep() override;
 
   void send_credit(Mark tail);
   [[nodiscard]] Mark last_credit();

@@ -21,6 +21,7 @@ struct Input {
   const std::shared_ptr<RingStore> store;
   Replaceable<InputCallbacks> callbacks{};
   std::atomic<bool> has_data_callback = false;
+  std::atomic<std::size_t> granted_bytes = 0;  ///< Of the rings that the peer may write to.
   CallbackGate gate{};
 };
 

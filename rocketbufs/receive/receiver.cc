@@ -148,12 +148,14 @@ void Receiver::call_back() {
     callbacks->control(mailbox_.pop());
   }
   const auto callbacks = input_->callbacks.get();
+  limit_.start_turn();
   for (std::size_t waiting = line_.size(); waiting > 0; --waiting) {
     const auto inlet = line_.pop();
     inlet->in_line = false;
     if (!callbacks->data || !is_wanted() || inlet->is_cancelled() || inlet->is_deferred()) continue;
-    inlet->show(*callbacks);
+    inlet->show(*callbacks, limit_);
     if (inlet->has_unshown()) note_arrival(*inlet);
+    if (limit_.was_reached() || (waiting > 1 && limit_.check())) return inlet->credit_promptly();
   }
 }
 

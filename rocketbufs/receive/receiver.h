@@ -51,6 +51,7 @@ class Receiver final : public Job {
   /// Given up, oldest first. The peer may write to them until it says that they have ended.
   std::unordered_map<bid_t, std::vector<std::shared_ptr<Inlet>>> leaving_;
   Queue<std::shared_ptr<Inlet>> line_;
+  TurnLimit limit_;
   std::optional<Error> ended_;
   bool end_reported_ = false;
   bool running_ = false;

@@ -13,13 +13,24 @@ Result<Ring> make_mirrored_ring(std::size_t bytes) {
   });
 }
 
+std::size_t RingStore::largest_ring_within(std::size_t budget_bytes) {
+  std::size_t largest = 0;
+  for (std::size_t bytes = size_class(1); bytes <= kMaxRingBytes; bytes = size_class(bytes + 1)) {
+    const bool fits = bytes <= kLargestSliceBytes
+                          ? 2 * bytes <= budget_bytes
+                          : bytes <= Budget::share(budget_bytes, Budget::Purpose::kLargeDelivery);
+    if (fits) largest = bytes;
+  }
+  return largest;
+}
+
 Result<SharedRing> RingStore::replace(SharedRing held, std::size_t need, std::size_t wish,
                                       Job* waiter) {
   need = size_class(need);
   wish = std::max(need, size_class(wish));
   const auto purpose = need <= kLargestSliceBytes ? Budget::Purpose::kSmallDelivery
                                                   : Budget::Purpose::kLargeDelivery;
-  if (need > budget_->ceiling(purpose)) {
+  if (need > largest_ring_within(budget_->total())) {
     return fail(Errc::kNoMemory,
                 fmt::format("a ring of {} does not fit in the memory budget; raise {}",
                             format_size(need), budget_->name()));
@@ -31,24 +42,25 @@ Result<SharedRing> RingStore::replace(SharedRing held, std::size_t need, std::si
   }
   if (held && held->bytes == wish) return held;
   if (wish > need) {
-    if (auto larger = make(wish, Budget::Purpose::kSpeed, nullptr); larger && *larger)
-      return larger;
+    if (auto larger = make(wish, Budget::Purpose::kSpeed, nullptr); larger) return larger;
   }
   return held ? held : make(need, purpose, waiter);
 }
 
-Result<SharedRing> RingStore::make(std::size_t bytes, Budget::Purpose purpose, Job* waiter) {
+SharedRing RingStore::make(std::size_t bytes, Budget::Purpose purpose, Job* waiter) {
   if (bytes <= kLargestSliceBytes) return cut_slice(bytes, purpose, waiter);
-  Budget::Charge charge = budget_->charge(bytes, purpose, waiter);
-  if (!charge) return nullptr;
-  return make_mirrored_ring(bytes).map([&](Ring ring) {
-    ring.lease = std::move(charge);
-    return std::make_shared<const Ring>(std::move(ring));
-  });
+  Budget::Charge charge = budget_->charge({bytes, bytes, purpose}, waiter);
+  if (!charge.lease) return nullptr;
+  auto ring = make_mirrored_ring(bytes);
+  if (!ring) {
+    budget_->note_failure(ring.error(), purpose, waiter);
+    return nullptr;
+  }
+  ring->lease = std::move(charge.lease);
+  return std::make_shared<const Ring>(std::move(*ring));
 }
 
-Result<SharedRing> RingStore::cut_slice(std::size_t bytes, Budget::Purpose purpose, Job* waiter) {
-  constexpr std::size_t kLargestSlabBytes = kMiB;
+SharedRing RingStore::cut_slice(std::size_t bytes, Budget::Purpose purpose, Job* waiter) {
   const std::size_t slice_bytes = 2 * bytes;
   const std::lock_guard lock(mutex_);
   auto& slabs = slabs_[bytes];
@@ -62,12 +74,17 @@ Result<SharedRing> RingStore::cut_slice(std::size_t bytes, Budget::Purpose purpo
     if (candidate) slab_bytes += candidate->region.size();
   }
   if (!slab) {
-    slab_bytes = std::clamp(slab_bytes, slice_bytes, kLargestSlabBytes);
-    Budget::Charge charge = budget_->charge(slab_bytes, Budget::Purpose::kSpeed, nullptr);
-    if (!charge) charge = budget_->charge(slab_bytes = slice_bytes, purpose, waiter);
-    if (!charge) return nullptr;
+    const std::size_t most =
+        std::bit_floor(std::clamp(slab_bytes, slice_bytes, budget_->largest_slab_bytes()));
+    const bool is_exempt = slabs.empty() && purpose != Budget::Purpose::kSpeed;
+    Budget::Charge charge = budget_->charge({slice_bytes, most, purpose, is_exempt}, waiter);
+    if (!charge.lease) return nullptr;
+    slab_bytes = charge.bytes;
     auto region = rocketnet::Region::create(slab_bytes);
-    if (!region) return fail(region.error());
+    if (!region) {
+      budget_->note_failure(region.error(), purpose, waiter);
+      return nullptr;
+    }
     slab = std::make_shared<Slab>(Slab{std::move(*region), std::move(charge), {}});
     for (std::size_t at = 0; at < slab_bytes; at += slice_bytes) slab->free_offsets.push_back(at);
     slabs.push_back(slab);

@@ -23,9 +23,12 @@ class RingStore : public std::enable_shared_from_this<RingStore> {
 
   /// A ring of `wish` bytes if memory is plentiful, else of `need`; null if even that must wait,
   /// as `Budget::charge` describes. `held`, the owner's drained ring, is reused if it is as good.
-  /// The owner first drops other references to it. Errors: kNoMemory, kLimit.
+  /// The owner first drops other references to it. Nothing announces the end of a shortage of
+  /// descriptors, so an owner that waits also asks again at each sweep. Errors: kNoMemory.
   [[nodiscard]] Result<SharedRing> replace(SharedRing held, std::size_t need, std::size_t wish,
                                            Job* waiter);
+
+  [[nodiscard]] static std::size_t largest_ring_within(std::size_t budget_bytes);
 
   [[nodiscard]] Budget& budget() const { return *budget_; }
 
@@ -36,9 +39,8 @@ class RingStore : public std::enable_shared_from_this<RingStore> {
     std::vector<std::size_t> free_offsets;
   };
 
-  [[nodiscard]] Result<SharedRing> make(std::size_t bytes, Budget::Purpose purpose, Job* waiter);
-  [[nodiscard]] Result<SharedRing> cut_slice(std::size_t bytes, Budget::Purpose purpose,
-                                             Job* waiter);
+  [[nodiscard]] SharedRing make(std::size_t bytes, Budget::Purpose purpose, Job* waiter);
+  [[nodiscard]] SharedRing cut_slice(std::size_t bytes, Budget::Purpose purpose, Job* waiter);
 
   std::shared_ptr<Budget> budget_;
   std::mutex mutex_;

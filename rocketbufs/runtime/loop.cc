@@ -6,10 +6,12 @@ void Job::schedule() {
   if (!queued_.exchange(true)) loop_->enqueue(shared_from_this());
 }
 
-Loop::Loop(const Options& options, std::shared_ptr<Progress> progress)
+Loop::Loop(const Options& options, std::shared_ptr<Progress> progress,
+           std::shared_ptr<ControlBudget> control_budget)
     : options_(options),
       threadless_(options.threads == 0),
       progress_(std::move(progress)),
+      control_budget_(std::move(control_budget)),
       worker_(options.worker) {
   sweeper_.emplace(*worker_, [this] { sweep(); });
 }

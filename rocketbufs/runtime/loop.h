@@ -11,6 +11,7 @@
 #include "rocketbufs/runtime.h"
 #include "rocketnet/events.h"
 #include "rocketnet/worker.h"
+#include "runtime/control_budget.h"
 #include "runtime/progress.h"
 
 namespace rocketbufs::internal {
@@ -60,7 +61,8 @@ class Job : public std::enable_shared_from_this<Job> {
 /// between polls, which is what lets them wait.
 class Loop {
  public:
-  Loop(const Options& options, std::shared_ptr<Progress> progress);
+  Loop(const Options& options, std::shared_ptr<Progress> progress,
+       std::shared_ptr<ControlBudget> control_budget);
 
   /// The loop whose turn this thread is in.
   [[nodiscard]] static Loop* current() { return current_; }
@@ -89,6 +91,7 @@ class Loop {
   [[nodiscard]] rocketnet::Worker& worker() { return *worker_; }
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] Progress& progress() const { return *progress_; }
+  [[nodiscard]] ControlBudget& control_budget() const { return *control_budget_; }
 
  private:
   friend class Job;
@@ -111,6 +114,7 @@ class Loop {
   const Options options_;
   const bool threadless_;
   std::shared_ptr<Progress> progress_;
+  std::shared_ptr<ControlBudget> control_budget_;
   std::optional<rocketnet::Worker> worker_;
   std::optional<rocketnet::Timer> sweeper_;
   std::vector<std::weak_ptr<Job>> swept_;

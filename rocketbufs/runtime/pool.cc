@@ -5,10 +5,30 @@
 
 #include <algorithm>
 
+#include "ring/ring.h"
+
 namespace rocketbufs::internal {
 namespace {
 
 constexpr unsigned kMaxThreads = 1024;
+
+Result<void> check_options(const Options& options) {
+  if (options.threads > kMaxThreads)
+    return fail(Errc::kInvalidArgument, "a runtime has at most 1,024 threads");
+  if (options.memory_budget < 2 * kLargestSliceBytes) {
+    return fail(Errc::kInvalidArgument,
+                fmt::format("a memory-budget of {} is too small for a ring; give at least 128 KiB, "
+                            "with its unit, as in 512M",
+                            format_size(options.memory_budget)));
+  }
+  if (options.block_timeout <= Duration::zero()) {
+    return fail(Errc::kInvalidArgument,
+                "with a block-timeout of 0 every wait would fail; give a time such as 30s");
+  }
+  if (options.max_connections == 0)
+    return fail(Errc::kInvalidArgument, "max-connections must be at least 1");
+  return {};
+}
 
 Result<void> pin(std::thread& thread, unsigned cpu) {
   cpu_set_t set;
@@ -22,13 +42,11 @@ Result<void> pin(std::thread& thread, unsigned cpu) {
 }  // namespace
 
 Pool::Pool(const Options& options, std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {
-  if (options.threads > kMaxThreads) {
-    throw rocketnet::Exception(
-        Error(Errc::kInvalidArgument, "a runtime has at most 1,024 threads"));
-  }
+  rocketnet::must(check_options(options));
   const auto progress = std::make_shared<Progress>();
+  const auto control = std::make_shared<ControlBudget>(options.memory_budget);
   while (loops_.size() < std::max(1U, options.threads)) {
-    loops_.push_back(std::make_shared<Loop>(options, progress));
+    loops_.push_back(std::make_shared<Loop>(options, progress, control));
   }
   try {
     for (std::size_t i = 0; i < options.threads; ++i) {
@@ -69,6 +87,7 @@ bool Pool::in_callback() const {
 }
 
 Result<void> Pool::catch_up(Duration timeout) {
+  if (is_inherited()) return fail_inherited();
   const auto behind = std::make_shared<std::atomic<std::size_t>>(loops_.size());
   for (const auto& loop : loops_) loop->dispatch([behind] { --*behind; });
   return wait([&] { return *behind == 0; }, timeout);

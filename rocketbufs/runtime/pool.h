@@ -29,6 +29,11 @@ class Pool : public std::enable_shared_from_this<Pool> {
   [[nodiscard]] const std::shared_ptr<Budget>& budget() const { return budget_; }
   [[nodiscard]] bool threadless() const { return options().threads == 0; }
   [[nodiscard]] bool in_callback() const;
+  [[nodiscard]] bool is_inherited() const { return origin_.in_child(); }
+  /// For calls that have no other way to fail.
+  void throw_if_inherited() const {
+    if (is_inherited()) throw rocketnet::Exception({Errc::kInvalidArgument, kInherited});
+  }
 
   /// Waits for `done`, turning this thread's loop if it has one. Inside a callback it first calls
   /// `hasten`, if given, and gives up when that returns false. Errors: kTimeout, kDeadlock.
@@ -46,6 +51,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   [[nodiscard]] Loop* own_loop() const;
   void stop();
 
+  const ForkDetector origin_;
   std::shared_ptr<Budget> budget_;
   std::vector<std::shared_ptr<Loop>> loops_;
   std::vector<std::thread> threads_;

@@ -52,7 +52,21 @@ void Catalog::add_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
 
 void Catalog::remove_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
   const std::lock_guard lock(mutex_);
-  std::erase(channels_.at(bid).outlets, outlet);
+  if (const auto channel = channels_.find(bid); channel != channels_.end())
+    std::erase(channel->second.outlets, outlet);
+}
+
+void Catalog::forget_outlets(bid_t bid) {
+  const std::lock_guard lock(mutex_);
+  if (const auto channel = channels_.find(bid); channel != channels_.end())
+    channel->second.outlets.clear();
+}
+
+std::vector<std::shared_ptr<Outlet>> Catalog::outlets_of(bid_t bid) const {
+  const std::lock_guard lock(mutex_);
+  const auto channel = channels_.find(bid);
+  if (channel == channels_.end()) return {};
+  return channel->second.outlets;
 }
 
 std::vector<std::shared_ptr<Outlet>> Catalog::outlets() const {

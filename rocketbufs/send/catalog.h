@@ -34,6 +34,9 @@ class Catalog {
   void add_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet);
   void remove_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet);
   [[nodiscard]] std::vector<std::shared_ptr<Outlet>> outlets() const;
+  [[nodiscard]] std::vector<std::shared_ptr<Outlet>> outlets_of(bid_t bid) const;
+  /// They are paired with no source that comes later.
+  void forget_outlets(bid_t bid);
   [[nodiscard]] std::size_t outlet_count(bid_t bid) const;
 
   /// Every source that has anything unsent, those removed included.

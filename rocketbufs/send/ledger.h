@@ -18,6 +18,7 @@ struct Ledger {
   /// Each costs the peer a reply, so it is on only if a callback wants to know.
   std::atomic<bool> confirm_writes = false;
   std::atomic<bool> follow_consumption = false;
+  std::atomic<bool> watch_stalls = false;
 
   /// A subscriber has gone with data outstanding.
   void note_loss(const Error& why) {

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "send/sender.h"
+
 namespace rocketbufs::internal {
 namespace {
 
@@ -53,6 +55,8 @@ class Outlet::Feed final : public Reader {
     outlet_->line_weight_ += weight;
     outlet_->set_stalled(outlet_->stalled_);
     outlet_->schedule();
+    if (outlet_->ledger_->watch_stalls.load(std::memory_order_relaxed))
+      loop().start_sweeping(*outlet_);
   }
 
   const std::shared_ptr<Outlet> outlet_;
@@ -60,8 +64,11 @@ class Outlet::Feed final : public Reader {
   bool known_ = false;
 };
 
-Outlet::Outlet(std::shared_ptr<Wire> wire, bid_t bid)
-    : Job(wire->shared_loop(), Kind::kPlumbing), wire_(std::move(wire)), bid_(bid) {}
+Outlet::Outlet(std::shared_ptr<Wire> wire, std::weak_ptr<Sender> sender, bid_t bid)
+    : Job(wire->shared_loop(), Kind::kPlumbing),
+      wire_(std::move(wire)),
+      sender_(std::move(sender)),
+      bid_(bid) {}
 
 // Sources
 
@@ -176,6 +183,7 @@ void Outlet::transfer(std::shared_ptr<Feed> feed, Batch batch) {
   ops[0].confirm = ledger_->confirm_writes.load(std::memory_order_relaxed);
 
   sent_ = {sent_.seq + missed_ + batch.count(), sent_.byte + payload.size()};
+  unconsumed_.store(sent_.seq - consumed_.seq, std::memory_order_relaxed);
   ledger_->deliveries += batch.count();
   ledger_->transfers += 1;
   ledger_->bytes_sent += payload.size();
@@ -266,7 +274,32 @@ bool Outlet::on_ring(const RingBody& ring) {
 }
 
 bool Outlet::sweep() {
-  if (!ring_ || ended_) return false;
+  if (ended_) return false;
+  const bool is_watched = watch_for_stall();
+  return age_ring() || is_watched;
+}
+
+/// Counts sweeps and not time, so that a pause of this process is not blamed on the subscriber.
+/// The count starts before the ring is full, or subscribers that stopped together would each hold
+/// the others for a time of their own. Returns whether the subscriber owes anything.
+bool Outlet::watch_for_stall() {
+  const auto sender = sender_.lock();
+  const bool data_waits = !line_.empty() || !transfers_.empty();
+  if (!sender || !ledger_ || !ledger_->watch_stalls || !(data_waits || unconsumed() > 0)) {
+    heard_when_waiting_.reset();
+    return false;
+  }
+  ask_for_credit();
+  const std::uint64_t heard = sender->messages_heard();
+  const bool is_silent = std::exchange(heard_when_waiting_, heard) == heard;
+  stalled_for_ = is_silent ? stalled_for_ + kSweepPeriod : Duration::zero();
+  if (is_silent && data_waits) sender->note_stall(bid_, stalled_for_);
+  return true;
+}
+
+/// Returns whether it still has an elastic ring.
+bool Outlet::age_ring() {
+  if (!ring_ || ring_->elastic == 0) return false;
   const bool idle = sizing_.age(loop().options().idle_after);
   if (line_.empty() && (idle || ring_->bytes > sizing_.ideal())) {
     want_ring(0, false);
@@ -285,12 +318,19 @@ void Outlet::ask_for_credit() {
   wire_->send(Say::kAsk, bid_, encode(asked_seq_));
 }
 
+void Outlet::ask_for_credit_soon() {
+  loop().dispatch([outlet = self<Outlet>()] {
+    if (!outlet->ended_) outlet->ask_for_credit();
+  });
+}
+
 bool Outlet::on_credit(Mark consumed) {
   if (consumed.seq < consumed_.seq || consumed.seq > sent_.seq || consumed.byte < consumed_.byte ||
       consumed.byte > sent_.byte) {
     return false;
   }
   consumed_ = consumed;
+  unconsumed_.store(sent_.seq - consumed_.seq, std::memory_order_relaxed);
   std::erase_if(flushes_, [&](const Flush& flush) { return flush.seq <= consumed.seq; });
   if (!flushes_.empty() || (ledger_ && ledger_->follow_consumption)) ask_for_credit();
   if (!line_.empty()) schedule();

@@ -12,11 +12,13 @@
 
 namespace rocketbufs::internal {
 
+class Sender;
+
 /// The sending end of one subscription: moves deliveries from its sources into the subscriber's
 /// ring, as far as credit or the claim allows. It belongs to its loop, except where noted.
 class Outlet final : public Job, public Wire::Writer {
  public:
-  Outlet(std::shared_ptr<Wire> wire, bid_t bid);
+  Outlet(std::shared_ptr<Wire> wire, std::weak_ptr<Sender> sender, bid_t bid);
 
   void attach(std::shared_ptr<Ledger> ledger) { ledger_ = std::move(ledger); }
   /// Any thread may call it, between `attach` and `detach`.
@@ -31,7 +33,9 @@ class Outlet final : public Job, public Wire::Writer {
   [[nodiscard]] bool on_credit(Mark consumed);
 
   [[nodiscard]] Mark consumed() const { return consumed_; }
-  [[nodiscard]] std::uint64_t unconsumed() const { return sent_.seq - consumed_.seq; }
+  /// Any thread may call these two.
+  [[nodiscard]] std::uint64_t unconsumed() const { return unconsumed_; }
+  void ask_for_credit_soon();
   void hold_until_consumed(std::shared_ptr<FlushToken> token);
   /// See `Reader::hasten`. Any thread may call it.
   [[nodiscard]] bool hasten() const;
@@ -59,6 +63,8 @@ class Outlet final : public Job, public Wire::Writer {
   bool sweep() override;
   void on_written() override;
 
+  [[nodiscard]] bool watch_for_stall();
+  [[nodiscard]] bool age_ring();
   [[nodiscard]] bool serve_first_feed();
   [[nodiscard]] Source::Room room() const;
   void make_room(std::size_t need, bool overwrite);
@@ -71,6 +77,7 @@ class Outlet final : public Job, public Wire::Writer {
   void retire_if_finished(const std::shared_ptr<Feed>& feed);
 
   const std::shared_ptr<Wire> wire_;
+  const std::weak_ptr<Sender> sender_;
   const bid_t bid_;
   std::shared_ptr<Ledger> ledger_;
   /// Counts detachments, so that a feed made before one does not start after it.
@@ -97,7 +104,11 @@ class Outlet final : public Job, public Wire::Writer {
 
   Mark sent_;
   Mark consumed_;
+  std::atomic<std::uint64_t> unconsumed_ = 0;  ///< The deliveries between the two.
   std::uint64_t asked_seq_ = 0;
+  /// `Sender::messages_heard` at the last sweep, if the subscriber owed anything then.
+  std::optional<std::uint64_t> heard_when_waiting_;
+  Duration stalled_for_{};
 
   bool overwrite_ = false;
   std::uint64_t claim_posted_ = 0;  ///< Also the source of the write that carries it.

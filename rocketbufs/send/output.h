@@ -19,6 +19,7 @@ struct OutputCallbacks {
   std::function<void(Connection&, bid_t, std::uint64_t)> unconsumed;
   std::function<void(Connection&, bid_t, bool)> subscription;
   std::function<void(Connection&, bid_t, std::size_t)> consumed;
+  std::function<void(Connection&, bid_t, Duration)> stall;
   std::function<void(Connection&, control_msg)> control;
   std::function<void(Connection&, const Error&)> lost;
 };
@@ -61,6 +62,7 @@ struct Output {
   Replaceable<OutputCallbacks> callbacks;
   CallbackGate gate;
   std::atomic<bool> wants_room = false;  ///< There is a callback for it.
+  std::atomic<std::size_t> suspended_buffers = 0;
   /// Guards the output buffers, and the table of them.
   SpinLock producers;
 };

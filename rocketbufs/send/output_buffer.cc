@@ -39,6 +39,11 @@ OutputBuffer::OutputBuffer(std::shared_ptr<Loop> loop, std::shared_ptr<Output> o
       bid_(bid),
       size_(size) {}
 
+void OutputBuffer::set_state(State state) {
+  if (std::exchange(state_, state) == State::kSuspended) --output_->suspended_buffers;
+  if (state == State::kSuspended) ++output_->suspended_buffers;
+}
+
 // Lending
 
 buf_segment OutputBuffer::try_lend(std::size_t bytes) {
@@ -49,6 +54,8 @@ buf_segment OutputBuffer::try_lend(std::size_t bytes) {
   const auto full =
       failed_segment(Errc::kWouldBlock, "the buffer is full until subscribers catch up");
   std::unique_lock lock(output_->producers);
+  if (state_ == State::kSuspended) return failed_segment(Errc::kLimit, kBufferSuspended);
+  if (state_ == State::kDestroyed) return failed_segment(Errc::kNotFound, kNoSuchBuffer);
   if (borrower_ != std::thread::id() && borrower_ != std::this_thread::get_id()) {
     has_rival_ = true;
     return failed_segment(Errc::kWouldBlock, "another thread has a segment of this buffer");
@@ -77,7 +84,7 @@ buf_segment OutputBuffer::try_lend(std::size_t bytes) {
   if (found) return full;
   log_if_failed(fail(found.error()));  // A segment has no place for the details.
   return failed_segment(found.error().code(),
-                        "cannot make a ring for the buffer; check memory-budget and ulimit -n");
+                        "cannot make a ring for the buffer; raise memory-budget");
 }
 
 Result<bool> OutputBuffer::find_room(std::size_t bytes) {
@@ -116,7 +123,7 @@ Result<bool> OutputBuffer::replace_ring(std::size_t bytes) {
   auto ring = store_->replace(std::move(held), bytes, wish, nullptr);
   if (!ring) return fail(ring.error());
   if (!*ring) {
-    if (output_->wants_room) loop().start_sweeping_soon(shared_from_this());
+    loop().start_sweeping_soon(shared_from_this());
     return false;
   }
   sizing_.note_answer(wish, (*ring)->bytes);
@@ -133,7 +140,9 @@ void OutputBuffer::use_ring(SharedRing ring, bool overwrite) {
 }
 
 bool OutputBuffer::sweep() {
-  if (owes_room_) schedule();  // Nothing else tells of room in the budget.
+  // Nothing else tells of room in the budget, or of descriptors that have come free.
+  if (owes_room_) schedule();
+  if (source_->ring_bytes() == 0) loop().progress().announce();
   const bool is_short = store_->budget().is_short();
   SharedRing released;  // Unmapped after the lock is gone.
   const std::lock_guard lock(output_->producers);

@@ -9,10 +9,16 @@
 
 namespace rocketbufs::internal {
 
+inline constexpr rocketnet::Literal kNoSuchBuffer =
+    "there is no such buffer; call create_buffer first";
+inline constexpr rocketnet::Literal kBufferSuspended = "a buffer is suspended";
+
 /// A buffer that the application fills. As a job, it reports room, and deliveries that have
 /// arrived.
 class OutputBuffer final : public Job {
  public:
+  enum class State : std::uint8_t { kOpen, kSuspended, kDestroyed };
+
   /// Errors: kInvalidArgument, kNoMemory, kLimit.
   [[nodiscard]] static Result<std::shared_ptr<OutputBuffer>> create(
       std::shared_ptr<Loop> loop, std::shared_ptr<Output> output, std::shared_ptr<RingStore> store,
@@ -24,7 +30,7 @@ class OutputBuffer final : public Job {
   [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
 
   /// Looks at the subscribers and the ring's size, and lends if it can.
-  /// Errors: kWouldBlock, kTooLarge, kNoMemory, kLimit.
+  /// Errors: kWouldBlock, kTooLarge, kNoMemory, kLimit (suspended), kNotFound (destroyed).
   [[nodiscard]] buf_segment try_lend(std::size_t bytes);
 
   /// Once destroyed, it lives on until it has made its last callback.
@@ -35,7 +41,7 @@ class OutputBuffer final : public Job {
   /// Whether `lend` may be called, going by what `try_lend` last found.
   [[nodiscard]] bool has_known_room(std::size_t bytes) const {
     const Mark head = source_->head();
-    return borrower_ == std::thread::id() && head.seq < known_end_.seq &&
+    return state_ == State::kOpen && borrower_ == std::thread::id() && head.seq < known_end_.seq &&
            bytes <= known_end_.byte - head.byte;
   }
 
@@ -67,6 +73,18 @@ class OutputBuffer final : public Job {
     if (!contexts_.empty()) schedule();
   }
 
+  void set_state(State state);
+
+  /// Whether nothing is on loan, and `delivered` is still the count of its deliveries.
+  [[nodiscard]] bool is_at_rest(std::uint64_t delivered) const {
+    return borrower_ == std::thread::id() && source_->head().seq == delivered;
+  }
+  /// How long calls of this have found the count of its deliveries at `delivered`.
+  [[nodiscard]] Duration quiet_for(std::uint64_t delivered, Clock::time_point now) {
+    if (std::exchange(last_count_, delivered) != delivered) quiet_since_ = now;
+    return now - quiet_since_;
+  }
+
   /// Whether another thread has been refused because of a loan since the last call.
   [[nodiscard]] bool take_rivalry() { return std::exchange(has_rival_, false); }
 
@@ -89,6 +107,9 @@ class OutputBuffer final : public Job {
   const RingSize size_;
   std::shared_ptr<Source> source_;
   std::atomic<bool> owes_room_ = false;  ///< A loan was refused, and the application not yet told.
+  State state_ = State::kOpen;
+  std::optional<std::uint64_t> last_count_;
+  Clock::time_point quiet_since_{};
 
   /// Whoever is named here has the writer's side of the source, and all below, to itself.
   std::thread::id borrower_;

@@ -1,11 +1,6 @@
 #include "send/producer.h"
 
 namespace rocketbufs::internal {
-namespace {
-
-constexpr rocketnet::Literal kNoSuchBuffer = "there is no such buffer; call create_buffer first";
-
-}  // namespace
 
 Producer::Producer(std::shared_ptr<Pool> pool, std::shared_ptr<Output> output,
                    std::shared_ptr<Budget> budget)
@@ -28,15 +23,65 @@ Result<void> Producer::create(bid_t bid, RingSize size, const BufferOptions& opt
 
 Result<void> Producer::destroy(bid_t bid) {
   std::unique_lock lock(output_->producers);
-  const auto entry = buffers_.extract(bid);
+  if (find(bid) == nullptr) return fail(Errc::kNotFound, kNoSuchBuffer);
+  remove(lock, bid);
+  return {};
+}
+
+void Producer::remove(std::unique_lock<SpinLock>& lock, bid_t bid) {
+  const auto buffer = std::move(buffers_.extract(bid).mapped());
+  buffer->set_state(OutputBuffer::State::kDestroyed);
   latest_ = nullptr;
   lock.unlock();
-  if (!entry) return fail(Errc::kNotFound, kNoSuchBuffer);
-  entry.mapped()->source()->close();
-  output_->catalog.remove_source(bid, entry.mapped()->source());
-  entry.mapped()->retire();
+  buffer->source()->close();
+  output_->catalog.remove_source(bid, buffer->source());
+  buffer->retire();
+  pool_->progress().announce();
+}
+
+Result<bool> Producer::destroy_if_idle(bid_t bid, Duration idle_for) {
+  const auto buffer = share(bid);
+  if (!buffer) return fail(Errc::kNotFound, kNoSuchBuffer);
+  const std::uint64_t delivered = buffer->source()->published().seq;
+  const auto now = Clock::now();
+  const Duration quiet = (std::lock_guard(output_->producers), buffer->quiet_for(delivered, now));
+  // The tail first: a delivery counts as unconsumed before it leaves the ring.
+  if (quiet < idle_for / 2 || buffer->source()->tail().seq != delivered) return false;
+  bool is_consumed = true;
+  for (const auto& outlet : output_->catalog.outlets_of(bid)) {
+    if (outlet->unconsumed() == 0) continue;
+    outlet->ask_for_credit_soon();
+    is_consumed = false;
+  }
+  std::unique_lock lock(output_->producers);
+  if (!is_consumed || quiet < idle_for || find(bid) != buffer.get() ||
+      !buffer->is_at_rest(delivered)) {
+    return false;
+  }
+  remove(lock, bid);
+  output_->catalog.forget_outlets(bid);
+  return true;
+}
+
+Result<void> Producer::set_suspended(bid_t bid, bool suspended) {
+  using enum OutputBuffer::State;
+  {
+    const std::lock_guard lock(output_->producers);
+    OutputBuffer* const buffer = find(bid);
+    if (buffer == nullptr) return fail(Errc::kNotFound, kNoSuchBuffer);
+    buffer->set_state(suspended ? kSuspended : kOpen);
+  }
   pool_->progress().announce();
   return {};
+}
+
+Result<std::uint64_t> Producer::unconsumed(bid_t bid) {
+  const auto buffer = share(bid);
+  if (!buffer) return fail(Errc::kNotFound, kNoSuchBuffer);
+  const std::uint64_t sent = buffer->source()->tail().seq;
+  std::uint64_t on_their_way = 0;
+  for (const auto& outlet : output_->catalog.outlets_of(bid)) on_their_way += outlet->unconsumed();
+  return buffer->source()->published().seq - sent + on_their_way;
 }
 
 std::shared_ptr<OutputBuffer> Producer::share(bid_t bid) {

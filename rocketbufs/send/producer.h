@@ -16,6 +16,9 @@ class Producer {
 
   [[nodiscard]] Result<void> create(bid_t bid, RingSize size, const BufferOptions& options);
   [[nodiscard]] Result<void> destroy(bid_t bid);
+  [[nodiscard]] Result<bool> destroy_if_idle(bid_t bid, Duration idle_for);
+  [[nodiscard]] Result<void> set_suspended(bid_t bid, bool suspended);
+  [[nodiscard]] Result<std::uint64_t> unconsumed(bid_t bid);
   [[nodiscard]] Result<std::uint64_t> stop_keeping(bid_t bid);
 
   [[nodiscard]] buf_segment borrow(bid_t bid, std::size_t bytes, bool blocking) {
@@ -54,6 +57,8 @@ class Producer {
   }
 
   [[nodiscard]] std::shared_ptr<OutputBuffer> share(bid_t bid);
+  /// Releases the lock.
+  void remove(std::unique_lock<SpinLock>& lock, bid_t bid);
   [[nodiscard]] buf_segment borrow_slowly(bid_t bid, std::size_t bytes, bool blocking);
 
   const std::shared_ptr<Pool> pool_;

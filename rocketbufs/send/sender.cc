@@ -15,6 +15,7 @@ void Sender::attach(std::shared_ptr<Output> output, Connection connection) {
   output_ = std::move(output);
   connection_ = std::move(connection);
   for (const auto& [bid, outlet] : outlets_) link(bid, outlet);
+  count_parked();
   schedule();
 }
 
@@ -60,6 +61,7 @@ void Sender::on_end(const Error& why) {
 // The peer's messages
 
 bool Sender::on_message(Header header, Bytes body) {
+  ++messages_heard_;
   if (header.say == Say::kSubscribe) return on_subscribe(header.bid);
   if (header.say == Say::kControlToInRead) return mailbox_.on_receipt(header.bid);
   if (header.say == Say::kControlToOut) {
@@ -81,7 +83,8 @@ bool Sender::on_message(Header header, Bytes body) {
 
 bool Sender::on_subscribe(bid_t bid) {
   if (outlets_.contains(bid) || outlets_.size() == kMaxSubscriptions) return false;
-  link(bid, outlets_[bid] = std::make_shared<Outlet>(wire_, bid));
+  link(bid, outlets_[bid] = std::make_shared<Outlet>(wire_, self<Sender>(), bid));
+  count_parked();
   return true;
 }
 
@@ -91,6 +94,16 @@ void Sender::on_unsubscribe(bid_t bid) {
   unlink(bid, outlet, Error(Errc::kClosed, "a subscriber left with data outstanding"));
   wire_->send(Say::kEnded, bid);
   note(Event::Kind::kUnsubscribed, bid);
+  count_parked();
+}
+
+/// Subscriptions that wait for an rOut are messages that the application has yet to see.
+void Sender::count_parked() {
+  constexpr std::size_t kOutletBytes = 512;
+  const std::size_t before =
+      std::exchange(parked_bytes_, output_ ? 0 : outlets_.size() * kOutletBytes);
+  parked_bytes_ > before ? wire_->add_unread(parked_bytes_ - before)
+                         : wire_->remove_unread(before - parked_bytes_);
 }
 
 bool Sender::on_credit(Outlet& outlet, bid_t bid, Mark consumed) {
@@ -134,6 +147,10 @@ void Sender::note(Event::Kind kind, bid_t bid, std::size_t amount) {
   schedule();
 }
 
+void Sender::note_stall(bid_t bid, Duration lasted) {
+  note(Event::Kind::kStalled, bid, static_cast<std::size_t>(lasted.count()));
+}
+
 void Sender::run() {
   if (!output_) return;
   // Copies, since a callback may remove the connection or destroy the rOut.
@@ -165,12 +182,17 @@ bool Sender::call_next(const OutputCallbacks& callbacks, Connection& connection)
     callbacks.control(connection, mailbox_.pop());
     return true;
   }
-  if (events_.empty()) return false;
+  if (events_.empty()) {
+    if (events_.allocated_bytes() > ControlBudget::kStepBytes) events_ = {};
+    return false;
+  }
   const Event event = events_.pop();
   if (event.kind == Event::Kind::kConsumed) {
     if (callbacks.consumed) callbacks.consumed(connection, event.bid, event.amount);
   } else if (event.kind == Event::Kind::kUnconsumed) {
     if (callbacks.unconsumed) callbacks.unconsumed(connection, event.bid, event.amount);
+  } else if (event.kind == Event::Kind::kStalled) {
+    if (callbacks.stall) callbacks.stall(connection, event.bid, Duration(event.amount));
   } else if (callbacks.subscription) {
     callbacks.subscription(connection, event.bid, event.kind == Event::Kind::kSubscribed);
   }

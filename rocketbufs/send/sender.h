@@ -30,9 +30,13 @@ class Sender final : public Job {
   [[nodiscard]] bool is_finished() const;
   [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
 
+  /// From the peer's rIn. Each shows that it is not stopped.
+  [[nodiscard]] std::uint64_t messages_heard() const { return messages_heard_; }
+  void note_stall(bid_t bid, Duration lasted);
+
  private:
   struct Event {
-    enum class Kind { kSubscribed, kUnsubscribed, kConsumed, kUnconsumed } kind{};
+    enum class Kind { kSubscribed, kUnsubscribed, kConsumed, kUnconsumed, kStalled } kind{};
     bid_t bid = 0;
     std::size_t amount = 0;
     std::uint64_t controls_before = 0;
@@ -45,6 +49,7 @@ class Sender final : public Job {
   [[nodiscard]] bool on_credit(Outlet& outlet, bid_t bid, Mark consumed);
   void link(bid_t bid, const std::shared_ptr<Outlet>& outlet);
   void unlink(bid_t bid, const std::shared_ptr<Outlet>& outlet, const Error& why);
+  void count_parked();
   void note(Event::Kind kind, bid_t bid, std::size_t amount = 0);
 
   const std::shared_ptr<Wire> wire_;
@@ -54,6 +59,8 @@ class Sender final : public Job {
   std::optional<Connection> connection_;
   Queue<Event> events_;
   std::optional<Error> ended_;
+  std::uint64_t messages_heard_ = 0;
+  std::size_t parked_bytes_ = 0;
   bool thrown_ = false;
 };
 

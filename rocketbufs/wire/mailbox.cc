@@ -25,12 +25,15 @@ bool Mailbox::on_message(Bytes message) {
   cost_in_ += control_cost(message.size());
   if (message.size() > kMaxControlBytes || cost_in_ > kControlWindowBytes) return false;
   unread_.push(std::string(rocketnet::text_of(message)));
+  wire_->add_unread(control_cost(message.size()));
   return true;
 }
 
 std::string Mailbox::pop() {
   std::string message = unread_.pop();
   ++popped_;
+  wire_->remove_unread(control_cost(message.size()));
+  if (unread_.empty() && unread_.allocated_bytes() > ControlBudget::kStepBytes) unread_ = {};
   cost_read_ += control_cost(message.size());
   if (cost_read_ >= kControlWindowBytes / 8) {
     cost_in_ -= cost_read_;

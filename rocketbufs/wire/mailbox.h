@@ -18,6 +18,8 @@ class Mailbox {
 
   /// Any thread may call it. Errors: kWouldBlock, kTooLarge, or why the connection ended.
   [[nodiscard]] Result<void> try_send(Bytes message);
+  /// What the peer has sent no receipt for. Any thread may call it.
+  [[nodiscard]] std::size_t unconfirmed() const { return cost_out_; }
   /// These return false if the peer has broken the rules.
   [[nodiscard]] bool on_receipt(std::size_t cost);
   [[nodiscard]] bool on_message(Bytes message);

@@ -8,6 +8,9 @@ using rocketnet::Op;
 /// Control messages and credit bound what an honest peer can leave here, well below this.
 constexpr std::size_t kMaxOutboxBytes = 32 * kMiB;
 
+constexpr rocketnet::Literal kHoarding =
+    "too many control messages wait on this connection and others; one end is stopped or slow";
+
 }  // namespace
 
 Wire::Wire(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
@@ -36,12 +39,14 @@ void Wire::send(Say say, bid_t bid, Bytes body) {
 }
 
 void Wire::queue_message(Bytes head, Bytes tail) {
+  if (!connection_) return;
   if (outbox_.size() > kMaxOutboxBytes) {
     return abort(Error(Errc::kLimit, "the peer keeps asking, and does not read the answers"));
   }
   outbox_.append(encode(static_cast<std::uint32_t>(head.size() + tail.size())));
   outbox_.append(head);
   outbox_.append(tail);
+  update_charge();
 }
 
 bool Wire::has_room(Job& waiter) {
@@ -71,6 +76,7 @@ void Wire::drain_backlog() {
     if (!try_post({&op, 1})) return;
     outbox_.consume(sizeof length + length);
     outbox_.trim();
+    update_charge();
   }
   while (!waiters_.empty()) waiters_.pop()->schedule();
   if (const Op fence = Op::fence(); !open_ && !last_fence_ && try_post({&fence, 1})) {
@@ -80,6 +86,10 @@ void Wire::drain_backlog() {
 
 void Wire::flush_early() {
   if (connection_ && connection_.one_sided()) connection_.flush();
+}
+
+void Wire::flush_now() {
+  if (connection_) connection_.flush();
 }
 
 void Wire::reap() {
@@ -95,6 +105,41 @@ void Wire::run() {
   connection_.flush();
   reap();
   if (connection_ && last_fence_ && connection_.completed() >= *last_fence_) abort(error().value());
+}
+
+// The control budget
+
+void Wire::add_unread(std::size_t bytes) {
+  unread_bytes_ += bytes;
+  update_charge();
+}
+
+void Wire::remove_unread(std::size_t bytes) {
+  unread_bytes_ -= bytes;
+  update_charge();
+}
+
+void Wire::update_charge() {
+  const std::size_t bytes = connection_ ? outbox_.allocated_bytes() + unread_bytes_ : 0;
+  const std::size_t steps = bytes / ControlBudget::kStepBytes;
+  if (steps == charged_steps_) return;
+  ControlBudget& budget = loop().control_budget();
+  const std::size_t before = std::exchange(charged_steps_, steps);
+  if (steps == 0) hoarded_for_ = {};
+  if (steps < before) return (void)budget.steps.fetch_sub(before - steps);
+  loop().start_sweeping(*this);
+  if ((budget.steps += steps - before) > budget.max_steps) abort({Errc::kLimit, kHoarding});
+}
+
+/// Connections that stay behind go first, so that there is room for the bursts of the others.
+bool Wire::sweep() {
+  constexpr Duration kMaxHoarding = std::chrono::seconds(5);
+  if (charged_steps_ == 0) return false;
+  const ControlBudget& budget = loop().control_budget();
+  hoarded_for_ += kSweepPeriod;
+  if (hoarded_for_ >= kMaxHoarding && budget.steps > budget.max_steps / 2)
+    abort({Errc::kLimit, kHoarding});
+  return true;
 }
 
 // Regions
@@ -159,6 +204,7 @@ void Wire::abort(const Error& why) {
   note_error(why);
   open_ = false;
   std::exchange(connection_, {}).close(why);
+  update_charge();
 }
 
 void Wire::end() {

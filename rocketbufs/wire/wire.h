@@ -42,6 +42,13 @@ class Wire final : public Job {
   /// Where writes land by themselves, tells the peer of them now, so that it reads meanwhile.
   void flush_early();
 
+  /// For a callback that will not return soon.
+  void flush_now();
+
+  /// Counts memory that the peer's messages take until the application gets to them.
+  void add_unread(std::size_t bytes);
+  void remove_unread(std::size_t bytes);
+
   /// Regions are counted, since many rings may share one.
   [[nodiscard]] Result<std::uint32_t> expose(const rocketnet::Region& region);
   void revoke(const rocketnet::Region& region);
@@ -78,6 +85,8 @@ class Wire final : public Job {
   };
 
   void run() override;
+  bool sweep() override;
+  void update_charge();
   bool try_post(std::span<const rocketnet::Op> batch);
   void queue_message(Bytes head, Bytes tail);
   void drain_backlog();
@@ -93,6 +102,9 @@ class Wire final : public Job {
   ByteQueue outbox_;  ///< Each message follows its length.
   Queue<std::shared_ptr<Job>> waiters_;
   std::unordered_map<const std::byte*, Exposure> exposures_;
+  std::size_t unread_bytes_ = 0;
+  std::size_t charged_steps_ = 0;  ///< Of the `ControlBudget`.
+  Duration hoarded_for_{};
   bool open_ = true;
   std::function<bool()> is_ready_to_close_;
   std::optional<rocketnet::Ticket> last_fence_;
