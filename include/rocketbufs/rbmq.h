@@ -15,6 +15,9 @@
 // Each class here takes a `Runtime`, which holds its options, and by default gets one of its own
 // with one thread. Any thread may call them. Callbacks run as `Runtime` describes, and waits that
 // take no timeout end after `Options::block_timeout`.
+//
+// After `fork` they belong to the parent. In the child their calls fail with kInvalidArgument,
+// `error` says why, and destroying them does nothing. The child connects for itself.
 
 namespace rocketnet {
 class Metrics;
@@ -69,9 +72,12 @@ struct ClientOptions {
 ///
 /// While the broker is away, each topic's ring takes messages until it is full; they are sent once
 /// the broker is back. A callback that would have to wait for that fails with kDeadlock.
+///
+/// It gives topics that are not in use back to the broker, and opens them again when they are.
 class Publisher {
  public:
-  /// Stands for a name, to spare each message a look-up. Good for the publisher that made it.
+  /// Stands for a name, to spare each message a look-up. Good for the publisher that made it,
+  /// which remembers the name for as long as it lives.
   enum class Topic : std::uint32_t {};
 
   /// Errors: those of `rocketbufs::Connection::open`; kProtocol if the peer is not a broker.
@@ -87,7 +93,8 @@ class Publisher {
   [[nodiscard]] Result<Topic> topic(std::string_view name);
 
   /// Queues a copy, waiting while a slow subscriber holds the topic back. A topic with no
-  /// subscriber drops it. Errors: kTooLarge, kTimeout (it was not queued), those of `topic`.
+  /// subscriber drops it. Errors, after which it was not queued: kTooLarge, kTimeout, kLimit (a
+  /// group is full and has no member at work; try again later), those of `topic`.
   [[nodiscard]] Result<void> publish(Topic topic, Bytes message);
   [[nodiscard]] Result<void> publish(std::string_view topic, Bytes message);
   [[nodiscard]] Result<void> publish(std::string_view topic, std::string_view message) {
@@ -102,9 +109,14 @@ class Publisher {
   void abandon(const rocketbufs::buf_segment& segment);
 
   /// Returns once the broker has passed on or queued every message so far. Errors: kTimeout,
-  /// kDeadlock, kPeerLost (an outage since the last flush left some unconfirmed; the rest have been
-  /// passed on), or why the broker is gone.
+  /// kDeadlock, kLimit (a full group refuses a topic, whose messages wait for as long as this
+  /// publisher lives), kPeerLost (an outage since the last flush left some unconfirmed; the rest
+  /// have been passed on), or why the broker is gone.
   [[nodiscard]] Result<void> flush(Duration timeout);
+
+  /// The broker has passed on or queued all but at most this many of the topic's last messages,
+  /// apart from those that `set_unconfirmed_cb` has reported.
+  [[nodiscard]] std::uint64_t unconfirmed(Topic topic) const;
 
   /// Counts wildcard subscriptions, members of groups and Redis clients too.
   /// Errors: kTimeout, kDeadlock (in a callback of the same runtime), those of `topic`.
@@ -131,7 +143,7 @@ class Publisher {
 
 /// What the broker does when a subscriber cannot keep up.
 enum class WhenSlow : std::uint8_t {
-  kBlock,       ///< Hold the publishers back.
+  kBlock,       ///< Hold the publishers back, for as long as it makes progress.
   kDropOldest,  ///< Drop from a full queue, and tell the subscriber how many.
   kDisconnect,  ///< End its connection with kLimit, for good, when its queue is full.
 };
@@ -147,6 +159,10 @@ struct SubscribeOptions {
   std::size_t prefetch = 64;
   /// A member's message is acknowledged when its callback returns.
   bool auto_acknowledge = true;
+  /// A member that holds messages, and calls neither `acknowledge` nor `keep_alive` for this long,
+  /// loses them to the others and reconnects. It doubles each time that happens to a message, so
+  /// that a long job ends in time. With 0 there is no limit.
+  Duration ack_timeout = std::chrono::seconds(30);
 };
 
 /// Messages that a subscription did not get.
@@ -184,6 +200,16 @@ class Subscriber {
   /// effect. Errors: kInvalidArgument (not a group's), kPeerLost (its connection has ended).
   [[nodiscard]] Result<void> acknowledge(const Receipt& receipt);
 
+  /// Tells the broker that this subscriber is at work, which restarts its `stall_timeout` and
+  /// `ack_timeout`. A callback that takes longer than those calls it every few seconds.
+  /// Errors: kPeerLost (there is no connection).
+  [[nodiscard]] Result<void> keep_alive();
+
+  /// Leaves its groups, and ends its other subscriptions once their callbacks have had every
+  /// message that the broker has accepted for them. The subscriber then gives up, with kClosed.
+  /// Errors, after which some may be missing: kTimeout, kDeadlock, or why the broker is gone.
+  [[nodiscard]] Result<void> drain(Duration timeout);
+
   /// Called before the message that follows the gap. Without a callback, gaps are logged.
   void set_gap_cb(std::function<void(const Gap&)> callback);
   /// It is given the subscription's pattern.
@@ -212,8 +238,16 @@ struct BrokerOptions {
   std::size_t queue_bytes = 8 * rocketbufs::kMiB;
   /// For all queues together, and as much again for the rings that they are sent from.
   std::size_t queue_budget = 256 * rocketbufs::kMiB;
-  /// How long a group with no member keeps its messages, and takes more.
+  /// How long publishers wait for a full group that has lost its last member. Then they are
+  /// refused. A group keeps its messages regardless, until it is deleted.
   Duration group_grace = std::chrono::seconds(10);
+  /// A native client that holds others back and makes no progress for this long is disconnected.
+  /// It reconnects, and reports a gap. With 0 there is no limit.
+  Duration stall_timeout = std::chrono::seconds(20);
+  /// The same for a Redis subscriber.
+  Duration resp_stall_timeout = std::chrono::seconds(2);
+  /// For the records of all topics, subscriptions and groups together.
+  std::size_t routing_budget = 1024 * rocketbufs::kMiB;
 };
 
 /// Splices each publisher's messages to the plain subscribers of their topic, and copies them for
@@ -236,6 +270,8 @@ class Broker {
     std::size_t redis_clients = 0;
     std::uint64_t redis_published = 0;
     std::uint64_t redis_sent = 0;
+    std::size_t refusing_groups = 0;  ///< Those that are full, with no member at work.
+    std::size_t routing_bytes = 0;    ///< In use of `routing_budget`.
   };
 
   /// A topic, a pattern, or a group on either.
@@ -260,6 +296,18 @@ class Broker {
   [[nodiscard]] static Result<Report> query(std::string_view address,
                                             const Runtime& runtime = Runtime());
 
+  /// Makes a group at the broker at `address`, so that it keeps messages before its first member
+  /// comes. It may exist already. Errors: kInvalidArgument, kLimit, and those of `query`.
+  [[nodiscard]] static Result<void> create_group(std::string_view address, std::string_view pattern,
+                                                 std::string_view group,
+                                                 const Runtime& runtime = Runtime());
+  /// Ends a group, and returns how many messages it held. Errors: kNotFound, kExists (it has a
+  /// member, or it holds messages and `discard` is false), and those of `query`.
+  [[nodiscard]] static Result<std::uint64_t> delete_group(std::string_view address,
+                                                          std::string_view pattern,
+                                                          std::string_view group, bool discard,
+                                                          const Runtime& runtime = Runtime());
+
   /// Errors: kInvalidArgument, and those of `rocketbufs::Listener::open`.
   [[nodiscard]] static Result<Broker> start(const BrokerOptions& options,
                                             const Runtime& runtime = Runtime());
@@ -270,7 +318,8 @@ class Broker {
 
   /// Stops taking connections and messages, waits until subscribers have handled those it holds,
   /// and closes every connection. Errors: kTimeout (some messages were not handled), kDeadlock (the
-  /// same, since a callback of the broker's runtime cannot wait for them).
+  /// same, since a callback of the broker's runtime cannot wait for them), kLost (a group with no
+  /// member held some).
   [[nodiscard]] Result<void> drain(Duration timeout);
 
   /// In the order given, with real ports in place of 0.
@@ -281,8 +330,8 @@ class Broker {
   [[nodiscard]] Report report() const;
   /// The Redis port's own counts of connections, commands and refusals.
   void add_resp_metrics(rocketnet::Metrics& metrics) const;
-  /// Succeeds if it takes connections, and every worker answers in time.
-  /// Errors: kClosed (it is draining), kTimeout.
+  /// Succeeds if it takes connections, topics and messages, and every worker answers in time.
+  /// Errors: kClosed (it is draining), kTimeout, kLimit, kNoMemory.
   [[nodiscard]] Result<void> check_health(Duration timeout) const;
 
  private:

@@ -1,12 +1,58 @@
+#include <fmt/core.h>
+
 #include <tuple>
 
 #include "rbmq/redis_port.h"
 #include "rbmq/switchboard.h"
+#include "rocketnet/log.h"
 
 namespace rbmq {
 
 using internal::Tap;
 using rocketnet::fail;
+
+namespace {
+
+Result<void> check_options(const BrokerOptions& options, const Options& runtime) {
+  using rocketbufs::kKiB;
+  using rocketbufs::kMiB;
+  const auto refuse = [](std::string why) { return fail(Errc::kInvalidArgument, std::move(why)); };
+  if (options.addresses.empty() && options.resp_address.empty())
+    return refuse("a broker needs an address to listen on, such as shm://rbmq");
+  if (!options.resp_address.empty() && runtime.threads == 0)
+    return refuse("a Redis port needs a runtime with at least one thread");
+  if (options.max_topics == 0) return refuse("max-topics must be at least 1");
+  for (const auto& [name, bytes, least] : {std::tuple("queue-size", options.queue_bytes, kKiB),
+                                           {"queue-budget", options.queue_budget, kMiB},
+                                           {"routing-budget", options.routing_budget, kMiB}}) {
+    if (bytes >= least) continue;
+    return refuse(fmt::format("{} must be at least {}, and is {}; give its unit, as in 64M", name,
+                              rocketnet::format_size(least), rocketnet::format_size(bytes)));
+  }
+  // A small budget alone is allowed: it then bounds the queues of the default size.
+  if (options.queue_bytes > std::max(options.queue_budget, BrokerOptions().queue_bytes)) {
+    return refuse(
+        fmt::format("no queue can reach a queue-size of {}; raise queue-budget to twice that",
+                    rocketnet::format_size(options.queue_bytes)));
+  }
+  if (std::min({options.group_grace, options.stall_timeout, options.resp_stall_timeout}) <
+      Duration::zero()) {
+    return refuse("group-grace, stall-timeout and resp-stall-timeout must be 0 or more");
+  }
+  return {};
+}
+
+void warn_of_small_budgets(const BrokerOptions& options, const Options& runtime) {
+  for (const auto& [name, budget] : {std::pair("memory-budget", runtime.memory_budget),
+                                     {"queue-budget", options.queue_budget}}) {
+    const std::size_t largest = rocketbufs::largest_delivery_within(budget);
+    if (largest >= kMaxMessageBytes) continue;
+    rocketnet::log(rocketnet::LogLevel::kInfo, fmt::format("{} has no room for a message above {}",
+                                                           name, rocketnet::format_size(largest)));
+  }
+}
+
+}  // namespace
 
 class Broker::Impl {
  public:
@@ -16,6 +62,10 @@ class Broker::Impl {
         switchboard(workers, options, router, [this] { return report(); }) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
+  ~Impl() {
+    const auto empty = switchboard.check_groups_are_empty();
+    if (!empty && !draining) rocketnet::log(rocketnet::LogLevel::kWarning, empty.error().message());
+  }
 
   [[nodiscard]] Statistics statistics() const {
     Statistics all = switchboard.statistics();
@@ -59,6 +109,7 @@ class Broker::Impl {
     }
   }
 
+  const internal::ForkDetector origin;
   const Runtime runtime;
   internal::Router router;
   internal::RedisCounters redis_counters;
@@ -95,18 +146,11 @@ class Broker::Impl {
 };
 
 Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtime) {
-  if (options.addresses.empty() && options.resp_address.empty()) {
-    return fail(Errc::kInvalidArgument,
-                "a broker needs an address to listen on, such as shm://rbmq");
-  }
-  if (options.queue_budget < rocketbufs::kMiB) {
-    return fail(Errc::kInvalidArgument, "queue-budget must be at least 1 MiB");
-  }
+  if (runtime.is_inherited()) return internal::fail_inherited();
+  if (auto valid = check_options(options, runtime.options()); !valid) return fail(valid.error());
+  warn_of_small_budgets(options, runtime.options());
   auto impl = std::make_unique<Impl>(runtime, options);
   if (!options.resp_address.empty()) {
-    if (runtime.options().threads == 0) {
-      return fail(Errc::kInvalidArgument, "a Redis port needs a runtime with at least one thread");
-    }
     auto port =
         internal::RedisPort::open(options, runtime.options(), impl->router, impl->redis_counters,
                                   [board = &impl->switchboard] { board->note_tap(); });
@@ -125,13 +169,20 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
 
 Broker::Broker(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Broker::Broker(Broker&&) noexcept = default;
-Broker& Broker::operator=(Broker&&) noexcept = default;
-Broker::~Broker() = default;
+Broker::~Broker() { internal::abandon_if_inherited(impl_); }
+
+Broker& Broker::operator=(Broker&& other) noexcept {
+  internal::abandon_if_inherited(impl_);
+  impl_ = std::move(other.impl_);
+  return *this;
+}
 
 Result<void> Broker::drain(Duration timeout) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
   const Error why(Errc::kClosed, "the broker has shut down");
   const auto deadline = rocketnet::deadline_after(timeout);
   Impl& self = *impl_;
+  const std::uint64_t cut_off_before = self.router.ledger.disconnects;
   self.draining = true;
   self.listeners.clear();
   self.switchboard.close_publishers(why);
@@ -147,35 +198,40 @@ Result<void> Broker::drain(Duration timeout) {
           })
           .and_then([&] { return self.switchboard.flush(deadline - rocketnet::Clock::now()); });
   // A subscriber that has left or died is owed nothing.
-  if (drained ||
-      (drained.error().code() != Errc::kTimeout && drained.error().code() != Errc::kDeadlock)) {
-    self.switchboard.close_subscribers(why);
-    return {};
-  }
+  const Errc code = drained ? Errc{} : drained.error().code();
+  const bool is_late = code == Errc::kTimeout || code == Errc::kDeadlock;
   const Error late(Errc::kTimeout, "the broker shut down before every subscriber had caught up");
-  self.switchboard.close_subscribers(late);
-  return fail(drained.error().code() == Errc::kDeadlock ? drained.error() : late);
+  auto empty = self.switchboard.check_groups_are_empty();
+  self.switchboard.close_subscribers(is_late ? late : why);
+  if (code == Errc::kDeadlock) return drained;
+  if (!is_late && self.router.ledger.disconnects == cut_off_before) return empty;
+  return fail(empty ? late : Error(late.code(), empty.error().within(late.message()).message()));
 }
 
 Result<void> Broker::check_health(Duration timeout) const {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
   if (impl_->draining) return fail(Errc::kClosed, "the broker is shutting down");
   if (!impl_->runtime.ping(timeout))
     return fail(Errc::kTimeout, "one of the broker's workers does not answer");
   if (impl_->redis && !impl_->redis->answers(timeout))
     return fail(Errc::kTimeout, "the Redis port does not answer");
-  return {};
+  return impl_->switchboard.check_capacity();
 }
 
 const std::vector<std::string>& Broker::addresses() const { return impl_->addresses; }
 
 std::string Broker::resp_address() const { return impl_->redis ? impl_->redis->address() : ""; }
 
-Broker::Statistics Broker::statistics() const { return impl_->statistics(); }
-
-void Broker::add_resp_metrics(rocketnet::Metrics& metrics) const {
-  if (impl_->redis) impl_->redis->statistics().add_to(metrics, "rbmq");
+Broker::Statistics Broker::statistics() const {
+  return impl_->origin.in_child() ? Statistics() : impl_->statistics();
 }
 
-Broker::Report Broker::report() const { return impl_->report(); }
+void Broker::add_resp_metrics(rocketnet::Metrics& metrics) const {
+  if (impl_->redis && !impl_->origin.in_child()) impl_->redis->statistics().add_to(metrics, "rbmq");
+}
+
+Broker::Report Broker::report() const {
+  return impl_->origin.in_child() ? Report() : impl_->report();
+}
 
 }  // namespace rbmq

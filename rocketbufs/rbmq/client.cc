@@ -16,7 +16,6 @@ bool is_outage(const Error& why) {
     case Errc::kAborted:
     case Errc::kDenied:
     case Errc::kInvalidArgument:
-    case Errc::kLimit:
     case Errc::kNoMemory:
     case Errc::kProtocol:
     case Errc::kTooLarge:
@@ -42,7 +41,12 @@ Duration Backoff::next() {
 
 Client::Client(Runtime runtime, std::string_view address, std::string_view tag,
                const ClientOptions& options)
-    : runtime_(std::move(runtime)), address_(address), tag_(tag), options_(options) {
+    : runtime_(std::move(runtime)),
+      address_(address),
+      tag_(tag),
+      options_(options),
+      reconnects_(options.reconnect_for > Duration::zero()) {
+  retry_timer_.emplace(runtime_, [this] { on_retry_timer(); });
   timer_.emplace(runtime_, [this] { on_timer(); });
   dialer_.emplace(runtime_, [this](auto connection) { on_dialed(std::move(connection)); });
 }
@@ -65,6 +69,7 @@ void Client::stop() {
   (std::lock_guard(mutex_), state_ = State::kOver);
   *alive_ = false;
   timer_.reset();
+  retry_timer_.reset();
   dialer_.reset();
 }
 
@@ -78,6 +83,7 @@ bool Client::make(Lock& lock, const Calls& calls) {
 }
 
 void Client::set_broker_lost_cb(std::function<void(const Error&)> callback) {
+  if (origin.in_child()) return callback ? callback(error().value()) : void();
   Lock lock(mutex_);
   if (!is_lost()) return on_broker_lost_.swap(callback);
   lock.unlock();
@@ -88,10 +94,62 @@ void Client::set_broker_lost_cb(std::function<void(const Error&)> callback) {
 
 Result<void> Client::tell(const Note& note) {
   if (!connection_) return fail(Errc::kPeerLost, "the connection to the broker has ended");
-  auto sent = send(to_bytes(note));
+  if (backlog_.empty()) {
+    const auto sent = try_send(note);
+    if (!sent) return fail(sent.error());
+    if (*sent) return {};
+  }
+  // Above what a member can owe: the broker deals no more until it has heard.
+  constexpr std::size_t kMaxBacklog = 1U << 23;
+  if (backlog_.size() == kMaxBacklog) {
+    const Error why(Errc::kTimeout, "the broker has stopped reading this client's requests");
+    connection_->close(why);
+    return fail(why);
+  }
+  backlog_.push(note);
+  schedule_retry();
+  return {};
+}
+
+/// False if the note must wait.
+Result<bool> Client::try_send(const Note& note) {
+  const bool is_question = note.request != 0;
+  if (is_question && unanswered_ >= kMaxOpenQuestions) return false;
+  const auto sent = send(to_bytes(note));
+  if (sent) {
+    unanswered_ += is_question ? 1 : 0;
+    return true;
+  }
+  if (sent.error().code() == Errc::kWouldBlock) return false;
   // A note that went missing would leave the two ends at odds.
-  if (!sent) connection_->close(sent.error());
-  return sent;
+  connection_->close(sent.error());
+  return fail(sent.error());
+}
+
+void Client::send_backlog() {
+  while (!backlog_.empty() && try_send(backlog_.front()).value_or(false)) backlog_.pop();
+  backlog_.empty() ? (void)(backlog_ = {}) : schedule_retry();
+}
+
+void Client::flush_notes(Lock& lock) {
+  if (backlog_.empty() || runtime_.in_callback()) return;
+  (void)wait(
+      lock, [this] { return backlog_.empty(); }, runtime_.options().linger);
+}
+
+void Client::schedule_retry() {
+  constexpr Duration kRetryPause = std::chrono::milliseconds(10);
+  if (!is_over() && !std::exchange(retry_is_due_, true)) retry_timer_->start(kRetryPause);
+}
+
+void Client::on_retry_timer() {
+  const std::lock_guard lock(mutex_);
+  retry_is_due_ = false;
+  if (is_over()) return;
+  send_backlog();
+  for (const auto& standing : std::exchange(to_retry_, {})) {
+    if (standing_.contains(standing)) request(standing);
+  }
 }
 
 std::uint32_t Client::ask_then(Note question, OnAnswer on_answer) {
@@ -147,7 +205,13 @@ void Client::on_message(rocketbufs::control_msg message) {
   Lock lock(mutex_);
   if (state_ == State::kOver) return;
   if (!note) return connection_->close(Error(Errc::kProtocol, "the broker sent a malformed note"));
-  if (note->verb == Verb::kWelcome && state_ == State::kGreeting) {
+  if ((note->verb == Verb::kDone || note->verb == Verb::kRefused) && unanswered_ > 0) {
+    --unanswered_;
+    send_backlog();
+  }
+  if (note->verb == Verb::kWelcome) {
+    broker_id_ = std::uint64_t{note->bid} << 32 | note->value;
+    if (state_ != State::kGreeting) return;
     state_ = State::kUp;
     up_since_ = Clock::now();
   } else if (note->verb == Verb::kPeerLost) {
@@ -178,13 +242,35 @@ Result<void> Client::establish(Lock& lock, const std::shared_ptr<Standing>& stan
 
 void Client::request(const std::shared_ptr<Standing>& standing) {
   ask_then(standing->request, [this, standing](const Note& answer, Calls& calls) {
-    if (answer.verb == Verb::kDone) return on_granted(standing, answer, calls);
-    if (standing->awaited) {
+    if (answer.verb == Verb::kDone) {
+      standing->in_force = true;
+      standing->refused_since.reset();
+      last_grant_ = Clock::now();
+      return on_granted(standing, answer, calls);
+    }
+    if (should_retry(*standing, answer)) {
+      to_retry_.push_back(standing);
+      schedule_retry();
+    } else if (standing->awaited) {
       standing->outcome = fail(answer.error());
     } else if (standing_.contains(standing)) {
+      stop_reconnecting();
       connection_->close(answer.error());
     }
   });
+}
+
+/// A broker that has no room asks its publishers to make some. A caller that waits is soon told if
+/// they do not. With none to tell, a refusal ends the connection, so that is put off for longer.
+bool Client::should_retry(Standing& standing, const Note& refusal) {
+  constexpr Duration kCallersPatience = std::chrono::seconds(1);
+  if (refusal.bid != 1) return false;
+  const auto now = Clock::now();
+  if (!standing.refused_since) standing.refused_since = now;
+  const Duration timeout = runtime_.options().block_timeout;
+  if (standing.awaited)
+    return now - *standing.refused_since < std::min(kCallersPatience, timeout / 2);
+  return now - std::max(*standing.refused_since, last_grant_) < timeout;
 }
 
 void Client::on_granted(const std::shared_ptr<Standing>& standing, const Note& /*answer*/,
@@ -212,15 +298,25 @@ void Client::restore_some() {
 
 // Outages
 
+bool Client::is_final(const Error& why) const {
+  return state_ == State::kGreeting || !reconnects_ || !is_outage(why) ||
+         (why.code() == Errc::kLimit && asked_to_be_disconnected()) ||
+         (outage_ && Clock::now() >= give_up_at_);
+}
+
 void Client::on_lost(const Error& why) {
   Calls calls;
   Lock lock(mutex_);
   questions_.clear();
+  to_retry_.clear();
+  backlog_ = {};
+  unanswered_ = 0;
   if (state_ == State::kOver) return;
   const Error loss = why.within("lost the broker at " + connection_->peer());
   connection_.reset();
-  if (state_ == State::kGreeting || !is_outage(why) || options_.reconnect_for <= Duration::zero() ||
-      (outage_ && Clock::now() >= give_up_at_)) {
+  for (const auto& standing : standing_) standing->in_force = false;
+  on_disconnected();
+  if (is_final(why)) {
     give_up(loss, calls);
     make(lock, calls);
     return;
@@ -291,6 +387,13 @@ void Client::on_dialed(Result<rocketbufs::Connection> connection) {
   } else {
     pause();
   }
+  make(lock, calls);
+}
+
+void Client::give_up_now(Lock& lock, const Error& why) {
+  Calls calls;
+  if (connection_) connection_->close();
+  give_up(why, calls);
   make(lock, calls);
 }
 

@@ -9,6 +9,7 @@
 #include <set>
 #include <vector>
 
+#include "base/queue.h"
 #include "rbmq/protocol.h"
 #include "rocketbufs/connection.h"
 #include "rocketbufs/timer.h"
@@ -52,7 +53,13 @@ class Client {
 
   /// Whether it has given up.
   [[nodiscard]] bool is_lost() const { return is_lost_.load(std::memory_order_acquire); }
-  [[nodiscard]] std::optional<Error> error() const { return is_lost() ? lost_ : std::nullopt; }
+  [[nodiscard]] std::optional<Error> error() const {
+    if (origin.in_child()) return fail_inherited().value();
+    return is_lost() ? lost_ : std::nullopt;
+  }
+
+  /// In a child of `fork` the lock may be held for ever, so public calls ask this first.
+  const ForkDetector origin;
 
  protected:
   using Lock = std::unique_lock<std::mutex>;
@@ -67,6 +74,8 @@ class Client {
     /// Of the first time. While someone awaits that, a refusal does not end the connection.
     std::optional<Result<void>> outcome{};
     bool awaited = false;
+    bool in_force = false;  ///< On the present connection.
+    std::optional<rocketnet::Clock::time_point> refused_since{};
   };
 
   Client(Runtime runtime, std::string_view address, std::string_view tag,
@@ -80,6 +89,7 @@ class Client {
 
   // These need the lock.
 
+  /// Never waits: what the broker has no room for yet is kept, and sent in order.
   /// Errors: kPeerLost (there is no connection), and those of sending.
   Result<void> tell(const Note& note);
   /// `on_answer` is dropped if the connection ends first. Returns the request's number.
@@ -92,11 +102,22 @@ class Client {
   [[nodiscard]] Result<void> wait(Lock& lock, const std::function<bool()>& done, Duration timeout);
   /// Waits for the callbacks that are running, unless it is called from one.
   void sync(Lock& lock);
+  /// Waits up to `Options::linger` for the notes that are kept, unless it is in a callback.
+  void flush_notes(Lock& lock);
+  /// The next loss of the broker is final.
+  void stop_reconnecting() { reconnects_ = false; }
+  /// During an outage. Releases the lock.
+  void give_up_now(Lock& lock, const Error& why);
+  [[nodiscard]] bool is_up() const { return state_ == State::kUp; }
+  [[nodiscard]] bool is_over() const { return state_ == State::kOver; }
+  /// Differs between two runs of a broker.
+  [[nodiscard]] std::uint64_t broker_id() const { return broker_id_; }
   /// Why the broker is away, if it is.
   [[nodiscard]] const std::optional<Error>& outage() const { return outage_; }
 
   /// Sets up the rIn or rOut of a new connection. Returns what to destroy once the lock is gone.
   [[nodiscard]] virtual std::shared_ptr<void> attach() = 0;
+  /// Does not wait.
   [[nodiscard]] virtual Result<void> send(rocketbufs::control_msg message) = 0;
   /// The topic or pattern that a buffer stands for, if it still does.
   [[nodiscard]] virtual std::optional<std::string> name_of(bid_t /*bid*/) const { return {}; }
@@ -105,12 +126,17 @@ class Client {
                           Calls& calls);
   /// A note that is neither an answer nor news.
   virtual void on_other(const Note& /*note*/) {}
+  virtual void on_disconnected() {}
+  /// Whether a connection that ends with kLimit may have been ended at its own wish. Otherwise it
+  /// is taken for a shortage, of descriptors say, which passes.
+  [[nodiscard]] virtual bool asked_to_be_disconnected() const { return false; }
   virtual void on_given_up(Calls& /*calls*/) {}
   /// How long to wait on a new connection before making the standing requests.
   [[nodiscard]] virtual Duration settling_time(const Backoff& /*backoff*/) const { return {}; }
 
   template <class Callback>
   void replace(Callback& place, Callback callback) {
+    if (origin.in_child()) return;
     const std::lock_guard lock(mutex_);
     place.swap(callback);
   }
@@ -134,6 +160,12 @@ class Client {
   /// Releases the lock. Returns whether the client still exists.
   bool make(Lock& lock, const Calls& calls);
   void request(const std::shared_ptr<Standing>& standing);
+  [[nodiscard]] bool should_retry(Standing& standing, const Note& refusal);
+  [[nodiscard]] Result<bool> try_send(const Note& note);
+  void send_backlog();
+  void schedule_retry();
+  void on_retry_timer();
+  [[nodiscard]] bool is_final(const Error& why) const;
   void restore_some();
   void pause();
   void wake_after(Duration delay);
@@ -151,6 +183,13 @@ class Client {
   std::map<std::uint32_t, OnAnswer> questions_;
   std::set<std::shared_ptr<Standing>> standing_;
   std::vector<std::shared_ptr<Standing>> to_restore_;
+  std::vector<std::shared_ptr<Standing>> to_retry_;
+  rocketnet::Clock::time_point last_grant_{};
+  rocketnet::internal::Queue<Note> backlog_;
+  std::size_t unanswered_ = 0;  ///< Questions that have been sent.
+  bool retry_is_due_ = false;
+  bool reconnects_;
+  std::uint64_t broker_id_ = 0;
 
   std::optional<Error> outage_;
   Backoff backoff_;
@@ -164,6 +203,7 @@ class Client {
   OutageCallback on_outage_;
   std::function<void(const Error&)> on_broker_lost_;
   std::optional<rocketbufs::Timer> timer_;
+  std::optional<rocketbufs::Timer> retry_timer_;
   std::optional<rocketbufs::Dialer> dialer_;
 };
 

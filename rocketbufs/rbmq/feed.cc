@@ -29,11 +29,8 @@ void Feed::on_overflow() {
 
 bool Bridge::hand_over(const Letter& letter) {
   const auto segment = out_.get_output_segment(bid_, letter.bytes.size(), rocketbufs::NON_BLOCK);
-  if (!segment && segment.code == Errc::kWouldBlock) return false;
   if (segment) rocketnet::internal::put_bytes(segment.data(), letter.bytes);
-  // RocketBufs has logged why there can be no ring, and waiting would not bring one.
-  if (!out_.deliver(segment, letter.bytes.size())) count_dropped();
-  return true;
+  return out_.deliver(segment, letter.bytes.size()).has_value();
 }
 
 }  // namespace rbmq::internal

@@ -28,7 +28,9 @@ class Feed final : public Tap {
 class Bridge final : public Tap {
  public:
   Bridge(QueueLedger& ledger, const std::string& topic, rocketbufs::rOut& out, bid_t bid)
-      : Tap(ledger, {Kind::kBridge, topic}), out_(out), bid_(bid) {}
+      : Tap(ledger, {Kind::kBridge, topic}), out_(out), bid_(bid) {
+    max_letter_bytes_ = ledger.largest_letter();
+  }
 
  private:
   bool hand_over(const Letter& letter) override;

@@ -4,11 +4,25 @@
 
 namespace rbmq::internal {
 
-void Group::join(const Reader& reader, std::size_t prefetch) {
+Group::Group(QueueLedger& ledger, Spec description, rocketbufs::rOut& out)
+    : Tap(ledger, std::move(description)), out_(out) {
+  max_letter_bytes_ = ledger.largest_letter();
+  unattended_ = true;
+}
+
+// Members
+
+void Group::join(const Reader& reader, const SubscribeOptions& options,
+                 const std::uint64_t& activity) {
   const std::lock_guard lock(mutex_);
-  enlist(members_.emplace(reader.bid, Member{reader, prefetch}).first->second);
+  enlist(
+      members_.emplace(reader.bid, Member{reader, options.prefetch, options.ack_timeout, &activity})
+          .first->second);
   subscribers = members_.size();
+  unattended_ = refusing_ = has_refused_ = false;
+  unattended_for_ = {};
   move_on();
+  wake_waiters();
 }
 
 void Group::leave(bid_t bid) {
@@ -16,8 +30,11 @@ void Group::leave(bid_t bid) {
   const auto gone = members_.extract(bid);
   if (!gone) return;
   subscribers = members_.size();
+  unattended_ = members_.empty();
   for (Slot& slot : gone.mapped().slots) {
-    if (!slot.letter.empty()) returned_.emplace(slot.order, std::move(slot.letter));
+    if (slot.copy.bytes().empty()) continue;
+    slot.copy.own.shrink_to_fit();
+    returned_.emplace(slot.order, std::move(slot.copy));
   }
   for (std::size_t left = line_.size(); left > 0; --left) {
     if (const bid_t next = line_.pop(); next != bid) line_.push(next);
@@ -26,18 +43,23 @@ void Group::leave(bid_t bid) {
 }
 
 void Group::acknowledge(bid_t bid, std::uint32_t ticket) {
-  constexpr std::size_t kKeptBytes = 16 * rocketbufs::kKiB;
   const std::lock_guard lock(mutex_);
   const auto found = members_.find(bid);
   const std::uint32_t number = ticket % kMaxPrefetch;
   if (found == members_.end() || number >= found->second.slots.size()) return;
   Member& member = found->second;
   Slot& slot = member.slots[number];
-  if (slot.ticket != ticket || slot.letter.empty()) return;
-  member.held_bytes -= slot.letter.size();
-  ledger_.refund(slot.letter.size());
-  slot.letter.clear();
-  if (slot.letter.capacity() > kKeptBytes) slot.letter.shrink_to_fit();
+  Copy& copy = slot.copy;
+  if (slot.ticket != ticket || copy.bytes().empty()) return;
+  member.held_bytes -= copy.bytes().size();
+  ledger_.refund(copy.own.size());
+  copy.own.clear();
+  copy.shared.reset();
+  copy.timeouts = 0;
+  if (!slot.spare.resize(ledger_.spare, copy.own.capacity())) {
+    copy.own.shrink_to_fit();
+    slot.spare = {};
+  }
   member.free_slots.push_back(number);
   enlist(member);
   move_on();
@@ -49,29 +71,92 @@ void Group::on_room(bid_t bid) {
   move_on();
 }
 
+/// A member may always hold one letter, so its acknowledgement brings it back here.
 void Group::enlist(Member& member) {
-  constexpr std::size_t kMostHeldBytes = 4 * rocketbufs::kMiB;
-  if (member.held() >= member.prefetch || member.held_bytes >= kMostHeldBytes) return;
+  const std::size_t max_held_bytes = ledger_.is_ample()    ? 4 * rocketbufs::kMiB
+                                     : !ledger_.is_spent() ? 64 * rocketbufs::kKiB
+                                                           : 1;
+  if (member.held() >= member.prefetch || member.held_bytes >= max_held_bytes) return;
   if (!std::exchange(member.in_line, true)) line_.push(member.reader.bid);
 }
+
+// Time
+
+bool Group::Member::is_overdue() const {
+  constexpr unsigned kMaxDoublings = 16;
+  if (ack_timeout == Duration::zero() || !silent_for || *silent_for < ack_timeout) return false;
+  unsigned doublings = 0;
+  for (const Slot& slot : slots) doublings = std::max<unsigned>(doublings, slot.copy.timeouts);
+  return *silent_for / (1 << std::min(doublings, kMaxDoublings)) >= ack_timeout;
+}
+
+void Group::tick(Duration period, Duration grace, bool memory_is_short,
+                 std::vector<Overdue>& overdue) {
+  const std::lock_guard lock(mutex_);
+  bool is_served = false;
+  for (auto& [bid, member] : members_) {
+    const bool was_active =
+        std::exchange(member.activity_seen, *member.activity) != *member.activity;
+    member.silent_for =
+        member.silent_for && !was_active ? *member.silent_for + period : Duration::zero();
+    if (member.held() == 0) member.silent_for.reset();
+    is_served = is_served || !member.is_overdue();
+  }
+  for (auto& [bid, member] : members_) {
+    if (!(is_served || memory_is_short) || member.dismissed || !member.is_overdue()) continue;
+    member.dismissed = true;
+    overdue.push_back({member.reader.connection, member.silent_for.value()});
+    for (Slot& slot : member.slots) {
+      if (!slot.copy.bytes().empty() && slot.copy.timeouts < UINT8_MAX) ++slot.copy.timeouts;
+    }
+  }
+
+  const bool was_refusing =
+      std::exchange(refusing_, unattended_ ? unattended_for_ >= grace : !is_served);
+  if (unattended_) unattended_for_ += period;
+  if (!refusing_) has_refused_ = false;
+  // Senders look again: to be told, to find room in the budget, or to see that they have gone.
+  if (unattended_ || refusing_ || was_refusing) wake_waiters();
+}
+
+bool Group::is_refusing() const {
+  const std::lock_guard lock(mutex_);
+  return has_refused_;
+}
+
+// Letters
 
 /// Leaves either nothing to deal or nobody in line, so a new letter cannot overtake a returned one.
 void Group::move_on() {
   while (!returned_.empty()) {
-    const auto& [order, bytes] = *returned_.begin();
-    Letter letter = Letter::parse(bytes).value();
+    auto& [order, copy] = *returned_.begin();
+    Letter letter = Letter::parse(copy.bytes()).value();
     letter.envelope.redelivered = 1;
-    if (!deal(letter, order)) return;
+    Slot* const slot = deal(letter, order);
+    if (slot == nullptr) return;
     ++ledger_.redelivered;
-    ledger_.refund(bytes.size());
+    slot->copy = std::move(copy);
     returned_.erase(returned_.begin());
   }
   pump_locked();
 }
 
-bool Group::hand_over(const Letter& letter) { return deal(letter, next_order_++); }
+bool Group::hand_over(const Letter& letter) {
+  constexpr std::size_t kLargestOwnBytes = 16 * rocketbufs::kKiB;
+  Slot* const slot = deal(letter, next_order_++);
+  if (slot == nullptr) return false;
+  if (letter.size() > kLargestOwnBytes) {
+    slot->copy.shared = share(letter);
+  } else {
+    slot->copy.own.reserve(letter.size());
+    slot->copy.own.resize(letter.size());
+    letter.write(slot->copy.own.data());
+    ledger_.charge(letter.size());
+  }
+  return true;
+}
 
-bool Group::deal(Letter letter, std::uint64_t order) {
+Group::Slot* Group::deal(Letter letter, std::uint64_t order) {
   while (!line_.empty()) {
     Member& member = members_.at(line_.pop());
     member.in_line = false;
@@ -79,25 +164,16 @@ bool Group::deal(Letter letter, std::uint64_t order) {
       member.free_slots.push_back(static_cast<std::uint32_t>(member.slots.size()));
       member.slots.push_back({.ticket = member.free_slots.back()});
     }
-    letter.envelope.ticket = member.slots[member.free_slots.back()].ticket += kMaxPrefetch;
-    const auto sent = send_letter(out_, member.reader.bid, letter);
-    if (!sent && sent.error().code() == Errc::kWouldBlock) continue;  // `on_room` brings it back.
-    // A letter that can have no ring, which RocketBufs has logged, would stop the group for ever.
-    sent ? keep(member, letter, order) : count_dropped();
+    Slot& slot = member.slots[member.free_slots.back()];
+    letter.envelope.ticket = slot.ticket += kMaxPrefetch;
+    if (!send_letter(out_, member.reader.bid, letter)) continue;  // `on_room` brings it back.
+    member.free_slots.pop_back();
+    member.held_bytes += letter.size();
+    slot.order = order;
     enlist(member);
-    return true;
+    return &slot;
   }
-  return false;
-}
-
-void Group::keep(Member& member, const Letter& letter, std::uint64_t order) {
-  Slot& slot = member.slots[member.free_slots.back()];
-  member.free_slots.pop_back();
-  slot.order = order;
-  slot.letter.resize(letter.size());
-  letter.write(slot.letter.data());
-  member.held_bytes += letter.size();
-  ledger_.charge(letter.size());
+  return nullptr;
 }
 
 void Group::count_held(Broker::Entry& entry) const {
@@ -106,8 +182,10 @@ void Group::count_held(Broker::Entry& entry) const {
 }
 
 void Group::drop_held() {
-  for (const auto& [order, bytes] : std::exchange(returned_, {})) ledger_.refund(bytes.size());
-  for (const auto& [bid, member] : std::exchange(members_, {})) ledger_.refund(member.held_bytes);
+  for (const auto& [order, copy] : std::exchange(returned_, {})) ledger_.refund(copy.own.size());
+  for (const auto& [bid, member] : std::exchange(members_, {})) {
+    for (const Slot& slot : member.slots) ledger_.refund(slot.copy.own.size());
+  }
   line_ = {};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "rbmq/router.h"
 #include "rocketbufs/rin.h"
@@ -18,7 +19,7 @@ class Intake {
     Route route{};
   };
 
-  Intake(const rocketbufs::Connection& connection, const Router& router)
+  Intake(const rocketbufs::Connection& connection, Router& router)
       : router_(router), in_(connection) {}
   Intake(const Intake&) = delete;
   Intake& operator=(const Intake&) = delete;
@@ -26,6 +27,7 @@ class Intake {
 
   /// `own` is the publisher's number for it.
   void add_topic(bid_t own, bid_t bid, const std::string& name);
+  void remove_topic(bid_t own);
   [[nodiscard]] const std::unordered_map<bid_t, Topic>& topics() const { return topics_; }
 
   /// Until this, messages cost no callback at all. Any thread may call these two.
@@ -34,10 +36,13 @@ class Intake {
 
  private:
   void on_data(bid_t own, Bytes message);
+  void hold_back(bid_t own, const Result<void>& accepted);
+  void resume_if_suspended(bid_t own);
 
-  const Router& router_;
+  Router& router_;
   std::unordered_map<bid_t, Topic> topics_;
-  rocketbufs::rIn in_;  ///< Last, so that its callbacks stop first.
+  std::unordered_set<bid_t> suspended_;  ///< The publisher has been told that they are refused.
+  rocketbufs::rIn in_;                   ///< Last, so that its callbacks stop first.
 };
 
 }  // namespace rbmq::internal

@@ -4,7 +4,7 @@
 namespace rbmq {
 namespace {
 
-/// A client that only asks for a report.
+/// A client that only asks questions.
 class Observer final : public internal::Client {
  public:
   Observer(const Runtime& runtime, std::string_view address)
@@ -27,7 +27,9 @@ class Observer final : public internal::Client {
     return nullptr;
   }
 
-  Result<void> send(rocketbufs::control_msg note) override { return in_->send_control_msg(note); }
+  Result<void> send(rocketbufs::control_msg note) override {
+    return in_->send_control_msg(note, rocketbufs::NON_BLOCK);
+  }
 
   void on_other(const internal::Note& note) override {
     well_formed_ = well_formed_ && add_to_report(report_, note);
@@ -38,11 +40,42 @@ class Observer final : public internal::Client {
   std::optional<rocketbufs::rIn> in_;  ///< Last, so that its callbacks stop first.
 };
 
+/// Returns the number in the answer.
+Result<std::uint64_t> change_group(std::string_view address, const Runtime& runtime,
+                                   internal::Verb verb, const internal::QueueRequest& group,
+                                   std::uint32_t value) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
+  if (group.options.group.empty())
+    return rocketnet::fail(Errc::kInvalidArgument, "a group needs a name");
+  internal::Note question = group.note(verb);
+  question.value = value;
+  Observer observer(runtime, address);
+  return group.check()
+      .and_then([&] { return observer.connect(); })
+      .and_then([&] { return observer.ask(question, runtime.options().block_timeout); })
+      .map([](const internal::Note& answer) -> std::uint64_t { return answer.bid; });
+}
+
 }  // namespace
 
 Result<Broker::Report> Broker::query(std::string_view address, const Runtime& runtime) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
   Observer observer(runtime, address);
   return observer.connect().and_then([&] { return observer.report(); });
+}
+
+Result<void> Broker::create_group(std::string_view address, std::string_view pattern,
+                                  std::string_view group, const Runtime& runtime) {
+  return change_group(address, runtime, internal::Verb::kCreateGroup,
+                      {std::string(pattern), {.group = std::string(group)}}, 0)
+      .map([](std::uint64_t) {});
+}
+
+Result<std::uint64_t> Broker::delete_group(std::string_view address, std::string_view pattern,
+                                           std::string_view group, bool discard,
+                                           const Runtime& runtime) {
+  return change_group(address, runtime, internal::Verb::kDeleteGroup,
+                      {std::string(pattern), {.group = std::string(group)}}, discard ? 1 : 0);
 }
 
 }  // namespace rbmq

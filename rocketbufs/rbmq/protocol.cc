@@ -1,6 +1,7 @@
 #include "rbmq/protocol.h"
 
 #include <array>
+#include <charconv>
 
 #include "base/codec.h"
 #include "base/queue.h"
@@ -23,7 +24,8 @@ void for_each_total(Report& report, const Visit& visit) {
   each(report.entries_left_out, all.publishers, all.subscribers, all.topics, all.ring_bytes,
        all.messages_sent, all.bytes_sent, all.bytes_spliced, all.queued_bytes,
        all.full_subscriptions, all.messages_dropped, all.messages_redelivered, all.slow_disconnects,
-       all.redis_clients, all.redis_published, all.redis_sent);
+       all.redis_clients, all.redis_published, all.redis_sent, all.refusing_groups,
+       all.routing_bytes);
 }
 
 }  // namespace
@@ -68,24 +70,38 @@ Result<void> QueueRequest::check() const {
         Errc::kInvalidArgument,
         "a group keeps each message until it is acknowledged, so it can only block when slow");
   }
+  if (options.ack_timeout < Duration::zero())
+    return fail(Errc::kInvalidArgument, "the ack-timeout must be 0, for none, or more");
   if (options.prefetch > 0 && options.prefetch <= kMaxPrefetch) return {};
   return fail(Errc::kInvalidArgument, "the prefetch must be from 1 to 4,096 messages");
 }
 
-Note QueueRequest::note() const {
-  return {.verb = Verb::kQueue,
+Note QueueRequest::note(Verb verb) const {
+  const auto timeout_ms =
+      std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(
+                                 std::min(options.ack_timeout, Duration::max() / 2))
+                                 .count(),
+                             UINT32_MAX);
+  return {.verb = verb,
           .bid = static_cast<bid_t>(options.prefetch),
           .value = static_cast<std::uint32_t>(options.when_slow),
-          .text = pattern + ' ' + options.group};
+          .text = pattern + ' ' + options.group + ' ' + std::to_string(timeout_ms)};
 }
 
 Result<QueueRequest> QueueRequest::parse(const Note& note) {
-  const std::size_t space = note.text.find(' ');
-  const QueueRequest request{
-      note.text.substr(0, space),
-      {.when_slow = static_cast<WhenSlow>(std::min(note.value, 255U)),
-       .group = space == std::string::npos ? "" : note.text.substr(space + 1),
-       .prefetch = note.bid}};
+  std::string_view rest = note.text;
+  const auto next_word = [&] {
+    std::string word(rest.substr(0, rest.find(' ')));
+    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+    return word;
+  };
+  QueueRequest request{next_word(),
+                       {.when_slow = static_cast<WhenSlow>(std::min(note.value, 255U)),
+                        .group = next_word(),
+                        .prefetch = note.bid}};
+  std::uint32_t timeout_ms = 0;
+  std::from_chars(rest.data(), rest.data() + rest.size(), timeout_ms);
+  request.options.ack_timeout = std::chrono::milliseconds(timeout_ms);
   return request.check().map([&] { return request; });
 }
 

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/queue.h"
 #include "rbmq/client.h"
@@ -21,6 +22,7 @@ class Publisher::Impl final : public internal::Client {
 
   Impl(const Runtime& runtime, std::string_view address, const ClientOptions& options)
       : Client(runtime, address, internal::kPublisherTag, options), out(runtime) {
+    idle_timer_.emplace(runtime, [this] { close_idle_topics(); });
     out.set_control_msg_cb([this](rocketbufs::control_msg note) { on_message(note); });
     out.set_unconsumed_cb([this](auto& /*broker*/, bid_t bid, std::uint64_t count) {
       const auto call = (std::lock_guard(mutex_), note_unconfirmed(bid, count));
@@ -28,33 +30,26 @@ class Publisher::Impl final : public internal::Client {
     });
     out.set_peer_lost_cb([this](auto& /*broker*/, const Error& why) { on_lost(why); });
   }
-  ~Impl() { stop(); }
+  ~Impl() {
+    stop();
+    idle_timer_.reset();
+  }
 
-  Result<bid_t> open(std::string_view name) {
+  /// Without `as_handle`, the number is good only until the topic is next closed.
+  Result<bid_t> open(std::string_view name, bool as_handle) {
+    if (origin.in_child()) return internal::fail_inherited();
     Lock lock(mutex_);
-    if (const auto known = bids_.find(name); known != bids_.end()) return known->second;
-    if (auto valid = internal::check_topic(name); !valid) return fail(valid.error());
-    const bid_t bid = ++last_bid_;
-    const auto topic = std::make_shared<Standing>();
-    topic->request = {.verb = Verb::kOpen, .bid = bid, .text = std::string(name)};
-    // Messages wait in the buffer for the broker's subscription, so a callback need not.
-    topic->awaited = !runtime_.in_callback();
-    const auto opened =
-        out.create_buffer(bid, internal::kRingSize, {.keep_for_next_subscriber = true})
-            .and_then([&] { return establish(lock, topic); });
-    if (!opened) {
-      withdraw(topic);
-      (void)out.destroy_buffer(bid);
-      return fail(opened.error());
-    }
-    const auto [entry, is_first] = bids_.emplace(name, bid);  // Another thread may have won.
-    if (is_first) names_.emplace(bid, entry->first);
-    if (!is_first) withdraw(topic);
-    return entry->second;
+    return open(lock, name).map([&](bid_t bid) {
+      if (as_handle) topics_.at(bid).has_handle = true;
+      return bid;
+    });
   }
 
   [[nodiscard]] buf_segment borrow(Topic topic, std::size_t bytes, bool blocking) {
-    buf_segment segment = out.get_output_segment(static_cast<bid_t>(topic), bytes, blocking);
+    const auto bid = static_cast<bid_t>(topic);
+    buf_segment segment = out.get_output_segment(bid, bytes, blocking);
+    while (!segment && is_worth_retrying(bid, segment.code))
+      segment = out.get_output_segment(bid, bytes, blocking);
     // Giving up empties the buffers, and so also ends a wait for room.
     if (is_lost()) [[unlikely]] {
       out.abandon(std::exchange(segment, {}));
@@ -72,7 +67,7 @@ class Publisher::Impl final : public internal::Client {
   }
 
   /// Why `borrow` failed, in a publisher's terms.
-  [[nodiscard]] Error explain(const buf_segment& failed, std::size_t bytes) {
+  [[nodiscard]] Error explain(Topic topic, const buf_segment& failed, std::size_t bytes) {
     if (const auto lost = error()) return *lost;
     if (failed.code == Errc::kTooLarge) {
       return {failed.code,
@@ -80,6 +75,13 @@ class Publisher::Impl final : public internal::Client {
     }
     if (failed.code == Errc::kNotFound) {
       return {failed.code, "the topic is not this publisher's; get one from its own topic()"};
+    }
+    if (failed.code == Errc::kLimit) {
+      const std::lock_guard lock(mutex_);
+      const auto found = refusals_.find(static_cast<bid_t>(topic));
+      return found != refusals_.end()
+                 ? found->second
+                 : Error(Errc::kLimit, "a group was full a moment ago; publish again");
     }
     if (failed.code != Errc::kTimeout && failed.code != Errc::kDeadlock) return failed.error();
     const std::lock_guard lock(mutex_);
@@ -94,11 +96,12 @@ class Publisher::Impl final : public internal::Client {
   Result<void> flush(Duration timeout) {
     const auto deadline = rocketnet::deadline_after(timeout);
     for (;;) {
-      if (is_lost()) return fail(*error());
+      if (const auto lost = error()) return fail(*lost);
       const auto flushed = out.flush(deadline - rocketnet::Clock::now());
       const Errc code = flushed ? Errc{} : flushed.error().code();
       Lock lock(mutex_);
       if (code == Errc::kDeadlock && !is_lost()) return flushed;
+      if (code == Errc::kLimit && !refusals_.empty()) return fail(refusals_.begin()->second);
       if (code == Errc::kTimeout && !is_lost()) {
         return fail(
             code,
@@ -121,23 +124,151 @@ class Publisher::Impl final : public internal::Client {
     }
   }
 
+  Result<void> wait_for_subscribers(std::string_view name, std::uint32_t count, Duration timeout) {
+    if (origin.in_child()) return internal::fail_inherited();
+    const auto deadline = rocketnet::deadline_after(timeout);
+    Lock lock(mutex_);
+    const auto bid = open(lock, name);
+    if (!bid) return fail(bid.error());
+    KnownTopic& topic = topics_.at(*bid);
+    if (auto opened = reopen(lock, *bid, topic); !opened) return opened;
+    ++topic.waits;
+    auto waited = wait(
+        lock, [&] { return topic.standing->in_force; }, timeout);
+    lock.unlock();
+    if (waited) {
+      waited = ask({.verb = Verb::kAwait, .bid = *bid, .value = count},
+                   deadline - rocketnet::Clock::now())
+                   .map([](const internal::Note&) {});
+    }
+    lock.lock();
+    --topic.waits;
+    return waited;
+  }
+
   void set_unconfirmed_cb(UnconfirmedCallback callback) {
     replace(on_unconfirmed_, std::move(callback));
   }
 
  private:
+  struct KnownTopic {
+    std::string name;
+    std::shared_ptr<Standing> standing{};  ///< Null while it is closed.
+    bool has_handle = false;               ///< If not, it is forgotten when it is closed.
+    unsigned waits = 0;                    ///< For subscribers.
+  };
+
+  Result<bid_t> open(Lock& lock, std::string_view name) {
+    if (const auto known = bids_.find(name); known != bids_.end()) return known->second;
+    if (auto valid = internal::check_topic(name); !valid) return fail(valid.error());
+    while (topics_.contains(++last_bid_)) {
+    }
+    const bid_t bid = last_bid_;
+    KnownTopic topic{std::string(name)};
+    // Messages wait in the buffer for the broker's subscription, so a callback need not.
+    if (auto opened = open_at_broker(lock, bid, topic, !runtime_.in_callback()); !opened)
+      return fail(opened.error());
+    topics_.emplace(bid, std::move(topic));
+    return bids_.emplace(name, bid).first->second;  // Another thread may have won.
+  }
+
+  Result<void> open_at_broker(Lock& lock, bid_t bid, KnownTopic& topic, bool awaited) {
+    const auto standing = std::make_shared<Standing>();
+    standing->request = {.verb = Verb::kOpen, .bid = bid, .text = topic.name};
+    standing->awaited = awaited;
+    auto opened = out.create_buffer(bid, internal::kRingSize, {.keep_for_next_subscriber = true})
+                      .and_then([&] { return establish(lock, standing); });
+    if (!opened) {
+      withdraw(standing);
+      (void)out.destroy_buffer(bid);
+      (void)tell({.verb = Verb::kClose, .bid = bid});  // The broker may only have been slow.
+      return opened;
+    }
+    topic.standing = standing;
+    open_.insert(bid);
+    if (open_.size() > internal::kFewTopics && !std::exchange(idle_check_is_due_, true))
+      start_idle_timer(kIdleCheckPeriod);
+    return {};
+  }
+
+  /// It keeps the lock, since it does not wait for the broker.
+  Result<void> reopen(Lock& lock, bid_t bid, KnownTopic& topic) {
+    return topic.standing ? Result<void>() : open_at_broker(lock, bid, topic, false);
+  }
+
+  /// Whether a buffer that refused to lend has been opened or resumed since.
+  bool is_worth_retrying(bid_t bid, Errc code) {
+    if (code != Errc::kNotFound && code != Errc::kLimit) return false;
+    Lock lock(mutex_);
+    if (code == Errc::kLimit) return !refusals_.contains(bid);
+    const auto found = topics_.find(bid);
+    return found != topics_.end() && reopen(lock, bid, found->second);
+  }
+
+  void start_idle_timer(Duration delay) {
+    if (!is_over()) idle_timer_->start(delay);
+  }
+
+  /// A publisher of few topics keeps them, so that it goes on hearing of their subscribers, unless
+  /// the broker needs the room.
+  void close_idle_topics() {
+    const std::lock_guard lock(mutex_);
+    const bool has_many = open_.size() > internal::kFewTopics;
+    const bool is_crowded = std::exchange(is_crowded_, false);
+    const Duration idle_for = is_crowded ? Duration::zero() : runtime_.options().idle_after;
+    if (is_up() && (has_many || is_crowded)) {
+      std::erase_if(open_, [&](bid_t bid) {
+        return (has_many || !topics_.at(bid).has_handle) && close_if_idle(bid, idle_for);
+      });
+    }
+    idle_check_is_due_ = open_.size() > internal::kFewTopics;
+    if (idle_check_is_due_) start_idle_timer(kIdleCheckPeriod);
+  }
+
+  bool close_if_idle(bid_t bid, Duration idle_for) {
+    KnownTopic& topic = topics_.at(bid);
+    if (topic.waits > 0 || !topic.standing->in_force ||
+        !out.destroy_buffer_if_idle(bid, idle_for).value_or(false)) {
+      return false;
+    }
+    withdraw(std::exchange(topic.standing, nullptr));
+    refusals_.erase(bid);
+    // If the connection has just ended, the name may be needed to report what was unconfirmed.
+    if (!tell({.verb = Verb::kClose, .bid = bid}) || topic.has_handle) return true;
+    if (const auto named = bids_.find(topic.name); named != bids_.end() && named->second == bid)
+      bids_.erase(named);
+    topics_.erase(bid);
+    return true;
+  }
+
+  void on_other(const internal::Note& note) override {
+    if (note.verb == Verb::kSuspend && out.set_suspended(note.bid, true))
+      refusals_.insert_or_assign(note.bid, note.error());
+    if (note.verb == Verb::kResume) resume_all();
+    if (note.verb == Verb::kCrowded && !std::exchange(is_crowded_, true)) {
+      idle_check_is_due_ = true;
+      start_idle_timer({});
+    }
+  }
+
+  void on_disconnected() override { resume_all(); }
+
+  void resume_all() {
+    for (const auto& [bid, why] : std::exchange(refusals_, {})) (void)out.set_suspended(bid, false);
+  }
+
   std::shared_ptr<void> attach() override {
     rocketnet::must(out.add_conn(*connection_));
     return nullptr;
   }
 
   Result<void> send(rocketbufs::control_msg note) override {
-    return out.send_control_msg(*connection_, note);
+    return out.send_control_msg(*connection_, note, rocketbufs::NON_BLOCK);
   }
 
   std::optional<std::string> name_of(bid_t bid) const override {
-    const auto found = names_.find(bid);
-    return found == names_.end() ? std::nullopt : std::optional<std::string>(found->second);
+    const auto found = topics_.find(bid);
+    return found == topics_.end() ? std::nullopt : std::optional(found->second.name);
   }
 
   /// Subscribers that lost the broker at the same moment pause about as long as we do. If we were
@@ -148,7 +279,7 @@ class Publisher::Impl final : public internal::Client {
   }
 
   void on_given_up(Calls& calls) override {
-    for (const auto& [bid, name] : names_) {
+    for (const bid_t bid : open_) {
       const std::uint64_t unsent = out.stop_keeping(bid).value_or(0);
       if (unsent > 0) calls.push_back(note_unconfirmed(bid, unsent));
     }
@@ -164,9 +295,16 @@ class Publisher::Impl final : public internal::Client {
     };
   }
 
+  static constexpr Duration kIdleCheckPeriod = std::chrono::seconds(1);
+
   bid_t last_bid_ = 0;
   internal::NameMap<bid_t> bids_;
-  std::unordered_map<bid_t, std::string_view> names_;
+  std::unordered_map<bid_t, KnownTopic> topics_;
+  std::unordered_set<bid_t> open_;
+  std::unordered_map<bid_t, Error> refusals_;  ///< Their buffers are suspended.
+  bool is_crowded_ = false;                    ///< The broker has asked for room.
+  bool idle_check_is_due_ = false;
+  std::optional<rocketbufs::Timer> idle_timer_;
   std::uint64_t unconfirmed_ = 0;  ///< Since the last flush.
   UnconfirmedCallback on_unconfirmed_;
 
@@ -176,33 +314,46 @@ class Publisher::Impl final : public internal::Client {
 
 Result<Publisher> Publisher::connect(std::string_view address, const Runtime& runtime,
                                      const ClientOptions& options) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
   auto impl = std::make_unique<Impl>(runtime, address, options);
   return impl->connect().map([&] { return Publisher(std::move(impl)); });
 }
 
 Publisher::Publisher(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Publisher::Publisher(Publisher&&) noexcept = default;
-Publisher& Publisher::operator=(Publisher&&) noexcept = default;
-Publisher::~Publisher() = default;
+Publisher::~Publisher() { internal::abandon_if_inherited(impl_); }
+
+Publisher& Publisher::operator=(Publisher&& other) noexcept {
+  internal::abandon_if_inherited(impl_);
+  impl_ = std::move(other.impl_);
+  return *this;
+}
 
 Result<Publisher::Topic> Publisher::topic(std::string_view name) {
-  return impl_->open(name).map([](bid_t bid) { return static_cast<Topic>(bid); });
+  return impl_->open(name, true).map([](bid_t bid) { return static_cast<Topic>(bid); });
 }
 
 Result<void> Publisher::publish(Topic topic, Bytes message) {
   const buf_segment segment = impl_->borrow(topic, message.size(), true);
-  if (!segment) return fail(impl_->explain(segment, message.size()));
+  if (!segment) return fail(impl_->explain(topic, segment, message.size()));
   rocketnet::internal::put_bytes(segment.data(), message);
   return impl_->commit(segment, message.size());
 }
 
 Result<void> Publisher::publish(std::string_view topic, Bytes message) {
-  return this->topic(topic).and_then([&](Topic opened) { return publish(opened, message); });
+  for (;;) {
+    const auto bid = impl_->open(topic, false);
+    if (!bid) return fail(bid.error());
+    auto published = publish(static_cast<Topic>(*bid), message);
+    // The topic may have been closed, and forgotten, between the two calls.
+    if (published || published.error().code() != Errc::kNotFound || impl_->is_lost())
+      return published;
+  }
 }
 
 Result<buf_segment> Publisher::borrow(Topic topic, std::size_t bytes, bool blocking) {
   const buf_segment segment = impl_->borrow(topic, bytes, blocking);
-  if (!segment) return fail(impl_->explain(segment, bytes));
+  if (!segment) return fail(impl_->explain(topic, segment, bytes));
   return segment;
 }
 
@@ -214,15 +365,16 @@ void Publisher::abandon(const buf_segment& segment) { impl_->out.abandon(segment
 
 Result<void> Publisher::flush(Duration timeout) { return impl_->flush(timeout); }
 
+std::uint64_t Publisher::unconfirmed(Topic topic) const {
+  return impl_->out.unconsumed(static_cast<bid_t>(topic)).value_or(0);
+}
+
 Result<void> Publisher::wait_for_subscribers(std::string_view topic, std::size_t count,
                                              Duration timeout) {
   const auto wanted = static_cast<std::uint32_t>(
       std::min<std::size_t>(count, std::numeric_limits<std::uint32_t>::max()));
-  const auto answer = impl_->open(topic).and_then([&](bid_t bid) {
-    return impl_->ask({.verb = Verb::kAwait, .bid = bid, .value = wanted}, timeout);
-  });
-  if (answer) return {};
-  if (answer.error().code() != Errc::kTimeout) return fail(answer.error());
+  auto waited = impl_->wait_for_subscribers(topic, wanted, timeout);
+  if (waited || waited.error().code() != Errc::kTimeout) return waited;
   return fail(Errc::kTimeout, fmt::format("the topic did not have {} subscribers in time", count));
 }
 

@@ -3,69 +3,63 @@
 #include <fmt/core.h>
 
 #include "rbmq/feed.h"
+#include "rbmq/routing_costs.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal {
 
 Result<bid_t> Queues::subscribe(const rocketbufs::Connection& connection,
-                                const QueueRequest& request) {
+                                const QueueRequest& request, const std::uint64_t& activity) {
   do {
     last_bid_ = (last_bid_ + 1) | kFirstQueueBid;
   } while (by_bid_.contains(last_bid_));
   const Tap::Reader reader{connection, last_bid_};
-  const auto tap = out_.create_buffer(reader.bid, kQueueRingSize).and_then([&] {
-    return request.options.group.empty() ? add_feed(reader, request) : join_group(reader, request);
+  auto added = out_.create_buffer(reader.bid, kQueueRingSize).and_then([&] {
+    return request.options.group.empty() ? add_feed(reader, request)
+                                         : join_group(reader, request, activity);
   });
-  if (!tap) {
+  if (!added) {
     (void)out_.destroy_buffer(reader.bid);
-    return fail(tap.error());
+    return fail(added.error());
   }
-  by_bid_.emplace(reader.bid, *tap);
+  by_bid_.emplace(reader.bid, std::move(*added));
   return reader.bid;
 }
 
-Result<std::shared_ptr<Tap>> Queues::add_feed(const Tap::Reader& reader,
+Result<Queues::Subscription> Queues::add_feed(const Tap::Reader& reader,
                                               const QueueRequest& request) {
   const WhenSlow choice = request.options.when_slow;
   const std::size_t limit = choice == WhenSlow::kBlock ? kBlockingQueueBytes : queue_bytes_;
   std::shared_ptr<Tap> feed = std::make_shared<Feed>(
       router_.ledger, Tap::Spec{Tap::Kind::kNative, request.pattern, "", choice, limit}, out_,
       reader);
-  return router_.add(feed).map([&] { return feed; });
+  return router_.add(feed).map([&] { return Subscription{feed}; });
 }
 
-Result<std::shared_ptr<Tap>> Queues::join_group(const Tap::Reader& reader,
-                                                const QueueRequest& request) {
-  const GroupName name{request.pattern, request.options.group};
-  if (!groups_.contains(name)) {
-    const auto made = std::make_shared<Group>(
-        router_.ledger,
-        Tap::Spec{Tap::Kind::kNative, name.first, name.second, WhenSlow::kBlock, queue_bytes_},
-        out_);
-    if (auto added = router_.add(made); !added) return fail(added.error());
-    groups_.emplace(name, made);
-  }
-  deserted_.erase(name);
-  const auto& group = groups_.at(name);
-  group->join(reader, request.options.prefetch);
-  return group;
+Result<Queues::Subscription> Queues::join_group(const Tap::Reader& reader,
+                                                const QueueRequest& request,
+                                                const std::uint64_t& activity) {
+  ByteBudget::Charge charge;
+  if (!charge.resize(router_.budget, kQueueCost + request.options.prefetch * kPrefetchSlotCost))
+    return fail(routing_budget_is_spent());
+  return create_group(request).map([&](const std::shared_ptr<Group>& group) {
+    group->join(reader, request.options, activity);
+    return Subscription{group, std::move(charge)};
+  });
 }
 
 void Queues::leave(bid_t bid) {
-  const auto tap = std::move(by_bid_.extract(bid).mapped());
+  const auto tap = std::move(by_bid_.extract(bid).mapped().tap);
   if (tap->spec.group.empty()) {
     router_.remove(tap);
   } else {
     static_cast<Group&>(*tap).leave(bid);
-    if (tap->subscribers == 0) {
-      deserted_[{tap->spec.pattern, tap->spec.group}] = rocketnet::deadline_after(group_grace_);
-    }
   }
   (void)out_.destroy_buffer(bid);
 }
 
 void Queues::acknowledge(bid_t bid, std::uint32_t ticket) {
-  Tap& tap = *by_bid_.at(bid);
+  Tap& tap = *by_bid_.at(bid).tap;
   if (!tap.spec.group.empty()) static_cast<Group&>(tap).acknowledge(bid, ticket);
 }
 
@@ -74,36 +68,94 @@ void Queues::update_bridge(bid_t bid, const std::string& topic, std::size_t subs
   if (subscribers == 0) return bridge ? leave(bid) : void();
   if (bridge) return bridge->subscribers.store(subscribers);
   rocketnet::must(out_.create_buffer(bid, kRingSize, {.keep_for_first_subscriber = false}));
-  by_bid_[bid] = bridge = std::make_shared<Bridge>(router_.ledger, topic, out_, bid);
+  by_bid_[bid].tap = bridge = std::make_shared<Bridge>(router_.ledger, topic, out_, bid);
   bridge->subscribers = subscribers;
   rocketnet::must(router_.add(bridge));
 }
 
 std::shared_ptr<Tap> Queues::find(bid_t bid) const {
   const auto found = by_bid_.find(bid);
-  return found == by_bid_.end() ? nullptr : found->second;
+  return found == by_bid_.end() ? nullptr : found->second.tap;
 }
 
-std::optional<Duration> Queues::expire_groups(bool all) {
-  const auto now = rocketnet::Clock::now();
-  std::optional<Duration> next;
-  for (auto it = deserted_.begin(); it != deserted_.end();) {
-    const auto& [name, end] = *it;
-    if (end > now && !all) {
-      next = std::min<Duration>(next.value_or(Duration::max()), end - now);
-      ++it;
-      continue;
-    }
-    if (const std::uint64_t lost = router_.remove(groups_.extract(name).mapped()); lost > 0) {
-      router_.ledger.dropped += lost;
+// Groups
+
+namespace {
+
+std::string describe(const Tap& group) {
+  return fmt::format("the group {} on {}", rocketnet::quote(group.spec.group),
+                     rocketnet::quote(group.spec.pattern));
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Group>> Queues::create_group(const QueueRequest& request) {
+  const GroupName name{request.pattern, request.options.group};
+  if (const auto known = groups_.find(name); known != groups_.end()) return known->second;
+  const auto made = std::make_shared<Group>(
+      router_.ledger,
+      Tap::Spec{Tap::Kind::kNative, name.first, name.second, WhenSlow::kBlock, queue_bytes_}, out_);
+  return router_.add(made).map([&] { return groups_[name] = made; });
+}
+
+Result<std::uint64_t> Queues::delete_group(const QueueRequest& request, bool discard) {
+  const auto found = groups_.find({request.pattern, request.options.group});
+  if (found == groups_.end()) {
+    return fail(
+        Errc::kNotFound,
+        fmt::format("there is no group {} on {}; rbmq stats lists the groups",
+                    rocketnet::quote(request.options.group), rocketnet::quote(request.pattern)));
+  }
+  const auto group = found->second;
+  if (group->subscribers > 0) {
+    return fail(Errc::kExists, fmt::format("{} still has members: {}; stop them first",
+                                           describe(*group), group->subscribers.load()));
+  }
+  if (!discard && !group->close_if_empty()) {
+    return fail(
+        Errc::kExists,
+        fmt::format("{} still holds messages: {}; let a member take them, or give --discard",
+                    describe(*group), group->entry().queued));
+  }
+  const std::uint64_t discarded = router_.remove(group);
+  router_.ledger.dropped += discarded;
+  refusing_.erase(group.get());
+  groups_.erase(found);
+  rocketnet::log(rocketnet::LogLevel::kInfo,
+                 fmt::format("deleted {}; messages discarded: {}", describe(*group), discarded));
+  return discarded;
+}
+
+std::vector<Group::Overdue> Queues::tick(Duration period, Duration grace, bool memory_is_short) {
+  std::vector<Group::Overdue> overdue;
+  for (const auto& [name, group] : groups_) {
+    group->tick(period, grace, memory_is_short, overdue);
+    if (!group->is_refusing()) {
+      refusing_.erase(group.get());
+    } else if (refusing_.insert(group.get()).second) {
       rocketnet::log(
           rocketnet::LogLevel::kWarning,
-          fmt::format("no member came for the group {} on {}; messages dropped: {}",
-                      rocketnet::quote(name.second), rocketnet::quote(name.first), lost));
+          describe(*group) + " is full and has no member at work, so it refuses messages");
     }
-    it = deserted_.erase(it);
   }
-  return next;
+  return overdue;
+}
+
+Result<void> Queues::check_groups_are_empty() const {
+  constexpr std::size_t kMaxNamed = 5;
+  std::uint64_t total = 0;
+  std::size_t holders = 0;
+  std::string names;
+  for (const auto& [name, group] : groups_) {
+    const Broker::Entry entry = group->entry();
+    const std::uint64_t held = entry.queued + entry.unacknowledged;
+    total += held;
+    if (held == 0 || ++holders > kMaxNamed) continue;
+    names += fmt::format("{}{} in {}", holders > 1 ? ", " : "", held, describe(*group));
+  }
+  if (total == 0) return {};
+  return fail(Errc::kLost, fmt::format("confirmed messages are lost with the broker: {} ({}{})",
+                                       total, names, holders > kMaxNamed ? ", and more" : ""));
 }
 
 }  // namespace rbmq::internal

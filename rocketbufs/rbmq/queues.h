@@ -1,7 +1,7 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "rbmq/group.h"
@@ -17,14 +17,12 @@ inline constexpr bid_t kFirstQueueBid = 1U << 31;
 class Queues {
  public:
   Queues(const BrokerOptions& options, Router& router, rocketbufs::rOut& out)
-      : queue_bytes_(options.queue_bytes),
-        group_grace_(options.group_grace),
-        router_(router),
-        out_(out) {}
+      : queue_bytes_(options.queue_bytes), router_(router), out_(out) {}
 
-  /// Returns the buffer that the subscriber must ask for. Errors: kLimit.
+  /// Returns the buffer that the subscriber must ask for. `activity` is for `Group::join`.
+  /// Errors: kLimit.
   [[nodiscard]] Result<bid_t> subscribe(const rocketbufs::Connection& connection,
-                                        const QueueRequest& request);
+                                        const QueueRequest& request, const std::uint64_t& activity);
   void leave(bid_t bid);
   void acknowledge(bid_t bid, std::uint32_t ticket);
 
@@ -34,26 +32,39 @@ class Queues {
   /// The tap that sends from a buffer, if any still does.
   [[nodiscard]] std::shared_ptr<Tap> find(bid_t bid) const;
 
-  /// Ends the groups that have had no member for their grace, or with `all` for any time.
-  /// Returns how long it is until the next is due.
-  std::optional<Duration> expire_groups(bool all = false);
+  /// Finds the group if it exists. It lasts until it is deleted. Errors: kLimit.
+  [[nodiscard]] Result<std::shared_ptr<Group>> create_group(const QueueRequest& request);
+  /// Returns how many messages it held. Errors: kNotFound, kExists.
+  [[nodiscard]] Result<std::uint64_t> delete_group(const QueueRequest& request, bool discard);
+
+  /// `Group::tick`, for each. Logs those that have begun to refuse.
+  [[nodiscard]] std::vector<Group::Overdue> tick(Duration period, Duration grace,
+                                                 bool memory_is_short);
+  [[nodiscard]] std::size_t refusing_groups() const { return refusing_.size(); }
+  /// Errors: kLost, naming the groups that hold messages.
+  [[nodiscard]] Result<void> check_groups_are_empty() const;
 
  private:
   using GroupName = std::pair<std::string, std::string>;  ///< Its pattern, and its own.
 
-  [[nodiscard]] Result<std::shared_ptr<Tap>> join_group(const Tap::Reader& reader,
-                                                        const QueueRequest& request);
-  [[nodiscard]] Result<std::shared_ptr<Tap>> add_feed(const Tap::Reader& reader,
-                                                      const QueueRequest& request);
+  struct Subscription {
+    std::shared_ptr<Tap> tap;
+    ByteBudget::Charge charge{};  ///< A member's.
+  };
+
+  [[nodiscard]] Result<Subscription> join_group(const Tap::Reader& reader,
+                                                const QueueRequest& request,
+                                                const std::uint64_t& activity);
+  [[nodiscard]] Result<Subscription> add_feed(const Tap::Reader& reader,
+                                              const QueueRequest& request);
 
   const std::size_t queue_bytes_;
-  const Duration group_grace_;
   Router& router_;
   rocketbufs::rOut& out_;
   bid_t last_bid_ = kFirstQueueBid;
-  std::unordered_map<bid_t, std::shared_ptr<Tap>> by_bid_;
+  std::unordered_map<bid_t, Subscription> by_bid_;
   std::map<GroupName, std::shared_ptr<Group>> groups_;
-  std::map<GroupName, rocketnet::Clock::time_point> deserted_;  ///< With the end of their grace.
+  std::set<const Group*> refusing_;
 };
 
 }  // namespace rbmq::internal

@@ -1,12 +1,18 @@
 #include "rbmq/redis_channels.h"
 
+#include <fmt/core.h>
+
 #include "base/scoped.h"
+#include "rbmq/routing_costs.h"
 #include "resp/glob.h"
+#include "rocketnet/log.h"
 
 namespace rbmq::internal {
 namespace {
 
 namespace resp = rocketnet::resp;
+
+constexpr Duration kStallTick = std::chrono::milliseconds(250);
 
 /// Needs no locked instruction, since there is one writer.
 void bump(std::atomic<std::uint64_t>& counter, std::uint64_t more) {
@@ -79,10 +85,13 @@ class RedisChannels::Relay final : public Tap, public std::enable_shared_from_th
   const std::shared_ptr<Waiter> waiter_ = std::make_shared<Waiter>([this] { schedule(); });
 };
 
-RedisChannels::RedisChannels(const BrokerOptions& options, Router& router, Errands& errands,
-                             RedisCounters& counters, std::function<void()> on_subscribed)
+RedisChannels::RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes,
+                             Router& router, Errands& errands, RedisCounters& counters,
+                             std::function<void()> on_subscribed)
     : queue_bytes_(options.queue_bytes),
-      queue_budget_(options.queue_budget),
+      // Publishers must wait well before the port closes connections for lack of buffers.
+      output_budget_(std::min(options.queue_budget, max_buffered_bytes / 8)),
+      stall_timeout_(options.resp_stall_timeout),
       router_(router),
       errands_(errands),
       counters_(counters),
@@ -93,6 +102,9 @@ RedisChannels::RedisChannels(const BrokerOptions& options, Router& router, Erran
 Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_view name,
                                       bool is_pattern) {
   if (subscriber.names.at(is_pattern).contains(name)) return {};
+  ByteBudget::Charge charge;
+  if (!charge.resize(router_.budget, kRedisSubscriptionCost + name.size()))
+    return fail(routing_budget_is_spent());
   auto& relays = relays_.at(is_pattern);
   auto found = relays.find(name);
   if (found == relays.end()) {
@@ -101,8 +113,8 @@ Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_v
     found = relays.emplace(name, made).first;
     ++generation_;
   }
-  if (subscriber.subscriptions() == 0) count_subscriber(1);
-  subscriber.names.at(is_pattern).emplace(name);
+  if (subscribers_.insert(&subscriber).second) on_subscribers_changed();
+  subscriber.names.at(is_pattern).emplace(name, std::move(charge));
   found->second->clients.push_back(&subscriber);
   // Before, so that a publisher that has counted this subscriber is already being tapped; and
   // after, so that one that is waiting for it counts again.
@@ -119,7 +131,10 @@ void RedisChannels::unsubscribe(RedisSubscriber& subscriber, std::string_view na
   if (own == names.end()) return;
   const auto found = relays_.at(is_pattern).find(name);
   names.erase(own);
-  if (subscriber.subscriptions() == 0) count_subscriber(-1);
+  if (subscriber.subscriptions() == 0) {
+    subscribers_.erase(&subscriber);
+    on_subscribers_changed();
+  }
   std::erase(found->second->clients, &subscriber);
   if (--found->second->subscribers == 0) {
     router_.remove(found->second);
@@ -129,10 +144,35 @@ void RedisChannels::unsubscribe(RedisSubscriber& subscriber, std::string_view na
   subscriber.held_back.wake();
 }
 
-void RedisChannels::count_subscriber(int change) {
+void RedisChannels::on_subscribers_changed() {
   constexpr std::size_t kLeastShare = 16 * rocketbufs::kKiB;
-  subscribers_ += change;
-  output_limit_ = std::min(queue_bytes_, std::max(kLeastShare, queue_budget_ / (subscribers_ + 1)));
+  output_limit_ =
+      std::min(queue_bytes_, std::max(kLeastShare, output_budget_ / (subscribers_.size() + 1)));
+  if (stall_timeout_ > Duration::zero() && !ticker_.running()) ticker_.start(kStallTick);
+}
+
+/// As in Redis, the end of its connection is what tells a subscriber of the messages it missed.
+void RedisChannels::cut_off_stalled() {
+  // A publisher waits for one subscriber at a time, so those that it would meet next go too.
+  const bool someone_waits = std::ranges::any_of(
+      subscribers_, [](const RedisSubscriber* client) { return !client->held_back.empty(); });
+  for (RedisSubscriber* client : subscribers_) {
+    const std::size_t unsent = client->connection.unsent_bytes();
+    const bool has_read = unsent < std::exchange(client->unsent_before, unsent);
+    const bool is_in_the_way = unsent > (client->held_back.empty() ? output_limit_ : 0);
+    auto& stalled_for = client->stalled_for;
+    stalled_for = stalled_for && !has_read ? *stalled_for + kStallTick : Duration::zero();
+    if (!is_in_the_way) stalled_for.reset();
+    if (!someone_waits || !stalled_for || *stalled_for < stall_timeout_) continue;
+    rocketnet::log(
+        rocketnet::LogLevel::kWarning,
+        fmt::format("dropped the Redis client {}: it has stopped reading, with {} unsent; "
+                    "read faster, or raise resp-stall-timeout",
+                    client->connection.peer(), rocketnet::format_size(unsent)));
+    ++router_.ledger.disconnects;
+    client->connection.close();
+  }
+  if (!subscribers_.empty()) ticker_.start(kStallTick);
 }
 
 std::set<std::string> RedisChannels::census(bool of_patterns) const {
@@ -157,7 +197,7 @@ std::size_t RedisChannels::subscribers_of(std::string_view channel) const {
 
 // Messages
 
-void RedisChannels::find(Audience& audience, std::string_view channel) const {
+void RedisChannels::find(Audience& audience, std::string_view channel) {
   if (audience.channel != channel) {
     audience.channel = channel;
     audience.generation = audience.route.generation = 0;
@@ -172,18 +212,26 @@ void RedisChannels::find(Audience& audience, std::string_view channel) const {
   }
 }
 
-std::optional<std::size_t> RedisChannels::publish(Audience& audience, std::string_view channel,
-                                                  std::string_view message,
-                                                  const std::shared_ptr<Waiter>& waiter) {
+Result<std::size_t> RedisChannels::publish(Audience& audience, std::string_view channel,
+                                           std::string_view message,
+                                           const std::shared_ptr<Waiter>& waiter) {
   find(audience, channel);
+  const auto wait = [] { return fail(Errc::kWouldBlock, "a subscriber has no room"); };
   for (const Relay* relay : audience.relays) {
-    if (!has_room(*relay, waiter)) return std::nullopt;
+    if (!has_room(*relay, waiter)) return wait();
   }
-  if (!audience.route.try_send({{}, channel, rocketnet::bytes_of(message)}, waiter))
-    return std::nullopt;
+  const Letter letter{{}, channel, rocketnet::bytes_of(message)};
+  if (!audience.route.try_send(letter, waiter)) {
+    const auto accepted = audience.route.check_refusal(letter);
+    audience.route.drop_unless_kept();
+    if (accepted) return wait();
+    waiter->end_turn();
+    return fail(accepted.error());
+  }
   std::size_t count = 0;
   for (const auto& tap : audience.route.taps)
     count += tap->spec.group.empty() ? tap->subscribers.load() : 1;
+  audience.route.drop_unless_kept();
   if (!audience.relays.empty()) count += fan_out(audience.relays, channel, message);
   bump(counters_.published, 1);
   return count;

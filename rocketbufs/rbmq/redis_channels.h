@@ -2,12 +2,15 @@
 
 #include <array>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
+#include <unordered_set>
 
 #include "rbmq/router.h"
 #include "resp/service.h"
+#include "rocketnet/events.h"
 #include "rocketnet/worker.h"
 
 namespace rbmq::internal {
@@ -27,6 +30,7 @@ class Errands {
   /// Any thread may call it.
   void add(std::function<void()> errand);
   void run();
+  [[nodiscard]] rocketnet::Worker& worker() const { return worker_; }
 
  private:
   rocketnet::Worker& worker_;
@@ -39,8 +43,11 @@ class Errands {
 struct RedisSubscriber {
   rocketnet::resp::Connection& connection;
   /// Its channels, and its patterns.
-  std::array<std::set<std::string, std::less<>>, 2> names{};
-  Waiters held_back{};  ///< By its unsent output.
+  std::array<std::map<std::string, ByteBudget::Charge, std::less<>>, 2> names{};
+  Waiters held_back{};            ///< By its unsent output.
+  std::size_t unsent_before = 0;  ///< At the last tick.
+  /// Since a tick found it with too much unsent. Any progress ends it.
+  std::optional<Duration> stalled_for{};
 
   [[nodiscard]] std::size_t subscriptions() const { return names[0].size() + names[1].size(); }
 };
@@ -59,19 +66,20 @@ class RedisChannels {
     Route route;
   };
 
-  RedisChannels(const BrokerOptions& options, Router& router, Errands& errands,
-                RedisCounters& counters, std::function<void()> on_subscribed);
+  /// `max_buffered_bytes` is the port's.
+  RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes, Router& router,
+                Errands& errands, RedisCounters& counters, std::function<void()> on_subscribed);
 
   /// Doing either twice changes nothing. Errors: kLimit.
   [[nodiscard]] Result<void> subscribe(RedisSubscriber& subscriber, std::string_view name,
                                        bool is_pattern);
   void unsubscribe(RedisSubscriber& subscriber, std::string_view name, bool is_pattern);
 
-  /// Returns how many get it. If any of them has no room then none does, and `waiter` will be
-  /// woken.
-  [[nodiscard]] std::optional<std::size_t> publish(Audience& audience, std::string_view channel,
-                                                   std::string_view message,
-                                                   const std::shared_ptr<Waiter>& waiter);
+  /// Returns how many get it. If any of them has no room then none does.
+  /// Errors: kWouldBlock (`waiter` will be woken), and those of `Tap::check_refusal`.
+  [[nodiscard]] Result<std::size_t> publish(Audience& audience, std::string_view channel,
+                                            std::string_view message,
+                                            const std::shared_ptr<Waiter>& waiter);
 
   /// The channels, or the patterns, that have a Redis or a native subscriber.
   [[nodiscard]] std::set<std::string> census(bool of_patterns) const;
@@ -86,15 +94,17 @@ class RedisChannels {
  private:
   using Frame = rocketnet::internal::ByteQueue;
 
-  void find(Audience& audience, std::string_view channel) const;
+  void find(Audience& audience, std::string_view channel);
   [[nodiscard]] bool has_room(const Relay& relay, const std::shared_ptr<Waiter>& waiter) const;
   std::size_t fan_out(std::span<Relay* const> relays, std::string_view channel,
                       std::string_view message);
   [[nodiscard]] std::shared_ptr<Frame> spare_frame(std::size_t bytes);
-  void count_subscriber(int change);
+  void on_subscribers_changed();
+  void cut_off_stalled();
 
   const std::size_t queue_bytes_;
-  const std::size_t queue_budget_;
+  const std::size_t output_budget_;  ///< Of all subscribers.
+  const Duration stall_timeout_;
   Router& router_;
   Errands& errands_;
   RedisCounters& counters_;
@@ -102,11 +112,12 @@ class RedisChannels {
 
   std::array<NameMap<std::shared_ptr<Relay>>, 2> relays_;  ///< Of channels, and of patterns.
   std::uint64_t generation_ = 1;
-  std::size_t subscribers_ = 0;
+  std::unordered_set<RedisSubscriber*> subscribers_;
   std::size_t output_limit_ = 0;  ///< Each subscriber's share of the budget.
   Frame scratch_;
   Frame other_head_;
   rocketnet::internal::Queue<std::shared_ptr<Frame>> frames_;  ///< Oldest first.
+  rocketnet::Timer ticker_{errands_.worker(), [this] { cut_off_stalled(); }};
 };
 
 }  // namespace rbmq::internal

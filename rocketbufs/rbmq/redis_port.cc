@@ -62,7 +62,10 @@ class RedisClient final : public resp::Handler {
     return Verdict::kDone;
   }
 
-  void on_drained() override { self_.held_back.start_round(); }
+  void on_drained() override {
+    self_.stalled_for.reset();
+    self_.held_back.start_round();
+  }
   void on_close() override { leave_all(); }
   void on_reset() override {
     leave_all();
@@ -81,8 +84,13 @@ class RedisClient final : public resp::Handler {
   Verdict publish(std::string_view channel, std::string_view message) {
     if (!check_name(channel)) return Verdict::kDone;
     const auto count = channels_.publish(audience_, channel, message, waiter_);
-    if (!count) return Verdict::kRetry;
-    reply().integer(static_cast<std::int64_t>(*count));
+    if (count) {
+      reply().integer(static_cast<std::int64_t>(*count));
+    } else if (count.error().code() == Errc::kWouldBlock) {
+      return Verdict::kRetry;
+    } else {
+      reply().error(fmt::format("ERR {}", count.error().message()));
+    }
     return Verdict::kDone;
   }
 
@@ -114,13 +122,14 @@ class RedisClient final : public resp::Handler {
     if (!names.empty()) return (void)std::ranges::for_each(names, leave);
     const auto& own = self_.names.at(is_pattern);
     if (own.empty()) confirm(verb, std::nullopt);
-    while (!own.empty()) leave(std::string(*own.begin()));
+    while (!own.empty()) leave(std::string(own.begin()->first));
   }
 
   void leave_all() {
     for (const bool is_pattern : {false, true}) {
       const auto& own = self_.names.at(is_pattern);
-      while (!own.empty()) channels_.unsubscribe(self_, std::string(*own.begin()), is_pattern);
+      while (!own.empty())
+        channels_.unsubscribe(self_, std::string(own.begin()->first), is_pattern);
     }
   }
 
@@ -175,7 +184,9 @@ class RedisClient final : public resp::Handler {
 RedisPort::RedisPort(const BrokerOptions& broker, const Options& options, Router& router,
                      RedisCounters& counters, std::function<void()> on_subscribed)
     : worker_(options.worker),
-      channels_(broker, router, errands_, counters, std::move(on_subscribed)) {}
+      channels_(broker,
+                options.network.max_buffered_bytes.value_or(rocketnet::kDefaultMaxBufferedBytes),
+                router, errands_, counters, std::move(on_subscribed)) {}
 
 Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
                                                    const Options& options, Router& router,

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rbmq/routing_costs.h"
 #include "resp/glob.h"
 
 namespace rbmq::internal {
@@ -34,15 +35,31 @@ void Router::Node::remove(Parts rest, const std::shared_ptr<Tap>& tap) {
   if (child->second->taps.empty() && child->second->children.empty()) children.erase(child);
 }
 
+Result<void> Router::check_count() const {
+  if (all_.size() - bridges_ < most_) return {};
+  return fail(Errc::kLimit,
+              fmt::format("the broker is at its limit of {} queues; raise max-topics, "
+                          "or delete groups that are no longer used",
+                          most_));
+}
+
+Result<void> Router::check_room() const {
+  if (budget.left() < 4 * kQueueCost) return fail(routing_budget_is_spent());
+  const std::lock_guard lock(mutex_);
+  return check_count();
+}
+
 Result<void> Router::add(const std::shared_ptr<Tap>& tap) {
   const std::lock_guard lock(mutex_);
+  ByteBudget::Charge charge;
   if (tap->spec.kind == Tap::Kind::kBridge) {
     ++bridges_;
-  } else if (all_.size() - bridges_ >= most_) {
-    return fail(Errc::kLimit,
-                fmt::format("the broker is at its limit of {} queues; raise max-topics", most_));
+  } else if (auto room = check_count(); !room) {
+    return room;
+  } else if (!charge.resize(budget, kQueueCost + name_cost(tap->spec.pattern))) {
+    return fail(routing_budget_is_spent());
   }
-  all_.insert(tap);
+  all_.emplace(tap, std::move(charge));
   if (tap->spec.kind == Tap::Kind::kRedisPattern) globs_.insert(tap);
   if (goes_in_tree(tap->spec)) {
     Node* node = &root_;
@@ -57,13 +74,17 @@ Result<void> Router::add(const std::shared_ptr<Tap>& tap) {
   return {};
 }
 
-std::uint64_t Router::remove(const std::shared_ptr<Tap>& tap) {
+void Router::unlist(const std::shared_ptr<Tap>& tap) {
   if (const std::lock_guard lock(mutex_); all_.erase(tap) > 0) {
     if (tap->spec.kind == Tap::Kind::kBridge) --bridges_;
     globs_.erase(tap);
     if (goes_in_tree(tap->spec)) root_.remove(Parts(tap->spec.pattern), tap);
     ++generation_;
   }
+}
+
+std::uint64_t Router::remove(const std::shared_ptr<Tap>& tap) {
+  unlist(tap);
   return tap->close();
 }
 
@@ -84,7 +105,9 @@ Taps Router::match(std::string_view topic, Origin origin) const {
 
 Taps Router::all() const {
   const std::lock_guard lock(mutex_);
-  return {all_.begin(), all_.end()};
+  Taps found;
+  for (const auto& [tap, charge] : all_) found.push_back(tap);
+  return found;
 }
 
 }  // namespace rbmq::internal

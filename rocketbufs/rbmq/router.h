@@ -16,7 +16,8 @@ enum class Origin : std::uint8_t { kNative, kRedis };
 /// The taps that one sender's messages on one topic go to.
 struct Route {
   Taps taps;
-  std::uint64_t generation = 0;
+  std::uint64_t generation = 0;  ///< 0 if there is no memory to keep it.
+  ByteBudget::Charge charge{};
 
   /// All or nothing: if one tap is full, none gets it, and `waiter` will be woken.
   [[nodiscard]] bool try_send(const Letter& letter, const std::shared_ptr<Waiter>& waiter) const {
@@ -27,28 +28,51 @@ struct Route {
     waiter->end_turn();
     return true;
   }
+
+  /// After `try_send` has failed. Errors: those of `Tap::check_refusal`.
+  [[nodiscard]] Result<void> check_refusal(const Letter& letter) const {
+    for (const auto& tap : taps) {
+      if (auto accepted = tap->check_refusal(letter); !accepted) return accepted;
+    }
+    return {};
+  }
+
+  /// After each use.
+  void drop_unless_kept() {
+    if (generation == 0) [[unlikely]] {
+      taps = Taps();
+    }
+  }
 };
 
 /// Finds the taps that match a topic. Any thread may use it.
 class Router {
  public:
   explicit Router(const BrokerOptions& options)
-      : ledger(options.queue_budget), most_(options.max_topics) {}
+      : ledger(options.queue_budget), budget(options.routing_budget), most_(options.max_topics) {}
 
   /// Errors: kLimit, but never for a bridge, of which a topic has one at most.
   [[nodiscard]] Result<void> add(const std::shared_ptr<Tap>& tap);
+  /// Errors: kLimit (it is at its limit).
+  [[nodiscard]] Result<void> check_room() const;
+  /// It gets no more messages, and keeps those that it has.
+  void unlist(const std::shared_ptr<Tap>& tap);
   /// Also closes it. Returns how many messages it held.
   std::uint64_t remove(const std::shared_ptr<Tap>& tap);
 
   /// Costs one load unless taps have come or gone. A name that is not a topic's matches nothing.
-  void refresh(Route& route, std::string_view topic, Origin origin) const {
+  void refresh(Route& route, std::string_view topic, Origin origin) {
     const std::uint64_t generation = generation_.load(std::memory_order_acquire);
-    if (route.generation != generation) route = {match(topic, origin), generation};
+    if (route.generation == generation) return;
+    route = {match(topic, origin), generation};
+    if (!route.charge.resize(budget, route.taps.capacity() * sizeof(route.taps[0])))
+      route.generation = 0;
   }
   [[nodiscard]] Taps match(std::string_view topic, Origin origin) const;
   [[nodiscard]] Taps all() const;
 
   QueueLedger ledger;
+  ByteBudget budget;  ///< `BrokerOptions::routing_budget`.
 
  private:
   /// A tree of patterns, part by part.
@@ -60,12 +84,14 @@ class Router {
     void remove(Parts rest, const std::shared_ptr<Tap>& tap);
   };
 
+  [[nodiscard]] Result<void> check_count() const;
+
   const std::size_t most_;
   std::atomic<std::uint64_t> generation_ = 1;
   mutable std::mutex mutex_;
   Node root_;
   std::unordered_set<std::shared_ptr<Tap>> globs_;
-  std::unordered_set<std::shared_ptr<Tap>> all_;
+  std::unordered_map<std::shared_ptr<Tap>, ByteBudget::Charge> all_;
   std::size_t bridges_ = 0;
 };
 

@@ -24,10 +24,12 @@ class Subscriber::Impl final : public internal::Client {
       : Client(runtime, address, internal::kSubscriberTag, options) {}
 
   ~Impl() {
-    stop();
-    const std::lock_guard lock(mutex_);
+    Lock lock(mutex_);
     settle_own_callback();
     for (const auto& [pattern, subscription] : by_pattern_) subscription->left = true;
+    flush_notes(lock);
+    lock.unlock();
+    stop();
   }
 
   Result<void> subscribe(std::string_view pattern, Callback callback,
@@ -63,6 +65,38 @@ class Subscriber::Impl final : public internal::Client {
     return send_acknowledgement(receipt);
   }
 
+  Result<void> keep_alive() {
+    const std::lock_guard lock(mutex_);
+    return tell({Verb::kKeepAlive}).map([this] { connection_->flush(); });
+  }
+
+  Result<void> drain(Duration timeout) {
+    if (runtime_.in_callback())
+      return fail(Errc::kDeadlock, "a callback cannot wait for other callbacks of its own runtime");
+    const auto deadline = rocketnet::deadline_after(timeout);
+    std::vector<std::shared_ptr<Subscription>> members;  // Their callbacks outlive the lock.
+    Lock lock(mutex_);
+    for (const auto& [pattern, subscription] : by_pattern_) {
+      if (subscription->in_group) members.push_back(subscription);
+    }
+    for (const auto& member : members) leave(lock, member);
+    // A broker that closed in order had sent everything. If it is back, it has had more since.
+    if (!is_lost() && outage()) {
+      const bool is_back = connection_.has_value();
+      const Error why =
+          is_back ? Error(Errc::kPeerLost, "the broker was away, and messages may have been missed")
+                  : *outage();
+      give_up_now(lock, why);
+      return why.code() == Errc::kClosed ? Result<void>() : fail(why);
+    }
+    stop_reconnecting();
+    (void)tell({Verb::kDrain});
+    auto waited = wait(
+        lock, [this] { return is_lost(); }, deadline - rocketnet::Clock::now());
+    if (!waited) return waited;
+    return error()->code() == Errc::kClosed ? Result<void>() : fail(*error());
+  }
+
   void set_gap_cb(GapCallback callback) { replace(on_gap_, std::move(callback)); }
 
  private:
@@ -73,6 +107,7 @@ class Subscriber::Impl final : public internal::Client {
           in_group(!asked.options.group.empty()),
           queued(in_group || asked.options.when_slow != WhenSlow::kBlock ||
                  !internal::is_topic(pattern)),
+          disconnects(asked.options.when_slow == WhenSlow::kDisconnect),
           acknowledges(in_group && asked.options.auto_acknowledge) {
       request = queued ? asked.note() : Note{.verb = Verb::kJoin, .text = pattern};
       awaited = true;
@@ -82,8 +117,10 @@ class Subscriber::Impl final : public internal::Client {
     const Callback callback;
     const bool in_group;
     const bool queued;  ///< Its messages come in envelopes.
+    const bool disconnects;
     const bool acknowledges;
-    std::optional<bid_t> bid;  ///< On this connection.
+    std::uint64_t granted_by = 0;  ///< A `broker_id`.
+    std::optional<bid_t> bid;      ///< On this connection.
     std::atomic<bool> left = false;
   };
 
@@ -113,7 +150,14 @@ class Subscriber::Impl final : public internal::Client {
     return former;
   }
 
-  Result<void> send(rocketbufs::control_msg note) override { return in_->send_control_msg(note); }
+  Result<void> send(rocketbufs::control_msg note) override {
+    return in_->send_control_msg(note, rocketbufs::NON_BLOCK);
+  }
+
+  bool asked_to_be_disconnected() const override {
+    return std::ranges::any_of(by_pattern_,
+                               [](const auto& entry) { return entry.second->disconnects; });
+  }
 
   std::optional<std::string> name_of(bid_t bid) const override {
     const auto found = by_bid_.find(bid);
@@ -136,7 +180,10 @@ class Subscriber::Impl final : public internal::Client {
     }
     subscription->bid = answer.bid;
     by_bid_[answer.bid] = subscription;
-    if (subscription->outcome) calls.push_back(gap_call(subscription, std::nullopt));
+    // A group keeps its messages for as long as its broker lives.
+    const bool was_kept = std::exchange(subscription->granted_by, broker_id()) == broker_id() &&
+                          subscription->in_group;
+    if (subscription->outcome && !was_kept) calls.push_back(gap_call(subscription, std::nullopt));
     ask_then({Verb::kSync},
              [subscription](const Note&, Calls&) { subscription->outcome.emplace(); });
   }
@@ -182,7 +229,7 @@ class Subscriber::Impl final : public internal::Client {
           rocketnet::LogLevel::kWarning,
           count
               ? fmt::format("too slow for {}; messages dropped: {}", subscription->pattern, *count)
-              : fmt::format("messages on {} may have been missed while the broker was away",
+              : fmt::format("messages on {} may have been missed while it was disconnected",
                             subscription->pattern));
     };
   }
@@ -217,6 +264,7 @@ class Subscriber::Impl final : public internal::Client {
       call();
       if (subscription->left) return;
     }
+    if (letter->topic.empty()) return;
     if (!subscription->acknowledges) return subscription->callback(message);
     Debt debt{this, message.receipt};
     const rocketnet::internal::Scoped owing(debt_, &debt);
@@ -233,26 +281,47 @@ class Subscriber::Impl final : public internal::Client {
 
 Result<Subscriber> Subscriber::connect(std::string_view address, const Runtime& runtime,
                                        const ClientOptions& options) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
   auto impl = std::make_unique<Impl>(runtime, address, options);
   return impl->connect().map([&] { return Subscriber(std::move(impl)); });
 }
 
 Subscriber::Subscriber(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Subscriber::Subscriber(Subscriber&&) noexcept = default;
-Subscriber& Subscriber::operator=(Subscriber&&) noexcept = default;
-Subscriber::~Subscriber() = default;
+Subscriber::~Subscriber() { internal::abandon_if_inherited(impl_); }
+
+Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
+  internal::abandon_if_inherited(impl_);
+  impl_ = std::move(other.impl_);
+  return *this;
+}
 
 Result<void> Subscriber::subscribe(std::string_view pattern,
                                    std::function<void(const Message&)> callback,
                                    const SubscribeOptions& options) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
   return impl_->subscribe(pattern, std::move(callback), options);
 }
 
 Result<void> Subscriber::unsubscribe(std::string_view pattern) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
   return impl_->unsubscribe(pattern);
 }
 
-Result<void> Subscriber::acknowledge(const Receipt& receipt) { return impl_->acknowledge(receipt); }
+Result<void> Subscriber::acknowledge(const Receipt& receipt) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  return impl_->acknowledge(receipt);
+}
+
+Result<void> Subscriber::keep_alive() {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  return impl_->keep_alive();
+}
+
+Result<void> Subscriber::drain(Duration timeout) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  return impl_->drain(timeout);
+}
 
 void Subscriber::set_gap_cb(std::function<void(const Gap&)> callback) {
   impl_->set_gap_cb(std::move(callback));

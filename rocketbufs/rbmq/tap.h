@@ -3,10 +3,12 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/queue.h"
+#include "rbmq/byte_budget.h"
 #include "rbmq/protocol.h"
 #include "rbmq/waiter.h"
 #include "rocketbufs/connection.h"
@@ -22,12 +24,21 @@ inline constexpr std::size_t kBlockingQueueBytes = 256 * rocketbufs::kKiB;
 /// subscribers that stand still cannot take everything from those that move.
 class QueueLedger {
  public:
-  explicit QueueLedger(std::size_t budget_bytes) : budget_bytes_(budget_bytes) {}
+  explicit QueueLedger(std::size_t budget_bytes)
+      : spare(budget_bytes / 8), budget_bytes_(budget_bytes) {}
 
   /// Whether a queue that has `queued` of its `limit` may take `more` bytes.
   [[nodiscard]] bool allows(std::size_t queued, std::size_t limit, std::size_t more) const;
+  /// The same for a group with no member. It may stay so for ever, and so leaves a quarter.
+  [[nodiscard]] bool allows_unattended(std::size_t queued, std::size_t limit,
+                                       std::size_t more) const;
   /// Whether less than half is used.
   [[nodiscard]] bool is_ample() const { return used_ < budget_bytes_ / 2; }
+  [[nodiscard]] bool is_spent() const { return used_ >= budget_bytes_; }
+  /// The largest letter for which there can be a ring to send it from.
+  [[nodiscard]] std::size_t largest_letter() const {
+    return rocketbufs::largest_delivery_within(budget_bytes_);
+  }
   /// For an empty queue that was refused: wakes `waiter` when the budget has room. If it has by
   /// now, returns false instead, since a sender cannot be woken before it has paused.
   [[nodiscard]] bool await_refund(const std::shared_ptr<Waiter>& waiter);
@@ -38,6 +49,7 @@ class QueueLedger {
   std::atomic<std::uint64_t> dropped = 0;
   std::atomic<std::uint64_t> redelivered = 0;
   std::atomic<std::uint64_t> disconnects = 0;
+  ByteBudget spare;  ///< For memory that is kept to be used again.
 
  private:
   const std::size_t budget_bytes_;
@@ -96,14 +108,21 @@ class Tap {
   /// If not, `waiter` is woken when it is worth asking again. Nothing is reserved, so each sending
   /// thread can pass the limit by one message. So can each sender that is owed a turn.
   [[nodiscard]] bool has_room(const Letter& letter, const std::shared_ptr<Waiter>& waiter);
+  /// After `has_room` has said no: why the sender should be told rather than wait, if it should.
+  /// Errors: kLimit (for now), kNoMemory (for good).
+  [[nodiscard]] Result<void> check_refusal(const Letter& letter);
   /// `shared` starts empty, and goes to each tap that gets the letter.
   void push(const Letter& letter, std::shared_ptr<SharedLetter>& shared);
   /// Hands on what it can, after `hand_over` has refused.
   void pump();
   /// The buffer `bid`, which it sends from, may have room.
   virtual void on_room(bid_t /*bid*/) { pump(); }
+  /// Keeps `token` until it has handed on all that it holds now.
+  void hold_until_sent(std::shared_ptr<void> token);
   /// Drops what it holds, takes no more, and calls `hand_over` no more. Returns how many it held.
   std::uint64_t close();
+  /// The same if it holds nothing, in one step, so that no message can come in between.
+  [[nodiscard]] bool close_if_empty();
 
   [[nodiscard]] Broker::Entry entry() const;
   [[nodiscard]] virtual std::vector<Reader> readers() const { return {}; }
@@ -122,19 +141,26 @@ class Tap {
   virtual void count_held(Broker::Entry& /*entry*/) const {}
   virtual void drop_held() {}
   void pump_locked();
-  void count_dropped() {
-    ++dropped_;
-    ++ledger_.dropped;
-  }
+  /// In `hand_over`: the copy of a large letter that all taps share.
+  [[nodiscard]] std::shared_ptr<SharedLetter> share(const Letter& letter);
+  void wake_waiters() { waiters_.wake(); }
 
   QueueLedger& ledger_;
   mutable std::mutex mutex_;
+  /// A tap that must never drop a letter refuses one that it could not send.
+  std::size_t max_letter_bytes_ = SIZE_MAX;
+  bool unattended_ = false;  ///< It has no subscriber.
+  bool refusing_ = false;    ///< When it is full, senders are told so.
+  bool has_refused_ = false;
 
  private:
   [[nodiscard]] bool fits(const Letter& letter) const {
-    return ledger_.allows(queued_bytes_, spec.limit_bytes, letter.size());
+    return unattended_ ? ledger_.allows_unattended(queued_bytes_, spec.limit_bytes, letter.size())
+                       : ledger_.allows(queued_bytes_, spec.limit_bytes, letter.size());
   }
-  [[nodiscard]] bool offer(Letter letter);
+  [[nodiscard]] bool offer(Letter letter, std::shared_ptr<SharedLetter>* shared);
+  void report_missed();
+  void limit_slack();
   [[nodiscard]] Bytes front();
   void pop();
   void clear();
@@ -146,6 +172,10 @@ class Tap {
   std::uint64_t queued_ = 0;
   std::uint64_t missed_ = 0;  ///< Dropped since the last that was handed on.
   std::uint64_t dropped_ = 0;
+  std::shared_ptr<SharedLetter>* offered_ = nullptr;
+  std::uint64_t popped_ = 0;
+  /// Each with the value of `popped_` that releases it.
+  std::vector<std::pair<std::uint64_t, std::shared_ptr<void>>> tokens_;
   Waiters waiters_;
   bool closed_ = false;
 };

@@ -3,16 +3,40 @@
 #include <fmt/core.h>
 
 #include "rbmq/names.h"
+#include "rbmq/routing_costs.h"
 
 namespace rbmq::internal {
+namespace {
 
-Result<bid_t> Topics::open(const std::string& name) {
+std::size_t topic_cost(std::string_view name, std::size_t publishers, std::size_t joins) {
+  // The first subscriber may bring a bridge for Redis clients.
+  return name_cost(name) + publishers * kPublishedTopicCost +
+         (joins + (joins > 0 ? 1 : 0)) * kPlainSubscriptionCost + publishers * joins * kSpliceCost;
+}
+
+}  // namespace
+
+Result<bid_t> Topics::open(const std::string& name, Role role) {
+  auto bid = find_or_make(name);
+  if (!bid) return bid;
+  Topic& topic = at(*bid);
+  const std::size_t publishers = topic.publishers.size() + (role == Role::kPublisher ? 1 : 0);
+  const std::size_t joins = topic.joins + (role == Role::kSubscriber ? 1 : 0);
+  if (topic.charge.resize(budget_, topic_cost(name, publishers, joins))) return bid;
+  on_client_left(*bid);
+  return fail(routing_budget_is_spent());
+}
+
+Result<void> Topics::check_room() const {
+  if (size() < most_) return {};
+  return fail(Errc::kLimit,
+              fmt::format("the broker is at its limit of {} topics; raise max-topics", most_));
+}
+
+Result<bid_t> Topics::find_or_make(const std::string& name) {
   if (const auto known = by_name_.find(name); known != by_name_.end()) return known->second;
   if (auto valid = check_topic(name); !valid) return fail(valid.error());
-  if (size() >= most_) {
-    return fail(Errc::kLimit,
-                fmt::format("the broker is at its limit of {} topics; raise max-topics", most_));
-  }
+  if (auto room = check_room(); !room) return fail(room.error());
   // A number comes round again as late as possible, since the old topic's data may be in flight.
   do {
     last_bid_ = (last_bid_ + 1) % end_bid_;
@@ -21,8 +45,9 @@ Result<bid_t> Topics::open(const std::string& name) {
   return last_bid_;
 }
 
-void Topics::drop_if_unused(bid_t bid) {
-  const Topic& topic = at(bid);
+void Topics::on_client_left(bid_t bid) {
+  Topic& topic = at(bid);
+  (void)topic.charge.resize(budget_, topic_cost(topic.name, topic.publishers.size(), topic.joins));
   if (!topic.publishers.empty() || !topic.subscribers.empty()) return;
   by_name_.erase(topic.name);
   by_bid_.erase(bid);

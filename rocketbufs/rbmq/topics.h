@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "rbmq/byte_budget.h"
 #include "rbmq/protocol.h"
 
 namespace rbmq::internal {
@@ -20,15 +21,23 @@ class Topics {
     /// With each publisher's own number for it.
     std::set<std::pair<ClientId, bid_t>> publishers{};
     std::set<ClientId> subscribers{};
+    std::size_t joins = 0;  ///< A subscriber may have several.
+    ByteBudget::Charge charge{};
   };
 
   /// Their numbers stay below `end_bid`.
-  Topics(std::size_t most, bid_t end_bid) : most_(most), end_bid_(end_bid) {}
+  Topics(std::size_t most, bid_t end_bid, ByteBudget& budget)
+      : most_(most), end_bid_(end_bid), budget_(budget) {}
 
-  /// Makes it if need be; the caller then adds a client, or calls `drop_if_unused`.
-  /// Errors: kInvalidArgument, kLimit.
-  [[nodiscard]] Result<bid_t> open(const std::string& name);
-  void drop_if_unused(bid_t bid);
+  enum class Role { kPublisher, kSubscriber };
+
+  /// Makes it if need be, with room for one more client. The caller then adds the client, or calls
+  /// `on_client_left`. Errors: kInvalidArgument, kLimit.
+  [[nodiscard]] Result<bid_t> open(const std::string& name, Role role);
+  /// Gives memory back, and drops the topic if that was its last client.
+  void on_client_left(bid_t bid);
+  /// Errors: kLimit (it is at its limit).
+  [[nodiscard]] Result<void> check_room() const;
 
   [[nodiscard]] Topic& at(bid_t bid) { return by_bid_.at(bid); }
   [[nodiscard]] const Topic* find(bid_t bid) const;
@@ -37,8 +46,11 @@ class Topics {
   [[nodiscard]] std::vector<Broker::Entry> entries() const;
 
  private:
+  [[nodiscard]] Result<bid_t> find_or_make(const std::string& name);
+
   const std::size_t most_;
   const bid_t end_bid_;
+  ByteBudget& budget_;
   bid_t last_bid_ = 0;
   std::unordered_map<bid_t, Topic> by_bid_;
   std::unordered_map<std::string_view, bid_t> by_name_;

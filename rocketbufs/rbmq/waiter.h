@@ -74,6 +74,8 @@ class Waiters {
     wake();
   }
 
+  [[nodiscard]] bool empty() const { return all_.empty(); }
+
   void wake() {
     for (const auto& one : all_) {
       if (const auto waiter = one.lock()) waiter->wake();

@@ -25,7 +25,7 @@ std::string text_of_struct(const T& value) {
 /// Chance alone almost never finds a message that the broker would act on.
 std::string plausible(std::uint8_t kind, std::uint8_t a, std::uint8_t b, bool publishes,
                       std::uint32_t key) {
-  static constexpr std::array kNames{"a", "a.b", "a.*", ">", "a g", "> g", "a.b h", ""};
+  static constexpr std::array kNames{"a", "a.b", "a.*", ">", "a g", "> g 1", "a.b h", ""};
   const bid_t bid = a % 4 + (a >= 128 ? 1U << 31 : 0);
   const auto said = [&](Say say, const std::string& body = "") {
     return text_of_struct(Header{say, bid}) + body;
@@ -42,7 +42,7 @@ std::string plausible(std::uint8_t kind, std::uint8_t a, std::uint8_t b, bool pu
                        : said(b % 2 == 0 ? Say::kCredit : Say::kUnsubscribe,
                               text_of_struct(Mark{b / 64U, b}));
     default:
-      const auto verb = static_cast<Verb>(kind / 8 % 16);
+      const auto verb = static_cast<Verb>(kind / 8 % 24);
       const std::uint32_t value =
           verb == Verb::kAcknowledge ? rbmq::kMaxPrefetch + b % 4 : b / 8 % 4;
       return said(publishes ? Say::kControlToIn : Say::kControlToOut,
@@ -68,7 +68,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const auto broker =
       must(rbmq::Broker::start({.addresses = {"shm://rbmq-fuzz-" + std::to_string(::getpid())},
                                 .max_topics = 3,
-                                .queue_bytes = 300,
+                                .queue_bytes = 1024,
                                 .group_grace = {}},
                                runtime));
   rocketnet::Worker worker;
@@ -107,8 +107,15 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   clients = {};
   const auto is_empty = [&] {
     const auto left = broker.report();
-    return left.entries.empty() &&
-           left.totals.publishers + left.totals.subscribers + left.totals.queued_bytes == 0;
+    // A group stays until it is deleted, which works once its members have gone.
+    for (const auto& entry : left.entries) {
+      if (entry.group.empty()) continue;
+      (void)rbmq::Broker::delete_group(broker.addresses().front(), entry.name, entry.group, true,
+                                       runtime);
+    }
+    return left.entries.empty() && left.totals.publishers + left.totals.subscribers +
+                                           left.totals.queued_bytes + left.totals.routing_bytes ==
+                                       0;
   };
   for (const auto deadline = deadline_after(std::chrono::seconds(20)); !is_empty(); turn()) {
     ROCKET_CHECK(rocketnet::Clock::now() < deadline);

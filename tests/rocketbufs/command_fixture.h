@@ -22,8 +22,8 @@ class BrokerProcess : public TransportTest {
     return process;
   }
 
-  Process broker{
-      rbmq_command({"broker", "--listen", lasting_address(), "--listen", "tcp://127.0.0.1:0"})};
+  Process broker{rbmq_command({"broker", "--listen", lasting_address(), "--listen",
+                               "tcp://127.0.0.1:0", "--stall-timeout", "0"})};
   const std::string address = broker.await_line("listening on ");
   const std::string tcp_address = broker.await_line("listening on ", {}, 2);
 };

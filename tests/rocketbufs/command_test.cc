@@ -183,7 +183,7 @@ TEST_P(RbmqCommand, AKilledBrokerIsReportedToEveryClient) {
 TEST_P(RbmqCommand, SigtermDrainsAndExitsWithSuccess) {
   const auto reader = sub("t", {"--reconnect-for", "100ms"});
   Process sender(rbmq_command({"pub", address, "t"}));
-  sender.write_input("whole\npart");
+  sender.write_input("whole\n");
   reader->await_line("whole");
   EXPECT_EQ(sender.terminate(), 0) << sender.errors();
   EXPECT_EQ(broker.terminate(), 0) << broker.errors();
@@ -208,6 +208,19 @@ TEST(RbmqUsage, MistakesAreNamed) {
   expect({"broker"}, 2, "--listen");
   expect({"broker", "--config", folder.write("rbmq.toml", "threads = 2\nqueue-size = 'much'")}, 2,
          "rbmq.toml:2: \"queue-size\"");
+  for (const auto& [flag, value] : {std::pair("memory-budget", "512"),
+                                    {"queue-budget", "256"},
+                                    {"queue-size", "8"},
+                                    {"queue-size", "1G"},
+                                    {"routing-budget", "1"},
+                                    {"max-topics", "0"},
+                                    {"max-connections", "0"},
+                                    {"block-timeout", "0"},
+                                    {"threads", "0"},
+                                    {"threads", "5000"}}) {
+    expect({"broker", "--listen", fresh_address("shm"), std::string("--") + flag, value}, 2, flag);
+  }
+  expect({"sub", address, "t", "--memory-budget", "512"}, 2, "memory-budget");
   expect({"sub", address, "t", "--retry-for", "0"}, 3, "secret");
   expect({"sub", address, "t", "--when-slow", "panic"}, 2, "block, drop-oldest or disconnect");
   expect({"sub", address, "t", "--group", ""}, 2, "needs a name");

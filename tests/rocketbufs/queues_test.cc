@@ -19,14 +19,8 @@ class RbmqQueues : public TransportTest, protected WithBroker {
     broker_was_here = address();
   }
 
-  Broker::Entry entry(const std::string& name, const std::string& group = "") {
-    for (const auto& one : broker->report().entries) {
-      if (one.name == name && one.group == group) return one;
-    }
-    return {};
-  }
-
-  rbmq::BrokerOptions settings{.queue_bytes = 256 * kKiB, .group_grace = kPatience};
+  rbmq::BrokerOptions settings{
+      .queue_bytes = 256 * kKiB, .group_grace = kPatience, .stall_timeout = kPatience};
   std::string broker_was_here;
 };
 #ifdef __SANITIZE_ADDRESS__  // Sanitized and emulated at once, these are too slow.
@@ -297,31 +291,107 @@ TEST_P(RbmqQueues, AFloodDoesNotKeepAnotherPublisherOutOfAFullQueue) {
   broker.reset();  // Or the flooder would linger over what it still holds.
 }
 
-TEST_P(RbmqQueues, AFullGroupHoldsItsPublisherUntilItsGraceEnds) {
+TEST_P(RbmqQueues, AFullGroupWithNoMemberKeepsItsJobsAndRefusesMoreUntilOneComes) {
   const LogCapture log;
   settings.group_grace = 50ms;
   start();
-  auto member = reader({"t"}, {.group = "g", .auto_acknowledge = false});
+  reader({"t"}, {.group = "g"}).reset();
+  const auto other = reader({"other"});
   Publisher sender = publisher();
-  publish_until_held(sender, "t");
-  EXPECT_EQ(broker->statistics().messages_dropped, 0U);
-  member.reset();
+  const Strings jobs = numbered("", 5000, 4096);
+  std::size_t accepted = 0;
+  Result<void> outcome;
+  while (accepted < jobs.size() && (outcome = sender.publish("t", jobs[accepted]))) ++accepted;
+  EXPECT_ERROR(outcome, Errc::kLimit, "group \"g\" on \"t\" is full");
+  EXPECT_ERROR(sender.flush(kPatience), Errc::kLimit, "rbmq group delete");
+  const auto topic = must(sender.topic("t"));
+  EXPECT_TRUE(
+      eventually([&] { return entry("t", "g").queued + sender.unconfirmed(topic) == accepted; }));
+  EXPECT_TRUE(eventually([&] { return broker->statistics().refusing_groups == 1; }));
+  EXPECT_TRUE(log.has("refuses messages"));
+  ASSERT_OK(sender.publish("other", "through"));
+  EXPECT_EQ(other->messages.await(1), Strings{"other:through"});
+
+  const auto member = reader({"t"}, {.group = "g"});
+  ASSERT_TRUE(eventually([&] { return sender.publish("t", jobs[accepted]).has_value(); }));
   EXPECT_OK(sender.flush(kPatience));
-  ASSERT_TRUE(eventually([&] { return log.has("no member came for the group \"g\""); }));
-  EXPECT_GT(broker->statistics().messages_dropped, 64U);
-  EXPECT_EQ(broker->statistics().queued_bytes, 0U);
+  EXPECT_TRUE(member->messages.await(accepted + 1) == numbered("t:", accepted + 1, 4096));
+  EXPECT_EQ(broker->statistics().messages_dropped, 0U);
 }
 
-TEST_P(RbmqQueues, AGroupDropsWhatCanHaveNoRingAndTheLogNamesTheSetting) {
-  const LogCapture log;
+TEST_P(RbmqQueues, GroupsWithNoMemberLeaveRoomForTheOthers) {
+  settings.group_grace = {};
+  settings.queue_budget = kMiB;
+  start();
+  Options hasty = test_options();
+  hasty.linger = {};
+  const std::string large(200 * kKiB, 'x');
+  std::size_t refused = 0;
+  for (const std::string& topic : numbered("t", 6)) {
+    ASSERT_OK(Broker::create_group(address(), topic, "g", Runtime(test_options())));
+    Publisher sender = publisher(hasty);
+    ASSERT_OK(sender.publish(topic, large));
+    refused += sender.flush(kPatience) ? 0 : 1;
+  }
+  EXPECT_EQ(refused, 3U);
+  // The refused messages go with their publishers.
+  EXPECT_TRUE(eventually([&] { return broker->statistics().publishers == 0; }));
+  const auto live = reader({"live.*"});
+  Publisher sender = publisher();
+  publish_all(sender, "live.x", {large});
+  EXPECT_EQ(live->heads.await(1).size(), 1U);
+}
+
+TEST_P(RbmqQueues, AMessageThatAGroupCouldNeverSendIsRefusedAndNotConfirmed) {
   settings.queue_budget = kMiB;
   start();
   const auto member = reader({"t"}, {.group = "g"});
   Publisher sender = publisher();
-  publish_all(sender, "t", {std::string(kMiB, 'x'), "next"});
+  ASSERT_OK(sender.publish("t", std::string(kMiB, 'x')));
+  EXPECT_ERROR(sender.flush(kPatience), Errc::kNoMemory, "queue-budget");
+  Publisher next = publisher();
+  publish_all(next, "t", {"next"});
   EXPECT_EQ(member->messages.await(1), Strings{"t:next"});
-  EXPECT_EQ(broker->statistics().messages_dropped, 1U);
-  EXPECT_TRUE(log.has("queue-budget"));
+  EXPECT_EQ(broker->statistics().messages_dropped, 0U);
+}
+
+TEST_P(RbmqQueues, AReturnedMessageIsCountedOnceAsRedeliveredOrAsDropped) {
+  start();
+  const Runtime runtime(test_options());
+  auto member = reader({"t"}, {.group = "g", .auto_acknowledge = false});
+  Publisher sender = publisher();
+  publish_all(sender, "t", {"small", std::string(20 * kKiB, 'x')});
+  member->heads.await(2);
+  EXPECT_ERROR(Broker::delete_group(address(), "t", "g", true, runtime), Errc::kExists, "members");
+  member.reset();
+  ASSERT_TRUE(eventually([&] { return entry("t", "g").subscribers == 0; }));
+  member = reader({"t"}, {.group = "g", .prefetch = 1, .auto_acknowledge = false});
+  member->heads.await(1);
+  member.reset();
+  ASSERT_TRUE(eventually([&] { return entry("t", "g").subscribers == 0; }));
+  EXPECT_EQ(must(Broker::delete_group(address(), "t", "g", true, runtime)), 2U);
+  const auto statistics = broker->statistics();
+  EXPECT_EQ(statistics.messages_redelivered, 1U);
+  EXPECT_EQ(statistics.messages_dropped, 2U);
+  EXPECT_EQ(statistics.queued_bytes, 0U);
+}
+
+TEST_P(RbmqQueues, DrainingASubscriberHandsOverAllThatWasConfirmed) {
+  start();
+  const auto slow = reader({"t", "t.*"});
+  const auto lossy = reader({"lossy"}, {WhenSlow::kDropOldest});
+  slow->paused = lossy->paused = true;
+  Publisher sender = publisher();
+  publish_all(sender, "t.x", numbered("", 40, 4096));
+  publish_all(sender, "lossy", numbered("", 40, 4096));
+  auto drained = std::async([&] { return lossy->subscriber->drain(kPatience); });
+  slow->paused = lossy->paused = false;
+  publish_all(sender, "t", numbered("", 100));
+  EXPECT_OK(slow->subscriber->drain(kPatience));
+  EXPECT_EQ(slow->messages.size(), 140U);
+  EXPECT_OK(drained.get());
+  EXPECT_EQ(lossy->messages.size(), 40U);
+  EXPECT_ERROR(slow->subscriber->error(), Errc::kClosed);
 }
 
 // Outages

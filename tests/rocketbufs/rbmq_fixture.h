@@ -35,9 +35,16 @@ class WithBroker {
 
   void start_with(const rbmq::BrokerOptions& settings, const Options& options) {
     broker.emplace(must(Broker::start(settings, Runtime(options))));
-    address_ = broker->addresses().front();
+    if (!broker->addresses().empty()) address_ = broker->addresses().front();
   }
   [[nodiscard]] const std::string& address() const { return address_; }
+
+  Broker::Entry entry(const std::string& name, const std::string& group = "") {
+    for (const auto& one : broker->report().entries) {
+      if (one.name == name && one.group == group) return one;
+    }
+    return {};
+  }
 
   Publisher publisher(const Options& options = test_options()) {
     return must(Publisher::connect(address(), Runtime(options), client));

@@ -5,7 +5,8 @@ namespace rocket::test {
 class Rbmq : public TransportTest, protected WithBroker {
  protected:
   void start(const Options& options = test_options(), std::size_t max_topics = 1000) {
-    start_with({{fresh_address()}, max_topics}, options);
+    start_with({.addresses = {fresh_address()}, .max_topics = max_topics, .stall_timeout = {}},
+               options);
   }
 };
 ROCKET_TEST_ON_ALL(Rbmq);
@@ -104,7 +105,9 @@ TEST_P(Rbmq, LargeMessagesTakeTurnsAtASmallBudget) {
   options.idle_after = 1ms;
   start(options);
   const auto listener = reader({"a", "b", "small"});
-  Publisher sender = publisher();
+  Options soon_idle = test_options();
+  soon_idle.idle_after = 1ms;
+  Publisher sender = publisher(soon_idle);
   const std::string large = random_bytes(kMiB + 1);
   for (const char* topic : {"a", "b"}) ASSERT_OK(sender.publish(topic, large));
   ASSERT_OK(sender.publish("small", "not held up"));
@@ -137,7 +140,7 @@ TEST_P(Rbmq, RefusesWhatIsPastALimitAndCarriesOn) {
   EXPECT_OK(sender.publish("c", "x"));
   EXPECT_OK(sender.flush(kPatience));
 
-  const Connection stranger(address(), Runtime(test_options()), "rbmq/2 publisher");
+  const Connection stranger(address(), Runtime(test_options()), "rbmq/1 publisher");
   ASSERT_TRUE(eventually([&] { return stranger.error().has_value(); }));
   EXPECT_ERROR(stranger.error(), Errc::kProtocol, "upgrade");
 }

@@ -4,15 +4,19 @@
 
 #include "resp/clients.h"
 #include "rocketbufs/rbmq_fixture.h"
+#include "support/logs.h"
 
 namespace rocket::test {
 
 class RbmqRedis : public testing::Test, protected WithBroker {
  protected:
-  void start(const Options& options = test_options(2)) {
+  void start(const Options& options = test_options(2), Duration stall_timeout = {}) {
     start_with({.addresses = {fresh_address("tcp")},
                 .resp_address = "127.0.0.1:0",
-                .queue_bytes = 256 * kKiB},
+                .queue_bytes = 256 * kKiB,
+                .group_grace = {},
+                .stall_timeout = kPatience,
+                .resp_stall_timeout = stall_timeout},
                options);
   }
   RawClient redis() { return RawClient(broker->resp_address()); }
@@ -183,6 +187,45 @@ TEST_F(RbmqRedis, ASubscriberThatHangsUpReleasesThoseItHeld) {
   EXPECT_EQ(sender.call({"CLIENT", "REPLY", "ON"}), "+OK\r\n");
   EXPECT_OK(native.flush(kPatience));
   EXPECT_EQ(broker->statistics().queued_bytes, 0U);
+}
+
+TEST_F(RbmqRedis, ASubscriberThatStopsReadingIsCutOffAndTheOthersGoOn) {
+  constexpr std::size_t kCount = 400;
+  const LogCapture log;
+  start(test_options(2), rbmq::BrokerOptions().resp_stall_timeout);
+  const std::array stopped{redis_on({"SUBSCRIBE", "t"}), redis_on({"PSUBSCRIBE", "t*"})};
+  RawClient deaf_to_native = redis_on({"PSUBSCRIBE", "n*"});
+  const auto other = reader({"t"});
+  const std::string text(64 * kKiB, 'x');
+  auto native = std::async([&] {
+    Publisher sender = publisher();
+    publish_all(sender, "n", Strings(kCount, text));
+  });
+  RawClient sender = redis();
+  std::string reply;
+  for (std::size_t i = 0; i < kCount; ++i) reply = sender.call({"PUBLISH", "t", text});
+  native.get();
+  EXPECT_EQ(reply, ":1\r\n");
+  EXPECT_EQ(other->heads.await(kCount).size(), kCount);
+  EXPECT_EQ(broker->statistics().slow_disconnects, 3U);
+  EXPECT_EQ(broker->statistics().redis_clients, 1U);
+  EXPECT_TRUE(log.has("has stopped reading"));
+}
+
+TEST_F(RbmqRedis, AFullGroupWithNoMemberAnswersPublishWithAnError) {
+  start();
+  ASSERT_OK(Broker::create_group(address(), "jobs", "g", Runtime(test_options())));
+  RawClient sender = redis();
+  std::size_t accepted = 0;
+  std::string reply;
+  while (accepted < 1000 &&
+         (reply = sender.call({"PUBLISH", "jobs", std::string(4096, 'x')})) == ":1\r\n") {
+    ++accepted;
+  }
+  EXPECT_CONTAINS(reply, "-ERR the group \"g\" on \"jobs\" is full");
+  EXPECT_EQ(must(Broker::delete_group(address(), "jobs", "g", true, Runtime(test_options()))),
+            accepted);
+  EXPECT_EQ(sender.call({"PUBLISH", "jobs", "x"}), ":0\r\n");
 }
 
 TEST_F(RbmqRedis, WithoutTheSecretNothingIsReadOrPublished) {

@@ -79,6 +79,11 @@ TEST_P(RbmqService, ClientsResumeByThemselvesAfterTheBrokerIsKilled) {
   EXPECT_EQ(plain->output(), "before\nafter\n");
   EXPECT_EQ(wild->output(), "news.today before\nnews.today after\n");
   EXPECT_CONTAINS(plain->errors(), "may have been missed");
+  for (const auto& each : {plain.get(), wild.get()}) {
+    EXPECT_EQ(each->terminate(), 3);
+    EXPECT_CONTAINS(each->errors(),
+                    "first after message 1; messages dropped: 0; gaps of unknown size: 1");
+  }
 }
 
 /// Its parameter is how the Redis port's address starts.

@@ -37,10 +37,22 @@ struct StatsJob {
   bool json = false;
 };
 
+struct GroupJob {
+  enum class Action { kCreate, kDelete };
+
+  Options options;
+  Action action = Action::kCreate;
+  std::string address;
+  std::string pattern;
+  std::string name;
+  bool discard = false;
+};
+
 /// Publishes standard input, and returns once the broker has passed it all on.
 [[nodiscard]] Result<void> publish_input(const PubJob& job);
 
 /// Writes messages to standard output until the count, a signal or the broker's end.
+/// Fails, at that point, if any were missed.
 [[nodiscard]] Result<void> print_messages(const SubJob& job);
 
 /// Writes a broker's report to standard output.

@@ -46,11 +46,7 @@ Result<void> serve(const BrokerJob& job) {
   }
   while (!stop.wait(std::chrono::hours(1))) {
   }
-  // Its subscribers are told too. Being asked to stop is not a failure of the broker's.
-  if (const auto drained = broker.drain(job.drain_timeout); !drained) {
-    rocketnet::log(rocketnet::LogLevel::kWarning, drained.error().message());
-  }
-  return {};
+  return broker.drain(job.drain_timeout);
 }
 
 Command broker_command(BrokerJob& job) {
@@ -73,8 +69,17 @@ Command broker_command(BrokerJob& job) {
                    {"queue-budget", "SIZE", "Memory for all queues together (default 256M)",
                     into(job.broker.queue_budget, rocketnet::parse_size)},
                    {"group-grace", "TIME",
-                    "How long a group with no member keeps messages (default 10s)",
+                    "How long publishers wait for a full group with no member (default 10s)",
                     into(job.broker.group_grace, rocketnet::parse_duration)},
+                   {"stall-timeout", "TIME",
+                    "Disconnect a client that holds others back, with no progress, for this long; "
+                    "0 for never (default 20s)",
+                    into(job.broker.stall_timeout, rocketnet::parse_duration)},
+                   {"resp-stall-timeout", "TIME", "The same for a Redis subscriber (default 2s)",
+                    into(job.broker.resp_stall_timeout, rocketnet::parse_duration)},
+                   {"routing-budget", "SIZE",
+                    "Memory for records of topics, subscriptions and groups (default 1G)",
+                    into(job.broker.routing_budget, rocketnet::parse_size)},
                    {"drain-timeout", "TIME", "How long SIGTERM waits for subscribers (default 5s)",
                     into(job.drain_timeout, rocketnet::parse_duration)}},
       .run = [&job] { return serve(job); }};
@@ -157,10 +162,51 @@ Command sub_command(tool::SubJob& job) {
                      into(job.subscription.group, parse_group)},
                     {"prefetch", "N", "A member's unacknowledged messages (default 64)",
                      rocketnet::count_into(job.subscription.prefetch, 1, kMaxPrefetch)},
+                    {"ack-timeout", "TIME",
+                     "Lose a group's messages to other members after this long with no progress; 0 "
+                     "for never (default 30s)",
+                     into(job.subscription.ack_timeout, rocketnet::parse_duration)},
                     {"when-slow", "CHOICE", "block (the default), drop-oldest or disconnect",
                      into(job.subscription.when_slow, parse_when_slow)}},
        .run = [&job] { return tool::print_messages(job); }},
       job);
+}
+
+Result<tool::GroupJob::Action> parse_action(std::string_view text) {
+  const std::string word = rocketnet::internal::folded(text);
+  if (word == "create") return tool::GroupJob::Action::kCreate;
+  if (word == "delete" || word == "remove") return tool::GroupJob::Action::kDelete;
+  return fail(Errc::kInvalidArgument, "choose create or delete");
+}
+
+Result<void> change_group(const tool::GroupJob& job) {
+  const Runtime runtime(job.options);
+  if (job.action == tool::GroupJob::Action::kCreate) {
+    if (job.discard) return fail(Errc::kInvalidArgument, "--discard goes only with delete");
+    return Broker::create_group(job.address, job.pattern, job.name, runtime);
+  }
+  return Broker::delete_group(job.address, job.pattern, job.name, job.discard, runtime)
+      .and_then([](std::uint64_t count) -> Result<void> {
+        if (count == 0) return {};
+        return rocket::cli::print("messages discarded: " + std::to_string(count) + "\n");
+      });
+}
+
+Command group_command(tool::GroupJob& job) {
+  Command command = as_client(
+      {.name = "group",
+       .summary = "Create a queue group before its first member comes, or delete one",
+       .examples = {"rbmq group create shm://rbmq jobs workers",
+                    "rbmq group delete shm://rbmq jobs workers --discard"},
+       .arguments = {{"PATTERN", "The group's topic or pattern", into(job.pattern, parse_text)},
+                     {"NAME", "The group's name", into(job.name, parse_group)}},
+       .settings = {{"discard", "", "Delete it even if it holds messages",
+                     into(job.discard, rocketnet::parse_switch)}},
+       .run = [&job] { return change_group(job); }},
+      job.address, job.options);
+  command.arguments.insert(command.arguments.begin(),
+                           {"ACTION", "create or delete", into(job.action, parse_action)});
+  return command;
 }
 
 Command stats_command(tool::StatsJob& job) {
@@ -184,10 +230,11 @@ int main(int argc, char** argv) {
   BrokerJob broker;
   tool::PubJob pub;
   tool::SubJob sub;
+  tool::GroupJob group;
   tool::StatsJob stats;
-  return rocket::cli::run(
-      {"rbmq",
-       "Publish and subscribe over shared memory, TCP and RDMA",
-       {broker_command(broker), pub_command(pub), sub_command(sub), stats_command(stats)}},
-      argc, argv);
+  return rocket::cli::run({"rbmq",
+                           "Publish and subscribe over shared memory, TCP and RDMA",
+                           {broker_command(broker), pub_command(pub), sub_command(sub),
+                            group_command(group), stats_command(stats)}},
+                          argc, argv);
 }

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <system_error>
 
@@ -29,7 +31,8 @@ class InputPublisher {
     publisher_.set_subscriber_lost_cb(
         [](std::string_view, const Error& why) { log(LogLevel::kWarning, why.message()); });
     publisher_.set_outage_cb(log_outage);
-    publisher_.set_unconfirmed_cb([](std::string_view, std::uint64_t count) {
+    publisher_.set_unconfirmed_cb([this](std::string_view, std::uint64_t count) {
+      has_gap_ = true;
       log(LogLevel::kWarning, fmt::format("messages that may not have been passed on: {}", count));
     });
   }
@@ -38,11 +41,28 @@ class InputPublisher {
     const auto sent = await_subscribers().and_then([this] { return pass_on_input(); });
     // Whatever went wrong with the input, what came before it is still delivered.
     const auto flushed = persist([this] { return publisher_.flush(kGlance); });
-    if (!sent) return sent;
-    return flushed ? earlier_flush_ : flushed;
+    auto outcome = !sent ? sent : !flushed ? flushed : earlier_flush_;
+    if (outcome) return outcome;
+    const auto confirmed = flushed ? std::optional(messages_) : count_confirmed();
+    if (!confirmed || has_gap_) return outcome;
+    return fail(outcome.error().code(),
+                fmt::format("{}; messages confirmed, from the start of the input: {}",
+                            outcome.error().message(), *confirmed));
   }
 
  private:
+  /// The broker's last confirmation follows its refusal, and so takes a round trip to arrive.
+  /// A second shows that the count was not lost with a connection meanwhile.
+  std::optional<std::uint64_t> count_confirmed() {
+    const auto round_trip = [this] {
+      return publisher_.wait_for_subscribers(job_.topic, 0, std::chrono::seconds(1));
+    };
+    if (!round_trip()) return std::nullopt;
+    const std::uint64_t unconfirmed = publisher_.unconfirmed(topic_);
+    if (!round_trip()) return std::nullopt;
+    return messages_ - std::min(messages_, unconfirmed);
+  }
+
   Result<void> await_subscribers() {
     constexpr Duration kLongestRoundTrip = std::chrono::seconds(1);
     if (job_.wait_subscribers == 0) return {};
@@ -58,7 +78,7 @@ class InputPublisher {
   /// Repeats `attempt` for as long as the topic is held back, or briefly after a signal.
   template <class Attempt>
   Result<void> persist(const Attempt& attempt) {
-    auto complain_at = rocketnet::deadline_after(std::chrono::seconds(5));
+    auto complain_at = rocketnet::deadline_after(std::chrono::seconds(2));
     for (;;) {
       Result<void> outcome = attempt();
       if (outcome || outcome.error().code() != Errc::kTimeout) return outcome;
@@ -86,18 +106,33 @@ class InputPublisher {
       if (!room) return fail(room.error());
     }
     message.copy(reinterpret_cast<char*>(room->data()), message.size());
-    return publisher_.commit(*room, message.size());
+    return publisher_.commit(*room, message.size()).map([this] { ++messages_; });
   }
 
   /// The broker confirms in batches unless asked, and would leave the last lines in doubt if it
   /// died.
-  void confirm_while_idle() {
+  Result<void> confirm_while_idle() {
     constexpr Duration kBriefly = std::chrono::milliseconds(10);
-    if (confirmed_ == messages_) return;
+    if (confirmed_ == messages_) return {};
     auto flushed = publisher_.flush(kBriefly);
-    if (!flushed && flushed.error().code() == Errc::kTimeout) return;
+    if (!flushed && flushed.error().code() == Errc::kTimeout) return {};
+    if (!flushed && flushed.error().code() == Errc::kLimit) return flushed;
     confirmed_ = messages_;
     if (!flushed) earlier_flush_ = std::move(flushed);
+    return {};
+  }
+
+  /// After a signal, which loses nothing only if it came between messages with no more waiting.
+  Result<void> check_input_is_spent() {
+    pollfd input{STDIN_FILENO, POLLIN, 0};
+    int waiting = 0;
+    // At its end, input is readable too. A device such as /dev/zero gives no count.
+    const bool has_more =
+        ::poll(&input, 1, 0) > 0 && (::ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0
+                                         ? waiting != 0
+                                         : ::read(STDIN_FILENO, block_.data(), 1) != 0);
+    if (!has_more && pending_.empty()) return {};
+    return fail(Errc::kAborted, "stopped with input unsent");
   }
 
   /// Adds to `pending_`. Returns how much, which is 0 at the end and nothing after a signal.
@@ -109,7 +144,7 @@ class InputPublisher {
              static_cast<int>(kGlance / std::chrono::milliseconds(1)));
       if (watched[1].revents != 0) return std::nullopt;
       if (watched[0].revents == 0) {
-        confirm_while_idle();
+        if (auto confirmed = confirm_while_idle(); !confirmed) return fail(confirmed.error());
         continue;
       }
       const ssize_t got = ::read(STDIN_FILENO, block_.data(), block_.size());
@@ -140,7 +175,6 @@ class InputPublisher {
       }
       if (end > text.size()) break;
       if (auto sent = publish(text.substr(begin, end - begin)); !sent) return sent;
-      ++messages_;
       begin = job_.chunk_bytes ? end : end + 1;
     }
     pending_.erase(0, begin);
@@ -151,14 +185,15 @@ class InputPublisher {
     for (;;) {
       const auto got = read_more();
       if (!got) return fail(got.error());
-      if (!*got) return {};  // The rest is only part of a message.
+      if (!*got) return check_input_is_spent();
       if (**got == 0) return pending_.empty() ? Result<void>() : publish(pending_);
       if (auto sent = publish_pending(**got); !sent) return sent;
     }
   }
 
   const PubJob& job_;
-  const rocket::cli::StopSignal stop_;
+  const rocket::cli::StopSignal stop_{rocket::cli::StopSignal::Role::kClient};
+  std::atomic<bool> has_gap_ = false;
   const Runtime runtime_;
   Publisher publisher_;
   const Publisher::Topic topic_;

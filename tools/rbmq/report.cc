@@ -34,11 +34,15 @@ std::vector<Figure> figures(const Broker::Statistics& all) {
       {"dropped_messages", kCounter, "Messages dropped from queues", all.messages_dropped},
       {"redelivered_messages", kCounter, "Messages sent again to a group",
        all.messages_redelivered},
-      {"slow_disconnects", kCounter, "Subscribers disconnected for being slow",
+      {"slow_disconnects", kCounter, "Clients disconnected for being slow or stopped",
        all.slow_disconnects},
       {"redis_clients", kGauge, "Redis clients connected", all.redis_clients},
       {"redis_published_messages", kCounter, "Messages from Redis clients", all.redis_published},
-      {"redis_sent_messages", kCounter, "Messages sent to Redis clients", all.redis_sent}};
+      {"redis_sent_messages", kCounter, "Messages sent to Redis clients", all.redis_sent},
+      {"refusing_groups", kGauge, "Groups that are full, with no member at work",
+       all.refusing_groups},
+      {"routing_bytes", kGauge, "Memory for records of topics, subscriptions and groups",
+       all.routing_bytes}};
 }
 
 std::vector<Figure> figures(const Broker::Entry& entry) {

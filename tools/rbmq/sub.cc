@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <future>
 
-#include "cli/cli.h"
 #include "cli/stop_signal.h"
 #include "rbmq/commands.h"
+#include "rbmq/output.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::tool {
@@ -18,7 +18,10 @@ using rocketnet::LogLevel;
 /// Gathers small messages, so that each does not cost a system call.
 class Printer {
  public:
-  Printer(const SubJob& job, Subscriber& subscriber) : job_(job), subscriber_(subscriber) {}
+  Printer(const SubJob& job, Subscriber& subscriber)
+      : job_(job),
+        subscriber_(subscriber),
+        output_([&subscriber] { (void)subscriber.keep_alive(); }) {}
 
   void print(const Message& arrived) {
     constexpr std::size_t kGatherBytes = 64 * rocketnet::kKiB;
@@ -46,19 +49,45 @@ class Printer {
     receipts_.clear();
   }
 
+  void note_gap(const Gap& gap) {
+    if (is_done()) return;
+    if (gaps_++ == 0) first_gap_after_ = printed_;
+    dropped_ += gap.messages.value_or(0);
+    outages_ += gap.messages ? 0 : 1;
+    log(LogLevel::kWarning,
+        gap.messages ? fmt::format("too slow for {}; after message {}, messages dropped: {}",
+                                   gap.pattern, printed_, *gap.messages)
+                     : fmt::format("after message {}, messages on {} may have been missed while it "
+                                   "was disconnected",
+                                   printed_, gap.pattern));
+  }
+
+  /// Errors: why it could not write, or kLost.
+  [[nodiscard]] Result<void> outcome() const {
+    if (!outcome_ || gaps_ == 0) return outcome_;
+    return rocketnet::fail(Errc::kLost,
+                           fmt::format("the output is incomplete, first after message {}; messages "
+                                       "dropped: {}; gaps of unknown size: {}",
+                                       first_gap_after_, dropped_, outages_));
+  }
+
   [[nodiscard]] bool is_done() const { return printed_ == job_.count || !outcome_; }
-  [[nodiscard]] const Result<void>& outcome() const { return outcome_; }
 
  private:
   void write(std::string_view bytes) {
-    if (outcome_ && !bytes.empty()) outcome_ = rocket::cli::print(bytes);
+    if (outcome_ && !bytes.empty()) outcome_ = output_.write(bytes);
   }
 
   const SubJob& job_;
   Subscriber& subscriber_;
+  Output output_;
   std::string gathered_;
   std::vector<Receipt> receipts_;
   std::uint64_t printed_ = 0;
+  std::uint64_t gaps_ = 0;
+  std::uint64_t first_gap_after_ = 0;
+  std::uint64_t dropped_ = 0;
+  std::uint64_t outages_ = 0;
   Result<void> outcome_;
 };
 
@@ -70,6 +99,7 @@ Result<void> receive(const SubJob& job, const Runtime& runtime, const std::atomi
       [](std::string_view, const Error& why) { log(LogLevel::kWarning, why.message()); });
   subscriber->set_outage_cb(log_outage);
   printer.emplace(job, *subscriber);
+  subscriber->set_gap_cb([&](const Gap& gap) { printer->note_gap(gap); });
   SubscribeOptions options = job.subscription;
   options.auto_acknowledge = false;
   // More than it will print would only be kept from the other members.
@@ -84,17 +114,24 @@ Result<void> receive(const SubJob& job, const Runtime& runtime, const std::atomi
        printer->flush()) {
     runtime.poll(std::chrono::hours(1));
   }
-  const auto lost = subscriber->error();
-  if (printer->is_done() || !lost) return printer->outcome();
-  if (lost->code() != Errc::kClosed || job.count) return rocketnet::fail(*lost);
-  log(LogLevel::kInfo, lost->message());
-  return {};
+  if (printer->is_done()) return printer->outcome();
+  if (const auto lost = subscriber->error()) {
+    if (lost->code() != Errc::kClosed || job.count) return rocketnet::fail(*lost);
+    log(LogLevel::kInfo, lost->message());
+    return printer->outcome();
+  }
+  // What is on its way has been confirmed to its publishers, so a signal must not drop it.
+  const auto drained = subscriber->drain(job.options.linger);
+  printer->flush();
+  if (drained || printer->is_done()) return printer->outcome();
+  return rocketnet::fail(Errc::kLost,
+                         drained.error().within("stopped with messages unwritten").message());
 }
 
 }  // namespace
 
 Result<void> print_messages(const SubJob& job) {
-  const rocket::cli::StopSignal stop;
+  const rocket::cli::StopSignal stop(rocket::cli::StopSignal::Role::kClient);
   Options options = job.options;
   options.threads = 0;
   const Runtime runtime(options);
@@ -106,7 +143,8 @@ Result<void> print_messages(const SubJob& job) {
   }
   stopping = true;
   runtime.wake();
-  if (outcome.wait_for(options.linger) == std::future_status::ready) return outcome.get();
+  if (outcome.wait_for(options.linger + std::chrono::seconds(1)) == std::future_status::ready)
+    return outcome.get();
   log(LogLevel::kError,
       "stopped while standard output or the broker was blocked; messages are lost");
   std::_Exit(3);

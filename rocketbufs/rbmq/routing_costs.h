@@ -1,0 +1,32 @@
+#pragma once
+
+#include <algorithm>
+#include <string_view>
+
+#include "rbmq/protocol.h"
+
+// What the broker's records count for against `routing_budget`, with RocketBufs' records behind
+// them. Each is rounded up from what is allocated.
+
+namespace rbmq::internal {
+
+inline constexpr std::size_t kPublishedTopicCost = 3 * rocketbufs::kKiB;
+inline constexpr std::size_t kPlainSubscriptionCost = 1536;
+/// For each pair of a publisher and a plain subscriber of one topic.
+inline constexpr std::size_t kSpliceCost = 384;
+/// A queue or a group's member, with the one small message that it may always hold.
+inline constexpr std::size_t kQueueCost = 8 * rocketbufs::kKiB;
+inline constexpr std::size_t kPrefetchSlotCost = 192;
+inline constexpr std::size_t kRedisSubscriptionCost = 128;
+
+/// Its copies, and a node of the router's tree for each of its parts.
+inline std::size_t name_cost(std::string_view name) {
+  return 3 * name.size() + 192 * (1 + static_cast<std::size_t>(std::ranges::count(name, '.')));
+}
+
+inline Error routing_budget_is_spent() {
+  return {Errc::kLimit,
+          "the broker has no memory for more topics or subscriptions; raise routing-budget"};
+}
+
+}  // namespace rbmq::internal
