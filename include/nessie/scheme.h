@@ -51,11 +51,14 @@ struct ClusterOptions {
   unsigned redundant_nodes = 0;
   /// How long a node may be silent before a spare takes its place. Whole seconds, 2 s to 1 h.
   rocketnet::Duration lease = std::chrono::seconds(2);
-  /// The default scheme of a new store. A store that exists keeps the one that it has.
+  /// The default scheme of a new store. A store that exists keeps the one that it has. If it is not
+  /// given, it is the one that survives as many losses as there are redundant nodes in least
+  /// memory.
   std::optional<Scheme> scheme{};
   /// If this node takes a role over and finds that keys are gone, it does as `Client::accept_loss`.
+  /// Nor do unprotected keys keep it from stopping, or silent nodes from being replaced by it.
   bool accept_loss = false;
-  /// PEM files, for an `https://` etcd: whom to trust, and what to show.
+  /// PEM files, for an `https://` etcd: the only authorities to trust, and what to show.
   std::string etcd_ca{};
   std::string etcd_cert{};
   std::string etcd_key{};

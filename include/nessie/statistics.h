@@ -43,7 +43,7 @@ struct NodeStatistics {
 
   // Without etcd, the losses that `Client::accept_loss` has yet to accept.
   std::uint64_t lost_keys = 0;  ///< Its keys whose values went with other nodes.
-  std::uint64_t wiped = 0;      ///< 1 if it has restarted, and so takes any unknown key for lost.
+  std::uint64_t wiped = 0;      ///< 1 if it has lost keys, and so takes any unknown one for lost.
 };
 
 /// One scheme, at one node or over the whole store.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/fork.h"
 #include "node/core.h"
 #include "node/thread_call.h"
 #include "resilience/resident.h"
@@ -13,6 +14,10 @@ namespace {
 
 constexpr Duration kStatusTimeout = std::chrono::seconds(5);
 constexpr Duration kDrainPollInterval = std::chrono::milliseconds(10);
+
+Error belongs_to_parent() {
+  return {Errc::kInvalidArgument, "the node runs in the parent of this forked process"};
+}
 
 std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
                                                const NodeOptions& options) {
@@ -55,6 +60,9 @@ class Node::Impl {
 
   [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
 
+  /// Whether this is a copy in a child of `fork`, which does not have the thread.
+  [[nodiscard]] bool inherited() const { return fork_.in_child(); }
+
   [[nodiscard]] NodeStatus status() {
     Result<NodeStatus> status =
         call<NodeStatus>(kStatusTimeout, [this](const auto& reply) { core_->measure(reply); });
@@ -85,6 +93,7 @@ class Node::Impl {
   }
 
   [[nodiscard]] Result<void> stop() {
+    if (inherited()) return rocketnet::fail(belongs_to_parent());
     if (stopping_.exchange(true)) return outcome_;
     worker_.wake();
     thread_.join();
@@ -95,10 +104,12 @@ class Node::Impl {
  private:
   template <class T, class Ask>
   Result<T> call(Duration timeout, Ask ask) {
+    if (inherited()) return rocketnet::fail(belongs_to_parent());
     if (stopping_) return rocketnet::fail(Errc::kClosed, "the node has stopped");
     return internal::call_thread<T>(worker_, "the node's", timeout, std::move(ask));
   }
 
+  rocketnet::internal::ForkDetector fork_;
   rocketnet::Worker worker_;
   std::unique_ptr<internal::Server> core_;
   const std::vector<std::string> addresses_;
@@ -113,13 +124,22 @@ Result<Node> Node::start(const NodeOptions& options) {
     return Node(std::make_unique<Impl>(options));
   } catch (const rocketnet::Exception& exception) {
     return rocketnet::fail(exception.error());
+  } catch (const std::system_error& exception) {
+    return rocketnet::fail(internal::cannot_start_thread(exception));
   }
 }
 
 Node::Node(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Node::Node(Node&& other) noexcept = default;
-Node& Node::operator=(Node&& other) noexcept = default;
-Node::~Node() = default;
+
+Node& Node::operator=(Node&& other) noexcept {
+  const Node old(std::exchange(impl_, std::move(other.impl_)));
+  return *this;
+}
+
+Node::~Node() {
+  if (impl_ && impl_->inherited()) rocketnet::internal::never_destroy(std::move(impl_));
+}
 
 const std::vector<std::string>& Node::addresses() const { return impl_->addresses(); }
 

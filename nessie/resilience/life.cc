@@ -2,13 +2,18 @@
 
 #include <algorithm>
 
+#include "format/address.h"
 #include "node/server.h"
 #include "rocketnet/log.h"
 
 namespace nessie::internal {
 namespace {
 
-Result<void> edit_charter(Charter& charter, Amendment amendment, Scheme scheme) {
+constexpr Duration kTickInterval = std::chrono::milliseconds(200);
+constexpr std::size_t kMaxAwaitingCount = 4096;
+
+Result<void> edit_charter(Charter& charter, Amendment amendment, Scheme scheme,
+                          const Standing& standing) {
   switch (amendment) {
     case Amendment::kCreate:
       return charter.create(scheme);
@@ -20,6 +25,9 @@ Result<void> edit_charter(Charter& charter, Amendment amendment, Scheme scheme) 
       return charter.remove(scheme);
     case Amendment::kAcceptLoss:
       for (Inventory& inventory : charter.inventories) inventory.wiped = 0;
+      for (const MemberId holder : standing.irreplaceable) {
+        if (const auto role = charter.role_of(holder)) charter.vacate(*role);
+      }
       return {};
     case Amendment::kCatchUp:
       return {};
@@ -54,8 +62,12 @@ class Life::Caller final : public Wire {
 };
 
 Life::Life(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-           rocketnet::Region region, const NodeFacts& facts)
-    : site_{worker, options, membership}, region_(std::move(region)), facts_(facts) {
+           rocketnet::Region region, const NodeFacts& facts, std::string address)
+    : site_{worker, options, membership},
+      region_(std::move(region)),
+      facts_(facts),
+      address_(std::move(address)) {
+  site_.needs_tls = demands_tls({address_});
   if (!site_.standing->role) rocketnet::log(rocketnet::LogLevel::kInfo, "spare");
 }
 
@@ -69,36 +81,36 @@ void Life::accept(rocketnet::Connection connection) {
 
 bool Life::follow_standing() {
   site_.standing = site_.membership.standing();
-  if (site_.standing->deposed) return false;
+  if (site_.standing->deposed && !departure_) return false;
+  peers_.follow_standing();
   if (site_.standing->role && !keeper_) take_role(*site_.standing->role);
   return true;
 }
 
 void Life::take_role(unsigned role) {
   const unsigned data_nodes = site_.charter().data_nodes;
-  rocketnet::log(rocketnet::LogLevel::kInfo,
-                 role < data_nodes ? "role data " + std::to_string(role)
-                                   : "role redundant " + std::to_string(role - data_nodes));
+  rocketnet::log(rocketnet::LogLevel::kInfo, "role " + site_.charter().name_of(role));
   site_.role = role;
   site_.term = facts_.since = site_.charter().roles[role].since;
   facts_.number = static_cast<std::uint8_t>(role);
   keeper_.emplace(site_);
   rocketnet::Region region = std::exchange(region_, {});
-  if (role < data_nodes) shard_.emplace(site_, std::move(region), facts_);
+  if (role < data_nodes) shard_.emplace(site_, peers_.lines(), std::move(region), facts_);
 }
 
 Time Life::step() {
   Scheduler& scheduler = site_.scheduler;
   scheduler.time_passed();
   const Time now = scheduler.now();
-  Time next = Time::max();
-  if (shard_) {
-    shard_->tend(now);
-    scheduler.ring_alarms();
-    while (scheduler.run_ready()) continue;
-    next = shard_->advance(now);
-    next = scheduler.has_ready() ? now : std::min(next, scheduler.next_alarm());
-  }
+  if (now >= ticked_at_ + kTickInterval) tick(now);
+  peers_.tend(now);
+  if (shard_) shard_->donor().tend(now);
+  scheduler.ring_alarms();
+  while (scheduler.run_ready()) continue;
+  Time next = ticked_at_ + kTickInterval;
+  // One that has given its role up has nothing more to say to the followers.
+  if (shard_ && !site_.standing->deposed) next = std::min(next, shard_->advance(now));
+  next = scheduler.has_ready() ? now : std::min(next, scheduler.next_alarm());
   std::erase_if(untidy_, [this](Caller* caller) {
     caller->flush_backlog();
     if (caller->open() ? caller->backlog_bytes() > 0 : caller->pinned()) return false;
@@ -109,9 +121,33 @@ Time Life::step() {
   return next;
 }
 
-bool Life::wind_down() {
-  if (shard_) shard_->stop();
-  return !shard_ || shard_->idle();
+void Life::tick(Time now) {
+  // Time in which this thread did not run says nothing of the others.
+  const Duration elapsed = std::min(now - std::exchange(ticked_at_, now), 2 * kTickInterval);
+  peers_.check_pulse(elapsed);
+  if (shard_) shard_->donor().check_pulse(elapsed);
+  site_.membership.report(self().condition, peers_.dead());
+}
+
+Member Life::self() const {
+  Member member{site_.membership.id(), address_};
+  NodeCondition& condition = member.condition;
+  condition.serving = keeper_.has_value();
+  condition.stopping = departure_.has_value();
+  condition.unreachable = peers_.unreachable();
+  condition.unheard = peers_.unheard();
+  if (keeper_) keeper_->report(condition);
+  if (shard_) shard_->report(condition);
+  return member;
+}
+
+Departure& Life::depart() {
+  if (departure_) return *departure_;
+  peers_.watch_all();
+  departure_.emplace(
+      site_, peers_, shard_, [this] { return self(); }, probers_);
+  site_.membership.report(self().condition, peers_.dead());
+  return *departure_;
 }
 
 void Life::receive(Caller& caller, const Message& message, Bytes key, Bytes body) {
@@ -126,7 +162,9 @@ void Life::receive(Caller& caller, const Message& message, Bytes key, Bytes body
     case MessageType::kTrust:
       return grant_trust(asker);
     case MessageType::kStatus:
-      return asker.settle(encode_report(status()));
+      return answer_status(std::move(asker));
+    case MessageType::kProbe:
+      return answer_probe(asker, body);
     case MessageType::kAmend:
       return amend(std::move(asker), message);
     case MessageType::kGoodbye:
@@ -141,6 +179,12 @@ void Life::receive(Caller& caller, const Message& message, Bytes key, Bytes body
 void Life::receive_from_node(const Asker& asker, const Message& message, Bytes key, Bytes body) {
   const MessageType type = message.type;
   const auto from = take<Envelope>(key);
+  if (type == MessageType::kHandOver && from) {
+    Result<std::string> reply = answer_successor(*from, body);
+    asker.settle(reply);
+    if (reply) site_.replies.give_back(std::move(*reply));
+    return;
+  }
   const auto head = type == MessageType::kAppend ? take<BatchHead>(body) : BatchHead();
   if (type < MessageType::kAppend || type > MessageType::kUnpin || !from || !head) {
     return asker.refuse(unknown_request());
@@ -163,9 +207,63 @@ void Life::receive_from_node(const Asker& asker, const Message& message, Bytes k
   if (reply) site_.replies.give_back(std::move(*reply));
 }
 
+void Life::answer_probe(const Asker& asker, Bytes body) {
+  const auto probe = take<ProbeRequest>(body);
+  if (!probe) return asker.refuse(garbled());
+  const Standing& standing = *site_.standing;
+  const bool known = standing.is_present(probe->sender);
+  if (probe->epoch > standing.charter.epoch || !known) site_.membership.refresh();
+  if (probers_.insert(probe->sender).second) {
+    std::erase_if(probers_,
+                  [&](MemberId id) { return id != probe->sender && !standing.is_present(id); });
+  }
+  const std::optional<unsigned> role = standing.charter.role_of(probe->sender);
+  if ((probe->flags & ProbeRequest::kHoldWrites) != 0 && role)
+    peers_.lines()[*role]->note_leaving();
+  if ((probe->flags & ProbeRequest::kStoreStops) != 0 && (known || role) && departure_) {
+    departure_->note_store_stops();
+  }
+  const bool full = (probe->flags & ProbeRequest::kCondition) != 0;
+  const std::string text = full ? encode_member(self()) : "";
+  asker.answer({.version = site_.membership.id()}, bytes_of(text));
+}
+
+Result<std::string> Life::answer_successor(const Envelope& from, Bytes body) {
+  const auto request = take<HandOverRequest>(body);
+  if (!request) return fail(garbled());
+  if (request->donor != site_.membership.id() || !departure_ || !departure_->donating() ||
+      from.shard != site_.role || from.term <= site_.term) {
+    return fail(Errc::kPeerLost, "the node is not handing that role over");
+  }
+  if (request->step == HandOverRequest::kList) return shard_->list_keys(request->start);
+  if (request->step == HandOverRequest::kFetch) return shard_->copy_values(body, request->start);
+  departure_->note_released();
+  return std::string();
+}
+
+// Keys that have expired are erased at a gentle pace, so they are left out by looking at each.
+void Life::answer_status(Asker asker) {
+  if (!shard_ || shard_->table().expiring() == 0) return asker.settle(encode_report(status()));
+  if (awaiting_count_.size() >= kMaxAwaitingCount) return asker.refuse(too_many_requests());
+  awaiting_count_.push_back(std::move(asker));
+  if (!std::exchange(counting_, true)) site_.scheduler.spawn(count_keys());
+}
+
+Task<> Life::count_keys() {
+  while (!awaiting_count_.empty()) {
+    const std::vector<Asker> askers = std::exchange(awaiting_count_, {});
+    const std::uint64_t keys = co_await shard_->count_unexpired();
+    NodeStatus counted = status();
+    if (counted.role == NodeRole::kData) counted.statistics->keys = keys;
+    for (const Asker& asker : askers) asker.settle(encode_report(counted));
+  }
+  counting_ = false;
+}
+
 Result<std::string> Life::describe(Caller& caller, const Message& message) {
   if (message.number != kProtocolVersion) return fail(other_version());
   Description description{shard_ ? shard_->table().facts() : facts_, {}, chart()};
+  description.store = site_.options.cluster.name;
   if (message.type == MessageType::kJoin) {
     // Nobody gets at the index before it is complete, so that trust covers all earlier reads.
     if (!shard_) return fail(not_a_home());
@@ -174,7 +272,10 @@ Result<std::string> Life::describe(Caller& caller, const Message& message) {
         caller.connection().expose(shard_->table().region(), rocketnet::Access::kRead);
     if (!region) return fail(region.error());
     description.facts.region = *region;
-    if (!std::exchange(caller.joined, true)) ++sessions_;
+    if (!std::exchange(caller.joined, true)) {
+      ++sessions_;
+      caller.share(budgets_);
+    }
   }
   return encode_description(description);
 }
@@ -214,8 +315,10 @@ void Life::amend(Asker asker, const Message& message) {
     amenders->extract(ticket).mapped().settle(result.map([] { return std::string(); }));
   };
   site_.membership.amend(
-      [amendment = static_cast<Amendment>(message.number), scheme = scheme_of(message.scheme)](
-          Charter& charter) { return edit_charter(charter, amendment, scheme); },
+      [amendment = static_cast<Amendment>(message.number), scheme = scheme_of(message.scheme),
+       standing = site_.standing](Charter& charter) {
+        return edit_charter(charter, amendment, scheme, *standing);
+      },
       [&worker = site_.worker, answer](const Result<void>& result) {
         // If the worker's queue is full, the client's deadline tells it that the outcome is
         // unknown.
@@ -230,14 +333,62 @@ NodeStatus Life::status() {
   for (const Catalogue::Entry& entry : charter.catalogue.entries) {
     status.schemes.push_back({entry.scheme, entry.scheme == charter.catalogue.default_scheme});
   }
-  if (!keeper_) return status;
-  status.role = shard_ ? NodeRole::kData : NodeRole::kRedundant;
-  status.number = site_.role - (shard_ ? 0 : charter.data_nodes);
-  if (shard_) shard_->report(status);
-  keeper_->report(status);
-  status.statistics->sessions = sessions_;
-  if (Clock::now() >= site_.standing->serve_until) status.state = NodeState::kCutOff;
+  const Standing& standing = *site_.standing;
+  if (keeper_ && !standing.deposed) {
+    status.role = shard_ ? NodeRole::kData : NodeRole::kRedundant;
+    status.number = site_.role - (shard_ ? 0 : charter.data_nodes);
+    if (shard_) shard_->report(status);
+    keeper_->report(status);
+    status.statistics->sessions = sessions_;
+  }
+  if (status.state != NodeState::kRecovering) {
+    if (departure_) status.state = NodeState::kStopping;
+    if (standing.is_unreachable(site_.membership.id())) status.state = NodeState::kUnreachable;
+  }
+  if (cut_off()) status.state = NodeState::kCutOff;
   return status;
+}
+
+bool Life::cut_off() const {
+  const Standing& standing = *site_.standing;
+  return Clock::now() >= (standing.role ? standing.serve_until : standing.fresh_until);
+}
+
+Result<void> Life::check_health() const {
+  if (cut_off()) return fail(out_of_touch());
+  if (site_.standing->is_unreachable(site_.membership.id())) {
+    return fail(Errc::kPeerLost, "the store's nodes cannot reach this one at " + address_ +
+                                     ", or it cannot reach them; check --self and the network");
+  }
+  if (shard_ && !site_.standing->deposed && shard_->recovering()) {
+    return fail(Errc::kWouldBlock, "the node is taking over a role, and does not serve yet");
+  }
+  return {};
+}
+
+Result<void> Life::check_ready() const {
+  const Standing& standing = *site_.standing;
+  bool needs_spare = false;
+  bool has_spare = false;
+  for (const Member& member : standing.present) {
+    if (member.condition.stopping || standing.is_unreachable(member.id)) {
+      return fail(Errc::kWouldBlock, "node " + member.address + " is " +
+                                         (member.condition.stopping ? "stopping" : "unreachable"));
+    }
+    needs_spare = needs_spare || member.condition.has_unprotected_keys();
+    has_spare = has_spare || !standing.charter.role_of(member.id);
+  }
+  if (auto whole = check_whole(standing.charter, standing.present); !whole) return whole;
+  if (needs_spare && !has_spare && !site_.accepts_loss() && standing.present.size() > 1) {
+    return fail(Errc::kWouldBlock,
+                "there is no spare to take keys under the scheme none; start one more node");
+  }
+  // A node that has crashed keeps its lease for a while.
+  const auto hears_all = [](const Member& member) {
+    return member.condition.unheard && member.condition.unheard->empty();
+  };
+  if (peers_.unheard().empty() && std::ranges::all_of(standing.present, hears_all)) return {};
+  return fail(Errc::kWouldBlock, "some node of the store does not answer; see `nessie status`");
 }
 
 }  // namespace nessie::internal

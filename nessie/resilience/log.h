@@ -130,6 +130,36 @@ struct SealReply {
 // kList: an `ItemId`. The reply is the one to go on from, or kNoItem, then changes without bytes.
 // kFetchCopies: `ItemId`s. The reply has for each a 32-bit length and the value, or kNoCopy.
 inline constexpr std::uint32_t kNoCopy = UINT32_MAX;
+/// A reply to kList ends with the key that takes it past this.
+inline constexpr std::size_t kListPageBytes = 224 * kKiB;
+
+/// kProbe, from any member to any other. The reply's `version` is the `MemberId` of who answers.
+struct ProbeRequest {
+  enum Flags : std::uint32_t {
+    kCondition = 1,   ///< Reply with your `Member`.
+    kHoldWrites = 2,  ///< I am about to leave, so hold back the writes that need me.
+    kStoreStops = 4,  ///< Every member is stopping.
+  };
+
+  MemberId sender = 0;
+  std::uint64_t epoch = 0;  ///< The latest that the sender knows.
+  std::uint32_t flags = 0;
+  std::uint32_t unused = 0;
+};
+
+/// kHandOver, from a new home to its donor.
+struct HandOverRequest {
+  enum Step : std::uint32_t {
+    kList,     ///< As the request of that name, from the item in `start`.
+    kFetch,    ///< As kFetchCopies, but each value is cut to one piece, from the byte in `start`.
+    kRelease,  ///< I have every value.
+  };
+
+  MemberId donor = 0;
+  Step step = kList;
+  std::uint32_t start = 0;
+};
+inline constexpr std::size_t kHandOverPieceBytes = 4 * kMiB;
 
 /// kFetchData, to another home: this, then `Range`s of its coded heap. Its followers keep what
 /// they need to go back to this moment, until a kUnpin with the same body.

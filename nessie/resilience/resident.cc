@@ -11,7 +11,30 @@ namespace {
 
 constexpr Duration kFirstJoinPatience = std::chrono::seconds(10);
 constexpr Duration kRejoinEvery = std::chrono::seconds(1);
-constexpr Duration kLongestWindDown = std::chrono::seconds(1);
+constexpr Duration kLongestWindDown = std::chrono::seconds(5);
+
+/// Fills in what the user has left to us.
+ClusterOptions complete(const NodeOptions& options) {
+  ClusterOptions cluster = options.cluster;
+  cluster.accept_loss = cluster.accept_loss || options.evict;
+  if (cluster.scheme || cluster.redundant_nodes == 0) return cluster;
+  const auto losses =
+      static_cast<std::uint8_t>(std::min(cluster.redundant_nodes, Catalogue::kMaxExtra));
+  // A parity of one value is no smaller than a copy, and is more work.
+  cluster.scheme = cluster.data_nodes == 1
+                       ? Scheme::replicated(static_cast<std::uint8_t>(losses + 1))
+                       : Scheme::coded(static_cast<std::uint8_t>(cluster.data_nodes), losses);
+  return cluster;
+}
+
+void log_default_scheme(const ClusterOptions& options, Scheme actual) {
+  const std::string text = "the store's default scheme is " + to_string(actual);
+  if (options.scheme.value_or(actual) == actual) {
+    return rocketnet::log(rocketnet::LogLevel::kInfo, text);
+  }
+  rocketnet::log(rocketnet::LogLevel::kWarning,
+                 text + ", since --scheme only founds a store; `nessie scheme default` changes it");
+}
 
 }  // namespace
 
@@ -20,7 +43,7 @@ Resident::Resident(rocketnet::Worker& worker, NodeOptions options, Join join)
   if (join_) return;
   join_ = [this](std::string address, Capacity capacity, std::function<void()> on_news,
                  Duration patience) {
-    return Membership::join(options_.cluster, std::move(address), capacity, std::move(on_news),
+    return Membership::join(complete(options_), std::move(address), capacity, std::move(on_news),
                             patience);
   };
 }
@@ -56,7 +79,9 @@ Result<void> Resident::open() {
   const Result<std::string> own = advertised_address(addresses_.front(), options_.self);
   if (!own) return fail(own.error());
   own_address_ = *own;
-  return begin_life(kFirstJoinPatience);
+  return begin_life(kFirstJoinPatience).map([this] {
+    log_default_scheme(options_.cluster, membership_->standing()->charter.catalogue.default_scheme);
+  });
 }
 
 Result<void> Resident::begin_life(Duration patience) {
@@ -81,7 +106,8 @@ Result<void> Resident::begin_life(Duration patience) {
   if (!joined) return fail(joined.error());
   membership_ = std::move(*joined);
   door_ = std::move(*door);
-  life_ = std::make_unique<Life>(worker_, options_, *membership_, std::move(*region), facts);
+  life_ = std::make_unique<Life>(worker_, options_, *membership_, std::move(*region), facts,
+                                 own_address_);
   news_ = true;
   step_at_ = {};
   return {};
@@ -99,13 +125,17 @@ void Resident::poll(Duration timeout) {
   if (life_ && news_.load(std::memory_order_relaxed) && news_.exchange(false) &&
       !life_->follow_standing()) {
     rocketnet::log(rocketnet::LogLevel::kWarning,
-                   "this node was silent past its lease and has lost its role; it discards what it "
+                   "this node was silent or unreachable past its lease and has lost its role; it "
+                   "discards what it "
                    "held, and joins again as a spare");
     end_life();
     step_at_ = {};
   }
   if (life_) {
+    if (draining_) life_->depart();
     step_at_ = life_->step();
+  } else if (draining_) {
+    step_at_ = Time::max();
   } else if (Clock::now() >= step_at_) {
     const Result<void> begun = begin_life(kRejoinEvery);
     if (begun) return;
@@ -115,12 +145,30 @@ void Resident::poll(Duration timeout) {
   }
 }
 
+Result<void> Resident::drain() {
+  // This may be called from a worker's handler, so `poll` starts the departure.
+  draining_ = true;
+  return life_ ? life_->drain_progress() : Result<void>();
+}
+
 Result<void> Resident::hand_over() {
+  draining_ = true;
+  if (!life_) return {};
+  Departure& departure = life_->depart();
+  departure.hurry();
+  step_at_ = {};
   const Time deadline = Clock::now() + kLongestWindDown;
-  while (life_ && !life_->wind_down() && Clock::now() < deadline)
-    poll(std::chrono::milliseconds(10));
+  while (!departure.progress() && Clock::now() < deadline) poll(std::chrono::milliseconds(10));
   worker_.poll();  // Sends the last replies.
-  return {};
+  return departure.outcome();
+}
+
+Result<void> Resident::check_health() const {
+  return life_ ? life_->check_health() : fail(out_of_touch());
+}
+
+Result<void> Resident::check_ready() const {
+  return life_ ? life_->check_ready() : fail(out_of_touch());
 }
 
 NodeStatus Resident::status() const {

@@ -29,10 +29,11 @@ class Resident final : public Server {
   ~Resident() override;
 
   void poll(Duration timeout) override;
-  /// Lets the writes that are under way end. What it holds is protected already, or not meant to
-  /// be.
+  [[nodiscard]] Result<void> drain() override;
+  /// Lets the writes that are under way end, and finds out whether anything ends with it.
   [[nodiscard]] Result<void> hand_over() override;
-  [[nodiscard]] Result<void> drain() override { return {}; }
+  [[nodiscard]] Result<void> check_health() const override;
+  [[nodiscard]] Result<void> check_ready() const override;
   [[nodiscard]] const std::vector<std::string>& addresses() const override { return addresses_; }
   [[nodiscard]] NodeStatus status() const override;
 
@@ -50,6 +51,7 @@ class Resident final : public Server {
   std::vector<std::string> addresses_;
   std::string own_address_;  ///< As the others know it.
   std::atomic<bool> news_ = false;
+  bool draining_ = false;
   Time step_at_{};
   std::unique_ptr<Membership> membership_;
   std::unique_ptr<Life> life_;

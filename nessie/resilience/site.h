@@ -20,9 +20,13 @@ struct Site {
   Buffers replies{};  ///< To and from other nodes.
   unsigned role = 0;
   std::uint64_t term = 0;  ///< The epoch in which it took that role, or 0 while it is a spare.
+  bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.
 
   /// Do not keep it across a wait.
   [[nodiscard]] const Charter& charter() const { return standing->charter; }
+
+  /// A store that evicts may drop any key at any time, so its readers expect no more.
+  [[nodiscard]] bool accepts_loss() const { return options.cluster.accept_loss || options.evict; }
 
   Task<> pause(Duration delay, const void* topic = nullptr) {
     Fiber fiber(scheduler, Time::max());

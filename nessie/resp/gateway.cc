@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "base/fork.h"
 #include "node/thread_call.h"
 #include "resp/commands.h"
 #include "resp/server.h"
@@ -66,6 +67,8 @@ class Gateway::Impl {
     thread_.join();
   }
 
+  /// Whether this is a copy in a child of `fork`, which does not have the threads.
+  [[nodiscard]] bool inherited() const { return fork_.in_child(); }
   [[nodiscard]] const resp::Server& server() const { return *server_; }
   [[nodiscard]] std::uint64_t failures() const { return backend_.failures; }
   [[nodiscard]] Result<void> check_health() {
@@ -99,6 +102,7 @@ class Gateway::Impl {
   }
 
   const std::vector<front::Command> commands_ = all_commands();
+  rocketnet::internal::ForkDetector fork_;
   rocketnet::Worker worker_;
   front::Backend backend_;
   const std::unique_ptr<resp::Server> server_;
@@ -111,13 +115,22 @@ Result<Gateway> Gateway::start(Client& client, const GatewayOptions& options) {
     return Gateway(std::make_unique<Impl>(client, options));
   } catch (const rocketnet::Exception& exception) {
     return rocketnet::fail(exception.error());
+  } catch (const std::system_error& exception) {
+    return rocketnet::fail(internal::cannot_start_thread(exception));
   }
 }
 
 Gateway::Gateway(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Gateway::Gateway(Gateway&& other) noexcept = default;
-Gateway& Gateway::operator=(Gateway&& other) noexcept = default;
-Gateway::~Gateway() = default;
+
+Gateway& Gateway::operator=(Gateway&& other) noexcept {
+  const Gateway old(std::exchange(impl_, std::move(other.impl_)));
+  return *this;
+}
+
+Gateway::~Gateway() {
+  if (impl_ && impl_->inherited()) rocketnet::internal::never_destroy(std::move(impl_));
+}
 
 const std::string& Gateway::address() const { return impl_->server().address(); }
 

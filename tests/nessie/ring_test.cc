@@ -3,6 +3,7 @@
 
 #include "nessie/ring.h"
 
+#include <future>
 #include <map>
 
 #include "support/logs.h"
@@ -132,12 +133,9 @@ TEST_P(Schemes, AreCreatedDefaultedAndDroppedOnlyWhenEmpty) {
 
 TEST_P(Schemes, TheirSettingsAreRefusedWithoutEtcd) {
   const std::pair<const char*, ClusterOptions> cases[] = {
-      {"--data-nodes", {.data_nodes = 3}},
-      {"--redundant-nodes", {.redundant_nodes = 2}},
-      {"--scheme", {.scheme = kRep2}},
-      {"--lease", {.lease = 5s}},
-      {"--etcd-ca", {.etcd_ca = "ca.pem"}},
-      {"--etcd-cert", {.etcd_cert = "own.pem"}},
+      {"--data-nodes", {.data_nodes = 3}},    {"--redundant-nodes", {.redundant_nodes = 2}},
+      {"--scheme", {.scheme = kRep2}},        {"--lease", {.lease = 5s}},
+      {"--etcd-ca", {.etcd_ca = "ca.pem"}},   {"--etcd-cert", {.etcd_cert = "own.pem"}},
       {"--etcd-key", {.etcd_key = "own.key"}}};
   for (const auto& [flag, cluster] : cases) {
     NodeOptions options = node_options(fresh_address());
@@ -155,6 +153,12 @@ TEST_P(Schemes, NeedAStoreWithEtcd) {
   EXPECT_ERROR(client.move("k", kRep2), Errc::kUnsupported);
   EXPECT_ERROR(client.create_scheme(kRep2), Errc::kUnsupported);
   EXPECT_EQ(must(node.status().statistics).keys, 1);
+}
+
+TEST_P(Schemes, WritesKeepOrSetTheExpiryAsWithoutEtcd) {
+  Ring ring(scheme(), {.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2});
+  Client client = ring.connect();
+  expect_expiries_kept(client, "key");
 }
 
 TEST_P(Schemes, ReadsAreOneSided) {
@@ -222,6 +226,41 @@ TEST_P(Schemes, EvictedAndExpiredKeysLeaveTheFollowersToo) {
     EXPECT_EQ(must(ring.status(0).statistics).keys, before.keys);
     EXPECT_EQ(must(ring.status(0).statistics).lost, 0);
   }
+}
+
+TEST_P(Schemes, ExpiredKeysAreNotCountedEvenBeforeTheyAreErased) {
+  Ring ring(scheme(), {.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2});
+  Client client = ring.connect();
+  ASSERT_OK(client.put("lasting", "v", expires_in(1h)));
+  const Expiry soon = expires_in(200ms);
+  for (int i = 0; i < 20; ++i) ASSERT_OK(client.put(std::to_string(i), "v", soon));
+  ring.kill({1});  // Nothing can be erased now.
+  std::this_thread::sleep_until(soon + 1ms);
+  EXPECT_EQ(must(client.status().at(0).statistics).keys, 1);
+}
+
+TEST(StuckNode, FailsItsHealthCheckAndDoesNotHoldTheCallerUp) {
+  const std::vector<std::string> peers = fixed_addresses("tcp", 2);
+  const Node node = must(Node::start(node_options(peers[0], peers)));
+  auto other = serve(peers[1], peers);
+  ASSERT_OK(connect(node, Mode::kServer).put(key_at(1, peers), "v"));
+  EXPECT_OK(node.check_health());
+  // The node's thread logs the other's end, and stays in the sink.
+  std::atomic<bool> stuck = false;
+  std::atomic<bool> released = false;
+  rocketnet::set_log_sink([&](rocketnet::LogLevel, std::string_view) {
+    stuck = true;
+    while (!released) std::this_thread::sleep_for(5ms);
+  });
+  idle_for(300ms);  // The node dials its peer again that often.
+  other->kill();
+  EXPECT_TRUE(eventually([&] { return stuck.load(); }));
+  auto status = std::async(std::launch::async, [&] { return node.status(); });
+  EXPECT_ERROR(node.check_health(), Errc::kTimeout, "stuck");
+  EXPECT_ERROR(status.get().statistics, Errc::kTimeout);
+  released = true;
+  rocketnet::set_log_sink({});
+  EXPECT_OK(node.check_health());
 }
 
 TEST_P(Failover, AnyTwoRolesMayBeLostAgainAndAgain) {

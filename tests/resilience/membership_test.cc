@@ -53,7 +53,7 @@ TEST(Charter, ADamagedOneIsRefused) {
                                  {"\"scheme\":\"none\"", "\"scheme\":\"srs:9,9\""},
                                  {"\"epoch\":0", "\"epoch\":[]"},
                                  {"{\"depths\":0,\"edition\":0,\"wiped\":0},", ""},
-                                 {"\"format\":1", "\"format\":2"},
+                                 {"\"format\":2", "\"format\":3"},
                                  {"{", ""}}) {
     std::string bad = good;
     bad.replace(bad.find(from), std::string_view(from).size(), to);

@@ -34,19 +34,37 @@ Store::~Store() {
   if (!testing::Test::HasFailure() && std::uncaught_exceptions() == 0) return;
   fmt::print("{}", past_logs_);
   for (const Member& member : members_) {
+    if (!member.process) continue;
     fmt::print("--- {}{}\n{}", member.address, member.process->running() ? "" : " (ended)",
                member.process->errors());
   }
 }
 
-Process& Store::add(const std::string& address, const Arguments& launcher) {
-  Arguments words = launcher;
-  words.insert(words.end(),
-               {command("nessie"), "serve", "--listen", address, "--no-shortcut", "--etcd",
-                etcd_.url(), "--data-nodes", std::to_string(shape_.data), "--redundant-nodes",
-                std::to_string(shape_.redundant), "--scheme", to_string(shape_.schemes.front()),
-                "--lease", fmt::format("{}s", shape_.lease.count()), "--tls-name", kCertifiedName});
+Arguments Store::serve_command() const {
+  Arguments words{command("nessie"),
+                  "serve",
+                  "--no-shortcut",
+                  "--etcd",
+                  etcd_.url(),
+                  "--data-nodes",
+                  std::to_string(shape_.data),
+                  "--redundant-nodes",
+                  std::to_string(shape_.redundant),
+                  "--lease",
+                  fmt::format("{}s", shape_.lease.count()),
+                  "--tls-name",
+                  kCertifiedName};
+  if (!shape_.schemes.empty()) words.push_back("--scheme=" + to_string(shape_.schemes.front()));
   for (const Arguments& more : {network_flags(), shape_.flags}) {
+    words.insert(words.end(), more.begin(), more.end());
+  }
+  return words;
+}
+
+Process& Store::add(const std::string& address, const Arguments& launcher, const Arguments& flags) {
+  Arguments words = launcher;
+  for (const Arguments& more :
+       {serve_command(), Arguments{"--listen", address, "--metrics", "127.0.0.1:0"}, flags}) {
     words.insert(words.end(), more.begin(), more.end());
   }
   members_.push_back({address, words, std::make_unique<Process>(words)});
@@ -79,10 +97,11 @@ internal::Charter Store::charter() const {
   return must(internal::decode_charter(must(etcd.list("/nessie/nessie/charter")).at(0).value));
 }
 
-Process& Store::holder(unsigned role) {
-  const auto found =
-      std::ranges::find(members_, charter().roles.at(role).address, &Member::address);
-  if (found == members_.end()) throw std::runtime_error("the role is vacant");
+Process& Store::holder(unsigned role) { return node_at(charter().roles.at(role).address); }
+
+Process& Store::node_at(const std::string& address) {
+  const auto found = std::ranges::find(members_, address, &Member::address);
+  if (found == members_.end()) throw std::runtime_error("no node has that address or role");
   return *found->process;
 }
 
@@ -144,6 +163,23 @@ void Store::await_whole() {
     fmt::print("{}{}", report.output, report.errors);
     throw;
   }
+}
+
+rocket::test::Outcome nessie_command(Arguments words) {
+  words.insert(words.begin(), command("nessie"));
+  return run(words);
+}
+
+testing::AssertionResult ends_with(const rocket::test::Outcome& outcome, int status,
+                                   std::string_view text) {
+  if (outcome.status == status) return contains(outcome.output + outcome.errors, text);
+  return testing::AssertionFailure() << "status " << outcome.status << ": " << outcome.errors;
+}
+
+HttpReply page(Process& server, const std::string& path) {
+  const std::string url = server.await_line("metrics at ");
+  std::this_thread::sleep_for(20ms);  // Callers ask again and again, and each time runs curl.
+  return fetch(url.substr(0, url.find('/', 8)) + path);
 }
 
 Cargo::Cargo(std::string name, unsigned keys, std::size_t bytes, unsigned edition)

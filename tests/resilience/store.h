@@ -5,6 +5,7 @@
 #include "nessie/rig.h"
 #include "resilience/etcd_server.h"
 #include "resilience/membership/charter.h"
+#include "support/http.h"
 
 // A resilient store of real processes, and work to keep it busy. Everything throws on failure.
 
@@ -24,7 +25,7 @@ struct Shape {
   unsigned data = 3;
   unsigned redundant = 2;
   unsigned spares = 2;
-  std::vector<Scheme> schemes{kSrs32, kRep3};  ///< The first is the default.
+  std::vector<Scheme> schemes{kSrs32, kRep3};  ///< The first is the default, if any.
   std::chrono::seconds lease{2};
   Arguments flags{"--memory", "64M", "--keys", "20000"};
 };
@@ -40,7 +41,12 @@ class Store {
   ~Store();
 
   /// Starts a node, which takes the next role, through `launcher` if that is given.
-  Process& add(const std::string& address, const Arguments& launcher = {});
+  Process& add(const std::string& address, const Arguments& launcher = {},
+               const Arguments& flags = {});
+  /// In place of `add`, for a node that something else starts with `serve_command`.
+  void expect(const std::string& address) { members_.push_back({address, {}, nullptr}); }
+  /// All but `--listen` and `--metrics`.
+  [[nodiscard]] Arguments serve_command() const;
   void open();
 
   [[nodiscard]] EtcdServer& etcd() { return etcd_; }
@@ -52,6 +58,7 @@ class Store {
   [[nodiscard]] Client connect(Mode mode, rocketnet::Duration timeout = kPatience) const;
   [[nodiscard]] internal::Charter charter() const;
   [[nodiscard]] Process& holder(unsigned role);
+  [[nodiscard]] Process& node_at(const std::string& address);
   [[nodiscard]] std::size_t resident_bytes() const;
   /// An absent key whose home is that data node. No other client may be writing meanwhile.
   [[nodiscard]] std::string key_at(unsigned role);
@@ -78,6 +85,12 @@ class Store {
   std::string past_logs_;
   std::optional<Client> client_;
 };
+
+[[nodiscard]] rocket::test::Outcome nessie_command(Arguments words);
+[[nodiscard]] testing::AssertionResult ends_with(const rocket::test::Outcome& outcome, int status,
+                                                 std::string_view text = {});
+/// One of the pages that a server has at its `--metrics`.
+[[nodiscard]] HttpReply page(Process& server, const std::string& path);
 
 /// Keys that are written once, with values of many lengths, to be found again after failures.
 class Cargo {

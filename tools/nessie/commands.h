@@ -27,8 +27,6 @@ namespace cli = rocket::cli;
 /// A table, or JSON.
 [[nodiscard]] std::string describe(const std::vector<SchemeStatus>& schemes, bool json);
 [[nodiscard]] Result<void> add_metrics(rocketnet::Metrics& metrics, const NodeStatus& node);
-/// Fails unless the node can do its work now.
-[[nodiscard]] Result<void> check_health(const NodeStatus& node);
 
 /// ADDR, which fills `addresses`.
 [[nodiscard]] cli::Argument store_argument(std::string& addresses);

@@ -32,6 +32,8 @@ inline constexpr auto kNodeFigures = std::to_array<Figure<NodeStatistics>>({
     {"expired", &NodeStatistics::expired, "Keys dropped at their expiry", true},
     {"evicted", &NodeStatistics::evicted, "Keys dropped for lack of memory", true},
     {"lost", &NodeStatistics::lost, "Keys whose values went with dead nodes", true},
+    {"lost_keys", &NodeStatistics::lost_keys, "Keys that answer as lost"},
+    {"wiped", &NodeStatistics::wiped, "1 while it calls every unknown key lost"},
 });
 
 inline constexpr auto kSchemeFigures = std::to_array<Figure<SchemeStatus>>({

@@ -48,15 +48,4 @@ Result<void> add_metrics(Metrics& metrics, const NodeStatus& node) {
   return {};
 }
 
-Result<void> check_health(const NodeStatus& node) {
-  using rocketnet::fail;
-  if (node.state == NodeState::kCutOff) {
-    return fail(Errc::kPeerLost, "the node has lost touch with etcd; check that etcd is running");
-  }
-  if (node.state == NodeState::kRecovering) {
-    return fail(Errc::kWouldBlock, "the node is taking over a role, and does not serve yet");
-  }
-  return node.statistics.map([](const NodeStatistics&) {});
-}
-
 }  // namespace nessie::tool

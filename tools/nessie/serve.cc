@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
+#include <future>
 #include <optional>
 #include <random>
 
@@ -17,14 +19,14 @@ namespace {
 
 using namespace rocketnet;
 
-/// A gateway with a client of its own, which share their options for the network and for waiting.
+/// A gateway with a client of its own, which share their options for waiting.
 struct RedisPort {
   RedisPort(const std::string& store, const ClientOptions& options, GatewayOptions port)
       : client(must(Client::connect(store, options))), gateway([&] {
-          port.network = options.network;
           port.worker = options.worker;
           return must(Gateway::start(client, port));
         }()) {
+    log(LogLevel::kInfo, "serving the store " + quote(client.store_name()) + " to Redis clients");
     log(LogLevel::kInfo, "Redis port listening on " + gateway.address());
   }
 
@@ -32,9 +34,56 @@ struct RedisPort {
   Gateway gateway;
 };
 
+void add_store_name(Metrics& metrics, const std::string& name) {
+  metrics.gauge("nessie_store", "1 for the name of the store", 1, {{"name", name}});
+}
+
 void run_until(const cli::StopSignal& stop) {
   while (!stop.wait(std::chrono::hours(1))) continue;
 }
+
+/// Waits until the node may end, or for a second signal, and says meanwhile what it waits for.
+void drain(Node& node, const cli::StopSignal& stop) {
+  using std::chrono::milliseconds;
+  std::string reason;
+  auto said_at = Clock::now();
+  Result<void> drained = node.drain({});
+  for (; !drained && stop.count() < 2; drained = node.drain(milliseconds(50))) {
+    const bool news = drained.error().message() != reason;
+    if (Clock::now() - said_at < milliseconds(news ? 700 : 30'000)) continue;
+    reason = drained.error().message();
+    said_at = Clock::now();
+    log(LogLevel::kWarning, "not stopping yet: " + reason + "; a second signal stops it anyway");
+  }
+  if (drained || drained.error().code() != Errc::kTimeout) return;
+  // Ending in good order would wait for the thread that is stuck.
+  log(LogLevel::kError, drained.error().message());
+  std::_Exit(3);
+}
+
+/// Whether a gateway reaches every home. Anyone may ask that, so the store is asked seldom, and on
+/// another thread, since it may take all of the client's timeout to answer.
+class StoreCheck {
+ public:
+  explicit StoreCheck(Client& client) : client_(client) {}
+
+  [[nodiscard]] Result<void> operator()() {
+    constexpr std::chrono::milliseconds kInterval(200);
+    constexpr std::chrono::seconds kTimeout(2);
+    const bool done = !answer_.valid() || answer_.wait_for(Duration()) == std::future_status::ready;
+    if (done && Clock::now() >= asked_at_ + kInterval) {
+      asked_at_ = Clock::now();
+      answer_ = std::async(std::launch::async, [this] { return client_.ping(); });
+    }
+    if (answer_.wait_until(asked_at_ + kTimeout) == std::future_status::ready) return answer_.get();
+    return fail(Errc::kTimeout, "a node of the store does not answer; see `nessie status`");
+  }
+
+ private:
+  Client& client_;
+  Clock::time_point asked_at_{};
+  std::shared_future<Result<void>> answer_;
+};
 
 struct ServeJob {
   NodeOptions node_options;
@@ -49,7 +98,8 @@ struct ServeJob {
     const std::string side_door =
         fmt::format("shm://nessie-resp-{:x}-{:x}", ::getpid(), std::random_device()());
     if (has_port) node_options.listen.push_back(side_door);
-    const Node node = must(Node::start(node_options));
+    Node node = must(Node::start(node_options));
+    log(LogLevel::kInfo, "a node of the store " + quote(node_options.cluster.name));
     for (std::size_t i = 0; i < std::max<std::size_t>(given, 1); ++i) {
       log(LogLevel::kInfo, "listening on " + node.addresses()[i]);
     }
@@ -58,6 +108,8 @@ struct ServeJob {
     if (has_port) {
       // It waits for callers and never for its own node, and a long spin for those wins nothing.
       const WorkerOptions worker{node_options.worker.wait, node_options.worker.spin / 16};
+      port_options.network = node_options.network;
+      scale_limits(port_options, node_options.memory_bytes);
       port.emplace(
           side_door,
           ClientOptions{
@@ -65,14 +117,22 @@ struct ServeJob {
           port_options);
     }
     const auto collect = [&](Metrics& metrics) -> Result<void> {
+      add_store_name(metrics, node_options.cluster.name);
       if (port) port->gateway.add_metrics(metrics);
       return add_metrics(metrics, node.status());
     };
-    const MetricsServer metrics =
+    const auto check_health = [&] {
+      return node.check_health().and_then(
+          [&] { return port ? port->gateway.check_health() : Result<void>(); });
+    };
+    MetricsServer metrics =
         must(MetricsServer::start(metrics_address, node_options.network,
-                                  {collect, [&] { return check_health(node.status()); }}));
+                                  {collect, check_health, [&] { return node.check_ready(); }}));
     run_until(stop);
-    return {};
+    drain(node, stop);
+    metrics = {};
+    port.reset();
+    return node.stop();
   }
 };
 
@@ -87,20 +147,20 @@ struct GatewayJob {
       return fail(Errc::kInvalidArgument, "say where to listen, as in --resp 127.0.0.1:6379");
     }
     const cli::StopSignal stop;
-    RedisPort port(store, client_options, port_options);
+    GatewayOptions given = port_options;
+    given.network = client_options.network;
+    RedisPort port(store, client_options, given);
     const auto collect = [&](Metrics& metrics) -> Result<void> {
+      add_store_name(metrics, port.client.store_name());
       port.gateway.add_metrics(metrics);
       return {};
     };
-    const auto every_key_is_served = [&]() -> Result<void> {
-      for (const NodeStatus& node : port.client.status()) {
-        if (node.role != NodeRole::kData) continue;
-        if (auto well = check_health(node); !well) return fail(well.error().within(node.address));
-      }
-      return {};
+    StoreCheck check_store(port.client);
+    const auto check_health = [&] {
+      return port.gateway.check_health().and_then([&] { return check_store(); });
     };
-    const MetricsServer metrics = must(MetricsServer::start(metrics_address, client_options.network,
-                                                            {collect, every_key_is_served}));
+    const MetricsServer metrics = must(
+        MetricsServer::start(metrics_address, client_options.network, {collect, check_health}));
     run_until(stop);
     return {};
   }

@@ -3,9 +3,13 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <optional>
+#include <thread>
+
 #include "base/text.h"
 #include "commands.h"
 #include "figures.h"
+#include "rocketnet/log.h"
 
 namespace nessie::tool {
 namespace {
@@ -115,15 +119,16 @@ Json scheme_list(const std::vector<SchemeStatus>& schemes) {
   return list;
 }
 
-std::string as_tables(const std::vector<NodeStatus>& nodes) {
-  if (epoch_of(nodes) == 0) return node_table(nodes);
-  return fmt::format("{}\n{}\nepoch {}\n", node_table(nodes), scheme_table(sum_schemes(nodes)),
-                     epoch_of(nodes));
+std::string as_tables(const std::string& store, const std::vector<NodeStatus>& nodes) {
+  const std::string name = rocketnet::internal::printable(store);
+  if (epoch_of(nodes) == 0) return fmt::format("{}\nstore {}\n", node_table(nodes), name);
+  return fmt::format("{}\n{}\nstore {}, epoch {}\n", node_table(nodes),
+                     scheme_table(sum_schemes(nodes)), name, epoch_of(nodes));
 }
 
-std::string as_json(const std::vector<NodeStatus>& nodes) {
+std::string as_json(const std::string& store, const std::vector<NodeStatus>& nodes) {
   const std::uint64_t epoch = epoch_of(nodes);
-  Json report;
+  Json report{{"store", store}};
   for (const NodeStatus& node : nodes) {
     Json& item = report["nodes"].emplace_back();
     item["address"] = node.address;
@@ -146,6 +151,72 @@ std::string as_json(const std::vector<NodeStatus>& nodes) {
   return dump(report);
 }
 
+/// Fails if a node is not ready, or a scheme survives fewer losses than it should. Both may pass.
+Result<void> check_complete(const std::vector<NodeStatus>& nodes) {
+  for (const NodeStatus& node : nodes) {
+    if (!node.statistics) {
+      const Error& why = node.statistics.error();
+      return fail(Errc::kPeerLost,
+                  node.address.empty() ? why.message() : why.within(node.address).message());
+    }
+    if (node.state == NodeState::kReady) continue;
+    return fail(Errc::kWouldBlock, fmt::format("node {} is {}", node.address, name_of(node.state)));
+  }
+  for (const SchemeStatus& one : sum_schemes(nodes)) {
+    if (one.tolerance == one.scheme.extra) continue;
+    return fail(Errc::kWouldBlock,
+                fmt::format("{} survives only {} of its {} losses", to_string(one.scheme),
+                            one.tolerance, one.scheme.extra));
+  }
+  return {};
+}
+
+/// For nodes that are all up.
+Result<void> check_nothing_lost(const std::vector<NodeStatus>& nodes) {
+  std::uint64_t keys = 0;
+  bool wiped = false;
+  for (const NodeStatus& node : nodes) {
+    keys += node.statistics->lost_keys;
+    wiped = wiped || node.statistics->wiped != 0;
+  }
+  if (wiped) {
+    return fail(Errc::kLost, "keys are lost; put back what you can, then run `nessie accept-loss`");
+  }
+  if (keys == 0) return {};
+  return fail(Errc::kLost, fmt::format("{} of the keys are lost; put or erase them", keys));
+}
+
+struct StatusJob {
+  std::string addresses;
+  ClientOptions options;
+  bool json = false;
+  Duration wait{};
+
+  [[nodiscard]] Result<void> run() const {
+    constexpr std::chrono::milliseconds kRetryInterval(200);
+    const auto deadline = deadline_after(wait);
+    std::string reason;
+    for (;; std::this_thread::sleep_for(kRetryInterval)) {
+      // A new client each time, since the store may have been founded anew.
+      Result<Client> client = Client::connect(addresses, options);
+      const std::vector<NodeStatus> nodes = client ? client->status() : std::vector<NodeStatus>();
+      const Result<void> complete = client ? check_complete(nodes) : fail(client.error());
+      if (complete || !may_pass(complete.error()) || Clock::now() >= deadline) {
+        if (client) must(cli::print((json ? as_json : as_tables)(client->store_name(), nodes)));
+        return complete.and_then([&] { return check_nothing_lost(nodes); });
+      }
+      if (reason == complete.error().message()) continue;
+      reason = complete.error().message();
+      log(LogLevel::kInfo, "waiting: " + reason);
+    }
+  }
+
+  static bool may_pass(const Error& error) {
+    return error.code() != Errc::kInvalidArgument && error.code() != Errc::kDenied &&
+           error.code() != Errc::kProtocol;
+  }
+};
+
 }  // namespace
 
 std::string describe(const std::vector<SchemeStatus>& schemes, bool json) {
@@ -153,20 +224,20 @@ std::string describe(const std::vector<SchemeStatus>& schemes, bool json) {
 }
 
 cli::Command status_command() {
-  const auto json = std::make_shared<bool>(false);
-  return as_client(
-      {.name = "status",
-       .summary = "Show what each node holds, and with etcd the roles, schemes and repairs",
-       .examples = {"nessie status shm://demo", "nessie status tcp://127.0.0.1:7500 --json"},
-       .settings = {{"json", "", "Report as JSON", into(*json, parse_switch)}}},
-      [json](Client& client) -> Result<void> {
-        const std::vector<NodeStatus> nodes = client.status();
-        must(cli::print(*json ? as_json(nodes) : as_tables(nodes)));
-        for (const NodeStatus& node : nodes) {
-          if (node.state != NodeState::kRecovering) must(check_health(node));
-        }
-        return {};
-      });
+  const auto job = std::make_shared<StatusJob>();
+  Settings settings{
+      {"json", "", "Report as JSON", into(job->json, parse_switch)},
+      {"wait-ready", "TIME", "Wait this long for every node to be ready, and repair to end",
+       into(job->wait, parse_duration)}};
+  add_settings(settings, job->options);
+  return {
+      .name = "status",
+      .summary = "Show what each node holds, and exit with 3 if anything is down, short or lost",
+      .examples = {"nessie status shm://demo", "nessie status tcp://127.0.0.1:7500 --json",
+                   "nessie status tcp://127.0.0.1:7500 --wait-ready 10m"},
+      .arguments = {store_argument(job->addresses)},
+      .settings = std::move(settings),
+      .run = [job] { return job->run(); }};
 }
 
 }  // namespace nessie::tool

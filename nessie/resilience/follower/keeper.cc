@@ -13,10 +13,6 @@ bool in_coded_heap(const Record& record) {
   return record.has_value() && is_coded(record.entry.scheme);
 }
 
-std::size_t cost_of(const std::vector<std::byte>& kept) {
-  return sizeof(std::vector<std::byte>) + kept.capacity();
-}
-
 }  // namespace
 
 Keeper::Keeper(Site& site) : site_(site), ledgers_(site.charter().data_nodes) {
@@ -92,7 +88,7 @@ Result<void> Keeper::open_stream(Ledger& ledger, const BatchHead& head) {
 // Nearly all that a change touches is out of the cache, so it is asked for a few changes ahead.
 bool Keeper::apply_all(unsigned shard, Bytes changes) {
   constexpr std::size_t kAhead = 2;
-  std::vector<Kept>& items = ledgers_[shard].items;
+  std::vector<KeptEntry>& items = ledgers_[shard].items;
   batch_.clear();
   while (const auto change = take_change(changes, site_.charter())) {
     const ItemId id = batch_.emplace_back(*change).record.item;
@@ -100,12 +96,12 @@ bool Keeper::apply_all(unsigned shard, Bytes changes) {
     __builtin_prefetch(&items[id]);
   }
   if (!changes.empty()) return false;
-  for (const Change& change : batch_) __builtin_prefetch(items[change.record.item].data());
+  for (const Change& change : batch_) items[change.record.item].prefetch_head();
   const unsigned position = ledgers_[shard].position;
   for (std::size_t i = 0; i < batch_.size() + kAhead; ++i) {
     if (i < batch_.size()) {
       const Record& soon = batch_[i].record;
-      prefetch(items[soon.item]);
+      prefetch(items[soon.item].bytes());
       if (in_coded_heap(soon) && position < depth_of(soon.entry.scheme)) {
         parity(soon.entry.scheme, position).prefetch_cell(shard, soon.coded);
       }
@@ -119,12 +115,12 @@ void Keeper::apply(unsigned shard, const Change& change) {
   Ledger& ledger = ledgers_[shard];
   const Record& record = change.record;
   const unsigned position = ledger.position;
-  Kept& kept = ledger.items[record.item];
+  KeptEntry& kept = ledger.items[record.item];
   const bool keeps = record.flags != Record::kErased && position < depth_of(record.entry.scheme);
   const bool enters = keeps && in_coded_heap(record);
-  const bool leaves = !kept.empty() && in_coded_heap(record_of(kept));
-  const bool stays = enters && leaves && record_of(kept).entry.scheme == record.entry.scheme &&
-                     record_of(kept).coded == record.coded;
+  const bool leaves = !kept.empty() && kept.in_coded_heap();
+  const bool stays = enters && leaves && kept.header().scheme == record.entry.scheme &&
+                     kept.coded() == record.coded;
 
   if (enters) {
     Parity& heap = parity(record.entry.scheme, position);
@@ -133,33 +129,22 @@ void Keeper::apply(unsigned shard, const Change& change) {
     ++ledger.coded_items;
   }
   if (leaves) {
-    Parity& heap = parity(record_of(kept).entry.scheme, position);
+    Parity& heap = parity(kept.header().scheme, position);
     if (!change.stale.empty()) heap.update(shard, record.stale_coded, change.stale);
-    if (!stays) heap.uncover(shard, record_of(kept).coded);
+    if (!stays) heap.uncover(shard, kept.coded());
     --ledger.coded_items;
   }
-  if (!kept.empty()) kept_bytes_[record_of(kept).entry.scheme] -= cost_of(kept);
+  if (!kept.empty()) {
+    kept_bytes_[kept.header().scheme] -= kept.cost();
+    --ledger.kept_items;
+  }
   if (keeps) {
-    keep(kept, change, !enters);
+    kept.assign(change);
+    kept_bytes_[record.entry.scheme] += kept.cost();
+    ++ledger.kept_items;
   } else {
-    kept = Kept();
+    kept = KeptEntry();
   }
-}
-
-void Keeper::keep(Kept& kept, const Change& change, bool with_value) {
-  Record record = change.record;
-  record.sequence = record.fresh_bytes = record.stale_bytes = 0;
-  const Bytes value = with_value ? change.fresh : Bytes();
-  const std::size_t bytes = sizeof record + change.key.size() + value.size();
-  if (bytes > kept.capacity() || bytes + bytes / 16 < kept.capacity()) {
-    kept = Kept();
-    kept.reserve(bytes);
-  }
-  kept.clear();
-  for (const Bytes part : {encode(record), change.key, value}) {
-    kept.insert(kept.end(), part.begin(), part.end());
-  }
-  kept_bytes_[record.entry.scheme] += cost_of(kept);
 }
 
 void Keeper::extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes) {
@@ -188,8 +173,8 @@ void Keeper::discard(Ledger& ledger) {
 }
 
 void Keeper::forget(Ledger& ledger) {
-  for (const Kept& kept : ledger.items) {
-    if (!kept.empty()) kept_bytes_[record_of(kept).entry.scheme] -= cost_of(kept);
+  for (const KeptEntry& kept : ledger.items) {
+    if (!kept.empty()) kept_bytes_[kept.header().scheme] -= kept.cost();
   }
   Ledger empty;
   empty.position = ledger.position;
@@ -205,6 +190,13 @@ void Keeper::discard_all() {
 
 Parity& Keeper::parity(SchemeCode scheme, unsigned position) {
   return parities_.try_emplace(scheme, scheme_of(scheme), ledgers_.size(), position).first->second;
+}
+
+void Keeper::report(NodeCondition& condition) const {
+  for (unsigned shard = 0; shard < ledgers_.size(); ++shard) {
+    if (ledgers_[shard].whole_from) condition.whole_shards |= only(shard);
+    if (ledgers_[shard].kept_items > 0) condition.occupied_shards |= only(shard);
+  }
 }
 
 void Keeper::report(NodeStatus& status) const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "resilience/follower/kept_entry.h"
 #include "resilience/follower/parity.h"
 #include "resilience/site.h"
 
@@ -23,10 +24,9 @@ class Keeper {
 
   /// Adds its bytes, and whether it is still being filled.
   void report(NodeStatus& status) const;
+  void report(NodeCondition& condition) const;
 
  private:
-  /// A `Record`, the key, and under replication the value.
-  using Kept = std::vector<std::byte>;
   struct Batch {
     std::uint64_t through = 0;
     std::string changes;
@@ -40,7 +40,8 @@ class Keeper {
     std::uint64_t number = 0;
     std::uint64_t through = 0;
     std::optional<std::uint64_t> whole_from;  ///< The moment since which it has lacked nothing.
-    std::vector<Kept> items;
+    std::vector<KeptEntry> items;
+    std::size_t kept_items = 0;
     std::size_t coded_items = 0;
     Queue<Batch> tail;
     std::uint64_t dropped_through = 0;
@@ -51,7 +52,6 @@ class Keeper {
   [[nodiscard]] Result<void> open_stream(Ledger& ledger, const BatchHead& head);
   [[nodiscard]] bool apply_all(unsigned shard, Bytes changes);
   void apply(unsigned shard, const Change& change);
-  void keep(Kept& kept, const Change& change, bool with_value);
   void extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes);
   void discard(Ledger& ledger);
   void discard_all();
@@ -73,10 +73,5 @@ class Keeper {
   std::vector<Change> batch_;  ///< The one being applied.
   Buffers buffers_;
 };
-
-/// The record at the start of what a keeper holds for an item.
-inline const Record& record_of(const std::vector<std::byte>& kept) {
-  return *reinterpret_cast<const Record*>(kept.data());
-}
 
 }  // namespace nessie::internal

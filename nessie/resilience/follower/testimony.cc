@@ -35,17 +35,15 @@ std::string Keeper::seal(Ledger& ledger) {
 }
 
 Result<std::string> Keeper::list(const Ledger& ledger, Bytes body) {
-  constexpr std::size_t kPageBytes = 224 * kKiB;
   const auto first = take<ItemId>(body);
   if (!first) return fail(garbled());
   std::string reply = site_.replies.take();
   reply.resize(sizeof(ItemId));
   ItemId id = *first;
-  for (; id < ledger.items.size() && reply.size() < kPageBytes; ++id) {
-    const Kept& kept = ledger.items[id];
-    __builtin_prefetch(ledger.items[std::min<std::size_t>(id + 8, ledger.items.size() - 1)].data());
-    if (kept.empty()) continue;
-    reply.append(text_of(Bytes(kept).first(sizeof(Record) + record_of(kept).entry.key_bytes)));
+  for (; id < ledger.items.size() && reply.size() < kListPageBytes; ++id) {
+    const KeptEntry& kept = ledger.items[id];
+    ledger.items[std::min<std::size_t>(id + 8, ledger.items.size() - 1)].prefetch_head();
+    if (!kept.empty()) kept.describe(id).append_to(reply);
   }
   reply.replace(0, sizeof id, text_of(encode(id < ledger.items.size() ? id : kNoItem)));
   return reply;
@@ -59,8 +57,7 @@ Result<std::string> Keeper::copies(const Ledger& ledger, Bytes body) {
       reply.append(text_of(encode(kNoCopy)));
       continue;
     }
-    const Kept& kept = ledger.items[*id];
-    const Bytes value = Bytes(kept).subspan(sizeof(Record) + record_of(kept).entry.key_bytes);
+    const Bytes value = ledger.items[*id].value();
     reply.append(text_of(encode(static_cast<std::uint32_t>(value.size())))).append(text_of(value));
   }
   return reply;

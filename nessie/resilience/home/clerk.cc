@@ -11,13 +11,12 @@ Clerk::Clerk(Site& site, const Table& table, const Journal& journal)
       next_{filed().edition, filed().depths},
       admitted_(next_.depths) {}
 
-Task<> Clerk::inherit(unsigned gone) {
-  const unsigned lost = next_.depths & ((2U << gone) - 1);
+Task<> Clerk::inherit(unsigned missed) {
+  const unsigned lost = next_.depths & ((1U << missed) - 1);
   if (lost == 0 || !site_.charter().roles[site_.role].inherited) co_return;
-  // A store that evicts may drop any key at any time, so its readers expect no more.
-  const bool accepted = site_.options.cluster.accept_loss || site_.options.evict;
+  const bool accepted = site_.accepts_loss();
   rocketnet::log(rocketnet::LogLevel::kWarning,
-                 "this role's keys with a tolerance below " + std::to_string(gone + 1) +
+                 "this role's keys with a tolerance below " + std::to_string(missed) +
                      " are gone; " +
                      (accepted ? "they read as absent"
                                : "unknown keys read as lost until `nessie accept-loss`"));

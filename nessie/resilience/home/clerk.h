@@ -15,15 +15,17 @@ class Clerk {
  public:
   Clerk(Site& site, const Table& table, const Journal& journal);
 
-  /// Once the keys are loaded, which was without the first `gone` followers. It must end before any
-  /// new follower is filled, since that hides the loss. It waits for as long as etcd is down.
-  Task<> inherit(unsigned gone);
+  /// Once the keys are loaded, which leaves out any under the first `missed` depths. It must end
+  /// before any new follower is filled, since that hides the loss. It waits while etcd is down.
+  Task<> inherit(unsigned missed);
 
   /// Whether a key may be given a scheme of this depth. If not, it may once etcd has heard of it.
   [[nodiscard]] bool admits(unsigned depth);
   /// Follows the charter, and strikes out the depths that are no longer used.
   void tend(Time now);
 
+  /// The depths of the keys in the table.
+  [[nodiscard]] unsigned held() const;
   /// As `Inventory::wiped`. It never gains a depth once the home serves.
   [[nodiscard]] unsigned wiped() const { return filed().wiped; }
   /// Whether a key with this hash that is not in the table may have been lost.
@@ -35,7 +37,6 @@ class Clerk {
  private:
   [[nodiscard]] const Inventory& filed() const { return site_.charter().inventories[site_.role]; }
   [[nodiscard]] bool settled() const { return filed().edition == next_.edition; }
-  [[nodiscard]] unsigned held() const;
   void revise(unsigned depths);
   void file(Time now);
   void review(Time now);

@@ -81,6 +81,9 @@ void Journal::begin() {
 
 Result<void> Journal::admits(unsigned depth) const {
   for (const Feed& feed : std::span(feeds_).first(depth)) {
+    if (feed.line->leaving()) {
+      return fail(Errc::kPeerLost, "unavailable: a node that the scheme needs is stopping");
+    }
     if (feed.line->up()) continue;
     if (feed.line->vacant()) {
       return fail(Errc::kPeerLost,

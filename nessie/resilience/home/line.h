@@ -11,16 +11,23 @@
 
 namespace nessie::internal {
 
-/// A home's connection to whoever holds another role. It dials again by itself.
+/// A node's connection to another member. It dials again by itself.
 class Line {
  public:
-  Line(Site& site, unsigned role);
+  /// Generous, since a node that is really silent is replaced, and that ends the wait.
+  static constexpr Duration kAnswerTimeout = std::chrono::seconds(30);
+
+  explicit Line(Site& site);
   Line(const Line&) = delete;
   Line& operator=(const Line&) = delete;
   ~Line();
 
-  /// Follows the charter, dials, and sends the backlog. Never call it from a worker's handler.
+  /// Leads to the holder of `role` from now on, or to nobody.
+  void follow(const Role& role);
+  /// Dials, and sends the backlog. Never call it from a worker's handler.
   void tend(Time now);
+  /// Counts `elapsed` as silence, and sends a heartbeat if that has lasted.
+  void check_pulse(Duration elapsed);
 
   [[nodiscard]] bool vacant() const { return holder_.holder == 0; }
   [[nodiscard]] const Role& holder() const { return holder_; }
@@ -29,12 +36,23 @@ class Line {
   [[nodiscard]] std::uint64_t connections() const { return connections_; }
   void hang_up(const Error& why);
 
+  /// Whether the member itself has answered on this connection, and no heartbeat is overdue.
+  [[nodiscard]] bool answers() const;
+  /// Whether it has been silent for so long that, had it died, its lease would have lapsed.
+  [[nodiscard]] bool unreachable() const;
+  /// Whether its address refuses connections, or another member answers there.
+  [[nodiscard]] bool dead() const { return dead_; }
+
+  /// The member is about to leave, so that a write to it might never be acknowledged.
+  void note_leaving() { leaving_for_ = std::chrono::seconds(1); }
+  [[nodiscard]] bool leaving() const { return leaving_for_ > Duration::zero(); }
+
   /// Its reply, if it has one, goes to `on_reply`.
   void tell(MessageType type, Bytes body) { send(type, 0, body); }
   std::function<void(const Message&)> on_reply;
 
   /// Sends at once. Errors: the node's; kPeerLost if it is down, silent or replaced.
-  Task<Result<std::string>> ask(MessageType type, Bytes body);
+  Task<Result<std::string>> ask(MessageType type, Bytes body, Duration timeout = kAnswerTimeout);
 
  private:
   class Socket;
@@ -42,11 +60,12 @@ class Line {
 
   void send(MessageType type, std::uint32_t id, Bytes body);
   void dial();
+  void warn(const Error& why);
+  void send_heartbeat();
   void receive(const Message& message, Bytes body);
   void abandon_questions();
 
   Site& site_;
-  unsigned role_;
   Role holder_;
   std::unique_ptr<Socket> socket_;
   std::shared_ptr<Line*> dialling_;  ///< Dropping it disowns the attempt.
@@ -55,9 +74,14 @@ class Line {
   std::uint32_t last_id_ = 0;
   std::unordered_map<std::uint32_t, Answer*> questions_;
   bool warned_ = false;
+  bool identified_ = false;
+  bool dead_ = false;
+  bool awaiting_pulse_ = false;
+  Duration silence_{};
+  Duration leaving_for_{};
 };
 
-/// One for each role. A node's own is never tended.
+/// One for each role. A node's own leads to nobody.
 using Lines = std::vector<std::unique_ptr<Line>>;
 
 }  // namespace nessie::internal

@@ -53,10 +53,8 @@ Task<> Repairer::run_lane(std::uint16_t lane, Queue<ItemId>& queue) {
     const Ids ids = take_batch(queue);
     if (ids.empty() || writer_.congested()) {
       co_await site_.pause(kRepairRetry, &queue);
-    } else if (is_coded(table_.item(ids.front()).scheme)) {
-      co_await decode(ids, lane);
     } else {
-      co_await fetch_copies(ids, lane);
+      co_await restore(ids, lane);
     }
     std::size_t left = 0;
     for (const ItemId id : ids) {
@@ -84,6 +82,24 @@ Repairer::Ids Repairer::take_batch(Queue<ItemId>& queue) {
     ids.push_back(queue.front());
   }
   return ids;
+}
+
+Task<> Repairer::restore(Ids ids, std::uint16_t lane) {
+  if (!donor_.gone()) {
+    const bool unique = table_.item(ids.front()).scheme == 0;
+    if (unique || !donor_.silent()) {
+      Result<std::string> reply = co_await donor_.fetch(ids);
+      const bool answered = reply && take_copies(ids, bytes_of(*reply));
+      if (reply) site_.replies.give_back(std::move(*reply));
+      std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });
+      if (ids.empty() || !answered) co_return;
+    }
+  }
+  if (is_coded(table_.item(ids.front()).scheme)) {
+    co_await decode(ids, lane);
+  } else {
+    co_await fetch_copies(ids, lane);
+  }
 }
 
 Task<> Repairer::fetch_copies(Ids ids, std::uint16_t lane) {

@@ -3,16 +3,23 @@
 #include <unordered_set>
 #include <vector>
 
+#include "resilience/home/donor.h"
 #include "resilience/home/writer.h"
 
 namespace nessie::internal {
 
-/// Restores the values of a home that has taken over, from copies or by decoding. Those that
-/// somebody is waiting for have a lane of their own. Nothing is believed without its checksum.
+/// Restores the values of a home that has taken over, from its donor, from copies or by decoding.
+/// Those that somebody is waiting for have a lane of their own. Nothing is believed without its
+/// checksum.
 class Repairer {
  public:
-  Repairer(Site& site, Lines& lines, Table& table, Journal& journal, Writer& writer)
-      : site_(site), lines_(lines), table_(table), journal_(journal), writer_(writer) {}
+  Repairer(Site& site, Lines& lines, Table& table, Journal& journal, Writer& writer, Donor& donor)
+      : site_(site),
+        lines_(lines),
+        table_(table),
+        journal_(journal),
+        writer_(writer),
+        donor_(donor) {}
 
   /// Starts the lanes, which end when no value is unrestored.
   void start();
@@ -26,6 +33,7 @@ class Repairer {
 
   Task<> run_lane(std::uint16_t lane, Queue<ItemId>& queue);
   [[nodiscard]] Ids take_batch(Queue<ItemId>& queue);
+  Task<> restore(Ids ids, std::uint16_t lane);
   Task<> fetch_copies(Ids ids, std::uint16_t lane);
   [[nodiscard]] bool take_copies(const Ids& ids, Bytes copies);
   Task<> decode(Ids ids, std::uint16_t lane);
@@ -40,6 +48,7 @@ class Repairer {
   Table& table_;
   Journal& journal_;
   Writer& writer_;
+  Donor& donor_;
   Queue<ItemId> remaining_;  ///< Neighbours in a coded heap are neighbours here.
   Queue<ItemId> wanted_;
   std::unordered_set<ItemId> wanted_set_;

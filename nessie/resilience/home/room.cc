@@ -73,6 +73,22 @@ bool Shard::discard(ItemId id, std::uint64_t& count) {
   return true;
 }
 
+Task<std::uint64_t> Shard::count_unexpired() {
+  constexpr ItemId kSlice = 16384;
+  constexpr ItemId kAhead = 8;
+  std::uint64_t keys = 0;
+  const Expiry now = expires_in({});
+  for (ItemId id = 0; id < table_.id_limit(); ++id) {
+    const Item& soon = table_.item(std::min(id + kAhead, table_.id_limit() - 1));
+    if (soon.expiring) __builtin_prefetch(&table_.header(soon.place));
+    const Item& item = table_.item(id);
+    const bool expired = item.expiring && table_.header(item.place).expiry() <= now;
+    keys += item.state != Item::State::kFree && !expired ? 1 : 0;
+    if ((id + 1) % kSlice == 0) co_await site_.pause({});
+  }
+  co_return keys;
+}
+
 Task<> Shard::expire_for_ever() {
   using std::chrono::milliseconds;
   constexpr ItemId kSlice = 4096;

@@ -23,43 +23,46 @@ Error kept_waiting() {
           "repair"};
 }
 
-Lines make_lines(Site& site) {
-  Lines lines;
-  for (unsigned role = 0; role < site.charter().roles.size(); ++role) {
-    lines.push_back(std::make_unique<Line>(site, role));
-  }
-  return lines;
-}
-
 }  // namespace
 
-Shard::Shard(Site& site, rocketnet::Region region, const NodeFacts& facts)
+Shard::Shard(Site& site, Lines& lines, rocketnet::Region region, const NodeFacts& facts)
     : site_(site),
-      lines_(make_lines(site)),
       table_(std::move(region), facts, site.charter()),
-      journal_(site, table_, lines_),
+      journal_(site, table_, lines),
       clerk_(site, table_, journal_),
       writer_(table_, journal_),
-      repairer_(site, lines_, table_, journal_, writer_) {
-  tend(Clock::now());
+      donor_(site),
+      repairer_(site, lines, table_, journal_, writer_, donor_) {
   site.scheduler.spawn(begin());
 }
 
 Task<> Shard::begin() {
-  const Result<void> done = co_await take_over(site_, table_, journal_, clerk_);
+  const Result<void> done = co_await take_over(site_, table_, journal_, clerk_, donor_);
   if (!done) {
     rocketnet::log(rocketnet::LogLevel::kError,
                    done.error().within("cannot take the role over; stop this node").message());
+    failed_ = true;
     co_return;
   }
   taken_over_ = true;
   repairer_.start();
+  site_.scheduler.spawn(release_donor());
   co_await expire_for_ever();
+}
+
+Task<> Shard::release_donor() {
+  while (!donor_.gone() && table_.unrestored() > 0) co_await site_.pause(milliseconds(10));
+  co_await donor_.release();
+}
+
+bool Shard::depends_on_donor() {
+  return !site_.accepts_loss() && !donor_.gone() && (!taken_over_ || table_.unrestored() > 0) &&
+         (site_.charter().inventories[site_.role].depths & 1) != 0;
 }
 
 Error Shard::why_not_serving() const {
   if (stopping_) return {Errc::kPeerLost, "unavailable: the key's node is stopping"};
-  if (!taken_over_ || Clock::now() < site_.standing->serve_from) {
+  if (recovering()) {
     return {Errc::kPeerLost, "unavailable: the key's node is still taking over"};
   }
   return {Errc::kPeerLost,
@@ -100,12 +103,6 @@ void Shard::retry_parked(Time now) {
   });
 }
 
-void Shard::tend(Time now) {
-  for (unsigned role = 0; role < lines_.size(); ++role) {
-    if (role != site_.role) lines_[role]->tend(now);
-  }
-}
-
 Time Shard::advance(Time now) {
   bool stirred = taken_over_ && writer_.commit();
   stirred = table_.recycle(now) || stirred;
@@ -117,9 +114,17 @@ Time Shard::advance(Time now) {
   return std::min(retry_at_, table_.recycle_at());
 }
 
+void Shard::report(NodeCondition& condition) const {
+  condition.serving = !recovering();
+  condition.restored = taken_over_ && table_.unrestored() == 0;
+  condition.depths = clerk_.held();
+}
+
 void Shard::report(NodeStatus& status) {
   status.statistics = table_.measure();
+  status.statistics->wiped = wiped() ? 1 : 0;
   for (const auto& [scheme, group] : table_.groups()) {
+    status.statistics->lost_keys += group.tally.lost_keys;
     auto row = std::ranges::find(status.schemes, scheme_of(scheme), &SchemeStatus::scheme);
     if (row == status.schemes.end() && group.tally.keys == 0) continue;
     if (row == status.schemes.end()) row = status.schemes.insert(row, {scheme_of(scheme)});
@@ -135,7 +140,7 @@ void Shard::report(NodeStatus& status) {
     if (row.unrestored_keys > 0 && row.tolerance > 0) --row.tolerance;
     row.wiped_homes = clerk_.wiped() >> row.scheme.extra & 1;
   }
-  if (!taken_over_ || Clock::now() < site_.standing->serve_from) {
+  if (recovering()) {
     status.state = NodeState::kRecovering;
   } else if (table_.unrestored() > 0) {
     status.state = NodeState::kRepairing;

@@ -11,7 +11,7 @@ namespace nessie::internal {
 /// The data role: takes a shard over, and then runs the operations on its keys.
 class Shard {
  public:
-  Shard(Site& site, rocketnet::Region region, const NodeFacts& facts);
+  Shard(Site& site, Lines& lines, rocketnet::Region region, const NodeFacts& facts);
 
   /// Whether it has taken over, and may answer now.
   [[nodiscard]] bool serving(Time now) const {
@@ -19,9 +19,17 @@ class Shard {
   }
   [[nodiscard]] Error why_not_serving() const;
   [[nodiscard]] bool wiped() const { return clerk_.wiped() != 0; }
-  /// Refuses operations from now on.
-  void stop() { stopping_ = true; }
+  /// While it is stopped it refuses operations, so its keys are final once it is idle.
+  void set_stopped(bool stopped) { stopping_ = stopped; }
   [[nodiscard]] bool idle() const { return writer_.idle(); }
+  /// Whether it does not serve yet.
+  [[nodiscard]] bool recovering() const {
+    return !taken_over_ || Clock::now() < site_.standing->serve_from;
+  }
+  /// Whether it has had to give up on taking over.
+  [[nodiscard]] bool failed() const { return failed_; }
+  /// Whether its donor has unprotected keys that it has yet to fetch.
+  [[nodiscard]] bool depends_on_donor();
 
   /// A kOperate. If it has to wait, it is copied.
   void operate(Asker asker, const Message& message, Bytes key, Bytes value);
@@ -29,15 +37,21 @@ class Shard {
   [[nodiscard]] Result<std::string> lend(unsigned asker, Bytes body);
   void unpin(unsigned asker, Bytes body);
 
-  /// Before the site's fibers run: follows the charter.
-  void tend(Time now);
-  /// After them: commits, goes on with what was waiting, and feeds the followers.
-  /// Returns when to call it again at the latest.
+  /// Its successor's kHandOver, in donation.cc.
+  [[nodiscard]] std::string list_keys(ItemId first);
+  [[nodiscard]] Result<std::string> copy_values(Bytes ids, std::uint32_t start);
+
+  [[nodiscard]] Donor& donor() { return donor_; }
+  /// After the site's fibers have run: commits, goes on with what was waiting, and feeds the
+  /// followers. Returns when to call it again at the latest.
   Time advance(Time now);
 
   [[nodiscard]] Table& table() { return table_; }
   /// Adds its statistics, state and tallies.
   void report(NodeStatus& status);
+  void report(NodeCondition& condition) const;
+  /// Counts its keys in slices, leaving out those that have expired. In room.cc.
+  Task<std::uint64_t> count_unexpired();
 
  private:
   struct Request {
@@ -62,6 +76,7 @@ class Shard {
 
   static Turn refuse(const Request& request, const Error& error);
   Task<> begin();
+  Task<> release_donor();
   void retry_parked(Time now);
 
   // operations.cc
@@ -81,14 +96,15 @@ class Shard {
   Task<> expire_for_ever();
 
   Site& site_;
-  Lines lines_;
   Table table_;
   Journal journal_;
   Clerk clerk_;
   Writer writer_;
+  Donor donor_;
   Repairer repairer_;
   Sequence random_{entropy()};
   bool taken_over_ = false;
+  bool failed_ = false;
   bool stopping_ = false;
 
   std::vector<Parked> parked_;

@@ -149,31 +149,28 @@ bool Table::adopt(const Change& change) {
   return true;
 }
 
-bool Table::seat_all() {
-  constexpr int kMostSalts = 64;
+bool Table::seat_range(ItemId first, ItemId end) {
   constexpr ItemId kAhead = 8;
-  for (int salts = 0; salts < kMostSalts; ++salts) {
-    ItemId id = 0;
-    for (; id < id_limit(); ++id) {
-      const KeySlots soon = slots_of(items_[std::min(id + kAhead, id_limit() - 1)].hash);
-      for (unsigned way = 0; way < facts_.layout.ways; ++way) {
-        __builtin_prefetch(&seats_[soon.at[way]]);
-        __builtin_prefetch(region_.data() + facts_.layout.slot_offset(soon.at[way]));
-      }
-      if (items_[id].state == Item::State::kFree) continue;
-      if (!seat(id)) break;
-      publish(id);
+  for (ItemId id = first; id < end; ++id) {
+    const KeySlots soon = slots_of(items_[std::min(id + kAhead, id_limit() - 1)].hash);
+    for (unsigned way = 0; way < facts_.layout.ways; ++way) {
+      __builtin_prefetch(&seats_[soon.at[way]]);
+      __builtin_prefetch(region_.data() + facts_.layout.slot_offset(soon.at[way]));
     }
-    if (id == id_limit()) return true;
-
-    facts_.layout.salt = random_.next();
-    std::ranges::fill(seats_, kNoItem);
-    for (std::uint64_t at = 0; at < seats_.size(); ++at) set_slot(at, {});
-    for (Item& item : items_) {
-      if (item.state != Item::State::kFree) item.hash = hash_of(text_of(key(item.place)));
-    }
+    if (items_[id].state == Item::State::kFree) continue;
+    if (!seat(id)) return false;
+    publish(id);
   }
-  return false;
+  return true;
+}
+
+void Table::change_salt() {
+  facts_.layout.salt = random_.next();
+  std::ranges::fill(seats_, kNoItem);
+  for (std::uint64_t at = 0; at < seats_.size(); ++at) set_slot(at, {});
+  for (Item& item : items_) {
+    if (item.state != Item::State::kFree) item.hash = hash_of(text_of(key(item.place)));
+  }
 }
 
 void Table::update(ItemId id, const Item& after) {

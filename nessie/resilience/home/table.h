@@ -54,9 +54,11 @@ class Table {
   /// One that is in the way of a key with this hash, or kNoItem.
   [[nodiscard]] ItemId rival(std::uint64_t hash);
 
-  /// For a new home: enters a key under the id that it had. Call `seat_all` after the last.
+  /// For a new home: enters a key under the id that it had. Seat them all after the last.
   [[nodiscard]] bool adopt(const Change& change);
-  [[nodiscard]] bool seat_all();
+  /// Gives those items slots. If one finds none, `change_salt` and start again from the first.
+  [[nodiscard]] bool seat_range(ItemId first, ItemId end);
+  void change_salt();
 
   [[nodiscard]] ItemId id_limit() const { return static_cast<ItemId>(items_.size()); }
   [[nodiscard]] Item& item(ItemId id) { return items_[id]; }

@@ -52,10 +52,30 @@ void roll_forward(const Charter& charter, Journal& journal, const std::vector<Wi
   }
 }
 
-/// The first follower that is whole has every key that the others have. `position` passes over
-/// those that cannot help.
-Task<std::string> fetch_page(Site& site, Journal& journal, unsigned& position, ItemId first) {
-  for (; position < journal.followers(); ++position) {
+/// Where the list of keys comes from. Source 0 is the donor, and the followers come next. Each has
+/// every key that a later one has, so those under a depth below `source` are missed.
+struct Listing {
+  Site& site;
+  Journal& journal;
+  Donor& donor;
+  unsigned source = 0;
+};
+
+/// Passes over the sources that cannot help.
+Task<std::string> fetch_page(Listing& listing, ItemId first) {
+  Site& site = listing.site;
+  Journal& journal = listing.journal;
+  Donor& donor = listing.donor;
+  unsigned& source = listing.source;
+  while (source == 0) {
+    const bool unique = (site.charter().inventories[site.role].depths & 1) != 0;
+    if (donor.gone() || (donor.silent() && !unique)) break;
+    Result<std::string> page = co_await donor.list(first);
+    if (page) co_return std::move(*page);
+    co_await site.pause(kTakeoverRetry);
+  }
+  for (source = std::max(source, 1U); source <= journal.followers(); ++source) {
+    const unsigned position = source - 1;
     while (journal.whole(position)) {
       Result<std::string> page =
           co_await journal.line(position).ask(MessageType::kList, encode(first));
@@ -67,16 +87,15 @@ Task<std::string> fetch_page(Site& site, Journal& journal, unsigned& position, I
   co_return std::string(text_of(encode(kNoItem)));
 }
 
-/// Gives how many followers it had to do without.
-Task<Result<unsigned>> load_keys(Site& site, Table& table, Journal& journal) {
-  unsigned gone = 0;
-  Task<std::string> coming = fetch_page(site, journal, gone, 0);
+Task<Result<void>> load_keys(Listing& listing, Table& table) {
+  Site& site = listing.site;
+  Task<std::string> coming = fetch_page(listing, 0);
   for (ItemId next = 0; next != kNoItem;) {
     Task<std::string> due = std::move(coming);
     const std::string page = co_await std::move(due);
     Bytes rest = bytes_of(page);
     next = take<ItemId>(rest).value_or(kNoItem);
-    coming = next != kNoItem ? fetch_page(site, journal, gone, next) : Task<std::string>();
+    coming = next != kNoItem ? fetch_page(listing, next) : Task<std::string>();
     bool adopted = true;
     while (adopted && !rest.empty()) {
       const auto change = take_change(rest, site.charter());
@@ -86,13 +105,26 @@ Task<Result<unsigned>> load_keys(Site& site, Table& table, Journal& journal) {
     if (next != kNoItem) co_await std::move(coming);  // The line still points into its frame.
     co_return fail(garbled());
   }
-  if (!table.seat_all()) co_return fail(Errc::kLimit, "the index is too small; raise --keys");
-  co_return gone;
+  // In slices, since a node that is silent for long is replaced.
+  constexpr int kMostSalts = 64;
+  constexpr ItemId kSlice = 65536;
+  ItemId seated = 0;
+  for (int salts = 0; seated < table.id_limit();) {
+    const ItemId end = seated + std::min(kSlice, table.id_limit() - seated);
+    seated = table.seat_range(seated, end) ? end : 0;
+    if (seated == 0 && ++salts == kMostSalts) {
+      co_return fail(Errc::kLimit, "the index is too small; raise --keys");
+    }
+    if (seated == 0) table.change_salt();
+    co_await site.pause({});
+  }
+  co_return Result<void>();
 }
 
 }  // namespace
 
-Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk) {
+Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk,
+                             Donor& donor) {
   std::vector<Witness> witnesses;
   for (unsigned position = 0; position < journal.followers(); ++position) {
     std::optional<Witness> witness = co_await seal_follower(site, journal.line(position), position);
@@ -100,9 +132,10 @@ Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& 
   }
   roll_forward(site.charter(), journal, witnesses);
   while (!journal.reconciled()) co_await site.pause(std::chrono::milliseconds(1));
-  const Result<unsigned> gone = co_await load_keys(site, table, journal);
-  if (!gone) co_return fail(gone.error());
-  co_await clerk.inherit(*gone);
+  Listing listing{site, journal, donor};
+  const Result<void> loaded = co_await load_keys(listing, table);
+  if (!loaded) co_return loaded;
+  co_await clerk.inherit(listing.source);
   journal.begin();
   co_return Result<void>();
 }

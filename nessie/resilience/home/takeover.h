@@ -1,6 +1,7 @@
 #pragma once
 
 #include "resilience/home/clerk.h"
+#include "resilience/home/donor.h"
 
 namespace nessie::internal {
 
@@ -8,6 +9,7 @@ namespace nessie::internal {
 /// the same point of the log, and fills `table` with the keys that they hold, values unrestored.
 /// It waits for as long as a follower is neither answering nor replaced.
 /// Errors: kProtocol or kLimit, if the keys cannot be entered.
-Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk);
+Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk,
+                             Donor& donor);
 
 }  // namespace nessie::internal

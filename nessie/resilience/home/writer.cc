@@ -71,8 +71,9 @@ void Writer::give_up(ItemId id, Bytes residue) {
   after.state = Item::State::kLost;
   table_.update(id, after);
   ++table_.counts.lost;
-  Change change = describe(table_, id);
   Pending pending{.item = id};
+  if (after.scheme == 0) return finish(pending, true);
+  Change change = describe(table_, id);
   if (before.in_coded_heap()) leave_coded_heap(before, residue, change, pending);
   log(change, std::move(pending));
 }

@@ -11,7 +11,7 @@
 namespace nessie::internal {
 namespace {
 
-constexpr int kCharterFormat = 1;
+constexpr int kCharterFormat = 2;
 constexpr std::chrono::seconds kShortestLease{2};  // etcd's own, at its default election timeout.
 constexpr std::chrono::seconds kLongestLease{3600};
 
@@ -85,8 +85,9 @@ Charter read_charter(const nlohmann::json& json) {
       .catalogue = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))}};
   rocketnet::must(check_shape(charter));
   for (const auto& role : json.at("roles")) {
-    charter.roles.push_back(
-        {role.at("holder"), role.at("address"), role.at("since"), role.at("inherited")});
+    charter.roles.push_back({role.at("holder"), role.at("address"), role.at("since"),
+                             role.at("inherited"), role.value("donor", MemberId{0}),
+                             role.value("donor_address", "")});
   }
   for (const auto& one : json.at("inventories")) {
     charter.inventories.push_back({one.at("edition"), one.at("depths"), one.at("wiped")});
@@ -112,6 +113,11 @@ std::optional<unsigned> Charter::role_of(MemberId member) const {
   const auto found = std::ranges::find(roles, member, &Role::holder);
   if (found == roles.end()) return std::nullopt;
   return static_cast<unsigned>(found - roles.begin());
+}
+
+std::string Charter::name_of(unsigned role) const {
+  return role < data_nodes ? fmt::format("data {}", role)
+                           : fmt::format("redundant {}", role - data_nodes);
 }
 
 unsigned Charter::presumed_depths() const { return (1U << catalogue.default_scheme.extra) & ~1U; }
@@ -189,7 +195,9 @@ std::string encode_charter(const Charter& charter) {
     json["roles"].push_back({{"holder", role.holder},
                              {"address", role.address},
                              {"since", role.since},
-                             {"inherited", role.inherited}});
+                             {"inherited", role.inherited},
+                             {"donor", role.donor},
+                             {"donor_address", role.donor_address}});
   }
   for (const Inventory& one : charter.inventories) {
     json["inventories"].push_back(
@@ -209,7 +217,8 @@ Result<Charter> decode_charter(std::string_view text) {
   };
   try {
     const auto json = nlohmann::json::parse(text);
-    if (json.at("format") != kCharterFormat) {
+    // Format 1 only lacks the donors. It outlasts the nodes that wrote it.
+    if (json.at("format") != kCharterFormat && json.at("format") != 1) {
       return fail(Errc::kProtocol,
                   "the store was founded by another version of Nessie; run that version, or found "
                   "another store with --store");

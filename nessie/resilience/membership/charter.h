@@ -40,6 +40,9 @@ struct Role {
   std::string address;
   std::uint64_t since = 0;  ///< The epoch that began when it was taken or vacated.
   bool inherited = false;   ///< There was a holder before, so there is something to recover.
+  /// The holder before, if it gave the role up and stays until this one has fetched its keys.
+  MemberId donor = 0;
+  std::string donor_address{};
   friend bool operator==(const Role&, const Role&) = default;
 };
 
@@ -74,6 +77,10 @@ struct Charter {
   /// Whether every role has had a holder.
   [[nodiscard]] bool formed() const;
   [[nodiscard]] std::optional<unsigned> role_of(MemberId member) const;
+  /// Such as "data 0", for messages.
+  [[nodiscard]] std::string name_of(unsigned role) const;
+  /// Takes the role from its holder, which begins an epoch.
+  void vacate(unsigned role) { roles[role] = {0, "", ++epoch, true}; }
   /// The default scheme's, so that its writes never wait for etcd. That is not so for `none`, or
   /// every lost data node would count as wiped.
   [[nodiscard]] unsigned presumed_depths() const;

@@ -1,13 +1,10 @@
 #include "resilience/membership/etcd.h"
 
-#include <curl/curl.h>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 #include <openssl/evp.h>
 
-#include <array>
-
-#include "base/text.h"
+#include "resilience/membership/etcd_transport.h"
 #include "rocketnet/log.h"
 
 // The gateway follows Protocol Buffers' JSON mapping: bytes are Base64, 64-bit numbers are strings,
@@ -17,8 +14,6 @@ namespace nessie::internal {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr std::size_t kMaxReplyBytes = 4 * kMiB;
 
 std::string to_base64(std::string_view bytes) {
   std::string text((bytes.size() + 2) / 3 * 4, '\0');
@@ -44,110 +39,47 @@ std::int64_t number_at(const Json& object, const char* field) {
   return std::stoll(object.value(field, "0"));
 }
 
-std::size_t collect(char* bytes, std::size_t, std::size_t count, void* into) {
-  auto& reply = *static_cast<std::string*>(into);
-  if (reply.size() + count > kMaxReplyBytes) return 0;
-  reply.append(bytes, count);
-  return count;
+Error not_etcd() {
+  return {Errc::kProtocol, "the answer is not etcd's; give the client URL of etcd 3.4 or later"};
 }
 
-/// Takes "HOST:PORT" for "http://HOST:PORT", as etcd's own tools do.
-Result<std::string> base_url(std::string_view typed) {
-  std::string url = rocketnet::internal::folded(typed);
-  if (url.find("://") == std::string::npos) url.insert(0, "http://");
-  const std::size_t host = url.find("://") + 3;
-  while (url.size() > host && url.ends_with('/')) url.pop_back();
-  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);
-  if ((url.starts_with("http://") || url.starts_with("https://")) &&
-      url.find_first_of("/@?#", host) == std::string::npos &&
-      curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) == CURLUE_OK) {
-    return url;
-  }
-  return fail(Errc::kInvalidArgument,
-              "--etcd takes http://HOST:PORT or https://HOST:PORT, not " + rocketnet::quote(typed));
+/// Throws if the shape of the reply is wrong.
+Result<Json> parse_reply(long status, const std::string& body) {
+  Json answer = Json::parse(body);
+  if (status == 200 && !answer.contains("error")) return answer;
+  // A stream, which keeping alive is, wraps its error and may report it under status 200.
+  const Json& error = answer.contains("message") ? answer : answer.at("error");
+  return fail(status == 401 || status == 403 ? Errc::kDenied : Errc::kRefused,
+              rocketnet::quote(error.at("message").get<std::string>()));
 }
 
 }  // namespace
 
 struct Etcd::Link {
-  std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{curl_easy_init(), curl_easy_cleanup};
-  std::vector<std::string> urls;
-  std::size_t current = 0;
-  std::string reply;
-  std::array<char, CURL_ERROR_SIZE> trouble{};
+  std::unique_ptr<EtcdTransport> transport;
 
   /// Posts `request`, and passes the reply to `read`, which throws if its shape is wrong.
   template <class Read>
   auto call(std::string_view method, const Json& request, Read read)
       -> Result<decltype(read(request))> {
-    try {
-      const Result<Json> answer = post(method, request.dump());
-      if (answer) return read(*answer);
-      return give_up(answer.error());
-    } catch (const Json::exception&) {
-      return give_up(not_etcd());
-    } catch (const std::logic_error&) {
-      return give_up(not_etcd());
-    }
-  }
-
-  Result<Json> post(std::string_view method, const std::string& body) {
-    reply.clear();
-    trouble[0] = '\0';
-    curl_easy_setopt(curl.get(), CURLOPT_URL,
-                     fmt::format("{}/v3/{}", urls[current], method).c_str());
-    curl_easy_setopt(curl.get(), CURLOPT_POSTFIELDS, body.c_str());
-    if (const CURLcode code = curl_easy_perform(curl.get()); code != CURLE_OK) {
-      const std::string why = trouble[0] != '\0' ? trouble.data() : curl_easy_strerror(code);
-      const bool tls = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CERTPROBLEM ||
-                       code == CURLE_SSL_CACERT_BADFILE;
-      if (tls) return fail(Errc::kDenied, why + "; check --etcd-ca, --etcd-cert and --etcd-key");
-      return fail(Errc::kRefused, why + "; check that it is running");
-    }
-    long status = 0;
-    curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
-    Json answer = Json::parse(reply);
-    if (status == 200 && !answer.contains("error")) return answer;
-    // A stream, which keeping alive is, wraps its error and may report it under status 200.
-    const Json& error = answer.contains("message") ? answer : answer.at("error");
-    return fail(status == 401 || status == 403 ? Errc::kDenied : Errc::kRefused,
-                rocketnet::quote(error.at("message").get<std::string>()));
-  }
-
-  static Error not_etcd() {
-    return {Errc::kProtocol, "the answer is not etcd's; give the client URL of etcd 3.4 or later"};
-  }
-
-  rocketnet::Failure give_up(const Error& error) {
-    const std::string& url = urls[std::exchange(current, (current + 1) % urls.size())];
-    return fail(error.within("etcd at " + url));
+    decltype(read(request)) value{};
+    const auto accept = [&](long status, const std::string& body) -> Result<void> {
+      try {
+        return parse_reply(status, body).map([&](const Json& reply) { value = read(reply); });
+      } catch (const Json::exception&) {
+        return fail(not_etcd());
+      } catch (const std::logic_error&) {
+        return fail(not_etcd());
+      }
+    };
+    return transport->post(method, request.dump(), accept).map([&] { return std::move(value); });
   }
 };
 
 Result<Etcd> Etcd::open(const ClusterOptions& options, Duration timeout) {
-  static const CURLcode initialised = curl_global_init(CURL_GLOBAL_DEFAULT);
-  auto link = std::make_shared<Link>();
-  CURL* const curl = link->curl.get();
-  ROCKET_CHECK(initialised == CURLE_OK && curl != nullptr);
-  if (options.etcd.empty()) return fail(Errc::kInvalidArgument, "--etcd needs a URL");
-  for (const std::string& typed : options.etcd) {
-    const Result<std::string> url = base_url(typed);
-    if (!url) return fail(url.error());
-    link->urls.push_back(*url);
-  }
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_PROXY, "");  // $http_proxy is meant for the way out.
-  curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
-                   long{std::chrono::ceil<std::chrono::milliseconds>(timeout).count()});
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &link->reply);
-  curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, link->trouble.data());
-  for (const auto& [option, file] :
-       {std::pair{CURLOPT_CAINFO, &options.etcd_ca}, std::pair{CURLOPT_SSLCERT, &options.etcd_cert},
-        std::pair{CURLOPT_SSLKEY, &options.etcd_key}}) {
-    if (!file->empty()) curl_easy_setopt(curl, option, file->c_str());
-  }
-  return Etcd(std::move(link));
+  return EtcdTransport::open(options, timeout).map([](std::unique_ptr<EtcdTransport> transport) {
+    return Etcd(std::make_shared<Link>(Link{std::move(transport)}));
+  });
 }
 
 Result<std::vector<Etcd::Pair>> Etcd::list(const std::string& prefix) {

@@ -13,7 +13,8 @@ namespace nessie::internal {
 
 /// The few calls of etcd's v3 JSON gateway that membership needs. One thread at a time may use it.
 ///
-/// Each call blocks for `timeout` at most. After a failure, the next goes to the next URL.
+/// Each call blocks for `timeout` at most. It goes to the member that answered last, and also to
+/// the next whenever one fails or is slow, so a write may arrive twice: give each a condition.
 /// Errors: kRefused (no answer, or etcd's own error: a write may still have taken effect),
 /// kDenied (TLS or etcd refused us), kProtocol (what answered is not etcd).
 class Etcd {

@@ -6,15 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "resilience/membership/charter.h"
+#include "resilience/membership/condition.h"
 
 namespace nessie::internal {
-
-struct Member {
-  MemberId id = 0;
-  std::string address;
-  friend bool operator==(const Member&, const Member&) = default;
-};
 
 /// What one node last read from etcd, and what that entitles it to.
 struct Standing {
@@ -30,9 +24,16 @@ struct Standing {
   /// Until then no successor serves, with a margin for clock drift. It stays in the past while
   /// etcd cannot be reached, and moves on when etcd is back, unless the node was replaced.
   Time serve_until{};
+  /// After this it has not heard from etcd in time, whether it has a role or not.
+  Time fresh_until = Time::max();
+  /// Those present that others cannot reach: see `find_unreachable`.
+  std::vector<MemberId> unreachable{};
+  /// Holders that are gone or unreachable, but are not replaced since that would lose data.
+  std::vector<MemberId> irreplaceable{};
 
   [[nodiscard]] bool may_serve(Time now) const { return now >= serve_from && now < serve_until; }
   [[nodiscard]] bool is_present(MemberId member) const;
+  [[nodiscard]] bool is_unreachable(MemberId member) const;
 };
 
 /// A node's place in a store, kept in etcd by a thread of its own. Any thread may call it.
@@ -40,6 +41,8 @@ struct Standing {
 /// It registers under an etcd lease, takes a role that is vacant or whose holder's lease has
 /// lapsed, and reads the charter ten times in a lease. If there is no spare, the other holders
 /// vacate such a role, unless more than D are gone: those may yet return with the only copies.
+/// A spare also replaces a holder that the others cannot reach. A holder that may be alive is never
+/// put out if protected keys would be lost with it.
 ///
 /// Safety does not rest on when etcd ends a lease: each linearizable read that shows a node in its
 /// role lets it serve for half a lease from when it asked, and a successor waits that long after it
@@ -65,11 +68,13 @@ class Membership {
   [[nodiscard]] virtual std::shared_ptr<const Standing> standing() const = 0;
   /// Reads the charter soon, as when a peer has named a later epoch or revision.
   virtual void refresh() = 0;
-  /// Changes anything but the roles. `edit` runs on the latest charter, again if that changes
-  /// first. Both run on the membership's thread; after success, `standing` already shows the
-  /// change. `done` runs once, unless the membership is destroyed first, and inside this call for
-  /// kLimit. Errors: those of `edit`; kTimeout (etcd did not answer: it may have taken effect);
-  /// kLimit.
+  /// Publishes this node's condition soon. `dead` are the members that it knows to have ended.
+  virtual void report(const NodeCondition& /*condition*/, const std::vector<MemberId>& /*dead*/) {}
+  /// Changes the charter, but gives no role to anybody. `edit` runs on the latest charter, again if
+  /// that changes first. Both run on the membership's thread; after success, `standing` already
+  /// shows the change. `done` runs once, unless the membership is destroyed first, and inside this
+  /// call for kLimit. Errors: those of `edit`; kTimeout (etcd did not answer: it may have taken
+  /// effect); kLimit.
   virtual void amend(Edit edit, Done done) = 0;
 };
 
