@@ -16,17 +16,27 @@ else()
 endif()
 set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
 
-# One translation unit: its headers are parsed once, and a command's path can be inlined.
-file(GLOB resp_sources resp/*.cc)
-set_source_files_properties(${resp_sources} PROPERTIES UNITY_GROUP resp)
+# Few translation units: the headers are parsed only a few times, and a data path can be inlined.
 set_target_properties(rocketnet PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+target_compile_options(rocketnet PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+function(translation_unit name)
+  file(GLOB sources ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+translation_unit(core core/*.cc memory/*.cc wire/*.cc)
+translation_unit(shm shm/*.cc)
+translation_unit(tcp tcp/*.cc)
+translation_unit(rdma rdma/*.cc)
+translation_unit(services doctor/*.cc metrics/*.cc rpc/*.cc)
 
 # What the suite's other libraries and commands use beyond the public headers. Each links a copy of
 # its own, so these files may hold no state that has to be shared, and define nothing public.
-set(private_files base/system base/text core/ip core/admission core/socket_acceptor http/gate
-                  http/server http/tls tcp/port tcp/socket tls/context tls/stream unity_resp)
-list(JOIN private_files "|" pattern)
-add_library(rocketnet_private STATIC "$<FILTER:$<TARGET_OBJECTS:rocketnet>,INCLUDE,/(${pattern})[._]c>")
+translation_unit(private_base base/system.cc base/text.cc core/ip.cc)
+translation_unit(private_ports core/admission.cc core/socket_acceptor.cc tcp/port.cc tcp/socket.cc
+                 tls/*.cc)
+translation_unit(private_http http/*.cc)
+translation_unit(private_resp resp/*.cc)
+add_library(rocketnet_private STATIC "$<FILTER:$<TARGET_OBJECTS:rocketnet>,INCLUDE,/unity_private_>")
 set_target_properties(rocketnet_private PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(rocketnet_private INTERFACE .)
 target_link_libraries(rocketnet_private PUBLIC Rocket::rocketnet

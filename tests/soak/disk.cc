@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "libception/control.h"
+#include "seccomp.h"
 #include "soak/client.h"
 #include "soak/stage.h"
 
@@ -54,6 +55,9 @@ void soak_libception(Stage& stage, Fate reception) {
   const std::string socket = stage.path("socket");
   stage.add_server("reception", {test::command("reception"), "--socket", socket, "--solid-state"},
                    reception);
+  // In a container, the shim would otherwise do nothing.
+  const std::string harmless_filters = fmt::format("{}={}", libception::kSeccompVariable,
+                                                   libception::count_seccomp_filters().value_or(0));
   std::string contents;
   for (std::size_t number = 0; number < disk::kPieces; ++number) contents += disk::piece(number);
   for (unsigned reader = 0; reader < disk::kReaders; ++reader) {
@@ -61,7 +65,7 @@ void soak_libception(Stage& stage, Fate reception) {
     test::write_file(file, contents);
     Arguments words = test::role("reader", {stage.path("ledger"), std::to_string(reader), file});
     words.insert(words.begin(), {"env", "LD_PRELOAD=" + test::built("lib/libdeception.so"),
-                                 "LIBCEPTION_SOCKET=" + socket});
+                                 "LIBCEPTION_SOCKET=" + socket, harmless_filters});
     stage.add_client(fmt::format("reader {}", reader), words,
                      reader == 0 ? Fate::kSpared : Fate::kKilled);
   }
