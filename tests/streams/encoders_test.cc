@@ -63,6 +63,11 @@ class Encoders : public testing::Test {
     // With strftime_mkdir, ffmpeg makes a folder of the URL where it runs.
     const Outcome published = run(Arguments{"env", "-C", folder.path()} + words);
     ASSERT_EQ(published.status, 0) << published.errors;
+    for (const std::string& url : Arguments(playlists.begin() + 1, playlists.end())) {
+      ASSERT_TRUE(eventually([&] {
+        return request(edge.url, "GET", url.substr(edge.url.size())).status == 200;
+      })) << url;
+    }
     await_ended(edge, forms.size());
     const auto frames = frames_of(playlists);
     ASSERT_EQ(frames[0].size(), kClipSeconds * kFramesInASecond);

@@ -110,6 +110,36 @@ TEST_P(OneEncoder, EitherNodeMayRestartUnnoticed) {
     EXPECT_TRUE(bytes == content(static_cast<int>(sequence)));
 }
 
+// Once ffmpeg has failed to reach a node, its segments there have other numbers, and so do their
+// packets.
+TEST_P(OneEncoder, RepeatsNoSegmentThoughItNumbersThemDifferentlyAtEachNode) {
+  segment_bytes = std::size_t{10} * 188;
+  start_both(GetParam());
+  const auto packets = [&](int number, std::size_t node) {
+    std::string bytes = content(number);
+    for (std::size_t at = 0; at < bytes.size(); at += 188)
+      bytes.replace(at, 4, "GAA" + std::to_string(node));
+    return bytes;
+  };
+  const auto encode = [&](int number, std::size_t node) {
+    const int own = number + (node == 0 ? 2 : 0);
+    send(node, fmt::format("s{}.ts", own), packets(number, node));
+    send(node, "index.m3u8", playlist_of(own - std::min(number, 2), own, kPatient));
+  };
+  for (int i = 0; i < 3; ++i) {
+    encode(i, 0);
+    await("index.m3u8");
+    ASSERT_TRUE(comes_to_show(packets(i, 0)));
+    encode(i, 1);
+  }
+  ASSERT_TRUE(eventually([&] { return metric_of(edge, "received_bytes_total") == 6 * 1880; }));
+  stop(0);
+  encode(3, 1);
+  ASSERT_TRUE(comes_to_show(packets(3, 1)));
+  EXPECT_EQ(by_number.size(), 4U);
+  EXPECT_CONTAINS(playlist, "#EXT-X-DISCONTINUITY\n#EXTINF:1.000000,\n" + uris_in(playlist).back());
+}
+
 TEST_F(Failover, ABackupEncoderWaitsUntilTheHealthyOneIsLostAndThenFollowsOn) {
   start_both();
   for (int i = 0; i < 5; ++i) send_segment(0, i, 0, kPatient);

@@ -49,22 +49,22 @@ TEST_F(HlsForms, WhatIsSentOnceIsThereForAnEncoderThatReturnsAfterItsStreamWasRe
   start();
   const std::string tags =
       kBrief + "#EXT-X-MAP:URI=\"init.mp4\"\n#EXT-X-KEY:METHOD=AES-128,URI=\"key\"\n";
+  Client holder = hold_stream();
   put("key", "key");
   put("init.mp4", "init");
   put("master.m3u8", master_of({"index.m3u8"}));
   for (int i = 0; i < 3; ++i) put_segment(i, 0, tags);
+  holder.reset();
   ASSERT_TRUE(eventually(
       [&] { return metric_of(ingest, "streams") == 0 && metric_of(edge, "ring_bytes") == 0; }));
   EXPECT_EQ(listing(), "[]\n");
 
   edge = follow(ingest->addresses());
-  int number = 3;
-  ASSERT_TRUE(eventually([&] {
-    put_segment(number++, 0, tags);
-    idle_for(20ms);
-    return bytes_at("master.m3u8") == master_of({"index.m3u8"}) && bytes_at("init.mp4") == "init" &&
-           bytes_at("key") == "key" && contains(bytes_at("index.m3u8"), "init.mp4");
-  }));
+  holder = hold_stream();
+  put_segment(3, 0, tags);
+  EXPECT_EQ(await("master.m3u8"), master_of({"index.m3u8"}));
+  EXPECT_EQ(quoted_uris_in(bytes_at("index.m3u8")), (Lines{"init.mp4", "key"}));
+  EXPECT_EQ(bytes_at("init.mp4") + bytes_at("key"), "initkey");
   EXPECT_FALSE(contains(bytes_at("index.m3u8"), "DISCONTINUITY"));
 }
 
@@ -144,9 +144,7 @@ TEST_F(HlsForms, ASegmentGoesOnceItsTimeIsUpAndNotBefore) {
   options.keep_for = 1ms;
   start();
   const auto began = std::chrono::steady_clock::now();
-  Client holder(ingest->urls()[0]);  // The stream cannot end while this upload is under way.
-  holder.send_head("PUT", "/cam/held", kChunked);
-  ASSERT_TRUE(eventually([&] { return metric_of(ingest, "streams") == 1; }));
+  Client holder = hold_stream();
   put("s0.ts", "zero");
   put("index.m3u8", playlist_of(0, 0, {}, 0.5) + kEnd);
   await("index.m3u8");

@@ -101,6 +101,13 @@ class Hls : public testing::Test {
     await(name);
   }
 
+  /// The stream cannot be withdrawn while the connection that this returns is open.
+  [[nodiscard]] Client hold_stream() const {
+    Client holder(ingest->urls()[0]);
+    holder.send_head("PUT", "/cam/held", std::string(kChunked) + "Expect: 100-continue\r\n");
+    EXPECT_EQ(holder.read_head().status, 100);
+    return holder;
+  }
   /// The bytes of a URI of one of the stream's playlists, or else the status.
   std::string bytes_at(const std::string& uri) {
     const Response response = get(uri);

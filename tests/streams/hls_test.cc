@@ -232,9 +232,7 @@ TEST_F(Hls, TheLogNamesAFileThatAPlaylistWaitsForAndALateInitSegmentStartsIt) {
 TEST_F(Hls, WhatAnEncoderLeavesBehindGoes) {
   options.keep_for = 100ms;
   start();
-  Client holder(ingest->urls()[0]);  // The stream cannot end while this upload is under way.
-  holder.send_head("PUT", "/cam/held", kChunked);
-  ASSERT_TRUE(eventually([&] { return metric_of(ingest, "streams") == 1; }));
+  const Client holder = hold_stream();
   put("abandoned/s0.ts", "beside");
   put("abandoned/index.m3u8", playlist_of(0, 0, kBrief, 0.01));
   put("stray.ts", "stray");

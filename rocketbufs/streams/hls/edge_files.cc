@@ -7,6 +7,19 @@ namespace {
 
 std::size_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
 
+/// Of each packet of MPEG-TS less its header, which has the continuity counter. 0 for anything
+/// else.
+std::size_t hash_of_media(std::string_view bytes) {
+  constexpr std::size_t kPacketBytes = 188;
+  constexpr std::size_t kHeaderBytes = 4;
+  std::size_t hash = 0;
+  for (; !bytes.empty(); bytes.remove_prefix(kPacketBytes)) {
+    if (bytes.size() < kPacketBytes || bytes.front() != 'G') return 0;
+    hash = 31 * hash + hash_of(bytes.substr(kHeaderBytes, kPacketBytes - kHeaderBytes));
+  }
+  return hash;
+}
+
 }  // namespace
 
 void EdgeFiles::add_segment(std::uint64_t source, Serial serial, const RsChunk& chunk,
@@ -72,21 +85,32 @@ const EdgeFiles::File* EdgeFiles::file(Serial serial) const {
   return found == files_.end() ? nullptr : &found->second;
 }
 
-std::optional<std::size_t> EdgeFiles::digest_of(File& file) {
-  std::size_t digest = 0;
-  const auto read = [&](Bytes bytes) { digest = hash_of(rocketnet::text_of(bytes)); };
+std::optional<EdgeFiles::Digest> EdgeFiles::digest_of(File& file) {
+  Digest digest;
+  const auto read = [&](Bytes bytes) {
+    digest = {hash_of(rocketnet::text_of(bytes)), hash_of_media(rocketnet::text_of(bytes))};
+  };
   if (!file.digest && file.segment->use(manager_, read)) file.digest = digest;
   return file.digest;
 }
 
-bool EdgeFiles::has_same_bytes(Serial one, Serial other) {
+EdgeFiles::Likeness EdgeFiles::compare(Serial one, Serial other) {
+  constexpr std::size_t kDistinctBytes = 512;
   const auto first = files_.find(one);
   const auto second = files_.find(other);
-  if (first == files_.end() || second == files_.end()) return false;
+  if (first == files_.end() || second == files_.end()) return Likeness::kNone;
   const Segment& left = *first->second.segment;
   const Segment& right = *second->second.segment;
-  return left.chunk.size == right.chunk.size && left.name == right.name &&
-         digest_of(first->second) && digest_of(first->second) == digest_of(second->second);
+  // Tiny files, such as empty subtitles, may be alike without being the same.
+  if (left.chunk.size != right.chunk.size ||
+      (left.name != right.name && left.chunk.size < kDistinctBytes)) {
+    return Likeness::kNone;
+  }
+  const auto ours = digest_of(first->second);
+  const auto theirs = digest_of(second->second);
+  if (!ours || !theirs) return Likeness::kNone;
+  if (ours->bytes == theirs->bytes) return Likeness::kSameBytes;
+  return ours->media != 0 && ours->media == theirs->media ? Likeness::kSameMedia : Likeness::kNone;
 }
 
 std::shared_ptr<Segment> EdgeFiles::intact(Serial serial) {
@@ -95,7 +119,7 @@ std::shared_ptr<Segment> EdgeFiles::intact(Serial serial) {
   if (wanted->segment->is_intact(manager_)) return wanted->segment;
   if (!wanted->digest) return nullptr;
   for (const auto& [other, twin] : files_) {
-    if (twin.source != wanted->source && has_same_bytes(serial, other) &&
+    if (twin.source != wanted->source && compare(serial, other) == Likeness::kSameBytes &&
         twin.segment->is_intact(manager_)) {
       return twin.segment;
     }
@@ -109,13 +133,14 @@ bool EdgeFiles::bind_name(Serial serial) {
   if (wanted->is_versioned) return false;
   Binding& binding =
       bindings_.try_emplace(hash_of(wanted->segment->name), Binding{serial}).first->second;
-  if (binding.serial != serial && has_same_bytes(binding.serial, serial)) binding = {serial};
+  if (binding.serial != serial && compare(binding.serial, serial) == Likeness::kSameBytes)
+    binding = {serial};
   return binding.serial == serial;
 }
 
 std::optional<EdgeFiles::Found> EdgeFiles::find(std::string_view name, Serial serial) {
   auto segment = intact(serial);
-  if (!segment || segment->name != name) return std::nullopt;
+  if (!segment || file(serial)->segment->name != name) return std::nullopt;
   return Found{std::move(segment), serial};
 }
 

@@ -22,15 +22,20 @@ inline constexpr Duration kNameMemoryAtLeast = std::chrono::seconds(15);
 /// thread at a time may use it.
 class EdgeFiles {
  public:
+  struct Digest {
+    std::size_t bytes = 0;
+    std::size_t media = 0;  ///< The same, less the continuity counters of MPEG-TS.
+  };
   struct File {
     std::shared_ptr<Segment> segment{};
     std::uint64_t source = 0;
     Clock::time_point arrived_at{};
     bool is_listed = false;
     bool is_versioned = false;  ///< These two are as in `IndexedFile`.
-    /// Of its bytes. It outlasts them, so that another source's copy can be recognized.
-    std::optional<std::size_t> digest{};
+    /// It outlasts the bytes, so that another source's copy can be recognized.
+    std::optional<Digest> digest{};
   };
+  enum class Likeness { kNone, kSameMedia, kSameBytes };
   struct Found {
     std::shared_ptr<Segment> segment{};
     Serial serial = 0;
@@ -54,7 +59,9 @@ class EdgeFiles {
   [[nodiscard]] const File* file(Serial serial) const;
   /// The file, or another source's with the same bytes. Null if there is neither.
   [[nodiscard]] std::shared_ptr<Segment> intact(Serial serial);
-  [[nodiscard]] bool has_same_bytes(Serial one, Serial other);
+  /// Once ffmpeg has failed to reach one of its outputs, it numbers the segments there differently,
+  /// and the packets within them. Those are then of `kSameMedia`.
+  [[nodiscard]] Likeness compare(Serial one, Serial other);
   /// Whether a playlist may give the file's name alone, which is then bound to it.
   [[nodiscard]] bool bind_name(Serial serial);
 
@@ -71,7 +78,7 @@ class EdgeFiles {
     std::optional<Clock::time_point> gone_at{};
   };
 
-  [[nodiscard]] std::optional<std::size_t> digest_of(File& file);
+  [[nodiscard]] std::optional<Digest> digest_of(File& file);
 
   const RsManager& manager_;
   HotCache& cache_;

@@ -146,10 +146,10 @@ bool EdgePlaylist::follow_on(const Offer& offer, EdgeFiles& files) {
     const Item& ours = items_[items_.size() - 1 - behind];
     const std::size_t earliest = behind == 0 ? offer.first : offer.last - 1;
     for (std::size_t i = offer.last; i-- > earliest;) {
-      if (offer.playlist.entries[i].range != ours.entry.range ||
-          !files.has_same_bytes(ours.segment, offer.needs[i].front())) {
-        continue;
-      }
+      if (offer.playlist.entries[i].range != ours.entry.range) continue;
+      const auto likeness = files.compare(ours.segment, offer.needs[i].front());
+      if (likeness == EdgeFiles::Likeness::kNone) continue;
+      owes_discontinuity_ = likeness != EdgeFiles::Likeness::kSameBytes;
       next_source_number_ = offer.playlist.header.sequence + i + 1 + behind;
       source_discontinuities_ = discontinuities_before(offer.playlist, i + 1);
       return true;
@@ -187,9 +187,7 @@ void EdgePlaylist::switch_to(Offer& offer, EdgeFiles& files) {
     header_.discontinuity_sequence =
         std::max(header_.discontinuity_sequence, source_discontinuities_);
   }
-  if (is_first) return;
-  append(offer, start, files);
-  items_.back().entry.discontinuity = true;
+  owes_discontinuity_ = !is_first;
 }
 
 void EdgePlaylist::append(Offer& offer, std::size_t index, EdgeFiles& files) {
@@ -204,6 +202,7 @@ void EdgePlaylist::append(Offer& offer, std::size_t index, EdgeFiles& files) {
   if (const EdgeFiles::File* const file = files.file(item.segment))
     last_arrived_at_ = file->arrived_at;
   source_discontinuities_ += item.entry.discontinuity ? 1 : 0;
+  item.entry.discontinuity |= std::exchange(owes_discontinuity_, false);
   items_.push_back(std::move(item));
 }
 

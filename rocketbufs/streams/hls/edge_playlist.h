@@ -63,6 +63,7 @@ class EdgePlaylist {
   Clock::time_point last_arrived_at_{};
 
   Serial source_playlist_ = 0;
+  bool owes_discontinuity_ = false;
   std::uint64_t next_source_number_ = 0;
   std::uint64_t source_discontinuities_ = 0;  ///< Before that number.
 };

@@ -53,6 +53,10 @@ Result<void> read_lines(std::string_view text,
     if (line.starts_with("#EXTM3U") || (line.starts_with('#') && !line.starts_with("#EXT"))) {
       return {};
     }
+    if (const auto uri = line.starts_with("#EXT-X-") ? attribute(line, "URI") : std::nullopt;
+        uri && line[static_cast<std::size_t>(uri->data() - line.data()) - 1] != '"') {
+      return fail(Errc::kInvalidArgument, "a URI attribute must be in double quotes");
+    }
     if (tag_name(line) == "#EXT-X-DEFINE" || tag_name(line) == "#EXT-X-SKIP") {
       return fail(Errc::kInvalidArgument,
                   "variables and delta updates are not taken; upload the playlist written out");
