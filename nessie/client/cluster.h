@@ -94,6 +94,14 @@ class Cluster {
     std::vector<Cell> doubtful_cells;
   };
 
+  /// A link to a node that has been replaced, which stays open briefly for the replies that are
+  /// due.
+  struct RetiringLink {
+    Link* link;
+    Pin pin;
+    Time until;
+  };
+
   Task<> connect(unsigned node);
   Task<Result<Link*>> join(Fiber& fiber, unsigned node);
   Task<Result<Link*>> open_link(Fiber& fiber, std::string address);
@@ -106,6 +114,7 @@ class Cluster {
   void watch_succession(Time now);
   void enquire(bool behind);
   void follow_chart();
+  void close_retired_links(Time now);
   Task<> renew_trust(Link& link);
   Task<> consult(std::string address);
 
@@ -125,6 +134,7 @@ class Cluster {
   std::size_t enquiries_ = 0;
   unsigned open_consultations_ = 0;
   std::uint64_t charts_heard_ = 0;
+  std::vector<RetiringLink> retiring_;
 };
 
 }  // namespace nessie::internal

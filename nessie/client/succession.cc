@@ -12,6 +12,9 @@ constexpr Duration kEnquireEvery = std::chrono::milliseconds(40);
 constexpr Duration kIdleEnquireEvery = std::chrono::seconds(2);
 constexpr Duration kAskForTrustAgainAfter = std::chrono::milliseconds(20);
 constexpr Duration kLongestTrust = std::chrono::hours(1);
+/// A node that has given its role up refuses a write at once, and then it can be made elsewhere.
+/// Hanging up first would leave its outcome unknown.
+constexpr Duration kAwaitRefusalsFor = std::chrono::milliseconds(400);
 /// Those to a silent node stay open until their deadline.
 constexpr unsigned kMostOpenConsultations = 128;
 
@@ -20,6 +23,7 @@ constexpr unsigned kMostOpenConsultations = 128;
 void Cluster::watch_succession(Time now) {
   const Atlas& atlas = *context_.directory.atlas;
   if (atlas.revision() != revision_) follow_chart();
+  close_retired_links(now);
   bool doubtful = false;
   for (unsigned node = 0; node < peers_.size(); ++node) {
     Link* const current = link(node);
@@ -75,13 +79,24 @@ void Cluster::follow_chart() {
     Peer& peer = peers_[node];
     const Chart::Post& post = chart.posts[node];
     if (peer.since == post.since && peer.address == post.address) continue;
-    if (peer.link != nullptr) peer.link->close(Error(Errc::kClosed, "the node has been replaced"));
+    if (Link* const old = std::exchange(peer.link, nullptr)) {
+      retiring_.push_back({old, old->pin(), context_.scheduler.now() + kAwaitRefusalsFor});
+      survey();
+    }
     peer.address = post.address;
     peer.since = post.since;
     peer.dialling = false;
     peer.failure.reset();
     context_.scheduler.notify(&peer);
   }
+}
+
+void Cluster::close_retired_links(Time now) {
+  std::erase_if(retiring_, [now](const RetiringLink& old) {
+    if (old.link->expects_reply() && now < old.until) return false;
+    old.link->close(Error(Errc::kClosed, "the node has been replaced"));
+    return true;
+  });
 }
 
 Task<> Cluster::renew_trust(Link& link) {

@@ -13,6 +13,8 @@ constexpr Duration kDeparturePollInterval = std::chrono::milliseconds(5);
 constexpr Duration kDepartureStepTimeout = std::chrono::seconds(1);
 /// Lets the writes that homes have already sent to this node be acknowledged.
 constexpr Duration kWriteSettleTime = std::chrono::milliseconds(50);
+/// Lets busy clients learn of the change, so that the node does not end with their requests unread.
+constexpr Duration kClientNoticeTime = std::chrono::milliseconds(250);
 
 rocketnet::Failure waiting(std::string text) { return fail(Errc::kWouldBlock, std::move(text)); }
 
@@ -74,6 +76,8 @@ Task<> Departure::run() {
   }
   if (store_stops_) {
     rocketnet::log(rocketnet::LogLevel::kInfo, "the whole store is stopping; its keys end with it");
+  } else if (shard_ && !hurried_) {
+    co_await site_.pause(kClientNoticeTime);
   }
   progress_ = {};
 }

@@ -101,6 +101,28 @@ TEST_F(Restart, UnprotectedKeysWaitForASpareAndASecondSignalGivesThemUp) {
   EXPECT_CONTAINS(second.errors(), "has ended although");
 }
 
+TEST_F(Restart, ANodeThatDiesWhileHandingOverLosesOnlyUnprotectedKeysAndNoneSilently) {
+  Store store("tcp", {.data = 1, .redundant = 1, .spares = 1, .schemes = {kTwoCopies}});
+  const Cargo kept("kept", 100);
+  const Cargo exposed("exposed", 200, 100 * kKiB);
+  kept.write(store.client(), kTwoCopies);
+  exposed.write(store.client(), {});
+  Process& donor = store.holder(0);
+  Process& spare = store.node_at(store.client().status().back().address);
+  donor.signal(SIGTERM);
+  spare.await_line("role data 0");
+  donor.kill();
+
+  EXPECT_TRUE(kept.intact(store.client()));
+  const auto found = exposed.read(store.client());
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    EXPECT_TRUE(found[i] ? *found[i] == exposed.value(i) : found[i].error().code() == Errc::kLost)
+        << i;
+  }
+  exposed.write(store.client(), {});
+  EXPECT_TRUE(exposed.intact(store.client()));
+}
+
 TEST_F(Restart, OfNodesThatAreStoppedTogetherOnlyAsManyLeaveAsTheSchemeSurvives) {
   Store store("tcp", {.spares = 0, .flags = {"--memory", "16M", "--keys", "5000"}});
   const Cargo cargo("cargo", 200);

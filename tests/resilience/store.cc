@@ -44,6 +44,7 @@ Arguments Store::serve_command() const {
   Arguments words{command("nessie"),
                   "serve",
                   "--no-shortcut",
+                  "--wait=sleep",
                   "--etcd",
                   etcd_.url(),
                   "--data-nodes",

@@ -45,9 +45,10 @@ void run_until(const cli::StopSignal& stop) {
 /// Waits until the node may end, or for a second signal, and says meanwhile what it waits for.
 void drain(Node& node, const cli::StopSignal& stop) {
   using std::chrono::milliseconds;
-  std::string reason;
   auto said_at = Clock::now();
   Result<void> drained = node.drain({});
+  // The first answer only says that it has begun, which is no news.
+  std::string reason(drained ? "" : drained.error().message());
   for (; !drained && stop.count() < 2; drained = node.drain(milliseconds(50))) {
     const bool news = drained.error().message() != reason;
     if (Clock::now() - said_at < milliseconds(news ? 700 : 30'000)) continue;
