@@ -11,7 +11,9 @@
 namespace rbmq::internal {
 
 inline constexpr std::size_t kPublishedTopicCost = 3 * rocketbufs::kKiB;
-inline constexpr std::size_t kPlainSubscriptionCost = 1536;
+inline constexpr std::size_t kPlainSubscriptionCost = 1280;
+/// For a topic that has a plain subscriber, in case Redis clients publish to it.
+inline constexpr std::size_t kBridgeCost = 2560;
 /// For each pair of a publisher and a plain subscriber of one topic.
 inline constexpr std::size_t kSpliceCost = 384;
 /// A queue or a group's member, with the one small message that it may always hold.

@@ -9,9 +9,8 @@ namespace rbmq::internal {
 namespace {
 
 std::size_t topic_cost(std::string_view name, std::size_t publishers, std::size_t joins) {
-  // The first subscriber may bring a bridge for Redis clients.
-  return name_cost(name) + publishers * kPublishedTopicCost +
-         (joins + (joins > 0 ? 1 : 0)) * kPlainSubscriptionCost + publishers * joins * kSpliceCost;
+  return name_cost(name) + publishers * kPublishedTopicCost + joins * kPlainSubscriptionCost +
+         (joins > 0 ? kBridgeCost : 0) + publishers * joins * kSpliceCost;
 }
 
 }  // namespace

@@ -80,12 +80,12 @@ TEST_P(RbmqStalls, AStuckMembersJobsGoToAnotherAndALongJobStillEnds) {
   idle_for(800ms);
   EXPECT_EQ(broker->statistics().slow_disconnects, 0U);  // Nobody else could do the job.
 
+  const auto joined = rocketnet::Clock::now();
   const auto second = reader({"t"}, options);
   EXPECT_TRUE(second->heads.await(1).at(0).redelivered);
-  const auto taken_over = rocketnet::Clock::now();
   EXPECT_FALSE(stuck->outages.await(2).at(1));
   const Message third_time = stuck->heads.await(2).at(1);
-  EXPECT_GT(rocketnet::Clock::now() - taken_over, 500ms);  // The second member had twice as long.
+  EXPECT_GT(rocketnet::Clock::now() - joined, 900ms);  // The second member had twice as long.
   ASSERT_OK(stuck->subscriber->acknowledge(third_time.receipt));
   EXPECT_TRUE(eventually([&] { return broker->statistics().queued_bytes == 0; }));
   EXPECT_EQ(stuck->messages.all(), (Strings{"t:job", "t:job"}));  // No gap: the group kept it all.
@@ -190,18 +190,18 @@ TEST_P(RbmqStalls, TopicsThatAreNotInUseAreLetGo) {
 
 TEST_P(RbmqStalls, ABrokerThatCanTakeNoMoreSaysSoInItsHealthAndItsLog) {
   const LogCapture log;
-  settings.max_topics = 200;
+  settings.max_topics = 100;
   settings.routing_budget = kMiB;
   start();
-  auto full = reader(numbered("t", 200));
+  auto full = reader(numbered("t", 100));
   EXPECT_ERROR(broker->check_health(kPatience), Errc::kLimit, "max-topics");
-  EXPECT_TRUE(eventually([&] { return log.has("limit of 200 topics"); }));
+  EXPECT_TRUE(eventually([&] { return log.has("limit of 100 topics"); }));
   full = reader({});
   EXPECT_TRUE(eventually([&] { return broker->statistics().routing_bytes == 0; }));
   EXPECT_OK(broker->check_health(kPatience));
 
   Result<void> outcome;
-  for (const std::string& pattern : numbered("*.", 200)) {
+  for (const std::string& pattern : numbered("*.a.b.c.d.e.f.g.h.i.j.k.l.m.n.o.p.", 100)) {
     if (outcome) outcome = full->subscriber->subscribe(pattern, [](const Message&) {});
   }
   EXPECT_ERROR(outcome, Errc::kLimit, "routing-budget");
