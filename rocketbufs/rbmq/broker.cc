@@ -197,9 +197,11 @@ Result<void> Broker::drain(Duration timeout) {
                 deadline);
           })
           .and_then([&] { return self.switchboard.flush(deadline - rocketnet::Clock::now()); });
-  // A subscriber that has left or died is owed nothing.
+  // A subscriber that has left or died is owed nothing. Flushing reports why it went, which may
+  // itself be a timeout.
   const Errc code = drained ? Errc{} : drained.error().code();
-  const bool is_late = code == Errc::kTimeout || code == Errc::kDeadlock;
+  const bool is_late =
+      code == Errc::kDeadlock || (code == Errc::kTimeout && rocketnet::Clock::now() >= deadline);
   const Error late(Errc::kTimeout, "the broker shut down before every subscriber had caught up");
   auto empty = self.switchboard.check_groups_are_empty();
   self.switchboard.close_subscribers(is_late ? late : why);

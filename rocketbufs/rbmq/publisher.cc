@@ -102,7 +102,8 @@ class Publisher::Impl final : public internal::Client {
       Lock lock(mutex_);
       if (code == Errc::kDeadlock && !is_lost()) return flushed;
       if (code == Errc::kLimit && !refusals_.empty()) return fail(refusals_.begin()->second);
-      if (code == Errc::kTimeout && !is_lost()) {
+      // An earlier connection may have ended with a timeout, which is not this call's.
+      if (code == Errc::kTimeout && !is_lost() && rocketnet::Clock::now() >= deadline) {
         return fail(
             code,
             is_away()

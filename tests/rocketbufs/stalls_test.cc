@@ -40,6 +40,8 @@ TEST_P(RbmqStallsOnEach, SubscribersThatTakeNothingAreCutOffAndToldOfTheGap) {
     EXPECT_FALSE(each->outages.await(2).at(1));
     EXPECT_TRUE(each->messages.all().back().ends_with(" lost ?"));
   }
+  lossy->paused = false;
+  EXPECT_OK(broker->drain(kPatience));  // Those who were cut off earlier are owed nothing now.
 }
 
 TEST_P(RbmqStalls, ASlowSubscriberAndOneThatSaysItIsAtWorkLoseNothing) {
