@@ -29,11 +29,12 @@ struct IngestOptions {
   HttpOptions http{.max_connections = 4096};
   std::size_t max_streams = 1024;
   std::size_t max_segment_bytes = 32 * kMiB;
-  /// A stream's ring grows to hold this many segments of each playlist, or two more than the
-  /// encoder lists if that is more, as far as `max_ring_bytes`.
+  /// A stream's ring grows to hold this many segments of each playlist, or those that RFC 8216 asks
+  /// a server to keep if that is more, as far as `max_ring_bytes`.
   std::size_t segments = 12;
   std::size_t max_ring_bytes = 128 * kMiB;
-  /// A stream is released this long after its last upload. So is a file that is left behind.
+  /// A stream's playlists are withdrawn this long after its last upload, and its rings are released
+  /// once their last viewers have had time to finish. A file that is left behind goes likewise.
   Duration keep_for = std::chrono::seconds(30);
 };
 
@@ -41,7 +42,8 @@ struct EdgeOptions {
   /// It must have a node upstream. If it names nothing `inbound`, it takes every stream.
   RsOptions node{};
   HttpOptions http{};
-  /// For copies of popular segments, which the kernel sends without copying them again.
+  /// For copies of popular segments, which the kernel sends without copying them again, and of the
+  /// segments of an ingest node that is lost.
   std::size_t cache_bytes = 256 * kMiB;
   /// Where the page gets hls.js: an http(s) URL, or a file, which the edge reads once and serves.
   std::string player_script = "https://cdn.jsdelivr.net/npm/hls.js@1.7.5/dist/hls.min.js";

@@ -87,7 +87,7 @@ Command ingest_command(Job<rs::IngestOptions>& job) {
                     {"max-ring", "SIZE", "How large a stream's ring may grow (default 128M)",
                      into(options.max_ring_bytes, parse_size)},
                     {"keep-for", "TIME",
-                     "Release a stream this long after its last upload (default 30s)",
+                     "Withdraw a stream this long after its last upload (default 30s)",
                      into(options.keep_for, parse_duration)}},
        .run = [&job] { return serve(job, rs::start_ingest); }},
       job, {"node", "upstream", "inbound", "ring-size"});

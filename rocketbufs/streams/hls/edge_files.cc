@@ -59,9 +59,9 @@ void EdgeFiles::end_ring(RsId ring, bool saves) {
     return entry.second.segment->chunk.stream == ring && !entry.second.segment->is_saved;
   };
   if (!saves) return void(std::erase_if(files_, is_in_ring));
-  for (auto entry = files_.rbegin(); entry != files_.rend(); ++entry) {  // The newest matter most.
-    if (is_in_ring(*entry) && !cache_.save(*entry->second.segment)) (void)digest_of(entry->second);
-  }
+  std::for_each(files_.rbegin(), files_.rend(), [&](auto& entry) {  // The newest matter most.
+    if (is_in_ring(entry) && !cache_.save(*entry.second.segment)) (void)digest_of(entry.second);
+  });
 }
 
 void EdgeFiles::drop_source(std::uint64_t source) {

@@ -46,7 +46,7 @@ class EdgeFiles {
 
   void add_segment(std::uint64_t source, Serial serial, const RsChunk& chunk, std::string name,
                    Clock::time_point now);
-  void add_attachment(std::uint64_t source, const IndexedFile& file, std::string_view body);
+  void add_attachment(std::uint64_t source, const IndexedFile& indexed, std::string_view body);
   /// Takes what `index` says of the source's files, and drops those up to `until` that it lacks.
   void apply_index(std::uint64_t source, const Index& index, Serial until);
   /// The ring's memory is about to go. With `saves`, its segments are first copied, as far as the

@@ -20,10 +20,18 @@ std::uint64_t random_serial() {
   return std::uniform_int_distribution<std::uint64_t>(1, std::uint64_t{1} << 62)(source);
 }
 
+/// Clang 14 cannot compile libstdc++'s `std::ranges::subrange`.
+template <class Iterator>
+struct IteratorRange {
+  [[nodiscard]] Iterator begin() const { return ends.first; }
+  [[nodiscard]] Iterator end() const { return ends.second; }
+
+  std::pair<Iterator, Iterator> ends;
+};
+
 template <class Map>
 auto entries_named(const Map& map, std::string_view name) {
-  const auto [first, last] = map.equal_range(name);
-  return std::ranges::subrange(first, last);
+  return IteratorRange<typename Map::const_iterator>{map.equal_range(name)};
 }
 
 std::size_t trailer_bytes(std::string_view name) { return name.size() + sizeof(Footer); }
