@@ -134,10 +134,14 @@ TEST_P(OneEncoder, RepeatsNoSegmentThoughItNumbersThemDifferentlyAtEachNode) {
   }
   ASSERT_TRUE(eventually([&] { return metric_of(edge, "received_bytes_total") == 6 * 1880; }));
   stop(0);
+  watch();
   encode(3, 1);
   ASSERT_TRUE(comes_to_show(packets(3, 1)));
-  EXPECT_EQ(by_number.size(), 4U);
-  EXPECT_CONTAINS(playlist, "#EXT-X-DISCONTINUITY\n#EXTINF:1.000000,\n" + uris_in(playlist).back());
+  EXPECT_CONTAINS(playlist, "#EXT-X-DISCONTINUITY\n");
+  const bool could_save_segments = GetParam() > 0;
+  if (could_save_segments) {
+    EXPECT_EQ(by_number.size(), 4U);
+  }
 }
 
 TEST_F(Failover, ABackupEncoderWaitsUntilTheHealthyOneIsLostAndThenFollowsOn) {

@@ -149,6 +149,8 @@ bool EdgePlaylist::follow_on(const Offer& offer, EdgeFiles& files) {
       if (offer.playlist.entries[i].range != ours.entry.range) continue;
       const auto likeness = files.compare(ours.segment, offer.needs[i].front());
       if (likeness == EdgeFiles::Likeness::kNone) continue;
+      // If ours is gone and there is none after it yet, a repeat is better than no playlist.
+      if (i + 1 == offer.last && !files.intact(ours.segment)) return false;
       owes_discontinuity_ = likeness != EdgeFiles::Likeness::kSameBytes;
       next_source_number_ = offer.playlist.header.sequence + i + 1 + behind;
       source_discontinuities_ = discontinuities_before(offer.playlist, i + 1);
