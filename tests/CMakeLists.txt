@@ -16,11 +16,12 @@ set_source_files_properties(sim/sim_link.cc PROPERTIES COMPILE_OPTIONS -O1
 # For `in_source`. The shared precompiled header allows a test no definitions of its own.
 file(GENERATE OUTPUT source_folder CONTENT ${PROJECT_SOURCE_DIR})
 
-# rocket_test(NAME [THREADED] SOURCES ... [LIBRARIES ...] [DEPENDS ...]): the program and the ctest
-# test NAME_test. THREADED ones also run under the thread sanitizer. DEPENDS names the targets of
-# the commands that it starts.
+# rocket_test(NAME [THREADED] [SHARDS n] SOURCES ... [LIBRARIES ...] [DEPENDS ...]): the program and
+# the ctest test NAME_test. THREADED ones also run under the thread sanitizer. A long program is run
+# in SHARDS, NAME_test.1 and so on, which start first. DEPENDS names the targets of the commands that
+# it starts.
 function(rocket_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "THREADED" "" "SOURCES;LIBRARIES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "THREADED" "SHARDS" "SOURCES;LIBRARIES;DEPENDS")
   string(REGEX REPLACE "_test$" "" name ${name})
   set(name ${name}_test)
   rocket_program(${name} FOLDER tests SOURCES ${arg_SOURCES}
@@ -30,9 +31,20 @@ function(rocket_test name)
   if(arg_DEPENDS)
     add_dependencies(${name} ${arg_DEPENDS})
   endif()
-  add_test(NAME ${name} COMMAND ${name})
+  if(arg_SHARDS)
+    foreach(shard RANGE 1 ${arg_SHARDS})
+      math(EXPR index "${shard} - 1")
+      add_test(NAME ${name}.${shard} COMMAND ${name})
+      set_tests_properties(${name}.${shard} PROPERTIES COST 100
+                           ENVIRONMENT "GTEST_TOTAL_SHARDS=${arg_SHARDS};GTEST_SHARD_INDEX=${index}")
+      list(APPEND tests ${name}.${shard})
+    endforeach()
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+    set(tests ${name})
+  endif()
   if(arg_THREADED)
-    set_tests_properties(${name} PROPERTIES LABELS threaded)
+    set_tests_properties(${tests} PROPERTIES LABELS threaded)
   endif()
 endfunction()
 

@@ -103,13 +103,14 @@ Directory directory_of(const Seeds& seeds, const Description& first) {
   directory.addresses.resize(first.chart ? first.chart->data_nodes
                                          : std::max<std::size_t>(1, first.peers.size()));
   // Backwards, so that of two addresses of one node the first is kept.
-  for (auto seed = seeds.rbegin(); seed != seeds.rend(); ++seed) {
-    if (!seed->described()) continue;
-    const Description& description = **seed->answer;
+  for (std::size_t left = seeds.size(); left > 0; --left) {
+    const auto& seed = seeds[left - 1];
+    if (!seed.described()) continue;
+    const Description& description = **seed.answer;
     if (description.chart) {
       directory.atlas->merge(*description.chart);
     } else {
-      directory.addresses[description.facts.number] = seed->address;
+      directory.addresses[description.facts.number] = seed.address;
     }
   }
   return directory;

@@ -2,19 +2,13 @@
 #include <future>
 
 #include "rocketbufs/streams.h"
+#include "streams/hls_fixture.h"
 #include "support/process.h"
 #include "support/results.h"
 #include "support/transports.h"
 
 namespace rocket::test {
 namespace {
-
-using namespace std::chrono_literals;
-using rocketnet::Errc;
-using rocketnet::kKiB;
-using rocketnet::kMiB;
-using rocketnet::must;
-using Lines = std::vector<std::string>;
 
 rs::RsOptions node_options(Lines listen, Lines upstream = {}, Lines inbound = {}) {
   rs::RsOptions options{"edge", std::move(listen), std::move(upstream), std::move(inbound)};

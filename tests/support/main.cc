@@ -30,6 +30,14 @@ int play(const std::string& name, const Arguments& arguments) {
   }
 }
 
+/// A test that runs its own program again, in a namespace say, must not find itself sharded away.
+class UnshardedChildren : public testing::Environment {
+  void SetUp() override {
+    ::unsetenv("GTEST_TOTAL_SHARDS");
+    ::unsetenv("GTEST_SHARD_INDEX");
+  }
+};
+
 }  // namespace
 
 bool add_role(const char* name, int (*body)(const Arguments&)) {
@@ -57,5 +65,6 @@ int main(int argc, char** argv) {
   (void)rocket::test::test_certificate();  // Before any role starts, so that all share it.
   rocket::sim::register_scheme();
   testing::InitGoogleTest(&argc, argv);
+  testing::AddGlobalTestEnvironment(new rocket::test::UnshardedChildren);
   return RUN_ALL_TESTS();
 }

@@ -15,8 +15,10 @@ configure() {
 # exclusively NAME COMMAND...: runs it once no other tools/dev is at work on NAME in this build folder.
 exclusively() {
   mkdir -p "$build/locks"
-  # A daemon that the command starts must not inherit the lock.
-  (flock 9 && "${@:2}" 9>&-) 9>"$build/locks/$1"
+  (
+    flock --nonblock 9 || { echo "Waiting for another job that uses $1" >&2 && flock 9; } || exit
+    "${@:2}" 9>&- # A daemon that it starts must not inherit the lock.
+  ) 9>"$build/locks/$1"
 }
 
 # compile PRESET [TARGET...]

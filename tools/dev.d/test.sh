@@ -18,12 +18,16 @@ tally() {
   sed -nE 's/^\[ *SKIPPED *\] (\S+).*/Skipped: \1/p' <<<"$results"
 }
 
-# list_programs PRESET [CTEST_ARGS...]: the names of the chosen tests, which are their programs'.
+# The pattern for ctest that selects the named programs, with all their shards.
+tests_of() { (IFS='|' && echo "^($*)(\.[0-9]+)?\$"); }
+
+# list_programs PRESET [CTEST_ARGS...]: the programs of the chosen tests.
 list_programs() {
   local folder chosen=()
   folder=$(folder_of "$1")
-  ((${#only[@]} == 0)) || chosen=(-R "^($(IFS='|' && echo "${only[*]}"))\$")
-  ctest --test-dir "$folder" -N "${chosen[@]}" "${@:2}" 2>/dev/null | sed -n 's/^ *Test *#[0-9]*: //p'
+  ((${#only[@]} == 0)) || chosen=(-R "$(tests_of "${only[@]}")")
+  ctest --test-dir "$folder" -N "${chosen[@]}" "${@:2}" 2>/dev/null |
+    sed -n 's/^ *Test *#[0-9]*: \([^.]*\).*/\1/p' | uniq
 }
 
 # build_programs PRESET [CTEST_ARGS...]: sets `programs` to those that are chosen, and builds them.
@@ -48,7 +52,7 @@ run_ctest() {
   rm -f "$log"
   # A test program spends less than half of its time on a core.
   GTEST_FILTER=$without_rdma GTEST_COLOR=no without_aslr ctest --test-dir "$folder" -j $((2 * jobs)) \
-    --output-on-failure --timeout 600 -R "^($(IFS='|' && echo "${programs[*]}"))\$" || status=$?
+    --output-on-failure --timeout 600 -R "$(tests_of "${programs[@]}")" || status=$?
   tally "$log"
   return "$status"
 }
@@ -121,25 +125,26 @@ run_layer() {
   echo "$1 took $((SECONDS - started)) s"
 }
 
-# Downloads and tests mostly wait, so the layers to come are compiled meanwhile, at a low
-# priority. Each layer still runs its own build, which waits for this one and shows any error.
+# Tests mostly wait, so the sanitized layers are compiled meanwhile, at a low priority. Each still
+# runs its own build, which waits for this one and shows any error.
 build_ahead() {
   local layer
   renice -n 10 -p "$BASHPID"
   for layer; do
     case $layer in
-      release | asan) compile "$layer" ;;
+      asan) compile asan ;;
       tsan) build_programs tsan -L threaded ;;
     esac || return
   done
 }
 
-start_building_ahead() {
-  set -m # In a process group of its own, so that it can be ended with its compilers.
-  build_ahead "$@" </dev/null &>/dev/null &
-  builder=$!
+# meanwhile COMMAND...: runs it unseen, and ends it with this script at the latest.
+meanwhile() {
+  set -m # In a process group of its own, so that its compilers can be ended too.
+  "$@" </dev/null &>/dev/null &
   set +m
-  trap '[[ $(jobs -pr) != *$builder* ]] || kill -- "-$builder"' EXIT
+  background=$!
+  trap '[[ $(jobs -pr) != "$background" ]] || kill -- "-$background"' EXIT
 }
 
 prepare_tests() {
@@ -168,7 +173,15 @@ command_test() {
   ((${#layers[@]} > 0)) || layers=(release)
 
   need_packages build
-  ((${#only[@]} > 0)) || start_building_ahead "${layers[@]}"
+  mkdir -p "$build"
+  if ((${#only[@]} == 0)) && [[ ${layers[0]} == release ]]; then
+    # The first download and the first build take minutes each. A failure of either is met again below.
+    (prepare_tests) &>"$build/downloads.log" &
+    say "Building in $build"
+    compile release || true
+    wait "$!" || true
+    meanwhile build_ahead "${layers[@]}"
+  fi
   prepare_tests
   for layer in "${layers[@]}"; do run_layer "$layer"; done
   echo
