@@ -1,11 +1,17 @@
 #include "resilience/peers.h"
 
+#include <algorithm>
 #include <functional>
 
 namespace nessie::internal {
 namespace {
 
 constexpr Duration kSurveyTimeout = std::chrono::seconds(1);
+
+bool same_members(const Standing& a, const Standing& b) {
+  return std::ranges::equal(a.charter.roles, b.charter.roles, {}, &Role::since, &Role::since) &&
+         std::ranges::equal(a.present, b.present, {}, &Member::id, &Member::id);
+}
 
 Task<std::optional<Member>> ask_condition(Line& line, ProbeRequest request) {
   const MemberId expected = line.holder().holder;
@@ -32,18 +38,23 @@ void Peers::for_each_line(Visit visit) const {
 
 void Peers::watch_all() {
   all_ = true;
+  followed_.reset();
   follow_standing();
 }
 
 void Peers::follow_standing() {
   const Standing& standing = *site_.standing;
+  // Most standings only renew the last, and the work below is quadratic in the members.
+  const auto last = std::exchange(followed_, site_.standing);
+  if (last && same_members(*last, standing)) return;
   const MemberId self = site_.membership.id();
   const auto watched = [&](MemberId id) {
     return id != self && (all_ || watches(standing.charter, self, id));
   };
+  const Role nobody;
   for (unsigned role = 0; role < lines_.size(); ++role) {
     const Role& held = standing.charter.roles[role];
-    lines_[role]->follow(held.holder == 0 || watched(held.holder) ? held : Role());
+    lines_[role]->follow(held.holder == 0 || watched(held.holder) ? held : nobody);
   }
   // Nobody else would notice that the address of a store's only node leads nowhere.
   const bool alone = standing.present.size() == 1 && !all_;

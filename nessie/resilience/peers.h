@@ -46,6 +46,7 @@ class Peers {
   Site& site_;
   Lines lines_;
   std::map<MemberId, Shared> others_;  ///< To members without a role.
+  std::shared_ptr<const Standing> followed_;
   bool all_ = false;
 };
 
