@@ -3,11 +3,11 @@ target_include_directories(nessie_test_support PUBLIC ${PROJECT_SOURCE_DIR}/ness
 target_link_libraries(nessie_test_support PUBLIC Rocket::nessie rocket_test_support)
 target_precompile_headers(nessie_test_support REUSE_FROM rocket_test_support)
 
-rocket_test(nessie SOURCES store_test.cc cost_test.cc failure_test.cc command_test.cc
+rocket_test(nessie SHARDS 2 SOURCES store_test.cc cost_test.cc failure_test.cc command_test.cc
             api_test.cc bounds_test.cc loss_test.cc
             LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
 set_target_properties(nessie_test PROPERTIES UNITY_BUILD ON)
-rocket_test(nessie_simulation SOURCES simulation_test.cc LIBRARIES nessie_test_support)
+rocket_test(nessie_simulation SHARDS 2 SOURCES simulation_test.cc LIBRARIES nessie_test_support)
 rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support)
 rocket_test(nessie_ring THREADED SOURCES ring.cc ring_test.cc wiped_test.cc keeper_test.cc
             LIBRARIES nessie_test_support)
