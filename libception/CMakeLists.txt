@@ -24,7 +24,7 @@ target_link_libraries(deception PRIVATE c gcc)
 install(TARGETS deception)
 
 # Reception and the calls that control it, for the two commands.
-file(GLOB sources CONFIGURE_DEPENDS *.cc control/*.cc reception/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS common/*.cc control/*.cc reception/*.cc)
 add_library(ception STATIC ${sources})
 target_include_directories(ception PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(ception PUBLIC Rocket::rocketnet PRIVATE fmt::fmt rocketnet_private)

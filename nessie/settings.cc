@@ -1,5 +1,5 @@
 #include "base/parsers.h"
-#include "format/message.h"
+#include "protocol/message.h"
 #include "nessie/client.h"
 #include "nessie/node.h"
 

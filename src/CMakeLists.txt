@@ -9,9 +9,9 @@ set_source_files_properties(base/log.cc PROPERTIES
 
 if(ROCKET_WITH_RDMA)
   target_link_libraries(rocketnet PRIVATE PkgConfig::rdma)
-  set(left_out rdma/absent.cc)
+  set(left_out transport/rdma/absent.cc)
 else()
-  file(GLOB left_out rdma/*.cc)
+  file(GLOB left_out transport/rdma/*.cc)
   list(FILTER left_out EXCLUDE REGEX absent.cc$)
 endif()
 set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
@@ -23,17 +23,17 @@ function(translation_unit name)
   file(GLOB sources ${ARGN})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
 endfunction()
-translation_unit(core core/*.cc memory/*.cc wire/*.cc)
-translation_unit(shm shm/*.cc)
-translation_unit(tcp tcp/*.cc)
-translation_unit(rdma rdma/*.cc)
+translation_unit(core core/*.cc memory/*.cc wire/*.cc security/secret.cc transport/*.cc)
+translation_unit(shm transport/shm/*.cc)
+translation_unit(tcp transport/tcp/*.cc)
+translation_unit(rdma transport/rdma/*.cc)
 translation_unit(services doctor/*.cc metrics/*.cc rpc/*.cc)
 
 # What the suite's other libraries and commands use beyond the public headers. Each links a copy of
 # its own, so these files may hold no state that has to be shared, and define nothing public.
-translation_unit(private_base base/system.cc base/text.cc core/ip.cc)
-translation_unit(private_ports core/admission.cc core/socket_acceptor.cc tcp/port.cc tcp/socket.cc
-                 tls/*.cc)
+translation_unit(private_base base/system.cc base/text.cc base/ip.cc)
+translation_unit(private_ports security/admission.cc security/tls_context.cc core/socket_acceptor.cc
+                 transport/tcp/port.cc transport/tcp/socket.cc transport/tls/*.cc)
 translation_unit(private_http http/*.cc)
 translation_unit(private_resp resp/*.cc)
 add_library(rocketnet_private STATIC "$<FILTER:$<TARGET_OBJECTS:rocketnet>,INCLUDE,/unity_private_>")

@@ -2,10 +2,10 @@ find_package(benchmark REQUIRED)
 
 # The libraries do not offer these pieces, so their sources are compiled in.
 set(root ${PROJECT_SOURCE_DIR})
-file(GLOB code_sources ${root}/nessie/resilience/code/*.cc)
+file(GLOB code_sources ${root}/nessie/replication/code/*.cc)
 rocket_benchmark(micro
   SOURCES nessie.cc rings.cc wire.cc ${code_sources} ${root}/nessie/format/hash.cc
-          ${root}/src/resp/parser.cc ${root}/src/shm/pipe.cc
+          ${root}/src/resp/parser.cc ${root}/src/transport/shm/pipe.cc
   LIBRARIES benchmark::benchmark_main Rocket::rocketbufs PkgConfig::xxhash ${NESSIE_JERASURE}
             ${NESSIE_GF_COMPLETE})
 target_include_directories(bench_micro PRIVATE ${root}/src ${root}/nessie)

@@ -2,7 +2,7 @@
 
 #include "format/entry.h"
 #include "micro/micro.h"
-#include "resilience/code/code.h"
+#include "replication/code/code.h"
 
 namespace rocket::bench {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "micro/micro.h"
 #include "rocketbufs/rocketbufs.h"
-#include "shm/pipe.h"
+#include "transport/shm/pipe.h"
 
 namespace rocket::bench {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "control/private_folder.h"
 #include "libception/control.h"
-#include "report.h"
+#include "common/report.h"
 #include "rocketnet/log.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 namespace {

@@ -10,11 +10,11 @@
 
 #include "base/text.h"
 #include "libception/control.h"
-#include "protocol.h"
+#include "common/protocol.h"
 #include "reception/storage.h"
 #include "rocketnet/log.h"
-#include "seccomp.h"
-#include "system.h"
+#include "common/seccomp.h"
+#include "common/system.h"
 
 namespace libception {
 namespace {

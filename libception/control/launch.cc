@@ -13,11 +13,11 @@
 
 #include "control/private_folder.h"
 #include "libception/control.h"
-#include "protocol.h"
+#include "common/protocol.h"
 #include "rocketnet/events.h"
 #include "rocketnet/log.h"
-#include "seccomp.h"
-#include "system.h"
+#include "common/seccomp.h"
+#include "common/system.h"
 
 namespace libception {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "libception/control.h"
 #include "rocketnet/log.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 namespace {

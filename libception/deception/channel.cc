@@ -10,9 +10,9 @@
 
 #include <cerrno>
 
-#include "deception/aside.h"
+#include "deception/isolated.h"
 #include "deception/inquiries.h"
-#include "parcel.h"
+#include "common/fd_message.h"
 
 // Calls that libc would make cancellation points, or that the shim wraps, go through syscall().
 

@@ -5,7 +5,7 @@
 #include "deception/permit.h"
 #include "deception/relaxed.h"
 #include "deception/settings.h"
-#include "protocol.h"
+#include "common/protocol.h"
 
 namespace libception::shim {
 

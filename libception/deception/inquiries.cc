@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "deception/aside.h"
+#include "deception/isolated.h"
 #include "deception/relaxed.h"
 
 namespace libception::shim {

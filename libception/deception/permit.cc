@@ -8,8 +8,8 @@
 #include <cerrno>
 
 #include "deception/bare.h"
-#include "protocol.h"
-#include "seccomp.h"
+#include "common/protocol.h"
+#include "common/seccomp.h"
 
 namespace libception::shim {
 namespace {

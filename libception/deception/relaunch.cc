@@ -11,8 +11,8 @@
 
 #include "deception/bare.h"
 #include "deception/permit.h"
-#include "protocol.h"
-#include "seccomp.h"
+#include "common/protocol.h"
+#include "common/seccomp.h"
 
 namespace libception::shim {
 namespace {

@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "protocol.h"
-#include "seccomp.h"
+#include "common/protocol.h"
+#include "common/seccomp.h"
 
 namespace libception::shim {
 namespace {

@@ -5,16 +5,16 @@
 
 #include <cerrno>
 
-#include "deception/aside.h"
+#include "deception/isolated.h"
 #include "deception/channel.h"
 #include "deception/inquiries.h"
 #include "deception/originals.h"
 #include "deception/permit.h"
-#include "deception/record.h"
+#include "deception/residency_cache.h"
 #include "deception/relaunch.h"
 #include "deception/settings.h"
-#include "deception/walk.h"
-#include "page_cache.h"
+#include "deception/directory_prefetcher.h"
+#include "common/page_cache.h"
 
 namespace libception::shim {
 namespace {

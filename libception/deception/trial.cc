@@ -10,11 +10,11 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include "deception/aside.h"
+#include "deception/isolated.h"
 #include "deception/bare.h"
 #include "deception/permit.h"
-#include "page_cache.h"
-#include "seccomp.h"
+#include "common/page_cache.h"
+#include "common/seccomp.h"
 
 namespace libception::shim {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "protocol.h"
+#include "common/protocol.h"
 
 namespace libception {
 

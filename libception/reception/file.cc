@@ -13,7 +13,7 @@
 
 #include <array>
 
-#include "page_cache.h"
+#include "common/page_cache.h"
 
 namespace libception {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "reception/residency.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 

@@ -7,10 +7,10 @@
 
 #include "base/parsers.h"
 #include "base/text.h"
-#include "protocol.h"
+#include "common/protocol.h"
 #include "reception/storage.h"
 #include "rocketnet/log.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 namespace {

@@ -11,7 +11,7 @@
 #include "libception/control.h"
 #include "reception/fetch.h"
 #include "reception/residency.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 

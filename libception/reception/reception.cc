@@ -7,11 +7,11 @@
 #include <bit>
 
 #include "reception/device.h"
-#include "reception/entrance.h"
+#include "reception/socket_files.h"
 #include "reception/options.h"
 #include "reception/storage.h"
-#include "reception/switchboard.h"
-#include "report.h"
+#include "reception/request_server.h"
+#include "common/report.h"
 #include "rocketnet/log.h"
 
 namespace libception {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "reception/fetch.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception {
 

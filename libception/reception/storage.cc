@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "protocol.h"
-#include "system.h"
+#include "common/protocol.h"
+#include "common/system.h"
 
 namespace libception {
 namespace {

@@ -1,7 +1,7 @@
 #include "nessie/client.h"
 
 #include "client/enquiries.h"
-#include "client/lanes.h"
+#include "client/engine_pool.h"
 #include "client/schemes.h"
 
 namespace nessie {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "client/link.h"
+#include "client/node_connection.h"
 
 namespace nessie::internal {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/fork.h"
-#include "client/atlas.h"
-#include "format/message.h"
+#include "client/shard_map_cache.h"
+#include "protocol/message.h"
 #include "nessie/client.h"
 #include "runtime/budget.h"
 #include "runtime/pin.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/probe.h"
+#include "client/index_protocol.h"
 
 namespace nessie::internal {
 

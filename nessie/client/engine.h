@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "client/call.h"
+#include "client/operation_runner.h"
 #include "client/cluster.h"
 
 namespace nessie::internal {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/occupant.h"
-#include "client/probe.h"
+#include "client/index_protocol.h"
 
 namespace nessie::internal {
 namespace {

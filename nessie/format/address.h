@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "common.h"
+#include "format/common.h"
 
 // Whoever was given TLS must not be led off it by an address that a peer names. `shm://` never
 // leaves the host, so it neither asks for TLS nor falls short of it.

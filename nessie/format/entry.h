@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "common.h"
+#include "format/common.h"
 #include "format/hash.h"
 
 namespace nessie::internal {

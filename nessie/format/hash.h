@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common.h"
+#include "format/common.h"
 
 namespace nessie::internal {
 

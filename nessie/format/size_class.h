@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "common.h"
+#include "format/common.h"
 
 // A node's memory is a row of blocks. A span is one or more adjacent blocks that are cut into
 // equal cells, each with room for one entry. It starts with a side table, one word for each cell:

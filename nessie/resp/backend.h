@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-#include "common.h"
+#include "format/common.h"
 #include "nessie/client.h"
 
 namespace nessie::internal::front {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "resp/conversation.h"
+#include "resp/redis_handler.h"
 
 // Redis's commands, by family. Their replies and the texts of their errors are those of Redis 7.0.
 

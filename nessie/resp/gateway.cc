@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/fork.h"
-#include "node/thread_call.h"
+#include "server/thread_call.h"
 #include "resp/commands.h"
 #include "resp/server.h"
 

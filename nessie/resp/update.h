@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "resp/conversation.h"
+#include "resp/redis_handler.h"
 
 namespace nessie::internal::front {
 

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "common.h"
+#include "format/common.h"
 
 namespace nessie::internal {
 

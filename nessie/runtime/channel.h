@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "format/message.h"
+#include "protocol/message.h"
 #include "rocketnet/connection.h"
 #include "runtime/budget.h"
 #include "runtime/scheduler.h"

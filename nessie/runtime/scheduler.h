@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "common.h"
+#include "format/common.h"
 #include "runtime/task.h"
 
 namespace nessie::internal {

@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "rbmq/redis_port.h"
-#include "rbmq/switchboard.h"
+#include "rbmq/broker_core.h"
 #include "rocketnet/log.h"
 
 namespace rbmq {

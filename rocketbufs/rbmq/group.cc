@@ -1,6 +1,6 @@
 #include "rbmq/group.h"
 
-#include "rbmq/feed.h"
+#include "rbmq/queue_sender.h"
 
 namespace rbmq::internal {
 

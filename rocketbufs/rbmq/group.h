@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "rbmq/tap.h"
+#include "rbmq/subscription_queue.h"
 #include "rocketbufs/rout.h"
 
 namespace rbmq::internal {

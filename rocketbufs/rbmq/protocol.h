@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "inherited.h"
+#include "core/inherited.h"
 #include "rocketbufs/rbmq.h"
 
 // What clients and the broker say to each other in control messages.

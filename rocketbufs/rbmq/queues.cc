@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "rbmq/feed.h"
+#include "rbmq/queue_sender.h"
 #include "rbmq/routing_costs.h"
 #include "rocketnet/log.h"
 

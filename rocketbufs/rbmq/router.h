@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "rbmq/names.h"
-#include "rbmq/tap.h"
+#include "rbmq/subscription_queue.h"
 
 namespace rbmq::internal {
 

@@ -1,5 +1,5 @@
 #include "rocketbufs/streams.h"
-#include "streams/intake.h"
+#include "streams/stream_receiver.h"
 
 namespace rs {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/admission.h"
+#include "security/admission.h"
 
 namespace rocketnet::internal {
 

@@ -1,7 +1,7 @@
 #include "rocketnet/options.h"
 
 #include "base/parsers.h"
-#include "core/admission.h"
+#include "security/admission.h"
 
 namespace rocketnet {
 namespace {

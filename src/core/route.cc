@@ -1,7 +1,7 @@
 #include "core/route.h"
 
-#include "core/admission.h"
-#include "core/ip.h"
+#include "security/admission.h"
+#include "base/ip.h"
 #include "rocketnet/log.h"
 
 namespace rocketnet::internal {

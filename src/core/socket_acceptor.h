@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "base/system.h"
-#include "core/admission.h"
+#include "security/admission.h"
 #include "core/transport.h"
 #include "rocketnet/events.h"
 

@@ -4,7 +4,7 @@
 
 #include "core/dialer.h"
 #include "core/event_loop.h"
-#include "core/gate.h"
+#include "core/listener_impl.h"
 #include "core/reactor.h"
 
 namespace rocketnet {

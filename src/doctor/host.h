@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "rdma/survey.h"
+#include "transport/rdma/survey.h"
 #include "rocketnet/doctor.h"
 
 namespace rocketnet::internal {

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/text.h"
-#include "tcp/port.h"
+#include "transport/tcp/port.h"
 
 namespace rocketnet::internal {
 namespace {

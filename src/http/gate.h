@@ -9,7 +9,7 @@
 #include <optional>
 #include <thread>
 
-#include "core/admission.h"
+#include "security/admission.h"
 #include "http/tls.h"
 #include "rocketnet/reload.h"
 

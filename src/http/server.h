@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tcp/port.h"
+#include "transport/tcp/port.h"
 
 // What the suite's HTTP servers share, over libmicrohttpd.
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "tls/context.h"
+#include "security/tls_context.h"
 
 struct gnutls_certificate_credentials_st;
 struct gnutls_priority_st;

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "core/ip.h"
+#include "base/ip.h"
 #include "rocketnet/log.h"
 #include "rocketnet/metrics.h"
 

@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
-#include "core/admission.h"
-#include "core/ip.h"
+#include "security/admission.h"
+#include "base/ip.h"
 #include "core/socket_acceptor.h"
 #include "resp/builtins.h"
 #include "resp/peer.h"
 #include "rocketnet/metrics.h"
-#include "tcp/socket.h"
+#include "transport/tcp/socket.h"
 
 namespace rocketnet::resp {
 namespace {

@@ -5,14 +5,14 @@
 #include <set>
 #include <vector>
 
-#include "core/admission.h"
+#include "security/admission.h"
 #include "core/transport.h"
 #include "resp/budget.h"
 #include "resp/command_table.h"
 #include "resp/server.h"
 #include "rocketnet/events.h"
-#include "tcp/port.h"
-#include "tls/context.h"
+#include "transport/tcp/port.h"
+#include "security/tls_context.h"
 
 namespace rocketnet::resp {
 

@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "tcp/socket.h"
+#include "transport/tcp/socket.h"
 
 namespace rocketnet::resp {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/system.h"
-#include "tls/stream.h"
+#include "transport/tls/stream.h"
 
 namespace rocketnet::resp {
 

@@ -9,7 +9,7 @@
 #include "rbmq/protocol.h"
 #include "rocketnet/log.h"
 #include "rocketnet/worker.h"
-#include "wire/messages.h"
+#include "core/messages.h"
 
 namespace {
 

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/check.h"
-#include "tcp/tcp_link.h"
+#include "transport/tcp/tcp_link.h"
 
 namespace {
 

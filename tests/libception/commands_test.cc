@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "libception/rig.h"
-#include "protocol.h"
+#include "common/protocol.h"
 #include "support/http.h"
 
 namespace libception::test {

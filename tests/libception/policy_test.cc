@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "deception/record.h"
+#include "deception/residency_cache.h"
 #include "libception/rig.h"
 #include "reception/planner.h"
 #include "reception/schedule.h"

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "libception/rig.h"
-#include "protocol.h"
+#include "common/protocol.h"
 #include "support/addresses.h"
 
 namespace libception::test {

@@ -9,8 +9,8 @@
 #include <filesystem>
 
 #include "libception/rig.h"
-#include "parcel.h"
-#include "reception/switchboard.h"
+#include "common/fd_message.h"
+#include "reception/request_server.h"
 
 namespace libception::test {
 namespace {

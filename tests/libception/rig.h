@@ -10,11 +10,11 @@
 
 #include "libception/control.h"
 #include "reception/storage.h"
-#include "seccomp.h"
+#include "common/seccomp.h"
 #include "support/process.h"
 #include "support/results.h"
 #include "support/source.h"
-#include "system.h"
+#include "common/system.h"
 
 namespace libception::test {
 

@@ -4,9 +4,9 @@
 
 #include <csignal>
 
-#include "format/message.h"
+#include "protocol/message.h"
 #include "nessie/rig.h"
-#include "node/core.h"
+#include "server/core.h"
 #include "support/logs.h"
 
 namespace nessie::test {

@@ -1,6 +1,6 @@
 // A follower on its own, given logs that no timing of real nodes could be relied on to produce.
 
-#include "resilience/follower/keeper.h"
+#include "replication/follower/replica_store.h"
 
 #include "nessie/rig.h"
 

@@ -1,6 +1,6 @@
 #include "nessie/rig.h"
 
-#include "format/message.h"
+#include "protocol/message.h"
 
 namespace nessie::test {
 

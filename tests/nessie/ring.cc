@@ -6,7 +6,7 @@
 #include <optional>
 #include <stdexcept>
 
-#include "resilience/resident.h"
+#include "server/resident.h"
 #include "support/waiting.h"
 
 namespace nessie::test {

@@ -2,7 +2,7 @@
 
 #include "client/cuckoo.h"
 #include "nessie/rig.h"
-#include "node/core.h"
+#include "server/core.h"
 #include "support/logs.h"
 
 namespace nessie::test {

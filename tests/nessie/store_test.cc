@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "format/message.h"
+#include "protocol/message.h"
 #include "nessie/rig.h"
 #include "support/logs.h"
 

@@ -1,4 +1,4 @@
-#include "resilience/buffers.h"
+#include "replication/buffers.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "resilience/code/code.h"
+#include "replication/code/code.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "resilience/membership/condition.h"
+#include "replication/membership/condition.h"
 
 #include <bit>
 

@@ -1,4 +1,4 @@
-#include "resilience/membership/membership.h"
+#include "replication/membership/membership.h"
 
 #include <future>
 #include <set>

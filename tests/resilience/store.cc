@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "format/message.h"
-#include "resilience/membership/etcd.h"
+#include "protocol/message.h"
+#include "replication/membership/etcd.h"
 
 namespace nessie::test {
 namespace {

@@ -9,7 +9,7 @@
 #include <stdexcept>
 
 #include "support/certificates.h"
-#include "tcp/socket.h"
+#include "transport/tcp/socket.h"
 
 namespace rocket::test {
 namespace {

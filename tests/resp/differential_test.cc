@@ -3,7 +3,7 @@
 #include <random>
 
 #include "resp/nessie_rig.h"
-#include "tcp/port.h"
+#include "transport/tcp/port.h"
 
 namespace rocket::test {
 namespace {

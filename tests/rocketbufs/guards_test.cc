@@ -1,5 +1,5 @@
 #include "rocketbufs/fixture.h"
-#include "wire/messages.h"
+#include "core/messages.h"
 
 namespace rocket::test {
 

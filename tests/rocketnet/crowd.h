@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/system.h"
-#include "core/ip.h"
+#include "base/ip.h"
 #include "support/waiting.h"
 
 // Many bare connections at once, and what they cost the test's own process.

@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "core/ip.h"
+#include "base/ip.h"
 #include "memory/mapping.h"
 #include "pair.h"
 #include "rocketnet/events.h"
-#include "shm/side_channel.h"
+#include "transport/shm/side_channel.h"
 #include "support/certificates.h"
 #include "support/logs.h"
 #include "support/process.h"

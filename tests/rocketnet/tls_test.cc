@@ -8,7 +8,7 @@
 #include "support/certificates.h"
 #include "support/logs.h"
 #include "support/process.h"
-#include "tls/stream.h"
+#include "transport/tls/stream.h"
 
 namespace rocket::test {
 namespace {

@@ -6,9 +6,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "core/ip.h"
+#include "base/ip.h"
 #include "pair.h"
-#include "rdma/cm.h"
+#include "transport/rdma/cm.h"
 #include "rocketnet/doctor.h"
 #include "support/logs.h"
 #include "support/process.h"

@@ -4,8 +4,8 @@
 
 #include "client/enquiries.h"
 #include "nessie/ring.h"
-#include "node/core.h"
-#include "node/setup.h"
+#include "server/core.h"
+#include "server/setup.h"
 #include "support/logs.h"
 
 namespace nessie::test {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "libception/control.h"
-#include "seccomp.h"
+#include "common/seccomp.h"
 #include "soak/client.h"
 #include "soak/stage.h"
 

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "streams/agenda.h"
+#include "streams/background_thread.h"
 #include "streams/hls/edge_stream.h"
 #include "streams/hls/names.h"
 #include "streams/hls/node.h"

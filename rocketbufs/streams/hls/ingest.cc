@@ -6,7 +6,7 @@
 #include <array>
 #include <atomic>
 
-#include "streams/agenda.h"
+#include "streams/background_thread.h"
 #include "streams/hls/ingest_stream.h"
 #include "streams/hls/names.h"
 #include "streams/hls/node.h"

@@ -8,7 +8,7 @@
 
 #include "rocketbufs/hls.h"
 #include "streams/hls/playlist.h"
-#include "streams/hls/reel.h"
+#include "streams/hls/segment_store.h"
 #include "streams/hls/uri.h"
 #include "streams/notes.h"
 

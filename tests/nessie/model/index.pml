@@ -1,6 +1,6 @@
 /*
  * Nessie index protocol: a cuckoo index driven only by one-sided READ and CAS.
- * The steps are described in docs/nessie-design.md, and nessie/client/probe.h
+ * The steps are described in docs/nessie-design.md, and nessie/client/index_protocol.h
  * carries them out. check.sh runs this model.
  *
  * Clients run operations for ever. One transition is one READ or one CAS of one

@@ -1,0 +1,162 @@
+// The changing half of a probe.
+
+#include "client/index_protocol.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace nessie::internal {
+
+void Probe::aim(Link& home, std::string_view key, std::uint64_t hash) {
+  home_ = &home;
+  home_pin_ = home.pin();
+  key_ = key;
+  hash_ = hash;
+  home.layout().locate(key, slots_);
+}
+
+void Probe::release() {
+  constexpr std::size_t kKeptBytes = 256 * kKiB;
+  home_pin_ = {};
+  for (Way& way : ways_) {
+    way.pin = {};
+    if (way.storage.size() > kKeptBytes) way.storage = std::vector<std::byte>();
+  }
+}
+
+unsigned Probe::target() const {
+  if (found()) return committed();
+  for (unsigned way = 0; way < home_->layout().ways; ++way) {
+    if (ways_[way].word.empty()) return way;
+  }
+  return kNoWay;
+}
+
+void Probe::queue_reads(Ways ways) {
+  for (; ways != 0; ways &= ways - 1) {
+    const auto way = static_cast<unsigned>(std::countr_zero(ways));
+    home_->read(fiber_, offset_of(way), storage_of(ways_[way].seen));
+  }
+}
+
+// A home raises the flag before it empties a lost key's slot, so a read after the scan sees it.
+void Probe::queue_loss_flag_read() {
+  if (context_.directory.peers.size() < 2) return;
+  home_->read(fiber_, Layout::loss_flag_offset(), storage_of(loss_flag_));
+}
+
+bool Probe::unchanged(Ways ways) const {
+  for (; ways != 0; ways &= ways - 1) {
+    const Way& way = ways_[static_cast<unsigned>(std::countr_zero(ways))];
+    if (way.seen != way.word) return false;
+  }
+  return true;
+}
+
+void Probe::queue_swap(unsigned way, Slot content) {
+  Way& slot = ways_[way];
+  slot.desired = context_.format.successor(slot.word, content);
+  home_->swap(fiber_, offset_of(way), slot.word.bits, slot.desired.bits, slot.seen.bits);
+}
+
+bool Probe::swapped(unsigned way) {
+  Way& slot = ways_[way];
+  if (slot.seen != slot.word) return false;
+  slot.word = slot.desired;
+  return true;
+}
+
+Task<Step> Probe::swap(unsigned way, Slot content) {
+  queue_swap(way, content);
+  const bool answered = co_await fiber_.settle();
+  co_return answered&& swapped(way) ? Step::kDone : Step::kRetry;
+}
+
+Task<Step> Probe::confirm() {
+  if (context_.rigging.sabotage == Sabotage::kNoConfirm) co_return Step::kDone;
+  queue_reads(all_ways());
+  queue_loss_flag_read();
+  const bool answered = co_await fiber_.settle();
+  co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
+}
+
+Task<Step> Probe::fence_around(unsigned target) {
+  const Ways others = all_ways() & ~(1U << target);
+  for (unsigned way = 0; way < home_->layout().ways; ++way) {
+    if (way == target) continue;
+    if (ways_[way].word.empty() && context_.rigging.sabotage != Sabotage::kNoBump) {
+      queue_swap(way, Slot::vacant(context_.random.next()));
+    } else {
+      queue_reads(1U << way);
+    }
+  }
+  const bool answered = co_await fiber_.settle();
+  co_return answered&& unchanged(others) ? Step::kDone : Step::kRetry;
+}
+
+void Probe::queue_commit(const Cell& cell) {
+  if (!cell) {
+    queue_swap(target(), Slot::vacant(context_.random.next()));
+    return;
+  }
+  const unsigned node = cell.link().number();
+  queue_swap(target(), Slot::live(slots_.filter, node, cell.epoch(), cell.place()));
+}
+
+bool Probe::conclude() {
+  const Way& way = ways_[target()];
+  if (way.seen != way.word) return false;
+  if (found() && way.holder->has_atomics()) {
+    way.holder->heap().retire(way.word.place(), entry_.stamp);
+  } else if (found()) {
+    way.holder->notify(MessageType::kLeaked);
+  }
+  return true;
+}
+
+Task<> Probe::repair() {
+  Slot content = Slot::vacant(context_.random.next());
+  if (live_ == kNoWay) {
+    const Step fenced = co_await fence_around(moving_);
+    if (fenced != Step::kDone) co_return;
+    content = ways_[moving_].word.as(SlotState::kLive);
+  }
+  const Step step = co_await swap(moving_, content);
+  if (step == Step::kDone) ++context_.statistics.repairs;
+}
+
+Task<Step> Probe::migrate(std::uint64_t from, std::uint64_t to) {
+  Step step = co_await look(Intent::kWrite, nullptr);
+  if (step != Step::kDone || !found()) co_return Step::kRetry;
+  if (moving()) {
+    co_await repair();
+    co_return Step::kRetry;
+  }
+  const auto destination = static_cast<unsigned>(to / home_->layout().slots_per_way);
+  if (committed_slot() != from || slots_.at[destination] != to ||
+      !ways_[destination].word.empty()) {
+    co_return Step::kRetry;
+  }
+  // The destination is never read again: an undo's fence stops this move by changing it.
+  const Slot pointer = ways_[live_].word;
+  step = co_await swap(live_, pointer.as(SlotState::kMoving));
+  if (step == Step::kDone) step = co_await swap(destination, pointer);
+  if (step == Step::kDone) step = co_await swap(live_, Slot::vacant(context_.random.next()));
+  if (step == Step::kDone) ++context_.statistics.migrations;
+  co_return step;
+}
+
+Task<Step> Probe::remove(std::uint64_t stamp) {
+  const Step step = co_await look(Intent::kWrite, nullptr);
+  if (step != Step::kDone || !found() || entry_.stamp != stamp) co_return Step::kRetry;
+  if (moving()) {
+    co_await repair();
+    co_return Step::kRetry;
+  }
+  queue_commit({});
+  const bool answered = co_await fiber_.settle();
+  if (!answered) cluster_.hold_in_doubt(home_->number(), {});
+  co_return answered&& conclude() ? Step::kDone : Step::kRetry;
+}
+
+}  // namespace nessie::internal

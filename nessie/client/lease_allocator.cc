@@ -1,0 +1,148 @@
+#include "client/lease_allocator.h"
+
+#include "client/node_connection.h"
+#include "format/rules.h"
+
+namespace nessie::internal {
+
+Cell::Cell(Link& link, Lease& lease, Place place, std::uint64_t stamp)
+    : link_(&link), pin_(link.pin()), lease_(&lease), place_(place), stamp_(stamp) {
+  ++lease.cells_out;
+  ++lease.returned.filled;
+}
+
+Cell& Cell::operator=(Cell&& other) noexcept {
+  reset();
+  link_ = other.link_;
+  pin_ = std::move(other.pin_);
+  lease_ = std::exchange(other.lease_, nullptr);
+  place_ = other.place_;
+  stamp_ = other.stamp_;
+  epoch_ = other.epoch_;
+  return *this;
+}
+
+void Cell::give_back() {
+  Heap& heap = link_->heap();
+  if (stamp_ != 0) heap.retire(place_, stamp_);
+  if (--lease_->cells_out == 0 && lease_->free_cells.empty()) heap.returning_.push_back(lease_);
+  lease_ = nullptr;
+  pin_ = {};
+}
+
+Cell Heap::take(unsigned class_number) {
+  if (shelves_.empty() || shelves_[class_number].cells == 0) return {};
+  Shelf& shelf = shelves_[class_number];
+  Lease& lease = *shelf.leases.front();
+  const Place place = Place::of(lease.block, class_number, lease.free_cells.back());
+  lease.free_cells.pop_back();
+  if (lease.free_cells.empty()) shelf.leases.pop();
+  --shelf.cells;
+  shelf.used = true;
+  if (shelf.cells < shelf.wanted / 2 && !shelf.refilling) {
+    context_.scheduler.spawn(refill(class_number));
+  }
+  return {link_, lease, place, context_.random.next()};
+}
+
+Task<Result<Cell>> Heap::obtain(Fiber& fiber, unsigned class_number) {
+  const Pin pin = link_.pin();
+  shelves_.resize(kSizeClasses.count);
+  Shelf& shelf = shelves_[class_number];
+  const unsigned refusals = shelf.refusals;
+  while (link_.takes_values()) {
+    if (Cell cell = take(class_number)) co_return cell;
+    if (shelf.refusals != refusals ||
+        size_class(class_number).blocks > link_.layout().open_blocks()) {
+      co_return fail(memory_full());
+    }
+    if (context_.scheduler.now() < shelf.denied_until) {
+      co_return fail(Errc::kWouldBlock, "clients have leased all that they may");
+    }
+    if (fiber.overdue()) {
+      co_return fail(Errc::kTimeout, "unavailable: no node made room for the value in time");
+    }
+    const Pin waiting(shelf.waiting);
+    if (!shelf.refilling) context_.scheduler.spawn(refill(class_number));
+    co_await fiber.wait_for(&shelf);
+  }
+  co_return fail(Errc::kPeerLost, "unavailable: the node that was to hold the value has gone");
+}
+
+void Heap::return_leases(bool only_idle) {
+  for (Shelf& shelf : shelves_) {
+    if ((std::exchange(shelf.used, false) && only_idle) || shelf.waiting > 0) continue;
+    shelf.cells = shelf.wanted = 0;
+    if (role_ != Role::kClient) shelf.cursor = 0;  // Compaction packs towards the start.
+    while (!shelf.leases.empty()) {
+      Lease* const lease = shelf.leases.pop();
+      lease->free_cells.clear();
+      if (lease->cells_out == 0) returning_.push_back(lease);
+    }
+  }
+}
+
+void Heap::tidy() {
+  if (undated_weight_ > 0) {
+    // The margin covers a reader whose clock runs slower than ours.
+    const Duration grace = link_.grace() + link_.grace() / 16;
+    batches_.push({freed_count_ + limbo_.size(), context_.scheduler.now() + grace});
+    undated_weight_ = 0;
+  }
+  if (!sending_ && link_.open() && (!returning_.empty() || has_due())) {
+    context_.scheduler.spawn(send_back());
+  }
+}
+
+bool Heap::has_due() {
+  while (!batches_.empty() && batches_.front().count == freed_count_) batches_.pop();
+  return !batches_.empty() && batches_.front().due <= context_.scheduler.now();
+}
+
+Task<> Heap::send_back() {
+  constexpr std::size_t kMostAtomics = 512;
+  const Pin pin = link_.pin();
+  const Layout& layout = link_.layout();
+  Fiber fiber(context_.scheduler, {});
+  ignored_.resize(kMostAtomics);
+  sending_ = true;
+  while (link_.open() && (!returning_.empty() || has_due())) {
+    fiber.set_deadline(context_.deadline());
+    std::size_t used = 0;
+    std::int64_t blocks = 0;
+    for (; !returning_.empty() && used + 1 < kMostAtomics; returning_.pop_back()) {
+      Lease& lease = *returning_.back();
+      link_.swap(fiber, Layout::lease_offset(lease.block), lease.held.bits(), lease.returned.bits(),
+                 ignored_[used++]);
+      blocks += size_class(lease.held.class_number()).blocks;
+      spare_leases_.push_back(&lease);
+    }
+    count_leases(fiber, -blocks, ignored_[used++]);
+    for (; used + 2 <= kMostAtomics && has_due(); ++freed_count_) {
+      // Expecting the stamp makes a late or second retirement harmless.
+      const Retired entry = limbo_.pop();
+      link_.swap(fiber, layout.side_offset(entry.place), entry.stamp, 0, ignored_[used++]);
+      link_.add(fiber, Layout::freed_offset(entry.place.block), 1, ignored_[used++]);
+      recycled_bytes_ += entry.place.shape().cell_bytes;
+    }
+    co_await fiber.settle();
+  }
+  sending_ = false;
+  context_.scheduler.notify(&sending_);
+}
+
+Task<> Heap::drain(Fiber& fiber) {
+  const Pin pin = link_.pin();
+  const std::uint64_t goal = freed_count_ + limbo_.size();
+  for (tidy(); link_.open() && !fiber.overdue(); tidy()) {
+    if (sending_) {
+      co_await fiber.wait_for(&sending_);
+    } else if (freed_count_ < goal) {
+      co_await fiber.sleep(batches_.front().due - context_.scheduler.now());
+    } else {
+      break;
+    }
+  }
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,298 @@
+// How a heap finds and leases spans: it reads a window of the block table, bids for what looks
+// promising, and reads the side tables of the spans that it wins.
+
+#include <algorithm>
+
+#include "client/lease_allocator.h"
+#include "client/node_connection.h"
+
+namespace nessie::internal {
+namespace {
+
+constexpr std::size_t kMostClaims = 64;
+constexpr std::uint32_t kFirstWindow = 128;
+constexpr std::uint32_t kLargestWindow = 4096;
+/// A class that the limit on leases has turned away is left to the node for this long.
+constexpr Duration kDeniedFor = std::chrono::milliseconds(10);
+
+bool all_free(std::span<const BlockRecord> records) {
+  return std::ranges::all_of(records, [](const BlockRecord& r) { return r.lease.bits() == 0; });
+}
+
+}  // namespace
+
+Task<> Heap::refill(unsigned class_number) {
+  const Pin pin = link_.pin();
+  const Pin counted(refills_);
+  Fiber fiber(context_.scheduler, context_.deadline());
+  Shelf& shelf = shelves_[class_number];
+  shelf.refilling = true;
+  adapt(shelf, size_class(class_number));
+
+  if (spare_searches_.empty()) spare_searches_.emplace_back();
+  Search search = std::move(spare_searches_.back());
+  spare_searches_.pop_back();
+  search.class_number = class_number;
+  search.gained = 0;
+  search.denied = false;
+
+  if (!returning_.empty()) tidy();  // Until they are back, they count towards the limit.
+  co_await find_stock(fiber, search);
+  if (search.gained == 0) shelf.wanted = 0;  // Looking ahead is futile for now.
+  if (search.gained == 0 && shelf.waiting > 0 && !search.denied && !owes_nothing()) {
+    if (role_ == Role::kClient && asking_for_slack_ == 0) {
+      context_.scheduler.spawn(ask_for_slack(class_number));
+    }
+    co_await drain(fiber);
+    co_await find_stock(fiber, search);
+  }
+  if (search.gained == 0 && shelf.waiting > 0 && !search.denied) {
+    co_await ask_for_room(fiber, search);
+  }
+  if (search.denied && shelf.waiting > 0)
+    shelf.denied_until = context_.scheduler.now() + kDeniedFor;
+
+  spare_searches_.push_back(std::move(search));
+  shelf.refilling = false;
+  context_.scheduler.notify(&shelf);
+}
+
+void Heap::adapt(Shelf& shelf, const SizeClass& shape) {
+  constexpr Duration kBrisk = std::chrono::milliseconds(20);
+  const std::size_t budget = std::min(link_.layout().blocks * kBlockBytes / 128, 4 * kMiB);
+  const std::size_t most = std::min<std::size_t>(budget / shape.footprint(), 1024);
+  const Time now = context_.scheduler.now();
+  if (now - shelf.refilled_at < kBrisk) shelf.wanted = 2 * shelf.wanted + 1;
+  shelf.wanted = std::min(std::max<std::size_t>(shelf.wanted, shape.cells / 8), most);
+  if (role_ != Role::kClient) shelf.wanted = 0;
+  shelf.refilled_at = now;
+}
+
+Task<> Heap::find_stock(Fiber& fiber, Search& search) {
+  Shelf& shelf = shelves_[search.class_number];
+  const std::uint32_t open_blocks = link_.layout().open_blocks();
+
+  // Once a third of what lies behind is garbage, going back keeps the working set small and
+  // leaves untouched blocks for other classes.
+  if (recycled_bytes_ - shelf.recycled_at_wrap > shelf.cursor * kBlockBytes / 3 + 4 * kBlockBytes) {
+    shelf.cursor = open_blocks;
+  }
+  // The rest of this lap, a whole one, and then one that takes anything.
+  for (int laps = 0; laps < 3 && search.gained == 0 && !search.denied; ++laps) {
+    if (shelf.cursor >= open_blocks) {
+      shelf.cursor = 0;
+      shelf.recycled_at_wrap = recycled_bytes_;
+      shelf.choosy = laps < 2;
+    }
+    co_await lap(fiber, search, shelf.cursor, open_blocks);
+  }
+  if (search.gained == 0 && role_ == Role::kCompactorWithReserve) {
+    co_await lap(fiber, search, open_blocks, link_.layout().blocks);
+  }
+}
+
+Task<> Heap::lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_t end) {
+  Shelf& shelf = shelves_[search.class_number];
+  const std::uint32_t blocks = size_class(search.class_number).blocks;
+  for (std::uint32_t window = kFirstWindow; search.gained == 0 && !search.denied && link_.open();
+       window = std::min(2 * window, kLargestWindow)) {
+    if (first + blocks > end) {
+      shelf.cursor = end;
+      break;
+    }
+    search.records.resize(std::min(std::max(window, 4 * blocks), end - first));
+    link_.read(fiber, Layout::lease_offset(first),
+               std::as_writable_bytes(std::span(search.records)));
+    link_.read(fiber, Layout::leased_count_offset(), storage_of(search.leased_count));
+    const bool read = co_await fiber.settle();
+    if (!read) break;
+    const std::size_t allowed = spans_allowed(search);
+    search.denied = allowed == 0;
+    first += static_cast<std::uint32_t>(choose(search, first, allowed));
+    shelf.cursor = first;
+    if (!search.claims.empty()) co_await claim(fiber, search);
+  }
+}
+
+// A client counts its own stock three times, so it takes a third of what the others have left at
+// most. Clients that stop with their stock in hand then still leave some for the next.
+std::size_t Heap::spans_allowed(const Search& search) const {
+  if (context_.is_node()) return kMostClaims;
+  std::size_t stock_bytes = 0;
+  for (unsigned number = 0; number < shelves_.size(); ++number) {
+    if (shelves_[number].cells == 0) continue;
+    stock_bytes += shelves_[number].cells * size_class(number).footprint();
+  }
+  const std::int64_t limit = link_.layout().lease_limit();
+  const std::int64_t room =
+      limit - std::clamp<std::int64_t>(static_cast<std::int64_t>(search.leased_count), 0, limit) -
+      2 * static_cast<std::int64_t>(stock_bytes / kBlockBytes);
+  const std::int64_t blocks = size_class(search.class_number).blocks;
+  // A value that is large beside the limit itself must still be written, but is never stocked.
+  const bool needed = shelves_[search.class_number].waiting > 0;
+  if (blocks > limit / 4) return needed && room > 0 ? 1 : 0;
+  // The last quarter is kept for writers that wait, so that stock cannot crowd them out.
+  const std::int64_t spare = room - limit / 4;
+  if (spare < blocks) return needed && room >= blocks ? 1 : 0;
+  return std::clamp<std::size_t>(spare / 3 / blocks, 1, kMostClaims);
+}
+
+void Heap::count_leases(Fiber& fiber, std::int64_t blocks, std::uint64_t& found) {
+  if (blocks == 0 || context_.is_node()) return;
+  link_.add(fiber, Layout::leased_count_offset(), static_cast<std::uint64_t>(blocks), found);
+}
+
+/// Fills `search.claims` from the window, and returns how many blocks it has dealt with.
+std::size_t Heap::choose(Search& search, std::uint32_t first, std::size_t max_claims) {
+  const Shelf& shelf = shelves_[search.class_number];
+  const SizeClass& shape = size_class(search.class_number);
+  const std::span<const BlockRecord> records = search.records;
+  const unsigned least = shelf.choosy ? std::max(1, shape.cells / 8) : 1;
+  const std::size_t needed = std::max<std::size_t>({shelf.wanted, shelf.waiting, 1});
+  search.claims.clear();
+  std::size_t at = 0;
+  for (std::size_t hoped = 0; at + shape.blocks <= records.size() && hoped < needed &&
+                              search.claims.size() < max_claims;) {
+    const LeaseWord word = records[at].lease;
+    const bool fresh = all_free(records.subspan(at, shape.blocks));
+    unsigned cells = fresh ? shape.cells : 0;
+    if (word.kind == LeaseWord::head(search.class_number).kind && word.owner == 0) {
+      cells = shape.cells - records[at].cells_in_use();
+    }
+    if (cells < least) {
+      // A gap that is too short at its start is too short all along.
+      do {
+        ++at;
+      } while (word.bits() == 0 && records[at].lease.bits() == 0);
+      continue;
+    }
+    search.claims.push_back({.block = first + static_cast<std::uint32_t>(at),
+                             .record = at,
+                             .side = search.claims.size() * shape.cells,
+                             .fresh = fresh});
+    hoped += cells;
+    at += shape.blocks;
+  }
+  return at;
+}
+
+// A fresh span's later blocks are claimed before its first, so a span never appears in part. If
+// this client dies in between, the node finds its name in them.
+Task<> Heap::claim(Fiber& fiber, Search& search) {
+  const SizeClass& shape = size_class(search.class_number);
+  const std::uint64_t tail = LeaseWord::tail(link_.owner()).bits();
+  search.found.resize(search.records.size());
+  search.side_words.assign(search.claims.size() * shape.cells, 0);
+
+  for (Claim& claim : search.claims) bid(fiber, search, claim, true);
+  bool answered = co_await fiber.settle();
+  if (!answered) co_return;
+  for (Claim& claim : search.claims) bid(fiber, search, claim, false);
+  count_leases(fiber, std::ssize(search.claims) * shape.blocks, search.leased_count);
+  answered = co_await fiber.settle();
+  if (!answered) co_return;
+  // Others may have used the room up since the count was read.
+  search.denied = !context_.is_node() &&
+                  static_cast<std::int64_t>(search.leased_count) >= link_.layout().lease_limit();
+
+  for (Claim& claim : search.claims) {
+    claim.won =
+        claim.won && search.found[claim.record] == search.records[claim.record].lease.bits();
+    if (claim.won && !claim.fresh) {
+      link_.read(
+          fiber, link_.layout().block_offset(claim.block),
+          std::as_writable_bytes(std::span(search.side_words).subspan(claim.side, shape.cells)));
+    }
+    for (std::uint32_t i = 1; claim.fresh && !claim.won && i < shape.blocks; ++i) {
+      std::uint64_t& found = search.found[claim.record + i];
+      if (found == 0) link_.swap(fiber, Layout::lease_offset(claim.block + i), tail, 0, found);
+    }
+  }
+  count_leases(fiber, -std::ranges::count(search.claims, false, &Claim::won) * shape.blocks,
+               search.leased_count);
+  answered = co_await fiber.settle();
+  for (const Claim& claim : search.claims) {
+    if (answered && claim.won) shelve(search, claim);
+  }
+}
+
+void Heap::bid(Fiber& fiber, Search& search, Claim& claim, bool tails) {
+  const std::uint32_t blocks = claim.fresh ? size_class(search.class_number).blocks : 1;
+  for (std::uint32_t i = 1; i < blocks; ++i) {
+    std::uint64_t& found = search.found[claim.record + i];
+    if (tails) {
+      link_.swap(fiber, Layout::lease_offset(claim.block + i), 0,
+                 LeaseWord::tail(link_.owner()).bits(), found);
+    } else if (found != 0) {
+      claim.won = false;
+    }
+  }
+  if (tails || !claim.won) return;
+  const LeaseWord seen = search.records[claim.record].lease;
+  const LeaseWord mine = claim.fresh ? LeaseWord::head(search.class_number) : seen;
+  link_.swap(fiber, Layout::lease_offset(claim.block), seen.bits(),
+             mine.owned_by(link_.owner()).bits(), search.found[claim.record]);
+}
+
+void Heap::shelve(Search& search, const Claim& claim) {
+  if (spare_leases_.empty()) spare_leases_.push_back(&leases_.emplace_back());
+  Lease& lease = *spare_leases_.back();
+  spare_leases_.pop_back();
+
+  const unsigned cells = size_class(search.class_number).cells;
+  lease.free_cells.resize(cells);
+  std::size_t free = 0;
+  for (unsigned cell = cells; cell-- > 0;) {
+    lease.free_cells[free] = static_cast<std::uint16_t>(cell);
+    free += static_cast<std::size_t>(search.side_words[claim.side + cell] == 0);
+  }
+  lease.free_cells.resize(free);
+
+  const BlockRecord& record = search.records[claim.record];
+  lease.block = claim.block;
+  lease.returned = claim.fresh ? LeaseWord::head(search.class_number) : record.lease;
+  lease.held = lease.returned.owned_by(link_.owner());
+  lease.returned.filled = static_cast<std::uint16_t>(record.freed + cells - free);
+  if (free == 0 || search.denied) {
+    lease.free_cells.clear();
+    returning_.push_back(&lease);
+    return;
+  }
+  Shelf& shelf = shelves_[search.class_number];
+  shelf.leases.push(&lease);
+  shelf.cells += free;
+  search.gained += free;
+}
+
+// A writer that lives on its own garbage waits out a grace period again and again, perhaps while
+// other classes sit on memory. Nobody waits for this, since the node may be stopped.
+Task<> Heap::ask_for_slack(unsigned class_number) {
+  const Pin pin = link_.pin();
+  const Pin asking(asking_for_slack_);
+  Fiber fiber(context_.scheduler, context_.deadline());
+  Message request{.type = MessageType::kMakeRoom, .version = 1, .number = class_number};
+  Link::Reply reply;
+  link_.request(fiber, storage_of(request), {}, reply);
+  co_await fiber.settle();
+}
+
+Task<> Heap::ask_for_room(Fiber& fiber, Search& search) {
+  Shelf& shelf = shelves_[search.class_number];
+  if (role_ != Role::kClient) {
+    ++shelf.refusals;
+    co_return;
+  }
+  return_leases();
+  co_await drain(fiber);
+  Message request{.type = MessageType::kMakeRoom, .number = search.class_number};
+  Link::Reply reply;
+  link_.request(fiber, storage_of(request), {}, reply);
+  co_await fiber.settle();
+  if (reply.error && reply.error->code() == Errc::kNoMemory) {
+    ++shelf.refusals;
+  } else {
+    co_await find_stock(fiber, search);
+  }
+}
+
+}  // namespace nessie::internal

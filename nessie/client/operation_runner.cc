@@ -1,0 +1,220 @@
+#include "client/operation_runner.h"
+
+#include <algorithm>
+
+#include "client/losses.h"
+#include "format/rules.h"
+
+namespace nessie::internal {
+namespace {
+
+constexpr Duration kAskAgainAfter = std::chrono::milliseconds(10);
+
+/// Says which field of `op` means nothing to its verb, or gives null.
+const char* misused_field(const Operation& op) {
+  const bool reads = op.verb == Verb::kGet || op.verb == Verb::kInspect;
+  const bool stores = !reads && op.verb != Verb::kErase;
+  const int destinations = (op.text != nullptr ? 1 : 0) + (op.buffer.empty() ? 0 : 1);
+  if (reads && op.condition != Condition::kAlways) {
+    return "a read takes no condition; compare the version that it returns";
+  }
+  if (op.version != 0 && op.condition != Condition::kIfVersion) {
+    return "a version is a condition; give it with if_version";
+  }
+  if (op.verb == Verb::kMove ? op.expiry != kKeepExpiry : !stores && op.expiry != kNever) {
+    return "only a put, an increment and an expire take an expiry";
+  }
+  if (op.verb == Verb::kMove && !op.scheme) return "a move needs a scheme";
+  if (!stores && op.scheme) return "a read or an erasure takes no scheme";
+  if (op.verb != Verb::kPut && !op.value.empty()) return "only a put takes a value";
+  if (op.verb != Verb::kIncrement && op.delta != 0) return "only an increment takes a delta";
+  if (destinations > (op.verb == Verb::kGet ? 1 : 0)) {
+    return "a get takes one destination, and other operations take none";
+  }
+  return nullptr;
+}
+
+std::optional<Error> check_operation(const Operation& op, bool resilient, bool by_node) {
+  if (op.key.size() > kMaxKeyBytes) {
+    return Error(Errc::kTooLarge, "the key is over the limit of 16 KiB; use a hash of it");
+  }
+  if (op.value.size() > kMaxValueBytes) {
+    return Error(Errc::kTooLarge, "the value is over the limit of 512 MiB; split it among keys");
+  }
+  if (op.verb > Verb::kMove || op.condition > Condition::kIfVersion) {
+    return Error(Errc::kInvalidArgument, "the operation is of an unknown kind");
+  }
+  // A request's fields have other uses too, and its client has checked them.
+  if (const char* const misuse = by_node ? nullptr : misused_field(op)) {
+    return Error(Errc::kInvalidArgument, misuse);
+  }
+  if (!resilient && (op.verb == Verb::kMove || op.scheme.value_or(Scheme()) != Scheme())) {
+    return no_schemes();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const Errand& errand) {
+  if (auto error = check_operation(operation, context_.resilient(), errand.by_node)) {
+    operation.result = fail(std::move(*error));
+    co_return;
+  }
+  op_ = &operation;
+  errand_ = &errand;
+  hash_ = hash;
+  sink_ = {operation.buffer, operation.text, errand.value_limit, errand.replies};
+  declined_ = referred_ = postponed_ = false;
+  fiber_.set_deadline(deadline);
+  ++context_.statistics.operations;
+
+  for (unsigned attempt = 0;; ++attempt) {
+    Link* home = cluster_.link(context_.home_of(hash));
+    Step step = Step::kRetry;
+    if (home == nullptr) {
+      const Result<Link*> reached = co_await cluster_.reach(fiber_, context_.home_of(hash));
+      home = reached.value_or(nullptr);
+      if (!reached) step = postpone(reached.error());
+    }
+
+    if (home == nullptr) {
+      // There is nobody to work with.
+    } else if (should_ask(*home)) {
+      step = co_await ask(*home);
+    } else if (!reads()) {
+      step = co_await write(*home);
+    } else {
+      probe_.aim(*home, operation.key, hash);
+      step = co_await probe_.look(
+          errand.only_from_home ? Probe::Intent::kReadIfHome : Probe::Intent::kRead,
+          operation.verb == Verb::kGet ? &sink_ : nullptr);
+      if (step == Step::kDone && !probe_.found()) step = co_await probe_.confirm();
+      home->trust.used = true;
+      if (step == Step::kDone && context_.resilient() &&
+          (only_home_knows(*home) || context_.scheduler.now() >= home->trust.until)) [[unlikely]] {
+        step = co_await vouch(*home);
+      }
+      if (step == Step::kDone) step = answer_read();
+    }
+    if (step == Step::kAskHome) step = refer_to_home();
+    if (step == Step::kFailed) refuse(probe_.error());
+    if (step != Step::kRetry) break;
+
+    if (std::exchange(postponed_, false)) {
+      co_await fiber_.sleep(kAskAgainAfter);
+      if (fiber_.overdue()) break;
+      continue;
+    }
+    // One retry is always allowed: a process that was stopped should not fail for that alone.
+    if (attempt > 0 && fiber_.overdue()) {
+      refuse(Error(Errc::kTimeout, "unavailable: the operation could not be finished in time"));
+      break;
+    }
+    co_await back_off(attempt);
+  }
+  release();
+}
+
+// Contending clients can fail each other for ever, so the pause is random and grows.
+Fiber::Settle Call::back_off(unsigned attempt) {
+  constexpr unsigned kEagerAttempts = 4;
+  constexpr std::uint64_t kFirstPauseNs = 4'000;
+  ++context_.statistics.retries;
+  if (attempt < kEagerAttempts) return fiber_.settle();
+  const std::uint64_t longest = kFirstPauseNs << std::min(attempt - kEagerAttempts, 10U);
+  return fiber_.sleep(Duration(context_.random.below(longest)));
+}
+
+bool Call::present() const {
+  if (!probe_.found()) return false;
+  return errand_->stamp != 0 ? probe_.entry().stamp == errand_->stamp : !probe_.entry().expired();
+}
+
+std::optional<Error> Call::refusal() const {
+  return refusal_of(op_->verb, op_->condition, op_->version, present() ? &probe_.entry() : nullptr);
+}
+
+Step Call::refuse(Error error) {
+  op_->result = fail(std::move(error));
+  return Step::kDone;
+}
+
+/// As `refuse`, but where a spare may step in, unavailability is waited out.
+Step Call::postpone(Error error) {
+  postponed_ = context_.resilient() && error.code() == Errc::kPeerLost;
+  if (postponed_) cluster_.note_hold_up();
+  refuse(std::move(error));
+  return postponed_ ? Step::kRetry : Step::kDone;
+}
+
+/// After a read whose answer cannot be used.
+Task<Step> Call::vouch(Link& home) {
+  referred_ = only_home_knows(home);
+  if (referred_) co_return Step::kRetry;
+  const Result<void> trusted = co_await cluster_.await_trust(fiber_, home);
+  if (!trusted) postpone(trusted.error());
+  co_return Step::kRetry;
+}
+
+Step Call::refer_to_home() {
+  referred_ = !errand_->by_node;
+  if (referred_) return Step::kRetry;
+  return refuse(Error(Errc::kPeerLost, "unavailable: the key's node has yet to note a loss"));
+}
+
+std::optional<Step> Call::judge_loss() {
+  using enum Losses::Verdict;
+  Losses* const losses = context_.losses_of(probe_.home().number());
+  if (losses == nullptr) return Step::kAskHome;
+  const unsigned ways = probe_.home().layout().ways;
+  const Losses::Verdict verdict = losses->judge(probe_.slots(), ways, hash_);
+  if (verdict == kAbsent) return std::nullopt;
+  if (verdict == kUndecided) return Step::kRetry;
+
+  // Only a write that leaves the same whatever the key held can go ahead.
+  const bool blind = op_->condition == Condition::kAlways;
+  if (blind && op_->verb == Verb::kPut && op_->expiry != kKeepExpiry) {
+    losses_seen_ = losses->total();
+    return std::nullopt;
+  }
+  if (blind && op_->verb == Verb::kErase) {
+    losses->note_overwritten(probe_.slots(), ways, hash_);
+    if (verdict == kHomeWiped) return std::nullopt;
+    op_->result = Outcome{};
+    return Step::kDone;
+  }
+  if (verdict == kValueLost) {
+    return refuse(Error(Errc::kLost,
+                        "the value is lost: the node that held it has died; put or erase the key, "
+                        "or run `nessie accept-loss` to let all such keys read as absent"));
+  }
+  return refuse(Error(Errc::kLost,
+                      "the key may be lost: its node has restarted without its keys; put or erase "
+                      "it, or run `nessie accept-loss` to let all such keys read as absent"));
+}
+
+Step Call::answer_read() {
+  if (!probe_.found()) {
+    if (const std::optional<Step> step = check_for_loss()) return *step;
+  }
+  probe_.home().had_large_value = present() && probe_.entry().value_bytes > largest_reply();
+  if (!present()) return refuse(Error(Errc::kNotFound, "no such key"));
+  if (op_->verb == Verb::kGet && !probe_.delivered()) {
+    if (errand_->replies != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
+    if (sink_.out_of_memory) return refuse(cannot_allocate());
+    return refuse(Error(Errc::kTooLarge,
+                        "the value is longer than the buffer; inspect the key for its length"));
+  }
+  op_->result = probe_.entry().outcome();
+  return Step::kDone;
+}
+
+void Call::release() {
+  constexpr std::size_t kKeptBytes = 256 * kKiB;
+  cell_.reset();
+  probe_.release();
+  if (derived_.capacity() > kKeptBytes) std::string().swap(derived_);
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/index_protocol.h"
+
+namespace nessie::internal {
+
+/// What a node adds to the operations that it runs.
+struct Errand {
+  enum class Copy : std::uint8_t { kNo, kWithinNode, kToHome };
+
+  bool by_node = true;  ///< Then it is never passed on to another.
+  /// If set, the key counts as absent unless its entry has this stamp, and expiry is ignored.
+  std::uint64_t stamp = 0;
+  /// Makes a kExpire copy the entry as it is, version and all.
+  Copy copy = Copy::kNo;
+  unsigned node = 0;  ///< For kWithinNode.
+  /// A get that cannot keep to these three fails with kWouldBlock, and the client reads for itself.
+  bool only_from_home = false;
+  std::size_t value_limit = kMaxValueBytes;
+  Account* replies = nullptr;
+};
+
+/// Runs operations, one after another: decides who does the work, and retries until the deadline.
+/// Clients and nodes run this same code, which is why the modes can be mixed.
+class Call {
+ public:
+  explicit Call(Cluster& cluster)
+      : cluster_(cluster),
+        context_(cluster.context()),
+        fiber_(context_.scheduler, {}),
+        probe_(cluster, fiber_) {}
+
+  /// Fills `operation.result`. `hash` is that of its key.
+  Task<> run(Operation& operation, std::uint64_t hash, Time deadline, const Errand& errand);
+
+ private:
+  [[nodiscard]] bool reads() const {
+    return op_->verb == Verb::kGet || op_->verb == Verb::kInspect;
+  }
+  [[nodiscard]] bool present() const;
+  [[nodiscard]] std::optional<Error> refusal() const;
+  [[nodiscard]] bool only_home_knows(const Link& home) const {
+    return probe_.found() ? probe_.unrestored() : home.trust.wiped;
+  }
+  Step refuse(Error error);
+  Step postpone(Error error);
+  Task<Step> vouch(Link& home);
+  /// For a key whose absence from the index is confirmed: how the attempt ends, if it may be lost.
+  [[nodiscard]] std::optional<Step> check_for_loss() {
+    return probe_.home_has_losses() && errand_->stamp == 0 ? judge_loss() : std::nullopt;
+  }
+  [[nodiscard]] std::optional<Step> judge_loss();
+  Step refer_to_home();
+  Step answer_read();
+  Fiber::Settle back_off(unsigned attempt);
+  void release();
+
+  // request.cc
+  [[nodiscard]] bool should_ask(const Link& home) const;
+  [[nodiscard]] std::size_t largest_reply() const;
+  Task<Step> ask(Link& home);
+
+  // write.cc
+  static Error unknown_outcome();
+  Task<Step> write(Link& home);
+  Task<Step> make_way();
+  /// Whether the entry to write depends on the one that is there.
+  [[nodiscard]] bool derives() const {
+    return op_->verb == Verb::kPut ? op_->expiry == kKeepExpiry : op_->verb != Verb::kErase;
+  }
+  [[nodiscard]] Result<void> derive_value(const Sink& old_value);
+  void prepare(Link& home);
+  [[nodiscard]] Link& preferred_holder(Link& home) const;
+  Task<Step> obtain_cell(Link& home);
+  void stage(Link& home);
+  Step finish_write(bool answered);
+  [[nodiscard]] unsigned class_needed() const {
+    return class_for(sizeof(EntryHeader) + op_->key.size() + value_.size());
+  }
+
+  Cluster& cluster_;
+  Context& context_;
+  Fiber fiber_;
+  Probe probe_;
+
+  Operation* op_ = nullptr;
+  const Errand* errand_ = nullptr;
+  std::uint64_t hash_ = 0;
+  Sink sink_;
+  bool declined_ = false;  ///< The node has told us to read for ourselves.
+  bool referred_ = false;  ///< The index has told us to ask the node.
+  bool postponed_ = false;
+  /// Set while a put replaces a value that may be lost: `Losses::total` at that moment.
+  std::optional<std::uint64_t> losses_seen_;
+
+  std::string_view value_;  ///< To be written.
+  Outcome written_;
+  std::string derived_;  ///< The value of a write that starts from the old one.
+  Cell cell_;
+  std::vector<std::byte> head_;  ///< An entry's header or a request, and the key.
+  std::uint64_t read_back_ = 0;
+};
+
+}  // namespace nessie::internal

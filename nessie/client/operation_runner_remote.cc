@@ -1,0 +1,67 @@
+// Operations that the home node runs.
+
+#include "client/operation_runner.h"
+
+namespace nessie::internal {
+namespace {
+
+// Where the node's CPU serves a read anyway, one request beats three round trips until the copies
+// that it costs outweigh them.
+constexpr std::size_t kLargestRequestedBytes = 64 * kKiB - 1;
+// Beyond this, keeping a value off the network is worth the round trips.
+constexpr std::size_t kLargestSentAwayBytes = 8 * kKiB;
+
+}  // namespace
+
+bool Call::should_ask(const Link& home) const {
+  const Mode mode = context_.options.mode;
+  if (referred_) return true;
+  if (declined_ || errand_->by_node) return false;
+  if (reads()) {
+    return mode == Mode::kServer ||
+           (mode == Mode::kAuto && !home.one_sided && !home.had_large_value);
+  }
+  if (mode == Mode::kServer || mode == Mode::kHybrid || !cluster_.can_write()) return true;
+  if (mode == Mode::kClient || home.one_sided) return false;
+  return op_->value.size() <=
+         (cluster_.nearer_than(home) != nullptr ? kLargestSentAwayBytes : kLargestRequestedBytes);
+}
+
+Task<Step> Call::ask(Link& home) {
+  const Pin pin = home.pin();
+  const bool automatic = context_.options.mode == Mode::kAuto;
+  Message request = request_for(*op_);
+  referred_ = false;
+  home.trust.used = true;
+  Link::Reply reply;
+  if (op_->verb == Verb::kGet) {
+    request.value_bytes = static_cast<std::uint32_t>(
+        std::min(sink_.capacity(), automatic ? largest_reply() : kMaxValueBytes));
+    request.number = automatic ? 1 : 0;
+    reply.sink = &sink_;
+  }
+  head_.resize(sizeof request + op_->key.size());
+  put_bytes(put_bytes(head_.data(), encode(request)), bytes_of(op_->key));
+  ++context_.statistics.requests;
+  home.request(fiber_, head_, op_->verb == Verb::kPut ? bytes_of(op_->value) : Bytes(), reply);
+  const bool answered = co_await fiber_.settle();
+
+  if (!answered && reads()) co_return Step::kRetry;
+  if (!answered) co_return refuse(unknown_outcome());
+  if (reply.error && reply.error->code() == Errc::kWouldBlock) {
+    // A read can do without the node. A write waits for room in its buffers.
+    (reads() ? declined_ : postponed_) = true;
+    refuse(*reply.error);
+    co_return Step::kRetry;
+  }
+  if (reply.error) co_return postpone(*reply.error);
+  op_->result = outcome_of(reply.message);
+  co_return Step::kDone;
+}
+
+// With several nodes, a client that reads for itself finds large values in its cache or its host.
+std::size_t Call::largest_reply() const {
+  return context_.nodes() > 1 ? kLargestSentAwayBytes : kLargestRequestedBytes;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,195 @@
+// Writes that run here, with one-sided operations.
+
+#include <bitset>
+
+#include "client/operation_runner.h"
+#include "client/cuckoo.h"
+#include "client/losses.h"
+#include "format/rules.h"
+
+namespace nessie::internal {
+namespace {
+
+/// A node that had no room is tried last for this long.
+constexpr Duration kShunnedFor = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Error Call::unknown_outcome() {
+  return {Errc::kTimeout,
+          "unavailable: the key's node did not answer, so the write may or may not have been made"};
+}
+
+Task<Step> Call::write(Link& home) {
+  if (!home.has_atomics()) {
+    co_return refuse(
+        Error(Errc::kUnsupported, "list each RDMA node in --peers by its rdma:// address"));
+  }
+  prepare(home);
+  const bool reads_value = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
+  const Sink old_value{.text = &derived_,
+                       .limit = op_->verb == Verb::kIncrement ? kLongestNumber : kMaxValueBytes};
+  Step step = co_await probe_.look(Probe::Intent::kWrite, reads_value ? &old_value : nullptr);
+  if (step != Step::kDone) co_return step;
+
+  if (const std::optional<Error> error = refusal()) {
+    if (!probe_.found()) {
+      step = co_await probe_.confirm();
+      if (step != Step::kDone) co_return step;
+      if (const std::optional<Step> lost = check_for_loss()) co_return *lost;
+    }
+    co_return refuse(*error);
+  }
+  if (probe_.moving() || !probe_.has_target()) {
+    step = co_await make_way();
+    co_return step;
+  }
+  if (derives()) {
+    const Result<void> derived = derive_value(old_value);
+    if (!derived) co_return refuse(derived.error());
+  }
+  if (op_->verb != Verb::kErase && !cell_) {
+    step = co_await obtain_cell(home);
+    if (!cell_ || step != Step::kDone) co_return step;
+  }
+  if (!probe_.found()) step = co_await probe_.fence();
+  if (step != Step::kDone || !home.open()) co_return Step::kRetry;
+  if (!probe_.found()) {
+    if (const std::optional<Step> lost = check_for_loss()) co_return *lost;
+  }
+
+  probe_.queue_commit(cell_);
+  const bool answered = co_await fiber_.settle();
+  co_return finish_write(answered);
+}
+
+/// Starts an attempt. A put's entry travels with the scan if there is a cell at hand.
+void Call::prepare(Link& home) {
+  // A node sweeps a lost session's cells once no home has a connection from it. So an entry may
+  // be published only through the link that was open when the entry was written.
+  if (cell_ && (derives() || &probe_.home() != &home || !cell_.link().open())) {
+    cell_.reset();
+  }
+  probe_.aim(home, op_->key, hash_);
+  losses_seen_.reset();
+  if (op_->verb != Verb::kPut || derives() || cell_) return;
+  value_ = op_->value;
+  written_ = {.version = context_.random.next(), .bytes = value_.size(), .expiry = op_->expiry};
+  Link& holder = preferred_holder(home);
+  if (holder.takes_values() && home.knows(holder)) cell_ = holder.heap().take(class_needed());
+  if (cell_) stage(home);
+}
+
+Link& Call::preferred_holder(Link& home) const {
+  Link* const near = errand_->copy == Errand::Copy::kToHome ? nullptr : cluster_.nearer_than(home);
+  return near != nullptr && near->full_until <= context_.scheduler.recently() ? *near : home;
+}
+
+Task<Step> Call::make_way() {
+  if (probe_.moving()) {
+    co_await probe_.repair();
+    co_return Step::kRetry;
+  }
+  const bool hopeful = co_await vacate_one_of(cluster_, fiber_, probe_.home(), probe_.slots());
+  if (hopeful) co_return Step::kRetry;
+  const Step step = co_await probe_.confirm();  // The scan may have missed the key as it moved.
+  if (step != Step::kDone) co_return step;
+  co_return refuse(index_full());
+}
+
+Result<void> Call::derive_value(const Sink& old_value) {
+  if (old_value.out_of_memory) return fail(cannot_allocate());
+  const bool exists = present();
+  written_ = {.version = context_.random.next(),
+              .expiry = expiry_after(op_->expiry, exists ? &probe_.entry() : nullptr)};
+  if (errand_->copy != Errand::Copy::kNo) written_ = probe_.entry().outcome();
+  if (op_->verb == Verb::kIncrement) {
+    // A value too long to be delivered is no number.
+    if (!exists || !probe_.delivered()) derived_ = exists ? "" : "0";
+    const Result<std::int64_t> sum = add_to(derived_, op_->delta);
+    if (!sum) return fail(sum.error());
+    written_.number = *sum;
+    derived_ = std::to_string(written_.number);
+  }
+  value_ = op_->verb == Verb::kPut ? op_->value : derived_;
+  written_.bytes = value_.size();
+  return {};
+}
+
+/// Finds a cell and writes the entry to it. Ends with kDone but no cell if the write is refused.
+Task<Step> Call::obtain_cell(Link& home) {
+  const bool stays = errand_->copy == Errand::Copy::kWithinNode;
+  const unsigned first = stays ? errand_->node : preferred_holder(home).number();
+  Error error(Errc::kPeerLost, "unavailable: no node can take the value now");
+  std::bitset<kMaxNodes> tried;
+  bool at_lease_limit = false;
+  // The preferred node, the home, and then the rest.
+  for (unsigned turn = 0; turn < (stays ? 1 : context_.nodes() + 1) && !cell_; ++turn) {
+    const auto node =
+        turn == 0 ? first : static_cast<unsigned>((home.number() + turn - 1) % context_.nodes());
+    Link* const holder = cluster_.link(node);
+    if (holder == nullptr || tried[node]) continue;
+    tried.set(node);
+    const Pin pin = holder->pin();
+    if (!home.knows(*holder)) co_await home.refresh_views(fiber_, context_);
+    if (!home.knows(*holder)) continue;
+    Result<Cell> cell = co_await holder->heap().obtain(fiber_, class_needed());
+    if (cell) {
+      cell_ = std::move(*cell);
+    } else if (cell.error().code() == Errc::kWouldBlock) {
+      at_lease_limit = true;
+      if (holder == &home) break;
+    } else if (error.code() != Errc::kNoMemory) {
+      error = cell.error();
+    }
+    if (!cell) holder->full_until = context_.scheduler.now() + kShunnedFor;
+  }
+  if (!cell_ && at_lease_limit) co_return Step::kAskHome;
+  if (!cell_) co_return home.open() ? refuse(error) : Step::kRetry;
+  const bool known = home.knows(cell_.link());  // The view may have changed while we waited.
+  stage(home);
+  const bool answered = co_await fiber_.settle();
+  if (!known) cell_.reset();
+  co_return answered&& known ? Step::kDone : Step::kRetry;
+}
+
+void Call::stage(Link& home) {
+  Link& holder = cell_.link();
+  EntryHeader header{.version = written_.version,
+                     .stamp = cell_.stamp(),
+                     .expiry_ms = written_.expiry.time_since_epoch().count(),
+                     .value_bytes = static_cast<std::uint32_t>(value_.size()),
+                     .key_bytes = static_cast<std::uint16_t>(op_->key.size())};
+  header.checksum = checksum_of(header, hash_, bytes_of(value_));
+  head_.resize(header.head_bytes());
+  put_bytes(put_bytes(head_.data(), encode(header)), bytes_of(op_->key));
+  cell_.set_epoch(home.view(holder.number()).epoch());
+  if (written_.expiry != kNever) cell_.note_expiry();
+
+  const std::uint64_t offset = holder.layout().entry_offset(cell_.place());
+  holder.write(fiber_, holder.layout().side_offset(cell_.place()),
+               Bytes(head_).subspan(offsetof(EntryHeader, stamp), sizeof header.stamp));
+  holder.write(fiber_, offset, head_);
+  if (!value_.empty()) holder.write(fiber_, offset + head_.size(), bytes_of(value_));
+  // An adapter may acknowledge a write before it is in memory, but cannot answer a read until then.
+  if (&holder != &home && holder.one_sided && !holder.mapped) {
+    holder.read(fiber_, offset, storage_of(read_back_));
+  }
+}
+
+Step Call::finish_write(bool answered) {
+  if (!answered) {
+    cluster_.hold_in_doubt(probe_.home().number(), std::move(cell_));
+    return refuse(unknown_outcome());
+  }
+  if (!probe_.conclude()) return Step::kRetry;
+  cell_.disown();
+  // If more has been lost meanwhile, that may include this very value.
+  if (losses_seen_ && *losses_seen_ == context_.losses->total()) [[unlikely]] {
+    context_.losses->note_overwritten(probe_.slots(), probe_.home().layout().ways, hash_);
+  }
+  op_->result = op_->verb == Verb::kErase ? Outcome{} : written_;
+  return Step::kDone;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,148 @@
+#include "direct/census.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+namespace {
+
+constexpr std::uint64_t kCensusSliceSlots = 16384;
+constexpr std::uint32_t kCensusSliceBlocks = 64;
+/// A holder that takes longer has all its values counted, so that it cannot hold the answer up.
+constexpr Duration kFetchTimeout = std::chrono::seconds(1);
+
+/// A span's leaseholder says only on returning it whether anything there expires.
+bool may_expire(LeaseWord lease) { return lease.expiring != 0 || lease.owner != 0; }
+
+bool has_passed(std::uint64_t expiry_word, Expiry now) {
+  return static_cast<std::int64_t>(expiry_word) <= now.time_since_epoch().count();
+}
+
+}  // namespace
+
+Census::Census(Spans& spans) : spans_(spans), holders_(spans.context().nodes()) {}
+
+void Census::request(Callback done) {
+  waiting_.push_back(std::move(done));
+  spans_.context().scheduler.notify(&waiting_);
+}
+
+NodeStatistics Census::latest() const {
+  Store& store = spans_.store();
+  NodeStatistics statistics = store.counts;
+  statistics.keys = counted_.keys;
+  statistics.slots = store.layout().slots();
+  statistics.memory_bytes = store.layout().blocks * kBlockBytes;
+  statistics.entries = counted_.entries;
+  statistics.used_bytes = counted_.used_bytes;
+  statistics.leased_bytes = counted_.leased_bytes;
+  statistics.lost = store.losses().total();
+  statistics.lost_keys = store.losses().lost_keys();
+  statistics.wiped = store.losses().wiped() ? 1 : 0;
+  return statistics;
+}
+
+Task<> Census::serve() {
+  const Layout& layout = spans_.store().layout();
+  Fiber fiber(spans_.context().scheduler, Time::max());
+  for (;;) {
+    while (waiting_.empty()) co_await fiber.wait_for(&waiting_);
+    const std::vector<Callback> callers = std::exchange(waiting_, {});
+    NodeStatistics counted;
+    for (std::uint64_t first = 0; first < layout.slots(); first += kCensusSliceSlots) {
+      const std::uint64_t keys =
+          co_await count_keys(first, std::min(layout.slots(), first + kCensusSliceSlots));
+      counted.keys += keys;
+      co_await fiber.sleep({});
+    }
+    for (Holder& holder : holders_) holder.block_table = nullptr;
+    for (std::uint32_t first = 0; first < layout.blocks; first += kCensusSliceBlocks) {
+      spans_.store().count_spans(first, std::min(layout.blocks, first + kCensusSliceBlocks),
+                                 counted);
+      co_await fiber.sleep({});
+    }
+    counted_ = counted;
+    for (const Callback& done : callers) done(latest());
+  }
+}
+
+Task<std::uint64_t> Census::count_keys(std::uint64_t first, std::uint64_t end) {
+  const Store& store = spans_.store();
+  const Expiry now = expires_in({});
+  std::uint64_t keys = 0;
+  for (std::uint64_t slot = first; slot < end; ++slot) {
+    const Slot word = store.slot(slot);
+    if (word.empty()) continue;
+    const unsigned node = spans_.context().format.node(word);
+    if (node >= holders_.size() || word.epoch() != store.view(node).epoch()) continue;
+    const Place place = word.place();
+    if (node != store.number()) {
+      holders_[node].places.push_back(place);
+    } else if (store.layout().holds(place) && may_expire(store.record(place.block).lease) &&
+               has_passed(store.expiry_word(place), now)) {
+      continue;
+    }
+    ++keys;
+  }
+  for (unsigned node = 0; node < holders_.size(); ++node) {
+    if (holders_[node].places.empty()) continue;
+    const std::uint64_t expired = co_await count_expired_at(node);
+    keys -= expired;
+    holders_[node].places.clear();
+  }
+  co_return keys;
+}
+
+Task<std::uint64_t> Census::count_expired_at(unsigned node) {
+  constexpr std::size_t kRecordWords = sizeof(BlockRecord) / sizeof(std::uint64_t);
+  Holder& holder = holders_[node];
+  Link* const link = spans_.cluster().link(node);
+  if (link == nullptr || holder.fetching) co_return 0;
+  const Pin pin = link->pin();
+  const Layout& layout = link->layout();
+  if (!holder.block_table) {
+    holder.block_table = std::make_shared<Fetch>();
+    holder.block_table->offsets.push_back(Layout::lease_offset(0));
+    holder.block_table->words_each = layout.blocks * kRecordWords;
+    co_await fetch_from(*link, holder.block_table);
+  }
+  const std::vector<std::uint64_t>& table = holder.block_table->words;
+  // The node may have been replaced by one of another size since the table was read.
+  if (!holder.block_table->succeeded || table.size() != layout.blocks * kRecordWords) co_return 0;
+
+  const auto expiries = std::make_shared<Fetch>();
+  for (const Place place : holder.places) {
+    if (layout.holds(place) &&
+        may_expire(std::bit_cast<LeaseWord>(table[place.block * kRecordWords]))) {
+      expiries->offsets.push_back(layout.entry_offset(place) + offsetof(EntryHeader, expiry_ms));
+    }
+  }
+  co_await fetch_from(*link, expiries);
+  if (!expiries->succeeded) co_return 0;
+  const Expiry now = expires_in({});
+  co_return std::ranges::count_if(expiries->words,
+                                  [now](std::uint64_t word) { return has_passed(word, now); });
+}
+
+// A read cannot be abandoned without closing its link, so it goes on in a task of its own.
+Task<> Census::fetch_from(Link& link, std::shared_ptr<Fetch> fetch) {
+  Fiber fiber(spans_.context().scheduler, Time::max());
+  spans_.context().scheduler.spawn(run_fetch(link, fetch));
+  if (holders_[link.number()].fetching) co_await fiber.sleep(kFetchTimeout, fetch.get());
+}
+
+Task<> Census::run_fetch(Link& link, std::shared_ptr<Fetch> fetch) {
+  const Pin pin = link.pin();
+  Fiber fiber(spans_.context().scheduler, Time::max());
+  holders_[link.number()].fetching = true;
+  fetch->words.resize(fetch->offsets.size() * fetch->words_each);
+  for (std::size_t i = 0; i < fetch->offsets.size(); ++i) {
+    const auto into = std::span(fetch->words).subspan(i * fetch->words_each, fetch->words_each);
+    link.read(fiber, fetch->offsets[i], std::as_writable_bytes(into));
+  }
+  const bool answered = co_await fiber.settle();
+  fetch->succeeded = answered;
+  holders_[link.number()].fetching = false;
+  spans_.context().scheduler.notify(fetch.get());
+}
+
+}  // namespace nessie::internal

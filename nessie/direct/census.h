@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "direct/spans.h"
+
+namespace nessie::internal {
+
+/// Counts a node's keys and memory. Clients change both without the node, so it has to walk the
+/// whole index and every side table, which it does in slices, with the node's other work between.
+/// Keys that have expired are left out, whether or not they have been swept.
+class Census {
+ public:
+  using Callback = std::function<void(const NodeStatistics&)>;
+
+  explicit Census(Spans& spans);
+
+  /// `done` gets the figures of the next count to begin, in a later poll.
+  void request(Callback done);
+  /// The running totals, with the figures of the last count.
+  [[nodiscard]] NodeStatistics latest() const;
+
+  /// Runs for as long as the node does.
+  Task<> serve();
+
+ private:
+  /// Reads of equal length from another node.
+  struct Fetch {
+    std::vector<std::uint64_t> offsets;
+    std::size_t words_each = 1;
+    std::vector<std::uint64_t> words{};
+    bool succeeded = false;
+  };
+  /// Another node that holds values of this one's keys.
+  struct Holder {
+    std::vector<Place> places;  ///< Of those in the current slice.
+    std::shared_ptr<Fetch> block_table;
+    bool fetching = false;
+  };
+
+  Task<std::uint64_t> count_keys(std::uint64_t first, std::uint64_t end);
+  Task<std::uint64_t> count_expired_at(unsigned node);
+  Task<> fetch_from(Link& link, std::shared_ptr<Fetch> fetch);
+  Task<> run_fetch(Link& link, std::shared_ptr<Fetch> fetch);
+
+  Spans& spans_;
+  std::vector<Callback> waiting_;
+  std::vector<Holder> holders_;
+  NodeStatistics counted_;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,125 @@
+#include "direct/peer_watch.h"
+
+#include "rocketnet/log.h"
+
+namespace nessie::internal {
+
+void PeerWatch::update() {
+  Store& store = spans_.store();
+  look_for_predecessor();
+  for (unsigned node = 0; node < spans_.context().nodes(); ++node) {
+    if (node == store.number()) continue;
+    warn_of_disagreement(node);
+    const Link* const link = spans_.cluster().link(node);
+    if (link == nullptr && !spans_.cluster().refuses(node)) continue;
+    const View old = store.view(node);
+    const std::uint64_t incarnation = link != nullptr ? link->facts().incarnation & ~kEpochMask : 0;
+    if (incarnation == old.incarnation()) continue;
+
+    const bool died = old.incarnation() != 0;
+    store.set_view(node, {incarnation | ((old.epoch() + (died ? 1 : 0)) & kEpochMask)});
+    if (store.first_incarnation(node) == 0) store.first_incarnation(node) = incarnation;
+    if (!died) continue;
+    rocketnet::log(rocketnet::LogLevel::kWarning,
+                   "node " + spans_.context().directory.addresses[node] +
+                       " has ended; its keys, and any values that it still held, are lost");
+    purge_due_ = true;
+    spans_.context().scheduler.notify(this);
+    sweeper_.suspect_all();
+  }
+}
+
+void PeerWatch::look_for_predecessor() {
+  Store& store = spans_.store();
+  Losses& losses = store.losses();
+  const bool was_wiped = losses.wiped();
+  bool waiting = false;
+  for (unsigned node = 0; node < asked_.size(); ++node) {
+    if (asked_[node] || node == store.number()) continue;
+    const Link* const link = spans_.cluster().link(node);
+    if (link == nullptr) {
+      waiting = waiting || !spans_.cluster().failure(node);
+      continue;
+    }
+    asked_[node] = true;
+    const std::uint64_t first = link->facts().first_incarnations[store.number()];
+    if (first != 0 && first != store.facts().incarnation) losses.note_wiped();
+  }
+  if (losses.wiped() && !was_wiped) {
+    rocketnet::log(rocketnet::LogLevel::kWarning,
+                   "this node has restarted without its keys; those that it does not know read as "
+                   "lost until they are written, or until `nessie accept-loss`");
+  }
+  if (losses.undecided() && (!waiting || spans_.context().scheduler.now() >= decide_by_)) {
+    losses.set_undecided(false);
+  }
+}
+
+Task<> PeerWatch::announce_leaving_empty() {
+  Context& context = spans_.context();
+  const unsigned self = spans_.store().number();
+  Fiber fiber(context.scheduler, context.scheduler.now() + kDecisionTimeout);
+  const Message notice{.type = MessageType::kLeavingEmpty, .number = self};
+  std::vector<Message> requests(context.nodes(), notice);
+  std::vector<Link::Reply> replies(context.nodes());
+  for (unsigned node = 0; node < context.nodes(); ++node) {
+    Link* const link = node != self ? spans_.cluster().link(node) : nullptr;
+    if (link != nullptr) link->request(fiber, storage_of(requests[node]), {}, replies[node]);
+  }
+  co_await fiber.settle();
+}
+
+void PeerWatch::warn_of_disagreement(unsigned node) {
+  const std::optional<Error>& failure = spans_.cluster().failure(node);
+  const bool wrong =
+      failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied);
+  if (wrong && !warned_[node]) rocketnet::log(rocketnet::LogLevel::kError, failure->message());
+  warned_[node] = wrong;
+}
+
+Task<> PeerWatch::purge_for_ever() {
+  constexpr std::uint64_t kSlotsPerSlice = 16384;
+  const std::uint64_t slots = spans_.store().layout().slots();
+  Fiber fiber(spans_.context().scheduler, Time::max());
+  for (;;) {
+    while (!purge_due_) co_await fiber.wait_for(this);
+    purge_due_ = false;
+    for (std::uint64_t first = 0; first < slots;) {
+      Link* const self = spans_.self();
+      bool done = false;
+      if (self != nullptr)
+        done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
+      if (done) first += kSlotsPerSlice;
+      co_await fiber.sleep(std::chrono::milliseconds(done ? 0 : 1));
+    }
+  }
+}
+
+Task<bool> PeerWatch::purge(Link& self, std::uint64_t first, std::uint64_t end) {
+  struct Stale {
+    std::uint64_t slot;
+    Slot word;
+    Slot found;
+  };
+  const Pin pin = self.pin();
+  Context& context = spans_.context();
+  Store& store = spans_.store();
+  std::vector<Stale> stale;
+  for (std::uint64_t slot = first; slot < end; ++slot) {
+    const Slot word = store.slot(slot);
+    if (!word.empty() && word.epoch() != store.view(context.format.node(word)).epoch()) {
+      stale.push_back({slot, word, {}});
+    }
+  }
+  Fiber fiber(context.scheduler, context.deadline());
+  for (Stale& one : stale) {
+    store.losses().note_lost_value(one.slot, one.word.filter());
+    const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));
+    self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
+              one.found.bits);
+  }
+  const bool answered = co_await fiber.settle();
+  co_return answered;
+}
+
+}  // namespace nessie::internal

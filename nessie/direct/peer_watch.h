@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "direct/sweeper.h"
+
+namespace nessie::internal {
+
+/// Keeps this node's view of the others, and empties the slots that point into a dead one.
+/// A node is dead once its address refuses connections, or another incarnation answers there.
+/// Silence proves nothing. It also learns from the others whether this node has been dead itself.
+class PeerWatch {
+ public:
+  PeerWatch(Spans& spans, Sweeper& sweeper)
+      : spans_(spans),
+        sweeper_(sweeper),
+        warned_(spans.context().nodes()),
+        asked_(spans.context().nodes()),
+        decide_by_(spans.context().scheduler.now() + kDecisionTimeout) {
+    spans.store().losses().set_undecided(spans.context().nodes() > 1);
+  }
+
+  /// Cheap. Call it whenever the links may have changed.
+  void update();
+
+  /// Runs for as long as the node does.
+  Task<> purge_for_ever();
+  /// Tells the others that this node ends without keys, so that its successor has lost none.
+  Task<> announce_leaving_empty();
+
+ private:
+  /// How long a new node waits for a silent peer before it takes unknown keys for absent.
+  static constexpr Duration kDecisionTimeout = std::chrono::seconds(1);
+
+  void look_for_predecessor();
+  void warn_of_disagreement(unsigned node);
+  Task<bool> purge(Link& self, std::uint64_t first, std::uint64_t end);
+
+  Spans& spans_;
+  Sweeper& sweeper_;
+  std::vector<bool> warned_;
+  std::vector<bool> asked_;  ///< Whether each peer has said what it knows of a predecessor.
+  const Time decide_by_;
+  bool purge_due_ = false;
+};
+
+}  // namespace nessie::internal

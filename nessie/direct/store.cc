@@ -1,0 +1,32 @@
+#include "direct/store.h"
+
+#include <cstring>
+
+namespace nessie::internal {
+
+unsigned Store::count_entries(std::uint32_t block, unsigned class_number) const {
+  const std::uint64_t table = layout().block_offset(block);
+  unsigned count = 0;
+  for (unsigned cell = 0; cell < size_class(class_number).cells; ++cell) {
+    count += static_cast<unsigned>(word(table + cell * sizeof(std::uint64_t)) != 0);
+  }
+  return count;
+}
+
+void Store::wipe(std::uint32_t block) {
+  std::memset(region_.data() + layout().block_offset(block), 0, kMaxSideTableBytes);
+}
+
+void Store::count_spans(std::uint32_t first, std::uint32_t end, NodeStatistics& statistics) const {
+  for (std::uint32_t block = first; block < end; ++block) {
+    const LeaseWord lease = record(block).lease;
+    const SizeClass* const shape = span_at(block, lease);
+    if (shape == nullptr) continue;
+    const unsigned entries = count_entries(block, lease.class_number());
+    statistics.entries += entries;
+    statistics.used_bytes += entries * shape->span_bytes() / shape->cells;
+    if (lease.owner != 0) statistics.leased_bytes += shape->span_bytes();
+  }
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/sync.h"
+#include "client/losses.h"
+#include "protocol/message.h"
+#include "nessie/statistics.h"
+#include "rocketnet/region.h"
+
+namespace nessie::internal {
+
+/// A node's memory, as the node itself reads it. Words that clients swap are changed only through
+/// a link, as they do, because an RDMA adapter's atomics are not atomic with the CPU's.
+class Store {
+ public:
+  /// With `ignores_losses`, a key that is lost reads as absent.
+  Store(rocketnet::Region region, Description description, bool ignores_losses)
+      : region_(std::move(region)),
+        description_(std::move(description)),
+        losses_(region_.data() + Layout::loss_flag_offset(), layout().slots(), ignores_losses) {
+    set_view(number(), {description_.facts.incarnation});
+  }
+
+  [[nodiscard]] const rocketnet::Region& region() const { return region_; }
+  [[nodiscard]] const NodeFacts& facts() const { return description_.facts; }
+  [[nodiscard]] const Layout& layout() const { return facts().layout; }
+  [[nodiscard]] unsigned number() const { return facts().number; }
+  [[nodiscard]] const Description& description() const { return description_; }
+
+  [[nodiscard]] View view(unsigned node) const { return facts().views[node]; }
+  void set_view(unsigned node, View view) {
+    description_.facts.views[node] = view;
+    rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
+  }
+  /// Of `NodeFacts::first_incarnations`.
+  [[nodiscard]] std::uint64_t& first_incarnation(unsigned node) {
+    return description_.facts.first_incarnations[node];
+  }
+  [[nodiscard]] Losses& losses() { return losses_; }
+
+  /// What clients say that they have leased, in blocks.
+  [[nodiscard]] std::uint64_t leased_count() const { return word(Layout::leased_count_offset()); }
+  [[nodiscard]] Slot slot(std::uint64_t number) const {
+    return {word(layout().slot_offset(number))};
+  }
+  [[nodiscard]] BlockRecord record(std::uint32_t block) const {
+    return {std::bit_cast<LeaseWord>(word(Layout::lease_offset(block))),
+            word(Layout::freed_offset(block))};
+  }
+  /// The class of the span that starts at `block`, or null if none does.
+  [[nodiscard]] const SizeClass* span_at(std::uint32_t block, LeaseWord lease) const {
+    if (!lease.is_head()) return nullptr;
+    const SizeClass& shape = size_class(lease.class_number());
+    return block + shape.blocks <= layout().blocks ? &shape : nullptr;
+  }
+  [[nodiscard]] std::uint64_t stamp(Place place) const { return word(layout().side_offset(place)); }
+  [[nodiscard]] Bytes cell(Place place) const {
+    return region_.bytes().subspan(layout().entry_offset(place), place.shape().cell_bytes);
+  }
+  /// It needs no lease, but may then be that of whatever has replaced the entry.
+  [[nodiscard]] std::uint64_t expiry_word(Place place) const {
+    return word(layout().entry_offset(place) + offsetof(EntryHeader, expiry_ms));
+  }
+  /// Exact, from the span's side table.
+  [[nodiscard]] unsigned count_entries(std::uint32_t block, unsigned class_number) const;
+
+  /// Clears where any class would keep its side table, as a free block must have it.
+  void wipe(std::uint32_t block);
+
+  /// Adds what the spans that start from block `first` up to `end` hold.
+  void count_spans(std::uint32_t first, std::uint32_t end, NodeStatistics& statistics) const;
+
+  /// The running totals.
+  NodeStatistics counts;
+
+ private:
+  [[nodiscard]] std::uint64_t word(std::uint64_t offset) const {
+    return rocketnet::internal::word_at(region_.data() + offset).load(std::memory_order_acquire);
+  }
+
+  rocketnet::Region region_;
+  Description description_;
+  Losses losses_;
+};
+
+}  // namespace nessie::internal

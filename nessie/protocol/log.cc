@@ -1,0 +1,49 @@
+#include "protocol/log.h"
+
+namespace nessie::internal {
+namespace {
+
+bool plausible_cell(Place place, std::size_t bytes) {
+  return place.code < kSizeClasses.codes && place.block < kCodedBlocks &&
+         bytes <= place.shape().cell_bytes && place.shape().cell_bytes <= kMostFetchedBytes;
+}
+
+bool plausible(const Record& record, const Charter& charter) {
+  const EntryHeader& entry = record.entry;
+  const bool coded = record.has_value() && is_coded(entry.scheme);
+  return record.item < charter.slots && entry.key_bytes <= kMaxKeyBytes &&
+         entry.value_bytes <= kMaxValueBytes && fits(charter, entry.scheme) &&
+         fits(charter, record.stale_scheme) &&
+         (!coded ||
+          plausible_cell(record.coded, std::max(record.fresh_bytes, entry.value_bytes))) &&
+         (record.stale_bytes == 0 || (is_coded(record.stale_scheme) &&
+                                      plausible_cell(record.stale_coded, record.stale_bytes)));
+}
+
+}  // namespace
+
+std::optional<Change> take_change(Bytes& bytes, const Charter& charter) {
+  Bytes rest = bytes;
+  const auto record = take<Record>(rest);
+  if (!record || !plausible(*record, charter)) return std::nullopt;
+  const std::size_t fresh_at = record->entry.key_bytes;
+  const std::size_t stale_at = fresh_at + record->fresh_bytes;
+  if (stale_at + record->stale_bytes > rest.size()) return std::nullopt;
+  bytes = rest.subspan(stale_at + record->stale_bytes);
+  return Change{*record, rest.first(fresh_at), rest.subspan(fresh_at, record->fresh_bytes),
+                rest.subspan(stale_at, record->stale_bytes)};
+}
+
+std::optional<std::vector<Range>> take_ranges(Bytes bytes) {
+  constexpr std::uint64_t kFurthest = std::uint64_t{kCodedBlocks} * kBlockBytes * kMaxNodes;
+  std::vector<Range> ranges;
+  std::size_t allowed = kMostFetchedBytes;
+  while (const auto range = take<Range>(bytes)) {
+    if (range->bytes > allowed || range->offset > kFurthest) return std::nullopt;
+    allowed -= range->bytes;
+    ranges.push_back(*range);
+  }
+  return ranges;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,92 @@
+#include "protocol/message.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/text.h"
+#include "rocketnet/log.h"
+
+namespace nessie::internal {
+namespace {
+
+/// No list of peers starts with it.
+constexpr char kChartFollows = 0;
+constexpr char kEndOfName = '\n';
+constexpr std::size_t kMaxStoreNameBytes = 64;
+
+bool plausible(const Description& description) {
+  constexpr std::uint64_t kMostSlotsPerWay = std::uint64_t{1} << 40;
+  const NodeFacts& facts = description.facts;
+  const Layout& layout = facts.layout;
+  return layout.ways >= 2 && layout.ways <= kMaxWays && layout.slots_per_way > 0 &&
+         layout.slots_per_way < kMostSlotsPerWay && layout.blocks > 2 &&
+         layout.blocks <= 1U << kBlockBits && facts.grace_ns >= 0 &&
+         Duration(facts.grace_ns) <= std::chrono::hours(1) &&
+         description.peers.size() <= kMaxNodes &&
+         (description.chart || facts.number < std::max<std::size_t>(1, description.peers.size()));
+}
+
+}  // namespace
+
+std::string encode_description(const Description& description) {
+  return std::string(text_of(encode(description.facts))) + description.store + kEndOfName +
+         (description.chart ? kChartFollows + encode_chart(*description.chart)
+                            : join_list(description.peers));
+}
+
+Result<Description> decode_description(Bytes bytes) {
+  const auto facts = take<NodeFacts>(bytes);
+  if (const std::size_t length = text_of(bytes).find(kEndOfName);
+      facts && length <= kMaxStoreNameBytes) {
+    Description description{*facts, {}};
+    description.store = rocketnet::internal::printable(text_of(bytes.first(length)));
+    bytes = bytes.subspan(length + 1);
+    const bool charted = text_of(bytes).starts_with(kChartFollows);
+    if (charted) {
+      description.chart = decode_chart(bytes.subspan(1));
+    } else {
+      description.peers = split_list(text_of(bytes));
+    }
+    if (charted == description.chart.has_value() && plausible(description)) return description;
+  }
+  return fail(Errc::kProtocol, "the peer is not a Nessie node; check the address");
+}
+
+Result<void> check_store_name(std::string_view name) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (!name.empty() && name.size() <= kMaxStoreNameBytes && std::ranges::all_of(name, plain)) {
+    return {};
+  }
+  return fail(Errc::kInvalidArgument, "--store takes 1 to " + std::to_string(kMaxStoreNameBytes) +
+                                          " letters, digits, '-', '_' and '.', not " +
+                                          rocketnet::quote(name));
+}
+
+std::string door_address(std::uint64_t incarnation) {
+  return "shm://nessie-" + std::to_string(incarnation);
+}
+
+std::uint64_t seed_for(const std::vector<std::string>& peers) {
+  return hash_bytes(bytes_of(join_list(peers)), 0);
+}
+
+std::string join_list(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text.append(text.empty() ? "" : ",").append(item);
+  return text;
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, text.find_first_of(",\n"));
+    const std::string_view item = rocketnet::internal::trim(piece);
+    if (!item.empty()) items.emplace_back(item);
+    text.remove_prefix(std::min(text.size(), piece.size() + 1));
+  }
+  return items;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "format/common.h"
+
+namespace nessie::internal {
+
+/// Keeps some buffers for reuse. The allocator would hand those of a batch's size back to the
+/// kernel each time, and the page faults cost more than all the copying.
+class Buffers {
+ public:
+  /// A bound on their number would not do: each would grow to the largest that it ever held.
+  static constexpr std::size_t kMostBytes = 2 * kMiB;
+
+  /// An empty one.
+  [[nodiscard]] std::string take() {
+    if (spare_.empty()) return {};
+    std::string buffer = std::move(spare_.back());
+    spare_.pop_back();
+    bytes_ -= buffer.capacity();
+    return buffer;
+  }
+
+  void give_back(std::string buffer) {
+    if (buffer.capacity() < kKiB || bytes_ + buffer.capacity() > kMostBytes) return;
+    bytes_ += buffer.capacity();
+    buffer.clear();
+    spare_.push_back(std::move(buffer));
+  }
+
+ private:
+  std::vector<std::string> spare_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "server/server.h"
+#include "shard/owned_shard.h"
+#include "replication/peers.h"
+
+namespace nessie::internal {
+
+/// Takes a node that has been asked to stop out of its store, without the loss of any key.
+///
+/// It asks the other members what they hold, again and again, until it may give its role up. It
+/// does that on condition that no role has changed hands since it asked, so nodes that are stopped
+/// together leave one at a time. If they are all stopping, they end at once instead.
+class Departure {
+ public:
+  /// `self` gives this node's present condition. `probers` are the members that have reached it.
+  Departure(Site& site, Peers& peers, std::optional<Shard>& shard, std::function<Member()> self,
+            const std::set<MemberId>& probers);
+
+  /// Succeeds once the node may end. Errors: kWouldBlock, which says what it waits for.
+  [[nodiscard]] const Result<void>& progress() const { return progress_; }
+  /// What it would mean to end now. Errors: kLost.
+  [[nodiscard]] Result<void> outcome() const;
+  /// Waits no longer: it only finds the outcome, and then `progress` succeeds.
+  void hurry();
+
+  /// Whether its keys are final, so that a successor may fetch them.
+  [[nodiscard]] bool donating() const { return donating_; }
+  /// The successor has them all.
+  void note_released() { released_ = true; }
+  /// Another member has found that all are stopping.
+  void note_store_stops() { store_stops_ = true; }
+
+ private:
+  /// The answers of the members, this one last, and the standing from before they were asked.
+  struct Survey {
+    std::shared_ptr<const Standing> standing;
+    std::vector<Member> members;
+  };
+  enum class Plan : std::uint8_t { kVacate, kDonate };
+
+  Task<> run();
+  Task<Survey> survey(std::uint32_t flags);
+  Task<> amend(Membership::Edit edit);
+
+  [[nodiscard]] bool everyone_stops(const Survey& survey) const;
+  Task<> stop_store(Survey survey);
+
+  [[nodiscard]] bool has_idle_spare(const Survey& survey) const;
+  /// Errors: kWouldBlock, which names the keys that would be lost.
+  [[nodiscard]] Result<void> check_harmless(const Survey& survey) const;
+  /// Errors: kWouldBlock, which says what to wait for.
+  [[nodiscard]] Result<Plan> plan(const Survey& survey) const;
+  Task<> give_role_up();
+  [[nodiscard]] Result<void> check_succeeded(const Survey& survey);
+
+  Site& site_;
+  Peers& peers_;
+  std::optional<Shard>& shard_;
+  std::function<Member()> self_;
+  const std::set<MemberId>& probers_;
+
+  Result<void> progress_ = fail(asking_the_others());
+  Result<void> harmless_ = fail(Errc::kWouldBlock, "the other nodes did not answer in time");
+  /// The change that gives the role up, from when it may have reached etcd until it cannot succeed.
+  Membership::Edit resignation_;
+  std::uint64_t resignation_epoch_ = 0;
+  /// The membership's thread clears it.
+  std::shared_ptr<std::atomic<bool>> amending_ = std::make_shared<std::atomic<bool>>(false);
+  bool hurried_ = false;
+  bool donating_ = false;
+  bool released_ = false;
+  bool store_stops_ = false;
+};
+
+}  // namespace nessie::internal

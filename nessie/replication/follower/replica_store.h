@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "replication/follower/kept_entry.h"
+#include "replication/follower/parity.h"
+#include "replication/node_context.h"
+
+namespace nessie::internal {
+
+/// What a node holds for the homes that it follows: a record of each protected key, copies, and
+/// parities. resilience/log.h describes the requests. Each fails with kDenied if it is from a home
+/// that has been replaced.
+class Keeper {
+ public:
+  explicit Keeper(Site& site);
+
+  /// `changes` follow `head` in a kAppend.
+  [[nodiscard]] Result<void> append(const Envelope& from, const BatchHead& head, Bytes changes);
+  /// A kSeal, kList, kFetchCopies or kFetchParity.
+  [[nodiscard]] Result<std::string> answer(MessageType type, const Envelope& from, Bytes body);
+
+  /// Adds its bytes, and whether it is still being filled.
+  void report(NodeStatus& status) const;
+  void report(NodeCondition& condition) const;
+
+ private:
+  struct Batch {
+    std::uint64_t through = 0;
+    std::string changes;
+  };
+  /// What it has of one shard.
+  struct Ledger {
+    unsigned position = 0;  ///< Among that shard's followers.
+    std::uint64_t term = 0;
+    std::uint32_t stream = 0;  ///< The latest of that term.
+    bool following = false;    ///< That stream has not been discarded.
+    std::uint64_t number = 0;
+    std::uint64_t through = 0;
+    std::optional<std::uint64_t> whole_from;  ///< The moment since which it has lacked nothing.
+    std::vector<KeptEntry> items;
+    std::size_t kept_items = 0;
+    std::size_t coded_items = 0;
+    Queue<Batch> tail;
+    std::uint64_t dropped_through = 0;
+    std::uint64_t committed = 0;
+  };
+
+  [[nodiscard]] Result<Ledger*> ledger_for(const Envelope& from);
+  [[nodiscard]] Result<void> open_stream(Ledger& ledger, const BatchHead& head);
+  [[nodiscard]] bool apply_all(unsigned shard, Bytes changes);
+  void apply(unsigned shard, const Change& change);
+  void extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes);
+  void discard(Ledger& ledger);
+  void discard_all();
+  void forget(Ledger& ledger);
+  [[nodiscard]] Parity& parity(SchemeCode scheme, unsigned position);
+
+  // testimony.cc
+  template <class Visit>
+  void for_each_in_tail(Ledger& ledger, std::uint64_t after, Visit visit);
+  [[nodiscard]] std::string seal(Ledger& ledger);
+  [[nodiscard]] Result<std::string> list(const Ledger& ledger, Bytes body);
+  [[nodiscard]] Result<std::string> copies(const Ledger& ledger, Bytes body);
+  [[nodiscard]] Result<std::string> read_parity(unsigned position, Bytes body);
+
+  Site& site_;
+  std::vector<Ledger> ledgers_;  ///< By shard.
+  std::map<SchemeCode, Parity> parities_;
+  std::map<SchemeCode, std::size_t> kept_bytes_;
+  std::vector<Change> batch_;  ///< The one being applied.
+  Buffers buffers_;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,49 @@
+#include "replication/home/donor.h"
+
+namespace nessie::internal {
+
+Donor::Donor(Site& site) : site_(site), line_(site) {
+  const Role& role = site.charter().roles[site.role];
+  line_.follow({role.donor, role.donor_address});
+}
+
+bool Donor::gone() {
+  const bool lapsed = line_.unreachable() && !site_.standing->is_present(line_.holder().holder);
+  if (line_.dead() || lapsed) line_.follow({});
+  return line_.vacant();
+}
+
+Task<Result<std::string>> Donor::ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids) {
+  std::string request(text_of(encode(HandOverRequest{line_.holder().holder, step, start})));
+  request.append(text_of(ids));
+  co_return co_await line_.ask(MessageType::kHandOver, bytes_of(request), site_.charter().lease);
+}
+
+Task<Result<std::string>> Donor::list(ItemId first) {
+  return ask(HandOverRequest::kList, first, {});
+}
+
+Task<Result<std::string>> Donor::fetch(std::span<const ItemId> ids) {
+  Result<std::string> reply = co_await ask(HandOverRequest::kFetch, 0, std::as_bytes(ids));
+  if (!reply || ids.size() != 1) co_return reply;
+  Bytes head = bytes_of(*reply);
+  const std::uint32_t length = take<std::uint32_t>(head).value_or(kNoCopy);
+  while (length <= kMaxValueBytes && reply->size() - sizeof length < length) {
+    const auto start = static_cast<std::uint32_t>(reply->size() - sizeof length);
+    const Result<std::string> more =
+        co_await ask(HandOverRequest::kFetch, start, std::as_bytes(ids));
+    if (!more) co_return more;
+    if (more->size() <= sizeof length) co_return fail(garbled());
+    reply->append(*more, sizeof length);
+  }
+  co_return reply;
+}
+
+Task<> Donor::release() {
+  if (gone()) co_return;
+  // If this does not arrive, the donor learns the same from its next survey.
+  std::ignore = co_await ask(HandOverRequest::kRelease, 0, {});
+  line_.follow({});
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "replication/home/peer_client.h"
+
+namespace nessie::internal {
+
+/// A new home's connection to its *donor*: the last holder of the role, if that gave it up in
+/// order to stop, and stays until its keys have been fetched. Only it has the unprotected ones.
+class Donor {
+ public:
+  explicit Donor(Site& site);
+
+  void tend(Time now) { line_.tend(now); }
+  void check_pulse(Duration elapsed) { line_.check_pulse(elapsed); }
+
+  /// Whether there never was one, or it has been released, or has failed. This is final.
+  [[nodiscard]] bool gone();
+  /// Whether it has been silent for so long that any other source is better.
+  [[nodiscard]] bool silent() const { return line_.unreachable(); }
+
+  /// As kList. Errors: kPeerLost.
+  Task<Result<std::string>> list(ItemId first);
+  /// As kFetchCopies. A value longer than `kHandOverPieceBytes` must be asked for alone.
+  Task<Result<std::string>> fetch(std::span<const ItemId> ids);
+  /// Tells it that it may end.
+  Task<> release();
+
+ private:
+  Task<Result<std::string>> ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids);
+
+  Site& site_;
+  Line line_;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,93 @@
+#include "replication/home/loss_tracker.h"
+
+#include "rocketnet/log.h"
+
+namespace nessie::internal {
+
+Clerk::Clerk(Site& site, const Table& table, const Journal& journal)
+    : site_(site),
+      table_(table),
+      journal_(journal),
+      next_{filed().edition, filed().depths},
+      admitted_(next_.depths) {}
+
+Task<> Clerk::inherit(unsigned missed) {
+  const unsigned lost = next_.depths & ((1U << missed) - 1);
+  if (lost == 0 || !site_.charter().roles[site_.role].inherited) co_return;
+  const bool accepted = site_.accepts_loss();
+  rocketnet::log(rocketnet::LogLevel::kWarning,
+                 "this role's keys with a tolerance below " + std::to_string(missed) +
+                     " are gone; " +
+                     (accepted ? "they read as absent"
+                               : "unknown keys read as lost until `nessie accept-loss`"));
+  revise(held() | site_.charter().presumed_depths());
+  next_.wiped = accepted ? 0 : lost;
+  while (!settled()) {
+    file(Clock::now());
+    co_await site_.pause(std::chrono::milliseconds(5));
+  }
+  next_.wiped = 0;
+}
+
+bool Clerk::admits(unsigned depth) {
+  const unsigned bit = 1U << depth;
+  used_ |= bit;
+  if ((next_.depths & bit) == 0) revise(next_.depths | bit);
+  return (admitted_ & bit) != 0;
+}
+
+void Clerk::tend(Time now) {
+  if (now >= review_at_) review(now);
+  if (settled()) {
+    admitted_ = next_.depths;
+  } else {
+    file(now);
+  }
+}
+
+void Clerk::note_erased(std::uint64_t hash) {
+  if (wiped() != 0 && erased_.size() < table_.facts().layout.slots()) erased_.insert(hash);
+}
+
+unsigned Clerk::held() const {
+  unsigned depths = 0;
+  for (const auto& [scheme, group] : table_.groups()) {
+    if (group.tally.keys > 0) depths |= 1U << depth_of(scheme);
+  }
+  return depths;
+}
+
+void Clerk::revise(unsigned depths) {
+  ++next_.edition;
+  next_.depths = depths;
+  admitted_ &= depths;
+  file_at_ = {};
+}
+
+// Whether it worked is read from the charter, since one that failed may have taken effect.
+void Clerk::file(Time now) {
+  if (now < file_at_ || filing_->exchange(true)) return;
+  file_at_ = now + Duration(site_.charter().lease) / 10;
+  site_.membership.amend(
+      [role = site_.role, term = site_.term, next = next_](Charter& charter) {
+        Inventory& inventory = charter.inventories[role];
+        if (charter.roles[role].since == term && inventory.edition < next.edition) {
+          inventory = {next.edition, next.depths, inventory.wiped | next.wiped};
+        }
+        return Result<void>();
+      },
+      [filing = filing_](const Result<void>&) { *filing = false; });
+}
+
+void Clerk::review(Time now) {
+  review_at_ = now + site_.charter().lease;
+  if (wiped() == 0) erased_ = std::unordered_set<std::uint64_t>();
+  // The tallies run ahead of the followers, so a key that has left a depth may yet be lost in it.
+  if (journal_.committed() < reviewed_sequence_) return;
+  const unsigned kept = next_.depths & (used_ | site_.charter().presumed_depths());
+  if (kept != next_.depths) revise(kept);
+  used_ = held();
+  reviewed_sequence_ = journal_.sequence();
+}
+
+}  // namespace nessie::internal

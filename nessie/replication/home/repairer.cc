@@ -1,0 +1,182 @@
+#include "replication/home/repairer.h"
+
+#include <algorithm>
+
+#include "replication/home/decoder.h"
+#include "rocketnet/log.h"
+
+namespace nessie::internal {
+namespace {
+
+constexpr std::uint16_t kBackgroundLanes = 4;
+/// So that a reply goes in one send, and a wanted value is never long behind it.
+constexpr std::size_t kRepairBatchBytes = 224 * kKiB;
+constexpr std::size_t kRepairBatchItems = 2048;
+constexpr Duration kRepairRetry = std::chrono::milliseconds(20);
+
+bool all_zeros(Bytes bytes) {
+  // Comparing them with their neighbours lets the C library's vector code do the work.
+  return bytes.empty() || (bytes[0] == std::byte{0} &&
+                           text_of(bytes.subspan(1)) == text_of(bytes.first(bytes.size() - 1)));
+}
+
+}  // namespace
+
+void Repairer::start() {
+  if (table_.unrestored() == 0) return;
+  for (const auto& [scheme, group] : table_.groups()) {
+    for (std::uint32_t block = 0; block < group.coded_heap.high_water(); ++block) {
+      const Arena::Span* const span = group.coded_heap.span(block);
+      for (std::size_t cell = 0; span != nullptr && cell < span->owners.size(); ++cell) {
+        if (span->owners[cell] != kNoItem) remaining_.push(span->owners[cell]);
+      }
+    }
+    for (ItemId id = 0; !is_coded(scheme) && id < table_.id_limit(); ++id) {
+      if (table_.item(id).scheme == scheme) remaining_.push(id);
+    }
+  }
+  lanes_ = 1 + kBackgroundLanes;
+  site_.scheduler.spawn(run_lane(0, wanted_));
+  for (std::uint16_t lane = 1; lane <= kBackgroundLanes; ++lane) {
+    site_.scheduler.spawn(run_lane(lane, remaining_));
+  }
+}
+
+void Repairer::want(ItemId id) {
+  if (!wanted_set_.insert(id).second) return;
+  wanted_.push(id);
+  site_.scheduler.notify(&wanted_);
+}
+
+Task<> Repairer::run_lane(std::uint16_t lane, Queue<ItemId>& queue) {
+  while (table_.unrestored() > 0) {
+    const Ids ids = take_batch(queue);
+    if (ids.empty() || writer_.congested()) {
+      co_await site_.pause(kRepairRetry, &queue);
+    } else {
+      co_await restore(ids, lane);
+    }
+    std::size_t left = 0;
+    for (const ItemId id : ids) {
+      if (!unrestored(id)) continue;
+      queue.push(id);
+      ++left;
+    }
+    if (left > 0 && left == ids.size()) co_await site_.pause(kRepairRetry * (lane == 0 ? 1 : 5));
+  }
+  if (--lanes_ > 0) co_return;
+  rocketnet::log(rocketnet::LogLevel::kInfo, "repair has ended");
+  remaining_ = {};
+  wanted_ = {};
+  wanted_set_ = {};
+}
+
+Repairer::Ids Repairer::take_batch(Queue<ItemId>& queue) {
+  Ids ids;
+  for (std::size_t bytes = 0; !queue.empty() && ids.size() < kRepairBatchItems; queue.pop()) {
+    if (!unrestored(queue.front())) continue;
+    const Item& item = table_.item(queue.front());
+    bytes += item.place.shape().cell_bytes;
+    if (!ids.empty() && (bytes > kRepairBatchBytes || item.scheme != table_.item(ids[0]).scheme))
+      break;
+    ids.push_back(queue.front());
+  }
+  return ids;
+}
+
+Task<> Repairer::restore(Ids ids, std::uint16_t lane) {
+  if (!donor_.gone()) {
+    const bool unique = table_.item(ids.front()).scheme == 0;
+    if (unique || !donor_.silent()) {
+      Result<std::string> reply = co_await donor_.fetch(ids);
+      const bool answered = reply && take_copies(ids, bytes_of(*reply));
+      if (reply) site_.replies.give_back(std::move(*reply));
+      std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });
+      if (ids.empty() || !answered) co_return;
+    }
+  }
+  if (is_coded(table_.item(ids.front()).scheme)) {
+    co_await decode(ids, lane);
+  } else {
+    co_await fetch_copies(ids, lane);
+  }
+}
+
+Task<> Repairer::fetch_copies(Ids ids, std::uint16_t lane) {
+  const unsigned depth = depth_of(table_.item(ids.front()).scheme);
+  bool conclusive = true;
+  for (unsigned tried = 0; tried < depth && !ids.empty(); ++tried) {
+    const unsigned position = (lane + tried) % depth;
+    if (!journal_.whole(position)) continue;
+    Result<std::string> reply = co_await journal_.line(position).ask(MessageType::kFetchCopies,
+                                                                     std::as_bytes(std::span(ids)));
+    conclusive = reply && take_copies(ids, bytes_of(*reply)) && conclusive;
+    if (reply) site_.replies.give_back(std::move(*reply));
+    std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });
+  }
+  if (!conclusive) co_return;
+  for (const ItemId id : ids) give_up(id, {});
+}
+
+bool Repairer::take_copies(const Ids& ids, Bytes copies) {
+  for (const ItemId id : ids) {
+    const auto length = take<std::uint32_t>(copies);
+    if (length == kNoCopy) continue;
+    if (!length || *length > copies.size()) return false;
+    if (unrestored(id)) offer(id, copies.first(*length));
+    copies = copies.subspan(*length);
+  }
+  return true;
+}
+
+Task<> Repairer::decode(Ids ids, std::uint16_t lane) {
+  std::vector<Range> cells;
+  std::vector<Range> ranges;
+  for (const ItemId id : ids) {
+    const Range cell = cells.emplace_back(coded_range(table_.item(id).coded));
+    if (!ranges.empty() && ranges.back().end() == cell.offset) {
+      ranges.back().bytes += cell.bytes;
+    } else {
+      ranges.push_back(cell);
+    }
+  }
+  Decoder decoder(site_, lines_, journal_, table_.item(ids.front()).scheme, lane);
+  const std::optional<Bytes> decoded = co_await decoder.run(ranges);
+  if (!decoded) co_return;
+
+  Bytes rest = *decoded;
+  for (std::size_t i = 0; i < ids.size(); rest = rest.subspan(cells[i++].bytes)) {
+    if (!unrestored(ids[i])) continue;
+    const Bytes cell = rest.first(cells[i].bytes);
+    const std::size_t length = table_.header(table_.item(ids[i]).place).value_bytes;
+    // Anything else after the value would stay in the parities for ever.
+    const bool padded = all_zeros(cell.subspan(length));
+    const bool restored = padded && offer(ids[i], cell.first(length));
+    if (!restored && decoder.conclusive()) give_up(ids[i], cell);
+  }
+}
+
+bool Repairer::offer(ItemId id, Bytes value) {
+  const Place place = table_.item(id).place;
+  const EntryHeader& header = table_.header(place);
+  const std::uint64_t key_hash = hash_bytes(table_.key(place), site_.charter().store);
+  if (value.size() != header.value_bytes ||
+      checksum_of(header, key_hash, value) != header.checksum) {
+    return false;
+  }
+  writer_.restore(id, value);
+  progressed_ = true;
+  return true;
+}
+
+void Repairer::give_up(ItemId id, Bytes residue) {
+  if (!std::exchange(warned_, true)) {
+    rocketnet::log(rocketnet::LogLevel::kError,
+                   "some values are lost, since more nodes failed than their scheme survives; "
+                   "`nessie status` counts them");
+  }
+  writer_.give_up(id, residue);
+  progressed_ = true;
+}
+
+}  // namespace nessie::internal

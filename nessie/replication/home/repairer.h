@@ -1,0 +1,60 @@
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "replication/home/donor.h"
+#include "shard/mutation_log.h"
+
+namespace nessie::internal {
+
+/// Restores the values of a home that has taken over, from its donor, from copies or by decoding.
+/// Those that somebody is waiting for have a lane of their own. Nothing is believed without its
+/// checksum.
+class Repairer {
+ public:
+  Repairer(Site& site, Lines& lines, Table& table, Journal& journal, Writer& writer, Donor& donor)
+      : site_(site),
+        lines_(lines),
+        table_(table),
+        journal_(journal),
+        writer_(writer),
+        donor_(donor) {}
+
+  /// Starts the lanes, which end when no value is unrestored.
+  void start();
+  void want(ItemId id);
+
+  /// Whether any value was restored or given up since the last call.
+  [[nodiscard]] bool progressed() { return std::exchange(progressed_, false); }
+
+ private:
+  using Ids = std::vector<ItemId>;
+
+  Task<> run_lane(std::uint16_t lane, Queue<ItemId>& queue);
+  [[nodiscard]] Ids take_batch(Queue<ItemId>& queue);
+  Task<> restore(Ids ids, std::uint16_t lane);
+  Task<> fetch_copies(Ids ids, std::uint16_t lane);
+  [[nodiscard]] bool take_copies(const Ids& ids, Bytes copies);
+  Task<> decode(Ids ids, std::uint16_t lane);
+  [[nodiscard]] bool unrestored(ItemId id) {
+    return table_.item(id).state == Item::State::kUnrestored;
+  }
+  bool offer(ItemId id, Bytes value);
+  void give_up(ItemId id, Bytes residue);
+
+  Site& site_;
+  Lines& lines_;
+  Table& table_;
+  Journal& journal_;
+  Writer& writer_;
+  Donor& donor_;
+  Queue<ItemId> remaining_;  ///< Neighbours in a coded heap are neighbours here.
+  Queue<ItemId> wanted_;
+  std::unordered_set<ItemId> wanted_set_;
+  unsigned lanes_ = 0;  ///< That have not ended.
+  bool progressed_ = false;
+  bool warned_ = false;
+};
+
+}  // namespace nessie::internal

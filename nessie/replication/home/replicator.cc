@@ -1,0 +1,228 @@
+#include "replication/home/replicator.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+namespace {
+
+constexpr std::size_t kFullBatchBytes = 192 * kKiB;
+/// A batch that is not full waits, and grows, while this many are unacknowledged.
+constexpr std::size_t kMostPartBatchesOut = 1;
+/// A new follower's description keeps within this, so that writes do not queue behind much of it.
+constexpr std::size_t kDescriptionWindowBytes = 2 * kMiB;
+constexpr unsigned kItemsPerSlice = 16384;
+/// Lets a follower drop its old records, and tells us if it has discarded the stream.
+constexpr Duration kHeartbeat = std::chrono::milliseconds(200);
+constexpr Duration kLongestPin = std::chrono::seconds(5);
+
+}  // namespace
+
+Change describe(Table& table, ItemId id) {
+  const Item& item = table.item(id);
+  Change change;
+  Record& record = change.record;
+  record.item = id;
+  record.depth = static_cast<std::uint8_t>(depth_of(item.scheme));
+  if (item.state == Item::State::kFree || record.depth == 0) {
+    record.flags = Record::kErased;
+    return change;
+  }
+  record.entry = table.header(item.place);
+  record.coded = item.coded;
+  change.key = table.key(item.place);
+  if (item.state == Item::State::kLost) {
+    record.flags = Record::kLost;
+  } else {
+    change.fresh = table.value(item.place);
+    record.fresh_bytes = record.entry.value_bytes;
+  }
+  return change;
+}
+
+Journal::Journal(Site& site, Table& table, Lines& lines)
+    : site_(site), table_(table), feeds_(follower_count(site.charter())) {
+  for (unsigned position = 0; position < followers(); ++position) {
+    Feed& feed = feeds_[position];
+    feed.line = lines[follower_role(site.charter(), site.role, position)].get();
+    feed.line->on_reply = [this, &feed](const Message& reply) { take_reply(feed, reply); };
+  }
+}
+
+void Journal::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
+  feed = {.line = feed.line,
+          .holder_since = feed.line->holder().since,
+          .phase = phase,
+          .cursor = phase == Phase::kWhole ? kNoItem : 0,
+          .acknowledged = feed.acknowledged,
+          .head = {.number = 1, .stream = ++streams_, .flags = flags},
+          .open = std::string(sizeof(BatchHead), '\0'),
+          .due = true,
+          .unacknowledged = {}};
+}
+
+void Journal::resume(unsigned position, std::string_view changes, std::uint64_t through) {
+  Feed& feed = feeds_[position];
+  sequence_ = through;
+  start_stream(feed, Phase::kWhole, BatchHead::kResumed);
+  feed.open.append(changes);
+  seal(feed);
+}
+
+bool Journal::reconciled() const {
+  return std::ranges::all_of(feeds_, [](const Feed& feed) {
+    return feed.phase == Phase::kIdle || feed.unacknowledged.empty();
+  });
+}
+
+void Journal::begin() {
+  begun_ = true;
+  committed_ = sequence_;
+}
+
+Result<void> Journal::admits(unsigned depth) const {
+  for (const Feed& feed : std::span(feeds_).first(depth)) {
+    if (feed.line->leaving()) {
+      return fail(Errc::kPeerLost, "unavailable: a node that the scheme needs is stopping");
+    }
+    if (feed.line->up()) continue;
+    if (feed.line->vacant()) {
+      return fail(Errc::kPeerLost,
+                  "unavailable: a role that the scheme needs is vacant; start another node with "
+                  "this --etcd");
+    }
+    return fail(Errc::kPeerLost, "unavailable: node " + feed.line->holder().address +
+                                     ", which the scheme needs, is down");
+  }
+  return {};
+}
+
+std::uint64_t Journal::append(Change change) {
+  change.record.sequence = ++sequence_;
+  logged_bytes_ += sizeof(Record) + change.key.size() + change.fresh.size() + change.stale.size();
+  for (Feed& feed : std::span(feeds_).first(change.record.depth)) {
+    if (feed.phase == Phase::kIdle) continue;
+    feed.due = true;
+    if (change.record.item < feed.cursor) change.append_to(feed.open);
+    if (feed.open.size() >= kFullBatchBytes) seal(feed);
+  }
+  return sequence_;
+}
+
+std::uint64_t Journal::acknowledged(unsigned depth) const {
+  std::uint64_t least = sequence_;
+  for (const Feed& feed : std::span(feeds_).first(depth)) {
+    if (!feed.line->vacant()) least = std::min(least, feed.acknowledged);
+  }
+  return least;
+}
+
+bool Journal::has_vacancy(unsigned depth) const {
+  return std::ranges::any_of(std::span(feeds_).first(depth),
+                             [](const Feed& feed) { return feed.line->vacant(); });
+}
+
+Cut Journal::pin(std::uint32_t holder, unsigned depth) {
+  pins_[holder] = {sequence_, logged_bytes_, Clock::now() + kLongestPin};
+  for (Feed& feed : std::span(feeds_).first(depth)) feed.due |= feed.head.through < sequence_;
+  return {site_.term, sequence_, site_.role};
+}
+
+bool Journal::whole(unsigned position) const {
+  const Feed& feed = feeds_[position];
+  return feed.phase == Phase::kWhole && feed.holder_since == feed.line->holder().since;
+}
+
+bool Journal::pump(Time now) {
+  std::erase_if(pins_, [&](const auto& pin) {
+    return pin.second.until <= now || logged_bytes_ - pin.second.logged_bytes > kMostTailBytes;
+  });
+  bool more = false;
+  for (unsigned position = 0; position < followers(); ++position) {
+    Feed& feed = feeds_[position];
+    const bool gone = feed.line->vacant() || feed.holder_since != feed.line->holder().since;
+    if (gone && feed.phase != Phase::kIdle) start_stream(feed, Phase::kIdle, 0);
+    if (feed.phase == Phase::kIdle) {
+      if (!begun_ || feed.line->vacant()) continue;
+      start_stream(feed, Phase::kDescribing, BatchHead::kFresh);
+    }
+    if (feed.phase == Phase::kDescribing) more = describe_items(feed, position) || more;
+    // A description has the effects of uncommitted changes, and the follower could not hand those
+    // on to the others if we died. So it counts as whole only once they are committed.
+    if (feed.phase == Phase::kDescribed && committed_ >= feed.described_at) {
+      feed.phase = Phase::kAnnounced;
+      feed.head.flags |= BatchHead::kWhole;
+      feed.due = true;
+    }
+    send(feed, now);
+  }
+  return more;
+}
+
+bool Journal::describe_items(Feed& feed, unsigned position) {
+  for (unsigned count = 0; feed.cursor < table_.id_limit(); ++count, ++feed.cursor) {
+    if (feed.unacknowledged_bytes >= kDescriptionWindowBytes) return false;
+    if (count == kItemsPerSlice) return true;
+    const Item& item = table_.item(feed.cursor);
+    if (item.state == Item::State::kFree || depth_of(item.scheme) <= position) continue;
+    if (item.state == Item::State::kUnrestored) return false;
+    describe(table_, feed.cursor).append_to(feed.open);
+    feed.due = true;
+    if (feed.open.size() >= kFullBatchBytes) seal(feed);
+  }
+  feed.cursor = kNoItem;
+  feed.phase = Phase::kDescribed;
+  feed.described_at = sequence_;
+  return false;
+}
+
+void Journal::seal(Feed& feed) {
+  feed.head.through = sequence_;
+  feed.head.committed = feed.head.unwanted = committed_;
+  for (const auto& [holder, pin] : pins_) {
+    feed.head.unwanted = std::min(feed.head.unwanted, pin.sequence);
+  }
+  feed.open.replace(0, sizeof(BatchHead), text_of(encode(feed.head)));
+  feed.unacknowledged_bytes += feed.open.size();
+  feed.unacknowledged.push({feed.head, std::exchange(feed.open, buffers_.take())});
+  feed.open.resize(sizeof(BatchHead));
+  ++feed.head.number;
+  feed.head.flags = 0;
+  feed.due = false;
+}
+
+void Journal::send(Feed& feed, Time now) {
+  const bool quiet = begun_ && feed.unacknowledged.empty() && now - feed.sealed_at >= kHeartbeat;
+  if (quiet || (feed.due && feed.unacknowledged.size() < kMostPartBatchesOut)) {
+    seal(feed);
+    feed.sealed_at = now;
+  }
+  if (!feed.line->up()) return;
+  if (feed.connection != feed.line->connections()) feed.sent = 0;
+  feed.connection = feed.line->connections();
+  for (; feed.sent < feed.unacknowledged.size(); ++feed.sent) {
+    feed.line->tell(MessageType::kAppend, bytes_of(feed.unacknowledged[feed.sent].bytes));
+  }
+}
+
+void Journal::take_reply(Feed& feed, const Message& reply) {
+  if (reply.version != feed.head.stream || feed.sent == 0) return;
+  if (reply.error == static_cast<std::uint8_t>(Errc::kNotFound)) {
+    start_stream(feed, Phase::kIdle, 0);
+    return;
+  }
+  if (reply.error != 0 ||
+      reply.number != static_cast<std::int64_t>(feed.unacknowledged.front().head.number)) {
+    // One of us is behind on the charter. The next connection starts from the first batch again.
+    feed.line->hang_up(Error(Errc::kClosed, "the node would not take the log"));
+    site_.membership.refresh();
+    return;
+  }
+  Batch batch = feed.unacknowledged.pop();
+  --feed.sent;
+  feed.unacknowledged_bytes -= batch.bytes.size();
+  feed.acknowledged = batch.head.through;
+  if ((batch.head.flags & BatchHead::kWhole) != 0) feed.phase = Phase::kWhole;
+  buffers_.give_back(std::move(batch.bytes));
+}
+
+}  // namespace nessie::internal

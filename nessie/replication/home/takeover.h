@@ -1,0 +1,15 @@
+#pragma once
+
+#include "replication/home/loss_tracker.h"
+#include "replication/home/donor.h"
+
+namespace nessie::internal {
+
+/// Makes a node the home of its shard: shuts its predecessor out of the followers, brings them to
+/// the same point of the log, and fills `table` with the keys that they hold, values unrestored.
+/// It waits for as long as a follower is neither answering nor replaced.
+/// Errors: kProtocol or kLimit, if the keys cannot be entered.
+Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk,
+                             Donor& donor);
+
+}  // namespace nessie::internal

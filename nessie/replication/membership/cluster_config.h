@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "format/common.h"
+#include "nessie/scheme.h"
+
+namespace nessie::internal {
+
+/// One life of one node. It is never 0 and never recurs.
+using MemberId = std::uint64_t;
+
+/// Data and redundant nodes together: the most that a code can span.
+inline constexpr std::size_t kMaxRoles = 64;
+
+/// The schemes that values may be given.
+struct Catalogue {
+  static constexpr std::size_t kMaxSchemes = 32;
+  static constexpr unsigned kMaxExtra = 8;  ///< Of a `Scheme`.
+
+  struct Entry {
+    Scheme scheme;
+    bool closing = false;  ///< Being dropped: it takes no more values.
+    friend bool operator==(const Entry&, const Entry&) = default;
+  };
+
+  std::vector<Entry> entries{Entry{}};
+  Scheme default_scheme;
+
+  [[nodiscard]] const Entry* find(Scheme scheme) const;
+  friend bool operator==(const Catalogue&, const Catalogue&) = default;
+};
+
+/// Roles 0 to S - 1 are those of the data nodes, and the next D those of the redundant nodes.
+struct Role {
+  MemberId holder = 0;  ///< 0 while vacant. An absent holder stays until it is put out.
+  std::string address;
+  std::uint64_t since = 0;  ///< The epoch that began when it was taken or vacated.
+  bool inherited = false;   ///< There was a holder before, so there is something to recover.
+  /// The holder before, if it gave the role up and stays until this one has fetched its keys.
+  MemberId donor = 0;
+  std::string donor_address{};
+  friend bool operator==(const Role&, const Role&) = default;
+};
+
+/// What must outlast a data role's holder and all its followers. Bit t stands for the schemes of
+/// *depth* t, which survive t losses.
+struct Inventory {
+  std::uint64_t edition = 0;  ///< The holder raises it, so that its changes cannot swap places.
+  unsigned depths = 0;        ///< The role may have keys under these.
+  unsigned wiped = 0;         ///< Such keys went with their records, and nobody has accepted that.
+  friend bool operator==(const Inventory&, const Inventory&) = default;
+};
+
+/// What a node lends. Each must have as much as the founder, since a spare may get any role.
+struct Capacity {
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t slots = 0;
+};
+
+/// All that a store's nodes must agree on. It is one key in etcd, changed by compare-and-swap.
+struct Charter {
+  std::uint64_t store = 0;  ///< Random: tells this store from any other of its name. Seeds hashes.
+  unsigned data_nodes = 0;
+  unsigned redundant_nodes = 0;
+  std::chrono::seconds lease{};
+  std::uint64_t memory_bytes = 0;  ///< With `slots`, the founder's `Capacity`.
+  std::uint64_t slots = 0;
+  std::uint64_t epoch = 0;  ///< Rises by one whenever a role changes hands.
+  std::vector<Role> roles;
+  std::vector<Inventory> inventories{};  ///< By data role.
+  Catalogue catalogue;
+
+  /// Whether every role has had a holder.
+  [[nodiscard]] bool formed() const;
+  [[nodiscard]] std::optional<unsigned> role_of(MemberId member) const;
+  /// Such as "data 0", for messages.
+  [[nodiscard]] std::string name_of(unsigned role) const;
+  /// Takes the role from its holder, which begins an epoch.
+  void vacate(unsigned role) { roles[role] = {0, "", ++epoch, true}; }
+  /// The default scheme's, so that its writes never wait for etcd. That is not so for `none`, or
+  /// every lost data node would count as wiped.
+  [[nodiscard]] unsigned presumed_depths() const;
+
+  /// Adds `scheme`, or opens it again if it is closing; if it is there, does nothing.
+  /// Errors: kInvalidArgument (the store has too few nodes for it), kLimit.
+  [[nodiscard]] Result<void> create(Scheme scheme);
+  /// Errors: kNotFound, also for one that is closing.
+  [[nodiscard]] Result<void> set_default(Scheme scheme);
+  /// The two steps of dropping. Errors: kNotFound; kInvalidArgument (`none`, or the default);
+  /// from `remove`, kExists (it was opened again meanwhile).
+  [[nodiscard]] Result<void> close(Scheme scheme);
+  [[nodiscard]] Result<void> remove(Scheme scheme);
+
+  friend bool operator==(const Charter&, const Charter&) = default;
+};
+
+/// That of a new store. Errors: kInvalidArgument.
+[[nodiscard]] Result<Charter> first_charter(const ClusterOptions& options, Capacity capacity = {});
+
+/// As JSON.
+[[nodiscard]] std::string encode_charter(const Charter& charter);
+/// Errors: kProtocol.
+[[nodiscard]] Result<Charter> decode_charter(std::string_view text);
+
+}  // namespace nessie::internal

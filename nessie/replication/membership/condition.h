@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "replication/membership/cluster_config.h"
+
+// What each node says of itself, and what follows for the store. These rules decide whether a node
+// may leave, whether a spare may replace one, and whether the store is ready. They keep no state,
+// so every node that has heard the same comes to the same verdict.
+
+namespace nessie::internal {
+
+/// Bit i stands for role i, or for the shard of data role i.
+using RoleSet = std::uint64_t;
+constexpr RoleSet only(unsigned role) { return RoleSet{1} << role; }
+
+/// A node's own account of what it holds. The default claims nothing.
+struct NodeCondition {
+  bool serving = false;   ///< It has taken up a role.
+  bool restored = false;  ///< It is a home, and has every one of its values.
+  bool stopping = false;
+  unsigned depths = 0;                  ///< As in `Inventory`, for the keys whose home it is.
+  RoleSet whole_shards = 0;             ///< Those of which it holds all that a follower should.
+  RoleSet occupied_shards = 0;          ///< Those of which it holds some key.
+  std::vector<MemberId> unreachable{};  ///< Whom it has long tried to reach in vain.
+  /// Whom it watches and has not heard from lately, with those. Unset until it has begun to watch.
+  std::optional<std::vector<MemberId>> unheard{};
+
+  [[nodiscard]] bool has_unprotected_keys() const { return (depths & 1) != 0; }
+  friend bool operator==(const NodeCondition&, const NodeCondition&) = default;
+};
+
+struct Member {
+  MemberId id = 0;
+  std::string address;
+  NodeCondition condition{};
+  friend bool operator==(const Member&, const Member&) = default;
+};
+using MemberList = std::span<const Member>;
+
+[[nodiscard]] const Member* find_member(MemberList members, MemberId id);
+
+/// As JSON.
+[[nodiscard]] std::string encode_member(const Member& member);
+[[nodiscard]] std::optional<Member> decode_member(std::string_view text);
+
+/// Whether one member keeps a connection to another, and so would notice if it could not.
+[[nodiscard]] bool watches(const Charter& charter, MemberId watcher, MemberId watched);
+
+/// Whether one member watches another, and has heard from it lately.
+[[nodiscard]] bool vouches_for(const Charter& charter, const Member& watcher, MemberId watched);
+
+/// The members to blame for the connections that fail among `members`: few, and such that the
+/// rest all reach each other.
+[[nodiscard]] std::vector<MemberId> find_unreachable(const Charter& charter, MemberList members);
+
+/// Succeeds if every role is held by one of `members`, and every value and copy is in place.
+/// Errors: kWouldBlock, which names the first thing that is not.
+[[nodiscard]] Result<void> check_whole(const Charter& charter, MemberList members);
+
+/// Succeeds if every protected value can be had from `members`, without the holders of `leaving`.
+/// Errors: kWouldBlock, which names keys that could not.
+[[nodiscard]] Result<void> check_recoverable(const Charter& charter, MemberList members,
+                                             RoleSet leaving);
+
+}  // namespace nessie::internal

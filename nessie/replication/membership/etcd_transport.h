@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "format/common.h"
+#include "nessie/scheme.h"
+
+namespace nessie::internal {
+
+/// Posts requests to the members of an etcd over HTTP or HTTPS. One thread at a time may use it.
+///
+/// A member that has stalled accepts a request and never answers, and a node cannot afford to wait
+/// for that to time out. So a request that is slow is sent to the next member too, and the first
+/// good answer counts.
+class EtcdTransport {
+ public:
+  /// Judges an answer by its HTTP status and body. After an error, other members are tried.
+  using Accept = std::function<Result<void>(long, const std::string&)>;
+
+  /// Connects on first use. Errors: kInvalidArgument.
+  [[nodiscard]] static Result<std::unique_ptr<EtcdTransport>> open(const ClusterOptions& options,
+                                                                   Duration timeout);
+  virtual ~EtcdTransport() = default;
+
+  /// Blocks until `accept` has succeeded, for the timeout at most.
+  /// Errors: those of `accept`, kRefused (no answer), kDenied (by TLS).
+  [[nodiscard]] virtual Result<void> post(std::string_view method, const std::string& body,
+                                          const Accept& accept) = 0;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "nessie/node.h"
+#include "replication/buffers.h"
+#include "replication/membership/membership.h"
+#include "rocketnet/worker.h"
+#include "runtime/scheduler.h"
+
+namespace nessie::internal {
+
+/// What the parts of one life of a node share.
+struct Site {
+  rocketnet::Worker& worker;
+  const NodeOptions& options;
+  Membership& membership;
+  std::shared_ptr<const Standing> standing = membership.standing();
+  Scheduler scheduler{};
+  Buffers replies{};  ///< To and from other nodes.
+  unsigned role = 0;
+  std::uint64_t term = 0;  ///< The epoch in which it took that role, or 0 while it is a spare.
+  bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.
+
+  /// Do not keep it across a wait.
+  [[nodiscard]] const Charter& charter() const { return standing->charter; }
+
+  /// A store that evicts may drop any key at any time, so its readers expect no more.
+  [[nodiscard]] bool accepts_loss() const { return options.cluster.accept_loss || options.evict; }
+
+  Task<> pause(Duration delay, const void* topic = nullptr) {
+    Fiber fiber(scheduler, Time::max());
+    co_await fiber.sleep(delay, topic);
+  }
+};
+
+}  // namespace nessie::internal

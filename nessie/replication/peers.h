@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "replication/home/peer_client.h"
+
+namespace nessie::internal {
+
+/// A node's connections to the members that it `watches`, and what they show of those members.
+class Peers {
+ public:
+  explicit Peers(Site& site);
+
+  /// One for each role. That of a role which it does not watch seems vacant.
+  [[nodiscard]] Lines& lines() { return lines_; }
+  /// From now on it connects to every member.
+  void watch_all();
+  /// Call it whenever the site has a new standing. Never call this or `tend` from a handler.
+  void follow_standing();
+  /// Dials, and sends backlogs.
+  void tend(Time now);
+  /// Sends heartbeats, and counts `elapsed` against those who are silent.
+  void check_pulse(Duration elapsed);
+
+  /// Those that have been silent for long.
+  [[nodiscard]] std::vector<MemberId> unreachable() const;
+  /// Those whose address shows that they have ended.
+  [[nodiscard]] std::vector<MemberId> dead() const;
+  /// Those that it has no working connection to.
+  [[nodiscard]] std::vector<MemberId> unheard() const;
+
+  /// Sends a kProbe with these flags to all at once, and gives the members that answer in time.
+  Task<std::vector<Member>> survey(std::uint32_t flags);
+
+ private:
+  using Shared = std::shared_ptr<Line>;
+
+  template <class Visit>
+  void for_each_line(Visit visit) const;
+
+  template <class Test>
+  [[nodiscard]] std::vector<MemberId> members_where(Test test) const;
+
+  Site& site_;
+  Lines lines_;
+  std::map<MemberId, Shared> others_;  ///< To members without a role.
+  std::shared_ptr<const Standing> followed_;
+  bool all_ = false;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "client/engine.h"
+#include "direct/lease_owners.h"
+#include "direct/store.h"
+
+namespace nessie::internal {
+
+/// Answers the messages of a node's callers.
+class Service {
+ public:
+  /// What the node does on hearing certain messages. These run inside the worker's handlers.
+  struct Hooks {
+    std::function<void(unsigned, bool urgent, std::function<void(Result<void>)>)> make_room;
+    std::function<void(std::function<void(const NodeStatistics&)>)> measure;
+    std::function<void()> joined;
+    std::function<void()> orphaned;
+    std::function<void()> leaked;
+  };
+
+  /// `engine` runs the operations that clients ask for.
+  Service(Store& store, Roster& roster, Engine& engine, Hooks hooks);
+  Service(const Service&) = delete;
+  Service& operator=(const Service&) = delete;
+  ~Service();
+
+  void accept(rocketnet::Connection connection);
+
+  /// Starts the operations that have arrived.
+  void dispatch();
+  /// Sends the replies that are ready.
+  void pump();
+  [[nodiscard]] bool has_work() const {
+    return !backlog_.empty() && engine_.open() < Engine::kMostOpen;
+  }
+
+  /// Sends a notice to every session. kClosing also goes to those that join later.
+  void broadcast(MessageType type);
+  /// From now on, other nodes' probes hear that this one has been asked to stop.
+  void note_stopping() { stopping_ = true; }
+  /// Whether the session can still reach this node's memory.
+  [[nodiscard]] bool is_connected(std::uint64_t session) const {
+    return sessions_.contains(session) || roster_.may_write(session);
+  }
+
+ private:
+  class Caller;
+  struct Buffer;
+  struct Exchange;
+
+  void receive(Caller& caller, const Message& message, Bytes key, Bytes body);
+  /// Null if the caller has too many open, and has been closed.
+  [[nodiscard]] Exchange* begin_exchange(Caller& caller, const Message& message);
+  void answer(Exchange& exchange, const Message& message, Bytes key, Bytes body);
+  void describe(Exchange& exchange, const Message& message);
+  [[nodiscard]] Result<void> join(Caller& caller, const Message& message, NodeFacts& facts);
+  void operate(Exchange& exchange, const Message& message, Bytes key, Bytes value);
+  void report(Exchange& exchange);
+  void reply(Exchange& exchange, const Result<Bytes>& outcome);
+  void clear(Buffer& buffer, Account& account);
+  void recycle(Exchange& exchange);
+  void activate(Caller& caller);
+  void depart(Caller& caller);
+
+  Store& store_;
+  Roster& roster_;
+  Engine& engine_;
+  Hooks hooks_;
+  CallerBudgets budgets_;
+  std::size_t kept_bytes_ = 0;  ///< The capacity that buffers have kept for their next use.
+  std::vector<std::unique_ptr<Exchange>> exchanges_;
+  std::vector<Exchange*> spare_;
+  Queue<Exchange*> backlog_;
+  std::unordered_map<const Caller*, std::unique_ptr<Caller>> callers_;
+  std::unordered_map<std::uint64_t, Caller*> sessions_;
+  std::vector<Caller*> active_;
+  bool closing_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace nessie::internal

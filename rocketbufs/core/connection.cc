@@ -1,0 +1,158 @@
+#include "rocketbufs/connection.h"
+
+#include "core/internal_access.h"
+
+namespace rocketbufs {
+namespace internal {
+
+std::string with_scheme(std::string_view address, Protocol protocol) {
+  if (address.find("://") != std::string_view::npos) return std::string(address);
+  const char* const scheme = protocol == Protocol::kTcp    ? "tcp://"
+                             : protocol == Protocol::kRdma ? "rdma://"
+                                                           : "shm://";
+  return scheme + std::string(address);
+}
+
+Result<void> send_control(Pool& pool, Mailbox& mailbox, Bytes message, bool blocking) {
+  if (pool.is_inherited()) return fail_inherited();
+  if (!blocking) return mailbox.try_send(message);
+  Result<void> sent;
+  const auto attempt = [&] {
+    sent = mailbox.try_send(message);
+    return sent || sent.error().code() != Errc::kWouldBlock || pool.in_callback();
+  };
+  return pool.wait(attempt, pool.options().block_timeout).and_then([&] { return sent; });
+}
+
+namespace {
+
+/// `done` runs in a RocketNet handler, on the loop that it is given.
+template <class Done>
+void call(Pool& pool, std::string_view address, std::string_view tag, Duration retry_for,
+          Done done) {
+  const auto& loop = pool.next_loop();
+  const rocketnet::ConnectOptions options{pool.options().network, std::string(tag), retry_for};
+  loop->dispatch([=, address = std::string(address), budget = pool.budget()] {
+    loop->worker().connect(address, options, [=](Result<rocketnet::Connection> connection) {
+      done(loop, std::move(connection).map([&](rocketnet::Connection made) {
+        return Session::start(loop, budget, std::move(made), Session::Role::kCaller);
+      }));
+    });
+  });
+}
+
+}  // namespace
+}  // namespace internal
+
+using internal::Door;
+using internal::Session;
+
+Result<Connection> Connection::open(std::string_view address, const Runtime& runtime,
+                                    std::string_view tag) {
+  if (runtime.is_inherited()) return internal::fail_inherited();
+  const auto& pool = Door::pool(runtime);
+  const internal::Promise<std::shared_ptr<Session>> opened;
+  internal::call(*pool, address, tag, pool->options().retry_for,
+                 [opened](const auto& /*loop*/, auto session) { opened.set(std::move(session)); });
+  // Each attempt has a deadline of its own.
+  return opened.await(*pool, Duration::max()).map([&](std::shared_ptr<Session> session) {
+    return Door::connection(pool, std::move(session));
+  });
+}
+
+Connection::Connection(std::string_view address, std::string_view tag)
+    : Connection(address, Runtime::shared(), tag) {}
+
+Connection::Connection(std::string_view address, const Runtime& runtime, std::string_view tag)
+    : Connection(rocketnet::must(open(address, runtime, tag))) {}
+
+Connection::Connection(std::string_view address, Protocol protocol, std::string_view tag)
+    : Connection(internal::with_scheme(address, protocol), tag) {}
+
+void Connection::close(const Error& why) const {
+  if (!handle_->pool->is_inherited()) Session::close(handle_->session, why);
+}
+
+void Connection::flush() const {
+  if (handle_->pool->is_inherited()) return;
+  handle_->session->loop().dispatch([wire = handle_->session->wire] { wire->flush_now(); });
+}
+
+std::size_t Connection::unread_control_bytes() const {
+  const Session& session = *handle_->session;
+  return session.sender->mailbox().unconfirmed() + session.receiver->mailbox().unconfirmed();
+}
+
+bool Connection::stalled() const { return handle_->session->stalled; }
+
+std::optional<Error> Connection::error() const {
+  if (handle_->pool->is_inherited()) return Error(Errc::kInvalidArgument, internal::kInherited);
+  return handle_->session->wire->error();
+}
+
+const std::string& Connection::tag() const { return handle_->session->tag; }
+
+const std::string& Connection::peer() const { return handle_->session->peer; }
+
+std::uint64_t Connection::id() const { return handle_->session->id; }
+
+struct Dialer::State {
+  struct Callbacks {
+    std::function<void(Result<Connection>)> dialed;
+  };
+
+  /// Hands one outcome to the application.
+  class [[gnu::visibility("hidden")]] Outcome final : public internal::Job {
+   public:
+    Outcome(std::shared_ptr<internal::Loop> loop, std::shared_ptr<State> state,
+            Result<std::shared_ptr<Session>> session)
+        : Job(std::move(loop), Kind::kCallbacks),
+          state_(std::move(state)),
+          session_(std::move(session)) {}
+
+   private:
+    void run() override {
+      const internal::CallbackGate::Pass pass(state_->gate);
+      if (!state_->gate.is_open()) {
+        if (session_) (*session_)->wire->abort(Error(Errc::kClosed, "the caller has given up"));
+        return;
+      }
+      const auto current = state_->callbacks.get();
+      const auto connection = session_.map(
+          [this](const auto& session) { return Door::connection(state_->pool.lock(), session); });
+      internal::log_if_failed(internal::guarded([&] { current->dialed(connection); }));
+    }
+
+    const std::shared_ptr<State> state_;
+    const Result<std::shared_ptr<Session>> session_;
+  };
+
+  std::weak_ptr<internal::Pool> pool;  ///< Alive while the gate is open.
+  internal::Replaceable<Callbacks> callbacks;
+  internal::CallbackGate gate;
+};
+
+Dialer::Dialer(const Runtime& runtime, std::function<void(Result<Connection>)> callback)
+    : pool_(Door::pool(runtime)), state_(std::make_shared<State>()) {
+  state_->pool = pool_;
+  state_->callbacks.set(&State::Callbacks::dialed, std::move(callback));
+}
+
+Dialer::~Dialer() {
+  if (pool_->is_inherited()) {
+    rocketnet::internal::never_destroy(state_);
+    return;
+  }
+  state_->gate.close();
+  state_->callbacks.clear();
+}
+
+void Dialer::dial(std::string_view address, std::string_view tag) {
+  pool_->throw_if_inherited();
+  internal::call(*pool_, address, tag, Duration::zero(),
+                 [state = state_](const auto& loop, auto session) {
+                   std::make_shared<State::Outcome>(loop, state, std::move(session))->schedule();
+                 });
+}
+
+}  // namespace rocketbufs

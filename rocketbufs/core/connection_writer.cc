@@ -1,0 +1,222 @@
+#include "core/connection_writer.h"
+
+namespace rocketbufs::internal {
+namespace {
+
+using rocketnet::Op;
+
+/// Control messages and credit bound what an honest peer can leave here, well below this.
+constexpr std::size_t kMaxOutboxBytes = 32 * kMiB;
+
+constexpr rocketnet::Literal kHoarding =
+    "too many control messages wait on this connection and others; one end is stopped or slow";
+
+}  // namespace
+
+Wire::Wire(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
+           std::function<void()> on_end)
+    : Job(std::move(loop), Kind::kPlumbing),
+      connection_(std::move(connection)),
+      on_end_(std::move(on_end)) {}
+
+// Sending
+
+bool Wire::try_post(std::span<const Op> batch) {
+  const auto ticket = connection_.post(batch);
+  if (ticket) {
+    last_ticket_ = *ticket;
+    schedule();
+  }
+  // Any other failure is the end of the connection, which its handler hears of.
+  return ticket.has_value();
+}
+
+void Wire::send(Say say, bid_t bid, Bytes body) {
+  if (!open_) return;
+  const Header header{say, bid};
+  const Op op = Op::send(encode(header), body);
+  if (deferred_ || !outbox_.empty() || !try_post({&op, 1})) queue_message(encode(header), body);
+}
+
+void Wire::queue_message(Bytes head, Bytes tail) {
+  if (!connection_) return;
+  if (outbox_.size() > kMaxOutboxBytes) {
+    return abort(Error(Errc::kLimit, "the peer keeps asking, and does not read the answers"));
+  }
+  outbox_.append(encode(static_cast<std::uint32_t>(head.size() + tail.size())));
+  outbox_.append(head);
+  outbox_.append(tail);
+  update_charge();
+}
+
+bool Wire::has_room(Job& waiter) {
+  if (!open_) return false;
+  if (!deferred_ && outbox_.empty()) return true;
+  if (waiters_.empty() || waiters_.back().get() != &waiter)
+    waiters_.push(waiter.shared_from_this());
+  return false;
+}
+
+void Wire::post(std::span<const Op> batch, std::shared_ptr<Writer> writer) {
+  if (try_post(batch)) return posted_.push({last_ticket_, std::move(writer)});
+  deferred_ = {batch.front(), std::move(writer)};
+  for (const Op& op : batch.subspan(1)) queue_message({op.local, op.bytes}, op.suffix);
+}
+
+void Wire::drain_backlog() {
+  if (deferred_) {
+    if (!try_post({&deferred_->write, 1})) return;
+    posted_.push({last_ticket_, std::move(deferred_->writer)});
+    deferred_.reset();
+  }
+  while (!outbox_.empty()) {
+    Bytes rest = outbox_.bytes();
+    const auto length = take<std::uint32_t>(rest).value();
+    const Op op = Op::send(rest.first(length));
+    if (!try_post({&op, 1})) return;
+    outbox_.consume(sizeof length + length);
+    outbox_.trim();
+    update_charge();
+  }
+  while (!waiters_.empty()) waiters_.pop()->schedule();
+  if (const Op fence = Op::fence(); !open_ && !last_fence_ && try_post({&fence, 1})) {
+    last_fence_ = last_ticket_;
+  }
+}
+
+void Wire::flush_early() {
+  if (connection_ && connection_.one_sided()) connection_.flush();
+}
+
+void Wire::flush_now() {
+  if (connection_) connection_.flush();
+}
+
+void Wire::reap() {
+  while (connection_ && !posted_.empty() && posted_.front().ticket <= connection_.completed()) {
+    posted_.pop().writer->on_written();
+  }
+}
+
+void Wire::run() {
+  if (!connection_) return end();
+  if (open_ && is_ready_to_close_ && is_ready_to_close_()) open_ = false;
+  drain_backlog();
+  connection_.flush();
+  reap();
+  if (connection_ && last_fence_ && connection_.completed() >= *last_fence_) abort(error().value());
+}
+
+// The control budget
+
+void Wire::add_unread(std::size_t bytes) {
+  unread_bytes_ += bytes;
+  update_charge();
+}
+
+void Wire::remove_unread(std::size_t bytes) {
+  unread_bytes_ -= bytes;
+  update_charge();
+}
+
+void Wire::update_charge() {
+  const std::size_t bytes = connection_ ? outbox_.allocated_bytes() + unread_bytes_ : 0;
+  const std::size_t steps = bytes / ControlBudget::kStepBytes;
+  if (steps == charged_steps_) return;
+  ControlBudget& budget = loop().control_budget();
+  const std::size_t before = std::exchange(charged_steps_, steps);
+  if (steps == 0) hoarded_for_ = {};
+  if (steps < before) return (void)budget.steps.fetch_sub(before - steps);
+  loop().start_sweeping(*this);
+  if ((budget.steps += steps - before) > budget.max_steps) abort({Errc::kLimit, kHoarding});
+}
+
+/// Connections that stay behind go first, so that there is room for the bursts of the others.
+bool Wire::sweep() {
+  constexpr Duration kMaxHoarding = std::chrono::seconds(5);
+  if (charged_steps_ == 0) return false;
+  const ControlBudget& budget = loop().control_budget();
+  hoarded_for_ += kSweepPeriod;
+  if (hoarded_for_ >= kMaxHoarding && budget.steps > budget.max_steps / 2)
+    abort({Errc::kLimit, kHoarding});
+  return true;
+}
+
+// Regions
+
+Result<std::uint32_t> Wire::expose(const rocketnet::Region& region) {
+  if (!open_) return fail(error().value());
+  auto found = exposures_.find(region.data());
+  if (found == exposures_.end()) {
+    const auto remote = connection_.expose(region, rocketnet::Access::kWrite);
+    if (!remote) return fail(remote.error());
+    found = exposures_.emplace(region.data(), Exposure{*remote, 0}).first;
+  }
+  ++found->second.users;
+  return found->second.remote.key;
+}
+
+void Wire::revoke(const rocketnet::Region& region) {
+  const auto found = exposures_.find(region.data());
+  if (found == exposures_.end() || --found->second.users > 0) return;
+  // While closing, the peer may still be writing, and the end revokes everything.
+  if (open_) connection_.revoke(found->second.remote);
+  exposures_.erase(found);
+}
+
+// A peer in this process
+
+void Wire::set_local_peer(std::function<bool(bid_t)> hasten) {
+  const std::lock_guard lock(mutex_);
+  hasten_peer_ = std::move(hasten);
+}
+
+bool Wire::hasten_peer(bid_t bid) const {
+  const auto hasten = (std::lock_guard(mutex_), hasten_peer_);
+  return !hasten || hasten(bid);
+}
+
+// Ending
+
+std::optional<Error> Wire::error() const {
+  const std::lock_guard lock(mutex_);
+  return error_;
+}
+
+void Wire::note_error(const Error& why) {
+  schedule();
+  const std::lock_guard lock(mutex_);
+  // An orderly close may yet fail.
+  if (!error_ || (open_ && why.code() != Errc::kClosed)) error_ = why;
+}
+
+void Wire::close(const Error& why, std::function<bool()> is_ready) {
+  if (error()) return;
+  note_error(why);
+  is_ready_to_close_ = std::move(is_ready);
+  linger_.emplace(loop().worker(),
+                  [this, why] { abort(open_ ? Error(Errc::kTimeout, kCutShort) : why); });
+  linger_->start(loop().options().linger);
+}
+
+void Wire::abort(const Error& why) {
+  if (!connection_) return;
+  note_error(why);
+  open_ = false;
+  std::exchange(connection_, {}).close(why);
+  update_charge();
+}
+
+void Wire::end() {
+  if (!on_end_) return;
+  linger_.reset();
+  is_ready_to_close_ = nullptr;
+  std::exchange(on_end_, nullptr)();
+  while (!posted_.empty()) posted_.pop().writer->on_written();
+  if (deferred_) std::exchange(deferred_, std::nullopt)->writer->on_written();
+  waiters_ = {};
+  outbox_ = {};
+  exposures_.clear();
+}
+
+}  // namespace rocketbufs::internal

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+
+#include "rocketbufs/rocketbufs.h"
+#include "core/pool.h"
+#include "core/session.h"
+
+namespace rocketbufs::internal {
+
+/// What the copies of a `Connection` share.
+struct Handle {
+  Handle(std::shared_ptr<Pool> owner, std::shared_ptr<Session> opened)
+      : pool(std::move(owner)), session(std::move(opened)) {}
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() {
+    if (pool->is_inherited()) {
+      rocketnet::internal::never_destroy(session);
+    } else {
+      Session::close(session, Error(Errc::kClosed, "the connection was closed"));
+    }
+  }
+
+  const std::shared_ptr<Pool> pool;
+  const std::shared_ptr<Session> session;
+};
+
+/// How the public classes see inside one another.
+struct Door {
+  /// Throws `rocketnet::Exception` if the runtime is inherited.
+  static const std::shared_ptr<Pool>& pool(const Runtime& runtime) {
+    runtime.pool_->throw_if_inherited();
+    return runtime.pool_;
+  }
+  static const Handle& handle(const Connection& connection) { return *connection.handle_; }
+  static Connection connection(std::shared_ptr<Pool> pool, std::shared_ptr<Session> session) {
+    return Connection(std::make_shared<Handle>(std::move(pool), std::move(session)));
+  }
+  /// Errors: kNotFound.
+  static Result<std::shared_ptr<Inlet>> inlet(const rIn& input, bid_t bid);
+};
+
+/// Sends through `mailbox`, waiting for room if `blocking` and not in a callback.
+[[nodiscard]] Result<void> send_control(Pool& pool, Mailbox& mailbox, Bytes message, bool blocking);
+
+/// `address`, with the scheme of `protocol` if it has none.
+[[nodiscard]] std::string with_scheme(std::string_view address, Protocol protocol);
+
+}  // namespace rocketbufs::internal

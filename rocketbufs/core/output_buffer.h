@@ -1,0 +1,130 @@
+#pragma once
+
+#include <memory>
+#include <thread>
+
+#include "core/ring_store.h"
+#include "core/sizing.h"
+#include "core/output.h"
+
+namespace rocketbufs::internal {
+
+inline constexpr rocketnet::Literal kNoSuchBuffer =
+    "there is no such buffer; call create_buffer first";
+inline constexpr rocketnet::Literal kBufferSuspended = "a buffer is suspended";
+
+/// A buffer that the application fills. As a job, it reports room, and deliveries that have
+/// arrived.
+class OutputBuffer final : public Job {
+ public:
+  enum class State : std::uint8_t { kOpen, kSuspended, kDestroyed };
+
+  /// Errors: kInvalidArgument, kNoMemory, kLimit.
+  [[nodiscard]] static Result<std::shared_ptr<OutputBuffer>> create(
+      std::shared_ptr<Loop> loop, std::shared_ptr<Output> output, std::shared_ptr<RingStore> store,
+      bid_t bid, RingSize size, const BufferOptions& options);
+
+  OutputBuffer(std::shared_ptr<Loop> loop, std::shared_ptr<Output> output,
+               std::shared_ptr<RingStore> store, bid_t bid, RingSize size);
+
+  [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
+
+  /// Looks at the subscribers and the ring's size, and lends if it can.
+  /// Errors: kWouldBlock, kTooLarge, kNoMemory, kLimit (suspended), kNotFound (destroyed).
+  [[nodiscard]] buf_segment try_lend(std::size_t bytes);
+
+  /// Once destroyed, it lives on until it has made its last callback.
+  void retire();
+
+  // The rest need `Output::producers` held.
+
+  /// Whether `lend` may be called, going by what `try_lend` last found.
+  [[nodiscard]] bool has_known_room(std::size_t bytes) const {
+    const Mark head = source_->head();
+    return state_ == State::kOpen && borrower_ == std::thread::id() && head.seq < known_end_.seq &&
+           bytes <= known_end_.byte - head.byte;
+  }
+
+  [[nodiscard]] buf_segment lend(std::size_t bytes) {
+    const std::uint64_t position = source_->head().byte;
+    if (source_->overwrites()) source_->claim(position + bytes);
+    borrower_ = std::this_thread::get_id();
+    loan_ = {next_, bytes};
+    return make_segment(bid_, position, loan_);
+  }
+
+  [[nodiscard]] bool is_on_loan(const buf_segment& segment, std::size_t bytes) const {
+    return loan_.data() != nullptr && segment.data() == loan_.data() && bytes <= loan_.size() &&
+           segment.position == source_->head().byte;
+  }
+
+  void end_loan() {
+    borrower_ = {};
+    loan_ = {};
+  }
+
+  void deliver(std::size_t bytes, void* context) {
+    if (output_->ledger->confirm_writes.load(std::memory_order_relaxed)) {
+      contexts_.push({source_->head().seq, context});
+    }
+    source_->append_and_publish(bytes);
+    next_ += bytes;
+    if (next_ >= lap_end_) next_ -= source_->ring()->bytes;
+    if (!contexts_.empty()) schedule();
+  }
+
+  void set_state(State state);
+
+  /// Whether nothing is on loan, and `delivered` is still the count of its deliveries.
+  [[nodiscard]] bool is_at_rest(std::uint64_t delivered) const {
+    return borrower_ == std::thread::id() && source_->head().seq == delivered;
+  }
+  /// How long calls of this have found the count of its deliveries at `delivered`.
+  [[nodiscard]] Duration quiet_for(std::uint64_t delivered, Clock::time_point now) {
+    if (std::exchange(last_count_, delivered) != delivered) quiet_since_ = now;
+    return now - quiet_since_;
+  }
+
+  /// Whether another thread has been refused because of a loan since the last call.
+  [[nodiscard]] bool take_rivalry() { return std::exchange(has_rival_, false); }
+
+ private:
+  struct Context {
+    std::uint64_t seq = 0;
+    void* value = nullptr;
+  };
+
+  void run() override;
+  bool sweep() override;
+  void report_room();
+  [[nodiscard]] Result<bool> find_room(std::size_t bytes);
+  [[nodiscard]] Result<bool> replace_ring(std::size_t bytes);
+  void use_ring(SharedRing ring, bool overwrite);
+
+  const std::shared_ptr<Output> output_;
+  const std::shared_ptr<RingStore> store_;
+  const bid_t bid_;
+  const RingSize size_;
+  std::shared_ptr<Source> source_;
+  std::atomic<bool> owes_room_ = false;  ///< A loan was refused, and the application not yet told.
+  State state_ = State::kOpen;
+  std::optional<std::uint64_t> last_count_;
+  Clock::time_point quiet_since_{};
+
+  /// Whoever is named here has the writer's side of the source, and all below, to itself.
+  std::thread::id borrower_;
+  bool has_rival_ = false;
+  MutableBytes loan_;
+  std::byte* next_ = nullptr;
+  std::byte* lap_end_ = nullptr;
+  Mark known_end_;
+  Queue<Context> contexts_;
+  std::shared_ptr<Job> afterlife_;
+
+  Sizing sizing_;
+  std::uint64_t traffic_from_ = 0;
+  bool outgrown_ = false;
+  bool renewal_due_ = false;
+};
+
+}  // namespace rocketbufs::internal

@@ -1,0 +1,118 @@
+#include "core/pool.h"
+
+#include <fmt/core.h>
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "core/ring.h"
+
+namespace rocketbufs::internal {
+namespace {
+
+constexpr unsigned kMaxThreads = 1024;
+
+Result<void> check_options(const Options& options) {
+  if (options.threads > kMaxThreads)
+    return fail(Errc::kInvalidArgument, "a runtime has at most 1,024 threads");
+  if (options.memory_budget < 2 * kLargestSliceBytes) {
+    return fail(Errc::kInvalidArgument,
+                fmt::format("a memory-budget of {} is too small for a ring; give at least 128 KiB, "
+                            "with its unit, as in 512M",
+                            format_size(options.memory_budget)));
+  }
+  if (options.block_timeout <= Duration::zero()) {
+    return fail(Errc::kInvalidArgument,
+                "with a block-timeout of 0 every wait would fail; give a time such as 30s");
+  }
+  if (options.max_connections == 0)
+    return fail(Errc::kInvalidArgument, "max-connections must be at least 1");
+  return {};
+}
+
+Result<void> pin(std::thread& thread, unsigned cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (::pthread_setaffinity_np(thread.native_handle(), sizeof set, &set) == 0) return {};
+  return fail(Errc::kInvalidArgument,
+              fmt::format("cannot pin a worker to CPU {}; lscpu lists the CPUs", cpu));
+}
+
+}  // namespace
+
+Pool::Pool(const Options& options, std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {
+  rocketnet::must(check_options(options));
+  const auto progress = std::make_shared<Progress>();
+  const auto control = std::make_shared<ControlBudget>(options.memory_budget);
+  while (loops_.size() < std::max(1U, options.threads)) {
+    loops_.push_back(std::make_shared<Loop>(options, progress, control));
+  }
+  try {
+    for (std::size_t i = 0; i < options.threads; ++i) {
+      std::thread& thread = threads_.emplace_back([loop = loops_[i]] { loop->run(); });
+      ::pthread_setname_np(thread.native_handle(), "rocketbufs");
+      if (!options.cpus.empty())
+        rocketnet::must(pin(thread, options.cpus[i % options.cpus.size()]));
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+Pool::~Pool() { stop(); }
+
+void Pool::stop() {
+  for (const auto& loop : loops_) loop->stop();
+  if (threadless()) loops_.front()->run();
+  for (std::thread& thread : threads_) {
+    // A callback may drop the last reference. Its thread owns its loop, and ends by itself.
+    if (thread.get_id() == std::this_thread::get_id()) {
+      thread.detach();
+    } else {
+      thread.join();
+    }
+  }
+}
+
+Loop* Pool::own_loop() const {
+  const auto own = std::ranges::find_if(loops_, [](const auto& loop) { return loop->is_here(); });
+  return own == loops_.end() ? nullptr : own->get();
+}
+
+bool Pool::in_callback() const {
+  const Loop* const loop = own_loop();
+  return loop != nullptr && loop->in_callback();
+}
+
+Result<void> Pool::catch_up(Duration timeout) {
+  if (is_inherited()) return fail_inherited();
+  const auto behind = std::make_shared<std::atomic<std::size_t>>(loops_.size());
+  for (const auto& loop : loops_) loop->dispatch([behind] { --*behind; });
+  return wait([&] { return *behind == 0; }, timeout);
+}
+
+Result<void> Pool::wait(const std::function<bool()>& done, Duration timeout,
+                        const std::function<bool()>& hasten) {
+  if (done()) return {};
+  const auto keep = shared_from_this();
+  const auto deadline = deadline_after(timeout);
+  const bool spins = options().worker.wait != rocketnet::WaitPolicy::kSleep;
+  Loop* const loop = own_loop();
+  Progress::Waiter waiter(progress(), loop != nullptr && !threadless() ? &loop->worker() : nullptr);
+  if (!threadless() && done()) return {};
+  do {
+    if (loop == nullptr) {
+      waiter.sleep(spins ? options().worker.spin : Duration::zero(), deadline);
+    } else if (loop->in_callback() && hasten && !hasten()) {
+      return fail(Errc::kDeadlock, "a callback cannot wait for data that it has yet to consume");
+    } else {
+      loop->turn(deadline - Clock::now());
+    }
+    if (done()) return {};
+  } while (Clock::now() < deadline);
+  return fail(Errc::kTimeout, "the wait timed out; a peer may be stopped or slow");
+}
+
+}  // namespace rocketbufs::internal

@@ -1,0 +1,189 @@
+#include "rocketbufs/rin.h"
+
+#include <algorithm>
+
+#include "core/internal_access.h"
+
+namespace rocketbufs {
+
+using internal::Door;
+using internal::Inlet;
+using internal::InputCallbacks;
+using rocketnet::fail;
+
+namespace {
+constexpr rocketnet::Literal kNotSubscribed =
+    "the buffer is not subscribed to; call subscribe first";
+}
+
+struct rIn::Impl {
+  explicit Impl(const Connection& opened)
+      : connection(opened), receiver(Door::handle(opened).session->receiver) {}
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+
+  ~Impl() {
+    receiver->input()->gate.close();
+    receiver->input()->callbacks.clear();
+    receiver->loop().dispatch([to = receiver, all = std::move(inlets)] {
+      for (const auto& [bid, inlet] : all) to->unsubscribe(inlet);
+    });
+  }
+
+  [[nodiscard]] std::shared_ptr<Inlet> find(bid_t bid) {
+    const std::lock_guard held(lock);
+    const auto found = inlets.find(bid);
+    return found == inlets.end() ? nullptr : found->second;
+  }
+
+  Result<void> steer(bid_t bid, Inlet::Course course) const {
+    Inlet* const own = Inlet::being_shown(receiver->input().get(), bid);
+    if (own == nullptr) {
+      return fail(Errc::kInvalidArgument, "only the buffer's own arrival callback may do this");
+    }
+    own->steer(course);
+    return {};
+  }
+
+  template <class Member>
+  void set(Member InputCallbacks::*member, Member callback) {
+    Door::handle(connection).pool->throw_if_inherited();
+    receiver->input()->callbacks.set(member, std::move(callback));
+    receiver->input()->has_data_callback = receiver->input()->callbacks.get()->data != nullptr;
+    receiver->loop().dispatch([to = receiver] { to->review(); });
+  }
+
+  const internal::ForkDetector origin;
+  const Connection connection;
+  const std::shared_ptr<internal::Receiver> receiver;
+  /// The application's view, which runs ahead of the loop's.
+  internal::SpinLock lock;
+  std::unordered_map<bid_t, std::shared_ptr<Inlet>> inlets;
+};
+
+Result<std::shared_ptr<Inlet>> Door::inlet(const rIn& input, bid_t bid) {
+  if (auto inlet = input.impl_->find(bid)) return inlet;
+  return fail(Errc::kNotFound, kNotSubscribed);
+}
+
+rIn::rIn(const Connection& connection) {
+  Door::handle(connection).pool->throw_if_inherited();
+  if (Door::handle(connection).session->has_input.exchange(true)) {
+    throw rocketnet::Exception(Error(Errc::kExists, "a connection takes only one rIn"));
+  }
+  impl_ = std::make_unique<Impl>(connection);
+}
+
+rIn::rIn(rIn&&) noexcept = default;
+rIn::~rIn() { internal::abandon_if_inherited(impl_); }
+
+rIn& rIn::operator=(rIn&& other) noexcept {
+  internal::abandon_if_inherited(impl_);
+  impl_ = std::move(other.impl_);
+  return *this;
+}
+
+Result<void> rIn::subscribe(bid_t bid, RingSize size) {
+  if (auto valid = internal::check_ring_size(size); !valid) return valid;
+  if (auto ended = impl_->connection.error()) return fail(*ended);
+  const auto& receiver = impl_->receiver;
+  auto inlet =
+      Inlet::create(Door::handle(impl_->connection).session->wire, receiver->input(), bid, size);
+  {
+    const std::lock_guard held(impl_->lock);
+    if (impl_->inlets.size() == kMaxSubscriptions) {
+      return fail(Errc::kLimit, "a connection has at most 131,072 subscriptions; open another");
+    }
+    if (!impl_->inlets.emplace(bid, inlet).second) {
+      return fail(Errc::kExists, "the buffer is already subscribed to; unsubscribe first");
+    }
+  }
+  receiver->loop().dispatch([receiver, inlet] { receiver->subscribe(inlet); });
+  return {};
+}
+
+Result<void> rIn::unsubscribe(bid_t bid) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  auto entry = (std::lock_guard(impl_->lock), impl_->inlets.extract(bid));
+  if (!entry) return fail(Errc::kNotFound, kNotSubscribed);
+  entry.mapped()->cancel();
+  impl_->receiver->loop().dispatch(
+      [receiver = impl_->receiver, inlet = entry.mapped()] { receiver->unsubscribe(inlet); });
+  return {};
+}
+
+Result<void> rIn::defer(bid_t bid) { return impl_->steer(bid, Inlet::Course::kDeferred); }
+
+Result<void> rIn::pass_over(bid_t bid) { return impl_->steer(bid, Inlet::Course::kPassOver); }
+
+void rIn::resume(bid_t bid) {
+  if (impl_->origin.in_child()) return;
+  impl_->receiver->loop().dispatch([receiver = impl_->receiver, bid] { receiver->resume(bid); });
+}
+
+buf_segment rIn::get_buf_ref(bid_t bid) {
+  if (impl_->origin.in_child())
+    return internal::failed_segment(Errc::kInvalidArgument, internal::kInherited);
+  const std::lock_guard held(impl_->lock);
+  const auto found = impl_->inlets.find(bid);
+  if (found == impl_->inlets.end())
+    return internal::failed_segment(Errc::kNotFound, kNotSubscribed);
+  return found->second->unconsumed();
+}
+
+Result<void> rIn::data_consumed(bid_t bid, std::size_t bytes) {
+  if (Inlet* const own = Inlet::being_shown(impl_->receiver->input().get(), bid)) {
+    return own->consume(bytes, true);
+  }
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  const std::lock_guard held(impl_->lock);
+  const auto found = impl_->inlets.find(bid);
+  if (found == impl_->inlets.end()) return fail(Errc::kNotFound, kNotSubscribed);
+  return found->second->consume(bytes, false);
+}
+
+bool rIn::is_intact(const buf_segment& segment) const {
+  if (const Inlet* const own = Inlet::being_shown(impl_->receiver->input().get(), segment.bid)) {
+    return own->source()->is_intact(segment.position);
+  }
+  const auto inlet = segment && !impl_->origin.in_child() ? impl_->find(segment.bid) : nullptr;
+  return inlet && inlet->source()->is_intact(segment.position);
+}
+
+std::vector<bid_t> rIn::buffers() const {
+  if (impl_->origin.in_child()) return {};
+  std::vector<bid_t> bids;
+  {
+    const std::lock_guard held(impl_->lock);
+    for (const auto& [bid, inlet] : impl_->inlets) bids.push_back(bid);
+  }
+  std::ranges::sort(bids);
+  return bids;
+}
+
+std::size_t rIn::ring_bytes() const { return impl_->receiver->input()->granted_bytes; }
+
+Result<void> rIn::send_control_msg(control_msg message, bool blocking) {
+  return internal::send_control(*Door::handle(impl_->connection).pool, impl_->receiver->mailbox(),
+                                message.bytes(), blocking);
+}
+
+void rIn::set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback) {
+  impl_->set(&InputCallbacks::data, std::move(callback));
+}
+
+void rIn::set_gap_cb(std::function<void(bid_t, std::uint64_t)> callback) {
+  impl_->set(&InputCallbacks::gap, std::move(callback));
+}
+
+void rIn::set_control_msg_cb(std::function<void(control_msg)> callback) {
+  impl_->set(&InputCallbacks::control, std::move(callback));
+}
+
+void rIn::set_peer_lost_cb(std::function<void(const Error&)> callback) {
+  impl_->set(&InputCallbacks::lost, std::move(callback));
+}
+
+const Connection& rIn::connection() const { return impl_->connection; }
+
+}  // namespace rocketbufs

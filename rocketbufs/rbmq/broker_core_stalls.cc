@@ -1,0 +1,105 @@
+// How the switchboard keeps a client that has stopped from holding the others back for ever.
+
+#include <fmt/core.h>
+
+#include "rbmq/broker_core.h"
+#include "rocketnet/log.h"
+
+namespace rbmq::internal {
+namespace {
+
+std::string in_seconds(Duration time) {
+  return fmt::format("{:.1f} s", std::chrono::duration<double>(time).count());
+}
+
+}  // namespace
+
+void Switchboard::tick() {
+  const std::lock_guard lock(mutex_);
+  if (stopping_) return;
+  ticker_.start(tick_period_);
+  for (const auto& member : queues_.tick(tick_period_, group_grace_, queue_memory_is_short())) {
+    cut_off(member.connection,
+            fmt::format("it acknowledged nothing for {}, so its messages go to other members; for "
+                        "long jobs, raise ack-timeout",
+                        in_seconds(member.silent_for)));
+  }
+  const auto room = check_room();
+  check_publishers(!topics_.check_room() || !router_.check_room());
+  check_subscribers();
+  if (!std::exchange(was_at_capacity_, !room) && !room)
+    rocketnet::log(rocketnet::LogLevel::kWarning, room.error().message());
+}
+
+bool Switchboard::has_stalled(Duration lasted) const {
+  return stall_timeout_ > Duration::zero() && lasted >= stall_timeout_;
+}
+
+/// Past a quarter, the rings may have no room for the largest message.
+bool Switchboard::queue_memory_is_short() const {
+  return !router_.ledger.is_ample() || out_.counters().own_ring_bytes > queue_budget_ / 4;
+}
+
+/// The client reconnects when it runs again, and tells its application what it may have missed.
+void Switchboard::cut_off(const rocketbufs::Connection& connection, const std::string& why) {
+  if (connection.error()) return;
+  ++router_.ledger.disconnects;
+  connection.close({Errc::kTimeout, "disconnected, since " + why});
+}
+
+void Switchboard::on_stall(const rocketbufs::Connection& connection, bid_t bid, Duration lasted) {
+  if (!has_stalled(lasted)) return;
+  const std::lock_guard lock(mutex_);
+  if (stopping_) return;
+  if (const auto tap = queues_.find(bid)) {
+    // A member has a timeout of its own, and one that does not block takes only memory.
+    if (!tap->spec.group.empty()) return;
+    if (tap->spec.when_slow != WhenSlow::kBlock && !queue_memory_is_short()) return;
+  }
+  cut_off(connection, fmt::format("it took no message for {} while others waited; read faster, or "
+                                  "raise the broker's stall-timeout",
+                                  in_seconds(lasted)));
+}
+
+/// Only a publisher can give up its rings and topics, and one that is stopped never does.
+void Switchboard::check_publishers(bool is_full) {
+  const bool rings_are_wanted = runtime_.memory_wait() > Duration::zero();
+  for (auto& [id, publisher] : publishers_) {
+    const rocketbufs::rIn& in = publisher.intake.in();
+    const bool hoards = (rings_are_wanted && in.ring_bytes() > 0) ||
+                        (is_full && publisher.intake.topics().size() > kFewTopics);
+    publisher.hoarded_for =
+        hoards && in.connection().stalled() ? publisher.hoarded_for + tick_period_ : Duration{};
+    if (!has_stalled(publisher.hoarded_for)) continue;
+    cut_off(in.connection(),
+            fmt::format("it did not answer for {} while others waited for its memory or topics",
+                        in_seconds(publisher.hoarded_for)));
+  }
+}
+
+/// A queue fills from the moment it is granted, even if its subscriber stops before subscribing.
+void Switchboard::check_subscribers() {
+  for (auto& [id, subscriber] : subscribers_) {
+    const bool is_late = subscriber.queues_subscribed < subscriber.queues.size();
+    subscriber.unsubscribed_for = is_late ? subscriber.unsubscribed_for + tick_period_ : Duration{};
+    if (has_stalled(subscriber.unsubscribed_for))
+      cut_off(subscriber.connection, "it stopped while it was subscribing or unsubscribing");
+  }
+}
+
+Result<void> Switchboard::check_room() const {
+  constexpr Duration kLongWait = std::chrono::seconds(10);
+  if (const Duration waited = runtime_.memory_wait(); waited >= kLongWait) {
+    return fail(Errc::kNoMemory,
+                fmt::format("messages have waited {} for a ring; raise memory-budget or ulimit -n",
+                            in_seconds(waited)));
+  }
+  return topics_.check_room().and_then([this] { return router_.check_room(); });
+}
+
+Result<void> Switchboard::check_capacity() const {
+  const std::lock_guard lock(mutex_);
+  return check_room();
+}
+
+}  // namespace rbmq::internal

@@ -1,0 +1,60 @@
+#include "streams/background_thread.h"
+
+#include "rocketnet/log.h"
+#include "rocketnet/units.h"
+
+namespace rs::internal {
+
+void Agenda::start(Task tick) {
+  thread_ = std::thread([this, tick = std::move(tick)] { run(tick); });
+}
+
+void Agenda::stop() {
+  std::deque<Task> unrun;
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    unrun.swap(tasks_);
+  }
+  changed_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Agenda::post(Task task) {
+  const std::lock_guard lock(mutex_);
+  if (stopped_) return;
+  tasks_.push_back(std::move(task));
+  changed_.notify_one();
+}
+
+bool Agenda::is_swamped() const {
+  constexpr std::size_t kMostTasks = std::size_t{1} << 18;
+  const std::lock_guard lock(mutex_);
+  return tasks_.size() >= kMostTasks;
+}
+
+void Agenda::run(const Task& tick) {
+  using rocketnet::Clock;
+  constexpr std::chrono::milliseconds kTickPeriod{250};
+  for (auto next_tick = Clock::now() + kTickPeriod;;) {
+    Task task;
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait_until(lock, next_tick, [this] { return stopped_ || !tasks_.empty(); });
+      if (stopped_) return;
+      if (tasks_.empty() || Clock::now() >= next_tick) {
+        next_tick = Clock::now() + kTickPeriod;
+      } else {
+        task = std::move(tasks_.front());
+        tasks_.pop_front();
+      }
+    }
+    try {
+      (task ? task : tick)();
+    } catch (const std::exception& thrown) {
+      rocketnet::log(rocketnet::LogLevel::kError, thrown.what());
+    }
+  }
+}
+
+}  // namespace rs::internal

@@ -1,0 +1,146 @@
+#include "core/listener_impl.h"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <list>
+
+#include "security/admission.h"
+#include "core/route.h"
+
+namespace rocketnet::internal {
+
+/// What all of a listener's workers share. It lasts as long as any of their links.
+struct Gate::Limits : std::enable_shared_from_this<Limits> {
+  explicit Limits(const ListenOptions& options)
+      : max_connections(options.max_connections),
+        max_unproved(max_unproved_callers(max_connections)),
+        buffer_bytes(options.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes)) {}
+
+  Result<std::shared_ptr<void>> take_seat() {
+    const std::size_t taken = seats++;
+    std::shared_ptr<void> seat(this, [self = shared_from_this()](void*) { --self->seats; });
+    if (taken < max_connections) return seat;
+    return fail(Errc::kLimit, fmt::format("the listener is at its limit of {} connections; close "
+                                          "some, or raise max-connections where the server has "
+                                          "that setting",
+                                          max_connections));
+  }
+
+  /// One worker's part of `whole`.
+  [[nodiscard]] std::size_t share_of(std::size_t whole, std::size_t least) const {
+    return std::max(whole / workers, least);
+  }
+
+  const std::size_t max_connections;
+  const std::size_t max_unproved;
+  const std::size_t buffer_bytes;
+  std::atomic<std::size_t> workers{0};
+  std::atomic<std::size_t> seats{0};
+  const std::shared_ptr<GuessLimiter> guesses = std::make_shared<GuessLimiter>();
+  ThrottledLog log;
+};
+
+/// Starts the links of one worker, on that worker's thread.
+class Gate::Entrance : public std::enable_shared_from_this<Entrance> {
+ public:
+  explicit Entrance(std::shared_ptr<Limits> limits) : limits_(std::move(limits)) {}
+
+  void start(const Result<std::shared_ptr<Link>>& made, const std::weak_ptr<OnAccept>& on_accept) {
+    if (!made) return limits_->log.refused("a caller", made.error());
+    Link& link = **made;
+    while (unproved_.size() >= limits_->share_of(limits_->max_unproved, 64)) {
+      unproved_.front()->drop(Error(Errc::kLimit,
+                                    "too many callers are in their hello, and this one had waited "
+                                    "longest; call again"));
+    }
+    budget_->set_limit(limits_->share_of(limits_->buffer_bytes, 8 * kMiB));
+    link.begin(Role::kListener, {},
+               [on_accept, limits = limits_, peer = link.peer()](Result<Connection> connection) {
+                 if (!connection) return limits->log.refused(peer, connection.error());
+                 if (const auto accept = on_accept.lock()) (*accept)(std::move(*connection));
+               });
+    if (link.error()) return;
+    link.admit_under({.place = queue(link),
+                      .take_seat = [limits = limits_] { return limits->take_seat(); },
+                      .guesses = limits_->guesses,
+                      .budget = budget_});
+  }
+
+ private:
+  /// `link` counts as unproved for as long as it keeps the result.
+  std::shared_ptr<void> queue(Link& link) {
+    return {this, [self = shared_from_this(), place = unproved_.insert(unproved_.end(), &link)](
+                      void*) { self->unproved_.erase(place); }};
+  }
+
+  const std::shared_ptr<Limits> limits_;
+  const std::shared_ptr<BufferBudget> budget_ = std::make_shared<BufferBudget>(0);
+  std::list<Link*> unproved_;  ///< Oldest first.
+};
+
+Gate::Gate(const ListenOptions& options) : limits_(std::make_shared<Limits>(options)) {}
+
+Gate::~Gate() {
+  if (!origin_.in_child() || !acceptor_) return;
+  acceptor_->close_in_child();
+  never_destroy(std::move(acceptor_));
+}
+
+Result<std::shared_ptr<Gate>> Gate::open(std::shared_ptr<Reactor> reactor, std::string_view address,
+                                         OnAccept on_accept, const ListenOptions& options) {
+  auto route = check_max_connections(options.max_connections).and_then([&] {
+    return Route::plan(std::move(reactor), address, options.network);
+  });
+  if (!route) return fail(route.error());
+  auto gate = std::make_shared<Gate>(options);
+  gate->add_home(route->setup(), std::move(on_accept));
+  for (const Endpoint& stop : route->stops()) {
+    if (const auto listening = gate->listen(route->setup(), stop); !listening) {
+      route->note_failure(stop, listening.error());
+      continue;
+    }
+    route->note_success(stop);
+    return gate;
+  }
+  return fail(route->failure());
+}
+
+Result<void> Gate::listen(const LinkSetup& setup, const Endpoint& endpoint) {
+  Transport& transport = *find_transport(endpoint.scheme);
+  if (transport.uses_ip()) {
+    auto allowed = check_exposure(endpoint, !setup.secret.empty(), setup.network.insecure);
+    if (!allowed) return allowed;
+  }
+  return transport
+      .listen(setup, endpoint, [this](Acceptor::MakeLink make) { admit(std::move(make)); })
+      .map([this](std::unique_ptr<Acceptor> acceptor) {
+        acceptor_ = std::move(acceptor);
+        address_ = to_string(acceptor_->endpoint());
+      });
+}
+
+void Gate::share_with(std::shared_ptr<Reactor> reactor, OnAccept on_accept) {
+  const LinkSetup& first = homes_.front().setup;
+  add_home({std::move(reactor), first.network, first.secret}, std::move(on_accept));
+}
+
+void Gate::add_home(LinkSetup setup, OnAccept on_accept) {
+  homes_.push_back({std::move(setup), std::make_shared<OnAccept>(std::move(on_accept)),
+                    std::make_shared<Entrance>(limits_)});
+  ++limits_->workers;
+}
+
+void Gate::admit(Acceptor::MakeLink make_link) {
+  const Home& home = homes_[admitted_++ % homes_.size()];
+  auto open = [make_link = std::move(make_link), setup = home.setup, entrance = home.entrance,
+               on_accept = std::weak_ptr(home.on_accept)] {
+    entrance->start(make_link(setup), on_accept);
+  };
+  if (&home == &homes_.front()) return open();
+  if (const auto sent = home.setup.reactor->submit(std::move(open)); !sent) {
+    limits_->log.refused("a caller", sent.error());
+  }
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,241 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "base/codec.h"
+#include "doctor/self_test_protocol.h"
+#include "rocketnet/address.h"
+#include "rocketnet/doctor.h"
+
+namespace rocketnet {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t kSmallBytes = 64;
+constexpr std::size_t kLargeBytes = internal::kTrialRegionBytes;
+constexpr std::size_t kMostRounds = 201;
+constexpr Duration kTimePerOperation = 200ms;
+
+const char* remedy_for(Errc code) {
+  switch (code) {
+    case Errc::kInvalidArgument:
+      return "correct the address or setting that is named";
+    case Errc::kRefused:
+      return "start `rocketnet serve --listen ADDR` there, and check the address";
+    case Errc::kDenied:
+      return "give both ends the same --secret-file; over shm://, the same user or --shm-group; "
+             "over tls://, check --tls-ca and --tls-name";
+    case Errc::kProtocol:
+    case Errc::kClosed:
+      return "check that the peer is `rocketnet serve`, of the same version";
+    case Errc::kUnsupported:
+      return "over rdma://, use an IP address of an RDMA port, or add a fallback: ADDR|tcp://...";
+    case Errc::kNoMemory:
+      return "raise the locked-memory limit at both ends";
+    default:
+      return "check that the peer is a running `rocketnet serve`, and the firewalls between; on "
+             "RoCE, also that the MTU is the same all the way";
+  }
+}
+
+Finding problem(std::string subject, const Error& why) {
+  return {Verdict::kProblem, std::move(subject), std::string(why.message()),
+          remedy_for(why.code())};
+}
+
+/// Each step performs one operation, checks its effect, and returns how long the operation took.
+class Trial final : public ConnectionHandler {
+ public:
+  using Step = Result<Duration> (Trial::*)(std::size_t bytes);
+
+  explicit Trial(const ConnectOptions& options) : options_(options) {
+    options_.tag = internal::kTrialTag;
+  }
+
+  Result<void> open(std::string_view address) {
+    auto region = Region::create(2 * kLargeBytes);
+    if (!region) return fail(region.error());
+    local_ = std::move(*region);
+    auto connection = worker_.connect(address, options_);
+    if (!connection) return fail(connection.error());
+    connection_ = std::move(*connection);
+    connection_.set_handler(this);
+    return receive().and_then([&](Bytes message) -> Result<void> {
+      remote_ = internal::take<RemoteRegion>(message).value_or(RemoteRegion{});
+      if (message.empty() && remote_.bytes >= kLargeBytes) return {};
+      return fail(Errc::kProtocol, "the peer lent no region");
+    });
+  }
+
+  [[nodiscard]] const std::string& peer() const { return connection_.peer(); }
+  [[nodiscard]] bool has_atomics() const { return allows(remote_.access, Access::kAtomic); }
+
+  Result<Duration> send(std::size_t bytes) {
+    const Bytes sent = fresh_pattern(bytes);
+    const auto start = Clock::now();
+    return exchange(Op::send(sent)).and_then([&](Bytes echo) {
+      return verified(std::ranges::equal(echo, sent), Clock::now() - start);
+    });
+  }
+
+  Result<Duration> write(std::size_t bytes) {
+    return there_and_back(bytes).map([](auto times) { return times.first; });
+  }
+
+  Result<Duration> read(std::size_t bytes) {
+    return there_and_back(bytes).map([](auto times) { return times.second; });
+  }
+
+  Result<Duration> write_with_imm(std::size_t bytes) {
+    const Bytes sent = fresh_pattern(bytes);
+    const internal::TrialReceipt expected{round_, static_cast<std::uint32_t>(bytes)};
+    const auto start = Clock::now();
+    return exchange(Op::write_with_imm(sent, remote_.at(0), round_)).and_then([&](Bytes receipt) {
+      return verified(std::ranges::equal(receipt, internal::encode(expected)),
+                      Clock::now() - start);
+    });
+  }
+
+  Result<Duration> compare_swap(std::size_t /*bytes*/) {
+    return increment(Op::compare_swap(remote_.at(0), counter_, counter_ + 1, previous_));
+  }
+
+  Result<Duration> fetch_add(std::size_t /*bytes*/) {
+    return increment(Op::fetch_add(remote_.at(0), 1, previous_));
+  }
+
+ private:
+  void on_message(Bytes message) override { inbox_.emplace(message.begin(), message.end()); }
+
+  static Result<Duration> verified(bool right, Duration took) {
+    if (right) return took;
+    return fail(Errc::kSystem, "the operation completed, but with the wrong bytes");
+  }
+
+  Bytes fresh_pattern(std::size_t bytes) {
+    const MutableBytes pattern = local_.bytes().first(bytes);
+    std::uint32_t state = ++round_;
+    for (std::byte& byte : pattern) {
+      state = state * 1664525 + 1013904223;
+      byte = static_cast<std::byte>(state >> 24);
+    }
+    return pattern;
+  }
+
+  Result<Duration> perform(const Op& op) {
+    const auto start = Clock::now();
+    return connection_.post(op)
+        .and_then([&](Ticket ticket) { return connection_.wait(ticket, patience()); })
+        .map([&]() -> Duration { return Clock::now() - start; });
+  }
+
+  Result<Bytes> receive() {
+    const auto waited = worker_.poll_until(
+        [&] { return inbox_.has_value() || connection_.error().has_value(); }, patience());
+    if (inbox_) return Bytes(*inbox_);
+    return fail(waited ? connection_.error().value() : waited.error());
+  }
+
+  Result<Bytes> exchange(const Op& op) {
+    inbox_.reset();
+    return perform(op).and_then([&](Duration) { return receive(); });
+  }
+
+  Result<std::pair<Duration, Duration>> there_and_back(std::size_t bytes) {
+    const Bytes sent = fresh_pattern(bytes);
+    const MutableBytes back = local_.bytes().last(bytes);
+    const auto wrote = perform(Op::write(sent, remote_.at(0)));
+    if (!wrote) return fail(wrote.error());
+    return perform(Op::read(back, remote_.at(0)))
+        .and_then([&](Duration took) { return verified(std::ranges::equal(back, sent), took); })
+        .map([&](Duration took) { return std::pair(*wrote, took); });
+  }
+
+  /// `op` adds one to the remote word, which starts at zero.
+  Result<Duration> increment(const Op& op) {
+    previous_ = ~counter_;
+    return perform(op).and_then(
+        [&](Duration took) { return verified(previous_ == counter_++, took); });
+  }
+
+  [[nodiscard]] Duration patience() const { return options_.network.hello_timeout; }
+
+  ConnectOptions options_;
+  Worker worker_;
+  Region local_;
+  RemoteRegion remote_;
+  std::optional<std::vector<std::byte>> inbox_;
+  std::uint32_t round_ = 0;
+  std::uint64_t counter_ = 0;
+  std::uint64_t previous_ = 0;
+  Connection connection_;  // Last, so that it ends before the memory that it may be using.
+};
+
+struct Experiment {
+  const char* subject;
+  Trial::Step step;
+  std::size_t bytes;
+  bool atomic = false;
+};
+
+// Atomics come first, while the remote word is still zero.
+constexpr std::array kExperiments{
+    Experiment{"compare-and-swap", &Trial::compare_swap, sizeof(std::uint64_t), true},
+    Experiment{"fetch-and-add", &Trial::fetch_add, sizeof(std::uint64_t), true},
+    Experiment{"SEND and reply", &Trial::send, kSmallBytes},
+    Experiment{"WRITE", &Trial::write, kSmallBytes},
+    Experiment{"READ", &Trial::read, kSmallBytes},
+    Experiment{"WRITE with immediate", &Trial::write_with_imm, kSmallBytes},
+    Experiment{"large WRITE", &Trial::write, kLargeBytes},
+    Experiment{"large READ", &Trial::read, kLargeBytes}};
+
+Finding conduct(Trial& trial, const Experiment& experiment) {
+  if (experiment.atomic && !trial.has_atomics()) {
+    return {Verdict::kWarning, experiment.subject, "the peer's device has no atomics",
+            "use another device, or tcp://, for programs that need them"};
+  }
+  std::vector<Duration> times;
+  const auto deadline = deadline_after(kTimePerOperation);
+  do {
+    const auto took = (trial.*experiment.step)(experiment.bytes);
+    if (!took) return problem(experiment.subject, took.error());
+    times.push_back(*took);
+  } while (times.size() < kMostRounds && Clock::now() < deadline);
+  std::sort(times.begin(), times.end());
+  const std::chrono::duration<double, std::micro> median = times[times.size() / 2];
+  return {Verdict::kOk, experiment.subject,
+          fmt::format("{} in {:.2f} us (median of {})", format_size(experiment.bytes),
+                      median.count(), times.size())};
+}
+
+std::vector<Finding> examine_endpoint(std::string_view address, const ConnectOptions& options) {
+  Trial trial(options);
+  if (const auto opened = trial.open(address); !opened) {
+    return {problem("connection", opened.error())};
+  }
+  std::vector<Finding> findings{{Verdict::kOk, "connection", "to " + trial.peer()}};
+  for (const Experiment& experiment : kExperiments) {
+    findings.push_back(conduct(trial, experiment));
+    if (findings.back().verdict == Verdict::kProblem) break;  // It may still own its memory.
+  }
+  return findings;
+}
+
+}  // namespace
+
+/// Each alternative is tried alone. A fallback that works must not hide a first choice that fails.
+std::vector<Finding> examine_peer(std::string_view address, const ConnectOptions& options) {
+  const auto alternatives = parse_address(address);
+  if (!alternatives) return {problem("connection", alternatives.error())};
+  std::vector<Finding> findings;
+  for (const Endpoint& endpoint : *alternatives) {
+    const std::vector<Finding> more = examine_endpoint(to_string(endpoint), options);
+    findings.insert(findings.end(), more.begin(), more.end());
+  }
+  return findings;
+}
+
+}  // namespace rocketnet

@@ -1,0 +1,82 @@
+#include <fmt/core.h>
+
+#include <list>
+
+#include "base/codec.h"
+#include "doctor/self_test_protocol.h"
+#include "rocketnet/doctor.h"
+#include "rocketnet/log.h"
+
+namespace rocketnet {
+namespace {
+
+class Caller final : public ConnectionHandler {
+ public:
+  /// `everyone` holds this object, which leaves it when the connection ends.
+  Caller(Connection connection, std::list<Caller>& everyone)
+      : connection_(std::move(connection)), everyone_(everyone) {}
+
+  void welcome() {
+    connection_.set_handler(this);
+    if (connection_.tag() != internal::kTrialTag) {
+      return dismiss({Errc::kProtocol,
+                      "this is `rocketnet serve`, which answers only "
+                      "`rocketnet doctor`; check the address"});
+    }
+    const auto lent =
+        Region::create(internal::kTrialRegionBytes, {.atomic_domain = connection_.atomic_domain()})
+            .and_then(
+                [&](const Region& region) { return connection_.expose(region, Access::kAll); });
+    if (!lent) return dismiss(lent.error());
+    log(LogLevel::kInfo, "a trial from " + connection_.peer());
+    answer(internal::encode(*lent));
+  }
+
+ private:
+  void on_message(Bytes message) override { answer(message); }
+  void on_write(std::uint32_t imm, std::size_t bytes) override {
+    answer(internal::encode(internal::TrialReceipt{imm, static_cast<std::uint32_t>(bytes)}));
+  }
+  void on_closed(const Error& why) override { dismiss(why); }
+
+  // A trial waits for each answer, so only a caller that is not one can fill the connection.
+  void answer(Bytes message) {
+    if (auto sent = connection_.post(Op::send(message)); !sent) dismiss(sent.error());
+  }
+
+  void dismiss(const Error& why) {
+    if (why.code() != Errc::kClosed) {
+      log(LogLevel::kWarning, fmt::format("{}: {}", connection_.peer(), why.message()));
+    }
+    connection_.close(why);
+    everyone_.remove_if([this](const Caller& caller) { return &caller == this; });
+  }
+
+  Connection connection_;
+  std::list<Caller>& everyone_;
+};
+
+}  // namespace
+
+struct TrialServer::Impl {
+  explicit Impl(Worker& owner) : worker(owner) {}
+
+  Worker& worker;
+  std::list<Caller> callers;
+  std::vector<Listener> listeners;
+};
+
+TrialServer::TrialServer(Worker& worker) : impl_(std::make_unique<Impl>(worker)) {}
+
+TrialServer::~TrialServer() = default;
+
+Result<std::string> TrialServer::listen(std::string_view address, const ListenOptions& options) {
+  const auto accept = [&callers = impl_->callers](Connection connection) {
+    callers.emplace_back(std::move(connection), callers).welcome();
+  };
+  return impl_->worker.listen(address, accept, options).map([&](Listener listener) {
+    return impl_->listeners.emplace_back(std::move(listener)).address();
+  });
+}
+
+}  // namespace rocketnet

@@ -1,0 +1,96 @@
+#include "security/admission.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/ip.h"
+#include "rocketnet/log.h"
+
+namespace rocketnet::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A host is forgiven one failure in this time, and is suspected once it owes for eight.
+constexpr Duration kForgiveEach = 1s;
+constexpr Duration kSuspectFrom = 8 * kForgiveEach;
+constexpr Duration kMaxOwed = 2 * kSuspectFrom;
+
+}  // namespace
+
+Result<void> check_options(const NetworkOptions& network) {
+  for (const auto& [name, time] : {std::pair("hello-timeout", network.hello_timeout),
+                                   std::pair("stall-after", network.stall_after),
+                                   std::pair("dead-after", network.dead_after)}) {
+    if (time > Duration::zero()) continue;
+    return fail(Errc::kInvalidArgument, fmt::format("{} must be above zero, as in 5s", name));
+  }
+  if (network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes) < 16 * kMiB) {
+    return fail(Errc::kInvalidArgument,
+                "the memory for buffers must be at least 16 MiB, as in 16M");
+  }
+  return {};
+}
+
+Result<void> check_max_connections(std::size_t count) {
+  if (count > 0) return {};
+  return fail(Errc::kInvalidArgument, "the limit on connections must be at least 1");
+}
+
+Result<void> check_exposure(const Endpoint& endpoint, bool has_secret, bool insecure) {
+  if (is_loopback(endpoint) || has_secret || insecure) return {};
+  return fail(Errc::kDenied,
+              "a listener beyond loopback needs a secret (--secret-file or ROCKET_SECRET_FILE), "
+              "or --insecure to let anyone in");
+}
+
+std::size_t max_unproved_callers(std::size_t max_connections) {
+  rlimit descriptors{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::max<std::size_t>(64,
+                               std::min<std::size_t>(max_connections, descriptors.rlim_cur / 2));
+}
+
+void ThrottledLog::warn(std::string_view line) {
+  constexpr Duration kBurst = 10s;
+  std::unique_lock lock(mutex_);
+  const auto now = Clock::now();
+  if (paid_until_ + 1s > now + kBurst) {
+    ++left_out_;
+    return;
+  }
+  paid_until_ = std::max(paid_until_, now) + 1s;
+  const bool is_last = paid_until_ + 1s > now + kBurst;
+  const std::size_t left_out = std::exchange(left_out_, 0);
+  lock.unlock();
+  const std::string note = left_out > 0 ? fmt::format(" ({} more were not logged)", left_out)
+                           : is_last    ? " (more are logged only once a second)"
+                                        : "";
+  log(LogLevel::kWarning, std::string(line) + note);
+}
+
+void ThrottledLog::refused(std::string_view peer, const Error& why) {
+  warn(fmt::format("refused {}: {}", peer, why.message()));
+}
+
+void GuessLimiter::note_failure(std::string_view peer, const Error& why) {
+  log_.refused(peer, why);
+  const auto now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  Clock::time_point& time = forgiven_at(peer);
+  time = std::min(std::max(time, now) + kForgiveEach, now + kMaxOwed);
+}
+
+bool GuessLimiter::suspects(std::string_view peer) {
+  const std::lock_guard lock(mutex_);
+  return forgiven_at(peer) > Clock::now() + kSuspectFrom;
+}
+
+Clock::time_point& GuessLimiter::forgiven_at(std::string_view peer) {
+  const std::string_view host = peer.substr(0, peer.rfind(':'));
+  return forgiven_at_[std::hash<std::string_view>()(host) % forgiven_at_.size()];
+}
+
+}  // namespace rocketnet::internal

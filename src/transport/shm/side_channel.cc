@@ -1,0 +1,97 @@
+#include "transport/shm/side_channel.h"
+
+#include <grp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "rocketnet/log.h"
+
+namespace rocketnet::internal {
+namespace {
+
+struct Envelope {
+  explicit Envelope(Note& note) : vector{&note, sizeof note} {
+    message.msg_iov = &vector;
+    message.msg_iovlen = 1;
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+  }
+
+  iovec vector;
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> control{};
+  msghdr message{};
+};
+
+}  // namespace
+
+int send_note(const Fd& socket, const Note& note, std::span<const int> files) {
+  Note copy = note;
+  Envelope envelope(copy);
+  envelope.message.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
+  if (cmsghdr* const header = CMSG_FIRSTHDR(&envelope.message)) {
+    header->cmsg_len = CMSG_LEN(files.size_bytes());
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), files.data(), files.size_bytes());
+  }
+  return ::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) < 0 ? errno : 0;
+}
+
+Result<std::optional<ReceivedNote>> receive_note(const Fd& socket) {
+  ReceivedNote received;
+  Envelope envelope(received.note);
+  ssize_t got = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+  // A peer that closes with notes unread causes one reset, ahead of the notes that it had sent.
+  if (got < 0 && errno == ECONNRESET) {
+    got = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+  }
+  if (got < 0 && would_block(errno)) return std::nullopt;
+  if (got <= 0) return fail(Errc::kPeerLost, "the peer's socket has closed");
+
+  const cmsghdr* const header = CMSG_FIRSTHDR(&envelope.message);
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    for (std::size_t i = 0; i < (header->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {
+      int file = -1;
+      std::memcpy(&file, CMSG_DATA(header) + i * sizeof file, sizeof file);
+      received.files.at(i) = Fd(file);
+    }
+  }
+  if (got != sizeof(Note) || (envelope.message.msg_flags & MSG_TRUNC) != 0) {
+    return fail(Errc::kProtocol, "the peer sent bytes that are not RocketNet's; check the address");
+  }
+  if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) {
+    return fail(system_error("cannot take the peer's shared memory", EMFILE));
+  }
+  return received;
+}
+
+Credentials peer_credentials(const Fd& socket, std::optional<gid_t> group) {
+  ucred peer{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  socklen_t length = sizeof peer;
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length);
+  Credentials credentials{peer.pid, peer.uid, group == peer.gid};
+  if (!group || credentials.in_group) return credentials;
+
+  length = 0;  // The first call only asks for the size.
+  ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, nullptr, &length);
+  std::vector<gid_t> groups(length / sizeof(gid_t));
+  credentials.in_group =
+      ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERGROUPS, groups.data(), &length) == 0 &&
+      std::find(groups.begin(), groups.end(), *group) != groups.end();
+  return credentials;
+}
+
+Result<std::optional<gid_t>> find_group(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  std::vector<char> storage(1 * kMiB);
+  group entry{};
+  group* found = nullptr;
+  ::getgrnam_r(name.c_str(), &entry, storage.data(), storage.size(), &found);
+  if (found != nullptr) return found->gr_gid;
+  return fail(Errc::kInvalidArgument, "there is no group " + quote(name) + "; check --shm-group");
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,106 @@
+#include "transport/tcp/send_queue.h"
+
+#include <sys/socket.h>
+
+#include <array>
+
+namespace rocketnet::internal {
+
+SendQueue::Piece& SendQueue::cover_frames() {
+  const std::size_t fresh = frames_.size() - covered_bytes_;
+  if (pieces_.empty() || (fresh > 0 && !pieces_.back().payload.empty())) pieces_.push({});
+  covered_bytes_ += fresh;
+  pieces_.back().frame_bytes += fresh;
+  return pieces_.back();
+}
+
+void SendQueue::add_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
+  Piece& piece = cover_frames();  // Never one with a payload: each payload follows a frame.
+  piece.payload = bytes;
+  piece.keep = std::move(keep);
+}
+
+bool SendQueue::prepare_to_lend() {
+  if (!lender_) lender_ = Lender::create();
+  return lender_ != nullptr;
+}
+
+void SendQueue::lend_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
+  add_payload(bytes, std::move(keep));
+  pieces_.back().lent = true;
+  pieces_.push({.payload = lender_->seal(), .lent = true});
+}
+
+void SendQueue::trim() {
+  if (!empty()) return;
+  shrink();
+  lender_.reset();
+}
+
+void SendQueue::shrink() {
+  frames_.shrink();
+  if (pieces_.empty()) pieces_ = {};
+}
+
+void SendQueue::mark(Ticket ticket) { cover_frames().ticket = ticket; }
+
+int SendQueue::write_to(const Fd& socket, TlsStream* tls) {
+  cover_frames();
+  if (pieces_.front().lent && pieces_.front().frame_bytes == 0) return write_lent(socket);
+  std::array<iovec, 128> vectors;  // NOLINT(*-member-init): filled as far as it is used.
+  std::size_t count = 0;
+  std::size_t offered = 0;
+  const auto offer = [&](Bytes bytes) {
+    if (!bytes.empty()) vectors[count++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+    offered += bytes.size();
+  };
+  Bytes frames = frames_.bytes();
+  int flags = MSG_NOSIGNAL;
+  for (std::size_t i = 0; i < pieces_.size() && count + 2 <= vectors.size(); ++i) {
+    offer(frames.first(pieces_[i].frame_bytes));
+    if (pieces_[i].lent) {
+      flags |= MSG_MORE;
+      break;
+    }
+    offer(pieces_[i].payload);
+    frames = frames.subspan(pieces_[i].frame_bytes);
+  }
+
+  if (tls != nullptr) return account(tls->write({vectors.data(), count}), offered);
+  msghdr message{};
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = count;
+  const ssize_t written = count == 1 ? ::send(socket.get(), vectors[0].iov_base, offered, flags)
+                                     : ::sendmsg(socket.get(), &message, flags);
+  return account(written, offered);
+}
+
+int SendQueue::write_lent(const Fd& socket) {
+  const Bytes payload = pieces_.front().payload;
+  const bool seal_follows = pieces_.size() > 1 && pieces_[1].lent && pieces_[1].frame_bytes == 0;
+  const Bytes seal = seal_follows ? pieces_[1].payload : Bytes{};
+  return account(lender_->send(socket, payload, seal), payload.size() + seal.size());
+}
+
+int SendQueue::account(ssize_t written, std::size_t offered) {
+  if (written < 0) return errno;
+  advance(static_cast<std::size_t>(written));
+  return static_cast<std::size_t>(written) == offered ? 0 : EAGAIN;
+}
+
+void SendQueue::advance(std::size_t written) {
+  while (!pieces_.empty()) {
+    Piece& piece = pieces_.front();
+    const std::size_t of_frames = std::min(written, piece.frame_bytes);
+    const std::size_t of_payload = std::min(written - of_frames, piece.payload.size());
+    frames_.consume(of_frames);
+    covered_bytes_ -= of_frames;
+    piece.frame_bytes -= of_frames;
+    piece.payload = piece.payload.subspan(of_payload);
+    written -= of_frames + of_payload;
+    if (piece.frame_bytes > 0 || !piece.payload.empty()) return;
+    written_ticket_ = std::max(written_ticket_, pieces_.pop().ticket);
+  }
+}
+
+}  // namespace rocketnet::internal

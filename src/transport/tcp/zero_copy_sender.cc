@@ -1,0 +1,102 @@
+#include "transport/tcp/zero_copy_sender.h"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/sync.h"
+#include "wire/frame.h"
+
+namespace rocketnet::internal {
+namespace {
+
+/// Small, since it counts against `fs.pipe-user-pages-soft`.
+constexpr int kPipeBytes = 256 * kKiB;
+
+/// `splice` has no MSG_NOSIGNAL, and a library must leave the process's handlers alone.
+class NoSigpipe {
+ public:
+  NoSigpipe() {
+    ::sigemptyset(&sigpipe_);
+    ::sigaddset(&sigpipe_, SIGPIPE);
+    ::pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
+  }
+  NoSigpipe(const NoSigpipe&) = delete;
+  NoSigpipe& operator=(const NoSigpipe&) = delete;
+  ~NoSigpipe() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+  void discard_pending() const {
+    const int cause = errno;
+    const timespec now{};
+    ::sigtimedwait(&sigpipe_, nullptr, &now);
+    errno = cause;
+  }
+
+ private:
+  sigset_t sigpipe_{};
+  sigset_t before_{};
+};
+
+void write_seal(const Mapping& page, std::uint8_t flags) {
+  const FrameHeader seal{.type = FrameType::kSeal, .flags = flags};
+  word_at(page.data()).store(std::bit_cast<std::uint64_t>(seal));
+}
+
+}  // namespace
+
+std::unique_ptr<Lender> Lender::create() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return nullptr;
+  Fd outlet(ends[0]);
+  Fd inlet(ends[1]);
+  if (::fcntl(inlet.get(), F_SETPIPE_SZ, kPipeBytes) < 0) return nullptr;
+  if (::vmsplice(inlet.get(), nullptr, 0, 0) < 0) return nullptr;
+  // Shared, so that a fork cannot part us from the page that the kernel holds.
+  auto page = create_memory_file("rocket-seal", page_bytes()).and_then([](const Fd& file) {
+    return Mapping::create(file, {.bytes = page_bytes()});
+  });
+  if (!page) return nullptr;
+  return std::make_unique<Lender>(std::move(outlet), std::move(inlet), std::move(*page));
+}
+
+Lender::Lender(Fd outlet, Fd inlet, Mapping seal_page)
+    : outlet_(std::move(outlet)), inlet_(std::move(inlet)), seal_page_(std::move(seal_page)) {
+  write_seal(seal_page_, kFlagLent);
+}
+
+Lender::~Lender() { write_seal(seal_page_, 0); }
+
+Bytes Lender::seal() const { return {seal_page_.data(), sizeof(FrameHeader)}; }
+
+ssize_t Lender::send(const Fd& socket, Bytes first, Bytes second) {
+  const std::size_t total = first.size() + second.size();
+  const NoSigpipe quiet;
+  std::size_t sent = 0;
+  while (sent < total) {
+    if (piped_bytes_ == 0 && !refill(first, second, sent)) break;
+    const unsigned more = sent + piped_bytes_ < total ? SPLICE_F_MORE : 0;
+    const ssize_t moved = ::splice(outlet_.get(), nullptr, socket.get(), nullptr, piped_bytes_,
+                                   SPLICE_F_NONBLOCK | more);
+    if (moved <= 0) break;
+    sent += static_cast<std::size_t>(moved);
+    piped_bytes_ -= static_cast<std::size_t>(moved);
+  }
+  if (sent < total) quiet.discard_pending();
+  return sent > 0 ? static_cast<ssize_t>(sent) : -1;
+}
+
+bool Lender::refill(Bytes first, Bytes second, std::size_t skipped) {
+  const auto rest_of = [&](Bytes bytes) {
+    const std::size_t count = std::min(skipped, bytes.size());
+    skipped -= count;
+    return iovec{const_cast<std::byte*>(bytes.data()) + count, bytes.size() - count};
+  };
+  const std::array vectors{rest_of(first), rest_of(second)};
+  const ssize_t piped = ::vmsplice(inlet_.get(), vectors.data(), vectors.size(), SPLICE_F_NONBLOCK);
+  piped_bytes_ = piped > 0 ? static_cast<std::size_t>(piped) : 0;
+  return piped > 0;
+}
+
+}  // namespace rocketnet::internal

@@ -1,0 +1,213 @@
+#include "transport/tls/stream.h"
+
+#include <fmt/core.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "base/system.h"
+#include "rocketnet/log.h"
+
+namespace rocketnet::internal {
+namespace {
+
+constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
+/// Encrypted for one system call: enough to spread its cost, and little enough to stay in cache.
+constexpr std::size_t kSealBytes = 8 * kRecordBytes;
+
+Error describe_failure(const SSL* ssl, const std::string& name) {
+  const int reason = ERR_GET_REASON(ERR_peek_error());
+  const std::string text = take_tls_reason();
+  if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
+    const long verdict = SSL_get_verify_result(ssl);
+    const bool other_name =
+        verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;
+    if (other_name) {
+      return {Errc::kDenied, fmt::format("the peer's certificate is not for {}; call it by a name "
+                                         "in the certificate, or give that with --tls-name",
+                                         quote(name))};
+    }
+    return {Errc::kDenied, fmt::format("the peer's certificate is not trusted: {}; give a current "
+                                       "one's authority with --tls-ca",
+                                       X509_verify_cert_error_string(verdict))};
+  }
+  if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_HTTP_REQUEST ||
+      reason == SSL_R_PACKET_LENGTH_TOO_LONG) {
+    return {Errc::kProtocol, "the peer does not speak TLS; both ends must use it, or neither"};
+  }
+  return {Errc::kProtocol, "TLS failed: " + text};
+}
+
+}  // namespace
+
+/// OpenSSL's own socket BIO makes a system call for each record, and raises SIGPIPE.
+const BIO_METHOD* TlsStream::bio_method() {
+  static const BIO_METHOD* const method = [] {
+    BIO_METHOD* const made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "rocketnet");
+    BIO_meth_set_write(made, [](BIO* bio, const char* from, int count) {
+      static_cast<TlsStream*>(BIO_get_data(bio))
+          ->sealed_.append(bytes_of({from, static_cast<std::size_t>(count)}));
+      return count;
+    });
+    BIO_meth_set_read(made, [](BIO* bio, char* into, int count) {
+      BIO_set_retry_read(bio);
+      return static_cast<TlsStream*>(BIO_get_data(bio))
+          ->pull(std::as_writable_bytes(std::span(into, static_cast<std::size_t>(count))));
+    });
+    BIO_meth_set_ctrl(
+        made, [](BIO*, int command, long, void*) { return command == BIO_CTRL_FLUSH ? 1L : 0L; });
+    return made;
+  }();
+  return method;
+}
+
+TlsStream::TlsStream(const TlsContext& context, int socket)
+    : ssl_(SSL_new(context.get()), SSL_free), socket_(socket) {
+  BIO* const bio = ssl_ ? BIO_new(bio_method()) : nullptr;
+  if (bio == nullptr) throw std::bad_alloc();
+  BIO_set_data(bio, this);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(ssl_.get(), bio, bio);
+  SSL_set_accept_state(ssl_.get());
+}
+
+TlsStream::TlsStream(const TlsContext& context, int socket, const std::string& name)
+    : TlsStream(context, socket) {
+  name_ = name;
+  SSL_set_connect_state(ssl_.get());
+  X509_VERIFY_PARAM* const expected = SSL_get0_param(ssl_.get());
+  if (X509_VERIFY_PARAM_set1_ip_asc(expected, name_.c_str()) == 1) return;
+  X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  if (name_.empty() || X509_VERIFY_PARAM_set1_host(expected, name_.data(), name_.size()) != 1) {
+    failure_.emplace(Errc::kInvalidArgument, quote(name_) + " is not a host name");
+  }
+  SSL_ctrl(ssl_.get(), SSL_CTRL_SET_TLSEXT_HOSTNAME, TLSEXT_NAMETYPE_host_name, name_.data());
+}
+
+TlsStream::~TlsStream() = default;
+
+bool TlsStream::secured() const { return SSL_is_init_finished(ssl_.get()) == 1; }
+
+// Reading
+
+/// OpenSSL is only ever told to try later. `diagnose` knows whether the socket has ended.
+int TlsStream::pull(MutableBytes into) {
+  if (drained_ || ended_) return -1;
+  const ssize_t got = ::recv(socket_, into.data(), into.size(), 0);
+  drained_ = got < std::ssize(into);
+  if (got > 0) return static_cast<int>(got);
+  if (got == 0 || !would_block(errno)) ended_ = got == 0 ? 0 : errno;
+  return -1;
+}
+
+int TlsStream::diagnose() {
+  switch (SSL_get_error(ssl_.get(), 0)) {
+    case SSL_ERROR_WANT_READ:
+      return ended_.value_or(EAGAIN);
+    case SSL_ERROR_ZERO_RETURN:
+      return 0;
+    default:
+      failure_ = describe_failure(ssl_.get(), name_);
+      return EPROTO;
+  }
+}
+
+ssize_t TlsStream::read(std::span<const iovec> into) {
+  int cause = failure_ ? EPROTO : -1;
+  std::size_t total = 0;
+  drained_ = false;
+  ERR_clear_error();  // Another user of OpenSSL on this thread may have left one.
+  for (const iovec& vector : into) {
+    for (std::size_t filled = 0; cause < 0 && filled < vector.iov_len;) {
+      std::size_t got = 0;
+      if (SSL_read_ex(ssl_.get(), static_cast<char*>(vector.iov_base) + filled,
+                      vector.iov_len - filled, &got) != 1) {
+        cause = diagnose();
+      }
+      filled += got;
+      total += got;
+    }
+  }
+  if (wants_room()) (void)send_sealed();  // A broken socket shows at the next read.
+  if (total == 0) {
+    errno = cause;
+    return cause == 0 ? 0 : -1;
+  }
+  // The socket may have nothing more to announce, so make it announce an end that came with data.
+  if (cause >= 0 && cause != EAGAIN) ::shutdown(socket_, SHUT_RD);
+  return static_cast<ssize_t>(total);
+}
+
+// Writing
+
+ssize_t TlsStream::write(std::span<const iovec> from) {
+  std::size_t offered = 0;
+  for (const iovec& vector : from) offered += vector.iov_len;
+  std::size_t written = 0;
+  while (written < offered) {
+    if ((sealed_for_ == 0 && !seal(from, written)) || !send_sealed()) {
+      return written > 0 ? static_cast<ssize_t>(written) : -1;
+    }
+    const std::size_t count = std::min(sealed_for_, offered - written);
+    sealed_for_ -= count;
+    written += count;
+  }
+  return static_cast<ssize_t>(written);
+}
+
+/// Each record has a fixed cost, so short pieces are gathered into one.
+bool TlsStream::seal(std::span<const iovec> from, std::size_t skipped) {
+  std::array<std::byte, kRecordBytes> record;  // NOLINT(*-member-init): filled as far as used.
+  std::size_t gathered = 0;
+  for (const iovec& vector : from) {
+    Bytes rest(static_cast<const std::byte*>(vector.iov_base), vector.iov_len);
+    const std::size_t passed = std::min(skipped, rest.size());
+    skipped -= passed;
+    rest = rest.subspan(passed);
+    while (!rest.empty() && sealed_for_ < kSealBytes) {
+      const Bytes piece = rest.first(std::min(rest.size(), kRecordBytes - gathered));
+      rest = rest.subspan(piece.size());
+      if (piece.size() == kRecordBytes) {
+        if (!seal_record(piece)) return false;
+        continue;
+      }
+      put_bytes(record.data() + gathered, piece);
+      gathered = (gathered + piece.size()) % kRecordBytes;
+      if (gathered == 0 && !seal_record(record)) return false;
+    }
+  }
+  return gathered == 0 || seal_record({record.data(), gathered});
+}
+
+bool TlsStream::seal_record(Bytes plain) {
+  std::size_t taken = 0;
+  if (failure_ || SSL_write_ex(ssl_.get(), plain.data(), plain.size(), &taken) != 1) {
+    if (!failure_) failure_ = describe_failure(ssl_.get(), name_);
+    ::shutdown(socket_, SHUT_RD);  // So that the reading side comes to report it.
+    errno = EPROTO;
+    return false;
+  }
+  sealed_for_ += taken;
+  return true;
+}
+
+bool TlsStream::send_sealed() {
+  if (sealed_.empty()) return true;
+  const ssize_t sent = ::send(socket_, sealed_.bytes().data(), sealed_.size(), MSG_NOSIGNAL);
+  if (sent < 0) return false;
+  sealed_.consume(static_cast<std::size_t>(sent));
+  errno = EAGAIN;
+  return sealed_.empty();
+}
+
+void TlsStream::finish() {
+  if (failure_ || !secured() || !sealed_.empty()) return;
+  SSL_shutdown(ssl_.get());
+  ERR_clear_error();
+  (void)send_sealed();
+}
+
+}  // namespace rocketnet::internal
