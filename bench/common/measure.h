@@ -22,7 +22,7 @@ using rocketnet::Duration;
 using rocketnet::MutableBytes;
 
 /// How long a benchmark waits for its other end, which a person may be starting on another host.
-inline constexpr std::chrono::seconds kPatience{60};
+inline constexpr std::chrono::seconds kTimeout{60};
 
 [[noreturn]] void give_up(std::string why);
 

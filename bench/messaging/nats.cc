@@ -11,7 +11,7 @@ namespace {
 
 using namespace rocket::bench;
 
-constexpr std::int64_t kPatienceMs = std::chrono::milliseconds(kPatience).count();
+constexpr std::int64_t kTimeoutMs = std::chrono::milliseconds(kTimeout).count();
 
 void check(natsStatus status) {
   if (status != NATS_OK) give_up(std::string("NATS: ") + ::natsStatus_GetText(status));
@@ -62,12 +62,12 @@ class Client {
   /// The library's own thread does that.
   void push() {}
 
-  void finish() { check(::natsConnection_FlushTimeout(connection_.get(), kPatienceMs)); }
+  void finish() { check(::natsConnection_FlushTimeout(connection_.get(), kTimeoutMs)); }
 
   template <class Take>
   void receive(Take take) {
     const auto message =
-        make(::natsMsg_Destroy, ::natsSubscription_NextMsg, subscription_.get(), kPatienceMs);
+        make(::natsMsg_Destroy, ::natsSubscription_NextMsg, subscription_.get(), kTimeoutMs);
     const auto size = static_cast<std::size_t>(::natsMsg_GetDataLength(message.get()));
     take(rocketnet::bytes_of({::natsMsg_GetData(message.get()), size}));
   }

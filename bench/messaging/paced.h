@@ -36,17 +36,16 @@ void publish_at_rate(const Run& run, Source& source, const More&... more) {
 /// One thread sends and another receives, so that a late echo delays no ping.
 template <class Client, class... More>
 Figures ping_at_rate(const Run& run, Source& source, Sink& sink, const More&... more) {
-  constexpr std::size_t kMostAway = 1 << 20;
-  std::vector<std::atomic<Clock::time_point>> sent(kMostAway);
+  constexpr std::size_t kMaxAway = 1 << 20;
+  std::vector<std::atomic<Clock::time_point>> sent(kMaxAway);
   std::atomic<std::uint64_t> echoed = 0;
   Client client(run, run.topic(kPongTopic), true, more...);
   auto sender = std::async(std::launch::async, [&] {
     send_at_rate<Client>(
         run, run.topic(kPingTopic), source,
         [&] {
-          if (source.made() - echoed > kMostAway)
-            give_up("the echoes are far behind; lower --rate");
-          sent[(source.made() - 1) % kMostAway] = Clock::now();
+          if (source.made() - echoed > kMaxAway) give_up("the echoes are far behind; lower --rate");
+          sent[(source.made() - 1) % kMaxAway] = Clock::now();
         },
         more...);
   });
@@ -56,7 +55,7 @@ Figures ping_at_rate(const Run& run, Source& source, Sink& sink, const More&... 
       const auto now = Clock::now();
       sink.take(message);
       if (Pattern::phase_in(Pattern::load(message.data())) == Phase::kMeasured) {
-        latencies.record(now - sent[echoed % kMostAway].load());
+        latencies.record(now - sent[echoed % kMaxAway].load());
       }
       ++echoed;
     });

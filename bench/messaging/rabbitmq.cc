@@ -15,7 +15,7 @@ namespace {
 using namespace rocket::bench;
 
 constexpr amqp_channel_t kChannel = 1;
-constexpr timeval kTimeout{.tv_sec = kPatience.count(), .tv_usec = 0};
+constexpr timeval kTimeout{.tv_sec = kTimeout.count(), .tv_usec = 0};
 
 void check(int status) {
   if (status < 0) give_up(fmt::format("RabbitMQ: {}", ::amqp_error_string2(status)));

@@ -17,14 +17,14 @@ class Sender {
   Sender(const Run& run, const Runtime& runtime, const std::string& topic, std::size_t subscribers)
       : publisher_(must(Publisher::connect(run.address, runtime))),
         topic_(must(publisher_.topic(topic))) {
-    must(publisher_.wait_for_subscribers(topic, subscribers, kPatience));
+    must(publisher_.wait_for_subscribers(topic, subscribers, kTimeout));
   }
 
   void send(Bytes message) { must(publisher_.publish(topic_, message)); }
 
   void finish() {
     // A subscriber leaves as soon as it has the last message, and reports for itself.
-    const auto flushed = publisher_.flush(kPatience);
+    const auto flushed = publisher_.flush(kTimeout);
     if (!flushed && flushed.error().code() != Errc::kClosed) must(flushed);
   }
 

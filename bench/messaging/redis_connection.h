@@ -23,11 +23,11 @@ class RedisConnection {
  public:
   explicit RedisConnection(const std::string& address) {
     const auto endpoint = must(rocketnet::parse_address(address)).front();
-    const timeval patience{.tv_sec = kPatience.count(), .tv_usec = 0};
-    context_.reset(::redisConnectWithTimeout(endpoint.host.c_str(), endpoint.port, patience));
+    const timeval timeout{.tv_sec = kTimeout.count(), .tv_usec = 0};
+    context_.reset(::redisConnectWithTimeout(endpoint.host.c_str(), endpoint.port, timeout));
     if (!context_) give_up("Redis: out of memory");
     check(context_->err);
-    check(::redisSetTimeout(context_.get(), patience));
+    check(::redisSetTimeout(context_.get(), timeout));
     context_->reader->maxbuf = 0;  // Keeps its buffer, as hiredis advises for large replies.
     if (const std::string secret = run_secret(); !secret.empty()) {
       call(fmt::format("*2\r\n$4\r\nAUTH\r\n${}\r\n{}\r\n", secret.size(), secret));

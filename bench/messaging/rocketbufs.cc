@@ -44,7 +44,7 @@ struct Ends {
 
     // The subscriber hangs up once it has a last message, which overwrite mode may skip.
     const auto hung_up = [&] { return lost.has_value(); };
-    const auto deadline = Clock::now() + kPatience;
+    const auto deadline = Clock::now() + kTimeout;
     while (!runtime.wait_until(hung_up, std::chrono::milliseconds(20))) {
       if (Clock::now() > deadline) give_up("the subscriber did not finish");
       if (overwrite) send();

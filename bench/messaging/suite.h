@@ -22,7 +22,7 @@ void poll_until(const rocketbufs::Runtime& runtime, const std::optional<rocketne
                 Done done) {
   while (!done()) {
     if (lost) throw rocketnet::Exception(*lost);
-    if (runtime.poll(kPatience) == 0) give_up("the other end has gone quiet");
+    if (runtime.poll(kTimeout) == 0) give_up("the other end has gone quiet");
   }
 }
 

@@ -19,9 +19,9 @@ class Socket {
  public:
   Socket(int type, const Run& run) : socket_(::zmq_socket(context_.get(), type), ::zmq_close) {
     const auto high_water = static_cast<int>(std::min<std::size_t>(run.window_messages(), INT_MAX));
-    const int patience = std::chrono::milliseconds(kPatience).count();
+    const int timeout = std::chrono::milliseconds(kTimeout).count();
     for (const int option : {ZMQ_SNDHWM, ZMQ_RCVHWM}) set(option, high_water);
-    for (const int option : {ZMQ_SNDTIMEO, ZMQ_RCVTIMEO, ZMQ_LINGER}) set(option, patience);
+    for (const int option : {ZMQ_SNDTIMEO, ZMQ_RCVTIMEO, ZMQ_LINGER}) set(option, timeout);
   }
 
   [[nodiscard]] void* get() const { return socket_.get(); }

@@ -51,13 +51,13 @@ void buffer_ring(benchmark::State& state) {
   rOut out(runtime);
   must(out.create_buffer(kBuffer, rocketnet::kMiB));
   must(out.add_conn(Connection(listener.address(), runtime)));
-  must(runtime.wait_until([&] { return out.subscriber_count(kBuffer) > 0; }, kPatience));
+  must(runtime.wait_until([&] { return out.subscriber_count(kBuffer) > 0; }, kTimeout));
   for ([[maybe_unused]] const auto step : state) {
     waiting = kBurst * size;
     for (std::int64_t i = 0; i < kBurst; ++i) {
       must(out.deliver(out.get_output_segment(kBuffer, size), size));
     }
-    while (waiting > 0) expect(runtime.poll(kPatience) > 0, "every delivery");
+    while (waiting > 0) expect(runtime.poll(kTimeout) > 0, "every delivery");
   }
   count_work(state, kBurst);
 }

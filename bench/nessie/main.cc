@@ -189,7 +189,7 @@ class Run {
       return static_cast<std::uint64_t>(must(store_.nessie->increment("nessie-bench:hosts", more)));
     };
     const std::uint64_t goal = (count(1) + plan_.hosts - 1) / plan_.hosts * plan_.hosts;
-    for (const auto deadline = Clock::now() + kPatience; count(0) < goal;) {
+    for (const auto deadline = Clock::now() + kTimeout; count(0) < goal;) {
       if (Clock::now() > deadline) {
         count(-1);
         give_up("the other hosts did not come; start one copy for each of --hosts");

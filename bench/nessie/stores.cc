@@ -81,11 +81,11 @@ using Socket = std::unique_ptr<redisContext, decltype(&redisFree)>;
 Socket dial(const std::string& place) {
   const std::size_t colon = place.rfind(':');
   const auto port = must(rocketnet::parse_count(place.substr(colon + 1)));
-  const timeval patience{.tv_sec = kPatience.count()};
+  const timeval timeout{.tv_sec = kTimeout.count()};
   Socket socket(
-      redisConnectWithTimeout(place.substr(0, colon).c_str(), static_cast<int>(port), patience),
+      redisConnectWithTimeout(place.substr(0, colon).c_str(), static_cast<int>(port), timeout),
       redisFree);
-  if (!socket || socket->err != 0 || redisSetTimeout(socket.get(), patience) != REDIS_OK) {
+  if (!socket || socket->err != 0 || redisSetTimeout(socket.get(), timeout) != REDIS_OK) {
     give_up("cannot connect to " + place + ": " + (socket ? socket->errstr : "out of memory"));
   }
   return socket;
@@ -148,8 +148,8 @@ class MemcachedDriver final : public Driver {
 
   void run(std::span<Request> batch) override {
     send(batch);
-    constexpr std::size_t kMostTextPerReply = 320;  // With the longest key.
-    input_.resize(batch.size() * (batch.front().room.size() + kMostTextPerReply));
+    constexpr std::size_t kMaxTextPerReply = 320;  // With the longest key.
+    input_.resize(batch.size() * (batch.front().room.size() + kMaxTextPerReply));
     parsed_ = received_ = 0;
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const std::string_view head = line();
@@ -170,7 +170,7 @@ class MemcachedDriver final : public Driver {
   }
 
   void send(std::span<const Request> batch) {
-    constexpr std::size_t kLongestCopied = 4096;
+    constexpr std::size_t kMaxCopied = 4096;
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const Request& request = batch[i];
       if (request.get) {
@@ -180,7 +180,7 @@ class MemcachedDriver final : public Driver {
       }
       output_.append("set ").append(request.key).append(" 0 0 ");
       output_.append(std::to_string(request.value.size())).append("\r\n");
-      if (request.value.size() > kLongestCopied) {
+      if (request.value.size() > kMaxCopied) {
         flush(request.value, "\r\n");
       } else {
         output_.append(request.value).append("\r\n");

@@ -37,7 +37,7 @@ class Socket {
     fd_ = checked(::socket(place->ai_family, SOCK_STREAM, 0), "socket");
     if (listens) {
       set(SOL_SOCKET, SO_REUSEADDR, 1);
-      set(SOL_SOCKET, SO_RCVTIMEO, timeval{.tv_sec = kPatience.count(), .tv_usec = 0});
+      set(SOL_SOCKET, SO_RCVTIMEO, timeval{.tv_sec = kTimeout.count(), .tv_usec = 0});
       checked(::bind(fd_, place->ai_addr, place->ai_addrlen), "bind");
       checked(::listen(fd_, 1), "listen");
       announce_ready(address);

@@ -15,7 +15,7 @@ class Server final : Session {
         options_.address, [&](rocketnet::Connection accepted) { caller = std::move(accepted); },
         {.network = options_.network}));
     announce_ready(listener.address());
-    must(worker_.poll_until([&] { return bool{caller}; }, kPatience));
+    must(worker_.poll_until([&] { return bool{caller}; }, kTimeout));
     const std::string test = caller.tag();
     echoes_ = test == kSendPing;
     if (test == kReadPing) source_.fill(inbox(0));
@@ -31,7 +31,7 @@ class Server final : Session {
     if (test == kWriteStream) sink_.take(inbox(0));
     if (test == kSendStream || test == kImmStream) report(sink_.figures());
     post(Op::send({}));
-    must(worker_.poll_until([this] { return connection_.error().has_value(); }, kPatience));
+    must(worker_.poll_until([this] { return connection_.error().has_value(); }, kTimeout));
   }
 
  private:

@@ -60,9 +60,9 @@ class Session : public rocketnet::ConnectionHandler {
   /// Every message but the first.
   virtual void on_data(Bytes message) = 0;
 
-  void turn(Duration timeout = kPatience) {
+  void turn(Duration timeout = kTimeout) {
     if (connection_.error()) throw rocketnet::Exception(*connection_.error());
-    if (worker_.poll(timeout) == 0 && timeout == kPatience) give_up("the peer has gone quiet");
+    if (worker_.poll(timeout) == 0 && timeout == kTimeout) give_up("the peer has gone quiet");
   }
 
   rocketnet::Ticket post(const rocketnet::Op& op) {
@@ -92,7 +92,7 @@ class Session : public rocketnet::ConnectionHandler {
       }
       if (looks % looks_per_turn == 0) turn({});
       if (looks % kLooksPerTurn != 0) continue;
-      if (!deadline) deadline = Clock::now() + kPatience;
+      if (!deadline) deadline = Clock::now() + kTimeout;
       if (Clock::now() > *deadline) give_up("the peer's WRITE did not arrive whole");
     }
   }

@@ -101,7 +101,7 @@ void crowd_subscribers(const Plan& plan) {
     received = 0;
     const auto began = Clock::now();
     for (std::size_t i = 0; i < plan.topics; ++i) must(publishers[i].publish(topic(i), kValue));
-    must(runtime.wait_until([&] { return received == plan.clients; }, kPatience));
+    must(runtime.wait_until([&] { return received == plan.clients; }, kTimeout));
     return std::chrono::duration<double, std::micro>(Clock::now() - began).count();
   };
   reach_all();

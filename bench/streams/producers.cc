@@ -131,7 +131,7 @@ void measure_lag(const Workload& workload) {
     uplink.send(0, segment_name(segment), content.make(0, segment));
     for (long status = 0; status != 206;) {
       if (curl_easy_perform(viewer.get()) != CURLE_OK ||
-          Clock::now() - uplink.finished_at() > kPatience) {
+          Clock::now() - uplink.finished_at() > kTimeout) {
         give_up(url + " did not become available");
       }
       curl_easy_getinfo(viewer.get(), CURLINFO_RESPONSE_CODE, &status);

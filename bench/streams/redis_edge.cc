@@ -30,7 +30,7 @@ void serve_redis_edge(const Workload& workload) {
   }
   announce_ready(workload.url);
 
-  // It ends by a signal, or once Redis has been silent for `kPatience`.
+  // It ends by a signal, or once Redis has been silent for `kTimeout`.
   struct Ring {
     std::array<RedisReply, kListed + 2> replies{};
     std::array<std::string, kListed + 2> copies{};

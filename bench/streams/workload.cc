@@ -66,7 +66,7 @@ CurlHandle open_curl(const Workload& workload) {
   curl_easy_setopt(handle.get(), CURLOPT_PROXY, "");
   curl_easy_setopt(handle.get(), CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(handle.get(), CURLOPT_FAILONERROR, 1L);
-  curl_easy_setopt(handle.get(), CURLOPT_TIMEOUT, long{kPatience.count()});
+  curl_easy_setopt(handle.get(), CURLOPT_TIMEOUT, long{kTimeout.count()});
   if (!workload.authority.empty())
     curl_easy_setopt(handle.get(), CURLOPT_CAINFO, workload.authority.c_str());
   return handle;

@@ -19,7 +19,7 @@
 namespace nessie {
 namespace internal {
 class Engine;
-class Lanes;
+class EnginePool;
 }  // namespace internal
 
 /// Who runs an operation. Clients in different modes can share a store.
@@ -164,8 +164,8 @@ class Client {
   [[nodiscard]] ClientStatistics statistics();
 
  private:
-  explicit Client(std::unique_ptr<internal::Lanes> lanes);
-  std::unique_ptr<internal::Lanes> lanes_;
+  explicit Client(std::unique_ptr<internal::EnginePool> engines);
+  std::unique_ptr<internal::EnginePool> engines_;
 };
 
 }  // namespace nessie

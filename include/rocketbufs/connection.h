@@ -57,7 +57,7 @@ class Connection {
   bool operator==(const Connection&) const = default;
 
  private:
-  friend struct internal::Door;
+  friend struct internal::InternalAccess;
   explicit Connection(std::shared_ptr<internal::Handle> handle) : handle_(std::move(handle)) {}
 
   std::shared_ptr<internal::Handle> handle_;

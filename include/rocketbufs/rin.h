@@ -79,7 +79,7 @@ class rIn {
   [[nodiscard]] const Connection& connection() const;
 
  private:
-  friend struct internal::Door;
+  friend struct internal::InternalAccess;
   struct Impl;
   std::unique_ptr<Impl> impl_;
 };

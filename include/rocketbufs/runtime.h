@@ -14,7 +14,7 @@
 namespace rocketbufs {
 namespace internal {
 class Pool;
-struct Door;
+struct InternalAccess;
 }  // namespace internal
 
 struct Options {
@@ -94,7 +94,7 @@ class Runtime {
   [[nodiscard]] const Options& options() const;
 
  private:
-  friend struct internal::Door;
+  friend struct internal::InternalAccess;
   explicit Runtime(std::shared_ptr<internal::Pool> pool) : pool_(std::move(pool)) {}
 
   std::shared_ptr<internal::Pool> pool_;

@@ -14,7 +14,7 @@
 namespace rocketnet {
 class Worker;
 namespace internal {
-class Gate;
+class ListenerImpl;
 class Reactor;
 }  // namespace internal
 
@@ -23,7 +23,7 @@ class Reactor;
 class Listener {
  public:
   Listener() = default;
-  explicit Listener(std::shared_ptr<internal::Gate> gate) : gate_(std::move(gate)) {}
+  explicit Listener(std::shared_ptr<internal::ListenerImpl> gate) : gate_(std::move(gate)) {}
   Listener(Listener&&) noexcept = default;
   Listener& operator=(Listener&&) noexcept = default;
 
@@ -35,7 +35,7 @@ class Listener {
   void share_with(Worker& worker, std::function<void(Connection)> on_accept);
 
  private:
-  std::shared_ptr<internal::Gate> gate_;
+  std::shared_ptr<internal::ListenerImpl> gate_;
 };
 
 /// An event loop and the connections on it.

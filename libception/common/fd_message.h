@@ -12,16 +12,16 @@ namespace libception {
 
 /// A request and room for descriptors, laid out for `sendmsg` or `recvmsg`.
 template <std::size_t kRoom = 1>
-class Parcel {
+class FdMessage {
  public:
-  explicit Parcel(const Request& request = {}) : request_(request) {
+  explicit FdMessage(const Request& request = {}) : request_(request) {
     header_.msg_iov = &body_;
     header_.msg_iovlen = 1;
     header_.msg_control = control_.data();
     header_.msg_controllen = CMSG_LEN(kRoom * sizeof(int));
   }
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
+  FdMessage(const FdMessage&) = delete;
+  FdMessage& operator=(const FdMessage&) = delete;
 
   [[nodiscard]] msghdr* header() { return &header_; }
   [[nodiscard]] const Request& request() const { return request_; }

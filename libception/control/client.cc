@@ -4,18 +4,18 @@
 
 #include <cstring>
 
+#include "common/report.h"
+#include "common/system.h"
 #include "control/private_folder.h"
 #include "libception/control.h"
-#include "common/report.h"
 #include "rocketnet/log.h"
-#include "common/system.h"
 
 namespace libception {
 namespace {
 
 using rocketnet::quote;
 
-constexpr timeval kPatience{.tv_sec = 3, .tv_usec = 0};
+constexpr timeval kTimeout{.tv_sec = 3, .tv_usec = 0};
 
 rocketnet::Failure silent(const std::string& socket) {
   return fail(Errc::kTimeout,
@@ -27,7 +27,7 @@ Result<Fd> dial(const std::string& path, int flags = 0) {
   if (!address) return fail(address.error());
   Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0));
   for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
-    ::setsockopt(socket.get(), SOL_SOCKET, option, &kPatience, sizeof kPatience);
+    ::setsockopt(socket.get(), SOL_SOCKET, option, &kTimeout, sizeof kTimeout);
   }
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&*address), sizeof *address) == 0) {
     return socket;

@@ -11,13 +11,13 @@
 #include <algorithm>
 #include <csignal>
 
-#include "control/private_folder.h"
-#include "libception/control.h"
 #include "common/protocol.h"
-#include "rocketnet/events.h"
-#include "rocketnet/log.h"
 #include "common/seccomp.h"
 #include "common/system.h"
+#include "control/private_folder.h"
+#include "libception/control.h"
+#include "rocketnet/events.h"
+#include "rocketnet/log.h"
 
 namespace libception {
 namespace {
@@ -85,9 +85,9 @@ void tell(Fd pipe, std::string_view news) {
 
 /// Finds processes that will call a socket but have no shim yet: they are still being loaded, or
 /// are static programs that may start others.
-class Heirs {
+class ChildFinder {
  public:
-  explicit Heirs(const fs::path& socket)
+  explicit ChildFinder(const fs::path& socket)
       : entry_(fmt::format("{}={}", kSocketVariable, socket.string()) + '\0') {}
 
   [[nodiscard]] bool exist() {
@@ -119,7 +119,7 @@ void serve_privately(const fs::path& folder, const Options& options, Fd command,
   const Reception reception(worker, {.socket = folder / kPrivateSocket}, options);
   tell(std::move(news), kReady);
 
-  Heirs heirs(folder / kPrivateSocket);
+  ChildFinder heirs(folder / kPrivateSocket);
   bool done = false;
   bool was_in_use = true;
   rocketnet::Timer look(worker, [&] {

@@ -68,7 +68,7 @@ class Path {
   char* end_ = text_.data();
 };
 
-/// A file that the shim opens for reading. Make one only within `unnoticed` or `run_aside`.
+/// A file that the shim opens for reading. Make one only within `unnoticed` or `run_isolated`.
 class OwnFile {
  public:
   /// With no `path`, it opens nothing.

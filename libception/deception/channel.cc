@@ -10,9 +10,9 @@
 
 #include <cerrno>
 
-#include "deception/isolated.h"
-#include "deception/inquiries.h"
 #include "common/fd_message.h"
+#include "deception/inquiries.h"
+#include "deception/isolated.h"
 
 // Calls that libc would make cancellation points, or that the shim wraps, go through syscall().
 
@@ -60,7 +60,7 @@ class CallSocket {
 bool send_with_file(int socket, const Request& request, int descriptor) {
   const OwnFile again = reopen(descriptor);
   if (!again) return false;
-  Parcel parcel(request);
+  FdMessage parcel(request);
   parcel.attach(again.get());
   return ::syscall(SYS_sendmsg, socket, parcel.header(), MSG_NOSIGNAL) == sizeof request;
 }

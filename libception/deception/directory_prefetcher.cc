@@ -5,15 +5,15 @@
 #include <algorithm>
 #include <climits>
 
-#include "deception/isolated.h"
-#include "deception/bare.h"
 #include "common/page_cache.h"
+#include "deception/bare.h"
+#include "deception/isolated.h"
 
 namespace libception::shim {
 namespace {
 
-constexpr std::int64_t kPatienceMs = 30'000;  // A server lists its configuration, and no more.
-constexpr std::uint64_t kWarmFiles = 128;     // After so many without a miss, the tree is warm,
+constexpr std::int64_t kTimeoutMs = 30'000;  // A server lists its configuration, and no more.
+constexpr std::uint64_t kWarmFiles = 128;    // After so many without a miss, the tree is warm,
 constexpr std::uint64_t kWarmProbeEvery = 16;
 constexpr std::size_t kBatchBytes = 4096;  // Of entries: about 128 names.
 constexpr std::size_t kShortestEntry = 24;
@@ -48,32 +48,32 @@ std::int64_t fetch_batch(int folder, std::int64_t from, dev_t device) {
 
 }  // namespace
 
-void Walk::note_listing(const struct stat& folder, std::int64_t now_ms) {
+void DirectoryPrefetcher::note_listing(const struct stat& folder, std::int64_t now_ms) {
   const std::uint64_t identity = identity_of(folder);
   Folder& entry = folders_[identity % folders_.size()];
   entry.identity.set(identity);
   entry.missed.set(false);
   entry.next_entry.set(0);
-  over_ms_.set(now_ms + kPatienceMs);
+  over_ms_.set(now_ms + kTimeoutMs);
 }
 
-bool Walk::wants_probe(std::int64_t now_ms) {
+bool DirectoryPrefetcher::wants_probe(std::int64_t now_ms) {
   if (!under_way(now_ms)) return false;
   const std::uint64_t files = files_since_miss_.get();
   files_since_miss_.set(files + 1);
   return files < kWarmFiles || files % kWarmProbeEvery == 0;
 }
 
-void Walk::note_miss(int descriptor, std::int64_t now_ms) {
+void DirectoryPrefetcher::note_miss(int descriptor, std::int64_t now_ms) {
   files_since_miss_.set(0);
   // Aside even with one thread, since the program may have a lock on any of the neighbours.
-  run_aside(descriptor, [&] {
-    if (follow(descriptor)) over_ms_.set(now_ms + kPatienceMs);
+  run_isolated(descriptor, [&] {
+    if (follow(descriptor)) over_ms_.set(now_ms + kTimeoutMs);
   });
 }
 
 /// False if the file is not in a folder that the program has listed.
-bool Walk::follow(int descriptor) {
+bool DirectoryPrefetcher::follow(int descriptor) {
   std::array<char, PATH_MAX> path;
   const long length =
       ::syscall(SYS_readlinkat, AT_FDCWD, Path("/proc/thread-self/fd/", descriptor).get(),

@@ -13,7 +13,7 @@ namespace libception::shim {
 /// and `cp -r` do. A folder's small files lie together, so one seek can serve them all.
 ///
 /// It is the shim's work and not Reception's, because it takes the program's right to open them.
-class Walk {
+class DirectoryPrefetcher {
  public:
   /// The program has opened this folder in order to list it.
   void note_listing(const struct stat& folder, std::int64_t now_ms);

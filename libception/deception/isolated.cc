@@ -54,7 +54,7 @@ void run_thread(Errand errand, char* stack_top) {
 
 }  // namespace
 
-void run_aside(int kept, void (*work)(void*), void* context) {
+void run_isolated(int kept, void (*work)(void*), void* context) {
   if (!filters_are_unchanged(__libc_single_threaded != 0)) return;
   // The thread shares the caller's `errno` and frames, so no handler may run on either of them.
   const std::uint64_t all = ~std::uint64_t{0};

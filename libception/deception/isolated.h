@@ -14,11 +14,11 @@ inline constexpr int kNoDescriptor = -1;
 /// with only `kept` in it. The caller waits with its signals blocked, as it would for a disk.
 /// libc does not know of the thread, so `work` may not allocate, lock or be cancelled.
 /// If no thread is to be had, or a seccomp filter has been added, `work` is not done.
-void run_aside(int kept, void (*work)(void*), void* context);
+void run_isolated(int kept, void (*work)(void*), void* context);
 
 template <class Work>
-void run_aside(int kept, Work work) {
-  run_aside(
+void run_isolated(int kept, Work work) {
+  run_isolated(
       kept, [](void* context) { (*static_cast<Work*>(context))(); }, &work);
 }
 
@@ -28,7 +28,7 @@ void run_aside(int kept, Work work) {
 /// For `work` that opens none of the program's files but that of `descriptor`.
 template <class Work>
 void unnoticed(int descriptor, Work work) {
-  if (would_notice(descriptor)) return run_aside(descriptor, work);
+  if (would_notice(descriptor)) return run_isolated(descriptor, work);
   if (filters_are_unchanged(true)) work();
 }
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "deception/relaxed.h"
 #include "common/protocol.h"
+#include "deception/relaxed.h"
 
 namespace libception::shim {
 
@@ -11,7 +11,7 @@ namespace libception::shim {
 ///
 /// A process shares it with those that it forks and with nobody else, so a server's workers learn
 /// from each other and other users learn nothing. Entries overwrite each other freely.
-class Record {
+class ResidencyCache {
  public:
   enum class Entry {
     kAbsent,

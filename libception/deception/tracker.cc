@@ -5,16 +5,16 @@
 
 #include <cerrno>
 
-#include "deception/isolated.h"
+#include "common/page_cache.h"
 #include "deception/channel.h"
+#include "deception/directory_prefetcher.h"
 #include "deception/inquiries.h"
+#include "deception/isolated.h"
 #include "deception/originals.h"
 #include "deception/permit.h"
-#include "deception/residency_cache.h"
 #include "deception/relaunch.h"
+#include "deception/residency_cache.h"
 #include "deception/settings.h"
-#include "deception/directory_prefetcher.h"
-#include "common/page_cache.h"
 
 namespace libception::shim {
 namespace {
@@ -28,8 +28,8 @@ constexpr std::uint64_t kOwnSmallRead = 64 << 10;
 // Nothing is freed at exit, when other threads may still be reading.
 constinit Settings settings;
 constinit Channel channel;
-constinit Walk walk;
-constinit Record* shared_record = nullptr;
+constinit DirectoryPrefetcher walk;
+constinit ResidencyCache* shared_record = nullptr;
 
 /// False for what has no disk behind it. Files of /proc and /sys claim a page at most, and so
 /// little is of interest only as a step of a walk.
@@ -57,7 +57,7 @@ void remember(int descriptor, const struct stat& about, std::int64_t now_ms) {
 /// makes no system call, and so takes no permit.
 class Read {
  public:
-  Read(int descriptor, Record& record)
+  Read(int descriptor, ResidencyCache& record)
       : descriptor_(descriptor), slot_(slot_of(descriptor)), record_(record) {}
 
   void prepare(std::int64_t offset, std::uint64_t length) {
@@ -138,9 +138,9 @@ class Read {
   bool recorded() {
     const std::uint64_t file = slot_.file.get();
     for (auto at = round_down(need_.begin, kGranule); at < need_.end; at += kGranule) {
-      const Record::Entry entry = record_.find(file, at, now_ms_);
-      if (entry == Record::Entry::kFresh) continue;
-      if (entry == Record::Entry::kAbsent || !may_act()) return false;
+      const ResidencyCache::Entry entry = record_.find(file, at, now_ms_);
+      if (entry == ResidencyCache::Entry::kFresh) continue;
+      if (entry == ResidencyCache::Entry::kAbsent || !may_act()) return false;
       if (!readable_at_once(descriptor_, std::max(at, need_.begin))) {
         record_.doubt(now_ms_);
         return false;
@@ -154,7 +154,7 @@ class Read {
     const bool allowed =
         status_ == nullptr || (prefetches(status_->mode) && !status_->filters_paths);
     if (allowed && need_.begin == 0 &&
-        record_.find(slot_.file.get(), 0, now_ms_) != Record::Entry::kFresh) {
+        record_.find(slot_.file.get(), 0, now_ms_) != ResidencyCache::Entry::kFresh) {
       const bool probed = (status_ == nullptr || status_->walks) && walk.wants_probe(now_ms_);
       const bool missed = probed && may_act() && !readable_at_once(descriptor_, 0);
       // One disk read in place of the kernel's several, for less than a call to Reception costs.
@@ -204,7 +204,7 @@ class Read {
 
   const int descriptor_;
   Slot& slot_;
-  Record& record_;
+  ResidencyCache& record_;
   Permit permit_;
   std::int64_t now_ms_ = coarse_now_ms();
   const Status* status_ = nullptr;  ///< Stays null if the shim works alone.
@@ -217,9 +217,9 @@ class Read {
 
 // The record is mapped now because a mapping survives fork, setuid, chroot and close_range.
 bool map_record() {
-  void* const memory = ::mmap(nullptr, sizeof(Record), PROT_READ | PROT_WRITE,
+  void* const memory = ::mmap(nullptr, sizeof(ResidencyCache), PROT_READ | PROT_WRITE,
                               MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  shared_record = static_cast<Record*>(memory);
+  shared_record = static_cast<ResidencyCache*>(memory);
   return memory != MAP_FAILED;
 }
 

@@ -10,11 +10,11 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include "deception/isolated.h"
-#include "deception/bare.h"
-#include "deception/permit.h"
 #include "common/page_cache.h"
 #include "common/seccomp.h"
+#include "deception/bare.h"
+#include "deception/isolated.h"
+#include "deception/permit.h"
 
 namespace libception::shim {
 namespace {
@@ -72,7 +72,7 @@ bool try_threads() {
   ::sched_yield();
   ::syscall(SYS_close_range, ~0U, ~0U, 0L);
   bool has_run = false;
-  run_aside(kNoDescriptor, [&] { has_run = true; });
+  run_isolated(kNoDescriptor, [&] { has_run = true; });
   return has_run;
 }
 

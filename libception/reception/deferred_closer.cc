@@ -8,13 +8,13 @@
 
 namespace libception {
 
-void Dustbin::add(Fd descriptor) {
+void DeferredCloser::add(Fd descriptor) {
   constexpr std::size_t kRoom = 32;
   if (descriptor) rubbish_.push_back(std::move(descriptor));
   if (rubbish_.size() >= kRoom) empty();
 }
 
-void Dustbin::empty() {
+void DeferredCloser::empty() {
   if (rubbish_.empty()) return;
   std::promise<void> copied;
   std::promise<void> closed;

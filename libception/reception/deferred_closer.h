@@ -11,12 +11,12 @@ namespace libception {
 /// The last close of a socket may linger for as long as its owner likes, and such a socket may lie
 /// at any depth in the unread messages of another. But nothing lingers for a thread that is ending,
 /// so one is started to take the last references with it.
-class Dustbin {
+class DeferredCloser {
  public:
-  Dustbin() = default;
-  Dustbin(const Dustbin&) = delete;
-  Dustbin& operator=(const Dustbin&) = delete;
-  ~Dustbin() { empty(); }
+  DeferredCloser() = default;
+  DeferredCloser(const DeferredCloser&) = delete;
+  DeferredCloser& operator=(const DeferredCloser&) = delete;
+  ~DeferredCloser() { empty(); }
 
   /// It is closed by `empty`, or when a few dozen have gathered.
   void add(Fd descriptor);

@@ -9,7 +9,7 @@ using std::chrono::milliseconds;
 
 /// A queued fetch holds the client's descriptor, and with it the file system's mount.
 constexpr Duration kEarlyFetchLife = milliseconds(2000);
-constexpr Duration kLongReadPatience = milliseconds(1000);
+constexpr Duration kLongReadTimeout = milliseconds(1000);
 constexpr Duration kFollowEvery = milliseconds(10);
 constexpr std::size_t kMaxLongReads = 64;
 
@@ -28,7 +28,7 @@ Fd make_bell() {
 
 }  // namespace
 
-Device::Device(Premises& premises, std::size_t disks)
+Device::Device(DeviceContext& premises, std::size_t disks)
     : premises_(premises),
       understood_(disks > 0),
       planner_(premises.options, premises.budget, counters_),
@@ -39,7 +39,7 @@ Device::Device(Premises& premises, std::size_t disks)
             premises.options.depth != 0 ? premises.options.depth : std::max<std::size_t>(disks, 1),
             [this] { ::eventfd_write(bell_.get(), 1); }) {}
 
-void Device::serve(const Visit& visit) {
+void Device::serve(const PendingRead& visit) {
   if (pending_of_[visit.user] >= premises_.files_per_user)
     return premises_.answer(visit.caller, {});
   // Whoever calls again was not in a long read after all, or has finished it.
@@ -63,7 +63,7 @@ void Device::serve(const Visit& visit) {
   awaited_by_.emplace(visit.caller, plan.wait_for);
 }
 
-Plan Device::carry_out(const Visit& visit) {
+Plan Device::carry_out(const PendingRead& visit) {
   const auto now = Clock::now();
   File& file = *visit.file;
   const Demand demand{
@@ -166,7 +166,7 @@ bool Device::follow(LongRead& read, Clock::time_point now) {
   if (pending != pending_.end() && !pending->second.started) return true;
 
   if (file.cached_up_to({rest.begin, rest.begin + 1}) == rest.begin) {
-    return now - read.last_progress < kLongReadPatience;
+    return now - read.last_progress < kLongReadTimeout;
   }
 
   const Plan plan = carry_out(read.visit);

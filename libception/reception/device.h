@@ -18,7 +18,7 @@ namespace libception {
 using CallerId = std::uint64_t;  ///< Never 0.
 
 /// A read that a caller is about to make.
-struct Visit {
+struct PendingRead {
   CallerId caller = 0;
   uid_t user = 0;
   std::shared_ptr<File> file;
@@ -29,7 +29,7 @@ struct Visit {
 };
 
 /// What all of a Reception's devices share.
-struct Premises {
+struct DeviceContext {
   rocketnet::Worker& worker;
   Options options;
   Budget budget;
@@ -42,10 +42,10 @@ struct Premises {
 class Device {
  public:
   /// With no `disks`, nothing is serialized, and the cache is not probed, since that might block.
-  Device(Premises& premises, std::size_t disks);
+  Device(DeviceContext& premises, std::size_t disks);
 
   /// Answers the caller exactly once, now or later, unless told first that it has left.
-  void serve(const Visit& visit);
+  void serve(const PendingRead& visit);
   void caller_left(CallerId caller);
 
   /// Gives up on what has gone stale. To be called several times a second.
@@ -70,20 +70,20 @@ class Device {
   };
   /// One call that reads more than a window, such as a whole file's copy, and so cannot call again.
   struct LongRead {
-    Visit visit;  ///< Its range begins where the plans so far end.
+    PendingRead visit;  ///< Its range begins where the plans so far end.
     FetchId fetch;
     Clock::time_point last_progress;
   };
 
   [[nodiscard]] bool ordered() const { return understood_ && serializes(premises_.options.mode); }
-  [[nodiscard]] Plan carry_out(const Visit& visit);
+  [[nodiscard]] Plan carry_out(const PendingRead& visit);
   void handle_events();
   void cancel(FetchId id);
   void forget(FetchId id);
   void follow_long_reads();
   [[nodiscard]] bool follow(LongRead& read, Clock::time_point now);
 
-  Premises& premises_;
+  DeviceContext& premises_;
   const bool understood_;
   Counters counters_;
   Planner planner_;

@@ -8,7 +8,7 @@ namespace {
 /// A stream with unread data calls this often, which shows how far it has come.
 constexpr std::uint64_t kStride = 1 << 20;
 constexpr std::uint64_t kLeastWindow = 2 * kGranule;
-constexpr std::uint64_t kLongestLook = 16 << 20;  // Bounds the time that one call takes.
+constexpr std::uint64_t kMaxLook = 16 << 20;  // Bounds the time that one call takes.
 
 }  // namespace
 
@@ -137,7 +137,7 @@ Plan Planner::plan_in_stream(Stream& stream, const Demand& demand, Residency& ca
 
 void Planner::notice_eviction(Stream& stream, Range need, Residency& cache) {
   // All that the stream counts on, if that is free: the next window must be fetched in good time.
-  need.end = std::min(stream.end, cache.free_to_ask() ? need.begin + kLongestLook : need.end);
+  need.end = std::min(stream.end, cache.free_to_ask() ? need.begin + kMaxLook : need.end);
   // Pages that are still being read do not count as cached.
   if (stream.unfinished > 0 || need.begin >= need.end || cache.sight() == Residency::Sight::kNone ||
       cache.cached_up_to(need) == need.end) {
@@ -157,7 +157,7 @@ void Planner::notice_eviction(Stream& stream, Range need, Residency& cache) {
 
 void Planner::skip_cached(Stream& stream, const Demand& demand, Residency& cache) {
   if (stream.end >= demand.file_size || (stream.cold && !cache.free_to_ask())) return;
-  const std::uint64_t limit = std::min(demand.file_size, stream.end + kLongestLook);
+  const std::uint64_t limit = std::min(demand.file_size, stream.end + kMaxLook);
   std::uint64_t cached = cache.cached_up_to({stream.end, limit});
   if (cached < demand.file_size) cached = round_down(cached, kGranule);
   stream.cold = cached <= stream.end;

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "reception/device.h"
-#include "reception/socket_files.h"
-#include "reception/options.h"
-#include "reception/storage.h"
-#include "reception/request_server.h"
 #include "common/report.h"
+#include "reception/device.h"
+#include "reception/options.h"
+#include "reception/request_server.h"
+#include "reception/socket_files.h"
+#include "reception/storage.h"
 #include "rocketnet/log.h"
 
 namespace libception {
@@ -41,9 +41,9 @@ rocketnet::Bytes bytes_in(const T& message) {
 }  // namespace
 
 /// Checks each call, and sorts it to its device.
-class Reception::Receptionist {
+class Reception::Dispatcher {
  public:
-  Receptionist(rocketnet::Worker& worker, const Door& door, const Options& options)
+  Dispatcher(rocketnet::Worker& worker, const Door& door, const Options& options)
       : entrance_(door),
         premises_{worker,
                   options,
@@ -51,7 +51,7 @@ class Reception::Receptionist {
                   limit_per_user(),
                   [this](CallerId id, const Reply& reply) { answer(id, reply); }},
         switchboard_(worker, entrance_.listener(), limit_per_user(), dustbin_,
-                     {[this](Switchboard::Call call) { take(std::move(call)); },
+                     {[this](RequestServer::Call call) { take(std::move(call)); },
                       [this](CallerId id) {
                         for (auto& [name, device] : devices_) device.caller_left(id);
                       }}),
@@ -110,7 +110,7 @@ class Reception::Receptionist {
     switchboard_.answer(id, bytes_in(reply));
   }
 
-  void take(Switchboard::Call call) {
+  void take(RequestServer::Call call) {
     std::shared_ptr<File> file = File::borrow(call.descriptor);
     dustbin_.add(std::move(call.descriptor));
     const Request& request = call.request;
@@ -127,7 +127,7 @@ class Reception::Receptionist {
     report(call.id);
   }
 
-  void sort(const Switchboard::Call& call, std::shared_ptr<File> file) {
+  void sort(const RequestServer::Call& call, std::shared_ptr<File> file) {
     const Request& request = call.request;
     const Route route = route_of(*file);
     if (route.device == nullptr || request.offset >= file->size() || request.length == 0 ||
@@ -221,12 +221,13 @@ class Reception::Receptionist {
         id, bytes_in(report).first(kReportHeaderBytes + count * sizeof(Report::Device)));
   }
 
-  Entrance entrance_;
-  Dustbin dustbin_;
-  Premises premises_;
+  SocketFiles entrance_;
+  DeferredCloser dustbin_;
+  DeviceContext premises_;
   std::map<std::string, Device> devices_;
   std::map<dev_t, Route> routes_;
-  Switchboard switchboard_;  ///< After the devices, so that callers go before a disk is waited for.
+  RequestServer
+      switchboard_;  ///< After the devices, so that callers go before a disk is waited for.
   rocketnet::Timer heart_;
   std::uint64_t beats_ = 0;
   std::uint64_t ignored_ = 0;
@@ -235,7 +236,7 @@ class Reception::Receptionist {
 
 Reception::Reception(rocketnet::Worker& worker, const Door& door, const Options& options) {
   must(check_options(options));
-  receptionist_ = std::make_unique<Receptionist>(worker, door, options);
+  receptionist_ = std::make_unique<Dispatcher>(worker, door, options);
 }
 
 Reception::~Reception() = default;

@@ -28,9 +28,9 @@ struct Message {
 
 /// Takes every descriptor that a message can carry, and keeps the first. One that the kernel
 /// dropped for us would be closed as it is, and closing can wait.
-Message receive(const Fd& socket, Dustbin& dustbin) {
-  constexpr std::size_t kMostDescriptors = 253;
-  Parcel<kMostDescriptors> parcel;
+Message receive(const Fd& socket, DeferredCloser& dustbin) {
+  constexpr std::size_t kMaxDescriptors = 253;
+  FdMessage<kMaxDescriptors> parcel;
   const ssize_t got = ::recvmsg(socket.get(), parcel.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
   Message message{got, errno, parcel.request()};
   if (got < 0) return message;
@@ -45,7 +45,7 @@ Message receive(const Fd& socket, Dustbin& dustbin) {
 }
 
 /// The descriptors in unread messages would be dropped in the same way.
-void hang_up(Fd socket, Dustbin& dustbin) {
+void hang_up(Fd socket, DeferredCloser& dustbin) {
   ::shutdown(socket.get(), SHUT_RDWR);
   // An empty message reads like the end, but for the credentials that find no room here.
   const int on = 1;
@@ -59,8 +59,8 @@ void hang_up(Fd socket, Dustbin& dustbin) {
 
 }  // namespace
 
-Switchboard::Switchboard(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
-                         Dustbin& dustbin, Handlers handlers)
+RequestServer::RequestServer(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
+                             DeferredCloser& dustbin, Handlers handlers)
     : worker_(worker),
       listener_(listener),
       calls_per_user_(calls_per_user),
@@ -68,7 +68,7 @@ Switchboard::Switchboard(rocketnet::Worker& worker, int listener, std::size_t ca
       handlers_(std::move(handlers)),
       watch_(worker, listener, [this](rocketnet::Readiness) { accept_some(); }) {}
 
-Switchboard::~Switchboard() {
+RequestServer::~RequestServer() {
   while (!lines_.empty()) end(lines_.begin()->first);
   // Calls that were never accepted may carry descriptors too. No more can come after this.
   ::shutdown(listener_, SHUT_RD);
@@ -77,7 +77,7 @@ Switchboard::~Switchboard() {
   }
 }
 
-void Switchboard::accept_some() {
+void RequestServer::accept_some() {
   for (int round = 0; round < kAcceptsAtOnce; ++round) {
     Fd socket(::accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
@@ -108,7 +108,7 @@ void Switchboard::accept_some() {
   }
 }
 
-void Switchboard::listen_to(CallerId id) {
+void RequestServer::listen_to(CallerId id) {
   Line& line = lines_.at(id);
   Message got = receive(line.socket, dustbin_);
   if (got.bytes < 0 && rocketnet::internal::would_block(got.cause)) return;
@@ -122,13 +122,13 @@ void Switchboard::listen_to(CallerId id) {
   end(id);
 }
 
-void Switchboard::answer(CallerId id, rocketnet::Bytes message) {
+void RequestServer::answer(CallerId id, rocketnet::Bytes message) {
   // It is the only message, so there is room for it. A caller that has gone needs none.
   ::send(lines_.at(id).socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
   end(id);
 }
 
-void Switchboard::end(CallerId id) {
+void RequestServer::end(CallerId id) {
   const auto line = lines_.extract(id);
   line.mapped().watch.reset();
   hang_up(std::move(line.mapped().socket), dustbin_);
@@ -136,7 +136,7 @@ void Switchboard::end(CallerId id) {
   count_down(lines_of_process_, line.mapped().peer.pid);
 }
 
-void Switchboard::tidy() {
+void RequestServer::tidy() {
   watch_.want({.readable = true});
   const auto overdue = Clock::now() - kTimeToSpeak;
   for (auto line = lines_.begin(); line != lines_.end() && line->second.since < overdue;) {

@@ -7,16 +7,16 @@
 #include <memory>
 
 #include "common/protocol.h"
-#include "reception/device.h"
-#include "reception/deferred_closer.h"
-#include "rocketnet/events.h"
 #include "common/system.h"
+#include "reception/deferred_closer.h"
+#include "reception/device.h"
+#include "rocketnet/events.h"
 
 namespace libception {
 
 /// Takes calls, and keeps each open until it is answered. However callers behave, it never blocks,
 /// and no process or user gets more than a share of its descriptors.
-class Switchboard {
+class RequestServer {
  public:
   static constexpr std::size_t kCallsPerProcess = 256;
 
@@ -31,9 +31,9 @@ class Switchboard {
     std::function<void(CallerId)> on_hang_up;  ///< Of a call that was not yet answered.
   };
 
-  Switchboard(rocketnet::Worker& worker, int listener, std::size_t calls_per_user, Dustbin& dustbin,
-              Handlers handlers);
-  ~Switchboard();
+  RequestServer(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
+                DeferredCloser& dustbin, Handlers handlers);
+  ~RequestServer();
 
   /// Sends `message`, and ends the call.
   void answer(CallerId id, rocketnet::Bytes message);
@@ -60,7 +60,7 @@ class Switchboard {
   rocketnet::Worker& worker_;
   const int listener_;
   const std::size_t calls_per_user_;
-  Dustbin& dustbin_;
+  DeferredCloser& dustbin_;
   const Handlers handlers_;
   std::map<CallerId, Line> lines_;
   std::map<uid_t, std::size_t> lines_of_user_;

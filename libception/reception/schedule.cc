@@ -11,9 +11,9 @@ using std::chrono::milliseconds;
 constexpr Duration kBatchCost = milliseconds(8);  // For leaving the sweep and coming back.
 constexpr Duration kSmallReadCost = milliseconds(6);
 constexpr std::size_t kLargestBatch = 32;
-constexpr std::uint64_t kLongestRun = 16 << 20;     // Small reads wait for it: about 0.1 s.
-constexpr std::uint64_t kLongestRound = 512 << 20;  // A run for each who waits: about 4 s.
-constexpr std::uint64_t kSeekBytes = 1 << 20;       // A seek takes about as long as reading this.
+constexpr std::uint64_t kMaxRun = 16 << 20;     // Small reads wait for it: about 0.1 s.
+constexpr std::uint64_t kMaxRound = 512 << 20;  // A run for each who waits: about 4 s.
+constexpr std::uint64_t kSeekBytes = 1 << 20;   // A seek takes about as long as reading this.
 
 }  // namespace
 
@@ -45,7 +45,7 @@ std::size_t Schedule::count(Urgency urgency) const {
 }
 
 bool Schedule::run_may_go_on() const {
-  return run_ > 0 && run_ < kLongestRun && run_ * count(Urgency::kNeeded) < kLongestRound;
+  return run_ > 0 && run_ < kMaxRun && run_ * count(Urgency::kNeeded) < kMaxRound;
 }
 
 bool Schedule::is_sequel(const Job& job) const {

@@ -32,7 +32,7 @@ gid_t group_named(const std::string& name) {
 
 }  // namespace
 
-Entrance::Entrance(const Door& door) : socket_path_(door.socket) {
+SocketFiles::SocketFiles(const Door& door) : socket_path_(door.socket) {
   must(socket_address(socket_path_));
   struct stat about {};
   if (::lstat(socket_path_.c_str(), &about) == 0 && !S_ISSOCK(about.st_mode)) {
@@ -49,19 +49,19 @@ Entrance::Entrance(const Door& door) : socket_path_(door.socket) {
   }
 }
 
-Entrance::~Entrance() {
+SocketFiles::~SocketFiles() {
   status_->magic = 0;  // Shims need not wait out the silence.
   ::munmap(status_, sizeof(Status));
   remove_files();
 }
 
-void Entrance::remove_files() const {
+void SocketFiles::remove_files() const {
   for (const char* const suffix : {"", kStatusSuffix, kLockSuffix}) {
     ::unlink((socket_path_ + suffix).c_str());
   }
 }
 
-void Entrance::lock() {
+void SocketFiles::lock() {
   const std::string folder = std::filesystem::path(socket_path_).parent_path();
   if (::mkdir(folder.c_str(), 0755) == 0) ::chmod(folder.c_str(), 0755);  // Whatever the umask.
   const std::string path = socket_path_ + kLockSuffix;
@@ -73,7 +73,7 @@ void Entrance::lock() {
   }
 }
 
-void Entrance::listen(const std::string& group) {
+void SocketFiles::listen(const std::string& group) {
   const sockaddr_un address = must(socket_address(socket_path_));
   const char* const path = socket_path_.c_str();
   ::unlink(path);
@@ -91,7 +91,7 @@ void Entrance::listen(const std::string& group) {
   }
 }
 
-void Entrance::map_status() {
+void SocketFiles::map_status() {
   // A new file, because shims have the old one mapped and must never see it shrink.
   const std::string path = socket_path_ + kStatusSuffix;
   ::unlink(path.c_str());
@@ -105,14 +105,14 @@ void Entrance::map_status() {
   status_ = static_cast<Status*>(page);
 }
 
-bool Entrance::has_users() const {
+bool SocketFiles::has_users() const {
   // Each shim holds a shared lock through its mapping.
   if (::flock(status_file_.get(), LOCK_EX | LOCK_NB) != 0) return true;
   ::flock(status_file_.get(), LOCK_UN);
   return false;
 }
 
-void Entrance::publish(dev_t device, DeviceState state) {
+void SocketFiles::publish(dev_t device, DeviceState state) {
   for (auto& entry : status_->devices) {
     const std::uint64_t word = entry.load(std::memory_order_relaxed);
     if (word != 0 && word >> 8 != device) continue;
@@ -122,7 +122,7 @@ void Entrance::publish(dev_t device, DeviceState state) {
   }
 }
 
-void Entrance::forget_devices() {
+void SocketFiles::forget_devices() {
   for (auto& entry : status_->devices) entry.store(0, std::memory_order_relaxed);
 }
 

@@ -2,21 +2,21 @@
 
 #include <string>
 
-#include "libception/reception.h"
 #include "common/protocol.h"
 #include "common/system.h"
+#include "libception/reception.h"
 
 namespace libception {
 
 /// Reception's presence in the file system: its socket, its status, and the lock that keeps a
 /// second Reception away. What a killed one left is replaced.
-class Entrance {
+class SocketFiles {
  public:
   /// Throws as Reception's constructor does.
-  explicit Entrance(const Door& door);
-  Entrance(const Entrance&) = delete;
-  Entrance& operator=(const Entrance&) = delete;
-  ~Entrance();
+  explicit SocketFiles(const Door& door);
+  SocketFiles(const SocketFiles&) = delete;
+  SocketFiles& operator=(const SocketFiles&) = delete;
+  ~SocketFiles();
 
   [[nodiscard]] int listener() const { return listener_.get(); }
   [[nodiscard]] Status& status() { return *status_; }

@@ -17,7 +17,7 @@ Cache::Cache(std::size_t bytes)
 
 std::size_t Cache::Item::cost() const { return key_and_value.capacity() + kBookkeepingBytes; }
 
-Cache::Item* Cache::Shard::touch(std::uint64_t hash, std::string_view key) {
+Cache::Item* Cache::OwnedShard::touch(std::uint64_t hash, std::string_view key) {
   const auto found = by_hash.find(hash);
   if (found == by_hash.end()) return nullptr;
   Item& item = *found->second;
@@ -27,13 +27,13 @@ Cache::Item* Cache::Shard::touch(std::uint64_t hash, std::string_view key) {
 }
 
 // Copying a large value that is never wanted again slows every miss, so it has to be read twice.
-bool Cache::Shard::admits(std::uint64_t hash) {
+bool Cache::OwnedShard::admits(std::uint64_t hash) {
   return by_hash.contains(hash) ||
          std::exchange(turned_away[scale(mix(hash), turned_away.size())], hash) == hash;
 }
 
 // A full cache takes over its oldest item, memory and all, and so stops allocating.
-Cache::Item& Cache::Shard::claim(std::uint64_t hash, bool recycle) {
+Cache::Item& Cache::OwnedShard::claim(std::uint64_t hash, bool recycle) {
   auto found = by_hash.find(hash);
   if (found == by_hash.end() && recycle && !items.empty()) {
     auto oldest = by_hash.extract(items.back().hash);
@@ -50,7 +50,7 @@ Cache::Item& Cache::Shard::claim(std::uint64_t hash, bool recycle) {
 
 std::optional<EntryHeader> Cache::find_by_word(std::uint64_t hash, std::string_view key,
                                                const Sighting& sighting, const Sink& sink) {
-  Shard& shard = shard_of(hash);
+  OwnedShard& shard = shard_of(hash);
   const std::unique_lock lock(shard.mutex, std::try_to_lock);
   Item* const item = lock ? shard.touch(hash, key) : nullptr;
   if (item == nullptr) return std::nullopt;
@@ -66,14 +66,14 @@ std::optional<EntryHeader> Cache::find_by_word(std::uint64_t hash, std::string_v
 
 bool Cache::find_by_stamp(std::uint64_t hash, std::string_view key, std::uint64_t stamp,
                           const Sink& sink) {
-  Shard& shard = shard_of(hash);
+  OwnedShard& shard = shard_of(hash);
   const std::unique_lock lock(shard.mutex, std::try_to_lock);
   const Item* const item = lock ? shard.touch(hash, key) : nullptr;
   return item != nullptr && item->header.stamp == stamp && sink.fill(item->value());
 }
 
 bool Cache::holds(std::uint64_t hash) {
-  Shard& shard = shard_of(hash);
+  OwnedShard& shard = shard_of(hash);
   const std::unique_lock lock(shard.mutex, std::try_to_lock);
   return lock && shard.by_hash.contains(hash);
 }
@@ -81,7 +81,7 @@ bool Cache::holds(std::uint64_t hash) {
 void Cache::store(std::uint64_t hash, std::string_view key, const Sighting& sighting,
                   const EntryHeader& header, Bytes value) {
   const std::size_t bytes = key.size() + value.size();
-  Shard& shard = shard_of(hash);
+  OwnedShard& shard = shard_of(hash);
   const std::unique_lock lock(shard.mutex, std::try_to_lock);
   if (!lock || bytes + kBookkeepingBytes > shard_bytes_ / 2) return;
 

@@ -57,7 +57,7 @@ class Cache {
     [[nodiscard]] Bytes value() const { return Bytes(key_and_value).subspan(header.key_bytes); }
     [[nodiscard]] std::size_t cost() const;
   };
-  struct Shard {
+  struct OwnedShard {
     std::mutex mutex;
     std::list<Item> items;  ///< The most recently used first.
     std::unordered_map<std::uint64_t, std::list<Item>::iterator> by_hash;
@@ -69,9 +69,9 @@ class Cache {
     Item& claim(std::uint64_t hash, bool recycle);
   };
 
-  Shard& shard_of(std::uint64_t hash) { return shards_[hash % shards_.size()]; }
+  OwnedShard& shard_of(std::uint64_t hash) { return shards_[hash % shards_.size()]; }
 
-  std::vector<Shard> shards_;
+  std::vector<OwnedShard> shards_;
   std::size_t shard_bytes_;
 };
 

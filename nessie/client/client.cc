@@ -1,7 +1,7 @@
 #include "nessie/client.h"
 
-#include "client/enquiries.h"
 #include "client/engine_pool.h"
+#include "client/enquiries.h"
 #include "client/schemes.h"
 
 namespace nessie {
@@ -21,16 +21,17 @@ bool inherited(const std::unique_ptr<Engine>& engine) {
 
 /// Runs the task that `start` makes from a cluster, on one of the client's engines.
 template <class Start>
-auto await_task(internal::Lanes& lanes, Start start) {
-  using Answer = decltype(lanes.take()->await(start(lanes.take()->cluster())));
-  if (lanes.inherited()) return Answer(rocketnet::fail(used_after_fork()));
-  const auto engine = lanes.take();
+auto await_task(internal::EnginePool& engines, Start start) {
+  using Answer = decltype(engines.take()->await(start(engines.take()->cluster())));
+  if (engines.inherited()) return Answer(rocketnet::fail(used_after_fork()));
+  const auto engine = engines.take();
   return engine->await(start(engine->cluster()));
 }
 
-Result<void> amend(internal::Lanes& lanes, internal::Amendment amendment, Scheme scheme) {
-  return await_task(
-      lanes, [&](internal::Cluster& cluster) { return amend_schemes(cluster, amendment, scheme); });
+Result<void> amend(internal::EnginePool& engines, internal::ConfigChange amendment, Scheme scheme) {
+  return await_task(engines, [&](internal::Cluster& cluster) {
+    return amend_schemes(cluster, amendment, scheme);
+  });
 }
 
 Result<Version> version_of(const Result<Outcome>& result) {
@@ -66,7 +67,7 @@ Session::~Session() {
 Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
   if (inherited(engine_)) return rocketnet::fail(used_after_fork());
   if (engine_->leaving()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
-  if (engine_->open() == Engine::kMostOpen) {
+  if (engine_->open() == Engine::kMaxOpen) {
     return rocketnet::fail(Errc::kWouldBlock, "1,024 operations are open; poll until some end");
   }
   engine_->wake();
@@ -89,33 +90,33 @@ void Session::close() {
 bool Session::closed() const { return inherited(engine_) || engine_->has_left(); }
 
 Result<Client> Client::connect(std::string_view addresses, const ClientOptions& options) {
-  auto lanes = internal::Lanes::connect(addresses, options);
-  if (!lanes) return rocketnet::fail(lanes.error());
-  return Client(std::move(*lanes));
+  auto engines = internal::EnginePool::connect(addresses, options);
+  if (!engines) return rocketnet::fail(engines.error());
+  return Client(std::move(*engines));
 }
 
-Client::Client(std::unique_ptr<internal::Lanes> lanes) : lanes_(std::move(lanes)) {}
+Client::Client(std::unique_ptr<internal::EnginePool> engines) : engines_(std::move(engines)) {}
 Client::Client(Client&& other) noexcept = default;
 
 Client& Client::operator=(Client&& other) noexcept {
-  const Client old(std::exchange(lanes_, std::move(other.lanes_)));
+  const Client old(std::exchange(engines_, std::move(other.engines_)));
   return *this;
 }
 
 Client::~Client() {
-  if (lanes_ && lanes_->inherited()) rocketnet::internal::never_destroy(std::move(lanes_));
+  if (engines_ && engines_->inherited()) rocketnet::internal::never_destroy(std::move(engines_));
 }
 
 void Client::run(std::span<Operation> batch) {
   // More at once would not share round trips any better, and would outlast the grace period.
-  constexpr std::size_t kMostAtOnce = 256;
-  if (lanes_->inherited()) [[unlikely]] {
+  constexpr std::size_t kMaxAtOnce = 256;
+  if (engines_->inherited()) [[unlikely]] {
     for (Operation& operation : batch) operation.result = rocketnet::fail(used_after_fork());
     return;
   }
-  const auto engine = lanes_->take();
+  const auto engine = engines_->take();
   for (Operation& operation : batch) {
-    while (engine->open() == kMostAtOnce) engine->poll(Duration::max());
+    while (engine->open() == kMaxAtOnce) engine->poll(Duration::max());
     engine->start(operation);
   }
   while (engine->open() > 0) engine->poll(Duration::max());
@@ -163,25 +164,26 @@ Result<void> Client::move(std::string_view key, Scheme scheme) {
 }
 
 Result<void> Client::create_scheme(Scheme scheme) {
-  return amend(*lanes_, internal::Amendment::kCreate, scheme);
+  return amend(*engines_, internal::ConfigChange::kCreate, scheme);
 }
 
 Result<void> Client::drop_scheme(Scheme scheme) {
-  return await_task(
-      *lanes_, [&](internal::Cluster& cluster) { return internal::drop_scheme(cluster, scheme); });
+  return await_task(*engines_, [&](internal::Cluster& cluster) {
+    return internal::drop_scheme(cluster, scheme);
+  });
 }
 
 Result<void> Client::set_default_scheme(Scheme scheme) {
-  return amend(*lanes_, internal::Amendment::kSetDefault, scheme);
+  return amend(*engines_, internal::ConfigChange::kSetDefault, scheme);
 }
 
 Result<void> Client::accept_loss() {
-  if (!lanes_->directory().atlas) return await_task(*lanes_, internal::accept_losses);
-  return amend(*lanes_, internal::Amendment::kAcceptLoss, {});
+  if (!engines_->directory().shard_map_cache) return await_task(*engines_, internal::accept_losses);
+  return amend(*engines_, internal::ConfigChange::kAcceptLoss, {});
 }
 
 Result<std::vector<SchemeStatus>> Client::schemes() {
-  if (!lanes_->directory().atlas) return rocketnet::fail(internal::no_schemes());
+  if (!engines_->directory().shard_map_cache) return rocketnet::fail(internal::no_schemes());
   const std::vector<NodeStatus> nodes = status();
   std::vector<SchemeStatus> sums = sum_schemes(nodes);
   if (sums.empty()) return rocketnet::fail(nodes.front().statistics.error());
@@ -189,27 +191,27 @@ Result<std::vector<SchemeStatus>> Client::schemes() {
 }
 
 Result<ScanPage> Client::scan(std::uint64_t cursor, std::size_t slots) {
-  return await_task(*lanes_,
+  return await_task(*engines_,
                     [&](internal::Cluster& cluster) { return scan_index(cluster, cursor, slots); });
 }
 
 Session Client::session(rocketnet::Worker& worker) {
-  return Session(lanes_->inherited() ? nullptr : lanes_->make_engine(worker));
+  return Session(engines_->inherited() ? nullptr : engines_->make_engine(worker));
 }
 
 std::vector<NodeStatus> Client::status() {
-  if (lanes_->inherited()) return {{{}, rocketnet::fail(used_after_fork())}};
-  const auto engine = lanes_->take();
+  if (engines_->inherited()) return {{{}, rocketnet::fail(used_after_fork())}};
+  const auto engine = engines_->take();
   if (engine->context().resilient()) return engine->await(ask_for_reports(engine->cluster()));
   return engine->await(internal::ask_for_status(engine->cluster()));
 }
 
-Result<void> Client::ping() { return await_task(*lanes_, internal::ping_homes); }
+Result<void> Client::ping() { return await_task(*engines_, internal::ping_homes); }
 
-const std::string& Client::store_name() const { return lanes_->directory().store; }
+const std::string& Client::store_name() const { return engines_->directory().store; }
 
 ClientStatistics Client::statistics() {
-  return lanes_->inherited() ? ClientStatistics() : lanes_->statistics();
+  return engines_->inherited() ? ClientStatistics() : engines_->statistics();
 }
 
 }  // namespace nessie

@@ -16,7 +16,7 @@ constexpr Duration kSpareFailFastFor = milliseconds(80);
 constexpr Duration kRedialAfter = milliseconds(250);
 constexpr Duration kIdleLeaseLife = milliseconds(1000);
 
-void count_traffic(Link& link, ClientStatistics& statistics) {
+void count_traffic(NodeConnection& link, ClientStatistics& statistics) {
   if (link.mapped) return;
   const rocketnet::Counters& counters = link.connection().counters();
   statistics.network_batches += counters.batches;
@@ -33,16 +33,16 @@ Cluster::Cluster(Context& context) : context_(context), peers_(context.nodes()) 
   for (unsigned node = 0; node < peers_.size(); ++node) {
     peers_[node].address = context.directory.addresses[node];
   }
-  if (context.resilient()) follow_chart();
+  if (context.resilient()) follow_shard_map();
 }
 
-Task<Result<Link*>> Cluster::reach(Fiber& fiber, unsigned node) {
+Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& fiber, unsigned node) {
   Peer& peer = peers_[node];
   const Duration rest = context_.resilient() ? kSpareFailFastFor : kFailFastFor;
   if (!peer.failure || context_.scheduler.now() - peer.failed_at >= rest) dial(node);
   const Pin waiting(reaching_);
   while (peer.dialling && !fiber.overdue()) co_await fiber.wait_for(&peer);
-  if (Link* const found = link(node)) co_return found;
+  if (NodeConnection* const found = link(node)) co_return found;
 
   const Error cause = peer.failure.value_or(Error(Errc::kTimeout, "it does not answer"));
   if (cause.code() == Errc::kProtocol || cause.code() == Errc::kDenied) co_return fail(cause);
@@ -57,10 +57,10 @@ void Cluster::dial(unsigned node) {
 
 Task<> Cluster::connect(unsigned node) {
   Peer& peer = peers_[node];
-  Fiber fiber(context_.scheduler, context_.deadline());
+  WaitGroup fiber(context_.scheduler, context_.deadline());
   peer.dialling = true;
   const std::uint64_t since = peer.since;
-  const Result<Link*> joined = co_await join(fiber, node);
+  const Result<NodeConnection*> joined = co_await join(fiber, node);
   if (peer.since != since) {  // The role has passed on, and its new holder is being dialled.
     if (joined) (*joined)->close(Error(Errc::kClosed, "the node has been replaced"));
     co_return;
@@ -80,35 +80,35 @@ Task<> Cluster::connect(unsigned node) {
   context_.scheduler.notify(&peer);
 }
 
-Task<Result<Link*>> Cluster::join(Fiber& fiber, unsigned node) {
+Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
   if (peers_[node].address.empty()) co_return fail(vacant_role());
-  const Result<Link*> opened = co_await open_link(fiber, peers_[node].address);
+  const Result<NodeConnection*> opened = co_await open_link(fiber, peers_[node].address);
   if (!opened) co_return opened;
-  Link* link = *opened;
+  NodeConnection* link = *opened;
   Pin pin = link->pin();
-  bool local = context_.rigging.local_node == node;
+  bool local = context_.hooks.local_node == node;
 
   const bool direct = link->one_sided && link->connection().atomic_domain().empty();
   if (context_.options.shortcut && !direct) {
-    const Result<NodeFacts> facts = co_await greet(fiber, *link, node, MessageType::kDescribe);
+    const Result<NodeInfo> facts = co_await greet(fiber, *link, node, MessageType::kDescribe);
     if (!facts) co_return fail(facts.error());
-    Result<Link*> door = nullptr;
+    Result<NodeConnection*> door = nullptr;
     if (facts->has_door != 0) door = co_await open_link(fiber, door_address(facts->incarnation));
     if (door && *door != nullptr) {
       // An RDMA node's index can be changed only through its adapter, even from its own host.
-      Link* const unused = facts->cpu_atomics != 0 ? std::exchange(link, *door) : *door;
+      NodeConnection* const unused = facts->cpu_atomics != 0 ? std::exchange(link, *door) : *door;
       unused->close(Error(Errc::kClosed, "there is a better way to the node"));
       pin = link->pin();
       local = true;
     }
   }
 
-  const Result<NodeFacts> facts = co_await greet(fiber, *link, node, MessageType::kJoin);
+  const Result<NodeInfo> facts = co_await greet(fiber, *link, node, MessageType::kJoin);
   if (!facts) co_return fail(facts.error());
   link->adopt(*facts);
   if (context_.resilient()) link->trust.until = {};
   link->read(fiber, Layout::view_offset(node), storage_of(link->view(node)));
-  link->pump();
+  link->flush();
   link->mapped = !link->busy();
   link->local = local || link->mapped;
   const bool read = co_await fiber.settle();
@@ -116,7 +116,7 @@ Task<Result<Link*>> Cluster::join(Fiber& fiber, unsigned node) {
   co_return link;
 }
 
-Task<Result<Link*>> Cluster::open_link(Fiber& fiber, std::string address) {
+Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string address) {
   if (context_.directory.needs_tls) {
     Result<std::string> encrypted = encrypted_only(address);
     if (!encrypted) co_return fail(encrypted.error());
@@ -136,16 +136,18 @@ Task<Result<Link*>> Cluster::open_link(Fiber& fiber, std::string address) {
   if (!answer->has_value()) co_return fail(Errc::kTimeout, "it does not answer");
   Result<rocketnet::Connection>& connection = **answer;
   if (!connection) co_return fail(connection.error());
-  Link& link = *links_.emplace_back(std::make_unique<Link>(context_, std::move(*connection)));
+  NodeConnection& link =
+      *links_.emplace_back(std::make_unique<NodeConnection>(context_, std::move(*connection)));
   link.one_sided = link.connection().one_sided();
   co_return &link;
 }
 
 /// Closes the link if it fails.
-Task<Result<NodeFacts>> Cluster::greet(Fiber& fiber, Link& link, unsigned node, MessageType type) {
+Task<Result<NodeInfo>> Cluster::greet(WaitGroup& fiber, NodeConnection& link, unsigned node,
+                                      MessageType type) {
   std::string body;
   const Sink sink{.text = &body, .limit = kMiB};
-  Link::Reply reply{.sink = &sink};
+  NodeConnection::Reply reply{.sink = &sink};
   Message request{.type = type,
                   .value_bytes = context_.is_node() ? 1U : 0U,
                   .version = context_.session,
@@ -169,7 +171,8 @@ Task<Result<NodeFacts>> Cluster::greet(Fiber& fiber, Link& link, unsigned node, 
 std::optional<Error> Cluster::mismatch(const Description& description, unsigned node) {
   const Directory& directory = context_.directory;
   if (context_.resilient()) {
-    const bool ours = description.chart && directory.atlas->merge(*description.chart);
+    const bool ours =
+        description.shard_map && directory.shard_map_cache->merge(*description.shard_map);
     if (ours && description.facts.number == node && description.facts.since == peers_[node].since) {
       return std::nullopt;
     }
@@ -181,7 +184,7 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
                                       description.store + "\", not to \"" + directory.store +
                                       "\"; check the address, and each node's --store");
   }
-  if (!description.chart && description.peers == directory.peers &&
+  if (!description.shard_map && description.peers == directory.peers &&
       description.facts.number == node) {
     return std::nullopt;
   }
@@ -213,18 +216,18 @@ void Cluster::resolve_doubts(Peer& peer) {
   if (!std::exchange(peer.in_doubt, false)) return;
   peer.doubtful_cells.clear();
   for (unsigned node = 0; node < peers_.size(); ++node) {
-    if (Link* const current = link(node)) current->notify(MessageType::kLeaked);
+    if (NodeConnection* const current = link(node)) current->notify(MessageType::kLeaked);
   }
 }
 
-void Cluster::pump() {
+void Cluster::flush() {
   for (const auto& link : links_) {
     if (link->heap().untidy()) link->heap().tidy();
-    link->pump();
+    link->flush();
   }
 }
 
-void Cluster::tend() {
+void Cluster::tick() {
   const Time now = context_.scheduler.now();
   const bool idle_check = now >= idle_check_at_;
   if (idle_check) idle_check_at_ = now + kIdleLeaseLife;
@@ -242,13 +245,13 @@ void Cluster::tend() {
 }
 
 void Cluster::drop_closed_links() {
-  std::erase_if(links_, [this](const std::unique_ptr<Link>& link) {
+  std::erase_if(links_, [this](const std::unique_ptr<NodeConnection>& link) {
     if (link->open() || link->pinned() || peers_[link->number()].link == link.get()) return false;
     count_traffic(*link, dropped_counts_);
     return true;
   });
   for (unsigned node = 0; node < peers_.size(); ++node) {
-    Link* const current = link(node);
+    NodeConnection* const current = link(node);
     if (!peers_[node].unsettled || current == nullptr) continue;
     const auto earlier = [&](const auto& old) { return !old->open() && old->number() == node; };
     if (std::ranges::any_of(links_, earlier)) continue;
@@ -276,10 +279,10 @@ void Cluster::return_leases() {
   }
 }
 
-void Cluster::say_goodbye(Fiber& fiber) {
+void Cluster::say_goodbye(WaitGroup& fiber) {
   if (std::ranges::any_of(peers_, &Peer::in_doubt)) return;
   for (unsigned node = 0; node < peers_.size(); ++node) {
-    Link* const current = link(node);
+    NodeConnection* const current = link(node);
     if (current == nullptr || !current->heap().holds_nothing()) continue;
     current->notify(MessageType::kGoodbye);
     if (!current->mapped) current->queue(fiber, Op::fence());

@@ -16,12 +16,12 @@ class Cluster {
   [[nodiscard]] Context& context() { return context_; }
 
   /// Null unless the node is connected.
-  [[nodiscard]] Link* link(unsigned node) const {
-    Link* const current = peers_[node].link;
+  [[nodiscard]] NodeConnection* link(unsigned node) const {
+    NodeConnection* const current = peers_[node].link;
     return current != nullptr && current->open() ? current : nullptr;
   }
   /// Connects if need be. Errors: kPeerLost, kProtocol, kDenied.
-  Task<Result<Link*>> reach(Fiber& fiber, unsigned node);
+  Task<Result<NodeConnection*>> reach(WaitGroup& fiber, unsigned node);
   /// Starts to connect, unless that is done or under way.
   void dial(unsigned node);
   [[nodiscard]] bool dialling(unsigned node) const { return peers_[node].dialling; }
@@ -36,9 +36,9 @@ class Cluster {
   }
 
   /// The link through which to follow a pointer in `home`'s index, if there is one now.
-  [[nodiscard]] Link* holder(Link& home, Slot word) const {
+  [[nodiscard]] NodeConnection* holder(NodeConnection& home, Slot word) const {
     const unsigned node = context_.format.node(word);
-    Link* const found = node < peers_.size() ? link(node) : nullptr;
+    NodeConnection* const found = node < peers_.size() ? link(node) : nullptr;
     const bool valid = found != nullptr && home.knows(*found) &&
                        home.view(node).epoch() == word.epoch() &&
                        found->layout().holds(word.place());
@@ -46,7 +46,7 @@ class Cluster {
   }
 
   /// The node that this session would rather write a value to than `home`, if there is one.
-  [[nodiscard]] Link* nearer_than(const Link& home) const {
+  [[nodiscard]] NodeConnection* nearer_than(const NodeConnection& home) const {
     const bool better = local_ != nullptr && !home.local && local_->takes_values();
     return better && context_.options.placement == Placement::kLocal ? local_ : nullptr;
   }
@@ -62,28 +62,28 @@ class Cluster {
   /// An operation is waiting for a node, so news of the roles is urgent.
   void note_hold_up() { held_up_ = true; }
   /// Waits until reads of `link` can be trusted. Errors: kPeerLost.
-  Task<Result<void>> await_trust(Fiber& fiber, Link& link);
+  Task<Result<void>> await_trust(WaitGroup& fiber, NodeConnection& link);
   /// Asks every known node who holds the roles, and waits for the first answer.
-  Task<> catch_up(Fiber& fiber);
+  Task<> catch_up(WaitGroup& fiber);
   /// Makes one request on a connection of its own, and returns the body of the reply.
   Task<Result<std::string>> visit(std::string address, Message request);
 
-  void pump();
+  void flush();
   /// Enforces deadlines, recycles, and reconnects. Call it about every millisecond while busy.
-  void tend();
-  /// Whether `tend` has anything to do soon.
+  void tick();
+  /// Whether `tick` has anything to do soon.
   [[nodiscard]] bool restless() const;
   [[nodiscard]] bool holds_nothing() const;
   void return_leases();
   /// Tells each node that is owed nothing that it need not sweep.
-  void say_goodbye(Fiber& fiber);
+  void say_goodbye(WaitGroup& fiber);
   void close_all();
 
   void add_network_counts(ClientStatistics& statistics) const;
 
  private:
   struct Peer {
-    Link* link = nullptr;
+    NodeConnection* link = nullptr;
     std::string address;
     std::uint64_t since = 0;  ///< The epoch in which the node at that address took the role.
     bool dialling = false;
@@ -97,15 +97,16 @@ class Cluster {
   /// A link to a node that has been replaced, which stays open briefly for the replies that are
   /// due.
   struct RetiringLink {
-    Link* link;
+    NodeConnection* link;
     Pin pin;
     Time until;
   };
 
   Task<> connect(unsigned node);
-  Task<Result<Link*>> join(Fiber& fiber, unsigned node);
-  Task<Result<Link*>> open_link(Fiber& fiber, std::string address);
-  Task<Result<NodeFacts>> greet(Fiber& fiber, Link& link, unsigned node, MessageType type);
+  Task<Result<NodeConnection*>> join(WaitGroup& fiber, unsigned node);
+  Task<Result<NodeConnection*>> open_link(WaitGroup& fiber, std::string address);
+  Task<Result<NodeInfo>> greet(WaitGroup& fiber, NodeConnection& link, unsigned node,
+                               MessageType type);
   void resolve_doubts(Peer& peer);
   void drop_closed_links();
   void survey();
@@ -113,27 +114,27 @@ class Cluster {
   [[nodiscard]] std::optional<Error> mismatch(const Description& description, unsigned node);
   void watch_succession(Time now);
   void enquire(bool behind);
-  void follow_chart();
+  void follow_shard_map();
   void close_retired_links(Time now);
-  Task<> renew_trust(Link& link);
+  Task<> renew_trust(NodeConnection& link);
   Task<> consult(std::string address);
 
   Context& context_;
-  std::vector<std::unique_ptr<Link>> links_;
+  std::vector<std::unique_ptr<NodeConnection>> links_;
   std::vector<Peer> peers_;
-  Link* local_ = nullptr;
+  NodeConnection* local_ = nullptr;
   bool can_write_ = true;
   Time idle_check_at_{};
   ClientStatistics dropped_counts_;
 
-  std::int64_t revision_ = -1;       ///< Of the chart that `peers_` follows.
+  std::int64_t revision_ = -1;       ///< Of the shard map that `peers_` follows.
   std::int64_t heard_revision_ = 0;  ///< The latest that any node has mentioned.
   unsigned reaching_ = 0;            ///< Operations that wait for a connection.
   bool held_up_ = false;             ///< One has been held up otherwise since the last enquiry.
   Time enquired_at_{};
   std::size_t enquiries_ = 0;
   unsigned open_consultations_ = 0;
-  std::uint64_t charts_heard_ = 0;
+  std::uint64_t shard_maps_heard_ = 0;
   std::vector<RetiringLink> retiring_;
 };
 

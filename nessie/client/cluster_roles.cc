@@ -11,25 +11,25 @@ constexpr Duration kEnquireEvery = std::chrono::milliseconds(40);
 /// While no operation is held up.
 constexpr Duration kIdleEnquireEvery = std::chrono::seconds(2);
 constexpr Duration kAskForTrustAgainAfter = std::chrono::milliseconds(20);
-constexpr Duration kLongestTrust = std::chrono::hours(1);
+constexpr Duration kMaxTrust = std::chrono::hours(1);
 /// A node that has given its role up refuses a write at once, and then it can be made elsewhere.
 /// Hanging up first would leave its outcome unknown.
 constexpr Duration kAwaitRefusalsFor = std::chrono::milliseconds(400);
 /// Those to a silent node stay open until their deadline.
-constexpr unsigned kMostOpenConsultations = 128;
+constexpr unsigned kMaxOpenConsultations = 128;
 
 }  // namespace
 
 void Cluster::watch_succession(Time now) {
-  const Atlas& atlas = *context_.directory.atlas;
-  if (atlas.revision() != revision_) follow_chart();
+  const ShardMapCache& shard_map_cache = *context_.directory.shard_map_cache;
+  if (shard_map_cache.revision() != revision_) follow_shard_map();
   close_retired_links(now);
   bool doubtful = false;
   for (unsigned node = 0; node < peers_.size(); ++node) {
-    Link* const current = link(node);
+    NodeConnection* const current = link(node);
     doubtful = doubtful || current == nullptr;
     if (current == nullptr) continue;
-    const Link::Trust& trust = current->trust;
+    const NodeConnection::ReadLease& trust = current->trust;
     // Asking is also how a silent node is noticed, so whatever waits for it counts as use.
     const bool in_use = trust.used || current->expects_reply() || current->busy();
     if (!trust.asking && now >= trust.renew_at && in_use) {
@@ -53,9 +53,9 @@ void Cluster::watch_succession(Time now) {
 // news.
 void Cluster::enquire(bool behind) {
   ++enquiries_;
-  Link* sound = nullptr;
+  NodeConnection* sound = nullptr;
   for (std::size_t i = 0; i < peers_.size(); ++i) {
-    Link* const current = link(static_cast<unsigned>((enquiries_ + i) % peers_.size()));
+    NodeConnection* const current = link(static_cast<unsigned>((enquiries_ + i) % peers_.size()));
     if (current == nullptr || current->trust.asking) continue;
     if (!current->trust.withheld) {
       sound = current;
@@ -65,21 +65,22 @@ void Cluster::enquire(bool behind) {
   }
   if (sound != nullptr && !behind) {
     context_.scheduler.spawn(renew_trust(*sound));
-  } else if (open_consultations_ < kMostOpenConsultations) {
-    const Chart chart = context_.directory.atlas->chart();
-    const std::size_t post = sound != nullptr ? sound->number() : enquiries_ % chart.posts.size();
-    context_.scheduler.spawn(consult(chart.posts[post].address));
+  } else if (open_consultations_ < kMaxOpenConsultations) {
+    const ShardMap shard_map = context_.directory.shard_map_cache->shard_map();
+    const std::size_t post =
+        sound != nullptr ? sound->number() : enquiries_ % shard_map.posts.size();
+    context_.scheduler.spawn(consult(shard_map.posts[post].address));
   }
 }
 
-void Cluster::follow_chart() {
-  const Chart chart = context_.directory.atlas->chart();
-  revision_ = chart.revision;
+void Cluster::follow_shard_map() {
+  const ShardMap shard_map = context_.directory.shard_map_cache->shard_map();
+  revision_ = shard_map.revision;
   for (unsigned node = 0; node < peers_.size(); ++node) {
     Peer& peer = peers_[node];
-    const Chart::Post& post = chart.posts[node];
+    const ShardMap::Post& post = shard_map.posts[node];
     if (peer.since == post.since && peer.address == post.address) continue;
-    if (Link* const old = std::exchange(peer.link, nullptr)) {
+    if (NodeConnection* const old = std::exchange(peer.link, nullptr)) {
       retiring_.push_back({old, old->pin(), context_.scheduler.now() + kAwaitRefusalsFor});
       survey();
     }
@@ -99,20 +100,20 @@ void Cluster::close_retired_links(Time now) {
   });
 }
 
-Task<> Cluster::renew_trust(Link& link) {
+Task<> Cluster::renew_trust(NodeConnection& link) {
   const Pin pin = link.pin();
-  Link::Trust& trust = link.trust;
-  Fiber fiber(context_.scheduler, context_.deadline());
+  NodeConnection::ReadLease& trust = link.trust;
+  WaitGroup fiber(context_.scheduler, context_.deadline());
   // The node's answer counts from some later moment, so counting from this one errs early.
   trust.asked_at = context_.scheduler.now();
   trust.asking = true;
   trust.used = false;
   Message request{.type = MessageType::kTrust};
-  Link::Reply reply;
+  NodeConnection::Reply reply;
   link.request(fiber, storage_of(request), {}, reply);
   co_await fiber.settle();
 
-  const Duration granted = std::clamp<Duration>(Duration(reply.message.number), {}, kLongestTrust);
+  const Duration granted = std::clamp<Duration>(Duration(reply.message.number), {}, kMaxTrust);
   trust.asking = false;
   trust.withheld = granted == Duration::zero();
   if (!trust.withheld) trust.wiped = reply.message.value_bytes != 0;
@@ -123,8 +124,8 @@ Task<> Cluster::renew_trust(Link& link) {
   context_.scheduler.notify(&trust);
 }
 
-Task<Result<void>> Cluster::await_trust(Fiber& fiber, Link& link) {
-  const Link::Trust& trust = link.trust;
+Task<Result<void>> Cluster::await_trust(WaitGroup& fiber, NodeConnection& link) {
+  const NodeConnection::ReadLease& trust = link.trust;
   while (context_.scheduler.now() >= trust.until) {
     if (!link.open() || fiber.overdue()) {
       co_return fail(Errc::kPeerLost,
@@ -145,35 +146,37 @@ Task<> Cluster::consult(std::string address) {
   const Result<std::string> body = co_await visit(std::move(address), request);
   const Result<Description> description =
       body ? decode_description(bytes_of(*body)) : fail(body.error());
-  if (description && description->chart && context_.directory.atlas->merge(*description->chart)) {
-    ++charts_heard_;
-    follow_chart();
+  if (description && description->shard_map &&
+      context_.directory.shard_map_cache->merge(*description->shard_map)) {
+    ++shard_maps_heard_;
+    follow_shard_map();
   }
   open = {};
-  context_.scheduler.notify(&charts_heard_);
+  context_.scheduler.notify(&shard_maps_heard_);
 }
 
-Task<> Cluster::catch_up(Fiber& fiber) {
-  const std::uint64_t heard = charts_heard_;
-  const Chart chart = context_.directory.atlas->chart();
-  for (const Chart::Post& post : chart.posts) context_.scheduler.spawn(consult(post.address));
-  while (charts_heard_ == heard && open_consultations_ > 0 && !fiber.overdue()) {
-    co_await fiber.wait_for(&charts_heard_);
+Task<> Cluster::catch_up(WaitGroup& fiber) {
+  const std::uint64_t heard = shard_maps_heard_;
+  const ShardMap shard_map = context_.directory.shard_map_cache->shard_map();
+  for (const ShardMap::Post& post : shard_map.posts)
+    context_.scheduler.spawn(consult(post.address));
+  while (shard_maps_heard_ == heard && open_consultations_ > 0 && !fiber.overdue()) {
+    co_await fiber.wait_for(&shard_maps_heard_);
   }
 }
 
 Task<Result<std::string>> Cluster::visit(std::string address, Message request) {
   if (address.empty()) co_return fail(vacant_role());
-  Fiber fiber(context_.scheduler, context_.deadline());
-  const Result<Link*> opened = co_await open_link(fiber, std::move(address));
+  WaitGroup fiber(context_.scheduler, context_.deadline());
+  const Result<NodeConnection*> opened = co_await open_link(fiber, std::move(address));
   if (!opened) {
     co_return fail(Errc::kPeerLost, "unavailable: " + std::string(opened.error().message()));
   }
-  Link& link = **opened;
+  NodeConnection& link = **opened;
   const Pin pin = link.pin();
   std::string body;
   const Sink sink{.text = &body, .limit = kMiB};
-  Link::Reply reply{.sink = &sink};
+  NodeConnection::Reply reply{.sink = &sink};
   link.request(fiber, storage_of(request), {}, reply);
   const bool answered = co_await fiber.settle();
   link.close(Error(Errc::kClosed, "the client has its answer"));

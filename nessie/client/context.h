@@ -9,8 +9,8 @@
 
 #include "base/fork.h"
 #include "client/shard_map_cache.h"
-#include "protocol/message.h"
 #include "nessie/client.h"
+#include "protocol/message.h"
 #include "runtime/budget.h"
 #include "runtime/pin.h"
 #include "runtime/scheduler.h"
@@ -25,22 +25,22 @@ struct Directory {
   std::vector<std::string> peers;      ///< As the nodes list them. Empty in a store of one.
   std::vector<std::string> addresses;  ///< How to reach each from here.
   /// Set in a store with etcd. Then `addresses` only counts the data nodes.
-  std::shared_ptr<Atlas> atlas{};
+  std::shared_ptr<ShardMapCache> shard_map_cache{};
   std::string store{};     ///< Its name. If empty, the nodes' names for it are not checked.
   bool needs_tls = false;  ///< No node may be reached in the clear.
 };
 
 /// A safeguard to leave out, so that a test can show that its checker notices.
-enum class Sabotage : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck };
+enum class InjectedFault : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck };
 
 /// What a simulation sets, so that a seed decides all that happens.
-struct Rigging {
+struct TestHooks {
   const Time* clock = nullptr;
   std::optional<std::uint64_t> seed{};
   std::optional<unsigned> local_node{};
   std::optional<std::uint64_t> slots_per_way{};  ///< Fewer than any real index has.
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
-  Sabotage sabotage = Sabotage::kNone;
+  InjectedFault fault = InjectedFault::kNone;
 
   [[nodiscard]] std::uint64_t randomness() const { return seed ? *seed : entropy(); }
 };
@@ -48,17 +48,17 @@ struct Rigging {
 /// What the parts of one engine share.
 struct Context {
   Context(rocketnet::Worker& its_worker, Directory nodes, ClientOptions chosen,
-          std::shared_ptr<Cache> shared_cache, const Rigging& rig)
+          std::shared_ptr<Cache> shared_cache, const TestHooks& rig)
       : worker(its_worker),
         directory(std::move(nodes)),
         options(std::move(chosen)),
         cache(std::move(shared_cache)),
-        rigging(rig),
+        hooks(rig),
         scheduler(rig.clock),
         random(rig.randomness()) {}
 
   [[nodiscard]] std::size_t nodes() const { return directory.addresses.size(); }
-  [[nodiscard]] bool resilient() const { return directory.atlas != nullptr; }
+  [[nodiscard]] bool resilient() const { return directory.shard_map_cache != nullptr; }
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
     return hash_bytes(bytes_of(key), key_seed);
   }
@@ -80,12 +80,13 @@ struct Context {
   const Directory directory;
   const ClientOptions options;
   const std::shared_ptr<Cache> cache;  ///< Null if there is none.
-  const Rigging rigging;
+  const TestHooks hooks;
   Scheduler scheduler;
-  Sequence random;  ///< Also the source of versions and stamps.
+  Random random;  ///< Also the source of versions and stamps.
   const std::uint64_t session = random.next();
   const SlotFormat format{nodes()};
-  const std::uint64_t key_seed = resilient() ? directory.atlas->store() : seed_for(directory.peers);
+  const std::uint64_t key_seed =
+      resilient() ? directory.shard_map_cache->store() : seed_for(directory.peers);
   const rocketnet::internal::ForkDetector fork;
   ClientStatistics statistics;
 

@@ -9,18 +9,18 @@ namespace nessie::internal {
 namespace {
 
 // Three ways fill to about 91% at best. This many slots of search reach within 1% of that.
-constexpr std::size_t kMostSlotsSearched = 4096;
-constexpr std::size_t kMostSlotsBeforeEvicting = 48;
+constexpr std::size_t kMaxSlotsSearched = 4096;
+constexpr std::size_t kMaxSlotsBeforeEvicting = 48;
 constexpr std::size_t kNoParent = SIZE_MAX;
 
 class PathSearch {
  public:
-  PathSearch(Cluster& cluster, Fiber& fiber, Link& home)
+  PathSearch(Cluster& cluster, WaitGroup& fiber, NodeConnection& home)
       : cluster_(cluster), fiber_(fiber), home_(home), probe_(cluster, fiber) {}
 
   Task<bool> run(KeySlots wanted) {
     const bool evicts = home_.facts().evicts != 0;
-    const std::size_t limit = evicts ? kMostSlotsBeforeEvicting : kMostSlotsSearched;
+    const std::size_t limit = evicts ? kMaxSlotsBeforeEvicting : kMaxSlotsSearched;
     add(wanted, kNoParent);
     bool disturbed = false;
     for (std::size_t first = 0, end = 0; end < visited_.size(); first = end) {
@@ -92,9 +92,9 @@ class PathSearch {
   }
 
   Cluster& cluster_;
-  Fiber& fiber_;
-  Link& home_;
-  Probe probe_;
+  WaitGroup& fiber_;
+  NodeConnection& home_;
+  IndexProtocol probe_;
   std::vector<Occupant> visited_;
   std::vector<std::size_t> parents_;
   std::unordered_set<std::uint64_t> later_slots_;
@@ -102,7 +102,8 @@ class PathSearch {
 
 }  // namespace
 
-Task<bool> vacate_one_of(Cluster& cluster, Fiber& fiber, Link& home, KeySlots wanted) {
+Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
+                         KeySlots wanted) {
   // Our view of the other nodes may be too old to follow the pointers that we will meet.
   co_await home.refresh_views(fiber, cluster.context());
   PathSearch search(cluster, fiber, home);

@@ -75,7 +75,8 @@ std::shared_ptr<Seeds> ask_all(rocketnet::Worker& worker, const std::vector<std:
 }
 
 bool same_store(const Description& a, const Description& b) {
-  if (a.chart || b.chart) return a.chart && b.chart && a.chart->store == b.chart->store;
+  if (a.shard_map || b.shard_map)
+    return a.shard_map && b.shard_map && a.shard_map->store == b.shard_map->store;
   return a.store == b.store && a.peers == b.peers &&
          (!a.peers.empty() || a.facts.incarnation == b.facts.incarnation);
 }
@@ -99,16 +100,17 @@ Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::s
 
 Directory directory_of(const Seeds& seeds, const Description& first) {
   Directory directory{.peers = first.peers, .addresses = first.peers, .store = first.store};
-  if (first.chart) directory.atlas = std::make_shared<Atlas>(*first.chart);
-  directory.addresses.resize(first.chart ? first.chart->data_nodes
-                                         : std::max<std::size_t>(1, first.peers.size()));
+  if (first.shard_map)
+    directory.shard_map_cache = std::make_shared<ShardMapCache>(*first.shard_map);
+  directory.addresses.resize(first.shard_map ? first.shard_map->data_nodes
+                                             : std::max<std::size_t>(1, first.peers.size()));
   // Backwards, so that of two addresses of one node the first is kept.
   for (std::size_t left = seeds.size(); left > 0; --left) {
     const auto& seed = seeds[left - 1];
     if (!seed.described()) continue;
     const Description& description = **seed.answer;
-    if (description.chart) {
-      directory.atlas->merge(*description.chart);
+    if (description.shard_map) {
+      directory.shard_map_cache->merge(*description.shard_map);
     } else {
       directory.addresses[description.facts.number] = seed.address;
     }

@@ -7,15 +7,15 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr Duration kTendEvery = milliseconds(1);
-constexpr Duration kIdleTendEvery = milliseconds(250);
-constexpr Errand kNoErrand{.by_node = false};
+constexpr Duration kTickInterval = milliseconds(1);
+constexpr Duration kIdleTickInterval = milliseconds(250);
+constexpr RunOptions kNoErrand{.by_node = false};
 
 }  // namespace
 
 Engine::Engine(rocketnet::Worker& worker, Directory directory, ClientOptions options,
-               std::shared_ptr<Cache> cache, const Rigging& rigging)
-    : context_(worker, std::move(directory), std::move(options), std::move(cache), rigging),
+               std::shared_ptr<Cache> cache, const TestHooks& hooks)
+    : context_(worker, std::move(directory), std::move(options), std::move(cache), hooks),
       cluster_(context_),
       gates_(kGates) {}
 
@@ -25,8 +25,8 @@ void Engine::abort() {
   context_.scheduler.cancel_all();
 }
 
-void Engine::start(Operation& operation, Callback done, const Errand* errand) {
-  ROCKET_CHECK(open_ < kMostOpen);
+void Engine::start(Operation& operation, Callback done, const RunOptions* errand) {
+  ROCKET_CHECK(open_ < kMaxOpen);
   if (spare_.empty()) spare_.push_back(jobs_.emplace_back(std::make_unique<Job>(cluster_)).get());
   Job& job = *spare_.back();
   spare_.pop_back();
@@ -93,27 +93,27 @@ std::size_t Engine::reap() {
 
 std::size_t Engine::advance() {
   // Callbacks that always start more work must not keep the caller here for ever.
-  constexpr std::size_t kMostEnded = 4 * kMostOpen;
+  constexpr std::size_t kMaxEnded = 4 * kMaxOpen;
   Scheduler& scheduler = context_.scheduler;
   std::size_t ended = 0;
   scheduler.ring_alarms();
-  while (ended < kMostEnded) {
-    cluster_.pump();
+  while (ended < kMaxEnded) {
+    cluster_.flush();
     if (scheduler.run_ready()) continue;
     const std::size_t count = reap();
     ended += count;
     if (count > 0) continue;
-    if (scheduler.recently() < tend_at_) break;
-    tend_at_ = scheduler.now() + kTendEvery;
-    cluster_.tend();
+    if (scheduler.recently() < tick_at_) break;
+    tick_at_ = scheduler.now() + kTickInterval;
+    cluster_.tick();
   }
   return ended;
 }
 
-Duration Engine::patience() {
+Duration Engine::time_to_next_deadline() {
   Scheduler& scheduler = context_.scheduler;
   if (scheduler.has_ready()) return {};
-  const Duration usual = cluster_.restless() ? 2 * kTendEvery : kIdleTendEvery;
+  const Duration usual = cluster_.restless() ? 2 * kTickInterval : kIdleTickInterval;
   const Time alarm = scheduler.next_alarm();
   scheduler.time_passed();
   return alarm == Time::max() ? usual : std::clamp<Duration>(alarm - scheduler.now(), {}, usual);
@@ -128,9 +128,9 @@ std::size_t Engine::poll(Duration timeout) {
 }
 
 void Engine::wait(Duration timeout) {
-  context_.worker.poll(std::min(timeout, patience()));
+  context_.worker.poll(std::min(timeout, time_to_next_deadline()));
   wake();
-  poll_at_ = context_.scheduler.now() + kTendEvery;
+  poll_at_ = context_.scheduler.now() + kTickInterval;
 }
 
 void Engine::idle() {
@@ -153,15 +153,15 @@ void Engine::start_leaving() {
 }
 
 Task<> Engine::leave_when_idle() {
-  Fiber fiber(context_.scheduler, Time::max());
-  while (open_ > 0) co_await fiber.sleep(kTendEvery);
+  WaitGroup fiber(context_.scheduler, Time::max());
+  while (open_ > 0) co_await fiber.sleep(kTickInterval);
   co_await hand_back();
   co_await fiber.sleep({});  // Lets the goodbyes be posted.
   has_left_ = true;
 }
 
 Task<> Engine::hand_back() {
-  Fiber fiber(context_.scheduler, context_.scheduler.now() + milliseconds(1000));
+  WaitGroup fiber(context_.scheduler, context_.scheduler.now() + milliseconds(1000));
   for (cluster_.return_leases(); !cluster_.holds_nothing() && !fiber.overdue();) {
     co_await fiber.sleep(milliseconds(1));
     cluster_.return_leases();

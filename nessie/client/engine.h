@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "client/operation_runner.h"
 #include "client/cluster.h"
+#include "client/operation_runner.h"
 
 namespace nessie::internal {
 
@@ -14,23 +14,23 @@ namespace nessie::internal {
 class Engine {
  public:
   using Callback = std::function<void(Operation&)>;
-  static constexpr std::size_t kMostOpen = 1024;
+  static constexpr std::size_t kMaxOpen = 1024;
 
   Engine(rocketnet::Worker& worker, Directory directory, ClientOptions options,
-         std::shared_ptr<Cache> cache, const Rigging& rigging = {});
+         std::shared_ptr<Cache> cache, const TestHooks& hooks = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { abort(); }
 
   /// There must be room. `operation` and `errand` must last until it ends, in a later `advance`.
-  void start(Operation& operation, Callback done = {}, const Errand* errand = nullptr);
+  void start(Operation& operation, Callback done = {}, const RunOptions* errand = nullptr);
   [[nodiscard]] std::size_t open() const { return open_; }
 
   /// Does all that can be done without waiting, and returns how many operations ended.
   /// Never call it from one of the worker's handlers.
   std::size_t advance();
   /// How long the worker may wait for an event before `advance` is due again.
-  [[nodiscard]] Duration patience();
+  [[nodiscard]] Duration time_to_next_deadline();
   /// `advance`, and the worker's `poll` if that ends nothing or the worker has been neglected.
   std::size_t poll(Duration timeout);
 
@@ -68,10 +68,10 @@ class Engine {
 
   struct Job {
     explicit Job(Cluster& cluster) : call(cluster) {}
-    Call call;
+    OperationRunner call;
     Task<> task;
     Operation* operation = nullptr;
-    const Errand* errand = nullptr;
+    const RunOptions* errand = nullptr;
     Callback done;
     std::uint64_t hash = 0;
     Time deadline{};
@@ -102,7 +102,7 @@ class Engine {
   Queue<Job*> ended_;  ///< Their callbacks have yet to run.
   std::vector<Gate> gates_;
   std::size_t open_ = 0;
-  Time tend_at_{};
+  Time tick_at_{};
   Time poll_at_{};
   bool leaving_ = false;
   bool has_left_ = false;

@@ -24,21 +24,21 @@ thread_local std::size_t last_lane = 0;
 
 Task<> meet_nodes(Cluster& cluster, Duration wait) {
   Context& context = cluster.context();
-  Fiber fiber(context.scheduler, context.scheduler.now() + wait);
+  WaitGroup fiber(context.scheduler, context.scheduler.now() + wait);
   for (unsigned node = 0; node < context.nodes(); ++node) cluster.dial(node);
   for (unsigned node = 0; node < context.nodes(); ++node) co_await cluster.reach(fiber, node);
 }
 
 }  // namespace
 
-struct Lanes::Lane {
-  explicit Lane(const Lanes& lanes)
-      : worker(lanes.options_.worker), engine(lanes.make_engine(worker)) {}
+struct EnginePool::Lane {
+  explicit Lane(const EnginePool& engines)
+      : worker(engines.options_.worker), engine(engines.make_engine(worker)) {}
 
   std::mutex mutex;
   rocketnet::Worker worker;
   std::unique_ptr<Engine> engine;
-  std::uint64_t operations_when_tended = 0;
+  std::uint64_t operations_at_last_tick = 0;
   /// Whether it could reach each node when it was last tended.
   std::array<std::atomic<bool>, kMaxNodes> reachable{};
 
@@ -60,12 +60,12 @@ struct Lanes::Lane {
   }
 };
 
-Result<std::unique_ptr<Lanes>> Lanes::connect(std::string_view addresses,
-                                              const ClientOptions& options) {
+Result<std::unique_ptr<EnginePool>> EnginePool::connect(std::string_view addresses,
+                                                        const ClientOptions& options) {
   if (options.timeout <= Duration::zero())
     return fail(Errc::kInvalidArgument, "the timeout must be above 0");
   try {
-    return std::make_unique<Lanes>(rocketnet::must(discover(addresses, options)), options);
+    return std::make_unique<EnginePool>(rocketnet::must(discover(addresses, options)), options);
   } catch (const rocketnet::Exception& exception) {
     return fail(exception.error());
   } catch (const std::system_error& exception) {
@@ -75,60 +75,60 @@ Result<std::unique_ptr<Lanes>> Lanes::connect(std::string_view addresses,
   }
 }
 
-Lanes::Lanes(Directory directory, const ClientOptions& options)
+EnginePool::EnginePool(Directory directory, const ClientOptions& options)
     : directory_(std::move(directory)),
       options_(options),
       cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
-  lanes_[0] = make_lane(directory_.addresses.size() == 1
-                            ? std::min<Duration>(options.timeout, std::chrono::hours(1))
-                            : std::min(options.timeout, kFirstWait));
+  engines_[0] = make_lane(directory_.addresses.size() == 1
+                              ? std::min<Duration>(options.timeout, std::chrono::hours(1))
+                              : std::min(options.timeout, kFirstWait));
   for (unsigned node = 0; node < directory_.addresses.size(); ++node) {
-    const std::optional<Error>& failure = lanes_[0]->engine->cluster().failure(node);
+    const std::optional<Error>& failure = engines_[0]->engine->cluster().failure(node);
     if (failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied)) {
       throw rocketnet::Exception(*failure);
     }
   }
   count_ = 1;
-  janitor_ = std::thread([this] { tend_idle_lanes(); });
+  janitor_ = std::thread([this] { tick_idle_engines(); });
 }
 
-Lanes::~Lanes() {
+EnginePool::~EnginePool() {
   {
     const std::lock_guard lock(stop_mutex_);
     stopping_ = true;
   }
   stop_signal_.notify_one();
   janitor_.join();
-  for (std::size_t i = 0; i < count_; ++i) lanes_[i]->engine->leave();
+  for (std::size_t i = 0; i < count_; ++i) engines_[i]->engine->leave();
 }
 
-std::unique_ptr<Engine> Lanes::make_engine(rocketnet::Worker& worker) const {
+std::unique_ptr<Engine> EnginePool::make_engine(rocketnet::Worker& worker) const {
   return std::make_unique<Engine>(worker, directory_, options_, cache_);
 }
 
-std::unique_ptr<Lanes::Lane> Lanes::make_lane(Duration wait) const {
+std::unique_ptr<EnginePool::Lane> EnginePool::make_lane(Duration wait) const {
   auto lane = std::make_unique<Lane>(*this);
   lane->engine->await(meet_nodes(lane->engine->cluster(), wait));
   lane->note_reachable();
   return lane;
 }
 
-Lanes::Turn Lanes::take() {
+EnginePool::Turn EnginePool::take() {
   for (int sweep = 0; sweep < 2; ++sweep) {
     const std::size_t count = count_.load(std::memory_order_acquire);
     for (std::size_t i = 0; i < count; ++i, ++last_lane) {
       if (last_lane >= count) last_lane = 0;
-      Lane& lane = *lanes_[last_lane];
+      Lane& lane = *engines_[last_lane];
       std::unique_lock lock(lane.mutex, std::try_to_lock);
       if (lock) return turn_on(lane, std::move(lock));
     }
-    if (sweep == 0 && !tending_.load()) grow();
+    if (sweep == 0 && !ticking_.load()) grow();
   }
-  Lane& lane = *lanes_[last_lane % count_];
+  Lane& lane = *engines_[last_lane % count_];
   return turn_on(lane, std::unique_lock(lane.mutex));
 }
 
-Lanes::Turn Lanes::turn_on(Lane& lane, std::unique_lock<std::mutex> lock) {
+EnginePool::Turn EnginePool::turn_on(Lane& lane, std::unique_lock<std::mutex> lock) {
   if (dozing_.load(std::memory_order_relaxed)) [[unlikely]] {
     lane.engine->idle();  // A node may have said meanwhile that it is closing.
     const std::lock_guard stop(stop_mutex_);
@@ -138,10 +138,10 @@ Lanes::Turn Lanes::turn_on(Lane& lane, std::unique_lock<std::mutex> lock) {
   return {std::move(lock), *lane.engine};
 }
 
-void Lanes::grow() {
+void EnginePool::grow() {
   const std::unique_lock lock(growth_mutex_, std::try_to_lock);
   const std::size_t count = count_;
-  if (!lock || count == kMostLanes || Clock::now() < grow_after_) return;
+  if (!lock || count == kMaxEngines || Clock::now() < grow_after_) return;
   std::unique_ptr<Lane> lane;
   try {
     lane = make_lane(kGrowthWait);
@@ -150,16 +150,16 @@ void Lanes::grow() {
         nullptr;  // Out of descriptors or memory: the threads can share the lanes that there are.
   }
   // A stopped node serves the connections that it has, but takes no new ones.
-  if (!lane || !lane->reaches_as_far_as(*lanes_[0])) {
+  if (!lane || !lane->reaches_as_far_as(*engines_[0])) {
     grow_after_ = Clock::now() + kGrowAgainAfter;
     return;
   }
-  lanes_[count] = std::move(lane);
+  engines_[count] = std::move(lane);
   last_lane = count;
   count_.store(count + 1, std::memory_order_release);
 }
 
-void Lanes::tend_idle_lanes() {
+void EnginePool::tick_idle_engines() {
   std::unique_lock stop(stop_mutex_);
   for (bool at_rest = false; !stopping_;) {
     const bool dozed = dozing_;
@@ -167,16 +167,16 @@ void Lanes::tend_idle_lanes() {
                           [&] { return stopping_ || dozing_ != dozed; });
     // Said before the lanes are looked at, so that whoever takes one afterwards sees it.
     dozing_ = at_rest;
-    at_rest = tend_once();
+    at_rest = tick_once();
     if (!at_rest) dozing_ = false;
   }
 }
 
-bool Lanes::tend_once() {
+bool EnginePool::tick_once() {
   bool at_rest = true;
-  tending_ = true;
+  ticking_ = true;
   for (std::size_t i = 0; i < count_; ++i) {
-    Lane& lane = *lanes_[i];
+    Lane& lane = *engines_[i];
     const std::unique_lock lock(lane.mutex, std::try_to_lock);
     if (!lock) {
       at_rest = false;
@@ -184,20 +184,20 @@ bool Lanes::tend_once() {
     }
     const std::uint64_t operations = lane.engine->context().statistics.operations;
     lane.note_reachable();
-    const bool unused = std::exchange(lane.operations_when_tended, operations) == operations;
+    const bool unused = std::exchange(lane.operations_at_last_tick, operations) == operations;
     if (unused) lane.engine->idle();
     at_rest = at_rest && unused && lane.has_no_chores();
   }
-  tending_ = false;
+  ticking_ = false;
   return at_rest;
 }
 
-ClientStatistics Lanes::statistics() {
+ClientStatistics EnginePool::statistics() {
   using S = ClientStatistics;
   S total;
   for (std::size_t i = 0; i < count_; ++i) {
-    const std::lock_guard lock(lanes_[i]->mutex);
-    const S part = lanes_[i]->engine->statistics();
+    const std::lock_guard lock(engines_[i]->mutex);
+    const S part = engines_[i]->engine->statistics();
     for (const auto count : {&S::operations, &S::requests, &S::retries, &S::cache_hits,
                              &S::late_reads, &S::migrations, &S::repairs, &S::network_batches,
                              &S::network_operations, &S::network_atomics, &S::network_bytes}) {

@@ -13,7 +13,7 @@ namespace nessie::internal {
 
 /// The engines behind a `Client`. A thread keeps to the one it used last, so its lock is its own;
 /// another is made only when all are in use at once.
-class Lanes {
+class EnginePool {
  public:
   /// An engine, for the calling thread alone until this is destroyed.
   class Turn {
@@ -31,12 +31,12 @@ class Lanes {
   };
 
   /// Errors: as `Client::connect`.
-  [[nodiscard]] static Result<std::unique_ptr<Lanes>> connect(std::string_view addresses,
-                                                              const ClientOptions& options);
-  Lanes(Directory directory, const ClientOptions& options);
-  Lanes(const Lanes&) = delete;
-  Lanes& operator=(const Lanes&) = delete;
-  ~Lanes();
+  [[nodiscard]] static Result<std::unique_ptr<EnginePool>> connect(std::string_view addresses,
+                                                                   const ClientOptions& options);
+  EnginePool(Directory directory, const ClientOptions& options);
+  EnginePool(const EnginePool&) = delete;
+  EnginePool& operator=(const EnginePool&) = delete;
+  ~EnginePool();
 
   /// In a child of `fork`, only `directory` may be called, and no destructor.
   [[nodiscard]] bool inherited() const { return fork_.in_child(); }
@@ -47,27 +47,27 @@ class Lanes {
   [[nodiscard]] ClientStatistics statistics();
 
  private:
-  static constexpr std::size_t kMostLanes = 64;
+  static constexpr std::size_t kMaxEngines = 64;
   struct Lane;
 
   [[nodiscard]] std::unique_ptr<Lane> make_lane(Duration wait) const;
   void grow();
   [[nodiscard]] Turn turn_on(Lane& lane, std::unique_lock<std::mutex> lock);
-  void tend_idle_lanes();
+  void tick_idle_engines();
   /// Returns whether every lane is at rest.
-  bool tend_once();
+  bool tick_once();
 
   const rocketnet::internal::ForkDetector fork_;
   const Directory directory_;
   const ClientOptions options_;
   const std::shared_ptr<Cache> cache_;
 
-  std::array<std::unique_ptr<Lane>, kMostLanes> lanes_;
+  std::array<std::unique_ptr<Lane>, kMaxEngines> engines_;
   std::atomic<std::size_t> count_ = 0;
   std::mutex growth_mutex_;
   Time grow_after_{};
 
-  std::atomic<bool> tending_ = false;  ///< A lane that seems busy may only be with the janitor.
+  std::atomic<bool> ticking_ = false;  ///< A lane that seems busy may only be with the janitor.
   std::atomic<bool> dozing_ = false;   ///< The janitor must be told of the next operation.
   std::mutex stop_mutex_;
   std::condition_variable stop_signal_;

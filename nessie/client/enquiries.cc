@@ -2,19 +2,19 @@
 
 #include <algorithm>
 
-#include "client/occupant.h"
 #include "client/index_protocol.h"
+#include "client/occupant.h"
 
 namespace nessie::internal {
 namespace {
 
 // A cursor is a node's number and then a slot's.
 constexpr unsigned kSlotBits = 48;
-constexpr std::size_t kMostSlotsPerPage = 65536;
+constexpr std::size_t kMaxSlotsPerPage = 65536;
 
 /// Adds the occupants' keys to `keys`. Returns the slots that changed as they were read.
-Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, Fiber& fiber, Link& home,
-                                              std::vector<Occupant> occupants,
+Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, WaitGroup& fiber,
+                                              NodeConnection& home, std::vector<Occupant> occupants,
                                               std::vector<std::string>& keys) {
   Context& context = cluster.context();
   co_await home.refresh_views(fiber, context);
@@ -28,7 +28,7 @@ Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, Fiber& fiber, Li
     co_return fail(Errc::kPeerLost, "unavailable: a node that holds some of the keys is down");
 
   std::vector<Occupant> changed;
-  Probe probe(cluster, fiber);
+  IndexProtocol probe(cluster, fiber);
   for (std::size_t i = 0; i < occupants.size(); ++i) {
     const Occupant& occupant = occupants[i];
     Step step = again[i].word == occupant.word ? Step::kDone : Step::kRetry;
@@ -36,7 +36,7 @@ Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, Fiber& fiber, Li
     if (listed && occupant.word.state() == SlotState::kMoving) {
       // A mover that died may have left the key in two slots.
       probe.aim(home, occupant.key(), context.hash_of(occupant.key()));
-      step = co_await probe.look(Probe::Intent::kRead, nullptr);
+      step = co_await probe.look(IndexProtocol::Intent::kRead, nullptr);
       listed = step == Step::kDone && probe.found() && probe.committed_slot() == occupant.slot;
     }
     if (listed) keys.emplace_back(occupant.key());
@@ -46,8 +46,8 @@ Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, Fiber& fiber, Li
 }
 
 Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
-  Fiber fiber(cluster.context().scheduler, cluster.context().deadline());
-  const Result<Link*> link = co_await cluster.reach(fiber, node);
+  WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
   if (!link) {
     status.statistics = fail(link.error());
     co_return;
@@ -55,7 +55,7 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
   const Pin pin = (*link)->pin();
   std::string body;
   const Sink sink{.text = &body, .limit = kMiB};
-  Link::Reply reply{.sink = &sink};
+  NodeConnection::Reply reply{.sink = &sink};
   Message request{.type = MessageType::kStatus};
   (*link)->request(fiber, storage_of(request), {}, reply);
   co_await fiber.settle();
@@ -69,11 +69,11 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
 }
 
 Task<Result<void>> tell_home(Cluster& cluster, unsigned node, Message request) {
-  Fiber fiber(cluster.context().scheduler, cluster.context().deadline());
-  const Result<Link*> link = co_await cluster.reach(fiber, node);
+  WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
   if (!link) co_return fail(link.error());
   const Pin pin = (*link)->pin();
-  Link::Reply reply;
+  NodeConnection::Reply reply;
   (*link)->request(fiber, storage_of(request), {}, reply);
   const bool answered = co_await fiber.settle();
   if (!answered) {
@@ -109,7 +109,7 @@ Task<Result<void>> ping_homes(Cluster& cluster) {
 
 Task<Result<void>> accept_losses(Cluster& cluster) {
   return tell_homes(cluster, {.type = MessageType::kAmend,
-                              .number = static_cast<std::int64_t>(Amendment::kAcceptLoss)});
+                              .number = static_cast<std::int64_t>(ConfigChange::kAcceptLoss)});
 }
 
 Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::size_t slots) {
@@ -120,13 +120,13 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
     co_return fail(Errc::kInvalidArgument,
                    "the cursor is not from a scan of this store; start from 0");
   }
-  Fiber fiber(context.scheduler, context.deadline());
-  const Result<Link*> home = co_await cluster.reach(fiber, node);
+  WaitGroup fiber(context.scheduler, context.deadline());
+  const Result<NodeConnection*> home = co_await cluster.reach(fiber, node);
   if (!home) co_return fail(home.error());
   const Pin pin = (*home)->pin();
   const std::uint64_t total = (*home)->layout().slots();
   const std::uint64_t end =
-      std::min(total, first + std::clamp<std::size_t>(slots, 1, kMostSlotsPerPage));
+      std::min(total, first + std::clamp<std::size_t>(slots, 1, kMaxSlotsPerPage));
 
   ScanPage page{.keys = {}, .cursor = cursor + (end - first)};
   if (end == total) page.cursor = std::uint64_t{(node + 1) % context.nodes()} << kSlotBits;

@@ -7,7 +7,7 @@
 
 namespace nessie::internal {
 
-void Probe::aim(Link& home, std::string_view key, std::uint64_t hash) {
+void IndexProtocol::aim(NodeConnection& home, std::string_view key, std::uint64_t hash) {
   home_ = &home;
   home_pin_ = home.pin();
   key_ = key;
@@ -15,7 +15,7 @@ void Probe::aim(Link& home, std::string_view key, std::uint64_t hash) {
   home.layout().locate(key, slots_);
 }
 
-void Probe::release() {
+void IndexProtocol::release() {
   constexpr std::size_t kKeptBytes = 256 * kKiB;
   home_pin_ = {};
   for (Way& way : ways_) {
@@ -24,7 +24,7 @@ void Probe::release() {
   }
 }
 
-unsigned Probe::target() const {
+unsigned IndexProtocol::target() const {
   if (found()) return committed();
   for (unsigned way = 0; way < home_->layout().ways; ++way) {
     if (ways_[way].word.empty()) return way;
@@ -32,7 +32,7 @@ unsigned Probe::target() const {
   return kNoWay;
 }
 
-void Probe::queue_reads(Ways ways) {
+void IndexProtocol::queue_reads(Ways ways) {
   for (; ways != 0; ways &= ways - 1) {
     const auto way = static_cast<unsigned>(std::countr_zero(ways));
     home_->read(fiber_, offset_of(way), storage_of(ways_[way].seen));
@@ -40,12 +40,12 @@ void Probe::queue_reads(Ways ways) {
 }
 
 // A home raises the flag before it empties a lost key's slot, so a read after the scan sees it.
-void Probe::queue_loss_flag_read() {
+void IndexProtocol::queue_loss_flag_read() {
   if (context_.directory.peers.size() < 2) return;
   home_->read(fiber_, Layout::loss_flag_offset(), storage_of(loss_flag_));
 }
 
-bool Probe::unchanged(Ways ways) const {
+bool IndexProtocol::unchanged(Ways ways) const {
   for (; ways != 0; ways &= ways - 1) {
     const Way& way = ways_[static_cast<unsigned>(std::countr_zero(ways))];
     if (way.seen != way.word) return false;
@@ -53,38 +53,38 @@ bool Probe::unchanged(Ways ways) const {
   return true;
 }
 
-void Probe::queue_swap(unsigned way, Slot content) {
+void IndexProtocol::queue_swap(unsigned way, Slot content) {
   Way& slot = ways_[way];
   slot.desired = context_.format.successor(slot.word, content);
   home_->swap(fiber_, offset_of(way), slot.word.bits, slot.desired.bits, slot.seen.bits);
 }
 
-bool Probe::swapped(unsigned way) {
+bool IndexProtocol::swapped(unsigned way) {
   Way& slot = ways_[way];
   if (slot.seen != slot.word) return false;
   slot.word = slot.desired;
   return true;
 }
 
-Task<Step> Probe::swap(unsigned way, Slot content) {
+Task<Step> IndexProtocol::swap(unsigned way, Slot content) {
   queue_swap(way, content);
   const bool answered = co_await fiber_.settle();
   co_return answered&& swapped(way) ? Step::kDone : Step::kRetry;
 }
 
-Task<Step> Probe::confirm() {
-  if (context_.rigging.sabotage == Sabotage::kNoConfirm) co_return Step::kDone;
+Task<Step> IndexProtocol::confirm() {
+  if (context_.hooks.fault == InjectedFault::kNoConfirm) co_return Step::kDone;
   queue_reads(all_ways());
   queue_loss_flag_read();
   const bool answered = co_await fiber_.settle();
   co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
 }
 
-Task<Step> Probe::fence_around(unsigned target) {
+Task<Step> IndexProtocol::fence_around(unsigned target) {
   const Ways others = all_ways() & ~(1U << target);
   for (unsigned way = 0; way < home_->layout().ways; ++way) {
     if (way == target) continue;
-    if (ways_[way].word.empty() && context_.rigging.sabotage != Sabotage::kNoBump) {
+    if (ways_[way].word.empty() && context_.hooks.fault != InjectedFault::kNoBump) {
       queue_swap(way, Slot::vacant(context_.random.next()));
     } else {
       queue_reads(1U << way);
@@ -94,7 +94,7 @@ Task<Step> Probe::fence_around(unsigned target) {
   co_return answered&& unchanged(others) ? Step::kDone : Step::kRetry;
 }
 
-void Probe::queue_commit(const Cell& cell) {
+void IndexProtocol::queue_commit(const Cell& cell) {
   if (!cell) {
     queue_swap(target(), Slot::vacant(context_.random.next()));
     return;
@@ -103,7 +103,7 @@ void Probe::queue_commit(const Cell& cell) {
   queue_swap(target(), Slot::live(slots_.filter, node, cell.epoch(), cell.place()));
 }
 
-bool Probe::conclude() {
+bool IndexProtocol::conclude() {
   const Way& way = ways_[target()];
   if (way.seen != way.word) return false;
   if (found() && way.holder->has_atomics()) {
@@ -114,7 +114,7 @@ bool Probe::conclude() {
   return true;
 }
 
-Task<> Probe::repair() {
+Task<> IndexProtocol::repair() {
   Slot content = Slot::vacant(context_.random.next());
   if (live_ == kNoWay) {
     const Step fenced = co_await fence_around(moving_);
@@ -125,7 +125,7 @@ Task<> Probe::repair() {
   if (step == Step::kDone) ++context_.statistics.repairs;
 }
 
-Task<Step> Probe::migrate(std::uint64_t from, std::uint64_t to) {
+Task<Step> IndexProtocol::migrate(std::uint64_t from, std::uint64_t to) {
   Step step = co_await look(Intent::kWrite, nullptr);
   if (step != Step::kDone || !found()) co_return Step::kRetry;
   if (moving()) {
@@ -146,7 +146,7 @@ Task<Step> Probe::migrate(std::uint64_t from, std::uint64_t to) {
   co_return step;
 }
 
-Task<Step> Probe::remove(std::uint64_t stamp) {
+Task<Step> IndexProtocol::remove(std::uint64_t stamp) {
   const Step step = co_await look(Intent::kWrite, nullptr);
   if (step != Step::kDone || !found() || entry_.stamp != stamp) co_return Step::kRetry;
   if (moving()) {

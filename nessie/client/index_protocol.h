@@ -17,7 +17,7 @@ enum class Step : std::uint8_t { kDone, kRetry, kFailed, kAskHome };
 
 /// The index protocol for one key, as docs/nessie-design.md describes it and
 /// tests/nessie/model/index.pml checks it. Change the model first.
-class Probe {
+class IndexProtocol {
  public:
   enum class Intent : std::uint8_t {
     kRead,
@@ -25,11 +25,11 @@ class Probe {
     kWrite,
   };
 
-  Probe(Cluster& cluster, Fiber& fiber)
+  IndexProtocol(Cluster& cluster, WaitGroup& fiber)
       : cluster_(cluster), context_(cluster.context()), fiber_(fiber) {}
 
   /// `key` must last until the next call of this or of `release`.
-  void aim(Link& home, std::string_view key, std::uint64_t hash);
+  void aim(NodeConnection& home, std::string_view key, std::uint64_t hash);
   void release();
 
   /// Scans the key's slots, and copies its value to `sink` if there is one. When it finds the key,
@@ -74,7 +74,7 @@ class Probe {
   /// Erases the key if its entry has this stamp.
   Task<Step> remove(std::uint64_t stamp);
 
-  [[nodiscard]] Link& home() const { return *home_; }
+  [[nodiscard]] NodeConnection& home() const { return *home_; }
   [[nodiscard]] const KeySlots& slots() const { return slots_; }
   /// Why a step gave kFailed.
   [[nodiscard]] const Error& error() const { return error_; }
@@ -87,7 +87,7 @@ class Probe {
     Slot word;     ///< As scanned, or as this attempt last set it.
     Slot seen;     ///< What the latest read or compare-and-swap found.
     Slot desired;  ///< What that compare-and-swap was to leave.
-    Link* holder = nullptr;
+    NodeConnection* holder = nullptr;
     Pin pin;
     Bytes fetched;  ///< The entry or its head, in `storage`.
     std::vector<std::byte> storage;
@@ -122,8 +122,8 @@ class Probe {
 
   Cluster& cluster_;
   Context& context_;
-  Fiber& fiber_;
-  Link* home_ = nullptr;
+  WaitGroup& fiber_;
+  NodeConnection* home_ = nullptr;
   Pin home_pin_;
   std::string_view key_;
   std::uint64_t hash_ = 0;

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "client/losses.h"
 #include "client/index_protocol.h"
+#include "client/losses.h"
 
 namespace nessie::internal {
 namespace {
@@ -16,7 +16,7 @@ unsigned first_of(unsigned ways) { return static_cast<unsigned>(std::countr_zero
 
 }  // namespace
 
-Task<Step> Probe::look(Intent intent, const Sink* sink) {
+Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
   const bool writing = intent == Intent::kWrite;
   const bool cacheable = !writing && sink != nullptr && context_.cache != nullptr;
   begun_ = context_.scheduler.now();
@@ -59,7 +59,7 @@ Task<Step> Probe::look(Intent intent, const Sink* sink) {
   co_return !delivered_ || accept_value(cacheable) ? Step::kDone : Step::kRetry;
 }
 
-void Probe::pick_candidates() {
+void IndexProtocol::pick_candidates() {
   candidates_ = obstacles_ = 0;
   live_ = moving_ = kNoWay;
   delivered_ = from_cache_ = false;
@@ -76,11 +76,11 @@ void Probe::pick_candidates() {
   }
 }
 
-Cache::Sighting Probe::sighting(unsigned way, Time when) const {
+Cache::Sighting IndexProtocol::sighting(unsigned way, Time when) const {
   return {home_->facts().incarnation, slots_.at[way], ways_[way].word, when};
 }
 
-bool Probe::served_from_cache(const Sink& sink) {
+bool IndexProtocol::served_from_cache(const Sink& sink) {
   for (Ways rest = candidates_; rest != 0; rest &= rest - 1) {
     const unsigned way = first_of(rest);
     if (ways_[way].holder->mapped) continue;
@@ -96,10 +96,10 @@ bool Probe::served_from_cache(const Sink& sink) {
   return false;
 }
 
-void Probe::queue_entry_reads(bool with_value) {
+void IndexProtocol::queue_entry_reads(bool with_value) {
   for (Ways rest = candidates_; rest != 0; rest &= rest - 1) {
     Way& way = ways_[first_of(rest)];
-    const Place place = way.word.place();
+    const CellAddress place = way.word.place();
     std::size_t bytes = place.shape().cell_bytes;
     const bool small = bytes <= (way.holder->mapped ? kWholeMappedBytes : kWholeRemoteBytes);
     if (context_.options.multiple_reads && !(with_value && small)) {
@@ -113,13 +113,13 @@ void Probe::queue_entry_reads(bool with_value) {
 
 // Where the filter bits leave one candidate it is nearly always the key. So if its class is that of
 // the last value found on its node, that much of it is read along with its head.
-void Probe::queue_guessed_value(const Sink& sink) {
+void IndexProtocol::queue_guessed_value(const Sink& sink) {
   const Way& way = ways_[first_of(candidates_)];
-  Link& holder = *way.holder;
+  NodeConnection& holder = *way.holder;
   if (holder.last_value_bytes == 0 || !std::has_single_bit(candidates_) ||
       !context_.options.filter_bits)
     return;
-  const Place place = way.word.place();
+  const CellAddress place = way.word.place();
   const std::size_t head_bytes = sizeof(EntryHeader) + key_.size();
   if (way.fetched.size() > head_bytes ||
       &size_class(class_for(head_bytes + holder.last_value_bytes)) != &place.shape() ||
@@ -132,7 +132,7 @@ void Probe::queue_guessed_value(const Sink& sink) {
   }
 }
 
-void Probe::identify() {
+void IndexProtocol::identify() {
   for (Ways rest = candidates_; rest != 0; rest &= rest - 1) {
     const Way& way = ways_[first_of(rest)];
     EntryHeader header;
@@ -147,7 +147,7 @@ void Probe::identify() {
 }
 
 /// Gets the value into `sink`, and returns whether that takes another round.
-bool Probe::queue_value_read(const Sink& sink) {
+bool IndexProtocol::queue_value_read(const Sink& sink) {
   const Way& way = ways_[committed()];
   const auto room = sink.reserve(entry_.value_bytes);
   if (!room) return false;
@@ -171,8 +171,8 @@ bool Probe::queue_value_read(const Sink& sink) {
   return true;
 }
 
-bool Probe::late() {
-  if (context_.rigging.sabotage == Sabotage::kNoLateCheck) [[unlikely]] {
+bool IndexProtocol::late() {
+  if (context_.hooks.fault == InjectedFault::kNoLateCheck) [[unlikely]] {
     return false;
   }
   const Duration taken = context_.scheduler.now() - begun_;
@@ -183,16 +183,16 @@ bool Probe::late() {
 }
 
 // The protocol alone makes the value whole. The checksum is for a network that breaks its promises.
-bool Probe::accept_value(bool cacheable) {
+bool IndexProtocol::accept_value(bool cacheable) {
   if (ways_[committed()].holder->mapped) return true;
-  const bool checked = !from_cache_ && context_.rigging.checksums;
+  const bool checked = !from_cache_ && context_.hooks.checksums;
   if (checked && checksum_of(entry_, hash_, value_) != entry_.checksum) return false;
   if (cacheable) context_.cache->store(hash_, key_, sighting(committed(), begun_), entry_, value_);
   return true;
 }
 
 /// The slot may hold the key, but points to a node that is not connected, or no longer exists.
-Task<Step> Probe::clear_obstacle(unsigned way) {
+Task<Step> IndexProtocol::clear_obstacle(unsigned way) {
   const Slot word = ways_[way].word;
   const unsigned node = context_.format.node(word);
   View view;
@@ -203,7 +203,7 @@ Task<Step> Probe::clear_obstacle(unsigned way) {
     home_->view(node) = view;
   }
   if (view.incarnation() != 0 && view.epoch() == word.epoch()) {
-    const Result<Link*> holder = co_await cluster_.reach(fiber_, node);
+    const Result<NodeConnection*> holder = co_await cluster_.reach(fiber_, node);
     if (!holder) error_ = holder.error();
     co_return holder ? Step::kRetry : Step::kFailed;
   }

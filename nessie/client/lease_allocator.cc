@@ -5,7 +5,7 @@
 
 namespace nessie::internal {
 
-Cell::Cell(Link& link, Lease& lease, Place place, std::uint64_t stamp)
+Cell::Cell(NodeConnection& link, Lease& lease, CellAddress place, std::uint64_t stamp)
     : link_(&link), pin_(link.pin()), lease_(&lease), place_(place), stamp_(stamp) {
   ++lease.cells_out;
   ++lease.returned.filled;
@@ -23,18 +23,18 @@ Cell& Cell::operator=(Cell&& other) noexcept {
 }
 
 void Cell::give_back() {
-  Heap& heap = link_->heap();
+  LeaseAllocator& heap = link_->heap();
   if (stamp_ != 0) heap.retire(place_, stamp_);
   if (--lease_->cells_out == 0 && lease_->free_cells.empty()) heap.returning_.push_back(lease_);
   lease_ = nullptr;
   pin_ = {};
 }
 
-Cell Heap::take(unsigned class_number) {
+Cell LeaseAllocator::take(unsigned class_number) {
   if (shelves_.empty() || shelves_[class_number].cells == 0) return {};
   Shelf& shelf = shelves_[class_number];
   Lease& lease = *shelf.leases.front();
-  const Place place = Place::of(lease.block, class_number, lease.free_cells.back());
+  const CellAddress place = CellAddress::of(lease.block, class_number, lease.free_cells.back());
   lease.free_cells.pop_back();
   if (lease.free_cells.empty()) shelf.leases.pop();
   --shelf.cells;
@@ -45,7 +45,7 @@ Cell Heap::take(unsigned class_number) {
   return {link_, lease, place, context_.random.next()};
 }
 
-Task<Result<Cell>> Heap::obtain(Fiber& fiber, unsigned class_number) {
+Task<Result<Cell>> LeaseAllocator::obtain(WaitGroup& fiber, unsigned class_number) {
   const Pin pin = link_.pin();
   shelves_.resize(kSizeClasses.count);
   Shelf& shelf = shelves_[class_number];
@@ -69,7 +69,7 @@ Task<Result<Cell>> Heap::obtain(Fiber& fiber, unsigned class_number) {
   co_return fail(Errc::kPeerLost, "unavailable: the node that was to hold the value has gone");
 }
 
-void Heap::return_leases(bool only_idle) {
+void LeaseAllocator::return_leases(bool only_idle) {
   for (Shelf& shelf : shelves_) {
     if ((std::exchange(shelf.used, false) && only_idle) || shelf.waiting > 0) continue;
     shelf.cells = shelf.wanted = 0;
@@ -82,7 +82,7 @@ void Heap::return_leases(bool only_idle) {
   }
 }
 
-void Heap::tidy() {
+void LeaseAllocator::tidy() {
   if (undated_weight_ > 0) {
     // The margin covers a reader whose clock runs slower than ours.
     const Duration grace = link_.grace() + link_.grace() / 16;
@@ -94,23 +94,23 @@ void Heap::tidy() {
   }
 }
 
-bool Heap::has_due() {
+bool LeaseAllocator::has_due() {
   while (!batches_.empty() && batches_.front().count == freed_count_) batches_.pop();
   return !batches_.empty() && batches_.front().due <= context_.scheduler.now();
 }
 
-Task<> Heap::send_back() {
-  constexpr std::size_t kMostAtomics = 512;
+Task<> LeaseAllocator::send_back() {
+  constexpr std::size_t kMaxAtomics = 512;
   const Pin pin = link_.pin();
   const Layout& layout = link_.layout();
-  Fiber fiber(context_.scheduler, {});
-  ignored_.resize(kMostAtomics);
+  WaitGroup fiber(context_.scheduler, {});
+  ignored_.resize(kMaxAtomics);
   sending_ = true;
   while (link_.open() && (!returning_.empty() || has_due())) {
     fiber.set_deadline(context_.deadline());
     std::size_t used = 0;
     std::int64_t blocks = 0;
-    for (; !returning_.empty() && used + 1 < kMostAtomics; returning_.pop_back()) {
+    for (; !returning_.empty() && used + 1 < kMaxAtomics; returning_.pop_back()) {
       Lease& lease = *returning_.back();
       link_.swap(fiber, Layout::lease_offset(lease.block), lease.held.bits(), lease.returned.bits(),
                  ignored_[used++]);
@@ -118,7 +118,7 @@ Task<> Heap::send_back() {
       spare_leases_.push_back(&lease);
     }
     count_leases(fiber, -blocks, ignored_[used++]);
-    for (; used + 2 <= kMostAtomics && has_due(); ++freed_count_) {
+    for (; used + 2 <= kMaxAtomics && has_due(); ++freed_count_) {
       // Expecting the stamp makes a late or second retirement harmless.
       const Retired entry = limbo_.pop();
       link_.swap(fiber, layout.side_offset(entry.place), entry.stamp, 0, ignored_[used++]);
@@ -131,7 +131,7 @@ Task<> Heap::send_back() {
   context_.scheduler.notify(&sending_);
 }
 
-Task<> Heap::drain(Fiber& fiber) {
+Task<> LeaseAllocator::drain(WaitGroup& fiber) {
   const Pin pin = link_.pin();
   const std::uint64_t goal = freed_count_ + limbo_.size();
   for (tidy(); link_.open() && !fiber.overdue(); tidy()) {

@@ -9,8 +9,8 @@
 
 namespace nessie::internal {
 
-class Heap;
-class Link;
+class LeaseAllocator;
+class NodeConnection;
 
 /// A span that this session alone may allocate in.
 struct Lease {
@@ -26,7 +26,7 @@ struct Lease {
 class Cell {
  public:
   Cell() = default;
-  Cell(Link& link, Lease& lease, Place place, std::uint64_t stamp);
+  Cell(NodeConnection& link, Lease& lease, CellAddress place, std::uint64_t stamp);
   Cell(Cell&& other) noexcept { *this = std::move(other); }
   Cell& operator=(Cell&& other) noexcept;
   ~Cell() { reset(); }
@@ -42,17 +42,17 @@ class Cell {
   void set_epoch(std::uint64_t epoch) { epoch_ = epoch; }
 
   [[nodiscard]] std::uint64_t epoch() const { return epoch_; }
-  [[nodiscard]] Link& link() const { return *link_; }
-  [[nodiscard]] Place place() const { return place_; }
+  [[nodiscard]] NodeConnection& link() const { return *link_; }
+  [[nodiscard]] CellAddress place() const { return place_; }
   [[nodiscard]] std::uint64_t stamp() const { return stamp_; }
 
  private:
   void give_back();
 
-  Link* link_ = nullptr;
+  NodeConnection* link_ = nullptr;
   Pin pin_;
   Lease* lease_ = nullptr;
-  Place place_;
+  CellAddress place_;
   std::uint64_t stamp_ = 0;
   std::uint64_t epoch_ = 0;
 };
@@ -60,21 +60,21 @@ class Cell {
 /// One session's share of one node's memory. It leases spans by compare-and-swap on the block
 /// table, ahead of need, and recycles entries after the grace period; the node does nothing
 /// until memory has to move between size classes.
-class Heap {
+class LeaseAllocator {
  public:
   /// The node's own heap for compaction cannot ask the node for room. It may use the reserve.
   enum class Role : std::uint8_t { kClient, kCompactor, kCompactorWithReserve };
 
-  Heap(Context& context, Link& link) : context_(context), link_(link) {}
+  LeaseAllocator(Context& context, NodeConnection& link) : context_(context), link_(link) {}
 
   /// A cell from stock, or none. The caller must write its side word.
   Cell take(unsigned class_number);
   /// The same, leasing more if need be. Errors: kNoMemory, kPeerLost, kTimeout, and
   /// kWouldBlock if clients have leased all that they may, so that the node must do the writing.
-  Task<Result<Cell>> obtain(Fiber& fiber, unsigned class_number);
+  Task<Result<Cell>> obtain(WaitGroup& fiber, unsigned class_number);
 
   /// Frees an entry that nothing points to, once the grace period has passed.
-  void retire(Place place, std::uint64_t stamp) {
+  void retire(CellAddress place, std::uint64_t stamp) {
     limbo_.push({place, stamp});
     undated_weight_ += place.shape().cell_bytes + kWeightOfAMark;
   }
@@ -86,7 +86,7 @@ class Heap {
   /// Gives up stock: all of it, or that of the classes not used since the last such call.
   void return_leases(bool only_idle = false);
   /// Waits until what was retired or given up before the call is back with the node.
-  Task<> drain(Fiber& fiber);
+  Task<> drain(WaitGroup& fiber);
 
   [[nodiscard]] bool owes_nothing() const {
     return limbo_.empty() && returning_.empty() && !sending_;
@@ -117,7 +117,7 @@ class Heap {
     bool used = false;
   };
   struct Retired {
-    Place place;
+    CellAddress place;
     std::uint64_t stamp = 0;
   };
   /// Entries up to number `count` may be freed at `due`.
@@ -146,15 +146,15 @@ class Heap {
 
   // lease.cc
   Task<> refill(unsigned class_number);
-  Task<> find_stock(Fiber& fiber, Search& search);
-  Task<> lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_t end);
+  Task<> find_stock(WaitGroup& fiber, Search& search);
+  Task<> lap(WaitGroup& fiber, Search& search, std::uint32_t first, std::uint32_t end);
   [[nodiscard]] std::size_t spans_allowed(const Search& search) const;
   std::size_t choose(Search& search, std::uint32_t first, std::size_t max_claims);
-  Task<> claim(Fiber& fiber, Search& search);
-  void bid(Fiber& fiber, Search& search, Claim& claim, bool tails);
+  Task<> claim(WaitGroup& fiber, Search& search);
+  void bid(WaitGroup& fiber, Search& search, Claim& claim, bool tails);
   void shelve(Search& search, const Claim& claim);
-  void count_leases(Fiber& fiber, std::int64_t blocks, std::uint64_t& found);
-  Task<> ask_for_room(Fiber& fiber, Search& search);
+  void count_leases(WaitGroup& fiber, std::int64_t blocks, std::uint64_t& found);
+  Task<> ask_for_room(WaitGroup& fiber, Search& search);
   Task<> ask_for_slack(unsigned class_number);
   void adapt(Shelf& shelf, const SizeClass& shape);
 
@@ -163,7 +163,7 @@ class Heap {
   [[nodiscard]] bool has_due();
 
   Context& context_;
-  Link& link_;
+  NodeConnection& link_;
   Role role_ = Role::kClient;
   std::vector<Shelf> shelves_;
   std::deque<Lease> leases_;

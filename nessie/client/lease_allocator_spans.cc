@@ -9,7 +9,7 @@
 namespace nessie::internal {
 namespace {
 
-constexpr std::size_t kMostClaims = 64;
+constexpr std::size_t kMaxClaims = 64;
 constexpr std::uint32_t kFirstWindow = 128;
 constexpr std::uint32_t kLargestWindow = 4096;
 /// A class that the limit on leases has turned away is left to the node for this long.
@@ -21,10 +21,10 @@ bool all_free(std::span<const BlockRecord> records) {
 
 }  // namespace
 
-Task<> Heap::refill(unsigned class_number) {
+Task<> LeaseAllocator::refill(unsigned class_number) {
   const Pin pin = link_.pin();
   const Pin counted(refills_);
-  Fiber fiber(context_.scheduler, context_.deadline());
+  WaitGroup fiber(context_.scheduler, context_.deadline());
   Shelf& shelf = shelves_[class_number];
   shelf.refilling = true;
   adapt(shelf, size_class(class_number));
@@ -57,7 +57,7 @@ Task<> Heap::refill(unsigned class_number) {
   context_.scheduler.notify(&shelf);
 }
 
-void Heap::adapt(Shelf& shelf, const SizeClass& shape) {
+void LeaseAllocator::adapt(Shelf& shelf, const SizeClass& shape) {
   constexpr Duration kBrisk = std::chrono::milliseconds(20);
   const std::size_t budget = std::min(link_.layout().blocks * kBlockBytes / 128, 4 * kMiB);
   const std::size_t most = std::min<std::size_t>(budget / shape.footprint(), 1024);
@@ -68,7 +68,7 @@ void Heap::adapt(Shelf& shelf, const SizeClass& shape) {
   shelf.refilled_at = now;
 }
 
-Task<> Heap::find_stock(Fiber& fiber, Search& search) {
+Task<> LeaseAllocator::find_stock(WaitGroup& fiber, Search& search) {
   Shelf& shelf = shelves_[search.class_number];
   const std::uint32_t open_blocks = link_.layout().open_blocks();
 
@@ -91,7 +91,8 @@ Task<> Heap::find_stock(Fiber& fiber, Search& search) {
   }
 }
 
-Task<> Heap::lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_t end) {
+Task<> LeaseAllocator::lap(WaitGroup& fiber, Search& search, std::uint32_t first,
+                           std::uint32_t end) {
   Shelf& shelf = shelves_[search.class_number];
   const std::uint32_t blocks = size_class(search.class_number).blocks;
   for (std::uint32_t window = kFirstWindow; search.gained == 0 && !search.denied && link_.open();
@@ -116,8 +117,8 @@ Task<> Heap::lap(Fiber& fiber, Search& search, std::uint32_t first, std::uint32_
 
 // A client counts its own stock three times, so it takes a third of what the others have left at
 // most. Clients that stop with their stock in hand then still leave some for the next.
-std::size_t Heap::spans_allowed(const Search& search) const {
-  if (context_.is_node()) return kMostClaims;
+std::size_t LeaseAllocator::spans_allowed(const Search& search) const {
+  if (context_.is_node()) return kMaxClaims;
   std::size_t stock_bytes = 0;
   for (unsigned number = 0; number < shelves_.size(); ++number) {
     if (shelves_[number].cells == 0) continue;
@@ -134,16 +135,16 @@ std::size_t Heap::spans_allowed(const Search& search) const {
   // The last quarter is kept for writers that wait, so that stock cannot crowd them out.
   const std::int64_t spare = room - limit / 4;
   if (spare < blocks) return needed && room >= blocks ? 1 : 0;
-  return std::clamp<std::size_t>(spare / 3 / blocks, 1, kMostClaims);
+  return std::clamp<std::size_t>(spare / 3 / blocks, 1, kMaxClaims);
 }
 
-void Heap::count_leases(Fiber& fiber, std::int64_t blocks, std::uint64_t& found) {
+void LeaseAllocator::count_leases(WaitGroup& fiber, std::int64_t blocks, std::uint64_t& found) {
   if (blocks == 0 || context_.is_node()) return;
   link_.add(fiber, Layout::leased_count_offset(), static_cast<std::uint64_t>(blocks), found);
 }
 
 /// Fills `search.claims` from the window, and returns how many blocks it has dealt with.
-std::size_t Heap::choose(Search& search, std::uint32_t first, std::size_t max_claims) {
+std::size_t LeaseAllocator::choose(Search& search, std::uint32_t first, std::size_t max_claims) {
   const Shelf& shelf = shelves_[search.class_number];
   const SizeClass& shape = size_class(search.class_number);
   const std::span<const BlockRecord> records = search.records;
@@ -178,7 +179,7 @@ std::size_t Heap::choose(Search& search, std::uint32_t first, std::size_t max_cl
 
 // A fresh span's later blocks are claimed before its first, so a span never appears in part. If
 // this client dies in between, the node finds its name in them.
-Task<> Heap::claim(Fiber& fiber, Search& search) {
+Task<> LeaseAllocator::claim(WaitGroup& fiber, Search& search) {
   const SizeClass& shape = size_class(search.class_number);
   const std::uint64_t tail = LeaseWord::tail(link_.owner()).bits();
   search.found.resize(search.records.size());
@@ -216,7 +217,7 @@ Task<> Heap::claim(Fiber& fiber, Search& search) {
   }
 }
 
-void Heap::bid(Fiber& fiber, Search& search, Claim& claim, bool tails) {
+void LeaseAllocator::bid(WaitGroup& fiber, Search& search, Claim& claim, bool tails) {
   const std::uint32_t blocks = claim.fresh ? size_class(search.class_number).blocks : 1;
   for (std::uint32_t i = 1; i < blocks; ++i) {
     std::uint64_t& found = search.found[claim.record + i];
@@ -234,7 +235,7 @@ void Heap::bid(Fiber& fiber, Search& search, Claim& claim, bool tails) {
              mine.owned_by(link_.owner()).bits(), search.found[claim.record]);
 }
 
-void Heap::shelve(Search& search, const Claim& claim) {
+void LeaseAllocator::shelve(Search& search, const Claim& claim) {
   if (spare_leases_.empty()) spare_leases_.push_back(&leases_.emplace_back());
   Lease& lease = *spare_leases_.back();
   spare_leases_.pop_back();
@@ -266,17 +267,17 @@ void Heap::shelve(Search& search, const Claim& claim) {
 
 // A writer that lives on its own garbage waits out a grace period again and again, perhaps while
 // other classes sit on memory. Nobody waits for this, since the node may be stopped.
-Task<> Heap::ask_for_slack(unsigned class_number) {
+Task<> LeaseAllocator::ask_for_slack(unsigned class_number) {
   const Pin pin = link_.pin();
   const Pin asking(asking_for_slack_);
-  Fiber fiber(context_.scheduler, context_.deadline());
+  WaitGroup fiber(context_.scheduler, context_.deadline());
   Message request{.type = MessageType::kMakeRoom, .version = 1, .number = class_number};
-  Link::Reply reply;
+  NodeConnection::Reply reply;
   link_.request(fiber, storage_of(request), {}, reply);
   co_await fiber.settle();
 }
 
-Task<> Heap::ask_for_room(Fiber& fiber, Search& search) {
+Task<> LeaseAllocator::ask_for_room(WaitGroup& fiber, Search& search) {
   Shelf& shelf = shelves_[search.class_number];
   if (role_ != Role::kClient) {
     ++shelf.refusals;
@@ -285,7 +286,7 @@ Task<> Heap::ask_for_room(Fiber& fiber, Search& search) {
   return_leases();
   co_await drain(fiber);
   Message request{.type = MessageType::kMakeRoom, .number = search.class_number};
-  Link::Reply reply;
+  NodeConnection::Reply reply;
   link_.request(fiber, storage_of(request), {}, reply);
   co_await fiber.settle();
   if (reply.error && reply.error->code() == Errc::kNoMemory) {

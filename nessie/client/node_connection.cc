@@ -11,7 +11,7 @@ constexpr std::uint32_t kPositions = 1U << 12;
 
 }  // namespace
 
-Task<> Link::refresh_views(Fiber& fiber, Context& context) {
+Task<> NodeConnection::refresh_views(WaitGroup& fiber, Context& context) {
   constexpr Duration kFreshFor = std::chrono::milliseconds(20);
   const Time now = context.scheduler.now();
   if (context.nodes() == 1 || now - views_read_at_ < kFreshFor) co_return;
@@ -26,7 +26,7 @@ Task<> Link::refresh_views(Fiber& fiber, Context& context) {
   if (answered) facts_.views = views;
 }
 
-void Link::request(Fiber& fiber, MutableBytes head, Bytes body, Reply& reply) {
+void NodeConnection::request(WaitGroup& fiber, MutableBytes head, Bytes body, Reply& reply) {
   fiber.begin();
   if (!open()) {
     fiber.end(false);
@@ -44,20 +44,20 @@ void Link::request(Fiber& fiber, MutableBytes head, Bytes body, Reply& reply) {
   send(fiber, head, body);
 }
 
-void Link::finish(OpenRequest& request, bool answered) {
+void NodeConnection::finish(OpenRequest& request, bool answered) {
   spare_ids_.push_back(request.id + kPositions);
   std::exchange(request.fiber, nullptr)->end(answered);
 }
 
 // A late reply does no harm, so the connection stays: its one-sided operations may still work.
-void Link::enforce_reply_deadlines(Time now) {
+void NodeConnection::enforce_reply_deadlines(Time now) {
   if (!expects_reply()) return;
   for (OpenRequest& request : open_requests_) {
     if (request.fiber != nullptr && request.fiber->deadline() <= now) finish(request, false);
   }
 }
 
-void Link::on_receive(const Message& message, Bytes /*key*/, Bytes body) {
+void NodeConnection::on_receive(const Message& message, Bytes /*key*/, Bytes body) {
   bytes_received_ += sizeof message + body.size();
   if (message.type == MessageType::kReturnLeases || message.type == MessageType::kClosing) {
     closing_ |= message.type == MessageType::kClosing;
@@ -79,14 +79,14 @@ void Link::on_receive(const Message& message, Bytes /*key*/, Bytes body) {
   finish(*request, true);
 }
 
-void Link::on_dropped(const Message& message, const Error& why) {
+void NodeConnection::on_dropped(const Message& message, const Error& why) {
   OpenRequest* const request = request_of(message);
   if (request == nullptr) return;
   request->reply->error = why;
   finish(*request, true);
 }
 
-Link::OpenRequest* Link::request_of(const Message& reply) {
+NodeConnection::OpenRequest* NodeConnection::request_of(const Message& reply) {
   const std::uint32_t position = reply.id % kPositions;
   if (reply.type != MessageType::kReply || position >= open_requests_.size()) {
     close(Error(Errc::kProtocol, "the peer is not a Nessie node; check the address"));

@@ -13,7 +13,7 @@ namespace nessie::internal {
 /// One connection to one incarnation of a node, and all that is valid only with it. A link that
 /// has closed stays closed, so nothing that was learnt from a node is ever used on its successor.
 /// Pin it to keep it across a wait.
-class Link final : public Channel {
+class NodeConnection final : public Channel {
  public:
   struct Reply {
     const Sink* sink = nullptr;  ///< For the body.
@@ -21,34 +21,34 @@ class Link final : public Channel {
     std::optional<Error> error{};
   };
 
-  Link(Context& context, rocketnet::Connection connection)
+  NodeConnection(Context& context, rocketnet::Connection connection)
       : Channel(std::move(connection)), heap_(context, *this) {}
 
   /// Takes what the node said to a join.
-  void adopt(const NodeFacts& facts) { facts_ = facts; }
+  void adopt(const NodeInfo& facts) { facts_ = facts; }
 
-  void read(Fiber& fiber, std::uint64_t offset, MutableBytes into) {
+  void read(WaitGroup& fiber, std::uint64_t offset, MutableBytes into) {
     queue(fiber, Op::read(into, facts_.region.at(offset)));
   }
-  void write(Fiber& fiber, std::uint64_t offset, Bytes from) {
+  void write(WaitGroup& fiber, std::uint64_t offset, Bytes from) {
     queue(fiber, Op::write(from, facts_.region.at(offset)));
   }
-  void swap(Fiber& fiber, std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
+  void swap(WaitGroup& fiber, std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
             std::uint64_t& found) {
     queue(fiber, Op::compare_swap(facts_.region.at(offset), expected, desired, found));
   }
-  void add(Fiber& fiber, std::uint64_t offset, std::uint64_t addend, std::uint64_t& found) {
+  void add(WaitGroup& fiber, std::uint64_t offset, std::uint64_t addend, std::uint64_t& found) {
     queue(fiber, Op::fetch_add(facts_.region.at(offset), addend, found));
   }
 
   /// Sends `head`, a `Message` and its key, under a new id. The fiber's round ends with the reply,
   /// or fails without one.
-  void request(Fiber& fiber, MutableBytes head, Bytes body, Reply& reply);
+  void request(WaitGroup& fiber, MutableBytes head, Bytes body, Reply& reply);
   void enforce_reply_deadlines(Time now);
   [[nodiscard]] bool expects_reply() const { return spare_ids_.size() < open_requests_.size(); }
   [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
 
-  [[nodiscard]] const NodeFacts& facts() const { return facts_; }
+  [[nodiscard]] const NodeInfo& facts() const { return facts_; }
   [[nodiscard]] const Layout& layout() const { return facts_.layout; }
   [[nodiscard]] unsigned number() const { return facts_.number; }
   [[nodiscard]] std::uint32_t owner() const { return facts_.owner; }
@@ -61,13 +61,13 @@ class Link final : public Channel {
   /// This node's view of `node`, as last read.
   [[nodiscard]] View& view(unsigned node) { return facts_.views[node]; }
   /// Reads them all again, unless that was done a moment ago.
-  Task<> refresh_views(Fiber& fiber, Context& context);
+  Task<> refresh_views(WaitGroup& fiber, Context& context);
   /// Whether this node's pointers can name the incarnation at the other end of `holder`.
-  [[nodiscard]] bool knows(const Link& holder) const {
+  [[nodiscard]] bool knows(const NodeConnection& holder) const {
     return facts_.views[holder.number()].incarnation() == holder.facts_.incarnation;
   }
 
-  [[nodiscard]] Heap& heap() { return heap_; }
+  [[nodiscard]] LeaseAllocator& heap() { return heap_; }
   [[nodiscard]] Pin pin() { return Pin(users_); }
   [[nodiscard]] bool pinned() const { return users_ > 0; }
 
@@ -79,7 +79,7 @@ class Link final : public Channel {
   Time full_until{};
 
   /// A node that has lost its role can still be read. This says for how long it will not have.
-  struct Trust {
+  struct ReadLease {
     Time until = Time::max();
     Time renew_at{};
     Time asked_at{};
@@ -88,12 +88,12 @@ class Link final : public Channel {
     bool used = false;      ///< Since then.
     bool wiped = false;     ///< Only the node can say whether a key is absent or lost.
   };
-  Trust trust;
+  ReadLease trust;
 
  private:
   struct OpenRequest {
     std::uint32_t id = 0;  ///< Its position, and above that how often the position was used.
-    Fiber* fiber = nullptr;
+    WaitGroup* fiber = nullptr;
     Reply* reply = nullptr;
   };
 
@@ -104,8 +104,8 @@ class Link final : public Channel {
   [[nodiscard]] OpenRequest* request_of(const Message& reply);
   void finish(OpenRequest& request, bool answered);
 
-  NodeFacts facts_;
-  Heap heap_;
+  NodeInfo facts_;
+  LeaseAllocator heap_;
   unsigned users_ = 0;
   bool closing_ = false;
   Time views_read_at_{};

@@ -2,7 +2,7 @@
 
 namespace nessie::internal {
 
-Task<bool> read_words(Fiber& fiber, Link& home, std::span<Occupant> occupants) {
+Task<bool> read_words(WaitGroup& fiber, NodeConnection& home, std::span<Occupant> occupants) {
   for (Occupant& occupant : occupants) {
     home.read(fiber, home.layout().slot_offset(occupant.slot), storage_of(occupant.word));
   }
@@ -10,7 +10,8 @@ Task<bool> read_words(Fiber& fiber, Link& home, std::span<Occupant> occupants) {
   co_return answered;
 }
 
-Task<bool> read_keys(Cluster& cluster, Fiber& fiber, Link& home, std::span<Occupant> occupants) {
+Task<bool> read_keys(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
+                     std::span<Occupant> occupants) {
   constexpr std::size_t kUsualHeadBytes = 128;
   const Layout& layout = home.layout();
   bool complete = true;
@@ -18,10 +19,10 @@ Task<bool> read_keys(Cluster& cluster, Fiber& fiber, Link& home, std::span<Occup
   for (int round = 0; round < 2; ++round) {
     for (Occupant& occupant : occupants) {
       if (occupant.word.empty()) continue;
-      Link* const holder = cluster.holder(home, occupant.word);
+      NodeConnection* const holder = cluster.holder(home, occupant.word);
       complete = complete && holder != nullptr;
       if (holder == nullptr) continue;
-      const Place place = occupant.word.place();
+      const CellAddress place = occupant.word.place();
       std::size_t bytes = std::min<std::size_t>(kUsualHeadBytes, place.shape().cell_bytes);
       if (const auto header = parse_header(bytes_of(occupant.head), place.shape().cell_bytes)) {
         bytes = header->head_bytes();

@@ -10,7 +10,7 @@
 
 namespace nessie::internal {
 
-/// What a slot seems to hold. Nothing validates it, so act on it only through a `Probe`.
+/// What a slot seems to hold. Nothing validates it, so act on it only through a `IndexProtocol`.
 struct Occupant {
   std::uint64_t slot = 0;
   Slot word{};
@@ -23,9 +23,10 @@ struct Occupant {
 };
 
 /// Reads the words of these slots of `home`. Returns false if the link broke.
-Task<bool> read_words(Fiber& fiber, Link& home, std::span<Occupant> occupants);
+Task<bool> read_words(WaitGroup& fiber, NodeConnection& home, std::span<Occupant> occupants);
 
 /// Reads the keys that those words point to. Returns false if some node could not be read.
-Task<bool> read_keys(Cluster& cluster, Fiber& fiber, Link& home, std::span<Occupant> occupants);
+Task<bool> read_keys(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
+                     std::span<Occupant> occupants);
 
 }  // namespace nessie::internal

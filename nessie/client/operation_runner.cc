@@ -56,7 +56,8 @@ std::optional<Error> check_operation(const Operation& op, bool resilient, bool b
 
 }  // namespace
 
-Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const Errand& errand) {
+Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadline,
+                            const RunOptions& errand) {
   if (auto error = check_operation(operation, context_.resilient(), errand.by_node)) {
     operation.result = fail(std::move(*error));
     co_return;
@@ -70,10 +71,11 @@ Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const 
   ++context_.statistics.operations;
 
   for (unsigned attempt = 0;; ++attempt) {
-    Link* home = cluster_.link(context_.home_of(hash));
+    NodeConnection* home = cluster_.link(context_.home_of(hash));
     Step step = Step::kRetry;
     if (home == nullptr) {
-      const Result<Link*> reached = co_await cluster_.reach(fiber_, context_.home_of(hash));
+      const Result<NodeConnection*> reached =
+          co_await cluster_.reach(fiber_, context_.home_of(hash));
       home = reached.value_or(nullptr);
       if (!reached) step = postpone(reached.error());
     }
@@ -87,7 +89,7 @@ Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const 
     } else {
       probe_.aim(*home, operation.key, hash);
       step = co_await probe_.look(
-          errand.only_from_home ? Probe::Intent::kReadIfHome : Probe::Intent::kRead,
+          errand.only_from_home ? IndexProtocol::Intent::kReadIfHome : IndexProtocol::Intent::kRead,
           operation.verb == Verb::kGet ? &sink_ : nullptr);
       if (step == Step::kDone && !probe_.found()) step = co_await probe_.confirm();
       home->trust.used = true;
@@ -117,7 +119,7 @@ Task<> Call::run(Operation& operation, std::uint64_t hash, Time deadline, const 
 }
 
 // Contending clients can fail each other for ever, so the pause is random and grows.
-Fiber::Settle Call::back_off(unsigned attempt) {
+WaitGroup::Settle OperationRunner::back_off(unsigned attempt) {
   constexpr unsigned kEagerAttempts = 4;
   constexpr std::uint64_t kFirstPauseNs = 4'000;
   ++context_.statistics.retries;
@@ -126,22 +128,22 @@ Fiber::Settle Call::back_off(unsigned attempt) {
   return fiber_.sleep(Duration(context_.random.below(longest)));
 }
 
-bool Call::present() const {
+bool OperationRunner::present() const {
   if (!probe_.found()) return false;
   return errand_->stamp != 0 ? probe_.entry().stamp == errand_->stamp : !probe_.entry().expired();
 }
 
-std::optional<Error> Call::refusal() const {
+std::optional<Error> OperationRunner::refusal() const {
   return refusal_of(op_->verb, op_->condition, op_->version, present() ? &probe_.entry() : nullptr);
 }
 
-Step Call::refuse(Error error) {
+Step OperationRunner::refuse(Error error) {
   op_->result = fail(std::move(error));
   return Step::kDone;
 }
 
 /// As `refuse`, but where a spare may step in, unavailability is waited out.
-Step Call::postpone(Error error) {
+Step OperationRunner::postpone(Error error) {
   postponed_ = context_.resilient() && error.code() == Errc::kPeerLost;
   if (postponed_) cluster_.note_hold_up();
   refuse(std::move(error));
@@ -149,7 +151,7 @@ Step Call::postpone(Error error) {
 }
 
 /// After a read whose answer cannot be used.
-Task<Step> Call::vouch(Link& home) {
+Task<Step> OperationRunner::vouch(NodeConnection& home) {
   referred_ = only_home_knows(home);
   if (referred_) co_return Step::kRetry;
   const Result<void> trusted = co_await cluster_.await_trust(fiber_, home);
@@ -157,13 +159,13 @@ Task<Step> Call::vouch(Link& home) {
   co_return Step::kRetry;
 }
 
-Step Call::refer_to_home() {
+Step OperationRunner::refer_to_home() {
   referred_ = !errand_->by_node;
   if (referred_) return Step::kRetry;
   return refuse(Error(Errc::kPeerLost, "unavailable: the key's node has yet to note a loss"));
 }
 
-std::optional<Step> Call::judge_loss() {
+std::optional<Step> OperationRunner::judge_loss() {
   using enum Losses::Verdict;
   Losses* const losses = context_.losses_of(probe_.home().number());
   if (losses == nullptr) return Step::kAskHome;
@@ -194,7 +196,7 @@ std::optional<Step> Call::judge_loss() {
                       "it, or run `nessie accept-loss` to let all such keys read as absent"));
 }
 
-Step Call::answer_read() {
+Step OperationRunner::answer_read() {
   if (!probe_.found()) {
     if (const std::optional<Step> step = check_for_loss()) return *step;
   }
@@ -210,7 +212,7 @@ Step Call::answer_read() {
   return Step::kDone;
 }
 
-void Call::release() {
+void OperationRunner::release() {
   constexpr std::size_t kKeptBytes = 256 * kKiB;
   cell_.reset();
   probe_.release();

@@ -9,7 +9,7 @@
 namespace nessie::internal {
 
 /// What a node adds to the operations that it runs.
-struct Errand {
+struct RunOptions {
   enum class Copy : std::uint8_t { kNo, kWithinNode, kToHome };
 
   bool by_node = true;  ///< Then it is never passed on to another.
@@ -26,16 +26,16 @@ struct Errand {
 
 /// Runs operations, one after another: decides who does the work, and retries until the deadline.
 /// Clients and nodes run this same code, which is why the modes can be mixed.
-class Call {
+class OperationRunner {
  public:
-  explicit Call(Cluster& cluster)
+  explicit OperationRunner(Cluster& cluster)
       : cluster_(cluster),
         context_(cluster.context()),
         fiber_(context_.scheduler, {}),
         probe_(cluster, fiber_) {}
 
   /// Fills `operation.result`. `hash` is that of its key.
-  Task<> run(Operation& operation, std::uint64_t hash, Time deadline, const Errand& errand);
+  Task<> run(Operation& operation, std::uint64_t hash, Time deadline, const RunOptions& errand);
 
  private:
   [[nodiscard]] bool reads() const {
@@ -43,12 +43,12 @@ class Call {
   }
   [[nodiscard]] bool present() const;
   [[nodiscard]] std::optional<Error> refusal() const;
-  [[nodiscard]] bool only_home_knows(const Link& home) const {
+  [[nodiscard]] bool only_home_knows(const NodeConnection& home) const {
     return probe_.found() ? probe_.unrestored() : home.trust.wiped;
   }
   Step refuse(Error error);
   Step postpone(Error error);
-  Task<Step> vouch(Link& home);
+  Task<Step> vouch(NodeConnection& home);
   /// For a key whose absence from the index is confirmed: how the attempt ends, if it may be lost.
   [[nodiscard]] std::optional<Step> check_for_loss() {
     return probe_.home_has_losses() && errand_->stamp == 0 ? judge_loss() : std::nullopt;
@@ -56,27 +56,27 @@ class Call {
   [[nodiscard]] std::optional<Step> judge_loss();
   Step refer_to_home();
   Step answer_read();
-  Fiber::Settle back_off(unsigned attempt);
+  WaitGroup::Settle back_off(unsigned attempt);
   void release();
 
   // request.cc
-  [[nodiscard]] bool should_ask(const Link& home) const;
+  [[nodiscard]] bool should_ask(const NodeConnection& home) const;
   [[nodiscard]] std::size_t largest_reply() const;
-  Task<Step> ask(Link& home);
+  Task<Step> ask(NodeConnection& home);
 
   // write.cc
   static Error unknown_outcome();
-  Task<Step> write(Link& home);
+  Task<Step> write(NodeConnection& home);
   Task<Step> make_way();
   /// Whether the entry to write depends on the one that is there.
   [[nodiscard]] bool derives() const {
     return op_->verb == Verb::kPut ? op_->expiry == kKeepExpiry : op_->verb != Verb::kErase;
   }
   [[nodiscard]] Result<void> derive_value(const Sink& old_value);
-  void prepare(Link& home);
-  [[nodiscard]] Link& preferred_holder(Link& home) const;
-  Task<Step> obtain_cell(Link& home);
-  void stage(Link& home);
+  void prepare(NodeConnection& home);
+  [[nodiscard]] NodeConnection& preferred_holder(NodeConnection& home) const;
+  Task<Step> obtain_cell(NodeConnection& home);
+  void stage(NodeConnection& home);
   Step finish_write(bool answered);
   [[nodiscard]] unsigned class_needed() const {
     return class_for(sizeof(EntryHeader) + op_->key.size() + value_.size());
@@ -84,11 +84,11 @@ class Call {
 
   Cluster& cluster_;
   Context& context_;
-  Fiber fiber_;
-  Probe probe_;
+  WaitGroup fiber_;
+  IndexProtocol probe_;
 
   Operation* op_ = nullptr;
-  const Errand* errand_ = nullptr;
+  const RunOptions* errand_ = nullptr;
   std::uint64_t hash_ = 0;
   Sink sink_;
   bool declined_ = false;  ///< The node has told us to read for ourselves.

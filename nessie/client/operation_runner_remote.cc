@@ -13,7 +13,7 @@ constexpr std::size_t kLargestSentAwayBytes = 8 * kKiB;
 
 }  // namespace
 
-bool Call::should_ask(const Link& home) const {
+bool OperationRunner::should_ask(const NodeConnection& home) const {
   const Mode mode = context_.options.mode;
   if (referred_) return true;
   if (declined_ || errand_->by_node) return false;
@@ -27,13 +27,13 @@ bool Call::should_ask(const Link& home) const {
          (cluster_.nearer_than(home) != nullptr ? kLargestSentAwayBytes : kLargestRequestedBytes);
 }
 
-Task<Step> Call::ask(Link& home) {
+Task<Step> OperationRunner::ask(NodeConnection& home) {
   const Pin pin = home.pin();
   const bool automatic = context_.options.mode == Mode::kAuto;
   Message request = request_for(*op_);
   referred_ = false;
   home.trust.used = true;
-  Link::Reply reply;
+  NodeConnection::Reply reply;
   if (op_->verb == Verb::kGet) {
     request.value_bytes = static_cast<std::uint32_t>(
         std::min(sink_.capacity(), automatic ? largest_reply() : kMaxValueBytes));
@@ -60,7 +60,7 @@ Task<Step> Call::ask(Link& home) {
 }
 
 // With several nodes, a client that reads for itself finds large values in its cache or its host.
-std::size_t Call::largest_reply() const {
+std::size_t OperationRunner::largest_reply() const {
   return context_.nodes() > 1 ? kLargestSentAwayBytes : kLargestRequestedBytes;
 }
 

@@ -2,9 +2,9 @@
 
 #include <bitset>
 
-#include "client/operation_runner.h"
 #include "client/cuckoo.h"
 #include "client/losses.h"
+#include "client/operation_runner.h"
 #include "format/rules.h"
 
 namespace nessie::internal {
@@ -15,12 +15,12 @@ constexpr Duration kShunnedFor = std::chrono::milliseconds(100);
 
 }  // namespace
 
-Error Call::unknown_outcome() {
+Error OperationRunner::unknown_outcome() {
   return {Errc::kTimeout,
           "unavailable: the key's node did not answer, so the write may or may not have been made"};
 }
 
-Task<Step> Call::write(Link& home) {
+Task<Step> OperationRunner::write(NodeConnection& home) {
   if (!home.has_atomics()) {
     co_return refuse(
         Error(Errc::kUnsupported, "list each RDMA node in --peers by its rdma:// address"));
@@ -28,8 +28,9 @@ Task<Step> Call::write(Link& home) {
   prepare(home);
   const bool reads_value = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
   const Sink old_value{.text = &derived_,
-                       .limit = op_->verb == Verb::kIncrement ? kLongestNumber : kMaxValueBytes};
-  Step step = co_await probe_.look(Probe::Intent::kWrite, reads_value ? &old_value : nullptr);
+                       .limit = op_->verb == Verb::kIncrement ? kMaxNumber : kMaxValueBytes};
+  Step step =
+      co_await probe_.look(IndexProtocol::Intent::kWrite, reads_value ? &old_value : nullptr);
   if (step != Step::kDone) co_return step;
 
   if (const std::optional<Error> error = refusal()) {
@@ -64,7 +65,7 @@ Task<Step> Call::write(Link& home) {
 }
 
 /// Starts an attempt. A put's entry travels with the scan if there is a cell at hand.
-void Call::prepare(Link& home) {
+void OperationRunner::prepare(NodeConnection& home) {
   // A node sweeps a lost session's cells once no home has a connection from it. So an entry may
   // be published only through the link that was open when the entry was written.
   if (cell_ && (derives() || &probe_.home() != &home || !cell_.link().open())) {
@@ -75,17 +76,18 @@ void Call::prepare(Link& home) {
   if (op_->verb != Verb::kPut || derives() || cell_) return;
   value_ = op_->value;
   written_ = {.version = context_.random.next(), .bytes = value_.size(), .expiry = op_->expiry};
-  Link& holder = preferred_holder(home);
+  NodeConnection& holder = preferred_holder(home);
   if (holder.takes_values() && home.knows(holder)) cell_ = holder.heap().take(class_needed());
   if (cell_) stage(home);
 }
 
-Link& Call::preferred_holder(Link& home) const {
-  Link* const near = errand_->copy == Errand::Copy::kToHome ? nullptr : cluster_.nearer_than(home);
+NodeConnection& OperationRunner::preferred_holder(NodeConnection& home) const {
+  NodeConnection* const near =
+      errand_->copy == RunOptions::Copy::kToHome ? nullptr : cluster_.nearer_than(home);
   return near != nullptr && near->full_until <= context_.scheduler.recently() ? *near : home;
 }
 
-Task<Step> Call::make_way() {
+Task<Step> OperationRunner::make_way() {
   if (probe_.moving()) {
     co_await probe_.repair();
     co_return Step::kRetry;
@@ -97,12 +99,12 @@ Task<Step> Call::make_way() {
   co_return refuse(index_full());
 }
 
-Result<void> Call::derive_value(const Sink& old_value) {
+Result<void> OperationRunner::derive_value(const Sink& old_value) {
   if (old_value.out_of_memory) return fail(cannot_allocate());
   const bool exists = present();
   written_ = {.version = context_.random.next(),
               .expiry = expiry_after(op_->expiry, exists ? &probe_.entry() : nullptr)};
-  if (errand_->copy != Errand::Copy::kNo) written_ = probe_.entry().outcome();
+  if (errand_->copy != RunOptions::Copy::kNo) written_ = probe_.entry().outcome();
   if (op_->verb == Verb::kIncrement) {
     // A value too long to be delivered is no number.
     if (!exists || !probe_.delivered()) derived_ = exists ? "" : "0";
@@ -117,8 +119,8 @@ Result<void> Call::derive_value(const Sink& old_value) {
 }
 
 /// Finds a cell and writes the entry to it. Ends with kDone but no cell if the write is refused.
-Task<Step> Call::obtain_cell(Link& home) {
-  const bool stays = errand_->copy == Errand::Copy::kWithinNode;
+Task<Step> OperationRunner::obtain_cell(NodeConnection& home) {
+  const bool stays = errand_->copy == RunOptions::Copy::kWithinNode;
   const unsigned first = stays ? errand_->node : preferred_holder(home).number();
   Error error(Errc::kPeerLost, "unavailable: no node can take the value now");
   std::bitset<kMaxNodes> tried;
@@ -127,7 +129,7 @@ Task<Step> Call::obtain_cell(Link& home) {
   for (unsigned turn = 0; turn < (stays ? 1 : context_.nodes() + 1) && !cell_; ++turn) {
     const auto node =
         turn == 0 ? first : static_cast<unsigned>((home.number() + turn - 1) % context_.nodes());
-    Link* const holder = cluster_.link(node);
+    NodeConnection* const holder = cluster_.link(node);
     if (holder == nullptr || tried[node]) continue;
     tried.set(node);
     const Pin pin = holder->pin();
@@ -153,8 +155,8 @@ Task<Step> Call::obtain_cell(Link& home) {
   co_return answered&& known ? Step::kDone : Step::kRetry;
 }
 
-void Call::stage(Link& home) {
-  Link& holder = cell_.link();
+void OperationRunner::stage(NodeConnection& home) {
+  NodeConnection& holder = cell_.link();
   EntryHeader header{.version = written_.version,
                      .stamp = cell_.stamp(),
                      .expiry_ms = written_.expiry.time_since_epoch().count(),
@@ -177,7 +179,7 @@ void Call::stage(Link& home) {
   }
 }
 
-Step Call::finish_write(bool answered) {
+Step OperationRunner::finish_write(bool answered) {
   if (!answered) {
     cluster_.hold_in_doubt(probe_.home().number(), std::move(cell_));
     return refuse(unknown_outcome());

@@ -8,18 +8,18 @@ namespace {
 
 using Visit = Task<Result<std::string>>;
 
-Task<Chart> latest_chart(Cluster& cluster) {
-  Fiber fiber(cluster.context().scheduler, cluster.context().deadline());
+Task<ShardMap> latest_shard_map(Cluster& cluster) {
+  WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
   co_await cluster.catch_up(fiber);
-  co_return cluster.context().directory.atlas->chart();
+  co_return cluster.context().directory.shard_map_cache->shard_map();
 }
 
-/// For a node that does not answer: its place in the chart says what it should be.
-NodeStatus absent(const Chart& chart, unsigned post, const Error& why) {
+/// For a node that does not answer: its place in the shard map says what it should be.
+NodeStatus absent(const ShardMap& shard_map, unsigned post, const Error& why) {
   NodeStatus status{.address = {}, .statistics = fail(why), .number = post};
-  if (post >= chart.data_nodes) {
-    status.role = post < chart.roles ? NodeRole::kRedundant : NodeRole::kSpare;
-    status.number -= post < chart.roles ? chart.data_nodes : chart.roles;
+  if (post >= shard_map.data_nodes) {
+    status.role = post < shard_map.roles ? NodeRole::kRedundant : NodeRole::kSpare;
+    status.number -= post < shard_map.roles ? shard_map.data_nodes : shard_map.roles;
   }
   return status;
 }
@@ -67,9 +67,9 @@ unsigned tolerance_of(Scheme scheme, std::span<const NodeStatus> nodes) {
 }  // namespace
 
 Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
-  const Chart chart = co_await latest_chart(cluster);
+  const ShardMap shard_map = co_await latest_shard_map(cluster);
   std::vector<Visit> visits;
-  for (const Chart::Post& post : chart.posts) {
+  for (const ShardMap::Post& post : shard_map.posts) {
     visits.push_back(cluster.visit(post.address, {.type = MessageType::kStatus}));
   }
   std::vector<NodeStatus> statuses;
@@ -78,46 +78,46 @@ Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
     const Result<std::string> body = co_await std::move(visit);
     std::optional<NodeStatus> report = body ? decode_report(bytes_of(*body)) : std::nullopt;
     NodeStatus status =
-        absent(chart, post,
+        absent(shard_map, post,
                body ? Error(Errc::kPeerLost, "unavailable: its role has changed") : body.error());
     if (report && report->role == NodeRole::kSpare) report->number = status.number;
     if (report && report->role == status.role && report->number == status.number) {
       status = std::move(*report);
     }
-    status.address = chart.posts[post].address;
+    status.address = shard_map.posts[post].address;
     statuses.push_back(std::move(status));
   }
   co_return statuses;
 }
 
-Task<Result<void>> amend_schemes(Cluster& cluster, Amendment amendment, Scheme scheme) {
+Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Scheme scheme) {
   if (!cluster.context().resilient()) co_return fail(no_schemes());
-  const Chart chart = co_await latest_chart(cluster);
+  const ShardMap shard_map = co_await latest_shard_map(cluster);
   Message request{.type = MessageType::kAmend,
                   .scheme = code_of(scheme),
                   .number = static_cast<std::int64_t>(amendment)};
   Result<std::string> done;
-  for (const Chart::Post& post : chart.posts) {
+  for (const ShardMap::Post& post : shard_map.posts) {
     done = co_await cluster.visit(post.address, request);
     if (done || done.error().code() != Errc::kPeerLost) break;
   }
   if (!done) co_return fail(done.error());
 
   // One that misses this reads the catalogue again before it serves.
-  request.number = static_cast<std::int64_t>(Amendment::kCatchUp);
-  for (unsigned node = 0; node < chart.data_nodes; ++node) {
-    done = co_await cluster.visit(chart.posts[node].address, request);
+  request.number = static_cast<std::int64_t>(ConfigChange::kCatchUp);
+  for (unsigned node = 0; node < shard_map.data_nodes; ++node) {
+    done = co_await cluster.visit(shard_map.posts[node].address, request);
   }
   co_return Result<void>();
 }
 
 // Closing it first keeps new values out while the keys are counted.
 Task<Result<void>> drop_scheme(Cluster& cluster, Scheme scheme) {
-  const Result<void> closed = co_await amend_schemes(cluster, Amendment::kClose, scheme);
+  const Result<void> closed = co_await amend_schemes(cluster, ConfigChange::kClose, scheme);
   if (!closed) co_return closed;
   const std::vector<NodeStatus> nodes = co_await ask_for_reports(cluster);
   const Result<void> unused = check_unused(nodes, scheme);
-  const Amendment last = unused ? Amendment::kRemove : Amendment::kCreate;
+  const ConfigChange last = unused ? ConfigChange::kRemove : ConfigChange::kCreate;
   const Result<void> amended = co_await amend_schemes(cluster, last, scheme);
   co_return unused ? amended : unused;
 }

@@ -11,8 +11,8 @@ namespace nessie::internal {
 /// As `Client::status`.
 Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster);
 
-/// Has one node change the charter, and returns once each data node that is up knows of it.
-Task<Result<void>> amend_schemes(Cluster& cluster, Amendment amendment, Scheme scheme);
+/// Has one node change the cluster config, and returns once each data node that is up knows of it.
+Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Scheme scheme);
 
 /// As `Client::drop_scheme`.
 Task<Result<void>> drop_scheme(Cluster& cluster, Scheme scheme);

@@ -7,25 +7,25 @@
 
 namespace nessie::internal {
 
-/// The latest chart that any of a client's threads has heard of.
-class Atlas {
+/// The latest shard map that any of a client's threads has heard of.
+class ShardMapCache {
  public:
-  explicit Atlas(Chart chart)
-      : store_(chart.store), revision_(chart.revision), chart_(std::move(chart)) {}
+  explicit ShardMapCache(ShardMap shard_map)
+      : store_(shard_map.store), revision_(shard_map.revision), shard_map_(std::move(shard_map)) {}
 
   [[nodiscard]] std::uint64_t store() const { return store_; }
   [[nodiscard]] std::int64_t revision() const { return revision_; }
-  [[nodiscard]] Chart chart() const {
+  [[nodiscard]] ShardMap shard_map() const {
     const std::lock_guard lock(mutex_);
-    return chart_;
+    return shard_map_;
   }
 
   /// Keeps `heard` unless it is older. Returns false if it is another store's.
-  bool merge(const Chart& heard) {
+  bool merge(const ShardMap& heard) {
     const std::lock_guard lock(mutex_);
-    if (heard.store != store_ || heard.data_nodes != chart_.data_nodes) return false;
-    if (heard.revision >= chart_.revision) chart_ = heard;
-    revision_ = chart_.revision;
+    if (heard.store != store_ || heard.data_nodes != shard_map_.data_nodes) return false;
+    if (heard.revision >= shard_map_.revision) shard_map_ = heard;
+    revision_ = shard_map_.revision;
     return true;
   }
 
@@ -33,7 +33,7 @@ class Atlas {
   const std::uint64_t store_;
   std::atomic<std::int64_t> revision_;
   mutable std::mutex mutex_;
-  Chart chart_;
+  ShardMap shard_map_;
 };
 
 inline Error vacant_role() {

@@ -4,7 +4,7 @@
 
 namespace nessie::internal {
 
-Survey::Survey(const Store& store) {
+BlockSnapshot::BlockSnapshot(const Store& store) {
   for (std::uint32_t block = 0; block < store.layout().blocks;) {
     const BlockRecord record = store.record(block);
     const SizeClass* const shape = store.span_at(block, record.lease);
@@ -35,11 +35,11 @@ Survey::Survey(const Store& store) {
   }
 }
 
-bool Survey::has_room(unsigned class_number) const {
+bool BlockSnapshot::has_room(unsigned class_number) const {
   return free_cells_[class_number] > 0 || longest_gap_ >= size_class(class_number).blocks;
 }
 
-double Survey::blocks_to_move(const Extent& extent) const {
+double BlockSnapshot::blocks_to_move(const Extent& extent) const {
   if (!extent.lease.is_head()) return 0;
   const unsigned cells = size_class(extent.lease.class_number()).cells;
   // If the rest of its class cannot take its entries, they need a whole span again.
@@ -48,7 +48,7 @@ double Survey::blocks_to_move(const Extent& extent) const {
 }
 
 /// The shortest from each extent on, with any gap that follows it, ranked by how full it is.
-std::vector<Survey::Stretch> Survey::stretches(std::size_t blocks) const {
+std::vector<BlockSnapshot::Stretch> BlockSnapshot::stretches(std::size_t blocks) const {
   std::vector<Stretch> all;
   std::size_t end = 0;
   std::size_t length = 0;
@@ -70,8 +70,8 @@ std::vector<Survey::Stretch> Survey::stretches(std::size_t blocks) const {
   return all;
 }
 
-std::vector<Hold> Survey::choose(std::size_t blocks, std::size_t budget,
-                                 std::optional<std::uint32_t> hand) const {
+std::vector<Hold> BlockSnapshot::choose(std::size_t blocks, std::size_t budget,
+                                        std::optional<std::uint32_t> hand) const {
   std::vector<Stretch> ranked = stretches(blocks);
   if (hand) {
     for (Stretch& stretch : ranked) stretch.rank = extents_[stretch.first].block - *hand;  // Wraps.

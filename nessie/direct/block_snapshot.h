@@ -10,9 +10,9 @@
 namespace nessie::internal {
 
 /// A snapshot of the block table, from which compaction chooses what to clear.
-class Survey {
+class BlockSnapshot {
  public:
-  explicit Survey(const Store& store);
+  explicit BlockSnapshot(const Store& store);
 
   /// Whether a client could lease a cell of this class as things are.
   [[nodiscard]] bool has_room(unsigned class_number) const;

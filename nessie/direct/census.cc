@@ -43,7 +43,7 @@ NodeStatistics Census::latest() const {
 
 Task<> Census::serve() {
   const Layout& layout = spans_.store().layout();
-  Fiber fiber(spans_.context().scheduler, Time::max());
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   for (;;) {
     while (waiting_.empty()) co_await fiber.wait_for(&waiting_);
     const std::vector<Callback> callers = std::exchange(waiting_, {});
@@ -74,7 +74,7 @@ Task<std::uint64_t> Census::count_keys(std::uint64_t first, std::uint64_t end) {
     if (word.empty()) continue;
     const unsigned node = spans_.context().format.node(word);
     if (node >= holders_.size() || word.epoch() != store.view(node).epoch()) continue;
-    const Place place = word.place();
+    const CellAddress place = word.place();
     if (node != store.number()) {
       holders_[node].places.push_back(place);
     } else if (store.layout().holds(place) && may_expire(store.record(place.block).lease) &&
@@ -95,7 +95,7 @@ Task<std::uint64_t> Census::count_keys(std::uint64_t first, std::uint64_t end) {
 Task<std::uint64_t> Census::count_expired_at(unsigned node) {
   constexpr std::size_t kRecordWords = sizeof(BlockRecord) / sizeof(std::uint64_t);
   Holder& holder = holders_[node];
-  Link* const link = spans_.cluster().link(node);
+  NodeConnection* const link = spans_.cluster().link(node);
   if (link == nullptr || holder.fetching) co_return 0;
   const Pin pin = link->pin();
   const Layout& layout = link->layout();
@@ -110,7 +110,7 @@ Task<std::uint64_t> Census::count_expired_at(unsigned node) {
   if (!holder.block_table->succeeded || table.size() != layout.blocks * kRecordWords) co_return 0;
 
   const auto expiries = std::make_shared<Fetch>();
-  for (const Place place : holder.places) {
+  for (const CellAddress place : holder.places) {
     if (layout.holds(place) &&
         may_expire(std::bit_cast<LeaseWord>(table[place.block * kRecordWords]))) {
       expiries->offsets.push_back(layout.entry_offset(place) + offsetof(EntryHeader, expiry_ms));
@@ -124,15 +124,15 @@ Task<std::uint64_t> Census::count_expired_at(unsigned node) {
 }
 
 // A read cannot be abandoned without closing its link, so it goes on in a task of its own.
-Task<> Census::fetch_from(Link& link, std::shared_ptr<Fetch> fetch) {
-  Fiber fiber(spans_.context().scheduler, Time::max());
+Task<> Census::fetch_from(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   spans_.context().scheduler.spawn(run_fetch(link, fetch));
   if (holders_[link.number()].fetching) co_await fiber.sleep(kFetchTimeout, fetch.get());
 }
 
-Task<> Census::run_fetch(Link& link, std::shared_ptr<Fetch> fetch) {
+Task<> Census::run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
   const Pin pin = link.pin();
-  Fiber fiber(spans_.context().scheduler, Time::max());
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   holders_[link.number()].fetching = true;
   fetch->words.resize(fetch->offsets.size() * fetch->words_each);
   for (std::size_t i = 0; i < fetch->offsets.size(); ++i) {

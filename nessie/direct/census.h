@@ -35,15 +35,15 @@ class Census {
   };
   /// Another node that holds values of this one's keys.
   struct Holder {
-    std::vector<Place> places;  ///< Of those in the current slice.
+    std::vector<CellAddress> places;  ///< Of those in the current slice.
     std::shared_ptr<Fetch> block_table;
     bool fetching = false;
   };
 
   Task<std::uint64_t> count_keys(std::uint64_t first, std::uint64_t end);
   Task<std::uint64_t> count_expired_at(unsigned node);
-  Task<> fetch_from(Link& link, std::shared_ptr<Fetch> fetch);
-  Task<> run_fetch(Link& link, std::shared_ptr<Fetch> fetch);
+  Task<> fetch_from(NodeConnection& link, std::shared_ptr<Fetch> fetch);
+  Task<> run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch);
 
   Spans& spans_;
   std::vector<Callback> waiting_;

@@ -7,11 +7,11 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr unsigned kMostRounds = 64;
-constexpr std::size_t kMostBlocksPerRound = 256;
+constexpr unsigned kMaxRounds = 64;
+constexpr std::size_t kMaxBlocksPerRound = 256;
 /// Long enough for an idle client to notice that its leases are wanted.
 constexpr Duration kRecallWait = milliseconds(60);
-constexpr unsigned kMostScrapes = 8;
+constexpr unsigned kMaxScrapes = 8;
 /// After a refusal, the next ones come without waiting for this long.
 constexpr Duration kQuickRefusalsFor = milliseconds(1000);
 
@@ -23,10 +23,10 @@ void Compactor::request(unsigned class_number, bool urgent, Callback done) {
 }
 
 Task<> Compactor::serve() {
-  Fiber fiber(spans_.context().scheduler, Time::max());
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   for (;;) {
     while (requests_.empty()) co_await fiber.wait_for(&requests_);
-    Link* const self = spans_.self();
+    NodeConnection* const self = spans_.self();
     if (self == nullptr) {
       co_await fiber.sleep(milliseconds(1));
       continue;
@@ -44,24 +44,24 @@ Task<> Compactor::serve() {
   }
 }
 
-Task<bool> Compactor::make_room(Link& self, unsigned class_number) {
+Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
   const Store& store = spans_.store();
   const std::size_t blocks = size_class(class_number).blocks;
   const Time begun = spans_.context().scheduler.now();
   const bool patient = begun - refused_at_ >= kQuickRefusalsFor;
   unsigned scrapes = 0;
-  for (unsigned round = 0; round < kMostRounds && self.open(); ++round) {
-    const Survey survey(store);
+  for (unsigned round = 0; round < kMaxRounds && self.open(); ++round) {
+    const BlockSnapshot survey(store);
     if (survey.has_room(class_number)) co_return true;
 
     // A cache would rather evict than copy much to gain little.
     const bool evicting = store.facts().evicts != 0 &&
                           (survey.reclaimable_blocks() < blocks + store.layout().blocks / 8 ||
-                           round >= kMostRounds / 8);
+                           round >= kMaxRounds / 8);
     std::vector<Hold> holds = plan(survey, blocks, evicting);
     if (holds.empty()) {
       recall_leases_();
-      if (!patient || scrapes >= (survey.has_leases() ? kMostScrapes : 1)) break;
+      if (!patient || scrapes >= (survey.has_leases() ? kMaxScrapes : 1)) break;
       ++scrapes;
       co_await scrape(self);
       continue;
@@ -73,8 +73,8 @@ Task<bool> Compactor::make_room(Link& self, unsigned class_number) {
   co_return false;
 }
 
-Task<> Compactor::make_slack(Link& self, unsigned class_number) {
-  const Survey survey(spans_.store());
+Task<> Compactor::make_slack(NodeConnection& self, unsigned class_number) {
+  const BlockSnapshot survey(spans_.store());
   const std::size_t blocks = size_class(class_number).blocks;
   if (survey.reclaimable_blocks() < blocks + spans_.store().layout().blocks / 8) co_return;
   std::vector<Hold> holds = plan(survey, blocks, false);
@@ -82,15 +82,15 @@ Task<> Compactor::make_slack(Link& self, unsigned class_number) {
 }
 
 /// Empties `holds`, and then the reserve of whatever had to be put down there.
-Task<> Compactor::run_round(Link& self, std::vector<Hold> holds, Treatment treatment) {
-  co_await clear(self, std::move(holds), treatment, Heap::Role::kCompactorWithReserve);
-  std::vector<Hold> parked = Survey(spans_.store()).parked();
-  co_await clear(self, std::move(parked), Treatment::kRelocate, Heap::Role::kCompactor);
+Task<> Compactor::run_round(NodeConnection& self, std::vector<Hold> holds, Treatment treatment) {
+  co_await clear(self, std::move(holds), treatment, LeaseAllocator::Role::kCompactorWithReserve);
+  std::vector<Hold> parked = BlockSnapshot(spans_.store()).parked();
+  co_await clear(self, std::move(parked), Treatment::kRelocate, LeaseAllocator::Role::kCompactor);
 }
 
-std::vector<Hold> Compactor::plan(const Survey& survey, std::size_t blocks, bool evicting) {
+std::vector<Hold> Compactor::plan(const BlockSnapshot& survey, std::size_t blocks, bool evicting) {
   const std::size_t usual =
-      std::min<std::size_t>(spans_.store().layout().blocks / 32, kMostBlocksPerRound);
+      std::min<std::size_t>(spans_.store().layout().blocks / 32, kMaxBlocksPerRound);
   if (evicting) {
     std::vector<Hold> holds = survey.choose(blocks, usual, hand_);
     if (!holds.empty()) hand_ = holds.back().block + 1;
@@ -100,25 +100,26 @@ std::vector<Hold> Compactor::plan(const Survey& survey, std::size_t blocks, bool
   return survey.choose(blocks, std::min(usual, survey.reclaimable_blocks() / 2), std::nullopt);
 }
 
-Task<> Compactor::clear(Link& self, std::vector<Hold> holds, Treatment treatment, Heap::Role role) {
+Task<> Compactor::clear(NodeConnection& self, std::vector<Hold> holds, Treatment treatment,
+                        LeaseAllocator::Role role) {
   if (holds.empty()) co_return;
   self.heap().set_role(role);
   co_await spans_.lease(self, holds);
   co_await spans_.treat(self, holds, treatment);
   self.heap().return_leases();
-  Fiber fiber(spans_.context().scheduler, spans_.context().deadline());
+  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
   co_await self.heap().drain(fiber);
   co_await spans_.release(self, holds);
 }
 
 /// Before refusing: gathers what is leased, leaked, expired or miscounted.
-Task<> Compactor::scrape(Link& self) {
+Task<> Compactor::scrape(NodeConnection& self) {
   co_await spans_.pause(kRecallWait + self.grace());
   co_await sweeper_.sweep(false);
   co_await recount(self);
 }
 
-Task<> Compactor::recount(Link& self) {
+Task<> Compactor::recount(NodeConnection& self) {
   constexpr std::uint32_t kBlocksPerSlice = 256;
   const Store& store = spans_.store();
   std::vector<Hold> holds;

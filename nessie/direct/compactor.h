@@ -32,13 +32,15 @@ class Compactor {
     Callback done;
   };
 
-  Task<bool> make_room(Link& self, unsigned class_number);
-  Task<> make_slack(Link& self, unsigned class_number);
-  [[nodiscard]] std::vector<Hold> plan(const Survey& survey, std::size_t blocks, bool evicting);
-  Task<> clear(Link& self, std::vector<Hold> holds, Treatment treatment, Heap::Role role);
-  Task<> run_round(Link& self, std::vector<Hold> holds, Treatment treatment);
-  Task<> scrape(Link& self);
-  Task<> recount(Link& self);
+  Task<bool> make_room(NodeConnection& self, unsigned class_number);
+  Task<> make_slack(NodeConnection& self, unsigned class_number);
+  [[nodiscard]] std::vector<Hold> plan(const BlockSnapshot& survey, std::size_t blocks,
+                                       bool evicting);
+  Task<> clear(NodeConnection& self, std::vector<Hold> holds, Treatment treatment,
+               LeaseAllocator::Role role);
+  Task<> run_round(NodeConnection& self, std::vector<Hold> holds, Treatment treatment);
+  Task<> scrape(NodeConnection& self);
+  Task<> recount(NodeConnection& self);
 
   Spans& spans_;
   Sweeper& sweeper_;

@@ -11,7 +11,7 @@ namespace nessie::internal {
 
 /// The names under which leases may be held: one for each connection that has joined, and one for
 /// each that ended without a goodbye and whose leases have not been taken back yet.
-class Roster {
+class LeaseOwners {
  public:
   struct Orphan {
     std::uint64_t session = 0;

@@ -37,12 +37,12 @@ Task<> PeerDrain::run() {
 
 Task<bool> PeerDrain::stops_or_is_dead(unsigned node) {
   Cluster& cluster = spans_.cluster();
-  Fiber fiber(spans_.context().scheduler, spans_.context().deadline());
-  const Result<Link*> link = co_await cluster.reach(fiber, node);
+  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
   if (!link) co_return cluster.refuses(node);
   const Pin pin = (*link)->pin();
   Message request{.type = MessageType::kProbe};
-  Link::Reply reply;
+  NodeConnection::Reply reply;
   (*link)->request(fiber, storage_of(request), {}, reply);
   const bool answered = co_await fiber.settle();
   co_return answered && !reply.error && reply.message.number == 1;

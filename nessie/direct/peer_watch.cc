@@ -10,7 +10,7 @@ void PeerWatch::update() {
   for (unsigned node = 0; node < spans_.context().nodes(); ++node) {
     if (node == store.number()) continue;
     warn_of_disagreement(node);
-    const Link* const link = spans_.cluster().link(node);
+    const NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr && !spans_.cluster().refuses(node)) continue;
     const View old = store.view(node);
     const std::uint64_t incarnation = link != nullptr ? link->facts().incarnation & ~kEpochMask : 0;
@@ -36,7 +36,7 @@ void PeerWatch::look_for_predecessor() {
   bool waiting = false;
   for (unsigned node = 0; node < asked_.size(); ++node) {
     if (asked_[node] || node == store.number()) continue;
-    const Link* const link = spans_.cluster().link(node);
+    const NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr) {
       waiting = waiting || !spans_.cluster().failure(node);
       continue;
@@ -58,12 +58,12 @@ void PeerWatch::look_for_predecessor() {
 Task<> PeerWatch::announce_leaving_empty() {
   Context& context = spans_.context();
   const unsigned self = spans_.store().number();
-  Fiber fiber(context.scheduler, context.scheduler.now() + kDecisionTimeout);
+  WaitGroup fiber(context.scheduler, context.scheduler.now() + kDecisionTimeout);
   const Message notice{.type = MessageType::kLeavingEmpty, .number = self};
   std::vector<Message> requests(context.nodes(), notice);
-  std::vector<Link::Reply> replies(context.nodes());
+  std::vector<NodeConnection::Reply> replies(context.nodes());
   for (unsigned node = 0; node < context.nodes(); ++node) {
-    Link* const link = node != self ? spans_.cluster().link(node) : nullptr;
+    NodeConnection* const link = node != self ? spans_.cluster().link(node) : nullptr;
     if (link != nullptr) link->request(fiber, storage_of(requests[node]), {}, replies[node]);
   }
   co_await fiber.settle();
@@ -80,12 +80,12 @@ void PeerWatch::warn_of_disagreement(unsigned node) {
 Task<> PeerWatch::purge_for_ever() {
   constexpr std::uint64_t kSlotsPerSlice = 16384;
   const std::uint64_t slots = spans_.store().layout().slots();
-  Fiber fiber(spans_.context().scheduler, Time::max());
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   for (;;) {
     while (!purge_due_) co_await fiber.wait_for(this);
     purge_due_ = false;
     for (std::uint64_t first = 0; first < slots;) {
-      Link* const self = spans_.self();
+      NodeConnection* const self = spans_.self();
       bool done = false;
       if (self != nullptr)
         done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
@@ -95,7 +95,7 @@ Task<> PeerWatch::purge_for_ever() {
   }
 }
 
-Task<bool> PeerWatch::purge(Link& self, std::uint64_t first, std::uint64_t end) {
+Task<bool> PeerWatch::purge(NodeConnection& self, std::uint64_t first, std::uint64_t end) {
   struct Stale {
     std::uint64_t slot;
     Slot word;
@@ -111,7 +111,7 @@ Task<bool> PeerWatch::purge(Link& self, std::uint64_t first, std::uint64_t end) 
       stale.push_back({slot, word, {}});
     }
   }
-  Fiber fiber(context.scheduler, context.deadline());
+  WaitGroup fiber(context.scheduler, context.deadline());
   for (Stale& one : stale) {
     store.losses().note_lost_value(one.slot, one.word.filter());
     const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));

@@ -34,7 +34,7 @@ class PeerWatch {
 
   void look_for_predecessor();
   void warn_of_disagreement(unsigned node);
-  Task<bool> purge(Link& self, std::uint64_t first, std::uint64_t end);
+  Task<bool> purge(NodeConnection& self, std::uint64_t first, std::uint64_t end);
 
   Spans& spans_;
   Sweeper& sweeper_;

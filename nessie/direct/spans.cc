@@ -8,27 +8,27 @@ namespace {
 constexpr std::size_t kBatchItems = 128;
 constexpr std::size_t kBatchBytes = 4 * kMiB;
 
-LeaseWord while_held(const Hold& hold, const Link& self) {
+LeaseWord while_held(const Hold& hold, const NodeConnection& self) {
   return hold.before.is_head() ? hold.before.owned_by(self.owner()) : LeaseWord::tail(self.owner());
 }
 
 }  // namespace
 
 struct Spans::Item {
-  Place place;
+  CellAddress place;
   std::string key;
   bool expired = false;
-  Errand errand;
+  RunOptions errand;
   Operation operation{};
 };
 
 Task<> Spans::pause(Duration delay) {
-  Fiber fiber(context().scheduler, Time::max());
+  WaitGroup fiber(context().scheduler, Time::max());
   co_await fiber.sleep(delay);
 }
 
-Task<> Spans::lease(Link& self, std::vector<Hold>& holds) {
-  Fiber fiber(context().scheduler, context().deadline());
+Task<> Spans::lease(NodeConnection& self, std::vector<Hold>& holds) {
+  WaitGroup fiber(context().scheduler, context().deadline());
   std::erase_if(holds, [](const Hold& hold) { return hold.before.owner != 0; });
   for (Hold& hold : holds) {
     self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(),
@@ -39,9 +39,9 @@ Task<> Spans::lease(Link& self, std::vector<Hold>& holds) {
                 [&](const Hold& hold) { return !answered || hold.found != hold.before.bits(); });
 }
 
-Task<> Spans::release(Link& self, std::vector<Hold>& holds) {
+Task<> Spans::release(NodeConnection& self, std::vector<Hold>& holds) {
   if (!self.open()) co_return;  // They are an orphan's now.
-  Fiber fiber(context().scheduler, context().deadline());
+  WaitGroup fiber(context().scheduler, context().deadline());
   std::vector<Hold> tails;
   for (Hold& hold : holds) {
     LeaseWord after;
@@ -72,7 +72,7 @@ bool Spans::has_expiring_entry(const Hold& hold) const {
   const unsigned class_number = hold.before.class_number();
   for (unsigned cell = 0; hold.before.expiring != 0 && cell < size_class(class_number).cells;
        ++cell) {
-    const Place place = Place::of(hold.block, class_number, cell);
+    const CellAddress place = CellAddress::of(hold.block, class_number, cell);
     if (store_.stamp(place) == 0) continue;
     const auto header = parse_header(store_.cell(place), place.shape().cell_bytes);
     if (header && header->expiry() != kNever) return true;
@@ -80,13 +80,14 @@ bool Spans::has_expiring_entry(const Hold& hold) const {
   return false;
 }
 
-Task<bool> Spans::treat(Link& self, std::span<const Hold> holds, Treatment treatment) {
+Task<bool> Spans::treat(NodeConnection& self, std::span<const Hold> holds, Treatment treatment) {
   std::vector<Item> items;
   bool complete = true;
   for (const Hold& hold : holds) {
     const SizeClass* const shape = store_.span_at(hold.block, hold.before);
     for (unsigned cell = 0; shape != nullptr && cell < shape->cells && self.open(); ++cell) {
-      consider(self, Place::of(hold.block, hold.before.class_number(), cell), treatment, items);
+      consider(self, CellAddress::of(hold.block, hold.before.class_number(), cell), treatment,
+               items);
       if (items.size() >=
           std::clamp<std::size_t>(kBatchBytes / shape->cell_bytes, 1, kBatchItems)) {
         const bool done = co_await run(self, items, treatment);
@@ -98,7 +99,8 @@ Task<bool> Spans::treat(Link& self, std::span<const Hold> holds, Treatment treat
   co_return complete&& done&& self.open();
 }
 
-void Spans::consider(Link& self, Place place, Treatment treatment, std::vector<Item>& items) {
+void Spans::consider(NodeConnection& self, CellAddress place, Treatment treatment,
+                     std::vector<Item>& items) {
   const std::uint64_t stamp = store_.stamp(place);
   if (stamp == 0) return;
   const Bytes cell = store_.cell(place);
@@ -111,17 +113,17 @@ void Spans::consider(Link& self, Place place, Treatment treatment, std::vector<I
   const bool expired = header->expired();
   if (treatment == Treatment::kExpire && !expired) return;
   const std::string_view key = text_of(cell.subspan(sizeof(EntryHeader), header->key_bytes));
-  Errand errand{.stamp = stamp, .copy = Errand::Copy::kWithinNode, .node = store_.number()};
+  RunOptions errand{.stamp = stamp, .copy = RunOptions::Copy::kWithinNode, .node = store_.number()};
   if (treatment == Treatment::kHandOver) {
     if (context().home_of(context().hash_of(key)) == store_.number()) return;
-    errand.copy = Errand::Copy::kToHome;
+    errand.copy = RunOptions::Copy::kToHome;
   }
   items.push_back({place, std::string(key), expired, errand});
 }
 
-Task<bool> Spans::run(Link& self, std::vector<Item>& items, Treatment treatment) {
+Task<bool> Spans::run(NodeConnection& self, std::vector<Item>& items, Treatment treatment) {
   if (items.empty()) co_return true;
-  Fiber fiber(context().scheduler, Time::max());
+  WaitGroup fiber(context().scheduler, Time::max());
   for (Item& item : items) {
     item.operation = treatment == Treatment::kAudit ? Operation::inspect(item.key)
                                                     : Operation::expire(item.key, kNever);

@@ -36,15 +36,15 @@ class Spans {
   [[nodiscard]] Context& context() { return engine_.context(); }
   [[nodiscard]] Cluster& cluster() { return engine_.cluster(); }
   /// The node's link to itself, or null while that is being made.
-  [[nodiscard]] Link* self() { return cluster().link(store_.number()); }
+  [[nodiscard]] NodeConnection* self() { return cluster().link(store_.number()); }
 
   /// Drops from `holds` those that somebody else has.
-  Task<> lease(Link& self, std::vector<Hold>& holds);
+  Task<> lease(NodeConnection& self, std::vector<Hold>& holds);
   /// Returns them with exact counts. Spans that are empty become free blocks.
-  Task<> release(Link& self, std::vector<Hold>& holds);
+  Task<> release(NodeConnection& self, std::vector<Hold>& holds);
 
   /// Returns false if some entry could not be dealt with.
-  Task<bool> treat(Link& self, std::span<const Hold> holds, Treatment treatment);
+  Task<bool> treat(NodeConnection& self, std::span<const Hold> holds, Treatment treatment);
 
   /// Lets the node's other work go on.
   Task<> pause(Duration delay);
@@ -52,8 +52,9 @@ class Spans {
  private:
   struct Item;
 
-  void consider(Link& self, Place place, Treatment treatment, std::vector<Item>& items);
-  Task<bool> run(Link& self, std::vector<Item>& items, Treatment treatment);
+  void consider(NodeConnection& self, CellAddress place, Treatment treatment,
+                std::vector<Item>& items);
+  Task<bool> run(NodeConnection& self, std::vector<Item>& items, Treatment treatment);
   [[nodiscard]] bool home_is_dead(std::string_view key);
   [[nodiscard]] bool has_expiring_entry(const Hold& hold) const;
 

@@ -6,8 +6,8 @@
 
 #include "base/sync.h"
 #include "client/losses.h"
-#include "protocol/message.h"
 #include "nessie/statistics.h"
+#include "protocol/message.h"
 #include "rocketnet/region.h"
 
 namespace nessie::internal {
@@ -25,7 +25,7 @@ class Store {
   }
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
-  [[nodiscard]] const NodeFacts& facts() const { return description_.facts; }
+  [[nodiscard]] const NodeInfo& facts() const { return description_.facts; }
   [[nodiscard]] const Layout& layout() const { return facts().layout; }
   [[nodiscard]] unsigned number() const { return facts().number; }
   [[nodiscard]] const Description& description() const { return description_; }
@@ -35,7 +35,7 @@ class Store {
     description_.facts.views[node] = view;
     rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
   }
-  /// Of `NodeFacts::first_incarnations`.
+  /// Of `NodeInfo::first_incarnations`.
   [[nodiscard]] std::uint64_t& first_incarnation(unsigned node) {
     return description_.facts.first_incarnations[node];
   }
@@ -56,12 +56,14 @@ class Store {
     const SizeClass& shape = size_class(lease.class_number());
     return block + shape.blocks <= layout().blocks ? &shape : nullptr;
   }
-  [[nodiscard]] std::uint64_t stamp(Place place) const { return word(layout().side_offset(place)); }
-  [[nodiscard]] Bytes cell(Place place) const {
+  [[nodiscard]] std::uint64_t stamp(CellAddress place) const {
+    return word(layout().side_offset(place));
+  }
+  [[nodiscard]] Bytes cell(CellAddress place) const {
     return region_.bytes().subspan(layout().entry_offset(place), place.shape().cell_bytes);
   }
   /// It needs no lease, but may then be that of whatever has replaced the entry.
-  [[nodiscard]] std::uint64_t expiry_word(Place place) const {
+  [[nodiscard]] std::uint64_t expiry_word(CellAddress place) const {
     return word(layout().entry_offset(place) + offsetof(EntryHeader, expiry_ms));
   }
   /// Exact, from the span's side table.

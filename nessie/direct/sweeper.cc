@@ -16,24 +16,26 @@ constexpr Duration kRestAfterExpiries = milliseconds(150);
 
 }  // namespace
 
-Sweeper::Sweeper(Spans& spans, Roster& roster, std::function<bool(std::uint64_t)> is_connected)
+Sweeper::Sweeper(Spans& spans, LeaseOwners& lease_owners,
+                 std::function<bool(std::uint64_t)> is_connected)
     : spans_(spans),
-      roster_(roster),
+      lease_owners_(lease_owners),
       is_connected_(std::move(is_connected)),
       suspects_(spans.store().layout().blocks) {}
 
 Task<> Sweeper::watch_orphans() {
-  Fiber fiber(spans_.context().scheduler, Time::max());
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   for (;;) {
-    co_await fiber.sleep(roster_.orphans().empty() ? Duration::max() : kAskAgainAfter, &roster_);
+    co_await fiber.sleep(lease_owners_.orphans().empty() ? Duration::max() : kAskAgainAfter,
+                         &lease_owners_);
     std::vector<std::uint32_t> owners;
-    const std::vector<Roster::Orphan> orphans = roster_.orphans();
-    for (const Roster::Orphan& orphan : orphans) {
+    const std::vector<LeaseOwners::Orphan> orphans = lease_owners_.orphans();
+    for (const LeaseOwners::Orphan& orphan : orphans) {
       bool harmless = orphan.settled;
       if (!harmless) harmless = co_await gone_everywhere(orphan.session);
       if (harmless) owners.push_back(orphan.owner);
     }
-    Link* const self = spans_.self();
+    NodeConnection* const self = spans_.self();
     if (self != nullptr && !owners.empty()) co_await take_back(*self, std::move(owners));
   }
 }
@@ -42,14 +44,14 @@ Task<> Sweeper::watch_orphans() {
 Task<bool> Sweeper::gone_everywhere(std::uint64_t session) {
   if (is_connected_(session)) co_return false;
   Context& context = spans_.context();
-  Fiber fiber(context.scheduler, context.deadline());
+  WaitGroup fiber(context.scheduler, context.deadline());
   for (unsigned node = 0; node < context.nodes(); ++node) {
     if (node == spans_.store().number() || spans_.cluster().refuses(node)) continue;
-    Link* const link = spans_.cluster().link(node);
+    NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr) co_return false;
     const Pin pin = link->pin();
     Message request{.type = MessageType::kIsPresent, .version = session};
-    Link::Reply reply;
+    NodeConnection::Reply reply;
     link->request(fiber, storage_of(request), {}, reply);
     const bool answered = co_await fiber.settle();
     if (!answered || reply.error || reply.message.number != 0) co_return false;
@@ -57,7 +59,7 @@ Task<bool> Sweeper::gone_everywhere(std::uint64_t session) {
   co_return true;
 }
 
-Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
+Task<> Sweeper::take_back(NodeConnection& self, std::vector<std::uint32_t> owners) {
   const Pin pin = self.pin();
   const Store& store = spans_.store();
   std::ranges::sort(owners);
@@ -65,14 +67,14 @@ Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
   for (std::uint32_t block = 0; block < store.layout().blocks;) {
     const LeaseWord lease = store.record(block).lease;
     const bool gone =
-        std::ranges::binary_search(owners, lease.owner) || !roster_.knows(lease.owner);
+        std::ranges::binary_search(owners, lease.owner) || !lease_owners_.knows(lease.owner);
     if (lease.owner != 0 && gone) holds.push_back({block, lease});
     // Stepping over each span's tails leaves only those of a claim that was never completed.
     const SizeClass* const shape = store.span_at(block, lease);
     block += shape != nullptr ? shape->blocks : 1;
   }
 
-  Fiber fiber(spans_.context().scheduler, spans_.context().deadline());
+  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
   std::uint64_t blocks = 0;
   for (Hold& hold : holds) {
     if (hold.before.is_head() && hold.before.held_by_client()) {
@@ -87,7 +89,7 @@ Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
   self.add(fiber, Layout::leased_count_offset(), -blocks, ignored);
   const bool answered = co_await fiber.settle();
   if (!answered) co_return;
-  for (const std::uint32_t owner : owners) roster_.forget(owner);
+  for (const std::uint32_t owner : owners) lease_owners_.forget(owner);
   suspect_all();  // What it unlinked and never retired may be anywhere.
 }
 
@@ -95,7 +97,7 @@ Task<> Sweeper::take_back(Link& self, std::vector<std::uint32_t> owners) {
 // swap fails if a client is at work meanwhile, and then the next pass tries again.
 Task<> Sweeper::correct_leased_count() {
   const Store& store = spans_.store();
-  Link* const self = spans_.self();
+  NodeConnection* const self = spans_.self();
   const std::uint64_t claimed = store.leased_count();
   if (self == nullptr || claimed == 0) co_return;
   std::uint64_t blocks = 0;
@@ -106,7 +108,7 @@ Task<> Sweeper::correct_leased_count() {
   }
   if (blocks == claimed) co_return;
   const Pin pin = self->pin();
-  Fiber fiber(spans_.context().scheduler, spans_.context().deadline());
+  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
   std::uint64_t found = 0;
   self->swap(fiber, Layout::leased_count_offset(), claimed, blocks, found);
   co_await fiber.settle();
@@ -118,7 +120,7 @@ void Sweeper::suspect_all() {
 }
 
 Task<> Sweeper::sweep_for_ever() {
-  Fiber fiber(spans_.context().scheduler, Time::max());
+  WaitGroup fiber(spans_.context().scheduler, Time::max());
   for (;;) {
     co_await fiber.sleep(kBetweenPasses, &suspects_);
     co_await correct_leased_count();
@@ -127,12 +129,12 @@ Task<> Sweeper::sweep_for_ever() {
 }
 
 Task<> Sweeper::sweep(bool gently) {
-  Link* const self = spans_.self();
+  NodeConnection* const self = spans_.self();
   if (self == nullptr) co_return;
   const Pin pin = self->pin();
   Store& store = spans_.store();
   Scheduler& scheduler = spans_.context().scheduler;
-  Fiber fiber(scheduler, Time::max());
+  WaitGroup fiber(scheduler, Time::max());
   Time rested = scheduler.now();
   std::vector<Hold> holds;
   for (std::uint32_t block = 0; block < store.layout().blocks && self->open(); ++block) {

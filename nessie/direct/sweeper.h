@@ -14,13 +14,13 @@ namespace nessie::internal {
 class Sweeper {
  public:
   /// `is_connected` says whether a session is connected to this node.
-  Sweeper(Spans& spans, Roster& roster, std::function<bool(std::uint64_t)> is_connected);
+  Sweeper(Spans& spans, LeaseOwners& lease_owners, std::function<bool(std::uint64_t)> is_connected);
 
   /// These two run for as long as the node does.
   Task<> watch_orphans();
   Task<> sweep_for_ever();
 
-  void note_orphan() { spans_.context().scheduler.notify(&roster_); }
+  void note_orphan() { spans_.context().scheduler.notify(&lease_owners_); }
   /// Has every entry looked up.
   void suspect_all();
 
@@ -30,10 +30,10 @@ class Sweeper {
  private:
   Task<bool> gone_everywhere(std::uint64_t session);
   Task<> correct_leased_count();
-  Task<> take_back(Link& self, std::vector<std::uint32_t> owners);
+  Task<> take_back(NodeConnection& self, std::vector<std::uint32_t> owners);
 
   Spans& spans_;
-  Roster& roster_;
+  LeaseOwners& lease_owners_;
   std::function<bool(std::uint64_t)> is_connected_;
   std::vector<bool> suspects_;  ///< By block.
 };

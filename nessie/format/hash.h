@@ -28,9 +28,9 @@ constexpr std::uint64_t scale(std::uint64_t hash, std::uint64_t range) {
 inline constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 
 /// Random-looking numbers, none of them 0, that do not repeat within 2^64 draws.
-class Sequence {
+class Random {
  public:
-  explicit Sequence(std::uint64_t seed) : state_(mix(seed)) {}
+  explicit Random(std::uint64_t seed) : state_(mix(seed)) {}
 
   std::uint64_t next() {
     state_ += kGoldenRatio;

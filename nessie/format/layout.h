@@ -100,16 +100,16 @@ struct Layout {
   [[nodiscard]] std::uint64_t block_offset(std::uint32_t block) const {
     return (slot_offset(slots()) / kBlockBytes + 1 + block) * kBlockBytes;
   }
-  [[nodiscard]] std::uint64_t side_offset(Place place) const {
+  [[nodiscard]] std::uint64_t side_offset(CellAddress place) const {
     return block_offset(place.block) + place.cell() * sizeof(std::uint64_t);
   }
-  [[nodiscard]] std::uint64_t entry_offset(Place place) const {
+  [[nodiscard]] std::uint64_t entry_offset(CellAddress place) const {
     const SizeClass& shape = place.shape();
     return block_offset(place.block) + shape.cells_offset + place.cell() * shape.cell_bytes;
   }
   [[nodiscard]] std::uint64_t region_bytes() const { return block_offset(blocks); }
 
-  [[nodiscard]] bool holds(Place place) const {
+  [[nodiscard]] bool holds(CellAddress place) const {
     return place.code < kSizeClasses.codes && place.block + place.shape().blocks <= blocks;
   }
 

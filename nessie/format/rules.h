@@ -10,7 +10,7 @@
 
 namespace nessie::internal {
 
-inline constexpr std::size_t kLongestNumber = 20;
+inline constexpr std::size_t kMaxNumber = 20;
 
 /// Why a write must not be made, given the key's entry, or null if it is absent.
 inline std::optional<Error> refusal_of(Verb verb, Condition condition, Version expected,

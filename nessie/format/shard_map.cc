@@ -6,7 +6,7 @@
 namespace nessie::internal {
 namespace {
 
-struct ChartHead {
+struct ShardMapHead {
   std::uint64_t store;
   std::int64_t revision;
   std::uint32_t data_nodes;
@@ -36,29 +36,30 @@ struct SchemeRow {
 
 }  // namespace
 
-std::string encode_chart(const Chart& chart) {
-  std::string text(
-      text_of(encode(ChartHead{chart.store, chart.revision, chart.data_nodes, chart.roles})));
-  for (const Chart::Post& post : chart.posts) {
+std::string encode_shard_map(const ShardMap& shard_map) {
+  std::string text(text_of(encode(
+      ShardMapHead{shard_map.store, shard_map.revision, shard_map.data_nodes, shard_map.roles})));
+  for (const ShardMap::Post& post : shard_map.posts) {
     text.append(text_of(encode(PostHead{post.since, post.address.size()}))).append(post.address);
   }
   return text;
 }
 
-std::optional<Chart> decode_chart(Bytes bytes) {
-  const auto head = take<ChartHead>(bytes);
+std::optional<ShardMap> decode_shard_map(Bytes bytes) {
+  const auto head = take<ShardMapHead>(bytes);
   if (!head) return std::nullopt;
-  Chart chart{head->store, head->revision, head->data_nodes, head->roles, {}};
+  ShardMap shard_map{head->store, head->revision, head->data_nodes, head->roles, {}};
   while (const auto post = take<PostHead>(bytes)) {
     if (post->address_bytes > bytes.size()) return std::nullopt;
-    chart.posts.push_back({std::string(text_of(bytes.first(post->address_bytes))), post->since});
+    shard_map.posts.push_back(
+        {std::string(text_of(bytes.first(post->address_bytes))), post->since});
     bytes = bytes.subspan(post->address_bytes);
   }
-  if (chart.data_nodes == 0 || chart.data_nodes > chart.roles || chart.roles > kMaxNodes ||
-      chart.roles > chart.posts.size()) {
+  if (shard_map.data_nodes == 0 || shard_map.data_nodes > shard_map.roles ||
+      shard_map.roles > kMaxNodes || shard_map.roles > shard_map.posts.size()) {
     return std::nullopt;
   }
-  return chart;
+  return shard_map;
 }
 
 std::string encode_report(const NodeStatus& status) {

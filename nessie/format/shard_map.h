@@ -14,7 +14,7 @@
 namespace nessie::internal {
 
 /// Who holds each role.
-struct Chart {
+struct ShardMap {
   struct Post {
     std::string address;      ///< Empty while the role is vacant.
     std::uint64_t since = 0;  ///< The epoch in which it last changed hands.
@@ -27,8 +27,8 @@ struct Chart {
   std::vector<Post> posts;  ///< The data roles, the redundant ones, and then the spares.
 };
 
-[[nodiscard]] std::string encode_chart(const Chart& chart);
-[[nodiscard]] std::optional<Chart> decode_chart(Bytes bytes);
+[[nodiscard]] std::string encode_shard_map(const ShardMap& shard_map);
+[[nodiscard]] std::optional<ShardMap> decode_shard_map(Bytes bytes);
 
 /// The fields that add up over nodes.
 inline constexpr std::array kSchemeCounts{&SchemeStatus::keys,

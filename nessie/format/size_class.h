@@ -52,16 +52,16 @@ inline unsigned class_for(std::size_t entry_bytes) {
 }
 
 /// One cell of one node.
-struct Place {
+struct CellAddress {
   std::uint32_t block = 0;  ///< The first of its span.
   std::uint32_t code = 0;
 
-  static Place of(std::uint32_t block, unsigned class_number, unsigned cell) {
+  static CellAddress of(std::uint32_t block, unsigned class_number, unsigned cell) {
     return {block, size_class(class_number).first_code + cell};
   }
   [[nodiscard]] const SizeClass& shape() const { return size_class(kSizeClasses.by_code[code]); }
   [[nodiscard]] std::size_t cell() const { return code - shape().first_code; }
-  bool operator==(const Place&) const = default;
+  bool operator==(const CellAddress&) const = default;
 };
 
 }  // namespace nessie::internal

@@ -25,7 +25,7 @@ struct Slot {
 
   std::uint64_t bits = 0;
 
-  static Slot live(unsigned filter, unsigned node, std::uint64_t epoch, Place place) {
+  static Slot live(unsigned filter, unsigned node, std::uint64_t epoch, CellAddress place) {
     return {static_cast<std::uint64_t>(SlotState::kLive) | std::uint64_t{filter} << kFilterAt |
             std::uint64_t{place.code} << kCodeAt | std::uint64_t{place.block} << kBlockAt |
             epoch << kEpochAt | std::uint64_t{node} << kNodeAt};
@@ -40,7 +40,7 @@ struct Slot {
   [[nodiscard]] bool empty() const { return state() == SlotState::kEmpty; }
   [[nodiscard]] unsigned filter() const { return field(kFilterAt, kFilterBits); }
   [[nodiscard]] unsigned epoch() const { return field(kEpochAt, kEpochBits); }
-  [[nodiscard]] Place place() const {
+  [[nodiscard]] CellAddress place() const {
     return {field(kBlockAt, kBlockBits), field(kCodeAt, kCodeBits)};
   }
   [[nodiscard]] std::uint32_t field(unsigned at, unsigned width) const {

@@ -3,17 +3,17 @@
 namespace nessie::internal {
 namespace {
 
-bool plausible_cell(Place place, std::size_t bytes) {
+bool plausible_cell(CellAddress place, std::size_t bytes) {
   return place.code < kSizeClasses.codes && place.block < kCodedBlocks &&
-         bytes <= place.shape().cell_bytes && place.shape().cell_bytes <= kMostFetchedBytes;
+         bytes <= place.shape().cell_bytes && place.shape().cell_bytes <= kMaxFetchedBytes;
 }
 
-bool plausible(const Record& record, const Charter& charter) {
+bool plausible(const Record& record, const ClusterConfig& cluster_config) {
   const EntryHeader& entry = record.entry;
   const bool coded = record.has_value() && is_coded(entry.scheme);
-  return record.item < charter.slots && entry.key_bytes <= kMaxKeyBytes &&
-         entry.value_bytes <= kMaxValueBytes && fits(charter, entry.scheme) &&
-         fits(charter, record.stale_scheme) &&
+  return record.item < cluster_config.slots && entry.key_bytes <= kMaxKeyBytes &&
+         entry.value_bytes <= kMaxValueBytes && fits(cluster_config, entry.scheme) &&
+         fits(cluster_config, record.stale_scheme) &&
          (!coded ||
           plausible_cell(record.coded, std::max(record.fresh_bytes, entry.value_bytes))) &&
          (record.stale_bytes == 0 || (is_coded(record.stale_scheme) &&
@@ -22,10 +22,10 @@ bool plausible(const Record& record, const Charter& charter) {
 
 }  // namespace
 
-std::optional<Change> take_change(Bytes& bytes, const Charter& charter) {
+std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& cluster_config) {
   Bytes rest = bytes;
   const auto record = take<Record>(rest);
-  if (!record || !plausible(*record, charter)) return std::nullopt;
+  if (!record || !plausible(*record, cluster_config)) return std::nullopt;
   const std::size_t fresh_at = record->entry.key_bytes;
   const std::size_t stale_at = fresh_at + record->fresh_bytes;
   if (stale_at + record->stale_bytes > rest.size()) return std::nullopt;
@@ -37,7 +37,7 @@ std::optional<Change> take_change(Bytes& bytes, const Charter& charter) {
 std::optional<std::vector<Range>> take_ranges(Bytes bytes) {
   constexpr std::uint64_t kFurthest = std::uint64_t{kCodedBlocks} * kBlockBytes * kMaxNodes;
   std::vector<Range> ranges;
-  std::size_t allowed = kMostFetchedBytes;
+  std::size_t allowed = kMaxFetchedBytes;
   while (const auto range = take<Range>(bytes)) {
     if (range->bytes > allowed || range->offset > kFurthest) return std::nullopt;
     allowed -= range->bytes;

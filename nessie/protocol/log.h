@@ -18,14 +18,16 @@ namespace nessie::internal {
 using ItemId = std::uint32_t;
 inline constexpr ItemId kNoItem = UINT32_MAX;
 
-inline unsigned follower_count(const Charter& charter) {
-  return std::min(charter.data_nodes + charter.redundant_nodes - 1, Catalogue::kMaxExtra);
+inline unsigned follower_count(const ClusterConfig& cluster_config) {
+  return std::min(cluster_config.data_nodes + cluster_config.redundant_nodes - 1,
+                  Catalogue::kMaxExtra);
 }
 
 /// The redundant nodes come first, and then the data nodes after `shard`.
-inline unsigned follower_role(const Charter& charter, unsigned shard, unsigned position) {
-  if (position < charter.redundant_nodes) return charter.data_nodes + position;
-  return (shard + 1 + position - charter.redundant_nodes) % charter.data_nodes;
+inline unsigned follower_role(const ClusterConfig& cluster_config, unsigned shard,
+                              unsigned position) {
+  if (position < cluster_config.redundant_nodes) return cluster_config.data_nodes + position;
+  return (shard + 1 + position - cluster_config.redundant_nodes) % cluster_config.data_nodes;
 }
 
 constexpr unsigned depth_of(SchemeCode scheme) { return scheme_of(scheme).extra; }
@@ -34,11 +36,11 @@ constexpr bool is_coded(SchemeCode scheme) {
 }
 
 /// Whether a store of this shape could have the scheme.
-inline bool fits(const Charter& charter, SchemeCode code) {
+inline bool fits(const ClusterConfig& cluster_config, SchemeCode code) {
   const Scheme scheme = scheme_of(code);
-  if (!is_coded(code)) return scheme.extra <= follower_count(charter);
-  return scheme.data <= charter.data_nodes && scheme.extra > 0 &&
-         scheme.extra <= std::min(charter.redundant_nodes, follower_count(charter));
+  if (!is_coded(code)) return scheme.extra <= follower_count(cluster_config);
+  return scheme.data <= cluster_config.data_nodes && scheme.extra > 0 &&
+         scheme.extra <= std::min(cluster_config.redundant_nodes, follower_count(cluster_config));
 }
 
 // A code covers a *coded heap* for each shard, which is only an address space: it has each value
@@ -53,7 +55,7 @@ struct Range {
   [[nodiscard]] std::uint64_t end() const { return offset + bytes; }
 };
 
-inline Range coded_range(Place place) {
+inline Range coded_range(CellAddress place) {
   const std::uint64_t bytes = place.shape().cell_bytes;
   return {place.block * std::uint64_t{kBlockBytes} + place.cell() * bytes, bytes};
 }
@@ -79,8 +81,8 @@ struct Record {
   std::uint8_t flags = 0;
   SchemeCode stale_scheme = 0;
   EntryHeader entry;
-  Place coded;
-  Place stale_coded;
+  CellAddress coded;
+  CellAddress stale_coded;
   /// A copy, or what to add to the coded heap at `coded`: old ^ new if the cell is the same.
   std::uint32_t fresh_bytes = 0;
   /// What to add at `stale_coded`, to leave zeros there.
@@ -102,7 +104,7 @@ struct Change {
 };
 
 /// The next one in `bytes`, unless they have ended or are not one that this store could have.
-[[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const Charter& charter);
+[[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& cluster_config);
 
 /// kAppend: this, then changes. The reply has id 0, `version` the stream and `number` the number.
 /// kNotFound means that the follower has had to discard the stream.
@@ -169,7 +171,7 @@ struct DataRequest {
 };
 
 /// A moment in a shard's log.
-struct Cut {
+struct LogPosition {
   std::uint64_t term = 0;  ///< 0 for whenever.
   std::uint64_t sequence = 0;
   std::uint64_t shard = 0;
@@ -177,13 +179,13 @@ struct Cut {
 
 /// The reply is the bytes, the `Range`s among them that are not restored yet, and then this.
 struct DataReply {
-  Cut cut;
+  LogPosition cut;
   std::uint32_t unknown_ranges = 0;
   std::uint32_t restoring = 0;  ///< Whether any of its values is unrestored.
 };
 
-/// kFetchParity: this, the `Cut`s, then `Range`s of the parity heap. The reply has a bit for each
-/// of those shards that the parity does not cover yet, and if there is none, the bytes.
+/// kFetchParity: this, the `LogPosition`s, then `Range`s of the parity heap. The reply has a bit
+/// for each of those shards that the parity does not cover yet, and if there is none, the bytes.
 /// kWouldBlock means that the follower has not reached a cut.
 struct ParityRequest {
   SchemeCode scheme = 0;
@@ -191,7 +193,7 @@ struct ParityRequest {
 };
 
 /// More than the largest cell of a protected value.
-inline constexpr std::size_t kMostFetchedBytes = 2 * kMaxProtectedBytes;
+inline constexpr std::size_t kMaxFetchedBytes = 2 * kMaxProtectedBytes;
 
 /// All of `bytes`, unless they ask for too much.
 [[nodiscard]] std::optional<std::vector<Range>> take_ranges(Bytes bytes);

@@ -10,44 +10,45 @@ namespace nessie::internal {
 namespace {
 
 /// No list of peers starts with it.
-constexpr char kChartFollows = 0;
+constexpr char kShardMapFollows = 0;
 constexpr char kEndOfName = '\n';
 constexpr std::size_t kMaxStoreNameBytes = 64;
 
 bool plausible(const Description& description) {
-  constexpr std::uint64_t kMostSlotsPerWay = std::uint64_t{1} << 40;
-  const NodeFacts& facts = description.facts;
+  constexpr std::uint64_t kMaxSlotsPerWay = std::uint64_t{1} << 40;
+  const NodeInfo& facts = description.facts;
   const Layout& layout = facts.layout;
   return layout.ways >= 2 && layout.ways <= kMaxWays && layout.slots_per_way > 0 &&
-         layout.slots_per_way < kMostSlotsPerWay && layout.blocks > 2 &&
+         layout.slots_per_way < kMaxSlotsPerWay && layout.blocks > 2 &&
          layout.blocks <= 1U << kBlockBits && facts.grace_ns >= 0 &&
          Duration(facts.grace_ns) <= std::chrono::hours(1) &&
          description.peers.size() <= kMaxNodes &&
-         (description.chart || facts.number < std::max<std::size_t>(1, description.peers.size()));
+         (description.shard_map ||
+          facts.number < std::max<std::size_t>(1, description.peers.size()));
 }
 
 }  // namespace
 
 std::string encode_description(const Description& description) {
   return std::string(text_of(encode(description.facts))) + description.store + kEndOfName +
-         (description.chart ? kChartFollows + encode_chart(*description.chart)
-                            : join_list(description.peers));
+         (description.shard_map ? kShardMapFollows + encode_shard_map(*description.shard_map)
+                                : join_list(description.peers));
 }
 
 Result<Description> decode_description(Bytes bytes) {
-  const auto facts = take<NodeFacts>(bytes);
+  const auto facts = take<NodeInfo>(bytes);
   if (const std::size_t length = text_of(bytes).find(kEndOfName);
       facts && length <= kMaxStoreNameBytes) {
     Description description{*facts, {}};
     description.store = rocketnet::internal::printable(text_of(bytes.first(length)));
     bytes = bytes.subspan(length + 1);
-    const bool charted = text_of(bytes).starts_with(kChartFollows);
+    const bool charted = text_of(bytes).starts_with(kShardMapFollows);
     if (charted) {
-      description.chart = decode_chart(bytes.subspan(1));
+      description.shard_map = decode_shard_map(bytes.subspan(1));
     } else {
       description.peers = split_list(text_of(bytes));
     }
-    if (charted == description.chart.has_value() && plausible(description)) return description;
+    if (charted == description.shard_map.has_value() && plausible(description)) return description;
   }
   return fail(Errc::kProtocol, "the peer is not a Nessie node; check the address");
 }

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "format/shard_map.h"
 #include "format/entry.h"
 #include "format/layout.h"
+#include "format/shard_map.h"
 
 // What clients and nodes say to each other. A message is a `Message`, a key and a body.
 
@@ -43,7 +43,7 @@ enum class MessageType : std::uint8_t {
   /// `number` is how many nanoseconds reads stay good; `version`, the revision; and `value_bytes`,
   /// 1 if a key that is not in the index may be lost.
   kTrust = 14,
-  kAmend = 15,  ///< Does the `Amendment` in `number` to `scheme`. kAcceptLoss needs no etcd.
+  kAmend = 15,  ///< Does the `ConfigChange` in `number` to `scheme`. kAcceptLoss needs no etcd.
 
   // Requests among its nodes, which resilience/log.h describes.
   kAppend = 16,
@@ -60,7 +60,7 @@ enum class MessageType : std::uint8_t {
   kLeavingEmpty = 25,
 };
 
-enum class Amendment : std::uint8_t {
+enum class ConfigChange : std::uint8_t {
   kCreate,
   kSetDefault,
   kClose,
@@ -85,7 +85,7 @@ struct Message {
 static_assert(sizeof(Message) == 40);
 
 /// The fixed part of a `Description`.
-struct NodeFacts {
+struct NodeInfo {
   std::uint64_t incarnation = 0;
   Layout layout;
   std::int64_t grace_ns = 0;
@@ -103,10 +103,10 @@ struct NodeFacts {
 };
 
 struct Description {
-  NodeFacts facts;
-  std::vector<std::string> peers;  ///< Empty in a store of one node.
-  std::optional<Chart> chart{};    ///< In place of `peers`, in a store with etcd.
-  std::string store{};             ///< The store's name.
+  NodeInfo facts;
+  std::vector<std::string> peers;       ///< Empty in a store of one node.
+  std::optional<ShardMap> shard_map{};  ///< In place of `peers`, in a store with etcd.
+  std::string store{};                  ///< The store's name.
 };
 
 /// The kOperate request for `operation`, without its key and value.

@@ -12,7 +12,7 @@ namespace nessie::internal {
 class Buffers {
  public:
   /// A bound on their number would not do: each would grow to the largest that it ever held.
-  static constexpr std::size_t kMostBytes = 2 * kMiB;
+  static constexpr std::size_t kMaxBytes = 2 * kMiB;
 
   /// An empty one.
   [[nodiscard]] std::string take() {
@@ -24,7 +24,7 @@ class Buffers {
   }
 
   void give_back(std::string buffer) {
-    if (buffer.capacity() < kKiB || bytes_ + buffer.capacity() > kMostBytes) return;
+    if (buffer.capacity() < kKiB || bytes_ + buffer.capacity() > kMaxBytes) return;
     bytes_ += buffer.capacity();
     buffer.clear();
     spare_.push_back(std::move(buffer));

@@ -20,7 +20,7 @@ rocketnet::Failure waiting(std::string text) { return fail(Errc::kWouldBlock, st
 
 }  // namespace
 
-Departure::Departure(Site& site, Peers& peers, std::optional<Shard>& shard,
+Departure::Departure(NodeContext& site, Peers& peers, std::optional<OwnedShard>& shard,
                      std::function<Member()> self, const std::set<MemberId>& probers)
     : site_(site), peers_(peers), shard_(shard), self_(std::move(self)), probers_(probers) {
   site.scheduler.spawn(run());
@@ -41,18 +41,18 @@ void Departure::hurry() {
 Task<> Departure::run() {
   // The membership takes no role once it has heard that we are stopping, and this waits for that.
   co_await site_.pause({});
-  const Membership::Edit nothing = [](Charter&) { return Result<void>(); };
+  const Membership::Edit nothing = [](ClusterConfig&) { return Result<void>(); };
   co_await amend(nothing);
   if (site_.term == 0 && !site_.membership.standing()->role) {
     harmless_ = progress_ = {};
     co_return;
   }
-  if (site_.standing->present.size() > 1 || site_.charter().roles.size() > 1) {
+  if (site_.standing->present.size() > 1 || site_.cluster_config().roles.size() > 1) {
     co_await site_.pause(kStopSignalSpread);
   }
   while (!store_stops_) {
     const bool last = hurried_;
-    const Survey found = co_await survey(0);
+    const BlockSnapshot found = co_await survey(0);
     if (everyone_stops(found)) co_await stop_store(found);
     if (store_stops_) break;
     harmless_ = check_harmless(found);
@@ -60,7 +60,7 @@ Task<> Departure::run() {
       const Result<void> succeeded = check_succeeded(found);
       if (succeeded) break;
       progress_ = succeeded;
-    } else if (resignation_ && found.standing->charter.epoch == resignation_epoch_) {
+    } else if (resignation_ && found.standing->cluster_config.epoch == resignation_epoch_) {
       progress_ = waiting("it waits for etcd to record that it has given its role up");
       if (!last) co_await amend(resignation_);
     } else if (!last) {
@@ -82,8 +82,8 @@ Task<> Departure::run() {
   progress_ = {};
 }
 
-Task<Departure::Survey> Departure::survey(std::uint32_t flags) {
-  Survey found{site_.standing, {}};
+Task<Departure::BlockSnapshot> Departure::survey(std::uint32_t flags) {
+  BlockSnapshot found{site_.standing, {}};
   found.members = co_await peers_.survey(flags);
   found.members.push_back(self_());
   co_return found;
@@ -101,10 +101,10 @@ Task<> Departure::amend(Membership::Edit edit) {
 }
 
 // The last node of a larger store is not enough: the others may be in the middle of a restart.
-bool Departure::everyone_stops(const Survey& survey) const {
+bool Departure::everyone_stops(const BlockSnapshot& survey) const {
   // A node that seems to be alone first hears from etcd whether a spare has just started.
-  const bool lone = survey.standing->charter.roles.size() == 1 && !*amending_;
-  const std::shared_ptr<const Standing> latest = site_.membership.standing();
+  const bool lone = survey.standing->cluster_config.roles.size() == 1 && !*amending_;
+  const std::shared_ptr<const MembershipView> latest = site_.membership.standing();
   const std::vector<MemberId> dead = peers_.dead();
   const auto stops = [&](MemberId id) {
     const Member* const member = find_member(survey.members, id);
@@ -113,48 +113,49 @@ bool Departure::everyone_stops(const Survey& survey) const {
   };
   return (survey.members.size() > 1 || lone) &&
          std::ranges::all_of(latest->present, stops, &Member::id) &&
-         std::ranges::all_of(latest->charter.roles, stops, &Role::holder);
+         std::ranges::all_of(latest->cluster_config.roles, stops, &Role::holder);
 }
 
-Task<> Departure::stop_store(Survey survey) {
+Task<> Departure::stop_store(BlockSnapshot survey) {
   store_stops_ = true;
   std::ignore = co_await peers_.survey(ProbeRequest::kStoreStops);
   // Nodes that start later, at whatever addresses, then need not wonder whether we might return.
   // It is named since GCC 12 destroys a lambda's captures twice inside a `co_await`.
-  const Membership::Edit vacate_all = [before = survey.standing](Charter& charter) {
-    for (unsigned role = 0; role < charter.roles.size(); ++role) {
-      const MemberId holder = charter.roles[role].holder;
-      if (holder != 0 && holder == before->charter.roles[role].holder) charter.vacate(role);
+  const Membership::Edit vacate_all = [before = survey.standing](ClusterConfig& cluster_config) {
+    for (unsigned role = 0; role < cluster_config.roles.size(); ++role) {
+      const MemberId holder = cluster_config.roles[role].holder;
+      if (holder != 0 && holder == before->cluster_config.roles[role].holder)
+        cluster_config.vacate(role);
     }
     return Result<void>();
   };
   co_await amend(vacate_all);
 }
 
-bool Departure::has_idle_spare(const Survey& survey) const {
+bool Departure::has_idle_spare(const BlockSnapshot& survey) const {
   return std::ranges::any_of(survey.members, [&](const Member& member) {
-    return !survey.standing->charter.role_of(member.id) && !member.condition.stopping &&
+    return !survey.standing->cluster_config.role_of(member.id) && !member.condition.stopping &&
            probers_.contains(member.id) && !survey.standing->is_unreachable(member.id);
   });
 }
 
-Result<void> Departure::check_harmless(const Survey& survey) const {
-  const Charter& charter = survey.standing->charter;
+Result<void> Departure::check_harmless(const BlockSnapshot& survey) const {
+  const ClusterConfig& cluster_config = survey.standing->cluster_config;
   if (survey.members.back().condition.has_unprotected_keys() && !site_.accepts_loss()) {
     return waiting("its keys under the scheme none would be lost");
   }
   if (shard_ && shard_->depends_on_donor()) {
     return waiting("the keys that it is being handed would be lost");
   }
-  return check_recoverable(charter, survey.members,
+  return check_recoverable(cluster_config, survey.members,
                            survey.standing->deposed ? 0 : only(site_.role));
 }
 
-Result<Departure::Plan> Departure::plan(const Survey& survey) const {
-  const Charter& charter = survey.standing->charter;
+Result<Departure::Plan> Departure::plan(const BlockSnapshot& survey) const {
+  const ClusterConfig& cluster_config = survey.standing->cluster_config;
   if (site_.term == 0) return fail(asking_the_others());
   const bool spare = has_idle_spare(survey);
-  const bool all_answer = std::ranges::all_of(charter.roles, [&](const Role& role) {
+  const bool all_answer = std::ranges::all_of(cluster_config.roles, [&](const Role& role) {
     return find_member(survey.members, role.holder) != nullptr;
   });
   // While the store can repair itself, it is let finish, which keeps its margin for real failures.
@@ -162,7 +163,7 @@ Result<Departure::Plan> Departure::plan(const Survey& survey) const {
   const bool hinders =
       survey.standing->is_unreachable(site_.membership.id()) || (shard_ && shard_->failed());
   if ((spare || all_answer) && !hinders) {
-    if (const Result<void> whole = check_whole(charter, survey.members); !whole) {
+    if (const Result<void> whole = check_whole(cluster_config, survey.members); !whole) {
       return waiting("it waits for the store's repair: " + std::string(whole.error().message()));
     }
     if (spare && shard_) return Plan::kDonate;
@@ -182,33 +183,34 @@ Task<> Departure::give_role_up() {
        shard_ && !shard_->idle() && Clock::now() < deadline;) {
     co_await site_.pause(kDeparturePollInterval);
   }
-  const Survey found = co_await survey(0);
+  const BlockSnapshot found = co_await survey(0);
   const Result<Plan> planned = plan(found);
   const bool final = shard_ && shard_->idle() && found.members.back().condition.restored;
   if (!planned || hurried_ || store_stops_ || (*planned == Plan::kDonate && !final)) co_return;
 
   donating_ = *planned == Plan::kDonate;
-  resignation_epoch_ = found.standing->charter.epoch;
+  resignation_epoch_ = found.standing->cluster_config.epoch;
   resignation_ = [self = found.members.back(), role = site_.role, epoch = resignation_epoch_,
-                  donating = donating_, final](Charter& charter) {
-    if (charter.epoch != epoch || charter.roles[role].holder != self.id) return Result<void>();
-    charter.vacate(role);
+                  donating = donating_, final](ClusterConfig& cluster_config) {
+    if (cluster_config.epoch != epoch || cluster_config.roles[role].holder != self.id)
+      return Result<void>();
+    cluster_config.vacate(role);
     if (donating) {
-      charter.roles[role].donor = self.id;
-      charter.roles[role].donor_address = self.address;
+      cluster_config.roles[role].donor = self.id;
+      cluster_config.roles[role].donor_address = self.address;
     }
     // A depth that is no longer used would make the successor report a loss that never was.
     if (final) {
-      ++charter.inventories[role].edition;
-      charter.inventories[role].depths = self.condition.depths;
+      ++cluster_config.inventories[role].edition;
+      cluster_config.inventories[role].depths = self.condition.depths;
     }
     return Result<void>();
   };
   co_await amend(resignation_);
 }
 
-Result<void> Departure::check_succeeded(const Survey& survey) {
-  const Role& role = survey.standing->charter.roles[site_.role];
+Result<void> Departure::check_succeeded(const BlockSnapshot& survey) {
+  const Role& role = survey.standing->cluster_config.roles[site_.role];
   if (released_) return {};
   if (role.donor != site_.membership.id()) {
     // What has failed since it gave up a role that nothing depended on is not its doing.

@@ -6,9 +6,9 @@
 #include <optional>
 #include <set>
 
+#include "replication/peers.h"
 #include "server/server.h"
 #include "shard/owned_shard.h"
-#include "replication/peers.h"
 
 namespace nessie::internal {
 
@@ -20,8 +20,8 @@ namespace nessie::internal {
 class Departure {
  public:
   /// `self` gives this node's present condition. `probers` are the members that have reached it.
-  Departure(Site& site, Peers& peers, std::optional<Shard>& shard, std::function<Member()> self,
-            const std::set<MemberId>& probers);
+  Departure(NodeContext& site, Peers& peers, std::optional<OwnedShard>& shard,
+            std::function<Member()> self, const std::set<MemberId>& probers);
 
   /// Succeeds once the node may end. Errors: kWouldBlock, which says what it waits for.
   [[nodiscard]] const Result<void>& progress() const { return progress_; }
@@ -39,30 +39,30 @@ class Departure {
 
  private:
   /// The answers of the members, this one last, and the standing from before they were asked.
-  struct Survey {
-    std::shared_ptr<const Standing> standing;
+  struct BlockSnapshot {
+    std::shared_ptr<const MembershipView> standing;
     std::vector<Member> members;
   };
   enum class Plan : std::uint8_t { kVacate, kDonate };
 
   Task<> run();
-  Task<Survey> survey(std::uint32_t flags);
+  Task<BlockSnapshot> survey(std::uint32_t flags);
   Task<> amend(Membership::Edit edit);
 
-  [[nodiscard]] bool everyone_stops(const Survey& survey) const;
-  Task<> stop_store(Survey survey);
+  [[nodiscard]] bool everyone_stops(const BlockSnapshot& survey) const;
+  Task<> stop_store(BlockSnapshot survey);
 
-  [[nodiscard]] bool has_idle_spare(const Survey& survey) const;
+  [[nodiscard]] bool has_idle_spare(const BlockSnapshot& survey) const;
   /// Errors: kWouldBlock, which names the keys that would be lost.
-  [[nodiscard]] Result<void> check_harmless(const Survey& survey) const;
+  [[nodiscard]] Result<void> check_harmless(const BlockSnapshot& survey) const;
   /// Errors: kWouldBlock, which says what to wait for.
-  [[nodiscard]] Result<Plan> plan(const Survey& survey) const;
+  [[nodiscard]] Result<Plan> plan(const BlockSnapshot& survey) const;
   Task<> give_role_up();
-  [[nodiscard]] Result<void> check_succeeded(const Survey& survey);
+  [[nodiscard]] Result<void> check_succeeded(const BlockSnapshot& survey);
 
-  Site& site_;
+  NodeContext& site_;
   Peers& peers_;
-  std::optional<Shard>& shard_;
+  std::optional<OwnedShard>& shard_;
   std::function<Member()> self_;
   const std::set<MemberId>& probers_;
 

@@ -11,11 +11,11 @@
 namespace nessie::internal {
 
 /// What the parts of one life of a node share.
-struct Site {
+struct NodeContext {
   rocketnet::Worker& worker;
   const NodeOptions& options;
   Membership& membership;
-  std::shared_ptr<const Standing> standing = membership.standing();
+  std::shared_ptr<const MembershipView> standing = membership.standing();
   Scheduler scheduler{};
   Buffers replies{};  ///< To and from other nodes.
   unsigned role = 0;
@@ -23,13 +23,13 @@ struct Site {
   bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.
 
   /// Do not keep it across a wait.
-  [[nodiscard]] const Charter& charter() const { return standing->charter; }
+  [[nodiscard]] const ClusterConfig& cluster_config() const { return standing->cluster_config; }
 
   /// A store that evicts may drop any key at any time, so its readers expect no more.
   [[nodiscard]] bool accepts_loss() const { return options.cluster.accept_loss || options.evict; }
 
   Task<> pause(Duration delay, const void* topic = nullptr) {
-    Fiber fiber(scheduler, Time::max());
+    WaitGroup fiber(scheduler, Time::max());
     co_await fiber.sleep(delay, topic);
   }
 };

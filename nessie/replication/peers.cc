@@ -8,12 +8,13 @@ namespace {
 
 constexpr Duration kSurveyTimeout = std::chrono::seconds(1);
 
-bool same_members(const Standing& a, const Standing& b) {
-  return std::ranges::equal(a.charter.roles, b.charter.roles, {}, &Role::since, &Role::since) &&
+bool same_members(const MembershipView& a, const MembershipView& b) {
+  return std::ranges::equal(a.cluster_config.roles, b.cluster_config.roles, {}, &Role::since,
+                            &Role::since) &&
          std::ranges::equal(a.present, b.present, {}, &Member::id, &Member::id);
 }
 
-Task<std::optional<Member>> ask_condition(Line& line, ProbeRequest request) {
+Task<std::optional<Member>> ask_condition(PeerClient& line, ProbeRequest request) {
   const MemberId expected = line.holder().holder;
   const Result<std::string> reply =
       co_await line.ask(MessageType::kProbe, encode(request), kSurveyTimeout);
@@ -24,8 +25,8 @@ Task<std::optional<Member>> ask_condition(Line& line, ProbeRequest request) {
 
 }  // namespace
 
-Peers::Peers(Site& site) : site_(site), lines_(site.charter().roles.size()) {
-  for (auto& line : lines_) line = std::make_unique<Line>(site);
+Peers::Peers(NodeContext& site) : site_(site), lines_(site.cluster_config().roles.size()) {
+  for (auto& line : lines_) line = std::make_unique<PeerClient>(site);
 }
 
 template <class Visit>
@@ -43,24 +44,24 @@ void Peers::watch_all() {
 }
 
 void Peers::follow_standing() {
-  const Standing& standing = *site_.standing;
+  const MembershipView& standing = *site_.standing;
   // Most standings only renew the last, and the work below is quadratic in the members.
   const auto last = std::exchange(followed_, site_.standing);
   if (last && same_members(*last, standing)) return;
   const MemberId self = site_.membership.id();
   const auto watched = [&](MemberId id) {
-    return id != self && (all_ || watches(standing.charter, self, id));
+    return id != self && (all_ || watches(standing.cluster_config, self, id));
   };
   const Role nobody;
   for (unsigned role = 0; role < lines_.size(); ++role) {
-    const Role& held = standing.charter.roles[role];
+    const Role& held = standing.cluster_config.roles[role];
     lines_[role]->follow(held.holder == 0 || watched(held.holder) ? held : nobody);
   }
   // Nobody else would notice that the address of a store's only node leads nowhere.
   const bool alone = standing.present.size() == 1 && !all_;
   const auto wanted = [&](MemberId id) {
     if (id == self) return alone;
-    return standing.is_present(id) && !standing.charter.role_of(id) && watched(id);
+    return standing.is_present(id) && !standing.cluster_config.role_of(id) && watched(id);
   };
   std::erase_if(others_, [&](const auto& entry) {
     if (!wanted(entry.first)) entry.second->follow({});
@@ -68,37 +69,39 @@ void Peers::follow_standing() {
   });
   for (const Member& member : standing.present) {
     if (!wanted(member.id) || others_.contains(member.id)) continue;
-    (others_[member.id] = std::make_shared<Line>(site_))->follow({member.id, member.address});
+    (others_[member.id] = std::make_shared<PeerClient>(site_))->follow({member.id, member.address});
   }
 }
 
-void Peers::tend(Time now) {
-  for_each_line([now](Line& line) { line.tend(now); });
+void Peers::tick(Time now) {
+  for_each_line([now](PeerClient& line) { line.tick(now); });
 }
 
 void Peers::check_pulse(Duration elapsed) {
-  for_each_line([elapsed](Line& line) { line.check_pulse(elapsed); });
+  for_each_line([elapsed](PeerClient& line) { line.check_pulse(elapsed); });
 }
 
 template <class Test>
 std::vector<MemberId> Peers::members_where(Test test) const {
   std::vector<MemberId> members;
-  for_each_line([&](const Line& line) {
+  for_each_line([&](const PeerClient& line) {
     if (std::invoke(test, line)) members.push_back(line.holder().holder);
   });
   return members;
 }
 
-std::vector<MemberId> Peers::unreachable() const { return members_where(&Line::unreachable); }
-std::vector<MemberId> Peers::dead() const { return members_where(&Line::dead); }
-std::vector<MemberId> Peers::unheard() const { return members_where(std::not_fn(&Line::answers)); }
+std::vector<MemberId> Peers::unreachable() const { return members_where(&PeerClient::unreachable); }
+std::vector<MemberId> Peers::dead() const { return members_where(&PeerClient::dead); }
+std::vector<MemberId> Peers::unheard() const {
+  return members_where(std::not_fn(&PeerClient::answers));
+}
 
 Task<std::vector<Member>> Peers::survey(std::uint32_t flags) {
   const auto kept = others_;  // A member may go while its line is being asked.
-  const ProbeRequest request{site_.membership.id(), site_.charter().epoch,
+  const ProbeRequest request{site_.membership.id(), site_.cluster_config().epoch,
                              flags | ProbeRequest::kCondition};
   std::vector<Task<std::optional<Member>>> questions;
-  for_each_line([&](Line& line) { questions.push_back(ask_condition(line, request)); });
+  for_each_line([&](PeerClient& line) { questions.push_back(ask_condition(line, request)); });
   std::vector<Member> members;
   for (auto& asked : questions) {
     Task<std::optional<Member>> question = std::move(asked);

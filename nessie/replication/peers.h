@@ -11,16 +11,16 @@ namespace nessie::internal {
 /// A node's connections to the members that it `watches`, and what they show of those members.
 class Peers {
  public:
-  explicit Peers(Site& site);
+  explicit Peers(NodeContext& site);
 
   /// One for each role. That of a role which it does not watch seems vacant.
   [[nodiscard]] Lines& lines() { return lines_; }
   /// From now on it connects to every member.
   void watch_all();
-  /// Call it whenever the site has a new standing. Never call this or `tend` from a handler.
+  /// Call it whenever the site has a new standing. Never call this or `tick` from a handler.
   void follow_standing();
   /// Dials, and sends backlogs.
-  void tend(Time now);
+  void tick(Time now);
   /// Sends heartbeats, and counts `elapsed` against those who are silent.
   void check_pulse(Duration elapsed);
 
@@ -35,7 +35,7 @@ class Peers {
   Task<std::vector<Member>> survey(std::uint32_t flags);
 
  private:
-  using Shared = std::shared_ptr<Line>;
+  using Shared = std::shared_ptr<PeerClient>;
 
   template <class Visit>
   void for_each_line(Visit visit) const;
@@ -43,10 +43,10 @@ class Peers {
   template <class Test>
   [[nodiscard]] std::vector<MemberId> members_where(Test test) const;
 
-  Site& site_;
+  NodeContext& site_;
   Lines lines_;
   std::map<MemberId, Shared> others_;  ///< To members without a role.
-  std::shared_ptr<const Standing> followed_;
+  std::shared_ptr<const MembershipView> followed_;
   bool all_ = false;
 };
 

@@ -12,10 +12,10 @@ void Wire::post(Bytes head, Bytes body) {
 }
 
 void Wire::emit(Bytes head, Bytes body) {
-  constexpr std::size_t kMostMessages = 65536;
+  constexpr std::size_t kMaxMessages = 65536;
   constexpr std::size_t kMaxMessagesWhenFull = 2048;
   if (!open() || (backlog_.empty() && offer(head, body))) return;
-  if (++backlog_messages_ > (replies().has_room(0) ? kMostMessages : kMaxMessagesWhenFull) ||
+  if (++backlog_messages_ > (replies().has_room(0) ? kMaxMessages : kMaxMessagesWhenFull) ||
       backlog_.size() > 2 * kMaxValueBytes) {
     close(too_many_requests());
     return;
@@ -29,7 +29,7 @@ void Wire::emit(Bytes head, Bytes body) {
 
 void Wire::on_dropped(const Message& message, const Error& why) {
   if (message.type != MessageType::kOperate) return close(why);
-  Asker(*this, message.id).refuse(why);
+  Responder(*this, message.id).refuse(why);
 }
 
 /// Returns false if the message has to wait.
@@ -53,18 +53,18 @@ void Wire::flush_backlog() {
   backlog_.trim();
 }
 
-void Asker::answer(Message reply, Bytes body) const {
+void Responder::answer(Message reply, Bytes body) const {
   reply.type = MessageType::kReply;
   reply.id = id_;
   if (wire_ != nullptr) wire_->post(encode(reply), body);
 }
 
-void Asker::refuse(const Error& error, Message reply) const {
+void Responder::refuse(const Error& error, Message reply) const {
   reply.error = static_cast<std::uint8_t>(error.code());
   answer(reply, bytes_of(error.message()));
 }
 
-void Asker::settle(const Result<std::string>& body) const {
+void Responder::settle(const Result<std::string>& body) const {
   if (body) {
     answer({}, bytes_of(*body));
   } else {

@@ -34,10 +34,10 @@ class Wire : public Channel {
 };
 
 /// Whoever is owed the reply to a request. The default is nobody.
-class Asker {
+class Responder {
  public:
-  Asker() = default;
-  Asker(Wire& wire, std::uint32_t id) : wire_(&wire), pin_(wire.pin()), id_(id) {}
+  Responder() = default;
+  Responder(Wire& wire, std::uint32_t id) : wire_(&wire), pin_(wire.pin()), id_(id) {}
 
   void answer(Message reply, Bytes body = {}) const;
   void refuse(const Error& error, Message reply = {}) const;

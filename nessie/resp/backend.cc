@@ -11,9 +11,9 @@ std::string ValuePool::take() {
 }
 
 void ValuePool::give(std::string value) {
-  constexpr std::size_t kMostSpareBytes = 16 * kMiB;
+  constexpr std::size_t kMaxSpareBytes = 16 * kMiB;
   const bool has_storage = value.capacity() > std::string().capacity();
-  if (!has_storage || spare_bytes_ + value.capacity() > kMostSpareBytes) return;
+  if (!has_storage || spare_bytes_ + value.capacity() > kMaxSpareBytes) return;
   spare_bytes_ += value.capacity();
   spare_.push_back(std::move(value));
 }
@@ -54,14 +54,14 @@ Backend::Backend(Client& client, rocketnet::Worker& worker)
 
 void Backend::start(Operation& operation, Callback done) {
   if (abandoned_) return;
-  if (!waiting_.empty() || session_->open() == kMostOpen) {
+  if (!waiting_.empty() || session_->open() == kMaxOpen) {
     return waiting_.push({&operation, std::move(done)});
   }
   ROCKET_CHECK(session_->start(operation, std::move(done)));
 }
 
 void Backend::poll(Duration timeout) {
-  while (!waiting_.empty() && session_->open() < kMostOpen) {
+  while (!waiting_.empty() && session_->open() < kMaxOpen) {
     auto [operation, done] = waiting_.pop();
     ROCKET_CHECK(session_->start(*operation, std::move(done)));
   }
@@ -79,7 +79,7 @@ void Backend::run_errands() {
   for (;;) {
     news_.wait(lock, [this] { return abandoned_ || !errands_.empty(); });
     if (abandoned_) return;
-    const Errand errand = std::move(errands_.front());
+    const RunOptions errand = std::move(errands_.front());
     errands_.pop_front();
     lock.unlock();
     errand.work();

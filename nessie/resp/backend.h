@@ -82,8 +82,8 @@ class Backend {
   std::atomic<std::uint64_t> failures = 0;
 
  private:
-  static constexpr std::size_t kMostOpen = 1024;
-  struct Errand {
+  static constexpr std::size_t kMaxOpen = 1024;
+  struct RunOptions {
     std::function<void()> work;
     std::function<void()> done;
   };
@@ -101,7 +101,7 @@ class Backend {
 
   std::mutex mutex_;
   std::condition_variable news_;
-  std::deque<Errand> errands_;
+  std::deque<RunOptions> errands_;
   bool abandoned_ = false;  ///< Only the worker's thread writes it, with the lock.
   std::thread aside_;
 };

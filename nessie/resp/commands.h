@@ -24,7 +24,7 @@ constexpr resp::CommandSpec on_one_key(std::string_view name, int arity, unsigne
 }
 
 /// Inspects the key, and has `answer` reply to what was found, unless the store failed.
-inline Task<> answer_about(Conversation& conversation, std::string_view key,
+inline Task<> answer_about(RedisHandler& conversation, std::string_view key,
                            void (*answer)(resp::Writer, const Outcome* found)) {
   Operation look = Operation::inspect(key);
   co_await conversation.run(look);

@@ -45,7 +45,7 @@ tl::expected<ExpiryConditions, std::string> parse_conditions(Words words) {
   return conditions;
 }
 
-Task<> change_expiry(Conversation& conversation, std::string_view key, Expiry expiry,
+Task<> change_expiry(RedisHandler& conversation, std::string_view key, Expiry expiry,
                      ExpiryConditions conditions) {
   Update update(conversation, key, Update::Reads::kAllButValue);
   const auto decide = [&] {
@@ -57,7 +57,7 @@ Task<> change_expiry(Conversation& conversation, std::string_view key, Expiry ex
 }
 
 template <const TimeUnit& kUnit>
-Task<> run_expire(Conversation& conversation, Words words) {
+Task<> run_expire(RedisHandler& conversation, Words words) {
   const auto conditions = parse_conditions(words.subspan(3));
   const auto count = parse_integer(words[2]);
   const auto expiry = count ? kUnit.expiry_of(*count) : std::nullopt;
@@ -68,7 +68,7 @@ Task<> run_expire(Conversation& conversation, Words words) {
   return {};
 }
 
-Task<> run_persist(Conversation& conversation, Words words) {
+Task<> run_persist(RedisHandler& conversation, Words words) {
   return change_expiry(conversation, words[1], kNever, {.had_one = true});
 }
 
@@ -85,7 +85,7 @@ void tell_expiry(resp::Writer reply, const Outcome* found) {
 }
 
 template <const TimeUnit& kUnit>
-Task<> run_ttl(Conversation& conversation, Words words) {
+Task<> run_ttl(RedisHandler& conversation, Words words) {
   return answer_about(conversation, words[1], tell_expiry<kUnit>);
 }
 

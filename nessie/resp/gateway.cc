@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "base/fork.h"
-#include "server/thread_call.h"
 #include "resp/commands.h"
 #include "resp/server.h"
+#include "server/thread_call.h"
 
 namespace nessie {
 namespace {
@@ -81,7 +81,7 @@ class Gateway::Impl {
     resp::Service service{.name = "nessie"};
     for (const front::Command& command : commands_) service.commands.push_back(command.spec);
     service.make_handler = [this, window](resp::Connection& connection) {
-      return std::make_unique<front::Conversation>(backend_, commands_, connection, window);
+      return std::make_unique<front::RedisHandler>(backend_, commands_, connection, window);
     };
     return service;
   }

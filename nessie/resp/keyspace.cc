@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kLargestPageSlots = 65536;
 /// Matching takes up to the pattern's length for each byte of each key.
-constexpr std::size_t kLongestPattern = 4 * kKiB;
+constexpr std::size_t kMaxPattern = 4 * kKiB;
 constexpr std::string_view kPatternTooLong = "ERR the pattern is over the limit of 4 KiB";
 
 /// A pass through the index.
@@ -52,7 +52,7 @@ struct Walk {
 
 /// Walks until it has seen `count` keys, looked at `most_slots`, or come to the end.
 /// Gives false if the store failed, which has been answered.
-Task<bool> walk_on(Conversation& conversation, Walk& walk, std::size_t count = SIZE_MAX,
+Task<bool> walk_on(RedisHandler& conversation, Walk& walk, std::size_t count = SIZE_MAX,
                    std::size_t most_slots = SIZE_MAX) {
   std::size_t slots = std::min(count, kLargestPageSlots);
   const auto work = [&] { walk.take_page(conversation.backend().client(), slots); };
@@ -71,8 +71,8 @@ void reply_keys(resp::Writer reply, const std::vector<std::string>& keys) {
   for (const std::string& key : keys) reply.bulk(key);
 }
 
-Task<> run_scan(Conversation& conversation, Words words) {
-  constexpr std::size_t kMostSlotsPerCall = 16 * kLargestPageSlots;
+Task<> run_scan(RedisHandler& conversation, Words words) {
+  constexpr std::size_t kMaxSlotsPerCall = 16 * kLargestPageSlots;
   Walk walk;
   const auto parsed = std::from_chars(words[1].begin(), words[1].end(), walk.cursor);
   if (parsed.ec != std::errc() || parsed.ptr != words[1].end()) {
@@ -94,17 +94,17 @@ Task<> run_scan(Conversation& conversation, Words words) {
       co_return conversation.refuse(resp::kSyntaxError);
     }
   }
-  if (walk.pattern.size() > kLongestPattern) co_return conversation.refuse(kPatternTooLong);
+  if (walk.pattern.size() > kMaxPattern) co_return conversation.refuse(kPatternTooLong);
   if (wants_strings) {
-    const bool done = co_await walk_on(conversation, walk, *count, kMostSlotsPerCall);
+    const bool done = co_await walk_on(conversation, walk, *count, kMaxSlotsPerCall);
     if (!done) co_return;
   }
   reply_keys(conversation.reply().array(2).bulk(std::to_string(wants_strings ? walk.cursor : 0)),
              walk.keys);
 }
 
-Task<> run_keys(Conversation& conversation, Words words) {
-  if (words[1].size() > kLongestPattern) co_return conversation.refuse(kPatternTooLong);
+Task<> run_keys(RedisHandler& conversation, Words words) {
+  if (words[1].size() > kMaxPattern) co_return conversation.refuse(kPatternTooLong);
   Walk walk{.pattern = words[1]};
   const bool done = co_await walk_on(conversation, walk);
   if (!done) co_return;
@@ -127,7 +127,7 @@ Result<void> accept_any_loss(Client& client) {
   return std::ranges::any_of(client.status(), has_losses) ? client.accept_loss() : Result<void>();
 }
 
-Task<> run_flush(Conversation& conversation, Words words) {
+Task<> run_flush(RedisHandler& conversation, Words words) {
   if (words.size() > 2 ||
       (words.size() == 2 && !is_word(words[1], "sync") && !is_word(words[1], "async"))) {
     co_return conversation.refuse(resp::kSyntaxError);
@@ -170,7 +170,7 @@ Totals add_up(const std::vector<NodeStatus>& nodes) {
   return totals;
 }
 
-Task<> run_dbsize(Conversation& conversation, Words /*words*/) {
+Task<> run_dbsize(RedisHandler& conversation, Words /*words*/) {
   Totals totals;
   const auto work = [&, now = Clock::now()] {
     totals = add_up(conversation.backend().census(now));
@@ -194,7 +194,7 @@ std::vector<resp::InfoSection> sections_of(const Totals& totals) {
       {"Keyspace", std::move(keyspace)}};
 }
 
-Task<> run_info(Conversation& conversation, Words words) {
+Task<> run_info(RedisHandler& conversation, Words words) {
   Totals totals;
   const auto work = [&, now = Clock::now()] {
     totals = add_up(conversation.backend().quick_census(now));

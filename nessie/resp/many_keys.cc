@@ -10,7 +10,7 @@ constexpr std::size_t kKeysPerRound = 64;
 
 /// Gives how many of the operations found their key, or nothing if the store failed, which has
 /// been answered. `make` is given the `step` words for each key.
-Task<std::optional<std::int64_t>> run_for_each(Conversation& conversation, Words words,
+Task<std::optional<std::int64_t>> run_for_each(RedisHandler& conversation, Words words,
                                                std::size_t step, Operation (*make)(Words)) {
   std::int64_t count = 0;
   std::vector<Operation> round;
@@ -31,13 +31,13 @@ Task<std::optional<std::int64_t>> run_for_each(Conversation& conversation, Words
 }
 
 template <Operation (*kMake)(std::string_view)>
-Task<> count_keys(Conversation& conversation, Words words) {
+Task<> count_keys(RedisHandler& conversation, Words words) {
   const auto make = [](Words key) { return kMake(key[0]); };
   const auto count = co_await run_for_each(conversation, words, 1, make);
   if (count) conversation.reply().integer(*count);
 }
 
-Task<> run_mset(Conversation& conversation, Words words) {
+Task<> run_mset(RedisHandler& conversation, Words words) {
   if (words.size() % 2 == 0) co_return conversation.refuse(resp::wrong_arity("mset"));
   const auto make = [](Words pair) { return Operation::put(pair[0], pair[1]); };
   const auto count = co_await run_for_each(conversation, words, 2, make);
@@ -48,13 +48,13 @@ Task<> run_mset(Conversation& conversation, Words words) {
 /// error among the values for a value. Only a very long one leaves in parts.
 class ValueList {
  public:
-  ValueList(Conversation& conversation, std::size_t count) : conversation_(conversation) {
+  ValueList(RedisHandler& conversation, std::size_t count) : conversation_(conversation) {
     writer().array(count);
   }
 
   /// Returns false if the command has ended in failure.
   bool add(const Result<Outcome>& result, const char* value) {
-    constexpr std::size_t kMostHeldBytes = 16 * kMiB;
+    constexpr std::size_t kMaxHeldBytes = 16 * kMiB;
     if (result) {
       writer().bulk({value, result->bytes});
     } else if (is_absent(result)) {
@@ -65,7 +65,7 @@ class ValueList {
       conversation_.reply_failure(result.error());
       return false;
     }
-    if (held_.size() > kMostHeldBytes) send();
+    if (held_.size() > kMaxHeldBytes) send();
     return !conversation_.closed();
   }
 
@@ -78,14 +78,14 @@ class ValueList {
  private:
   resp::Writer writer() { return {held_, conversation_.connection().protocol()}; }
 
-  Conversation& conversation_;
+  RedisHandler& conversation_;
   rocketnet::internal::ByteQueue held_;
   bool begun_ = false;
 };
 
 // A round reads into a small buffer for each key, and larger values are then read one at a time,
 // so that naming a huge value many times takes no more memory than naming it once.
-Task<> run_mget(Conversation& conversation, Words words) {
+Task<> run_mget(RedisHandler& conversation, Words words) {
   constexpr std::size_t kBufferBytes = 2 * kKiB;
   Words keys = words.subspan(1);
   const std::size_t width = std::min(kKeysPerRound, keys.size());

@@ -2,7 +2,7 @@
 
 namespace nessie::internal::front {
 
-resp::Verdict Conversation::on_command(std::size_t command, Words words) {
+resp::Verdict RedisHandler::on_command(std::size_t command, Words words) {
   const Command& chosen = commands_[command];
   if (chosen.as_operation != nullptr) {
     if (auto operation = chosen.as_operation(words)) return launch(std::move(*operation));
@@ -14,7 +14,7 @@ resp::Verdict Conversation::on_command(std::size_t command, Words words) {
   return resp::Verdict::kDone;
 }
 
-resp::Verdict Conversation::launch(Operation operation) {
+resp::Verdict RedisHandler::launch(Operation operation) {
   Flight& flight = flights_[launched_++];
   flight.operation = std::move(operation);
   if (flight.operation.verb == Verb::kGet) {
@@ -25,7 +25,7 @@ resp::Verdict Conversation::launch(Operation operation) {
   return launched_ == flights_.size() ? resp::Verdict::kPending : resp::Verdict::kOverlapping;
 }
 
-void Conversation::land(Flight& flight) {
+void RedisHandler::land(Flight& flight) {
   flight.landed = true;
   while (answered_ < launched_ && std::exchange(flights_[answered_].landed, false)) {
     auto& [operation, value, landed] = flights_[answered_];
@@ -43,7 +43,7 @@ void Conversation::land(Flight& flight) {
   }
 }
 
-Conversation::Wait Conversation::run(std::span<Operation> operations) {
+RedisHandler::Wait RedisHandler::run(std::span<Operation> operations) {
   waits_ += operations.size();
   for (Operation& operation : operations) {
     backend_.start(operation, [this](Operation&) { end_wait(); });
@@ -51,18 +51,18 @@ Conversation::Wait Conversation::run(std::span<Operation> operations) {
   return {*this};
 }
 
-Conversation::Wait Conversation::run_aside(std::function<void()> work) {
+RedisHandler::Wait RedisHandler::run_aside(std::function<void()> work) {
   ++waits_;
   backend_.run_aside(std::move(work), [this] { end_wait(); });
   return {*this};
 }
 
-Conversation::Wait Conversation::turn_at(std::string_view key) {
+RedisHandler::Wait RedisHandler::turn_at(std::string_view key) {
   if (!backend_.key_queues.enter(key, [this] { end_wait(); })) ++waits_;
   return {*this};
 }
 
-Conversation::Wait Conversation::room_to_reply() {
+RedisHandler::Wait RedisHandler::room_to_reply() {
   if (connection_.backlogged()) {
     ++waits_;
     connection_.await_drain(connection_.unsent_bytes() / 2);
@@ -70,7 +70,7 @@ Conversation::Wait Conversation::room_to_reply() {
   return {*this};
 }
 
-void Conversation::end_wait() {
+void RedisHandler::end_wait() {
   if (--waits_ > 0) return;
   std::exchange(parked_, {}).resume();
   if (!task_.done()) return;
@@ -78,7 +78,7 @@ void Conversation::end_wait() {
   connection_.finish();
 }
 
-void Conversation::reply_value(std::string value) {
+void RedisHandler::reply_value(std::string value) {
   constexpr std::size_t kLargestCopy = 16 * kKiB;
   // A string that is much too large for its value would hold more memory than the reply counts for.
   if (value.size() > kLargestCopy && value.capacity() <= 4 * value.size()) {
@@ -89,7 +89,7 @@ void Conversation::reply_value(std::string value) {
   backend_.values.give(std::move(value));
 }
 
-std::string Conversation::explain(const Error& error) {
+std::string RedisHandler::explain(const Error& error) {
   backend_.failures.fetch_add(1, std::memory_order_relaxed);
   const bool full = error.code() == Errc::kNoMemory || error.code() == Errc::kLimit;
   return std::string(full ? "OOM " : "ERR ").append(error.message());

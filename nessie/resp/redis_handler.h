@@ -18,22 +18,22 @@ using resp::is_word;
 using resp::parse_integer;
 using resp::Words;
 
-class Conversation;
+class RedisHandler;
 
 /// A command of Redis's. `run` answers it, and only one runs at a time on a connection.
 struct Command {
   resp::CommandSpec spec;
-  Task<> (*run)(Conversation&, Words) = nullptr;
+  Task<> (*run)(RedisHandler&, Words) = nullptr;
   /// For the commonest commands: if these words are just one get or put, that operation, which
   /// needs no coroutine and can overlap others.
   std::optional<Operation> (*as_operation)(Words) = nullptr;
 };
 
 /// One Redis connection's commands, and what they wait for.
-class Conversation final : public resp::Handler {
+class RedisHandler final : public resp::Handler {
  public:
   /// Up to `window` operations of a pipeline may be under way at once.
-  Conversation(Backend& backend, std::span<const Command> commands, resp::Connection& connection,
+  RedisHandler(Backend& backend, std::span<const Command> commands, resp::Connection& connection,
                std::size_t window)
       : backend_(backend), commands_(commands), connection_(connection), flights_(window) {}
 
@@ -42,7 +42,7 @@ class Conversation final : public resp::Handler {
   void on_close() override { closed_ = true; }
 
   struct [[nodiscard]] Wait {
-    Conversation& conversation;
+    RedisHandler& conversation;
     [[nodiscard]] bool await_ready() const { return conversation.waits_ == 0; }
     void await_suspend(std::coroutine_handle<> handle) { conversation.parked_ = handle; }
     void await_resume() const {}

@@ -81,13 +81,13 @@ std::optional<Operation> setex_as_operation(Words words) {
 }
 
 /// Only a bad time keeps it from being an operation.
-Task<> refuse_setex(Conversation& conversation, Words words) {
+Task<> refuse_setex(RedisHandler& conversation, Words words) {
   co_return conversation.refuse(parse_integer(words[2]) ? invalid_expiry(words[0])
                                                         : std::string(kNotAnInteger));
 }
 
 /// Gives whether the key was absent, or nothing if the store failed, which has been answered.
-Task<std::optional<bool>> put_if_absent(Conversation& conversation, Words words, Expiry expiry) {
+Task<std::optional<bool>> put_if_absent(RedisHandler& conversation, Words words, Expiry expiry) {
   Operation put = Operation::put(words[1], words[2], expiry).if_absent();
   co_await conversation.run(put);
   if (put.result || put.result.error().code() == Errc::kExists) co_return put.result.has_value();
@@ -95,7 +95,7 @@ Task<std::optional<bool>> put_if_absent(Conversation& conversation, Words words,
   co_return std::nullopt;
 }
 
-Task<> set_with(Conversation& conversation, Words words, SetOptions options) {
+Task<> set_with(RedisHandler& conversation, Words words, SetOptions options) {
   const auto expiry = expiry_of(options, words[0]);
   if (!expiry) co_return conversation.refuse(expiry.error());
   std::optional<bool> written;
@@ -116,23 +116,23 @@ Task<> set_with(Conversation& conversation, Words words, SetOptions options) {
   if (written) *written ? conversation.reply().ok() : conversation.reply().null();
 }
 
-Task<> run_set(Conversation& conversation, Words words) {
+Task<> run_set(RedisHandler& conversation, Words words) {
   const auto options = parse_set_options(words.subspan(3), true);
   if (options) return set_with(conversation, words, *options);
   conversation.refuse(kSyntaxError);
   return {};
 }
 
-Task<> run_getset(Conversation& conversation, Words words) {
+Task<> run_getset(RedisHandler& conversation, Words words) {
   return set_with(conversation, words, {.returns_old = true});
 }
 
-Task<> run_setnx(Conversation& conversation, Words words) {
+Task<> run_setnx(RedisHandler& conversation, Words words) {
   const std::optional<bool> written = co_await put_if_absent(conversation, words, kNever);
   if (written) conversation.reply().integer(*written ? 1 : 0);
 }
 
-Task<> run_getdel(Conversation& conversation, Words words) {
+Task<> run_getdel(RedisHandler& conversation, Words words) {
   Update update(conversation, words[1], Update::Reads::kValue);
   const auto decide = [&] {
     return update.found ? std::optional(Operation::erase(words[1])) : std::nullopt;
@@ -141,7 +141,7 @@ Task<> run_getdel(Conversation& conversation, Words words) {
   if (done) update.reply_value();
 }
 
-Task<> run_getex(Conversation& conversation, Words words) {
+Task<> run_getex(RedisHandler& conversation, Words words) {
   const auto options = parse_set_options(words.subspan(2), false);
   if (!options) co_return conversation.refuse(kSyntaxError);
   const auto expiry = expiry_of(*options, words[0]);

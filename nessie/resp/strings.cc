@@ -20,15 +20,15 @@ constexpr std::string_view kTooLong =
     "ERR string exceeds maximum allowed size (proto-max-bulk-len)";
 constexpr std::string_view kNotAFloat = "ERR value is not a valid float";
 /// Enough for the largest `long double` in fixed notation.
-constexpr std::size_t kLongestFloat = 5 * kKiB;
+constexpr std::size_t kMaxFloat = 5 * kKiB;
 
-Task<> run_strlen(Conversation& conversation, Words words) {
+Task<> run_strlen(RedisHandler& conversation, Words words) {
   return answer_about(conversation, words[1], [](resp::Writer reply, const Outcome* found) {
     reply.integer(found != nullptr ? static_cast<std::int64_t>(found->bytes) : 0);
   });
 }
 
-Task<> run_type(Conversation& conversation, Words words) {
+Task<> run_type(RedisHandler& conversation, Words words) {
   return answer_about(conversation, words[1], [](resp::Writer reply, const Outcome* found) {
     reply.status(found != nullptr ? "string" : "none");
   });
@@ -43,7 +43,7 @@ std::string_view range_of(std::string_view value, std::int64_t first, std::int64
   return first > last ? std::string_view() : value.substr(first, last - first + 1);
 }
 
-Task<> run_getrange(Conversation& conversation, Words words) {
+Task<> run_getrange(RedisHandler& conversation, Words words) {
   const auto first = parse_integer(words[2]);
   const auto last = parse_integer(words[3]);
   if (!first || !last) co_return conversation.refuse(resp::kNotAnInteger);
@@ -59,7 +59,7 @@ Task<> run_getrange(Conversation& conversation, Words words) {
 }
 
 /// Writes `part` into the value at `offset`, or with none at its end, and answers with the length.
-Task<> write_part(Conversation& conversation, std::string_view key,
+Task<> write_part(RedisHandler& conversation, std::string_view key,
                   std::optional<std::size_t> offset, std::string_view part) {
   Update update(conversation, key, Update::Reads::kValue);
   bool out_of_memory = false;
@@ -82,11 +82,11 @@ Task<> write_part(Conversation& conversation, std::string_view key,
   conversation.reply().integer(std::ssize(update.value));
 }
 
-Task<> run_append(Conversation& conversation, Words words) {
+Task<> run_append(RedisHandler& conversation, Words words) {
   return write_part(conversation, words[1], std::nullopt, words[2]);
 }
 
-Task<> run_setrange(Conversation& conversation, Words words) {
+Task<> run_setrange(RedisHandler& conversation, Words words) {
   const auto offset = parse_integer(words[2]);
   if (!offset || *offset < 0) {
     conversation.refuse(offset ? "ERR offset is out of range" : resp::kNotAnInteger);
@@ -98,7 +98,7 @@ Task<> run_setrange(Conversation& conversation, Words words) {
 
 /// INCR and DECR, with or without BY.
 template <int kSign>
-Task<> run_increment(Conversation& conversation, Words words) {
+Task<> run_increment(RedisHandler& conversation, Words words) {
   const auto amount = words.size() > 2 ? parse_integer(words[2]) : 1;
   if (!amount) co_return conversation.refuse(resp::kNotAnInteger);
   if (kSign < 0 && *amount == INT64_MIN)
@@ -120,7 +120,7 @@ Task<> run_increment(Conversation& conversation, Words words) {
 /// Takes what `strtold` does, as Redis does, whatever the program's locale.
 std::optional<long double> parse_float(std::string_view word) {
   static const locale_t plain = ::newlocale(LC_ALL_MASK, "C", nullptr);
-  if (word.empty() || word.size() >= kLongestFloat || word.front() <= ' ') return std::nullopt;
+  if (word.empty() || word.size() >= kMaxFloat || word.front() <= ' ') return std::nullopt;
   const std::string text(word);
   char* end = nullptr;
   errno = 0;
@@ -132,7 +132,7 @@ std::optional<long double> parse_float(std::string_view word) {
 
 std::string format_float(long double number) {
   constexpr int kDecimals = 17;
-  std::array<char, kLongestFloat> digits;  // NOLINT(*-member-init): filled as far as used.
+  std::array<char, kMaxFloat> digits;  // NOLINT(*-member-init): filled as far as used.
   std::string_view text(
       digits.begin(),
       std::to_chars(digits.begin(), digits.end(), number, std::chars_format::fixed, kDecimals).ptr);
@@ -141,7 +141,7 @@ std::string format_float(long double number) {
   return std::string(text == "-0" ? "0" : text);
 }
 
-Task<> run_incrbyfloat(Conversation& conversation, Words words) {
+Task<> run_incrbyfloat(RedisHandler& conversation, Words words) {
   const auto amount = parse_float(words[2]);
   if (!amount) co_return conversation.refuse(kNotAFloat);
   Update update(conversation, words[1], Update::Reads::kValue);

@@ -8,9 +8,9 @@ namespace nessie::internal::front {
 
 Task<bool> Update::run(Decision decide) {
   // A lost race means that another client's write was made, so only this one can starve.
-  constexpr Duration kPatience = std::chrono::seconds(30);
+  constexpr Duration kTimeout = std::chrono::seconds(30);
   co_await conversation_.turn_at(key_);
-  const Time deadline = Clock::now() + kPatience;
+  const Time deadline = Clock::now() + kTimeout;
   Result<void> outcome;
   do {
     outcome = co_await attempt(decide);

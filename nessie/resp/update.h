@@ -17,7 +17,7 @@ class Update {
   /// Looks at `found` and `value`, and gives the write to make, if any. It may run many times.
   using Decision = std::function<std::optional<Operation>()>;
 
-  Update(Conversation& conversation, std::string_view key, Reads reads)
+  Update(RedisHandler& conversation, std::string_view key, Reads reads)
       : value(conversation.backend().values.take()),
         conversation_(conversation),
         key_(key),
@@ -48,7 +48,7 @@ class Update {
  private:
   Task<Result<void>> attempt(const Decision& decide);
 
-  Conversation& conversation_;
+  RedisHandler& conversation_;
   std::string_view key_;
   Reads reads_;
 };

@@ -9,7 +9,7 @@
 namespace nessie::internal {
 namespace {
 
-constexpr std::size_t kMostOpsPerPost = 1024;
+constexpr std::size_t kMaxOpsPerPost = 1024;
 constexpr std::size_t kKeptPartsBytes = 4 * kMiB;
 /// A message that has not grown for this long gives way to others when memory is short.
 constexpr Duration kStalledAfter = std::chrono::seconds(1);
@@ -35,7 +35,7 @@ void Channel::share(CallerBudgets& budgets) {
   replies_.attach(budgets.replies);
 }
 
-void Channel::send(Fiber& fiber, Bytes head, Bytes body) {
+void Channel::send(WaitGroup& fiber, Bytes head, Bytes body) {
   for (; body.size() > kPartBytes; body = body.subspan(kPartBytes)) {
     queue(fiber, Op::send(bare(MessageType::kPart), body.first(kPartBytes)));
   }
@@ -61,7 +61,7 @@ void Channel::exchange() {
 
 void Channel::post_outbox() {
   std::span<const Op> rest = outbox_;
-  for (std::size_t count = kMostOpsPerPost; !rest.empty() && count > 0;) {
+  for (std::size_t count = kMaxOpsPerPost; !rest.empty() && count > 0;) {
     count = std::min(count, rest.size());
     const auto posted = connection_.post(rest.first(count));
     if (posted) {

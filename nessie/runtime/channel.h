@@ -11,7 +11,7 @@
 
 namespace nessie::internal {
 
-/// A connection that fibers share. What they queue between two calls of `pump` leaves as one
+/// A connection that fibers share. What they queue between two calls of `flush` leaves as one
 /// batch. It also splits and joins messages that are too long for one send.
 class Channel : private rocketnet::ConnectionHandler {
  public:
@@ -35,7 +35,7 @@ class Channel : private rocketnet::ConnectionHandler {
 
   /// Adds `op` to the fiber's round. Its memory must last until the fiber has settled.
   /// Inlined, `op` is built in place: copying it just after its fields were stored would stall.
-  [[gnu::always_inline]] void queue(Fiber& fiber, const Op& op) {
+  [[gnu::always_inline]] void queue(WaitGroup& fiber, const Op& op) {
     outbox_.emplace_back() = op;
     ++queued_;
     if (waiters_.empty() || waiters_.back().fiber != &fiber) {
@@ -46,12 +46,12 @@ class Channel : private rocketnet::ConnectionHandler {
   }
 
   /// `head` is a `Message` and then its key, if it has one.
-  void send(Fiber& fiber, Bytes head, Bytes body);
+  void send(WaitGroup& fiber, Bytes head, Bytes body);
   /// Sends a message that has nothing but its type.
   void notify(MessageType type);
 
   /// Posts what is queued, and ends the waits that are over.
-  void pump() {
+  void flush() {
     if (busy()) exchange();
   }
   [[nodiscard]] bool busy() const { return !outbox_.empty() || !waiters_.empty(); }
@@ -77,7 +77,7 @@ class Channel : private rocketnet::ConnectionHandler {
 
  private:
   struct Waiter {
-    Fiber* fiber = nullptr;
+    WaitGroup* fiber = nullptr;
     rocketnet::Ticket ticket = 0;
   };
 

@@ -13,11 +13,11 @@ FramePool::~FramePool() {
 
 void* FramePool::allocate_fresh(std::size_t bytes) {
 #ifndef __SANITIZE_ADDRESS__  // Reuse would hide a use after free.
-  constexpr std::size_t kMostSpares = 4096;
+  constexpr std::size_t kMaxSpares = 4096;
   static constinit thread_local bool opened = false;
   if (!std::exchange(opened, true)) {
     static thread_local const FramePool kDrainedAtExit;
-    room = kMostSpares;
+    room = kMaxSpares;
   }
 #endif
   return ::operator new(bytes);

@@ -10,7 +10,7 @@
 
 namespace nessie::internal {
 
-class Fiber;
+class WaitGroup;
 
 /// Resumes the fibers of one thread, and tells them the time.
 class Scheduler {
@@ -44,9 +44,9 @@ class Scheduler {
   void cancel_all() { spawned_.clear(); }
 
  private:
-  friend class Fiber;
+  friend class WaitGroup;
   struct Sleeper {
-    Fiber* fiber;
+    WaitGroup* fiber;
     const void* topic;
     Time until;
   };
@@ -62,18 +62,18 @@ class Scheduler {
 
 /// One line of work. It starts any number of things, and `co_await fiber.settle()` goes on when
 /// all of them have ended, giving true if all succeeded. That is one round trip.
-class Fiber {
+class WaitGroup {
  public:
   struct [[nodiscard]] Settle {
-    Fiber& fiber;
+    WaitGroup& fiber;
     [[nodiscard]] bool await_ready() const { return fiber.open_ == 0; }
     void await_suspend(std::coroutine_handle<> handle) { fiber.parked_ = handle; }
     bool await_resume() { return !std::exchange(fiber.failed_, false); }
   };
 
-  Fiber(Scheduler& scheduler, Time deadline) : scheduler_(scheduler), deadline_(deadline) {}
-  Fiber(const Fiber&) = delete;
-  Fiber& operator=(const Fiber&) = delete;
+  WaitGroup(Scheduler& scheduler, Time deadline) : scheduler_(scheduler), deadline_(deadline) {}
+  WaitGroup(const WaitGroup&) = delete;
+  WaitGroup& operator=(const WaitGroup&) = delete;
 
   Settle settle() { return {*this}; }
 

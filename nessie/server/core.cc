@@ -4,15 +4,15 @@
 
 #include "direct/census.h"
 #include "direct/peer_drain.h"
-#include "server/setup.h"
 #include "rocketnet/address.h"
+#include "server/setup.h"
 
 namespace nessie::internal {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr Duration kLongestHandOver = std::chrono::seconds(60);
+constexpr Duration kMaxHandOver = std::chrono::seconds(60);
 
 ClientOptions own_client_options(const NodeOptions& options) {
   return {.mode = Mode::kClient,
@@ -42,9 +42,9 @@ Result<void> check_peers(const std::vector<std::string>& peers, unsigned self,
                                           "; add a --listen with that transport");
 }
 
-Rigging reseeded(Rigging rigging, std::uint64_t twist) {
-  if (rigging.seed) rigging.seed = mix(*rigging.seed + twist);
-  return rigging;
+TestHooks reseeded(TestHooks hooks, std::uint64_t twist) {
+  if (hooks.seed) hooks.seed = mix(*hooks.seed + twist);
+  return hooks;
 }
 
 }  // namespace
@@ -53,12 +53,12 @@ Rigging reseeded(Rigging rigging, std::uint64_t twist) {
 /// use the reserve and must never wait for the compactor.
 struct Core::Parts {
   Parts(rocketnet::Worker& worker, Store memory, const Directory& directory,
-        const ClientOptions& options, const Rigging& rigging)
+        const ClientOptions& options, const TestHooks& hooks)
       : store(std::move(memory)),
-        serving(worker, directory, options, nullptr, reseeded(rigging, 1)),
-        upkeep(worker, directory, options, nullptr, reseeded(rigging, 2)),
+        serving(worker, directory, options, nullptr, reseeded(hooks, 1)),
+        upkeep(worker, directory, options, nullptr, reseeded(hooks, 2)),
         service(
-            store, roster, serving,
+            store, lease_owners, serving,
             {.make_room = [this](unsigned wanted, bool urgent,
                                  auto done) { compactor.request(wanted, urgent, std::move(done)); },
              .measure = [this](auto done) { census.request(std::move(done)); },
@@ -66,7 +66,7 @@ struct Core::Parts {
              .orphaned = [this] { sweeper.note_orphan(); },
              .leaked = [this] { sweeper.suspect_all(); }}),
         spans(store, upkeep),
-        sweeper(spans, roster,
+        sweeper(spans, lease_owners,
                 [this](std::uint64_t session) { return service.is_connected(session); }),
         compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
         peer_watch(spans, sweeper),
@@ -103,13 +103,13 @@ struct Core::Parts {
     serving.advance();
     upkeep.advance();
     peer_watch.update();
-    service.pump();
+    service.flush();
   }
 
   /// Gives whether every value of another node's key has left this one.
   Task<bool> hand_over_values() {
     if (!std::exchange(closing, true)) service.broadcast(MessageType::kClosing);
-    Link* const self = spans.self();
+    NodeConnection* const self = spans.self();
     if (self == nullptr) co_return false;
     const Pin pin = self->pin();
     // Until its own client has heard, it would take this node for a place to move values to.
@@ -136,7 +136,7 @@ struct Core::Parts {
   }
 
   Store store;
-  Roster roster;
+  LeaseOwners lease_owners;
   Engine serving;
   Engine upkeep;
   Service service;
@@ -157,9 +157,9 @@ Core::Core(rocketnet::Worker& worker) : worker_(worker) {}
 Core::~Core() = default;
 
 Result<std::unique_ptr<Core>> Core::start(rocketnet::Worker& worker, const NodeOptions& options,
-                                          const Rigging& rigging) {
+                                          const TestHooks& hooks) {
   std::unique_ptr<Core> core(new Core(worker));
-  return core->open(options, rigging).map([&] { return std::move(core); });
+  return core->open(options, hooks).map([&] { return std::move(core); });
 }
 
 Result<void> Core::listen(const std::string& address, const NodeOptions& options) {
@@ -175,7 +175,7 @@ Result<void> Core::listen(const std::string& address, const NodeOptions& options
   });
 }
 
-Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
+Result<void> Core::open(const NodeOptions& options, const TestHooks& hooks) {
   const Result<Layout> layout = plan_layout(options);
   if (!layout) return fail(layout.error());
   if (auto named = check_store_name(options.cluster.name); !named) return named;
@@ -189,13 +189,13 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
   if (!number) return fail(number.error());
   if (auto usable = check_peers(*peers, *number, addresses_); !usable) return usable;
 
-  Sequence random(rigging.randomness());
-  NodeFacts facts = draw_facts(options, *layout, addresses_, random);
+  Random random(hooks.randomness());
+  NodeInfo facts = draw_facts(options, *layout, addresses_, random);
   facts.number = static_cast<std::uint8_t>(*number);
-  facts.layout.slots_per_way = rigging.slots_per_way.value_or(layout->slots_per_way);
+  facts.layout.slots_per_way = hooks.slots_per_way.value_or(layout->slots_per_way);
 
   std::string own_address = addresses_.front();
-  if (rigging.clock == nullptr) {  // A simulation keeps even this link under its control.
+  if (hooks.clock == nullptr) {  // A simulation keeps even this link under its control.
     own_address = door_address(facts.incarnation);
     if (auto listening = listen(own_address, options); !listening) return listening;
   }
@@ -211,11 +211,11 @@ Result<void> Core::open(const NodeOptions& options, const Rigging& rigging) {
   Store memory(std::move(*region), {.facts = facts, .peers = *peers, .store = directory.store},
                options.evict || options.cluster.accept_loss);
   parts_ = std::make_unique<Parts>(worker_, std::move(memory), directory,
-                                   own_client_options(options), rigging);
+                                   own_client_options(options), hooks);
   for (rocketnet::Connection& caller : early_callers_) parts_->service.accept(std::move(caller));
   early_callers_.clear();
   parts_->step();
-  while (rigging.clock == nullptr && parts_->store.losses().undecided()) poll(milliseconds(10));
+  while (hooks.clock == nullptr && parts_->store.losses().undecided()) poll(milliseconds(10));
   return {};
 }
 
@@ -239,7 +239,7 @@ Result<std::string> Core::find_adapter(const NodeOptions& options, std::string& 
 
 void Core::poll(Duration timeout) {
   if (parts_->service.has_work()) timeout = {};
-  worker_.poll(std::min({timeout, parts_->serving.patience(), parts_->upkeep.patience()}));
+  worker_.poll(std::min({timeout, parts_->serving.timeout(), parts_->upkeep.timeout()}));
   parts_->step();
 }
 
@@ -250,7 +250,7 @@ Result<void> Core::drain() {
 
 Result<void> Core::hand_over() {
   if (parts_->upkeep.context().nodes() == 1 || parts_->peer_drain.store_stops()) return {};
-  const Time deadline = Clock::now() + kLongestHandOver;
+  const Time deadline = Clock::now() + kMaxHandOver;
   parts_->upkeep.context().scheduler.spawn(parts_->hand_over());
   while (!parts_->handed_over && Clock::now() < deadline) poll(milliseconds(10));
   if (!parts_->handed_over || !parts_->none_left) {

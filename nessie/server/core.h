@@ -6,9 +6,9 @@
 
 #include "direct/compactor.h"
 #include "direct/peer_watch.h"
+#include "direct/sweeper.h"
 #include "server/server.h"
 #include "server/service.h"
-#include "direct/sweeper.h"
 
 namespace nessie::internal {
 
@@ -18,7 +18,7 @@ class Core final : public Server {
   /// `worker` must outlive it. Errors: as `Node::start`.
   [[nodiscard]] static Result<std::unique_ptr<Core>> start(rocketnet::Worker& worker,
                                                            const NodeOptions& options,
-                                                           const Rigging& rigging = {});
+                                                           const TestHooks& hooks = {});
   /// Ends as a crash would. See `hand_over`.
   ~Core() override;
 
@@ -40,7 +40,7 @@ class Core final : public Server {
 
   explicit Core(rocketnet::Worker& worker);
   [[nodiscard]] Result<void> listen(const std::string& address, const NodeOptions& options);
-  [[nodiscard]] Result<void> open(const NodeOptions& options, const Rigging& rigging);
+  [[nodiscard]] Result<void> open(const NodeOptions& options, const TestHooks& hooks);
   [[nodiscard]] Result<std::string> find_adapter(const NodeOptions& options,
                                                  std::string& own_address);
 

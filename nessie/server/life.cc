@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "format/address.h"
-#include "server/server.h"
 #include "rocketnet/log.h"
+#include "server/server.h"
 
 namespace nessie::internal {
 namespace {
@@ -12,24 +12,24 @@ namespace {
 constexpr Duration kTickInterval = std::chrono::milliseconds(200);
 constexpr std::size_t kMaxAwaitingCount = 4096;
 
-Result<void> edit_charter(Charter& charter, Amendment amendment, Scheme scheme,
-                          const Standing& standing) {
+Result<void> edit_cluster_config(ClusterConfig& cluster_config, ConfigChange amendment,
+                                 Scheme scheme, const MembershipView& standing) {
   switch (amendment) {
-    case Amendment::kCreate:
-      return charter.create(scheme);
-    case Amendment::kSetDefault:
-      return charter.set_default(scheme);
-    case Amendment::kClose:
-      return charter.close(scheme);
-    case Amendment::kRemove:
-      return charter.remove(scheme);
-    case Amendment::kAcceptLoss:
-      for (Inventory& inventory : charter.inventories) inventory.wiped = 0;
+    case ConfigChange::kCreate:
+      return cluster_config.create(scheme);
+    case ConfigChange::kSetDefault:
+      return cluster_config.set_default(scheme);
+    case ConfigChange::kClose:
+      return cluster_config.close(scheme);
+    case ConfigChange::kRemove:
+      return cluster_config.remove(scheme);
+    case ConfigChange::kAcceptLoss:
+      for (ToleranceRecord& inventory : cluster_config.inventories) inventory.wiped = 0;
       for (const MemberId holder : standing.irreplaceable) {
-        if (const auto role = charter.role_of(holder)) charter.vacate(*role);
+        if (const auto role = cluster_config.role_of(holder)) cluster_config.vacate(*role);
       }
       return {};
-    case Amendment::kCatchUp:
+    case ConfigChange::kCatchUp:
       return {};
   }
   return fail(unknown_request());
@@ -62,7 +62,7 @@ class Life::Caller final : public Wire {
 };
 
 Life::Life(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-           rocketnet::Region region, const NodeFacts& facts, std::string address)
+           rocketnet::Region region, const NodeInfo& facts, std::string address)
     : site_{worker, options, membership},
       region_(std::move(region)),
       facts_(facts),
@@ -83,17 +83,17 @@ bool Life::follow_standing() {
   site_.standing = site_.membership.standing();
   if (site_.standing->deposed && !departure_) return false;
   peers_.follow_standing();
-  if (site_.standing->role && !keeper_) take_role(*site_.standing->role);
+  if (site_.standing->role && !replica_store_) take_role(*site_.standing->role);
   return true;
 }
 
 void Life::take_role(unsigned role) {
-  const unsigned data_nodes = site_.charter().data_nodes;
-  rocketnet::log(rocketnet::LogLevel::kInfo, "role " + site_.charter().name_of(role));
+  const unsigned data_nodes = site_.cluster_config().data_nodes;
+  rocketnet::log(rocketnet::LogLevel::kInfo, "role " + site_.cluster_config().name_of(role));
   site_.role = role;
-  site_.term = facts_.since = site_.charter().roles[role].since;
+  site_.term = facts_.since = site_.cluster_config().roles[role].since;
   facts_.number = static_cast<std::uint8_t>(role);
-  keeper_.emplace(site_);
+  replica_store_.emplace(site_);
   rocketnet::Region region = std::exchange(region_, {});
   if (role < data_nodes) shard_.emplace(site_, peers_.lines(), std::move(region), facts_);
 }
@@ -103,8 +103,8 @@ Time Life::step() {
   scheduler.time_passed();
   const Time now = scheduler.now();
   if (now >= ticked_at_ + kTickInterval) tick(now);
-  peers_.tend(now);
-  if (shard_) shard_->donor().tend(now);
+  peers_.tick(now);
+  if (shard_) shard_->donor().tick(now);
   scheduler.ring_alarms();
   while (scheduler.run_ready()) continue;
   Time next = ticked_at_ + kTickInterval;
@@ -132,11 +132,11 @@ void Life::tick(Time now) {
 Member Life::self() const {
   Member member{site_.membership.id(), address_};
   NodeCondition& condition = member.condition;
-  condition.serving = keeper_.has_value();
+  condition.serving = replica_store_.has_value();
   condition.stopping = departure_.has_value();
   condition.unreachable = peers_.unreachable();
   condition.unheard = peers_.unheard();
-  if (keeper_) keeper_->report(condition);
+  if (replica_store_) replica_store_->report(condition);
   if (shard_) shard_->report(condition);
   return member;
 }
@@ -151,73 +151,74 @@ Departure& Life::depart() {
 }
 
 void Life::receive(Caller& caller, const Message& message, Bytes key, Bytes body) {
-  Asker asker(caller, message.id);
+  Responder responder(caller, message.id);
   switch (message.type) {
     case MessageType::kOperate:
-      if (!caller.joined) return asker.refuse(not_a_home());
-      return shard_->operate(std::move(asker), message, key, body);
+      if (!caller.joined) return responder.refuse(not_a_home());
+      return shard_->operate(std::move(responder), message, key, body);
     case MessageType::kDescribe:
     case MessageType::kJoin:
-      return asker.settle(describe(caller, message));
+      return responder.settle(describe(caller, message));
     case MessageType::kTrust:
-      return grant_trust(asker);
+      return grant_trust(responder);
     case MessageType::kStatus:
-      return answer_status(std::move(asker));
+      return answer_status(std::move(responder));
     case MessageType::kProbe:
-      return answer_probe(asker, body);
+      return answer_probe(responder, body);
     case MessageType::kAmend:
-      return amend(std::move(asker), message);
+      return amend(std::move(responder), message);
     case MessageType::kGoodbye:
     case MessageType::kSettled:
     case MessageType::kLeaked:
       return;  // Clients hold no memory here.
     default:
-      return receive_from_node(asker, message, key, body);
+      return receive_from_node(responder, message, key, body);
   }
 }
 
-void Life::receive_from_node(const Asker& asker, const Message& message, Bytes key, Bytes body) {
+void Life::receive_from_node(const Responder& responder, const Message& message, Bytes key,
+                             Bytes body) {
   const MessageType type = message.type;
   const auto from = take<Envelope>(key);
   if (type == MessageType::kHandOver && from) {
     Result<std::string> reply = answer_successor(*from, body);
-    asker.settle(reply);
+    responder.settle(reply);
     if (reply) site_.replies.give_back(std::move(*reply));
     return;
   }
   const auto head = type == MessageType::kAppend ? take<BatchHead>(body) : BatchHead();
   if (type < MessageType::kAppend || type > MessageType::kUnpin || !from || !head) {
-    return asker.refuse(unknown_request());
+    return responder.refuse(unknown_request());
   }
   const Message receipt{.version = head->stream, .number = static_cast<std::int64_t>(head->number)};
-  if (!keeper_ || from->addressee != site_.term) {
+  if (!replica_store_ || from->addressee != site_.term) {
     site_.membership.refresh();
-    return asker.refuse(Error(Errc::kPeerLost, "the node does not hold that role"), receipt);
+    return responder.refuse(Error(Errc::kPeerLost, "the node does not hold that role"), receipt);
   }
   if (type == MessageType::kAppend) {
-    const Result<void> taken = keeper_->append(*from, *head, body);
-    return taken ? asker.answer(receipt) : asker.refuse(taken.error(), receipt);
+    const Result<void> taken = replica_store_->append(*from, *head, body);
+    return taken ? responder.answer(receipt) : responder.refuse(taken.error(), receipt);
   }
   const bool for_home = type == MessageType::kFetchData || type == MessageType::kUnpin;
-  if (for_home && !shard_) return asker.refuse(not_a_home());
+  if (for_home && !shard_) return responder.refuse(not_a_home());
   if (type == MessageType::kUnpin) return shard_->unpin(from->shard, body);
   Result<std::string> reply =
-      for_home ? shard_->lend(from->shard, body) : keeper_->answer(type, *from, body);
-  asker.settle(reply);
+      for_home ? shard_->lend(from->shard, body) : replica_store_->answer(type, *from, body);
+  responder.settle(reply);
   if (reply) site_.replies.give_back(std::move(*reply));
 }
 
-void Life::answer_probe(const Asker& asker, Bytes body) {
+void Life::answer_probe(const Responder& responder, Bytes body) {
   const auto probe = take<ProbeRequest>(body);
-  if (!probe) return asker.refuse(garbled());
-  const Standing& standing = *site_.standing;
+  if (!probe) return responder.refuse(garbled());
+  const MembershipView& standing = *site_.standing;
   const bool known = standing.is_present(probe->sender);
-  if (probe->epoch > standing.charter.epoch || !known) site_.membership.refresh();
+  if (probe->epoch > standing.cluster_config.epoch || !known) site_.membership.refresh();
   if (probers_.insert(probe->sender).second) {
     std::erase_if(probers_,
                   [&](MemberId id) { return id != probe->sender && !standing.is_present(id); });
   }
-  const std::optional<unsigned> role = standing.charter.role_of(probe->sender);
+  const std::optional<unsigned> role = standing.cluster_config.role_of(probe->sender);
   if ((probe->flags & ProbeRequest::kHoldWrites) != 0 && role)
     peers_.lines()[*role]->note_leaving();
   if ((probe->flags & ProbeRequest::kStoreStops) != 0 && (known || role) && departure_) {
@@ -225,7 +226,7 @@ void Life::answer_probe(const Asker& asker, Bytes body) {
   }
   const bool full = (probe->flags & ProbeRequest::kCondition) != 0;
   const std::string text = full ? encode_member(self()) : "";
-  asker.answer({.version = site_.membership.id()}, bytes_of(text));
+  responder.answer({.version = site_.membership.id()}, bytes_of(text));
 }
 
 Result<std::string> Life::answer_successor(const Envelope& from, Bytes body) {
@@ -242,27 +243,27 @@ Result<std::string> Life::answer_successor(const Envelope& from, Bytes body) {
 }
 
 // Keys that have expired are erased at a gentle pace, so they are left out by looking at each.
-void Life::answer_status(Asker asker) {
-  if (!shard_ || shard_->table().expiring() == 0) return asker.settle(encode_report(status()));
-  if (awaiting_count_.size() >= kMaxAwaitingCount) return asker.refuse(too_many_requests());
-  awaiting_count_.push_back(std::move(asker));
+void Life::answer_status(Responder responder) {
+  if (!shard_ || shard_->table().expiring() == 0) return responder.settle(encode_report(status()));
+  if (awaiting_count_.size() >= kMaxAwaitingCount) return responder.refuse(too_many_requests());
+  awaiting_count_.push_back(std::move(responder));
   if (!std::exchange(counting_, true)) site_.scheduler.spawn(count_keys());
 }
 
 Task<> Life::count_keys() {
   while (!awaiting_count_.empty()) {
-    const std::vector<Asker> askers = std::exchange(awaiting_count_, {});
+    const std::vector<Responder> responders = std::exchange(awaiting_count_, {});
     const std::uint64_t keys = co_await shard_->count_unexpired();
     NodeStatus counted = status();
     if (counted.role == NodeRole::kData) counted.statistics->keys = keys;
-    for (const Asker& asker : askers) asker.settle(encode_report(counted));
+    for (const Responder& responder : responders) responder.settle(encode_report(counted));
   }
   counting_ = false;
 }
 
 Result<std::string> Life::describe(Caller& caller, const Message& message) {
   if (message.number != kProtocolVersion) return fail(other_version());
-  Description description{shard_ ? shard_->table().facts() : facts_, {}, chart()};
+  Description description{shard_ ? shard_->table().facts() : facts_, {}, shard_map()};
   description.store = site_.options.cluster.name;
   if (message.type == MessageType::kJoin) {
     // Nobody gets at the index before it is complete, so that trust covers all earlier reads.
@@ -280,34 +281,34 @@ Result<std::string> Life::describe(Caller& caller, const Message& message) {
   return encode_description(description);
 }
 
-Chart Life::chart() const {
-  const Charter& charter = site_.charter();
-  Chart chart{charter.store,
-              site_.standing->revision,
-              charter.data_nodes,
-              static_cast<std::uint32_t>(charter.roles.size()),
-              {}};
-  for (const Role& role : charter.roles) {
-    chart.posts.push_back({role.holder != 0 ? role.address : "", role.since});
+ShardMap Life::shard_map() const {
+  const ClusterConfig& cluster_config = site_.cluster_config();
+  ShardMap shard_map{cluster_config.store,
+                     site_.standing->revision,
+                     cluster_config.data_nodes,
+                     static_cast<std::uint32_t>(cluster_config.roles.size()),
+                     {}};
+  for (const Role& role : cluster_config.roles) {
+    shard_map.posts.push_back({role.holder != 0 ? role.address : "", role.since});
   }
   for (const Member& member : site_.standing->present) {
-    if (!charter.role_of(member.id)) chart.posts.push_back({member.address});
+    if (!cluster_config.role_of(member.id)) shard_map.posts.push_back({member.address});
   }
-  return chart;
+  return shard_map;
 }
 
-void Life::grant_trust(const Asker& asker) {
+void Life::grant_trust(const Responder& responder) {
   const Time now = Clock::now();
   const Duration left =
       shard_ && shard_->serving(now) ? site_.standing->serve_until - now : Duration();
-  asker.answer({.value_bytes = shard_ && shard_->wiped() ? 1U : 0U,
-                .version = static_cast<std::uint64_t>(site_.standing->revision),
-                .number = left.count()});
+  responder.answer({.value_bytes = shard_ && shard_->wiped() ? 1U : 0U,
+                    .version = static_cast<std::uint64_t>(site_.standing->revision),
+                    .number = left.count()});
 }
 
-void Life::amend(Asker asker, const Message& message) {
+void Life::amend(Responder responder, const Message& message) {
   const std::uint64_t ticket = ++amendments_;
-  amenders_->emplace(ticket, std::move(asker));
+  amenders_->emplace(ticket, std::move(responder));
   const auto answer = [this, ticket, alive = std::weak_ptr(amenders_)](const Result<void>& result) {
     const auto amenders = alive.lock();
     if (!amenders) return;
@@ -315,9 +316,9 @@ void Life::amend(Asker asker, const Message& message) {
     amenders->extract(ticket).mapped().settle(result.map([] { return std::string(); }));
   };
   site_.membership.amend(
-      [amendment = static_cast<Amendment>(message.number), scheme = scheme_of(message.scheme),
-       standing = site_.standing](Charter& charter) {
-        return edit_charter(charter, amendment, scheme, *standing);
+      [amendment = static_cast<ConfigChange>(message.number), scheme = scheme_of(message.scheme),
+       standing = site_.standing](ClusterConfig& cluster_config) {
+        return edit_cluster_config(cluster_config, amendment, scheme, *standing);
       },
       [&worker = site_.worker, answer](const Result<void>& result) {
         // If the worker's queue is full, the client's deadline tells it that the outcome is
@@ -327,18 +328,19 @@ void Life::amend(Asker asker, const Message& message) {
 }
 
 NodeStatus Life::status() {
-  const Charter& charter = site_.charter();
+  const ClusterConfig& cluster_config = site_.cluster_config();
   NodeStatus status{
-      .address = {}, .statistics = {}, .role = NodeRole::kSpare, .epoch = charter.epoch};
-  for (const Catalogue::Entry& entry : charter.catalogue.entries) {
-    status.schemes.push_back({entry.scheme, entry.scheme == charter.catalogue.default_scheme});
+      .address = {}, .statistics = {}, .role = NodeRole::kSpare, .epoch = cluster_config.epoch};
+  for (const Catalogue::Entry& entry : cluster_config.catalogue.entries) {
+    status.schemes.push_back(
+        {entry.scheme, entry.scheme == cluster_config.catalogue.default_scheme});
   }
-  const Standing& standing = *site_.standing;
-  if (keeper_ && !standing.deposed) {
+  const MembershipView& standing = *site_.standing;
+  if (replica_store_ && !standing.deposed) {
     status.role = shard_ ? NodeRole::kData : NodeRole::kRedundant;
-    status.number = site_.role - (shard_ ? 0 : charter.data_nodes);
+    status.number = site_.role - (shard_ ? 0 : cluster_config.data_nodes);
     if (shard_) shard_->report(status);
-    keeper_->report(status);
+    replica_store_->report(status);
     status.statistics->sessions = sessions_;
   }
   if (status.state != NodeState::kRecovering) {
@@ -350,7 +352,7 @@ NodeStatus Life::status() {
 }
 
 bool Life::cut_off() const {
-  const Standing& standing = *site_.standing;
+  const MembershipView& standing = *site_.standing;
   return Clock::now() >= (standing.role ? standing.serve_until : standing.fresh_until);
 }
 
@@ -367,7 +369,7 @@ Result<void> Life::check_health() const {
 }
 
 Result<void> Life::check_ready() const {
-  const Standing& standing = *site_.standing;
+  const MembershipView& standing = *site_.standing;
   bool needs_spare = false;
   bool has_spare = false;
   for (const Member& member : standing.present) {
@@ -376,9 +378,9 @@ Result<void> Life::check_ready() const {
                                          (member.condition.stopping ? "stopping" : "unreachable"));
     }
     needs_spare = needs_spare || member.condition.has_unprotected_keys();
-    has_spare = has_spare || !standing.charter.role_of(member.id);
+    has_spare = has_spare || !standing.cluster_config.role_of(member.id);
   }
-  if (auto whole = check_whole(standing.charter, standing.present); !whole) return whole;
+  if (auto whole = check_whole(standing.cluster_config, standing.present); !whole) return whole;
   if (needs_spare && !has_spare && !site_.accepts_loss() && standing.present.size() > 1) {
     return fail(Errc::kWouldBlock,
                 "there is no spare to take keys under the scheme none; start one more node");

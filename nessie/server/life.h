@@ -21,7 +21,7 @@ class Life {
  public:
   /// `region` is untouched, and as `facts` describes it. Others reach the node at `address`.
   Life(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-       rocketnet::Region region, const NodeFacts& facts, std::string address);
+       rocketnet::Region region, const NodeInfo& facts, std::string address);
   Life(const Life&) = delete;
   Life& operator=(const Life&) = delete;
   ~Life();
@@ -52,20 +52,20 @@ class Life {
   void tick(Time now);
   [[nodiscard]] Member self() const;
   [[nodiscard]] bool cut_off() const;
-  void answer_probe(const Asker& asker, Bytes body);
+  void answer_probe(const Responder& responder, Bytes body);
   [[nodiscard]] Result<std::string> answer_successor(const Envelope& from, Bytes body);
-  void answer_status(Asker asker);
+  void answer_status(Responder responder);
   Task<> count_keys();
   void receive(Caller& caller, const Message& message, Bytes key, Bytes body);
-  void receive_from_node(const Asker& asker, const Message& message, Bytes key, Bytes body);
+  void receive_from_node(const Responder& responder, const Message& message, Bytes key, Bytes body);
   [[nodiscard]] Result<std::string> describe(Caller& caller, const Message& message);
-  [[nodiscard]] Chart chart() const;
-  void grant_trust(const Asker& asker);
-  void amend(Asker asker, const Message& message);
+  [[nodiscard]] ShardMap shard_map() const;
+  void grant_trust(const Responder& responder);
+  void amend(Responder responder, const Message& message);
 
-  Site site_;
+  NodeContext site_;
   rocketnet::Region region_;  ///< Until it has a role.
-  NodeFacts facts_;
+  NodeInfo facts_;
   const std::string address_;
   Peers peers_{site_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.
@@ -74,15 +74,15 @@ class Life {
   std::unordered_map<Caller*, std::unique_ptr<Caller>> callers_;
   std::vector<Caller*> untidy_;  ///< Closed, or with a backlog.
   std::size_t sessions_ = 0;
-  std::optional<Keeper> keeper_;
-  std::optional<Shard> shard_;
+  std::optional<ReplicaStore> replica_store_;
+  std::optional<OwnedShard> shard_;
   std::optional<Departure> departure_;
-  std::vector<Asker> awaiting_count_;  ///< They have asked for the status.
+  std::vector<Responder> awaiting_count_;  ///< They have asked for the status.
   bool counting_ = false;
 
   /// Whom the membership's thread is working for. Its answers hold this only weakly.
-  std::shared_ptr<std::unordered_map<std::uint64_t, Asker>> amenders_ =
-      std::make_shared<std::unordered_map<std::uint64_t, Asker>>();
+  std::shared_ptr<std::unordered_map<std::uint64_t, Responder>> amenders_ =
+      std::make_shared<std::unordered_map<std::uint64_t, Responder>>();
   std::uint64_t amendments_ = 0;
 };
 

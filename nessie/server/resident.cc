@@ -2,16 +2,16 @@
 
 #include <sys/mman.h>
 
-#include "server/setup.h"
-#include "server/life.h"
 #include "rocketnet/log.h"
+#include "server/life.h"
+#include "server/setup.h"
 
 namespace nessie::internal {
 namespace {
 
-constexpr Duration kFirstJoinPatience = std::chrono::seconds(10);
+constexpr Duration kFirstJoinTimeout = std::chrono::seconds(10);
 constexpr Duration kRejoinEvery = std::chrono::seconds(1);
-constexpr Duration kLongestWindDown = std::chrono::seconds(5);
+constexpr Duration kMaxWindDown = std::chrono::seconds(5);
 
 /// Fills in what the user has left to us.
 ClusterOptions complete(const NodeOptions& options) {
@@ -42,9 +42,9 @@ Resident::Resident(rocketnet::Worker& worker, NodeOptions options, Join join)
     : worker_(worker), options_(std::move(options)), join_(std::move(join)) {
   if (join_) return;
   join_ = [this](std::string address, Capacity capacity, std::function<void()> on_news,
-                 Duration patience) {
+                 Duration timeout) {
     return Membership::join(complete(options_), std::move(address), capacity, std::move(on_news),
-                            patience);
+                            timeout);
   };
 }
 
@@ -79,14 +79,15 @@ Result<void> Resident::open() {
   const Result<std::string> own = advertised_address(addresses_.front(), options_.self);
   if (!own) return fail(own.error());
   own_address_ = *own;
-  return begin_life(kFirstJoinPatience).map([this] {
-    log_default_scheme(options_.cluster, membership_->standing()->charter.catalogue.default_scheme);
+  return begin_life(kFirstJoinTimeout).map([this] {
+    log_default_scheme(options_.cluster,
+                       membership_->standing()->cluster_config.catalogue.default_scheme);
   });
 }
 
-Result<void> Resident::begin_life(Duration patience) {
-  Sequence random(entropy());
-  NodeFacts facts = draw_facts(options_, layout_, addresses_, random);
+Result<void> Resident::begin_life(Duration timeout) {
+  Random random(entropy());
+  NodeInfo facts = draw_facts(options_, layout_, addresses_, random);
   facts.number = UINT8_MAX;
   facts.cpu_atomics = 1;
   Result<rocketnet::Region> region = lend_region(options_, layout_, {});
@@ -102,7 +103,7 @@ Result<void> Resident::begin_life(Duration patience) {
     worker_.wake();
   };
   auto joined =
-      join_(own_address_, {layout_.blocks * kBlockBytes, layout_.slots()}, on_news, patience);
+      join_(own_address_, {layout_.blocks * kBlockBytes, layout_.slots()}, on_news, timeout);
   if (!joined) return fail(joined.error());
   membership_ = std::move(*joined);
   door_ = std::move(*door);
@@ -157,7 +158,7 @@ Result<void> Resident::hand_over() {
   Departure& departure = life_->depart();
   departure.hurry();
   step_at_ = {};
-  const Time deadline = Clock::now() + kLongestWindDown;
+  const Time deadline = Clock::now() + kMaxWindDown;
   while (!departure.progress() && Clock::now() < deadline) poll(std::chrono::milliseconds(10));
   worker_.poll();  // Sends the last replies.
   return departure.outcome();

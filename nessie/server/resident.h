@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "format/layout.h"
-#include "server/server.h"
 #include "replication/membership/membership.h"
 #include "rocketnet/worker.h"
+#include "server/server.h"
 
 namespace nessie::internal {
 
@@ -41,7 +41,7 @@ class Resident final : public Server {
   Resident(rocketnet::Worker& worker, NodeOptions options, Join join);
   [[nodiscard]] Result<void> open();
   [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
-  [[nodiscard]] Result<void> begin_life(Duration patience);
+  [[nodiscard]] Result<void> begin_life(Duration timeout);
   void end_life();
 
   rocketnet::Worker& worker_;

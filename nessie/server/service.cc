@@ -9,11 +9,11 @@ namespace nessie::internal {
 namespace {
 
 /// Several times what a session may have open, since it forgets the requests that time out.
-constexpr unsigned kMostOpenRequests = 4 * Engine::kMostOpen;
+constexpr unsigned kMaxOpenRequests = 4 * Engine::kMaxOpen;
 constexpr unsigned kMaxOpenGreetings = 16;
 /// With this many open at the node, a caller may have little more than a session may.
 constexpr std::size_t kCrowdedAt = 65536;
-constexpr unsigned kMaxOpenWhenCrowded = Engine::kMostOpen + 256;
+constexpr unsigned kMaxOpenWhenCrowded = Engine::kMaxOpen + 256;
 /// What one buffer, and all of them, may keep for their next use.
 constexpr std::size_t kKeptBytes = 256 * kKiB;
 constexpr std::size_t kKeptTextBytes = 256;
@@ -64,18 +64,18 @@ struct Service::Exchange {
   explicit Exchange(Scheduler& scheduler) : fiber(scheduler, Time::max()) {}
 
   Caller* caller = nullptr;
-  Fiber fiber;
+  WaitGroup fiber;
   Message reply;
   Operation operation;
-  Errand errand;
+  RunOptions errand;
   Buffer request;    ///< The key and the value.
   Buffer value;      ///< For a get's reply.
   std::string text;  ///< For any other.
 };
 
-Service::Service(Store& store, Roster& roster, Engine& engine, Hooks hooks)
+Service::Service(Store& store, LeaseOwners& lease_owners, Engine& engine, Hooks hooks)
     : store_(store),
-      roster_(roster),
+      lease_owners_(lease_owners),
       engine_(engine),
       hooks_(std::move(hooks)),
       budgets_(store.layout().blocks * kBlockBytes) {}
@@ -97,7 +97,7 @@ void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes b
   } else if (message.type == MessageType::kGoodbye) {
     caller.said_goodbye = true;
   } else if (message.type == MessageType::kSettled) {
-    roster_.settle(caller.session);
+    lease_owners_.settle(caller.session);
     hooks_.orphaned();
   } else if (message.type == MessageType::kLeaked) {
     hooks_.leaked();
@@ -108,7 +108,7 @@ void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes b
 
 Service::Exchange* Service::begin_exchange(Caller& caller, const Message& message) {
   const bool crowded = exchanges_.size() - spare_.size() >= kCrowdedAt;
-  if (caller.open_requests >= (crowded ? kMaxOpenWhenCrowded : kMostOpenRequests)) {
+  if (caller.open_requests >= (crowded ? kMaxOpenWhenCrowded : kMaxOpenRequests)) {
     caller.close(too_many_requests());
     return nullptr;
   }
@@ -135,7 +135,7 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
       reply(exchange, bytes_of(exchange.text));
     });
   } else if (message.type == MessageType::kAmend &&
-             message.number == static_cast<std::int64_t>(Amendment::kAcceptLoss)) {
+             message.number == static_cast<std::int64_t>(ConfigChange::kAcceptLoss)) {
     store_.losses().accept();
     reply(exchange, Bytes());
   } else if (message.type == MessageType::kLeavingEmpty &&
@@ -171,7 +171,7 @@ void Service::describe(Exchange& exchange, const Message& message) {
   reply(exchange, accepted.map([&] { return bytes_of(exchange.text); }));
 }
 
-Result<void> Service::join(Caller& caller, const Message& message, NodeFacts& facts) {
+Result<void> Service::join(Caller& caller, const Message& message, NodeInfo& facts) {
   const std::uint64_t session = message.version;
   if (caller.owner != 0) return fail(Errc::kProtocol, "a connection may join only once");
   const auto region = caller.connection().expose(store_.region(), rocketnet::Access::kAll);
@@ -184,7 +184,7 @@ Result<void> Service::join(Caller& caller, const Message& message, NodeFacts& fa
   caller.session = session;
   caller.maps_memory =
       caller.connection().one_sided() && caller.connection().atomic_domain().empty();
-  caller.owner = facts.owner = roster_.admit(session, message.value_bytes != 0);
+  caller.owner = facts.owner = lease_owners_.admit(session, message.value_bytes != 0);
   store_.counts.sessions = sessions_.size();
   facts.region = *region;
   if (closing_) caller.notify(MessageType::kClosing);
@@ -271,9 +271,9 @@ void Service::activate(Caller& caller) {
   if (!std::exchange(caller.active, true)) active_.push_back(&caller);
 }
 
-void Service::pump() {
+void Service::flush() {
   std::erase_if(active_, [this](Caller* caller) {
-    caller->pump();
+    caller->flush();
     while (!caller->sending.empty() && caller->sending.front()->fiber.idle()) {
       recycle(*caller->sending.pop());
     }
@@ -300,10 +300,11 @@ void Service::depart(Caller& caller) {
   sessions_.erase(caller.session);
   store_.counts.sessions = sessions_.size();
   if (caller.said_goodbye) {
-    roster_.forget(caller.owner);
+    lease_owners_.forget(caller.owner);
   } else {
     // One that was cut off at a limit may only be stopped, and says when it has let go.
-    roster_.abandon(caller.owner, caller.maps_memory && caller.error()->code() == Errc::kLimit);
+    lease_owners_.abandon(caller.owner,
+                          caller.maps_memory && caller.error()->code() == Errc::kLimit);
     hooks_.orphaned();
   }
 }

@@ -24,7 +24,7 @@ class Service {
   };
 
   /// `engine` runs the operations that clients ask for.
-  Service(Store& store, Roster& roster, Engine& engine, Hooks hooks);
+  Service(Store& store, LeaseOwners& lease_owners, Engine& engine, Hooks hooks);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
   ~Service();
@@ -34,9 +34,9 @@ class Service {
   /// Starts the operations that have arrived.
   void dispatch();
   /// Sends the replies that are ready.
-  void pump();
+  void flush();
   [[nodiscard]] bool has_work() const {
-    return !backlog_.empty() && engine_.open() < Engine::kMostOpen;
+    return !backlog_.empty() && engine_.open() < Engine::kMaxOpen;
   }
 
   /// Sends a notice to every session. kClosing also goes to those that join later.
@@ -45,7 +45,7 @@ class Service {
   void note_stopping() { stopping_ = true; }
   /// Whether the session can still reach this node's memory.
   [[nodiscard]] bool is_connected(std::uint64_t session) const {
-    return sessions_.contains(session) || roster_.may_write(session);
+    return sessions_.contains(session) || lease_owners_.may_write(session);
   }
 
  private:
@@ -58,7 +58,7 @@ class Service {
   [[nodiscard]] Exchange* begin_exchange(Caller& caller, const Message& message);
   void answer(Exchange& exchange, const Message& message, Bytes key, Bytes body);
   void describe(Exchange& exchange, const Message& message);
-  [[nodiscard]] Result<void> join(Caller& caller, const Message& message, NodeFacts& facts);
+  [[nodiscard]] Result<void> join(Caller& caller, const Message& message, NodeInfo& facts);
   void operate(Exchange& exchange, const Message& message, Bytes key, Bytes value);
   void report(Exchange& exchange);
   void reply(Exchange& exchange, const Result<Bytes>& outcome);
@@ -68,7 +68,7 @@ class Service {
   void depart(Caller& caller);
 
   Store& store_;
-  Roster& roster_;
+  LeaseOwners& lease_owners_;
   Engine& engine_;
   Hooks hooks_;
   CallerBudgets budgets_;

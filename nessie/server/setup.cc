@@ -73,7 +73,7 @@ bool leads_to(const std::string& peer, const std::string& listening) {
 Result<Layout> plan_layout(const NodeOptions& options) {
   // A little under the load at which inserts begin to fail, for 2, 3 and 4 ways.
   constexpr std::array<std::uint64_t, kMaxWays + 1> kPercentFull{0, 0, 40, 85, 92};
-  constexpr std::uint64_t kMostKeys = std::uint64_t{1} << 32;
+  constexpr std::uint64_t kMaxKeys = std::uint64_t{1} << 32;
   constexpr std::uint64_t kSpareSlotsPerWay = 32;  // A small table has more luck in it.
   if (options.listen.empty()) {
     return fail(Errc::kInvalidArgument, "say where to listen, such as --listen shm://demo");
@@ -86,7 +86,7 @@ Result<Layout> plan_layout(const NodeOptions& options) {
   if (options.ways < 2 || options.ways > kMaxWays) {
     return fail(Errc::kInvalidArgument, "--ways must be 2, 3 or 4");
   }
-  if (options.keys > kMostKeys) return fail(Errc::kInvalidArgument, "--keys must be at most 2^32");
+  if (options.keys > kMaxKeys) return fail(Errc::kInvalidArgument, "--keys must be at most 2^32");
   if (options.grace &&
       (*options.grace < Duration::zero() || *options.grace > std::chrono::seconds(1))) {
     return fail(Errc::kInvalidArgument, "--grace must be from 0 to 1s");
@@ -98,16 +98,16 @@ Result<Layout> plan_layout(const NodeOptions& options) {
                 .blocks = static_cast<std::uint32_t>(options.memory_bytes / kBlockBytes)};
 }
 
-NodeFacts draw_facts(const NodeOptions& options, const Layout& layout,
-                     const std::vector<std::string>& listening, Sequence& random) {
+NodeInfo draw_facts(const NodeOptions& options, const Layout& layout,
+                    const std::vector<std::string>& listening, Random& random) {
   const auto same_host = [](const std::string& address) { return address.starts_with("shm:"); };
   const std::chrono::milliseconds usual_grace(std::ranges::all_of(listening, same_host) ? 1 : 10);
-  NodeFacts facts{.incarnation = (random.next() & ~kEpochMask) | (kEpochMask + 1),
-                  .layout = layout,
-                  .grace_ns = options.grace.value_or(usual_grace).count(),
-                  .region = {},
-                  .evicts = static_cast<std::uint8_t>(options.evict),
-                  .has_door = static_cast<std::uint8_t>(options.shortcut)};
+  NodeInfo facts{.incarnation = (random.next() & ~kEpochMask) | (kEpochMask + 1),
+                 .layout = layout,
+                 .grace_ns = options.grace.value_or(usual_grace).count(),
+                 .region = {},
+                 .evicts = static_cast<std::uint8_t>(options.evict),
+                 .has_door = static_cast<std::uint8_t>(options.shortcut)};
   facts.layout.salt = random.next();
   return facts;
 }

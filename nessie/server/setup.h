@@ -14,8 +14,8 @@ namespace nessie::internal {
 [[nodiscard]] Result<Layout> plan_layout(const NodeOptions& options);
 
 /// Those of a new incarnation that listens on `listening`, but for its number.
-[[nodiscard]] NodeFacts draw_facts(const NodeOptions& options, const Layout& layout,
-                                   const std::vector<std::string>& listening, Sequence& random);
+[[nodiscard]] NodeInfo draw_facts(const NodeOptions& options, const Layout& layout,
+                                  const std::vector<std::string>& listening, Random& random);
 
 /// Errors: those of `Region::create`.
 [[nodiscard]] Result<rocketnet::Region> lend_region(const NodeOptions& options,

@@ -5,10 +5,10 @@
 
 namespace nessie::internal {
 
-Arena::Arena(std::uint32_t blocks)
+CellAllocator::CellAllocator(std::uint32_t blocks)
     : blocks_(blocks), free_blocks_(blocks), gaps_{{0, blocks}}, shelves_(kSizeClasses.count) {}
 
-std::optional<Place> Arena::allocate(unsigned class_number, ItemId owner) {
+std::optional<CellAddress> CellAllocator::allocate(unsigned class_number, ItemId owner) {
   std::vector<std::uint32_t>& listed = shelves_[class_number].spans;
   for (; !listed.empty(); listed.pop_back()) {
     Span* const span = spans_[listed.back()].get();
@@ -25,10 +25,10 @@ std::optional<Place> Arena::allocate(unsigned class_number, ItemId owner) {
   while (span.free_bits[word] == 0) ++word;
   const unsigned cell = word * 64 + static_cast<unsigned>(std::countr_zero(span.free_bits[word]));
   occupy(span, cell, owner);
-  return Place::of(listed.back(), class_number, cell);
+  return CellAddress::of(listed.back(), class_number, cell);
 }
 
-bool Arena::claim(Place place, ItemId owner) {
+bool CellAllocator::claim(CellAddress place, ItemId owner) {
   const unsigned class_number = kSizeClasses.by_code[place.code];
   if (span(place.block) == nullptr && !open_span(place.block, class_number)) return false;
   Span& span = *spans_[place.block];
@@ -37,14 +37,14 @@ bool Arena::claim(Place place, ItemId owner) {
   return true;
 }
 
-void Arena::occupy(Span& span, std::size_t cell, ItemId owner) {
+void CellAllocator::occupy(Span& span, std::size_t cell, ItemId owner) {
   span.free_bits[cell / 64] &= ~(std::uint64_t{1} << cell % 64);
   span.owners[cell] = owner;
   ++span.used;
   --shelves_[span.class_number].free_cells;
 }
 
-void Arena::release(Place place) {
+void CellAllocator::release(CellAddress place) {
   Span& span = *spans_[place.block];
   const std::size_t cell = place.cell();
   span.free_bits[cell / 64] |= std::uint64_t{1} << cell % 64;
@@ -57,14 +57,14 @@ void Arena::release(Place place) {
   }
 }
 
-void Arena::list(std::uint32_t block) {
+void CellAllocator::list(std::uint32_t block) {
   Span& span = *spans_[block];
   if (!span.closed && !std::exchange(span.listed, true)) {
     shelves_[span.class_number].spans.push_back(block);
   }
 }
 
-void Arena::set_closed(std::uint32_t block, bool closed) {
+void CellAllocator::set_closed(std::uint32_t block, bool closed) {
   Span& span = *spans_[block];
   if (std::exchange(span.closed, closed) == closed) return;
   std::size_t& free_cells = shelves_[span.class_number].free_cells;
@@ -73,7 +73,7 @@ void Arena::set_closed(std::uint32_t block, bool closed) {
   list(block);
 }
 
-std::optional<std::uint32_t> Arena::find_gap(std::uint32_t blocks) const {
+std::optional<std::uint32_t> CellAllocator::find_gap(std::uint32_t blocks) const {
   for (const auto& [start, end] : gaps_) {
     const bool fenced = start < fence_.second && start + blocks > fence_.first;
     const std::uint32_t first = fenced ? fence_.second : start;
@@ -82,7 +82,7 @@ std::optional<std::uint32_t> Arena::find_gap(std::uint32_t blocks) const {
   return std::nullopt;
 }
 
-bool Arena::open_span(std::uint32_t block, unsigned class_number) {
+bool CellAllocator::open_span(std::uint32_t block, unsigned class_number) {
   const SizeClass& shape = size_class(class_number);
   const std::uint32_t end = block + shape.blocks;
   auto gap = gaps_.upper_bound(block);
@@ -108,7 +108,7 @@ bool Arena::open_span(std::uint32_t block, unsigned class_number) {
   return true;
 }
 
-void Arena::remove_span(std::uint32_t block) {
+void CellAllocator::remove_span(std::uint32_t block) {
   set_closed(block, true);
   std::uint32_t end = block + spans_[block]->shape().blocks;
   free_blocks_ += end - block;
@@ -127,12 +127,12 @@ void Arena::remove_span(std::uint32_t block) {
   }
 }
 
-std::optional<std::uint32_t> Arena::head_of(std::uint32_t block) const {
+std::optional<std::uint32_t> CellAllocator::head_of(std::uint32_t block) const {
   if (block >= heads_.size() || heads_[block] == kNoHead) return std::nullopt;
   return heads_[block];
 }
 
-Arena::Extent Arena::extent_at(std::uint64_t offset) const {
+CellAllocator::Extent CellAllocator::extent_at(std::uint64_t offset) const {
   const Extent gap{{offset, kBlockBytes - offset % kBlockBytes}};
   if (offset / kBlockBytes >= heads_.size()) return gap;
   const auto head = head_of(static_cast<std::uint32_t>(offset / kBlockBytes));
@@ -140,7 +140,7 @@ Arena::Extent Arena::extent_at(std::uint64_t offset) const {
   const Span& span = *spans_[*head];
   const auto cell = static_cast<unsigned>((offset - *head * kBlockBytes) / span.shape().cell_bytes);
   if (cell >= span.owners.size()) return gap;
-  return {coded_range(Place::of(*head, span.class_number, cell)), span.owners[cell]};
+  return {coded_range(CellAddress::of(*head, span.class_number, cell)), span.owners[cell]};
 }
 
 }  // namespace nessie::internal

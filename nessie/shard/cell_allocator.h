@@ -13,7 +13,7 @@ namespace nessie::internal {
 
 /// Deals out the cells of a row of blocks, for one writer, and remembers whose each is. It touches
 /// no memory of theirs, so it serves for a node's region and for a coded heap alike.
-class Arena {
+class CellAllocator {
  public:
   struct Span {
     unsigned class_number = 0;
@@ -31,14 +31,14 @@ class Arena {
     ItemId owner = kNoItem;
   };
 
-  explicit Arena(std::uint32_t blocks);
+  explicit CellAllocator(std::uint32_t blocks);
 
-  [[nodiscard]] std::optional<Place> allocate(unsigned class_number, ItemId owner);
+  [[nodiscard]] std::optional<CellAddress> allocate(unsigned class_number, ItemId owner);
   /// Takes this very cell. Returns false if it, or its span's room, is otherwise used.
-  [[nodiscard]] bool claim(Place place, ItemId owner);
+  [[nodiscard]] bool claim(CellAddress place, ItemId owner);
   /// The cell has no owner any more, but cannot be used again before `release`.
-  void disown(Place place) { spans_[place.block]->owners[place.cell()] = kNoItem; }
-  void release(Place place);
+  void disown(CellAddress place) { spans_[place.block]->owners[place.cell()] = kNoItem; }
+  void release(CellAddress place);
 
   /// The one that has the byte at `offset`.
   [[nodiscard]] Extent extent_at(std::uint64_t offset) const;

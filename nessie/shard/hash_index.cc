@@ -10,43 +10,44 @@ namespace {
 using rocketnet::internal::word_at;
 
 /// A successor hashes with another salt, so a home stops short of the load at which luck decides.
-constexpr std::array<std::uint64_t, kMaxWays + 1> kMostPercentFull{0, 0, 42, 86, 93};
-constexpr std::size_t kMostSlotsOnPaths = 4096;
+constexpr std::array<std::uint64_t, kMaxWays + 1> kMaxPercentFull{0, 0, 42, 86, 93};
+constexpr std::size_t kMaxSlotsOnPaths = 4096;
 
 }  // namespace
 
-Table::Table(rocketnet::Region region, const NodeFacts& facts, const Charter& charter)
+HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& facts,
+                     const ClusterConfig& cluster_config)
     : region_(std::move(region)),
       facts_(facts),
-      format_(charter.data_nodes),
+      format_(cluster_config.data_nodes),
       random_(entropy()),
-      most_keys_(std::min<std::uint64_t>(std::min(facts.layout.slots(), charter.slots) *
-                                             kMostPercentFull.at(facts.layout.ways) / 100,
+      most_keys_(std::min<std::uint64_t>(std::min(facts.layout.slots(), cluster_config.slots) *
+                                             kMaxPercentFull.at(facts.layout.ways) / 100,
                                          kNoItem)),
       cells_(static_cast<std::uint32_t>(
-          std::min<std::uint64_t>(facts.layout.blocks, charter.memory_bytes / kBlockBytes))),
+          std::min<std::uint64_t>(facts.layout.blocks, cluster_config.memory_bytes / kBlockBytes))),
       seats_(facts.layout.slots(), kNoItem) {
   facts_.views[facts.number] = {facts.incarnation};
   word_at(region_.data() + Layout::view_offset(facts.number)).store(facts.incarnation);
 }
 
-KeySlots Table::slots_of(std::uint64_t hash) const {
+KeySlots HashIndex::slots_of(std::uint64_t hash) const {
   KeySlots slots;
   facts_.layout.spread(hash, slots);
   return slots;
 }
 
-Slot Table::slot(std::uint64_t number) const {
+Slot HashIndex::slot(std::uint64_t number) const {
   return {
       word_at(region_.data() + facts_.layout.slot_offset(number)).load(std::memory_order_relaxed)};
 }
 
-void Table::set_slot(std::uint64_t number, Slot content) {
+void HashIndex::set_slot(std::uint64_t number, Slot content) {
   word_at(region_.data() + facts_.layout.slot_offset(number))
       .store(format_.successor(slot(number), content).bits, std::memory_order_release);
 }
 
-ItemId Table::find(std::string_view key, std::uint64_t hash) const {
+ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
   const KeySlots slots = slots_of(hash);
   const auto ways = std::span(slots.at).first(facts_.layout.ways);
   for (const std::uint64_t at : ways) {
@@ -62,7 +63,7 @@ ItemId Table::find(std::string_view key, std::uint64_t hash) const {
   return kNoItem;
 }
 
-std::uint64_t Table::seat_of(ItemId id) const {
+std::uint64_t HashIndex::seat_of(ItemId id) const {
   const KeySlots slots = slots_of(items_[id].hash);
   unsigned way = 0;
   while (seats_[slots.at.at(way)] != id) ++way;
@@ -70,11 +71,11 @@ std::uint64_t Table::seat_of(ItemId id) const {
 }
 
 // Breadth first, so the path that is found is a shortest one, and has no slot twice.
-bool Table::seat(ItemId id) {
+bool HashIndex::seat(ItemId id) {
   constexpr std::size_t kRoot = SIZE_MAX;
   search_.clear();
   std::uint64_t hash = items_[id].hash;
-  for (std::size_t from = kRoot; search_.size() < kMostSlotsOnPaths;) {
+  for (std::size_t from = kRoot; search_.size() < kMaxSlotsOnPaths;) {
     const KeySlots slots = slots_of(hash);
     for (unsigned way = 0; way < facts_.layout.ways; ++way) {
       std::uint64_t hole = slots.at[way];
@@ -98,7 +99,7 @@ bool Table::seat(ItemId id) {
   return false;
 }
 
-ItemId Table::add(std::uint64_t hash) {
+ItemId HashIndex::add(std::uint64_t hash) {
   if (items_.size() - spare_ids_.size() >= most_keys_) return kNoItem;
   if (spare_ids_.empty()) {
     spare_ids_.push_back(id_limit());
@@ -111,7 +112,7 @@ ItemId Table::add(std::uint64_t hash) {
   return id;
 }
 
-void Table::remove(ItemId id) {
+void HashIndex::remove(ItemId id) {
   const std::uint64_t at = seat_of(id);
   set_slot(at, Slot::vacant(random_.next()));
   seats_[at] = kNoItem;
@@ -119,13 +120,13 @@ void Table::remove(ItemId id) {
   spare_ids_.push_back(id);
 }
 
-ItemId Table::rival(std::uint64_t hash) {
+ItemId HashIndex::rival(std::uint64_t hash) {
   const ItemId neighbour = seats_[slots_of(hash).at.at(random_.below(facts_.layout.ways))];
   return neighbour != kNoItem || items_.empty() ? neighbour
                                                 : static_cast<ItemId>(random_.below(items_.size()));
 }
 
-bool Table::adopt(const Change& change) {
+bool HashIndex::adopt(const Change& change) {
   const Record& record = change.record;
   if (record.item < items_.size()) return false;
   const auto place = cells_.allocate(class_for(record.entry.entry_bytes()), record.item);
@@ -149,7 +150,7 @@ bool Table::adopt(const Change& change) {
   return true;
 }
 
-bool Table::seat_range(ItemId first, ItemId end) {
+bool HashIndex::seat_range(ItemId first, ItemId end) {
   constexpr ItemId kAhead = 8;
   for (ItemId id = first; id < end; ++id) {
     const KeySlots soon = slots_of(items_[std::min(id + kAhead, id_limit() - 1)].hash);
@@ -164,7 +165,7 @@ bool Table::seat_range(ItemId first, ItemId end) {
   return true;
 }
 
-void Table::change_salt() {
+void HashIndex::change_salt() {
   facts_.layout.salt = random_.next();
   std::ranges::fill(seats_, kNoItem);
   for (std::uint64_t at = 0; at < seats_.size(); ++at) set_slot(at, {});
@@ -173,7 +174,7 @@ void Table::change_salt() {
   }
 }
 
-void Table::update(ItemId id, const Item& after) {
+void HashIndex::update(ItemId id, const Item& after) {
   Item& item = items_[id];
   tally(item, UINT64_MAX);
   item = after;
@@ -182,7 +183,7 @@ void Table::update(ItemId id, const Item& after) {
 }
 
 /// `sign` is 1, or its negative.
-void Table::tally(const Item& item, std::uint64_t sign) {
+void HashIndex::tally(const Item& item, std::uint64_t sign) {
   if (item.state == Item::State::kFree) return;
   SchemeStatus& sums = group(item.scheme).tally;
   const std::uint64_t bytes = sign * header(item.place).value_bytes;
@@ -200,22 +201,22 @@ void Table::tally(const Item& item, std::uint64_t sign) {
   }
 }
 
-void Table::publish(ItemId id) {
+void HashIndex::publish(ItemId id) {
   const Item& item = items_[id];
   const Slot word = Slot::live(slots_of(item.hash).filter, facts_.number, 0, item.place);
   set_slot(seat_of(id), item.state == Item::State::kLive ? word : word.as(SlotState::kUnrestored));
 }
 
-void Table::write_entry(Place place, const EntryHeader& header, Bytes key, Bytes value) {
+void HashIndex::write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value) {
   put_bytes(put_bytes(put_bytes(cell(place), encode(header)), key), value);
 }
 
-void Table::retire(Place place) {
+void HashIndex::retire(CellAddress place) {
   cells_.disown(place);
   limbo_.push(place);
 }
 
-bool Table::recycle(Time now) {
+bool HashIndex::recycle(Time now) {
   if (dated_count_ < freed_count_ + limbo_.size()) {
     dated_count_ = freed_count_ + limbo_.size();
     // The margin covers a reader whose clock runs slower than ours.
@@ -228,24 +229,24 @@ bool Table::recycle(Time now) {
   return freed_count_ != before;
 }
 
-Time Table::recycle_at() {
+Time HashIndex::recycle_at() {
   if (!batches_.empty()) return batches_.front().due;
   return limbo_.empty() ? Time::max() : Time();
 }
 
-Table::Group& Table::group(SchemeCode scheme) {
+HashIndex::Group& HashIndex::group(SchemeCode scheme) {
   const auto [found, made] = groups_.try_emplace(scheme);
   if (made) found->second.tally.scheme = scheme_of(scheme);
   return found->second;
 }
 
-NodeStatistics Table::measure() const {
+NodeStatistics HashIndex::measure() const {
   NodeStatistics statistics = counts;
   statistics.slots = facts_.layout.slots();
   statistics.memory_bytes = cells_.blocks() * kBlockBytes;
   for (const auto& [scheme, group] : groups_) statistics.keys += group.tally.keys;
   for (std::uint32_t block = 0; block < cells_.high_water(); ++block) {
-    const Arena::Span* const span = cells_.span(block);
+    const CellAllocator::Span* const span = cells_.span(block);
     if (span == nullptr) continue;
     statistics.entries += span->used;
     statistics.used_bytes += span->used * span->shape().span_bytes() / span->shape().cells;

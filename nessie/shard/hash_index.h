@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "shard/cell_allocator.h"
 #include "rocketnet/region.h"
+#include "shard/cell_allocator.h"
 
 namespace nessie::internal {
 
@@ -15,8 +15,8 @@ struct Item {
   enum class State : std::uint8_t { kFree, kLive, kUnrestored, kLost };
 
   std::uint64_t hash = 0;
-  Place place;  ///< Of its entry, which has the key whatever the state.
-  Place coded;
+  CellAddress place;  ///< Of its entry, which has the key whatever the state.
+  CellAddress coded;
   SchemeCode scheme = 0;
   State state = State::kFree;
   bool busy = false;  ///< A change to it waits for the followers.
@@ -29,19 +29,20 @@ struct Item {
 
 /// A home's keys. It writes the node's region with plain stores, in the format that clients read,
 /// since in a store with etcd nobody else may write there.
-class Table {
+class HashIndex {
  public:
   /// The keys of one scheme.
   struct Group {
     SchemeStatus tally;
-    Arena coded_heap{kCodedBlocks};
+    CellAllocator coded_heap{kCodedBlocks};
   };
 
-  /// `facts` must have the node's number. It keeps within what every node of `charter` could hold.
-  Table(rocketnet::Region region, const NodeFacts& facts, const Charter& charter);
+  /// `facts` must have the node's number. It keeps within what every node of `cluster_config` could
+  /// hold.
+  HashIndex(rocketnet::Region region, const NodeInfo& facts, const ClusterConfig& cluster_config);
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
-  [[nodiscard]] const NodeFacts& facts() const { return facts_; }
+  [[nodiscard]] const NodeInfo& facts() const { return facts_; }
 
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
     return hash_bytes(bytes_of(key), facts_.layout.salt);
@@ -70,19 +71,19 @@ class Table {
   /// Lets them find what it is now.
   void publish(ItemId id);
 
-  [[nodiscard]] Arena& cells() { return cells_; }
-  [[nodiscard]] const EntryHeader& header(Place place) const {
+  [[nodiscard]] CellAllocator& cells() { return cells_; }
+  [[nodiscard]] const EntryHeader& header(CellAddress place) const {
     return *reinterpret_cast<const EntryHeader*>(cell(place));
   }
-  [[nodiscard]] Bytes key(Place place) const {
+  [[nodiscard]] Bytes key(CellAddress place) const {
     return {cell(place) + sizeof(EntryHeader), header(place).key_bytes};
   }
-  [[nodiscard]] MutableBytes value(Place place) const {
+  [[nodiscard]] MutableBytes value(CellAddress place) const {
     return {cell(place) + header(place).head_bytes(), header(place).value_bytes};
   }
-  void write_entry(Place place, const EntryHeader& header, Bytes key, Bytes value);
+  void write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value);
   /// Frees a cell that nothing points to, once the grace period has passed.
-  void retire(Place place);
+  void retire(CellAddress place);
   /// Does that for those that are due. Returns whether there were any.
   bool recycle(Time now);
   /// When the next are due, or `Time::max()`.
@@ -114,7 +115,7 @@ class Table {
     std::size_t parent = 0;
   };
 
-  [[nodiscard]] std::byte* cell(Place place) const {
+  [[nodiscard]] std::byte* cell(CellAddress place) const {
     return region_.data() + facts_.layout.entry_offset(place);
   }
   [[nodiscard]] KeySlots slots_of(std::uint64_t hash) const;
@@ -129,11 +130,11 @@ class Table {
   [[nodiscard]] bool evacuate(std::uint32_t block);
 
   rocketnet::Region region_;
-  NodeFacts facts_;
+  NodeInfo facts_;
   SlotFormat format_;
-  Sequence random_;
+  Random random_;
   std::uint64_t most_keys_;
-  Arena cells_;
+  CellAllocator cells_;
 
   std::vector<Item> items_;
   std::vector<ItemId> spare_ids_;
@@ -143,7 +144,7 @@ class Table {
   std::uint64_t unrestored_ = 0;
   std::uint64_t expiring_ = 0;
 
-  Queue<Place> limbo_;
+  Queue<CellAddress> limbo_;
   Queue<Batch> batches_;
   std::uint64_t freed_count_ = 0;
   std::uint64_t dated_count_ = 0;

@@ -7,9 +7,9 @@
 
 namespace nessie::internal {
 
-std::uint32_t Table::blocks_per_round() const { return std::min(cells_.blocks() / 32, 256U); }
+std::uint32_t HashIndex::blocks_per_round() const { return std::min(cells_.blocks() / 32, 256U); }
 
-void Table::compact(unsigned class_number) {
+void HashIndex::compact(unsigned class_number) {
   const std::uint32_t wanted = size_class(class_number).blocks;
   std::size_t reclaimable = cells_.free_blocks();
   for (unsigned number = 0; number < kSizeClasses.count; ++number) {
@@ -21,13 +21,13 @@ void Table::compact(unsigned class_number) {
 }
 
 /// Those whose entries fit in the other spans of their class, the sparsest first.
-bool Table::empty_sparse_spans(std::size_t budget) {
-  const auto fits_elsewhere = [this](const Arena::Span& span) {
+bool HashIndex::empty_sparse_spans(std::size_t budget) {
+  const auto fits_elsewhere = [this](const CellAllocator::Span& span) {
     return !span.closed && cells_.free_cells(span.class_number) >= span.shape().cells;
   };
   std::vector<std::pair<double, std::uint32_t>> ranked;
   for (std::uint32_t block = 0; block < cells_.high_water(); ++block) {
-    const Arena::Span* const span = cells_.span(block);
+    const CellAllocator::Span* const span = cells_.span(block);
     if (span != nullptr && fits_elsewhere(*span)) {
       ranked.emplace_back(static_cast<double>(span->used) / span->shape().cells, block);
     }
@@ -35,7 +35,7 @@ bool Table::empty_sparse_spans(std::size_t budget) {
   std::ranges::sort(ranked);
   std::size_t gained = 0;
   for (const auto& [fullness, block] : ranked) {
-    const Arena::Span& span = *cells_.span(block);
+    const CellAllocator::Span& span = *cells_.span(block);
     if (fits_elsewhere(span) && evacuate(block)) gained += span.shape().blocks;
     if (gained >= budget) break;
   }
@@ -43,7 +43,7 @@ bool Table::empty_sparse_spans(std::size_t budget) {
 }
 
 /// There are enough free blocks, but not side by side.
-void Table::clear_window(std::uint32_t blocks) {
+void HashIndex::clear_window(std::uint32_t blocks) {
   // A span that is cut by the window moves whole, so its blocks weigh more the longer it is.
   const auto weight = [this](std::uint32_t block) -> std::uint64_t {
     const auto head = cells_.head_of(block);
@@ -77,8 +77,8 @@ void Table::clear_window(std::uint32_t blocks) {
 }
 
 /// Leaves the span closed if all that remains in it is waiting to be freed.
-bool Table::evacuate(std::uint32_t block) {
-  const Arena::Span& span = *cells_.span(block);
+bool HashIndex::evacuate(std::uint32_t block) {
+  const CellAllocator::Span& span = *cells_.span(block);
   cells_.set_closed(block, true);
   for (const ItemId id : span.owners) {
     if (id == kNoItem) continue;
@@ -88,7 +88,7 @@ bool Table::evacuate(std::uint32_t block) {
       cells_.set_closed(block, false);
       return false;
     }
-    const Place old = std::exchange(item.place, *place);
+    const CellAddress old = std::exchange(item.place, *place);
     write_entry(*place, header(old), key(old),
                 item.state == Item::State::kLive ? value(old) : Bytes());
     publish(id);

@@ -6,13 +6,14 @@
 
 namespace nessie::internal {
 
-void Writer::replace(ItemId id, std::optional<Place> place, Asker asker, const Message& reply) {
+void MutationLog::replace(ItemId id, std::optional<CellAddress> place, Responder responder,
+                          const Message& reply) {
   const Item before = table_.item(id);
   Item after = before;
   after.place = place.value_or(before.place);
   after.state = place ? Item::State::kLive : Item::State::kFree;
   after.scheme = place ? table_.header(*place).scheme : SchemeCode{0};
-  Pending pending{.item = id, .asker = std::move(asker), .reply = reply};
+  Pending pending{.item = id, .responder = std::move(responder), .reply = reply};
   if (before.state != Item::State::kFree) pending.stale_place = before.place;
 
   bool same_cell = false;
@@ -48,7 +49,8 @@ void Writer::replace(ItemId id, std::optional<Place> place, Asker asker, const M
   if (delta_.capacity() > kMiB) delta_ = std::vector<std::byte>();
 }
 
-void Writer::leave_coded_heap(const Item& before, Bytes stale, Change& change, Pending& pending) {
+void MutationLog::leave_coded_heap(const Item& before, Bytes stale, Change& change,
+                                   Pending& pending) {
   table_.group(before.scheme).coded_heap.disown(before.coded);
   pending.stale_scheme = change.record.stale_scheme = before.scheme;
   pending.stale_coded = change.record.stale_coded = before.coded;
@@ -56,7 +58,7 @@ void Writer::leave_coded_heap(const Item& before, Bytes stale, Change& change, P
   change.record.stale_bytes = static_cast<std::uint32_t>(stale.size());
 }
 
-void Writer::restore(ItemId id, Bytes value) {
+void MutationLog::restore(ItemId id, Bytes value) {
   Item item = table_.item(id);
   put_bytes(table_.value(item.place).data(), value);
   item.state = Item::State::kLive;
@@ -65,7 +67,7 @@ void Writer::restore(ItemId id, Bytes value) {
   table_.group(item.scheme).tally.restored_bytes += value.size();
 }
 
-void Writer::give_up(ItemId id, Bytes residue) {
+void MutationLog::give_up(ItemId id, Bytes residue) {
   const Item before = table_.item(id);
   Item after = before;
   after.state = Item::State::kLost;
@@ -78,22 +80,22 @@ void Writer::give_up(ItemId id, Bytes residue) {
   log(change, std::move(pending));
 }
 
-void Writer::log(const Change& change, Pending pending) {
+void MutationLog::log(const Change& change, Pending pending) {
   table_.item(pending.item).busy = true;
-  pending.offset = journal_.logged_bytes();
-  pending.sequence = journal_.append(change);
+  pending.offset = replicator_.logged_bytes();
+  pending.sequence = replicator_.append(change);
   pending_[change.record.depth].push(std::move(pending));
 }
 
-bool Writer::commit() {
+bool MutationLog::commit() {
   bool any = false;
-  std::uint64_t committed = journal_.sequence();
-  committed_bytes_ = journal_.logged_bytes();
-  for (unsigned depth = 1; depth <= journal_.followers(); ++depth) {
+  std::uint64_t committed = replicator_.sequence();
+  committed_bytes_ = replicator_.logged_bytes();
+  for (unsigned depth = 1; depth <= replicator_.followers(); ++depth) {
     Queue<Pending>& queue = pending_[depth];
     if (queue.empty()) continue;
-    const std::uint64_t acknowledged = journal_.acknowledged(depth);
-    const bool in_full = !journal_.has_vacancy(depth);
+    const std::uint64_t acknowledged = replicator_.acknowledged(depth);
+    const bool in_full = !replicator_.has_vacancy(depth);
     for (; !queue.empty() && queue.front().sequence <= acknowledged; any = true) {
       finish(queue.pop(), in_full);
     }
@@ -101,11 +103,11 @@ bool Writer::commit() {
     committed = std::min(committed, queue.front().sequence - 1);
     committed_bytes_ = std::min(committed_bytes_, queue.front().offset);
   }
-  journal_.set_committed(committed);
+  replicator_.set_committed(committed);
   return any;
 }
 
-void Writer::finish(const Pending& pending, bool protected_in_full) {
+void MutationLog::finish(const Pending& pending, bool protected_in_full) {
   Item& item = table_.item(pending.item);
   item.busy = false;
   if (item.state == Item::State::kFree) {
@@ -118,11 +120,11 @@ void Writer::finish(const Pending& pending, bool protected_in_full) {
     table_.group(pending.stale_scheme).coded_heap.release(pending.stale_coded);
   }
   if (protected_in_full) {
-    pending.asker.answer(pending.reply);
+    pending.responder.answer(pending.reply);
   } else {
-    pending.asker.refuse(Error(Errc::kTimeout,
-                               "unavailable: a node that the scheme needs was lost during the "
-                               "write, and there is no spare, so the write may not last"));
+    pending.responder.refuse(Error(Errc::kTimeout,
+                                   "unavailable: a node that the scheme needs was lost during the "
+                                   "write, and there is no spare, so the write may not last"));
   }
 }
 

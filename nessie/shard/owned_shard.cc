@@ -11,11 +11,11 @@ namespace {
 using std::chrono::milliseconds;
 
 /// After this the client is told to ask again, so that it knows that nothing was done.
-constexpr Duration kLongestWait = milliseconds(500);
+constexpr Duration kMaxWait = milliseconds(500);
 constexpr Duration kRetryParkedEvery = milliseconds(5);
 constexpr Duration kIdleAdvanceEvery = milliseconds(50);
-constexpr std::size_t kMostParked = 65536;
-constexpr std::size_t kMostParkedBytes = 2 * kMaxValueBytes;
+constexpr std::size_t kMaxParked = 65536;
+constexpr std::size_t kMaxParkedBytes = 2 * kMaxValueBytes;
 
 Error kept_waiting() {
   return {Errc::kPeerLost,
@@ -25,19 +25,20 @@ Error kept_waiting() {
 
 }  // namespace
 
-Shard::Shard(Site& site, Lines& lines, rocketnet::Region region, const NodeFacts& facts)
+OwnedShard::OwnedShard(NodeContext& site, Lines& lines, rocketnet::Region region,
+                       const NodeInfo& facts)
     : site_(site),
-      table_(std::move(region), facts, site.charter()),
-      journal_(site, table_, lines),
-      clerk_(site, table_, journal_),
-      writer_(table_, journal_),
+      table_(std::move(region), facts, site.cluster_config()),
+      replicator_(site, table_, lines),
+      loss_tracker_(site, table_, replicator_),
+      writer_(table_, replicator_),
       donor_(site),
-      repairer_(site, lines, table_, journal_, writer_, donor_) {
+      repairer_(site, lines, table_, replicator_, writer_, donor_) {
   site.scheduler.spawn(begin());
 }
 
-Task<> Shard::begin() {
-  const Result<void> done = co_await take_over(site_, table_, journal_, clerk_, donor_);
+Task<> OwnedShard::begin() {
+  const Result<void> done = co_await take_over(site_, table_, replicator_, loss_tracker_, donor_);
   if (!done) {
     rocketnet::log(rocketnet::LogLevel::kError,
                    done.error().within("cannot take the role over; stop this node").message());
@@ -50,17 +51,17 @@ Task<> Shard::begin() {
   co_await expire_for_ever();
 }
 
-Task<> Shard::release_donor() {
+Task<> OwnedShard::release_donor() {
   while (!donor_.gone() && table_.unrestored() > 0) co_await site_.pause(milliseconds(10));
   co_await donor_.release();
 }
 
-bool Shard::depends_on_donor() {
+bool OwnedShard::depends_on_donor() {
   return !site_.accepts_loss() && !donor_.gone() && (!taken_over_ || table_.unrestored() > 0) &&
-         (site_.charter().inventories[site_.role].depths & 1) != 0;
+         (site_.cluster_config().inventories[site_.role].depths & 1) != 0;
 }
 
-Error Shard::why_not_serving() const {
+Error OwnedShard::why_not_serving() const {
   if (stopping_) return {Errc::kPeerLost, "unavailable: the key's node is stopping"};
   if (recovering()) {
     return {Errc::kPeerLost, "unavailable: the key's node is still taking over"};
@@ -69,16 +70,16 @@ Error Shard::why_not_serving() const {
           "unavailable: the key's node has lost touch with etcd; check that etcd is running"};
 }
 
-Shard::Turn Shard::refuse(const Request& request, const Error& error) {
-  request.asker.refuse(error);
+OwnedShard::Turn OwnedShard::refuse(const Request& request, const Error& error) {
+  request.responder.refuse(error);
   return Turn::kDone;
 }
 
-void Shard::operate(Asker asker, const Message& message, Bytes key, Bytes value) {
+void OwnedShard::operate(Responder responder, const Message& message, Bytes key, Bytes value) {
   ++table_.counts.requests;
-  Request request{std::move(asker), message, text_of(key), value, Clock::now()};
+  Request request{std::move(responder), message, text_of(key), value, Clock::now()};
   if (attempt(request, request.arrived) == Turn::kDone) return;
-  if (parked_.size() >= kMostParked || parked_bytes_ + value.size() > kMostParkedBytes) {
+  if (parked_.size() >= kMaxParked || parked_bytes_ + value.size() > kMaxParkedBytes) {
     refuse(request, kept_waiting());
     return;
   }
@@ -90,11 +91,11 @@ void Shard::operate(Asker asker, const Message& message, Bytes key, Bytes value)
   parked_.push_back({std::move(request), std::move(storage)});
 }
 
-void Shard::retry_parked(Time now) {
+void OwnedShard::retry_parked(Time now) {
   retry_at_ = now + kRetryParkedEvery;
   std::erase_if(parked_, [&](Parked& parked) {
     if (attempt(parked.request, Clock::now()) == Turn::kWait) {
-      if (now - parked.request.arrived < kLongestWait + 4 * Duration(table_.facts().grace_ns))
+      if (now - parked.request.arrived < kMaxWait + 4 * Duration(table_.facts().grace_ns))
         return false;
       refuse(parked.request, kept_waiting());
     }
@@ -103,24 +104,24 @@ void Shard::retry_parked(Time now) {
   });
 }
 
-Time Shard::advance(Time now) {
+Time OwnedShard::advance(Time now) {
   bool stirred = taken_over_ && writer_.commit();
   stirred = table_.recycle(now) || stirred;
   stirred = repairer_.progressed() || stirred;
-  if (taken_over_) clerk_.tend(now);
+  if (taken_over_) loss_tracker_.tick(now);
   if (!parked_.empty() && (stirred || now >= retry_at_)) retry_parked(now);
-  if (journal_.pump(now)) return now;
+  if (replicator_.flush(now)) return now;
   if (parked_.empty()) return now + kIdleAdvanceEvery;
   return std::min(retry_at_, table_.recycle_at());
 }
 
-void Shard::report(NodeCondition& condition) const {
+void OwnedShard::report(NodeCondition& condition) const {
   condition.serving = !recovering();
   condition.restored = taken_over_ && table_.unrestored() == 0;
-  condition.depths = clerk_.held();
+  condition.depths = loss_tracker_.held();
 }
 
-void Shard::report(NodeStatus& status) {
+void OwnedShard::report(NodeStatus& status) {
   status.statistics = table_.measure();
   status.statistics->wiped = wiped() ? 1 : 0;
   for (const auto& [scheme, group] : table_.groups()) {
@@ -132,13 +133,13 @@ void Shard::report(NodeStatus& status) {
   }
   for (SchemeStatus& row : status.schemes) {
     for (unsigned position = 0; position < row.scheme.extra; ++position) {
-      const Line& line = journal_.line(position);
-      const bool reliable =
-          journal_.whole(position) && line.up() && site_.standing->is_present(line.holder().holder);
+      const PeerClient& line = replicator_.line(position);
+      const bool reliable = replicator_.whole(position) && line.up() &&
+                            site_.standing->is_present(line.holder().holder);
       row.tolerance += reliable ? 1 : 0;
     }
     if (row.unrestored_keys > 0 && row.tolerance > 0) --row.tolerance;
-    row.wiped_homes = clerk_.wiped() >> row.scheme.extra & 1;
+    row.wiped_homes = loss_tracker_.wiped() >> row.scheme.extra & 1;
   }
   if (recovering()) {
     status.state = NodeState::kRecovering;

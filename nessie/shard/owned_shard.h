@@ -9,16 +9,16 @@
 namespace nessie::internal {
 
 /// The data role: takes a shard over, and then runs the operations on its keys.
-class Shard {
+class OwnedShard {
  public:
-  Shard(Site& site, Lines& lines, rocketnet::Region region, const NodeFacts& facts);
+  OwnedShard(NodeContext& site, Lines& lines, rocketnet::Region region, const NodeInfo& facts);
 
   /// Whether it has taken over, and may answer now.
   [[nodiscard]] bool serving(Time now) const {
     return taken_over_ && !stopping_ && site_.standing->may_serve(now);
   }
   [[nodiscard]] Error why_not_serving() const;
-  [[nodiscard]] bool wiped() const { return clerk_.wiped() != 0; }
+  [[nodiscard]] bool wiped() const { return loss_tracker_.wiped() != 0; }
   /// While it is stopped it refuses operations, so its keys are final once it is idle.
   void set_stopped(bool stopped) { stopping_ = stopped; }
   [[nodiscard]] bool idle() const { return writer_.idle(); }
@@ -32,10 +32,10 @@ class Shard {
   [[nodiscard]] bool depends_on_donor();
 
   /// A kOperate. If it has to wait, it is copied.
-  void operate(Asker asker, const Message& message, Bytes key, Bytes value);
+  void operate(Responder responder, const Message& message, Bytes key, Bytes value);
   /// Another home's kFetchData and kUnpin, in lending.cc.
-  [[nodiscard]] Result<std::string> lend(unsigned asker, Bytes body);
-  void unpin(unsigned asker, Bytes body);
+  [[nodiscard]] Result<std::string> lend(unsigned responder, Bytes body);
+  void unpin(unsigned responder, Bytes body);
 
   /// Its successor's kHandOver, in donation.cc.
   [[nodiscard]] std::string list_keys(ItemId first);
@@ -46,7 +46,7 @@ class Shard {
   /// followers. Returns when to call it again at the latest.
   Time advance(Time now);
 
-  [[nodiscard]] Table& table() { return table_; }
+  [[nodiscard]] HashIndex& table() { return table_; }
   /// Adds its statistics, state and tallies.
   void report(NodeStatus& status);
   void report(NodeCondition& condition) const;
@@ -55,7 +55,7 @@ class Shard {
 
  private:
   struct Request {
-    Asker asker;
+    Responder responder;
     Message message;
     std::string_view key;
     Bytes value;
@@ -95,14 +95,14 @@ class Shard {
   bool discard(ItemId id, std::uint64_t& count);
   Task<> expire_for_ever();
 
-  Site& site_;
-  Table table_;
-  Journal journal_;
-  Clerk clerk_;
-  Writer writer_;
+  NodeContext& site_;
+  HashIndex table_;
+  Replicator replicator_;
+  LossTracker loss_tracker_;
+  MutationLog writer_;
   Donor donor_;
   Repairer repairer_;
-  Sequence random_{entropy()};
+  Random random_{entropy()};
   bool taken_over_ = false;
   bool failed_ = false;
   bool stopping_ = false;

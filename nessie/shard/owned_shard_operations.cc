@@ -20,7 +20,7 @@ Error perhaps_lost() {
 
 }  // namespace
 
-Shard::Turn Shard::attempt(Request& request, Time now) {
+OwnedShard::Turn OwnedShard::attempt(Request& request, Time now) {
   const Message& message = request.message;
   if (!serving(now)) return refuse(request, why_not_serving());
   if (message.verb > Verb::kMove || message.condition > Condition::kIfVersion) {
@@ -32,9 +32,9 @@ Shard::Turn Shard::attempt(Request& request, Time now) {
   return write(request, id, hash, now);
 }
 
-Shard::Turn Shard::read(const Request& request, ItemId id, std::uint64_t hash) {
+OwnedShard::Turn OwnedShard::read(const Request& request, ItemId id, std::uint64_t hash) {
   const Slot word = id != kNoItem ? table_.published(id) : Slot();
-  if (word.empty() && clerk_.doubts(hash)) return refuse(request, perhaps_lost());
+  if (word.empty() && loss_tracker_.doubts(hash)) return refuse(request, perhaps_lost());
   if (word.empty() || table_.header(word.place()).expired()) {
     return refuse(request, Error(Errc::kNotFound, "no such key"));
   }
@@ -46,26 +46,26 @@ Shard::Turn Shard::read(const Request& request, ItemId id, std::uint64_t hash) {
     return Turn::kWait;
   }
   const Bytes value = request.message.verb == Verb::kGet ? table_.value(word.place()) : Bytes();
-  if (value.size() > request.message.value_bytes || !request.asker.has_room_for(value.size())) {
+  if (value.size() > request.message.value_bytes || !request.responder.has_room_for(value.size())) {
     return refuse(request, Error(Errc::kWouldBlock, ""));
   }
   Message reply;
   put_outcome(reply, table_.header(word.place()).outcome());
-  request.asker.answer(reply, value);
+  request.responder.answer(reply, value);
   return Turn::kDone;
 }
 
-Shard::Turn Shard::write(Request& request, ItemId id, std::uint64_t hash, Time now) {
+OwnedShard::Turn OwnedShard::write(Request& request, ItemId id, std::uint64_t hash, Time now) {
   const Message& message = request.message;
   const Item* const item = id != kNoItem ? &table_.item(id) : nullptr;
   if (item != nullptr && item->busy) return Turn::kWait;
-  if (item == nullptr && clerk_.doubts(hash)) {
+  if (item == nullptr && loss_tracker_.doubts(hash)) {
     // Only a write that leaves the same whatever the key held can go ahead.
     const bool blind = message.condition == Condition::kAlways &&
                        outcome_of(message).expiry != kKeepExpiry &&
                        (message.verb == Verb::kPut || message.verb == Verb::kErase);
     if (!blind) return refuse(request, perhaps_lost());
-    if (message.verb == Verb::kErase) clerk_.note_erased(hash);
+    if (message.verb == Verb::kErase) loss_tracker_.note_erased(hash);
   }
   const EntryHeader* present = item != nullptr ? &table_.header(item->place) : nullptr;
   if (present != nullptr && present->expired()) present = nullptr;
@@ -94,23 +94,23 @@ Shard::Turn Shard::write(Request& request, ItemId id, std::uint64_t hash, Time n
   const unsigned depth =
       std::max<unsigned>(item != nullptr ? depth_of(item->scheme) : 0, next.outcome.scheme.extra);
   if (depth > 0) {
-    const Result<void> admitted = journal_.admits(depth);
+    const Result<void> admitted = replicator_.admits(depth);
     if (!admitted) return refuse(request, admitted.error());
     if (writer_.congested()) return Turn::kWait;
   }
   if (message.verb != Verb::kErase) {
-    return clerk_.admits(next.outcome.scheme.extra) ? store(request, id, hash, next, now)
-                                                    : Turn::kWait;
+    return loss_tracker_.admits(next.outcome.scheme.extra) ? store(request, id, hash, next, now)
+                                                           : Turn::kWait;
   }
-  clerk_.note_erased(hash);
+  loss_tracker_.note_erased(hash);
   Message reply;
   put_outcome(reply, {});
-  writer_.replace(id, std::nullopt, std::move(request.asker), reply);
+  writer_.replace(id, std::nullopt, std::move(request.responder), reply);
   return Turn::kDone;
 }
 
-Result<Scheme> Shard::choose_scheme(const Message& message, const EntryHeader* source) const {
-  const Catalogue& catalogue = site_.charter().catalogue;
+Result<Scheme> OwnedShard::choose_scheme(const Message& message, const EntryHeader* source) const {
+  const Catalogue& catalogue = site_.cluster_config().catalogue;
   if (message.scheme == kNoSchemeGiven) {
     return source != nullptr ? scheme_of(source->scheme) : catalogue.default_scheme;
   }
@@ -122,7 +122,7 @@ Result<Scheme> Shard::choose_scheme(const Message& message, const EntryHeader* s
 }
 
 /// `source` is the item if the write starts from its value.
-Result<void> Shard::draft(const Request& request, const Item* source, Draft& draft) {
+Result<void> OwnedShard::draft(const Request& request, const Item* source, Draft& draft) {
   const Message& message = request.message;
   const EntryHeader* const old = source != nullptr ? &table_.header(source->place) : nullptr;
   const Result<Scheme> scheme = choose_scheme(message, old);
@@ -150,8 +150,8 @@ Result<void> Shard::draft(const Request& request, const Item* source, Draft& dra
   return {};
 }
 
-Shard::Turn Shard::store(Request& request, ItemId id, std::uint64_t hash, const Draft& draft,
-                         Time now) {
+OwnedShard::Turn OwnedShard::store(Request& request, ItemId id, std::uint64_t hash,
+                                   const Draft& draft, Time now) {
   const bool inserts = id == kNoItem;
   if (inserts) id = table_.add(hash);
   if (id == kNoItem) return make_slot(request, hash);
@@ -163,17 +163,17 @@ Shard::Turn Shard::store(Request& request, ItemId id, std::uint64_t hash, const 
                      .key_bytes = static_cast<std::uint16_t>(request.key.size()),
                      .scheme = code_of(draft.outcome.scheme)};
   const unsigned class_number = class_for(header.entry_bytes());
-  const std::optional<Place> place = table_.cells().allocate(class_number, id);
+  const std::optional<CellAddress> place = table_.cells().allocate(class_number, id);
   if (!place) {
     if (inserts) table_.remove(id);
     return make_room(request, class_number, now);
   }
   const Bytes key = bytes_of(request.key);
-  header.checksum = checksum_of(header, hash_bytes(key, site_.charter().store), draft.value);
+  header.checksum = checksum_of(header, hash_bytes(key, site_.cluster_config().store), draft.value);
   table_.write_entry(*place, header, key, draft.value);
   Message reply;
   put_outcome(reply, draft.outcome);
-  writer_.replace(id, place, std::move(request.asker), reply);
+  writer_.replace(id, place, std::move(request.responder), reply);
   return Turn::kDone;
 }
 

@@ -8,7 +8,7 @@
 
 namespace nessie::internal {
 
-Shard::Turn Shard::make_room(const Request& request, unsigned class_number, Time now) {
+OwnedShard::Turn OwnedShard::make_room(const Request& request, unsigned class_number, Time now) {
   const Duration grace(table_.facts().grace_ns);
   const std::uint32_t blocks = size_class(class_number).blocks;
   if (blocks > table_.cells().blocks()) return refuse(request, memory_full());
@@ -31,7 +31,7 @@ Shard::Turn Shard::make_room(const Request& request, unsigned class_number, Time
                                                             : refuse(request, memory_full());
 }
 
-Shard::Turn Shard::make_slot(Request& request, std::uint64_t hash) {
+OwnedShard::Turn OwnedShard::make_slot(Request& request, std::uint64_t hash) {
   if (table_.facts().evicts == 0) return refuse(request, index_full());
   // Its last victim may only be waiting for the followers.
   if (request.victim == kNoItem || !table_.item(request.victim).busy) {
@@ -42,13 +42,13 @@ Shard::Turn Shard::make_slot(Request& request, std::uint64_t hash) {
   return Turn::kWait;
 }
 
-void Shard::evict(std::uint32_t blocks) {
-  Arena& cells = table_.cells();
+void OwnedShard::evict(std::uint32_t blocks) {
+  CellAllocator& cells = table_.cells();
   if (hand_ + blocks > cells.blocks()) hand_ = 0;
   for (const std::uint32_t end = hand_ + blocks; hand_ < end;) {
     const auto head = cells.head_of(hand_++);
     if (!head) continue;
-    const Arena::Span& span = *cells.span(*head);
+    const CellAllocator::Span& span = *cells.span(*head);
     hand_ = *head + span.shape().blocks;
     bool emptied = true;
     for (const ItemId id : span.owners) {
@@ -59,21 +59,21 @@ void Shard::evict(std::uint32_t blocks) {
 }
 
 /// Erases the item and counts it, unless that cannot be done now.
-bool Shard::discard(ItemId id, std::uint64_t& count) {
+bool OwnedShard::discard(ItemId id, std::uint64_t& count) {
   if (id == kNoItem) return false;
   const Item& item = table_.item(id);
   if (item.state == Item::State::kFree || item.busy || writer_.congested() ||
       (item.state == Item::State::kUnrestored && is_coded(item.scheme)) ||
-      !journal_.admits(depth_of(item.scheme))) {
+      !replicator_.admits(depth_of(item.scheme))) {
     return false;
   }
-  clerk_.note_erased(item.hash);
+  loss_tracker_.note_erased(item.hash);
   writer_.replace(id, std::nullopt, {}, {});
   ++count;
   return true;
 }
 
-Task<std::uint64_t> Shard::count_unexpired() {
+Task<std::uint64_t> OwnedShard::count_unexpired() {
   constexpr ItemId kSlice = 16384;
   constexpr ItemId kAhead = 8;
   std::uint64_t keys = 0;
@@ -89,7 +89,7 @@ Task<std::uint64_t> Shard::count_unexpired() {
   co_return keys;
 }
 
-Task<> Shard::expire_for_ever() {
+Task<> OwnedShard::expire_for_ever() {
   using std::chrono::milliseconds;
   constexpr ItemId kSlice = 4096;
   for (;;) {

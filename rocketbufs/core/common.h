@@ -20,7 +20,7 @@ using rocketnet::internal::Scoped;
 using rocketnet::internal::take;
 
 /// A place between two deliveries of a stream: how many, and how many bytes, came before it.
-struct Mark {
+struct StreamPosition {
   std::uint64_t seq = 0;
   std::uint64_t byte = 0;
 };

@@ -13,7 +13,7 @@ std::string with_scheme(std::string_view address, Protocol protocol) {
   return scheme + std::string(address);
 }
 
-Result<void> send_control(Pool& pool, Mailbox& mailbox, Bytes message, bool blocking) {
+Result<void> send_control(Pool& pool, ControlChannel& mailbox, Bytes message, bool blocking) {
   if (pool.is_inherited()) return fail_inherited();
   if (!blocking) return mailbox.try_send(message);
   Result<void> sent;
@@ -44,19 +44,19 @@ void call(Pool& pool, std::string_view address, std::string_view tag, Duration r
 }  // namespace
 }  // namespace internal
 
-using internal::Door;
+using internal::InternalAccess;
 using internal::Session;
 
 Result<Connection> Connection::open(std::string_view address, const Runtime& runtime,
                                     std::string_view tag) {
   if (runtime.is_inherited()) return internal::fail_inherited();
-  const auto& pool = Door::pool(runtime);
+  const auto& pool = InternalAccess::pool(runtime);
   const internal::Promise<std::shared_ptr<Session>> opened;
   internal::call(*pool, address, tag, pool->options().retry_for,
                  [opened](const auto& /*loop*/, auto session) { opened.set(std::move(session)); });
   // Each attempt has a deadline of its own.
   return opened.await(*pool, Duration::max()).map([&](std::shared_ptr<Session> session) {
-    return Door::connection(pool, std::move(session));
+    return InternalAccess::connection(pool, std::move(session));
   });
 }
 
@@ -118,8 +118,9 @@ struct Dialer::State {
         return;
       }
       const auto current = state_->callbacks.get();
-      const auto connection = session_.map(
-          [this](const auto& session) { return Door::connection(state_->pool.lock(), session); });
+      const auto connection = session_.map([this](const auto& session) {
+        return InternalAccess::connection(state_->pool.lock(), session);
+      });
       internal::log_if_failed(internal::guarded([&] { current->dialed(connection); }));
     }
 
@@ -133,7 +134,7 @@ struct Dialer::State {
 };
 
 Dialer::Dialer(const Runtime& runtime, std::function<void(Result<Connection>)> callback)
-    : pool_(Door::pool(runtime)), state_(std::make_shared<State>()) {
+    : pool_(InternalAccess::pool(runtime)), state_(std::make_shared<State>()) {
   state_->pool = pool_;
   state_->callbacks.set(&State::Callbacks::dialed, std::move(callback));
 }

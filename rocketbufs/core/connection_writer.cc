@@ -13,15 +13,15 @@ constexpr rocketnet::Literal kHoarding =
 
 }  // namespace
 
-Wire::Wire(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
-           std::function<void()> on_end)
+ConnectionWriter::ConnectionWriter(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
+                                   std::function<void()> on_end)
     : Job(std::move(loop), Kind::kPlumbing),
       connection_(std::move(connection)),
       on_end_(std::move(on_end)) {}
 
 // Sending
 
-bool Wire::try_post(std::span<const Op> batch) {
+bool ConnectionWriter::try_post(std::span<const Op> batch) {
   const auto ticket = connection_.post(batch);
   if (ticket) {
     last_ticket_ = *ticket;
@@ -31,14 +31,14 @@ bool Wire::try_post(std::span<const Op> batch) {
   return ticket.has_value();
 }
 
-void Wire::send(Say say, bid_t bid, Bytes body) {
+void ConnectionWriter::send(Say say, bid_t bid, Bytes body) {
   if (!open_) return;
   const Header header{say, bid};
   const Op op = Op::send(encode(header), body);
   if (deferred_ || !outbox_.empty() || !try_post({&op, 1})) queue_message(encode(header), body);
 }
 
-void Wire::queue_message(Bytes head, Bytes tail) {
+void ConnectionWriter::queue_message(Bytes head, Bytes tail) {
   if (!connection_) return;
   if (outbox_.size() > kMaxOutboxBytes) {
     return abort(Error(Errc::kLimit, "the peer keeps asking, and does not read the answers"));
@@ -49,7 +49,7 @@ void Wire::queue_message(Bytes head, Bytes tail) {
   update_charge();
 }
 
-bool Wire::has_room(Job& waiter) {
+bool ConnectionWriter::has_room(Job& waiter) {
   if (!open_) return false;
   if (!deferred_ && outbox_.empty()) return true;
   if (waiters_.empty() || waiters_.back().get() != &waiter)
@@ -57,13 +57,13 @@ bool Wire::has_room(Job& waiter) {
   return false;
 }
 
-void Wire::post(std::span<const Op> batch, std::shared_ptr<Writer> writer) {
+void ConnectionWriter::post(std::span<const Op> batch, std::shared_ptr<Writer> writer) {
   if (try_post(batch)) return posted_.push({last_ticket_, std::move(writer)});
   deferred_ = {batch.front(), std::move(writer)};
   for (const Op& op : batch.subspan(1)) queue_message({op.local, op.bytes}, op.suffix);
 }
 
-void Wire::drain_backlog() {
+void ConnectionWriter::drain_backlog() {
   if (deferred_) {
     if (!try_post({&deferred_->write, 1})) return;
     posted_.push({last_ticket_, std::move(deferred_->writer)});
@@ -84,21 +84,21 @@ void Wire::drain_backlog() {
   }
 }
 
-void Wire::flush_early() {
+void ConnectionWriter::flush_early() {
   if (connection_ && connection_.one_sided()) connection_.flush();
 }
 
-void Wire::flush_now() {
+void ConnectionWriter::flush_now() {
   if (connection_) connection_.flush();
 }
 
-void Wire::reap() {
+void ConnectionWriter::reap() {
   while (connection_ && !posted_.empty() && posted_.front().ticket <= connection_.completed()) {
     posted_.pop().writer->on_written();
   }
 }
 
-void Wire::run() {
+void ConnectionWriter::run() {
   if (!connection_) return end();
   if (open_ && is_ready_to_close_ && is_ready_to_close_()) open_ = false;
   drain_backlog();
@@ -109,17 +109,17 @@ void Wire::run() {
 
 // The control budget
 
-void Wire::add_unread(std::size_t bytes) {
+void ConnectionWriter::add_unread(std::size_t bytes) {
   unread_bytes_ += bytes;
   update_charge();
 }
 
-void Wire::remove_unread(std::size_t bytes) {
+void ConnectionWriter::remove_unread(std::size_t bytes) {
   unread_bytes_ -= bytes;
   update_charge();
 }
 
-void Wire::update_charge() {
+void ConnectionWriter::update_charge() {
   const std::size_t bytes = connection_ ? outbox_.allocated_bytes() + unread_bytes_ : 0;
   const std::size_t steps = bytes / ControlBudget::kStepBytes;
   if (steps == charged_steps_) return;
@@ -132,7 +132,7 @@ void Wire::update_charge() {
 }
 
 /// Connections that stay behind go first, so that there is room for the bursts of the others.
-bool Wire::sweep() {
+bool ConnectionWriter::sweep() {
   constexpr Duration kMaxHoarding = std::chrono::seconds(5);
   if (charged_steps_ == 0) return false;
   const ControlBudget& budget = loop().control_budget();
@@ -144,7 +144,7 @@ bool Wire::sweep() {
 
 // Regions
 
-Result<std::uint32_t> Wire::expose(const rocketnet::Region& region) {
+Result<std::uint32_t> ConnectionWriter::expose(const rocketnet::Region& region) {
   if (!open_) return fail(error().value());
   auto found = exposures_.find(region.data());
   if (found == exposures_.end()) {
@@ -156,7 +156,7 @@ Result<std::uint32_t> Wire::expose(const rocketnet::Region& region) {
   return found->second.remote.key;
 }
 
-void Wire::revoke(const rocketnet::Region& region) {
+void ConnectionWriter::revoke(const rocketnet::Region& region) {
   const auto found = exposures_.find(region.data());
   if (found == exposures_.end() || --found->second.users > 0) return;
   // While closing, the peer may still be writing, and the end revokes everything.
@@ -166,31 +166,31 @@ void Wire::revoke(const rocketnet::Region& region) {
 
 // A peer in this process
 
-void Wire::set_local_peer(std::function<bool(bid_t)> hasten) {
+void ConnectionWriter::set_local_peer(std::function<bool(bid_t)> hasten) {
   const std::lock_guard lock(mutex_);
   hasten_peer_ = std::move(hasten);
 }
 
-bool Wire::hasten_peer(bid_t bid) const {
+bool ConnectionWriter::hasten_peer(bid_t bid) const {
   const auto hasten = (std::lock_guard(mutex_), hasten_peer_);
   return !hasten || hasten(bid);
 }
 
 // Ending
 
-std::optional<Error> Wire::error() const {
+std::optional<Error> ConnectionWriter::error() const {
   const std::lock_guard lock(mutex_);
   return error_;
 }
 
-void Wire::note_error(const Error& why) {
+void ConnectionWriter::note_error(const Error& why) {
   schedule();
   const std::lock_guard lock(mutex_);
   // An orderly close may yet fail.
   if (!error_ || (open_ && why.code() != Errc::kClosed)) error_ = why;
 }
 
-void Wire::close(const Error& why, std::function<bool()> is_ready) {
+void ConnectionWriter::close(const Error& why, std::function<bool()> is_ready) {
   if (error()) return;
   note_error(why);
   is_ready_to_close_ = std::move(is_ready);
@@ -199,7 +199,7 @@ void Wire::close(const Error& why, std::function<bool()> is_ready) {
   linger_->start(loop().options().linger);
 }
 
-void Wire::abort(const Error& why) {
+void ConnectionWriter::abort(const Error& why) {
   if (!connection_) return;
   note_error(why);
   open_ = false;
@@ -207,7 +207,7 @@ void Wire::abort(const Error& why) {
   update_charge();
 }
 
-void Wire::end() {
+void ConnectionWriter::end() {
   if (!on_end_) return;
   linger_.reset();
   is_ready_to_close_ = nullptr;

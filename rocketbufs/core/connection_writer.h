@@ -7,9 +7,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "rocketnet/connection.h"
 #include "core/loop.h"
 #include "core/messages.h"
+#include "rocketnet/connection.h"
 
 namespace rocketbufs::internal {
 
@@ -20,7 +20,7 @@ inline constexpr const char* kCutShort =
 /// lack of room, writes that report back, and an ending that loses nothing.
 ///
 /// It belongs to its loop, except where noted. As a job, it flushes.
-class Wire final : public Job {
+class ConnectionWriter final : public Job {
  public:
   /// Has posted writes.
   class Writer {
@@ -31,7 +31,8 @@ class Wire final : public Job {
   };
 
   /// `on_end` runs once, as a job.
-  Wire(std::shared_ptr<Loop> loop, rocketnet::Connection connection, std::function<void()> on_end);
+  ConnectionWriter(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
+                   std::function<void()> on_end);
 
   void send(Say say, bid_t bid, Bytes body = {});
 

@@ -2,7 +2,7 @@
 
 namespace rocketbufs::internal {
 
-Result<void> Mailbox::try_send(Bytes message) {
+Result<void> ControlChannel::try_send(Bytes message) {
   if (message.size() > kMaxControlBytes) {
     return fail(Errc::kTooLarge, "a control message is limited to 64 KiB; send more in a buffer");
   }
@@ -19,9 +19,9 @@ Result<void> Mailbox::try_send(Bytes message) {
   return {};
 }
 
-bool Mailbox::on_receipt(std::size_t cost) { return cost_out_.fetch_sub(cost) >= cost; }
+bool ControlChannel::on_receipt(std::size_t cost) { return cost_out_.fetch_sub(cost) >= cost; }
 
-bool Mailbox::on_message(Bytes message) {
+bool ControlChannel::on_message(Bytes message) {
   cost_in_ += control_cost(message.size());
   if (message.size() > kMaxControlBytes || cost_in_ > kControlWindowBytes) return false;
   unread_.push(std::string(rocketnet::text_of(message)));
@@ -29,7 +29,7 @@ bool Mailbox::on_message(Bytes message) {
   return true;
 }
 
-std::string Mailbox::pop() {
+std::string ControlChannel::pop() {
   std::string message = unread_.pop();
   ++popped_;
   wire_->remove_unread(control_cost(message.size()));

@@ -10,10 +10,10 @@ namespace rocketbufs::internal {
 
 /// The control messages of one side of a connection, an rIn's or an rOut's, in both directions.
 /// A window keeps a reader that is slow from being flooded.
-class Mailbox {
+class ControlChannel {
  public:
   /// `outgoing` is what its messages are sent as, and `receipt` its acknowledgements.
-  Mailbox(std::shared_ptr<Wire> wire, Say outgoing, Say receipt)
+  ControlChannel(std::shared_ptr<ConnectionWriter> wire, Say outgoing, Say receipt)
       : wire_(std::move(wire)), outgoing_(outgoing), receipt_(receipt) {}
 
   /// Any thread may call it. Errors: kWouldBlock, kTooLarge, or why the connection ended.
@@ -31,7 +31,7 @@ class Mailbox {
   [[nodiscard]] std::string pop();
 
  private:
-  std::shared_ptr<Wire> wire_;
+  std::shared_ptr<ConnectionWriter> wire_;
   Say outgoing_;
   Say receipt_;
   std::atomic<std::size_t> cost_out_ = 0;

@@ -4,14 +4,17 @@
 
 namespace rocketbufs::internal {
 
-std::shared_ptr<Inlet> Inlet::create(std::shared_ptr<Wire> wire, std::shared_ptr<Input> input,
-                                     bid_t bid, RingSize size) {
-  auto inlet = std::make_shared<Inlet>(std::move(wire), std::move(input), bid, size);
-  inlet->source_ = std::make_shared<Source>(Policy::kBroadcast, true, inlet);
-  return inlet;
+std::shared_ptr<InboundSubscription> InboundSubscription::create(
+    std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Input> input, bid_t bid,
+    RingSize size) {
+  auto inbound =
+      std::make_shared<InboundSubscription>(std::move(wire), std::move(input), bid, size);
+  inbound->source_ = std::make_shared<Source>(Policy::kBroadcast, true, inbound);
+  return inbound;
 }
 
-Inlet::Inlet(std::shared_ptr<Wire> wire, std::shared_ptr<Input> input, bid_t bid, RingSize size)
+InboundSubscription::InboundSubscription(std::shared_ptr<ConnectionWriter> wire,
+                                         std::shared_ptr<Input> input, bid_t bid, RingSize size)
     : Job(wire->shared_loop(), Kind::kPlumbing),
       wire_(std::move(wire)),
       input_(std::move(input)),
@@ -20,15 +23,15 @@ Inlet::Inlet(std::shared_ptr<Wire> wire, std::shared_ptr<Input> input, bid_t bid
 
 // Arrival
 
-bool Inlet::on_deliveries(std::size_t size, std::size_t count) {
+bool InboundSubscription::on_deliveries(std::size_t size, std::size_t count) {
   if (!granted_) return false;
   if (size > size_.bytes) {
     refuse_size(size);
     return false;
   }
   const std::size_t ring_bytes = source_->ring()->bytes;
-  const Mark head = source_->head();
-  const Mark free_from = source_->overwrites() ? head : credited_;
+  const StreamPosition head = source_->head();
+  const StreamPosition free_from = source_->overwrites() ? head : credited_;
   if (head.seq + count - free_from.seq > deliveries_in(ring_bytes) ||
       head.byte + size * count - free_from.byte > ring_bytes) {
     return false;
@@ -39,9 +42,9 @@ bool Inlet::on_deliveries(std::size_t size, std::size_t count) {
   return true;
 }
 
-bool Inlet::on_gap(Mark lost) {
+bool InboundSubscription::on_gap(StreamPosition lost) {
   constexpr std::uint64_t kFarFromOverflow = std::uint64_t{1} << 62;
-  const Mark head = source_->head();
+  const StreamPosition head = source_->head();
   if (!granted_ || !source_->overwrites() || lost.seq == 0 ||
       std::max({lost.seq, lost.byte, head.seq, head.byte}) >= kFarFromOverflow) {
     return false;
@@ -51,7 +54,7 @@ bool Inlet::on_gap(Mark lost) {
   return true;
 }
 
-void Inlet::refuse_size(std::size_t bytes) {
+void InboundSubscription::refuse_size(std::size_t bytes) {
   wire_->abort(
       Error(Errc::kTooLarge,
             fmt::format("a delivery of {} bytes exceeds the subscriber's {} for buffer {}; "
@@ -61,7 +64,7 @@ void Inlet::refuse_size(std::size_t bytes) {
 
 // Showing
 
-void Inlet::show(const InputCallbacks& callbacks, TurnLimit& limit) {
+void InboundSubscription::show(const InputCallbacks& callbacks, TurnLimit& limit) {
   // Bounded, so that credit flows back and other buffers get their turn.
   constexpr std::size_t kDeliveriesPerTurn = 2048;
   const SharedRing ring = source_->ring();
@@ -82,7 +85,7 @@ void Inlet::show(const InputCallbacks& callbacks, TurnLimit& limit) {
       break;
     if (i > 0 && limit.check()) break;
     limit.note_delivery();
-    const Mark end = source_->after(shown_);
+    const StreamPosition end = source_->after(shown_);
     segment.position = shown_.byte;
     segment.vecs[0] = {next, end.byte - shown_.byte};
     callbacks.data(bid_, segment);
@@ -104,7 +107,7 @@ void Inlet::show(const InputCallbacks& callbacks, TurnLimit& limit) {
 }
 
 /// Passes over what has been overwritten. More may be by the time the callback returns.
-void Inlet::report_gap(const InputCallbacks& callbacks) {
+void InboundSubscription::report_gap(const InputCallbacks& callbacks) {
   while (!cancelled_ && input_->gate.is_open()) {
     const std::uint64_t from = shown_.seq;
     if (shown_.seq < source_->floor().seq) shown_ = source_->floor();
@@ -116,7 +119,7 @@ void Inlet::report_gap(const InputCallbacks& callbacks) {
 
 // Consuming
 
-Result<void> Inlet::consume(std::size_t bytes, bool in_own_callback) {
+Result<void> InboundSubscription::consume(std::size_t bytes, bool in_own_callback) {
   if (splices_.load(std::memory_order_relaxed) > 0) return {};
   const std::uint64_t held = arrived_bytes_.load(std::memory_order_acquire) - consumed_bytes();
   if (bytes > held && !source_->overwrites()) {
@@ -129,7 +132,7 @@ Result<void> Inlet::consume(std::size_t bytes, bool in_own_callback) {
   return {};
 }
 
-buf_segment Inlet::unconsumed() {
+buf_segment InboundSubscription::unconsumed() {
   if (!polled_.exchange(true)) schedule();
   const std::uint64_t from = consumed_bytes();
   const buf_segment segment = source_->view(bid_, from);
@@ -138,17 +141,17 @@ buf_segment Inlet::unconsumed() {
 }
 
 Splice::~Splice() {
-  if (const auto inlet = inlet_.lock(); inlet && started_) --inlet->splices_;
+  if (const auto inbound = inbound_.lock(); inbound && started_) --inbound->splices_;
 }
 
 void Splice::start() {
-  const auto inlet = inlet_.lock();
+  const auto inbound = inbound_.lock();
   started_ = true;
-  ++inlet->splices_;
-  inlet->schedule();
+  ++inbound->splices_;
+  inbound->schedule();
 }
 
-void Inlet::advance() {
+void InboundSubscription::advance() {
   const bool spliced = splices_ > 0;
   if ((spliced || polled_) && !input_->has_data_callback) shown_ = source_->head();
   const std::uint64_t counted = consumed_bytes();
@@ -163,21 +166,21 @@ void Inlet::advance() {
 
 // Credit
 
-void Inlet::on_ask(std::uint64_t seq) {
+void InboundSubscription::on_ask(std::uint64_t seq) {
   asked_seq_ = seq;
   schedule();
 }
 
-void Inlet::send_credit(Mark tail) {
+void InboundSubscription::send_credit(StreamPosition tail) {
   if (tail.seq <= credited_.seq) return;
   credited_ = tail;
   wire_->send(Say::kCredit, bid_, encode(tail));
 }
 
-void Inlet::run() {
+void InboundSubscription::run() {
   if (ended_) return;
   advance();
-  const Mark tail = source_->overwrites() ? consumed_ : source_->tail();
+  const StreamPosition tail = source_->overwrites() ? consumed_ : source_->tail();
   const bool replaceable = want_ && tail.seq == source_->head().seq;
   const bool batch_is_full =
       source_->ring() && !source_->overwrites() &&
@@ -187,25 +190,25 @@ void Inlet::run() {
   if (replaceable) replace_ring();
 }
 
-bool Inlet::sweep() {
+bool InboundSubscription::sweep() {
   if (want_) schedule();
   return false;
 }
 
-Mark Inlet::last_credit() {
+StreamPosition InboundSubscription::last_credit() {
   advance();
   if (source_->overwrites()) return consumed_;
   // A callback may consume its delivery and then leave, all before it returns.
-  const Mark next = has_unshown() && shown_now_ == this ? source_->after(shown_) : shown_;
-  const Mark last = splices_ > 0                    ? source_->tail()
-                    : next.byte <= consumed_bytes() ? next
-                                                    : consumed_;
+  const StreamPosition next = has_unshown() && shown_now_ == this ? source_->after(shown_) : shown_;
+  const StreamPosition last = splices_ > 0                    ? source_->tail()
+                              : next.byte <= consumed_bytes() ? next
+                                                              : consumed_;
   return last.seq > credited_.seq ? last : credited_;
 }
 
 // Rings
 
-bool Inlet::on_want(const WantBody& want) {
+bool InboundSubscription::on_want(const WantBody& want) {
   const bool overwrite = want.overwrite != 0;
   if (want.need > size_.bytes) {
     refuse_size(want.need);
@@ -225,7 +228,7 @@ bool Inlet::on_want(const WantBody& want) {
   return true;
 }
 
-void Inlet::replace_ring() {
+void InboundSubscription::replace_ring() {
   const WantBody want = want_.value();
   withdraw_ring();
   SharedRing held = source_->swap_ring(nullptr, false);
@@ -242,7 +245,7 @@ void Inlet::replace_ring() {
   if (!granted) wire_->abort(granted.error());
 }
 
-Result<SharedRing> Inlet::make_fixed_ring(bool overwrite) const {
+Result<SharedRing> InboundSubscription::make_fixed_ring(bool overwrite) const {
   // The claim runs a quarter of the ring ahead, and the rest must hold what was asked for.
   auto ring = make_mirrored_ring(overwrite ? size_.bytes + (size_.bytes + 2) / 3 : size_.bytes);
   if (!ring) return fail(ring.error());
@@ -254,7 +257,7 @@ Result<SharedRing> Inlet::make_fixed_ring(bool overwrite) const {
   return std::make_shared<const Ring>(std::move(*ring));
 }
 
-Result<void> Inlet::grant(SharedRing ring, bool overwrite) {
+Result<void> InboundSubscription::grant(SharedRing ring, bool overwrite) {
   const auto key = wire_->expose(ring->region);
   const auto claim_key = key && overwrite ? wire_->expose(ring->claim) : key;
   if (!claim_key) return fail(claim_key.error());
@@ -266,7 +269,7 @@ Result<void> Inlet::grant(SharedRing ring, bool overwrite) {
   return {};
 }
 
-void Inlet::withdraw_ring() {
+void InboundSubscription::withdraw_ring() {
   if (!std::exchange(exposed_, false)) return;
   input_->granted_bytes -= source_->ring()->bytes;
   wire_->revoke(source_->ring()->region);
@@ -275,12 +278,12 @@ void Inlet::withdraw_ring() {
 
 // Ending
 
-void Inlet::stop_receiving() {
+void InboundSubscription::stop_receiving() {
   granted_ = false;
   if (std::exchange(want_, std::nullopt)) input_->store->budget().leave_line(*this);
 }
 
-void Inlet::end() {
+void InboundSubscription::end() {
   // On a connection that is closing, the sender must still count what was left unconsumed.
   wire_->error() ? settle() : wire_->send(Say::kUnsubscribe, bid_, encode(last_credit()));
   stop_receiving();

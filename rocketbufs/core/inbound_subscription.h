@@ -4,10 +4,10 @@
 #include <memory>
 #include <optional>
 
-#include "core/input.h"
-#include "core/turn_limit.h"
-#include "core/source.h"
 #include "core/connection_writer.h"
+#include "core/input.h"
+#include "core/source.h"
+#include "core/turn_limit.h"
 
 namespace rocketbufs::internal {
 
@@ -15,19 +15,20 @@ namespace rocketbufs::internal {
 /// consumed, is read by any splices, and is then credited to the sender.
 ///
 /// It belongs to its loop, except where noted. As a job, it returns credit and makes rings.
-class Inlet final : public Job {
+class InboundSubscription final : public Job {
  public:
   /// What the arrival callback has asked for.
   enum class Course : std::uint8_t { kOnward, kDeferred, kPassOver };
 
-  [[nodiscard]] static std::shared_ptr<Inlet> create(std::shared_ptr<Wire> wire,
-                                                     std::shared_ptr<Input> input, bid_t bid,
-                                                     RingSize size);
-  Inlet(std::shared_ptr<Wire> wire, std::shared_ptr<Input> input, bid_t bid, RingSize size);
+  [[nodiscard]] static std::shared_ptr<InboundSubscription> create(
+      std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Input> input, bid_t bid,
+      RingSize size);
+  InboundSubscription(std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Input> input,
+                      bid_t bid, RingSize size);
 
   /// These return false if the peer has broken the rules.
   [[nodiscard]] bool on_deliveries(std::size_t size, std::size_t count);
-  [[nodiscard]] bool on_gap(Mark lost);
+  [[nodiscard]] bool on_gap(StreamPosition lost);
   [[nodiscard]] bool on_want(const WantBody& want);
   void on_ask(std::uint64_t seq);
 
@@ -57,7 +58,7 @@ class Inlet final : public Job {
   [[nodiscard]] bid_t bid() const { return bid_; }
   [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
   /// The inlet whose callback this thread is in, if it is `bid` of `input`.
-  [[nodiscard]] static Inlet* being_shown(const Input* input, bid_t bid) {
+  [[nodiscard]] static InboundSubscription* being_shown(const Input* input, bid_t bid) {
     return shown_now_ != nullptr && shown_now_->bid_ == bid && shown_now_->input_.get() == input &&
                    !shown_now_->cancelled_.load(std::memory_order_relaxed)
                ? shown_now_
@@ -80,25 +81,25 @@ class Inlet final : public Job {
   void run() override;
   bool sweep() override;
 
-  void send_credit(Mark tail);
-  [[nodiscard]] Mark last_credit();
+  void send_credit(StreamPosition tail);
+  [[nodiscard]] StreamPosition last_credit();
   void replace_ring();
   [[nodiscard]] Result<SharedRing> make_fixed_ring(bool overwrite) const;
   [[nodiscard]] Result<void> grant(SharedRing ring, bool overwrite);
   void report_gap(const InputCallbacks& callbacks);
   void refuse_size(std::size_t bytes);
 
-  static inline thread_local Inlet* shown_now_ = nullptr;
+  static inline thread_local InboundSubscription* shown_now_ = nullptr;
 
-  const std::shared_ptr<Wire> wire_;
+  const std::shared_ptr<ConnectionWriter> wire_;
   const std::shared_ptr<Input> input_;
   const bid_t bid_;
   const RingSize size_;
   std::shared_ptr<Source> source_;
 
-  Mark shown_;
-  Mark consumed_;
-  Mark credited_;
+  StreamPosition shown_;
+  StreamPosition consumed_;
+  StreamPosition credited_;
   std::uint64_t asked_seq_ = 0;
   std::optional<WantBody> want_;
   Course course_ = Course::kOnward;
@@ -117,7 +118,7 @@ class Inlet final : public Job {
 /// While one is started, its inlet's deliveries count as consumed once shown.
 class Splice {
  public:
-  explicit Splice(const std::shared_ptr<Inlet>& inlet) : inlet_(inlet) {}
+  explicit Splice(const std::shared_ptr<InboundSubscription>& inbound) : inbound_(inbound) {}
   Splice(const Splice&) = delete;
   Splice& operator=(const Splice&) = delete;
   ~Splice();
@@ -126,7 +127,7 @@ class Splice {
   void start();
 
  private:
-  std::weak_ptr<Inlet> inlet_;
+  std::weak_ptr<InboundSubscription> inbound_;
   bool started_ = false;
 };
 

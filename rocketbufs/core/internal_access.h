@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "rocketbufs/rocketbufs.h"
 #include "core/pool.h"
 #include "core/session.h"
+#include "rocketbufs/rocketbufs.h"
 
 namespace rocketbufs::internal {
 
@@ -27,7 +27,7 @@ struct Handle {
 };
 
 /// How the public classes see inside one another.
-struct Door {
+struct InternalAccess {
   /// Throws `rocketnet::Exception` if the runtime is inherited.
   static const std::shared_ptr<Pool>& pool(const Runtime& runtime) {
     runtime.pool_->throw_if_inherited();
@@ -38,11 +38,12 @@ struct Door {
     return Connection(std::make_shared<Handle>(std::move(pool), std::move(session)));
   }
   /// Errors: kNotFound.
-  static Result<std::shared_ptr<Inlet>> inlet(const rIn& input, bid_t bid);
+  static Result<std::shared_ptr<InboundSubscription>> inbound(const rIn& input, bid_t bid);
 };
 
 /// Sends through `mailbox`, waiting for room if `blocking` and not in a callback.
-[[nodiscard]] Result<void> send_control(Pool& pool, Mailbox& mailbox, Bytes message, bool blocking);
+[[nodiscard]] Result<void> send_control(Pool& pool, ControlChannel& mailbox, Bytes message,
+                                        bool blocking);
 
 /// `address`, with the scheme of `protocol` if it has none.
 [[nodiscard]] std::string with_scheme(std::string_view address, Protocol protocol);

@@ -4,7 +4,7 @@ namespace rocketbufs {
 namespace internal {
 
 /// What a listener shares with its loops.
-struct Lobby {
+struct ListenerState {
   struct Callbacks {
     std::function<void(Connection&)> accepted;
   };
@@ -27,7 +27,7 @@ namespace {
 /// Hands one new connection to the application.
 class Arrival final : public Job {
  public:
-  Arrival(std::shared_ptr<Lobby> lobby, std::shared_ptr<Session> session)
+  Arrival(std::shared_ptr<ListenerState> lobby, std::shared_ptr<Session> session)
       : Job(session->wire->shared_loop(), Kind::kArrival),
         lobby_(std::move(lobby)),
         session_(std::move(session)) {}
@@ -43,19 +43,19 @@ class Arrival final : public Job {
     lock.unlock();
     if (!listening) return session_->wire->abort(Error(Errc::kClosed, "the listener has closed"));
 
-    Connection connection = Door::connection(pool, session_);
+    Connection connection = InternalAccess::connection(pool, session_);
     if (const auto outcome = guarded([&] { callbacks->accepted(connection); }); !outcome) {
       log_if_failed(outcome);
       session_->wire->abort(outcome.error());
     }
   }
 
-  const std::shared_ptr<Lobby> lobby_;
+  const std::shared_ptr<ListenerState> lobby_;
   const std::shared_ptr<Session> session_;
 };
 
 /// On the first loop.
-Result<std::string> listen(const std::shared_ptr<Lobby>& lobby, const std::string& address,
+Result<std::string> listen(const std::shared_ptr<ListenerState>& lobby, const std::string& address,
                            const std::vector<std::shared_ptr<Loop>>& loops,
                            const std::shared_ptr<Budget>& budget) {
   const auto accept_on = [&](const std::shared_ptr<Loop>& loop) {
@@ -111,7 +111,7 @@ class Listener::Impl {
 
   void set_callback(std::function<void(Connection&)> callback) {
     pool_->throw_if_inherited();
-    lobby_->callbacks.set(&internal::Lobby::Callbacks::accepted, std::move(callback));
+    lobby_->callbacks.set(&internal::ListenerState::Callbacks::accepted, std::move(callback));
     lobby_->call_waiting();
   }
 
@@ -121,13 +121,14 @@ class Listener::Impl {
 
  private:
   const std::shared_ptr<internal::Pool> pool_;
-  const std::shared_ptr<internal::Lobby> lobby_ = std::make_shared<internal::Lobby>();
+  const std::shared_ptr<internal::ListenerState> lobby_ =
+      std::make_shared<internal::ListenerState>();
   std::string address_;
 };
 
 Result<Listener> Listener::open(std::string_view address, const Runtime& runtime) {
   if (runtime.is_inherited()) return internal::fail_inherited();
-  auto impl = std::make_unique<Impl>(internal::Door::pool(runtime));
+  auto impl = std::make_unique<Impl>(internal::InternalAccess::pool(runtime));
   return impl->listen(address).map([&] { return Listener(std::move(impl)); });
 }
 

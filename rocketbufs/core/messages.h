@@ -68,11 +68,12 @@ struct RingBody {
   std::uint32_t unused = 0;
 };
 
-// kCredit and kUnsubscribe carry the `Mark` consumed so far, kGap a `Mark` to add for what was
-// lost, and kAsk the count of deliveries up to which credit is wanted without delay.
+// kCredit and kUnsubscribe carry the `StreamPosition` consumed so far, kGap a `StreamPosition` to
+// add for what was lost, and kAsk the count of deliveries up to which credit is wanted without
+// delay.
 
 static_assert(sizeof(Header) == 8 && sizeof(HelloBody) == 16 && sizeof(WantBody) == 24 &&
-              sizeof(RingBody) == 32 && sizeof(Mark) == 16);
+              sizeof(RingBody) == 32 && sizeof(StreamPosition) == 16);
 
 /// In a list of sizes, a word with this bit is followed by how many deliveries have that size.
 inline constexpr std::uint32_t kRunFlag = 1U << 31;

@@ -18,16 +18,16 @@ constexpr std::size_t kJamBytes = 16 * kMiB;
 }  // namespace
 
 /// One source, as read for this subscription.
-class Outlet::Feed final : public Reader {
+class OutboundSubscription::Feed final : public Reader {
  public:
-  Feed(std::shared_ptr<Outlet> outlet, std::shared_ptr<Source> from)
-      : Reader(outlet->shared_loop(), Kind::kPlumbing),
+  Feed(std::shared_ptr<OutboundSubscription> outbound, std::shared_ptr<Source> from)
+      : Reader(outbound->shared_loop(), Kind::kPlumbing),
         source(std::move(from)),
-        outlet_(std::move(outlet)),
-        epoch_(outlet_->epoch_) {}
+        outbound_(std::move(outbound)),
+        epoch_(outbound_->epoch_) {}
 
-  bool hasten() override { return outlet_->hasten(); }
-  [[nodiscard]] bool is_jammed() const override { return outlet_->jammed_; }
+  bool hasten() override { return outbound_->hasten(); }
+  [[nodiscard]] bool is_jammed() const override { return outbound_->jammed_; }
 
   const std::shared_ptr<Source> source;
   std::size_t transfers = 0;
@@ -38,33 +38,34 @@ class Outlet::Feed final : public Reader {
 
  private:
   void run() override {
-    if (epoch_ != outlet_->epoch_) {
+    if (epoch_ != outbound_->epoch_) {
       finished = true;
-      return outlet_->retire_if_finished(self<Feed>());
+      return outbound_->retire_if_finished(self<Feed>());
     }
     if (finished) return;
     if (!std::exchange(known_, true)) {
-      outlet_->feeds_.insert(self<Feed>());
-      if (outlet_->finishing_) source->stop_reader(*this);
+      outbound_->feeds_.insert(self<Feed>());
+      if (outbound_->finishing_) source->stop_reader(*this);
     }
-    if (!std::exchange(in_line, true)) outlet_->line_.push(self<Feed>());
+    if (!std::exchange(in_line, true)) outbound_->line_.push(self<Feed>());
     // Even the smallest ring may cost a descriptor.
     const std::size_t ring_bytes = source->ring_bytes();
-    outlet_->line_weight_ -=
+    outbound_->line_weight_ -=
         std::exchange(weight, ring_bytes == 0 ? 0 : std::max(ring_bytes, kLargestSliceBytes));
-    outlet_->line_weight_ += weight;
-    outlet_->set_stalled(outlet_->stalled_);
-    outlet_->schedule();
-    if (outlet_->ledger_->watch_stalls.load(std::memory_order_relaxed))
-      loop().start_sweeping(*outlet_);
+    outbound_->line_weight_ += weight;
+    outbound_->set_stalled(outbound_->stalled_);
+    outbound_->schedule();
+    if (outbound_->ledger_->watch_stalls.load(std::memory_order_relaxed))
+      loop().start_sweeping(*outbound_);
   }
 
-  const std::shared_ptr<Outlet> outlet_;
+  const std::shared_ptr<OutboundSubscription> outbound_;
   const std::uint32_t epoch_;
   bool known_ = false;
 };
 
-Outlet::Outlet(std::shared_ptr<Wire> wire, std::weak_ptr<Sender> sender, bid_t bid)
+OutboundSubscription::OutboundSubscription(std::shared_ptr<ConnectionWriter> wire,
+                                           std::weak_ptr<Sender> sender, bid_t bid)
     : Job(wire->shared_loop(), Kind::kPlumbing),
       wire_(std::move(wire)),
       sender_(std::move(sender)),
@@ -72,12 +73,12 @@ Outlet::Outlet(std::shared_ptr<Wire> wire, std::weak_ptr<Sender> sender, bid_t b
 
 // Sources
 
-void Outlet::draw_from(const std::shared_ptr<Source>& source, const void* group) {
+void OutboundSubscription::draw_from(const std::shared_ptr<Source>& source, const void* group) {
   ++live_feeds_;
-  source->add_reader(std::make_shared<Feed>(self<Outlet>(), source), group);
+  source->add_reader(std::make_shared<Feed>(self<OutboundSubscription>(), source), group);
 }
 
-void Outlet::detach(const Error& why) {
+void OutboundSubscription::detach(const Error& why) {
   // Before the sources are released, which is what a flush waits for.
   if (stalled_ || consumed_.seq < sent_.seq) ledger_->note_loss(why);
   ++epoch_;
@@ -92,7 +93,7 @@ void Outlet::detach(const Error& why) {
   ledger_.reset();
 }
 
-void Outlet::retire_if_finished(const std::shared_ptr<Feed>& feed) {
+void OutboundSubscription::retire_if_finished(const std::shared_ptr<Feed>& feed) {
   // A live subscription must not be sent bytes that the source has since reused.
   if (!feed->finished || (feed->transfers > 0 && !ended_)) return;
   if (std::exchange(feed->retired, true)) return;
@@ -101,13 +102,13 @@ void Outlet::retire_if_finished(const std::shared_ptr<Feed>& feed) {
   if (--live_feeds_ == 0 && finishing_) wire_->schedule();
 }
 
-void Outlet::finish() {
+void OutboundSubscription::finish() {
   finishing_ = true;
   for (const auto& feed : feeds_) feed->source->stop_reader(*feed);
 }
 
 /// Also works out what other threads need to know of the stall.
-void Outlet::set_stalled(bool stalled) {
+void OutboundSubscription::set_stalled(bool stalled) {
   if (std::exchange(stalled_, stalled) != stalled)
     stalled ? ++ledger_->stalled : --ledger_->stalled;
   awaits_consumer_ = consumed_.seq < sent_.seq && (stalled || !flushes_.empty());
@@ -118,7 +119,7 @@ void Outlet::set_stalled(bool stalled) {
 
 // Sending
 
-void Outlet::run() {
+void OutboundSubscription::run() {
   constexpr int kTransfersPerRun = 16;
   for (int i = 0; i < kTransfersPerRun; ++i) {
     if (line_.empty() || wished_ || !wire_->has_room(*this) || !serve_first_feed()) return;
@@ -127,7 +128,7 @@ void Outlet::run() {
 }
 
 /// Returns whether to go on at once.
-bool Outlet::serve_first_feed() {
+bool OutboundSubscription::serve_first_feed() {
   using Offered = Source::Offer::Kind;
   Source& source = *line_.front()->source;
   sizes_.clear();
@@ -160,7 +161,7 @@ bool Outlet::serve_first_feed() {
   return false;
 }
 
-Source::Room Outlet::room() const {
+Source::Room OutboundSubscription::room() const {
   if (!ring_ || renewal_due_) return {};
   const std::size_t size = ring_->bytes;
   const bool mirrored = ring_->elastic == 0 || size > kLargestSliceBytes;
@@ -171,7 +172,7 @@ Source::Room Outlet::room() const {
           enough};
 }
 
-void Outlet::transfer(std::shared_ptr<Feed> feed, Batch batch) {
+void OutboundSubscription::transfer(std::shared_ptr<Feed> feed, Batch batch) {
   using rocketnet::Op;
   const Header header{Say::kDeliveries, bid_};
   const Bytes payload(batch.ring->at(batch.begin.byte), batch.bytes());
@@ -193,13 +194,13 @@ void Outlet::transfer(std::shared_ptr<Feed> feed, Batch batch) {
   if (overwrite_) notices_.append(sizes);
   transfers_.push({std::move(feed), std::move(batch), std::exchange(missed_, 0), sizes.size()});
   wire_->post(std::span(ops).first(lone || overwrite_ ? 1 : 2),
-              std::shared_ptr<Writer>(self<Outlet>()));
+              std::shared_ptr<Writer>(self<OutboundSubscription>()));
   if (ledger_->follow_consumption.load(std::memory_order_relaxed)) ask_for_credit();
   if (overwrite_) claim_ahead(0);
   if (payload.size() >= kFlushBytes) wire_->flush_early();
 }
 
-void Outlet::on_written() {
+void OutboundSubscription::on_written() {
   const Transfer done = transfers_.pop();
   if (!done.feed) {
     claim_landed_ = claim_posted_;
@@ -214,7 +215,7 @@ void Outlet::on_written() {
 // Overwrite mode
 
 /// The claim runs a quarter of the ring ahead, so that data seldom waits for it.
-void Outlet::claim_ahead(std::size_t need) {
+void OutboundSubscription::claim_ahead(std::size_t need) {
   const std::size_t lead = ring_->bytes / 4;
   if (claim_posted_ != claim_landed_ || claim_landed_ - sent_.byte >= std::max(need, lead / 2) ||
       !wire_->has_room(*this)) {
@@ -223,15 +224,15 @@ void Outlet::claim_ahead(std::size_t need) {
   claim_posted_ = sent_.byte + std::max(need, lead);
   const auto write = rocketnet::Op::write(encode(claim_posted_), {ring_->claim_key, 0});
   transfers_.push({});
-  wire_->post({&write, 1}, std::shared_ptr<Writer>(self<Outlet>()));
+  wire_->post({&write, 1}, std::shared_ptr<Writer>(self<OutboundSubscription>()));
 }
 
-void Outlet::announce(const Transfer& done) {
+void OutboundSubscription::announce(const Transfer& done) {
   if (!done.feed->source->is_intact(done.batch.begin.byte)) {
     wire_->send(Say::kGap, bid_,
-                encode(Mark{done.missed + done.batch.count(), done.batch.bytes()}));
+                encode(StreamPosition{done.missed + done.batch.count(), done.batch.bytes()}));
   } else {
-    if (done.missed > 0) wire_->send(Say::kGap, bid_, encode(Mark{done.missed, 0}));
+    if (done.missed > 0) wire_->send(Say::kGap, bid_, encode(StreamPosition{done.missed, 0}));
     wire_->send(Say::kDeliveries, bid_, notices_.bytes().first(done.notice_bytes));
   }
   notices_.consume(done.notice_bytes);
@@ -239,7 +240,7 @@ void Outlet::announce(const Transfer& done) {
 
 // The subscriber's ring
 
-void Outlet::make_room(std::size_t need, bool overwrite) {
+void OutboundSubscription::make_room(std::size_t need, bool overwrite) {
   sizing_.note_delivery(need);
   if (!ring_) overwrite_ = overwrite;
   if (!ring_ || need > ring_->bytes || renewal_due_) {
@@ -253,7 +254,7 @@ void Outlet::make_room(std::size_t need, bool overwrite) {
   }
 }
 
-void Outlet::want_ring(std::size_t need, bool filled) {
+void OutboundSubscription::want_ring(std::size_t need, bool filled) {
   const std::size_t wish = sizing_.wish(ring_ ? ring_->bytes : 0, filled);
   wire_->send(Say::kWant, bid_, encode(WantBody{need, wish, overwrite_ ? 1U : 0U}));
   if (need > 0) wished_ = wish;
@@ -261,7 +262,7 @@ void Outlet::want_ring(std::size_t need, bool filled) {
   renewal_due_ = false;
 }
 
-bool Outlet::on_ring(const RingBody& ring) {
+bool OutboundSubscription::on_ring(const RingBody& ring) {
   if (!wished_ || consumed_.seq != sent_.seq || ring.bytes < 4 * kKiB ||
       ring.bytes > 2 * kMaxRingBytes) {
     return false;
@@ -273,7 +274,7 @@ bool Outlet::on_ring(const RingBody& ring) {
   return true;
 }
 
-bool Outlet::sweep() {
+bool OutboundSubscription::sweep() {
   if (ended_) return false;
   const bool is_watched = watch_for_stall();
   return age_ring() || is_watched;
@@ -282,7 +283,7 @@ bool Outlet::sweep() {
 /// Counts sweeps and not time, so that a pause of this process is not blamed on the subscriber.
 /// The count starts before the ring is full, or subscribers that stopped together would each hold
 /// the others for a time of their own. Returns whether the subscriber owes anything.
-bool Outlet::watch_for_stall() {
+bool OutboundSubscription::watch_for_stall() {
   const auto sender = sender_.lock();
   const bool data_waits = !line_.empty() || !transfers_.empty();
   if (!sender || !ledger_ || !ledger_->watch_stalls || !(data_waits || unconsumed() > 0)) {
@@ -298,7 +299,7 @@ bool Outlet::watch_for_stall() {
 }
 
 /// Returns whether it still has an elastic ring.
-bool Outlet::age_ring() {
+bool OutboundSubscription::age_ring() {
   if (!ring_ || ring_->elastic == 0) return false;
   const bool idle = sizing_.age(loop().options().idle_after);
   if (line_.empty() && (idle || ring_->bytes > sizing_.ideal())) {
@@ -312,19 +313,19 @@ bool Outlet::age_ring() {
 // Credit
 
 /// The subscriber returns credit in batches unless asked. One question is open at a time.
-void Outlet::ask_for_credit() {
+void OutboundSubscription::ask_for_credit() {
   if (consumed_.seq < asked_seq_ || consumed_.seq == sent_.seq) return;
   asked_seq_ = sent_.seq;
   wire_->send(Say::kAsk, bid_, encode(asked_seq_));
 }
 
-void Outlet::ask_for_credit_soon() {
-  loop().dispatch([outlet = self<Outlet>()] {
-    if (!outlet->ended_) outlet->ask_for_credit();
+void OutboundSubscription::ask_for_credit_soon() {
+  loop().dispatch([outbound = self<OutboundSubscription>()] {
+    if (!outbound->ended_) outbound->ask_for_credit();
   });
 }
 
-bool Outlet::on_credit(Mark consumed) {
+bool OutboundSubscription::on_credit(StreamPosition consumed) {
   if (consumed.seq < consumed_.seq || consumed.seq > sent_.seq || consumed.byte < consumed_.byte ||
       consumed.byte > sent_.byte) {
     return false;
@@ -338,7 +339,7 @@ bool Outlet::on_credit(Mark consumed) {
   return true;
 }
 
-void Outlet::hold_until_consumed(std::shared_ptr<FlushToken> token) {
+void OutboundSubscription::hold_until_consumed(std::shared_ptr<FlushToken> token) {
   if (consumed_.seq == sent_.seq) return;
   std::erase_if(flushes_, [](const Flush& flush) { return flush.token->abandoned.load(); });
   flushes_.push_back({sent_.seq, std::move(token)});
@@ -346,6 +347,6 @@ void Outlet::hold_until_consumed(std::shared_ptr<FlushToken> token) {
   ask_for_credit();
 }
 
-bool Outlet::hasten() const { return !awaits_consumer_ || wire_->hasten_peer(bid_); }
+bool OutboundSubscription::hasten() const { return !awaits_consumer_ || wire_->hasten_peer(bid_); }
 
 }  // namespace rocketbufs::internal

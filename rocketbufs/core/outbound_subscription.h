@@ -5,10 +5,10 @@
 #include <unordered_set>
 #include <vector>
 
+#include "core/connection_writer.h"
+#include "core/output_stats.h"
 #include "core/sizing.h"
 #include "core/source.h"
-#include "core/output_stats.h"
-#include "core/connection_writer.h"
 
 namespace rocketbufs::internal {
 
@@ -16,11 +16,12 @@ class Sender;
 
 /// The sending end of one subscription: moves deliveries from its sources into the subscriber's
 /// ring, as far as credit or the claim allows. It belongs to its loop, except where noted.
-class Outlet final : public Job, public Wire::Writer {
+class OutboundSubscription final : public Job, public ConnectionWriter::Writer {
  public:
-  Outlet(std::shared_ptr<Wire> wire, std::weak_ptr<Sender> sender, bid_t bid);
+  OutboundSubscription(std::shared_ptr<ConnectionWriter> wire, std::weak_ptr<Sender> sender,
+                       bid_t bid);
 
-  void attach(std::shared_ptr<Ledger> ledger) { ledger_ = std::move(ledger); }
+  void attach(std::shared_ptr<OutputStats> ledger) { ledger_ = std::move(ledger); }
   /// Any thread may call it, between `attach` and `detach`.
   void draw_from(const std::shared_ptr<Source>& source, const void* group);
   /// Lets go of every source. `why` is the loss to report, if data is outstanding.
@@ -30,9 +31,9 @@ class Outlet final : public Job, public Wire::Writer {
 
   /// These return false if the peer has broken the rules.
   [[nodiscard]] bool on_ring(const RingBody& ring);
-  [[nodiscard]] bool on_credit(Mark consumed);
+  [[nodiscard]] bool on_credit(StreamPosition consumed);
 
-  [[nodiscard]] Mark consumed() const { return consumed_; }
+  [[nodiscard]] StreamPosition consumed() const { return consumed_; }
   /// Any thread may call these two.
   [[nodiscard]] std::uint64_t unconsumed() const { return unconsumed_; }
   void ask_for_credit_soon();
@@ -76,10 +77,10 @@ class Outlet final : public Job, public Wire::Writer {
   void set_stalled(bool stalled);
   void retire_if_finished(const std::shared_ptr<Feed>& feed);
 
-  const std::shared_ptr<Wire> wire_;
+  const std::shared_ptr<ConnectionWriter> wire_;
   const std::weak_ptr<Sender> sender_;
   const bid_t bid_;
-  std::shared_ptr<Ledger> ledger_;
+  std::shared_ptr<OutputStats> ledger_;
   /// Counts detachments, so that a feed made before one does not start after it.
   std::atomic<std::uint32_t> epoch_ = 0;
   std::atomic<std::size_t> live_feeds_ = 0;  ///< Those that have yet to run included.
@@ -102,8 +103,8 @@ class Outlet final : public Job, public Wire::Writer {
   std::atomic<bool> awaits_consumer_ = false;
   std::atomic<bool> jammed_ = false;
 
-  Mark sent_;
-  Mark consumed_;
+  StreamPosition sent_;
+  StreamPosition consumed_;
   std::atomic<std::uint64_t> unconsumed_ = 0;  ///< The deliveries between the two.
   std::uint64_t asked_seq_ = 0;
   /// `Sender::messages_heard` at the last sweep, if the subscriber owed anything then.

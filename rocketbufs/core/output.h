@@ -5,11 +5,11 @@
 #include <mutex>
 #include <vector>
 
-#include "rocketbufs/connection.h"
 #include "core/callback_gate.h"
-#include "core/spin_lock.h"
-#include "core/source_registry.h"
 #include "core/output_stats.h"
+#include "core/source_registry.h"
+#include "core/spin_lock.h"
+#include "rocketbufs/connection.h"
 
 namespace rocketbufs::internal {
 
@@ -56,9 +56,9 @@ class Members {
 
 /// The state of an rOut that its loops share, and that may outlive it.
 struct Output {
-  Catalog catalog;
+  SourceRegistry catalog;
   Members members;
-  const std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  const std::shared_ptr<OutputStats> ledger = std::make_shared<OutputStats>();
   Replaceable<OutputCallbacks> callbacks;
   CallbackGate gate;
   std::atomic<bool> wants_room = false;  ///< There is a callback for it.

@@ -88,8 +88,8 @@ buf_segment OutputBuffer::try_lend(std::size_t bytes) {
 }
 
 Result<bool> OutputBuffer::find_room(std::size_t bytes) {
-  const Mark head = source_->head();
-  const Mark tail = source_->overwrites() ? head : source_->tail();
+  const StreamPosition head = source_->head();
+  const StreamPosition tail = source_->overwrites() ? head : source_->tail();
   const auto ring_bytes = [this] { return source_->ring() ? source_->ring()->bytes : 0; };
   const auto fits = [&] {
     return source_->ring() && head.byte + bytes - tail.byte <= ring_bytes() &&

@@ -3,9 +3,9 @@
 #include <memory>
 #include <thread>
 
+#include "core/output.h"
 #include "core/ring_store.h"
 #include "core/sizing.h"
-#include "core/output.h"
 
 namespace rocketbufs::internal {
 
@@ -40,7 +40,7 @@ class OutputBuffer final : public Job {
 
   /// Whether `lend` may be called, going by what `try_lend` last found.
   [[nodiscard]] bool has_known_room(std::size_t bytes) const {
-    const Mark head = source_->head();
+    const StreamPosition head = source_->head();
     return state_ == State::kOpen && borrower_ == std::thread::id() && head.seq < known_end_.seq &&
            bytes <= known_end_.byte - head.byte;
   }
@@ -117,7 +117,7 @@ class OutputBuffer final : public Job {
   MutableBytes loan_;
   std::byte* next_ = nullptr;
   std::byte* lap_end_ = nullptr;
-  Mark known_end_;
+  StreamPosition known_end_;
   Queue<Context> contexts_;
   std::shared_ptr<Job> afterlife_;
 

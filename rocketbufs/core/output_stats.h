@@ -9,7 +9,7 @@
 namespace rocketbufs::internal {
 
 /// What the subscriptions of one rOut, on whichever loops, report to it and need to know of it.
-struct Ledger {
+struct OutputStats {
   std::atomic<std::uint64_t> deliveries = 0;
   std::atomic<std::uint64_t> transfers = 0;
   std::atomic<std::uint64_t> bytes_sent = 0;

@@ -48,9 +48,9 @@ Result<bool> Producer::destroy_if_idle(bid_t bid, Duration idle_for) {
   // The tail first: a delivery counts as unconsumed before it leaves the ring.
   if (quiet < idle_for / 2 || buffer->source()->tail().seq != delivered) return false;
   bool is_consumed = true;
-  for (const auto& outlet : output_->catalog.outlets_of(bid)) {
-    if (outlet->unconsumed() == 0) continue;
-    outlet->ask_for_credit_soon();
+  for (const auto& outbound : output_->catalog.outbounds_of(bid)) {
+    if (outbound->unconsumed() == 0) continue;
+    outbound->ask_for_credit_soon();
     is_consumed = false;
   }
   std::unique_lock lock(output_->producers);
@@ -59,7 +59,7 @@ Result<bool> Producer::destroy_if_idle(bid_t bid, Duration idle_for) {
     return false;
   }
   remove(lock, bid);
-  output_->catalog.forget_outlets(bid);
+  output_->catalog.forget_outbounds(bid);
   return true;
 }
 
@@ -80,7 +80,8 @@ Result<std::uint64_t> Producer::unconsumed(bid_t bid) {
   if (!buffer) return fail(Errc::kNotFound, kNoSuchBuffer);
   const std::uint64_t sent = buffer->source()->tail().seq;
   std::uint64_t on_their_way = 0;
-  for (const auto& outlet : output_->catalog.outlets_of(bid)) on_their_way += outlet->unconsumed();
+  for (const auto& outbound : output_->catalog.outbounds_of(bid))
+    on_their_way += outbound->unconsumed();
   return buffer->source()->published().seq - sent + on_their_way;
 }
 

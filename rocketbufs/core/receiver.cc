@@ -4,7 +4,7 @@
 
 namespace rocketbufs::internal {
 
-Receiver::Receiver(std::shared_ptr<Wire> wire, std::shared_ptr<Budget> budget)
+Receiver::Receiver(std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Budget> budget)
     : Job(wire->shared_loop(), Kind::kCallbacks),
       wire_(std::move(wire)),
       input_(new Input{std::make_shared<RingStore>(std::move(budget))}),
@@ -12,24 +12,24 @@ Receiver::Receiver(std::shared_ptr<Wire> wire, std::shared_ptr<Budget> budget)
 
 // Subscriptions
 
-void Receiver::subscribe(const std::shared_ptr<Inlet>& inlet) {
+void Receiver::subscribe(const std::shared_ptr<InboundSubscription>& inbound) {
   // Two threads may have raced to leave the buffer and to subscribe again.
-  if (const auto old = inlets_.find(inlet->bid()); old != inlets_.end()) {
+  if (const auto old = inbounds_.find(inbound->bid()); old != inbounds_.end()) {
     unsubscribe(std::shared_ptr(old->second));
   }
-  if (inlet->is_cancelled()) return;
-  inlets_.emplace(inlet->bid(), inlet);
-  wire_->send(Say::kSubscribe, inlet->bid());
+  if (inbound->is_cancelled()) return;
+  inbounds_.emplace(inbound->bid(), inbound);
+  wire_->send(Say::kSubscribe, inbound->bid());
 }
 
-void Receiver::unsubscribe(const std::shared_ptr<Inlet>& inlet) {
-  const auto found = inlets_.find(inlet->bid());
-  if (found == inlets_.end() || found->second != inlet) return;
-  inlets_.erase(found);
-  inlet->end();
+void Receiver::unsubscribe(const std::shared_ptr<InboundSubscription>& inbound) {
+  const auto found = inbounds_.find(inbound->bid());
+  if (found == inbounds_.end() || found->second != inbound) return;
+  inbounds_.erase(found);
+  inbound->end();
 
   if (ended_) return schedule();  // Its loss may have been waiting for this buffer.
-  leaving_[inlet->bid()].push_back(inlet);
+  leaving_[inbound->bid()].push_back(inbound);
 }
 
 bool Receiver::on_ended(bid_t bid) {
@@ -42,13 +42,13 @@ bool Receiver::on_ended(bid_t bid) {
 }
 
 void Receiver::settle() {
-  for (const auto& [bid, inlet] : inlets_) inlet->settle();
+  for (const auto& [bid, inbound] : inbounds_) inbound->settle();
 }
 
 void Receiver::on_end(const Error& why) {
   ended_ = why;
   leaving_.clear();
-  for (const auto& [bid, inlet] : inlets_) inlet->stop_receiving();
+  for (const auto& [bid, inbound] : inbounds_) inbound->stop_receiving();
   schedule();
 }
 
@@ -56,8 +56,8 @@ void Receiver::on_end(const Error& why) {
 
 bool Receiver::on_write(bid_t bid, std::size_t bytes) {
   if (!leaving_.empty() && leaving_.contains(bid)) return true;
-  const auto found = inlets_.find(bid);
-  if (found == inlets_.end() || !found->second->on_deliveries(bytes, 1)) return false;
+  const auto found = inbounds_.find(bid);
+  if (found == inbounds_.end() || !found->second->on_deliveries(bytes, 1)) return false;
   note_arrival(*found->second);
   return true;
 }
@@ -70,54 +70,55 @@ bool Receiver::on_message(Header header, Bytes body) {
   }
   if (header.say == Say::kEnded) return on_ended(header.bid);
   if (!leaving_.empty() && leaving_.contains(header.bid)) return true;
-  const auto found = inlets_.find(header.bid);
-  return found != inlets_.end() && on_inlet_message(*found->second, header.say, body);
+  const auto found = inbounds_.find(header.bid);
+  return found != inbounds_.end() && on_inbound_message(*found->second, header.say, body);
 }
 
-bool Receiver::on_inlet_message(Inlet& inlet, Say say, Bytes body) {
+bool Receiver::on_inbound_message(InboundSubscription& inbound, Say say, Bytes body) {
   if (say == Say::kWant) {
     const auto want = take<WantBody>(body);
-    return want && inlet.on_want(*want);
+    return want && inbound.on_want(*want);
   }
   if (say == Say::kAsk) {
     const auto seq = take<std::uint64_t>(body);
-    if (seq) inlet.on_ask(*seq);
+    if (seq) inbound.on_ask(*seq);
     return seq.has_value();
   }
-  note_arrival(inlet);
+  note_arrival(inbound);
   if (say == Say::kGap) {
-    const auto lost = take<Mark>(body);
-    return lost && inlet.on_gap(*lost);
+    const auto lost = take<StreamPosition>(body);
+    return lost && inbound.on_gap(*lost);
   }
-  return read_sizes(
-      body, [&](std::size_t size, std::size_t count) { return inlet.on_deliveries(size, count); });
+  return read_sizes(body, [&](std::size_t size, std::size_t count) {
+    return inbound.on_deliveries(size, count);
+  });
 }
 
 // Callbacks
 
-void Receiver::note_arrival(Inlet& inlet) {
-  if (!input_->has_data_callback.load(std::memory_order_relaxed)) return inlet.schedule();
-  if (inlet.is_deferred() || std::exchange(inlet.in_line, true)) return;
-  line_.push(std::static_pointer_cast<Inlet>(inlet.shared_from_this()));
+void Receiver::note_arrival(InboundSubscription& inbound) {
+  if (!input_->has_data_callback.load(std::memory_order_relaxed)) return inbound.schedule();
+  if (inbound.is_deferred() || std::exchange(inbound.in_line, true)) return;
+  line_.push(std::static_pointer_cast<InboundSubscription>(inbound.shared_from_this()));
   schedule();
 }
 
 void Receiver::resume(bid_t bid) {
-  const auto found = inlets_.find(bid);
-  if (found == inlets_.end() || !found->second->is_deferred()) return;
-  found->second->steer(Inlet::Course::kOnward);
+  const auto found = inbounds_.find(bid);
+  if (found == inbounds_.end() || !found->second->is_deferred()) return;
+  found->second->steer(InboundSubscription::Course::kOnward);
   note_arrival(*found->second);
   schedule();
 }
 
 bool Receiver::has_deferred() const {
   return !thrown_ && std::ranges::any_of(
-                         inlets_, [](const auto& entry) { return entry.second->is_deferred(); });
+                         inbounds_, [](const auto& entry) { return entry.second->is_deferred(); });
 }
 
 void Receiver::review() {
-  for (const auto& [bid, inlet] : inlets_) {
-    if (inlet->has_unshown()) note_arrival(*inlet);
+  for (const auto& [bid, inbound] : inbounds_) {
+    if (inbound->has_unshown()) note_arrival(*inbound);
   }
   schedule();
 }
@@ -150,20 +151,21 @@ void Receiver::call_back() {
   const auto callbacks = input_->callbacks.get();
   limit_.start_turn();
   for (std::size_t waiting = line_.size(); waiting > 0; --waiting) {
-    const auto inlet = line_.pop();
-    inlet->in_line = false;
-    if (!callbacks->data || !is_wanted() || inlet->is_cancelled() || inlet->is_deferred()) continue;
-    inlet->show(*callbacks, limit_);
-    if (inlet->has_unshown()) note_arrival(*inlet);
-    if (limit_.was_reached() || (waiting > 1 && limit_.check())) return inlet->credit_promptly();
+    const auto inbound = line_.pop();
+    inbound->in_line = false;
+    if (!callbacks->data || !is_wanted() || inbound->is_cancelled() || inbound->is_deferred())
+      continue;
+    inbound->show(*callbacks, limit_);
+    if (inbound->has_unshown()) note_arrival(*inbound);
+    if (limit_.was_reached() || (waiting > 1 && limit_.check())) return inbound->credit_promptly();
   }
 }
 
 bool Receiver::hasten(bid_t bid) {
   if (running_) return false;
   run();
-  const auto found = inlets_.find(bid);
-  if (found == inlets_.end()) return true;
+  const auto found = inbounds_.find(bid);
+  if (found == inbounds_.end()) return true;
   const Scoped running(running_, true);  // Splices may lead back here.
   return std::shared_ptr(found->second->source())->hasten_readers();
 }

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/inbound_subscription.h"
 #include "core/control_channel.h"
+#include "core/inbound_subscription.h"
 
 namespace rocketbufs::internal {
 
@@ -14,7 +14,7 @@ namespace rocketbufs::internal {
 /// It belongs to its loop, except where noted.
 class Receiver final : public Job {
  public:
-  Receiver(std::shared_ptr<Wire> wire, std::shared_ptr<Budget> budget);
+  Receiver(std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Budget> budget);
 
   /// These return false if the peer has broken the rules.
   [[nodiscard]] bool on_message(Header header, Bytes body);
@@ -23,8 +23,8 @@ class Receiver final : public Job {
   /// Tells the peer all that has been consumed, before closing.
   void settle();
 
-  void subscribe(const std::shared_ptr<Inlet>& inlet);
-  void unsubscribe(const std::shared_ptr<Inlet>& inlet);
+  void subscribe(const std::shared_ptr<InboundSubscription>& inbound);
+  void unsubscribe(const std::shared_ptr<InboundSubscription>& inbound);
   void resume(bid_t bid);
   /// A callback has been set: looks for what was waiting for it.
   void review();
@@ -34,23 +34,23 @@ class Receiver final : public Job {
   // For any thread.
 
   [[nodiscard]] const std::shared_ptr<Input>& input() const { return input_; }
-  [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
+  [[nodiscard]] ControlChannel& mailbox() { return mailbox_; }
 
  private:
   void run() override;
   void call_back();
-  [[nodiscard]] bool on_inlet_message(Inlet& inlet, Say say, Bytes body);
+  [[nodiscard]] bool on_inbound_message(InboundSubscription& inbound, Say say, Bytes body);
   [[nodiscard]] bool on_ended(bid_t bid);
-  void note_arrival(Inlet& inlet);
+  void note_arrival(InboundSubscription& inbound);
   [[nodiscard]] bool has_deferred() const;
 
-  const std::shared_ptr<Wire> wire_;
+  const std::shared_ptr<ConnectionWriter> wire_;
   const std::shared_ptr<Input> input_;
-  Mailbox mailbox_;
-  std::unordered_map<bid_t, std::shared_ptr<Inlet>> inlets_;
+  ControlChannel mailbox_;
+  std::unordered_map<bid_t, std::shared_ptr<InboundSubscription>> inbounds_;
   /// Given up, oldest first. The peer may write to them until it says that they have ended.
-  std::unordered_map<bid_t, std::vector<std::shared_ptr<Inlet>>> leaving_;
-  Queue<std::shared_ptr<Inlet>> line_;
+  std::unordered_map<bid_t, std::vector<std::shared_ptr<InboundSubscription>>> leaving_;
+  Queue<std::shared_ptr<InboundSubscription>> line_;
   TurnLimit limit_;
   std::optional<Error> ended_;
   bool end_reported_ = false;

@@ -6,9 +6,9 @@
 
 namespace rocketbufs {
 
-using internal::Door;
-using internal::Inlet;
+using internal::InboundSubscription;
 using internal::InputCallbacks;
+using internal::InternalAccess;
 using rocketnet::fail;
 
 namespace {
@@ -18,26 +18,26 @@ constexpr rocketnet::Literal kNotSubscribed =
 
 struct rIn::Impl {
   explicit Impl(const Connection& opened)
-      : connection(opened), receiver(Door::handle(opened).session->receiver) {}
+      : connection(opened), receiver(InternalAccess::handle(opened).session->receiver) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
     receiver->input()->gate.close();
     receiver->input()->callbacks.clear();
-    receiver->loop().dispatch([to = receiver, all = std::move(inlets)] {
-      for (const auto& [bid, inlet] : all) to->unsubscribe(inlet);
+    receiver->loop().dispatch([to = receiver, all = std::move(inbounds)] {
+      for (const auto& [bid, inbound] : all) to->unsubscribe(inbound);
     });
   }
 
-  [[nodiscard]] std::shared_ptr<Inlet> find(bid_t bid) {
+  [[nodiscard]] std::shared_ptr<InboundSubscription> find(bid_t bid) {
     const std::lock_guard held(lock);
-    const auto found = inlets.find(bid);
-    return found == inlets.end() ? nullptr : found->second;
+    const auto found = inbounds.find(bid);
+    return found == inbounds.end() ? nullptr : found->second;
   }
 
-  Result<void> steer(bid_t bid, Inlet::Course course) const {
-    Inlet* const own = Inlet::being_shown(receiver->input().get(), bid);
+  Result<void> steer(bid_t bid, InboundSubscription::Course course) const {
+    InboundSubscription* const own = InboundSubscription::being_shown(receiver->input().get(), bid);
     if (own == nullptr) {
       return fail(Errc::kInvalidArgument, "only the buffer's own arrival callback may do this");
     }
@@ -47,7 +47,7 @@ struct rIn::Impl {
 
   template <class Member>
   void set(Member InputCallbacks::*member, Member callback) {
-    Door::handle(connection).pool->throw_if_inherited();
+    InternalAccess::handle(connection).pool->throw_if_inherited();
     receiver->input()->callbacks.set(member, std::move(callback));
     receiver->input()->has_data_callback = receiver->input()->callbacks.get()->data != nullptr;
     receiver->loop().dispatch([to = receiver] { to->review(); });
@@ -58,17 +58,17 @@ struct rIn::Impl {
   const std::shared_ptr<internal::Receiver> receiver;
   /// The application's view, which runs ahead of the loop's.
   internal::SpinLock lock;
-  std::unordered_map<bid_t, std::shared_ptr<Inlet>> inlets;
+  std::unordered_map<bid_t, std::shared_ptr<InboundSubscription>> inbounds;
 };
 
-Result<std::shared_ptr<Inlet>> Door::inlet(const rIn& input, bid_t bid) {
-  if (auto inlet = input.impl_->find(bid)) return inlet;
+Result<std::shared_ptr<InboundSubscription>> InternalAccess::inbound(const rIn& input, bid_t bid) {
+  if (auto inbound = input.impl_->find(bid)) return inbound;
   return fail(Errc::kNotFound, kNotSubscribed);
 }
 
 rIn::rIn(const Connection& connection) {
-  Door::handle(connection).pool->throw_if_inherited();
-  if (Door::handle(connection).session->has_input.exchange(true)) {
+  InternalAccess::handle(connection).pool->throw_if_inherited();
+  if (InternalAccess::handle(connection).session->has_input.exchange(true)) {
     throw rocketnet::Exception(Error(Errc::kExists, "a connection takes only one rIn"));
   }
   impl_ = std::make_unique<Impl>(connection);
@@ -87,34 +87,38 @@ Result<void> rIn::subscribe(bid_t bid, RingSize size) {
   if (auto valid = internal::check_ring_size(size); !valid) return valid;
   if (auto ended = impl_->connection.error()) return fail(*ended);
   const auto& receiver = impl_->receiver;
-  auto inlet =
-      Inlet::create(Door::handle(impl_->connection).session->wire, receiver->input(), bid, size);
+  auto inbound = InboundSubscription::create(
+      InternalAccess::handle(impl_->connection).session->wire, receiver->input(), bid, size);
   {
     const std::lock_guard held(impl_->lock);
-    if (impl_->inlets.size() == kMaxSubscriptions) {
+    if (impl_->inbounds.size() == kMaxSubscriptions) {
       return fail(Errc::kLimit, "a connection has at most 131,072 subscriptions; open another");
     }
-    if (!impl_->inlets.emplace(bid, inlet).second) {
+    if (!impl_->inbounds.emplace(bid, inbound).second) {
       return fail(Errc::kExists, "the buffer is already subscribed to; unsubscribe first");
     }
   }
-  receiver->loop().dispatch([receiver, inlet] { receiver->subscribe(inlet); });
+  receiver->loop().dispatch([receiver, inbound] { receiver->subscribe(inbound); });
   return {};
 }
 
 Result<void> rIn::unsubscribe(bid_t bid) {
   if (impl_->origin.in_child()) return internal::fail_inherited();
-  auto entry = (std::lock_guard(impl_->lock), impl_->inlets.extract(bid));
+  auto entry = (std::lock_guard(impl_->lock), impl_->inbounds.extract(bid));
   if (!entry) return fail(Errc::kNotFound, kNotSubscribed);
   entry.mapped()->cancel();
   impl_->receiver->loop().dispatch(
-      [receiver = impl_->receiver, inlet = entry.mapped()] { receiver->unsubscribe(inlet); });
+      [receiver = impl_->receiver, inbound = entry.mapped()] { receiver->unsubscribe(inbound); });
   return {};
 }
 
-Result<void> rIn::defer(bid_t bid) { return impl_->steer(bid, Inlet::Course::kDeferred); }
+Result<void> rIn::defer(bid_t bid) {
+  return impl_->steer(bid, InboundSubscription::Course::kDeferred);
+}
 
-Result<void> rIn::pass_over(bid_t bid) { return impl_->steer(bid, Inlet::Course::kPassOver); }
+Result<void> rIn::pass_over(bid_t bid) {
+  return impl_->steer(bid, InboundSubscription::Course::kPassOver);
+}
 
 void rIn::resume(bid_t bid) {
   if (impl_->origin.in_child()) return;
@@ -125,29 +129,31 @@ buf_segment rIn::get_buf_ref(bid_t bid) {
   if (impl_->origin.in_child())
     return internal::failed_segment(Errc::kInvalidArgument, internal::kInherited);
   const std::lock_guard held(impl_->lock);
-  const auto found = impl_->inlets.find(bid);
-  if (found == impl_->inlets.end())
+  const auto found = impl_->inbounds.find(bid);
+  if (found == impl_->inbounds.end())
     return internal::failed_segment(Errc::kNotFound, kNotSubscribed);
   return found->second->unconsumed();
 }
 
 Result<void> rIn::data_consumed(bid_t bid, std::size_t bytes) {
-  if (Inlet* const own = Inlet::being_shown(impl_->receiver->input().get(), bid)) {
+  if (InboundSubscription* const own =
+          InboundSubscription::being_shown(impl_->receiver->input().get(), bid)) {
     return own->consume(bytes, true);
   }
   if (impl_->origin.in_child()) return internal::fail_inherited();
   const std::lock_guard held(impl_->lock);
-  const auto found = impl_->inlets.find(bid);
-  if (found == impl_->inlets.end()) return fail(Errc::kNotFound, kNotSubscribed);
+  const auto found = impl_->inbounds.find(bid);
+  if (found == impl_->inbounds.end()) return fail(Errc::kNotFound, kNotSubscribed);
   return found->second->consume(bytes, false);
 }
 
 bool rIn::is_intact(const buf_segment& segment) const {
-  if (const Inlet* const own = Inlet::being_shown(impl_->receiver->input().get(), segment.bid)) {
+  if (const InboundSubscription* const own =
+          InboundSubscription::being_shown(impl_->receiver->input().get(), segment.bid)) {
     return own->source()->is_intact(segment.position);
   }
-  const auto inlet = segment && !impl_->origin.in_child() ? impl_->find(segment.bid) : nullptr;
-  return inlet && inlet->source()->is_intact(segment.position);
+  const auto inbound = segment && !impl_->origin.in_child() ? impl_->find(segment.bid) : nullptr;
+  return inbound && inbound->source()->is_intact(segment.position);
 }
 
 std::vector<bid_t> rIn::buffers() const {
@@ -155,7 +161,7 @@ std::vector<bid_t> rIn::buffers() const {
   std::vector<bid_t> bids;
   {
     const std::lock_guard held(impl_->lock);
-    for (const auto& [bid, inlet] : impl_->inlets) bids.push_back(bid);
+    for (const auto& [bid, inbound] : impl_->inbounds) bids.push_back(bid);
   }
   std::ranges::sort(bids);
   return bids;
@@ -164,8 +170,8 @@ std::vector<bid_t> rIn::buffers() const {
 std::size_t rIn::ring_bytes() const { return impl_->receiver->input()->granted_bytes; }
 
 Result<void> rIn::send_control_msg(control_msg message, bool blocking) {
-  return internal::send_control(*Door::handle(impl_->connection).pool, impl_->receiver->mailbox(),
-                                message.bytes(), blocking);
+  return internal::send_control(*InternalAccess::handle(impl_->connection).pool,
+                                impl_->receiver->mailbox(), message.bytes(), blocking);
 }
 
 void rIn::set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback) {

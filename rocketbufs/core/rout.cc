@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "core/internal_access.h"
-#include "rocketnet/log.h"
 #include "core/producer.h"
+#include "rocketnet/log.h"
 
 namespace rocketbufs {
 
-using internal::Catalog;
-using internal::Door;
+using internal::InternalAccess;
 using internal::OutputCallbacks;
 using internal::Sender;
+using internal::SourceRegistry;
 using rocketnet::fail;
 
 namespace {
@@ -19,14 +19,14 @@ namespace {
 constexpr const char* kOwnBudget = "the rOut's own budget, which for RBMQ is queue-budget";
 
 const std::shared_ptr<Sender>& sender_of(const Connection& connection) {
-  return Door::handle(connection).session->sender;
+  return InternalAccess::handle(connection).session->sender;
 }
 
 }  // namespace
 
 struct rOut::Impl {
   Impl(const Runtime& runtime, std::optional<std::size_t> budget_bytes)
-      : pool(Door::pool(runtime)),
+      : pool(InternalAccess::pool(runtime)),
         own_budget(budget_bytes ? std::make_shared<internal::Budget>(*budget_bytes, kOwnBudget)
                                 : nullptr),
         producer(pool, output, own_budget ? own_budget : pool->budget()) {}
@@ -51,7 +51,7 @@ struct rOut::Impl {
   }
 
   Result<void> check_runtime(const Connection& connection) const {
-    if (Door::handle(connection).pool == pool) return {};
+    if (InternalAccess::handle(connection).pool == pool) return {};
     return fail(Errc::kInvalidArgument,
                 "the connection is on another runtime; make the rOut with the same one");
   }
@@ -60,7 +60,7 @@ struct rOut::Impl {
     if (!output->members.remove(connection)) return false;
     const auto& sender = sender_of(connection);
     sender->loop().dispatch([sender] { sender->detach(); });
-    Door::handle(connection).session->has_output = false;
+    InternalAccess::handle(connection).session->has_output = false;
     return true;
   }
 
@@ -68,17 +68,17 @@ struct rOut::Impl {
   template <class Change>
   Result<void> change_splice(const rIn& input, bid_t bid, const Change& change) const {
     if (auto same = check_runtime(input.connection()); !same) return same;
-    const auto found = Door::inlet(input, bid);
+    const auto found = InternalAccess::inbound(input, bid);
     if (!found) return fail(found.error());
     const internal::Promise<void> changed;
-    (*found)->loop().dispatch([inlet = *found, state = output, change, changed] {
-      inlet->advance();
-      changed.set(change(state->catalog, inlet));
+    (*found)->loop().dispatch([inbound = *found, state = output, change, changed] {
+      inbound->advance();
+      changed.set(change(state->catalog, inbound));
     });
     return changed.await(*pool, pool->options().block_timeout);
   }
 
-  using Backlogs = std::vector<Catalog::Backlog>;
+  using Backlogs = std::vector<SourceRegistry::Backlog>;
 
   /// Removes each backlog as it is sent.
   Result<void> wait_until_sent(Backlogs& backlogs, Duration timeout,
@@ -116,7 +116,8 @@ struct rOut::Impl {
     }
     token.reset();
     const auto hasten = [this] {
-      return std::ranges::all_of(output->catalog.outlets(), &internal::Outlet::hasten);
+      return std::ranges::all_of(output->catalog.outbounds(),
+                                 &internal::OutboundSubscription::hasten);
     };
     auto waited =
         pool->wait([&] { return !outstanding.lock() || is_pointless(); }, timeout, hasten);
@@ -153,7 +154,7 @@ rOut& rOut::operator=(rOut&& other) noexcept {
 Result<void> rOut::add_conn(const Connection& connection) {
   if (impl_->origin.in_child()) return internal::fail_inherited();
   if (auto same = impl_->check_runtime(connection); !same) return same;
-  if (Door::handle(connection).session->has_output.exchange(true)) {
+  if (InternalAccess::handle(connection).session->has_output.exchange(true)) {
     return fail(Errc::kExists, "the connection already has an rOut; remove it from that one first");
   }
   impl_->output->members.add(connection);
@@ -171,7 +172,7 @@ Result<void> rOut::remove_conn(const Connection& connection) {
 
 std::size_t rOut::subscriber_count(bid_t bid) const {
   if (impl_->origin.in_child()) return 0;
-  return impl_->output->catalog.outlet_count(bid);
+  return impl_->output->catalog.outbound_count(bid);
 }
 
 // Buffers
@@ -248,32 +249,35 @@ Result<void> rOut::flush(Duration timeout) {
 
 Result<void> rOut::splice(rIn& input, bid_t bid, const SpliceOptions& options) {
   if (impl_->origin.in_child()) return internal::fail_inherited();
-  return impl_->change_splice(input, bid, [=](Catalog& catalog, const auto& inlet) -> Result<void> {
-    const auto splice = std::make_shared<internal::Splice>(inlet);
-    if (options.replay) inlet->source()->replay_to_new_readers();
-    if (!catalog.add_source(options.as.value_or(bid), inlet->source(),
-                            options.keep_for_first_subscriber, splice)) {
-      return fail(Errc::kExists, "the input is already spliced to this id");
-    }
-    splice->start();
-    return {};
-  });
+  return impl_->change_splice(
+      input, bid, [=](SourceRegistry& catalog, const auto& inbound) -> Result<void> {
+        const auto splice = std::make_shared<internal::Splice>(inbound);
+        if (options.replay) inbound->source()->replay_to_new_readers();
+        if (!catalog.add_source(options.as.value_or(bid), inbound->source(),
+                                options.keep_for_first_subscriber, splice)) {
+          return fail(Errc::kExists, "the input is already spliced to this id");
+        }
+        splice->start();
+        return {};
+      });
 }
 
 Result<void> rOut::unsplice(rIn& input, bid_t bid, std::optional<bid_t> as) {
   if (impl_->origin.in_child()) return internal::fail_inherited();
-  return impl_->change_splice(input, bid, [=](Catalog& catalog, const auto& inlet) -> Result<void> {
-    if (catalog.remove_source(as.value_or(bid), inlet->source())) return {};
-    return fail(Errc::kNotFound, "the input is not spliced to this id");
-  });
+  return impl_->change_splice(input, bid,
+                              [=](SourceRegistry& catalog, const auto& inbound) -> Result<void> {
+                                if (catalog.remove_source(as.value_or(bid), inbound->source()))
+                                  return {};
+                                return fail(Errc::kNotFound, "the input is not spliced to this id");
+                              });
 }
 
 // Control messages
 
 Result<void> rOut::send_control_msg(const Connection& connection, control_msg message,
                                     bool blocking) {
-  return internal::send_control(*Door::handle(connection).pool, sender_of(connection)->mailbox(),
-                                message.bytes(), blocking);
+  return internal::send_control(*InternalAccess::handle(connection).pool,
+                                sender_of(connection)->mailbox(), message.bytes(), blocking);
 }
 
 Result<void> rOut::send_control_msg(control_msg message) {
@@ -337,7 +341,7 @@ void rOut::set_peer_lost_cb(std::function<void(Connection&, const Error&)> callb
 
 rOut::Counters rOut::counters() const {
   if (impl_->origin.in_child()) return {};
-  const internal::Ledger& ledger = *impl_->output->ledger;
+  const internal::OutputStats& ledger = *impl_->output->ledger;
   return {ledger.deliveries,
           ledger.transfers,
           ledger.bytes_sent,

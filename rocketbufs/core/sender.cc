@@ -4,7 +4,7 @@
 
 namespace rocketbufs::internal {
 
-Sender::Sender(std::shared_ptr<Wire> wire)
+Sender::Sender(std::shared_ptr<ConnectionWriter> wire)
     : Job(wire->shared_loop(), Kind::kCallbacks),
       wire_(std::move(wire)),
       mailbox_(wire_, Say::kControlToIn, Say::kControlToOutRead) {}
@@ -14,7 +14,7 @@ Sender::Sender(std::shared_ptr<Wire> wire)
 void Sender::attach(std::shared_ptr<Output> output, Connection connection) {
   output_ = std::move(output);
   connection_ = std::move(connection);
-  for (const auto& [bid, outlet] : outlets_) link(bid, outlet);
+  for (const auto& [bid, outbound] : outbounds_) link(bid, outbound);
   count_parked();
   schedule();
 }
@@ -22,7 +22,7 @@ void Sender::attach(std::shared_ptr<Output> output, Connection connection) {
 void Sender::detach() {
   if (!output_) return;
   const Error why(Errc::kClosed, "a connection was removed with data outstanding");
-  for (const auto& [bid, outlet] : outlets_) unlink(bid, outlet, why);
+  for (const auto& [bid, outbound] : outbounds_) unlink(bid, outbound, why);
   events_ = {};
   output_.reset();
   std::exchange(connection_, std::nullopt);
@@ -30,30 +30,31 @@ void Sender::detach() {
 
 void Sender::abandon() {
   const auto is_stalled = [](const auto& entry) { return entry.second->is_stalled(); };
-  if (std::ranges::any_of(outlets_, is_stalled)) {
+  if (std::ranges::any_of(outbounds_, is_stalled)) {
     wire_->close(Error(Errc::kTimeout, kCutShort), [] { return true; });
   }
 }
 
-void Sender::link(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
+void Sender::link(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound) {
   if (!output_) return;
-  outlet->attach(output_->ledger);
-  output_->catalog.add_outlet(bid, outlet);
+  outbound->attach(output_->ledger);
+  output_->catalog.add_outbound(bid, outbound);
   note(Event::Kind::kSubscribed, bid);
 }
 
-void Sender::unlink(bid_t bid, const std::shared_ptr<Outlet>& outlet, const Error& why) {
+void Sender::unlink(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound,
+                    const Error& why) {
   if (!output_) return;
-  output_->catalog.remove_outlet(bid, outlet);
-  outlet->detach(why);
+  output_->catalog.remove_outbound(bid, outbound);
+  outbound->detach(why);
 }
 
 void Sender::on_end(const Error& why) {
   ended_ = why;
-  for (const auto& [bid, outlet] : std::exchange(outlets_, {})) {
-    if (outlet->unconsumed() > 0) note(Event::Kind::kUnconsumed, bid, outlet->unconsumed());
-    outlet->end();
-    unlink(bid, outlet, why);
+  for (const auto& [bid, outbound] : std::exchange(outbounds_, {})) {
+    if (outbound->unconsumed() > 0) note(Event::Kind::kUnconsumed, bid, outbound->unconsumed());
+    outbound->end();
+    unlink(bid, outbound, why);
   }
   schedule();
 }
@@ -68,30 +69,30 @@ bool Sender::on_message(Header header, Bytes body) {
     schedule();
     return mailbox_.on_message(body);
   }
-  const auto found = outlets_.find(header.bid);
-  if (found == outlets_.end()) return false;
+  const auto found = outbounds_.find(header.bid);
+  if (found == outbounds_.end()) return false;
 
   if (header.say == Say::kRing) {
     const auto ring = take<RingBody>(body);
     return ring && found->second->on_ring(*ring);
   }
-  const auto consumed = take<Mark>(body);
+  const auto consumed = take<StreamPosition>(body);
   if (!consumed || !on_credit(*found->second, header.bid, *consumed)) return false;
   if (header.say == Say::kUnsubscribe) on_unsubscribe(header.bid);
   return true;
 }
 
 bool Sender::on_subscribe(bid_t bid) {
-  if (outlets_.contains(bid) || outlets_.size() == kMaxSubscriptions) return false;
-  link(bid, outlets_[bid] = std::make_shared<Outlet>(wire_, self<Sender>(), bid));
+  if (outbounds_.contains(bid) || outbounds_.size() == kMaxSubscriptions) return false;
+  link(bid, outbounds_[bid] = std::make_shared<OutboundSubscription>(wire_, self<Sender>(), bid));
   count_parked();
   return true;
 }
 
 void Sender::on_unsubscribe(bid_t bid) {
-  const auto outlet = std::move(outlets_.extract(bid).mapped());
-  outlet->end();
-  unlink(bid, outlet, Error(Errc::kClosed, "a subscriber left with data outstanding"));
+  const auto outbound = std::move(outbounds_.extract(bid).mapped());
+  outbound->end();
+  unlink(bid, outbound, Error(Errc::kClosed, "a subscriber left with data outstanding"));
   wire_->send(Say::kEnded, bid);
   note(Event::Kind::kUnsubscribed, bid);
   count_parked();
@@ -99,16 +100,16 @@ void Sender::on_unsubscribe(bid_t bid) {
 
 /// Subscriptions that wait for an rOut are messages that the application has yet to see.
 void Sender::count_parked() {
-  constexpr std::size_t kOutletBytes = 512;
+  constexpr std::size_t kOutboundBytes = 512;
   const std::size_t before =
-      std::exchange(parked_bytes_, output_ ? 0 : outlets_.size() * kOutletBytes);
+      std::exchange(parked_bytes_, output_ ? 0 : outbounds_.size() * kOutboundBytes);
   parked_bytes_ > before ? wire_->add_unread(parked_bytes_ - before)
                          : wire_->remove_unread(before - parked_bytes_);
 }
 
-bool Sender::on_credit(Outlet& outlet, bid_t bid, Mark consumed) {
-  const std::uint64_t before = outlet.consumed().byte;
-  if (!outlet.on_credit(consumed)) return false;
+bool Sender::on_credit(OutboundSubscription& outbound, bid_t bid, StreamPosition consumed) {
+  const std::uint64_t before = outbound.consumed().byte;
+  if (!outbound.on_credit(consumed)) return false;
   if (output_ && output_->ledger->follow_consumption && consumed.byte > before) {
     note(Event::Kind::kConsumed, bid, consumed.byte - before);
   }
@@ -119,15 +120,15 @@ bool Sender::on_credit(Outlet& outlet, bid_t bid, Mark consumed) {
 
 void Sender::hold_until_consumed(const std::shared_ptr<FlushToken>& token) {
   if (!output_) return;
-  for (const auto& [bid, outlet] : outlets_) outlet->hold_until_consumed(token);
+  for (const auto& [bid, outbound] : outbounds_) outbound->hold_until_consumed(token);
 }
 
 void Sender::finish() {
-  for (const auto& [bid, outlet] : outlets_) outlet->finish();
+  for (const auto& [bid, outbound] : outbounds_) outbound->finish();
 }
 
 bool Sender::is_finished() const {
-  return std::ranges::all_of(outlets_,
+  return std::ranges::all_of(outbounds_,
                              [](const auto& entry) { return entry.second->is_finished(); });
 }
 

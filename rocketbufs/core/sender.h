@@ -4,8 +4,8 @@
 #include <optional>
 #include <unordered_map>
 
-#include "core/output.h"
 #include "core/control_channel.h"
+#include "core/output.h"
 
 namespace rocketbufs::internal {
 
@@ -13,7 +13,7 @@ namespace rocketbufs::internal {
 /// Subscriptions and control messages wait here while there is no rOut. It belongs to its loop.
 class Sender final : public Job {
  public:
-  explicit Sender(std::shared_ptr<Wire> wire);
+  explicit Sender(std::shared_ptr<ConnectionWriter> wire);
 
   void attach(std::shared_ptr<Output> output, Connection connection);
   void detach();
@@ -25,10 +25,10 @@ class Sender final : public Job {
   void on_end(const Error& why);
 
   void hold_until_consumed(const std::shared_ptr<FlushToken>& token);
-  /// See `Outlet::finish`.
+  /// See `OutboundSubscription::finish`.
   void finish();
   [[nodiscard]] bool is_finished() const;
-  [[nodiscard]] Mailbox& mailbox() { return mailbox_; }
+  [[nodiscard]] ControlChannel& mailbox() { return mailbox_; }
 
   /// From the peer's rIn. Each shows that it is not stopped.
   [[nodiscard]] std::uint64_t messages_heard() const { return messages_heard_; }
@@ -46,15 +46,15 @@ class Sender final : public Job {
   bool call_next(const OutputCallbacks& callbacks, Connection& connection);
   [[nodiscard]] bool on_subscribe(bid_t bid);
   void on_unsubscribe(bid_t bid);
-  [[nodiscard]] bool on_credit(Outlet& outlet, bid_t bid, Mark consumed);
-  void link(bid_t bid, const std::shared_ptr<Outlet>& outlet);
-  void unlink(bid_t bid, const std::shared_ptr<Outlet>& outlet, const Error& why);
+  [[nodiscard]] bool on_credit(OutboundSubscription& outbound, bid_t bid, StreamPosition consumed);
+  void link(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound);
+  void unlink(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound, const Error& why);
   void count_parked();
   void note(Event::Kind kind, bid_t bid, std::size_t amount = 0);
 
-  const std::shared_ptr<Wire> wire_;
-  Mailbox mailbox_;
-  std::unordered_map<bid_t, std::shared_ptr<Outlet>> outlets_;
+  const std::shared_ptr<ConnectionWriter> wire_;
+  ControlChannel mailbox_;
+  std::unordered_map<bid_t, std::shared_ptr<OutboundSubscription>> outbounds_;
   std::shared_ptr<Output> output_;
   std::optional<Connection> connection_;
   Queue<Event> events_;

@@ -14,7 +14,7 @@ std::uint64_t random_id() {
   return std::uniform_int_distribution<std::uint64_t>(1)(device);
 }
 
-void let_hasten(Wire& wire, std::weak_ptr<Receiver> peer) {
+void let_hasten(ConnectionWriter& wire, std::weak_ptr<Receiver> peer) {
   wire.set_local_peer([peer = std::move(peer)](bid_t bid) {
     const auto receiver = peer.lock();
     return !receiver || &receiver->loop() != Loop::current() || receiver->hasten(bid);
@@ -42,8 +42,8 @@ std::shared_ptr<Session> Session::start(const std::shared_ptr<Loop>& loop,
                                         rocketnet::Connection connection, Role role) {
   auto session = std::make_shared<Session>(connection);
   connection.set_handler(session.get());
-  session->wire =
-      std::make_shared<Wire>(loop, std::move(connection), [session] { session->on_end(); });
+  session->wire = std::make_shared<ConnectionWriter>(loop, std::move(connection),
+                                                     [session] { session->on_end(); });
   session->sender = std::make_shared<Sender>(session->wire);
   session->receiver = std::make_shared<Receiver>(session->wire, std::move(budget));
   loop->connection_opened();

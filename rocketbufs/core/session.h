@@ -4,10 +4,10 @@
 #include <memory>
 #include <string>
 
-#include "core/receiver.h"
-#include "rocketnet/connection.h"
-#include "core/sender.h"
 #include "core/connection_writer.h"
+#include "core/receiver.h"
+#include "core/sender.h"
+#include "rocketnet/connection.h"
 
 namespace rocketbufs::internal {
 
@@ -31,7 +31,7 @@ class Session final : public rocketnet::ConnectionHandler {
   const std::uint64_t id;
   const std::string tag;
   const std::string peer;
-  std::shared_ptr<Wire> wire;
+  std::shared_ptr<ConnectionWriter> wire;
   std::shared_ptr<Sender> sender;
   std::shared_ptr<Receiver> receiver;
   std::atomic<bool> has_input = false;

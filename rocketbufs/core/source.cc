@@ -11,7 +11,7 @@ namespace {
 /// Bounds both the list of sizes and the time for which the writer is locked out.
 constexpr std::size_t kMaxBatchDeliveries = 4096;
 
-Mark earlier(Mark a, Mark b) { return a.seq <= b.seq ? a : b; }
+StreamPosition earlier(StreamPosition a, StreamPosition b) { return a.seq <= b.seq ? a : b; }
 
 }  // namespace
 
@@ -43,7 +43,7 @@ inline void Source::push_ends(std::size_t size, std::size_t count) {
     floor_.seq = head_.seq + count - ends_.size();
     floor_.byte = end_of(floor_.seq - 1);
   }
-  Mark head = head_;
+  StreamPosition head = head_;
   for (std::size_t i = 0; i < count; ++i) ends_[head.seq++ & mask] = head.byte += size;
   head_ = head;
 }
@@ -53,12 +53,12 @@ void Source::append(std::size_t size, std::size_t count) {
   push_ends(size, count);
 }
 
-void Source::skip(Mark lost) {
+void Source::skip(StreamPosition lost) {
   const std::lock_guard lock(lock_);
   floor_ = head_ = {head_.seq + lost.seq, head_.byte + lost.byte};
 }
 
-void Source::publish(Mark mark) {
+void Source::publish(StreamPosition mark) {
   std::unique_lock lock(lock_);
   published_ = mark;
   if (sleepers_) wake_readers(lock);
@@ -103,16 +103,16 @@ std::size_t Source::ring_bytes() const {
   return ring_ ? ring_->bytes : 0;
 }
 
-Mark Source::published() const {
+StreamPosition Source::published() const {
   const std::lock_guard lock(lock_);
   return published_;
 }
 
-Mark Source::tail() const {
+StreamPosition Source::tail() const {
   const std::lock_guard lock(lock_);
   const bool broadcast = policy_ == Policy::kBroadcast;
   const bool awaits_reader = broadcast ? keeping_ : !(closed_ && readers_.empty());
-  Mark tail = awaits_reader ? undealt_ : published_;
+  StreamPosition tail = awaits_reader ? undealt_ : published_;
   for (const auto& reader : readers_) {
     if (reader->batches_out_ > 0) {
       tail = earlier(tail, reader->held_);
@@ -141,7 +141,7 @@ buf_segment Source::view(bid_t bid, std::uint64_t position) const {
   if (!ring_ || position > head_.byte) return make_segment(bid, position, {});
   if (overwrites()) {
     const std::uint64_t claim = claimed();
-    Mark oldest = floor_;
+    StreamPosition oldest = floor_;
     while (oldest.seq < head_.seq && oldest.byte + ring_->bytes < claim) oldest = after(oldest);
     position = std::max(position, oldest.byte);
   }
@@ -150,7 +150,7 @@ buf_segment Source::view(bid_t bid, std::uint64_t position) const {
     const std::size_t bytes = std::min<std::uint64_t>(head_.byte - position, ring_->bytes);
     return make_segment(bid, position, {ring_->at(position), bytes});
   }
-  Mark begin = published_;
+  StreamPosition begin = published_;
   while (end_of(begin.seq) <= position) begin = after(begin);
   return make_segment(
       bid, position,
@@ -228,7 +228,7 @@ bool Source::hasten_readers() {
 // Reading
 
 /// Moves `next` past what has been overwritten, and returns how many deliveries that was.
-std::uint64_t Source::catch_up(Mark& next, bool replaying) const {
+std::uint64_t Source::catch_up(StreamPosition& next, bool replaying) const {
   const std::uint64_t from = next.seq;
   if (next.seq < floor_.seq) next = floor_;
   const std::uint64_t claim = claimed();
@@ -243,15 +243,15 @@ std::uint64_t Source::catch_up(Mark& next, bool replaying) const {
   return next.seq - from;
 }
 
-Mark Source::gather(Mark begin, std::uint64_t stop_seq, const Room& room,
-                    std::vector<std::uint32_t>& sizes) const {
+StreamPosition Source::gather(StreamPosition begin, std::uint64_t stop_seq, const Room& room,
+                              std::vector<std::uint32_t>& sizes) const {
   const std::size_t most = policy_ == Policy::kBroadcast ? kMaxBatchDeliveries : 1;
   stop_seq = std::min(stop_seq, begin.seq + std::min(most, room.deliveries));
   const std::uint64_t limit = begin.byte + room.bytes;
   const std::size_t unbroken = ring_->bytes - (ring_->mirrored ? 0 : begin.byte % ring_->bytes);
   const std::uint64_t enough = begin.byte + std::min(room.enough_bytes, unbroken);
 
-  Mark end = begin;
+  StreamPosition end = begin;
   std::uint32_t run_size = 0;
   std::uint32_t run_length = 0;
   for (; end.seq < stop_seq && end.byte < enough && end_of(end.seq) <= limit; ++end.seq) {
@@ -268,7 +268,7 @@ Mark Source::gather(Mark begin, std::uint64_t stop_seq, const Room& room,
 
 Source::Offer Source::take(Reader& reader, const Room& room, std::vector<std::uint32_t>& sizes) {
   std::unique_lock lock(lock_);
-  Mark& next = policy_ == Policy::kBroadcast ? reader.next_ : undealt_;
+  StreamPosition& next = policy_ == Policy::kBroadcast ? reader.next_ : undealt_;
   Offer offer{.kind = Offer::Kind::kNothingYet};
   if (overwrites()) offer.missed = catch_up(next, reader.replaying_);
   if (next.seq >= reader.stop_seq_) {
@@ -287,7 +287,7 @@ Source::Offer Source::take(Reader& reader, const Room& room, std::vector<std::ui
 
   offer.is_last_stretch = reader.stop_seq_ <= published_.seq && policy_ == Policy::kBroadcast;
   offer.next_bytes = end_of(next.seq) - next.byte;
-  const Mark end = gather(next, std::min(published_.seq, reader.stop_seq_), room, sizes);
+  const StreamPosition end = gather(next, std::min(published_.seq, reader.stop_seq_), room, sizes);
   if (end.seq == next.seq) {
     offer.kind = Offer::Kind::kNoRoom;
     return offer;
@@ -305,7 +305,7 @@ Source::Offer Source::take(Reader& reader, const Room& room, std::vector<std::ui
   return offer;
 }
 
-void Source::release(Reader& reader, Mark end) {
+void Source::release(Reader& reader, StreamPosition end) {
   {
     const std::lock_guard lock(lock_);
     --reader.batches_out_;

@@ -5,10 +5,10 @@
 #include <memory>
 #include <vector>
 
-#include "core/ring.h"
-#include "rocketbufs/rout.h"
 #include "core/loop.h"
+#include "core/ring.h"
 #include "core/spin_lock.h"
+#include "rocketbufs/rout.h"
 
 namespace rocketbufs::internal {
 
@@ -29,8 +29,8 @@ class Reader : public Job {
  private:
   friend class Source;  // Its lock guards all of these.
   const void* group_ = nullptr;
-  Mark next_;
-  Mark held_;  ///< The start of the oldest batch that is not yet released.
+  StreamPosition next_;
+  StreamPosition held_;  ///< The start of the oldest batch that is not yet released.
   std::size_t batches_out_ = 0;
   bool replaying_ = false;  ///< It starts from the beginning, and has taken nothing yet.
   std::uint64_t stop_seq_ = std::numeric_limits<std::uint64_t>::max();
@@ -42,8 +42,8 @@ class Reader : public Job {
 /// Whole deliveries that lie together in memory.
 struct Batch {
   SharedRing ring{};
-  Mark begin{};
-  Mark end{};
+  StreamPosition begin{};
+  StreamPosition end{};
 
   [[nodiscard]] std::size_t bytes() const { return end.byte - begin.byte; }
   [[nodiscard]] std::size_t count() const { return end.seq - begin.seq; }
@@ -80,23 +80,25 @@ class Source {
   [[nodiscard]] const SharedRing& ring() const { return ring_; }
   /// Only when drained. Returns the ring that it had.
   SharedRing swap_ring(SharedRing ring, bool overwrite);
-  [[nodiscard]] Mark head() const { return head_; }
+  [[nodiscard]] StreamPosition head() const { return head_; }
   /// In overwrite mode, what comes before this is gone.
-  [[nodiscard]] Mark floor() const { return floor_; }
+  [[nodiscard]] StreamPosition floor() const { return floor_; }
   [[nodiscard]] std::uint64_t end_of(std::uint64_t seq) const {
     return ends_[seq & (ends_.size() - 1)];
   }
 
-  [[nodiscard]] Mark after(Mark mark) const { return {mark.seq + 1, end_of(mark.seq)}; }
+  [[nodiscard]] StreamPosition after(StreamPosition mark) const {
+    return {mark.seq + 1, end_of(mark.seq)};
+  }
 
   /// In overwrite mode, says before writing how far it will go.
   void claim(std::uint64_t position);
   /// Adds deliveries, for which there is room, without showing them to readers.
   void append(std::size_t size, std::size_t count);
   /// Adds deliveries that were lost, and gives up all before them.
-  void skip(Mark lost);
+  void skip(StreamPosition lost);
   /// Shows readers everything before `mark`.
-  void publish(Mark mark);
+  void publish(StreamPosition mark);
   /// `append` and `publish`, for one.
   void append_and_publish(std::size_t size);
   /// Readers finish once they have taken what is published.
@@ -108,9 +110,9 @@ class Source {
   [[nodiscard]] bool is_input() const { return is_input_; }
   [[nodiscard]] bool overwrites() const { return overwrite_.load(std::memory_order_relaxed); }
   [[nodiscard]] std::size_t ring_bytes() const;
-  [[nodiscard]] Mark published() const;
+  [[nodiscard]] StreamPosition published() const;
   /// Readers need nothing before this.
-  [[nodiscard]] Mark tail() const;
+  [[nodiscard]] StreamPosition tail() const;
   /// Whether the bytes from `position` on were whole throughout the reads that came before.
   [[nodiscard]] bool is_intact(std::uint64_t position) const;
 
@@ -141,7 +143,7 @@ class Source {
   /// Appends a batch's sizes to `sizes`. After kNothingYet, the reader will be scheduled.
   [[nodiscard]] Offer take(Reader& reader, const Room& room, std::vector<std::uint32_t>& sizes);
   /// Batches are released in the order taken.
-  void release(Reader& reader, Mark end);
+  void release(Reader& reader, StreamPosition end);
 
  private:
   using Readers = std::vector<std::shared_ptr<Reader>>;
@@ -149,9 +151,9 @@ class Source {
   void push_ends(std::size_t size, std::size_t count);
   void wake_readers(std::unique_lock<SpinLock>& lock);
   [[nodiscard]] std::uint64_t claimed() const;
-  [[nodiscard]] std::uint64_t catch_up(Mark& next, bool replaying) const;
-  [[nodiscard]] Mark gather(Mark begin, std::uint64_t stop_seq, const Room& room,
-                            std::vector<std::uint32_t>& sizes) const;
+  [[nodiscard]] std::uint64_t catch_up(StreamPosition& next, bool replaying) const;
+  [[nodiscard]] StreamPosition gather(StreamPosition begin, std::uint64_t stop_seq,
+                                      const Room& room, std::vector<std::uint32_t>& sizes) const;
 
   const Policy policy_;
   const bool is_input_;
@@ -160,12 +162,12 @@ class Source {
   mutable SpinLock lock_;
   SharedRing ring_;
   std::vector<std::uint64_t> ends_;
-  Mark head_;
-  Mark published_;
-  Mark floor_;
+  StreamPosition head_;
+  StreamPosition published_;
+  StreamPosition floor_;
   /// The next delivery for whoever takes it, under the policies that give each to one reader.
   /// Under broadcast, where the first reader starts if `keeping_`.
-  Mark undealt_;
+  StreamPosition undealt_;
   std::size_t whose_turn_ = 0;
   Readers readers_;
   std::shared_ptr<Reader> sleepers_;

@@ -4,8 +4,8 @@
 
 namespace rocketbufs::internal {
 
-bool Catalog::add_source(bid_t bid, const std::shared_ptr<Source>& source, bool keep_for_first,
-                         std::shared_ptr<void> token) {
+bool SourceRegistry::add_source(bid_t bid, const std::shared_ptr<Source>& source,
+                                bool keep_for_first, std::shared_ptr<void> token) {
   const std::lock_guard lock(mutex_);
   prune();
   Channel& channel = channels_[bid];
@@ -14,24 +14,24 @@ bool Catalog::add_source(bid_t bid, const std::shared_ptr<Source>& source, bool 
     return false;
   }
   channel.taps.push_back({source, std::move(token)});
-  if (keep_for_first && channel.outlets.empty()) source->keep_for_first_reader(true);
-  for (const auto& outlet : channel.outlets) outlet->draw_from(source, &channel);
+  if (keep_for_first && channel.outbounds.empty()) source->keep_for_first_reader(true);
+  for (const auto& outbound : channel.outbounds) outbound->draw_from(source, &channel);
   return true;
 }
 
-bool Catalog::remove_source(bid_t bid, const std::shared_ptr<Source>& source) {
+bool SourceRegistry::remove_source(bid_t bid, const std::shared_ptr<Source>& source) {
   const std::lock_guard lock(mutex_);
   prune();
   const auto channel = channels_.find(bid);
   const auto is_it = [&](const Tap& tap) { return tap.source.lock() == source; };
   if (channel == channels_.end() || std::erase_if(channel->second.taps, is_it) == 0) return false;
   source->stop_readers(&channel->second);
-  if (channel->second.outlets.empty()) source->keep_for_first_reader(false);
+  if (channel->second.outbounds.empty()) source->keep_for_first_reader(false);
   removed_.push_back({source, source->published().seq});
   return true;
 }
 
-void Catalog::clear_sources() {
+void SourceRegistry::clear_sources() {
   const std::lock_guard lock(mutex_);
   for (auto& [bid, channel] : channels_) {
     for (const Tap& tap : std::exchange(channel.taps, {})) {
@@ -40,51 +40,53 @@ void Catalog::clear_sources() {
   }
 }
 
-void Catalog::add_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
+void SourceRegistry::add_outbound(bid_t bid,
+                                  const std::shared_ptr<OutboundSubscription>& outbound) {
   const std::lock_guard lock(mutex_);
   prune();
   Channel& channel = channels_[bid];
-  channel.outlets.push_back(outlet);
+  channel.outbounds.push_back(outbound);
   for (const Tap& tap : channel.taps) {
-    if (const auto source = tap.source.lock()) outlet->draw_from(source, &channel);
+    if (const auto source = tap.source.lock()) outbound->draw_from(source, &channel);
   }
 }
 
-void Catalog::remove_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet) {
+void SourceRegistry::remove_outbound(bid_t bid,
+                                     const std::shared_ptr<OutboundSubscription>& outbound) {
   const std::lock_guard lock(mutex_);
   if (const auto channel = channels_.find(bid); channel != channels_.end())
-    std::erase(channel->second.outlets, outlet);
+    std::erase(channel->second.outbounds, outbound);
 }
 
-void Catalog::forget_outlets(bid_t bid) {
+void SourceRegistry::forget_outbounds(bid_t bid) {
   const std::lock_guard lock(mutex_);
   if (const auto channel = channels_.find(bid); channel != channels_.end())
-    channel->second.outlets.clear();
+    channel->second.outbounds.clear();
 }
 
-std::vector<std::shared_ptr<Outlet>> Catalog::outlets_of(bid_t bid) const {
+std::vector<std::shared_ptr<OutboundSubscription>> SourceRegistry::outbounds_of(bid_t bid) const {
   const std::lock_guard lock(mutex_);
   const auto channel = channels_.find(bid);
   if (channel == channels_.end()) return {};
-  return channel->second.outlets;
+  return channel->second.outbounds;
 }
 
-std::vector<std::shared_ptr<Outlet>> Catalog::outlets() const {
-  std::vector<std::shared_ptr<Outlet>> all;
+std::vector<std::shared_ptr<OutboundSubscription>> SourceRegistry::outbounds() const {
+  std::vector<std::shared_ptr<OutboundSubscription>> all;
   const std::lock_guard lock(mutex_);
   for (const auto& [bid, channel] : channels_) {
-    all.insert(all.end(), channel.outlets.begin(), channel.outlets.end());
+    all.insert(all.end(), channel.outbounds.begin(), channel.outbounds.end());
   }
   return all;
 }
 
-std::size_t Catalog::outlet_count(bid_t bid) const {
+std::size_t SourceRegistry::outbound_count(bid_t bid) const {
   const std::lock_guard lock(mutex_);
   const auto channel = channels_.find(bid);
-  return channel == channels_.end() ? 0 : channel->second.outlets.size();
+  return channel == channels_.end() ? 0 : channel->second.outbounds.size();
 }
 
-std::vector<Catalog::Backlog> Catalog::backlogs() const {
+std::vector<SourceRegistry::Backlog> SourceRegistry::backlogs() const {
   std::vector<Backlog> found;
   const auto consider = [&](Backlog backlog) {
     if (!backlog.is_sent()) found.push_back(std::move(backlog));
@@ -102,7 +104,7 @@ std::vector<Catalog::Backlog> Catalog::backlogs() const {
 }
 
 /// Forgets what is dead, seldom enough that the cost per change is constant.
-void Catalog::prune() {
+void SourceRegistry::prune() {
   if (changes_until_prune_-- > 0) return;
   std::erase_if(removed_, [](const Removed& removed) {
     const auto source = removed.source.lock();
@@ -112,8 +114,8 @@ void Catalog::prune() {
   for (auto it = channels_.begin(); it != channels_.end();) {
     Channel& channel = it->second;
     std::erase_if(channel.taps, [](const Tap& tap) { return tap.source.expired(); });
-    changes_until_prune_ += channel.taps.size() + channel.outlets.size();
-    it = channel.taps.empty() && channel.outlets.empty() ? channels_.erase(it) : std::next(it);
+    changes_until_prune_ += channel.taps.size() + channel.outbounds.size();
+    it = channel.taps.empty() && channel.outbounds.empty() ? channels_.erase(it) : std::next(it);
   }
 }
 

@@ -5,13 +5,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/source.h"
 #include "core/outbound_subscription.h"
+#include "core/source.h"
 
 namespace rocketbufs::internal {
 
 /// Pairs the sources of an rOut with its subscriptions, by buffer id. Any thread may use it.
-class Catalog {
+class SourceRegistry {
  public:
   /// A source, and how much of it a flush waits for.
   struct Backlog {
@@ -31,13 +31,13 @@ class Catalog {
   bool remove_source(bid_t bid, const std::shared_ptr<Source>& source);
   void clear_sources();
 
-  void add_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet);
-  void remove_outlet(bid_t bid, const std::shared_ptr<Outlet>& outlet);
-  [[nodiscard]] std::vector<std::shared_ptr<Outlet>> outlets() const;
-  [[nodiscard]] std::vector<std::shared_ptr<Outlet>> outlets_of(bid_t bid) const;
+  void add_outbound(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound);
+  void remove_outbound(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound);
+  [[nodiscard]] std::vector<std::shared_ptr<OutboundSubscription>> outbounds() const;
+  [[nodiscard]] std::vector<std::shared_ptr<OutboundSubscription>> outbounds_of(bid_t bid) const;
   /// They are paired with no source that comes later.
-  void forget_outlets(bid_t bid);
-  [[nodiscard]] std::size_t outlet_count(bid_t bid) const;
+  void forget_outbounds(bid_t bid);
+  [[nodiscard]] std::size_t outbound_count(bid_t bid) const;
 
   /// Every source that has anything unsent, those removed included.
   [[nodiscard]] std::vector<Backlog> backlogs() const;
@@ -50,7 +50,7 @@ class Catalog {
   };
   struct Channel {
     std::vector<Tap> taps;
-    std::vector<std::shared_ptr<Outlet>> outlets;
+    std::vector<std::shared_ptr<OutboundSubscription>> outbounds;
   };
   struct Removed {
     std::weak_ptr<Source> source;

@@ -38,7 +38,7 @@ class Timer::Alarm final : public internal::Job {
 };
 
 Timer::Timer(const Runtime& runtime, std::function<void()> callback)
-    : pool_(internal::Door::pool(runtime)),
+    : pool_(internal::InternalAccess::pool(runtime)),
       alarm_(std::make_shared<Alarm>(pool_->loops().front(), std::move(callback))) {}
 
 Timer::~Timer() {

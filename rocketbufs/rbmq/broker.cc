@@ -2,13 +2,13 @@
 
 #include <tuple>
 
-#include "rbmq/redis_port.h"
 #include "rbmq/broker_core.h"
+#include "rbmq/redis_port.h"
 #include "rocketnet/log.h"
 
 namespace rbmq {
 
-using internal::Tap;
+using internal::SubscriptionQueue;
 using rocketnet::fail;
 
 namespace {
@@ -76,9 +76,9 @@ class Broker::Impl {
   }
 
   [[nodiscard]] Report report() const {
-    constexpr std::size_t kMostEntries = 1000;
+    constexpr std::size_t kMaxEntries = 1000;
     std::vector<Entry> entries = merged_entries();
-    const auto kept = std::min(entries.size(), kMostEntries);
+    const auto kept = std::min(entries.size(), kMaxEntries);
     std::ranges::partial_sort(entries, entries.begin() + kept, [](const Entry& a, const Entry& b) {
       const std::uint64_t a_waiting = a.queued + a.unacknowledged;
       const std::uint64_t b_waiting = b.queued + b.unacknowledged;
@@ -93,8 +93,8 @@ class Broker::Impl {
   [[nodiscard]] bool taps_are_idle(bool for_redis) const {
     return std::ranges::all_of(router.all(), [&](const auto& tap) {
       const Entry entry = tap->entry();
-      return (tap->spec.kind >= Tap::Kind::kRedisChannel) != for_redis || entry.subscribers == 0 ||
-             entry.queued + entry.unacknowledged == 0;
+      return (tap->spec.kind >= SubscriptionQueue::Kind::kRedisChannel) != for_redis ||
+             entry.subscribers == 0 || entry.queued + entry.unacknowledged == 0;
     });
   }
 
@@ -114,7 +114,7 @@ class Broker::Impl {
   internal::Router router;
   internal::RedisCounters redis_counters;
   std::atomic<bool> draining = false;
-  internal::Switchboard switchboard;
+  internal::BrokerCore switchboard;
   std::unique_ptr<internal::RedisPort> redis;
   std::vector<std::string> addresses;
   std::vector<rocketbufs::Listener> listeners;
@@ -124,7 +124,8 @@ class Broker::Impl {
     std::vector<Entry> parts = switchboard.entries();
     for (const auto& tap : router.all()) {
       Entry& entry = parts.emplace_back(tap->entry());
-      if (tap->spec.kind == Tap::Kind::kBridge) entry.subscribers = 0;  // They are its topic's.
+      if (tap->spec.kind == SubscriptionQueue::Kind::kBridge)
+        entry.subscribers = 0;  // They are its topic's.
       if (entry.name.size() > kMaxTopicBytes)
         entry.name.replace(kMaxTopicBytes, std::string::npos, "...");
     }
@@ -160,7 +161,7 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
   for (const std::string& address : options.addresses) {
     auto listener = rocketbufs::Listener::open(address, runtime);
     if (!listener) return fail(listener.error());
-    listener->set_conn_cb(std::bind_front(&internal::Switchboard::admit, &impl->switchboard));
+    listener->set_conn_cb(std::bind_front(&internal::BrokerCore::admit, &impl->switchboard));
     impl->addresses.push_back(listener->address());
     impl->listeners.push_back(std::move(*listener));
   }

@@ -20,29 +20,30 @@ Error too_many() {
   return {Errc::kLimit, "a connection has at most 131,072 subscriptions; open another"};
 }
 
-Note answer(const Note& question, const Result<bid_t>& outcome) {
-  Note note = outcome ? Note{.verb = Verb::kDone, .bid = *outcome}
-                      : Note::of_error(Verb::kRefused, outcome.error());
+ControlMessage answer(const ControlMessage& question, const Result<bid_t>& outcome) {
+  ControlMessage note = outcome ? ControlMessage{.verb = Verb::kDone, .bid = *outcome}
+                                : ControlMessage::of_error(Verb::kRefused, outcome.error());
   note.request = question.request;
   return note;
 }
 
 /// Logs a client's end. Returns the news for the other ends of its topics, if it is bad.
-std::optional<Note> obituary(std::string_view role, const Connection& client, const Error& why) {
+std::optional<ControlMessage> obituary(std::string_view role, const Connection& client,
+                                       const Error& why) {
   const bool orderly = why.code() == Errc::kClosed;
   const Error news = why.within(fmt::format("lost a {} ({})", role, client.peer()));
   rocketnet::log(orderly ? rocketnet::LogLevel::kDebug : rocketnet::LogLevel::kWarning,
                  news.message());
-  return orderly ? std::nullopt : std::optional(Note::of_error(Verb::kPeerLost, news));
+  return orderly ? std::nullopt : std::optional(ControlMessage::of_error(Verb::kPeerLost, news));
 }
 
 /// A client that is stopped may miss news, but must not be cut off for it, nor miss an answer.
-bool is_left_out(const Note& note, const Connection& client) {
+bool is_left_out(const ControlMessage& note, const Connection& client) {
   return (note.verb == Verb::kPeerLost || note.verb == Verb::kCrowded) &&
          client.unread_control_bytes() > kMaxUnreadNewsBytes;
 }
 
-Note make_welcome() {
+ControlMessage make_welcome() {
   std::random_device device;
   return {.verb = Verb::kWelcome, .bid = device(), .value = device()};
 }
@@ -55,8 +56,8 @@ Duration tick_period(const BrokerOptions& options) {
 
 }  // namespace
 
-Switchboard::Switchboard(const Runtime& runtime, const BrokerOptions& options, Router& router,
-                         std::function<Broker::Report()> report)
+BrokerCore::BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router,
+                       std::function<Broker::Report()> report)
     : runtime_(runtime),
       bridges_(!options.resp_address.empty()),
       queue_budget_(options.queue_budget),
@@ -72,15 +73,15 @@ Switchboard::Switchboard(const Runtime& runtime, const BrokerOptions& options, R
       out_(runtime, options.queue_budget) {
   out_.set_control_msg_cb(
       [this](Connection& from, control_msg note) { on_subscriber_note(from, note.bytes()); });
-  out_.set_subscription_cb(std::bind_front(&Switchboard::on_subscription, this));
-  out_.set_stall_cb(std::bind_front(&Switchboard::on_stall, this));
+  out_.set_subscription_cb(std::bind_front(&BrokerCore::on_subscription, this));
+  out_.set_stall_cb(std::bind_front(&BrokerCore::on_stall, this));
   out_.set_room_cb([this](bid_t bid) { on_room(bid); });
   out_.set_peer_lost_cb(
       [this](Connection& lost, const Error& why) { on_subscriber_lost(lost, why); });
   ticker_.start(tick_period_);
 }
 
-Switchboard::~Switchboard() {
+BrokerCore::~BrokerCore() {
   std::unique_lock lock(mutex_);
   stopping_ = true;
   for (const auto& [id, subscriber] : subscribers_) {
@@ -99,7 +100,7 @@ Switchboard::~Switchboard() {
   lock.unlock();  // Destroying an rIn waits for its callbacks, which take the lock.
 }
 
-void Switchboard::admit(Connection& connection) {
+void BrokerCore::admit(Connection& connection) {
   const std::lock_guard lock(mutex_);
   if (connection.tag() == kPublisherTag) return add_publisher(connection);
   if (connection.tag() != kSubscriberTag && connection.tag() != kObserverTag) {
@@ -116,23 +117,24 @@ void Switchboard::admit(Connection& connection) {
   tell(connection, welcome_);
 }
 
-void Switchboard::tell(PublisherState& publisher, const Note& note) {
+void BrokerCore::tell(PublisherState& publisher, const ControlMessage& note) {
   rocketbufs::rIn& in = publisher.intake.in();
   if (is_left_out(note, in.connection())) return;
   const auto sent = in.send_control_msg(to_bytes(note), rocketbufs::NON_BLOCK);
   if (!sent) in.connection().close(sent.error());
 }
 
-void Switchboard::tell(const Connection& subscriber, const Note& note) {
+void BrokerCore::tell(const Connection& subscriber, const ControlMessage& note) {
   if (is_left_out(note, subscriber)) return;
   const auto sent = out_.send_control_msg(subscriber, to_bytes(note), rocketbufs::NON_BLOCK);
   if (!sent) subscriber.close(sent.error());
 }
 
 /// A request that finds no room makes publishers close the topics that they are not using.
-Note Switchboard::answer_request(const Note& request, const Result<bid_t>& outcome) {
+ControlMessage BrokerCore::answer_request(const ControlMessage& request,
+                                          const Result<bid_t>& outcome) {
   constexpr Duration kBetweenNotes = std::chrono::milliseconds(10);
-  Note note = answer(request, outcome);
+  ControlMessage note = answer(request, outcome);
   if (outcome || outcome.error().code() != Errc::kLimit || publishers_.empty()) return note;
   note.bid = 1;
   if (rocketnet::Clock::now() < next_crowded_note_) return note;
@@ -145,7 +147,7 @@ Note Switchboard::answer_request(const Note& request, const Result<bid_t>& outco
 
 // Publishers
 
-void Switchboard::add_publisher(const Connection& connection) {
+void BrokerCore::add_publisher(const Connection& connection) {
   const ClientId id = connection.id();
   PublisherState& publisher = publishers_.try_emplace(id, connection, router_).first->second;
   rocketbufs::rIn& in = publisher.intake.in();
@@ -155,7 +157,7 @@ void Switchboard::add_publisher(const Connection& connection) {
   tell(publisher, welcome_);
 }
 
-void Switchboard::on_publisher_note(ClientId id, Bytes bytes) {
+void BrokerCore::on_publisher_note(ClientId id, Bytes bytes) {
   const auto note = parse_note(bytes);
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
@@ -182,7 +184,8 @@ void Switchboard::on_publisher_note(ClientId id, Bytes bytes) {
   }
 }
 
-Result<void> Switchboard::open_topic(ClientId id, Intake& intake, const Note& note) {
+Result<void> BrokerCore::open_topic(ClientId id, PublisherInput& intake,
+                                    const ControlMessage& note) {
   const auto bid = topics_.open(note.text, Topics::Role::kPublisher);
   if (!bid) return fail(bid.error());
   if (intake.topics().contains(note.bid)) {
@@ -200,7 +203,7 @@ Result<void> Switchboard::open_topic(ClientId id, Intake& intake, const Note& no
   return spliced;
 }
 
-void Switchboard::close_topic(ClientId id, PublisherState& publisher, bid_t own) {
+void BrokerCore::close_topic(ClientId id, PublisherState& publisher, bid_t own) {
   const auto found = publisher.intake.topics().find(own);
   if (found == publisher.intake.topics().end()) return;
   const bid_t bid = found->second.bid;
@@ -210,7 +213,7 @@ void Switchboard::close_topic(ClientId id, PublisherState& publisher, bid_t own)
   topics_.on_client_left(bid);
 }
 
-Result<void> Switchboard::add_wait(PublisherState& publisher, const Note& note) {
+Result<void> BrokerCore::add_wait(PublisherState& publisher, const ControlMessage& note) {
   if (!publisher.intake.topics().contains(note.bid)) return fail(bad_note());
   if (publisher.waits.size() == kMaxWaits) {
     return fail(Errc::kLimit, "a publisher can have at most 1,024 waits for subscribers at once");
@@ -219,7 +222,7 @@ Result<void> Switchboard::add_wait(PublisherState& publisher, const Note& note) 
   return {};
 }
 
-void Switchboard::end_waits(ClientId id) {
+void BrokerCore::end_waits(ClientId id) {
   PublisherState& publisher = publishers_.at(id);
   std::erase_if(publisher.waits, [&](const auto& entry) {
     const auto& [request, wait] = entry;
@@ -233,21 +236,21 @@ void Switchboard::end_waits(ClientId id) {
   publisher.waits.empty() ? (void)waiting_.erase(id) : (void)waiting_.insert(id);
 }
 
-void Switchboard::review_waits() {
+void BrokerCore::review_waits() {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   for (const ClientId id : std::exchange(waiting_, {})) end_waits(id);
 }
 
-void Switchboard::on_publisher_lost(ClientId id, const Error& why) {
+void BrokerCore::on_publisher_lost(ClientId id, const Error& why) {
   decltype(publishers_)::node_type gone;  // Outlives the lock. What it sent is still passed on.
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   gone = publishers_.extract(id);
   waiting_.erase(id);
-  Intake& intake = gone.mapped().intake;
+  PublisherInput& intake = gone.mapped().intake;
   auto news = obituary("publisher", intake.in().connection(), why);
-  std::set<std::shared_ptr<Tap>> taps;
+  std::set<std::shared_ptr<SubscriptionQueue>> taps;
   for (const auto& [own, sent] : intake.topics()) {
     Topics::Topic& topic = topics_.at(sent.bid);
     topic.publishers.erase({id, own});
@@ -260,7 +263,7 @@ void Switchboard::on_publisher_lost(ClientId id, const Error& why) {
     topics_.on_client_left(sent.bid);
   }
   for (const auto& tap : taps) {
-    for (const Tap::Reader& reader : tap->readers()) {
+    for (const SubscriptionQueue::Reader& reader : tap->readers()) {
       news->bid = reader.bid;
       tell(reader.connection, *news);
     }
@@ -269,7 +272,7 @@ void Switchboard::on_publisher_lost(ClientId id, const Error& why) {
 
 // Subscribers
 
-void Switchboard::on_subscriber_note(Connection& connection, Bytes bytes) {
+void BrokerCore::on_subscriber_note(Connection& connection, Bytes bytes) {
   const auto note = parse_note(bytes);
   if (connection.tag() == kObserverTag) return on_observer_note(connection, note);
   const std::lock_guard lock(mutex_);
@@ -301,17 +304,18 @@ void Switchboard::on_subscriber_note(Connection& connection, Bytes bytes) {
   }
 }
 
-void Switchboard::on_observer_note(Connection& connection, const std::optional<Note>& note) {
+void BrokerCore::on_observer_note(Connection& connection,
+                                  const std::optional<ControlMessage>& note) {
   if (note && (note->verb == Verb::kCreateGroup || note->verb == Verb::kDeleteGroup))
     return tell(connection, change_group(*note));
   if (!note || note->verb != Verb::kReport) return connection.close(bad_note());
-  std::vector<Note> notes = to_notes(report_());
+  std::vector<ControlMessage> notes = to_notes(report_());
   notes.back().request = note->request;
-  for (const Note& each : notes) tell(connection, each);
+  for (const ControlMessage& each : notes) tell(connection, each);
 }
 
-Note Switchboard::change_group(const Note& note) {
-  Note as_queue = note;
+ControlMessage BrokerCore::change_group(const ControlMessage& note) {
+  ControlMessage as_queue = note;
   as_queue.value = static_cast<std::uint32_t>(WhenSlow::kBlock);
   const auto request = QueueRequest::parse(as_queue);
   if (!request) return answer(note, fail(request.error()));
@@ -326,7 +330,7 @@ Note Switchboard::change_group(const Note& note) {
   }));
 }
 
-Result<bid_t> Switchboard::join(SubscriberState& subscriber, const Note& note) {
+Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage& note) {
   if (subscriber.topics.size() >= rocketbufs::kMaxSubscriptions) return fail(too_many());
   return topics_.open(note.text, Topics::Role::kSubscriber).map([&](bid_t bid) {
     ++topics_.at(bid).joins;
@@ -336,7 +340,7 @@ Result<bid_t> Switchboard::join(SubscriberState& subscriber, const Note& note) {
   });
 }
 
-Result<bid_t> Switchboard::add_queue(SubscriberState& subscriber, const Note& note) {
+Result<bid_t> BrokerCore::add_queue(SubscriberState& subscriber, const ControlMessage& note) {
   if (subscriber.queues.size() >= rocketbufs::kMaxSubscriptions) return fail(too_many());
   return QueueRequest::parse(note)
       .and_then([&](const QueueRequest& request) {
@@ -349,18 +353,18 @@ Result<bid_t> Switchboard::add_queue(SubscriberState& subscriber, const Note& no
       });
 }
 
-void Switchboard::note_tap() {
+void BrokerCore::note_tap() {
   const std::lock_guard lock(mutex_);
   start_tapping();
 }
 
-void Switchboard::start_tapping() {
+void BrokerCore::start_tapping() {
   if (!waiting_.empty()) review_.start({});
   if (std::exchange(tapping_, true)) return;
   for (auto& [id, publisher] : publishers_) publisher.intake.start_tapping();
 }
 
-void Switchboard::on_subscription(const Connection& connection, bid_t bid, bool subscribed) {
+void BrokerCore::on_subscription(const Connection& connection, bid_t bid, bool subscribed) {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   const auto found = subscribers_.find(connection.id());
@@ -377,17 +381,17 @@ void Switchboard::on_subscription(const Connection& connection, bid_t bid, bool 
   for (const auto& [publisher, own] : topic->publishers) end_waits(publisher);
 }
 
-void Switchboard::update_bridge(bid_t bid, const Topics::Topic& topic) {
+void BrokerCore::update_bridge(bid_t bid, const Topics::Topic& topic) {
   if (!bridges_) return;
   queues_.update_bridge(bid, topic.name,
                         std::min(topic.subscribers.size(), out_.subscriber_count(bid)));
 }
 
-void Switchboard::on_room(bid_t bid) {
+void BrokerCore::on_room(bid_t bid) {
   if (const auto tap = (std::lock_guard(mutex_), queues_.find(bid))) tap->on_room(bid);
 }
 
-void Switchboard::leave(SubscriberState& subscriber, bid_t bid) {
+void BrokerCore::leave(SubscriberState& subscriber, bid_t bid) {
   if (subscriber.queues.erase(bid) > 0) return queues_.leave(bid);
   const auto joined = subscriber.topics.find(bid);
   if (joined == subscriber.topics.end()) return;
@@ -400,7 +404,7 @@ void Switchboard::leave(SubscriberState& subscriber, bid_t bid) {
 }
 
 /// An orderly close sends what is in the rings, so it comes once the queues have been passed on.
-void Switchboard::drain(SubscriberState& subscriber) {
+void BrokerCore::drain(SubscriberState& subscriber) {
   if (std::exchange(subscriber.draining, true)) return;
   const std::shared_ptr<void> closer(nullptr, [connection = subscriber.connection](void*) {
     connection.close({Errc::kClosed, "the subscriber has drained"});
@@ -416,14 +420,14 @@ void Switchboard::drain(SubscriberState& subscriber) {
   }
 }
 
-std::set<bid_t> Switchboard::topics_of(const SubscriberState& subscriber) const {
+std::set<bid_t> BrokerCore::topics_of(const SubscriberState& subscriber) const {
   std::set<bid_t> found(subscriber.topics.begin(), subscriber.topics.end());
   for (const bid_t queue : subscriber.queues)
     topics_.collect_matches(queues_.find(queue)->spec.pattern, found);
   return found;
 }
 
-void Switchboard::on_subscriber_lost(const Connection& connection, const Error& why) {
+void BrokerCore::on_subscriber_lost(const Connection& connection, const Error& why) {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   const auto gone = subscribers_.extract(connection.id());
@@ -443,23 +447,23 @@ void Switchboard::on_subscriber_lost(const Connection& connection, const Error& 
 
 // For the broker
 
-void Switchboard::close_publishers(const Error& why) {
+void BrokerCore::close_publishers(const Error& why) {
   const std::lock_guard lock(mutex_);
   group_grace_ = {};
   for (auto& [id, publisher] : publishers_) publisher.intake.in().connection().close(why);
 }
 
-void Switchboard::close_subscribers(const Error& why) {
+void BrokerCore::close_subscribers(const Error& why) {
   const std::lock_guard lock(mutex_);
   for (const auto& [id, subscriber] : subscribers_) subscriber.connection.close(why);
 }
 
-Result<void> Switchboard::check_groups_are_empty() const {
+Result<void> BrokerCore::check_groups_are_empty() const {
   const std::lock_guard lock(mutex_);
   return queues_.check_groups_are_empty();
 }
 
-Broker::Statistics Switchboard::statistics() const {
+Broker::Statistics BrokerCore::statistics() const {
   const auto sent = out_.counters();
   const QueueLedger& ledger = router_.ledger;
   const std::lock_guard lock(mutex_);
@@ -479,7 +483,7 @@ Broker::Statistics Switchboard::statistics() const {
           .routing_bytes = router_.budget.used()};
 }
 
-std::vector<Broker::Entry> Switchboard::entries() const {
+std::vector<Broker::Entry> BrokerCore::entries() const {
   const std::lock_guard lock(mutex_);
   return topics_.entries();
 }

@@ -17,14 +17,14 @@ namespace rbmq::internal {
 /// Connects a broker's native clients to their topics. Messages never pass through its code: each
 /// publisher's buffers are spliced into the one rOut that has the subscribers, and taps do the
 /// rest. Any thread may use it.
-class Switchboard {
+class BrokerCore {
  public:
   /// `report` answers observers. It runs with no lock held.
-  Switchboard(const Runtime& runtime, const BrokerOptions& options, Router& router,
-              std::function<Broker::Report()> report);
-  Switchboard(const Switchboard&) = delete;
-  Switchboard& operator=(const Switchboard&) = delete;
-  ~Switchboard();
+  BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router,
+             std::function<Broker::Report()> report);
+  BrokerCore(const BrokerCore&) = delete;
+  BrokerCore& operator=(const BrokerCore&) = delete;
+  ~BrokerCore();
 
   /// In a listener's callback.
   void admit(rocketbufs::Connection& connection);
@@ -54,7 +54,7 @@ class Switchboard {
 
     std::map<std::uint32_t, Wait> waits;  ///< By request.
     Duration hoarded_for{};               ///< It has been stopped, with what others need.
-    Intake intake;
+    PublisherInput intake;
   };
   struct SubscriberState {
     rocketbufs::Connection connection;
@@ -69,20 +69,23 @@ class Switchboard {
 
   void add_publisher(const rocketbufs::Connection& connection);
   void on_publisher_note(ClientId id, Bytes bytes);
-  [[nodiscard]] Result<void> open_topic(ClientId id, Intake& intake, const Note& note);
+  [[nodiscard]] Result<void> open_topic(ClientId id, PublisherInput& intake,
+                                        const ControlMessage& note);
   void close_topic(ClientId id, PublisherState& publisher, bid_t own);
-  [[nodiscard]] Note answer_request(const Note& request, const Result<bid_t>& outcome);
-  [[nodiscard]] static Result<void> add_wait(PublisherState& publisher, const Note& note);
+  [[nodiscard]] ControlMessage answer_request(const ControlMessage& request,
+                                              const Result<bid_t>& outcome);
+  [[nodiscard]] static Result<void> add_wait(PublisherState& publisher, const ControlMessage& note);
   void end_waits(ClientId id);
   void review_waits();
   void on_publisher_lost(ClientId id, const Error& why);
 
   void on_subscriber_note(rocketbufs::Connection& connection, Bytes bytes);
-  void on_observer_note(rocketbufs::Connection& connection, const std::optional<Note>& note);
-  [[nodiscard]] Result<bid_t> join(SubscriberState& subscriber, const Note& note);
-  [[nodiscard]] Result<bid_t> add_queue(SubscriberState& subscriber, const Note& note);
+  void on_observer_note(rocketbufs::Connection& connection,
+                        const std::optional<ControlMessage>& note);
+  [[nodiscard]] Result<bid_t> join(SubscriberState& subscriber, const ControlMessage& note);
+  [[nodiscard]] Result<bid_t> add_queue(SubscriberState& subscriber, const ControlMessage& note);
   void start_tapping();
-  [[nodiscard]] Note change_group(const Note& note);
+  [[nodiscard]] ControlMessage change_group(const ControlMessage& note);
   void on_subscription(const rocketbufs::Connection& connection, bid_t bid, bool subscribed);
   void update_bridge(bid_t bid, const Topics::Topic& topic);
   void on_room(bid_t bid);
@@ -101,8 +104,8 @@ class Switchboard {
   [[nodiscard]] bool queue_memory_is_short() const;
   [[nodiscard]] Result<void> check_room() const;
 
-  static void tell(PublisherState& publisher, const Note& note);
-  void tell(const rocketbufs::Connection& subscriber, const Note& note);
+  static void tell(PublisherState& publisher, const ControlMessage& note);
+  void tell(const rocketbufs::Connection& subscriber, const ControlMessage& note);
 
   const Runtime runtime_;
   const bool bridges_;  ///< There is a Redis port.
@@ -110,7 +113,7 @@ class Switchboard {
   const Duration stall_timeout_;
   Duration group_grace_;
   const Duration tick_period_;
-  const Note welcome_;
+  const ControlMessage welcome_;
   const std::function<Broker::Report()> report_;
   Router& router_;
   mutable std::mutex mutex_;

@@ -14,7 +14,7 @@ std::string in_seconds(Duration time) {
 
 }  // namespace
 
-void Switchboard::tick() {
+void BrokerCore::tick() {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   ticker_.start(tick_period_);
@@ -31,23 +31,23 @@ void Switchboard::tick() {
     rocketnet::log(rocketnet::LogLevel::kWarning, room.error().message());
 }
 
-bool Switchboard::has_stalled(Duration lasted) const {
+bool BrokerCore::has_stalled(Duration lasted) const {
   return stall_timeout_ > Duration::zero() && lasted >= stall_timeout_;
 }
 
 /// Past a quarter, the rings may have no room for the largest message.
-bool Switchboard::queue_memory_is_short() const {
+bool BrokerCore::queue_memory_is_short() const {
   return !router_.ledger.is_ample() || out_.counters().own_ring_bytes > queue_budget_ / 4;
 }
 
 /// The client reconnects when it runs again, and tells its application what it may have missed.
-void Switchboard::cut_off(const rocketbufs::Connection& connection, const std::string& why) {
+void BrokerCore::cut_off(const rocketbufs::Connection& connection, const std::string& why) {
   if (connection.error()) return;
   ++router_.ledger.disconnects;
   connection.close({Errc::kTimeout, "disconnected, since " + why});
 }
 
-void Switchboard::on_stall(const rocketbufs::Connection& connection, bid_t bid, Duration lasted) {
+void BrokerCore::on_stall(const rocketbufs::Connection& connection, bid_t bid, Duration lasted) {
   if (!has_stalled(lasted)) return;
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
@@ -62,7 +62,7 @@ void Switchboard::on_stall(const rocketbufs::Connection& connection, bid_t bid, 
 }
 
 /// Only a publisher can give up its rings and topics, and one that is stopped never does.
-void Switchboard::check_publishers(bool is_full) {
+void BrokerCore::check_publishers(bool is_full) {
   const bool rings_are_wanted = runtime_.memory_wait() > Duration::zero();
   for (auto& [id, publisher] : publishers_) {
     const rocketbufs::rIn& in = publisher.intake.in();
@@ -78,7 +78,7 @@ void Switchboard::check_publishers(bool is_full) {
 }
 
 /// A queue fills from the moment it is granted, even if its subscriber stops before subscribing.
-void Switchboard::check_subscribers() {
+void BrokerCore::check_subscribers() {
   for (auto& [id, subscriber] : subscribers_) {
     const bool is_late = subscriber.queues_subscribed < subscriber.queues.size();
     subscriber.unsubscribed_for = is_late ? subscriber.unsubscribed_for + tick_period_ : Duration{};
@@ -87,7 +87,7 @@ void Switchboard::check_subscribers() {
   }
 }
 
-Result<void> Switchboard::check_room() const {
+Result<void> BrokerCore::check_room() const {
   constexpr Duration kLongWait = std::chrono::seconds(10);
   if (const Duration waited = runtime_.memory_wait(); waited >= kLongWait) {
     return fail(Errc::kNoMemory,
@@ -97,7 +97,7 @@ Result<void> Switchboard::check_room() const {
   return topics_.check_room().and_then([this] { return router_.check_room(); });
 }
 
-Result<void> Switchboard::check_capacity() const {
+Result<void> BrokerCore::check_capacity() const {
   const std::lock_guard lock(mutex_);
   return check_room();
 }

@@ -35,7 +35,7 @@ Error cannot_wait() {
 
 Duration Backoff::next() {
   std::random_device device;
-  const auto most = std::exchange(ceiling_, std::min(2 * ceiling_, kLongest)).count();
+  const auto most = std::exchange(ceiling_, std::min(2 * ceiling_, kMax)).count();
   return Duration(std::uniform_int_distribution(most / 2, most)(device));
 }
 
@@ -92,7 +92,7 @@ void Client::set_broker_lost_cb(std::function<void(const Error&)> callback) {
 
 // Questions
 
-Result<void> Client::tell(const Note& note) {
+Result<void> Client::tell(const ControlMessage& note) {
   if (!connection_) return fail(Errc::kPeerLost, "the connection to the broker has ended");
   if (backlog_.empty()) {
     const auto sent = try_send(note);
@@ -112,7 +112,7 @@ Result<void> Client::tell(const Note& note) {
 }
 
 /// False if the note must wait.
-Result<bool> Client::try_send(const Note& note) {
+Result<bool> Client::try_send(const ControlMessage& note) {
   const bool is_question = note.request != 0;
   if (is_question && unanswered_ >= kMaxOpenQuestions) return false;
   const auto sent = send(to_bytes(note));
@@ -152,7 +152,7 @@ void Client::on_retry_timer() {
   }
 }
 
-std::uint32_t Client::ask_then(Note question, OnAnswer on_answer) {
+std::uint32_t Client::ask_then(ControlMessage question, OnAnswer on_answer) {
   question.request = ++last_request_ == 0 ? ++last_request_ : last_request_;
   questions_[question.request] = std::move(on_answer);
   (void)tell(question);  // If that fails, `on_lost` follows.
@@ -171,17 +171,18 @@ Result<void> Client::wait(Lock& lock, const std::function<bool()>& done, Duratio
   return fail(outage_ ? Error(Errc::kTimeout, std::string(outage_->message())) : waited.error());
 }
 
-Result<Note> Client::ask(const Note& question, Duration timeout) {
+Result<ControlMessage> Client::ask(const ControlMessage& question, Duration timeout) {
   if (runtime_.in_callback()) return fail(cannot_wait());
   const auto deadline = rocketnet::deadline_after(timeout);
-  std::optional<Note> answer;
+  std::optional<ControlMessage> answer;
   Lock lock(mutex_);
   while (!answer) {
     const auto up = wait(
         lock, [this] { return state_ == State::kUp; }, deadline - Clock::now());
     if (!up) return fail(up.error());
     if (state_ != State::kUp) continue;
-    const auto request = ask_then(question, [&](const Note& note, Calls&) { answer = note; });
+    const auto request =
+        ask_then(question, [&](const ControlMessage& note, Calls&) { answer = note; });
     const auto waited = wait(
         lock, [&] { return !questions_.contains(request); }, deadline - Clock::now());
     if (waited) continue;
@@ -189,12 +190,12 @@ Result<Note> Client::ask(const Note& question, Duration timeout) {
     if (question.verb == Verb::kAwait) (void)tell({.verb = Verb::kCancel, .value = request});
     return fail(waited.error());
   }
-  return answer->verb == Verb::kDone ? Result<Note>(*answer) : fail(answer->error());
+  return answer->verb == Verb::kDone ? Result<ControlMessage>(*answer) : fail(answer->error());
 }
 
 void Client::sync(Lock& lock) {
   if (!connection_ || runtime_.in_callback()) return;
-  const auto request = ask_then({Verb::kSync}, [](const Note&, Calls&) {});
+  const auto request = ask_then({Verb::kSync}, [](const ControlMessage&, Calls&) {});
   (void)wait(
       lock, [&] { return !questions_.contains(request); }, runtime_.options().block_timeout);
 }
@@ -228,7 +229,7 @@ void Client::on_message(rocketbufs::control_msg message) {
 
 // Standing requests
 
-Result<void> Client::establish(Lock& lock, const std::shared_ptr<Standing>& standing) {
+Result<void> Client::establish(Lock& lock, const std::shared_ptr<PersistentRequest>& standing) {
   if (is_lost()) return fail(*lost_);
   if (standing->awaited && runtime_.in_callback()) return fail(cannot_wait());
   standing_.insert(standing);
@@ -240,8 +241,8 @@ Result<void> Client::establish(Lock& lock, const std::shared_ptr<Standing>& stan
   return waited ? *standing->outcome : waited;
 }
 
-void Client::request(const std::shared_ptr<Standing>& standing) {
-  ask_then(standing->request, [this, standing](const Note& answer, Calls& calls) {
+void Client::request(const std::shared_ptr<PersistentRequest>& standing) {
+  ask_then(standing->request, [this, standing](const ControlMessage& answer, Calls& calls) {
     if (answer.verb == Verb::kDone) {
       standing->in_force = true;
       standing->refused_since.reset();
@@ -262,19 +263,19 @@ void Client::request(const std::shared_ptr<Standing>& standing) {
 
 /// A broker that has no room asks its publishers to make some. A caller that waits is soon told if
 /// they do not. With none to tell, a refusal ends the connection, so that is put off for longer.
-bool Client::should_retry(Standing& standing, const Note& refusal) {
-  constexpr Duration kCallersPatience = std::chrono::seconds(1);
+bool Client::should_retry(PersistentRequest& standing, const ControlMessage& refusal) {
+  constexpr Duration kCallersTimeout = std::chrono::seconds(1);
   if (refusal.bid != 1) return false;
   const auto now = Clock::now();
   if (!standing.refused_since) standing.refused_since = now;
   const Duration timeout = runtime_.options().block_timeout;
   if (standing.awaited)
-    return now - *standing.refused_since < std::min(kCallersPatience, timeout / 2);
+    return now - *standing.refused_since < std::min(kCallersTimeout, timeout / 2);
   return now - std::max(*standing.refused_since, last_grant_) < timeout;
 }
 
-void Client::on_granted(const std::shared_ptr<Standing>& standing, const Note& /*answer*/,
-                        Calls& /*calls*/) {
+void Client::on_granted(const std::shared_ptr<PersistentRequest>& standing,
+                        const ControlMessage& /*answer*/, Calls& /*calls*/) {
   standing->outcome.emplace();
 }
 
@@ -287,7 +288,7 @@ void Client::restore_some() {
     to_restore_.pop_back();
   }
   // One more round after the last batch covers what its answers set off.
-  ask_then({Verb::kSync}, [this, was_last](const Note&, Calls& calls) {
+  ask_then({Verb::kSync}, [this, was_last](const ControlMessage&, Calls& calls) {
     if (!was_last) return restore_some();
     state_ = State::kUp;
     up_since_ = Clock::now();
@@ -325,7 +326,7 @@ void Client::on_lost(const Error& why) {
     outage_ = loss;
     give_up_at_ = rocketnet::deadline_after(options_.reconnect_for);
     // A broker that keeps falling over at once is not hurried.
-    if (Clock::now() - up_since_ > Backoff::kLongest) backoff_ = {};
+    if (Clock::now() - up_since_ > Backoff::kMax) backoff_ = {};
     if (on_outage_) calls.emplace_back(std::bind(on_outage_, outage_));
     if (!on_outage_)
       rocketnet::log(rocketnet::LogLevel::kWarning, loss.within("reconnecting").message());

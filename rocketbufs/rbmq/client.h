@@ -21,7 +21,7 @@ namespace rbmq::internal {
 class Backoff {
  public:
   static constexpr Duration kFirst = std::chrono::milliseconds(50);
-  static constexpr Duration kLongest = std::chrono::seconds(1);
+  static constexpr Duration kMax = std::chrono::seconds(1);
 
   [[nodiscard]] Duration next();
   [[nodiscard]] Duration ceiling() const { return ceiling_; }
@@ -45,7 +45,7 @@ class Client {
 
   /// Asks again on each new connection.
   /// Errors: the broker's refusal, kTimeout, kDeadlock, or why the broker is gone.
-  [[nodiscard]] Result<Note> ask(const Note& question, Duration timeout);
+  [[nodiscard]] Result<ControlMessage> ask(const ControlMessage& question, Duration timeout);
 
   void set_peer_lost_cb(PeerLostCallback callback) { replace(on_peer_lost_, std::move(callback)); }
   void set_outage_cb(OutageCallback callback) { replace(on_outage_, std::move(callback)); }
@@ -66,11 +66,11 @@ class Client {
   /// Calls to the application, to be made with no lock held. Any of them may destroy the client.
   using Calls = std::vector<std::function<void()>>;
   /// Runs with the lock held.
-  using OnAnswer = std::function<void(const Note&, Calls&)>;
+  using OnAnswer = std::function<void(const ControlMessage&, Calls&)>;
 
   /// A request that is made again on each connection: an open topic, or a subscription.
-  struct Standing {
-    Note request{};
+  struct PersistentRequest {
+    ControlMessage request{};
     /// Of the first time. While someone awaits that, a refusal does not end the connection.
     std::optional<Result<void>> outcome{};
     bool awaited = false;
@@ -91,13 +91,14 @@ class Client {
 
   /// Never waits: what the broker has no room for yet is kept, and sent in order.
   /// Errors: kPeerLost (there is no connection), and those of sending.
-  Result<void> tell(const Note& note);
+  Result<void> tell(const ControlMessage& note);
   /// `on_answer` is dropped if the connection ends first. Returns the request's number.
-  std::uint32_t ask_then(Note question, OnAnswer on_answer);
+  std::uint32_t ask_then(ControlMessage question, OnAnswer on_answer);
   /// Unless `standing->awaited` is false, waits until it is in force, with the lock released.
   /// Errors: as for `ask`. The caller then withdraws it.
-  [[nodiscard]] Result<void> establish(Lock& lock, const std::shared_ptr<Standing>& standing);
-  void withdraw(const std::shared_ptr<Standing>& standing) { standing_.erase(standing); }
+  [[nodiscard]] Result<void> establish(Lock& lock,
+                                       const std::shared_ptr<PersistentRequest>& standing);
+  void withdraw(const std::shared_ptr<PersistentRequest>& standing) { standing_.erase(standing); }
   /// Waits, with the lock released, until `done` holds under it, or the client gives up.
   [[nodiscard]] Result<void> wait(Lock& lock, const std::function<bool()>& done, Duration timeout);
   /// Waits for the callbacks that are running, unless it is called from one.
@@ -122,10 +123,10 @@ class Client {
   /// The topic or pattern that a buffer stands for, if it still does.
   [[nodiscard]] virtual std::optional<std::string> name_of(bid_t /*bid*/) const { return {}; }
   /// The broker has granted a standing request, which may since have been withdrawn.
-  virtual void on_granted(const std::shared_ptr<Standing>& standing, const Note& answer,
-                          Calls& calls);
+  virtual void on_granted(const std::shared_ptr<PersistentRequest>& standing,
+                          const ControlMessage& answer, Calls& calls);
   /// A note that is neither an answer nor news.
-  virtual void on_other(const Note& /*note*/) {}
+  virtual void on_other(const ControlMessage& /*note*/) {}
   virtual void on_disconnected() {}
   /// Whether a connection that ends with kLimit may have been ended at its own wish. Otherwise it
   /// is taken for a shortage, of descriptors say, which passes.
@@ -159,9 +160,9 @@ class Client {
 
   /// Releases the lock. Returns whether the client still exists.
   bool make(Lock& lock, const Calls& calls);
-  void request(const std::shared_ptr<Standing>& standing);
-  [[nodiscard]] bool should_retry(Standing& standing, const Note& refusal);
-  [[nodiscard]] Result<bool> try_send(const Note& note);
+  void request(const std::shared_ptr<PersistentRequest>& standing);
+  [[nodiscard]] bool should_retry(PersistentRequest& standing, const ControlMessage& refusal);
+  [[nodiscard]] Result<bool> try_send(const ControlMessage& note);
   void send_backlog();
   void schedule_retry();
   void on_retry_timer();
@@ -181,11 +182,11 @@ class Client {
   State state_ = State::kGreeting;
   std::uint32_t last_request_ = 0;
   std::map<std::uint32_t, OnAnswer> questions_;
-  std::set<std::shared_ptr<Standing>> standing_;
-  std::vector<std::shared_ptr<Standing>> to_restore_;
-  std::vector<std::shared_ptr<Standing>> to_retry_;
+  std::set<std::shared_ptr<PersistentRequest>> standing_;
+  std::vector<std::shared_ptr<PersistentRequest>> to_restore_;
+  std::vector<std::shared_ptr<PersistentRequest>> to_retry_;
   rocketnet::Clock::time_point last_grant_{};
-  rocketnet::internal::Queue<Note> backlog_;
+  rocketnet::internal::Queue<ControlMessage> backlog_;
   std::size_t unanswered_ = 0;  ///< Questions that have been sent.
   bool retry_is_due_ = false;
   bool reconnects_;

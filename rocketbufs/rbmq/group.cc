@@ -5,7 +5,7 @@
 namespace rbmq::internal {
 
 Group::Group(QueueLedger& ledger, Spec description, rocketbufs::rOut& out)
-    : Tap(ledger, std::move(description)), out_(out) {
+    : SubscriptionQueue(ledger, std::move(description)), out_(out) {
   max_letter_bytes_ = ledger.largest_letter();
   unattended_ = true;
 }
@@ -130,7 +130,7 @@ bool Group::is_refusing() const {
 void Group::move_on() {
   while (!returned_.empty()) {
     auto& [order, copy] = *returned_.begin();
-    Letter letter = Letter::parse(copy.bytes()).value();
+    QueuedMessage letter = QueuedMessage::parse(copy.bytes()).value();
     letter.envelope.redelivered = 1;
     Slot* const slot = deal(letter, order);
     if (slot == nullptr) return;
@@ -138,10 +138,10 @@ void Group::move_on() {
     slot->copy = std::move(copy);
     returned_.erase(returned_.begin());
   }
-  pump_locked();
+  flush_locked();
 }
 
-bool Group::hand_over(const Letter& letter) {
+bool Group::hand_over(const QueuedMessage& letter) {
   constexpr std::size_t kLargestOwnBytes = 16 * rocketbufs::kKiB;
   Slot* const slot = deal(letter, next_order_++);
   if (slot == nullptr) return false;
@@ -156,7 +156,7 @@ bool Group::hand_over(const Letter& letter) {
   return true;
 }
 
-Group::Slot* Group::deal(Letter letter, std::uint64_t order) {
+Group::Slot* Group::deal(QueuedMessage letter, std::uint64_t order) {
   while (!line_.empty()) {
     Member& member = members_.at(line_.pop());
     member.in_line = false;
@@ -189,7 +189,7 @@ void Group::drop_held() {
   line_ = {};
 }
 
-std::vector<Tap::Reader> Group::readers() const {
+std::vector<SubscriptionQueue::Reader> Group::readers() const {
   std::vector<Reader> found;
   const std::lock_guard lock(mutex_);
   for (const auto& [bid, member] : members_) found.push_back(member.reader);

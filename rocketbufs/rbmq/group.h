@@ -9,7 +9,7 @@ namespace rbmq::internal {
 
 /// A queue group. Deals each letter to the next member that has room, and keeps a copy until that
 /// member acknowledges it. It never drops one: when it is full, senders wait or are refused.
-class Group final : public Tap {
+class Group final : public SubscriptionQueue {
  public:
   /// A member that has held its letters for too long.
   struct Overdue {
@@ -40,7 +40,7 @@ class Group final : public Tap {
   /// A letter that has been dealt. A large one is shared with other taps.
   struct Copy {
     std::vector<std::byte> own{};
-    std::shared_ptr<SharedLetter> shared{};
+    std::shared_ptr<SharedMessage> shared{};
     std::uint8_t timeouts = 0;  ///< How many members have held it for too long.
 
     [[nodiscard]] Bytes bytes() const { return shared ? shared->bytes() : Bytes(own); }
@@ -69,12 +69,12 @@ class Group final : public Tap {
     [[nodiscard]] bool is_overdue() const;
   };
 
-  bool hand_over(const Letter& letter) override;
+  bool hand_over(const QueuedMessage& letter) override;
   void count_held(Broker::Entry& entry) const override;
   void drop_held() override;
 
   /// Returns the slot that the caller must fill, or null if no member has room.
-  [[nodiscard]] Slot* deal(Letter letter, std::uint64_t order);
+  [[nodiscard]] Slot* deal(QueuedMessage letter, std::uint64_t order);
   void enlist(Member& member);
   void move_on();
 

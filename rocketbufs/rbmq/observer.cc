@@ -31,7 +31,7 @@ class Observer final : public internal::Client {
     return in_->send_control_msg(note, rocketbufs::NON_BLOCK);
   }
 
-  void on_other(const internal::Note& note) override {
+  void on_other(const internal::ControlMessage& note) override {
     well_formed_ = well_formed_ && add_to_report(report_, note);
   }
 
@@ -47,13 +47,13 @@ Result<std::uint64_t> change_group(std::string_view address, const Runtime& runt
   if (runtime.is_inherited()) return internal::fail_inherited();
   if (group.options.group.empty())
     return rocketnet::fail(Errc::kInvalidArgument, "a group needs a name");
-  internal::Note question = group.note(verb);
+  internal::ControlMessage question = group.note(verb);
   question.value = value;
   Observer observer(runtime, address);
   return group.check()
       .and_then([&] { return observer.connect(); })
       .and_then([&] { return observer.ask(question, runtime.options().block_timeout); })
-      .map([](const internal::Note& answer) -> std::uint64_t { return answer.bid; });
+      .map([](const internal::ControlMessage& answer) -> std::uint64_t { return answer.bid; });
 }
 
 }  // namespace

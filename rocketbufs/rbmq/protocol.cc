@@ -30,26 +30,27 @@ void for_each_total(Report& report, const Visit& visit) {
 
 }  // namespace
 
-Note Note::of_error(Verb verb, const Error& error) {
+ControlMessage ControlMessage::of_error(Verb verb, const Error& error) {
   return {.verb = verb,
           .value = static_cast<std::uint32_t>(error.code()),
           .text = std::string(error.message())};
 }
 
-Error Note::error() const {
+Error ControlMessage::error() const {
   return rocketnet::internal::decode_error(value, rocketnet::bytes_of(text));
 }
 
-std::string to_bytes(const Note& note) {
+std::string to_bytes(const ControlMessage& note) {
   const NoteHead words{static_cast<std::uint32_t>(note.verb), note.request, note.bid, note.value};
   return std::string(rocketnet::text_of(encode(words))) + note.text;
 }
 
-std::optional<Note> parse_note(Bytes bytes) {
+std::optional<ControlMessage> parse_note(Bytes bytes) {
   const auto words = take<NoteHead>(bytes);
   if (!words) return std::nullopt;
   const auto [verb, request, bid, value] = *words;
-  return Note{static_cast<Verb>(verb), request, bid, value, std::string(rocketnet::text_of(bytes))};
+  return ControlMessage{static_cast<Verb>(verb), request, bid, value,
+                        std::string(rocketnet::text_of(bytes))};
 }
 
 // Queues
@@ -76,7 +77,7 @@ Result<void> QueueRequest::check() const {
   return fail(Errc::kInvalidArgument, "the prefetch must be from 1 to 4,096 messages");
 }
 
-Note QueueRequest::note(Verb verb) const {
+ControlMessage QueueRequest::note(Verb verb) const {
   const auto timeout_ms =
       std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(
                                  std::min(options.ack_timeout, Duration::max() / 2))
@@ -88,7 +89,7 @@ Note QueueRequest::note(Verb verb) const {
           .text = pattern + ' ' + options.group + ' ' + std::to_string(timeout_ms)};
 }
 
-Result<QueueRequest> QueueRequest::parse(const Note& note) {
+Result<QueueRequest> QueueRequest::parse(const ControlMessage& note) {
   std::string_view rest = note.text;
   const auto next_word = [&] {
     std::string word(rest.substr(0, rest.find(' ')));
@@ -105,24 +106,24 @@ Result<QueueRequest> QueueRequest::parse(const Note& note) {
   return request.check().map([&] { return request; });
 }
 
-void Letter::write(std::byte* to) const {
+void QueuedMessage::write(std::byte* to) const {
   using rocketnet::internal::put_bytes;
   Envelope head = envelope;
   head.topic_bytes = static_cast<std::uint16_t>(topic.size());
   put_bytes(put_bytes(put_bytes(to, encode(head)), rocketnet::bytes_of(topic)), bytes);
 }
 
-std::optional<Letter> Letter::parse(Bytes delivery) {
+std::optional<QueuedMessage> QueuedMessage::parse(Bytes delivery) {
   const auto head = take<Envelope>(delivery);
   if (!head || head->topic_bytes > delivery.size()) return std::nullopt;
-  return Letter{*head, rocketnet::text_of(delivery.first(head->topic_bytes)),
-                delivery.subspan(head->topic_bytes)};
+  return QueuedMessage{*head, rocketnet::text_of(delivery.first(head->topic_bytes)),
+                       delivery.subspan(head->topic_bytes)};
 }
 
 // Reports
 
-std::vector<Note> to_notes(const Broker::Report& report) {
-  std::vector<Note> notes;
+std::vector<ControlMessage> to_notes(const Broker::Report& report) {
+  std::vector<ControlMessage> notes;
   for (const Broker::Entry& entry : report.entries) {
     const std::array<std::uint64_t, kEntryCounts> counts{entry.name.size(),    entry.publishers,
                                                          entry.subscribers,    entry.queued,
@@ -131,12 +132,12 @@ std::vector<Note> to_notes(const Broker::Report& report) {
         {.verb = Verb::kEntry,
          .text = std::string(rocketnet::text_of(encode(counts))) + entry.name + entry.group});
   }
-  std::string& totals = notes.emplace_back(Note{Verb::kDone}).text;
+  std::string& totals = notes.emplace_back(ControlMessage{Verb::kDone}).text;
   for_each_total(report, [&](std::uint64_t total) { totals += rocketnet::text_of(encode(total)); });
   return notes;
 }
 
-bool add_to_report(Broker::Report& report, const Note& note) {
+bool add_to_report(Broker::Report& report, const ControlMessage& note) {
   Bytes rest = rocketnet::bytes_of(note.text);
   if (note.verb == Verb::kDone) {
     bool whole = true;

@@ -74,19 +74,19 @@ enum class Verb : std::uint32_t {
   kCrowded = 22,  ///< There is no room for another topic, so close those that are not in use.
 };
 
-struct Note {
+struct ControlMessage {
   Verb verb;
   std::uint32_t request = 0;  ///< An answer repeats its request's.
   bid_t bid = 0;
   std::uint32_t value = 0;
   std::string text{};
 
-  [[nodiscard]] static Note of_error(Verb verb, const Error& error);
+  [[nodiscard]] static ControlMessage of_error(Verb verb, const Error& error);
   [[nodiscard]] Error error() const;
 };
 
-[[nodiscard]] std::string to_bytes(const Note& note);
-[[nodiscard]] std::optional<Note> parse_note(Bytes bytes);
+[[nodiscard]] std::string to_bytes(const ControlMessage& note);
+[[nodiscard]] std::optional<ControlMessage> parse_note(Bytes bytes);
 
 /// A subscription that needs a queue. In its note, `bid` is the prefetch, `value` the choice, and
 /// the text the pattern, the group and the milliseconds of `ack_timeout`, with spaces between.
@@ -96,11 +96,11 @@ struct QueueRequest {
 
   /// Errors: kInvalidArgument.
   [[nodiscard]] Result<void> check() const;
-  [[nodiscard]] Note note(Verb verb = Verb::kQueue) const;
-  [[nodiscard]] static Result<QueueRequest> parse(const Note& note);
+  [[nodiscard]] ControlMessage note(Verb verb = Verb::kQueue) const;
+  [[nodiscard]] static Result<QueueRequest> parse(const ControlMessage& note);
 };
 
-struct Letter {
+struct QueuedMessage {
   Envelope envelope;
   std::string_view topic;
   Bytes bytes;
@@ -109,12 +109,12 @@ struct Letter {
   /// `to` has room for `size()`.
   void write(std::byte* to) const;
   /// The one that fills `delivery`.
-  [[nodiscard]] static std::optional<Letter> parse(Bytes delivery);
+  [[nodiscard]] static std::optional<QueuedMessage> parse(Bytes delivery);
 };
 
 /// A report as the broker sends it. The last note is the answer.
-[[nodiscard]] std::vector<Note> to_notes(const Broker::Report& report);
+[[nodiscard]] std::vector<ControlMessage> to_notes(const Broker::Report& report);
 /// False if the note is malformed.
-[[nodiscard]] bool add_to_report(Broker::Report& report, const Note& note);
+[[nodiscard]] bool add_to_report(Broker::Report& report, const ControlMessage& note);
 
 }  // namespace rbmq::internal

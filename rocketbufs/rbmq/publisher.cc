@@ -140,7 +140,7 @@ class Publisher::Impl final : public internal::Client {
     if (waited) {
       waited = ask({.verb = Verb::kAwait, .bid = *bid, .value = count},
                    deadline - rocketnet::Clock::now())
-                   .map([](const internal::Note&) {});
+                   .map([](const internal::ControlMessage&) {});
     }
     lock.lock();
     --topic.waits;
@@ -154,9 +154,9 @@ class Publisher::Impl final : public internal::Client {
  private:
   struct KnownTopic {
     std::string name;
-    std::shared_ptr<Standing> standing{};  ///< Null while it is closed.
-    bool has_handle = false;               ///< If not, it is forgotten when it is closed.
-    unsigned waits = 0;                    ///< For subscribers.
+    std::shared_ptr<PersistentRequest> standing{};  ///< Null while it is closed.
+    bool has_handle = false;                        ///< If not, it is forgotten when it is closed.
+    unsigned waits = 0;                             ///< For subscribers.
   };
 
   Result<bid_t> open(Lock& lock, std::string_view name) {
@@ -174,7 +174,7 @@ class Publisher::Impl final : public internal::Client {
   }
 
   Result<void> open_at_broker(Lock& lock, bid_t bid, KnownTopic& topic, bool awaited) {
-    const auto standing = std::make_shared<Standing>();
+    const auto standing = std::make_shared<PersistentRequest>();
     standing->request = {.verb = Verb::kOpen, .bid = bid, .text = topic.name};
     standing->awaited = awaited;
     auto opened = out.create_buffer(bid, internal::kRingSize, {.keep_for_next_subscriber = true})
@@ -242,7 +242,7 @@ class Publisher::Impl final : public internal::Client {
     return true;
   }
 
-  void on_other(const internal::Note& note) override {
+  void on_other(const internal::ControlMessage& note) override {
     if (note.verb == Verb::kSuspend && out.set_suspended(note.bid, true))
       refusals_.insert_or_assign(note.bid, note.error());
     if (note.verb == Verb::kResume) resume_all();
@@ -275,7 +275,7 @@ class Publisher::Impl final : public internal::Client {
   /// Subscribers that lost the broker at the same moment pause about as long as we do. If we were
   /// back before them, what we have kept would be dropped for want of a subscriber.
   Duration settling_time(const internal::Backoff& backoff) const override {
-    return std::min(2 * backoff.ceiling(), internal::Backoff::kLongest) +
+    return std::min(2 * backoff.ceiling(), internal::Backoff::kMax) +
            std::chrono::milliseconds(250);
   }
 

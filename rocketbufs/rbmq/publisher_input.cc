@@ -6,30 +6,30 @@
 
 namespace rbmq::internal {
 
-Intake::~Intake() {
+PublisherInput::~PublisherInput() {
   for (const auto& [own, topic] : topics_) topic.waiter->cancel();
 }
 
-void Intake::add_topic(bid_t own, bid_t bid, const std::string& name) {
+void PublisherInput::add_topic(bid_t own, bid_t bid, const std::string& name) {
   topics_.emplace(own,
                   Topic{bid, name, std::make_shared<Waiter>([this, own] { in_.resume(own); })});
 }
 
-void Intake::remove_topic(bid_t own) {
+void PublisherInput::remove_topic(bid_t own) {
   (void)in_.unsubscribe(own);
   topics_.extract(own).mapped().waiter->cancel();
   resume_if_suspended(own);
 }
 
-void Intake::start_tapping() {
+void PublisherInput::start_tapping() {
   in_.set_data_arrived_cb(
       [this](bid_t own, const auto& segment) { on_data(own, segment.bytes()); });
 }
 
-void Intake::on_data(bid_t own, Bytes message) {
+void PublisherInput::on_data(bid_t own, Bytes message) {
   Topic& topic = topics_.at(own);
   router_.refresh(topic.route, topic.name, Origin::kNative);
-  const Letter letter{{}, topic.name, message};
+  const QueuedMessage letter{{}, topic.name, message};
   if (topic.route.taps.empty()) {
     // What has arrived was published before any subscription that this route does not know of.
     (void)in_.pass_over(own);
@@ -44,7 +44,7 @@ void Intake::on_data(bid_t own, Bytes message) {
 }
 
 /// A refused message waits too, unconfirmed, but only for as long as its publisher is there.
-void Intake::hold_back(bid_t own, const Result<void>& accepted) {
+void PublisherInput::hold_back(bid_t own, const Result<void>& accepted) {
   (void)in_.defer(own);
   if (accepted) return resume_if_suspended(own);
   const rocketbufs::Connection& connection = in_.connection();
@@ -57,14 +57,14 @@ void Intake::hold_back(bid_t own, const Result<void>& accepted) {
   }
   // If the note is left out, the group's next tick brings the message here again.
   if (suspended_.contains(own) || connection.unread_control_bytes() > kMaxUnreadNewsBytes) return;
-  Note note = Note::of_error(Verb::kSuspend, accepted.error());
+  ControlMessage note = ControlMessage::of_error(Verb::kSuspend, accepted.error());
   note.bid = own;
   if (in_.send_control_msg(to_bytes(note))) suspended_.insert(own);
 }
 
 /// One note serves for all, so that many cannot overrun the window. Topics that are still refused
 /// are suspended again at their group's next tick.
-void Intake::resume_if_suspended(bid_t own) {
+void PublisherInput::resume_if_suspended(bid_t own) {
   if (!suspended_.contains(own)) return;
   suspended_.clear();
   const auto sent = in_.send_control_msg(to_bytes({Verb::kResume}));

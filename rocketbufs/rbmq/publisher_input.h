@@ -10,7 +10,7 @@ namespace rbmq::internal {
 
 /// What comes from one publisher. Splices take it to plain subscribers unseen; this shows it to the
 /// taps first. It belongs to the connection's worker, except where noted.
-class Intake {
+class PublisherInput {
  public:
   struct Topic {
     bid_t bid;  ///< The broker's number for it.
@@ -19,11 +19,11 @@ class Intake {
     Route route{};
   };
 
-  Intake(const rocketbufs::Connection& connection, Router& router)
+  PublisherInput(const rocketbufs::Connection& connection, Router& router)
       : router_(router), in_(connection) {}
-  Intake(const Intake&) = delete;
-  Intake& operator=(const Intake&) = delete;
-  ~Intake();
+  PublisherInput(const PublisherInput&) = delete;
+  PublisherInput& operator=(const PublisherInput&) = delete;
+  ~PublisherInput();
 
   /// `own` is the publisher's number for it.
   void add_topic(bid_t own, bid_t bid, const std::string& name);

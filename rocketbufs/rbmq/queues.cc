@@ -13,7 +13,7 @@ Result<bid_t> Queues::subscribe(const rocketbufs::Connection& connection,
   do {
     last_bid_ = (last_bid_ + 1) | kFirstQueueBid;
   } while (by_bid_.contains(last_bid_));
-  const Tap::Reader reader{connection, last_bid_};
+  const SubscriptionQueue::Reader reader{connection, last_bid_};
   auto added = out_.create_buffer(reader.bid, kQueueRingSize).and_then([&] {
     return request.options.group.empty() ? add_feed(reader, request)
                                          : join_group(reader, request, activity);
@@ -26,17 +26,18 @@ Result<bid_t> Queues::subscribe(const rocketbufs::Connection& connection,
   return reader.bid;
 }
 
-Result<Queues::Subscription> Queues::add_feed(const Tap::Reader& reader,
+Result<Queues::Subscription> Queues::add_feed(const SubscriptionQueue::Reader& reader,
                                               const QueueRequest& request) {
   const WhenSlow choice = request.options.when_slow;
   const std::size_t limit = choice == WhenSlow::kBlock ? kBlockingQueueBytes : queue_bytes_;
-  std::shared_ptr<Tap> feed = std::make_shared<Feed>(
-      router_.ledger, Tap::Spec{Tap::Kind::kNative, request.pattern, "", choice, limit}, out_,
-      reader);
+  std::shared_ptr<SubscriptionQueue> feed = std::make_shared<QueueSender>(
+      router_.ledger,
+      SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, request.pattern, "", choice, limit},
+      out_, reader);
   return router_.add(feed).map([&] { return Subscription{feed}; });
 }
 
-Result<Queues::Subscription> Queues::join_group(const Tap::Reader& reader,
+Result<Queues::Subscription> Queues::join_group(const SubscriptionQueue::Reader& reader,
                                                 const QueueRequest& request,
                                                 const std::uint64_t& activity) {
   ByteBudget::Charge charge;
@@ -59,7 +60,7 @@ void Queues::leave(bid_t bid) {
 }
 
 void Queues::acknowledge(bid_t bid, std::uint32_t ticket) {
-  Tap& tap = *by_bid_.at(bid).tap;
+  SubscriptionQueue& tap = *by_bid_.at(bid).tap;
   if (!tap.spec.group.empty()) static_cast<Group&>(tap).acknowledge(bid, ticket);
 }
 
@@ -73,7 +74,7 @@ void Queues::update_bridge(bid_t bid, const std::string& topic, std::size_t subs
   rocketnet::must(router_.add(bridge));
 }
 
-std::shared_ptr<Tap> Queues::find(bid_t bid) const {
+std::shared_ptr<SubscriptionQueue> Queues::find(bid_t bid) const {
   const auto found = by_bid_.find(bid);
   return found == by_bid_.end() ? nullptr : found->second.tap;
 }
@@ -82,7 +83,7 @@ std::shared_ptr<Tap> Queues::find(bid_t bid) const {
 
 namespace {
 
-std::string describe(const Tap& group) {
+std::string describe(const SubscriptionQueue& group) {
   return fmt::format("the group {} on {}", rocketnet::quote(group.spec.group),
                      rocketnet::quote(group.spec.pattern));
 }
@@ -92,9 +93,11 @@ std::string describe(const Tap& group) {
 Result<std::shared_ptr<Group>> Queues::create_group(const QueueRequest& request) {
   const GroupName name{request.pattern, request.options.group};
   if (const auto known = groups_.find(name); known != groups_.end()) return known->second;
-  const auto made = std::make_shared<Group>(
-      router_.ledger,
-      Tap::Spec{Tap::Kind::kNative, name.first, name.second, WhenSlow::kBlock, queue_bytes_}, out_);
+  const auto made =
+      std::make_shared<Group>(router_.ledger,
+                              SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, name.first,
+                                                      name.second, WhenSlow::kBlock, queue_bytes_},
+                              out_);
   return router_.add(made).map([&] { return groups_[name] = made; });
 }
 

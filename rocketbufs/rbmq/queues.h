@@ -30,7 +30,7 @@ class Queues {
   void update_bridge(bid_t bid, const std::string& topic, std::size_t subscribers);
 
   /// The tap that sends from a buffer, if any still does.
-  [[nodiscard]] std::shared_ptr<Tap> find(bid_t bid) const;
+  [[nodiscard]] std::shared_ptr<SubscriptionQueue> find(bid_t bid) const;
 
   /// Finds the group if it exists. It lasts until it is deleted. Errors: kLimit.
   [[nodiscard]] Result<std::shared_ptr<Group>> create_group(const QueueRequest& request);
@@ -48,14 +48,14 @@ class Queues {
   using GroupName = std::pair<std::string, std::string>;  ///< Its pattern, and its own.
 
   struct Subscription {
-    std::shared_ptr<Tap> tap;
+    std::shared_ptr<SubscriptionQueue> tap;
     ByteBudget::Charge charge{};  ///< A member's.
   };
 
-  [[nodiscard]] Result<Subscription> join_group(const Tap::Reader& reader,
+  [[nodiscard]] Result<Subscription> join_group(const SubscriptionQueue::Reader& reader,
                                                 const QueueRequest& request,
                                                 const std::uint64_t& activity);
-  [[nodiscard]] Result<Subscription> add_feed(const Tap::Reader& reader,
+  [[nodiscard]] Result<Subscription> add_feed(const SubscriptionQueue::Reader& reader,
                                               const QueueRequest& request);
 
   const std::size_t queue_bytes_;

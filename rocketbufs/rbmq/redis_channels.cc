@@ -21,23 +21,25 @@ void bump(std::atomic<std::uint64_t>& counter, std::uint64_t more) {
 
 }  // namespace
 
-void Errands::add(std::function<void()> errand) {
+void TaskQueue::add(std::function<void()> errand) {
   const std::lock_guard lock(mutex_);
   waiting_.push_back(std::move(errand));
   if (waiting_.size() == 1) worker_.wake();
 }
 
-void Errands::run() {
+void TaskQueue::run() {
   (std::lock_guard(mutex_), running_.swap(waiting_));
   for (const auto& errand : running_) errand();
   running_.clear();
 }
 
 /// One channel or pattern. As a tap, it carries native messages over to the port's thread.
-class RedisChannels::Relay final : public Tap, public std::enable_shared_from_this<Relay> {
+class RedisChannels::Relay final : public SubscriptionQueue,
+                                   public std::enable_shared_from_this<Relay> {
  public:
   Relay(RedisChannels& owner, std::string_view name, bool is_pattern)
-      : Tap(owner.router_.ledger,
+      : SubscriptionQueue(
+            owner.router_.ledger,
             {is_pattern ? Kind::kRedisPattern : Kind::kRedisChannel, std::string(name)}),
         owner_(owner) {
     Frame encoded;
@@ -60,7 +62,7 @@ class RedisChannels::Relay final : public Tap, public std::enable_shared_from_th
   std::vector<RedisSubscriber*> clients;
 
  private:
-  bool hand_over(const Letter& letter) override {
+  bool hand_over(const QueuedMessage& letter) override {
     if (!on_port_) {
       schedule();
       return false;
@@ -73,7 +75,7 @@ class RedisChannels::Relay final : public Tap, public std::enable_shared_from_th
   void schedule() {
     owner_.errands_.add([relay = shared_from_this()] {
       const rocketnet::internal::Scoped here(on_port_, true);
-      relay->pump();
+      relay->flush();
     });
   }
 
@@ -86,7 +88,7 @@ class RedisChannels::Relay final : public Tap, public std::enable_shared_from_th
 };
 
 RedisChannels::RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes,
-                             Router& router, Errands& errands, RedisCounters& counters,
+                             Router& router, TaskQueue& errands, RedisCounters& counters,
                              std::function<void()> on_subscribed)
     : queue_bytes_(options.queue_bytes),
       // Publishers must wait well before the port closes connections for lack of buffers.
@@ -178,9 +180,10 @@ void RedisChannels::cut_off_stalled() {
 std::set<std::string> RedisChannels::census(bool of_patterns) const {
   std::set<std::string> names;
   for (const auto& tap : router_.all()) {
-    const Tap::Spec& spec = tap->spec;
-    const bool is_pattern = spec.kind == Tap::Kind::kRedisPattern ||
-                            (spec.kind == Tap::Kind::kNative && !is_topic(spec.pattern));
+    const SubscriptionQueue::Spec& spec = tap->spec;
+    const bool is_pattern =
+        spec.kind == SubscriptionQueue::Kind::kRedisPattern ||
+        (spec.kind == SubscriptionQueue::Kind::kNative && !is_topic(spec.pattern));
     if (tap->subscribers > 0 && is_pattern == of_patterns) names.insert(spec.pattern);
   }
   return names;
@@ -220,7 +223,7 @@ Result<std::size_t> RedisChannels::publish(Audience& audience, std::string_view 
   for (const Relay* relay : audience.relays) {
     if (!has_room(*relay, waiter)) return wait();
   }
-  const Letter letter{{}, channel, rocketnet::bytes_of(message)};
+  const QueuedMessage letter{{}, channel, rocketnet::bytes_of(message)};
   if (!audience.route.try_send(letter, waiter)) {
     const auto accepted = audience.route.check_refusal(letter);
     audience.route.drop_unless_kept();
@@ -283,10 +286,10 @@ std::size_t RedisChannels::fan_out(std::span<Relay* const> relays, std::string_v
 /// Frames are let go in about the order in which they were lent, so only the oldest is looked at.
 std::shared_ptr<RedisChannels::Frame> RedisChannels::spare_frame(std::size_t bytes) {
   constexpr std::size_t kLargestKeptBytes = 32 * rocketbufs::kKiB;
-  constexpr std::size_t kMostKept = 256;
+  constexpr std::size_t kMaxKept = 256;
   if (bytes > kLargestKeptBytes) return std::make_shared<Frame>();
   const bool is_free = !frames_.empty() && frames_.front().use_count() == 1;
-  if (!is_free && frames_.size() == kMostKept) frames_.pop();
+  if (!is_free && frames_.size() == kMaxKept) frames_.pop();
   frames_.push(is_free ? frames_.pop() : std::make_shared<Frame>());
   return frames_.back();
 }

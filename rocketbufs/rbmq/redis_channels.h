@@ -23,9 +23,9 @@ struct RedisCounters {
 };
 
 /// Work for the port's thread. A client or a relay has at most one waiting, which bounds them.
-class Errands {
+class TaskQueue {
  public:
-  explicit Errands(rocketnet::Worker& worker) : worker_(worker) {}
+  explicit TaskQueue(rocketnet::Worker& worker) : worker_(worker) {}
 
   /// Any thread may call it.
   void add(std::function<void()> errand);
@@ -68,7 +68,7 @@ class RedisChannels {
 
   /// `max_buffered_bytes` is the port's.
   RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes, Router& router,
-                Errands& errands, RedisCounters& counters, std::function<void()> on_subscribed);
+                TaskQueue& errands, RedisCounters& counters, std::function<void()> on_subscribed);
 
   /// Doing either twice changes nothing. Errors: kLimit.
   [[nodiscard]] Result<void> subscribe(RedisSubscriber& subscriber, std::string_view name,
@@ -76,7 +76,7 @@ class RedisChannels {
   void unsubscribe(RedisSubscriber& subscriber, std::string_view name, bool is_pattern);
 
   /// Returns how many get it. If any of them has no room then none does.
-  /// Errors: kWouldBlock (`waiter` will be woken), and those of `Tap::check_refusal`.
+  /// Errors: kWouldBlock (`waiter` will be woken), and those of `SubscriptionQueue::check_refusal`.
   [[nodiscard]] Result<std::size_t> publish(Audience& audience, std::string_view channel,
                                             std::string_view message,
                                             const std::shared_ptr<Waiter>& waiter);
@@ -88,7 +88,7 @@ class RedisChannels {
   /// How many channels, or patterns, have a Redis subscriber.
   [[nodiscard]] std::size_t count(bool of_patterns) const { return relays_.at(of_patterns).size(); }
 
-  [[nodiscard]] Errands& errands() { return errands_; }
+  [[nodiscard]] TaskQueue& errands() { return errands_; }
   [[nodiscard]] RedisCounters& counters() { return counters_; }
 
  private:
@@ -106,7 +106,7 @@ class RedisChannels {
   const std::size_t output_budget_;  ///< Of all subscribers.
   const Duration stall_timeout_;
   Router& router_;
-  Errands& errands_;
+  TaskQueue& errands_;
   RedisCounters& counters_;
   const std::function<void()> on_subscribed_;
 

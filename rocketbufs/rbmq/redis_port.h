@@ -40,7 +40,7 @@ class RedisPort {
   void run();
 
   rocketnet::Worker worker_;
-  Errands errands_{worker_};
+  TaskQueue errands_{worker_};
   RedisChannels channels_;
   std::unique_ptr<rocketnet::resp::Server> server_;
   std::string address_;

@@ -9,9 +9,10 @@ namespace rbmq::internal {
 namespace {
 
 /// A Redis channel is taken letter by letter, so one with `*` in it must stay out of the tree.
-bool goes_in_tree(const Tap::Spec& spec) {
-  return spec.kind == Tap::Kind::kRedisChannel ? is_topic(spec.pattern)
-                                               : spec.kind != Tap::Kind::kRedisPattern;
+bool goes_in_tree(const SubscriptionQueue::Spec& spec) {
+  return spec.kind == SubscriptionQueue::Kind::kRedisChannel
+             ? is_topic(spec.pattern)
+             : spec.kind != SubscriptionQueue::Kind::kRedisPattern;
 }
 
 }  // namespace
@@ -28,7 +29,7 @@ void Router::Node::collect(Parts rest, Taps& found) const {
   }
 }
 
-void Router::Node::remove(Parts rest, const std::shared_ptr<Tap>& tap) {
+void Router::Node::remove(Parts rest, const std::shared_ptr<SubscriptionQueue>& tap) {
   if (rest.empty()) return (void)std::erase(taps, tap);
   const auto child = children.find(rest.take());
   child->second->remove(rest, tap);
@@ -49,10 +50,10 @@ Result<void> Router::check_room() const {
   return check_count();
 }
 
-Result<void> Router::add(const std::shared_ptr<Tap>& tap) {
+Result<void> Router::add(const std::shared_ptr<SubscriptionQueue>& tap) {
   const std::lock_guard lock(mutex_);
   ByteBudget::Charge charge;
-  if (tap->spec.kind == Tap::Kind::kBridge) {
+  if (tap->spec.kind == SubscriptionQueue::Kind::kBridge) {
     ++bridges_;
   } else if (auto room = check_count(); !room) {
     return room;
@@ -60,7 +61,7 @@ Result<void> Router::add(const std::shared_ptr<Tap>& tap) {
     return fail(routing_budget_is_spent());
   }
   all_.emplace(tap, std::move(charge));
-  if (tap->spec.kind == Tap::Kind::kRedisPattern) globs_.insert(tap);
+  if (tap->spec.kind == SubscriptionQueue::Kind::kRedisPattern) globs_.insert(tap);
   if (goes_in_tree(tap->spec)) {
     Node* node = &root_;
     for (Parts parts(tap->spec.pattern); !parts.empty();) {
@@ -74,16 +75,16 @@ Result<void> Router::add(const std::shared_ptr<Tap>& tap) {
   return {};
 }
 
-void Router::unlist(const std::shared_ptr<Tap>& tap) {
+void Router::unlist(const std::shared_ptr<SubscriptionQueue>& tap) {
   if (const std::lock_guard lock(mutex_); all_.erase(tap) > 0) {
-    if (tap->spec.kind == Tap::Kind::kBridge) --bridges_;
+    if (tap->spec.kind == SubscriptionQueue::Kind::kBridge) --bridges_;
     globs_.erase(tap);
     if (goes_in_tree(tap->spec)) root_.remove(Parts(tap->spec.pattern), tap);
     ++generation_;
   }
 }
 
-std::uint64_t Router::remove(const std::shared_ptr<Tap>& tap) {
+std::uint64_t Router::remove(const std::shared_ptr<SubscriptionQueue>& tap) {
   unlist(tap);
   return tap->close();
 }
@@ -94,7 +95,8 @@ Taps Router::match(std::string_view topic, Origin origin) const {
   const std::lock_guard lock(mutex_);
   root_.collect(Parts(topic), found);
   // Splices serve a bridge's subscribers, and the Redis port its own.
-  const auto served = origin == Origin::kNative ? Tap::Kind::kBridge : Tap::Kind::kRedisChannel;
+  const auto served = origin == Origin::kNative ? SubscriptionQueue::Kind::kBridge
+                                                : SubscriptionQueue::Kind::kRedisChannel;
   std::erase_if(found, [&](const auto& tap) { return tap->spec.kind == served; });
   if (origin == Origin::kRedis) return found;
   for (const auto& tap : globs_) {

@@ -9,7 +9,7 @@
 
 namespace rbmq::internal {
 
-using Taps = std::vector<std::shared_ptr<Tap>>;
+using Taps = std::vector<std::shared_ptr<SubscriptionQueue>>;
 
 enum class Origin : std::uint8_t { kNative, kRedis };
 
@@ -20,17 +20,18 @@ struct Route {
   ByteBudget::Charge charge{};
 
   /// All or nothing: if one tap is full, none gets it, and `waiter` will be woken.
-  [[nodiscard]] bool try_send(const Letter& letter, const std::shared_ptr<Waiter>& waiter) const {
+  [[nodiscard]] bool try_send(const QueuedMessage& letter,
+                              const std::shared_ptr<Waiter>& waiter) const {
     if (!std::ranges::all_of(taps, [&](const auto& tap) { return tap->has_room(letter, waiter); }))
       return false;
-    std::shared_ptr<SharedLetter> shared;
+    std::shared_ptr<SharedMessage> shared;
     for (const auto& tap : taps) tap->push(letter, shared);
     waiter->end_turn();
     return true;
   }
 
-  /// After `try_send` has failed. Errors: those of `Tap::check_refusal`.
-  [[nodiscard]] Result<void> check_refusal(const Letter& letter) const {
+  /// After `try_send` has failed. Errors: those of `SubscriptionQueue::check_refusal`.
+  [[nodiscard]] Result<void> check_refusal(const QueuedMessage& letter) const {
     for (const auto& tap : taps) {
       if (auto accepted = tap->check_refusal(letter); !accepted) return accepted;
     }
@@ -52,13 +53,13 @@ class Router {
       : ledger(options.queue_budget), budget(options.routing_budget), most_(options.max_topics) {}
 
   /// Errors: kLimit, but never for a bridge, of which a topic has one at most.
-  [[nodiscard]] Result<void> add(const std::shared_ptr<Tap>& tap);
+  [[nodiscard]] Result<void> add(const std::shared_ptr<SubscriptionQueue>& tap);
   /// Errors: kLimit (it is at its limit).
   [[nodiscard]] Result<void> check_room() const;
   /// It gets no more messages, and keeps those that it has.
-  void unlist(const std::shared_ptr<Tap>& tap);
+  void unlist(const std::shared_ptr<SubscriptionQueue>& tap);
   /// Also closes it. Returns how many messages it held.
-  std::uint64_t remove(const std::shared_ptr<Tap>& tap);
+  std::uint64_t remove(const std::shared_ptr<SubscriptionQueue>& tap);
 
   /// Costs one load unless taps have come or gone. A name that is not a topic's matches nothing.
   void refresh(Route& route, std::string_view topic, Origin origin) {
@@ -81,7 +82,7 @@ class Router {
     std::map<std::string, std::unique_ptr<Node>, std::less<>> children;
 
     void collect(Parts rest, Taps& found) const;
-    void remove(Parts rest, const std::shared_ptr<Tap>& tap);
+    void remove(Parts rest, const std::shared_ptr<SubscriptionQueue>& tap);
   };
 
   [[nodiscard]] Result<void> check_count() const;
@@ -90,8 +91,8 @@ class Router {
   std::atomic<std::uint64_t> generation_ = 1;
   mutable std::mutex mutex_;
   Node root_;
-  std::unordered_set<std::shared_ptr<Tap>> globs_;
-  std::unordered_map<std::shared_ptr<Tap>, ByteBudget::Charge> all_;
+  std::unordered_set<std::shared_ptr<SubscriptionQueue>> globs_;
+  std::unordered_map<std::shared_ptr<SubscriptionQueue>, ByteBudget::Charge> all_;
   std::size_t bridges_ = 0;
 };
 

@@ -10,7 +10,7 @@
 
 namespace rbmq {
 
-using internal::Note;
+using internal::ControlMessage;
 using internal::Verb;
 using rocketbufs::bid_t;
 using rocketnet::fail;
@@ -100,7 +100,7 @@ class Subscriber::Impl final : public internal::Client {
   void set_gap_cb(GapCallback callback) { replace(on_gap_, std::move(callback)); }
 
  private:
-  struct Subscription : Standing {
+  struct Subscription : PersistentRequest {
     Subscription(const internal::QueueRequest& asked, Callback handler)
         : pattern(asked.pattern),
           callback(std::move(handler)),
@@ -109,7 +109,7 @@ class Subscriber::Impl final : public internal::Client {
                  !internal::is_topic(pattern)),
           disconnects(asked.options.when_slow == WhenSlow::kDisconnect),
           acknowledges(in_group && asked.options.auto_acknowledge) {
-      request = queued ? asked.note() : Note{.verb = Verb::kJoin, .text = pattern};
+      request = queued ? asked.note() : ControlMessage{.verb = Verb::kJoin, .text = pattern};
       awaited = true;
     }
 
@@ -164,7 +164,7 @@ class Subscriber::Impl final : public internal::Client {
     return found == by_bid_.end() ? std::nullopt : std::optional(found->second->pattern);
   }
 
-  void on_granted(const std::shared_ptr<Standing>& standing, const Note& answer,
+  void on_granted(const std::shared_ptr<PersistentRequest>& standing, const ControlMessage& answer,
                   Calls& calls) override {
     const auto subscription = std::static_pointer_cast<Subscription>(standing);
     const auto subscribed =
@@ -185,7 +185,7 @@ class Subscriber::Impl final : public internal::Client {
                           subscription->in_group;
     if (subscription->outcome && !was_kept) calls.push_back(gap_call(subscription, std::nullopt));
     ask_then({Verb::kSync},
-             [subscription](const Note&, Calls&) { subscription->outcome.emplace(); });
+             [subscription](const ControlMessage&, Calls&) { subscription->outcome.emplace(); });
   }
 
   void leave(Lock& lock, const std::shared_ptr<Subscription>& subscription) {
@@ -253,7 +253,7 @@ class Subscriber::Impl final : public internal::Client {
 
   void on_letter(const rocketbufs::Connection& connection, const Latest& latest, Bytes delivery) {
     const auto& subscription = latest.subscription;
-    const auto letter = internal::Letter::parse(delivery);
+    const auto letter = internal::QueuedMessage::parse(delivery);
     if (!letter)
       return connection.close(Error(Errc::kProtocol, "the broker sent a malformed message"));
     Message message{letter->topic, letter->bytes, {}, letter->envelope.redelivered != 0};

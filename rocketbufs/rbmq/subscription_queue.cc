@@ -42,7 +42,7 @@ void QueueLedger::refund(std::size_t bytes) {
   waiters_.start_round();
 }
 
-SharedLetter::SharedLetter(QueueLedger& ledger, const Letter& letter)
+SharedMessage::SharedMessage(QueueLedger& ledger, const QueuedMessage& letter)
     : ledger_(ledger),
       size_(letter.size()),
       bytes_(std::make_unique_for_overwrite<std::byte[]>(size_)) {
@@ -50,7 +50,8 @@ SharedLetter::SharedLetter(QueueLedger& ledger, const Letter& letter)
   ledger_.charge(size_);
 }
 
-bool Tap::has_room(const Letter& letter, const std::shared_ptr<Waiter>& waiter) {
+bool SubscriptionQueue::has_room(const QueuedMessage& letter,
+                                 const std::shared_ptr<Waiter>& waiter) {
   if (spec.when_slow != WhenSlow::kBlock) return true;
   const std::lock_guard lock(mutex_);
   if (closed_) return true;
@@ -62,7 +63,7 @@ bool Tap::has_room(const Letter& letter, const std::shared_ptr<Waiter>& waiter) 
   return false;
 }
 
-Result<void> Tap::check_refusal(const Letter& letter) {
+Result<void> SubscriptionQueue::check_refusal(const QueuedMessage& letter) {
   if (spec.when_slow != WhenSlow::kBlock) return {};
   const std::lock_guard lock(mutex_);
   if (closed_) return {};
@@ -81,7 +82,7 @@ Result<void> Tap::check_refusal(const Letter& letter) {
                           ledger_.is_ample() ? "queue-size" : "queue-budget"));
 }
 
-void Tap::push(const Letter& letter, std::shared_ptr<SharedLetter>& shared) {
+void SubscriptionQueue::push(const QueuedMessage& letter, std::shared_ptr<SharedMessage>& shared) {
   const std::lock_guard lock(mutex_);
   if (closed_ || (queued_ == 0 && offer(letter, &shared))) return;
   if (spec.when_slow == WhenSlow::kDisconnect && !fits(letter)) {
@@ -103,7 +104,7 @@ void Tap::push(const Letter& letter, std::shared_ptr<SharedLetter>& shared) {
   if (size > 0) {
     letter.write(place);
   } else {
-    if (!shared) shared = std::make_shared<SharedLetter>(ledger_, letter);
+    if (!shared) shared = std::make_shared<SharedMessage>(ledger_, letter);
     large_.push(shared);
   }
   ledger_.charge(sizeof size + size);
@@ -111,7 +112,7 @@ void Tap::push(const Letter& letter, std::shared_ptr<SharedLetter>& shared) {
   ++queued_;
 }
 
-bool Tap::offer(Letter letter, std::shared_ptr<SharedLetter>* shared) {
+bool SubscriptionQueue::offer(QueuedMessage letter, std::shared_ptr<SharedMessage>* shared) {
   offered_ = shared;
   letter.envelope.missed = missed_;
   if (!hand_over(letter)) return false;
@@ -119,28 +120,28 @@ bool Tap::offer(Letter letter, std::shared_ptr<SharedLetter>* shared) {
   return true;
 }
 
-std::shared_ptr<SharedLetter> Tap::share(const Letter& letter) {
-  if (!*offered_) *offered_ = std::make_shared<SharedLetter>(ledger_, letter);
+std::shared_ptr<SharedMessage> SubscriptionQueue::share(const QueuedMessage& letter) {
+  if (!*offered_) *offered_ = std::make_shared<SharedMessage>(ledger_, letter);
   return *offered_;
 }
 
 /// There may be no next message to carry the count.
-void Tap::report_missed() {
+void SubscriptionQueue::report_missed() {
   if (missed_ > 0 && !closed_) (void)offer({}, nullptr);
 }
 
 /// The ledger counts only the bytes that are queued, so the storage must stay in proportion.
-void Tap::limit_slack() {
+void SubscriptionQueue::limit_slack() {
   if (bytes_.allocated_bytes() > 6 * bytes_.size()) bytes_.shrink();
 }
 
-Bytes Tap::front() {
+Bytes SubscriptionQueue::front() {
   Bytes rest = bytes_.bytes();
   const auto size = rocketnet::internal::take<SizeWord>(rest).value();
   return size > 0 ? rest.first(size) : large_.front()->bytes();
 }
 
-void Tap::pop() {
+void SubscriptionQueue::pop() {
   const std::size_t size = front().size();
   const std::size_t own = sizeof(SizeWord) + (size <= kSmallBytes ? size : 0);
   if (size > kSmallBytes) large_.pop();
@@ -151,15 +152,15 @@ void Tap::pop() {
   ++popped_;
 }
 
-void Tap::pump() {
+void SubscriptionQueue::flush() {
   const std::lock_guard lock(mutex_);
-  pump_locked();
+  flush_locked();
 }
 
-void Tap::pump_locked() {
+void SubscriptionQueue::flush_locked() {
   const std::uint64_t before = queued_;
   while (queued_ > 0 &&
-         offer(Letter::parse(front()).value(), large_.empty() ? nullptr : &large_.front())) {
+         offer(QueuedMessage::parse(front()).value(), large_.empty() ? nullptr : &large_.front())) {
     pop();
   }
   if (queued_ == 0) report_missed();
@@ -171,13 +172,13 @@ void Tap::pump_locked() {
   waiters_.start_round();
 }
 
-void Tap::hold_until_sent(std::shared_ptr<void> token) {
+void SubscriptionQueue::hold_until_sent(std::shared_ptr<void> token) {
   const std::lock_guard lock(mutex_);
   if (!closed_ && (queued_ > 0 || missed_ > 0))
     tokens_.emplace_back(popped_ + queued_, std::move(token));
 }
 
-void Tap::clear() {
+void SubscriptionQueue::clear() {
   closed_ = true;
   ledger_.refund(std::exchange(bytes_, {}).size());
   large_ = {};
@@ -187,7 +188,7 @@ void Tap::clear() {
   waiters_.wake();
 }
 
-std::uint64_t Tap::close() {
+std::uint64_t SubscriptionQueue::close() {
   const std::lock_guard lock(mutex_);
   Broker::Entry held{.queued = queued_};
   count_held(held);
@@ -195,7 +196,7 @@ std::uint64_t Tap::close() {
   return held.queued + held.unacknowledged;
 }
 
-bool Tap::close_if_empty() {
+bool SubscriptionQueue::close_if_empty() {
   const std::lock_guard lock(mutex_);
   Broker::Entry held{.queued = queued_};
   count_held(held);
@@ -204,7 +205,7 @@ bool Tap::close_if_empty() {
   return true;
 }
 
-Broker::Entry Tap::entry() const {
+Broker::Entry SubscriptionQueue::entry() const {
   const std::lock_guard lock(mutex_);
   Broker::Entry found{spec.pattern, spec.group, 0, subscribers, queued_, 0, dropped_};
   count_held(found);

@@ -60,12 +60,12 @@ class QueueLedger {
 };
 
 /// One copy of a letter, for all the queues that must keep it. It is charged to the ledger once.
-class SharedLetter {
+class SharedMessage {
  public:
-  SharedLetter(QueueLedger& ledger, const Letter& letter);
-  SharedLetter(const SharedLetter&) = delete;
-  SharedLetter& operator=(const SharedLetter&) = delete;
-  ~SharedLetter() { ledger_.refund(size_); }
+  SharedMessage(QueueLedger& ledger, const QueuedMessage& letter);
+  SharedMessage(const SharedMessage&) = delete;
+  SharedMessage& operator=(const SharedMessage&) = delete;
+  ~SharedMessage() { ledger_.refund(size_); }
 
   [[nodiscard]] Bytes bytes() const { return {bytes_.get(), size_}; }
 
@@ -77,7 +77,7 @@ class SharedLetter {
 
 /// Takes copies of the messages that match a pattern, and hands them on. What cannot be handed on
 /// at once waits in a bounded queue. Any thread may use it.
-class Tap {
+class SubscriptionQueue {
  public:
   enum class Kind : std::uint8_t {
     kNative,        ///< For native subscribers, from every publisher.
@@ -100,23 +100,24 @@ class Tap {
     bid_t bid;
   };
 
-  Tap(QueueLedger& ledger, Spec description) : spec(std::move(description)), ledger_(ledger) {}
-  Tap(const Tap&) = delete;
-  Tap& operator=(const Tap&) = delete;
-  virtual ~Tap() = default;
+  SubscriptionQueue(QueueLedger& ledger, Spec description)
+      : spec(std::move(description)), ledger_(ledger) {}
+  SubscriptionQueue(const SubscriptionQueue&) = delete;
+  SubscriptionQueue& operator=(const SubscriptionQueue&) = delete;
+  virtual ~SubscriptionQueue() = default;
 
   /// If not, `waiter` is woken when it is worth asking again. Nothing is reserved, so each sending
   /// thread can pass the limit by one message. So can each sender that is owed a turn.
-  [[nodiscard]] bool has_room(const Letter& letter, const std::shared_ptr<Waiter>& waiter);
+  [[nodiscard]] bool has_room(const QueuedMessage& letter, const std::shared_ptr<Waiter>& waiter);
   /// After `has_room` has said no: why the sender should be told rather than wait, if it should.
   /// Errors: kLimit (for now), kNoMemory (for good).
-  [[nodiscard]] Result<void> check_refusal(const Letter& letter);
+  [[nodiscard]] Result<void> check_refusal(const QueuedMessage& letter);
   /// `shared` starts empty, and goes to each tap that gets the letter.
-  void push(const Letter& letter, std::shared_ptr<SharedLetter>& shared);
+  void push(const QueuedMessage& letter, std::shared_ptr<SharedMessage>& shared);
   /// Hands on what it can, after `hand_over` has refused.
-  void pump();
+  void flush();
   /// The buffer `bid`, which it sends from, may have room.
-  virtual void on_room(bid_t /*bid*/) { pump(); }
+  virtual void on_room(bid_t /*bid*/) { flush(); }
   /// Keeps `token` until it has handed on all that it holds now.
   void hold_until_sent(std::shared_ptr<void> token);
   /// Drops what it holds, takes no more, and calls `hand_over` no more. Returns how many it held.
@@ -133,16 +134,16 @@ class Tap {
  protected:
   // These have the lock.
 
-  /// False to keep the letter until `pump`.
-  [[nodiscard]] virtual bool hand_over(const Letter& letter) = 0;
+  /// False to keep the letter until `flush`.
+  [[nodiscard]] virtual bool hand_over(const QueuedMessage& letter) = 0;
   /// The queue is full, under kDisconnect.
   virtual void on_overflow() {}
   /// Adds the messages that the derived class holds.
   virtual void count_held(Broker::Entry& /*entry*/) const {}
   virtual void drop_held() {}
-  void pump_locked();
+  void flush_locked();
   /// In `hand_over`: the copy of a large letter that all taps share.
-  [[nodiscard]] std::shared_ptr<SharedLetter> share(const Letter& letter);
+  [[nodiscard]] std::shared_ptr<SharedMessage> share(const QueuedMessage& letter);
   void wake_waiters() { waiters_.wake(); }
 
   QueueLedger& ledger_;
@@ -154,11 +155,11 @@ class Tap {
   bool has_refused_ = false;
 
  private:
-  [[nodiscard]] bool fits(const Letter& letter) const {
+  [[nodiscard]] bool fits(const QueuedMessage& letter) const {
     return unattended_ ? ledger_.allows_unattended(queued_bytes_, spec.limit_bytes, letter.size())
                        : ledger_.allows(queued_bytes_, spec.limit_bytes, letter.size());
   }
-  [[nodiscard]] bool offer(Letter letter, std::shared_ptr<SharedLetter>* shared);
+  [[nodiscard]] bool offer(QueuedMessage letter, std::shared_ptr<SharedMessage>* shared);
   void report_missed();
   void limit_slack();
   [[nodiscard]] Bytes front();
@@ -167,12 +168,12 @@ class Tap {
 
   /// Each small letter follows its size. A size of 0 stands for the next of `large_`.
   rocketnet::internal::ByteQueue bytes_;
-  rocketnet::internal::Queue<std::shared_ptr<SharedLetter>> large_;
+  rocketnet::internal::Queue<std::shared_ptr<SharedMessage>> large_;
   std::size_t queued_bytes_ = 0;
   std::uint64_t queued_ = 0;
   std::uint64_t missed_ = 0;  ///< Dropped since the last that was handed on.
   std::uint64_t dropped_ = 0;
-  std::shared_ptr<SharedLetter>* offered_ = nullptr;
+  std::shared_ptr<SharedMessage>* offered_ = nullptr;
   std::uint64_t popped_ = 0;
   /// Each with the value of `popped_` that releases it.
   std::vector<std::pair<std::uint64_t, std::shared_ptr<void>>> tokens_;

@@ -5,11 +5,11 @@
 
 namespace rs::internal {
 
-void Agenda::start(Task tick) {
+void BackgroundThread::start(Task tick) {
   thread_ = std::thread([this, tick = std::move(tick)] { run(tick); });
 }
 
-void Agenda::stop() {
+void BackgroundThread::stop() {
   std::deque<Task> unrun;
   {
     const std::lock_guard lock(mutex_);
@@ -20,20 +20,20 @@ void Agenda::stop() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Agenda::post(Task task) {
+void BackgroundThread::post(Task task) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return;
   tasks_.push_back(std::move(task));
   changed_.notify_one();
 }
 
-bool Agenda::is_swamped() const {
-  constexpr std::size_t kMostTasks = std::size_t{1} << 18;
+bool BackgroundThread::is_swamped() const {
+  constexpr std::size_t kMaxTasks = std::size_t{1} << 18;
   const std::lock_guard lock(mutex_);
-  return tasks_.size() >= kMostTasks;
+  return tasks_.size() >= kMaxTasks;
 }
 
-void Agenda::run(const Task& tick) {
+void BackgroundThread::run(const Task& tick) {
   using rocketnet::Clock;
   constexpr std::chrono::milliseconds kTickPeriod{250};
   for (auto next_tick = Clock::now() + kTickPeriod;;) {

@@ -10,14 +10,14 @@ namespace rs::internal {
 
 /// A thread for what may wait and is in no hurry: it runs tasks in order, and ticks between them.
 /// Any thread may use it. An exception from a task is logged.
-class Agenda {
+class BackgroundThread {
  public:
   using Task = std::function<void()>;
 
-  Agenda() = default;
-  Agenda(const Agenda&) = delete;
-  Agenda& operator=(const Agenda&) = delete;
-  ~Agenda() { stop(); }
+  BackgroundThread() = default;
+  BackgroundThread(const BackgroundThread&) = delete;
+  BackgroundThread& operator=(const BackgroundThread&) = delete;
+  ~BackgroundThread() { stop(); }
 
   /// `tick` runs four times a second.
   void start(Task tick);

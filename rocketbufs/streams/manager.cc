@@ -69,9 +69,9 @@ struct RsManager::Impl {
 
   const std::size_t ring_bytes;
   const rocketbufs::Runtime runtime;
-  internal::Agenda agenda;
-  internal::Supply supply;
-  internal::Intake intake;
+  internal::BackgroundThread agenda;
+  internal::StreamSender supply;
+  internal::StreamReceiver intake;
 };
 
 RsManager::RsManager(const RsOptions& options) : impl_(std::make_unique<Impl>(options)) {}

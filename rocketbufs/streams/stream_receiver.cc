@@ -13,8 +13,8 @@ constexpr std::chrono::seconds kLastChunksWithin{5};
 
 }  // namespace
 
-Intake::Intake(const rocketbufs::Runtime& runtime, const RsOptions& options, Agenda& agenda,
-               Supply& supply)
+StreamReceiver::StreamReceiver(const rocketbufs::Runtime& runtime, const RsOptions& options,
+                               BackgroundThread& agenda, StreamSender& supply)
     : agenda_(agenda),
       supply_(supply),
       budget_(runtime.options().memory_budget),
@@ -35,7 +35,7 @@ Intake::Intake(const rocketbufs::Runtime& runtime, const RsOptions& options, Age
   }
 }
 
-void Intake::close() {
+void StreamReceiver::close() {
   on_chunk(nullptr);
   on_stream(nullptr);
   while (!subscriptions_.empty()) end(SharedSubscription(subscriptions_.begin()->second));
@@ -44,7 +44,7 @@ void Intake::close() {
 
 // The application's calls
 
-void Intake::describe(RsStatus& status) const {
+void StreamReceiver::describe(RsStatus& status) const {
   const std::lock_guard lock(mutex_);
   status.upstream_nodes = connected_;
   status.waiting_streams = waiting_streams_;
@@ -52,7 +52,7 @@ void Intake::describe(RsStatus& status) const {
     status.received.push_back(subscription->info);
 }
 
-Result<void> Intake::wish(std::string_view name, bool wanted) {
+Result<void> StreamReceiver::wish(std::string_view name, bool wanted) {
   if (auto valid = check_name(name); !valid) return valid;
   agenda_.post([this, pattern = std::string(name), wanted] {
     if (pattern == kAnyName) wishes_.clear();
@@ -67,25 +67,25 @@ Result<void> Intake::wish(std::string_view name, bool wanted) {
   return {};
 }
 
-void Intake::on_chunk(ChunkCallback callback) {
+void StreamReceiver::on_chunk(ChunkCallback callback) {
   const std::lock_guard lock(calling_);
   has_reader_ = callback != nullptr;
   on_chunk_ = callback ? std::make_shared<const ChunkCallback>(std::move(callback)) : nullptr;
   agenda_.post([this] { review_all(); });
 }
 
-void Intake::on_stream(StreamCallback callback) {
+void StreamReceiver::on_stream(StreamCallback callback) {
   const std::lock_guard lock(calling_);
   on_stream_ = callback ? std::make_shared<const StreamCallback>(std::move(callback)) : nullptr;
 }
 
-Intake::SharedSubscription Intake::find(RsId stream) const {
+StreamReceiver::SharedSubscription StreamReceiver::find(RsId stream) const {
   const std::lock_guard lock(mutex_);
   const auto found = subscriptions_.find(stream);
   return found == subscriptions_.end() ? nullptr : found->second;
 }
 
-Result<void> Intake::consume(RsId stream, std::size_t bytes) {
+Result<void> StreamReceiver::consume(RsId stream, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
   const auto found = subscriptions_.find(stream);
   if (found == subscriptions_.end())
@@ -97,7 +97,7 @@ Result<void> Intake::consume(RsId stream, std::size_t bytes) {
   return {};
 }
 
-bool Intake::use(const RsChunk& chunk, const std::function<void(Bytes)>* reader) const {
+bool StreamReceiver::use(const RsChunk& chunk, const std::function<void(Bytes)>* reader) const {
   const auto subscription = find(chunk.stream);
   if (!subscription || subscription->number != chunk.ring) return false;
   const std::shared_lock lock(subscription->mapping);
@@ -110,8 +110,8 @@ bool Intake::use(const RsChunk& chunk, const std::function<void(Bytes)>* reader)
 
 // Arrival
 
-void Intake::arrive(const Upstream& from, bid_t bid, const rocketbufs::buf_segment* segment,
-                    std::uint64_t missed) {
+void StreamReceiver::arrive(const Upstream& from, bid_t bid, const rocketbufs::buf_segment* segment,
+                            std::uint64_t missed) {
   const std::lock_guard calling(calling_);
   std::unique_lock lock(mutex_);
   const auto found = by_buffer_.find({&from, bid});
@@ -139,23 +139,23 @@ void Intake::arrive(const Upstream& from, bid_t bid, const rocketbufs::buf_segme
 
 // The nodes upstream
 
-void Intake::call(Upstream& upstream) {
+void StreamReceiver::call(Upstream& upstream) {
   upstream.next_call.reset();
   upstream.called_at = Clock::now();
   upstream.dialer->dial(upstream.address, tag_);
 }
 
 /// Backs away from a node that refuses, and from one that answers and then hangs up at once.
-void Intake::call_later(Upstream& upstream) {
+void StreamReceiver::call_later(Upstream& upstream) {
   constexpr Duration kShortestPause = std::chrono::milliseconds(100);
-  constexpr Duration kLongestPause = std::chrono::seconds(1);
+  constexpr Duration kMaxPause = std::chrono::seconds(1);
   const auto now = Clock::now();
-  if (now - upstream.called_at > kLongestPause) upstream.pause = {};
-  upstream.pause = std::clamp(2 * upstream.pause, kShortestPause, kLongestPause);
+  if (now - upstream.called_at > kMaxPause) upstream.pause = {};
+  upstream.pause = std::clamp(2 * upstream.pause, kShortestPause, kMaxPause);
   upstream.next_call = now + upstream.pause;
 }
 
-void Intake::join(Upstream& upstream, const Result<Connection>& connection) {
+void StreamReceiver::join(Upstream& upstream, const Result<Connection>& connection) {
   const std::string complaint(connection ? "" : connection.error().message());
   if (std::exchange(upstream.last_complaint, complaint) != complaint && !connection) {
     log(LogLevel::kWarning, complaint + "; trying again until it answers");
@@ -187,7 +187,7 @@ void Intake::join(Upstream& upstream, const Result<Connection>& connection) {
   ++connected_;
 }
 
-void Intake::lose(Upstream& upstream, const Error& why) {
+void StreamReceiver::lose(Upstream& upstream, const Error& why) {
   log(LogLevel::kWarning, why.within("lost " + upstream.address).message());
   upstream.offers.clear();
   upstream.routes.clear();
@@ -200,7 +200,7 @@ void Intake::lose(Upstream& upstream, const Error& why) {
   call_later(upstream);
 }
 
-bool Intake::read_note(Upstream& from, Bytes message) {
+bool StreamReceiver::read_note(Upstream& from, Bytes message) {
   const auto note = take<Note>(message);
   if (!note || std::max(from.offers.size(), from.routes.size()) > 2 * kMaxStreams) return false;
   if (note->verb == Verb::kOffer) {
@@ -227,7 +227,7 @@ bool Intake::read_note(Upstream& from, Bytes message) {
 
 // Subscriptions
 
-void Intake::tick() {
+void StreamReceiver::tick() {
   for (Upstream& upstream : upstreams_) {
     if (upstream.next_call && Clock::now() >= *upstream.next_call) call(upstream);
   }
@@ -236,13 +236,13 @@ void Intake::tick() {
   waiting_streams_ = starved_.size();
 }
 
-void Intake::review_all() {
+void StreamReceiver::review_all() {
   for (const Upstream& upstream : upstreams_) {
     for (const auto& [id, offer] : upstream.offers) review(id);
   }
 }
 
-bool Intake::is_wanted(const Upstream& from, const Offer& offer) const {
+bool StreamReceiver::is_wanted(const Upstream& from, const Offer& offer) const {
   if (!has_reader_ && supply_.addresses().empty()) return false;
   if (const auto route = from.routes.find(offer.note.stream); route != from.routes.end()) {
     return route->second;
@@ -253,7 +253,7 @@ bool Intake::is_wanted(const Upstream& from, const Offer& offer) const {
 }
 
 /// Brings the subscription into line with the offers and routes. Of several offers it takes one.
-void Intake::review(RsId stream) {
+void StreamReceiver::review(RsId stream) {
   if (const auto subscription = find(stream)) {
     const auto is_over = [&] {
       const Upstream& from = *subscription->from;
@@ -275,7 +275,7 @@ void Intake::review(RsId stream) {
   starved_.erase(stream);
 }
 
-void Intake::begin(Upstream& from, const Offer& offer) {
+void StreamReceiver::begin(Upstream& from, const Offer& offer) {
   const Note& note = offer.note;
   if (note.amount > budget_ - ring_bytes_) {
     if (!starved_.insert(note.stream).second) return;
@@ -306,7 +306,7 @@ void Intake::begin(Upstream& from, const Offer& offer) {
   supply_.relay(offer, *from.input);
 }
 
-void Intake::end(const SharedSubscription& subscription) {
+void StreamReceiver::end(const SharedSubscription& subscription) {
   const RsId stream = subscription->info.id;
   {
     const std::lock_guard calling(calling_);  // A callback may be reading the ring.
@@ -328,7 +328,7 @@ void Intake::end(const SharedSubscription& subscription) {
   withdrawn_.erase(stream);
 }
 
-void Intake::announce(const RsStreamInfo& info, bool began) {
+void StreamReceiver::announce(const RsStreamInfo& info, bool began) {
   const std::lock_guard calling(calling_);
   try {
     if (const auto callback = on_stream_) (*callback)(info.id, info.name, began);

@@ -13,16 +13,16 @@ namespace rs::internal {
 
 /// The receiving half of a node: what the nodes upstream offer, and which of it is taken.
 /// Any thread may use it, except where noted.
-class Intake {
+class StreamReceiver {
  public:
   using ChunkCallback = std::function<void(const RsChunk&)>;
   using StreamCallback = std::function<void(RsId, const std::string&, bool)>;
 
-  Intake(const rocketbufs::Runtime& runtime, const RsOptions& options, Agenda& agenda,
-         Supply& supply);
-  Intake(const Intake&) = delete;
-  Intake& operator=(const Intake&) = delete;
-  ~Intake() { close(); }
+  StreamReceiver(const rocketbufs::Runtime& runtime, const RsOptions& options,
+                 BackgroundThread& agenda, StreamSender& supply);
+  StreamReceiver(const StreamReceiver&) = delete;
+  StreamReceiver& operator=(const StreamReceiver&) = delete;
+  ~StreamReceiver() { close(); }
 
   /// Ends the callbacks and the connections. The agenda must have stopped.
   void close();
@@ -90,8 +90,8 @@ class Intake {
 
   [[nodiscard]] SharedSubscription find(RsId stream) const;
 
-  Agenda& agenda_;
-  Supply& supply_;
+  BackgroundThread& agenda_;
+  StreamSender& supply_;
   const std::size_t budget_;
   const std::string tag_;
 

@@ -22,8 +22,8 @@ RsId fresh_id() {
 
 }  // namespace
 
-Supply::Supply(const rocketbufs::Runtime& runtime, const std::vector<std::string>& listen,
-               Agenda& agenda)
+StreamSender::StreamSender(const rocketbufs::Runtime& runtime,
+                           const std::vector<std::string>& listen, BackgroundThread& agenda)
     : agenda_(agenda), budget_(runtime.options().memory_budget), out_(runtime) {
   out_.set_control_msg_cb([this](Connection& from, rocketbufs::control_msg) {
     if (agenda_.is_swamped()) return from.close(Error(Errc::kLimit, "too many notes at once"));
@@ -50,12 +50,12 @@ Supply::Supply(const rocketbufs::Runtime& runtime, const std::vector<std::string
   }
 }
 
-void Supply::close() {
+void StreamSender::close() {
   const std::lock_guard lock(calling_);
   is_closed_ = true;
 }
 
-void Supply::describe(RsStatus& status) const {
+void StreamSender::describe(RsStatus& status) const {
   const std::lock_guard lock(mutex_);
   status.downstream_nodes = follower_count_;
   for (const auto& [id, stream] : streams_) {
@@ -63,7 +63,7 @@ void Supply::describe(RsStatus& status) const {
   }
 }
 
-bool Supply::has_created(RsId stream) const {
+bool StreamSender::has_created(RsId stream) const {
   const std::lock_guard lock(mutex_);
   const auto found = streams_.find(stream);
   return found != streams_.end() && !found->second.is_relayed;
@@ -71,7 +71,7 @@ bool Supply::has_created(RsId stream) const {
 
 // Streams
 
-Result<bid_t> Supply::enter(RsStreamInfo info, bool is_relayed) {
+Result<bid_t> StreamSender::enter(RsStreamInfo info, bool is_relayed) {
   const std::lock_guard lock(mutex_);
   if (streams_.size() >= kMaxStreams) {
     return fail(Errc::kLimit, "a node offers at most 4,096 streams; spread them over more nodes");
@@ -88,7 +88,7 @@ Result<bid_t> Supply::enter(RsStreamInfo info, bool is_relayed) {
   return last_bid_;
 }
 
-std::optional<Supply::Stream> Supply::remove(RsId stream, bool is_relayed) {
+std::optional<StreamSender::Stream> StreamSender::remove(RsId stream, bool is_relayed) {
   const std::lock_guard lock(mutex_);
   const auto found = streams_.find(stream);
   if (found == streams_.end() || found->second.is_relayed != is_relayed) return std::nullopt;
@@ -96,7 +96,7 @@ std::optional<Supply::Stream> Supply::remove(RsId stream, bool is_relayed) {
   return std::move(streams_.extract(found).mapped());
 }
 
-Result<RsId> Supply::create(std::string_view name, std::size_t ring_bytes) {
+Result<RsId> StreamSender::create(std::string_view name, std::size_t ring_bytes) {
   if (auto valid = check_name(name); !valid) return fail(valid.error());
   const RsId id = fresh_id();
   const auto bid = enter({id, std::string(name), ring_bytes}, false);
@@ -112,14 +112,14 @@ Result<RsId> Supply::create(std::string_view name, std::size_t ring_bytes) {
   return id;
 }
 
-Result<void> Supply::destroy(RsId stream) {
+Result<void> StreamSender::destroy(RsId stream) {
   const auto removed = remove(stream, false);
   if (!removed) return fail(Errc::kNotFound, kNoSuchStream);
   agenda_.post([this, stream, chunks = removed->info.chunks] { unlist(stream, chunks); });
   return out_.destroy_buffer(removed->bid);
 }
 
-void Supply::relay(Offer offer, rocketbufs::rIn& input) {
+void StreamSender::relay(Offer offer, rocketbufs::rIn& input) {
   Note& note = offer.note;
   if (listeners_.empty() || ++note.hops > kMaxHops) return;
   const auto spliced = enter({note.stream, offer.name}, true).and_then([&](bid_t bid) {
@@ -130,11 +130,11 @@ void Supply::relay(Offer offer, rocketbufs::rIn& input) {
   log(LogLevel::kWarning, spliced.error().within("cannot relay " + quote(offer.name)).message());
 }
 
-void Supply::end_relay(RsId stream, std::uint64_t chunks) {
+void StreamSender::end_relay(RsId stream, std::uint64_t chunks) {
   if (remove(stream, true)) unlist(stream, chunks);
 }
 
-Result<void> Supply::route(std::string_view node, RsId stream, bool on) {
+Result<void> StreamSender::route(std::string_view node, RsId stream, bool on) {
   if (auto valid = check_name(node); !valid) return valid;
   if (const std::lock_guard lock(mutex_); !streams_.contains(stream)) {
     return fail(Errc::kNotFound, kNoSuchStream);
@@ -152,7 +152,7 @@ Result<void> Supply::route(std::string_view node, RsId stream, bool on) {
 
 // Chunks
 
-Result<RsChunk> Supply::allocate(RsId stream, std::size_t size) {
+Result<RsChunk> StreamSender::allocate(RsId stream, std::size_t size) {
   const std::lock_guard lock(mutex_);
   const auto found = streams_.find(stream);
   if (found == streams_.end() || found->second.is_relayed) {
@@ -164,7 +164,7 @@ Result<RsChunk> Supply::allocate(RsId stream, std::size_t size) {
                  segment.bid, segment.position};
 }
 
-Result<void> Supply::disseminate(const RsChunk& chunk, std::size_t size, void* context) {
+Result<void> StreamSender::disseminate(const RsChunk& chunk, std::size_t size, void* context) {
   const std::lock_guard lock(mutex_);
   const auto found = streams_.find(chunk.stream);
   if (found == streams_.end()) return fail(Errc::kNotFound, kNoSuchStream);
@@ -174,11 +174,11 @@ Result<void> Supply::disseminate(const RsChunk& chunk, std::size_t size, void* c
   });
 }
 
-void Supply::abandon(const RsChunk& chunk) {
+void StreamSender::abandon(const RsChunk& chunk) {
   out_.abandon(segment_of(chunk, static_cast<bid_t>(chunk.ring)));
 }
 
-void Supply::on_sent(std::function<void(void*)> callback) {
+void StreamSender::on_sent(std::function<void(void*)> callback) {
   if (!callback) return out_.set_data_delivered_cb(nullptr);
   out_.set_data_delivered_cb([this, callback = std::move(callback)](void* context) {
     const std::lock_guard lock(calling_);
@@ -188,7 +188,7 @@ void Supply::on_sent(std::function<void(void*)> callback) {
 
 // The nodes downstream
 
-void Supply::admit(const Connection& connection) {
+void StreamSender::admit(const Connection& connection) {
   if (!connection.tag().starts_with(kTagPrefix)) {
     return connection.close(Error(
         Errc::kProtocol,
@@ -206,26 +206,26 @@ void Supply::admit(const Connection& connection) {
   follower_count_ = followers_.size();
 }
 
-void Supply::list(const Offer& offer) {
+void StreamSender::list(const Offer& offer) {
   listings_[offer.note.stream].offer = offer;
   for (auto& [id, follower] : followers_) tell(follower, offer.note, offer.name);
 }
 
-void Supply::unlist(RsId stream, std::uint64_t chunks) {
+void StreamSender::unlist(RsId stream, std::uint64_t chunks) {
   if (listings_.erase(stream) == 0) return;
   for (auto& [id, follower] : followers_) {
     tell(follower, {.verb = Verb::kWithdraw, .stream = stream, .amount = chunks});
   }
 }
 
-void Supply::tell_route(Follower& follower, const Listing& listing) {
+void StreamSender::tell_route(Follower& follower, const Listing& listing) {
   const auto route = listing.routes.find(follower.node);
   if (route == listing.routes.end()) return;
   tell(follower, {.verb = route->second ? Verb::kRouteOn : Verb::kRouteOff,
                   .stream = listing.offer.note.stream});
 }
 
-void Supply::tell(Follower& follower, const Note& note, std::string_view name) {
+void StreamSender::tell(Follower& follower, const Note& note, std::string_view name) {
   if (follower.unanswered >= kMaxUnanswered) {
     return follower.connection.close(
         Error(Errc::kLimit, "the node has left too many notes unread"));
@@ -236,7 +236,7 @@ void Supply::tell(Follower& follower, const Note& note, std::string_view name) {
                               std::string(rocketnet::text_of(encode(note))).append(name));
 }
 
-void Supply::tick() {
+void StreamSender::tick() {
   for (const auto& [id, follower] : followers_) {
     if (follower.unanswered > 0 && Clock::now() - follower.waiting_since > kAnswerWithin) {
       follower.connection.close(Error(Errc::kTimeout, "the node has answered nothing for 30 s"));

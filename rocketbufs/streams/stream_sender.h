@@ -11,11 +11,11 @@ namespace rs::internal {
 
 /// The sending half of a node: the streams that it offers, and the nodes that it offers them to.
 /// Any thread may use it, except where noted.
-class Supply {
+class StreamSender {
  public:
   /// Throws `rocketnet::Exception` if it cannot listen.
-  Supply(const rocketbufs::Runtime& runtime, const std::vector<std::string>& listen,
-         Agenda& agenda);
+  StreamSender(const rocketbufs::Runtime& runtime, const std::vector<std::string>& listen,
+               BackgroundThread& agenda);
 
   /// Ends the application's callbacks.
   void close();
@@ -65,7 +65,7 @@ class Supply {
   void tell(Follower& follower, const Note& note, std::string_view name = {});
   void tell_route(Follower& follower, const Listing& listing);
 
-  Agenda& agenda_;
+  BackgroundThread& agenda_;
   const std::size_t budget_;
 
   std::recursive_mutex calling_;  ///< Held during the application's callback.

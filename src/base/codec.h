@@ -36,10 +36,10 @@ std::optional<T> take(Bytes& bytes) {
 
 /// An error that a peer reported. A code from a later version reads as kSystem.
 inline Error decode_error(std::uint32_t code, Bytes text) {
-  constexpr std::size_t kLongest = 1024;
+  constexpr std::size_t kMax = 1024;
   const bool known = code >= 1 && code <= static_cast<std::uint32_t>(Errc::kLost);
   return {known ? static_cast<Errc>(code) : Errc::kSystem,
-          printable(text_of(text).substr(0, kLongest))};
+          printable(text_of(text).substr(0, kMax))};
 }
 
 }  // namespace rocketnet::internal

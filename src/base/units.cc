@@ -70,12 +70,12 @@ Result<Duration> parse_duration(std::string_view text) {
                                                                        {"min", 6e10},
                                                                        {"h", 3.6e12},
                                                                        {"d", 8.64e13}}};
-  constexpr double kLongest = 0x1p62;  // 146 years, which can still be added to the clock.
+  constexpr double kMax = 0x1p62;  // 146 years, which can still be added to the clock.
   if (const auto quantity = split_quantity(text)) {
     if (quantity->number == 0 && quantity->unit.empty()) return Duration::zero();
     for (const auto& [unit, nanoseconds] : kUnits) {
       const double total = quantity->number * nanoseconds;
-      if (quantity->unit == unit && total < kLongest) return Duration(std::llround(total));
+      if (quantity->unit == unit && total < kMax) return Duration(std::llround(total));
     }
   }
   return not_a(text, "a time; write it with a unit, like 50us, 250ms or 2s");

@@ -8,7 +8,7 @@ namespace rocketnet::internal {
 namespace {
 
 constexpr std::size_t kMaxHeldBytes = 4 * kMiB;
-constexpr std::size_t kLongestHead = sizeof(FrameHeader) + sizeof(AtomicBody);
+constexpr std::size_t kMaxHead = sizeof(FrameHeader) + sizeof(AtomicBody);
 static_assert(kMaxBacklogBytes <= kMaxSendBytes, "a message that fits the backlog is not checked");
 
 Result<void> check(const Op& op) {
@@ -114,7 +114,7 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
   }
   for (const Op& op : batch) {
     count(op, counters_);
-    backlog += kLongestHead + op.bytes + op.suffix.size();
+    backlog += kMaxHead + op.bytes + op.suffix.size();
   }
   // Posts that a budget must hear of take this path.
   const std::size_t unchecked = admission_.budget ? BufferBudget::kSmallBytes : kMaxBacklogBytes;

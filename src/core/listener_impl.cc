@@ -5,13 +5,13 @@
 #include <atomic>
 #include <list>
 
-#include "security/admission.h"
 #include "core/route.h"
+#include "security/admission.h"
 
 namespace rocketnet::internal {
 
 /// What all of a listener's workers share. It lasts as long as any of their links.
-struct Gate::Limits : std::enable_shared_from_this<Limits> {
+struct ListenerImpl::Limits : std::enable_shared_from_this<Limits> {
   explicit Limits(const ListenOptions& options)
       : max_connections(options.max_connections),
         max_unproved(max_unproved_callers(max_connections)),
@@ -42,7 +42,7 @@ struct Gate::Limits : std::enable_shared_from_this<Limits> {
 };
 
 /// Starts the links of one worker, on that worker's thread.
-class Gate::Entrance : public std::enable_shared_from_this<Entrance> {
+class ListenerImpl::Entrance : public std::enable_shared_from_this<Entrance> {
  public:
   explicit Entrance(std::shared_ptr<Limits> limits) : limits_(std::move(limits)) {}
 
@@ -79,21 +79,24 @@ class Gate::Entrance : public std::enable_shared_from_this<Entrance> {
   std::list<Link*> unproved_;  ///< Oldest first.
 };
 
-Gate::Gate(const ListenOptions& options) : limits_(std::make_shared<Limits>(options)) {}
+ListenerImpl::ListenerImpl(const ListenOptions& options)
+    : limits_(std::make_shared<Limits>(options)) {}
 
-Gate::~Gate() {
+ListenerImpl::~ListenerImpl() {
   if (!origin_.in_child() || !acceptor_) return;
   acceptor_->close_in_child();
   never_destroy(std::move(acceptor_));
 }
 
-Result<std::shared_ptr<Gate>> Gate::open(std::shared_ptr<Reactor> reactor, std::string_view address,
-                                         OnAccept on_accept, const ListenOptions& options) {
+Result<std::shared_ptr<ListenerImpl>> ListenerImpl::open(std::shared_ptr<Reactor> reactor,
+                                                         std::string_view address,
+                                                         OnAccept on_accept,
+                                                         const ListenOptions& options) {
   auto route = check_max_connections(options.max_connections).and_then([&] {
     return Route::plan(std::move(reactor), address, options.network);
   });
   if (!route) return fail(route.error());
-  auto gate = std::make_shared<Gate>(options);
+  auto gate = std::make_shared<ListenerImpl>(options);
   gate->add_home(route->setup(), std::move(on_accept));
   for (const Endpoint& stop : route->stops()) {
     if (const auto listening = gate->listen(route->setup(), stop); !listening) {
@@ -106,7 +109,7 @@ Result<std::shared_ptr<Gate>> Gate::open(std::shared_ptr<Reactor> reactor, std::
   return fail(route->failure());
 }
 
-Result<void> Gate::listen(const LinkSetup& setup, const Endpoint& endpoint) {
+Result<void> ListenerImpl::listen(const LinkSetup& setup, const Endpoint& endpoint) {
   Transport& transport = *find_transport(endpoint.scheme);
   if (transport.uses_ip()) {
     auto allowed = check_exposure(endpoint, !setup.secret.empty(), setup.network.insecure);
@@ -120,18 +123,18 @@ Result<void> Gate::listen(const LinkSetup& setup, const Endpoint& endpoint) {
       });
 }
 
-void Gate::share_with(std::shared_ptr<Reactor> reactor, OnAccept on_accept) {
+void ListenerImpl::share_with(std::shared_ptr<Reactor> reactor, OnAccept on_accept) {
   const LinkSetup& first = homes_.front().setup;
   add_home({std::move(reactor), first.network, first.secret}, std::move(on_accept));
 }
 
-void Gate::add_home(LinkSetup setup, OnAccept on_accept) {
+void ListenerImpl::add_home(LinkSetup setup, OnAccept on_accept) {
   homes_.push_back({std::move(setup), std::make_shared<OnAccept>(std::move(on_accept)),
                     std::make_shared<Entrance>(limits_)});
   ++limits_->workers;
 }
 
-void Gate::admit(Acceptor::MakeLink make_link) {
+void ListenerImpl::admit(Acceptor::MakeLink make_link) {
   const Home& home = homes_[admitted_++ % homes_.size()];
   auto open = [make_link = std::move(make_link), setup = home.setup, entrance = home.entrance,
                on_accept = std::weak_ptr(home.on_accept)] {

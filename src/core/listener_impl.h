@@ -11,19 +11,19 @@
 namespace rocketnet::internal {
 
 /// What stands behind a `Listener`: decides who may listen where, and who may come in.
-class Gate {
+class ListenerImpl {
  public:
   using OnAccept = std::function<void(Connection)>;
 
-  explicit Gate(const ListenOptions& options);
-  Gate(const Gate&) = delete;
-  Gate& operator=(const Gate&) = delete;
-  ~Gate();
+  explicit ListenerImpl(const ListenOptions& options);
+  ListenerImpl(const ListenerImpl&) = delete;
+  ListenerImpl& operator=(const ListenerImpl&) = delete;
+  ~ListenerImpl();
 
-  [[nodiscard]] static Result<std::shared_ptr<Gate>> open(std::shared_ptr<Reactor> reactor,
-                                                          std::string_view address,
-                                                          OnAccept on_accept,
-                                                          const ListenOptions& options);
+  [[nodiscard]] static Result<std::shared_ptr<ListenerImpl>> open(std::shared_ptr<Reactor> reactor,
+                                                                  std::string_view address,
+                                                                  OnAccept on_accept,
+                                                                  const ListenOptions& options);
 
   [[nodiscard]] const std::string& address() const { return address_; }
 

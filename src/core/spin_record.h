@@ -20,7 +20,7 @@ class SpinRecord {
   /// Steady traffic that is slower than a spin would waste every one, so they are tried less and
   /// less. One that succeeds brings them all back.
   void note_spin(bool found_work) {
-    misses_ = found_work ? 0 : std::min(misses_ + 1, kMissesForgiven + kMostDoublings);
+    misses_ = found_work ? 0 : std::min(misses_ + 1, kMissesForgiven + kMaxDoublings);
     if (misses_ > kMissesForgiven) skips_left_ = (1U << (misses_ - kMissesForgiven)) - 1;
   }
 
@@ -28,7 +28,7 @@ class SpinRecord {
 
  private:
   static constexpr unsigned kMissesForgiven = 4;
-  static constexpr unsigned kMostDoublings = 5;
+  static constexpr unsigned kMaxDoublings = 5;
   /// After a sleep this long, the next event is unlikely to come within a spin.
   static constexpr Duration kLull = std::chrono::milliseconds(2);
 

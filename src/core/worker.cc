@@ -28,8 +28,8 @@ Worker::~Worker() {
 
 Result<Listener> Worker::listen(std::string_view address, std::function<void(Connection)> on_accept,
                                 const ListenOptions& options) {
-  return internal::Gate::open(reactor_, address, std::move(on_accept), options)
-      .map([](std::shared_ptr<internal::Gate> gate) { return Listener(std::move(gate)); });
+  return internal::ListenerImpl::open(reactor_, address, std::move(on_accept), options)
+      .map([](std::shared_ptr<internal::ListenerImpl> gate) { return Listener(std::move(gate)); });
 }
 
 Result<Connection> Worker::connect(std::string_view address, const ConnectOptions& options) {

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kSmallBytes = 64;
 constexpr std::size_t kLargeBytes = internal::kTrialRegionBytes;
-constexpr std::size_t kMostRounds = 201;
+constexpr std::size_t kMaxRounds = 201;
 constexpr Duration kTimePerOperation = 200ms;
 
 const char* remedy_for(Errc code) {
@@ -47,11 +47,11 @@ Finding problem(std::string subject, const Error& why) {
 }
 
 /// Each step performs one operation, checks its effect, and returns how long the operation took.
-class Trial final : public ConnectionHandler {
+class SelfTest final : public ConnectionHandler {
  public:
-  using Step = Result<Duration> (Trial::*)(std::size_t bytes);
+  using Step = Result<Duration> (SelfTest::*)(std::size_t bytes);
 
-  explicit Trial(const ConnectOptions& options) : options_(options) {
+  explicit SelfTest(const ConnectOptions& options) : options_(options) {
     options_.tag = internal::kTrialTag;
   }
 
@@ -91,7 +91,7 @@ class Trial final : public ConnectionHandler {
 
   Result<Duration> write_with_imm(std::size_t bytes) {
     const Bytes sent = fresh_pattern(bytes);
-    const internal::TrialReceipt expected{round_, static_cast<std::uint32_t>(bytes)};
+    const internal::SelfTestReceipt expected{round_, static_cast<std::uint32_t>(bytes)};
     const auto start = Clock::now();
     return exchange(Op::write_with_imm(sent, remote_.at(0), round_)).and_then([&](Bytes receipt) {
       return verified(std::ranges::equal(receipt, internal::encode(expected)),
@@ -128,13 +128,13 @@ class Trial final : public ConnectionHandler {
   Result<Duration> perform(const Op& op) {
     const auto start = Clock::now();
     return connection_.post(op)
-        .and_then([&](Ticket ticket) { return connection_.wait(ticket, patience()); })
+        .and_then([&](Ticket ticket) { return connection_.wait(ticket, timeout()); })
         .map([&]() -> Duration { return Clock::now() - start; });
   }
 
   Result<Bytes> receive() {
     const auto waited = worker_.poll_until(
-        [&] { return inbox_.has_value() || connection_.error().has_value(); }, patience());
+        [&] { return inbox_.has_value() || connection_.error().has_value(); }, timeout());
     if (inbox_) return Bytes(*inbox_);
     return fail(waited ? connection_.error().value() : waited.error());
   }
@@ -161,7 +161,7 @@ class Trial final : public ConnectionHandler {
         [&](Duration took) { return verified(previous_ == counter_++, took); });
   }
 
-  [[nodiscard]] Duration patience() const { return options_.network.hello_timeout; }
+  [[nodiscard]] Duration timeout() const { return options_.network.hello_timeout; }
 
   ConnectOptions options_;
   Worker worker_;
@@ -176,23 +176,23 @@ class Trial final : public ConnectionHandler {
 
 struct Experiment {
   const char* subject;
-  Trial::Step step;
+  SelfTest::Step step;
   std::size_t bytes;
   bool atomic = false;
 };
 
 // Atomics come first, while the remote word is still zero.
 constexpr std::array kExperiments{
-    Experiment{"compare-and-swap", &Trial::compare_swap, sizeof(std::uint64_t), true},
-    Experiment{"fetch-and-add", &Trial::fetch_add, sizeof(std::uint64_t), true},
-    Experiment{"SEND and reply", &Trial::send, kSmallBytes},
-    Experiment{"WRITE", &Trial::write, kSmallBytes},
-    Experiment{"READ", &Trial::read, kSmallBytes},
-    Experiment{"WRITE with immediate", &Trial::write_with_imm, kSmallBytes},
-    Experiment{"large WRITE", &Trial::write, kLargeBytes},
-    Experiment{"large READ", &Trial::read, kLargeBytes}};
+    Experiment{"compare-and-swap", &SelfTest::compare_swap, sizeof(std::uint64_t), true},
+    Experiment{"fetch-and-add", &SelfTest::fetch_add, sizeof(std::uint64_t), true},
+    Experiment{"SEND and reply", &SelfTest::send, kSmallBytes},
+    Experiment{"WRITE", &SelfTest::write, kSmallBytes},
+    Experiment{"READ", &SelfTest::read, kSmallBytes},
+    Experiment{"WRITE with immediate", &SelfTest::write_with_imm, kSmallBytes},
+    Experiment{"large WRITE", &SelfTest::write, kLargeBytes},
+    Experiment{"large READ", &SelfTest::read, kLargeBytes}};
 
-Finding conduct(Trial& trial, const Experiment& experiment) {
+Finding conduct(SelfTest& trial, const Experiment& experiment) {
   if (experiment.atomic && !trial.has_atomics()) {
     return {Verdict::kWarning, experiment.subject, "the peer's device has no atomics",
             "use another device, or tcp://, for programs that need them"};
@@ -203,7 +203,7 @@ Finding conduct(Trial& trial, const Experiment& experiment) {
     const auto took = (trial.*experiment.step)(experiment.bytes);
     if (!took) return problem(experiment.subject, took.error());
     times.push_back(*took);
-  } while (times.size() < kMostRounds && Clock::now() < deadline);
+  } while (times.size() < kMaxRounds && Clock::now() < deadline);
   std::sort(times.begin(), times.end());
   const std::chrono::duration<double, std::micro> median = times[times.size() / 2];
   return {Verdict::kOk, experiment.subject,
@@ -212,7 +212,7 @@ Finding conduct(Trial& trial, const Experiment& experiment) {
 }
 
 std::vector<Finding> examine_endpoint(std::string_view address, const ConnectOptions& options) {
-  Trial trial(options);
+  SelfTest trial(options);
   if (const auto opened = trial.open(address); !opened) {
     return {problem("connection", opened.error())};
   }

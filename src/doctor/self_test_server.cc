@@ -35,7 +35,7 @@ class Caller final : public ConnectionHandler {
  private:
   void on_message(Bytes message) override { answer(message); }
   void on_write(std::uint32_t imm, std::size_t bytes) override {
-    answer(internal::encode(internal::TrialReceipt{imm, static_cast<std::uint32_t>(bytes)}));
+    answer(internal::encode(internal::SelfTestReceipt{imm, static_cast<std::uint32_t>(bytes)}));
   }
   void on_closed(const Error& why) override { dismiss(why); }
 

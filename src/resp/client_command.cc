@@ -12,9 +12,9 @@ namespace {
 
 /// These go into CLIENT LIST, where a space or a line break would forge a field.
 bool check_label(Peer& peer, std::string_view what, std::string_view label) {
-  constexpr std::size_t kLongestLabel = 1024;
-  if (label.size() > kLongestLabel) {
-    peer.reply().error(fmt::format("ERR {} cannot be longer than {} bytes.", what, kLongestLabel));
+  constexpr std::size_t kMaxLabel = 1024;
+  if (label.size() > kMaxLabel) {
+    peer.reply().error(fmt::format("ERR {} cannot be longer than {} bytes.", what, kMaxLabel));
   } else if (std::ranges::any_of(label, [](char c) { return c < '!' || c > '~'; })) {
     peer.reply().error(
         fmt::format("ERR {} cannot contain spaces, newlines or special characters.", what));

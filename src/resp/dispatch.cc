@@ -10,7 +10,7 @@ namespace rocketnet::resp {
 namespace {
 
 /// A long pipeline lets the other connections in after this many.
-constexpr unsigned kMostCommandsPerTurn = 1024;
+constexpr unsigned kMaxCommandsPerTurn = 1024;
 /// Enough for HELLO with AUTH and SETNAME.
 constexpr Limits kStrangerLimits{
     .words = 10, .word_bytes = 16 * kKiB, .command_bytes = 32 * kKiB, .inline_bytes = 16 * kKiB};
@@ -29,7 +29,7 @@ void Peer::run() {
 bool Peer::take_command() {
   while (!held_) {
     hungry_ |= input_.size() == 0;
-    if (hungry_ || run_this_turn_ >= kMostCommandsPerTurn || replies_pile_up()) return false;
+    if (hungry_ || run_this_turn_ >= kMaxCommandsPerTurn || replies_pile_up()) return false;
     const auto taken =
         parser_.parse(input_.bytes(), profile_.trusted ? hub_.options().limits : kStrangerLimits);
     if (!taken) {

@@ -17,7 +17,7 @@ namespace {
 using std::to_string;
 
 /// A reply is built whole, so the number of its items needs a bound of its own.
-constexpr std::size_t kMostNames = 1024;
+constexpr std::size_t kMaxNames = 1024;
 
 void describe_command(Writer reply, const CommandTable::Entry& command) {
   constexpr std::pair<CommandSpec::Flag, std::string_view> kFlagNames[] = {
@@ -128,14 +128,14 @@ std::vector<InfoSection> own_sections(const Hub& hub) {
 // with, which is fuller than ours could be.
 void run_command(Peer& peer, Words words) {
   static constexpr Subcommand kChoices[] = {{"count", 2, 2, command_count},
-                                            {"info", 2, kMostNames, command_info},
+                                            {"info", 2, kMaxNames, command_info},
                                             {"list", 2, 2, command_list}};
   if (words.size() == 1) return command_info(peer, words);
   run_subcommand(peer, words, kChoices);
 }
 
 void run_config(Peer& peer, Words words) {
-  static constexpr Subcommand kChoices[] = {{"get", 3, kMostNames, config_get}};
+  static constexpr Subcommand kChoices[] = {{"get", 3, kMaxNames, config_get}};
   run_subcommand(peer, words, kChoices);
 }
 

@@ -20,12 +20,12 @@ struct Header {
 
 /// `at` is just past the type.
 inline Header read_header(std::string_view input, std::size_t at) {
-  constexpr std::size_t kMostDigits = 18;
+  constexpr std::size_t kMaxDigits = 18;
   const bool negative = at < input.size() && input[at] == '-';
   const std::size_t first = negative ? at + 1 : at;
   std::int64_t number = 0;
   for (at = first; at < input.size() && input[at] >= '0' && input[at] <= '9'; ++at) {
-    if (at - first == kMostDigits) return {Header::State::kMalformed};
+    if (at - first == kMaxDigits) return {Header::State::kMalformed};
     number = number * 10 + (input[at] - '0');
   }
   if (at == input.size()) return {Header::State::kPartial};

@@ -12,7 +12,7 @@ namespace {
 /// Commands wait while this much of their replies is unsent.
 constexpr std::size_t kPileBytes = 256 * kKiB;
 constexpr std::size_t kStrangerPileBytes = 4 * kKiB;
-constexpr std::size_t kMostPartsPerSend = 256;
+constexpr std::size_t kMaxPartsPerSend = 256;
 
 }  // namespace
 
@@ -129,7 +129,7 @@ bool Peer::replies_pile_up() const {
 }
 
 void Peer::send() {
-  std::array<iovec, kMostPartsPerSend> storage;  // NOLINT(*-member-init): filled as far as used.
+  std::array<iovec, kMaxPartsPerSend> storage;  // NOLINT(*-member-init): filled as far as used.
   while (output_.size() > 0 && !socket_full_) {
     const std::span<const iovec> parts = output_.gather(storage);
     const ssize_t sent = stream_->write(parts);

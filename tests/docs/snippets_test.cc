@@ -100,7 +100,7 @@ TEST(Snippet, OfOverwriteMode) {
     const buf_segment segment = out.get_output_segment(1, 5, BLOCK);
     std::memcpy(segment.data(), "hello", 5);
     must(out.deliver(segment, 5));
-    must(out.flush(kPatience));
+    must(out.flush(kTimeout));
   }
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "hello\n");
 }

@@ -6,10 +6,10 @@
 #include <array>
 
 #include "base/check.h"
+#include "core/messages.h"
 #include "rbmq/protocol.h"
 #include "rocketnet/log.h"
 #include "rocketnet/worker.h"
-#include "core/messages.h"
 
 namespace {
 
@@ -40,7 +40,7 @@ std::string plausible(std::uint8_t kind, std::uint8_t a, std::uint8_t b, bool pu
     case 2:
       return publishes ? said(Say::kAsk, text_of_struct(std::uint64_t{b}))
                        : said(b % 2 == 0 ? Say::kCredit : Say::kUnsubscribe,
-                              text_of_struct(Mark{b / 64U, b}));
+                              text_of_struct(StreamPosition{b / 64U, b}));
     default:
       const auto verb = static_cast<Verb>(kind / 8 % 24);
       const std::uint32_t value =
@@ -52,7 +52,7 @@ std::string plausible(std::uint8_t kind, std::uint8_t a, std::uint8_t b, bool pu
 
 /// What clients make of the broker's words.
 void read_as_client(rocketnet::Bytes input) {
-  if (const auto letter = Letter::parse(input)) ROCKET_CHECK(letter->size() == input.size());
+  if (const auto letter = QueuedMessage::parse(input)) ROCKET_CHECK(letter->size() == input.size());
   rbmq::Broker::Report report;
   if (const auto note = parse_note(input)) (void)add_to_report(report, *note), (void)note->error();
 }

@@ -232,9 +232,9 @@ TEST_F(PlannerTest, OneFilesStreamsAreBounded) {
   EXPECT_EQ(counters_.streams, Planner::kMaxStreamsOfFile);
 }
 
-TEST(Record, AfterOneOldEntryProvesWrongNoneOfItsAgeIsReliedOn) {
-  using Entry = shim::Record::Entry;
-  const auto record = std::make_unique<shim::Record>();
+TEST(ResidencyCache, AfterOneOldEntryProvesWrongNoneOfItsAgeIsReliedOn) {
+  using Entry = shim::ResidencyCache::Entry;
+  const auto record = std::make_unique<shim::ResidencyCache>();
   record->note(7, {0, kGranule}, 50'000);
   EXPECT_EQ(record->find(7, 0, 50'500), Entry::kFresh);
   EXPECT_EQ(record->find(7, 0, 60'000), Entry::kOld);

@@ -8,8 +8,8 @@
 
 #include <filesystem>
 
-#include "libception/rig.h"
 #include "common/fd_message.h"
+#include "libception/rig.h"
 #include "reception/request_server.h"
 
 namespace libception::test {
@@ -33,7 +33,7 @@ class Call {
   }
   Call(const std::string& path, int descriptor, const Request& request = {.length = 512 * kKiB})
       : Call(path) {
-    Parcel parcel(request);
+    FdMessage parcel(request);
     parcel.attach(descriptor);
     ::sendmsg(socket_.get(), parcel.header(), MSG_NOSIGNAL);
   }
@@ -43,7 +43,7 @@ class Call {
   }
 
   void pass_two(std::array<int, 2> descriptors) {
-    Parcel<2> parcel({.magic = kMagic + 1});
+    FdMessage<2> parcel({.magic = kMagic + 1});
     parcel.attach(descriptors[0]);
     cmsghdr* const rights = CMSG_FIRSTHDR(parcel.header());
     rights->cmsg_len = CMSG_LEN(sizeof descriptors);
@@ -51,15 +51,15 @@ class Call {
     EXPECT_GT(::sendmsg(socket_.get(), parcel.header(), MSG_NOSIGNAL), 0);
   }
 
-  bool ended(Duration patience) {
+  bool ended(Duration timeout) {
     pollfd input{.fd = socket_.get(), .events = POLLIN, .revents = 0};
-    return ::poll(&input, 1, static_cast<int>(patience / 1ms)) == 1;
+    return ::poll(&input, 1, static_cast<int>(timeout / 1ms)) == 1;
   }
 
   /// Nothing if Reception hung up.
   std::optional<Answer> answer() {
     Reply reply;
-    if (!ended(kPatience)) throw std::runtime_error("Reception neither answers nor hangs up");
+    if (!ended(kTimeout)) throw std::runtime_error("Reception neither answers nor hangs up");
     if (::recv(socket_.get(), &reply, sizeof reply, 0) != sizeof reply) return std::nullopt;
     return reply.answer;
   }
@@ -191,7 +191,7 @@ TEST_F(ReceptionTest, IsNotHeldByALingeringSocketBehindAnEmptyMessageOrInsideAno
   const auto wrapped = [](const Fd& inner) {
     std::array<int, 2> ends{};
     EXPECT_EQ(::socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()), 0);
-    Parcel parcel;
+    FdMessage parcel;
     parcel.attach(inner.get());
     EXPECT_GT(::sendmsg(Fd(ends[0]).get(), parcel.header(), 0), 0);
     return Fd(ends[1]);
@@ -238,7 +238,7 @@ TEST(PrivateReception, IsNoChildOfACommandThatAdoptsOrphans) {
 
 TEST_F(ReceptionTest, CallersWhoSayNothingAreLimitedAndDropped) {
   std::vector<Call> silent;
-  for (std::size_t count = 0; count < Switchboard::kCallsPerProcess + 50; ++count)
+  for (std::size_t count = 0; count < RequestServer::kCallsPerProcess + 50; ++count)
     silent.emplace_back(socket_);
   EXPECT_EQ(run({command("libception"), "stats", "--socket", socket_}).status, 0);
   for (Call& call : silent) EXPECT_EQ(call.answer(), std::nullopt);

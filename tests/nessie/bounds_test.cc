@@ -4,8 +4,8 @@
 
 #include <csignal>
 
-#include "protocol/message.h"
 #include "nessie/rig.h"
+#include "protocol/message.h"
 #include "server/core.h"
 #include "support/logs.h"
 
@@ -108,7 +108,7 @@ TEST(NessieCrowd, AThousandCallersThatHoldAllTheyMayStayWithinTheBound) {
     const Message part{.type = MessageType::kPart};
     const Message get{.type = MessageType::kOperate, .value_bytes = 2 * kMiB};
     for (int n = 0; n < 4; ++n) {
-      must(caller.wait(must(send(part, std::string_view(value).substr(0, 256 * kKiB))), kPatience));
+      must(caller.wait(must(send(part, std::string_view(value).substr(0, 256 * kKiB))), kTimeout));
       if (n > 0 || i % 2 == 0) continue;
       must(send(get));
       must(send(get));

@@ -1,8 +1,7 @@
 // A follower on its own, given logs that no timing of real nodes could be relied on to produce.
 
-#include "replication/follower/replica_store.h"
-
 #include "nessie/rig.h"
+#include "replication/follower/replica_store.h"
 
 namespace nessie::internal {
 namespace {
@@ -20,34 +19,35 @@ class Follower : public testing::Test, private Membership {
     std::string log;
     change.append_to(log);
     const std::uint32_t flags = number == 1 ? BatchHead::kFresh | BatchHead::kWhole : 0;
-    return keeper_.append({.term = term}, {number, number, committed, committed, 1, flags},
-                          bytes_of(log));
+    return replica_store_.append({.term = term}, {number, number, committed, committed, 1, flags},
+                                 bytes_of(log));
   }
 
   /// Its first byte, as of that moment.
   Result<std::string> parity_at(std::uint64_t sequence) {
     std::string request(text_of(encode(ParityRequest{kCode, 1})));
-    request.append(text_of(encode(Cut{1, sequence, 0}))).append(text_of(encode(Range{0, 1})));
-    return keeper_.answer(MessageType::kFetchParity, {.term = 1}, bytes_of(request))
+    request.append(text_of(encode(LogPosition{1, sequence, 0})))
+        .append(text_of(encode(Range{0, 1})));
+    return replica_store_.answer(MessageType::kFetchParity, {.term = 1}, bytes_of(request))
         .map([](const std::string& reply) { return reply.substr(sizeof(Code::Members)); });
   }
 
-  Keeper& keeper() { return keeper_; }
+  ReplicaStore& replica_store() { return replica_store_; }
 
  private:
   [[nodiscard]] MemberId id() const override { return 1; }
-  [[nodiscard]] std::shared_ptr<const Standing> standing() const override {
-    const Charter charter =
-        rocketnet::must(first_charter({.data_nodes = 1, .redundant_nodes = 1}, {kMiB, 100}));
-    return std::make_shared<Standing>(Standing{.charter = charter});
+  [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
+    const ClusterConfig cluster_config =
+        rocketnet::must(first_cluster_config({.data_nodes = 1, .redundant_nodes = 1}, {kMiB, 100}));
+    return std::make_shared<MembershipView>(MembershipView{.cluster_config = cluster_config});
   }
   void refresh() override {}
   void amend(Edit /*edit*/, Done /*done*/) override {}
 
   rocketnet::Worker worker_;
   NodeOptions options_;
-  Site site_{.worker = worker_, .options = options_, .membership = *this, .role = 1};
-  Keeper keeper_{site_};
+  NodeContext site_{.worker = worker_, .options = options_, .membership = *this, .role = 1};
+  ReplicaStore replica_store_{site_};
 };
 
 TEST_F(Follower, AddsADeltaOnceHoweverOftenItIsSent) {
@@ -69,14 +69,15 @@ TEST_F(Follower, GivesItsParityAsOfAnyMomentThatIsNotCommitted) {
 
 TEST_F(Follower, RefusesAHomeOnceItsSuccessorHasSealedTheLog) {
   ASSERT_OK(append(1, "\x01"));
-  ASSERT_OK(keeper().answer(MessageType::kSeal, {.term = 2}, {}));
+  ASSERT_OK(replica_store().answer(MessageType::kSeal, {.term = 2}, {}));
   EXPECT_ERROR(append(2, "\x02"), Errc::kDenied);
 }
 
 TEST_F(Follower, RefusesWhatNoHomeWouldSend) {
   ASSERT_OK(append(1, "\x01"));
-  EXPECT_ERROR(keeper().answer(MessageType::kSeal, {.term = 1, .shard = 1}, {}), Errc::kProtocol);
-  EXPECT_ERROR(keeper().answer(MessageType::kFetchParity, {.term = 1}, bytes_of("x")),
+  EXPECT_ERROR(replica_store().answer(MessageType::kSeal, {.term = 1, .shard = 1}, {}),
+               Errc::kProtocol);
+  EXPECT_ERROR(replica_store().answer(MessageType::kFetchParity, {.term = 1}, bytes_of("x")),
                Errc::kProtocol);
   EXPECT_ERROR(append(2, std::string(1000, 'x')), Errc::kProtocol) << "longer than its cell";
   EXPECT_ERROR(append(2, "\x02"), Errc::kNotFound);

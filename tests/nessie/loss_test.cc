@@ -104,7 +104,7 @@ TEST_P(NessieLoss, AStoppingNodeStaysWhileNoOtherHasRoomForItsValues) {
       eventually([&] { return failed_with(holder.drain({}), Errc::kWouldBlock, "no room"); }));
   EXPECT_TRUE(must(client.get(key(0))) == value);
   must(client.erase(key(0)));
-  EXPECT_OK(holder.drain(kPatience));
+  EXPECT_OK(holder.drain(kTimeout));
   EXPECT_OK(holder.stop());
 }
 

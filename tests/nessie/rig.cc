@@ -21,7 +21,7 @@ NodeOptions node_options(const std::string& address, const std::vector<std::stri
 }
 
 ClientOptions client_options(Mode mode) {
-  return {.mode = mode, .timeout = kPatience, .network = network_options()};
+  return {.mode = mode, .timeout = kTimeout, .network = network_options()};
 }
 
 Client connect(const std::string& address, Mode mode) {

@@ -11,18 +11,18 @@
 
 namespace nessie::test {
 
-using internal::Charter;
+using internal::ClusterConfig;
 using internal::MemberId;
-using internal::Standing;
+using internal::MembershipView;
 using internal::Time;
 
-/// Keeps the charter, and renews every member's standing from a thread of its own.
+/// Keeps the cluster config, and renews every member's standing from a thread of its own.
 class Ring::Registry {
  public:
   struct Entry {
     std::string address;
     std::function<void()> on_news;
-    std::shared_ptr<const Standing> standing = std::make_shared<Standing>();
+    std::shared_ptr<const MembershipView> standing = std::make_shared<MembershipView>();
     bool cut_off = false;
     std::optional<unsigned> deaf_to{};
   };
@@ -32,7 +32,8 @@ class Ring::Registry {
   Result<std::unique_ptr<internal::Membership>> join(Entry entry, internal::Capacity capacity) {
     MemberId id = 0;
     change([&] {
-      if (charter.roles.empty()) charter = must(internal::first_charter(options_, capacity));
+      if (cluster_config.roles.empty())
+        cluster_config = must(internal::first_cluster_config(options_, capacity));
       id = ++last_id_;
       members[id] = std::move(entry);
     });
@@ -42,9 +43,9 @@ class Ring::Registry {
   /// Everything public here may be touched only inside this.
   void change(const std::function<void()>& edit) {
     const std::lock_guard lock(mutex_);
-    const Charter before = charter;
+    const ClusterConfig before = cluster_config;
     edit();
-    revision_ += charter == before ? 0 : 1;
+    revision_ += cluster_config == before ? 0 : 1;
     for (auto& [id, entry] : members) {
       if (!entry.cut_off) renew(id, entry);
     }
@@ -53,8 +54,8 @@ class Ring::Registry {
   /// With an empty `address`, to nobody.
   void give(unsigned role, const std::string& address) {
     change([&] {
-      internal::Role& post = charter.roles.at(role);
-      post = {0, address, ++charter.epoch, post.since != 0};
+      internal::Role& post = cluster_config.roles.at(role);
+      post = {0, address, ++cluster_config.epoch, post.since != 0};
       for (auto& [id, entry] : members) {
         if (entry.address == address) post.holder = id;
         if (entry.deaf_to == role) entry.deaf_to.reset();
@@ -62,7 +63,7 @@ class Ring::Registry {
     });
   }
 
-  Charter charter;
+  ClusterConfig cluster_config;
   std::map<MemberId, Entry> members;
   bool refusing = false;
 
@@ -77,7 +78,7 @@ class Ring::Registry {
     }
 
     [[nodiscard]] MemberId id() const override { return id_; }
-    [[nodiscard]] std::shared_ptr<const Standing> standing() const override {
+    [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
       const std::lock_guard lock(registry_.mutex_);
       return registry_.members.at(id_).standing;
     }
@@ -85,7 +86,7 @@ class Ring::Registry {
     void amend(Edit edit, Done done) override {
       Result<void> result = rocketnet::fail(Errc::kTimeout, "etcd does not answer");
       registry_.change([&] {
-        if (!registry_.refusing) result = edit(registry_.charter);
+        if (!registry_.refusing) result = edit(registry_.cluster_config);
       });
       done(result);
     }
@@ -96,20 +97,20 @@ class Ring::Registry {
   };
 
   void renew(MemberId id, Entry& entry) {
-    Standing next = *entry.standing;
-    next.charter = charter;
+    MembershipView next = *entry.standing;
+    next.cluster_config = cluster_config;
     next.revision = revision_;
     next.present.clear();
     for (const auto& [other, its] : members) {
       if (!its.cut_off) next.present.push_back({other, its.address});
     }
-    const std::optional<unsigned> role = charter.role_of(id);
+    const std::optional<unsigned> role = cluster_config.role_of(id);
     next.deposed = next.deposed || (next.role && !role);
     if (role && !next.role) next.serve_from = promised_until_[*role];
     if (role) next.serve_until = promised_until_[*role] = Clock::now() + kLease;
     next.role = role;
-    if (entry.deaf_to) ++next.charter.roles[*entry.deaf_to].since;
-    entry.standing = std::make_shared<Standing>(std::move(next));
+    if (entry.deaf_to) ++next.cluster_config.roles[*entry.deaf_to].since;
+    entry.standing = std::make_shared<MembershipView>(std::move(next));
     entry.on_news();
   }
 
@@ -173,7 +174,7 @@ void Ring::start_host() {
 
 Ring::Host& Ring::holder(unsigned role) {
   std::string address;
-  registry_->change([&] { address = registry_->charter.roles.at(role).address; });
+  registry_->change([&] { address = registry_->cluster_config.roles.at(role).address; });
   for (const auto& host : hosts_) {
     if (host->address == address) return *host;
   }
@@ -194,7 +195,7 @@ Client Ring::connect(Mode mode, Duration timeout) {
 unsigned Ring::home_of(std::string_view key) const {
   // Nothing writes the store's number once it is founded.
   const std::uint64_t hash =
-      internal::hash_bytes(rocketnet::bytes_of(key), registry_->charter.store);
+      internal::hash_bytes(rocketnet::bytes_of(key), registry_->cluster_config.store);
   return static_cast<unsigned>(internal::scale(hash, shape_.data_nodes));
 }
 
@@ -248,7 +249,7 @@ void Ring::lose(const Roles& roles) {
 
 void Ring::await_repair() {
   std::uint64_t epoch = 0;
-  registry_->change([&] { epoch = registry_->charter.epoch; });
+  registry_->change([&] { epoch = registry_->cluster_config.epoch; });
   const bool repaired = eventually([&] {
     for (unsigned role = 0; role < shape_.data_nodes + shape_.redundant_nodes; ++role) {
       const NodeStatus node = status(role);
@@ -263,7 +264,7 @@ void Ring::await_repair() {
 
 void Ring::cut_off(unsigned role) {
   registry_->change(
-      [&] { registry_->members.at(registry_->charter.roles[role].holder).cut_off = true; });
+      [&] { registry_->members.at(registry_->cluster_config.roles[role].holder).cut_off = true; });
 }
 
 void Ring::pause(unsigned role) {
@@ -278,8 +279,9 @@ void Ring::resume_all() {
 }
 
 void Ring::deafen(unsigned follower, unsigned shard) {
-  registry_->change(
-      [&] { registry_->members.at(registry_->charter.roles[follower].holder).deaf_to = shard; });
+  registry_->change([&] {
+    registry_->members.at(registry_->cluster_config.roles[follower].holder).deaf_to = shard;
+  });
   // Each ends in a later poll than the one before, so by the third the node has read its standing.
   for (int polls = 0; polls < 3; ++polls) std::ignore = status(follower);
 }
@@ -299,7 +301,7 @@ void Ring::refuse_amendments(bool refusing) {
 
 unsigned Ring::depths(unsigned role) {
   unsigned depths = 0;
-  registry_->change([&] { depths = registry_->charter.inventories.at(role).depths; });
+  registry_->change([&] { depths = registry_->cluster_config.inventories.at(role).depths; });
   return depths;
 }
 

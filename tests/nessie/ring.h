@@ -26,7 +26,7 @@ class Ring {
   Ring(std::string transport, const Shape& shape);
   ~Ring();
 
-  [[nodiscard]] Client connect(Mode mode = Mode::kAuto, Duration timeout = kPatience);
+  [[nodiscard]] Client connect(Mode mode = Mode::kAuto, Duration timeout = kTimeout);
   [[nodiscard]] unsigned home_of(std::string_view key) const;
   /// A key whose home has this role; another for each `variant`.
   [[nodiscard]] std::string key_at(unsigned shard, unsigned variant = 0) const;
@@ -54,7 +54,7 @@ class Ring {
 
   /// While this is set, etcd answers reads but takes no amendment.
   void refuse_amendments(bool refusing);
-  /// That of the role's `Inventory`.
+  /// That of the role's `ToleranceRecord`.
   [[nodiscard]] unsigned depths(unsigned role);
 
  private:

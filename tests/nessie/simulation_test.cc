@@ -10,7 +10,7 @@ namespace {
 
 using internal::Core;
 using internal::Engine;
-using internal::Sabotage;
+using internal::InjectedFault;
 using internal::Time;
 
 enum class Fault : std::uint8_t { kNone, kStall, kKill, kCut, kKillNode };
@@ -30,7 +30,7 @@ struct Scenario {
   std::vector<Fault> faults{Fault::kStall};  ///< Those that strike at random.
   /// Strikes client 0 after exactly this many steps of its operations.
   std::optional<std::pair<Fault, unsigned>> aimed{};
-  Sabotage sabotage = Sabotage::kNone;
+  InjectedFault fault = InjectedFault::kNone;
 
   /// An index of 4 to 12 slots a node, with about as many keys.
   static Scenario of(std::uint64_t seed) {
@@ -80,7 +80,7 @@ class World {
     if (!play()) return testing::AssertionFailure() << "the operations never ended";
     const std::optional<unsigned> present = audit();
     testing::AssertionResult result = linearizable(history_);
-    if (!result || scenario_.sabotage != Sabotage::kNone) return result;
+    if (!result || scenario_.fault != InjectedFault::kNone) return result;
     if (!present) return testing::AssertionFailure() << "a key is blocked: " << trouble_;
     return memory_returns(*present);
   }
@@ -108,12 +108,12 @@ class World {
 
   std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
 
-  internal::Rigging rigging() {
+  internal::TestHooks hooks() {
     return {.clock = &now_,
             .seed = simulation_.random().next(),
             .slots_per_way = scenario_.slots_per_way,
             .checksums = false,
-            .sabotage = scenario_.sabotage};
+            .fault = scenario_.fault};
   }
 
   void start_node(unsigned number) {
@@ -123,7 +123,7 @@ class World {
     options.memory_bytes = kMiB;
     options.ways = scenario_.ways;
     options.grace = scenario_.grace;
-    nodes_[number]->core = must(Core::start(nodes_[number]->worker, options, rigging()));
+    nodes_[number]->core = must(Core::start(nodes_[number]->worker, options, hooks()));
   }
 
   std::unique_ptr<SimClient> make_client() {
@@ -136,7 +136,7 @@ class World {
     options.shortcut = false;
     options.filter_bits = below(2) == 0;  // Without them, every key collides with every other.
     options.multiple_reads = below(4) != 0;
-    internal::Rigging rig = rigging();
+    internal::TestHooks rig = hooks();
     if (below(4) != 0) rig.local_node = static_cast<unsigned>(below(scenario_.nodes));
     const auto cache = below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr;
     client->engine = std::make_unique<Engine>(client->worker, internal::Directory{peers_, peers_},
@@ -171,7 +171,7 @@ class World {
   /// Moves whatever is in a slot, as an insert that wanted the slot would.
   static internal::Task<> shove(SimClient& client, internal::Link& home, std::uint64_t slot) {
     internal::Context& context = client.engine->context();
-    internal::Fiber fiber(context.scheduler, context.deadline());
+    internal::WaitGroup fiber(context.scheduler, context.deadline());
     const internal::Pin pin = home.pin();
     const internal::KeySlots wanted{.at = {slot, slot, slot, slot}};
     client.shoving = true;
@@ -478,8 +478,8 @@ TEST(NessieSimulation, AClientMayBeKilledOrStalledAfterAnyStep) {
 TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
   if (scaled(0, 1) == 1)
     GTEST_SKIP() << "it takes hundreds of seeds, and runs in the release build";
-  for (const Sabotage sabotage :
-       {Sabotage::kNoBump, Sabotage::kNoConfirm, Sabotage::kNoLateCheck}) {
+  for (const InjectedFault fault :
+       {InjectedFault::kNoBump, InjectedFault::kNoConfirm, InjectedFault::kNoLateCheck}) {
     Tally tally;
     std::string complaint;
     std::uint64_t seed = 0;
@@ -491,12 +491,12 @@ TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
                          .moves = 200,
                          .lengths = {30000, 30000, 30000},
                          .mixed_modes = false,
-                         .sabotage = sabotage},
+                         .fault = fault},
                         tally)
                       .run()
                       .message();
     }
-    fmt::print("safeguard {} was missed at seed {}\n", static_cast<int>(sabotage), seed);
+    fmt::print("safeguard {} was missed at seed {}\n", static_cast<int>(fault), seed);
     EXPECT_CONTAINS(complaint, "no order explains");
   }
 }

@@ -110,7 +110,7 @@ TEST_P(Wiped, AStoreThatEvictsAcceptsALossByItself) {
 
 ROCKET_TEST_ON(Wiped, "shm", "tcp");
 
-TEST(Inventory, ForgetsASchemeOnlyOnceNoKeyHasIt) {
+TEST(ToleranceRecord, ForgetsASchemeOnlyOnceNoKeyHasIt) {
   const LogCapture quiet;
   Ring ring("shm", {.data_nodes = 2, .redundant_nodes = 1, .scheme = kPair.scheme});
   Client client = ring.connect();

@@ -16,7 +16,7 @@ TEST(SpareBuffers, HoldABoundedNumberOfBytesAfterEveryBurst) {
       EXPECT_EQ(buffer, "");
       if (buffer.capacity() >= kEach) kept += buffer.capacity();
     }
-    EXPECT_EQ(kept, Buffers::kMostBytes);
+    EXPECT_EQ(kept, Buffers::kMaxBytes);
   }
 }
 

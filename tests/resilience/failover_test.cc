@@ -21,7 +21,7 @@ class Failover : public TransportTest {
   }
 
   /// Reads while repair may still be under way, and again once it is over.
-  void expect_recovery(const Roles& replaced, const internal::Charter& before) {
+  void expect_recovery(const Roles& replaced, const internal::ClusterConfig& before) {
     store_->restart_dead();
     for (const unsigned role : replaced) store_->await_successor(role, before);
     for (const Cargo& cargo : cargo_) EXPECT_TRUE(cargo.intact(store_->client()));
@@ -54,7 +54,7 @@ TEST_P(Failover, KillingOneOrTwoNodesUnderLoadLosesNoAcknowledgedWrite) {
   for (const Roles& roles : losses()) {
     SCOPED_TRACE(testing::PrintToString(roles));
     load.await_progress();
-    const internal::Charter before = store_->charter();
+    const internal::ClusterConfig before = store_->cluster_config();
     store_->kill(roles);
     expect_recovery(roles, before);
     ASSERT_FALSE(HasFailure());
@@ -67,7 +67,7 @@ TEST_P(Failover, ASecondLossDuringRepairLosesNothing) {
   start();
   Load load(*store_);
   load.await_progress();
-  const internal::Charter before = store_->charter();
+  const internal::ClusterConfig before = store_->cluster_config();
   const unsigned second = scheme() == "tcp" ? 1 : 3;
   Process& victim = store_->holder(second);
   store_->kill({0});
@@ -87,7 +87,7 @@ TEST_P(Failover, ALossBetweenOneParitysUpdateAndTheNextLosesNothing) {
   const Cargo old_values("rewritten", 240, 60 * kKiB);
   const Cargo new_values("rewritten", 240, 60 * kKiB, 1);
   old_values.write(store_->client(), kSrs32);
-  const internal::Charter before = store_->charter();
+  const internal::ClusterConfig before = store_->cluster_config();
 
   // The deltas are more than a connection holds, so the frozen parity never sees them all.
   Process& behind = store_->holder(scheme() == "tcp" ? 4 : 3);
@@ -118,7 +118,7 @@ TEST_P(SmallFailover, KillingADataNodeUnderLoadLosesNoAcknowledgedWrite) {
          .flags = {"--memory", "16M", "--keys", "2000"}});
   Load load(*store_);
   load.await_progress();
-  const internal::Charter before = store_->charter();
+  const internal::ClusterConfig before = store_->cluster_config();
   store_->kill({0});
   expect_recovery({0}, before);
   load.await_progress();
@@ -171,13 +171,13 @@ TEST_P(Losses, AnOldValueNeverComesBackAndPastItsToleranceAKeyIsReportedLost) {
     EXPECT_GT(missing(rewritten, {Errc::kLost}), 0);
   };
 
-  internal::Charter before = store_->charter();
+  internal::ClusterConfig before = store_->cluster_config();
   store_->kill({0, 1});
   expect_recovery({0, 1}, before);
   EXPECT_TRUE(raised.intact(client));
   expect_no_ghosts();
 
-  before = store_->charter();
+  before = store_->cluster_config();
   store_->kill({0, 2, 3});
   store_->restart_dead();
   for (const unsigned role : {0, 2, 3}) store_->await_successor(role, before);

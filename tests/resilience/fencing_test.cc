@@ -45,7 +45,7 @@ TEST_P(Fencing, APausedNodeServesNothingStaleAndComesBackAsASpare) {
   Load load(store);
   load.await_progress();
 
-  const internal::Charter before = store.charter();
+  const internal::ClusterConfig before = store.cluster_config();
   Process& paused = store.holder(0);
   paused.stop();
   // It will find this request waiting when it wakes.
@@ -77,7 +77,7 @@ TEST_P(Fencing, WithoutEtcdTheStoreStopsWithinALeaseLosesNothingAndResumes) {
   }
   Load load(store);
   load.await_progress();
-  const internal::Charter before = store.charter();
+  const internal::ClusterConfig before = store.cluster_config();
 
   // A restart gives every lease a new term, and after a pause they have all lapsed.
   const bool restart = scheme() == "tcp";
@@ -93,7 +93,7 @@ TEST_P(Fencing, WithoutEtcdTheStoreStopsWithinALeaseLosesNothingAndResumes) {
   store.await_whole();
   EXPECT_TRUE(unprotected.intact(store.client()));
   EXPECT_TRUE(load.finish());
-  EXPECT_EQ(store.charter().roles, before.roles);
+  EXPECT_EQ(store.cluster_config().roles, before.roles);
 }
 
 RESILIENCE_TEST_ON_BOTH(Fencing);
@@ -106,7 +106,7 @@ ROCKET_ROLE(cut_off_client) {
     clients.push_back(must(Client::connect(
         arguments.at(0), {.mode = mode, .timeout = 500ms, .network = network_options()})));
   }
-  for (const auto deadline = Clock::now() + 2 * kPatience; Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + 2 * kTimeout; Clock::now() < deadline;) {
     for (Client& client : clients) {
       std::string value;
       std::array batch{Operation::get(arguments.at(1), value),
@@ -153,7 +153,7 @@ void cut_a_node_off() {
   Load load(store);
   load.await_progress();
 
-  const internal::Charter before = store.charter();
+  const internal::ClusterConfig before = store.cluster_config();
   ASSERT_EQ(configure("ip link set near down").status, 0);
   store.await_successor(0, before);
   insist(store.client(), key, "new");
@@ -180,7 +180,7 @@ TEST(Partition, ANodeThatIsCutOffServesNothingStaleAndTakesNoWrite) {
   Process inner({"unshare", "--map-root-user", "--net", role("").front(),
                  "--gtest_filter=Partition.*", "--gtest_brief=1"},
                 {.environment = {"ROCKET_TEST_OWN_NETWORK=1"}});
-  const int status = inner.wait({}, 3 * kPatience);
+  const int status = inner.wait({}, 3 * kTimeout);
   if (inner.errors().starts_with("unshare:") || contains(inner.output(), "SKIPPED")) {
     GTEST_SKIP() << "this host lets us make no network: " << inner.errors();
   }

@@ -23,32 +23,35 @@ TEST(Scheme, IsReadAsPeopleTypeItAndWrittenOneWay) {
   }
 }
 
-TEST(Charter, TakesOnlySchemesThatFitAndDropsThemInTwoSteps) {
-  Charter charter = must(first_charter({.data_nodes = 3, .redundant_nodes = 2}));
-  EXPECT_ERROR(charter.create(Scheme::coded(4, 1)), Errc::kInvalidArgument, "needs 4 data nodes");
-  EXPECT_ERROR(charter.create(Scheme::coded(3, 3)), Errc::kInvalidArgument, "3 redundant nodes");
-  EXPECT_ERROR(charter.create(Scheme::replicated(6)), Errc::kInvalidArgument, "store has 5");
-  EXPECT_ERROR(charter.create(Scheme::coded(0, 1)), Errc::kInvalidArgument);
-  EXPECT_ERROR(charter.close({}), Errc::kInvalidArgument);
+TEST(ClusterConfig, TakesOnlySchemesThatFitAndDropsThemInTwoSteps) {
+  ClusterConfig cluster_config =
+      must(first_cluster_config({.data_nodes = 3, .redundant_nodes = 2}));
+  EXPECT_ERROR(cluster_config.create(Scheme::coded(4, 1)), Errc::kInvalidArgument,
+               "needs 4 data nodes");
+  EXPECT_ERROR(cluster_config.create(Scheme::coded(3, 3)), Errc::kInvalidArgument,
+               "3 redundant nodes");
+  EXPECT_ERROR(cluster_config.create(Scheme::replicated(6)), Errc::kInvalidArgument, "store has 5");
+  EXPECT_ERROR(cluster_config.create(Scheme::coded(0, 1)), Errc::kInvalidArgument);
+  EXPECT_ERROR(cluster_config.close({}), Errc::kInvalidArgument);
 
   const Scheme five = Scheme::replicated(5);
-  EXPECT_ERROR(charter.set_default(five), Errc::kNotFound, "scheme create");
-  ASSERT_OK(charter.create(five));
-  ASSERT_OK(charter.set_default(five));
-  EXPECT_ERROR(charter.close(five), Errc::kInvalidArgument, "default");
-  ASSERT_OK(charter.set_default({}));
-  EXPECT_ERROR(charter.remove(five), Errc::kExists);
-  ASSERT_OK(charter.close(five));
-  EXPECT_ERROR(charter.set_default(five), Errc::kNotFound);
-  EXPECT_EQ(must(decode_charter(encode_charter(charter))), charter);
-  ASSERT_OK(charter.remove(five));
-  EXPECT_EQ(charter.catalogue.find(five), nullptr);
-  ASSERT_OK(charter.create(five));
-  EXPECT_OK(charter.set_default(five));
+  EXPECT_ERROR(cluster_config.set_default(five), Errc::kNotFound, "scheme create");
+  ASSERT_OK(cluster_config.create(five));
+  ASSERT_OK(cluster_config.set_default(five));
+  EXPECT_ERROR(cluster_config.close(five), Errc::kInvalidArgument, "default");
+  ASSERT_OK(cluster_config.set_default({}));
+  EXPECT_ERROR(cluster_config.remove(five), Errc::kExists);
+  ASSERT_OK(cluster_config.close(five));
+  EXPECT_ERROR(cluster_config.set_default(five), Errc::kNotFound);
+  EXPECT_EQ(must(decode_cluster_config(encode_cluster_config(cluster_config))), cluster_config);
+  ASSERT_OK(cluster_config.remove(five));
+  EXPECT_EQ(cluster_config.catalogue.find(five), nullptr);
+  ASSERT_OK(cluster_config.create(five));
+  EXPECT_OK(cluster_config.set_default(five));
 }
 
-TEST(Charter, ADamagedOneIsRefused) {
-  const std::string good = encode_charter(must(first_charter({.data_nodes = 2})));
+TEST(ClusterConfig, ADamagedOneIsRefused) {
+  const std::string good = encode_cluster_config(must(first_cluster_config({.data_nodes = 2})));
   for (const auto& [from, to] : {std::pair{"\"data_nodes\":2", "\"data_nodes\":3"},
                                  {"\"scheme\":\"none\"", "\"scheme\":\"srs:9,9\""},
                                  {"\"epoch\":0", "\"epoch\":[]"},
@@ -57,7 +60,7 @@ TEST(Charter, ADamagedOneIsRefused) {
                                  {"{", ""}}) {
     std::string bad = good;
     bad.replace(bad.find(from), std::string_view(from).size(), to);
-    EXPECT_ERROR(decode_charter(bad), Errc::kProtocol) << bad;
+    EXPECT_ERROR(decode_cluster_config(bad), Errc::kProtocol) << bad;
   }
 }
 
@@ -71,7 +74,7 @@ class Members : public testing::Test {
 
   Result<std::unique_ptr<Membership>> try_join(const ClusterOptions& options) {
     return Membership::join(
-        options, "tcp://127.0.0.1:1", capacity_, [] {}, rocket::test::kPatience);
+        options, "tcp://127.0.0.1:1", capacity_, [] {}, rocket::test::kTimeout);
   }
   std::unique_ptr<Membership> join() { return must(try_join(options_)); }
 
@@ -105,16 +108,16 @@ TEST_F(Members, ThoseThatStartAtOnceShareOutTheRolesAndAllTheirAmendmentsHold) {
 
   std::vector<std::future<Result<void>>> amending;
   for (std::uint8_t copies = 2; copies <= 6; ++copies) {
-    amending.push_back(amend(*members[copies], [copies](Charter& charter) {
-      return charter.create(Scheme::replicated(copies));
+    amending.push_back(amend(*members[copies], [copies](ClusterConfig& cluster_config) {
+      return cluster_config.create(Scheme::replicated(copies));
     }));
   }
   for (int i = 0; i < 4; ++i) EXPECT_OK(amending[i].get());
   EXPECT_ERROR(amending[4].get(), Errc::kInvalidArgument);
-  ASSERT_TRUE(
-      eventually([&] { return members[0]->standing()->charter.catalogue.entries.size() == 5; }));
-  EXPECT_TRUE(members[0]->standing()->charter.formed());
-  EXPECT_EQ(members[0]->standing()->charter.epoch, 5U);
+  ASSERT_TRUE(eventually(
+      [&] { return members[0]->standing()->cluster_config.catalogue.entries.size() == 5; }));
+  EXPECT_TRUE(members[0]->standing()->cluster_config.formed());
+  EXPECT_EQ(members[0]->standing()->cluster_config.epoch, 5U);
 }
 
 TEST_F(Members, ASuccessorWaitsOutTheHolderEvenIfItsLeaseEndsEarly) {
@@ -129,7 +132,7 @@ TEST_F(Members, ASuccessorWaitsOutTheHolderEvenIfItsLeaseEndsEarly) {
   const auto standing = spare->standing();
   EXPECT_GT(standing->serve_from, promised);
   EXPECT_EQ(standing->role, 0U);
-  EXPECT_EQ(standing->charter.roles[0], (Role{spare->id(), "tcp://127.0.0.1:1", 3, true}));
+  EXPECT_EQ(standing->cluster_config.roles[0], (Role{spare->id(), "tcp://127.0.0.1:1", 3, true}));
   EXPECT_FALSE(join()->standing()->role);
 }
 
@@ -141,20 +144,21 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   second.reset();
   third.reset();
   rocket::test::idle_for(options_.lease + 500ms);
-  EXPECT_EQ(first->standing()->charter.epoch, 3U);
+  EXPECT_EQ(first->standing()->cluster_config.epoch, 3U);
 
   second = join();
-  ASSERT_TRUE(eventually([&] { return first->standing()->charter.roles[2].holder == 0; }));
-  EXPECT_EQ(first->standing()->charter.roles[1].holder, second->id());
+  ASSERT_TRUE(eventually([&] { return first->standing()->cluster_config.roles[2].holder == 0; }));
+  EXPECT_EQ(first->standing()->cluster_config.roles[1].holder, second->id());
   third = join();
-  EXPECT_EQ(third->standing()->charter.roles[2], (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
+  EXPECT_EQ(third->standing()->cluster_config.roles[2],
+            (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
 }
 
 TEST_F(Members, OneThatWasReplacedNeverServesAgain) {
   const auto first = join();
   const auto second = join();
-  ASSERT_OK(amend(*second, [](Charter& charter) {
-              charter.roles[0] = {2, "shm://gone", ++charter.epoch, true};
+  ASSERT_OK(amend(*second, [](ClusterConfig& cluster_config) {
+              cluster_config.roles[0] = {2, "shm://gone", ++cluster_config.epoch, true};
               return Result<void>();
             }).get());
   ASSERT_TRUE(eventually([&] { return first->standing()->deposed; }));
@@ -169,13 +173,14 @@ TEST_F(Members, AnOutageOfEtcdStopsServiceAndReplacesNobody) {
   const auto outage = [&](const std::function<void()>& begin, const std::function<void()>& end) {
     begin();
     const Time began = Clock::now();
-    EXPECT_ERROR(amend(*first, [](Charter&) { return Result<void>(); }).get(), Errc::kTimeout);
+    EXPECT_ERROR(amend(*first, [](ClusterConfig&) { return Result<void>(); }).get(),
+                 Errc::kTimeout);
     std::this_thread::sleep_until(began + options_.lease + 500ms);
     EXPECT_LT(first->standing()->serve_until, began + options_.lease / 2);
     end();
     ASSERT_TRUE(eventually([&] { return serves(*first) && serves(*second); }));
     rocket::test::idle_for(options_.lease + 500ms);
-    EXPECT_EQ(spare->standing()->charter.epoch, 2U);
+    EXPECT_EQ(spare->standing()->cluster_config.epoch, 2U);
     EXPECT_TRUE(eventually([&] { return spare->standing()->present.size() == 3; }));
   };
   // A restart gives every lease a new term; after a pause they have all lapsed.
@@ -189,9 +194,10 @@ TEST_F(Members, NoneServesOnAnEtcdThatHasLostItsData) {
   const auto founder = join();
   EXPECT_EQ(founder->standing()->role, 0U);
   const Time founded = Clock::now();
-  EXPECT_ERROR(amend(*old, [](Charter&) { return Result<void>(); }).get(), Errc::kTimeout, "lost");
+  EXPECT_ERROR(amend(*old, [](ClusterConfig&) { return Result<void>(); }).get(), Errc::kTimeout,
+               "lost");
   EXPECT_LT(old->standing()->serve_until, founded + options_.lease / 2);
-  EXPECT_NE(old->standing()->charter.store, founder->standing()->charter.store);
+  EXPECT_NE(old->standing()->cluster_config.store, founder->standing()->cluster_config.store);
 }
 
 TEST_F(Members, OptionsThatCannotWorkAreRefusedWithTheirRemedy) {

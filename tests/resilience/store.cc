@@ -93,12 +93,13 @@ Client Store::connect(Mode mode, rocketnet::Duration timeout) const {
   return must(Client::connect(addresses(), options));
 }
 
-internal::Charter Store::charter() const {
-  auto etcd = must(internal::Etcd::open({.etcd = {etcd_.url()}}, kPatience));
-  return must(internal::decode_charter(must(etcd.list("/nessie/nessie/charter")).at(0).value));
+internal::ClusterConfig Store::cluster_config() const {
+  auto etcd = must(internal::Etcd::open({.etcd = {etcd_.url()}}, kTimeout));
+  return must(
+      internal::decode_cluster_config(must(etcd.list("/nessie/nessie/charter")).at(0).value));
 }
 
-Process& Store::holder(unsigned role) { return node_at(charter().roles.at(role).address); }
+Process& Store::holder(unsigned role) { return node_at(cluster_config().roles.at(role).address); }
 
 Process& Store::node_at(const std::string& address) {
   const auto found = std::ranges::find(members_, address, &Member::address);
@@ -141,9 +142,9 @@ void Store::restart_dead() {
   }
 }
 
-void Store::await_successor(unsigned role, const internal::Charter& before) const {
+void Store::await_successor(unsigned role, const internal::ClusterConfig& before) const {
   await("a successor", [&] {
-    const internal::MemberId holder = charter().roles[role].holder;
+    const internal::MemberId holder = cluster_config().roles[role].holder;
     return holder != 0 && holder != before.roles[role].holder;
   });
 }

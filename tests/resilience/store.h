@@ -3,8 +3,8 @@
 #include <future>
 
 #include "nessie/rig.h"
-#include "resilience/etcd_server.h"
 #include "replication/membership/cluster_config.h"
+#include "resilience/etcd_server.h"
 #include "support/http.h"
 
 // A resilient store of real processes, and work to keep it busy. Everything throws on failure.
@@ -30,7 +30,7 @@ struct Shape {
   Arguments flags{"--memory", "64M", "--keys", "20000"};
 };
 
-/// Roles are numbered as in the charter: the data nodes, then the redundant ones.
+/// Roles are numbered as in the cluster config: the data nodes, then the redundant ones.
 class Store {
  public:
   /// Starts etcd and the nodes, on `transport`, and returns once all are ready.
@@ -55,8 +55,8 @@ class Store {
   [[nodiscard]] std::string addresses() const;
   /// A patient client of the store's own.
   [[nodiscard]] Client& client() { return *client_; }
-  [[nodiscard]] Client connect(Mode mode, rocketnet::Duration timeout = kPatience) const;
-  [[nodiscard]] internal::Charter charter() const;
+  [[nodiscard]] Client connect(Mode mode, rocketnet::Duration timeout = kTimeout) const;
+  [[nodiscard]] internal::ClusterConfig cluster_config() const;
   [[nodiscard]] Process& holder(unsigned role);
   [[nodiscard]] Process& node_at(const std::string& address);
   [[nodiscard]] std::size_t resident_bytes() const;
@@ -68,7 +68,7 @@ class Store {
   /// Starts the dead nodes again with the same command lines.
   void restart_dead();
   /// Until another than the holder in `before` has the role.
-  void await_successor(unsigned role, const internal::Charter& before) const;
+  void await_successor(unsigned role, const internal::ClusterConfig& before) const;
   /// Until every node is ready, the spares are there, and every scheme has its full tolerance.
   void await_whole();
 

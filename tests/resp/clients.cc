@@ -55,7 +55,7 @@ std::size_t end_of_value(std::string_view bytes, std::size_t at) {
 /// Repeats `attempt` whenever the socket may be ready, until it succeeds.
 void persist(int socket, short event, const Workers& workers,
              const std::function<bool()>& attempt) {
-  for (const auto deadline = rocketnet::deadline_after(kPatience); !attempt();) {
+  for (const auto deadline = rocketnet::deadline_after(kTimeout); !attempt();) {
     if (rocketnet::Clock::now() > deadline) throw std::runtime_error("the Redis port is silent");
     std::size_t work = 0;
     for (rocketnet::Worker* const worker : workers) work += worker->poll();
@@ -118,7 +118,7 @@ std::string encode_command(const Arguments& words) {
 RawClient::RawClient(const std::string& address, Workers workers)
     : socket_(must(rocketnet::internal::connect_socket(endpoint_of(address)))),
       workers_(std::move(workers)) {
-  rocketnet::internal::tune_socket(socket_, kPatience);
+  rocketnet::internal::tune_socket(socket_, kTimeout);
 }
 
 std::size_t RawClient::try_write(std::string_view bytes) {

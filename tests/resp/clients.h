@@ -34,7 +34,7 @@ namespace rocket::test {
 [[nodiscard]] std::string bulk(std::string_view bytes);
 
 /// A plain socket, for tests that need the bytes. A wait polls `workers`, and throws after
-/// `kPatience`.
+/// `kTimeout`.
 class RawClient {
  public:
   /// Without TLS.

@@ -88,7 +88,7 @@ class CommandMaker {
   std::string future() { return std::to_string(lifetime_ += 1'000'003); }
 
   std::string choose(std::string_view kind) {
-    constexpr const char* kMost = "9223372036854775807";
+    constexpr const char* kMax = "9223372036854775807";
     constexpr const char* kLeast = "-9223372036854775808";
     if (kind == "key") return pick({"a", "b", "ab", "k:1", "k:22", "[x]", "q\"\r\n'", "\xff\x01"});
     if (kind == "value" && one_in(20)) return random_bytes(random_() % 40'000, random_());
@@ -98,13 +98,13 @@ class CommandMaker {
                    "1000",   "007",    "+1",   " 1",   "1 ",
                    "-0",     "",       "x",    "0.1",  "-2.5",
                    "3e3",    "1e-20",  "0x10", "inf",  "nan",
-                   "1e4932", "1e9999", kMost,  kLeast, "9223372036854775808"});
+                   "1e4932", "1e9999", kMax,   kLeast, "9223372036854775808"});
     }
     if (kind == "offset") {
       return pick({"0", "1", "2", "5", "-1", "-2", "-7", "100", "-100", "x", "536870912", kLeast});
     }
     if (kind == "lifetime") return one_in(4) ? pick({"0", "-5", "x", "1.5", kLeast}) : future();
-    if (kind == "span") return one_in(20) ? kMost : choose("lifetime");
+    if (kind == "span") return one_in(20) ? kMax : choose("lifetime");
     if (kind == "date") {
       return pick(
           {"4000000000000", "4000000000499", "4000000000500", "5000000000000", "1", "-1", "x"});

@@ -169,7 +169,7 @@ TEST(NessieRedis, APipelineTakesEffectInOrderAcrossKeys) {
     const std::string mark = std::to_string(round);
     writer.write(encode_command({"SET", "data", std::string(round * 20'000, 'd')}) +
                  encode_command({"SET", "ready", mark}));
-    for (const auto end = rocketnet::deadline_after(kPatience);
+    for (const auto end = rocketnet::deadline_after(kTimeout);
          reader.call({"GET", "ready"}) != bulk(mark);) {
       ASSERT_LT(rocketnet::Clock::now(), end);
     }

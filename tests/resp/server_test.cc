@@ -293,7 +293,7 @@ TEST_F(CrowdedRespServer, AThousandUnfinishedCommandsStayWithinTheBound) {
 }
 
 TEST_F(CrowdedRespServer, LargeCommandsAndRepliesTakeTurnsAndNoneIsLost) {
-  options_.network.stall_after = kPatience;
+  options_.network.stall_after = kTimeout;
   const std::string word = random_bytes(3 * kMiB);
   const std::string command = encode_command({"GATE", word, "too many"}) + "FILL 200000\r\n";
   std::vector<RawClient> clients;

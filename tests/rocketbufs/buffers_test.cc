@@ -16,7 +16,7 @@ TEST_P(Buffers, EverySubscriberGetsEveryDeliveryWholeAndInOrder) {
   ASSERT_OK(out.create_buffer(7, 50000));  // After the subscriptions.
   const Strings messages = assorted(600, 10000);
   for (const auto& message : messages) ASSERT_OK(send(out, 7, message));
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(out.flush(kTimeout));
   for (const auto* one : {&*small, &*large, &*elastic}) EXPECT_TRUE(one->data.all() == messages);
 }
 
@@ -43,7 +43,7 @@ TEST_P(Buffers, EmptyDeliveriesAreBoundedAndNoneIsLost) {
   const auto reader = subscriber(1, 4096);
   ASSERT_OK(out.create_buffer(1, 4096));
   for (int i = 0; i < 2000; ++i) ASSERT_OK(send(out, 1, ""));
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(out.flush(kTimeout));
   EXPECT_TRUE(reader->data.all() == Strings(2000));
 }
 
@@ -107,7 +107,7 @@ TEST_P(Buffers, AReaderMayPollAndConsumeInPieces) {
       return got.size() >= expected.size();
     }));
     EXPECT_TRUE(got == expected);
-    EXPECT_OK(sender.flush(kPatience));
+    EXPECT_OK(sender.flush(kTimeout));
   }
 }
 
@@ -122,8 +122,8 @@ TEST_P(Buffers, ALostSubscriberReleasesWhatItHeld) {
   stuck->in.connection().close(Error(Errc::kSystem, "out of tea"));
   for (int i = 0; i < 20; ++i) ASSERT_OK(send(out, 1, std::string(1024, 'x')));
   EXPECT_ERROR(lost.await(1).at(0), Errc::kSystem, "out of tea");
-  EXPECT_ERROR(out.flush(kPatience), Errc::kSystem, "out of tea");
-  EXPECT_OK(out.flush(kPatience));
+  EXPECT_ERROR(out.flush(kTimeout), Errc::kSystem, "out of tea");
+  EXPECT_OK(out.flush(kTimeout));
   EXPECT_EQ(lively->data.size(), sent + 20);
   EXPECT_EQ(out.subscriber_count(1), 1U);
   out.set_peer_lost_cb({});
@@ -133,7 +133,7 @@ TEST_P(Buffers, DestroyingTheSenderLosesNothingAndIsReportedLast) {
   const auto reader = subscriber(1, kMiB);
   ASSERT_OK(out.create_buffer(1, kMiB));
   ASSERT_OK(send(out, 1, "first"));
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(out.flush(kTimeout));
   for (int i = 0; i < 50; ++i) ASSERT_OK(send(out, 1, "more"));
   out = rOut(here);
   EXPECT_ERROR(reader->lost.await(1).at(0), Errc::kClosed);
@@ -185,7 +185,7 @@ TEST_P(Buffers, ABufferCanBeLeftRejoinedAndRemade) {
   }
   EXPECT_ERROR(reader->in.subscribe(1, 4096), Errc::kExists);
   EXPECT_ERROR(reader->in.unsubscribe(2), Errc::kNotFound);
-  (void)out.flush(kPatience);
+  (void)out.flush(kTimeout);
   const std::size_t before = reader->data.size();
   ASSERT_OK(send(out, 1, "old"));
   ASSERT_OK(out.destroy_buffer(1));
@@ -206,7 +206,7 @@ TEST_P(Buffers, AConnectionCanMoveToAnotherSender) {
     EXPECT_ERROR(sender->add_conn(ends.near), Errc::kExists);
     ASSERT_OK(sender->create_buffer(1, 4096));
     ASSERT_OK(send(*sender, 1, sender == &out ? "a" : "b"));
-    ASSERT_OK(sender->flush(kPatience));
+    ASSERT_OK(sender->flush(kTimeout));
     ASSERT_OK(sender->remove_conn(ends.near));
   }
   EXPECT_EQ(reader.data.all(), (Strings{"a", "b"}));
@@ -231,7 +231,7 @@ TEST_P(Buffers, RoundRobinDealsInTurn) {
   for (std::size_t i = 0; i < 200; ++i) {
     ASSERT_OK(send(out, 1, shares.at(i % 2).emplace_back(random_bytes(100, i))));
   }
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(out.flush(kTimeout));
   EXPECT_TRUE(first->data.all() == shares[0]);
   EXPECT_TRUE(second->data.all() == shares[1]);
 }
@@ -317,7 +317,7 @@ TEST(Producer, OneThatOutrunsItsReportsIsToldOfRoom) {
   Result<void> sent;
   for (int i = 0; i < 100'000 && sent; ++i) sent = send(sender, 1, "x", NON_BLOCK);
   EXPECT_ERROR(sent, Errc::kWouldBlock);
-  ASSERT_OK(own.wait_until([&] { return has_room; }, kPatience));
+  ASSERT_OK(own.wait_until([&] { return has_room; }, kTimeout));
   EXPECT_OK(send(sender, 1, "x", NON_BLOCK));
 }
 
@@ -350,7 +350,7 @@ TEST_P(Buffers, ManyThreadsAndWorkersShareOneSender) {
       });
     }
   }
-  ASSERT_OK(sender.flush(kPatience));
+  ASSERT_OK(sender.flush(kTimeout));
   std::map<char, std::size_t> counts;
   for (const auto& message : readers[0]->data.all()) {
     ASSERT_EQ(message, std::string(++counts[message.at(0)], message.at(0)));
@@ -373,12 +373,12 @@ TEST_P(Buffers, TheApplicationMayDriveTheLoopItself) {
   ASSERT_OK(send(out, 2, "when you look"));
   idle_for(20ms);
   EXPECT_EQ(far.data.size(), 0U);
-  ASSERT_OK(own.wait_until([&] { return far.data.size() == 1; }, kPatience));
+  ASSERT_OK(own.wait_until([&] { return far.data.size() == 1; }, kTimeout));
 
   ASSERT_OK(back.create_buffer(1, 4096));
   const Strings messages = assorted(100, 3000);
   for (const auto& message : messages) ASSERT_OK(send(back, 1, message));
-  ASSERT_OK(back.flush(kPatience));
+  ASSERT_OK(back.flush(kTimeout));
   EXPECT_TRUE(near.data.all() == messages);
 }
 

@@ -117,8 +117,8 @@ TEST_P(Callbacks, OneThatWaitsForItselfFailsAtOnce) {
     Result<void> sent;
     for (int i = 0; i < 100 && sent; ++i) sent = send(out, 1, std::string(1000, 'x'));
     outcomes.add(sent);
-    outcomes.add(out.flush(kPatience));
-    outcomes.add(here.wait_until([] { return false; }, kPatience));
+    outcomes.add(out.flush(kTimeout));
+    outcomes.add(here.wait_until([] { return false; }, kTimeout));
   });
   ASSERT_OK(in.subscribe(1, 4096));
   ASSERT_OK(send(out, 1, "go"));

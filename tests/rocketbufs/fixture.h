@@ -42,7 +42,7 @@ class Seen {
 
 inline Options test_options(unsigned threads = 1) {
   return {
-      .threads = threads, .block_timeout = kPatience, .linger = 5s, .network = network_options()};
+      .threads = threads, .block_timeout = kTimeout, .linger = 5s, .network = network_options()};
 }
 
 inline Result<void> send(rOut& out, bid_t bid, std::string_view text, bool blocking = BLOCK,

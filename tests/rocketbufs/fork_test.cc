@@ -12,7 +12,7 @@ inline bool holds_in_child(const std::function<void()>& child) {
   (void)std::fflush(nullptr);
   const pid_t id = ::fork();
   if (id == 0) {
-    ::alarm(static_cast<unsigned>(kPatience / 1s));
+    ::alarm(static_cast<unsigned>(kTimeout / 1s));
     EXPECT_NO_THROW(child());
     (void)std::fflush(nullptr);
     ::_exit(testing::Test::HasFailure() ? 1 : 0);
@@ -43,13 +43,13 @@ TEST_P(RbmqFork, TheChildIsToldToConnectAgainAndTheParentIsUnharmed) {
       expect_refused(sender.publish("t", "lost"));
       expect_refused(sender.borrow(topic, 5));
       expect_refused(sender.commit(loan, 5));
-      expect_refused(sender.flush(kPatience));
-      expect_refused(sender.wait_for_subscribers("t", 1, kPatience));
+      expect_refused(sender.flush(kTimeout));
+      expect_refused(sender.wait_for_subscribers("t", 1, kTimeout));
       expect_refused(listener->subscriber->error());
       expect_refused(listener->subscriber->subscribe("u", [](const Message&) {}));
       expect_refused(listener->subscriber->unsubscribe("t"));
       expect_refused(Publisher::connect(address(), *runtime));
-      expect_refused(broker->drain(kPatience));
+      expect_refused(broker->drain(kTimeout));
       EXPECT_THROW(runtime->poll(), rocketnet::Exception);
       sender = publisher();
       listener->subscriber.reset();
@@ -81,7 +81,7 @@ TEST_P(BuffersFork, TheChildsCallsFailAndItsCopiesLeaveTheParentAlone) {
 
   EXPECT_TRUE(holds_in_child([&] {
     EXPECT_ERROR(send(out, 1, "lost"), Errc::kInvalidArgument, "fork");
-    EXPECT_ERROR(out.flush(kPatience), Errc::kInvalidArgument, "fork");
+    EXPECT_ERROR(out.flush(kTimeout), Errc::kInvalidArgument, "fork");
     EXPECT_ERROR(reader->in.subscribe(2, 4096), Errc::kInvalidArgument, "fork");
     EXPECT_ERROR(reader->in.send_control_msg("lost"), Errc::kInvalidArgument, "fork");
     EXPECT_ERROR(Connection::open(listener.address(), here), Errc::kInvalidArgument, "fork");

@@ -1,5 +1,5 @@
-#include "rocketbufs/fixture.h"
 #include "core/messages.h"
+#include "rocketbufs/fixture.h"
 
 namespace rocket::test {
 
@@ -59,10 +59,12 @@ TEST_P(RawPeer, BreakingTheRulesCostsThatConnectionAlone) {
            {hello, message(Say::kDeliveries, 2, 10U)},                  // No subscription.
            {hello, want, "", message(Say::kDeliveries, 1, 4096U, 1U)},  // Beyond its credit.
            {hello, want, "", message(Say::kDeliveries, 1, wire::kRunFlag, ~0U)},
-           {hello, want, "", message(Say::kGap, 1, wire::Mark{1, 0})},  // Not overwriting.
+           {hello, want, "",
+            message(Say::kGap, 1, wire::StreamPosition{1, 0})},  // Not overwriting.
            {hello, want, "", want},
            {hello, subscribe, subscribe},
-           {hello, subscribe, message(Say::kCredit, 5, wire::Mark{1, 1})},  // More than was sent.
+           {hello, subscribe,
+            message(Say::kCredit, 5, wire::StreamPosition{1, 1})},  // More than was sent.
            {hello, subscribe, message(Say::kRing, 5, wire::RingBody{})},
            {hello, message(Say::kEnded, 1)},
            {hello, message(Say::kControlToInRead, 1)},

@@ -41,14 +41,14 @@ class RbmqLimits : public testing::Test {
 TEST_F(RbmqLimits, SmallRingsShareDescriptorsEvenPastHalfOfTheBudget) {
   constexpr std::size_t kTopics = 1500;  // Of 8 KiB each.
   start("shm", 256, {"--memory-budget", "16M"});
-  options.idle_after = kPatience;
+  options.idle_after = kTimeout;
   std::atomic<std::size_t> received = 0;
   Subscriber reader = must(Subscriber::connect(address, Runtime(options)));
   ASSERT_OK(reader.subscribe(">", [&](const Message&) { ++received; }));
   Publisher sender = must(Publisher::connect(address, Runtime(options)));
   const std::size_t before = open_descriptors();
   for (const std::string& topic : numbered("t", kTopics)) ASSERT_OK(sender.publish(topic, "x"));
-  ASSERT_OK(sender.flush(kPatience));
+  ASSERT_OK(sender.flush(kTimeout));
   EXPECT_TRUE(eventually([&] { return received == kTopics; }));
   EXPECT_LE(open_descriptors(), before + 256 / 4);
 }
@@ -67,7 +67,7 @@ TEST_F(RbmqLimits, AShortageOfDescriptorsIsWaitedOut) {
     ASSERT_OK(sender.publish("t", "job"));
     broker->await_line("deliveries wait for a ring");
     set_descriptor_limit(256, 256);
-    EXPECT_OK(sender.flush(kPatience));
+    EXPECT_OK(sender.flush(kTimeout));
     EXPECT_EQ(heard.await(1), Strings{"job"});
   }
 }
@@ -77,10 +77,10 @@ TEST_F(RbmqLimits, ASubscriberWhoseRingTheBrokerCouldNotTakeReconnects) {
   Seen<std::optional<Error>> outages;
   Subscriber reader = must(Subscriber::connect(address, Runtime(options)));
   reader.set_outage_cb([&](const auto& why) { outages.add(why); });
-  options.idle_after = kPatience;
+  options.idle_after = kTimeout;
   Publisher sender = must(Publisher::connect(address, Runtime(options)));
   ASSERT_OK(sender.publish("t", "so that the broker has its own ring"));
-  ASSERT_OK(sender.flush(kPatience));
+  ASSERT_OK(sender.flush(kTimeout));
   ASSERT_OK(reader.subscribe("t", [](const Message&) {}));
   set_descriptor_limit(8, 256);
   ASSERT_OK(sender.publish("t", "x"));
@@ -124,16 +124,16 @@ TEST_F(RbmqLimits, AThousandConnectionsThatHoldAllTheyMayStayWithinTheBound) {
   EXPECT_ERROR(more, Errc::kLimit, "routing-budget");
   for (std::size_t i = 0; i < 400; ++i) ASSERT_OK(readers[i].unsubscribe("*." + std::to_string(i)));
 
-  std::vector<std::pair<Publisher*, Publisher::Topic>> outlets;
+  std::vector<std::pair<Publisher*, Publisher::Topic>> outbounds;
   senders.reserve(kEach);
   for (const std::string& topic : topics) {
     Publisher& sender = senders.emplace_back(must(Publisher::connect(address, polled)));
     for (const char* kind : {".plain", ".wild.x", ".lossy", ".jobs"})
-      outlets.emplace_back(&sender, must(sender.topic(topic + kind)));
+      outbounds.emplace_back(&sender, must(sender.topic(topic + kind)));
   }
   std::size_t peak = 0;
   for (int round = 0; round < 60; ++round) {
-    for (const auto& [sender, topic] : outlets) {
+    for (const auto& [sender, topic] : outbounds) {
       if (const auto room = sender->borrow(topic, 4000, false)) must(sender->commit(*room, 4000));
     }
     polled.poll(10ms);

@@ -58,7 +58,7 @@ TEST_P(Overwrite, AStalledSubscriberDelaysNobodyAndIsToldItsGap) {
     EXPECT_TRUE(eventually([&] { return lively->next == i + 1; }));
   }
   stalled->paused = false;
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(out.flush(kTimeout));
   EXPECT_EQ(lively->whole, 100U);
   EXPECT_EQ(stalled->next, 100U);
   EXPECT_GE(stalled->missed, 80U);
@@ -105,8 +105,8 @@ TEST_P(Overwrite, NothingTornPassesAForwarderUnderOverload) {
     }
     return end->whole >= 200 && end->missed >= 200;
   }));
-  ASSERT_OK(origin.flush(kPatience));
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(origin.flush(kTimeout));
+  ASSERT_OK(out.flush(kTimeout));
   EXPECT_EQ(end->next, sent);
   EXPECT_EQ(end->wrong, 0U);
 }

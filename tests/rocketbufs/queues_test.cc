@@ -20,7 +20,7 @@ class RbmqQueues : public TransportTest, protected WithBroker {
   }
 
   rbmq::BrokerOptions settings{
-      .queue_bytes = 256 * kKiB, .group_grace = kPatience, .stall_timeout = kPatience};
+      .queue_bytes = 256 * kKiB, .group_grace = kTimeout, .stall_timeout = kTimeout};
   std::string broker_was_here;
 };
 #ifdef __SANITIZE_ADDRESS__  // Sanitized and emulated at once, these are too slow.
@@ -41,11 +41,11 @@ TEST_P(RbmqQueues, WildcardsMatchWholePartsOfOldAndNewTopics) {
                                                 {"a.b", {"a.b"}}};
   std::map<std::string, std::unique_ptr<Reader>> readers;
   for (const auto& [pattern, topics] : expected) readers[pattern] = reader({pattern});
-  EXPECT_OK(sender.wait_for_subscribers("a.b", 4, kPatience));
+  EXPECT_OK(sender.wait_for_subscribers("a.b", 4, kTimeout));
   EXPECT_ERROR(sender.wait_for_subscribers("a.b", 5, 20ms), Errc::kTimeout);
   const Strings all{"a", "a.", "a..c", "a.b", "a.b.c", "ab", "x.b"};
   for (const auto& topic : all) publish_all(sender, topic, {"!"});
-  ASSERT_OK(broker->drain(kPatience));
+  ASSERT_OK(broker->drain(kTimeout));
   for (const auto& [pattern, topics] : expected) {
     Strings got = readers[pattern]->messages.all();
     for (auto& message : got) message.resize(message.find(":!"));
@@ -203,7 +203,7 @@ TEST_P(RbmqQueues, EachMessageReachesOneMemberOfEachGroupAsMembersComeAndGo) {
   }
   first.get();
   second.get();
-  ASSERT_OK(broker->drain(kPatience));
+  ASSERT_OK(broker->drain(kTimeout));
   for (const auto& member : members) {
     EXPECT_GT(member->messages.size(), 0U);
     for (const auto& message : member->messages.all()) got.insert(message);
@@ -269,7 +269,7 @@ TEST_P(RbmqQueues, LeavingAnotherSubscriptionDoesNotFinishTheMessageInHand) {
 }
 
 TEST_P(RbmqQueues, AFloodDoesNotKeepAnotherPublisherOutOfAFullQueue) {
-  constexpr int kMostHandled = 1000;
+  constexpr int kMaxHandled = 1000;
   start();
   std::atomic<int> handled = 0;
   std::atomic<bool> arrived = false;
@@ -285,7 +285,7 @@ TEST_P(RbmqQueues, AFloodDoesNotKeepAnotherPublisherOutOfAFullQueue) {
   const std::string text(4096, ' ');
   for (int i = 0; i < 200; ++i) must(flooder.publish("flood", text));
   ASSERT_OK(other.publish("large", std::string(settings.queue_bytes, 'x')));
-  while (!arrived && handled < kMostHandled) must(flooder.publish("flood", text));
+  while (!arrived && handled < kMaxHandled) must(flooder.publish("flood", text));
   EXPECT_TRUE(arrived);
   ASSERT_OK(member->subscriber->unsubscribe("*"));
   broker.reset();  // Or the flooder would linger over what it still holds.
@@ -303,7 +303,7 @@ TEST_P(RbmqQueues, AFullGroupWithNoMemberKeepsItsJobsAndRefusesMoreUntilOneComes
   Result<void> outcome;
   while (accepted < jobs.size() && (outcome = sender.publish("t", jobs[accepted]))) ++accepted;
   EXPECT_ERROR(outcome, Errc::kLimit, "group \"g\" on \"t\" is full");
-  EXPECT_ERROR(sender.flush(kPatience), Errc::kLimit, "rbmq group delete");
+  EXPECT_ERROR(sender.flush(kTimeout), Errc::kLimit, "rbmq group delete");
   const auto topic = must(sender.topic("t"));
   EXPECT_TRUE(
       eventually([&] { return entry("t", "g").queued + sender.unconfirmed(topic) == accepted; }));
@@ -314,7 +314,7 @@ TEST_P(RbmqQueues, AFullGroupWithNoMemberKeepsItsJobsAndRefusesMoreUntilOneComes
 
   const auto member = reader({"t"}, {.group = "g"});
   ASSERT_TRUE(eventually([&] { return sender.publish("t", jobs[accepted]).has_value(); }));
-  EXPECT_OK(sender.flush(kPatience));
+  EXPECT_OK(sender.flush(kTimeout));
   EXPECT_TRUE(member->messages.await(accepted + 1) == numbered("t:", accepted + 1, 4096));
   EXPECT_EQ(broker->statistics().messages_dropped, 0U);
 }
@@ -331,7 +331,7 @@ TEST_P(RbmqQueues, GroupsWithNoMemberLeaveRoomForTheOthers) {
     ASSERT_OK(Broker::create_group(address(), topic, "g", Runtime(test_options())));
     Publisher sender = publisher(hasty);
     ASSERT_OK(sender.publish(topic, large));
-    refused += sender.flush(kPatience) ? 0 : 1;
+    refused += sender.flush(kTimeout) ? 0 : 1;
   }
   EXPECT_EQ(refused, 3U);
   // The refused messages go with their publishers.
@@ -348,7 +348,7 @@ TEST_P(RbmqQueues, AMessageThatAGroupCouldNeverSendIsRefusedAndNotConfirmed) {
   const auto member = reader({"t"}, {.group = "g"});
   Publisher sender = publisher();
   ASSERT_OK(sender.publish("t", std::string(kMiB, 'x')));
-  EXPECT_ERROR(sender.flush(kPatience), Errc::kNoMemory, "queue-budget");
+  EXPECT_ERROR(sender.flush(kTimeout), Errc::kNoMemory, "queue-budget");
   Publisher next = publisher();
   publish_all(next, "t", {"next"});
   EXPECT_EQ(member->messages.await(1), Strings{"t:next"});
@@ -384,10 +384,10 @@ TEST_P(RbmqQueues, DrainingASubscriberHandsOverAllThatWasConfirmed) {
   Publisher sender = publisher();
   publish_all(sender, "t.x", numbered("", 40, 4096));
   publish_all(sender, "lossy", numbered("", 40, 4096));
-  auto drained = std::async([&] { return lossy->subscriber->drain(kPatience); });
+  auto drained = std::async([&] { return lossy->subscriber->drain(kTimeout); });
   slow->paused = lossy->paused = false;
   publish_all(sender, "t", numbered("", 100));
-  EXPECT_OK(slow->subscriber->drain(kPatience));
+  EXPECT_OK(slow->subscriber->drain(kTimeout));
   EXPECT_EQ(slow->messages.size(), 140U);
   EXPECT_OK(drained.get());
   EXPECT_EQ(lossy->messages.size(), 40U);
@@ -409,7 +409,7 @@ TEST_P(RbmqQueues, ClientsResumeAfterARestartAndSayWhatTheyMayHaveMissed) {
   broker.reset();
 
   EXPECT_ERROR(outages.await(1).at(0), Errc::kClosed, "lost the broker");
-  EXPECT_OK(sender.flush(kPatience));
+  EXPECT_OK(sender.flush(kTimeout));
   const auto topic = must(sender.topic("t0"));
   std::size_t kept = 0;
   for (; const auto room = sender.borrow(topic, 100, false); ++kept)
@@ -420,7 +420,7 @@ TEST_P(RbmqQueues, ClientsResumeAfterARestartAndSayWhatTheyMayHaveMissed) {
 
   for (auto* seen : {&outages, &plain->outages, &member->outages})
     EXPECT_FALSE(seen->await(2).at(1));
-  EXPECT_OK(sender.flush(kPatience));
+  EXPECT_OK(sender.flush(kTimeout));
   EXPECT_ERROR(member->subscriber->acknowledge(stale), Errc::kPeerLost);
   EXPECT_EQ(member->messages.all().at(1), "* lost ?");
   const auto is_gap = [](const std::string& line) { return line.ends_with(" lost ?"); };
@@ -443,13 +443,13 @@ TEST_P(RbmqQueues, APublisherAccountsForEveryMessageAcrossAnOutage) {
   const std::size_t sent = publish_until_held(sender, "t");
   // With no time to drain, the broker confirms what it has queued and abandons the rest.
   EXPECT_ERROR(broker->drain({}), Errc::kTimeout);
-  ASSERT_OK(polled.wait_until([&] { return in_doubt > 0; }, kPatience));
+  ASSERT_OK(polled.wait_until([&] { return in_doubt > 0; }, kTimeout));
   const Broker::Entry group = entry("t", "g");
   member.reset();
   broker.reset();
   start();
   const auto next = reader({"t"});
-  EXPECT_ERROR(sender.flush(kPatience), Errc::kPeerLost, "passed on: " + std::to_string(in_doubt));
+  EXPECT_ERROR(sender.flush(kTimeout), Errc::kPeerLost, "passed on: " + std::to_string(in_doubt));
   publish_all(sender, "t", {"last"});
   Strings rest = numbered("t:", sent, 4096);
   const std::size_t accounted = group.queued + group.unacknowledged + in_doubt;
@@ -476,7 +476,7 @@ TEST_P(RbmqQueues, AClientGivesUpInTimeAndSaysWhatWasNeverSent) {
   EXPECT_ERROR(outages.await(1).at(0), Errc::kDeadlock, "not back yet");
   EXPECT_ERROR(sender.borrow(topic, kMiB), Errc::kClosed, "did not come back");
   EXPECT_EQ(unconfirmed.await(1).at(0), 3U);
-  EXPECT_ERROR(sender.flush(kPatience), Errc::kClosed);
+  EXPECT_ERROR(sender.flush(kTimeout), Errc::kClosed);
   EXPECT_ERROR(listener->subscriber->subscribe("u", [](const Message&) {}), Errc::kClosed,
                "lost the broker");
 }
@@ -494,9 +494,9 @@ TEST_P(RbmqQueues, AMessageCommittedAfterGivingUpIsRefused) {
 /// A queue whose subscriber takes only what the test lets it, and senders that note their wakes.
 class RbmqTap : public testing::Test {
  protected:
-  struct Valve final : rbmq::internal::Tap {
-    using Tap::Tap;
-    bool hand_over(const rbmq::internal::Letter& /*letter*/) override {
+  struct Valve final : rbmq::internal::SubscriptionQueue {
+    using SubscriptionQueue::SubscriptionQueue;
+    bool hand_over(const rbmq::internal::QueuedMessage& /*letter*/) override {
       return allowed > 0 && (--allowed, true);
     }
     std::size_t allowed = 0;
@@ -516,7 +516,7 @@ class RbmqTap : public testing::Test {
 
   void pass_on(std::size_t count) {
     valve->allowed = count;
-    valve->pump();
+    valve->flush();
   }
 
   rbmq::internal::QueueLedger ledger{4 * kMiB};
@@ -557,11 +557,11 @@ TEST(RbmqBackoff, PausesGrowToALimitAndDiffer) {
   Backoff backoff;
   std::set<Duration> longest;
   for (Duration ceiling = Backoff::kFirst; longest.size() < 5;
-       ceiling = std::min(2 * ceiling, Backoff::kLongest)) {
+       ceiling = std::min(2 * ceiling, Backoff::kMax)) {
     const Duration pause = backoff.next();
     ASSERT_GE(pause, ceiling / 2);
     ASSERT_LE(pause, ceiling);
-    ASSERT_TRUE(ceiling < Backoff::kLongest || longest.insert(pause).second);
+    ASSERT_TRUE(ceiling < Backoff::kMax || longest.insert(pause).second);
   }
 }
 

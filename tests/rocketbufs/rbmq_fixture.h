@@ -72,7 +72,7 @@ class WithBroker {
 
   static void publish_all(Publisher& sender, const std::string& topic, const Strings& messages) {
     for (const std::string& message : messages) must(sender.publish(topic, message));
-    must(sender.flush(kPatience));
+    must(sender.flush(kTimeout));
   }
 
   /// Publishes numbered messages of 4 KiB until the topic stays held back. Returns how many.

@@ -24,7 +24,7 @@ TEST_P(Rbmq, KeepsOrderForEachPublisherAndTopic) {
     ASSERT_OK(publishers.at(n++ % 2).publish(topic, message));
     sent[topic + ":" + message[0]].push_back(topic + ":" + message);
   }
-  for (auto& each : publishers) ASSERT_OK(each.flush(kPatience));
+  for (auto& each : publishers) ASSERT_OK(each.flush(kTimeout));
   std::map<std::string, Strings> got;
   for (const auto& message : both->messages.await(400))
     got[message.substr(0, 3)].push_back(message);
@@ -42,7 +42,7 @@ TEST_P(Rbmq, TheNextMessageAfterSubscribingIsReceivedAndNoneAfterLeaving) {
   const auto listener = reader({});
   for (int round = 0; round < 20; ++round) {
     ASSERT_OK(sender.publish("t", "to nobody"));
-    ASSERT_OK(sender.flush(kPatience));
+    ASSERT_OK(sender.flush(kTimeout));
     Seen<std::string> heard;
     const auto hear = [&](const Message& message) { heard.add(std::string(message.text())); };
     ASSERT_OK(listener->subscriber->subscribe("t", hear));
@@ -72,7 +72,7 @@ TEST_P(Rbmq, ASlowSubscriberHoldsBackItsTopicAndLosesNothing) {
   EXPECT_OK(sender.publish("fast", "through"));
   EXPECT_EQ(fast->messages.await(1), Strings{"fast:through"});
   slow->paused = false;
-  ASSERT_OK(sender.flush(kPatience));
+  ASSERT_OK(sender.flush(kTimeout));
   EXPECT_EQ(slow->messages.await(sent).size(), sent);
 }
 
@@ -118,7 +118,7 @@ TEST_P(Rbmq, LargeMessagesTakeTurnsAtASmallBudget) {
   EXPECT_EQ(listener->messages.all().back().size(), 2 + large.size());
 
   ASSERT_OK(sender.publish("a", std::string(3 * kMiB, 'x')));
-  EXPECT_ERROR(sender.flush(kPatience), Errc::kNoMemory, "memory-budget");
+  EXPECT_ERROR(sender.flush(kTimeout), Errc::kNoMemory, "memory-budget");
 }
 
 TEST_P(Rbmq, RefusesWhatIsPastALimitAndCarriesOn) {
@@ -134,11 +134,11 @@ TEST_P(Rbmq, RefusesWhatIsPastALimitAndCarriesOn) {
                "64 MiB");
   EXPECT_ERROR(sender.borrow(Publisher::Topic{99}, 1), Errc::kNotFound, "not this publisher's");
   EXPECT_ERROR(sender.wait_for_subscribers("a", 2, 20ms), Errc::kTimeout);
-  EXPECT_OK(sender.wait_for_subscribers("a", 1, kPatience));
+  EXPECT_OK(sender.wait_for_subscribers("a", 1, kTimeout));
   listener.reset();
   ASSERT_TRUE(eventually([&] { return broker->statistics().topics == 1; }));
   EXPECT_OK(sender.publish("c", "x"));
-  EXPECT_OK(sender.flush(kPatience));
+  EXPECT_OK(sender.flush(kTimeout));
 
   const Connection stranger(address(), Runtime(test_options()), "rbmq/1 publisher");
   ASSERT_TRUE(eventually([&] { return stranger.error().has_value(); }));
@@ -183,13 +183,13 @@ TEST_P(Rbmq, DrainingHandsOverWhatTheBrokerHolds) {
   listener->subscriber->set_broker_lost_cb([&](const Error& why) { ends.add(why); });
   Publisher sender = publisher();
   for (int i = 0; i < 10; ++i) ASSERT_OK(sender.publish("t", "x"));
-  ASSERT_OK(sender.flush(kPatience));
-  ASSERT_OK(broker->drain(kPatience));
+  ASSERT_OK(sender.flush(kTimeout));
+  ASSERT_OK(broker->drain(kTimeout));
   EXPECT_EQ(listener->messages.size(), 10U);
   EXPECT_ERROR(ends.await(1).at(0), Errc::kClosed, "shut down");
   ASSERT_TRUE(eventually([&] { return sender.error().has_value(); }));
   EXPECT_ERROR(sender.publish("t", "x"), Errc::kClosed, "lost the broker");
-  EXPECT_ERROR(sender.flush(kPatience), Errc::kClosed);
+  EXPECT_ERROR(sender.flush(kTimeout), Errc::kClosed);
 }
 
 TEST_P(Rbmq, DrainingFromACallbackDoesNotClaimSuccess) {
@@ -198,7 +198,7 @@ TEST_P(Rbmq, DrainingFromACallbackDoesNotClaimSuccess) {
   const Publisher sender = must(Publisher::connect(own.addresses()[0], Runtime(test_options())));
   ASSERT_TRUE(eventually([&] { return own.statistics().publishers == 1; }));
   Seen<Result<void>> outcomes;
-  rocketbufs::Timer timer(runtime, [&] { outcomes.add(own.drain(kPatience)); });
+  rocketbufs::Timer timer(runtime, [&] { outcomes.add(own.drain(kTimeout)); });
   timer.start({});
   EXPECT_ERROR(outcomes.await(1).at(0), Errc::kDeadlock);
 }

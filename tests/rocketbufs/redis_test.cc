@@ -15,7 +15,7 @@ class RbmqRedis : public testing::Test, protected WithBroker {
                 .resp_address = "127.0.0.1:0",
                 .queue_bytes = 256 * kKiB,
                 .group_grace = {},
-                .stall_timeout = kPatience,
+                .stall_timeout = kTimeout,
                 .resp_stall_timeout = stall_timeout},
                options);
   }
@@ -121,7 +121,7 @@ TEST_F(RbmqRedis, SharesTopicsWithNativeClientsBothWays) {
   EXPECT_EQ(plain->messages.await(1), Strings{"n.a:redis"});
 
   Publisher native = publisher();
-  EXPECT_OK(native.wait_for_subscribers("n.a", 6, kPatience));
+  EXPECT_OK(native.wait_for_subscribers("n.a", 6, kTimeout));
   const Strings messages = assorted(200, 40000);
   auto sending = std::async([&] { publish_all(native, "n.a", messages); });
   Strings expected{"n.a:redis"};
@@ -185,7 +185,7 @@ TEST_F(RbmqRedis, ASubscriberThatHangsUpReleasesThoseItHeld) {
   slow.reset();
   sender.write(rest);
   EXPECT_EQ(sender.call({"CLIENT", "REPLY", "ON"}), "+OK\r\n");
-  EXPECT_OK(native.flush(kPatience));
+  EXPECT_OK(native.flush(kTimeout));
   EXPECT_EQ(broker->statistics().queued_bytes, 0U);
 }
 
@@ -265,9 +265,9 @@ TEST_F(RbmqRedis, DrainingHandsOverWhatItHoldsAndEndsHealth) {
   RawClient listener = redis_on({"SUBSCRIBE", "t"});
   Publisher native = publisher();
   publish_all(native, "t", numbered("", 100));
-  EXPECT_OK(broker->check_health(kPatience));
-  ASSERT_OK(broker->drain(kPatience));
-  EXPECT_ERROR(broker->check_health(kPatience), Errc::kClosed);
+  EXPECT_OK(broker->check_health(kTimeout));
+  ASSERT_OK(broker->drain(kTimeout));
+  EXPECT_ERROR(broker->check_health(kTimeout), Errc::kClosed);
   for (const std::string& text : numbered("", 100)) ASSERT_EQ(listener.read(), message("t", text));
   EXPECT_EQ(listener.read(), "");
 }
@@ -285,7 +285,7 @@ TEST_F(RbmqRedis, AStuckWorkerFailsTheHealthCheck) {
   stuck.await(1);
   EXPECT_ERROR(own.check_health(20ms), Errc::kTimeout, "does not answer");
   release.set_value();
-  EXPECT_OK(own.check_health(kPatience));
+  EXPECT_OK(own.check_health(kTimeout));
 }
 
 }  // namespace rocket::test

@@ -57,7 +57,7 @@ TEST_P(Splice, CreditReturnsOnlyWhenEverySubscriberHasTheData) {
   EXPECT_ERROR(up.origin.flush(100ms), Errc::kTimeout);
   EXPECT_ERROR(send(up.origin, 1, "x", NON_BLOCK), Errc::kWouldBlock);
   ASSERT_OK(stuck->in.unsubscribe(1));
-  ASSERT_OK(up.origin.flush(kPatience));
+  ASSERT_OK(up.origin.flush(kTimeout));
   EXPECT_EQ(lively->data.await(12).size(), 12U);
 }
 
@@ -82,13 +82,13 @@ TEST_P(Splice, TakesOverWhatIsUnconsumedAndHandsBackWhenItEnds) {
   ASSERT_TRUE(eventually([&] { return up.in.get_buf_ref(1).text() == "keptpassed"; }));
   ASSERT_OK(up.in.data_consumed(1, 4));
   ASSERT_OK(out.splice(up.in, 1));
-  ASSERT_OK(up.origin.flush(kPatience));
+  ASSERT_OK(up.origin.flush(kTimeout));
 
   ASSERT_OK(out.unsplice(up.in, 1));
   EXPECT_ERROR(out.unsplice(up.in, 1), Errc::kNotFound);
   ASSERT_OK(send(up.origin, 1, "held"));
   ASSERT_TRUE(eventually([&] { return up.in.get_buf_ref(1).text() == "held"; }));
-  ASSERT_OK(out.flush(kPatience));
+  ASSERT_OK(out.flush(kTimeout));
   EXPECT_EQ(reader->data.all(), Strings{"passed"});
 }
 
@@ -103,7 +103,7 @@ TEST_P(Splice, EndedInACallbackItStillSendsWhatCameBefore) {
   ASSERT_OK(out.splice(up.in, 1));
   for (int i = 0; i < 100; ++i) ASSERT_OK(send(up.origin, 1, "on"));
   ASSERT_OK(send(up.origin, 1, "stop"));
-  ASSERT_OK(up.origin.flush(kPatience));
+  ASSERT_OK(up.origin.flush(kTimeout));
   EXPECT_EQ(reader->data.await(100), Strings(100, "on"));
 }
 
@@ -118,7 +118,7 @@ TEST_P(Splice, AStoppedSubscriberCannotGatherRingsWithoutEnd) {
     const auto has_arrived = [&] {
       return i == 0 ? reader->data.size() > 0 : up.in.get_buf_ref(1).position > 0;
     };
-    EXPECT_EQ(eventually(has_arrived, {}, i <= 16 ? kPatience : 20ms), i <= 16) << i;
+    EXPECT_EQ(eventually(has_arrived, {}, i <= 16 ? kTimeout : 20ms), i <= 16) << i;
   }
   EXPECT_LE(here.memory_used(), 17 * kMiB);
   for (std::size_t i = 1; i <= ups.size(); ++i) {

@@ -41,7 +41,7 @@ TEST_P(RbmqStallsOnEach, SubscribersThatTakeNothingAreCutOffAndToldOfTheGap) {
     EXPECT_TRUE(each->messages.all().back().ends_with(" lost ?"));
   }
   lossy->paused = false;
-  EXPECT_OK(broker->drain(kPatience));  // Those who were cut off earlier are owed nothing now.
+  EXPECT_OK(broker->drain(kTimeout));  // Those who were cut off earlier are owed nothing now.
 }
 
 TEST_P(RbmqStalls, ASlowSubscriberAndOneThatSaysItIsAtWorkLoseNothing) {
@@ -167,7 +167,7 @@ TEST_P(RbmqStalls, AResponderMayAnswerMoreInboxesThanTheBrokerHasTopics) {
   callback.start({});
   inboxes->messages.await(2 * kInboxes);
   ASSERT_OK(responder.publish(handle, rocketnet::bytes_of(std::string_view("again"))));
-  ASSERT_OK(responder.flush(kPatience));
+  ASSERT_OK(responder.flush(kTimeout));
   const Strings got = inboxes->messages.await(2 * kInboxes + 1);
   EXPECT_EQ(std::set(got.begin(), got.end()).size(), 2 * kInboxes + 1);
   EXPECT_EQ(got.size(), 2 * kInboxes + 1);
@@ -184,7 +184,7 @@ TEST_P(RbmqStalls, TopicsThatAreNotInUseAreLetGo) {
   EXPECT_TRUE(eventually([&] { return broker->statistics().topics <= 16; }));
   const auto listener = reader({"kept", "inbox.7"});
   ASSERT_OK(responder.publish(handle, rocketnet::bytes_of(std::string_view("1"))));
-  ASSERT_OK(responder.flush(kPatience));
+  ASSERT_OK(responder.flush(kTimeout));
   listener->messages.await(1);
   publish_all(responder, "inbox.7", {"2"});
   EXPECT_EQ(listener->messages.await(2), (Strings{"kept:1", "inbox.7:2"}));
@@ -196,18 +196,18 @@ TEST_P(RbmqStalls, ABrokerThatCanTakeNoMoreSaysSoInItsHealthAndItsLog) {
   settings.routing_budget = kMiB;
   start();
   auto full = reader(numbered("t", 100));
-  EXPECT_ERROR(broker->check_health(kPatience), Errc::kLimit, "max-topics");
+  EXPECT_ERROR(broker->check_health(kTimeout), Errc::kLimit, "max-topics");
   EXPECT_TRUE(eventually([&] { return log.has("limit of 100 topics"); }));
   full = reader({});
   EXPECT_TRUE(eventually([&] { return broker->statistics().routing_bytes == 0; }));
-  EXPECT_OK(broker->check_health(kPatience));
+  EXPECT_OK(broker->check_health(kTimeout));
 
   Result<void> outcome;
   for (const std::string& pattern : numbered("*.a.b.c.d.e.f.g.h.i.j.k.l.m.n.o.p.", 100)) {
     if (outcome) outcome = full->subscriber->subscribe(pattern, [](const Message&) {});
   }
   EXPECT_ERROR(outcome, Errc::kLimit, "routing-budget");
-  EXPECT_ERROR(broker->check_health(kPatience), Errc::kLimit, "routing-budget");
+  EXPECT_ERROR(broker->check_health(kTimeout), Errc::kLimit, "routing-budget");
 }
 
 TEST_P(RbmqStalls, ControlMessagesThatNobodyReadsAreBoundedInSum) {

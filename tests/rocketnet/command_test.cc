@@ -22,10 +22,10 @@ void expect_exit(const Arguments& words, int status, std::string_view complaint)
   EXPECT_CONTAINS(outcome.errors, complaint);
 }
 
-using Trial = TransportTest;
-ROCKET_TEST_ON_REAL(Trial);
+using SelfTest = TransportTest;
+ROCKET_TEST_ON_REAL(SelfTest);
 
-TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
+TEST_P(SelfTest, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
   const TempDir folder;
   const std::string secret = folder.write("secret", "open-sesame-0123\n");
   Process server(rocketnet_with({"serve", "--listen", fresh_address(), "--hello-timeout", "1m"}),
@@ -49,7 +49,7 @@ TEST_P(Trial, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
   EXPECT_EQ(server.output(), "");
 }
 
-TEST_P(Trial, TheManualsExampleRuns) {
+TEST_P(SelfTest, TheManualsExampleRuns) {
   const TempDir folder;
   Process example(
       {built("examples/remote_counter"), fresh_address()},

@@ -220,7 +220,7 @@ TEST_P(Contract, OneSidedOperationsNeedNoPollAtTheTarget) {
   const RemoteRegion remote = lend(8);
   const Ticket ticket = must(client->post(Op::write(bytes_of("x"), remote.at(0))));
   if (client->one_sided()) {
-    EXPECT_OK(client->wait(ticket, kPatience));
+    EXPECT_OK(client->wait(ticket, kTimeout));
   } else {
     EXPECT_ERROR(client->wait(ticket, 20ms), Errc::kTimeout);
     EXPECT_OK(finish(client, ticket));  // The deadline failed the call, and not the operation.

@@ -33,7 +33,7 @@ class Crowded : public PairTest {
  protected:
   void SetUp() override {
     options.network.max_buffered_bytes = kBudget;
-    options.network.stall_after = kPatience;
+    options.network.stall_after = kTimeout;
   }
 
   void join_many(std::size_t count) {

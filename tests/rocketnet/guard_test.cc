@@ -9,10 +9,10 @@
 #include "memory/mapping.h"
 #include "pair.h"
 #include "rocketnet/events.h"
-#include "transport/shm/side_channel.h"
 #include "support/certificates.h"
 #include "support/logs.h"
 #include "support/process.h"
+#include "transport/shm/side_channel.h"
 #include "wire/frame.h"
 #include "wire/handshake.h"
 
@@ -22,7 +22,7 @@ namespace {
 using namespace rocketnet::internal;
 
 NetworkOptions with_secret(std::string secret) {
-  return {.secret = std::move(secret), .hello_timeout = kPatience, .tls = test_certificate()};
+  return {.secret = std::move(secret), .hello_timeout = kTimeout, .tls = test_certificate()};
 }
 
 class Door : public PairTest {
@@ -94,7 +94,7 @@ TEST_P(Door, ACallerWaitsForAListenerThatStartsLate) {
   listener = {};
   Timer late(server_worker, [&] { listen(address); });
   late.start(50ms);
-  EXPECT_OK(dial(address, {.network = network(), .retry_for = kPatience}));
+  EXPECT_OK(dial(address, {.network = network(), .retry_for = kTimeout}));
 }
 
 TEST_P(Door, AListenerThatNeverPollsCostsTheCallerItsDeadline) {
@@ -343,7 +343,7 @@ TEST_F(Listening, AnotherUserNeedsTheSharedMemoryGroup) {
   EXPECT_CONTAINS(refused.output, "another user");
   EXPECT_CONTAINS(log.text(), "another user (65534)");
 
-  listen(test::fresh_address("shm"), {{.shm_group = "root", .hello_timeout = kPatience}});
+  listen(test::fresh_address("shm"), {{.shm_group = "root", .hello_timeout = kTimeout}});
   EXPECT_CONTAINS(call_in_group("65533").output, "--shm-group");
   EXPECT_EQ(call_in_group("0").output, "connected\n");
   EXPECT_ERROR(server_worker.listen("shm://unused", {}, {{.shm_group = "no such group"}}),

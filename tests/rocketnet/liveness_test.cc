@@ -14,8 +14,8 @@ namespace {
 
 /// Lends each caller a region, whose key is its first message, and answers "count" with the number
 /// of messages before it.
-struct Lender final : ConnectionHandler {
-  explicit Lender(Connection made) : connection(std::move(made)) {
+struct ZeroCopySender final : ConnectionHandler {
+  explicit ZeroCopySender(Connection made) : connection(std::move(made)) {
     connection.set_handler(this);
     const Region region = must(Region::create(kMiB, {.atomic_domain = connection.atomic_domain()}));
     must(
@@ -42,7 +42,7 @@ struct Lender final : ConnectionHandler {
 
 ROCKET_ROLE(lender) {
   Worker worker;
-  std::list<Lender> lenders;
+  std::list<ZeroCopySender> lenders;
   const Listener listener = must(worker.listen(
       arguments.at(0), [&](Connection made) { lenders.emplace_back(std::move(made)); },
       {network_options()}));
@@ -57,7 +57,7 @@ struct Borrower {
     options.network.stall_after = stall_after;
     options.network.dead_after = dead_after;
     peer.take(must(worker.connect(address, options)));
-    must(worker.poll_until([&] { return !peer.messages.empty(); }, kPatience));
+    must(worker.poll_until([&] { return !peer.messages.empty(); }, kTimeout));
     Bytes key = bytes_of(peer.messages.front());
     remote = internal::take<RemoteRegion>(key).value();
   }
@@ -72,10 +72,10 @@ struct Borrower {
   }
 
   Result<void> perform(const Op& op) {
-    return peer->post(op).and_then([&](Ticket ticket) { return peer->wait(ticket, kPatience); });
+    return peer->post(op).and_then([&](Ticket ticket) { return peer->wait(ticket, kTimeout); });
   }
 
-  bool await(const std::function<bool()>& condition, Duration timeout = kPatience) {
+  bool await(const std::function<bool()>& condition, Duration timeout = kTimeout) {
     return eventually(condition, {&worker}, timeout);
   }
 

@@ -16,7 +16,7 @@ class Calls : public ConnectedTest {
     callee->on_request([this](const Request& request) { owed.push_back(request.id); });
   }
 
-  Result<void> call(std::string_view body, Duration timeout = kPatience) {
+  Result<void> call(std::string_view body, Duration timeout = kTimeout) {
     return caller->call(7, bytes_of(body), timeout, [this](const Result<Bytes>& reply) {
       replies.push_back(reply.map([](Bytes bytes) { return std::string(text_of(bytes)); }));
     });

@@ -22,7 +22,7 @@ constexpr Duration kGuessTime = 250ms;
 class Secrets : public testing::Test, public Pair {
  protected:
   Result<Connection> call_with(const char* secret, const TlsOptions& tls = {}) {
-    return dial(listener.address(), {{.secret = secret, .hello_timeout = kPatience, .tls = tls}});
+    return dial(listener.address(), {{.secret = secret, .hello_timeout = kTimeout, .tls = tls}});
   }
 
   /// Only beyond loopback does it ask for the secret.
@@ -82,12 +82,12 @@ TEST_F(Secrets, AReadableFileBehindALinkWorksAndFollowsTheLink) {
 
 TEST_F(Secrets, GuessesAreSlowedAndLoggedSparinglyWhileOthersAreServed) {
   constexpr int kGuesses = 100;
-  listen("tcp://127.0.0.1:0", {{.secret = kRight, .hello_timeout = kPatience}});
+  listen("tcp://127.0.0.1:0", {{.secret = kRight, .hello_timeout = kTimeout}});
   join(client, server, {{.secret = kRight}});
   int refused = 0;
   const auto start = Clock::now();
   for (int i = 0; i < kGuesses; ++i) {
-    client_worker.connect(listener.address(), {{.secret = kWrong, .hello_timeout = kPatience}},
+    client_worker.connect(listener.address(), {{.secret = kWrong, .hello_timeout = kTimeout}},
                           [&](const Result<Connection>& made) {
                             EXPECT_ERROR(made, Errc::kDenied, "different secrets");
                             EXPECT_GE(Clock::now() - start, kGuessTime);
@@ -119,7 +119,7 @@ TEST_F(Secrets, AWrongPasswordOverHttpIsSlowedAndLogged) {
 TEST_F(Secrets, ReloadRenewsBothDirectionsAndKeepsWhatWorksOverWhatDoesNot) {
   const TlsOptions tls = make_certificate(folder, "IP:127.0.0.1");
   const NetworkOptions network{
-      .hello_timeout = kPatience, .tls = tls, .secret_file = folder.write("secret", kWrong)};
+      .hello_timeout = kTimeout, .tls = tls, .secret_file = folder.write("secret", kWrong)};
   listen("tls://127.0.0.1:0", {network});
   serve_metrics("https", network);
   join(client, server, {network});

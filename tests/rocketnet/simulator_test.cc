@@ -88,7 +88,7 @@ TEST(Simulator, OnlyItsOwnPollsAdvanceAWorkerAndAStallStopsThem) {
   EXPECT_TRUE(client.stalled());
   EXPECT_EQ(text_at(scene.region, 0, 1), "\1");
   client.resume();
-  EXPECT_OK(scene.client->wait(2, kPatience));
+  EXPECT_OK(scene.client->wait(2, kTimeout));
 }
 
 TEST(Simulator, ACutEndsBothEndsAndAServedListenerTakesABlockingCall) {

@@ -45,7 +45,7 @@ class EchoServer {
 
 /// Waits for the region that an `EchoServer` lends.
 RemoteRegion await_loan(Worker& worker, const Peer& peer) {
-  must(worker.poll_until([&] { return !peer.messages.empty(); }, kPatience));
+  must(worker.poll_until([&] { return !peer.messages.empty(); }, kTimeout));
   RemoteRegion remote;
   std::memcpy(static_cast<void*>(&remote), peer.messages.front().data(), sizeof remote);
   return remote;
@@ -57,7 +57,7 @@ bool embed(Worker& worker, const std::function<bool()>& done) {
     while (!done() && !worker.arm()) worker.poll();
     if (done()) return true;
     pollfd watched{worker.descriptor(), POLLIN, 0};
-    if (::poll(&watched, 1, static_cast<int>(kPatience / 1ms)) == 0) return false;
+    if (::poll(&watched, 1, static_cast<int>(kTimeout / 1ms)) == 0) return false;
     worker.poll();
   }
 }
@@ -79,7 +79,7 @@ TEST_P(Threads, SleepingWorkersNeverMissAWakeUp) {
     const std::string message(peer.messages.size() % 250 == 0 ? 600 * kKiB : 8, 'x');
     must(peer->post(Op::send(bytes_of(message))));
   };
-  EXPECT_OK(worker.poll_until([&] { return peer.messages.size() > kRounds; }, kPatience));
+  EXPECT_OK(worker.poll_until([&] { return peer.messages.size() > kRounds; }, kTimeout));
 }
 
 TEST_P(Threads, AWorkerRunsInsideAnotherLoop) {
@@ -89,7 +89,7 @@ TEST_P(Threads, AWorkerRunsInsideAnotherLoop) {
   peer.after_event = [&] { must(peer->post(Op::send(bytes_of("again")))); };
   worker.connect(server.address(), {network()},
                  [&](Result<Connection> made) { peer.take(must(std::move(made))); });
-  const auto deadline = deadline_after(kPatience);
+  const auto deadline = deadline_after(kTimeout);
   EXPECT_TRUE(
       embed(worker, [&] { return peer.messages.size() > kRounds || Clock::now() > deadline; }));
   EXPECT_GT(peer.messages.size(), kRounds);
@@ -107,7 +107,7 @@ TEST_P(Threads, ClientsOnSeveralThreadsShareARegionAndLoseNoUpdate) {
     EXPECT_OK(peer->expose(shared, Access::kRead));
     const RemoteRegion remote = await_loan(worker, peer);
     for (std::uint64_t& previous : std::span(seen).subspan(first, kEach)) {
-      ASSERT_OK(peer->wait(must(peer->post(Op::fetch_add(remote.at(0), 1, previous))), kPatience));
+      ASSERT_OK(peer->wait(must(peer->post(Op::fetch_add(remote.at(0), 1, previous))), kTimeout));
     }
   };
   {

@@ -8,10 +8,10 @@
 
 #include "base/ip.h"
 #include "pair.h"
-#include "transport/rdma/cm.h"
 #include "rocketnet/doctor.h"
 #include "support/logs.h"
 #include "support/process.h"
+#include "transport/rdma/cm.h"
 
 namespace rocket::test {
 namespace {
@@ -130,7 +130,7 @@ TEST_P(TwoDevices, AnIdleConnectionNoticesThatItsPathIsGoneAndTheOtherDeviceGoes
   listen("rdma://" + second_host() + ":0");
   Peer near;
   Peer far;
-  join(near, far, {{.hello_timeout = kPatience, .stall_after = 500ms}});
+  join(near, far, {{.hello_timeout = kTimeout, .stall_after = 500ms}});
   const auto set_interface = [](const char* state) {
     return run({"sh", "-c", "PATH=$PATH:/usr/sbin:/sbin ip link set dummy1 $0", state}).status;
   };

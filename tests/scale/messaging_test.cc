@@ -16,7 +16,7 @@ class RbmqScale : public TransportTest {
   /// Each host publishes one small message on a topic of its own, and subscribes to every topic.
   static void check_formulas(std::size_t hosts) {
     SCOPED_TRACE(std::to_string(hosts) + " hosts");
-    const rbmq::Options options{.idle_after = kPatience, .linger = {}, .network = network()};
+    const rbmq::Options options{.idle_after = kTimeout, .linger = {}, .network = network()};
     const auto broker =
         must(rbmq::Broker::start({.addresses = {fresh_address()}}, rbmq::Runtime(options)));
     const rbmq::Runtime clients(options);
@@ -34,7 +34,7 @@ class RbmqScale : public TransportTest {
 
     for (std::size_t host = 0; host < hosts; ++host) {
       must(publishers[host].publish(std::to_string(host), "news"));
-      must(publishers[host].flush(kPatience));
+      must(publishers[host].flush(kTimeout));
     }
     ASSERT_TRUE(eventually([&] { return received == hosts * hosts; }));
     const rbmq::Broker::Statistics statistics = broker.statistics();

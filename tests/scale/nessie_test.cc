@@ -30,7 +30,7 @@ class SimulatedStore {
       NodeOptions options = node_options(address, peers_);
       options.memory_bytes = kMiB;
       Host& host = hosts_.emplace_back();
-      host.core = must(Core::start(host.worker, options, rigging()));
+      host.core = must(Core::start(host.worker, options, hooks()));
     }
     // A node has joined a peer once it has a view of it.
     await([&] { return std::ranges::all_of(hosts_, std::bind_front(knows_all, nodes)); });
@@ -40,7 +40,7 @@ class SimulatedStore {
   Caller& add_client(Mode mode, std::optional<unsigned> local_node = {}) {
     ClientOptions options = client_options(mode);
     options.shortcut = false;
-    internal::Rigging rig = rigging();
+    internal::TestHooks rig = hooks();
     rig.local_node = local_node;
     Caller& caller = callers_.emplace_back();
     caller.engine = std::make_unique<Engine>(caller.worker, internal::Directory{peers_, peers_},
@@ -87,7 +87,7 @@ class SimulatedStore {
     return true;
   }
 
-  internal::Rigging rigging() { return {.clock = &now_, .seed = simulation_.random().next()}; }
+  internal::TestHooks hooks() { return {.clock = &now_, .seed = simulation_.random().next()}; }
 
   void await(const std::function<bool()>& condition) {
     for (unsigned turn = 0; !condition(); ++turn) {

@@ -90,7 +90,7 @@ TEST_F(Servers, SighupRenewsEveryPortAndBadFilesChangeNothing) {
       EXPECT_EQ(talk(address, "AUTH " + secret + "\r\nQUIT\r\n").output, "+OK\r\n+OK\r\n");
     }
     Worker worker;
-    const NetworkOptions network{.secret = secret, .hello_timeout = kPatience};
+    const NetworkOptions network{.secret = secret, .hello_timeout = kTimeout};
     EXPECT_OK(worker.connect(store, {network}));
     for (const std::string& address : native) {
       ConnectOptions options{network};
@@ -155,8 +155,8 @@ TEST(SmallNode, HoldsLittleOfCommandsThatItCouldNeverStore) {
     const Crowd crowd =
         connect_crowd(address, 6, std::string("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$") + length + "\r\n");
     for (const internal::Fd& socket : crowd) {
-      const timeval patience{.tv_sec = 0, .tv_usec = 50'000};
-      ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+      const timeval timeout{.tv_sec = 0, .tv_usec = 50'000};
+      ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
       for (int i = 0; i < 11; ++i) {
         if (::send(socket.get(), piece.data(), piece.size(), MSG_NOSIGNAL) < std::ssize(piece))
           break;

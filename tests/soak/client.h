@@ -36,7 +36,7 @@ void pace(rocketnet::Duration time);
 /// The first success of `attempt`, which fails if its server is killed meanwhile.
 template <class Attempt>
 auto persist(Attempt attempt) {
-  for (const auto deadline = rocketnet::Clock::now() + test::kPatience;;) {
+  for (const auto deadline = rocketnet::Clock::now() + test::kTimeout;;) {
     auto result = attempt();
     if (result || rocketnet::Clock::now() > deadline) return rocketnet::must(std::move(result));
     pace(std::chrono::milliseconds(100));

@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 
 constexpr unsigned kPublishers = 4;
 constexpr unsigned kInboxes = 6;
-constexpr std::size_t kLongestMessage = 100'000;
+constexpr std::size_t kMaxMessage = 100'000;
 constexpr std::size_t kWindow = 8192;
 constexpr Duration kLostAfter = 30s;
 
@@ -69,7 +69,7 @@ rbmq::Runtime make_runtime() { return rbmq::Runtime({.network = client_network()
     for (std::uint64_t message = first; message <= last; ++message) {
       outbox.life[message] = ::getpid();
       if (message % 97 != 0 || !injects("loss"))
-        messages.push_back(content(number, message, kLongestMessage));
+        messages.push_back(content(number, message, kMaxMessage));
     }
     outbox.begun = last;
     if (send(topic_of(number), messages)) {
@@ -92,7 +92,7 @@ ROCKET_ROLE(publisher) {
       return publisher.publish(topic, message).has_value();
     };
     const bool queued = std::ranges::all_of(messages, publish);
-    return publisher.flush(test::kPatience) && queued;
+    return publisher.flush(test::kTimeout) && queued;
   });
 }
 
@@ -131,7 +131,7 @@ class Inbox {
     const std::lock_guard lock(mutex_);
     if (in_gap_.exchange(false)) excuse_the_past();
     const unsigned publisher = topic.back() - '0';
-    const std::uint64_t message = check_content(bytes, publisher, kLongestMessage);
+    const std::uint64_t message = check_content(bytes, publisher, kMaxMessage);
     const bool again = tracks_.at(publisher).received[message].exchange(message) == message;
     if (again && !redelivered) broken(fmt::format("message {} of {} came twice", message, topic));
     Window& life = ledger_.outboxes.at(publisher).life;

@@ -12,10 +12,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kTick = 50ms;
-constexpr Duration kLongestCalm = 3s;
-constexpr Duration kLongestAbsence = 1s;
+constexpr Duration kMaxCalm = 3s;
+constexpr Duration kMaxAbsence = 1s;
 constexpr int kFootprints = 60;
-constexpr unsigned kMostFailures = 5;
+constexpr unsigned kMaxFailures = 5;
 
 std::string last_words(test::Process& process) {
   constexpr std::size_t kShown = 1500;
@@ -46,10 +46,10 @@ void Stage::limit_server_kills(std::function<unsigned()> allowance) {
 
 void Stage::play() {
   const auto began = Clock::now();
-  auto strike_at = began + up_to(kLongestCalm);
+  auto strike_at = began + up_to(kMaxCalm);
   auto measure_at = began;
-  for (auto now = began; now < began + length_ && failures_ < kMostFailures; now = Clock::now()) {
-    tend();
+  for (auto now = began; now < began + length_ && failures_ < kMaxFailures; now = Clock::now()) {
+    tick();
     if (now >= measure_at) {
       for (Actor& actor : actors_) {
         if (actor.fate != Fate::kSpared || !actor.process) continue;
@@ -59,12 +59,12 @@ void Stage::play() {
     }
     if (now >= strike_at) {
       strike();
-      strike_at = now + up_to(kLongestCalm);
+      strike_at = now + up_to(kMaxCalm);
     }
     std::this_thread::sleep_for(kTick);
   }
   for (Actor& actor : actors_) actor.restart_at = {};
-  tend();
+  tick();
   judge();
 }
 
@@ -101,11 +101,11 @@ void Stage::strike() {
 void Stage::kill(Actor& actor) {
   if (!actor.process || !actor.process->running()) return;
   actor.process.reset();
-  actor.restart_at = Clock::now() + up_to(kLongestAbsence);
+  actor.restart_at = Clock::now() + up_to(kMaxAbsence);
   ++actor.kills;
 }
 
-void Stage::tend() {
+void Stage::tick() {
   for (Actor& actor : actors_) {
     if (actor.process && !actor.process->running()) {
       ADD_FAILURE() << name_ << ": " << actor.name << " ended with status " << actor.process->wait()
@@ -115,7 +115,7 @@ void Stage::tend() {
       actor.process.reset();
       actor.footprints.clear();
     }
-    if (!actor.process && Clock::now() >= actor.restart_at && failures_ < kMostFailures) {
+    if (!actor.process && Clock::now() >= actor.restart_at && failures_ < kMaxFailures) {
       actor.process = std::make_unique<test::Process>(actor.command_line);
     }
   }
@@ -136,8 +136,8 @@ void Stage::judge() {
 }
 
 void Stage::await(const std::string& what, const std::function<bool()>& condition) {
-  for (const auto deadline = Clock::now() + test::kPatience; failures_ < kMostFailures;) {
-    tend();
+  for (const auto deadline = Clock::now() + test::kTimeout; failures_ < kMaxFailures;) {
+    tick();
     if (condition()) return;
     if (Clock::now() > deadline) break;
     std::this_thread::sleep_for(kTick);
@@ -150,7 +150,7 @@ void Stage::await(const std::string& what, const std::function<bool()>& conditio
 }
 
 void Stage::kill_clients() {
-  tend();
+  tick();
   for (Actor& actor : actors_) {
     if (actor.is_server) continue;
     actor.process.reset();

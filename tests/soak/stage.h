@@ -61,7 +61,7 @@ class Stage {
   Duration up_to(Duration most);
   void strike();
   void kill(Actor& actor);
-  void tend();
+  void tick();
   void judge();
 
   const std::string name_;

@@ -17,10 +17,10 @@ using nessie::Errc;
 using nessie::Operation;
 using rocketnet::must;
 
-constexpr unsigned kMostClients = 8;
+constexpr unsigned kMaxClients = 8;
 constexpr unsigned kKeysEach = 32;
-constexpr unsigned kKeys = kMostClients * kKeysEach;
-constexpr std::size_t kLongestValue = 100'000;
+constexpr unsigned kKeys = kMaxClients * kKeysEach;
+constexpr std::size_t kMaxValue = 100'000;
 const std::string kCounter = "counter";
 
 enum class Verdict : std::uint8_t { kInDoubt, kDone, kRefused };
@@ -49,7 +49,7 @@ struct Ledger {
   std::array<History, kKeys> keys;
   Count increments_begun;
   Count increments_done;
-  std::array<Count, kMostClients> writes;
+  std::array<Count, kMaxClients> writes;
   Count reads;
   Count unavailable;
 };
@@ -88,7 +88,7 @@ class Checker {
     history.verdict(write) = Verdict::kInDoubt;
     history.begun = write;
     const std::string name = key_name(key);
-    const std::string value = content(key, write, kLongestValue);
+    const std::string value = content(key, write, kMaxValue);
     nessie::Result<nessie::Outcome> result;
     if (write != 2 || !injects("loss")) {
       result = run_(erases(key, write) ? Operation::erase(name) : Operation::put(name, value));
@@ -111,7 +111,7 @@ class Checker {
     if (!answered(result)) return std::nullopt;
     ++ledger_.reads;
     if (result) {
-      const std::uint64_t found = check_content(value, key, kLongestValue);
+      const std::uint64_t found = check_content(value, key, kMaxValue);
       if (history.allows(found, floor)) return "";
       return fmt::format("key {} has write {}, though {} was acknowledged", key, found, floor);
     }

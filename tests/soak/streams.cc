@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 constexpr unsigned kStreams = 2;
 constexpr unsigned kViewers = 5;
 constexpr std::uint64_t kListed = 4;
-constexpr std::size_t kLongestSegment = 250'000;
+constexpr std::size_t kMaxSegment = 250'000;
 
 struct Ledger {
   std::array<Count, kStreams> begun;  ///< Segments are numbered from 1, through all lives.
@@ -92,7 +92,7 @@ ROCKET_ROLE(encoder) {
   const std::uint64_t first = begun + 1;
   for (announce_ready();; pace(250ms)) {
     const std::uint64_t newest = ++begun;
-    std::string segment = content(stream, newest, kLongestSegment);
+    std::string segment = content(stream, newest, kMaxSegment);
     if (newest % 20 == 0 && injects("loss")) segment.pop_back();
     ingest.put(fmt::format("/cam{}/{}.ts", stream, newest), segment);
 
@@ -116,7 +116,7 @@ void watch(Http& edge, Ledger& ledger, unsigned stream, Count& watched) {
     const Http::Reply reply = edge.get(fmt::format("/cam{}/{}", stream, name));
     if (reply.status == 0 || reply.reconnected) return;
     if (reply.status == 200) {
-      if (check_content(reply.body, stream, kLongestSegment) != number)
+      if (check_content(reply.body, stream, kMaxSegment) != number)
         broken(name + " has another segment's bytes");
       watched = number;
       ++ledger.segments;

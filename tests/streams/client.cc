@@ -16,11 +16,11 @@ namespace rocket::test {
 
 Client::Client(const std::string& url, bool is_slow)
     : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-  const timeval patience{std::chrono::duration_cast<std::chrono::seconds>(kPatience).count(), 0};
+  const timeval timeout{std::chrono::duration_cast<std::chrono::seconds>(kTimeout).count(), 0};
   const int one = 1;
   const int little = 16 * 1024;
-  ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-  ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   ::setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &one, sizeof one);
   const int packet = 1400;  // The server's kernel sizes its own buffer from this.
   if (is_slow) {

@@ -38,7 +38,7 @@ struct ProcessOptions {
 
 /// A child process. It is killed on destruction, and when the thread that made it ends.
 ///
-/// A wait polls `workers` meanwhile. One that outlasts `kPatience` throws, with the child's output.
+/// A wait polls `workers` meanwhile. One that outlasts `kTimeout` throws, with the child's output.
 class Process {
  public:
   /// The first word is a path, or is looked up in `$PATH`. If it cannot run, the status is 127.
@@ -68,7 +68,7 @@ class Process {
   int terminate(const Workers& workers = {});
 
   /// The exit status, or 128 plus the signal that ended it.
-  int wait(const Workers& workers = {}, rocketnet::Duration timeout = kPatience);
+  int wait(const Workers& workers = {}, rocketnet::Duration timeout = kTimeout);
   [[nodiscard]] bool running();
 
   [[nodiscard]] pid_t id() const { return id_; }

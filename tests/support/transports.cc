@@ -30,7 +30,7 @@ std::string fresh_address(const std::string& scheme) {
 }
 
 rocketnet::NetworkOptions network_options() {
-  return {.insecure = true, .hello_timeout = kPatience, .tls = test_certificate()};
+  return {.insecure = true, .hello_timeout = kTimeout, .tls = test_certificate()};
 }
 
 std::vector<std::string> network_flags() {

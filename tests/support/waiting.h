@@ -11,13 +11,13 @@
 namespace rocket::test {
 
 /// Long enough for a sanitized program in the emulated guest on a busy host.
-inline constexpr rocketnet::Duration kPatience = std::chrono::seconds(60);
+inline constexpr rocketnet::Duration kTimeout = std::chrono::seconds(60);
 
 using Workers = std::vector<rocketnet::Worker*>;
 
 /// Polls `workers` in turn until `condition` holds. False if it still does not after `timeout`.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition, const Workers& workers = {},
-                              rocketnet::Duration timeout = kPatience);
+                              rocketnet::Duration timeout = kTimeout);
 
 /// Polls `workers` for `time`, to show that something does not happen.
 void idle_for(rocketnet::Duration time, const Workers& workers = {});

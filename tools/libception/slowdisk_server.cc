@@ -32,10 +32,10 @@ using Seconds = std::chrono::duration<double>;
 constexpr double kBytesPerSecond = 150e6;
 constexpr double kRevolution = 60.0 / 7200;
 constexpr double kShortestSeek = 0.0008;
-constexpr double kLongestSeek = 0.0130;  // The image spans the whole stroke.
-constexpr off_t kLookAhead = 1 << 20;    // An idle drive reads on into its buffer.
-constexpr double kPatience = 0.5;        // A request this old is no longer overtaken.
-constexpr double kLongestHold = 90;      // Lest a test that died leave the disk stuck.
+constexpr double kMaxSeek = 0.0130;    // The image spans the whole stroke.
+constexpr off_t kLookAhead = 1 << 20;  // An idle drive reads on into its buffer.
+constexpr double kTimeout = 0.5;       // A request this old is no longer overtaken.
+constexpr double kMaxHold = 90;        // Lest a test that died leave the disk stuck.
 constexpr std::size_t kLargestRequest = 1 << 20;
 
 double now() { return Seconds(Clock::now().time_since_epoch()).count(); }
@@ -72,7 +72,7 @@ class Drive {
     if (std::sscanf(line.c_str(), "delay=%d", &value) == 1) {
       delay_ = value != 0;
     } else if (std::sscanf(line.c_str(), "hold=%d", &value) == 1) {
-      held_until_ = value != 0 ? now() + kLongestHold : 0;
+      held_until_ = value != 0 ? now() + kMaxHold : 0;
     } else if (std::sscanf(line.c_str(), "ncq=%d", &value) == 1 && value > 0) {
       reorder_window_ = value;
     } else if (line.starts_with("reset")) {
@@ -131,7 +131,7 @@ class Drive {
     const double stroke =
         static_cast<double>(std::abs(request.offset - head_)) / static_cast<double>(capacity_);
     const double on_track = std::max(head_time_, request.arrived) + kShortestSeek +
-                            (kLongestSeek - kShortestSeek) * std::sqrt(stroke);
+                            (kMaxSeek - kShortestSeek) * std::sqrt(stroke);
     const double turns = (time_to_pass(request.offset) - on_track) / kRevolution;
     return on_track + (turns - std::floor(turns)) * kRevolution;
   }
@@ -148,7 +148,7 @@ class Drive {
     for (auto each = best; each != last; ++each) {
       if (reach(*each) < reach(*best) && !in_mid_run(*each)) best = each;
     }
-    const bool overdue = now() - queue_.front().arrived > kPatience;
+    const bool overdue = now() - queue_.front().arrived > kTimeout;
     return overdue && !needs_no_seek(*best) ? queue_.begin() : best;
   }
 

@@ -64,12 +64,12 @@ class InputPublisher {
   }
 
   Result<void> await_subscribers() {
-    constexpr Duration kLongestRoundTrip = std::chrono::seconds(1);
+    constexpr Duration kMaxRoundTrip = std::chrono::seconds(1);
     if (job_.wait_subscribers == 0) return {};
     log(LogLevel::kInfo, fmt::format("waiting for subscribers: {}", job_.wait_subscribers));
     while (!stop_.wait()) {
       auto waited =
-          publisher_.wait_for_subscribers(job_.topic, job_.wait_subscribers, kLongestRoundTrip);
+          publisher_.wait_for_subscribers(job_.topic, job_.wait_subscribers, kMaxRoundTrip);
       if (waited || waited.error().code() != Errc::kTimeout) return waited;
     }
     return {};

@@ -40,9 +40,9 @@ class KeptEntry {
     return *reinterpret_cast<const EntryHeader*>(data_.get());
   }
   [[nodiscard]] bool in_coded_heap() const { return flags() == 0 && is_coded(header().scheme); }
-  [[nodiscard]] Place coded() const {
+  [[nodiscard]] CellAddress coded() const {
     Bytes rest = tail();
-    return in_coded_heap() ? take<Place>(rest).value_or(Place()) : Place();
+    return in_coded_heap() ? take<CellAddress>(rest).value_or(CellAddress()) : CellAddress();
   }
   /// Empty unless it is a copy.
   [[nodiscard]] Bytes value() const { return in_coded_heap() ? Bytes() : tail(); }
@@ -60,7 +60,7 @@ class KeptEntry {
   static constexpr std::size_t kKeyOffset = sizeof(EntryHeader) + 1;
 
   static std::size_t size_for(const EntryHeader& entry, std::uint8_t flags) {
-    const std::size_t rest = is_coded(entry.scheme) ? sizeof(Place) : entry.value_bytes;
+    const std::size_t rest = is_coded(entry.scheme) ? sizeof(CellAddress) : entry.value_bytes;
     return kKeyOffset + entry.key_bytes + (flags == 0 ? rest : 0);
   }
   /// The sizes that glibc's allocator would round up to anyway.

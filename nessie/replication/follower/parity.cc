@@ -4,20 +4,20 @@
 
 namespace nessie::internal {
 
-void Parity::cover(unsigned shard, Place place) {
+void Parity::cover(unsigned shard, CellAddress place) {
   for_each_part(shard, coded_range(place), [this](Code::Spot, Range covering) {
     ++chunks_[covering.offset / Code::kChunkBytes].users;
   });
 }
 
-void Parity::uncover(unsigned shard, Place place) {
+void Parity::uncover(unsigned shard, CellAddress place) {
   for_each_part(shard, coded_range(place), [this](Code::Spot, Range covering) {
     const auto chunk = chunks_.find(covering.offset / Code::kChunkBytes);
     if (--chunk->second.users == 0) chunks_.erase(chunk);
   });
 }
 
-void Parity::update(unsigned shard, Place place, Bytes delta) {
+void Parity::update(unsigned shard, CellAddress place, Bytes delta) {
   const std::uint64_t start = coded_range(place).offset;
   for_each_part(shard, {start, delta.size()}, [&](Code::Spot spot, Range covering) {
     const auto chunk = chunks_.find(covering.offset / Code::kChunkBytes);
@@ -29,7 +29,7 @@ void Parity::update(unsigned shard, Place place, Bytes delta) {
   });
 }
 
-void Parity::prefetch_cell(unsigned shard, Place place) const {
+void Parity::prefetch_cell(unsigned shard, CellAddress place) const {
   const Range cell = coded_range(place);
   const std::uint64_t offset = code_.parity_offset({shard, cell.offset});
   if (const auto chunk = chunks_.find(offset / Code::kChunkBytes); chunk != chunks_.end()) {
@@ -53,7 +53,7 @@ void Parity::read(std::span<const Range> ranges, std::string& out) const {
   }
 }
 
-void Parity::undo(unsigned shard, Place place, Bytes delta, std::span<const Range> ranges,
+void Parity::undo(unsigned shard, CellAddress place, Bytes delta, std::span<const Range> ranges,
                   MutableBytes read) const {
   const std::uint64_t start = coded_range(place).offset;
   for_each_part(shard, {start, delta.size()}, [&](Code::Spot spot, Range covering) {

@@ -4,8 +4,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "replication/code/code.h"
 #include "protocol/log.h"
+#include "replication/code/code.h"
 
 namespace nessie::internal {
 
@@ -16,17 +16,17 @@ class Parity {
       : code_(scheme.data, scheme.extra, data_nodes), position_(position) {}
 
   /// A cell of a shard's coded heap comes into use, or goes out of use with zeros in it.
-  void cover(unsigned shard, Place place);
-  void uncover(unsigned shard, Place place);
+  void cover(unsigned shard, CellAddress place);
+  void uncover(unsigned shard, CellAddress place);
   /// Adds `delta` to a cell that is in use.
-  void update(unsigned shard, Place place, Bytes delta);
+  void update(unsigned shard, CellAddress place, Bytes delta);
 
-  void prefetch_cell(unsigned shard, Place place) const;
+  void prefetch_cell(unsigned shard, CellAddress place) const;
 
   /// Appends the bytes of `ranges` to `out`.
   void read(std::span<const Range> ranges, std::string& out) const;
   /// Takes an `update` out of what `read` gave.
-  void undo(unsigned shard, Place place, Bytes delta, std::span<const Range> ranges,
+  void undo(unsigned shard, CellAddress place, Bytes delta, std::span<const Range> ranges,
             MutableBytes read) const;
 
   [[nodiscard]] std::size_t bytes() const { return chunks_.size() * Code::kChunkBytes; }

@@ -15,21 +15,22 @@ bool in_coded_heap(const Record& record) {
 
 }  // namespace
 
-Keeper::Keeper(Site& site) : site_(site), ledgers_(site.charter().data_nodes) {
-  const Charter& charter = site.charter();
+ReplicaStore::ReplicaStore(NodeContext& site)
+    : site_(site), ledgers_(site.cluster_config().data_nodes) {
+  const ClusterConfig& cluster_config = site.cluster_config();
   for (unsigned shard = 0; shard < ledgers_.size(); ++shard) {
     unsigned& position = ledgers_[shard].position;
-    while (position < follower_count(charter) &&
-           follower_role(charter, shard, position) != site.role) {
+    while (position < follower_count(cluster_config) &&
+           follower_role(cluster_config, shard, position) != site.role) {
       ++position;
     }
   }
 }
 
-Result<Keeper::Ledger*> Keeper::ledger_for(const Envelope& from) {
+Result<ReplicaStore::Ledger*> ReplicaStore::ledger_for(const Envelope& from) {
   if (from.shard >= ledgers_.size()) return fail(garbled());
   Ledger& ledger = ledgers_[from.shard];
-  if (from.term < std::max(ledger.term, site_.charter().roles[from.shard].since)) {
+  if (from.term < std::max(ledger.term, site_.cluster_config().roles[from.shard].since)) {
     return fail(Errc::kDenied, "the sender has lost its role");
   }
   if (from.term > ledger.term) {
@@ -40,7 +41,7 @@ Result<Keeper::Ledger*> Keeper::ledger_for(const Envelope& from) {
   return &ledger;
 }
 
-Result<void> Keeper::append(const Envelope& from, const BatchHead& head, Bytes changes) {
+Result<void> ReplicaStore::append(const Envelope& from, const BatchHead& head, Bytes changes) {
   const Result<Ledger*> found = ledger_for(from);
   if (!found) return fail(found.error());
   Ledger& ledger = **found;
@@ -73,7 +74,7 @@ Result<void> Keeper::append(const Envelope& from, const BatchHead& head, Bytes c
   return {};
 }
 
-Result<void> Keeper::open_stream(Ledger& ledger, const BatchHead& head) {
+Result<void> ReplicaStore::open_stream(Ledger& ledger, const BatchHead& head) {
   if ((head.flags & BatchHead::kFresh) != 0) {
     discard(ledger);
   } else if ((head.flags & BatchHead::kResumed) == 0 || !ledger.whole_from) {
@@ -86,11 +87,11 @@ Result<void> Keeper::open_stream(Ledger& ledger, const BatchHead& head) {
 }
 
 // Nearly all that a change touches is out of the cache, so it is asked for a few changes ahead.
-bool Keeper::apply_all(unsigned shard, Bytes changes) {
+bool ReplicaStore::apply_all(unsigned shard, Bytes changes) {
   constexpr std::size_t kAhead = 2;
   std::vector<KeptEntry>& items = ledgers_[shard].items;
   batch_.clear();
-  while (const auto change = take_change(changes, site_.charter())) {
+  while (const auto change = take_change(changes, site_.cluster_config())) {
     const ItemId id = batch_.emplace_back(*change).record.item;
     if (id >= items.size()) items.resize(id + std::size_t{1});
     __builtin_prefetch(&items[id]);
@@ -111,7 +112,7 @@ bool Keeper::apply_all(unsigned shard, Bytes changes) {
   return true;
 }
 
-void Keeper::apply(unsigned shard, const Change& change) {
+void ReplicaStore::apply(unsigned shard, const Change& change) {
   Ledger& ledger = ledgers_[shard];
   const Record& record = change.record;
   const unsigned position = ledger.position;
@@ -147,7 +148,7 @@ void Keeper::apply(unsigned shard, const Change& change) {
   }
 }
 
-void Keeper::extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes) {
+void ReplicaStore::extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes) {
   while (!ledger.tail.empty() && ledger.tail.front().through <= head.unwanted) {
     Batch batch = ledger.tail.pop();
     ledger.dropped_through = std::max(ledger.dropped_through, batch.through);
@@ -164,7 +165,7 @@ void Keeper::extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes) {
 
 // Without the values, one shard's share cannot be taken out of a parity. So the parities go, and
 // every home describes its keys again.
-void Keeper::discard(Ledger& ledger) {
+void ReplicaStore::discard(Ledger& ledger) {
   if (ledger.coded_items > 0) {
     discard_all();
   } else {
@@ -172,7 +173,7 @@ void Keeper::discard(Ledger& ledger) {
   }
 }
 
-void Keeper::forget(Ledger& ledger) {
+void ReplicaStore::forget(Ledger& ledger) {
   for (const KeptEntry& kept : ledger.items) {
     if (!kept.empty()) kept_bytes_[kept.header().scheme] -= kept.cost();
   }
@@ -183,30 +184,30 @@ void Keeper::forget(Ledger& ledger) {
   ledger = std::move(empty);
 }
 
-void Keeper::discard_all() {
+void ReplicaStore::discard_all() {
   parities_.clear();
   for (Ledger& ledger : ledgers_) forget(ledger);
 }
 
-Parity& Keeper::parity(SchemeCode scheme, unsigned position) {
+Parity& ReplicaStore::parity(SchemeCode scheme, unsigned position) {
   return parities_.try_emplace(scheme, scheme_of(scheme), ledgers_.size(), position).first->second;
 }
 
-void Keeper::report(NodeCondition& condition) const {
+void ReplicaStore::report(NodeCondition& condition) const {
   for (unsigned shard = 0; shard < ledgers_.size(); ++shard) {
     if (ledgers_[shard].whole_from) condition.whole_shards |= only(shard);
     if (ledgers_[shard].kept_items > 0) condition.occupied_shards |= only(shard);
   }
 }
 
-void Keeper::report(NodeStatus& status) const {
+void ReplicaStore::report(NodeStatus& status) const {
   for (SchemeStatus& row : status.schemes) {
     const SchemeCode scheme = code_of(row.scheme);
     if (kept_bytes_.contains(scheme)) row.redundant_bytes += kept_bytes_.at(scheme);
     if (parities_.contains(scheme)) row.redundant_bytes += parities_.at(scheme).bytes();
   }
   const auto filling = [this](const Ledger& ledger) {
-    return ledger.position < follower_count(site_.charter()) && !ledger.whole_from;
+    return ledger.position < follower_count(site_.cluster_config()) && !ledger.whole_from;
   };
   if (status.state == NodeState::kReady && std::ranges::any_of(ledgers_, filling)) {
     status.state = NodeState::kRepairing;

@@ -13,9 +13,9 @@ namespace nessie::internal {
 /// What a node holds for the homes that it follows: a record of each protected key, copies, and
 /// parities. resilience/log.h describes the requests. Each fails with kDenied if it is from a home
 /// that has been replaced.
-class Keeper {
+class ReplicaStore {
  public:
-  explicit Keeper(Site& site);
+  explicit ReplicaStore(NodeContext& site);
 
   /// `changes` follow `head` in a kAppend.
   [[nodiscard]] Result<void> append(const Envelope& from, const BatchHead& head, Bytes changes);
@@ -66,7 +66,7 @@ class Keeper {
   [[nodiscard]] Result<std::string> copies(const Ledger& ledger, Bytes body);
   [[nodiscard]] Result<std::string> read_parity(unsigned position, Bytes body);
 
-  Site& site_;
+  NodeContext& site_;
   std::vector<Ledger> ledgers_;  ///< By shard.
   std::map<SchemeCode, Parity> parities_;
   std::map<SchemeCode, std::size_t> kept_bytes_;

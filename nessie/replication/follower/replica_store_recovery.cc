@@ -4,7 +4,7 @@
 
 namespace nessie::internal {
 
-Result<std::string> Keeper::answer(MessageType type, const Envelope& from, Bytes body) {
+Result<std::string> ReplicaStore::answer(MessageType type, const Envelope& from, Bytes body) {
   const Result<Ledger*> found = ledger_for(from);
   if (!found) return fail(found.error());
   Ledger& ledger = **found;
@@ -15,17 +15,17 @@ Result<std::string> Keeper::answer(MessageType type, const Envelope& from, Bytes
 }
 
 template <class Visit>
-void Keeper::for_each_in_tail(Ledger& ledger, std::uint64_t after, Visit visit) {
+void ReplicaStore::for_each_in_tail(Ledger& ledger, std::uint64_t after, Visit visit) {
   for (std::size_t i = 0; i < ledger.tail.size(); ++i) {
     if (ledger.tail[i].through <= after) continue;
     Bytes rest = bytes_of(ledger.tail[i].changes);
-    while (const auto change = take_change(rest, site_.charter())) {
+    while (const auto change = take_change(rest, site_.cluster_config())) {
       if (change->record.sequence > after) visit(*change);
     }
   }
 }
 
-std::string Keeper::seal(Ledger& ledger) {
+std::string ReplicaStore::seal(Ledger& ledger) {
   std::string reply(text_of(encode(SealReply{ledger.through, ledger.whole_from ? 1U : 0U})));
   if (ledger.whole_from) {
     for_each_in_tail(ledger, ledger.committed,
@@ -34,7 +34,7 @@ std::string Keeper::seal(Ledger& ledger) {
   return reply;
 }
 
-Result<std::string> Keeper::list(const Ledger& ledger, Bytes body) {
+Result<std::string> ReplicaStore::list(const Ledger& ledger, Bytes body) {
   const auto first = take<ItemId>(body);
   if (!first) return fail(garbled());
   std::string reply = site_.replies.take();
@@ -49,10 +49,10 @@ Result<std::string> Keeper::list(const Ledger& ledger, Bytes body) {
   return reply;
 }
 
-Result<std::string> Keeper::copies(const Ledger& ledger, Bytes body) {
+Result<std::string> ReplicaStore::copies(const Ledger& ledger, Bytes body) {
   std::string reply = site_.replies.take();
   while (const auto id = take<ItemId>(body)) {
-    if (reply.size() > kMostFetchedBytes) return fail(garbled());
+    if (reply.size() > kMaxFetchedBytes) return fail(garbled());
     if (*id >= ledger.items.size() || ledger.items[*id].empty()) {
       reply.append(text_of(encode(kNoCopy)));
       continue;
@@ -63,16 +63,16 @@ Result<std::string> Keeper::copies(const Ledger& ledger, Bytes body) {
   return reply;
 }
 
-Result<std::string> Keeper::read_parity(unsigned position, Bytes body) {
+Result<std::string> ReplicaStore::read_parity(unsigned position, Bytes body) {
   const auto request = take<ParityRequest>(body);
-  if (!request || !is_coded(request->scheme) || !fits(site_.charter(), request->scheme) ||
+  if (!request || !is_coded(request->scheme) || !fits(site_.cluster_config(), request->scheme) ||
       position >= depth_of(request->scheme)) {
     return fail(garbled());
   }
-  std::vector<Cut> cuts;
+  std::vector<LogPosition> cuts;
   Code::Members uncovered = 0;
   for (unsigned i = 0; i < request->cuts; ++i) {
-    const auto cut = take<Cut>(body);
+    const auto cut = take<LogPosition>(body);
     if (!cut || cut->shard >= ledgers_.size()) return fail(garbled());
     if (!ledgers_[cut->shard].whole_from) uncovered |= Code::Members{1} << cut->shard;
     if (cut->term != 0) cuts.push_back(*cut);
@@ -82,7 +82,7 @@ Result<std::string> Keeper::read_parity(unsigned position, Bytes body) {
   std::string reply = site_.replies.take();
   reply.append(text_of(encode(uncovered)));
   if (uncovered != 0) return reply;
-  for (const Cut& cut : cuts) {
+  for (const LogPosition& cut : cuts) {
     const Ledger& ledger = ledgers_[cut.shard];
     if (cut.term != ledger.term ||
         cut.sequence < std::max(ledger.dropped_through, *ledger.whole_from)) {
@@ -94,7 +94,7 @@ Result<std::string> Keeper::read_parity(unsigned position, Bytes body) {
   const Parity& heap = parity(request->scheme, position);
   heap.read(*ranges, reply);
   const MutableBytes read = std::as_writable_bytes(std::span(reply)).subspan(sizeof uncovered);
-  for (const Cut& cut : cuts) {
+  for (const LogPosition& cut : cuts) {
     const auto shard = static_cast<unsigned>(cut.shard);
     for_each_in_tail(ledgers_[shard], cut.sequence, [&](const Change& change) {
       const Record& record = change.record;

@@ -11,12 +11,13 @@ constexpr unsigned count_of(Code::Members set) { return static_cast<unsigned>(st
 
 }  // namespace
 
-Decoder::Decoder(Site& site, Lines& lines, Journal& journal, SchemeCode scheme, std::uint16_t lane)
+Decoder::Decoder(NodeContext& site, Lines& lines, Replicator& replicator, SchemeCode scheme,
+                 std::uint16_t lane)
     : site_(site),
       lines_(lines),
-      journal_(journal),
+      replicator_(replicator),
       request_{scheme, lane},
-      code_(scheme_of(scheme).data, depth_of(scheme), site.charter().data_nodes),
+      code_(scheme_of(scheme).data, depth_of(scheme), site.cluster_config().data_nodes),
       members_(code_.s() + code_.m()) {}
 
 Decoder::~Decoder() {
@@ -115,11 +116,12 @@ void Decoder::split(const Piece& piece) {
 }
 
 Task<bool> Decoder::fetch_parities(unsigned wanted) {
-  std::string cuts(text_of(encode(Cut{.shard = site_.role})));
+  std::string cuts(text_of(encode(LogPosition{.shard = site_.role})));
   for (const Member& member : members_) {
     if (member.asked_bytes > 0) cuts.append(text_of(encode(member.cut)));
   }
-  const ParityRequest head{request_.scheme, static_cast<std::uint16_t>(cuts.size() / sizeof(Cut))};
+  const ParityRequest head{request_.scheme,
+                           static_cast<std::uint16_t>(cuts.size() / sizeof(LogPosition))};
   std::string request = std::string(text_of(encode(head))) + cuts;
   for (const Piece& piece : pieces_) {
     const std::uint64_t offset = code_.parity_offset({site_.role, piece.range.offset});
@@ -131,7 +133,7 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
     std::vector<Task<bool>> fetches;
     for (; tried < code_.m() && count_of(parities_) + fetches.size() < wanted; ++tried) {
       const unsigned position = (request_.lane + tried) % code_.m();
-      if (journal_.whole(position)) fetches.push_back(fetch_parity(position, bytes_of(request)));
+      if (replicator_.whole(position)) fetches.push_back(fetch_parity(position, bytes_of(request)));
     }
     for (Task<bool>& started : fetches) {
       Task<bool> fetch = std::move(started);
@@ -144,11 +146,11 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
 
 /// Returns false if the parity did not help, but may do so later.
 Task<bool> Decoder::fetch_parity(unsigned position, Bytes request) {
-  constexpr int kMostAttempts = 1000;
+  constexpr int kMaxAttempts = 1000;
   Member& member = members_[code_.s() + position];
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     Result<std::string> reply =
-        co_await journal_.line(position).ask(MessageType::kFetchParity, request);
+        co_await replicator_.line(position).ask(MessageType::kFetchParity, request);
     if (!reply && reply.error().code() == Errc::kWouldBlock) {
       co_await site_.pause(std::chrono::milliseconds(attempt == 0 ? 0 : 1));
       continue;

@@ -14,7 +14,8 @@ namespace nessie::internal {
 class Decoder {
  public:
   /// `lane` tells apart the decoders that work at once.
-  Decoder(Site& site, Lines& lines, Journal& journal, SchemeCode scheme, std::uint16_t lane);
+  Decoder(NodeContext& site, Lines& lines, Replicator& replicator, SchemeCode scheme,
+          std::uint16_t lane);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder();
@@ -47,7 +48,7 @@ class Decoder {
     std::string reply;
     Bytes bytes;  ///< Empty unless it has helped.
     std::vector<Range> unknown;
-    Cut cut;
+    LogPosition cut;
   };
 
   void plan(std::span<const Range> ranges);
@@ -57,9 +58,9 @@ class Decoder {
   Task<bool> fetch_parity(unsigned position, Bytes request);
   void solve(const Segment& segment, MutableBytes result) const;
 
-  Site& site_;
+  NodeContext& site_;
   Lines& lines_;
-  Journal& journal_;
+  Replicator& replicator_;
   DataRequest request_;
   Code code_;
   std::size_t total_bytes_ = 0;

@@ -6,7 +6,7 @@
 
 namespace nessie::internal {
 
-std::string Shard::list_keys(ItemId first) {
+std::string OwnedShard::list_keys(ItemId first) {
   std::string reply = site_.replies.take();
   reply.resize(sizeof(ItemId));
   ItemId id = first;
@@ -21,7 +21,7 @@ std::string Shard::list_keys(ItemId first) {
   return reply;
 }
 
-Result<std::string> Shard::copy_values(Bytes ids, std::uint32_t start) {
+Result<std::string> OwnedShard::copy_values(Bytes ids, std::uint32_t start) {
   std::string reply = site_.replies.take();
   while (const auto id = take<ItemId>(ids)) {
     if (reply.size() > kHandOverPieceBytes) return fail(garbled());

@@ -2,8 +2,8 @@
 
 namespace nessie::internal {
 
-Donor::Donor(Site& site) : site_(site), line_(site) {
-  const Role& role = site.charter().roles[site.role];
+Donor::Donor(NodeContext& site) : site_(site), line_(site) {
+  const Role& role = site.cluster_config().roles[site.role];
   line_.follow({role.donor, role.donor_address});
 }
 
@@ -16,7 +16,8 @@ bool Donor::gone() {
 Task<Result<std::string>> Donor::ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids) {
   std::string request(text_of(encode(HandOverRequest{line_.holder().holder, step, start})));
   request.append(text_of(ids));
-  co_return co_await line_.ask(MessageType::kHandOver, bytes_of(request), site_.charter().lease);
+  co_return co_await line_.ask(MessageType::kHandOver, bytes_of(request),
+                               site_.cluster_config().lease);
 }
 
 Task<Result<std::string>> Donor::list(ItemId first) {

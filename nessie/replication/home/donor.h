@@ -10,9 +10,9 @@ namespace nessie::internal {
 /// order to stop, and stays until its keys have been fetched. Only it has the unprotected ones.
 class Donor {
  public:
-  explicit Donor(Site& site);
+  explicit Donor(NodeContext& site);
 
-  void tend(Time now) { line_.tend(now); }
+  void tick(Time now) { line_.tick(now); }
   void check_pulse(Duration elapsed) { line_.check_pulse(elapsed); }
 
   /// Whether there never was one, or it has been released, or has failed. This is final.
@@ -30,8 +30,8 @@ class Donor {
  private:
   Task<Result<std::string>> ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids);
 
-  Site& site_;
-  Line line_;
+  NodeContext& site_;
+  PeerClient line_;
 };
 
 }  // namespace nessie::internal

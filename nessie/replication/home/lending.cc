@@ -7,26 +7,26 @@
 namespace nessie::internal {
 namespace {
 
-std::uint32_t pin_holder(unsigned asker, const DataRequest& request) {
-  return asker << 16 | request.lane;
+std::uint32_t pin_holder(unsigned responder, const DataRequest& request) {
+  return responder << 16 | request.lane;
 }
 
 }  // namespace
 
-Result<std::string> Shard::lend(unsigned asker, Bytes body) {
+Result<std::string> OwnedShard::lend(unsigned responder, Bytes body) {
   if (!taken_over_) return fail(why_not_serving());
   const auto request = take<DataRequest>(body);
   const auto ranges = take_ranges(body);
   if (!request || !ranges || !is_coded(request->scheme) ||
-      !fits(site_.charter(), request->scheme)) {
+      !fits(site_.cluster_config(), request->scheme)) {
     return fail(garbled());
   }
-  const Arena& heap = table_.group(request->scheme).coded_heap;
+  const CellAllocator& heap = table_.group(request->scheme).coded_heap;
   std::string reply = site_.replies.take();
   std::vector<Range> unknown;
   for (const Range& range : *ranges) {
     for (std::uint64_t offset = range.offset; offset < range.end();) {
-      const Arena::Extent extent = heap.extent_at(offset);
+      const CellAllocator::Extent extent = heap.extent_at(offset);
       const Range part{reply.size(), std::min(extent.range.end(), range.end()) - offset};
       const Item* const item = extent.owner != kNoItem ? &table_.item(extent.owner) : nullptr;
       if (item != nullptr && item->state == Item::State::kLive) {
@@ -43,14 +43,16 @@ Result<std::string> Shard::lend(unsigned asker, Bytes body) {
     }
   }
   reply.append(text_of(std::as_bytes(std::span(unknown))));
-  const Cut cut = journal_.pin(pin_holder(asker, *request), depth_of(request->scheme));
+  const LogPosition cut =
+      replicator_.pin(pin_holder(responder, *request), depth_of(request->scheme));
   reply.append(text_of(encode(DataReply{cut, static_cast<std::uint32_t>(unknown.size()),
                                         table_.unrestored() > 0 ? 1U : 0U})));
   return reply;
 }
 
-void Shard::unpin(unsigned asker, Bytes body) {
-  if (const auto request = take<DataRequest>(body)) journal_.unpin(pin_holder(asker, *request));
+void OwnedShard::unpin(unsigned responder, Bytes body) {
+  if (const auto request = take<DataRequest>(body))
+    replicator_.unpin(pin_holder(responder, *request));
 }
 
 }  // namespace nessie::internal

@@ -8,12 +8,12 @@
 
 namespace nessie::internal {
 
-/// Keeps a home's `Inventory` in the charter, so that a successor can tell whether keys went with
-/// their records. If some did, the home is *wiped*: it cannot tell those keys from ones that never
-/// were, and calls both lost until somebody accepts the loss.
-class Clerk {
+/// Keeps a home's `ToleranceRecord` in the cluster config, so that a successor can tell whether
+/// keys went with their records. If some did, the home is *wiped*: it cannot tell those keys from
+/// ones that never were, and calls both lost until somebody accepts the loss.
+class LossTracker {
  public:
-  Clerk(Site& site, const Table& table, const Journal& journal);
+  LossTracker(NodeContext& site, const HashIndex& table, const Replicator& replicator);
 
   /// Once the keys are loaded, which leaves out any under the first `missed` depths. It must end
   /// before any new follower is filled, since that hides the loss. It waits while etcd is down.
@@ -21,12 +21,12 @@ class Clerk {
 
   /// Whether a key may be given a scheme of this depth. If not, it may once etcd has heard of it.
   [[nodiscard]] bool admits(unsigned depth);
-  /// Follows the charter, and strikes out the depths that are no longer used.
-  void tend(Time now);
+  /// Follows the cluster config, and strikes out the depths that are no longer used.
+  void tick(Time now);
 
   /// The depths of the keys in the table.
   [[nodiscard]] unsigned held() const;
-  /// As `Inventory::wiped`. It never gains a depth once the home serves.
+  /// As `ToleranceRecord::wiped`. It never gains a depth once the home serves.
   [[nodiscard]] unsigned wiped() const { return filed().wiped; }
   /// Whether a key with this hash that is not in the table may have been lost.
   [[nodiscard]] bool doubts(std::uint64_t hash) const {
@@ -35,17 +35,20 @@ class Clerk {
   void note_erased(std::uint64_t hash);
 
  private:
-  [[nodiscard]] const Inventory& filed() const { return site_.charter().inventories[site_.role]; }
+  [[nodiscard]] const ToleranceRecord& filed() const {
+    return site_.cluster_config().inventories[site_.role];
+  }
   [[nodiscard]] bool settled() const { return filed().edition == next_.edition; }
   void revise(unsigned depths);
   void file(Time now);
   void review(Time now);
 
-  Site& site_;
-  const Table& table_;
-  const Journal& journal_;
-  Inventory next_;
-  unsigned admitted_;    ///< In the charter, and in every edition that may be on its way there.
+  NodeContext& site_;
+  const HashIndex& table_;
+  const Replicator& replicator_;
+  ToleranceRecord next_;
+  unsigned
+      admitted_;  ///< In the cluster config, and in every edition that may be on its way there.
   unsigned used_ = ~0U;  ///< Held at the last review, or written since.
   std::uint64_t reviewed_sequence_ = 0;
   Time review_at_{};

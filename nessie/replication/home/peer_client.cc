@@ -16,9 +16,10 @@ struct Addressed {
 
 }  // namespace
 
-class Line::Socket final : public Wire {
+class PeerClient::Socket final : public Wire {
  public:
-  Socket(Line& line, rocketnet::Connection connection) : Wire(std::move(connection)), line_(line) {}
+  Socket(PeerClient& line, rocketnet::Connection connection)
+      : Wire(std::move(connection)), line_(line) {}
 
  private:
   void on_receive(const Message& message, Bytes /*key*/, Bytes body) override {
@@ -26,19 +27,19 @@ class Line::Socket final : public Wire {
   }
   void on_close() override { line_.abandon_questions(); }
 
-  Line& line_;
+  PeerClient& line_;
 };
 
-Line::Line(Site& site) : site_(site) {}
-Line::~Line() = default;
+PeerClient::PeerClient(NodeContext& site) : site_(site) {}
+PeerClient::~PeerClient() = default;
 
-bool Line::up() const { return socket_ && socket_->open(); }
+bool PeerClient::up() const { return socket_ && socket_->open(); }
 
-void Line::hang_up(const Error& why) {
+void PeerClient::hang_up(const Error& why) {
   if (socket_) socket_->close(why);
 }
 
-void Line::follow(const Role& role) {
+void PeerClient::follow(const Role& role) {
   if (role.since == holder_.since && role.holder == holder_.holder) return;
   hang_up(Error(Errc::kClosed, "the node has been replaced"));
   holder_ = role;
@@ -48,25 +49,27 @@ void Line::follow(const Role& role) {
   silence_ = leaving_for_ = {};
 }
 
-bool Line::answers() const {
-  return up() && identified_ && silence_ < Duration(site_.charter().lease) * 3 / 4;
+bool PeerClient::answers() const {
+  return up() && identified_ && silence_ < Duration(site_.cluster_config().lease) * 3 / 4;
 }
 
-bool Line::unreachable() const { return silence_ > Duration(site_.charter().lease) * 3 / 2; }
+bool PeerClient::unreachable() const {
+  return silence_ > Duration(site_.cluster_config().lease) * 3 / 2;
+}
 
-void Line::check_pulse(Duration elapsed) {
+void PeerClient::check_pulse(Duration elapsed) {
   silence_ += elapsed;
   leaving_for_ -= std::min(leaving_for_, elapsed);
-  if (!awaiting_pulse_ && silence_ >= Duration(site_.charter().lease) / 2) send_heartbeat();
+  if (!awaiting_pulse_ && silence_ >= Duration(site_.cluster_config().lease) / 2) send_heartbeat();
 }
 
-void Line::send_heartbeat() {
+void PeerClient::send_heartbeat() {
   awaiting_pulse_ = true;
   send(MessageType::kProbe, kHeartbeatId,
-       encode(ProbeRequest{site_.membership.id(), site_.charter().epoch}));
+       encode(ProbeRequest{site_.membership.id(), site_.cluster_config().epoch}));
 }
 
-void Line::tend(Time now) {
+void PeerClient::tick(Time now) {
   if (up()) {
     socket_->flush_backlog();
   } else if (!vacant() && !dialling_ && now >= dial_at_) {
@@ -76,11 +79,11 @@ void Line::tend(Time now) {
   }
 }
 
-void Line::dial() {
+void PeerClient::dial() {
   const Result<std::string> address =
       site_.needs_tls ? encrypted_only(holder_.address) : holder_.address;
   if (!address) return warn(address.error());
-  dialling_ = std::make_shared<Line*>(this);
+  dialling_ = std::make_shared<PeerClient*>(this);
   site_.worker.connect(
       *address, {.network = site_.options.network, .tag = "nessie", .retry_for = {}},
       [this, wanted = std::weak_ptr(dialling_)](Result<rocketnet::Connection> connection) {
@@ -99,19 +102,19 @@ void Line::dial() {
 }
 
 // Spares come and go, which is no news.
-void Line::warn(const Error& why) {
+void PeerClient::warn(const Error& why) {
   if (holder_.since == 0 || std::exchange(warned_, true)) return;
   rocketnet::log(rocketnet::LogLevel::kWarning, why.within("cannot reach another node").message());
 }
 
-void Line::send(MessageType type, std::uint32_t id, Bytes body) {
+void PeerClient::send(MessageType type, std::uint32_t id, Bytes body) {
   if (!up()) return;
   const Addressed head{{.type = type, .id = id, .key_bytes = sizeof(Envelope)},
                        {.addressee = holder_.since, .term = site_.term, .shard = site_.role}};
   socket_->post(encode(head), body);
 }
 
-Task<Result<std::string>> Line::ask(MessageType type, Bytes body, Duration timeout) {
+Task<Result<std::string>> PeerClient::ask(MessageType type, Bytes body, Duration timeout) {
   Answer answer;
   if (++last_id_ == kHeartbeatId) last_id_ = 1;
   const std::uint32_t id = last_id_;
@@ -126,7 +129,7 @@ Task<Result<std::string>> Line::ask(MessageType type, Bytes body, Duration timeo
   co_return std::move(*answer);
 }
 
-void Line::receive(const Message& message, Bytes body) {
+void PeerClient::receive(const Message& message, Bytes body) {
   if (identified_) silence_ = {};
   if (message.type != MessageType::kReply) {
     hang_up(garbled());
@@ -149,7 +152,7 @@ void Line::receive(const Message& message, Bytes body) {
   }
 }
 
-void Line::abandon_questions() {
+void PeerClient::abandon_questions() {
   for (const auto& [id, answer] : questions_) site_.scheduler.notify(answer);
 }
 

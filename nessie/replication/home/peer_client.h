@@ -12,20 +12,20 @@
 namespace nessie::internal {
 
 /// A node's connection to another member. It dials again by itself.
-class Line {
+class PeerClient {
  public:
   /// Generous, since a node that is really silent is replaced, and that ends the wait.
   static constexpr Duration kAnswerTimeout = std::chrono::seconds(30);
 
-  explicit Line(Site& site);
-  Line(const Line&) = delete;
-  Line& operator=(const Line&) = delete;
-  ~Line();
+  explicit PeerClient(NodeContext& site);
+  PeerClient(const PeerClient&) = delete;
+  PeerClient& operator=(const PeerClient&) = delete;
+  ~PeerClient();
 
   /// Leads to the holder of `role` from now on, or to nobody.
   void follow(const Role& role);
   /// Dials, and sends the backlog. Never call it from a worker's handler.
-  void tend(Time now);
+  void tick(Time now);
   /// Counts `elapsed` as silence, and sends a heartbeat if that has lasted.
   void check_pulse(Duration elapsed);
 
@@ -65,10 +65,10 @@ class Line {
   void receive(const Message& message, Bytes body);
   void abandon_questions();
 
-  Site& site_;
+  NodeContext& site_;
   Role holder_;
   std::unique_ptr<Socket> socket_;
-  std::shared_ptr<Line*> dialling_;  ///< Dropping it disowns the attempt.
+  std::shared_ptr<PeerClient*> dialling_;  ///< Dropping it disowns the attempt.
   Time dial_at_{};
   std::uint64_t connections_ = 0;
   std::uint32_t last_id_ = 0;
@@ -82,6 +82,6 @@ class Line {
 };
 
 /// One for each role. A node's own leads to nobody.
-using Lines = std::vector<std::unique_ptr<Line>>;
+using Lines = std::vector<std::unique_ptr<PeerClient>>;
 
 }  // namespace nessie::internal

@@ -8,7 +8,7 @@
 namespace nessie::internal {
 namespace {
 
-constexpr std::uint16_t kBackgroundLanes = 4;
+constexpr std::uint16_t kBackgroundEngines = 4;
 /// So that a reply goes in one send, and a wanted value is never long behind it.
 constexpr std::size_t kRepairBatchBytes = 224 * kKiB;
 constexpr std::size_t kRepairBatchItems = 2048;
@@ -26,7 +26,7 @@ void Repairer::start() {
   if (table_.unrestored() == 0) return;
   for (const auto& [scheme, group] : table_.groups()) {
     for (std::uint32_t block = 0; block < group.coded_heap.high_water(); ++block) {
-      const Arena::Span* const span = group.coded_heap.span(block);
+      const CellAllocator::Span* const span = group.coded_heap.span(block);
       for (std::size_t cell = 0; span != nullptr && cell < span->owners.size(); ++cell) {
         if (span->owners[cell] != kNoItem) remaining_.push(span->owners[cell]);
       }
@@ -35,9 +35,9 @@ void Repairer::start() {
       if (table_.item(id).scheme == scheme) remaining_.push(id);
     }
   }
-  lanes_ = 1 + kBackgroundLanes;
+  engines_ = 1 + kBackgroundEngines;
   site_.scheduler.spawn(run_lane(0, wanted_));
-  for (std::uint16_t lane = 1; lane <= kBackgroundLanes; ++lane) {
+  for (std::uint16_t lane = 1; lane <= kBackgroundEngines; ++lane) {
     site_.scheduler.spawn(run_lane(lane, remaining_));
   }
 }
@@ -64,7 +64,7 @@ Task<> Repairer::run_lane(std::uint16_t lane, Queue<ItemId>& queue) {
     }
     if (left > 0 && left == ids.size()) co_await site_.pause(kRepairRetry * (lane == 0 ? 1 : 5));
   }
-  if (--lanes_ > 0) co_return;
+  if (--engines_ > 0) co_return;
   rocketnet::log(rocketnet::LogLevel::kInfo, "repair has ended");
   remaining_ = {};
   wanted_ = {};
@@ -107,9 +107,9 @@ Task<> Repairer::fetch_copies(Ids ids, std::uint16_t lane) {
   bool conclusive = true;
   for (unsigned tried = 0; tried < depth && !ids.empty(); ++tried) {
     const unsigned position = (lane + tried) % depth;
-    if (!journal_.whole(position)) continue;
-    Result<std::string> reply = co_await journal_.line(position).ask(MessageType::kFetchCopies,
-                                                                     std::as_bytes(std::span(ids)));
+    if (!replicator_.whole(position)) continue;
+    Result<std::string> reply = co_await replicator_.line(position).ask(
+        MessageType::kFetchCopies, std::as_bytes(std::span(ids)));
     conclusive = reply && take_copies(ids, bytes_of(*reply)) && conclusive;
     if (reply) site_.replies.give_back(std::move(*reply));
     std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });
@@ -140,7 +140,7 @@ Task<> Repairer::decode(Ids ids, std::uint16_t lane) {
       ranges.push_back(cell);
     }
   }
-  Decoder decoder(site_, lines_, journal_, table_.item(ids.front()).scheme, lane);
+  Decoder decoder(site_, lines_, replicator_, table_.item(ids.front()).scheme, lane);
   const std::optional<Bytes> decoded = co_await decoder.run(ranges);
   if (!decoded) co_return;
 
@@ -157,9 +157,9 @@ Task<> Repairer::decode(Ids ids, std::uint16_t lane) {
 }
 
 bool Repairer::offer(ItemId id, Bytes value) {
-  const Place place = table_.item(id).place;
+  const CellAddress place = table_.item(id).place;
   const EntryHeader& header = table_.header(place);
-  const std::uint64_t key_hash = hash_bytes(table_.key(place), site_.charter().store);
+  const std::uint64_t key_hash = hash_bytes(table_.key(place), site_.cluster_config().store);
   if (value.size() != header.value_bytes ||
       checksum_of(header, key_hash, value) != header.checksum) {
     return false;

@@ -13,11 +13,12 @@ namespace nessie::internal {
 /// checksum.
 class Repairer {
  public:
-  Repairer(Site& site, Lines& lines, Table& table, Journal& journal, Writer& writer, Donor& donor)
+  Repairer(NodeContext& site, Lines& lines, HashIndex& table, Replicator& replicator,
+           MutationLog& writer, Donor& donor)
       : site_(site),
         lines_(lines),
         table_(table),
-        journal_(journal),
+        replicator_(replicator),
         writer_(writer),
         donor_(donor) {}
 
@@ -43,16 +44,16 @@ class Repairer {
   bool offer(ItemId id, Bytes value);
   void give_up(ItemId id, Bytes residue);
 
-  Site& site_;
+  NodeContext& site_;
   Lines& lines_;
-  Table& table_;
-  Journal& journal_;
-  Writer& writer_;
+  HashIndex& table_;
+  Replicator& replicator_;
+  MutationLog& writer_;
   Donor& donor_;
   Queue<ItemId> remaining_;  ///< Neighbours in a coded heap are neighbours here.
   Queue<ItemId> wanted_;
   std::unordered_set<ItemId> wanted_set_;
-  unsigned lanes_ = 0;  ///< That have not ended.
+  unsigned engines_ = 0;  ///< That have not ended.
   bool progressed_ = false;
   bool warned_ = false;
 };

@@ -7,17 +7,17 @@ namespace {
 
 constexpr std::size_t kFullBatchBytes = 192 * kKiB;
 /// A batch that is not full waits, and grows, while this many are unacknowledged.
-constexpr std::size_t kMostPartBatchesOut = 1;
+constexpr std::size_t kMaxPartBatchesOut = 1;
 /// A new follower's description keeps within this, so that writes do not queue behind much of it.
 constexpr std::size_t kDescriptionWindowBytes = 2 * kMiB;
 constexpr unsigned kItemsPerSlice = 16384;
 /// Lets a follower drop its old records, and tells us if it has discarded the stream.
 constexpr Duration kHeartbeat = std::chrono::milliseconds(200);
-constexpr Duration kLongestPin = std::chrono::seconds(5);
+constexpr Duration kMaxPin = std::chrono::seconds(5);
 
 }  // namespace
 
-Change describe(Table& table, ItemId id) {
+Change describe(HashIndex& table, ItemId id) {
   const Item& item = table.item(id);
   Change change;
   Record& record = change.record;
@@ -39,16 +39,16 @@ Change describe(Table& table, ItemId id) {
   return change;
 }
 
-Journal::Journal(Site& site, Table& table, Lines& lines)
-    : site_(site), table_(table), feeds_(follower_count(site.charter())) {
+Replicator::Replicator(NodeContext& site, HashIndex& table, Lines& lines)
+    : site_(site), table_(table), feeds_(follower_count(site.cluster_config())) {
   for (unsigned position = 0; position < followers(); ++position) {
     Feed& feed = feeds_[position];
-    feed.line = lines[follower_role(site.charter(), site.role, position)].get();
+    feed.line = lines[follower_role(site.cluster_config(), site.role, position)].get();
     feed.line->on_reply = [this, &feed](const Message& reply) { take_reply(feed, reply); };
   }
 }
 
-void Journal::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
+void Replicator::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
   feed = {.line = feed.line,
           .holder_since = feed.line->holder().since,
           .phase = phase,
@@ -60,7 +60,7 @@ void Journal::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
           .unacknowledged = {}};
 }
 
-void Journal::resume(unsigned position, std::string_view changes, std::uint64_t through) {
+void Replicator::resume(unsigned position, std::string_view changes, std::uint64_t through) {
   Feed& feed = feeds_[position];
   sequence_ = through;
   start_stream(feed, Phase::kWhole, BatchHead::kResumed);
@@ -68,18 +68,18 @@ void Journal::resume(unsigned position, std::string_view changes, std::uint64_t 
   seal(feed);
 }
 
-bool Journal::reconciled() const {
+bool Replicator::reconciled() const {
   return std::ranges::all_of(feeds_, [](const Feed& feed) {
     return feed.phase == Phase::kIdle || feed.unacknowledged.empty();
   });
 }
 
-void Journal::begin() {
+void Replicator::begin() {
   begun_ = true;
   committed_ = sequence_;
 }
 
-Result<void> Journal::admits(unsigned depth) const {
+Result<void> Replicator::admits(unsigned depth) const {
   for (const Feed& feed : std::span(feeds_).first(depth)) {
     if (feed.line->leaving()) {
       return fail(Errc::kPeerLost, "unavailable: a node that the scheme needs is stopping");
@@ -96,7 +96,7 @@ Result<void> Journal::admits(unsigned depth) const {
   return {};
 }
 
-std::uint64_t Journal::append(Change change) {
+std::uint64_t Replicator::append(Change change) {
   change.record.sequence = ++sequence_;
   logged_bytes_ += sizeof(Record) + change.key.size() + change.fresh.size() + change.stale.size();
   for (Feed& feed : std::span(feeds_).first(change.record.depth)) {
@@ -108,7 +108,7 @@ std::uint64_t Journal::append(Change change) {
   return sequence_;
 }
 
-std::uint64_t Journal::acknowledged(unsigned depth) const {
+std::uint64_t Replicator::acknowledged(unsigned depth) const {
   std::uint64_t least = sequence_;
   for (const Feed& feed : std::span(feeds_).first(depth)) {
     if (!feed.line->vacant()) least = std::min(least, feed.acknowledged);
@@ -116,25 +116,25 @@ std::uint64_t Journal::acknowledged(unsigned depth) const {
   return least;
 }
 
-bool Journal::has_vacancy(unsigned depth) const {
+bool Replicator::has_vacancy(unsigned depth) const {
   return std::ranges::any_of(std::span(feeds_).first(depth),
                              [](const Feed& feed) { return feed.line->vacant(); });
 }
 
-Cut Journal::pin(std::uint32_t holder, unsigned depth) {
-  pins_[holder] = {sequence_, logged_bytes_, Clock::now() + kLongestPin};
+LogPosition Replicator::pin(std::uint32_t holder, unsigned depth) {
+  pins_[holder] = {sequence_, logged_bytes_, Clock::now() + kMaxPin};
   for (Feed& feed : std::span(feeds_).first(depth)) feed.due |= feed.head.through < sequence_;
   return {site_.term, sequence_, site_.role};
 }
 
-bool Journal::whole(unsigned position) const {
+bool Replicator::whole(unsigned position) const {
   const Feed& feed = feeds_[position];
   return feed.phase == Phase::kWhole && feed.holder_since == feed.line->holder().since;
 }
 
-bool Journal::pump(Time now) {
+bool Replicator::flush(Time now) {
   std::erase_if(pins_, [&](const auto& pin) {
-    return pin.second.until <= now || logged_bytes_ - pin.second.logged_bytes > kMostTailBytes;
+    return pin.second.until <= now || logged_bytes_ - pin.second.logged_bytes > kMaxTailBytes;
   });
   bool more = false;
   for (unsigned position = 0; position < followers(); ++position) {
@@ -158,7 +158,7 @@ bool Journal::pump(Time now) {
   return more;
 }
 
-bool Journal::describe_items(Feed& feed, unsigned position) {
+bool Replicator::describe_items(Feed& feed, unsigned position) {
   for (unsigned count = 0; feed.cursor < table_.id_limit(); ++count, ++feed.cursor) {
     if (feed.unacknowledged_bytes >= kDescriptionWindowBytes) return false;
     if (count == kItemsPerSlice) return true;
@@ -175,7 +175,7 @@ bool Journal::describe_items(Feed& feed, unsigned position) {
   return false;
 }
 
-void Journal::seal(Feed& feed) {
+void Replicator::seal(Feed& feed) {
   feed.head.through = sequence_;
   feed.head.committed = feed.head.unwanted = committed_;
   for (const auto& [holder, pin] : pins_) {
@@ -190,9 +190,9 @@ void Journal::seal(Feed& feed) {
   feed.due = false;
 }
 
-void Journal::send(Feed& feed, Time now) {
+void Replicator::send(Feed& feed, Time now) {
   const bool quiet = begun_ && feed.unacknowledged.empty() && now - feed.sealed_at >= kHeartbeat;
-  if (quiet || (feed.due && feed.unacknowledged.size() < kMostPartBatchesOut)) {
+  if (quiet || (feed.due && feed.unacknowledged.size() < kMaxPartBatchesOut)) {
     seal(feed);
     feed.sealed_at = now;
   }
@@ -204,7 +204,7 @@ void Journal::send(Feed& feed, Time now) {
   }
 }
 
-void Journal::take_reply(Feed& feed, const Message& reply) {
+void Replicator::take_reply(Feed& feed, const Message& reply) {
   if (reply.version != feed.head.stream || feed.sent == 0) return;
   if (reply.error == static_cast<std::uint8_t>(Errc::kNotFound)) {
     start_stream(feed, Phase::kIdle, 0);
@@ -212,7 +212,8 @@ void Journal::take_reply(Feed& feed, const Message& reply) {
   }
   if (reply.error != 0 ||
       reply.number != static_cast<std::int64_t>(feed.unacknowledged.front().head.number)) {
-    // One of us is behind on the charter. The next connection starts from the first batch again.
+    // One of us is behind on the cluster config. The next connection starts from the first batch
+    // again.
     feed.line->hang_up(Error(Errc::kClosed, "the node would not take the log"));
     site_.membership.refresh();
     return;

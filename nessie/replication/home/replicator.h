@@ -11,12 +11,12 @@ namespace nessie::internal {
 
 /// A home's log, and a stream of it to each follower. A new follower is first sent every key that
 /// it should hold, in the order of their ids, while changes to those already sent keep flowing.
-class Journal {
+class Replicator {
  public:
   /// About the most of the log that followers are made to keep.
-  static constexpr std::size_t kMostTailBytes = 64 * kMiB;
+  static constexpr std::size_t kMaxTailBytes = 64 * kMiB;
 
-  Journal(Site& site, Table& table, Lines& lines);
+  Replicator(NodeContext& site, HashIndex& table, Lines& lines);
 
   // Taking over. Until `begin`, followers get nothing but what `resume` gives them.
 
@@ -42,16 +42,16 @@ class Journal {
 
   /// Has the first `depth` followers learn of this moment and stay able to go back to it, for a few
   /// seconds or until the `holder` pins again or unpins.
-  [[nodiscard]] Cut pin(std::uint32_t holder, unsigned depth);
+  [[nodiscard]] LogPosition pin(std::uint32_t holder, unsigned depth);
   void unpin(std::uint32_t holder) { pins_.erase(holder); }
 
   [[nodiscard]] unsigned followers() const { return static_cast<unsigned>(feeds_.size()); }
-  [[nodiscard]] Line& line(unsigned position) { return *feeds_[position].line; }
+  [[nodiscard]] PeerClient& line(unsigned position) { return *feeds_[position].line; }
   /// Whether the follower holds all that it should.
   [[nodiscard]] bool whole(unsigned position) const;
 
   /// Sends what there is to send. Returns whether it would do more if it were called again at once.
-  bool pump(Time now);
+  bool flush(Time now);
 
  private:
   struct Batch {
@@ -60,7 +60,7 @@ class Journal {
   };
   enum class Phase : std::uint8_t { kIdle, kDescribing, kDescribed, kAnnounced, kWhole };
   struct Feed {
-    Line* line = nullptr;
+    PeerClient* line = nullptr;
     std::uint64_t holder_since = 0;
     Phase phase = Phase::kIdle;
     ItemId cursor = 0;  ///< It gets the changes of the items before this.
@@ -88,8 +88,8 @@ class Journal {
   void send(Feed& feed, Time now);
   void take_reply(Feed& feed, const Message& reply);
 
-  Site& site_;
-  Table& table_;
+  NodeContext& site_;
+  HashIndex& table_;
   std::vector<Feed> feeds_;
   bool begun_ = false;
   std::uint64_t sequence_ = 0;
@@ -101,6 +101,6 @@ class Journal {
 };
 
 /// The item as a change, with its value if a follower needs that.
-[[nodiscard]] Change describe(Table& table, ItemId id);
+[[nodiscard]] Change describe(HashIndex& table, ItemId id);
 
 }  // namespace nessie::internal

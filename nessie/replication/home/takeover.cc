@@ -8,21 +8,22 @@ namespace {
 constexpr Duration kTakeoverRetry = std::chrono::milliseconds(10);
 
 /// A follower that holds all that it should, up to the end of its log.
-struct Witness {
+struct SealedFollower {
   unsigned position = 0;
   std::uint64_t since = 0;
   std::uint64_t through = 0;
   std::string tail;
 };
 
-Task<std::optional<Witness>> seal_follower(Site& site, Line& line, unsigned position) {
+Task<std::optional<SealedFollower>> seal_follower(NodeContext& site, PeerClient& line,
+                                                  unsigned position) {
   while (!line.vacant()) {
     const std::uint64_t since = line.holder().since;
     const Result<std::string> reply = co_await line.ask(MessageType::kSeal, {});
     Bytes bytes = reply ? bytes_of(*reply) : Bytes();
     if (const auto head = take<SealReply>(bytes)) {
       if (head->whole == 0) break;
-      co_return Witness{position, since, head->through, std::string(text_of(bytes))};
+      co_return SealedFollower{position, since, head->through, std::string(text_of(bytes))};
     }
     co_await site.pause(kTakeoverRetry);
   }
@@ -31,54 +32,55 @@ Task<std::optional<Witness>> seal_follower(Site& site, Line& line, unsigned posi
 
 // A change that any witness has is completed at the others. One that none has was not committed,
 // and no later change depends on it, since its key and cells stayed busy.
-void roll_forward(const Charter& charter, Journal& journal, const std::vector<Witness>& witnesses) {
+void roll_forward(const ClusterConfig& cluster_config, Replicator& replicator,
+                  const std::vector<SealedFollower>& witnesses) {
   std::map<std::uint64_t, Change> changes;
   std::uint64_t through = 0;
-  for (const Witness& witness : witnesses) {
+  for (const SealedFollower& witness : witnesses) {
     through = std::max(through, witness.through);
     Bytes rest = bytes_of(witness.tail);
-    while (const auto change = take_change(rest, charter))
+    while (const auto change = take_change(rest, cluster_config))
       changes[change->record.sequence] = *change;
   }
-  for (const Witness& witness : witnesses) {
-    if (journal.line(witness.position).holder().since != witness.since) continue;
+  for (const SealedFollower& witness : witnesses) {
+    if (replicator.line(witness.position).holder().since != witness.since) continue;
     std::string lacking;
     for (const auto& [sequence, change] : changes) {
       if (sequence > witness.through && change.record.depth > witness.position) {
         change.append_to(lacking);
       }
     }
-    journal.resume(witness.position, lacking, through);
+    replicator.resume(witness.position, lacking, through);
   }
 }
 
 /// Where the list of keys comes from. Source 0 is the donor, and the followers come next. Each has
 /// every key that a later one has, so those under a depth below `source` are missed.
 struct Listing {
-  Site& site;
-  Journal& journal;
+  NodeContext& site;
+  Replicator& replicator;
   Donor& donor;
   unsigned source = 0;
 };
 
 /// Passes over the sources that cannot help.
 Task<std::string> fetch_page(Listing& listing, ItemId first) {
-  Site& site = listing.site;
-  Journal& journal = listing.journal;
+  NodeContext& site = listing.site;
+  Replicator& replicator = listing.replicator;
   Donor& donor = listing.donor;
   unsigned& source = listing.source;
   while (source == 0) {
-    const bool unique = (site.charter().inventories[site.role].depths & 1) != 0;
+    const bool unique = (site.cluster_config().inventories[site.role].depths & 1) != 0;
     if (donor.gone() || (donor.silent() && !unique)) break;
     Result<std::string> page = co_await donor.list(first);
     if (page) co_return std::move(*page);
     co_await site.pause(kTakeoverRetry);
   }
-  for (source = std::max(source, 1U); source <= journal.followers(); ++source) {
+  for (source = std::max(source, 1U); source <= replicator.followers(); ++source) {
     const unsigned position = source - 1;
-    while (journal.whole(position)) {
+    while (replicator.whole(position)) {
       Result<std::string> page =
-          co_await journal.line(position).ask(MessageType::kList, encode(first));
+          co_await replicator.line(position).ask(MessageType::kList, encode(first));
       if (page) co_return std::move(*page);
       if (page.error().code() == Errc::kNotFound) break;
       co_await site.pause(kTakeoverRetry);
@@ -87,8 +89,8 @@ Task<std::string> fetch_page(Listing& listing, ItemId first) {
   co_return std::string(text_of(encode(kNoItem)));
 }
 
-Task<Result<void>> load_keys(Listing& listing, Table& table) {
-  Site& site = listing.site;
+Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
+  NodeContext& site = listing.site;
   Task<std::string> coming = fetch_page(listing, 0);
   for (ItemId next = 0; next != kNoItem;) {
     Task<std::string> due = std::move(coming);
@@ -98,7 +100,7 @@ Task<Result<void>> load_keys(Listing& listing, Table& table) {
     coming = next != kNoItem ? fetch_page(listing, next) : Task<std::string>();
     bool adopted = true;
     while (adopted && !rest.empty()) {
-      const auto change = take_change(rest, site.charter());
+      const auto change = take_change(rest, site.cluster_config());
       adopted = change && table.adopt(*change);
     }
     if (adopted) continue;
@@ -106,13 +108,13 @@ Task<Result<void>> load_keys(Listing& listing, Table& table) {
     co_return fail(garbled());
   }
   // In slices, since a node that is silent for long is replaced.
-  constexpr int kMostSalts = 64;
+  constexpr int kMaxSalts = 64;
   constexpr ItemId kSlice = 65536;
   ItemId seated = 0;
   for (int salts = 0; seated < table.id_limit();) {
     const ItemId end = seated + std::min(kSlice, table.id_limit() - seated);
     seated = table.seat_range(seated, end) ? end : 0;
-    if (seated == 0 && ++salts == kMostSalts) {
+    if (seated == 0 && ++salts == kMaxSalts) {
       co_return fail(Errc::kLimit, "the index is too small; raise --keys");
     }
     if (seated == 0) table.change_salt();
@@ -123,20 +125,21 @@ Task<Result<void>> load_keys(Listing& listing, Table& table) {
 
 }  // namespace
 
-Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk,
-                             Donor& donor) {
-  std::vector<Witness> witnesses;
-  for (unsigned position = 0; position < journal.followers(); ++position) {
-    std::optional<Witness> witness = co_await seal_follower(site, journal.line(position), position);
+Task<Result<void>> take_over(NodeContext& site, HashIndex& table, Replicator& replicator,
+                             LossTracker& loss_tracker, Donor& donor) {
+  std::vector<SealedFollower> witnesses;
+  for (unsigned position = 0; position < replicator.followers(); ++position) {
+    std::optional<SealedFollower> witness =
+        co_await seal_follower(site, replicator.line(position), position);
     if (witness) witnesses.push_back(std::move(*witness));
   }
-  roll_forward(site.charter(), journal, witnesses);
-  while (!journal.reconciled()) co_await site.pause(std::chrono::milliseconds(1));
-  Listing listing{site, journal, donor};
+  roll_forward(site.cluster_config(), replicator, witnesses);
+  while (!replicator.reconciled()) co_await site.pause(std::chrono::milliseconds(1));
+  Listing listing{site, replicator, donor};
   const Result<void> loaded = co_await load_keys(listing, table);
   if (!loaded) co_return loaded;
-  co_await clerk.inherit(listing.source);
-  journal.begin();
+  co_await loss_tracker.inherit(listing.source);
+  replicator.begin();
   co_return Result<void>();
 }
 

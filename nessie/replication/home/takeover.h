@@ -1,7 +1,7 @@
 #pragma once
 
-#include "replication/home/loss_tracker.h"
 #include "replication/home/donor.h"
+#include "replication/home/loss_tracker.h"
 
 namespace nessie::internal {
 
@@ -9,7 +9,7 @@ namespace nessie::internal {
 /// the same point of the log, and fills `table` with the keys that they hold, values unrestored.
 /// It waits for as long as a follower is neither answering nor replaced.
 /// Errors: kProtocol or kLimit, if the keys cannot be entered.
-Task<Result<void>> take_over(Site& site, Table& table, Journal& journal, Clerk& clerk,
-                             Donor& donor);
+Task<Result<void>> take_over(NodeContext& site, HashIndex& table, Replicator& replicator,
+                             LossTracker& loss_tracker, Donor& donor);
 
 }  // namespace nessie::internal

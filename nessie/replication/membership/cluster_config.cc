@@ -11,27 +11,27 @@
 namespace nessie::internal {
 namespace {
 
-constexpr int kCharterFormat = 2;
+constexpr int kClusterConfigFormat = 2;
 constexpr std::chrono::seconds kShortestLease{2};  // etcd's own, at its default election timeout.
-constexpr std::chrono::seconds kLongestLease{3600};
+constexpr std::chrono::seconds kMaxLease{3600};
 
-Result<void> check_shape(const Charter& charter) {
-  if (charter.data_nodes == 0) {
+Result<void> check_shape(const ClusterConfig& cluster_config) {
+  if (cluster_config.data_nodes == 0) {
     return fail(Errc::kInvalidArgument,
                 "--etcd needs --data-nodes: how many nodes are to be homes of keys");
   }
-  if (std::uint64_t{charter.data_nodes} + charter.redundant_nodes > kMaxRoles) {
+  if (std::uint64_t{cluster_config.data_nodes} + cluster_config.redundant_nodes > kMaxRoles) {
     return fail(
         Errc::kInvalidArgument,
         fmt::format("--data-nodes and --redundant-nodes may come to {} at most", kMaxRoles));
   }
-  if (charter.lease < kShortestLease || charter.lease > kLongestLease) {
+  if (cluster_config.lease < kShortestLease || cluster_config.lease > kMaxLease) {
     return fail(Errc::kInvalidArgument, "--lease must be whole seconds, from 2s to 1h");
   }
   return {};
 }
 
-Result<void> check_fit(const Charter& charter, Scheme scheme) {
+Result<void> check_fit(const ClusterConfig& cluster_config, Scheme scheme) {
   const auto refuse = [&](unsigned needed, std::string_view what, unsigned present) {
     return fail(Errc::kInvalidArgument, fmt::format("{} needs {} {}, and this store has {}",
                                                     to_string(scheme), needed, what, present));
@@ -46,14 +46,14 @@ Result<void> check_fit(const Charter& charter, Scheme scheme) {
                             Catalogue::kMaxExtra + 1, Catalogue::kMaxExtra));
   }
   if (scheme.kind == Scheme::Kind::kCoded) {
-    if (scheme.data > charter.data_nodes) {
-      return refuse(scheme.data, "data nodes", charter.data_nodes);
+    if (scheme.data > cluster_config.data_nodes) {
+      return refuse(scheme.data, "data nodes", cluster_config.data_nodes);
     }
-    if (scheme.extra > charter.redundant_nodes) {
-      return refuse(scheme.extra, "redundant nodes", charter.redundant_nodes);
+    if (scheme.extra > cluster_config.redundant_nodes) {
+      return refuse(scheme.extra, "redundant nodes", cluster_config.redundant_nodes);
     }
   }
-  const unsigned roles = charter.data_nodes + charter.redundant_nodes;
+  const unsigned roles = cluster_config.data_nodes + cluster_config.redundant_nodes;
   if (scheme.extra >= roles) return refuse(scheme.extra + 1U, "data and redundant nodes", roles);
   return {};
 }
@@ -70,11 +70,11 @@ rocketnet::Failure no_such(Scheme scheme) {
 }
 
 /// Throws what nlohmann-json and `must` throw.
-Charter read_charter(const nlohmann::json& json) {
+ClusterConfig read_cluster_config(const nlohmann::json& json) {
   const auto scheme_at = [](const nlohmann::json& text) {
     return rocketnet::must(parse_scheme(text.get<std::string>()));
   };
-  Charter charter{
+  ClusterConfig cluster_config{
       .store = json.at("store"),
       .data_nodes = json.at("data_nodes"),
       .redundant_nodes = json.at("redundant_nodes"),
@@ -83,21 +83,21 @@ Charter read_charter(const nlohmann::json& json) {
       .slots = json.at("slots"),
       .epoch = json.at("epoch"),
       .catalogue = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))}};
-  rocketnet::must(check_shape(charter));
+  rocketnet::must(check_shape(cluster_config));
   for (const auto& role : json.at("roles")) {
-    charter.roles.push_back({role.at("holder"), role.at("address"), role.at("since"),
-                             role.at("inherited"), role.value("donor", MemberId{0}),
-                             role.value("donor_address", "")});
+    cluster_config.roles.push_back({role.at("holder"), role.at("address"), role.at("since"),
+                                    role.at("inherited"), role.value("donor", MemberId{0}),
+                                    role.value("donor_address", "")});
   }
   for (const auto& one : json.at("inventories")) {
-    charter.inventories.push_back({one.at("edition"), one.at("depths"), one.at("wiped")});
+    cluster_config.inventories.push_back({one.at("edition"), one.at("depths"), one.at("wiped")});
   }
   for (const auto& entry : json.at("schemes")) {
     const Scheme scheme = scheme_at(entry.at("scheme"));
-    rocketnet::must(check_fit(charter, scheme));
-    charter.catalogue.entries.push_back({scheme, entry.at("closing")});
+    rocketnet::must(check_fit(cluster_config, scheme));
+    cluster_config.catalogue.entries.push_back({scheme, entry.at("closing")});
   }
-  return charter;
+  return cluster_config;
 }
 
 }  // namespace
@@ -107,22 +107,24 @@ const Catalogue::Entry* Catalogue::find(Scheme scheme) const {
   return found == entries.end() ? nullptr : &*found;
 }
 
-bool Charter::formed() const { return std::ranges::count(roles, 0U, &Role::since) == 0; }
+bool ClusterConfig::formed() const { return std::ranges::count(roles, 0U, &Role::since) == 0; }
 
-std::optional<unsigned> Charter::role_of(MemberId member) const {
+std::optional<unsigned> ClusterConfig::role_of(MemberId member) const {
   const auto found = std::ranges::find(roles, member, &Role::holder);
   if (found == roles.end()) return std::nullopt;
   return static_cast<unsigned>(found - roles.begin());
 }
 
-std::string Charter::name_of(unsigned role) const {
+std::string ClusterConfig::name_of(unsigned role) const {
   return role < data_nodes ? fmt::format("data {}", role)
                            : fmt::format("redundant {}", role - data_nodes);
 }
 
-unsigned Charter::presumed_depths() const { return (1U << catalogue.default_scheme.extra) & ~1U; }
+unsigned ClusterConfig::presumed_depths() const {
+  return (1U << catalogue.default_scheme.extra) & ~1U;
+}
 
-Result<void> Charter::create(Scheme scheme) {
+Result<void> ClusterConfig::create(Scheme scheme) {
   if (auto fits = check_fit(*this, scheme); !fits) return fits;
   if (const auto entry = entry_of(catalogue, scheme); entry != catalogue.entries.end()) {
     entry->closing = false;
@@ -135,14 +137,14 @@ Result<void> Charter::create(Scheme scheme) {
   return {};
 }
 
-Result<void> Charter::set_default(Scheme scheme) {
+Result<void> ClusterConfig::set_default(Scheme scheme) {
   const Catalogue::Entry* entry = catalogue.find(scheme);
   if (entry == nullptr || entry->closing) return no_such(scheme);
   catalogue.default_scheme = scheme;
   return {};
 }
 
-Result<void> Charter::close(Scheme scheme) {
+Result<void> ClusterConfig::close(Scheme scheme) {
   const auto entry = entry_of(catalogue, scheme);
   if (entry == catalogue.entries.end()) return no_such(scheme);
   if (scheme == Scheme{}) return fail(Errc::kInvalidArgument, "every store has the scheme none");
@@ -154,7 +156,7 @@ Result<void> Charter::close(Scheme scheme) {
   return {};
 }
 
-Result<void> Charter::remove(Scheme scheme) {
+Result<void> ClusterConfig::remove(Scheme scheme) {
   const auto entry = entry_of(catalogue, scheme);
   if (entry == catalogue.entries.end()) return no_such(scheme);
   if (!entry->closing) {
@@ -164,34 +166,37 @@ Result<void> Charter::remove(Scheme scheme) {
   return {};
 }
 
-Result<Charter> first_charter(const ClusterOptions& options, Capacity capacity) {
-  Charter charter{.store = entropy(),
-                  .data_nodes = options.data_nodes,
-                  .redundant_nodes = options.redundant_nodes,
-                  .memory_bytes = capacity.memory_bytes,
-                  .slots = capacity.slots};
+Result<ClusterConfig> first_cluster_config(const ClusterOptions& options, Capacity capacity) {
+  ClusterConfig cluster_config{.store = entropy(),
+                               .data_nodes = options.data_nodes,
+                               .redundant_nodes = options.redundant_nodes,
+                               .memory_bytes = capacity.memory_bytes,
+                               .slots = capacity.slots};
   const auto seconds = std::chrono::floor<std::chrono::seconds>(options.lease);
-  if (seconds == options.lease) charter.lease = seconds;
+  if (seconds == options.lease) cluster_config.lease = seconds;
   const Scheme scheme = options.scheme.value_or(Scheme{});
-  return check_shape(charter).and_then([&] { return charter.create(scheme); }).map([&] {
-    charter.roles.resize(charter.data_nodes + charter.redundant_nodes);
-    charter.catalogue.default_scheme = scheme;
-    charter.inventories.assign(charter.data_nodes, {.depths = charter.presumed_depths()});
-    return charter;
-  });
+  return check_shape(cluster_config)
+      .and_then([&] { return cluster_config.create(scheme); })
+      .map([&] {
+        cluster_config.roles.resize(cluster_config.data_nodes + cluster_config.redundant_nodes);
+        cluster_config.catalogue.default_scheme = scheme;
+        cluster_config.inventories.assign(cluster_config.data_nodes,
+                                          {.depths = cluster_config.presumed_depths()});
+        return cluster_config;
+      });
 }
 
-std::string encode_charter(const Charter& charter) {
-  nlohmann::json json{{"format", kCharterFormat},
-                      {"store", charter.store},
-                      {"data_nodes", charter.data_nodes},
-                      {"redundant_nodes", charter.redundant_nodes},
-                      {"lease_seconds", charter.lease.count()},
-                      {"memory_bytes", charter.memory_bytes},
-                      {"slots", charter.slots},
-                      {"epoch", charter.epoch},
-                      {"default_scheme", to_string(charter.catalogue.default_scheme)}};
-  for (const Role& role : charter.roles) {
+std::string encode_cluster_config(const ClusterConfig& cluster_config) {
+  nlohmann::json json{{"format", kClusterConfigFormat},
+                      {"store", cluster_config.store},
+                      {"data_nodes", cluster_config.data_nodes},
+                      {"redundant_nodes", cluster_config.redundant_nodes},
+                      {"lease_seconds", cluster_config.lease.count()},
+                      {"memory_bytes", cluster_config.memory_bytes},
+                      {"slots", cluster_config.slots},
+                      {"epoch", cluster_config.epoch},
+                      {"default_scheme", to_string(cluster_config.catalogue.default_scheme)}};
+  for (const Role& role : cluster_config.roles) {
     json["roles"].push_back({{"holder", role.holder},
                              {"address", role.address},
                              {"since", role.since},
@@ -199,17 +204,17 @@ std::string encode_charter(const Charter& charter) {
                              {"donor", role.donor},
                              {"donor_address", role.donor_address}});
   }
-  for (const Inventory& one : charter.inventories) {
+  for (const ToleranceRecord& one : cluster_config.inventories) {
     json["inventories"].push_back(
         {{"edition", one.edition}, {"depths", one.depths}, {"wiped", one.wiped}});
   }
-  for (const Catalogue::Entry& entry : charter.catalogue.entries) {
+  for (const Catalogue::Entry& entry : cluster_config.catalogue.entries) {
     json["schemes"].push_back({{"scheme", to_string(entry.scheme)}, {"closing", entry.closing}});
   }
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-Result<Charter> decode_charter(std::string_view text) {
+Result<ClusterConfig> decode_cluster_config(std::string_view text) {
   const auto damaged = [](std::string_view why) {
     return fail(Errc::kProtocol, fmt::format("the store's charter in etcd is damaged ({}); restore "
                                              "etcd's data, or found another store with --store",
@@ -218,22 +223,22 @@ Result<Charter> decode_charter(std::string_view text) {
   try {
     const auto json = nlohmann::json::parse(text);
     // Format 1 only lacks the donors. It outlasts the nodes that wrote it.
-    if (json.at("format") != kCharterFormat && json.at("format") != 1) {
+    if (json.at("format") != kClusterConfigFormat && json.at("format") != 1) {
       return fail(Errc::kProtocol,
                   "the store was founded by another version of Nessie; run that version, or found "
                   "another store with --store");
     }
-    Charter charter = read_charter(json);
-    const Catalogue& catalogue = charter.catalogue;
-    if (charter.roles.size() != charter.data_nodes + charter.redundant_nodes ||
-        charter.inventories.size() != charter.data_nodes) {
+    ClusterConfig cluster_config = read_cluster_config(json);
+    const Catalogue& catalogue = cluster_config.catalogue;
+    if (cluster_config.roles.size() != cluster_config.data_nodes + cluster_config.redundant_nodes ||
+        cluster_config.inventories.size() != cluster_config.data_nodes) {
       return damaged("its roles do not match its counts of nodes");
     }
     if (catalogue.entries.size() > Catalogue::kMaxSchemes || !catalogue.find(Scheme{}) ||
         !catalogue.find(catalogue.default_scheme)) {
       return damaged("its schemes are too many, or lack none or the default");
     }
-    return charter;
+    return cluster_config;
   } catch (const nlohmann::json::exception& problem) {
     return damaged(problem.what());
   } catch (const rocketnet::Exception& problem) {

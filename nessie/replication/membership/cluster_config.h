@@ -48,11 +48,11 @@ struct Role {
 
 /// What must outlast a data role's holder and all its followers. Bit t stands for the schemes of
 /// *depth* t, which survive t losses.
-struct Inventory {
+struct ToleranceRecord {
   std::uint64_t edition = 0;  ///< The holder raises it, so that its changes cannot swap places.
   unsigned depths = 0;        ///< The role may have keys under these.
   unsigned wiped = 0;         ///< Such keys went with their records, and nobody has accepted that.
-  friend bool operator==(const Inventory&, const Inventory&) = default;
+  friend bool operator==(const ToleranceRecord&, const ToleranceRecord&) = default;
 };
 
 /// What a node lends. Each must have as much as the founder, since a spare may get any role.
@@ -62,7 +62,7 @@ struct Capacity {
 };
 
 /// All that a store's nodes must agree on. It is one key in etcd, changed by compare-and-swap.
-struct Charter {
+struct ClusterConfig {
   std::uint64_t store = 0;  ///< Random: tells this store from any other of its name. Seeds hashes.
   unsigned data_nodes = 0;
   unsigned redundant_nodes = 0;
@@ -71,7 +71,7 @@ struct Charter {
   std::uint64_t slots = 0;
   std::uint64_t epoch = 0;  ///< Rises by one whenever a role changes hands.
   std::vector<Role> roles;
-  std::vector<Inventory> inventories{};  ///< By data role.
+  std::vector<ToleranceRecord> inventories{};  ///< By data role.
   Catalogue catalogue;
 
   /// Whether every role has had a holder.
@@ -95,15 +95,16 @@ struct Charter {
   [[nodiscard]] Result<void> close(Scheme scheme);
   [[nodiscard]] Result<void> remove(Scheme scheme);
 
-  friend bool operator==(const Charter&, const Charter&) = default;
+  friend bool operator==(const ClusterConfig&, const ClusterConfig&) = default;
 };
 
 /// That of a new store. Errors: kInvalidArgument.
-[[nodiscard]] Result<Charter> first_charter(const ClusterOptions& options, Capacity capacity = {});
+[[nodiscard]] Result<ClusterConfig> first_cluster_config(const ClusterOptions& options,
+                                                         Capacity capacity = {});
 
 /// As JSON.
-[[nodiscard]] std::string encode_charter(const Charter& charter);
+[[nodiscard]] std::string encode_cluster_config(const ClusterConfig& cluster_config);
 /// Errors: kProtocol.
-[[nodiscard]] Result<Charter> decode_charter(std::string_view text);
+[[nodiscard]] Result<ClusterConfig> decode_cluster_config(std::string_view text);
 
 }  // namespace nessie::internal

@@ -23,7 +23,7 @@ struct NodeCondition {
   bool serving = false;   ///< It has taken up a role.
   bool restored = false;  ///< It is a home, and has every one of its values.
   bool stopping = false;
-  unsigned depths = 0;                  ///< As in `Inventory`, for the keys whose home it is.
+  unsigned depths = 0;                  ///< As in `ToleranceRecord`, for the keys whose home it is.
   RoleSet whole_shards = 0;             ///< Those of which it holds all that a follower should.
   RoleSet occupied_shards = 0;          ///< Those of which it holds some key.
   std::vector<MemberId> unreachable{};  ///< Whom it has long tried to reach in vain.
@@ -49,22 +49,24 @@ using MemberList = std::span<const Member>;
 [[nodiscard]] std::optional<Member> decode_member(std::string_view text);
 
 /// Whether one member keeps a connection to another, and so would notice if it could not.
-[[nodiscard]] bool watches(const Charter& charter, MemberId watcher, MemberId watched);
+[[nodiscard]] bool watches(const ClusterConfig& cluster_config, MemberId watcher, MemberId watched);
 
 /// Whether one member watches another, and has heard from it lately.
-[[nodiscard]] bool vouches_for(const Charter& charter, const Member& watcher, MemberId watched);
+[[nodiscard]] bool vouches_for(const ClusterConfig& cluster_config, const Member& watcher,
+                               MemberId watched);
 
 /// The members to blame for the connections that fail among `members`: few, and such that the
 /// rest all reach each other.
-[[nodiscard]] std::vector<MemberId> find_unreachable(const Charter& charter, MemberList members);
+[[nodiscard]] std::vector<MemberId> find_unreachable(const ClusterConfig& cluster_config,
+                                                     MemberList members);
 
 /// Succeeds if every role is held by one of `members`, and every value and copy is in place.
 /// Errors: kWouldBlock, which names the first thing that is not.
-[[nodiscard]] Result<void> check_whole(const Charter& charter, MemberList members);
+[[nodiscard]] Result<void> check_whole(const ClusterConfig& cluster_config, MemberList members);
 
 /// Succeeds if every protected value can be had from `members`, without the holders of `leaving`.
 /// Errors: kWouldBlock, which names keys that could not.
-[[nodiscard]] Result<void> check_recoverable(const Charter& charter, MemberList members,
-                                             RoleSet leaving);
+[[nodiscard]] Result<void> check_recoverable(const ClusterConfig& cluster_config,
+                                             MemberList members, RoleSet leaving);
 
 }  // namespace nessie::internal

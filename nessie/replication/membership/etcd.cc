@@ -55,7 +55,7 @@ Result<Json> parse_reply(long status, const std::string& body) {
 
 }  // namespace
 
-struct Etcd::Link {
+struct Etcd::NodeConnection {
   std::unique_ptr<EtcdTransport> transport;
 
   /// Posts `request`, and passes the reply to `read`, which throws if its shape is wrong.
@@ -78,7 +78,7 @@ struct Etcd::Link {
 
 Result<Etcd> Etcd::open(const ClusterOptions& options, Duration timeout) {
   return EtcdTransport::open(options, timeout).map([](std::unique_ptr<EtcdTransport> transport) {
-    return Etcd(std::make_shared<Link>(Link{std::move(transport)}));
+    return Etcd(std::make_shared<NodeConnection>(NodeConnection{std::move(transport)}));
   });
 }
 

@@ -47,10 +47,10 @@ class Etcd {
   [[nodiscard]] Result<void> revoke(LeaseId lease);
 
  private:
-  struct Link;
-  explicit Etcd(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  struct NodeConnection;
+  explicit Etcd(std::shared_ptr<NodeConnection> link) : link_(std::move(link)) {}
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<NodeConnection> link_;
 };
 
 }  // namespace nessie::internal

@@ -13,9 +13,10 @@
 #include "replication/membership/etcd.h"
 #include "rocketnet/log.h"
 
-// Under /nessie/NAME/ lie `charter`, and `members/ID` for each node, which holds its address and
-// condition, and vanishes with its lease. That lease only says whom to suspect. It cannot say who
-// may serve: etcd stretches leases when it elects a leader, and ends one early if it is told to.
+// Under /nessie/NAME/ lie `cluster_config`, and `members/ID` for each node, which holds its address
+// and condition, and vanishes with its lease. That lease only says whom to suspect. It cannot say
+// who may serve: etcd stretches leases when it elects a leader, and ends one early if it is told
+// to.
 
 namespace nessie::internal {
 namespace {
@@ -44,14 +45,14 @@ Result<std::string> prefix_for(const std::string& name) {
   return check_store_name(name).map([&] { return "/nessie/" + name + "/"; });
 }
 
-std::string flags_of(const Charter& charter) {
-  return fmt::format("--data-nodes {} --redundant-nodes {} --lease {}s", charter.data_nodes,
-                     charter.redundant_nodes, charter.lease.count());
+std::string flags_of(const ClusterConfig& cluster_config) {
+  return fmt::format("--data-nodes {} --redundant-nodes {} --lease {}s", cluster_config.data_nodes,
+                     cluster_config.redundant_nodes, cluster_config.lease.count());
 }
 
 class EtcdMembership final : public Membership {
  public:
-  EtcdMembership(Etcd etcd, std::string prefix, Charter proposed, std::string address,
+  EtcdMembership(Etcd etcd, std::string prefix, ClusterConfig proposed, std::string address,
                  bool accepts_loss, std::function<void()> on_news)
       : etcd_(std::move(etcd)),
         prefix_(std::move(prefix)),
@@ -78,7 +79,7 @@ class EtcdMembership final : public Membership {
 
   [[nodiscard]] MemberId id() const override { return id_; }
 
-  [[nodiscard]] std::shared_ptr<const Standing> standing() const override {
+  [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
     const std::lock_guard lock(mutex_);
     return published_;
   }
@@ -105,7 +106,7 @@ class EtcdMembership final : public Membership {
   }
 
  private:
-  struct Amendment {
+  struct ConfigChange {
     Edit edit;
     Done done;
     Time deadline;
@@ -123,7 +124,7 @@ class EtcdMembership final : public Membership {
     wake_.notify_one();
   }
 
-  [[nodiscard]] std::string charter_key() const { return prefix_ + "charter"; }
+  [[nodiscard]] std::string cluster_config_key() const { return prefix_ + "charter"; }
   [[nodiscard]] std::string member_key(MemberId member) const {
     return fmt::format("{}members/{:016x}", prefix_, member);
   }
@@ -135,7 +136,7 @@ class EtcdMembership final : public Membership {
       if (stopping_) return;
       hurry_ = false;
       own_ = reported_;
-      std::optional<Amendment> amendment;
+      std::optional<ConfigChange> amendment;
       if (!amendments_.empty()) {
         amendment = std::move(amendments_.front());
         amendments_.pop_front();
@@ -162,7 +163,7 @@ class EtcdMembership final : public Membership {
     const Result<void> kept = keep_alive();
     return read()
         .and_then([this] { return enrol(); })
-        .and_then([this] { return tend_roles(); })
+        .and_then([this] { return tick_roles(); })
         .and_then([this] { return publish_condition(); })
         .and_then([&] { return kept; });
   }
@@ -205,11 +206,11 @@ class EtcdMembership final : public Membership {
     const Time asked = Clock::now();
     const Result<std::vector<Etcd::Pair>> pairs = etcd_.list(prefix_);
     if (!pairs) return fail(pairs.error());
-    const auto stored = std::ranges::find(*pairs, charter_key(), &Etcd::Pair::key);
+    const auto stored = std::ranges::find(*pairs, cluster_config_key(), &Etcd::Pair::key);
     if (stored == pairs->end()) return found_store();
-    Result<Charter> charter = decode_charter(stored->value);
-    if (!charter) return fail(charter.error());
-    if (auto ours = check_continuity(*charter, stored->revision); !ours) return ours;
+    Result<ClusterConfig> cluster_config = decode_cluster_config(stored->value);
+    if (!cluster_config) return fail(cluster_config.error());
+    if (auto ours = check_continuity(*cluster_config, stored->revision); !ours) return ours;
 
     std::vector<Member> present;
     const std::string members = prefix_ + "members/";
@@ -225,7 +226,7 @@ class EtcdMembership final : public Membership {
       if (member->id == id_) member_revision_ = revision;
       present.push_back(std::move(*member));
     }
-    standing_.charter = std::move(*charter);
+    standing_.cluster_config = std::move(*cluster_config);
     standing_.revision = stored->revision;
     standing_.present = std::move(present);
     take_stock(asked);
@@ -234,8 +235,10 @@ class EtcdMembership final : public Membership {
 
   Result<void> found_store() {
     if (standing_.revision != 0) return forgotten();
-    const Etcd::Unchanged absent{charter_key()};
-    if (auto put = etcd_.put_if({&absent, 1}, charter_key(), encode_charter(proposed_)); !put) {
+    const Etcd::Unchanged absent{cluster_config_key()};
+    if (auto put =
+            etcd_.put_if({&absent, 1}, cluster_config_key(), encode_cluster_config(proposed_));
+        !put) {
       return fail(put.error());
     }
     return std::exchange(tried_founding_, true) ? forgotten() : read();
@@ -247,36 +250,38 @@ class EtcdMembership final : public Membership {
                 "the nodes again as an empty store");
   }
 
-  [[nodiscard]] Result<void> check_continuity(const Charter& charter, std::int64_t revision) const {
+  [[nodiscard]] Result<void> check_continuity(const ClusterConfig& cluster_config,
+                                              std::int64_t revision) const {
     if (standing_.revision != 0 &&
-        (charter.store != standing_.charter.store || revision < standing_.revision ||
-         charter.epoch < standing_.charter.epoch)) {
+        (cluster_config.store != standing_.cluster_config.store || revision < standing_.revision ||
+         cluster_config.epoch < standing_.cluster_config.epoch)) {
       return forgotten();
     }
-    if (proposed_.memory_bytes < charter.memory_bytes || proposed_.slots < charter.slots) {
+    if (proposed_.memory_bytes < cluster_config.memory_bytes ||
+        proposed_.slots < cluster_config.slots) {
       return fail(
           Errc::kInvalidArgument,
           fmt::format("the store's nodes have {} of memory and {} index slots, and this one "
                       "has {} and {}; give it the same --memory and --keys",
-                      rocketnet::format_size(charter.memory_bytes), charter.slots,
+                      rocketnet::format_size(cluster_config.memory_bytes), cluster_config.slots,
                       rocketnet::format_size(proposed_.memory_bytes), proposed_.slots));
     }
-    if (flags_of(charter) == flags_of(proposed_)) return {};
+    if (flags_of(cluster_config) == flags_of(proposed_)) return {};
     return fail(
         Errc::kInvalidArgument,
         fmt::format("the store was founded with {}, not {}; give the same, or found another "
                     "with --store",
-                    flags_of(charter), flags_of(proposed_)));
+                    flags_of(cluster_config), flags_of(proposed_)));
   }
 
   /// Works out what a read that began at `asked` entitles this node to, and publishes it.
   void take_stock(Time asked) {
     const Time now = Clock::now();
     if (now - std::exchange(last_asked_, asked) > timing_.lease / 2) steady_since_ = now;
-    const std::optional<unsigned> role = standing_.charter.role_of(id_);
+    const std::optional<unsigned> role = standing_.cluster_config.role_of(id_);
     if (role) {
       if (!standing_.role) {
-        const bool inherited = standing_.charter.roles[*role].inherited;
+        const bool inherited = standing_.cluster_config.roles[*role].inherited;
         standing_.serve_from = inherited ? now + timing_.handover() : asked;
       }
       standing_.serve_until = asked + timing_.trust();
@@ -286,9 +291,9 @@ class EtcdMembership final : public Membership {
     }
     standing_.role = role;
     standing_.fresh_until = asked + timing_.trust();
-    standing_.unreachable = find_unreachable(standing_.charter, standing_.present);
+    standing_.unreachable = find_unreachable(standing_.cluster_config, standing_.present);
     judge_holders(now);
-    auto copy = std::make_shared<const Standing>(standing_);
+    auto copy = std::make_shared<const MembershipView>(standing_);
     {
       const std::lock_guard lock(mutex_);
       published_ = std::move(copy);
@@ -300,55 +305,56 @@ class EtcdMembership final : public Membership {
   /// returns from an outage every lease may lapse at once, so whoever is first back gives the
   /// holders time to enrol again, rather than discard their data.
   void judge_holders(Time now) {
-    const Charter& charter = standing_.charter;
+    const ClusterConfig& cluster_config = standing_.cluster_config;
     const std::vector<MemberId> held_back = std::exchange(standing_.irreplaceable, {});
     replaceable_.clear();
     if (now < steady_since_ + timing_.lease) return;
     RoleSet failed = 0;
     RoleSet doubtful = 0;  // The leases of nodes that fail together do not lapse together.
     const std::vector<MemberId> unheard = own_.condition.unheard.value_or(std::vector<MemberId>());
-    for (unsigned role = 0; role < charter.roles.size(); ++role) {
-      const MemberId holder = charter.roles[role].holder;
+    for (unsigned role = 0; role < cluster_config.roles.size(); ++role) {
+      const MemberId holder = cluster_config.roles[role].holder;
       if (holder != 0 && (!standing_.is_present(holder) || standing_.is_unreachable(holder))) {
         failed |= only(role);
       }
       if (std::ranges::count(unheard, holder) != 0) doubtful |= only(role);
     }
-    for (unsigned role = 0; role < charter.roles.size(); ++role) {
+    for (unsigned role = 0; role < cluster_config.roles.size(); ++role) {
       if ((failed & only(role)) == 0) continue;
       const Result<void> allowed = check_replaceable(role, failed | doubtful);
       if (allowed) {
         replaceable_.push_back(role);
         continue;
       }
-      standing_.irreplaceable.push_back(charter.roles[role].holder);
-      if (std::ranges::count(held_back, charter.roles[role].holder) != 0) continue;
+      standing_.irreplaceable.push_back(cluster_config.roles[role].holder);
+      if (std::ranges::count(held_back, cluster_config.roles[role].holder) != 0) continue;
       log(LogLevel::kWarning,
           fmt::format("node {} may be alive, and is not replaced since {}; bring it back, or give "
                       "it up with `nessie accept-loss`",
-                      charter.roles[role].address, allowed.error().message()));
+                      cluster_config.roles[role].address, allowed.error().message()));
     }
   }
 
   [[nodiscard]] Result<void> check_replaceable(unsigned role, RoleSet failed) const {
-    const MemberId holder = standing_.charter.roles[role].holder;
+    const MemberId holder = standing_.cluster_config.roles[role].holder;
     const Member* const alive = find_member(standing_.present, holder);
     if (accepts_loss_ || (alive == nullptr && std::ranges::count(own_.dead, holder) != 0))
       return {};
     // Unprotected keys of a node that may be dead must not keep its protected ones unavailable.
-    const bool only_unprotected =
-        role < standing_.charter.data_nodes && standing_.charter.inventories[role].depths == 1;
+    const bool only_unprotected = role < standing_.cluster_config.data_nodes &&
+                                  standing_.cluster_config.inventories[role].depths == 1;
     if (alive != nullptr ? alive->condition.has_unprotected_keys() : only_unprotected) {
       return fail(Errc::kWouldBlock, "its keys under the scheme none would be lost");
     }
-    return check_recoverable(standing_.charter, standing_.present, failed);
+    return check_recoverable(standing_.cluster_config, standing_.present, failed);
   }
 
   /// Unless this is so, the spare would do no better than a holder that is alive but unreachable.
   [[nodiscard]] bool reached_by_homes() const {
     return std::ranges::all_of(standing_.present, [this](const Member& member) {
-      return !watches(standing_.charter, member.id, id_) || standing_.is_unreachable(member.id) ||
-             vouches_for(standing_.charter, member, id_);
+      return !watches(standing_.cluster_config, member.id, id_) ||
+             standing_.is_unreachable(member.id) ||
+             vouches_for(standing_.cluster_config, member, id_);
     });
   }
 
@@ -356,8 +362,8 @@ class EtcdMembership final : public Membership {
   [[nodiscard]] std::optional<unsigned> role_to_take() const {
     if (own_.condition.stopping || standing_.is_unreachable(id_)) return std::nullopt;
     std::optional<unsigned> first;
-    for (unsigned role = 0; role < standing_.charter.roles.size(); ++role) {
-      const Role& post = standing_.charter.roles[role];
+    for (unsigned role = 0; role < standing_.cluster_config.roles.size(); ++role) {
+      const Role& post = standing_.cluster_config.roles[role];
       if (post.holder == 0 && standing_.is_present(post.donor)) return role;
       const bool may_replace = std::ranges::count(replaceable_, role) != 0 &&
                                (!standing_.is_present(post.holder) || reached_by_homes());
@@ -368,26 +374,27 @@ class EtcdMembership final : public Membership {
 
   /// For a spare, the role to take. For a holder, the role to vacate.
   [[nodiscard]] std::optional<unsigned> role_to_change() const {
-    const Charter& charter = standing_.charter;
+    const ClusterConfig& cluster_config = standing_.cluster_config;
     if (standing_.deposed || !standing_.is_present(id_)) return std::nullopt;
     if (!standing_.role) return role_to_take();
     const auto lapsed = std::ranges::find_if(replaceable_, [&](unsigned role) {
-      return !standing_.is_present(charter.roles[role].holder);
+      return !standing_.is_present(cluster_config.roles[role].holder);
     });
     if (lapsed == replaceable_.end()) return std::nullopt;
     const bool no_spare = std::ranges::all_of(standing_.present, [&](const Member& member) {
-      return charter.role_of(member.id).has_value();
+      return cluster_config.role_of(member.id).has_value();
     });
-    const bool few_gone = standing_.present.size() >= charter.data_nodes;
-    return no_spare && few_gone && charter.formed() ? std::optional(*lapsed) : std::nullopt;
+    const bool few_gone = standing_.present.size() >= cluster_config.data_nodes;
+    return no_spare && few_gone && cluster_config.formed() ? std::optional(*lapsed) : std::nullopt;
   }
 
-  Result<void> tend_roles() {
-    // A transaction fails if another node changed the charter first, or if the holder came back.
+  Result<void> tick_roles() {
+    // A transaction fails if another node changed the cluster config first, or if the holder came
+    // back.
     for (std::size_t tries = 0; tries <= proposed_.roles.size(); ++tries) {
       const std::optional<unsigned> role = role_to_change();
       if (!role) break;
-      Charter next = standing_.charter;
+      ClusterConfig next = standing_.cluster_config;
       const Role before = next.roles[*role];
       next.roles[*role] = {standing_.role ? 0 : id_, standing_.role ? "" : address_, ++next.epoch,
                            before.since != 0};
@@ -395,33 +402,33 @@ class EtcdMembership final : public Membership {
         next.roles[*role].donor = before.donor;
         next.roles[*role].donor_address = before.donor_address;
       }
-      std::vector<Etcd::Unchanged> conditions{{charter_key(), standing_.revision}};
+      std::vector<Etcd::Unchanged> conditions{{cluster_config_key(), standing_.revision}};
       if (!standing_.is_present(before.holder)) conditions.push_back({member_key(before.holder)});
-      auto tried =
-          etcd_.put_if(conditions, charter_key(), encode_charter(next)).and_then([this](bool) {
-            return read();
-          });
+      auto tried = etcd_.put_if(conditions, cluster_config_key(), encode_cluster_config(next))
+                       .and_then([this](bool) { return read(); });
       if (!tried) return tried;
     }
     return {};
   }
 
-  Result<void> apply(const Amendment& amendment) {
+  Result<void> apply(const ConfigChange& amendment) {
     const auto unanswered = [](const Error& error) {
       return fail(Errc::kTimeout, std::string(error.message()));
     };
     while (Clock::now() < amendment.deadline) {
-      // Others may keep changing the charter for as long as the lease lasts.
+      // Others may keep changing the cluster config for as long as the lease lasts.
       std::ignore = keep_alive();
       if (auto fresh = read(); !fresh) return unanswered(fresh.error());
-      Charter next = standing_.charter;
-      if (auto edited = amendment.edit(next); !edited || next == standing_.charter) return edited;
-      const Etcd::Unchanged same{charter_key(), standing_.revision};
-      const Result<bool> put = etcd_.put_if({&same, 1}, charter_key(), encode_charter(next));
+      ClusterConfig next = standing_.cluster_config;
+      if (auto edited = amendment.edit(next); !edited || next == standing_.cluster_config)
+        return edited;
+      const Etcd::Unchanged same{cluster_config_key(), standing_.revision};
+      const Result<bool> put =
+          etcd_.put_if({&same, 1}, cluster_config_key(), encode_cluster_config(next));
       if (!put) return unanswered(put.error());
       if (auto fresh = read(); !fresh) return unanswered(fresh.error());
       // A request that went to two members of etcd may be refused by one since the other took it.
-      if (*put || standing_.charter == next) return {};
+      if (*put || standing_.cluster_config == next) return {};
     }
     return fail(Errc::kTimeout, "etcd did not take the change in time; check that it is running");
   }
@@ -429,13 +436,13 @@ class EtcdMembership final : public Membership {
   // The thread's own.
   Etcd etcd_;
   const std::string prefix_;
-  const Charter proposed_;
+  const ClusterConfig proposed_;
   const Timing timing_;
   const MemberId id_ = entropy() | 1;
   const std::string address_;
   const bool accepts_loss_;
   const std::function<void()> on_news_;
-  Standing standing_;
+  MembershipView standing_;
   Report own_;
   std::vector<unsigned> replaceable_;  ///< Roles, in order.
   std::int64_t member_revision_ = 0;
@@ -448,8 +455,8 @@ class EtcdMembership final : public Membership {
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
-  std::shared_ptr<const Standing> published_;
-  std::deque<Amendment> amendments_;
+  std::shared_ptr<const MembershipView> published_;
+  std::deque<ConfigChange> amendments_;
   Report reported_;
   bool hurry_ = false;
   bool stopping_ = false;
@@ -459,26 +466,28 @@ class EtcdMembership final : public Membership {
 
 }  // namespace
 
-bool Standing::is_present(MemberId member) const { return find_member(present, member) != nullptr; }
+bool MembershipView::is_present(MemberId member) const {
+  return find_member(present, member) != nullptr;
+}
 
-bool Standing::is_unreachable(MemberId member) const {
+bool MembershipView::is_unreachable(MemberId member) const {
   return std::ranges::count(unreachable, member) != 0;
 }
 
 Result<std::unique_ptr<Membership>> Membership::join(const ClusterOptions& options,
                                                      std::string address, Capacity capacity,
                                                      std::function<void()> on_news,
-                                                     Duration patience) {
+                                                     Duration timeout) {
   Result<std::string> prefix = prefix_for(options.name);
   if (!prefix) return fail(prefix.error());
-  Result<Charter> charter = first_charter(options, capacity);
-  if (!charter) return fail(charter.error());
+  Result<ClusterConfig> cluster_config = first_cluster_config(options, capacity);
+  if (!cluster_config) return fail(cluster_config.error());
   Result<Etcd> etcd = Etcd::open(options, Timing{options.lease}.call());
   if (!etcd) return fail(etcd.error());
-  auto membership =
-      std::make_unique<EtcdMembership>(std::move(*etcd), std::move(*prefix), std::move(*charter),
-                                       std::move(address), options.accept_loss, std::move(on_news));
-  if (auto started = membership->start(rocketnet::deadline_after(patience)); !started) {
+  auto membership = std::make_unique<EtcdMembership>(std::move(*etcd), std::move(*prefix),
+                                                     std::move(*cluster_config), std::move(address),
+                                                     options.accept_loss, std::move(on_news));
+  if (auto started = membership->start(rocketnet::deadline_after(timeout)); !started) {
     return fail(started.error());
   }
   return membership;

@@ -87,7 +87,7 @@ class EdgeServer final : public HlsServer {
   std::atomic<std::uint64_t> cut_off_ = 0;
 
   WebServer web_;
-  Agenda sweeper_;
+  BackgroundThread sweeper_;
 };
 
 EdgeServer::EdgeServer(const EdgeOptions& options)

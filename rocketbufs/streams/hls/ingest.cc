@@ -127,7 +127,7 @@ class IngestServer final : public HlsServer {
 
   ReplyTexts texts_;
   WebServer web_;
-  Agenda sweeper_;
+  BackgroundThread sweeper_;
 };
 
 /// One upload, from its head to its end.

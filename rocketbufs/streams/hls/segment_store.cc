@@ -6,34 +6,34 @@
 
 namespace rs::internal {
 
-void Reel::clear() {
+void SegmentStore::clear() {
   for (const RsId ring : std::exchange(rings_, {})) (void)manager_.destroy_stream(ring);
   places_.clear();
   ring_bytes_ = 0;
   is_tight_ = false;
 }
 
-std::size_t Reel::spare_bytes() const {
+std::size_t SegmentStore::spare_bytes() const {
   for (const auto& [serial, place] : places_) {
     if (place.ring == rings_.back()) return ring_bytes_ - (head_ - place.position);
   }
   return ring_bytes_;
 }
 
-std::size_t Reel::largest_chunk() const {
+std::size_t SegmentStore::largest_chunk() const {
   std::size_t largest = 0;
   for (const auto& [serial, place] : places_) largest = std::max(largest, place.bytes);
   return largest;
 }
 
-std::optional<RsChunk> Reel::borrow_spare(std::size_t least, std::size_t most) {
+std::optional<RsChunk> SegmentStore::borrow_spare(std::size_t least, std::size_t most) {
   const std::size_t spare = spare_bytes();
   if (spare == 0 || spare < least) return std::nullopt;
   const auto chunk = manager_.allocate_chunk(rings_.back(), std::min(spare, most));
   return chunk ? std::optional(*chunk) : std::nullopt;
 }
 
-Result<void> Reel::grow(std::size_t bytes, std::size_t segments) {
+Result<void> SegmentStore::grow(std::size_t bytes, std::size_t segments) {
   // What lingers in an earlier ring counts for its own size, and not for all that came after it.
   std::size_t needed = ring_bytes_ - spare_bytes() + bytes;
   for (const auto& [serial, place] : places_)
@@ -54,7 +54,7 @@ Result<void> Reel::grow(std::size_t bytes, std::size_t segments) {
   });
 }
 
-Result<RsChunk> Reel::borrow(std::size_t bytes, std::size_t segments) {
+Result<RsChunk> SegmentStore::borrow(std::size_t bytes, std::size_t segments) {
   if (bytes > spare_bytes()) {
     const auto grown = grow(bytes, segments);
     if (!grown && bytes > ring_bytes_) return fail(grown.error());
@@ -64,7 +64,7 @@ Result<RsChunk> Reel::borrow(std::size_t bytes, std::size_t segments) {
   return manager_.allocate_chunk(rings_.back(), bytes);
 }
 
-Result<void> Reel::send(const RsChunk& chunk, std::size_t bytes, Serial serial) {
+Result<void> SegmentStore::send(const RsChunk& chunk, std::size_t bytes, Serial serial) {
   return manager_.disseminate_chunk(chunk, bytes).map([&] {
     places_.emplace(serial,
                     Place{chunk.stream, head_, bytes, static_cast<const char*>(chunk.data)});
@@ -72,7 +72,7 @@ Result<void> Reel::send(const RsChunk& chunk, std::size_t bytes, Serial serial) 
   });
 }
 
-void Reel::tidy() {
+void SegmentStore::tidy() {
   for (auto ring = rings_.begin(); rings_.end() - ring > 1;) {
     if (std::ranges::any_of(places_, [&](const auto& held) { return held.second.ring == *ring; })) {
       ++ring;

@@ -14,13 +14,13 @@ namespace rs::internal {
 /// A ring cannot grow, and nobody knows a stream's bit rate beforehand. So the first ring is sized
 /// from the first segment. One that would overwrite a segment that is still wanted gets a larger
 /// successor of the same name, and ends when its own segments have aged out.
-class Reel {
+class SegmentStore {
  public:
-  Reel(RsManager& manager, std::string name, std::size_t max_ring_bytes)
+  SegmentStore(RsManager& manager, std::string name, std::size_t max_ring_bytes)
       : manager_(manager), name_(std::move(name)), max_ring_bytes_(max_ring_bytes) {}
-  Reel(const Reel&) = delete;
-  Reel& operator=(const Reel&) = delete;
-  ~Reel() { clear(); }
+  SegmentStore(const SegmentStore&) = delete;
+  SegmentStore& operator=(const SegmentStore&) = delete;
+  ~SegmentStore() { clear(); }
 
   /// From `least` to `most` bytes, if they overwrite nothing that is wanted.
   [[nodiscard]] std::optional<RsChunk> borrow_spare(std::size_t least, std::size_t most);

@@ -141,7 +141,7 @@ class UploadStore {
   [[nodiscard]] bool is_empty() const { return uploads_.empty(); }
   [[nodiscard]] bool has_segments() const;
   [[nodiscard]] std::size_t attachment_bytes() const;
-  [[nodiscard]] const Reel& reel() const { return reel_; }
+  [[nodiscard]] const SegmentStore& reel() const { return reel_; }
 
  private:
   using Uploads = std::map<Serial, SharedUpload>;
@@ -160,7 +160,7 @@ class UploadStore {
   void note_evictions();
 
   IngestContext& context_;
-  Reel reel_;
+  SegmentStore reel_;
   Footer footer_;  ///< Of the latest chunk.
   std::optional<Serial> index_serial_;
   bool has_changed_ = false;

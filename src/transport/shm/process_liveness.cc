@@ -52,7 +52,7 @@ int start_holder(OwnSign& sign) {
 
 }  // namespace
 
-Result<const Fd*> LifeSign::own() {
+Result<const Fd*> ProcessLiveness::own() {
   static OwnSign* current = nullptr;
   const std::lock_guard lock(process_mutex<OwnSign>());
   // A forked child inherits its parent's sign but not the thread, and needs its own.
@@ -71,9 +71,9 @@ Result<const Fd*> LifeSign::own() {
   return &current->file;
 }
 
-Result<LifeSign> LifeSign::watch(const Fd& file) {
+Result<ProcessLiveness> ProcessLiveness::watch(const Fd& file) {
   return Mapping::create(file, {.bytes = page_bytes(), .writable = false}).map([](Mapping page) {
-    LifeSign sign;
+    ProcessLiveness sign;
     sign.page_ = std::move(page);
     return sign;
   });

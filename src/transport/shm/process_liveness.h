@@ -12,13 +12,13 @@ namespace rocketnet::internal {
 
 /// A mapping outlives its owner, so using one proves nothing. This is a word of shared memory
 /// that the kernel marks when a process dies: a robust futex, held by a thread that never ends.
-class LifeSign {
+class ProcessLiveness {
  public:
   /// This process's sign, to pass to peers. The descriptor is never closed.
   [[nodiscard]] static Result<const Fd*> own();
 
   /// Watches the sign that a peer sent.
-  [[nodiscard]] static Result<LifeSign> watch(const Fd& file);
+  [[nodiscard]] static Result<ProcessLiveness> watch(const Fd& file);
 
   [[nodiscard]] bool alive() const {
     const auto* word = reinterpret_cast<const std::atomic<std::uint32_t>*>(page_.data());

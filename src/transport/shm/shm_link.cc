@@ -279,7 +279,7 @@ Result<void> ShmLink::accept_open(const ReceivedNote& received) {
         fmt::format("the peer speaks wire version {} and this end {}; upgrade the older side",
                     received.note.version, kWireVersion));
   }
-  auto life = LifeSign::watch(received.files[0]);
+  auto life = ProcessLiveness::watch(received.files[0]);
   if (!life) return fail(life.error());
   peer_life_ = std::move(*life);
   if (auto mapped = listening ? map_pipes(received.files[1], Role::kListener) : Result<void>();
@@ -297,7 +297,7 @@ Result<void> ShmLink::offer_pipes() {
 }
 
 Result<void> ShmLink::send_open(const Fd* pipes) {
-  return LifeSign::own().and_then([&](const Fd* life) -> Result<void> {
+  return ProcessLiveness::own().and_then([&](const Fd* life) -> Result<void> {
     const std::array files{life->get(), pipes != nullptr ? pipes->get() : -1};
     const int cause = send_note(socket_, {.kind = NoteKind::kOpen, .version = kWireVersion},
                                 std::span(files).first(pipes != nullptr ? 2 : 1));

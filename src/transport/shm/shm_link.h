@@ -5,8 +5,8 @@
 #include "core/link.h"
 #include "memory/key_table.h"
 #include "memory/ordering.h"
-#include "transport/shm/process_liveness.h"
 #include "transport/shm/pipe.h"
+#include "transport/shm/process_liveness.h"
 #include "transport/shm/side_channel.h"
 
 namespace rocketnet::internal {
@@ -60,7 +60,7 @@ class ShmLink final : public Link {
   Mapping pipes_;
   PipeReader reader_;
   PipeWriter writer_;
-  std::optional<LifeSign> peer_life_;
+  std::optional<ProcessLiveness> peer_life_;
   ByteQueue outgoing_;
   Queue<Grant> grants_;  ///< Not yet sent. Frames wait behind them, since they may hold the key.
   KeyTable exposed_;

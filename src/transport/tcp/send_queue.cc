@@ -21,7 +21,7 @@ void SendQueue::add_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
 }
 
 bool SendQueue::prepare_to_lend() {
-  if (!lender_) lender_ = Lender::create();
+  if (!lender_) lender_ = ZeroCopySender::create();
   return lender_ != nullptr;
 }
 

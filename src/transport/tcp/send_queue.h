@@ -62,7 +62,7 @@ class SendQueue {
   Queue<Piece> pieces_;
   std::size_t covered_bytes_ = 0;  ///< How much of `frames_` belongs to a piece.
   Ticket written_ticket_ = 0;
-  std::unique_ptr<Lender> lender_;
+  std::unique_ptr<ZeroCopySender> lender_;
 };
 
 }  // namespace rocketnet::internal

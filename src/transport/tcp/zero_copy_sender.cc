@@ -46,7 +46,7 @@ void write_seal(const Mapping& page, std::uint8_t flags) {
 
 }  // namespace
 
-std::unique_ptr<Lender> Lender::create() {
+std::unique_ptr<ZeroCopySender> ZeroCopySender::create() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return nullptr;
   Fd outlet(ends[0]);
@@ -58,19 +58,19 @@ std::unique_ptr<Lender> Lender::create() {
     return Mapping::create(file, {.bytes = page_bytes()});
   });
   if (!page) return nullptr;
-  return std::make_unique<Lender>(std::move(outlet), std::move(inlet), std::move(*page));
+  return std::make_unique<ZeroCopySender>(std::move(outlet), std::move(inlet), std::move(*page));
 }
 
-Lender::Lender(Fd outlet, Fd inlet, Mapping seal_page)
+ZeroCopySender::ZeroCopySender(Fd outlet, Fd inlet, Mapping seal_page)
     : outlet_(std::move(outlet)), inlet_(std::move(inlet)), seal_page_(std::move(seal_page)) {
   write_seal(seal_page_, kFlagLent);
 }
 
-Lender::~Lender() { write_seal(seal_page_, 0); }
+ZeroCopySender::~ZeroCopySender() { write_seal(seal_page_, 0); }
 
-Bytes Lender::seal() const { return {seal_page_.data(), sizeof(FrameHeader)}; }
+Bytes ZeroCopySender::seal() const { return {seal_page_.data(), sizeof(FrameHeader)}; }
 
-ssize_t Lender::send(const Fd& socket, Bytes first, Bytes second) {
+ssize_t ZeroCopySender::send(const Fd& socket, Bytes first, Bytes second) {
   const std::size_t total = first.size() + second.size();
   const NoSigpipe quiet;
   std::size_t sent = 0;
@@ -87,7 +87,7 @@ ssize_t Lender::send(const Fd& socket, Bytes first, Bytes second) {
   return sent > 0 ? static_cast<ssize_t>(sent) : -1;
 }
 
-bool Lender::refill(Bytes first, Bytes second, std::size_t skipped) {
+bool ZeroCopySender::refill(Bytes first, Bytes second, std::size_t skipped) {
   const auto rest_of = [&](Bytes bytes) {
     const std::size_t count = std::min(skipped, bytes.size());
     skipped -= count;

@@ -13,15 +13,15 @@ namespace rocketnet::internal {
 /// The kernel holds the pages until the peer reads them, even if that is after the connection has
 /// ended and their owner has reused them. So each payload is followed by a seal: a frame that is
 /// lent too, and that destroying the lender breaks. The peer acts only on a whole seal.
-class Lender {
+class ZeroCopySender {
  public:
   /// Null if the system has no pipe to spare, or forbids `vmsplice`.
-  [[nodiscard]] static std::unique_ptr<Lender> create();
+  [[nodiscard]] static std::unique_ptr<ZeroCopySender> create();
 
-  Lender(Fd outlet, Fd inlet, Mapping seal_page);
-  Lender(const Lender&) = delete;
-  Lender& operator=(const Lender&) = delete;
-  ~Lender();
+  ZeroCopySender(Fd outlet, Fd inlet, Mapping seal_page);
+  ZeroCopySender(const ZeroCopySender&) = delete;
+  ZeroCopySender& operator=(const ZeroCopySender&) = delete;
+  ~ZeroCopySender();
 
   [[nodiscard]] Bytes seal() const;
 
