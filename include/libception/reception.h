@@ -61,8 +61,8 @@ class Reception {
   [[nodiscard]] bool has_users() const;
 
  private:
-  class Receptionist;
-  std::unique_ptr<Receptionist> receptionist_;
+  class Dispatcher;
+  std::unique_ptr<Dispatcher> dispatcher_;
 };
 
 }  // namespace libception

@@ -236,11 +236,11 @@ class Reception::Dispatcher {
 
 Reception::Reception(rocketnet::Worker& worker, const Door& door, const Options& options) {
   must(check_options(options));
-  receptionist_ = std::make_unique<Dispatcher>(worker, door, options);
+  dispatcher_ = std::make_unique<Dispatcher>(worker, door, options);
 }
 
 Reception::~Reception() = default;
 
-bool Reception::has_users() const { return receptionist_->has_users(); }
+bool Reception::has_users() const { return dispatcher_->has_users(); }
 
 }  // namespace libception

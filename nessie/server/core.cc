@@ -239,7 +239,8 @@ Result<std::string> Core::find_adapter(const NodeOptions& options, std::string& 
 
 void Core::poll(Duration timeout) {
   if (parts_->service.has_work()) timeout = {};
-  worker_.poll(std::min({timeout, parts_->serving.timeout(), parts_->upkeep.timeout()}));
+  worker_.poll(std::min(
+      {timeout, parts_->serving.time_to_next_deadline(), parts_->upkeep.time_to_next_deadline()}));
   parts_->step();
 }
 

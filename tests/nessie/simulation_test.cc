@@ -169,7 +169,8 @@ class World {
   }
 
   /// Moves whatever is in a slot, as an insert that wanted the slot would.
-  static internal::Task<> shove(SimClient& client, internal::Link& home, std::uint64_t slot) {
+  static internal::Task<> shove(SimClient& client, internal::NodeConnection& home,
+                                std::uint64_t slot) {
     internal::Context& context = client.engine->context();
     internal::WaitGroup fiber(context.scheduler, context.deadline());
     const internal::Pin pin = home.pin();
@@ -180,7 +181,7 @@ class World {
   }
 
   void keep_keys_moving(SimClient& client) {
-    internal::Link* const home =
+    internal::NodeConnection* const home =
         client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
     if (client.shoving || home == nullptr || below(16) != 0) return;
     client.engine->context().scheduler.spawn(shove(client, *home, below(home->layout().slots())));
