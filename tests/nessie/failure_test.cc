@@ -15,19 +15,19 @@ constexpr unsigned kPlayedKeys = 200;
 constexpr Lengths kPlayedLengths{0, 700, 9000};
 
 /// A player's history, in a file that outlives it.
-class Replicator {
+class HistoryFile {
  public:
   static constexpr std::size_t kEvents = 20'000;
 
-  explicit Replicator(const std::string& path) {
+  explicit HistoryFile(const std::string& path) {
     const rocketnet::internal::Fd file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     if (::ftruncate(file.get(), kBytes) != 0) throw std::runtime_error("cannot make " + path);
     events_ = static_cast<Event*>(
         ::mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0));
   }
-  Replicator(const Replicator&) = delete;
-  Replicator& operator=(const Replicator&) = delete;
-  ~Replicator() { ::munmap(events_, kBytes); }
+  HistoryFile(const HistoryFile&) = delete;
+  HistoryFile& operator=(const HistoryFile&) = delete;
+  ~HistoryFile() { ::munmap(events_, kBytes); }
 
   [[nodiscard]] Event* at(std::size_t position) const { return events_ + position; }
   void append_to(std::vector<Event>& history) const {
@@ -48,7 +48,7 @@ void meet_fate_if_busy(int /*alarm*/) {
   if (event.begin != 0 && event.end == 0 && fate != 0) (void)std::raise(fate.exchange(0));
 }
 
-/// ADDRESS JOURNAL NUMBER MOVES SIGNAL: starts when its input ends. From half way on, the first
+/// ADDRESS HISTORY NUMBER MOVES SIGNAL: starts when its input ends. From half way on, the first
 /// tick of a timer that finds it within an operation raises the signal there, unless that is 0.
 ROCKET_ROLE(nessie_player) {
   const auto number = static_cast<unsigned>(std::stoul(arguments.at(2)));
@@ -56,21 +56,27 @@ ROCKET_ROLE(nessie_player) {
   fate = std::stoi(arguments.at(4));
   ClientOptions options = client_options(fate != 0 ? Mode::kClient : kModes.at(number % 4));
   if (fate == SIGSTOP) options.timeout = 1s * scaled(2, 5);
+  // The client's threads inherit the mask. On one of them, the handler could outlast the history.
+  sigset_t alarm;
+  ::sigemptyset(&alarm);
+  ::sigaddset(&alarm, SIGALRM);
+  ::pthread_sigmask(SIG_BLOCK, &alarm, nullptr);
   Client client = must(Client::connect(arguments.at(0), options));
-  const Replicator replicator(arguments.at(1));
+  ::pthread_sigmask(SIG_UNBLOCK, &alarm, nullptr);
+  const HistoryFile history_file(arguments.at(1));
   Player player(1, number, kPlayedKeys, kPlayedLengths);
   Move move;
   std::puts("ready");
   while (std::getchar() != EOF) continue;
-  for (std::size_t i = 0; i < moves || (fate != 0 && i < Replicator::kEvents); ++i) {
-    current_event = replicator.at(i);
+  for (std::size_t i = 0; i < moves || (fate != 0 && i < HistoryFile::kEvents); ++i) {
+    current_event = history_file.at(i);
     if (i == moves / 2 && fate != 0) {
       (void)std::signal(SIGALRM, meet_fate_if_busy);
       const useconds_t tick = scaled(150, 3000) + number;
       ::ualarm(tick, tick);
     }
     player.choose(move);
-    play(client, player, move, replicator.at(i));
+    play(client, player, move, history_file.at(i));
   }
   ::ualarm(0, 0);
   return 0;
@@ -104,7 +110,7 @@ class NessieFailure : public TransportTest {
   void expect_no_harm() {
     std::vector<Event> history;
     for (unsigned number = 0; number < players_; ++number)
-      Replicator(folder_.path(std::to_string(number))).append_to(history);
+      HistoryFile(folder_.path(std::to_string(number))).append_to(history);
     Client client = connect(peers_[1]);
     Player auditor(1, players_, kPlayedKeys, kPlayedLengths);
     Move move;

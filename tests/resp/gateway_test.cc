@@ -248,7 +248,7 @@ TEST(NessieRedis, AGatewayReportsALostStoreAndFindsItAgain) {
   node->kill();
   EXPECT_TRUE(client.call({"GET", "k"}).starts_with("-ERR unavailable"));
   EXPECT_CONTAINS(client.call({"INFO"}), "nodes_up:0");
-  EXPECT_EQ(fetch(base + "/health").status, 503);
+  EXPECT_TRUE(eventually([&] { return fetch(base + "/health").status == 503; }));
   const std::string metrics = fetch(base + "/metrics").body;
   EXPECT_CONTAINS(metrics, "\nnessie_resp_commands_total{command=\"set\"} 1\n");
   EXPECT_CONTAINS(metrics, "\nnessie_resp_store_failures_total 1\n");

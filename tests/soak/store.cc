@@ -5,6 +5,7 @@
 
 #include "nessie/rig.h"
 #include "resilience/etcd_server.h"
+#include "rocketnet/address.h"
 #include "soak/client.h"
 #include "soak/stage.h"
 
@@ -228,8 +229,16 @@ class Audience {
   unsigned clients_ = 0;
 };
 
+/// A node on tcp:// also offers TLS, since the nodes and clients that use only TLS insist on it.
+std::string node_address(const std::string& scheme) {
+  return scheme == "tcp" ? new_address("tcp") + "|" + new_address("tls") : new_address(scheme);
+}
+
 Arguments serve(const std::string& address, Arguments flags) {
-  flags.insert(flags.begin(), {"serve", "--listen", address, "--memory", "32M", "--no-shortcut"});
+  flags.insert(flags.begin(), {"serve", "--self", address, "--memory", "32M", "--no-shortcut"});
+  for (const rocketnet::Endpoint& endpoint : must(rocketnet::parse_address(address))) {
+    flags.insert(flags.end(), {"--listen", to_string(endpoint)});
+  }
   return suite_command("nessie", flags);
 }
 
@@ -262,7 +271,8 @@ unsigned tolerance(nessie::Client& client, std::size_t nodes) {
 }  // namespace store
 
 void soak_nessie(Stage& stage) {
-  const Arguments nodes{new_address("shm"), new_address("tcp"), new_address("tls")};
+  const Arguments nodes{store::node_address("shm"), store::node_address("tcp"),
+                        store::node_address("tls")};
   const std::string peers = fmt::format("{},{},{}", nodes[0], nodes[1], nodes[2]);
   const std::string own_port = new_address("");
   stage.add_server("shm node", store::serve(nodes[0], {"--peers", peers, "--resp", own_port}),
@@ -291,7 +301,7 @@ void soak_resilient_nessie(Stage& stage) {
   std::string seeds;
   for (std::size_t node = 0; node < kNodes; ++node) {
     const std::string scheme = std::array{"shm", "tcp", "tls"}.at(node % 3);
-    const std::string address = new_address(scheme);
+    const std::string address = store::node_address(scheme);
     const bool lasts = node == 0 || node == 4;  // The first to come hold data, the next parities.
     stage.add_server(fmt::format("{} node {}", scheme, node),
                      store::serve(address, {"--etcd", etcd.url(), "--data-nodes", "3",
