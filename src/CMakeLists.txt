@@ -34,6 +34,7 @@ translation_unit(services doctor/*.cc metrics/*.cc rpc/*.cc)
 translation_unit(private_base base/system.cc base/text.cc base/ip.cc)
 translation_unit(private_ports security/admission.cc security/tls_context.cc core/socket_acceptor.cc
                  transport/tcp/port.cc transport/tcp/socket.cc transport/tls/*.cc)
+translation_unit(private_async async/*.cc)
 translation_unit(private_http http/*.cc)
 translation_unit(private_resp resp/*.cc)
 add_library(rocketnet_private STATIC "$<FILTER:$<TARGET_OBJECTS:rocketnet>,INCLUDE,/unity_private_>")

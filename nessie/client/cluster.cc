@@ -111,7 +111,7 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
   link->flush();
   link->mapped = !link->busy();
   link->local = local || link->mapped;
-  const bool read = co_await fiber.settle();
+  const bool read = co_await fiber.wait();
   if (!read) co_return fail(*link->error());
   co_return link;
 }
@@ -153,7 +153,7 @@ Task<Result<NodeInfo>> Cluster::greet(WaitGroup& fiber, NodeConnection& link, un
                   .version = context_.session,
                   .number = kProtocolVersion};
   link.request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
 
   Result<Description> description = decode_description(bytes_of(body));
   if (!answered) {

@@ -111,7 +111,7 @@ Task<> Cluster::renew_trust(NodeConnection& link) {
   Message request{.type = MessageType::kTrust};
   NodeConnection::Reply reply;
   link.request(fiber, storage_of(request), {}, reply);
-  co_await fiber.settle();
+  co_await fiber.wait();
 
   const Duration granted = std::clamp<Duration>(Duration(reply.message.number), {}, kMaxTrust);
   trust.asking = false;
@@ -178,7 +178,7 @@ Task<Result<std::string>> Cluster::visit(std::string address, Message request) {
   const Sink sink{.text = &body, .limit = kMiB};
   NodeConnection::Reply reply{.sink = &sink};
   link.request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   link.close(Error(Errc::kClosed, "the client has its answer"));
   if (!answered) co_return fail(Errc::kTimeout, "unavailable: it does not answer");
   if (reply.error) co_return fail(*reply.error);

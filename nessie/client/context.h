@@ -12,8 +12,6 @@
 #include "nessie/client.h"
 #include "protocol/message.h"
 #include "runtime/budget.h"
-#include "runtime/pin.h"
-#include "runtime/scheduler.h"
 
 namespace nessie::internal {
 

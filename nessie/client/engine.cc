@@ -96,7 +96,7 @@ std::size_t Engine::advance() {
   constexpr std::size_t kMaxEnded = 4 * kMaxOpen;
   Scheduler& scheduler = context_.scheduler;
   std::size_t ended = 0;
-  scheduler.ring_alarms();
+  scheduler.wake_sleepers();
   while (ended < kMaxEnded) {
     cluster_.flush();
     if (scheduler.run_ready()) continue;
@@ -114,7 +114,7 @@ Duration Engine::time_to_next_deadline() {
   Scheduler& scheduler = context_.scheduler;
   if (scheduler.has_ready()) return {};
   const Duration usual = cluster_.restless() ? 2 * kTickInterval : kIdleTickInterval;
-  const Time alarm = scheduler.next_alarm();
+  const Time alarm = scheduler.next_wakeup();
   scheduler.time_passed();
   return alarm == Time::max() ? usual : std::clamp<Duration>(alarm - scheduler.now(), {}, usual);
 }
@@ -167,7 +167,7 @@ Task<> Engine::hand_back() {
     cluster_.return_leases();
   }
   cluster_.say_goodbye(fiber);
-  co_await fiber.settle();
+  co_await fiber.wait();
 }
 
 ClientStatistics Engine::statistics() const {

@@ -58,7 +58,7 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
   NodeConnection::Reply reply{.sink = &sink};
   Message request{.type = MessageType::kStatus};
   (*link)->request(fiber, storage_of(request), {}, reply);
-  co_await fiber.settle();
+  co_await fiber.wait();
   Bytes bytes = bytes_of(body);
   if (const auto statistics = take<NodeStatistics>(bytes)) {
     status.statistics = *statistics;
@@ -75,7 +75,7 @@ Task<Result<void>> tell_home(Cluster& cluster, unsigned node, Message request) {
   const Pin pin = (*link)->pin();
   NodeConnection::Reply reply;
   (*link)->request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   if (!answered) {
     co_return fail(Errc::kTimeout,
                    "unavailable: node " + (*link)->connection().peer() + " does not answer");

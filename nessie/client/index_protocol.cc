@@ -68,7 +68,7 @@ bool IndexProtocol::swapped(unsigned way) {
 
 Task<Step> IndexProtocol::swap(unsigned way, Slot content) {
   queue_swap(way, content);
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
   co_return answered&& swapped(way) ? Step::kDone : Step::kRetry;
 }
 
@@ -76,7 +76,7 @@ Task<Step> IndexProtocol::confirm() {
   if (context_.hooks.fault == InjectedFault::kNoConfirm) co_return Step::kDone;
   queue_reads(all_ways());
   queue_loss_flag_read();
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
   co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
 }
 
@@ -90,7 +90,7 @@ Task<Step> IndexProtocol::fence_around(unsigned target) {
       queue_reads(1U << way);
     }
   }
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
   co_return answered&& unchanged(others) ? Step::kDone : Step::kRetry;
 }
 
@@ -154,7 +154,7 @@ Task<Step> IndexProtocol::remove(std::uint64_t stamp) {
     co_return Step::kRetry;
   }
   queue_commit({});
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
   if (!answered) cluster_.hold_in_doubt(home_->number(), {});
   co_return answered&& conclude() ? Step::kDone : Step::kRetry;
 }

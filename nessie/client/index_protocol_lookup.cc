@@ -21,7 +21,7 @@ Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
   const bool cacheable = !writing && sink != nullptr && context_.cache != nullptr;
   begun_ = context_.scheduler.now();
   queue_reads(all_ways());
-  bool answered = co_await fiber_.settle();
+  bool answered = co_await fiber_.wait();
   if (!answered) co_return Step::kRetry;
   pick_candidates();
   if (cacheable && served_from_cache(*sink)) co_return Step::kDone;
@@ -33,7 +33,7 @@ Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
     queue_entry_reads(sink != nullptr);
     if (intent == Intent::kRead && sink != nullptr) queue_guessed_value(*sink);
     queue_reads(confirmed);
-    answered = co_await fiber_.settle();
+    answered = co_await fiber_.wait();
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
     identify();
   }
@@ -45,7 +45,7 @@ Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
 
   const bool declined = intent == Intent::kReadIfHome && ways_[committed()].holder != home_;
   if (sink != nullptr && !declined && queue_value_read(*sink)) {
-    answered = co_await fiber_.settle();
+    answered = co_await fiber_.wait();
     if (!answered) co_return Step::kRetry;
   }
   if (late()) {
@@ -53,7 +53,7 @@ Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
     const Ways confirmed = writing ? all_ways() : 1U << committed();
     ++context_.statistics.late_reads;
     queue_reads(confirmed);
-    answered = co_await fiber_.settle();
+    answered = co_await fiber_.wait();
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
   }
   co_return !delivered_ || accept_value(cacheable) ? Step::kDone : Step::kRetry;
@@ -198,7 +198,7 @@ Task<Step> IndexProtocol::clear_obstacle(unsigned way) {
   View view;
   if (node < context_.nodes()) {
     home_->read(fiber_, Layout::view_offset(node), storage_of(view));
-    const bool answered = co_await fiber_.settle();
+    const bool answered = co_await fiber_.wait();
     if (!answered) co_return Step::kRetry;
     home_->view(node) = view;
   }

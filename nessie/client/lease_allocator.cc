@@ -125,7 +125,7 @@ Task<> LeaseAllocator::send_back() {
       link_.add(fiber, Layout::freed_offset(entry.place.block), 1, ignored_[used++]);
       recycled_bytes_ += entry.place.shape().cell_bytes;
     }
-    co_await fiber.settle();
+    co_await fiber.wait();
   }
   sending_ = false;
   context_.scheduler.notify(&sending_);

@@ -105,7 +105,7 @@ Task<> LeaseAllocator::lap(WaitGroup& fiber, Search& search, std::uint32_t first
     link_.read(fiber, Layout::lease_offset(first),
                std::as_writable_bytes(std::span(search.records)));
     link_.read(fiber, Layout::leased_count_offset(), storage_of(search.leased_count));
-    const bool read = co_await fiber.settle();
+    const bool read = co_await fiber.wait();
     if (!read) break;
     const std::size_t allowed = spans_allowed(search);
     search.denied = allowed == 0;
@@ -186,11 +186,11 @@ Task<> LeaseAllocator::claim(WaitGroup& fiber, Search& search) {
   search.side_words.assign(search.claims.size() * shape.cells, 0);
 
   for (Claim& claim : search.claims) bid(fiber, search, claim, true);
-  bool answered = co_await fiber.settle();
+  bool answered = co_await fiber.wait();
   if (!answered) co_return;
   for (Claim& claim : search.claims) bid(fiber, search, claim, false);
   count_leases(fiber, std::ssize(search.claims) * shape.blocks, search.leased_count);
-  answered = co_await fiber.settle();
+  answered = co_await fiber.wait();
   if (!answered) co_return;
   // Others may have used the room up since the count was read.
   search.denied = !context_.is_node() &&
@@ -211,7 +211,7 @@ Task<> LeaseAllocator::claim(WaitGroup& fiber, Search& search) {
   }
   count_leases(fiber, -std::ranges::count(search.claims, false, &Claim::won) * shape.blocks,
                search.leased_count);
-  answered = co_await fiber.settle();
+  answered = co_await fiber.wait();
   for (const Claim& claim : search.claims) {
     if (answered && claim.won) shelve(search, claim);
   }
@@ -274,7 +274,7 @@ Task<> LeaseAllocator::ask_for_slack(unsigned class_number) {
   Message request{.type = MessageType::kMakeRoom, .version = 1, .number = class_number};
   NodeConnection::Reply reply;
   link_.request(fiber, storage_of(request), {}, reply);
-  co_await fiber.settle();
+  co_await fiber.wait();
 }
 
 Task<> LeaseAllocator::ask_for_room(WaitGroup& fiber, Search& search) {
@@ -288,7 +288,7 @@ Task<> LeaseAllocator::ask_for_room(WaitGroup& fiber, Search& search) {
   Message request{.type = MessageType::kMakeRoom, .number = search.class_number};
   NodeConnection::Reply reply;
   link_.request(fiber, storage_of(request), {}, reply);
-  co_await fiber.settle();
+  co_await fiber.wait();
   if (reply.error && reply.error->code() == Errc::kNoMemory) {
     ++shelf.refusals;
   } else {

@@ -22,7 +22,7 @@ Task<> NodeConnection::refresh_views(WaitGroup& fiber, Context& context) {
   for (unsigned node = 0; node < context.nodes(); ++node) {
     read(fiber, Layout::view_offset(node), storage_of(views[node]));
   }
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   if (answered) facts_.views = views;
 }
 

@@ -6,7 +6,7 @@ Task<bool> read_words(WaitGroup& fiber, NodeConnection& home, std::span<Occupant
   for (Occupant& occupant : occupants) {
     home.read(fiber, home.layout().slot_offset(occupant.slot), storage_of(occupant.word));
   }
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   co_return answered;
 }
 
@@ -32,7 +32,7 @@ Task<bool> read_keys(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
       holder->read(fiber, holder->layout().entry_offset(place),
                    std::as_writable_bytes(std::span(occupant.head)));
     }
-    const bool answered = co_await fiber.settle();
+    const bool answered = co_await fiber.wait();
     if (!answered) co_return false;
   }
   for (Occupant& occupant : occupants) {

@@ -119,11 +119,11 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
 }
 
 // Contending clients can fail each other for ever, so the pause is random and grows.
-WaitGroup::Settle OperationRunner::back_off(unsigned attempt) {
+WaitGroup::Awaiter OperationRunner::back_off(unsigned attempt) {
   constexpr unsigned kEagerAttempts = 4;
   constexpr std::uint64_t kFirstPauseNs = 4'000;
   ++context_.statistics.retries;
-  if (attempt < kEagerAttempts) return fiber_.settle();
+  if (attempt < kEagerAttempts) return fiber_.wait();
   const std::uint64_t longest = kFirstPauseNs << std::min(attempt - kEagerAttempts, 10U);
   return fiber_.sleep(Duration(context_.random.below(longest)));
 }

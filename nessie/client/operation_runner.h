@@ -56,7 +56,7 @@ class OperationRunner {
   [[nodiscard]] std::optional<Step> judge_loss();
   Step refer_to_home();
   Step answer_read();
-  WaitGroup::Settle back_off(unsigned attempt);
+  WaitGroup::Awaiter back_off(unsigned attempt);
   void release();
 
   // request.cc

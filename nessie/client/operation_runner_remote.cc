@@ -44,7 +44,7 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
   put_bytes(put_bytes(head_.data(), encode(request)), bytes_of(op_->key));
   ++context_.statistics.requests;
   home.request(fiber_, head_, op_->verb == Verb::kPut ? bytes_of(op_->value) : Bytes(), reply);
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
 
   if (!answered && reads()) co_return Step::kRetry;
   if (!answered) co_return refuse(unknown_outcome());

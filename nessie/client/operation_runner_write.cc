@@ -60,7 +60,7 @@ Task<Step> OperationRunner::write(NodeConnection& home) {
   }
 
   probe_.queue_commit(cell_);
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
   co_return finish_write(answered);
 }
 
@@ -150,7 +150,7 @@ Task<Step> OperationRunner::obtain_cell(NodeConnection& home) {
   if (!cell_) co_return home.open() ? refuse(error) : Step::kRetry;
   const bool known = home.knows(cell_.link());  // The view may have changed while we waited.
   stage(home);
-  const bool answered = co_await fiber_.settle();
+  const bool answered = co_await fiber_.wait();
   if (!known) cell_.reset();
   co_return answered&& known ? Step::kDone : Step::kRetry;
 }

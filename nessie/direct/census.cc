@@ -139,7 +139,7 @@ Task<> Census::run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
     const auto into = std::span(fetch->words).subspan(i * fetch->words_each, fetch->words_each);
     link.read(fiber, fetch->offsets[i], std::as_writable_bytes(into));
   }
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   fetch->succeeded = answered;
   holders_[link.number()].fetching = false;
   spans_.context().scheduler.notify(fetch.get());

@@ -44,7 +44,7 @@ Task<bool> PeerDrain::stops_or_is_dead(unsigned node) {
   Message request{.type = MessageType::kProbe};
   NodeConnection::Reply reply;
   (*link)->request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   co_return answered && !reply.error && reply.message.number == 1;
 }
 

@@ -66,7 +66,7 @@ Task<> PeerWatch::announce_leaving_empty() {
     NodeConnection* const link = node != self ? spans_.cluster().link(node) : nullptr;
     if (link != nullptr) link->request(fiber, storage_of(requests[node]), {}, replies[node]);
   }
-  co_await fiber.settle();
+  co_await fiber.wait();
 }
 
 void PeerWatch::warn_of_disagreement(unsigned node) {
@@ -118,7 +118,7 @@ Task<bool> PeerWatch::purge(NodeConnection& self, std::uint64_t first, std::uint
     self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
               one.found.bits);
   }
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   co_return answered;
 }
 

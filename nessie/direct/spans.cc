@@ -34,7 +34,7 @@ Task<> Spans::lease(NodeConnection& self, std::vector<Hold>& holds) {
     self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(),
               while_held(hold, self).bits(), hold.found);
   }
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   std::erase_if(holds,
                 [&](const Hold& hold) { return !answered || hold.found != hold.before.bits(); });
 }
@@ -61,11 +61,11 @@ Task<> Spans::release(NodeConnection& self, std::vector<Hold>& holds) {
     self.swap(fiber, Layout::lease_offset(hold.block), while_held(hold, self).bits(), after.bits(),
               hold.found);
   }
-  co_await fiber.settle();
+  co_await fiber.wait();
   for (Hold& tail : tails) {
     self.swap(fiber, Layout::lease_offset(tail.block), tail.before.bits(), 0, tail.found);
   }
-  co_await fiber.settle();
+  co_await fiber.wait();
 }
 
 bool Spans::has_expiring_entry(const Hold& hold) const {
@@ -132,7 +132,7 @@ Task<bool> Spans::run(NodeConnection& self, std::vector<Item>& items, Treatment 
     engine_.start(
         item.operation, [&fiber](Operation&) { fiber.end(true); }, &item.errand);
   }
-  co_await fiber.settle();
+  co_await fiber.wait();
 
   bool complete = true;
   NodeStatistics& counts = store_.counts;

@@ -53,7 +53,7 @@ Task<bool> Sweeper::gone_everywhere(std::uint64_t session) {
     Message request{.type = MessageType::kIsPresent, .version = session};
     NodeConnection::Reply reply;
     link->request(fiber, storage_of(request), {}, reply);
-    const bool answered = co_await fiber.settle();
+    const bool answered = co_await fiber.wait();
     if (!answered || reply.error || reply.message.number != 0) co_return false;
   }
   co_return true;
@@ -87,7 +87,7 @@ Task<> Sweeper::take_back(NodeConnection& self, std::vector<std::uint32_t> owner
   }
   std::uint64_t ignored = 0;
   self.add(fiber, Layout::leased_count_offset(), -blocks, ignored);
-  const bool answered = co_await fiber.settle();
+  const bool answered = co_await fiber.wait();
   if (!answered) co_return;
   for (const std::uint32_t owner : owners) lease_owners_.forget(owner);
   suspect_all();  // What it unlinked and never retired may be anywhere.
@@ -111,7 +111,7 @@ Task<> Sweeper::correct_leased_count() {
   WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
   std::uint64_t found = 0;
   self->swap(fiber, Layout::leased_count_offset(), claimed, blocks, found);
-  co_await fiber.settle();
+  co_await fiber.wait();
 }
 
 void Sweeper::suspect_all() {

@@ -5,6 +5,8 @@
 #include <string>
 #include <system_error>
 
+#include "async/pin.h"
+#include "async/scheduler.h"
 #include "base/check.h"
 #include "base/codec.h"
 #include "base/queue.h"
@@ -24,11 +26,14 @@ using rocketnet::kMiB;
 using rocketnet::Op;
 using rocketnet::text_of;
 using rocketnet::internal::encode;
+using rocketnet::internal::Pin;
 using rocketnet::internal::put_bytes;
 using rocketnet::internal::Queue;
+using rocketnet::internal::Scheduler;
 using rocketnet::internal::take;
-
-using Time = Clock::time_point;
+using rocketnet::internal::Task;
+using rocketnet::internal::Time;
+using rocketnet::internal::WaitGroup;
 
 template <rocketnet::internal::WireStruct T>
 MutableBytes storage_of(T& value) {

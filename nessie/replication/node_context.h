@@ -6,7 +6,6 @@
 #include "replication/buffers.h"
 #include "replication/membership/membership.h"
 #include "rocketnet/worker.h"
-#include "runtime/scheduler.h"
 
 namespace nessie::internal {
 

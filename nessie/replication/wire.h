@@ -1,7 +1,6 @@
 #pragma once
 
 #include "runtime/channel.h"
-#include "runtime/pin.h"
 
 namespace nessie::internal {
 

@@ -9,7 +9,6 @@
 
 #include "resp/backend.h"
 #include "resp/service.h"
-#include "runtime/task.h"
 
 namespace nessie::internal::front {
 

@@ -7,7 +7,6 @@
 #include "protocol/message.h"
 #include "rocketnet/connection.h"
 #include "runtime/budget.h"
-#include "runtime/scheduler.h"
 
 namespace nessie::internal {
 

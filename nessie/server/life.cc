@@ -105,12 +105,12 @@ Time Life::step() {
   if (now >= ticked_at_ + kTickInterval) tick(now);
   peers_.tick(now);
   if (shard_) shard_->donor().tick(now);
-  scheduler.ring_alarms();
+  scheduler.wake_sleepers();
   while (scheduler.run_ready()) continue;
   Time next = ticked_at_ + kTickInterval;
   // One that has given its role up has nothing more to say to the followers.
   if (shard_ && !site_.standing->deposed) next = std::min(next, shard_->advance(now));
-  next = scheduler.has_ready() ? now : std::min(next, scheduler.next_alarm());
+  next = scheduler.has_ready() ? now : std::min(next, scheduler.next_wakeup());
   std::erase_if(untidy_, [this](Caller* caller) {
     caller->flush_backlog();
     if (caller->open() ? caller->backlog_bytes() > 0 : caller->pinned()) return false;

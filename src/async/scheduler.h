@@ -5,20 +5,22 @@
 #include <utility>
 #include <vector>
 
-#include "format/common.h"
-#include "runtime/task.h"
+#include "async/task.h"
+#include "rocketnet/units.h"
 
-namespace nessie::internal {
+namespace rocketnet::internal {
+
+using Time = Clock::time_point;
 
 class WaitGroup;
 
-/// Resumes the fibers of one thread, and tells them the time.
+/// Resumes the suspended tasks of one thread, and caches the time for them.
 class Scheduler {
  public:
   /// With `simulated`, time is whatever that variable says.
   explicit Scheduler(const Time* simulated = nullptr) : simulated_(simulated) {}
 
-  /// No earlier than any event that a fiber has been told of. One reading serves a whole batch.
+  /// No earlier than any event that a task has been told of. One reading serves a whole batch.
   Time now() {
     if (stale_) now_ = simulated_ != nullptr ? *simulated_ : Clock::now();
     stale_ = false;
@@ -26,6 +28,7 @@ class Scheduler {
   }
   /// The last reading, which is free.
   [[nodiscard]] Time recently() const { return now_; }
+  /// Makes the next `now` read the clock.
   void time_passed() { stale_ = true; }
 
   /// Returns whether there was anything to resume.
@@ -33,9 +36,9 @@ class Scheduler {
   [[nodiscard]] bool has_ready() const { return !ready_.empty(); }
 
   /// Wakes the sleepers whose time has come.
-  void ring_alarms();
-  [[nodiscard]] Time next_alarm() const;
-  /// Wakes the fibers that sleep on `topic`.
+  void wake_sleepers();
+  [[nodiscard]] Time next_wakeup() const;
+  /// Wakes the tasks that sleep on `topic`.
   void notify(const void* topic);
 
   /// Keeps a task that nobody awaits until it ends.
@@ -46,7 +49,7 @@ class Scheduler {
  private:
   friend class WaitGroup;
   struct Sleeper {
-    WaitGroup* fiber;
+    WaitGroup* group;
     const void* topic;
     Time until;
   };
@@ -60,32 +63,33 @@ class Scheduler {
   std::vector<Task<>> spawned_;
 };
 
-/// One line of work. It starts any number of things, and `co_await fiber.settle()` goes on when
-/// all of them have ended, giving true if all succeeded. That is one round trip.
+/// Counts the operations that one task has started. `co_await group.wait()` resumes when all have
+/// ended, and gives true if all succeeded. It must outlive those operations, and whoever runs them
+/// enforces its deadline.
 class WaitGroup {
  public:
-  struct [[nodiscard]] Settle {
-    WaitGroup& fiber;
-    [[nodiscard]] bool await_ready() const { return fiber.open_ == 0; }
-    void await_suspend(std::coroutine_handle<> handle) { fiber.parked_ = handle; }
-    bool await_resume() { return !std::exchange(fiber.failed_, false); }
+  struct [[nodiscard]] Awaiter {
+    WaitGroup& group;
+    [[nodiscard]] bool await_ready() const { return group.open_ == 0; }
+    void await_suspend(std::coroutine_handle<> handle) { group.parked_ = handle; }
+    bool await_resume() { return !std::exchange(group.failed_, false); }
   };
 
   WaitGroup(Scheduler& scheduler, Time deadline) : scheduler_(scheduler), deadline_(deadline) {}
   WaitGroup(const WaitGroup&) = delete;
   WaitGroup& operator=(const WaitGroup&) = delete;
 
-  Settle settle() { return {*this}; }
+  Awaiter wait() { return {*this}; }
 
   /// Sleeps for `delay`, but not past the deadline, or until `topic` is notified.
-  Settle sleep(Duration delay, const void* topic = nullptr) {
+  Awaiter sleep(Duration delay, const void* topic = nullptr) {
     const Time now = scheduler_.now();
     begin();
     scheduler_.sleepers_.push_back(
         {this, topic, delay < deadline_ - now ? now + delay : deadline_});
-    return settle();
+    return wait();
   }
-  Settle wait_for(const void* topic) { return sleep(Duration::max(), topic); }
+  Awaiter wait_for(const void* topic) { return sleep(Duration::max(), topic); }
 
   [[nodiscard]] bool idle() const { return open_ == 0; }
   void begin() { ++open_; }
@@ -95,6 +99,7 @@ class WaitGroup {
     if (--open_ == 0 && parked_) scheduler_.ready_.push_back(std::exchange(parked_, {}));
   }
 
+  [[nodiscard]] Scheduler& scheduler() const { return scheduler_; }
   [[nodiscard]] Time deadline() const { return deadline_; }
   void set_deadline(Time deadline) { deadline_ = deadline; }
   [[nodiscard]] bool overdue() const { return scheduler_.now() >= deadline_; }
@@ -107,4 +112,4 @@ class WaitGroup {
   bool failed_ = false;
 };
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::internal

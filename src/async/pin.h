@@ -2,9 +2,9 @@
 
 #include <utility>
 
-namespace nessie::internal {
+namespace rocketnet::internal {
 
-/// Counts as one user of something for as long as it lives.
+/// A counted reference: it adds one to `users`, which must outlive it, for as long as it lives.
 class Pin {
  public:
   Pin() = default;
@@ -22,4 +22,4 @@ class Pin {
   unsigned* users_ = nullptr;
 };
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::internal

@@ -1,8 +1,8 @@
-#include "runtime/scheduler.h"
+#include "async/scheduler.h"
 
 #include <algorithm>
 
-namespace nessie::internal {
+namespace rocketnet::internal {
 
 FramePool::~FramePool() {
   room = 0;
@@ -31,17 +31,17 @@ bool Scheduler::run_ready() {
   return true;
 }
 
-void Scheduler::ring_alarms() {
+void Scheduler::wake_sleepers() {
   if (sleepers_.empty()) return;
   const Time time = now();
   std::erase_if(sleepers_, [time](const Sleeper& sleeper) {
     if (sleeper.until > time) return false;
-    sleeper.fiber->end(true);
+    sleeper.group->end(true);
     return true;
   });
 }
 
-Time Scheduler::next_alarm() const {
+Time Scheduler::next_wakeup() const {
   Time first = Time::max();
   for (const Sleeper& sleeper : sleepers_) first = std::min(first, sleeper.until);
   return first;
@@ -50,7 +50,7 @@ Time Scheduler::next_alarm() const {
 void Scheduler::notify(const void* topic) {
   std::erase_if(sleepers_, [topic](const Sleeper& sleeper) {
     if (sleeper.topic != topic) return false;
-    sleeper.fiber->end(true);
+    sleeper.group->end(true);
     return true;
   });
 }
@@ -60,4 +60,4 @@ void Scheduler::spawn(Task<> task) {
   if (!task.done()) spawned_.push_back(std::move(task));
 }
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::internal

@@ -8,12 +8,11 @@
 #include <optional>
 #include <utility>
 
-// The protocol is written as coroutines, so that it reads from top to bottom while many
-// operations share each round trip.
+// Coroutines let a protocol read from top to bottom while many operations share each round trip.
 //
 // GCC 12 miscompiles `co_await` inside conditions, so always give its result a name first.
 
-namespace nessie::internal {
+namespace rocketnet::internal {
 
 /// Keeps finished coroutine frames for reuse, so that an operation allocates nothing.
 class FramePool {
@@ -58,14 +57,14 @@ class FramePool {
 };
 
 template <class T>
-struct Returns {
+struct PromiseValue {
   void return_value(T result) { value.emplace(std::move(result)); }
   T collect() { return std::move(*value); }
   std::optional<T> value;
 };
 
 template <>
-struct Returns<void> {
+struct PromiseValue<void> {
   void return_void() {}
   void collect() {}
 };
@@ -74,7 +73,7 @@ struct Returns<void> {
 template <class T = void>
 class [[nodiscard]] Task {
  public:
-  struct Promise : Returns<T> {
+  struct Promise : PromiseValue<T> {
     struct Finish : std::suspend_always {
       std::coroutine_handle<> await_suspend(std::coroutine_handle<Promise> self) noexcept {
         return self.promise().waiter;
@@ -117,4 +116,4 @@ class [[nodiscard]] Task {
   std::coroutine_handle<Promise> handle_;
 };
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::internal
