@@ -10,7 +10,7 @@ target_link_libraries(rocket_test_support PUBLIC Rocket::rocketnet GTest::gtest 
                       PRIVATE OpenSSL::Crypto)
 target_precompile_headers(rocket_test_support PRIVATE support/precompiled.h)
 # Thousands of seeds run through the simulator.
-set_source_files_properties(sim/sim_link.cc PROPERTIES COMPILE_OPTIONS -O1
+set_source_files_properties(sim/sim_link.cc sim/timeline.cc PROPERTIES COMPILE_OPTIONS -O1
                             SKIP_PRECOMPILE_HEADERS ON)
 
 # For `in_source`. The shared precompiled header allows a test no definitions of its own.

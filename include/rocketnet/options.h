@@ -11,6 +11,9 @@
 #include "rocketnet/units.h"
 
 namespace rocketnet {
+namespace internal {
+class Environment;
+}  // namespace internal
 
 inline constexpr std::size_t kMaxTagBytes = 256;
 inline constexpr std::size_t kMinSecretBytes = 16;
@@ -27,6 +30,8 @@ enum class WaitPolicy {
 struct WorkerOptions {
   WaitPolicy wait = WaitPolicy::kAdaptive;
   Duration spin = std::chrono::microseconds(100);
+  /// For the suite's own simulator, which replaces the clock and randomness. Leave it null.
+  internal::Environment* environment = nullptr;
 };
 
 struct RdmaOptions {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -12,6 +13,7 @@
 #include "rocketnet/units.h"
 
 namespace rocketnet {
+class Poller;
 class Worker;
 namespace internal {
 class ListenerImpl;
@@ -86,11 +88,27 @@ class Worker {
   /// Makes the current or next `poll` return.
   void wake();
 
+  /// The clock that this worker's timers and timeouts follow: `Clock`, except in a simulation.
+  [[nodiscard]] Clock::time_point now() const {
+    return environment_ == nullptr ? Clock::now() : simulated_now();
+  }
+  /// `now` plus `timeout`, saturating.
+  [[nodiscard]] Clock::time_point deadline_after(Duration timeout) const;
+  /// For a generator or an identity. Except in a simulation, it costs a system call.
+  [[nodiscard]] std::uint64_t random_seed();
+  /// Null except in a simulation.
+  [[nodiscard]] internal::Environment* environment() const { return environment_; }
+
  private:
   friend class Listener;
+  friend class Poller;
   friend class Timer;
   friend class Watch;
+
+  [[nodiscard]] Clock::time_point simulated_now() const;
+
   std::shared_ptr<internal::Reactor> reactor_;
+  internal::Environment* environment_;
 };
 
 }  // namespace rocketnet

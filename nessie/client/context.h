@@ -31,16 +31,12 @@ struct Directory {
 /// A safeguard to leave out, so that a test can show that its checker notices.
 enum class InjectedFault : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck };
 
-/// What a simulation sets, so that a seed decides all that happens.
+/// What a simulation sets to reach states that are rare or hidden in a real store.
 struct TestHooks {
-  const Time* clock = nullptr;
-  std::optional<std::uint64_t> seed{};
   std::optional<unsigned> local_node{};
   std::optional<std::uint64_t> slots_per_way{};  ///< Fewer than any real index has.
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
-
-  [[nodiscard]] std::uint64_t randomness() const { return seed ? *seed : entropy(); }
 };
 
 /// What the parts of one engine share.
@@ -52,8 +48,8 @@ struct Context {
         options(std::move(chosen)),
         cache(std::move(shared_cache)),
         hooks(rig),
-        scheduler(rig.clock),
-        random(rig.randomness()) {}
+        scheduler(its_worker),
+        random(its_worker.random_seed()) {}
 
   [[nodiscard]] std::size_t nodes() const { return directory.addresses.size(); }
   [[nodiscard]] bool resilient() const { return directory.shard_map_cache != nullptr; }

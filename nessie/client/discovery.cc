@@ -67,7 +67,7 @@ std::shared_ptr<Seeds> ask_all(rocketnet::Worker& worker, const std::vector<std:
   }
   const auto all = [&] { return std::ranges::all_of(*seeds, &Seed::settled); };
   const auto enough = [&] { return all() || std::ranges::any_of(*seeds, &Seed::described); };
-  const auto time_left = [&] { return std::max<Duration>(deadline - Clock::now(), {}); };
+  const auto time_left = [&] { return std::max<Duration>(deadline - worker.now(), {}); };
   if (worker.poll_until(enough, time_left())) {
     std::ignore = worker.poll_until(all, std::min(kStragglerWait, time_left()));
   }
@@ -137,11 +137,11 @@ Result<Directory> discover(std::string_view addresses, const ClientOptions& opti
   for (const std::string& address : given) {
     if (const auto parsed = rocketnet::parse_address(address); !parsed) return fail(parsed.error());
   }
-  const Time deadline = rocketnet::deadline_after(options.timeout);
+  rocketnet::Worker worker(options.worker);
+  const Time deadline = worker.deadline_after(options.timeout);
   // A store that was started a moment ago may not be listening yet.
   const Time retry_until =
-      std::min(deadline, rocketnet::deadline_after(rocketnet::ConnectOptions().retry_for));
-  rocketnet::Worker worker(options.worker);
+      std::min(deadline, worker.deadline_after(rocketnet::ConnectOptions().retry_for));
   for (;;) {
     const std::shared_ptr<Seeds> seeds = ask_all(worker, given, options, deadline);
     if (const auto first = std::ranges::find_if(*seeds, &Seed::described); first != seeds->end()) {
@@ -152,7 +152,7 @@ Result<Directory> discover(std::string_view addresses, const ClientOptions& opti
       });
     }
     if (std::ranges::none_of(*seeds, &Seed::refused) ||
-        Clock::now() + 2 * kRefusedRetryInterval >= retry_until) {
+        worker.now() + 2 * kRefusedRetryInterval >= retry_until) {
       return fail(failure_of(*seeds));
     }
     std::ignore = worker.poll_until([] { return false; }, kRefusedRetryInterval);

@@ -89,7 +89,9 @@ EnginePool::EnginePool(Directory directory, const ClientOptions& options)
     }
   }
   count_ = 1;
-  janitor_ = std::thread([this] { tick_idle_engines(); });
+  // A simulation has only one thread.
+  if (options.worker.environment == nullptr)
+    janitor_ = std::thread([this] { tick_idle_engines(); });
 }
 
 EnginePool::~EnginePool() {
@@ -98,7 +100,7 @@ EnginePool::~EnginePool() {
     stopping_ = true;
   }
   stop_signal_.notify_one();
-  janitor_.join();
+  if (janitor_.joinable()) janitor_.join();
   for (std::size_t i = 0; i < count_; ++i) engines_[i]->engine->leave();
 }
 

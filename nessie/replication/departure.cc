@@ -94,8 +94,8 @@ Task<> Departure::amend(Membership::Edit edit) {
   if (amending_->exchange(true)) co_return;
   site_.membership.amend(std::move(edit),
                          [amending = amending_](const Result<void>&) { *amending = false; });
-  for (const Time deadline = Clock::now() + kDepartureStepTimeout;
-       *amending_ && Clock::now() < deadline;) {
+  for (const Time deadline = site_.worker.now() + kDepartureStepTimeout;
+       *amending_ && site_.worker.now() < deadline;) {
     co_await site_.pause(kDeparturePollInterval);
   }
 }
@@ -179,8 +179,8 @@ Task<> Departure::give_role_up() {
   if (shard_) shard_->set_stopped(true);
   std::ignore = co_await peers_.survey(ProbeRequest::kHoldWrites);
   co_await site_.pause(kWriteSettleTime);
-  for (const Time deadline = Clock::now() + kDepartureStepTimeout;
-       shard_ && !shard_->idle() && Clock::now() < deadline;) {
+  for (const Time deadline = site_.worker.now() + kDepartureStepTimeout;
+       shard_ && !shard_->idle() && site_.worker.now() < deadline;) {
     co_await site_.pause(kDeparturePollInterval);
   }
   const BlockSnapshot found = co_await survey(0);

@@ -15,7 +15,7 @@ struct NodeContext {
   const NodeOptions& options;
   Membership& membership;
   std::shared_ptr<const MembershipView> standing = membership.standing();
-  Scheduler scheduler{};
+  Scheduler scheduler{worker};
   Buffers replies{};  ///< To and from other nodes.
   unsigned role = 0;
   std::uint64_t term = 0;  ///< The epoch in which it took that role, or 0 while it is a spare.

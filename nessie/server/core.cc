@@ -42,11 +42,6 @@ Result<void> check_peers(const std::vector<std::string>& peers, unsigned self,
                                           "; add a --listen with that transport");
 }
 
-TestHooks reseeded(TestHooks hooks, std::uint64_t twist) {
-  if (hooks.seed) hooks.seed = mix(*hooks.seed + twist);
-  return hooks;
-}
-
 }  // namespace
 
 /// A node is its own client twice over: once for its callers, and once for upkeep, whose heap may
@@ -55,8 +50,8 @@ struct Core::Parts {
   Parts(rocketnet::Worker& worker, Store memory, const Directory& directory,
         const ClientOptions& options, const TestHooks& hooks)
       : store(std::move(memory)),
-        serving(worker, directory, options, nullptr, reseeded(hooks, 1)),
-        upkeep(worker, directory, options, nullptr, reseeded(hooks, 2)),
+        serving(worker, directory, options, nullptr, hooks),
+        upkeep(worker, directory, options, nullptr, hooks),
         service(
             store, lease_owners, serving,
             {.make_room = [this](unsigned wanted, bool urgent,
@@ -189,13 +184,13 @@ Result<void> Core::open(const NodeOptions& options, const TestHooks& hooks) {
   if (!number) return fail(number.error());
   if (auto usable = check_peers(*peers, *number, addresses_); !usable) return usable;
 
-  Random random(hooks.randomness());
+  Random random(worker_.random_seed());
   NodeInfo facts = draw_facts(options, *layout, addresses_, random);
   facts.number = static_cast<std::uint8_t>(*number);
   facts.layout.slots_per_way = hooks.slots_per_way.value_or(layout->slots_per_way);
 
   std::string own_address = addresses_.front();
-  if (hooks.clock == nullptr) {  // A simulation keeps even this link under its control.
+  if (worker_.environment() == nullptr) {  // A simulation keeps even this link under its control.
     own_address = door_address(facts.incarnation);
     if (auto listening = listen(own_address, options); !listening) return listening;
   }
@@ -215,7 +210,8 @@ Result<void> Core::open(const NodeOptions& options, const TestHooks& hooks) {
   for (rocketnet::Connection& caller : early_callers_) parts_->service.accept(std::move(caller));
   early_callers_.clear();
   parts_->step();
-  while (hooks.clock == nullptr && parts_->store.losses().undecided()) poll(milliseconds(10));
+  while (worker_.environment() == nullptr && parts_->store.losses().undecided())
+    poll(milliseconds(10));
   return {};
 }
 
@@ -251,9 +247,9 @@ Result<void> Core::drain() {
 
 Result<void> Core::hand_over() {
   if (parts_->upkeep.context().nodes() == 1 || parts_->peer_drain.store_stops()) return {};
-  const Time deadline = Clock::now() + kMaxHandOver;
+  const Time deadline = worker_.now() + kMaxHandOver;
   parts_->upkeep.context().scheduler.spawn(parts_->hand_over());
-  while (!parts_->handed_over && Clock::now() < deadline) poll(milliseconds(10));
+  while (!parts_->handed_over && worker_.now() < deadline) poll(milliseconds(10));
   if (!parts_->handed_over || !parts_->none_left) {
     return fail(Errc::kLost,
                 "some values of other nodes' keys end with this node, as do its own keys: their "

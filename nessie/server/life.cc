@@ -268,7 +268,7 @@ Result<std::string> Life::describe(Caller& caller, const Message& message) {
   if (message.type == MessageType::kJoin) {
     // Nobody gets at the index before it is complete, so that trust covers all earlier reads.
     if (!shard_) return fail(not_a_home());
-    if (!shard_->serving(Clock::now())) return fail(shard_->why_not_serving());
+    if (!shard_->serving(site_.worker.now())) return fail(shard_->why_not_serving());
     const auto region =
         caller.connection().expose(shard_->table().region(), rocketnet::Access::kRead);
     if (!region) return fail(region.error());
@@ -298,7 +298,7 @@ ShardMap Life::shard_map() const {
 }
 
 void Life::grant_trust(const Responder& responder) {
-  const Time now = Clock::now();
+  const Time now = site_.worker.now();
   const Duration left =
       shard_ && shard_->serving(now) ? site_.standing->serve_until - now : Duration();
   responder.answer({.value_bytes = shard_ && shard_->wiped() ? 1U : 0U,
@@ -353,7 +353,7 @@ NodeStatus Life::status() {
 
 bool Life::cut_off() const {
   const MembershipView& standing = *site_.standing;
-  return Clock::now() >= (standing.role ? standing.serve_until : standing.fresh_until);
+  return site_.worker.now() >= (standing.role ? standing.serve_until : standing.fresh_until);
 }
 
 Result<void> Life::check_health() const {

@@ -69,7 +69,7 @@ class Life {
   const std::string address_;
   Peers peers_{site_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.
-  Time ticked_at_ = Clock::now();
+  Time ticked_at_ = site_.worker.now();
   CallerBudgets budgets_{site_.options.memory_bytes};  ///< For clients, and not for other nodes.
   std::unordered_map<Caller*, std::unique_ptr<Caller>> callers_;
   std::vector<Caller*> untidy_;  ///< Closed, or with a backlog.

@@ -86,14 +86,15 @@ Result<void> Resident::open() {
 }
 
 Result<void> Resident::begin_life(Duration timeout) {
-  Random random(entropy());
+  Random random(worker_.random_seed());
   NodeInfo facts = draw_facts(options_, layout_, addresses_, random);
   facts.number = UINT8_MAX;
   facts.cpu_atomics = 1;
   Result<rocketnet::Region> region = lend_region(options_, layout_, {});
   if (!region) return fail(region.error());
   // A spare has time now for the page faults that would slow a takeover. It is only a hint.
-  ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
+  if (worker_.environment() == nullptr)
+    ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
   Result<rocketnet::Listener> door =
       options_.shortcut ? listen(door_address(facts.incarnation)) : rocketnet::Listener();
   if (!door) return fail(door.error());
@@ -121,7 +122,7 @@ void Resident::end_life() {
 }
 
 void Resident::poll(Duration timeout) {
-  const Time now = Clock::now();
+  const Time now = worker_.now();
   worker_.poll(step_at_ <= now ? Duration() : std::min<Duration>(timeout, step_at_ - now));
   if (life_ && news_.load(std::memory_order_relaxed) && news_.exchange(false) &&
       !life_->follow_standing()) {
@@ -137,12 +138,12 @@ void Resident::poll(Duration timeout) {
     step_at_ = life_->step();
   } else if (draining_) {
     step_at_ = Time::max();
-  } else if (Clock::now() >= step_at_) {
+  } else if (worker_.now() >= step_at_) {
     const Result<void> begun = begin_life(kRejoinEvery);
     if (begun) return;
     rocketnet::log(rocketnet::LogLevel::kError,
                    begun.error().within("cannot join again").message());
-    step_at_ = Clock::now() + kRejoinEvery;
+    step_at_ = worker_.now() + kRejoinEvery;
   }
 }
 
@@ -158,8 +159,8 @@ Result<void> Resident::hand_over() {
   Departure& departure = life_->depart();
   departure.hurry();
   step_at_ = {};
-  const Time deadline = Clock::now() + kMaxWindDown;
-  while (!departure.progress() && Clock::now() < deadline) poll(std::chrono::milliseconds(10));
+  const Time deadline = worker_.now() + kMaxWindDown;
+  while (!departure.progress() && worker_.now() < deadline) poll(std::chrono::milliseconds(10));
   worker_.poll();  // Sends the last replies.
   return departure.outcome();
 }

@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "async/task.h"
-#include "rocketnet/units.h"
+#include "base/environment.h"
+#include "rocketnet/worker.h"
 
 namespace rocketnet::internal {
 
@@ -17,12 +18,12 @@ class WaitGroup;
 /// Resumes the suspended tasks of one thread, and caches the time for them.
 class Scheduler {
  public:
-  /// With `simulated`, time is whatever that variable says.
-  explicit Scheduler(const Time* simulated = nullptr) : simulated_(simulated) {}
+  /// It follows the clock of `worker`.
+  explicit Scheduler(const Worker& worker) : environment_(worker.environment()) {}
 
   /// No earlier than any event that a task has been told of. One reading serves a whole batch.
   Time now() {
-    if (stale_) now_ = simulated_ != nullptr ? *simulated_ : Clock::now();
+    if (stale_) now_ = now_in(environment_);
     stale_ = false;
     return now_;
   }
@@ -54,7 +55,7 @@ class Scheduler {
     Time until;
   };
 
-  const Time* simulated_;
+  const Environment* environment_;
   Time now_{};
   bool stale_ = true;
   std::vector<std::coroutine_handle<>> ready_;

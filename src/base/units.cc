@@ -7,6 +7,7 @@
 #include <cmath>
 #include <optional>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "rocketnet/log.h"
 
@@ -37,8 +38,7 @@ constexpr double kLargest = 0x1p53;
 }  // namespace
 
 Clock::time_point deadline_after(Duration timeout) {
-  const auto now = Clock::now();
-  return timeout >= Clock::time_point::max() - now ? Clock::time_point::max() : now + timeout;
+  return internal::saturating_add(Clock::now(), timeout);
 }
 
 Result<std::size_t> parse_size(std::string_view text) {

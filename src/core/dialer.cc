@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/event_loop.h"
 #include "core/route.h"
 
 namespace rocketnet::internal {
@@ -15,7 +16,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
       : reactor_(reactor),
         route_(std::move(route)),
         tag_(options.tag),
-        give_up_at_(deadline_after(options.retry_for)),
+        give_up_at_(reactor.loop()->deadline_after(options.retry_for)),
         done_(std::move(done)),
         pause_(reactor.loop(), [this] { try_next(); }) {}
 
@@ -39,7 +40,7 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
       }
       note_failure(stop, link.error());
     }
-    if (!std::exchange(refused_, false) || Clock::now() >= give_up_at_) {
+    if (!std::exchange(refused_, false) || reactor_.loop()->now() >= give_up_at_) {
       return finish(fail(route_->failure()));
     }
     route_->forget_failures();

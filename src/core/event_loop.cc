@@ -30,8 +30,9 @@ int backend_of(struct ev_loop* inner) {
 
 }  // namespace
 
-EventLoop::EventLoop()
-    : alarm_fd_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
+EventLoop::EventLoop(Environment* environment)
+    : environment_(environment),
+      alarm_fd_(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
       interrupt_fd_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
       loop_(alarm_fd_ && interrupt_fd_ ? ev_loop_new(kLoopFlags) : nullptr) {
   if (loop_ == nullptr) throw Exception(system_error("cannot create an event loop"));
@@ -47,6 +48,7 @@ EventLoop::EventLoop()
 EventLoop::~EventLoop() { ev_loop_destroy(loop_); }
 
 std::size_t EventLoop::run(Duration timeout) {
+  if (environment_ != nullptr) return run_simulated(timeout);
   if (timeout > Duration::zero()) {
     ev_now_update(loop_);
     ev_timer_set(&limit_, std::chrono::duration<double>(timeout).count(), 0.0);
@@ -69,7 +71,17 @@ std::size_t EventLoop::run(Duration timeout) {
   return count + run_timers();
 }
 
+std::size_t EventLoop::run_simulated(Duration timeout) {
+  if (timeout > Duration::zero()) {
+    const auto deadline = deadline_after(timeout);
+    environment_->wait_until(timers_.empty() ? deadline
+                                             : std::min(deadline, timers_.begin()->first));
+  }
+  return run_timers();
+}
+
 void EventLoop::interrupt() {
+  if (environment_ != nullptr) return environment_->wake_by({});
   if (!origin_.in_child()) ::eventfd_write(interrupt_fd_.get(), 1);
 }
 
@@ -103,9 +115,9 @@ void EventLoop::cancel(TimerState& timer) {
 
 std::size_t EventLoop::run_timers() {
   if (timers_.empty()) return 0;
-  const auto now = Clock::now();
+  const auto time = now();
   std::size_t count = 0;
-  for (; !timers_.empty() && timers_.begin()->first <= now; ++count) {
+  for (; !timers_.empty() && timers_.begin()->first <= time; ++count) {
     const auto timer = timers_.begin()->second->shared_from_this();
     cancel(*timer);
     timer->callback();
@@ -114,6 +126,10 @@ std::size_t EventLoop::run_timers() {
 }
 
 void EventLoop::set_alarm() {
+  if (environment_ != nullptr) {
+    if (!timers_.empty()) environment_->wake_by(timers_.begin()->first);
+    return;
+  }
   itimerspec alarm{};
   if (!timers_.empty()) {
     const auto when = std::max<std::int64_t>(1, timers_.begin()->first.time_since_epoch().count());
@@ -132,7 +148,9 @@ Timer::Timer(std::shared_ptr<internal::EventLoop> loop, std::function<void()> ca
 
 Timer::~Timer() { cancel(); }
 
-void Timer::start(Duration delay) { state_->loop->start(*state_, deadline_after(delay)); }
+void Timer::start(Duration delay) {
+  state_->loop->start(*state_, state_->loop->deadline_after(delay));
+}
 
 void Timer::cancel() { state_->loop->cancel(*state_); }
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/fork.h"
 #include "base/system.h"
 #include "rocketnet/events.h"
@@ -36,8 +37,9 @@ struct WatchState : std::enable_shared_from_this<WatchState> {
 /// `descriptor` alone tells another loop when this one has work.
 class EventLoop {
  public:
+  /// With an `environment`, time and waiting are simulated, and descriptors are not watched.
   /// Throws `Exception`.
-  EventLoop();
+  explicit EventLoop(Environment* environment = nullptr);
   EventLoop(const EventLoop&) = delete;
   EventLoop& operator=(const EventLoop&) = delete;
   ~EventLoop();
@@ -49,6 +51,10 @@ class EventLoop {
   void interrupt();
 
   [[nodiscard]] int descriptor() const { return backend_; }
+  [[nodiscard]] Clock::time_point now() const { return now_in(environment_); }
+  [[nodiscard]] Clock::time_point deadline_after(Duration timeout) const {
+    return saturating_add(now(), timeout);
+  }
 
   void watch(WatchState& watch, int interest);
   void start(TimerState& timer, Clock::time_point when);
@@ -57,9 +63,11 @@ class EventLoop {
   static void note_ready(struct ev_loop* loop, ev_io* io, int events);
 
  private:
+  std::size_t run_simulated(Duration timeout);
   std::size_t run_timers();
   void set_alarm();
 
+  Environment* const environment_;
   ForkDetector origin_;  ///< A child shares the descriptors below, and must leave them be.
   Fd alarm_fd_;
   Fd interrupt_fd_;

@@ -93,6 +93,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void abandon();
   [[nodiscard]] bool idle() const { return silent_ > Duration::zero(); }
   [[nodiscard]] bool finished() const { return finished_; }
+  [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
  protected:
   Link(LinkSetup setup, std::string peer) : setup_(std::move(setup)), peer_(std::move(peer)) {}
@@ -220,6 +221,8 @@ class Link : public std::enable_shared_from_this<Link> {
   std::size_t charged_ = 0;
   std::size_t backlog_at_tick_ = 0;
   Ticket completed_at_tick_ = 0;
+
+  const std::uint64_t serial_ = reactor().next_serial();
 
   bool established_ = false;
   bool open_ = false;

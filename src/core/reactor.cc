@@ -36,7 +36,7 @@ const std::optional<Error>& inherited_failure() {
 
 Reactor::Reactor(const WorkerOptions& options)
     : options_(options),
-      loop_(std::make_shared<EventLoop>()),
+      loop_(std::make_shared<EventLoop>(options.environment)),
       ticker_(loop_, [this] { tick(); }),
       scratch_(kScratchBytes) {}
 
@@ -53,7 +53,8 @@ std::size_t Reactor::poll(Duration timeout) {
   std::size_t work = turn();
   if (work > 0 || timeout <= Duration::zero()) return work;
 
-  const auto deadline = deadline_after(timeout);
+  const auto deadline = loop_->deadline_after(timeout);
+  if (options_.environment != nullptr) return sleep(deadline);
   if (options_.wait == WaitPolicy::kBusy) return spin(deadline);
   if (options_.wait == WaitPolicy::kAdaptive && spins_.should_spin()) {
     const auto give_up = deadline_after(options_.spin);
@@ -73,11 +74,11 @@ Result<void> Reactor::poll_until(const std::function<bool()>& done, Duration tim
   if (in_forked_child()) return fail(inherited_error());
   if (done()) return {};
   if (polling_) return fail(Errc::kDeadlock, "a handler cannot wait for its own worker");
-  const auto deadline = deadline_after(timeout);
+  const auto deadline = loop_->deadline_after(timeout);
   do {
-    poll(deadline - Clock::now());
+    poll(deadline - loop_->now());
     if (done()) return {};
-  } while (Clock::now() < deadline);
+  } while (loop_->now() < deadline);
   return fail(Errc::kTimeout, "the peer did not answer in time; it may be stopped or overloaded");
 }
 
@@ -111,6 +112,7 @@ bool Reactor::kernel_is_due(std::size_t work) {
   constexpr std::size_t kTurnsPerEvent = 16;
   constexpr std::size_t kTurnsPerSocket = 32;
   if (!reads_sockets() && (!socket_links_.empty() || hot_.empty())) return true;
+  if (options_.environment != nullptr) return true;
   timespec coarse{};
   ::clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
   const std::int64_t now = coarse.tv_sec * std::nano::den + coarse.tv_nsec;
@@ -141,9 +143,9 @@ std::size_t Reactor::spin(Clock::time_point deadline) {
 std::size_t Reactor::sleep(Clock::time_point deadline) {
   std::size_t work = 0;
   if (arm()) {
-    const auto start = Clock::now();
+    const auto start = loop_->now();
     work = loop_->run(std::min<Duration>(deadline - start, 1h));
-    spins_.note_sleep(Clock::now() - start);
+    spins_.note_sleep(loop_->now() - start);
   }
   asleep_.store(false, std::memory_order_relaxed);
   return work + turn();
@@ -207,18 +209,19 @@ std::size_t Reactor::settle_dirty() {
 
 void Reactor::adopt(std::shared_ptr<Link> link) {
   if (link->fed_by_socket()) socket_links_.push_back(link.get());
-  links_.insert(std::move(link));
+  const std::uint64_t serial = link->serial();
+  links_.emplace(serial, std::move(link));
   if (!ticker_.running()) ticker_.start(kTick);
 }
 
 void Reactor::retire(Link& link) {
   if (link.fed_by_socket()) std::erase(socket_links_, &link);
   std::erase(hot_, &link);
-  links_.erase(link.shared_from_this());
+  links_.erase(link.serial());
 }
 
 void Reactor::tick() {
-  for (const auto& link : links_) link->tick();
+  for (const auto& [serial, link] : links_) link->tick();
   std::erase_if(hot_, [](Link* link) { return link->idle() && link->cool(); });
   if (!links_.empty()) ticker_.start(kTick);
 }
@@ -228,7 +231,7 @@ void Reactor::shut_down() {
   ticker_.cancel();
   // Moved out first: destroying what these hold may call back in here.
   const auto links = std::exchange(links_, {});
-  for (const auto& link : links) link->abandon();
+  for (const auto& [serial, link] : links) link->abandon();
   std::exchange(kept_, {});
   std::exchange(tasks_, {});
   std::exchange(running_tasks_, {});

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -55,6 +56,7 @@ class Reactor {
   void release(const std::shared_ptr<void>& object) { kept_.erase(object); }
 
   // For links, which call `add_dirty` and `add_hot` only when not on that list.
+  [[nodiscard]] std::uint64_t next_serial() { return ++links_made_; }
   void adopt(std::shared_ptr<Link> link);
   void add_dirty(Link& link) { dirty_.push_back(&link); }
   void add_hot(Link& link) { hot_.push_back(&link); }
@@ -78,7 +80,9 @@ class Reactor {
   std::shared_ptr<EventLoop> loop_;
   Timer ticker_;
   std::vector<std::byte> scratch_;
-  std::unordered_set<std::shared_ptr<Link>> links_;
+  /// By serial number, since an order of addresses would keep a simulation from replaying.
+  std::map<std::uint64_t, std::shared_ptr<Link>> links_;
+  std::uint64_t links_made_ = 0;
   std::unordered_set<std::shared_ptr<void>> kept_;
   std::vector<Link*> hot_;
   std::vector<Link*> dirty_;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/random.h"
 #include "core/dialer.h"
 #include "core/event_loop.h"
 #include "core/listener_impl.h"
@@ -16,7 +17,7 @@ void Listener::share_with(Worker& worker, std::function<void(Connection)> on_acc
 }
 
 Worker::Worker(const WorkerOptions& options)
-    : reactor_(std::make_shared<internal::Reactor>(options)) {}
+    : reactor_(std::make_shared<internal::Reactor>(options)), environment_(options.environment) {}
 
 Worker::~Worker() {
   if (reactor_->in_forked_child()) {
@@ -67,6 +68,16 @@ Result<void> Worker::submit(std::function<void()> task) {
 }
 
 void Worker::wake() { reactor_->wake(); }
+
+Clock::time_point Worker::simulated_now() const { return environment_->now(); }
+
+Clock::time_point Worker::deadline_after(Duration timeout) const {
+  return internal::saturating_add(now(), timeout);
+}
+
+std::uint64_t Worker::random_seed() {
+  return environment_ == nullptr ? internal::entropy() : environment_->random_seed();
+}
 
 Timer::Timer(Worker& worker, std::function<void()> callback)
     : Timer(worker.reactor_->loop(), std::move(callback)) {}

@@ -3,6 +3,7 @@
 #include "client/cuckoo.h"
 #include "nessie/rig.h"
 #include "server/core.h"
+#include "sim/timeline.h"
 #include "support/logs.h"
 
 namespace nessie::test {
@@ -92,11 +93,13 @@ class World {
   static constexpr Duration kTick = 5us;
 
   struct SimNode {
+    explicit SimNode(const rocketnet::WorkerOptions& options) : worker(options) {}
     rocketnet::Worker worker;
     std::unique_ptr<Core> core;
   };
   struct SimClient {
-    explicit SimClient(Player its_player) : player(std::move(its_player)) {}
+    SimClient(const rocketnet::WorkerOptions& options, Player its_player)
+        : worker(options), player(std::move(its_player)) {}
     rocketnet::Worker worker;
     Player player;
     std::array<Move, 2> moves;
@@ -109,16 +112,12 @@ class World {
   std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
 
   internal::TestHooks hooks() {
-    return {.clock = &now_,
-            .seed = simulation_.random().next(),
-            .slots_per_way = scenario_.slots_per_way,
-            .checksums = false,
-            .fault = scenario_.fault};
+    return {.slots_per_way = scenario_.slots_per_way, .checksums = false, .fault = scenario_.fault};
   }
 
   void start_node(unsigned number) {
     nodes_[number] = nullptr;
-    nodes_[number] = std::make_unique<SimNode>();
+    nodes_[number] = std::make_unique<SimNode>(clock_.worker_options());
     NodeOptions options = node_options(peers_[number], peers_);
     options.memory_bytes = kMiB;
     options.ways = scenario_.ways;
@@ -129,7 +128,7 @@ class World {
   std::unique_ptr<SimClient> make_client() {
     const unsigned number = clients_made_++;
     auto client = std::make_unique<SimClient>(
-        Player(scenario_.seed, number, scenario_.keys, scenario_.lengths));
+        clock_.worker_options(), Player(scenario_.seed, number, scenario_.keys, scenario_.lengths));
     const bool plain = !scenario_.mixed_modes || number == 0 || below(2) == 0;
     ClientOptions options = client_options(plain ? Mode::kClient : kModes.at(below(kModes.size())));
     options.timeout = scenario_.timeout;
@@ -346,6 +345,7 @@ class World {
   Tally& tally_;
   rocket::sim::Simulation simulation_;
   Time now_ = Time() + 1h;
+  rocket::sim::ManualClock clock_{now_, scenario_.seed};
   std::vector<std::string> peers_;
   std::vector<std::unique_ptr<SimNode>> nodes_;
   std::vector<std::unique_ptr<SimClient>> clients_;

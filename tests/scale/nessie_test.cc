@@ -6,6 +6,7 @@
 #include "nessie/ring.h"
 #include "server/core.h"
 #include "server/setup.h"
+#include "sim/timeline.h"
 #include "support/logs.h"
 
 namespace nessie::test {
@@ -18,6 +19,7 @@ using internal::Engine;
 class SimulatedStore {
  public:
   struct Caller {
+    explicit Caller(const rocketnet::WorkerOptions& options) : worker(options) {}
     rocketnet::Worker worker;
     std::unique_ptr<Engine> engine;
   };
@@ -29,8 +31,8 @@ class SimulatedStore {
     for (const std::string& address : peers_) {
       NodeOptions options = node_options(address, peers_);
       options.memory_bytes = kMiB;
-      Host& host = hosts_.emplace_back();
-      host.core = must(Core::start(host.worker, options, hooks()));
+      Host& host = hosts_.emplace_back(clock_.worker_options());
+      host.core = must(Core::start(host.worker, options));
     }
     // A node has joined a peer once it has a view of it.
     await([&] { return std::ranges::all_of(hosts_, std::bind_front(knows_all, nodes)); });
@@ -40,9 +42,9 @@ class SimulatedStore {
   Caller& add_client(Mode mode, std::optional<unsigned> local_node = {}) {
     ClientOptions options = client_options(mode);
     options.shortcut = false;
-    internal::TestHooks rig = hooks();
+    internal::TestHooks rig;
     rig.local_node = local_node;
-    Caller& caller = callers_.emplace_back();
+    Caller& caller = callers_.emplace_back(clock_.worker_options());
     caller.engine = std::make_unique<Engine>(caller.worker, internal::Directory{peers_, peers_},
                                              options, nullptr, rig);
     for (unsigned node = 0; node < peers_.size(); ++node) {
@@ -76,6 +78,7 @@ class SimulatedStore {
 
  private:
   struct Host {
+    explicit Host(const rocketnet::WorkerOptions& options) : worker(options) {}
     rocketnet::Worker worker;
     std::unique_ptr<Core> core;
   };
@@ -86,8 +89,6 @@ class SimulatedStore {
     }
     return true;
   }
-
-  internal::TestHooks hooks() { return {.clock = &now_, .seed = simulation_.random().next()}; }
 
   void await(const std::function<bool()>& condition) {
     for (unsigned turn = 0; !condition(); ++turn) {
@@ -105,6 +106,7 @@ class SimulatedStore {
 
   rocket::sim::Simulation& simulation_;
   internal::Time now_ = internal::Time() + 1h;
+  rocket::sim::ManualClock clock_{now_, simulation_.random().next()};
   std::vector<std::string> peers_;
   std::deque<Host> hosts_;
   std::deque<Caller> callers_;

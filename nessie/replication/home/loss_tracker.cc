@@ -23,7 +23,7 @@ Task<> LossTracker::inherit(unsigned missed) {
   revise(held() | site_.cluster_config().presumed_depths());
   next_.wiped = accepted ? 0 : lost;
   while (!settled()) {
-    file(Clock::now());
+    file(site_.worker.now());
     co_await site_.pause(std::chrono::milliseconds(5));
   }
   next_.wiped = 0;
