@@ -27,7 +27,7 @@ install(TARGETS deception)
 file(GLOB sources CONFIGURE_DEPENDS common/*.cc control/*.cc reception/*.cc)
 add_library(ception STATIC ${sources})
 target_include_directories(ception PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(ception PUBLIC Rocket::rocketnet PRIVATE fmt::fmt rocketnet_private)
+target_link_libraries(ception PUBLIC Rocket::rocketnet PRIVATE fmt::fmt rocket_internal)
 # Most of the time to compile each file would go on the same headers.
 set_target_properties(ception PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(ception PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

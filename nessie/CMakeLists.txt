@@ -7,7 +7,6 @@ if(NESSIE_XXH3_DISPATCH)
 endif()
 
 rocket_library(nessie "A key-value store whose clients do the work")
-rocket_exports(nessie NAMESPACES nessie)
 target_link_libraries(nessie PRIVATE PkgConfig::xxhash)
 
 # Few translation units: the headers are parsed only a few times, and the client's path can be inlined.
@@ -17,11 +16,8 @@ file(GLOB resilience_sources shard/*.cc replication/*.cc replication/home/*.cc r
 set_source_files_properties(${resilience_sources} PROPERTIES UNITY_GROUP resilience)
 set_source_files_properties(${client_sources} PROPERTIES UNITY_GROUP client)
 set_source_files_properties(${node_sources} PROPERTIES UNITY_GROUP node)
-set_target_properties(nessie PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 file(GLOB resp_sources resp/*.cc)
 set_source_files_properties(${resp_sources} PROPERTIES UNITY_GROUP resp)
-# GCC takes a file that a unit includes for a header, and warns of its local types.
-target_compile_options(nessie PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 # What resilience needs of other libraries, in a unit of its own since their headers are large.
 find_package(CURL REQUIRED)

@@ -1,8 +1,6 @@
 rocket_library(rocketbufs "Buffers, a message broker and live video that copy nothing")
-rocket_exports(rocketbufs NAMESPACES rocketbufs rbmq rs C_PREFIX rs_)
 target_link_libraries(rocketbufs PRIVATE PkgConfig::microhttpd)
 # The data path crosses several small classes, and their headers cost more to parse than they do.
-set_target_properties(rocketbufs PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 file(GLOB core core/*.cc)
 file(GLOB rbmq rbmq/*.cc)
 file(GLOB streams streams/*.cc)

@@ -1,44 +1,51 @@
+# Helpers that both RocketNet and the products use. Each library gets a copy of its own, so they hold
+# no state that has to be shared, define nothing public, and call only RocketNet's public interface.
+set(common_base base/ip.cc base/system.cc base/text.cc)
+set(common_sockets core/socket_acceptor.cc security/admission.cc security/tls_context.cc
+                   transport/tcp/port.cc transport/tcp/socket.cc)
+set(common_libraries OpenSSL::SSL OpenSSL::Crypto PkgConfig::microhttpd)
+add_library(rocket_common OBJECT)
+rocket_library_code(rocket_common)
+rocket_unit(rocket_common base ${common_base})
+rocket_unit(rocket_common sockets ${common_sockets} transport/tls/*.cc)
+rocket_unit(rocket_common async async/*.cc rpc/*.cc EXCEPT rpc/rpc.cc)
+rocket_unit(rocket_common http http/*.cc)
+target_include_directories(rocket_common PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(rocket_common PRIVATE tl::expected Threads::Threads ${common_libraries})
+
 rocket_library(rocketnet "One-sided operations over RDMA, TCP, TLS and shared memory")
-rocket_exports(rocketnet NAMESPACES rocketnet)
+rocket_unit(rocketnet base base/*.cc EXCEPT ${common_base})
+rocket_unit(rocketnet core core/*.cc memory/*.cc wire/*.cc security/*.cc transport/*.cc
+            EXCEPT ${common_sockets})
+rocket_unit(rocketnet shm transport/shm/*.cc)
+rocket_unit(rocketnet tcp transport/tcp/*.cc EXCEPT ${common_sockets})
+rocket_unit(rocketnet services doctor/*.cc metrics/*.cc rpc/rpc.cc)
+if(ROCKET_WITH_RDMA)
+  rocket_unit(rocketnet rdma transport/rdma/*.cc EXCEPT transport/rdma/absent.cc)
+  target_link_libraries(rocketnet PRIVATE PkgConfig::rdma)
+else()
+  rocket_unit(rocketnet rdma transport/rdma/absent.cc)
+endif()
 target_link_libraries(rocketnet
   PUBLIC tl::expected Threads::Threads
-  PRIVATE OpenSSL::SSL OpenSSL::Crypto PkgConfig::microhttpd spdlog::spdlog
-          tomlplusplus::tomlplusplus ${ROCKET_LIBEV})
+  PRIVATE rocket_common ${common_libraries} spdlog::spdlog tomlplusplus::tomlplusplus ${ROCKET_LIBEV})
+# These two have large headers of other libraries to themselves.
+set_source_files_properties(base/config.cc base/log.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(base/log.cc PROPERTIES
                             COMPILE_DEFINITIONS ROCKET_VERSION="${PROJECT_VERSION}")
 
-if(ROCKET_WITH_RDMA)
-  target_link_libraries(rocketnet PRIVATE PkgConfig::rdma)
-  set(left_out transport/rdma/absent.cc)
-else()
-  file(GLOB left_out transport/rdma/*.cc)
-  list(FILTER left_out EXCLUDE REGEX absent.cc$)
+# What the products and commands share beyond RocketNet's public interface. It is an archive, so each
+# takes only the units that it uses, and whoever uses the etcd unit links libcurl itself.
+add_library(rocket_internal STATIC $<TARGET_OBJECTS:rocket_common>)
+rocket_library_code(rocket_internal)
+rocket_unit(rocket_internal server server/*.cc resp/*.cc)
+if(ROCKET_BUILD_NESSIE)
+  find_package(CURL REQUIRED)
+  find_package(nlohmann_json REQUIRED)
+  rocket_unit(rocket_internal cluster cluster/*.cc)
+  rocket_unit(rocket_internal etcd cluster/etcd*.cc)
+  target_link_libraries(rocket_internal PRIVATE nlohmann_json::nlohmann_json)
+  target_include_directories(rocket_internal SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 endif()
-set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)
-
-# Few translation units: the headers are parsed only a few times, and a data path can be inlined.
-set_target_properties(rocketnet PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-target_compile_options(rocketnet PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-function(translation_unit name)
-  file(GLOB sources ${ARGN})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
-endfunction()
-translation_unit(core core/*.cc memory/*.cc wire/*.cc security/secret.cc transport/*.cc)
-translation_unit(shm transport/shm/*.cc)
-translation_unit(tcp transport/tcp/*.cc)
-translation_unit(rdma transport/rdma/*.cc)
-translation_unit(services doctor/*.cc metrics/*.cc rpc/*.cc)
-
-# What the suite's other libraries and commands use beyond the public headers. Each links a copy of
-# its own, so these files may hold no state that has to be shared, and define nothing public.
-translation_unit(private_base base/system.cc base/text.cc base/ip.cc)
-translation_unit(private_ports security/admission.cc security/tls_context.cc core/socket_acceptor.cc
-                 transport/tcp/port.cc transport/tcp/socket.cc transport/tls/*.cc)
-translation_unit(private_async async/*.cc)
-translation_unit(private_http http/*.cc)
-translation_unit(private_resp resp/*.cc)
-add_library(rocketnet_private STATIC "$<FILTER:$<TARGET_OBJECTS:rocketnet>,INCLUDE,/unity_private_>")
-set_target_properties(rocketnet_private PROPERTIES LINKER_LANGUAGE CXX)
-target_include_directories(rocketnet_private INTERFACE .)
-target_link_libraries(rocketnet_private PUBLIC Rocket::rocketnet
-                      PRIVATE fmt::fmt OpenSSL::SSL OpenSSL::Crypto PkgConfig::microhttpd)
+target_include_directories(rocket_internal INTERFACE .)
+target_link_libraries(rocket_internal PUBLIC Rocket::rocketnet PRIVATE ${common_libraries})

@@ -6,7 +6,7 @@ add_compile_options(-O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc sim/*.cc)
 add_library(rocket_test_support STATIC ${support_sources})
 target_include_directories(rocket_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(rocket_test_support PUBLIC Rocket::rocketnet GTest::gtest fmt::fmt
+target_link_libraries(rocket_test_support PUBLIC rocket_internal GTest::gtest fmt::fmt
                       PRIVATE OpenSSL::Crypto)
 target_precompile_headers(rocket_test_support PRIVATE support/precompiled.h)
 # Thousands of seeds run through the simulator.

@@ -6,7 +6,7 @@ add_library(rocket_cli STATIC cli/cli.cc cli/findings.cc cli/manual.cc cli/secre
 target_include_directories(rocket_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
                            PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt
-                      PRIVATE rocketnet_private CLI11::CLI11 nlohmann_json::nlohmann_json)
+                      PRIVATE rocket_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing runs once, and optimising CLI11 takes longer than compiling the rest of a command.
 set_source_files_properties(cli/cli.cc PROPERTIES COMPILE_OPTIONS -O0)
 

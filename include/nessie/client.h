@@ -13,6 +13,7 @@
 #include "nessie/operation.h"
 #include "nessie/statistics.h"
 #include "rocketnet/config.h"
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 #include "rocketnet/worker.h"
 
@@ -56,10 +57,11 @@ struct ClientOptions {
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
-void add_settings(rocketnet::Settings& settings, ClientOptions& options);
+ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, ClientOptions& options);
 
 /// What `Client::schemes` gives, from what `Client::status` gave.
-[[nodiscard]] std::vector<SchemeStatus> sum_schemes(std::span<const NodeStatus> nodes);
+[[nodiscard]] ROCKET_EXPORT std::vector<SchemeStatus> sum_schemes(
+    std::span<const NodeStatus> nodes);
 
 struct ScanPage {
   std::vector<std::string> keys;
@@ -68,7 +70,7 @@ struct ScanPage {
 
 /// Asynchronous operations inside the caller's event loop. It belongs to its worker's thread.
 /// Operations on one key take effect in the order started.
-class Session {
+class ROCKET_EXPORT Session {
  public:
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
@@ -103,7 +105,7 @@ class Session {
 /// Make one and share it: any number of threads may call it at once, and each that does gets
 /// connections of its own. It reconnects by itself. In a child of `fork`, its calls and those of
 /// its sessions fail with kInvalidArgument and destroying it is harmless; connect again there.
-class Client {
+class ROCKET_EXPORT Client {
  public:
   /// `addresses` is any one node, or several with commas between.
   /// A client that is given `tls://` addresses, and none without encryption, reaches no node in

@@ -7,6 +7,7 @@
 
 #include "nessie/client.h"
 #include "rocketnet/config.h"
+#include "rocketnet/export.h"
 #include "rocketnet/metrics.h"
 #include "rocketnet/options.h"
 
@@ -30,15 +31,15 @@ struct GatewayOptions {
 
 /// For a port beside a node of `memory_bytes`: sets the bounds on buffers and commands that are
 /// not set, so that the port never holds far more than the node could store.
-void scale_limits(GatewayOptions& options, std::size_t memory_bytes);
+ROCKET_EXPORT void scale_limits(GatewayOptions& options, std::size_t memory_bytes);
 
 /// Appends the settings that fill `options`, which must outlive them, but for `network` and
 /// `worker`.
-void add_settings(rocketnet::Settings& settings, GatewayOptions& options);
+ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, GatewayOptions& options);
 
 /// A Redis port in front of a store, on threads of its own. It is an ordinary client and keeps no
 /// data, so any number can serve one store. Any thread may call it.
-class Gateway {
+class ROCKET_EXPORT Gateway {
  public:
   /// Returns once it is listening. `client` must outlive it, and stay where it is.
   /// Errors: kInvalidArgument, kExists, kDenied (beyond loopback without a secret).
@@ -58,7 +59,7 @@ class Gateway {
   void add_metrics(rocketnet::Metrics& metrics) const;
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   explicit Gateway(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;
 };

@@ -11,6 +11,7 @@
 #include "nessie/scheme.h"
 #include "nessie/statistics.h"
 #include "rocketnet/config.h"
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 
 namespace nessie {
@@ -47,12 +48,12 @@ struct NodeOptions {
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
-void add_settings(rocketnet::Settings& settings, NodeOptions& options);
+ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, NodeOptions& options);
 
 /// Lends this process's memory to a store, and looks after it on a thread of its own.
 /// The keys whose home it is, and the values that it holds, end with the process, unless a scheme
 /// protects them.
-class Node {
+class ROCKET_EXPORT Node {
  public:
   /// Returns once it is listening; its peers may start later.
   /// Errors: kInvalidArgument, kNoMemory, kRefused (no etcd), and those of `Worker::listen`.
@@ -86,7 +87,7 @@ class Node {
   [[nodiscard]] Result<void> stop();
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   explicit Node(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;
 };

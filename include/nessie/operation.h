@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "nessie/scheme.h"
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
 
@@ -34,7 +35,7 @@ inline constexpr Expiry kNever = Expiry::max();
 inline constexpr Expiry kKeepExpiry = Expiry::min();
 
 /// The expiry that gives a key `time_to_live`.
-[[nodiscard]] Expiry expires_in(std::chrono::milliseconds time_to_live);
+[[nodiscard]] ROCKET_EXPORT Expiry expires_in(std::chrono::milliseconds time_to_live);
 
 enum class Verb : std::uint8_t { kGet, kInspect, kPut, kErase, kIncrement, kExpire, kMove };
 enum class Condition : std::uint8_t { kAlways, kIfAbsent, kIfVersion };

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rocketnet/config.h"
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
 
@@ -36,8 +37,8 @@ struct Scheme {
 };
 
 /// Reads "none", "rep:3" or "srs:3,2". Errors: kInvalidArgument.
-[[nodiscard]] rocketnet::Result<Scheme> parse_scheme(std::string_view text);
-[[nodiscard]] std::string to_string(Scheme scheme);
+[[nodiscard]] ROCKET_EXPORT rocketnet::Result<Scheme> parse_scheme(std::string_view text);
+[[nodiscard]] ROCKET_EXPORT std::string to_string(Scheme scheme);
 
 /// What makes a node part of a resilient store. All its nodes must agree on the counts and lease.
 struct ClusterOptions {
@@ -65,6 +66,6 @@ struct ClusterOptions {
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
-void add_settings(rocketnet::Settings& settings, ClusterOptions& options);
+ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, ClusterOptions& options);
 
 }  // namespace nessie

@@ -9,6 +9,7 @@
 
 #include "rocketbufs/runtime.h"
 #include "rocketbufs/types.h"
+#include "rocketnet/export.h"
 
 namespace rocketbufs {
 namespace internal {
@@ -22,7 +23,7 @@ enum class Protocol { kTcp, kRdma, kShm };
 ///
 /// Copies share it. It closes when the last copy, and the last `rIn` or `rOut` that uses it, is
 /// gone. Any thread may use it.
-class Connection {
+class ROCKET_EXPORT Connection {
  public:
   /// `tag` tells the listener who is calling. Errors: those of `rocketnet::Worker::connect`.
   [[nodiscard]] static Result<Connection> open(std::string_view address,
@@ -64,7 +65,7 @@ class Connection {
 };
 
 /// Connects without making anyone wait, except to resolve a host name. Any thread may use it.
-class Dialer {
+class ROCKET_EXPORT Dialer {
  public:
   /// `callback` runs on the new connection's worker, once for each `dial`.
   Dialer(const Runtime& runtime, std::function<void(Result<Connection>)> callback);
@@ -77,13 +78,13 @@ class Dialer {
   void dial(std::string_view address, std::string_view tag = {});
 
  private:
-  struct State;
+  struct ROCKET_HIDDEN State;
   std::shared_ptr<internal::Pool> pool_;
   std::shared_ptr<State> state_;
 };
 
 /// Accepts connections until destroyed; those already accepted live on. Any thread may use it.
-class Listener {
+class ROCKET_EXPORT Listener {
  public:
   /// Errors: those of `rocketnet::Worker::listen`.
   [[nodiscard]] static Result<Listener> open(std::string_view address,
@@ -106,7 +107,7 @@ class Listener {
   ~Listener();
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   explicit Listener(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;

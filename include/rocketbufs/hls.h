@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "rocketbufs/streams.h"
+#include "rocketnet/export.h"
 #include "rocketnet/metrics.h"
 
 // HTTP Live Streaming over RocketStreams: the two servers of the `rocketstreams` command.
@@ -51,7 +52,7 @@ struct EdgeOptions {
 
 /// What both servers tell of themselves. Each serves until it is destroyed, on threads of its own,
 /// and any thread may call it.
-class HlsServer {
+class ROCKET_EXPORT HlsServer {
  public:
   virtual ~HlsServer() = default;
 
@@ -66,8 +67,10 @@ class HlsServer {
 // Errors: kInvalidArgument; kExists (an address is taken); kDenied (it would need a secret).
 
 /// Takes `PUT`, `POST` and `DELETE` of `/STREAM/FILE`.
-[[nodiscard]] Result<std::unique_ptr<HlsServer>> start_ingest(const IngestOptions& options);
+[[nodiscard]] ROCKET_EXPORT Result<std::unique_ptr<HlsServer>> start_ingest(
+    const IngestOptions& options);
 /// Answers `GET` of `/STREAM/FILE`, and of `/`, a page that lists the streams.
-[[nodiscard]] Result<std::unique_ptr<HlsServer>> start_edge(const EdgeOptions& options);
+[[nodiscard]] ROCKET_EXPORT Result<std::unique_ptr<HlsServer>> start_edge(
+    const EdgeOptions& options);
 
 }  // namespace rs

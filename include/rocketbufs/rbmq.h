@@ -11,6 +11,7 @@
 
 #include "rocketbufs/runtime.h"
 #include "rocketbufs/types.h"
+#include "rocketnet/export.h"
 
 // Each class here takes a `Runtime`, which holds its options, and by default gets one of its own
 // with one thread. Any thread may call them. Callbacks run as `Runtime` describes, and waits that
@@ -74,7 +75,7 @@ struct ClientOptions {
 /// the broker is back. A callback that would have to wait for that fails with kDeadlock.
 ///
 /// It gives topics that are not in use back to the broker, and opens them again when they are.
-class Publisher {
+class ROCKET_EXPORT Publisher {
  public:
   /// Stands for a name, to spare each message a look-up. Good for the publisher that made it,
   /// which remembers the name for as long as it lives.
@@ -136,7 +137,7 @@ class Publisher {
   [[nodiscard]] std::optional<Error> error() const;
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   explicit Publisher(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;
 };
@@ -173,7 +174,7 @@ struct Gap {
 };
 
 /// Receives messages. After an outage it subscribes again by itself.
-class Subscriber {
+class ROCKET_EXPORT Subscriber {
  public:
   /// Errors: as for `Publisher::connect`.
   [[nodiscard]] static Result<Subscriber> connect(std::string_view address,
@@ -222,7 +223,7 @@ class Subscriber {
   [[nodiscard]] std::optional<Error> error() const;
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   explicit Subscriber(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;
 };
@@ -252,7 +253,7 @@ struct BrokerOptions {
 
 /// Splices each publisher's messages to the plain subscribers of their topic, and copies them for
 /// the rest. It keeps nothing on disk.
-class Broker {
+class ROCKET_EXPORT Broker {
  public:
   struct Statistics {
     std::size_t publishers = 0;
@@ -335,7 +336,7 @@ class Broker {
   [[nodiscard]] Result<void> check_health(Duration timeout) const;
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   explicit Broker(std::unique_ptr<Impl> impl);
   std::unique_ptr<Impl> impl_;
 };

@@ -8,6 +8,7 @@
 
 #include "rocketbufs/connection.h"
 #include "rocketbufs/types.h"
+#include "rocketnet/export.h"
 
 namespace rocketbufs {
 
@@ -15,7 +16,7 @@ namespace rocketbufs {
 ///
 /// Any thread may call it. Callbacks run as `Runtime` describes. Data, control messages and the
 /// loss of the peer each wait until their callback is set.
-class rIn {
+class ROCKET_EXPORT rIn {
  public:
   /// Throws `rocketnet::Exception` (kExists) if the connection has, or has had, an `rIn`.
   explicit rIn(const Connection& connection);
@@ -80,7 +81,7 @@ class rIn {
 
  private:
   friend struct internal::InternalAccess;
-  struct Impl;
+  struct ROCKET_HIDDEN Impl;
   std::unique_ptr<Impl> impl_;
 };
 

@@ -9,6 +9,7 @@
 #include "rocketbufs/connection.h"
 #include "rocketbufs/runtime.h"
 #include "rocketbufs/types.h"
+#include "rocketnet/export.h"
 
 namespace rocketbufs {
 class rIn;
@@ -51,7 +52,7 @@ struct SpliceOptions {
 ///
 /// Any thread may call it. Callbacks run as `Runtime` describes; set them before adding
 /// connections. All its connections, and those of the inputs it splices, share its runtime.
-class rOut {
+class ROCKET_EXPORT rOut {
  public:
   /// Sums over all subscribers, but for `bytes_buffered` and `own_ring_bytes`.
   struct Counters {
@@ -157,7 +158,7 @@ class rOut {
   [[nodiscard]] Counters counters() const;
 
  private:
-  struct Impl;
+  struct ROCKET_HIDDEN Impl;
   std::unique_ptr<Impl> impl_;
 };
 

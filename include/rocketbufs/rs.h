@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "rocketnet/export.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -34,37 +36,41 @@ typedef void (*rs_outbound_fn)(void* context, void* user);
 typedef void (*rs_stream_fn)(rs_id stream, const char* name, int began, void* user);
 
 /* Why this thread's last failed call failed. Valid until its next one. */
-const char* rs_last_error(void);
+ROCKET_EXPORT const char* rs_last_error(void);
 
-int rs_open(const char* config_path, rs_manager** manager);
+ROCKET_EXPORT int rs_open(const char* config_path, rs_manager** manager);
 /* Takes NULL too. Not from a callback. */
-void rs_close(rs_manager* manager);
+ROCKET_EXPORT void rs_close(rs_manager* manager);
 /* The address of the listener with this index, or NULL. Valid until `rs_close`. */
-const char* rs_address(const rs_manager* manager, size_t index);
+ROCKET_EXPORT const char* rs_address(const rs_manager* manager, size_t index);
 
 /* A `ring_bytes` of 0 means the config file's `ring-size`. */
-int rs_create_stream(rs_manager* manager, const char* name, size_t ring_bytes, rs_id* stream);
-int rs_destroy_stream(rs_manager* manager, rs_id stream);
+ROCKET_EXPORT int rs_create_stream(rs_manager* manager, const char* name, size_t ring_bytes,
+                                   rs_id* stream);
+ROCKET_EXPORT int rs_destroy_stream(rs_manager* manager, rs_id stream);
 
-int rs_set_outbound(rs_manager* manager, const char* node, rs_id stream);
-int rs_drop_outbound(rs_manager* manager, const char* node, rs_id stream);
-int rs_set_inbound(rs_manager* manager, const char* name);
-int rs_drop_inbound(rs_manager* manager, const char* name);
+ROCKET_EXPORT int rs_set_outbound(rs_manager* manager, const char* node, rs_id stream);
+ROCKET_EXPORT int rs_drop_outbound(rs_manager* manager, const char* node, rs_id stream);
+ROCKET_EXPORT int rs_set_inbound(rs_manager* manager, const char* name);
+ROCKET_EXPORT int rs_drop_inbound(rs_manager* manager, const char* name);
 
-int rs_allocate_chunk(rs_manager* manager, rs_id stream, size_t size, rs_chunk* chunk);
-int rs_disseminate_chunk(rs_manager* manager, const rs_chunk* chunk, size_t size, void* context);
-void rs_abandon_chunk(rs_manager* manager, const rs_chunk* chunk);
+ROCKET_EXPORT int rs_allocate_chunk(rs_manager* manager, rs_id stream, size_t size,
+                                    rs_chunk* chunk);
+ROCKET_EXPORT int rs_disseminate_chunk(rs_manager* manager, const rs_chunk* chunk, size_t size,
+                                       void* context);
+ROCKET_EXPORT void rs_abandon_chunk(rs_manager* manager, const rs_chunk* chunk);
 
 /* A NULL function removes the callback. */
-int rs_outbound_callback(rs_manager* manager, rs_outbound_fn callback, void* user);
-int rs_inbound_callback(rs_manager* manager, rs_inbound_fn callback, void* user);
-int rs_stream_callback(rs_manager* manager, rs_stream_fn callback, void* user);
+ROCKET_EXPORT int rs_outbound_callback(rs_manager* manager, rs_outbound_fn callback, void* user);
+ROCKET_EXPORT int rs_inbound_callback(rs_manager* manager, rs_inbound_fn callback, void* user);
+ROCKET_EXPORT int rs_stream_callback(rs_manager* manager, rs_stream_fn callback, void* user);
 
-int rs_data_consumed(rs_manager* manager, rs_id stream, size_t size);
+ROCKET_EXPORT int rs_data_consumed(rs_manager* manager, rs_id stream, size_t size);
 /* 1 or 0. */
-int rs_chunk_is_valid(const rs_manager* manager, const rs_chunk* chunk);
+ROCKET_EXPORT int rs_chunk_is_valid(const rs_manager* manager, const rs_chunk* chunk);
 /* `use_chunk`, copying `chunk->size` bytes. 1 if the copy is good, and otherwise 0. */
-int rs_copy_chunk(const rs_manager* manager, const rs_chunk* chunk, void* destination);
+ROCKET_EXPORT int rs_copy_chunk(const rs_manager* manager, const rs_chunk* chunk,
+                                void* destination);
 
 #ifdef __cplusplus
 }

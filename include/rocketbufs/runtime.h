@@ -9,6 +9,7 @@
 
 #include "rocketbufs/types.h"
 #include "rocketnet/config.h"
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 
 namespace rocketbufs {
@@ -40,13 +41,13 @@ struct Options {
 };
 
 /// The largest delivery for which an elastic ring fits in a budget of so many bytes.
-[[nodiscard]] std::size_t largest_delivery_within(std::size_t budget_bytes);
+[[nodiscard]] ROCKET_EXPORT std::size_t largest_delivery_within(std::size_t budget_bytes);
 
 /// Appends the settings that fill `options`, which must outlive them.
-void add_settings(rocketnet::Settings& settings, Options& options);
+ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, Options& options);
 
 /// Reads those settings from a TOML file. Errors: kInvalidArgument.
-[[nodiscard]] Result<Options> load_options(const std::string& path);
+[[nodiscard]] ROCKET_EXPORT Result<Options> load_options(const std::string& path);
 
 /// The workers that move data and run callbacks. Copies share them, and they last as long as any
 /// copy or any object that was made with one.
@@ -61,7 +62,7 @@ void add_settings(rocketnet::Settings& settings, Options& options);
 /// After `fork`, a runtime and all that is on it still belong to the parent. In the child their
 /// calls fail with kInvalidArgument, or throw it if they return no error, and destroying them
 /// does nothing. The child makes a runtime and connections of its own.
-class Runtime {
+class ROCKET_EXPORT Runtime {
  public:
   /// Throws `rocketnet::Exception` for options that cannot work, or if a worker cannot be started.
   explicit Runtime(const Options& options = {});

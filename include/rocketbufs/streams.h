@@ -10,6 +10,7 @@
 
 #include "rocketbufs/rs.h"
 #include "rocketbufs/runtime.h"
+#include "rocketnet/export.h"
 
 // RocketStreams: named live streams of chunks, in rings where the newest replace the oldest.
 
@@ -49,7 +50,7 @@ struct RsOptions {
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
-void add_settings(rocketnet::Settings& settings, RsOptions& options);
+ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, RsOptions& options);
 
 /// A stream that a node has created or is receiving.
 struct RsStreamInfo {
@@ -75,7 +76,7 @@ struct RsStatus {
 ///
 /// Any thread may call it. Callbacks run on its own threads, and may make any call but the
 /// destructor. The inbound and stream callbacks run one at a time.
-class RsManager {
+class ROCKET_EXPORT RsManager {
  public:
   /// These throw `rocketnet::Exception`. The file is TOML, with the keys of `add_settings`.
   explicit RsManager(const RsOptions& options);
@@ -137,7 +138,7 @@ class RsManager {
                                const std::function<void(Bytes)>& reader) const;
 
  private:
-  struct Impl;
+  struct ROCKET_HIDDEN Impl;
   std::unique_ptr<Impl> impl_;
 };
 

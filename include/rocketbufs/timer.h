@@ -4,11 +4,12 @@
 #include <memory>
 
 #include "rocketbufs/runtime.h"
+#include "rocketnet/export.h"
 
 namespace rocketbufs {
 
 /// Runs a callback on a runtime's first worker, after a delay. Any thread may use it.
-class Timer {
+class ROCKET_EXPORT Timer {
  public:
   Timer(const Runtime& runtime, std::function<void()> callback);
   Timer(const Timer&) = delete;
@@ -20,7 +21,7 @@ class Timer {
   void start(Duration delay);
 
  private:
-  class Alarm;
+  class ROCKET_HIDDEN Alarm;
   std::shared_ptr<internal::Pool> pool_;
   std::shared_ptr<Alarm> alarm_;
 };

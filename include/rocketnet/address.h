@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 
 namespace rocketnet {
@@ -21,8 +22,8 @@ struct Endpoint {
 
 /// Splits an address into its alternatives, which `|` separates: "rdma://h:1|tcp://h:2".
 /// An IPv6 host goes in brackets. Errors: kInvalidArgument.
-[[nodiscard]] Result<std::vector<Endpoint>> parse_address(std::string_view address);
+[[nodiscard]] ROCKET_EXPORT Result<std::vector<Endpoint>> parse_address(std::string_view address);
 
-[[nodiscard]] std::string to_string(const Endpoint& endpoint);
+[[nodiscard]] ROCKET_EXPORT std::string to_string(const Endpoint& endpoint);
 
 }  // namespace rocketnet

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
 
@@ -44,6 +45,7 @@ inline Result<std::string> parse_text(std::string_view text) { return std::strin
 
 /// Assigns each key of a TOML file to the setting of that name. Letter case does not matter in
 /// keys, nor does `_` for `-`. Errors name the file, line and key: kInvalidArgument.
-[[nodiscard]] Result<void> load_config(const std::string& path, const Settings& settings);
+[[nodiscard]] ROCKET_EXPORT Result<void> load_config(const std::string& path,
+                                                     const Settings& settings);
 
 }  // namespace rocketnet

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "rocketnet/export.h"
 #include "rocketnet/operation.h"
 #include "rocketnet/region.h"
 #include "rocketnet/result.h"
@@ -35,7 +36,7 @@ struct Counters {
 
 /// A connection's events. They run inside `Worker::poll`, and may post, close or destroy any
 /// connection, but not poll or wait. One that throws ends its connection with kAborted.
-class ConnectionHandler {
+class ROCKET_EXPORT ConnectionHandler {
  public:
   virtual ~ConnectionHandler() = default;
 
@@ -63,7 +64,7 @@ class ConnectionHandler {
 ///
 /// Use it only on the thread that drives its worker. Destroying it closes it, except in a child of
 /// `fork`, where it has the `error` kInvalidArgument and stays open for the parent.
-class Connection {
+class ROCKET_EXPORT Connection {
  public:
   Connection() = default;
   explicit Connection(std::shared_ptr<internal::Link> link) : link_(std::move(link)) {}

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 #include "rocketnet/result.h"
 #include "rocketnet/worker.h"
@@ -21,15 +22,15 @@ struct Finding {
 };
 
 /// This host's RDMA devices, ports and GIDs, and the limits that the transports depend on.
-[[nodiscard]] std::vector<Finding> examine_host();
+[[nodiscard]] ROCKET_EXPORT std::vector<Finding> examine_host();
 
 /// Connects to a `TrialServer`, then tries and times each kind of operation against it.
-[[nodiscard]] std::vector<Finding> examine_peer(std::string_view address,
-                                                const ConnectOptions& options = {});
+[[nodiscard]] ROCKET_EXPORT std::vector<Finding> examine_peer(std::string_view address,
+                                                              const ConnectOptions& options = {});
 
 /// The other end of `examine_peer`: lends each caller a small region of its own.
 /// It belongs to the worker's thread, and works while that polls.
-class TrialServer {
+class ROCKET_EXPORT TrialServer {
  public:
   explicit TrialServer(Worker& worker);
   TrialServer(const TrialServer&) = delete;
@@ -41,7 +42,7 @@ class TrialServer {
                                            const ListenOptions& options = {});
 
  private:
-  struct Impl;
+  struct ROCKET_HIDDEN Impl;
   std::unique_ptr<Impl> impl_;
 };
 

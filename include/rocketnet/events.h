@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "rocketnet/export.h"
 #include "rocketnet/units.h"
 
 namespace rocketnet {
@@ -17,7 +18,7 @@ struct WatchState;
 // destroy them. An exception from one leaves through `poll`.
 
 /// Calls back once for each `start`.
-class Timer {
+class ROCKET_EXPORT Timer {
  public:
   Timer(Worker& worker, std::function<void()> callback);
   Timer(std::shared_ptr<internal::EventLoop> loop, std::function<void()> callback);
@@ -40,7 +41,7 @@ struct Readiness {
 };
 
 /// Calls back for as long as a descriptor is ready. Destroy it before closing the descriptor.
-class Watch {
+class ROCKET_EXPORT Watch {
  public:
   using Callback = std::function<void(Readiness)>;
 

@@ -8,13 +8,14 @@
 #include <string_view>
 #include <utility>
 
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 
 namespace rocketnet {
 
 /// The figures of one scrape, added in any order. Names are the program's own, in Prometheus's
 /// style: `rbmq_messages_total`. A label's value may be any bytes, and stays text.
-class Metrics {
+class ROCKET_EXPORT Metrics {
  public:
   using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
@@ -45,7 +46,7 @@ struct MetricsSource {
 /// Serves `/metrics`, `/health` and `/ready` over HTTP, on a thread of its own, until destroyed.
 ///
 /// Beyond loopback `/metrics` needs the secret as a bearer token, unless `insecure` is set.
-class MetricsServer {
+class ROCKET_EXPORT MetricsServer {
  public:
   /// `address` is "HOST:PORT", or "tls://HOST:PORT" for HTTPS. Logs "metrics at URL". Adds the
   /// process's own CPU time, memory and descriptors to each scrape. If `address` is empty, nothing
@@ -64,11 +65,11 @@ class MetricsServer {
   [[nodiscard]] std::string url() const;
 
  private:
-  struct State;
+  struct ROCKET_HIDDEN State;
   std::unique_ptr<State> state_;
 };
 
 /// The `--metrics` setting, which fills `address`.
-[[nodiscard]] Setting metrics_setting(std::string& address);
+[[nodiscard]] ROCKET_EXPORT Setting metrics_setting(std::string& address);
 
 }  // namespace rocketnet

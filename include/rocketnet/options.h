@@ -7,6 +7,7 @@
 #include <string>
 
 #include "rocketnet/config.h"
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
 
@@ -98,12 +99,12 @@ struct ListenOptions {
 
 /// Reads a secret, dropping the white space around it. Errors: kInvalidArgument, also for one
 /// that is too short or too long.
-[[nodiscard]] Result<std::string> load_secret(const std::string& path);
+[[nodiscard]] ROCKET_EXPORT Result<std::string> load_secret(const std::string& path);
 
 /// Append the settings that fill `options`, which must outlive them.
-void add_settings(Settings& settings, NetworkOptions& options);
+ROCKET_EXPORT void add_settings(Settings& settings, NetworkOptions& options);
 /// Only `secret`, `insecure` and the certificate: for a program whose one port is not RocketNet's.
-void add_port_settings(Settings& settings, NetworkOptions& options);
-void add_settings(Settings& settings, WorkerOptions& options);
+ROCKET_EXPORT void add_port_settings(Settings& settings, NetworkOptions& options);
+ROCKET_EXPORT void add_settings(Settings& settings, WorkerOptions& options);
 
 }  // namespace rocketnet

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
 
@@ -43,7 +44,7 @@ struct RegionOptions {
 ///
 /// Copies share the memory, which lives until the last copy and the last exposure are gone.
 /// Any thread and any worker may use it. It is registered with an RDMA device on first use there.
-class Region {
+class ROCKET_EXPORT Region {
  public:
   Region() = default;
 

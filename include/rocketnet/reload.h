@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 #include "rocketnet/result.h"
 
@@ -15,10 +16,10 @@ namespace rocketnet {
 /// connections use them, in both directions, and open ones stay. A file that cannot be used is
 /// logged, and what it last held stays in force. The suite's servers call this on SIGHUP.
 /// Errors: the first such file's, after the others have been reread.
-[[nodiscard]] Result<void> reload();
+[[nodiscard]] ROCKET_EXPORT Result<void> reload();
 
 /// Has `reload` call a function, on `reload`'s thread, for as long as this lives.
-class ReloadHook {
+class ROCKET_EXPORT ReloadHook {
  public:
   /// If `reread` fails it must change nothing. It must not destroy its own hook.
   explicit ReloadHook(std::function<Result<void>()> reread);
@@ -29,13 +30,13 @@ class ReloadHook {
 
  private:
   friend Result<void> reload();
-  struct State;
+  struct ROCKET_HIDDEN State;
   std::shared_ptr<State> state_;
 };
 
 /// The secret that some options name, as of the last `reload`. All that are made from the same
 /// options agree, so a server that holds one for its port also calls others with the new secret.
-class Secret {
+class ROCKET_EXPORT Secret {
  public:
   /// No secret.
   Secret() = default;
@@ -48,7 +49,7 @@ class Secret {
   [[nodiscard]] std::string get() const;
 
  private:
-  struct State;
+  struct ROCKET_HIDDEN State;
   std::shared_ptr<const State> state_;
 };
 

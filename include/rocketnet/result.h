@@ -11,6 +11,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "rocketnet/export.h"
+
 namespace rocketnet {
 
 /// Why a call failed. The numbers travel between peers and never change.
@@ -93,7 +95,7 @@ Failure fail(Errc code, Text&& message) {
 }
 
 /// Thrown by constructors, which have no other way to fail, and by `must`.
-class Exception : public std::runtime_error {
+class ROCKET_EXPORT Exception : public std::runtime_error {
  public:
   explicit Exception(Error error)
       : std::runtime_error(std::string(error.message())), error_(std::move(error)) {}

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "rocketnet/connection.h"
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
 #include "rocketnet/worker.h"
@@ -24,7 +25,7 @@ struct Request {
 
 /// Request and reply over a connection's messages, in both directions. It becomes the
 /// connection's handler, and belongs to the worker's thread. Its callbacks may destroy it.
-class Rpc {
+class ROCKET_EXPORT Rpc {
  public:
   /// Gets the reply, valid until it returns; the peer's error; kTimeout; or why the peer is gone.
   using OnReply = std::function<void(Result<Bytes>)>;
@@ -50,7 +51,7 @@ class Rpc {
   [[nodiscard]] Connection& connection();
 
  private:
-  class Impl;
+  class ROCKET_HIDDEN Impl;
   std::shared_ptr<Impl> impl_;
 };
 

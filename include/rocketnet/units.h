@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "rocketnet/export.h"
 #include "rocketnet/result.h"
 
 namespace rocketnet {
@@ -26,23 +27,24 @@ inline std::string_view text_of(Bytes bytes) {
 }
 
 /// Now plus `timeout`, saturating, so that `Duration::max()` is a valid timeout.
-[[nodiscard]] Clock::time_point deadline_after(Duration timeout);
+[[nodiscard]] ROCKET_EXPORT Clock::time_point deadline_after(Duration timeout);
 
 /// Reads "4096", "512k", "4M", "4 MiB" or "1.5gb". Every suffix is a power of 1024.
-[[nodiscard]] Result<std::size_t> parse_size(std::string_view text);
+[[nodiscard]] ROCKET_EXPORT Result<std::size_t> parse_size(std::string_view text);
 
 /// Reads "50us", "250 ms", "2s", "1.5m", "1h" or "30d". A bare number other than 0 is ambiguous.
-[[nodiscard]] Result<Duration> parse_duration(std::string_view text);
+[[nodiscard]] ROCKET_EXPORT Result<Duration> parse_duration(std::string_view text);
 
 /// Reads a whole number that is not negative.
-[[nodiscard]] Result<std::uint64_t> parse_count(std::string_view text);
-[[nodiscard]] Result<std::uint64_t> parse_count_within(std::string_view text, std::uint64_t least,
-                                                       std::uint64_t most);
+[[nodiscard]] ROCKET_EXPORT Result<std::uint64_t> parse_count(std::string_view text);
+[[nodiscard]] ROCKET_EXPORT Result<std::uint64_t> parse_count_within(std::string_view text,
+                                                                     std::uint64_t least,
+                                                                     std::uint64_t most);
 
 /// Reads true, false, yes, no, on, off, 1 or 0.
-[[nodiscard]] Result<bool> parse_switch(std::string_view text);
+[[nodiscard]] ROCKET_EXPORT Result<bool> parse_switch(std::string_view text);
 
 /// "17 B", "64 MiB", "1.5 GiB".
-[[nodiscard]] std::string format_size(std::uint64_t bytes);
+[[nodiscard]] ROCKET_EXPORT std::string format_size(std::uint64_t bytes);
 
 }  // namespace rocketnet

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "rocketnet/connection.h"
+#include "rocketnet/export.h"
 #include "rocketnet/options.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
@@ -22,10 +23,10 @@ class Reactor;
 
 /// Accepts connections until destroyed; those already accepted live on.
 /// Use and destroy it on its worker's thread.
-class Listener {
+class ROCKET_EXPORT Listener {
  public:
   Listener() = default;
-  explicit Listener(std::shared_ptr<internal::ListenerImpl> gate) : gate_(std::move(gate)) {}
+  explicit Listener(std::shared_ptr<internal::ListenerImpl> impl) : impl_(std::move(impl)) {}
   Listener(Listener&&) noexcept = default;
   Listener& operator=(Listener&&) noexcept = default;
 
@@ -37,7 +38,7 @@ class Listener {
   void share_with(Worker& worker, std::function<void(Connection)> on_accept);
 
  private:
-  std::shared_ptr<internal::ListenerImpl> gate_;
+  std::shared_ptr<internal::ListenerImpl> impl_;
 };
 
 /// An event loop and the connections on it.
@@ -47,7 +48,7 @@ class Listener {
 ///
 /// A child of `fork` makes its own. There an inherited worker and its connections fail every call
 /// with kInvalidArgument, which `poll` and `arm` throw, and destroying them leaves the parent's be.
-class Worker {
+class ROCKET_EXPORT Worker {
  public:
   /// Throws `Exception` if the process is out of descriptors.
   explicit Worker(const WorkerOptions& options = {});

@@ -102,7 +102,7 @@ struct Dialer::State {
   };
 
   /// Hands one outcome to the application.
-  class [[gnu::visibility("hidden")]] Outcome final : public internal::Job {
+  class Outcome final : public internal::Job {
    public:
     Outcome(std::shared_ptr<internal::Loop> loop, std::shared_ptr<State> state,
             Result<std::shared_ptr<Session>> session)

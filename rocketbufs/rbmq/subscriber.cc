@@ -135,7 +135,7 @@ class Subscriber::Impl final : public internal::Client {
     const Impl* owner;
     std::optional<Receipt> receipt;
   };
-  [[gnu::visibility("hidden")]] static inline thread_local Debt* debt_ = nullptr;
+  static inline thread_local Debt* debt_ = nullptr;
 
   std::shared_ptr<void> attach() override {
     for (const auto& [bid, subscription] : std::exchange(by_bid_, {})) subscription->bid.reset();

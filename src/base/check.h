@@ -8,6 +8,13 @@
   (__builtin_expect(!!(condition), 1) ? void() \
                                       : ::rocketnet::internal::broken(#condition, __func__))
 
+/// Guards an invariant that is too costly to check on a data path, in builds without NDEBUG.
+#ifdef NDEBUG
+#define ROCKET_DCHECK(condition) (false ? void(!!(condition)) : void())
+#else
+#define ROCKET_DCHECK(condition) ROCKET_CHECK(condition)
+#endif
+
 namespace rocketnet::internal {
 
 [[noreturn]] inline void broken(const char* condition, const char* function) {

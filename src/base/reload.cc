@@ -9,7 +9,7 @@
 
 namespace rocketnet {
 
-struct __attribute__((visibility("hidden"))) ReloadHook::State {
+struct ReloadHook::State {
   /// Guarded by `process_mutex<State>`. Never destroyed, since a hook may be a static object.
   static std::vector<std::shared_ptr<State>>& all() {
     static auto* const hooks = new std::vector<std::shared_ptr<State>>;

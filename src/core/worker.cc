@@ -10,10 +10,10 @@
 
 namespace rocketnet {
 
-const std::string& Listener::address() const { return gate_->address(); }
+const std::string& Listener::address() const { return impl_->address(); }
 
 void Listener::share_with(Worker& worker, std::function<void(Connection)> on_accept) {
-  gate_->share_with(worker.reactor_, std::move(on_accept));
+  impl_->share_with(worker.reactor_, std::move(on_accept));
 }
 
 Worker::Worker(const WorkerOptions& options)
@@ -30,7 +30,7 @@ Worker::~Worker() {
 Result<Listener> Worker::listen(std::string_view address, std::function<void(Connection)> on_accept,
                                 const ListenOptions& options) {
   return internal::ListenerImpl::open(reactor_, address, std::move(on_accept), options)
-      .map([](std::shared_ptr<internal::ListenerImpl> gate) { return Listener(std::move(gate)); });
+      .map([](std::shared_ptr<internal::ListenerImpl> impl) { return Listener(std::move(impl)); });
 }
 
 Result<Connection> Worker::connect(std::string_view address, const ConnectOptions& options) {

@@ -13,10 +13,9 @@ namespace rocketnet {
 using internal::RpcHeader;
 using internal::RpcKind;
 
-class [[gnu::visibility("hidden")]] Rpc::Impl final : public ConnectionHandler,
-                                                      public std::enable_shared_from_this<Impl> {
+class Rpc::Impl final : public ConnectionHandler, public std::enable_shared_from_this<Impl> {
  public:
-  Impl(Worker & worker, Connection connection)
+  Impl(Worker& worker, Connection connection)
       : connection_(std::move(connection)), timer_(worker, [this] { sweep(); }) {
     connection_.set_handler(this);
   }

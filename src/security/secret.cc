@@ -55,7 +55,7 @@ Result<std::string> load_secret(const std::string& path) {
   return std::string(secret);
 }
 
-struct __attribute__((visibility("hidden"))) Secret::State {
+struct Secret::State {
   /// The file, and the secret that was given beside it.
   using Source = std::pair<std::string, std::string>;
 

@@ -9,7 +9,7 @@ endfunction()
 
 rocket_fuzzer(frame)
 rocket_fuzzer(link)
-rocket_fuzzer(resp)
+rocket_fuzzer(resp rocket_internal)
 
 rocket_fuzzer(hls)
 foreach(parser index m3u8 master names playlist playlist_writer uri)

@@ -1,24 +1,48 @@
 # The shared libraries: what they export, and what is installed with them.
 
-# rocket_library(NAME DESCRIPTION): the installed shared library Rocket::NAME, of every .cc below
-# this folder.
+# rocket_library_code(TARGET): compiles TARGET's sources as parts of a shared library, which exports
+# only what is marked ROCKET_EXPORT. They go into few translation units (see `rocket_unit`), so the
+# headers are parsed only a few times and a data path can be inlined.
+function(rocket_library_code target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                        UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+  # Calls within a library are direct, and can be inlined.
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
+  # GCC takes a file that a unit includes for a header, and warns of its local types.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+endfunction()
+
+# rocket_unit(TARGET NAME GLOB... [EXCEPT FILE...]): adds those sources to TARGET as one translation
+# unit.
+function(rocket_unit target name)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "EXCEPT")
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${arg_UNPARSED_ARGUMENTS})
+  list(REMOVE_ITEM sources ${arg_EXCEPT})
+  target_sources(${target} PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+
+# rocket_library(NAME DESCRIPTION): the installed shared library Rocket::NAME. Unless it is RocketNet,
+# it holds every .cc below this folder, and what those use of `rocket_internal`.
 function(rocket_library name description)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-  add_library(${name} SHARED ${sources})
+  add_library(${name} SHARED)
+  rocket_library_code(${name})
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
-                        SOVERSION ${PROJECT_VERSION_MAJOR} VISIBILITY_INLINES_HIDDEN ON
+                        SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports}
                         ROCKET_DESCRIPTION "${description}")
   target_compile_features(${name} PUBLIC cxx_std_20)
-  target_include_directories(${name}
-    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
-  # Calls within a library are direct, and can be inlined.
-  target_compile_options(${name} PRIVATE -fno-semantic-interposition -fno-plt)
-  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions)
-  target_link_libraries(${name} PRIVATE fmt::fmt)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_options(${name} PRIVATE
+                      LINKER:-Bsymbolic-functions,--gc-sections,--version-script=${exports})
   if(NOT name STREQUAL rocketnet)
-    target_link_libraries(${name} PRIVATE rocketnet_private
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+    target_sources(${name} PRIVATE ${sources})
+    target_link_libraries(${name} PRIVATE rocket_internal
                           PUBLIC $<BUILD_INTERFACE:Rocket::rocketnet> $<INSTALL_INTERFACE:rocketnet>)
   endif()
   cmake_language(EVAL CODE "cmake_language(DEFER CALL rocket_white_box ${name})")
@@ -39,29 +63,6 @@ function(rocket_pkg_config name description)
   configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)
-endfunction()
-
-# rocket_exports(NAME NAMESPACES ... [C_PREFIX prefix]): hides all but what those namespaces hold,
-# and within them `internal` and `resp`. A pattern cannot leave a name out, so these match mangled
-# names up to the letter that tells them from 8internal and 4resp.
-# Data and vtables within a public class's `Impl` or `State` need the attribute `visibility("hidden")`.
-function(rocket_exports name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "C_PREFIX" "NAMESPACES")
-  if(arg_C_PREFIX)
-    set(patterns "${arg_C_PREFIX}*;")
-  endif()
-  foreach(namespace ${arg_NAMESPACES})
-    string(LENGTH ${namespace} length)
-    foreach(kind _ZN _ZNK _ZT[ISV]N)
-      set(start ${kind}${length}${namespace})
-      string(APPEND patterns " ${start}[!48]*; ${start}4[!r]*; ${start}4r[!e]*;"
-                             " ${start}8[!i]*;")
-    endforeach()
-  endforeach()
-  set(script ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
-  file(CONFIGURE OUTPUT ${script} CONTENT "{ global: ${patterns} local: *; };\n")
-  target_link_options(${name} PRIVATE LINKER:--version-script=${script},--gc-sections)
-  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${script})
 endfunction()
 
 # Rocket::NAME is the shared library, except to a program with the property ROCKET_WHITE_BOX. That
