@@ -3,13 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <system_error>
 
 #include "async/pin.h"
 #include "async/scheduler.h"
 #include "base/check.h"
 #include "base/codec.h"
 #include "base/queue.h"
+#include "base/thread.h"
 #include "nessie/operation.h"
 #include "rocketnet/operation.h"
 
@@ -25,6 +25,7 @@ using rocketnet::kKiB;
 using rocketnet::kMiB;
 using rocketnet::Op;
 using rocketnet::text_of;
+using rocketnet::internal::cannot_start_thread;
 using rocketnet::internal::encode;
 using rocketnet::internal::Pin;
 using rocketnet::internal::put_bytes;
@@ -38,12 +39,6 @@ using rocketnet::internal::WaitGroup;
 template <rocketnet::internal::WireStruct T>
 MutableBytes storage_of(T& value) {
   return {reinterpret_cast<std::byte*>(&value), sizeof value};
-}
-
-/// For what the constructor of `std::thread` throws.
-inline Error cannot_start_thread(const std::system_error& exception) {
-  return {Errc::kLimit, "cannot start a thread: " + exception.code().message() +
-                            "; raise the limit on processes (ulimit -u) or on memory"};
 }
 
 }  // namespace nessie::internal

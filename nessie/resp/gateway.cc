@@ -1,12 +1,9 @@
 #include "nessie/gateway.h"
 
-#include <atomic>
-#include <thread>
-
-#include "base/fork.h"
+#include "base/thread.h"
 #include "resp/commands.h"
 #include "resp/server.h"
-#include "server/thread_call.h"
+#include "server/server_thread.h"
 
 namespace nessie {
 namespace {
@@ -48,33 +45,27 @@ class Gateway::Impl {
  public:
   /// Throws `rocketnet::Exception`.
   Impl(Client& client, const GatewayOptions& options)
-      : worker_(options.worker),
-        backend_(client, worker_),
+      : thread_("the Redis port", "nessie-redis", options.worker),
+        backend_(client, thread_.worker()),
         server_(must(resp::Server::listen(
-            worker_, options.listen, service(options.overlap ? kOverlapWindow : 1),
+            thread_.worker(), options.listen, service(options.overlap ? kOverlapWindow : 1),
             {.network = options.network,
              .max_connections = options.max_connections,
              .limits = {.word_bytes = kMaxValueBytes, .command_bytes = command_bytes(options)},
              .backlog_bytes = std::min(resp::ServerOptions().backlog_bytes, command_bytes(options)),
              .multi_as_batch = options.multi_as_batch,
              .batch_hint = ", or start the server with --resp-multi-as-batch",
-             .settled_by_owner = true}))),
-        thread_([this] { serve(); }) {}
-
-  ~Impl() {
-    stopping_ = true;
-    worker_.wake();
-    thread_.join();
+             .settled_by_owner = true}))) {
+    rocketnet::must(
+        thread_.start([this](Duration timeout) { poll(timeout); }, [this] { drain(); }));
   }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() { (void)thread_.stop(); }
 
-  /// Whether this is a copy in a child of `fork`, which does not have the threads.
-  [[nodiscard]] bool inherited() const { return fork_.in_child(); }
+  [[nodiscard]] rocketnet::internal::ServerThread& thread() { return thread_; }
   [[nodiscard]] const resp::Server& server() const { return *server_; }
   [[nodiscard]] std::uint64_t failures() const { return backend_.failures; }
-  [[nodiscard]] Result<void> check_health() {
-    return internal::call_thread<void>(worker_, "the Redis port's", internal::kHealthTimeout,
-                                       [](const auto& reply) { reply({}); });
-  }
 
  private:
   resp::Service service(std::size_t window) {
@@ -86,38 +77,29 @@ class Gateway::Impl {
     return service;
   }
 
-  void serve() {
-    while (!stopping_.load(std::memory_order_relaxed)) turn(std::chrono::hours(1));
+  void drain() {
     server_->drain();
     const auto deadline = rocketnet::deadline_after(kDrainFor);
     while (server_->connections() > 0 && rocketnet::Clock::now() < deadline) {
-      turn(deadline - rocketnet::Clock::now());
+      poll(deadline - rocketnet::Clock::now());
     }
     backend_.abandon();  // Its operations borrow from the connections.
   }
 
-  void turn(Duration timeout) {
+  void poll(Duration timeout) {
     backend_.poll(timeout);
     server_->settle();
   }
 
   const std::vector<front::Command> commands_ = all_commands();
-  rocketnet::internal::ForkDetector fork_;
-  rocketnet::Worker worker_;
+  rocketnet::internal::ServerThread thread_;
   front::Backend backend_;
   const std::unique_ptr<resp::Server> server_;
-  std::atomic<bool> stopping_ = false;
-  std::thread thread_;
 };
 
 Result<Gateway> Gateway::start(Client& client, const GatewayOptions& options) {
-  try {
-    return Gateway(std::make_unique<Impl>(client, options));
-  } catch (const rocketnet::Exception& exception) {
-    return rocketnet::fail(exception.error());
-  } catch (const std::system_error& exception) {
-    return rocketnet::fail(internal::cannot_start_thread(exception));
-  }
+  return rocketnet::internal::catch_errors(
+      [&] { return Gateway(std::make_unique<Impl>(client, options)); });
 }
 
 Gateway::Gateway(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -129,12 +111,12 @@ Gateway& Gateway::operator=(Gateway&& other) noexcept {
 }
 
 Gateway::~Gateway() {
-  if (impl_ && impl_->inherited()) rocketnet::internal::never_destroy(std::move(impl_));
+  if (impl_ && impl_->thread().inherited()) rocketnet::internal::never_destroy(std::move(impl_));
 }
 
 const std::string& Gateway::address() const { return impl_->server().address(); }
 
-Result<void> Gateway::check_health() const { return impl_->check_health(); }
+Result<void> Gateway::check_health() const { return impl_->thread().check_health(); }
 
 void Gateway::add_metrics(rocketnet::Metrics& metrics) const {
   impl_->server().statistics().add_to(metrics, "nessie");

@@ -1,23 +1,15 @@
 #include "nessie/node.h"
 
-#include <atomic>
-#include <thread>
-
-#include "base/fork.h"
-#include "server/core.h"
-#include "server/thread_call.h"
-#include "server/resident.h"
+#include "base/thread.h"
 #include "rocketnet/log.h"
+#include "server/core.h"
+#include "server/resident.h"
+#include "server/server_thread.h"
 
 namespace nessie {
 namespace {
 
 constexpr Duration kStatusTimeout = std::chrono::seconds(5);
-constexpr Duration kDrainPollInterval = std::chrono::milliseconds(10);
-
-Error belongs_to_parent() {
-  return {Errc::kInvalidArgument, "the node runs in the parent of this forked process"};
-}
 
 std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
                                                const NodeOptions& options) {
@@ -41,92 +33,39 @@ std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
 
 class Node::Impl {
  public:
+  /// Throws `rocketnet::Exception`.
   explicit Impl(const NodeOptions& options)
-      : worker_(options.worker),
-        core_(start_server(worker_, options)),
-        addresses_(core_->addresses()),
-        thread_([this] {
-          while (!stopping_.load(std::memory_order_relaxed)) core_->poll(Duration::max());
-          outcome_ = core_->hand_over();
-        }) {}
+      : thread("the node", "nessie-node", options.worker),
+        server(start_server(thread.worker(), options)),
+        addresses(server->addresses()) {
+    rocketnet::must(thread.start([this](Duration timeout) { server->poll(timeout); },
+                                 [this] { handed_over_ = server->hand_over(); }));
+  }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {
-    if (stopping_) return;
+    if (thread.stopped()) return;
     if (const Result<void> stopped = stop(); !stopped) {
       rocketnet::log(rocketnet::LogLevel::kError, stopped.error().message());
     }
   }
 
-  [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
-
-  /// Whether this is a copy in a child of `fork`, which does not have the thread.
-  [[nodiscard]] bool inherited() const { return fork_.in_child(); }
-
-  [[nodiscard]] NodeStatus status() {
-    Result<NodeStatus> status =
-        call<NodeStatus>(kStatusTimeout, [this](const auto& reply) { core_->measure(reply); });
-    if (status) return std::move(*status);
-    return {addresses_.front(), rocketnet::fail(status.error())};
-  }
-
-  [[nodiscard]] Result<void> check_health() {
-    return call<void>(internal::kHealthTimeout,
-                      [this](const auto& reply) { reply(core_->check_health()); });
-  }
-
-  [[nodiscard]] Result<void> check_ready() {
-    if (draining_) return rocketnet::fail(Errc::kWouldBlock, "the node is stopping");
-    return call<void>(internal::kHealthTimeout, [this](const auto& reply) {
-      reply(core_->check_health().and_then([this] { return core_->check_ready(); }));
-    });
-  }
-
-  [[nodiscard]] Result<void> drain(Duration timeout) {
-    draining_ = true;
-    for (const auto deadline = rocketnet::deadline_after(timeout);;) {
-      Result<void> drained = call<void>(internal::kHealthTimeout,
-                                        [this](const auto& reply) { reply(core_->drain()); });
-      if (drained || stopping_ || rocketnet::Clock::now() >= deadline) return drained;
-      std::this_thread::sleep_for(kDrainPollInterval);
-    }
-  }
-
   [[nodiscard]] Result<void> stop() {
-    if (inherited()) return rocketnet::fail(belongs_to_parent());
-    if (stopping_.exchange(true)) return outcome_;
-    worker_.wake();
-    thread_.join();
-    core_.reset();
-    return outcome_;
+    if (Result<void> joined = thread.stop(); !joined) return joined;
+    server.reset();
+    return handed_over_;
   }
+
+  rocketnet::internal::ServerThread thread;
+  std::unique_ptr<internal::Server> server;  ///< Belongs to the thread while that runs.
+  const std::vector<std::string> addresses;
 
  private:
-  template <class T, class Ask>
-  Result<T> call(Duration timeout, Ask ask) {
-    if (inherited()) return rocketnet::fail(belongs_to_parent());
-    if (stopping_) return rocketnet::fail(Errc::kClosed, "the node has stopped");
-    return internal::call_thread<T>(worker_, "the node's", timeout, std::move(ask));
-  }
-
-  rocketnet::internal::ForkDetector fork_;
-  rocketnet::Worker worker_;
-  std::unique_ptr<internal::Server> core_;
-  const std::vector<std::string> addresses_;
-  std::atomic<bool> draining_ = false;
-  std::atomic<bool> stopping_ = false;
-  Result<void> outcome_;  ///< The thread's last word.
-  std::thread thread_;
+  Result<void> handed_over_;
 };
 
 Result<Node> Node::start(const NodeOptions& options) {
-  try {
-    return Node(std::make_unique<Impl>(options));
-  } catch (const rocketnet::Exception& exception) {
-    return rocketnet::fail(exception.error());
-  } catch (const std::system_error& exception) {
-    return rocketnet::fail(internal::cannot_start_thread(exception));
-  }
+  return rocketnet::internal::catch_errors([&] { return Node(std::make_unique<Impl>(options)); });
 }
 
 Node::Node(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -138,15 +77,32 @@ Node& Node::operator=(Node&& other) noexcept {
 }
 
 Node::~Node() {
-  if (impl_ && impl_->inherited()) rocketnet::internal::never_destroy(std::move(impl_));
+  if (impl_ && impl_->thread.inherited()) rocketnet::internal::never_destroy(std::move(impl_));
 }
 
-const std::vector<std::string>& Node::addresses() const { return impl_->addresses(); }
+const std::vector<std::string>& Node::addresses() const { return impl_->addresses; }
 
-NodeStatus Node::status() const { return impl_->status(); }
-Result<void> Node::check_health() const { return impl_->check_health(); }
-Result<void> Node::check_ready() const { return impl_->check_ready(); }
-Result<void> Node::drain(Duration timeout) { return impl_->drain(timeout); }
+NodeStatus Node::status() const {
+  Result<NodeStatus> status = impl_->thread.call<NodeStatus>(
+      kStatusTimeout, [impl = impl_.get()](const auto& reply) { impl->server->measure(reply); });
+  if (status) return std::move(*status);
+  return {impl_->addresses.front(), rocketnet::fail(status.error())};
+}
+
+Result<void> Node::check_health() const {
+  return impl_->thread.check_health([impl = impl_.get()] { return impl->server->check_health(); });
+}
+
+Result<void> Node::check_ready() const {
+  return impl_->thread.check_ready([impl = impl_.get()] {
+    return impl->server->check_health().and_then([impl] { return impl->server->check_ready(); });
+  });
+}
+
+Result<void> Node::drain(Duration timeout) {
+  return impl_->thread.drain(timeout, [impl = impl_.get()] { return impl->server->drain(); });
+}
+
 Result<void> Node::stop() { return impl_->stop(); }
 
 }  // namespace nessie

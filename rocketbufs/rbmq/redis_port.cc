@@ -1,9 +1,6 @@
 #include "rbmq/redis_port.h"
 
 #include <fmt/core.h>
-#include <pthread.h>
-
-#include <future>
 
 #include "resp/glob.h"
 
@@ -183,7 +180,7 @@ class RedisClient final : public resp::Handler {
 
 RedisPort::RedisPort(const BrokerOptions& broker, const Options& options, Router& router,
                      RedisCounters& counters, std::function<void()> on_subscribed)
-    : worker_(options.worker),
+    : thread_("the Redis port", "rbmq-redis", options.worker),
       channels_(broker,
                 options.network.max_buffered_bytes.value_or(rocketnet::kDefaultMaxBufferedBytes),
                 router, errands_, counters, std::move(on_subscribed)) {}
@@ -207,7 +204,7 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
                                     {"pubsub_patterns", std::to_string(channels.count(true))}}}};
                         }};
   auto server =
-      resp::Server::listen(port->worker_, broker.resp_address, std::move(service),
+      resp::Server::listen(port->thread_.worker(), broker.resp_address, std::move(service),
                            {.network = options.network,
                             .max_connections = options.max_connections,
                             .limits = {.word_bytes = kMaxMessageBytes,
@@ -215,37 +212,20 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
                             .settled_by_owner = true});
   if (!server) return fail(server.error());
   port->server_ = std::move(*server);
-  port->address_ = port->server_->address();
-  port->thread_ = std::thread([self = port.get()] { self->run(); });
-  ::pthread_setname_np(port->thread_.native_handle(), "rbmq-redis");
-  return port;
+  RedisPort* const self = port.get();
+  return self->thread_
+      .start([self](Duration timeout) { self->poll(timeout); }, [self] { self->server_.reset(); })
+      .map([&] { return std::move(port); });
 }
 
-RedisPort::~RedisPort() {
-  if (!thread_.joinable()) return;
-  errands_.add([this] { stopping_ = true; });
-  thread_.join();
-}
-
-void RedisPort::run() {
-  while (!stopping_) {
-    worker_.poll(std::chrono::hours(1));
-    errands_.run();
-    server_->settle();
-  }
-  server_.reset();
+void RedisPort::poll(Duration timeout) {
+  thread_.worker().poll(timeout);
+  errands_.run();
+  server_->settle();
 }
 
 void RedisPort::drain() {
   errands_.add([this] { server_->drain(); });
-}
-
-bool RedisPort::answers(Duration timeout) {
-  const auto answered = std::make_shared<std::promise<void>>();
-  const auto answer = answered->get_future();
-  // Unlike an errand, a task is refused once too many wait.
-  return worker_.submit([answered] { answered->set_value(); }) &&
-         answer.wait_for(timeout) == std::future_status::ready;
 }
 
 }  // namespace rbmq::internal

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
-#include <thread>
 
 #include "rbmq/redis_channels.h"
 #include "resp/server.h"
+#include "server/server_thread.h"
 
 namespace rbmq::internal {
 
@@ -24,28 +23,27 @@ class RedisPort {
   RedisPort(const RedisPort&) = delete;
   RedisPort& operator=(const RedisPort&) = delete;
   /// Drops its clients.
-  ~RedisPort();
+  ~RedisPort() { (void)thread_.stop(); }
 
-  [[nodiscard]] const std::string& address() const { return address_; }
+  [[nodiscard]] const std::string& address() const { return server_->address(); }
   [[nodiscard]] rocketnet::resp::ServerStatistics statistics() const {
     return server_->statistics();
   }
   /// Takes no more commands, and closes each connection once its output has left.
   void drain();
-  [[nodiscard]] bool answers(Duration timeout);
+  [[nodiscard]] bool answers(Duration timeout) {
+    return thread_.check_health({}, timeout).has_value();
+  }
 
  private:
   RedisPort(const BrokerOptions& broker, const Options& options, Router& router,
             RedisCounters& counters, std::function<void()> on_subscribed);
-  void run();
+  void poll(Duration timeout);
 
-  rocketnet::Worker worker_;
-  TaskQueue errands_{worker_};
+  rocketnet::internal::ServerThread thread_;
+  TaskQueue errands_{thread_.worker()};
   RedisChannels channels_;
   std::unique_ptr<rocketnet::resp::Server> server_;
-  std::string address_;
-  bool stopping_ = false;
-  std::thread thread_;
 };
 
 }  // namespace rbmq::internal
