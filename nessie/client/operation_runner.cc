@@ -134,7 +134,7 @@ bool OperationRunner::present() const {
 }
 
 std::optional<Error> OperationRunner::refusal() const {
-  return refusal_of(op_->verb, op_->condition, op_->version, present() ? &probe_.entry() : nullptr);
+  return refusal_of(Write::of(*op_), present() ? &probe_.entry() : nullptr);
 }
 
 Step OperationRunner::refuse(Error error) {
@@ -174,9 +174,8 @@ std::optional<Step> OperationRunner::judge_loss() {
   if (verdict == kAbsent) return std::nullopt;
   if (verdict == kUndecided) return Step::kRetry;
 
-  // Only a write that leaves the same whatever the key held can go ahead.
-  const bool blind = op_->condition == Condition::kAlways;
-  if (blind && op_->verb == Verb::kPut && op_->expiry != kKeepExpiry) {
+  const bool blind = Write::of(*op_).is_blind();
+  if (blind && op_->verb == Verb::kPut) {
     losses_seen_ = losses->total();
     return std::nullopt;
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/index_protocol.h"
+#include "format/rules.h"
 
 namespace nessie::internal {
 
@@ -78,9 +79,7 @@ class OperationRunner {
   Task<Step> obtain_cell(NodeConnection& home);
   void stage(NodeConnection& home);
   Step finish_write(bool answered);
-  [[nodiscard]] unsigned class_needed() const {
-    return class_for(sizeof(EntryHeader) + op_->key.size() + value_.size());
-  }
+  [[nodiscard]] unsigned class_needed() const { return mutation_.class_needed(op_->key); }
 
   Cluster& cluster_;
   Context& context_;
@@ -97,8 +96,7 @@ class OperationRunner {
   /// Set while a put replaces a value that may be lost: `Losses::total` at that moment.
   std::optional<std::uint64_t> losses_seen_;
 
-  std::string_view value_;  ///< To be written.
-  Outcome written_;
+  Mutation mutation_;
   std::string derived_;  ///< The value of a write that starts from the old one.
   Cell cell_;
   std::vector<std::byte> head_;  ///< An entry's header or a request, and the key.

@@ -28,7 +28,7 @@ Task<Step> OperationRunner::write(NodeConnection& home) {
   prepare(home);
   const bool reads_value = op_->verb == Verb::kIncrement || op_->verb == Verb::kExpire;
   const Sink old_value{.text = &derived_,
-                       .limit = op_->verb == Verb::kIncrement ? kMaxNumber : kMaxValueBytes};
+                       .limit = op_->verb == Verb::kIncrement ? kMaxNumberBytes : kMaxValueBytes};
   Step step =
       co_await probe_.look(IndexProtocol::Intent::kWrite, reads_value ? &old_value : nullptr);
   if (step != Step::kDone) co_return step;
@@ -74,8 +74,7 @@ void OperationRunner::prepare(NodeConnection& home) {
   probe_.aim(home, op_->key, hash_);
   losses_seen_.reset();
   if (op_->verb != Verb::kPut || derives() || cell_) return;
-  value_ = op_->value;
-  written_ = {.version = context_.random.next(), .bytes = value_.size(), .expiry = op_->expiry};
+  std::ignore = derive_value({});  // A put cannot fail here.
   NodeConnection& holder = preferred_holder(home);
   if (holder.takes_values() && home.knows(holder)) cell_ = holder.heap().take(class_needed());
   if (cell_) stage(home);
@@ -101,21 +100,13 @@ Task<Step> OperationRunner::make_way() {
 
 Result<void> OperationRunner::derive_value(const Sink& old_value) {
   if (old_value.out_of_memory) return fail(cannot_allocate());
-  const bool exists = present();
-  written_ = {.version = context_.random.next(),
-              .expiry = expiry_after(op_->expiry, exists ? &probe_.entry() : nullptr)};
-  if (errand_->copy != RunOptions::Copy::kNo) written_ = probe_.entry().outcome();
-  if (op_->verb == Verb::kIncrement) {
-    // A value too long to be delivered is no number.
-    if (!exists || !probe_.delivered()) derived_ = exists ? "" : "0";
-    const Result<std::int64_t> sum = add_to(derived_, op_->delta);
-    if (!sum) return fail(sum.error());
-    written_.number = *sum;
-    derived_ = std::to_string(written_.number);
-  }
-  value_ = op_->verb == Verb::kPut ? op_->value : derived_;
-  written_.bytes = value_.size();
-  return {};
+  Write write = Write::of(*op_);
+  if (errand_->copy != RunOptions::Copy::kNo) write.verb = Verb::kMove;
+  const EntryHeader* const entry = derives() && present() ? &probe_.entry() : nullptr;
+  // A value too long to be delivered is no number.
+  if (write.verb == Verb::kIncrement && !probe_.delivered()) derived_.clear();
+  return mutation_of(write, entry, derived_, context_.random.next(), Scheme(), derived_)
+      .map([this](const Mutation& mutation) { mutation_ = mutation; });
 }
 
 /// Finds a cell and writes the entry to it. Ends with kDone but no cell if the write is refused.
@@ -157,22 +148,19 @@ Task<Step> OperationRunner::obtain_cell(NodeConnection& home) {
 
 void OperationRunner::stage(NodeConnection& home) {
   NodeConnection& holder = cell_.link();
-  EntryHeader header{.version = written_.version,
-                     .stamp = cell_.stamp(),
-                     .expiry_ms = written_.expiry.time_since_epoch().count(),
-                     .value_bytes = static_cast<std::uint32_t>(value_.size()),
-                     .key_bytes = static_cast<std::uint16_t>(op_->key.size())};
-  header.checksum = checksum_of(header, hash_, bytes_of(value_));
+  const EntryHeader header = mutation_.header(op_->key, hash_, cell_.stamp());
   head_.resize(header.head_bytes());
   put_bytes(put_bytes(head_.data(), encode(header)), bytes_of(op_->key));
   cell_.set_epoch(home.view(holder.number()).epoch());
-  if (written_.expiry != kNever) cell_.note_expiry();
+  if (mutation_.outcome.expiry != kNever) cell_.note_expiry();
 
   const std::uint64_t offset = holder.layout().entry_offset(cell_.place());
   holder.write(fiber_, holder.layout().side_offset(cell_.place()),
                Bytes(head_).subspan(offsetof(EntryHeader, stamp), sizeof header.stamp));
   holder.write(fiber_, offset, head_);
-  if (!value_.empty()) holder.write(fiber_, offset + head_.size(), bytes_of(value_));
+  if (!mutation_.value.empty()) {
+    holder.write(fiber_, offset + head_.size(), bytes_of(mutation_.value));
+  }
   // An adapter may acknowledge a write before it is in memory, but cannot answer a read until then.
   if (&holder != &home && holder.one_sided && !holder.mapped) {
     holder.read(fiber_, offset, storage_of(read_back_));
@@ -190,7 +178,7 @@ Step OperationRunner::finish_write(bool answered) {
   if (losses_seen_ && *losses_seen_ == context_.losses->total()) [[unlikely]] {
     context_.losses->note_overwritten(probe_.slots(), probe_.home().layout().ways, hash_);
   }
-  op_->result = op_->verb == Verb::kErase ? Outcome{} : written_;
+  op_->result = op_->verb == Verb::kErase ? Outcome{} : mutation_.outcome;
   return Step::kDone;
 }
 

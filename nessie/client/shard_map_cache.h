@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "format/rules.h"
 #include "format/shard_map.h"
 
 namespace nessie::internal {
@@ -38,10 +39,6 @@ class ShardMapCache {
 
 inline Error vacant_role() {
   return {Errc::kPeerLost, "unavailable: a role is vacant; start another node with this --etcd"};
-}
-
-inline Error no_schemes() {
-  return {Errc::kUnsupported, "this store has no schemes; start its nodes with --etcd"};
 }
 
 }  // namespace nessie::internal

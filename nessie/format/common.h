@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -39,6 +40,12 @@ using rocketnet::internal::WaitGroup;
 template <rocketnet::internal::WireStruct T>
 MutableBytes storage_of(T& value) {
   return {reinterpret_cast<std::byte*>(&value), sizeof value};
+}
+
+/// Starts to bring the first few KiB into the cache. The processor finds the rest by itself.
+inline void prefetch(Bytes bytes) {
+  const std::size_t end = std::min(bytes.size(), 2 * kKiB);
+  for (std::size_t at = 0; at < end; at += 64) __builtin_prefetch(&bytes[at]);
 }
 
 }  // namespace nessie::internal

@@ -23,6 +23,13 @@ constexpr Scheme scheme_of(SchemeCode code) {
   return code == 0 ? Scheme() : Scheme{Scheme::Kind::kReplicated, 1, extra};
 }
 
+/// A scheme's *depth* is how many lost nodes it survives, and so how many followers it writes to.
+inline constexpr unsigned kMaxDepth = 8;
+constexpr unsigned depth_of(SchemeCode scheme) { return scheme_of(scheme).extra; }
+constexpr bool is_coded(SchemeCode scheme) {
+  return scheme_of(scheme).kind == Scheme::Kind::kCoded;
+}
+
 /// Begins an entry; the key and then the value follow. Nothing in an entry changes while the
 /// index points to it.
 struct EntryHeader {

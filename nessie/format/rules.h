@@ -5,35 +5,76 @@
 #include <string>
 
 #include "format/entry.h"
+#include "format/size_class.h"
 
-// What a write means, whoever runs it.
+// What each write means. These are pure functions, shared by both write policies.
 
 namespace nessie::internal {
 
-inline constexpr std::size_t kMaxNumber = 20;
+/// The length of the longest 64-bit number in decimal.
+inline constexpr std::size_t kMaxNumberBytes = 20;
+
+/// The fields of an `Operation` that say what a write is to do.
+struct Write {
+  Verb verb = Verb::kPut;
+  Condition condition = Condition::kAlways;
+  Version version = 0;
+  Expiry expiry = kNever;
+  std::int64_t delta = 0;
+  std::optional<Scheme> scheme{};
+  std::string_view value{};
+
+  static Write of(const Operation& op) {
+    return {op.verb, op.condition, op.version, op.expiry, op.delta, op.scheme, op.value};
+  }
+
+  /// Whether the new value is computed or copied from the old.
+  [[nodiscard]] bool reads_value() const { return verb != Verb::kPut && verb != Verb::kErase; }
+  /// Whether it leaves the same whatever the key held, and so may replace a value that is lost.
+  [[nodiscard]] bool is_blind() const {
+    return (verb == Verb::kPut || verb == Verb::kErase) && condition == Condition::kAlways &&
+           expiry != kKeepExpiry;
+  }
+};
+
+/// The entry that a write is to leave. It borrows its value.
+struct Mutation {
+  Outcome outcome;
+  std::string_view value;
+
+  /// The entry's header. `key_hash` is seeded by the store's id.
+  [[nodiscard]] EntryHeader header(std::string_view key, std::uint64_t key_hash,
+                                   std::uint64_t stamp) const {
+    EntryHeader made{.version = outcome.version,
+                     .stamp = stamp,
+                     .expiry_ms = outcome.expiry.time_since_epoch().count(),
+                     .value_bytes = static_cast<std::uint32_t>(value.size()),
+                     .key_bytes = static_cast<std::uint16_t>(key.size()),
+                     .scheme = code_of(outcome.scheme)};
+    made.checksum = checksum_of(made, key_hash, bytes_of(value));
+    return made;
+  }
+  [[nodiscard]] unsigned class_needed(std::string_view key) const {
+    return class_for(sizeof(EntryHeader) + key.size() + value.size());
+  }
+};
 
 /// Why a write must not be made, given the key's entry, or null if it is absent.
-inline std::optional<Error> refusal_of(Verb verb, Condition condition, Version expected,
-                                       const EntryHeader* present) {
+inline std::optional<Error> refusal_of(const Write& write, const EntryHeader* present) {
   if (present == nullptr) {
-    const bool creates = verb == Verb::kPut || verb == Verb::kIncrement;
-    if (creates && condition != Condition::kIfVersion) return std::nullopt;
+    const bool creates = write.verb == Verb::kPut || write.verb == Verb::kIncrement;
+    if (creates && write.condition != Condition::kIfVersion) return std::nullopt;
     return Error(Errc::kNotFound, "no such key");
   }
-  if (condition == Condition::kIfAbsent) return Error(Errc::kExists, "the key exists");
-  if (condition == Condition::kIfVersion && present->version != expected) {
+  if (write.condition == Condition::kIfAbsent) return Error(Errc::kExists, "the key exists");
+  if (write.condition == Condition::kIfVersion && present->version != write.version) {
     return Error(Errc::kExists, "the key has another version; read it again");
   }
   return std::nullopt;
 }
 
-/// The expiry that a write leaves, given the key's entry, or null if it is absent.
-inline Expiry expiry_after(Expiry asked, const EntryHeader* present) {
-  if (asked != kKeepExpiry) return asked;
-  return present != nullptr ? present->expiry() : kNever;
-}
-
-/// An increment. It accepts only what one would have written. Errors: kInvalidArgument.
+/// Adds `delta` to a number in decimal. It accepts only what an increment would have written.
+/// Errors: kInvalidArgument.
 inline Result<std::int64_t> add_to(std::string_view text, std::int64_t delta) {
   std::int64_t number = 0;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -44,6 +85,39 @@ inline Result<std::int64_t> add_to(std::string_view text, std::int64_t delta) {
     return fail(Errc::kInvalidArgument, "the sum does not fit in 64 bits");
   }
   return number;
+}
+
+/// What a write other than an erasure leaves, if `refusal_of` allows it. `present` is the key's
+/// entry or null, and `old_value` its value if the write reads that. An increment's value is put in
+/// `digits`, which may be where `old_value` is. Errors: those of `add_to`.
+inline Result<Mutation> mutation_of(const Write& write, const EntryHeader* present,
+                                    std::string_view old_value, Version new_version,
+                                    Scheme default_scheme, std::string& digits) {
+  const bool inherits = present != nullptr && write.reads_value();
+  Mutation mutation{.outcome = {.version = new_version,
+                                .expiry = write.expiry,
+                                .scheme = write.scheme.value_or(
+                                    inherits ? scheme_of(present->scheme) : default_scheme)},
+                    .value = inherits ? old_value : write.value};
+  if (write.expiry == kKeepExpiry) {
+    mutation.outcome.expiry = present != nullptr ? present->expiry() : kNever;
+  }
+  if (write.verb == Verb::kIncrement) {
+    const Result<std::int64_t> sum = add_to(inherits ? old_value : "0", write.delta);
+    if (!sum) return fail(sum.error());
+    mutation.outcome.number = *sum;
+    digits = std::to_string(*sum);
+    mutation.value = digits;
+  } else if (write.verb == Verb::kMove && inherits) {
+    mutation.outcome.version = present->version;
+    mutation.outcome.expiry = present->expiry();
+  }
+  mutation.outcome.bytes = mutation.value.size();
+  return mutation;
+}
+
+inline Error no_schemes() {
+  return {Errc::kUnsupported, "this store has no schemes; start its nodes with --etcd"};
 }
 
 inline Error memory_full() {

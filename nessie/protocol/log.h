@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "format/item.h"
 #include "protocol/message.h"
 #include "replication/membership/cluster_config.h"
 
@@ -13,10 +14,6 @@
 // t losses uses the first t, so each follower holds every key that a later one does.
 
 namespace nessie::internal {
-
-/// Names a key at its home, and at the followers, for as long as the key exists.
-using ItemId = std::uint32_t;
-inline constexpr ItemId kNoItem = UINT32_MAX;
 
 inline unsigned follower_count(const ClusterConfig& cluster_config) {
   return std::min(cluster_config.data_nodes + cluster_config.redundant_nodes - 1,
@@ -30,34 +27,12 @@ inline unsigned follower_role(const ClusterConfig& cluster_config, unsigned shar
   return (shard + 1 + position - cluster_config.redundant_nodes) % cluster_config.data_nodes;
 }
 
-constexpr unsigned depth_of(SchemeCode scheme) { return scheme_of(scheme).extra; }
-constexpr bool is_coded(SchemeCode scheme) {
-  return scheme_of(scheme).kind == Scheme::Kind::kCoded;
-}
-
 /// Whether a store of this shape could have the scheme.
 inline bool fits(const ClusterConfig& cluster_config, SchemeCode code) {
   const Scheme scheme = scheme_of(code);
   if (!is_coded(code)) return scheme.extra <= follower_count(cluster_config);
   return scheme.data <= cluster_config.data_nodes && scheme.extra > 0 &&
          scheme.extra <= std::min(cluster_config.redundant_nodes, follower_count(cluster_config));
-}
-
-// A code covers a *coded heap* for each shard, which is only an address space: it has each value
-// at the start of a cell of its own, and zeros elsewhere. The bytes lie in the home's entries.
-
-inline constexpr std::uint32_t kCodedBlocks = 1U << 26;
-
-struct Range {
-  std::uint64_t offset = 0;
-  std::uint64_t bytes = 0;
-
-  [[nodiscard]] std::uint64_t end() const { return offset + bytes; }
-};
-
-inline Range coded_range(CellAddress place) {
-  const std::uint64_t bytes = place.shape().cell_bytes;
-  return {place.block * std::uint64_t{kBlockBytes} + place.cell() * bytes, bytes};
 }
 
 /// Goes with every request among nodes, in place of a key.
@@ -197,12 +172,6 @@ inline constexpr std::size_t kMaxFetchedBytes = 2 * kMaxProtectedBytes;
 
 /// All of `bytes`, unless they ask for too much.
 [[nodiscard]] std::optional<std::vector<Range>> take_ranges(Bytes bytes);
-
-/// Starts to bring the first few KiB into the cache. The processor finds the rest by itself.
-inline void prefetch(Bytes bytes) {
-  const std::size_t end = std::min(bytes.size(), 2 * kKiB);
-  for (std::size_t at = 0; at < end; at += 64) __builtin_prefetch(&bytes[at]);
-}
 
 inline Error garbled() {
   return {Errc::kProtocol, "a message between nodes was malformed or out of place"};

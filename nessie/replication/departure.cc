@@ -20,7 +20,7 @@ rocketnet::Failure waiting(std::string text) { return fail(Errc::kWouldBlock, st
 
 }  // namespace
 
-Departure::Departure(NodeContext& site, Peers& peers, std::optional<OwnedShard>& shard,
+Departure::Departure(NodeContext& site, Peers& peers, std::optional<ReplicatedShard>& shard,
                      std::function<Member()> self, const std::set<MemberId>& probers)
     : site_(site), peers_(peers), shard_(shard), self_(std::move(self)), probers_(probers) {
   site.scheduler.spawn(run());

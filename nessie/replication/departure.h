@@ -6,9 +6,9 @@
 #include <optional>
 #include <set>
 
+#include "replication/home/replicated_shard.h"
 #include "replication/peers.h"
 #include "server/server.h"
-#include "shard/owned_shard.h"
 
 namespace nessie::internal {
 
@@ -20,7 +20,7 @@ namespace nessie::internal {
 class Departure {
  public:
   /// `self` gives this node's present condition. `probers` are the members that have reached it.
-  Departure(NodeContext& site, Peers& peers, std::optional<OwnedShard>& shard,
+  Departure(NodeContext& site, Peers& peers, std::optional<ReplicatedShard>& shard,
             std::function<Member()> self, const std::set<MemberId>& probers);
 
   /// Succeeds once the node may end. Errors: kWouldBlock, which says what it waits for.
@@ -62,7 +62,7 @@ class Departure {
 
   NodeContext& site_;
   Peers& peers_;
-  std::optional<OwnedShard>& shard_;
+  std::optional<ReplicatedShard>& shard_;
   std::function<Member()> self_;
   const std::set<MemberId>& probers_;
 

@@ -155,7 +155,7 @@ void Life::receive(Caller& caller, const Message& message, Bytes key, Bytes body
   switch (message.type) {
     case MessageType::kOperate:
       if (!caller.joined) return responder.refuse(not_a_home());
-      return shard_->operate(std::move(responder), message, key, body);
+      return shard_->shard().operate(std::move(responder), message, key, body);
     case MessageType::kDescribe:
     case MessageType::kJoin:
       return responder.settle(describe(caller, message));
@@ -244,7 +244,8 @@ Result<std::string> Life::answer_successor(const Envelope& from, Bytes body) {
 
 // Keys that have expired are erased at a gentle pace, so they are left out by looking at each.
 void Life::answer_status(Responder responder) {
-  if (!shard_ || shard_->table().expiring() == 0) return responder.settle(encode_report(status()));
+  if (!shard_ || shard_->shard().index().expiring() == 0)
+    return responder.settle(encode_report(status()));
   if (awaiting_count_.size() >= kMaxAwaitingCount) return responder.refuse(too_many_requests());
   awaiting_count_.push_back(std::move(responder));
   if (!std::exchange(counting_, true)) site_.scheduler.spawn(count_keys());
@@ -253,7 +254,7 @@ void Life::answer_status(Responder responder) {
 Task<> Life::count_keys() {
   while (!awaiting_count_.empty()) {
     const std::vector<Responder> responders = std::exchange(awaiting_count_, {});
-    const std::uint64_t keys = co_await shard_->count_unexpired();
+    const std::uint64_t keys = co_await shard_->shard().count_unexpired();
     NodeStatus counted = status();
     if (counted.role == NodeRole::kData) counted.statistics->keys = keys;
     for (const Responder& responder : responders) responder.settle(encode_report(counted));
@@ -263,14 +264,15 @@ Task<> Life::count_keys() {
 
 Result<std::string> Life::describe(Caller& caller, const Message& message) {
   if (message.number != kProtocolVersion) return fail(other_version());
-  Description description{shard_ ? shard_->table().facts() : facts_, {}, shard_map()};
+  Description description{shard_ ? shard_->shard().index().facts() : facts_, {}, shard_map()};
   description.store = site_.options.cluster.name;
   if (message.type == MessageType::kJoin) {
     // Nobody gets at the index before it is complete, so that trust covers all earlier reads.
     if (!shard_) return fail(not_a_home());
-    if (!shard_->serving(site_.worker.now())) return fail(shard_->why_not_serving());
+    if (auto serving = shard_->check_serving(site_.worker.now()); !serving)
+      return fail(serving.error());
     const auto region =
-        caller.connection().expose(shard_->table().region(), rocketnet::Access::kRead);
+        caller.connection().expose(shard_->shard().index().region(), rocketnet::Access::kRead);
     if (!region) return fail(region.error());
     description.facts.region = *region;
     if (!std::exchange(caller.joined, true)) {
@@ -300,7 +302,7 @@ ShardMap Life::shard_map() const {
 void Life::grant_trust(const Responder& responder) {
   const Time now = site_.worker.now();
   const Duration left =
-      shard_ && shard_->serving(now) ? site_.standing->serve_until - now : Duration();
+      shard_ && shard_->check_serving(now) ? site_.standing->serve_until - now : Duration();
   responder.answer({.value_bytes = shard_ && shard_->wiped() ? 1U : 0U,
                     .version = static_cast<std::uint64_t>(site_.standing->revision),
                     .number = left.count()});

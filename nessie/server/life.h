@@ -7,7 +7,7 @@
 
 #include "replication/departure.h"
 #include "replication/follower/replica_store.h"
-#include "shard/owned_shard.h"
+#include "replication/home/replicated_shard.h"
 
 namespace nessie::internal {
 
@@ -75,7 +75,7 @@ class Life {
   std::vector<Caller*> untidy_;  ///< Closed, or with a backlog.
   std::size_t sessions_ = 0;
   std::optional<ReplicaStore> replica_store_;
-  std::optional<OwnedShard> shard_;
+  std::optional<ReplicatedShard> shard_;
   std::optional<Departure> departure_;
   std::vector<Responder> awaiting_count_;  ///< They have asked for the status.
   bool counting_ = false;

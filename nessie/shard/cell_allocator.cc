@@ -6,10 +6,10 @@
 namespace nessie::internal {
 
 CellAllocator::CellAllocator(std::uint32_t blocks)
-    : blocks_(blocks), free_blocks_(blocks), gaps_{{0, blocks}}, shelves_(kSizeClasses.count) {}
+    : blocks_(blocks), free_blocks_(blocks), gaps_{{0, blocks}}, free_lists_(kSizeClasses.count) {}
 
 std::optional<CellAddress> CellAllocator::allocate(unsigned class_number, ItemId owner) {
-  std::vector<std::uint32_t>& listed = shelves_[class_number].spans;
+  std::vector<std::uint32_t>& listed = free_lists_[class_number].spans;
   for (; !listed.empty(); listed.pop_back()) {
     Span* const span = spans_[listed.back()].get();
     if (span == nullptr || span->class_number != class_number) continue;
@@ -38,18 +38,20 @@ bool CellAllocator::claim(CellAddress place, ItemId owner) {
 }
 
 void CellAllocator::occupy(Span& span, std::size_t cell, ItemId owner) {
+  ROCKET_CHECK(span.owners[cell] == kNoItem);
   span.free_bits[cell / 64] &= ~(std::uint64_t{1} << cell % 64);
   span.owners[cell] = owner;
   ++span.used;
-  --shelves_[span.class_number].free_cells;
+  --free_lists_[span.class_number].free_cells;
 }
 
 void CellAllocator::release(CellAddress place) {
   Span& span = *spans_[place.block];
   const std::size_t cell = place.cell();
+  ROCKET_CHECK((span.free_bits[cell / 64] >> cell % 64 & 1) == 0);
   span.free_bits[cell / 64] |= std::uint64_t{1} << cell % 64;
   span.owners[cell] = kNoItem;
-  if (!span.closed) ++shelves_[span.class_number].free_cells;
+  if (!span.closed) ++free_lists_[span.class_number].free_cells;
   if (--span.used == 0) {
     remove_span(place.block);
   } else {
@@ -60,14 +62,14 @@ void CellAllocator::release(CellAddress place) {
 void CellAllocator::list(std::uint32_t block) {
   Span& span = *spans_[block];
   if (!span.closed && !std::exchange(span.listed, true)) {
-    shelves_[span.class_number].spans.push_back(block);
+    free_lists_[span.class_number].spans.push_back(block);
   }
 }
 
 void CellAllocator::set_closed(std::uint32_t block, bool closed) {
   Span& span = *spans_[block];
   if (std::exchange(span.closed, closed) == closed) return;
-  std::size_t& free_cells = shelves_[span.class_number].free_cells;
+  std::size_t& free_cells = free_lists_[span.class_number].free_cells;
   const std::size_t room = span.owners.size() - span.used;
   free_cells = closed ? free_cells - room : free_cells + room;
   list(block);
@@ -103,7 +105,7 @@ bool CellAllocator::open_span(std::uint32_t block, unsigned class_number) {
       Span{.class_number = class_number,
            .free_bits = std::vector<std::uint64_t>((shape.cells + 63U) / 64, UINT64_MAX),
            .owners = std::vector<ItemId>(shape.cells, kNoItem)});
-  shelves_[class_number].free_cells += shape.cells;
+  free_lists_[class_number].free_cells += shape.cells;
   list(block);
   return true;
 }

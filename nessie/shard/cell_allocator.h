@@ -7,12 +7,12 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/log.h"
+#include "format/item.h"
 
 namespace nessie::internal {
 
-/// Deals out the cells of a row of blocks, for one writer, and remembers whose each is. It touches
-/// no memory of theirs, so it serves for a node's region and for a coded heap alike.
+/// A slab allocator for one writer, which also records the item that owns each cell. It keeps its
+/// state outside the blocks, so it serves for a shard's region and for a coded heap alike.
 class CellAllocator {
  public:
   struct Span {
@@ -36,11 +36,18 @@ class CellAllocator {
   [[nodiscard]] std::optional<CellAddress> allocate(unsigned class_number, ItemId owner);
   /// Takes this very cell. Returns false if it, or its span's room, is otherwise used.
   [[nodiscard]] bool claim(CellAddress place, ItemId owner);
-  /// The cell has no owner any more, but cannot be used again before `release`.
-  void disown(CellAddress place) { spans_[place.block]->owners[place.cell()] = kNoItem; }
+  /// The cell must have been allocated.
+  [[nodiscard]] ItemId owner_of(CellAddress place) const {
+    return spans_[place.block]->owners[place.cell()];
+  }
+  /// Takes the cell from `owner`. It cannot be used again before `release`.
+  void disown(CellAddress place, ItemId owner) {
+    ROCKET_CHECK(owner_of(place) == owner);
+    spans_[place.block]->owners[place.cell()] = kNoItem;
+  }
   void release(CellAddress place);
 
-  /// The one that has the byte at `offset`.
+  /// The extent that has the byte at `offset`.
   [[nodiscard]] Extent extent_at(std::uint64_t offset) const;
 
   [[nodiscard]] std::uint32_t blocks() const { return blocks_; }
@@ -62,13 +69,13 @@ class CellAllocator {
   [[nodiscard]] std::size_t free_blocks() const { return free_blocks_; }
   /// In spans that are not closed.
   [[nodiscard]] std::size_t free_cells(unsigned class_number) const {
-    return shelves_[class_number].free_cells;
+    return free_lists_[class_number].free_cells;
   }
 
  private:
   static constexpr std::uint32_t kNoHead = UINT32_MAX;
 
-  struct Shelf {
+  struct FreeList {
     std::vector<std::uint32_t> spans;  ///< That had room when they were listed.
     std::size_t free_cells = 0;
   };
@@ -85,7 +92,7 @@ class CellAllocator {
   std::pair<std::uint32_t, std::uint32_t> fence_{};
   std::vector<std::unique_ptr<Span>> spans_;  ///< By block.
   std::vector<std::uint32_t> heads_;          ///< By block.
-  std::vector<Shelf> shelves_;                ///< By class.
+  std::vector<FreeList> free_lists_;          ///< By class.
 };
 
 }  // namespace nessie::internal

@@ -5,21 +5,32 @@
 #include <string_view>
 #include <vector>
 
+#include "format/cuckoo_search.h"
+#include "protocol/message.h"
 #include "rocketnet/region.h"
 #include "shard/cell_allocator.h"
 
 namespace nessie::internal {
 
-/// A key, as the log last had it. Readers see the key's slot, which lags while it is `busy`.
+/// What every owned shard of a store has in common.
+struct StoreShape {
+  std::uint64_t id = 0;  ///< Seeds the hash that routes keys and goes into checksums.
+  unsigned shards = 1;
+  /// A shard keeps within these two, so that it fits on any node that may take it over.
+  std::uint64_t memory_bytes = UINT64_MAX;
+  std::uint64_t slots = UINT64_MAX;
+};
+
+/// A key's state as of its last logged change. Readers see its slot, which lags while it is `busy`.
 struct Item {
   enum class State : std::uint8_t { kFree, kLive, kUnrestored, kLost };
 
   std::uint64_t hash = 0;
   CellAddress place;  ///< Of its entry, which has the key whatever the state.
-  CellAddress coded;
+  CellAddress coded;  ///< In its coded heap, if it is in one. The replicating sink sets it.
   SchemeCode scheme = 0;
   State state = State::kFree;
-  bool busy = false;  ///< A change to it waits for the followers.
+  bool busy = false;  ///< A change to it waits for the sinks.
   bool expiring = false;
 
   [[nodiscard]] bool in_coded_heap() const {
@@ -27,8 +38,8 @@ struct Item {
   }
 };
 
-/// A home's keys. It writes the node's region with plain stores, in the format that clients read,
-/// since in a store with etcd nobody else may write there.
+/// The cuckoo index and the entries of an owned shard. It writes the shard's region with plain
+/// stores, in the format that clients read, since nobody else may write there.
 class HashIndex {
  public:
   /// The keys of one scheme.
@@ -37,9 +48,9 @@ class HashIndex {
     CellAllocator coded_heap{kCodedBlocks};
   };
 
-  /// `facts` must have the node's number. It keeps within what every node of `cluster_config` could
-  /// hold.
-  HashIndex(rocketnet::Region region, const NodeInfo& facts, const ClusterConfig& cluster_config);
+  /// `facts` must have the shard's number.
+  HashIndex(rocketnet::Region region, const NodeInfo& facts, const StoreShape& store,
+            std::uint64_t seed);
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
   [[nodiscard]] const NodeInfo& facts() const { return facts_; }
@@ -52,13 +63,15 @@ class HashIndex {
   [[nodiscard]] ItemId add(std::uint64_t hash);
   /// Empties its slot, and frees its id.
   void remove(ItemId id);
-  /// One that is in the way of a key with this hash, or kNoItem.
-  [[nodiscard]] ItemId rival(std::uint64_t hash);
+  /// An item whose erasure would make room for a key with this hash, or kNoItem.
+  [[nodiscard]] ItemId eviction_candidate(std::uint64_t hash);
 
-  /// For a new home: enters a key under the id that it had. Seat them all after the last.
-  [[nodiscard]] bool adopt(const Change& change);
-  /// Gives those items slots. If one finds none, `change_salt` and start again from the first.
-  [[nodiscard]] bool seat_range(ItemId first, ItemId end);
+  /// Enters a key of an earlier owner under the id that it had, without its value or a slot. Ids
+  /// must rise. Returns false if they do not, or if the key does not fit.
+  [[nodiscard]] bool adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddress coded,
+                           Item::State state);
+  /// Gives adopted items slots. If one finds none, `change_salt` and start again from the first.
+  [[nodiscard]] bool assign_slots(ItemId first, ItemId end);
   void change_salt();
 
   [[nodiscard]] ItemId id_limit() const { return static_cast<ItemId>(items_.size()); }
@@ -67,8 +80,8 @@ class HashIndex {
   void update(ItemId id, const Item& after);
 
   /// What readers find for the item.
-  [[nodiscard]] Slot published(ItemId id) const { return slot(seat_of(id)); }
-  /// Lets them find what it is now.
+  [[nodiscard]] Slot published(ItemId id) const { return slot(slot_of(id)); }
+  /// Points the item's slot at its present entry.
   void publish(ItemId id);
 
   [[nodiscard]] CellAllocator& cells() { return cells_; }
@@ -82,14 +95,21 @@ class HashIndex {
     return {cell(place) + header(place).head_bytes(), header(place).value_bytes};
   }
   void write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value);
-  /// Frees a cell that nothing points to, once the grace period has passed.
-  void retire(CellAddress place);
-  /// Does that for those that are due. Returns whether there were any.
+
+  /// Gives up a cell of `owner` that no slot points to. Readers may still be reading it, so it is
+  /// freed only by `start_grace_period` and, when that has passed, `recycle`.
+  void retire(CellAddress place, ItemId owner);
+  [[nodiscard]] bool has_newly_retired() const {
+    return dated_count_ < freed_count_ + retired_.size();
+  }
+  /// `now` must have been read after the cells were retired.
+  void start_grace_period(Time now);
+  /// Frees the retired cells that are due. Returns whether there were any.
   bool recycle(Time now);
   /// When the next are due, or `Time::max()`.
   [[nodiscard]] Time recycle_at();
 
-  // compaction.cc
+  // hash_index_compaction.cc
   /// Moves entries so that there will be room for this class after the grace period, if it can.
   void compact(unsigned class_number);
   /// How many blocks one round of compaction or eviction aims to free.
@@ -110,10 +130,8 @@ class HashIndex {
     std::uint64_t count = 0;
     Time due;
   };
-  struct Hop {
-    std::uint64_t slot = 0;
-    std::size_t parent = 0;
-  };
+  /// The `SlotReader` of `search_`.
+  struct LocalSlots;
 
   [[nodiscard]] std::byte* cell(CellAddress place) const {
     return region_.data() + facts_.layout.entry_offset(place);
@@ -121,8 +139,8 @@ class HashIndex {
   [[nodiscard]] KeySlots slots_of(std::uint64_t hash) const;
   [[nodiscard]] Slot slot(std::uint64_t number) const;
   void set_slot(std::uint64_t number, Slot content);
-  [[nodiscard]] std::uint64_t seat_of(ItemId id) const;
-  [[nodiscard]] bool seat(ItemId id);
+  [[nodiscard]] std::uint64_t slot_of(ItemId id) const;
+  [[nodiscard]] bool assign_slot(ItemId id);
   void tally(const Item& item, std::uint64_t sign);
 
   [[nodiscard]] bool empty_sparse_spans(std::size_t budget);
@@ -133,18 +151,18 @@ class HashIndex {
   NodeInfo facts_;
   SlotFormat format_;
   Random random_;
-  std::uint64_t most_keys_;
+  std::uint64_t max_keys_;
   CellAllocator cells_;
 
   std::vector<Item> items_;
-  std::vector<ItemId> spare_ids_;
-  std::vector<ItemId> seats_;  ///< Whose each slot is, though its word may be EMPTY still.
-  std::vector<Hop> search_;
+  std::vector<ItemId> free_ids_;
+  std::vector<ItemId> slot_owners_;  ///< By slot. The slot's word may still be EMPTY.
+  CuckooSearch search_;
   std::map<SchemeCode, Group> groups_;
   std::uint64_t unrestored_ = 0;
   std::uint64_t expiring_ = 0;
 
-  Queue<CellAddress> limbo_;
+  Queue<CellAddress> retired_;
   Queue<Batch> batches_;
   std::uint64_t freed_count_ = 0;
   std::uint64_t dated_count_ = 0;

@@ -1,5 +1,5 @@
-// How memory moves between size classes at a home. Followers hear nothing of it: they know a key by
-// its id and its place in a coded heap, and neither changes.
+// How memory moves between size classes in an owned shard. Sinks hear nothing of it: they know a
+// key by its id and its place in a coded heap, and neither changes.
 
 #include <algorithm>
 
@@ -92,7 +92,7 @@ bool HashIndex::evacuate(std::uint32_t block) {
     write_entry(*place, header(old), key(old),
                 item.state == Item::State::kLive ? value(old) : Bytes());
     publish(id);
-    retire(old);
+    retire(old, id);
     ++counts.compacted;
   }
   return true;

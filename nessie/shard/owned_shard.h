@@ -3,55 +3,32 @@
 #include <string>
 #include <vector>
 
-#include "replication/home/loss_tracker.h"
-#include "replication/home/repairer.h"
+#include "shard/mutation_log.h"
+#include "shard/ownership.h"
 
 namespace nessie::internal {
 
-/// The data role: takes a shard over, and then runs the operations on its keys.
+/// A shard that only its node writes. Each write goes through the `MutationLog`, so it can be
+/// replicated before any reader sees it. Clients still read one-sidedly. Use it from one thread.
 class OwnedShard {
  public:
-  OwnedShard(NodeContext& site, Lines& lines, rocketnet::Region region, const NodeInfo& facts);
+  /// `scheduler` and `ownership` must outlive it, and the scheduler's tasks must be cancelled
+  /// first. `region` is untouched, and as `info` describes it. `seed` decides the versions.
+  OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Region region,
+             const NodeInfo& info, const StoreShape& store, std::uint64_t seed);
 
-  /// Whether it has taken over, and may answer now.
-  [[nodiscard]] bool serving(Time now) const {
-    return taken_over_ && !stopping_ && site_.standing->may_serve(now);
-  }
-  [[nodiscard]] Error why_not_serving() const;
-  [[nodiscard]] bool wiped() const { return loss_tracker_.wiped() != 0; }
-  /// While it is stopped it refuses operations, so its keys are final once it is idle.
-  void set_stopped(bool stopped) { stopping_ = stopped; }
-  [[nodiscard]] bool idle() const { return writer_.idle(); }
-  /// Whether it does not serve yet.
-  [[nodiscard]] bool recovering() const {
-    return !taken_over_ || Clock::now() < site_.standing->serve_from;
-  }
-  /// Whether it has had to give up on taking over.
-  [[nodiscard]] bool failed() const { return failed_; }
-  /// Whether its donor has unprotected keys that it has yet to fetch.
-  [[nodiscard]] bool depends_on_donor();
-
-  /// A kOperate. If it has to wait, it is copied.
+  /// Runs a client's operation and replies, now or in a later `advance`. It copies what must wait.
   void operate(Responder responder, const Message& message, Bytes key, Bytes value);
-  /// Another home's kFetchData and kUnpin, in lending.cc.
-  [[nodiscard]] Result<std::string> lend(unsigned responder, Bytes body);
-  void unpin(unsigned responder, Bytes body);
-
-  /// Its successor's kHandOver, in donation.cc.
-  [[nodiscard]] std::string list_keys(ItemId first);
-  [[nodiscard]] Result<std::string> copy_values(Bytes ids, std::uint32_t start);
-
-  [[nodiscard]] Donor& donor() { return donor_; }
-  /// After the site's fibers have run: commits, goes on with what was waiting, and feeds the
-  /// followers. Returns when to call it again at the latest.
-  Time advance(Time now);
-
-  [[nodiscard]] HashIndex& table() { return table_; }
-  /// Adds its statistics, state and tallies.
-  void report(NodeStatus& status);
-  void report(NodeCondition& condition) const;
-  /// Counts its keys in slices, leaving out those that have expired. In room.cc.
+  /// Commits, recycles cells, and retries the waiting operations, at once if `unblocked` says that
+  /// they may get further. Returns when to call it again at the latest.
+  Time advance(Time now, bool unblocked = false);
+  /// Counts the keys in slices, leaving out those that have expired.
   Task<std::uint64_t> count_unexpired();
+
+  [[nodiscard]] HashIndex& index() { return index_; }
+  [[nodiscard]] const HashIndex& index() const { return index_; }
+  [[nodiscard]] MutationLog& log() { return log_; }
+  [[nodiscard]] const MutationLog& log() const { return log_; }
 
  private:
   struct Request {
@@ -60,58 +37,49 @@ class OwnedShard {
     std::string_view key;
     Bytes value;
     Time arrived;
-    ItemId victim = kNoItem;  ///< Evicted to give it a slot.
+    ItemId victim = kNoItem;  ///< The item that was evicted to give it a slot.
   };
-  struct Parked {
+  /// A request that has to wait, with a copy of its key and value.
+  struct WaitingRequest {
     Request request;
     std::vector<std::byte> storage;
   };
-  /// What a write is to leave.
-  struct Draft {
-    Outcome outcome;
-    Bytes value;
-    std::string digits;
-  };
-  enum class Turn : std::uint8_t { kDone, kWait };
+  enum class Progress : std::uint8_t { kDone, kWait };
 
-  static Turn refuse(const Request& request, const Error& error);
-  Task<> begin();
-  Task<> release_donor();
-  void retry_parked(Time now);
+  static Progress refuse(const Request& request, const Error& error);
+  /// Reads the clock anew, as every check of a lease or start of a grace period must.
+  Time read_clock();
+  Task<> sleep(Duration delay);
+  void retry_waiting(Time now);
 
-  // operations.cc
-  Turn attempt(Request& request, Time now);
-  Turn read(const Request& request, ItemId id, std::uint64_t hash);
-  Turn write(Request& request, ItemId id, std::uint64_t hash, Time now);
-  [[nodiscard]] Result<Scheme> choose_scheme(const Message& message,
-                                             const EntryHeader* source) const;
-  [[nodiscard]] Result<void> draft(const Request& request, const Item* source, Draft& draft);
-  Turn store(Request& request, ItemId id, std::uint64_t hash, const Draft& draft, Time now);
+  // owned_shard_operations.cc
+  Progress attempt(Request& request, Time now);
+  Progress read(const Request& request, ItemId id, std::uint64_t hash);
+  Progress write(Request& request, ItemId id, std::uint64_t hash, Time now);
+  [[nodiscard]] Result<Mutation> prepare(const Write& write, const Item* present);
+  Progress store(Request& request, ItemId id, std::uint64_t hash, const Mutation& mutation,
+                 Time now);
 
-  // room.cc
-  Turn make_room(const Request& request, unsigned class_number, Time now);
-  Turn make_slot(Request& request, std::uint64_t hash);
+  // owned_shard_eviction.cc
+  Progress make_room(const Request& request, unsigned class_number, Time now);
+  Progress make_slot(Request& request, std::uint64_t hash);
   void evict(std::uint32_t blocks);
   bool discard(ItemId id, std::uint64_t& count);
   Task<> expire_for_ever();
 
-  NodeContext& site_;
-  HashIndex table_;
-  Replicator replicator_;
-  LossTracker loss_tracker_;
-  MutationLog writer_;
-  Donor donor_;
-  Repairer repairer_;
-  Random random_{entropy()};
-  bool taken_over_ = false;
-  bool failed_ = false;
-  bool stopping_ = false;
+  Scheduler& scheduler_;
+  Ownership& ownership_;
+  const std::uint64_t store_id_;
+  Random random_;
+  HashIndex index_;
+  MutationLog log_{index_};
+  std::string digits_;  ///< The value of the increment that is being prepared.
 
-  std::vector<Parked> parked_;
-  std::size_t parked_bytes_ = 0;
+  std::vector<WaitingRequest> waiting_;
+  std::size_t waiting_bytes_ = 0;
   Time retry_at_{};
   Time make_room_at_{};
-  std::uint32_t hand_ = 0;  ///< Where eviction goes on.
+  std::uint32_t eviction_cursor_ = 0;  ///< The next block to evict from.
 };
 
 }  // namespace nessie::internal

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "shard/owned_shard.h"
+#include "replication/home/replicated_shard.h"
 
 namespace nessie::internal {
 
-std::string OwnedShard::list_keys(ItemId first) {
+std::string ReplicatedShard::list_keys(ItemId first) {
   std::string reply = site_.replies.take();
   reply.resize(sizeof(ItemId));
   ItemId id = first;
@@ -21,7 +21,7 @@ std::string OwnedShard::list_keys(ItemId first) {
   return reply;
 }
 
-Result<std::string> OwnedShard::copy_values(Bytes ids, std::uint32_t start) {
+Result<std::string> ReplicatedShard::copy_values(Bytes ids, std::uint32_t start) {
   std::string reply = site_.replies.take();
   while (const auto id = take<ItemId>(ids)) {
     if (reply.size() > kHandOverPieceBytes) return fail(garbled());

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "shard/owned_shard.h"
+#include "replication/home/replicated_shard.h"
 
 namespace nessie::internal {
 namespace {
@@ -13,7 +13,7 @@ std::uint32_t pin_holder(unsigned responder, const DataRequest& request) {
 
 }  // namespace
 
-Result<std::string> OwnedShard::lend(unsigned responder, Bytes body) {
+Result<std::string> ReplicatedShard::lend(unsigned responder, Bytes body) {
   if (!taken_over_) return fail(why_not_serving());
   const auto request = take<DataRequest>(body);
   const auto ranges = take_ranges(body);
@@ -50,7 +50,7 @@ Result<std::string> OwnedShard::lend(unsigned responder, Bytes body) {
   return reply;
 }
 
-void OwnedShard::unpin(unsigned responder, Bytes body) {
+void ReplicatedShard::unpin(unsigned responder, Bytes body) {
   if (const auto request = take<DataRequest>(body))
     replicator_.unpin(pin_holder(responder, *request));
 }

@@ -175,7 +175,7 @@ void Repairer::give_up(ItemId id, Bytes residue) {
                    "some values are lost, since more nodes failed than their scheme survives; "
                    "`nessie status` counts them");
   }
-  writer_.give_up(id, residue);
+  writer_.mark_lost(id, residue);
   progressed_ = true;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "replication/code/code.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -15,8 +17,9 @@ constexpr unsigned kItemsPerSlice = 16384;
 constexpr Duration kHeartbeat = std::chrono::milliseconds(200);
 constexpr Duration kMaxPin = std::chrono::seconds(5);
 
-}  // namespace
+static_assert(Catalogue::kMaxExtra == kMaxDepth);
 
+/// The item as a change, with its value if a follower needs that.
 Change describe(HashIndex& table, ItemId id) {
   const Item& item = table.item(id);
   Change change;
@@ -38,6 +41,8 @@ Change describe(HashIndex& table, ItemId id) {
   }
   return change;
 }
+
+}  // namespace
 
 Replicator::Replicator(NodeContext& site, HashIndex& table, Lines& lines)
     : site_(site), table_(table), feeds_(follower_count(site.cluster_config())) {
@@ -96,16 +101,58 @@ Result<void> Replicator::admits(unsigned depth) const {
   return {};
 }
 
-std::uint64_t Replicator::append(Change change) {
-  change.record.sequence = ++sequence_;
-  logged_bytes_ += sizeof(Record) + change.key.size() + change.fresh.size() + change.stale.size();
+/// Also gives the value its cell in a coded heap. The change borrows from the index and `delta_`.
+Change Replicator::encode_change(const LogRecord& record) {
+  const Item& before = record.before;
+  Item& after = table_.item(record.id);
+  bool same_cell = false;
+  if (after.in_coded_heap()) {
+    const unsigned class_number = class_for(table_.header(after.place).value_bytes);
+    same_cell = before.in_coded_heap() && before.scheme == after.scheme &&
+                &before.coded.shape() == &size_class(class_number);
+    if (!same_cell) {
+      // A coded heap has a thousand times the room of the largest node.
+      after.coded = table_.group(after.scheme).coded_heap.allocate(class_number, record.id).value();
+    }
+  }
+
+  // Followers that the old scheme had and the new one has not take this as the key's erasure.
+  Change change = describe(table_, record.id);
+  change.record.sequence = record.sequence;
+  change.record.depth = static_cast<std::uint8_t>(record.depth);
+  if (same_cell) {
+    Bytes shorter = record.old_value;
+    if (shorter.size() > change.fresh.size()) std::swap(shorter, change.fresh);
+    delta_.assign(change.fresh.begin(), change.fresh.end());
+    xor_into(std::span(delta_).first(shorter.size()), shorter);
+    change.fresh = delta_;
+    change.record.fresh_bytes = static_cast<std::uint32_t>(delta_.size());
+  } else if (before.in_coded_heap()) {
+    table_.group(before.scheme).coded_heap.disown(before.coded, record.id);
+    vacated_.push({record.sequence, before.scheme, before.coded});
+    change.record.stale_scheme = before.scheme;
+    change.record.stale_coded = before.coded;
+    change.stale = record.old_value;
+    change.record.stale_bytes = static_cast<std::uint32_t>(change.stale.size());
+  }
+  return change;
+}
+
+std::size_t Replicator::append(const LogRecord& record) {
+  ROCKET_CHECK(begun_ && record.sequence > sequence_ && record.depth <= followers());
+  sequence_ = record.sequence;
+  const Change change = encode_change(record);
+  const std::size_t bytes =
+      sizeof(Record) + change.key.size() + change.fresh.size() + change.stale.size();
+  logged_bytes_ += bytes;
   for (Feed& feed : std::span(feeds_).first(change.record.depth)) {
     if (feed.phase == Phase::kIdle) continue;
     feed.due = true;
     if (change.record.item < feed.cursor) change.append_to(feed.open);
     if (feed.open.size() >= kFullBatchBytes) seal(feed);
   }
-  return sequence_;
+  if (delta_.capacity() > kMiB) delta_ = std::vector<std::byte>();
+  return bytes;
 }
 
 std::uint64_t Replicator::acknowledged(unsigned depth) const {
@@ -116,13 +163,25 @@ std::uint64_t Replicator::acknowledged(unsigned depth) const {
   return least;
 }
 
-bool Replicator::has_vacancy(unsigned depth) const {
-  return std::ranges::any_of(std::span(feeds_).first(depth),
-                             [](const Feed& feed) { return feed.line->vacant(); });
+Result<void> Replicator::check_stored(unsigned depth) const {
+  const auto vacant = [](const Feed& feed) { return feed.line->vacant(); };
+  if (std::ranges::none_of(std::span(feeds_).first(depth), vacant)) return {};
+  return fail(Errc::kTimeout,
+              "unavailable: a node that the scheme needs was lost during the write, and there is "
+              "no spare, so the write may not last");
+}
+
+void Replicator::on_commit(std::uint64_t sequence) {
+  // The log also numbers the changes that go to no follower.
+  committed_ = std::min(sequence, sequence_);
+  while (!vacated_.empty() && vacated_.front().sequence <= committed_) {
+    const VacatedCell cell = vacated_.pop();
+    table_.group(cell.scheme).coded_heap.release(cell.place);
+  }
 }
 
 LogPosition Replicator::pin(std::uint32_t holder, unsigned depth) {
-  pins_[holder] = {sequence_, logged_bytes_, Clock::now() + kMaxPin};
+  pins_[holder] = {sequence_, logged_bytes_, site_.worker.now() + kMaxPin};
   for (Feed& feed : std::span(feeds_).first(depth)) feed.due |= feed.head.through < sequence_;
   return {site_.term, sequence_, site_.role};
 }

@@ -5,16 +5,17 @@
 #include <vector>
 
 #include "replication/home/peer_client.h"
-#include "shard/hash_index.h"
+#include "shard/mutation_log.h"
 
 namespace nessie::internal {
 
-/// A home's log, and a stream of it to each follower. A new follower is first sent every key that
-/// it should hold, in the order of their ids, while changes to those already sent keep flowing.
-class Replicator {
+/// The log sink that streams a shard's changes to each follower, as copies or as the XOR deltas of
+/// an erasure code. A new follower is first sent every key that it should hold, in the order of
+/// their ids, while changes to those already sent keep flowing.
+class Replicator final : public LogSink {
  public:
   /// About the most of the log that followers are made to keep.
-  static constexpr std::size_t kMaxTailBytes = 64 * kMiB;
+  static constexpr std::size_t kMaxTailBytes = MutationLog::kMaxUncommittedBytes;
 
   Replicator(NodeContext& site, HashIndex& table, Lines& lines);
 
@@ -26,18 +27,20 @@ class Replicator {
   [[nodiscard]] bool reconciled() const;
   void begin();
 
-  /// Whether a change for the first `depth` followers may be logged now. Errors: kPeerLost.
-  [[nodiscard]] Result<void> admits(unsigned depth) const;
-  /// Numbers the change, and returns the number.
-  std::uint64_t append(Change change);
-  [[nodiscard]] std::uint64_t sequence() const { return sequence_; }
-  [[nodiscard]] std::uint64_t logged_bytes() const { return logged_bytes_; }
+  // A change of depth d goes to the first d followers.
 
-  /// The last change that each of the first `depth` followers has. Vacant roles are passed over.
-  [[nodiscard]] std::uint64_t acknowledged(unsigned depth) const;
-  [[nodiscard]] bool has_vacancy(unsigned depth) const;
+  /// Errors: kPeerLost.
+  [[nodiscard]] Result<void> admits(unsigned depth) const override;
+  std::size_t append(const LogRecord& record) override;
+  /// Passes over vacant roles.
+  [[nodiscard]] std::uint64_t acknowledged(unsigned depth) const override;
+  /// Errors: kTimeout, if one of those roles is vacant.
+  [[nodiscard]] Result<void> check_stored(unsigned depth) const override;
+  void on_commit(std::uint64_t sequence) override;
+
+  /// The number of the last change that it was given.
+  [[nodiscard]] std::uint64_t sequence() const { return sequence_; }
   /// Every change up to this one has reached all its followers.
-  void set_committed(std::uint64_t sequence) { committed_ = sequence; }
   [[nodiscard]] std::uint64_t committed() const { return committed_; }
 
   /// Has the first `depth` followers learn of this moment and stay able to go back to it, for a few
@@ -82,6 +85,14 @@ class Replicator {
     Time until;
   };
 
+  /// A cell of a coded heap that a change has vacated. It can be used again once that commits.
+  struct VacatedCell {
+    std::uint64_t sequence = 0;
+    SchemeCode scheme = 0;
+    CellAddress place;
+  };
+
+  [[nodiscard]] Change encode_change(const LogRecord& record);
   void start_stream(Feed& feed, Phase phase, std::uint32_t flags);
   bool describe_items(Feed& feed, unsigned position);
   void seal(Feed& feed);
@@ -97,10 +108,9 @@ class Replicator {
   std::uint64_t committed_ = 0;
   std::uint32_t streams_ = 0;
   std::map<std::uint32_t, PinnedCut> pins_;
+  Queue<VacatedCell> vacated_;
+  std::vector<std::byte> delta_;
   Buffers buffers_;
 };
-
-/// The item as a change, with its value if a follower needs that.
-[[nodiscard]] Change describe(HashIndex& table, ItemId id);
 
 }  // namespace nessie::internal

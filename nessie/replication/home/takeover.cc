@@ -89,6 +89,12 @@ Task<std::string> fetch_page(Listing& listing, ItemId first) {
   co_return std::string(text_of(encode(kNoItem)));
 }
 
+bool adopt(HashIndex& table, const Change& change) {
+  const Record& record = change.record;
+  return table.adopt(record.item, record.entry, change.key, record.coded,
+                     record.has_value() ? Item::State::kUnrestored : Item::State::kLost);
+}
+
 Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
   NodeContext& site = listing.site;
   Task<std::string> coming = fetch_page(listing, 0);
@@ -101,7 +107,7 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
     bool adopted = true;
     while (adopted && !rest.empty()) {
       const auto change = take_change(rest, site.cluster_config());
-      adopted = change && table.adopt(*change);
+      adopted = change && adopt(table, *change);
     }
     if (adopted) continue;
     if (next != kNoItem) co_await std::move(coming);  // The line still points into its frame.
@@ -113,7 +119,7 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
   ItemId seated = 0;
   for (int salts = 0; seated < table.id_limit();) {
     const ItemId end = seated + std::min(kSlice, table.id_limit() - seated);
-    seated = table.seat_range(seated, end) ? end : 0;
+    seated = table.assign_slots(seated, end) ? end : 0;
     if (seated == 0 && ++salts == kMaxSalts) {
       co_return fail(Errc::kLimit, "the index is too small; raise --keys");
     }

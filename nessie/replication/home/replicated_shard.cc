@@ -1,0 +1,114 @@
+#include "replication/home/replicated_shard.h"
+
+#include <algorithm>
+
+#include "replication/home/takeover.h"
+#include "rocketnet/log.h"
+
+namespace nessie::internal {
+namespace {
+
+StoreShape shape_of(const ClusterConfig& config) {
+  return {config.store, config.data_nodes, config.memory_bytes, config.slots};
+}
+
+}  // namespace
+
+ReplicatedShard::ReplicatedShard(NodeContext& site, Lines& lines, rocketnet::Region region,
+                                 const NodeInfo& facts)
+    : site_(site),
+      shard_(site.scheduler, *this, std::move(region), facts, shape_of(site.cluster_config()),
+             site.worker.random_seed()),
+      replicator_(site, table_, lines),
+      loss_tracker_(site, table_, replicator_),
+      donor_(site),
+      repairer_(site, lines, table_, replicator_, shard_.log(), donor_) {
+  shard_.log().add_sink(replicator_, 1);
+  site.scheduler.spawn(begin());
+}
+
+Task<> ReplicatedShard::begin() {
+  const Result<void> done = co_await take_over(site_, table_, replicator_, loss_tracker_, donor_);
+  if (!done) {
+    rocketnet::log(rocketnet::LogLevel::kError,
+                   done.error().within("cannot take the role over; stop this node").message());
+    failed_ = true;
+    co_return;
+  }
+  shard_.log().continue_after(replicator_.sequence());
+  taken_over_ = true;
+  repairer_.start();
+  while (!donor_.gone() && table_.unrestored() > 0) {
+    co_await site_.pause(std::chrono::milliseconds(10));
+  }
+  co_await donor_.release();
+}
+
+bool ReplicatedShard::depends_on_donor() {
+  return !site_.accepts_loss() && !donor_.gone() && (!taken_over_ || table_.unrestored() > 0) &&
+         (site_.cluster_config().inventories[site_.role].depths & 1) != 0;
+}
+
+Result<void> ReplicatedShard::check_serving(Time now) const {
+  if (taken_over_ && !stopping_ && site_.standing->may_serve(now)) return {};
+  return fail(why_not_serving());
+}
+
+Error ReplicatedShard::why_not_serving() const {
+  if (stopping_) return {Errc::kPeerLost, "unavailable: the key's node is stopping"};
+  if (recovering()) {
+    return {Errc::kPeerLost, "unavailable: the key's node is still taking over"};
+  }
+  return {Errc::kPeerLost,
+          "unavailable: the key's node has lost touch with etcd; check that etcd is running"};
+}
+
+Result<Scheme> ReplicatedShard::choose_scheme(std::optional<Scheme> requested) const {
+  const Catalogue& catalogue = site_.cluster_config().catalogue;
+  if (!requested) return catalogue.default_scheme;
+  const Catalogue::Entry* const listed = catalogue.find(*requested);
+  if (listed != nullptr && !listed->closing) return *requested;
+  return fail(Errc::kUnsupported, "the store does not have the scheme " + to_string(*requested) +
+                                      "; create it with `nessie scheme create`");
+}
+
+Time ReplicatedShard::advance(Time now) {
+  if (taken_over_) loss_tracker_.tick(now);
+  const Time next = shard_.advance(now, repairer_.progressed());
+  return replicator_.flush(now) ? now : next;
+}
+
+void ReplicatedShard::report(NodeCondition& condition) const {
+  condition.serving = !recovering();
+  condition.restored = taken_over_ && table_.unrestored() == 0;
+  condition.depths = loss_tracker_.held();
+}
+
+void ReplicatedShard::report(NodeStatus& status) {
+  status.statistics = table_.measure();
+  status.statistics->wiped = wiped() ? 1 : 0;
+  for (const auto& [scheme, group] : table_.groups()) {
+    status.statistics->lost_keys += group.tally.lost_keys;
+    auto row = std::ranges::find(status.schemes, scheme_of(scheme), &SchemeStatus::scheme);
+    if (row == status.schemes.end() && group.tally.keys == 0) continue;
+    if (row == status.schemes.end()) row = status.schemes.insert(row, {scheme_of(scheme)});
+    for (const auto count : kSchemeCounts) (*row).*count += group.tally.*count;
+  }
+  for (SchemeStatus& row : status.schemes) {
+    for (unsigned position = 0; position < row.scheme.extra; ++position) {
+      const PeerClient& line = replicator_.line(position);
+      const bool reliable = replicator_.whole(position) && line.up() &&
+                            site_.standing->is_present(line.holder().holder);
+      row.tolerance += reliable ? 1 : 0;
+    }
+    if (row.unrestored_keys > 0 && row.tolerance > 0) --row.tolerance;
+    row.wiped_homes = loss_tracker_.wiped() >> row.scheme.extra & 1;
+  }
+  if (recovering()) {
+    status.state = NodeState::kRecovering;
+  } else if (table_.unrestored() > 0) {
+    status.state = NodeState::kRepairing;
+  }
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <string>
+
+#include "replication/home/loss_tracker.h"
+#include "replication/home/repairer.h"
+#include "shard/owned_shard.h"
+
+namespace nessie::internal {
+
+/// A data role: an `OwnedShard` that is held under a lease and logs to its followers. It first
+/// takes the shard over from the role's last holder, and repairs the values while it serves.
+class ReplicatedShard final : private Ownership {
+ public:
+  ReplicatedShard(NodeContext& site, Lines& lines, rocketnet::Region region, const NodeInfo& facts);
+
+  /// Succeeds if it has taken over, and may answer at `now`. Errors: kPeerLost.
+  [[nodiscard]] Result<void> check_serving(Time now) const override;
+  [[nodiscard]] bool wiped() const { return loss_tracker_.wiped() != 0; }
+  /// While it is stopped it refuses operations, so its keys are final once it is idle.
+  void set_stopped(bool stopped) { stopping_ = stopped; }
+  [[nodiscard]] bool idle() const { return shard_.log().idle(); }
+  /// Whether it does not serve yet.
+  [[nodiscard]] bool recovering() const {
+    return !taken_over_ || site_.worker.now() < site_.standing->serve_from;
+  }
+  /// Whether it has had to give up on taking over.
+  [[nodiscard]] bool failed() const { return failed_; }
+  /// Whether its donor has unprotected keys that it has yet to fetch.
+  [[nodiscard]] bool depends_on_donor();
+
+  /// Another home's kFetchData and kUnpin, in lending.cc.
+  [[nodiscard]] Result<std::string> lend(unsigned responder, Bytes body);
+  void unpin(unsigned responder, Bytes body);
+
+  /// Its successor's kHandOver, in donation.cc.
+  [[nodiscard]] std::string list_keys(ItemId first);
+  [[nodiscard]] Result<std::string> copy_values(Bytes ids, std::uint32_t start);
+
+  [[nodiscard]] OwnedShard& shard() { return shard_; }
+  [[nodiscard]] Donor& donor() { return donor_; }
+  /// Advances the shard and feeds the followers. Returns when to call it again at the latest.
+  Time advance(Time now);
+
+  /// Adds its statistics, state and tallies.
+  void report(NodeStatus& status);
+  void report(NodeCondition& condition) const;
+
+ private:
+  Task<> begin();
+  [[nodiscard]] Error why_not_serving() const;
+
+  [[nodiscard]] Result<Scheme> choose_scheme(std::optional<Scheme> requested) const override;
+  [[nodiscard]] bool admits(unsigned depth) override { return loss_tracker_.admits(depth); }
+  [[nodiscard]] bool may_have_lost(std::uint64_t hash) const override {
+    return loss_tracker_.doubts(hash);
+  }
+  void note_erased(std::uint64_t hash) override { loss_tracker_.note_erased(hash); }
+  void restore_first(ItemId id) override { repairer_.want(id); }
+
+  NodeContext& site_;
+  OwnedShard shard_;
+  HashIndex& table_ = shard_.index();
+  Replicator replicator_;
+  LossTracker loss_tracker_;
+  Donor donor_;
+  Repairer repairer_;
+  bool taken_over_ = false;
+  bool failed_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace nessie::internal

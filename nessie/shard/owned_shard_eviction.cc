@@ -1,0 +1,115 @@
+// What an owned shard does when it is full, and with keys that have expired. It erases keys through
+// the log like any other write, so that the sinks forget them too.
+
+#include <algorithm>
+
+#include "format/rules.h"
+#include "shard/owned_shard.h"
+
+namespace nessie::internal {
+
+OwnedShard::Progress OwnedShard::make_room(const Request& request, unsigned class_number,
+                                           Time now) {
+  const Duration grace(index_.facts().grace_ns);
+  const std::uint32_t blocks = size_class(class_number).blocks;
+  if (blocks > index_.cells().blocks()) return refuse(request, memory_full());
+  // What one round sets free is not free before the grace period is over.
+  if (now >= make_room_at_) {
+    const std::uint64_t compacted = index_.counts.compacted;
+    const bool evicts = index_.facts().evicts != 0;
+    if (evicts) {
+      evict(std::max(blocks, index_.blocks_per_round()));
+    } else {
+      index_.compact(class_number);
+    }
+    if (evicts || index_.counts.compacted != compacted) {
+      make_room_at_ = now + grace + grace / 4 + std::chrono::milliseconds(1);
+    }
+  }
+  const bool may_free_more =
+      index_.recycle_at() != Time::max() || !log_.idle() || now < make_room_at_;
+  const bool within_timeout = now - request.arrived < std::chrono::milliseconds(250) + 3 * grace;
+  return index_.facts().evicts != 0 || (may_free_more && within_timeout)
+             ? Progress::kWait
+             : refuse(request, memory_full());
+}
+
+OwnedShard::Progress OwnedShard::make_slot(Request& request, std::uint64_t hash) {
+  if (index_.facts().evicts == 0) return refuse(request, index_full());
+  // Its last victim may only be waiting for the sinks.
+  if (request.victim == kNoItem || !index_.item(request.victim).busy) {
+    request.victim = index_.eviction_candidate(hash);
+    discard(request.victim, index_.counts.evicted);
+    retry_at_ = {};
+  }
+  return Progress::kWait;
+}
+
+void OwnedShard::evict(std::uint32_t blocks) {
+  CellAllocator& cells = index_.cells();
+  if (eviction_cursor_ + blocks > cells.blocks()) eviction_cursor_ = 0;
+  for (const std::uint32_t end = eviction_cursor_ + blocks; eviction_cursor_ < end;) {
+    const auto head = cells.head_of(eviction_cursor_++);
+    if (!head) continue;
+    const CellAllocator::Span& span = *cells.span(*head);
+    eviction_cursor_ = *head + span.shape().blocks;
+    bool emptied = true;
+    for (const ItemId id : span.owners) {
+      emptied = (id == kNoItem || discard(id, index_.counts.evicted)) && emptied;
+    }
+    cells.set_closed(*head, emptied);
+  }
+}
+
+/// Erases the item and counts it, unless that cannot be done now.
+bool OwnedShard::discard(ItemId id, std::uint64_t& count) {
+  if (id == kNoItem) return false;
+  const Item& item = index_.item(id);
+  if (item.state == Item::State::kFree || item.busy || log_.congested() ||
+      (item.state == Item::State::kUnrestored && is_coded(item.scheme)) ||
+      !log_.admits(depth_of(item.scheme))) {
+    return false;
+  }
+  ownership_.note_erased(item.hash);
+  log_.replace(id, std::nullopt);
+  ++count;
+  return true;
+}
+
+Task<std::uint64_t> OwnedShard::count_unexpired() {
+  constexpr ItemId kSlice = 16384;
+  constexpr ItemId kAhead = 8;
+  std::uint64_t keys = 0;
+  const Expiry now = expires_in({});
+  for (ItemId id = 0; id < index_.id_limit(); ++id) {
+    const Item& soon = index_.item(std::min(id + kAhead, index_.id_limit() - 1));
+    if (soon.expiring) __builtin_prefetch(&index_.header(soon.place));
+    const Item& item = index_.item(id);
+    const bool expired = item.expiring && index_.header(item.place).expiry() <= now;
+    keys += item.state != Item::State::kFree && !expired ? 1 : 0;
+    if ((id + 1) % kSlice == 0) co_await sleep({});
+  }
+  co_return keys;
+}
+
+Task<> OwnedShard::expire_for_ever() {
+  using std::chrono::milliseconds;
+  constexpr ItemId kSlice = 4096;
+  for (;;) {
+    co_await sleep(milliseconds(250));
+    for (ItemId id = 0; id < index_.id_limit() && index_.expiring() > 0 &&
+                        ownership_.check_serving(read_clock());) {
+      const std::uint64_t before = index_.counts.expired;
+      const Expiry now = expires_in({});
+      for (const ItemId end = std::min(id + kSlice, index_.id_limit()); id < end; ++id) {
+        const Item& item = index_.item(id);
+        if (item.expiring && index_.header(item.place).expiry() <= now) {
+          discard(id, index_.counts.expired);
+        }
+      }
+      co_await sleep(milliseconds(index_.counts.expired != before ? 1 : 20));
+    }
+  }
+}
+
+}  // namespace nessie::internal
