@@ -34,7 +34,7 @@ class FdMessage {
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
   }
 
-  /// The descriptors that were received, which the caller must close.
+  /// Returns the descriptors that were received, which the caller must close.
   [[nodiscard]] std::span<const int> attached() const {
     const cmsghdr* const rights = CMSG_FIRSTHDR(&header_);
     if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return {};

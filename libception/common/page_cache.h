@@ -9,7 +9,7 @@
 
 #include "common/protocol.h"
 
-// Dealings with the page cache that the shim and Reception have in common.
+// The page-cache operations that the shim and Reception share.
 
 namespace libception {
 
@@ -21,16 +21,16 @@ inline void advise(int descriptor, Range range, std::uint64_t piece = kSafeAdvic
   }
 }
 
-/// Whether the byte at `offset` is cached. Unlike `mincore` this tells every user the truth, but
-/// a miss starts a small read, and so costs a seek.
+/// Whether the byte at `offset` is cached. Unlike `mincore` this is accurate for every user, but a
+/// miss starts a small read, and so costs a seek.
 inline bool readable_at_once(int descriptor, std::uint64_t offset) {
   char byte = 0;
   const iovec into{.iov_base = &byte, .iov_len = 1};
   return ::syscall(SYS_preadv2, descriptor, &into, 1L, offset, 0L, RWF_NOWAIT) == 1;
 }
 
-/// Whether a descriptor opened this way reads through the cache, and does nothing else. One that
-/// can write is never borrowed: while it is open, the file cannot be run and is not seen as closed.
+/// Whether a descriptor is read-only and uses the page cache. A writable one is never passed on:
+/// while it is open, the file cannot be executed and is not seen as closed.
 inline bool only_reads_through_cache(int descriptor) {
   const long flags = ::syscall(SYS_fcntl, descriptor, F_GETFL);
   return flags >= 0 && (flags & (O_ACCMODE | O_DIRECT | O_PATH)) == O_RDONLY;

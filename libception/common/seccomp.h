@@ -10,19 +10,21 @@
 #include <optional>
 #include <string_view>
 
-// What the shim and the commands both know of seccomp. It may need nothing but libc.
+// The seccomp support that the shim and the commands share. It may use only libc.
 
 namespace libception {
 
-/// How many of a process's seccomp filters are known to let the shim's system calls pass. Filters
-/// are inherited and never removed, so a descendant that has as many has the same ones.
+/// The variable that says how many of a process's seccomp filters are known to allow the shim's
+/// system calls. Filters are inherited and never removed, so a descendant with as many has the
+/// same.
 inline constexpr const char* kSeccompVariable = "LIBCEPTION_SECCOMP_FILTERS";
 
-/// The shim exports a `bool()` of this name, which makes each of its system calls once.
-inline constexpr const char* kTrialFunction = "libception_try_system_calls";
+/// The name of the shim's exported `bool()`, which makes each of its system calls once.
+inline constexpr const char* kProbeFunction = "libception_try_system_calls";
 
-/// A thread's number of filters, from its status file, or nothing if that does not tell. It makes
-/// only the system calls with which the loader reads a library, so they have passed once already.
+/// Returns a thread's number of filters, from its status file, or nothing if that does not tell. It
+/// makes only the system calls with which the loader reads a library, so they are known to be
+/// allowed.
 inline std::optional<unsigned> count_seccomp_filters(
     const char* status_path = "/proc/thread-self/status") {
   const long file = ::syscall(SYS_openat, AT_FDCWD, status_path, O_RDONLY | O_CLOEXEC);
@@ -34,7 +36,7 @@ inline std::optional<unsigned> count_seccomp_filters(
     if (line.size() < label.size() || !std::equal(label.begin(), label.end(), line.begin())) return;
     std::from_chars(line.begin() + label.size(), line.end(), number);
   };
-  // In pieces, since the list of groups that comes first can be long, and a stack small.
+  // The file is read in pieces, since its list of groups can be long, and the stack may be small.
   std::array<char, 512> piece;
   std::array<char, 32> line;
   std::size_t length = 0;

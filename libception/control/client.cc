@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "common/report.h"
+#include "common/stats_reply.h"
 #include "common/system.h"
 #include "control/private_folder.h"
 #include "libception/control.h"
@@ -46,11 +46,11 @@ Result<Fd> dial(const std::string& path, int flags = 0) {
 Result<Stats> call(const std::string& path, const Request& request) {
   const Result<Fd> socket = dial(path);
   if (!socket) return fail(socket.error());
-  Report report;
+  StatsReply report;
   ::send(socket->get(), &request, sizeof request, MSG_NOSIGNAL);
   const ssize_t got = ::recv(socket->get(), &report, sizeof report, 0);
   if (got < 0 && errno == EAGAIN) return silent(path);
-  if (got == sizeof(Reply) && report.answer == Answer::kRefused) {
+  if (got == sizeof(Reply) && report.code == ReplyCode::kRefused) {
     return fail(Errc::kDenied, "only root and Reception's own user may change its mode");
   }
   if (got < static_cast<ssize_t>(kReportHeaderBytes) || report.magic != kMagic ||
@@ -60,8 +60,8 @@ Result<Stats> call(const std::string& path, const Request& request) {
                                      "many calls waiting");
   }
   Stats stats{static_cast<Mode>(report.mode), report.ignored, report.refused, {}};
-  const std::size_t count = (got - kReportHeaderBytes) / sizeof(Report::Device);
-  for (const Report::Device& device : std::span(report.devices).first(count)) {
+  const std::size_t count = (got - kReportHeaderBytes) / sizeof(StatsReply::Device);
+  for (const StatsReply::Device& device : std::span(report.devices).first(count)) {
     const char* const name = device.name.data();
     stats.devices.push_back({{name, ::strnlen(name, device.name.size())}, device.counters});
   }
@@ -72,9 +72,9 @@ std::vector<std::string> private_sockets() {
   std::vector<std::string> sockets;
   for (const char* const parent : kPrivateParents) {
     for (const std::filesystem::path& folder : list_folder(parent)) {
-      struct stat about {};
+      struct stat info {};
       if (folder.filename().string().starts_with(kPrivatePrefix) &&
-          ::lstat(folder.c_str(), &about) == 0 && about.st_uid == ::geteuid() &&
+          ::lstat(folder.c_str(), &info) == 0 && info.st_uid == ::geteuid() &&
           dial(folder / kPrivateSocket)) {
         sockets.push_back(folder / kPrivateSocket);
       }
@@ -92,10 +92,10 @@ std::string default_socket() {
 
 Result<std::string> find_reception() {
   const std::string usual = default_socket();
-  const Result<Fd> line = dial(usual);
-  if (line || line.error().code() != Errc::kNotFound) return usual;
+  const Result<Fd> connection = dial(usual);
+  if (connection || connection.error().code() != Errc::kNotFound) return usual;
   const auto sockets = usual == kSystemSocket ? private_sockets() : std::vector<std::string>();
-  if (sockets.empty()) return fail(line.error());
+  if (sockets.empty()) return fail(connection.error());
   if (sockets.size() == 1) return sockets.front();
   std::string list;
   for (const std::string& socket : sockets) list += " " + quote(socket);
@@ -105,15 +105,17 @@ Result<std::string> find_reception() {
 
 bool is_serving(const std::string& socket) {
   const Fd file(::open((socket + kStatusSuffix).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  Status status{};
+  StatusPage status{};
   return ::read(file.get(), &status, sizeof status) == sizeof status &&
-         status.beating(coarse_now_ms()) && dial(socket, SOCK_NONBLOCK);
+         status.has_heartbeat(coarse_now_ms()) && dial(socket, SOCK_NONBLOCK);
 }
 
-Result<Stats> read_stats(const std::string& socket) { return call(socket, {.verb = Verb::kStats}); }
+Result<Stats> read_stats(const std::string& socket) {
+  return call(socket, {.opcode = Opcode::kStats});
+}
 
 Result<void> set_mode(const std::string& socket, Mode mode) {
-  return call(socket, {.verb = Verb::kSetMode, .mode = static_cast<std::uint16_t>(mode)})
+  return call(socket, {.opcode = Opcode::kSetMode, .mode = static_cast<std::uint16_t>(mode)})
       .map([](const Stats&) {});
 }
 

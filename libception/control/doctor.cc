@@ -9,12 +9,12 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "libception/control.h"
 #include "common/protocol.h"
-#include "reception/storage.h"
-#include "rocketnet/log.h"
 #include "common/seccomp.h"
 #include "common/system.h"
+#include "libception/control.h"
+#include "reception/storage.h"
+#include "rocketnet/log.h"
 
 namespace libception {
 namespace {
@@ -50,12 +50,12 @@ Finding examine_reception(const std::string& socket) {
 }
 
 Finding examine_volume(const std::string& subject, const Volume& volume) {
-  const std::string about =
+  const std::string info =
       fmt::format("on {}, readahead {}", volume.queue_name(), format_size(volume.read_ahead));
   if (!volume.rotational) {
-    return {Verdict::kOk, subject, "not rotational, " + about + ": Libception leaves it alone"};
+    return {Verdict::kOk, subject, "not rotational, " + info + ": Libception leaves it alone"};
   }
-  Finding finding{Verdict::kOk, subject, "rotational, " + about + ": "};
+  Finding finding{Verdict::kOk, subject, "rotational, " + info + ": "};
   finding.detail += volume.read_ahead < kTunedReadAhead
                         ? "Libception will help wherever several streams compete"
                         : "already tuned for streams; Libception will help with early leavers and "
@@ -69,13 +69,13 @@ Finding examine_volume(const std::string& subject, const Volume& volume) {
 
 Finding examine_path(const std::string& path) {
   const std::string subject = printable(path);
-  struct stat about {};
+  struct stat info {};
   struct statfs system {};
-  if (::stat(path.c_str(), &about) != 0 || ::statfs(path.c_str(), &system) != 0) {
+  if (::stat(path.c_str(), &info) != 0 || ::statfs(path.c_str(), &system) != 0) {
     return {Verdict::kProblem, subject, std::generic_category().message(errno),
             "name a file, folder or block device"};
   }
-  if (const auto volume = resolve_volume(S_ISBLK(about.st_mode) ? about.st_rdev : about.st_dev)) {
+  if (const auto volume = resolve_volume(S_ISBLK(info.st_mode) ? info.st_rdev : info.st_dev)) {
     return examine_volume(subject, *volume);
   }
   if (system.f_type == TMPFS_MAGIC) {
@@ -100,7 +100,7 @@ void examine_disks(std::vector<Finding>& findings) {
   }
 }
 
-/// The numbers on one line of /proc/PID/status.
+/// Returns the numbers on one line of /proc/PID/status.
 std::vector<unsigned> numbers_of(const std::string& status, const std::string& label) {
   const std::size_t found = status.find("\n" + label + ":");
   if (found == std::string::npos) return {};
@@ -121,7 +121,7 @@ bool may_call(const fs::path& process, const struct stat& socket) {
          has("Gid", socket.st_gid) || has("Groups", socket.st_gid);
 }
 
-/// The shim maps its own file as shared for as long as it works.
+/// Whether the shim is active in a process. It maps its own file as shared for as long as it is.
 bool shim_is_working(const std::string& maps) {
   std::istringstream lines(maps);
   for (std::string line; std::getline(lines, line);) {
@@ -132,7 +132,7 @@ bool shim_is_working(const std::string& maps) {
   return false;
 }
 
-/// By what is mapped, since the loader skips a library that it may not open without failing.
+/// Finds the shim by processes' mappings, since the loader silently skips a library it cannot open.
 void examine_processes(const std::string& socket_path, std::vector<Finding>& findings) {
   enum class State { kLoaded, kShutOut, kFiltered, kOff, kWithout };
   std::map<std::pair<std::string, State>, std::string> groups;

@@ -27,8 +27,8 @@ using rocketnet::quote;
 
 constexpr const char* kShimName = "libdeception.so";
 constexpr const char* kReady = "ready";
-/// A process may fork and end while we go through the list of them, so one look is not enough.
-constexpr Duration kBetweenLooks = std::chrono::milliseconds(50);
+/// The pause between scans of /proc. One scan is not enough: a process may fork and end during it.
+constexpr Duration kScanInterval = std::chrono::milliseconds(50);
 
 Result<void> add_shim_to_preload() {
   return find_shim().map([](const std::string& shim) {
@@ -50,8 +50,8 @@ Result<fs::path> make_private_folder() {
   return fail(system_error("cannot make a folder in /dev/shm or /tmp"));
 }
 
-/// Lets go of all that was inherited, but for two descriptors, which become 3 and 4. Whoever
-/// reads the command's output must see its end, and the terminal's signals are not for us.
+/// Detaches from the terminal and closes all inherited descriptors but two, which become 3 and 4.
+/// Whoever reads the command's output must see its end, and the terminal's signals are not for us.
 void detach(int first, int second) {
   ::setsid();
   ::prctl(PR_SET_NAME, "reception");
@@ -79,8 +79,8 @@ Fd watch_for_stop_signals() {
   return Fd(::signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
-void tell(Fd pipe, std::string_view news) {
-  std::ignore = ::write(pipe.get(), news.data(), news.size());
+void write_status(Fd pipe, std::string_view status_pipe) {
+  std::ignore = ::write(pipe.get(), status_pipe.data(), status_pipe.size());
 }
 
 /// Finds processes that will call a socket but have no shim yet: they are still being loaded, or
@@ -91,16 +91,16 @@ class ChildFinder {
       : entry_(fmt::format("{}={}", kSocketVariable, socket.string()) + '\0') {}
 
   [[nodiscard]] bool exist() {
-    if (!latest_.empty() && is_heir(latest_)) return true;
+    if (!latest_.empty() && will_call(latest_)) return true;
     const std::vector<fs::path> processes = list_folder("/proc");
     const auto found =
-        std::ranges::find_if(processes, [this](auto& each) { return is_heir(each); });
+        std::ranges::find_if(processes, [this](auto& each) { return will_call(each); });
     latest_ = found == processes.end() ? fs::path() : *found;
     return !latest_.empty();
   }
 
  private:
-  [[nodiscard]] bool is_heir(const fs::path& process) const {
+  [[nodiscard]] bool will_call(const fs::path& process) const {
     // In the middle of `exec` there is a program, but no arguments and no environment yet.
     std::error_code error;
     if (fs::read_symlink(process / "exe", error).empty()) return false;
@@ -113,45 +113,45 @@ class ChildFinder {
 };
 
 /// Serves until the process `command` and all other users are gone.
-void serve_privately(const fs::path& folder, const Options& options, Fd command, Fd& news) {
+void serve_privately(const fs::path& folder, const Options& options, Fd command, Fd& status_pipe) {
   const Fd signals = watch_for_stop_signals();
   rocketnet::Worker worker({.wait = rocketnet::WaitPolicy::kSleep});
   const Reception reception(worker, {.socket = folder / kPrivateSocket}, options);
-  tell(std::move(news), kReady);
+  write_status(std::move(status_pipe), kReady);
 
-  ChildFinder heirs(folder / kPrivateSocket);
+  ChildFinder children(folder / kPrivateSocket);
   bool done = false;
   bool was_in_use = true;
-  rocketnet::Timer look(worker, [&] {
-    const bool in_use = reception.has_users() || heirs.exist();
+  rocketnet::Timer scan(worker, [&] {
+    const bool in_use = reception.has_users() || children.exist();
     done |= !in_use && !was_in_use;
     was_in_use = in_use;
-    look.start(in_use ? 2 * kBetweenLooks : kBetweenLooks);
+    scan.start(in_use ? 2 * kScanInterval : kScanInterval);
   });
   rocketnet::Watch ending(worker, command.get(), [&](rocketnet::Readiness) {
     ending.want({});
-    look.start({});
+    scan.start({});
   });
   const rocketnet::Watch stop(worker, signals.get(), [&](rocketnet::Readiness) { done = true; });
   while (!done) worker.poll(std::chrono::hours(1));
 }
 
 [[noreturn]] void become_reception(const fs::path& folder, const Options& options, int command,
-                                   int news_pipe) {
-  detach(command, news_pipe);
+                                   int status_descriptor) {
+  detach(command, status_descriptor);
   for (const int ignored : {SIGPIPE, SIGHUP}) ::signal(ignored, SIG_IGN);
-  Fd news(4);
+  Fd status_pipe(4);
   try {
-    serve_privately(folder, options, Fd(3), news);
+    serve_privately(folder, options, Fd(3), status_pipe);
   } catch (const std::exception& error) {
-    tell(std::move(news), error.what());
+    write_status(std::move(status_pipe), error.what());
   }
   ::rmdir(folder.c_str());
   ::_exit(0);
 }
 
-/// The verdict comes by a pipe, since there is no exit status if SIGCHLD is ignored.
-bool survives_trial(const std::string& shim) {
+/// Probes the shim's system calls in a child. It reports by a pipe, as SIGCHLD may be ignored.
+bool survives_probe(const std::string& shim) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return false;
   const Fd verdict(ends[0]);
@@ -161,9 +161,9 @@ bool survives_trial(const std::string& shim) {
     const rlimit no_core{};
     ::setrlimit(RLIMIT_CORE, &no_core);
     void* const library = ::dlopen(shim.c_str(), RTLD_NOW);
-    void* const trial = library == nullptr ? nullptr : ::dlsym(library, kTrialFunction);
-    if (trial != nullptr && reinterpret_cast<bool (*)()>(trial)()) {
-      tell(std::move(verdict_to_send), kReady);
+    void* const probe = library == nullptr ? nullptr : ::dlsym(library, kProbeFunction);
+    if (probe != nullptr && reinterpret_cast<bool (*)()>(probe)()) {
+      write_status(std::move(verdict_to_send), kReady);
     }
     ::_exit(0);
   }
@@ -179,9 +179,9 @@ bool survives_trial(const std::string& shim) {
 Result<std::string> find_shim() {
   std::error_code error;
   const fs::path folder = fs::read_symlink("/proc/self/exe", error).parent_path();
-  // As built, and as installed.
-  for (const char* const way : {"../lib", LIBCEPTION_BIN_TO_LIB}) {
-    const std::string shim = fs::canonical(folder / way / kShimName, error);
+  // These are the layouts of a build tree and of an installation.
+  for (const char* const relative : {"../lib", LIBCEPTION_BIN_TO_LIB}) {
+    const std::string shim = fs::canonical(folder / relative / kShimName, error);
     if (error) continue;
     if (shim.find_first_of(": ") == std::string::npos) return shim;
     return fail(Errc::kSystem, "LD_PRELOAD cannot name " + quote(shim) +
@@ -198,7 +198,7 @@ Result<void> approve_seccomp_filters() {
   if (!filters) return fail(Errc::kDenied, "/proc does not tell of seccomp filters; mount it");
   const Result<std::string> shim = find_shim();
   if (!shim) return fail(shim.error());
-  if (!survives_trial(*shim)) {
+  if (!survives_probe(*shim)) {
     return fail(Errc::kDenied,
                 "a seccomp filter forbids system calls that the shim needs; "
                 "docs/libception.md lists them");
@@ -208,7 +208,7 @@ Result<void> approve_seccomp_filters() {
 }
 
 Result<void> preload_for(const std::string& socket) {
-  const std::string path = fs::absolute(socket);  // The program may change its folder.
+  const std::string path = fs::absolute(socket);  // The program may change its directory.
   if (const auto address = socket_address(path); !address) return fail(address.error());
   ::setenv(kSocketVariable, path.c_str(), 1);
   ::unsetenv(kModeVariable);
@@ -229,18 +229,19 @@ Result<std::string> start_private_reception(const Options& options) {
   if (!self || ::pipe2(ends.data(), O_CLOEXEC) != 0) {
     return fail(system_error("cannot start a private Reception"));
   }
-  const Fd news(ends[0]);
-  Fd news_to_send(ends[1]);
+  const Fd status_pipe(ends[0]);
+  Fd status_writer(ends[1]);
   const Result<fs::path> folder = make_private_folder();
   if (!folder) return fail(folder.error());
 
-  // Through a go-between, so that the command finds no child that it did not start.
-  // A command that adopts orphans would find one all the same. Its go-between therefore stays, as
-  // a child with no exit signal, which `wait` does not see.
+  // It forks twice, so that the command finds no child that it did not start. A command that adopts
+  // orphans would still find one, so there the intermediate process stays, as a child with no exit
+  // signal, which `wait` does not see.
   const bool stays = adopts_orphans();
-  const pid_t between = stays ? static_cast<pid_t>(::syscall(SYS_clone, 0, 0, 0, 0, 0)) : ::fork();
-  if (between == 0) {
-    if (::fork() == 0) become_reception(*folder, options, self.get(), news_to_send.get());
+  const pid_t intermediate =
+      stays ? static_cast<pid_t>(::syscall(SYS_clone, 0, 0, 0, 0, 0)) : ::fork();
+  if (intermediate == 0) {
+    if (::fork() == 0) become_reception(*folder, options, self.get(), status_writer.get());
     if (stays) {
       ::setsid();
       ::closefrom(0);
@@ -248,15 +249,15 @@ Result<std::string> start_private_reception(const Options& options) {
     }
     ::_exit(0);
   }
-  news_to_send.reset();
-  if (between > 0 && !stays) ::waitpid(between, nullptr, 0);
-  std::string said(1024, '\0');
-  said.resize(std::max<ssize_t>(0, ::read(news.get(), said.data(), said.size())));
-  if (said == kReady) return *folder / kPrivateSocket;
+  status_writer.reset();
+  if (intermediate > 0 && !stays) ::waitpid(intermediate, nullptr, 0);
+  std::string status(1024, '\0');
+  status.resize(std::max<ssize_t>(0, ::read(status_pipe.get(), status.data(), status.size())));
+  if (status == kReady) return *folder / kPrivateSocket;
   ::rmdir(folder->c_str());
   return fail(Errc::kSystem,
               "cannot start a private Reception: " +
-                  (said.empty() ? "no process could be made; check ulimit -u" : said));
+                  (status.empty() ? "no process could be made; check ulimit -u" : status));
 }
 
 }  // namespace libception

@@ -2,20 +2,20 @@
 
 #include <array>
 
+#include "common/system.h"
 #include "libception/control.h"
 #include "rocketnet/log.h"
-#include "common/system.h"
 
 namespace libception {
 namespace {
 
-struct Figure {
+struct MetricField {
   const char* name;
   std::uint64_t Counters::*field;
   const char* help;
 };
 
-constexpr std::array<Figure, 9> kTotals{{
+constexpr std::array<MetricField, 9> kTotals{{
     {"reception_hits_total", &Counters::hits, "Calls whose data was cached or on its way"},
     {"reception_misses_total", &Counters::misses, "Calls whose data was not"},
     {"reception_small_reads_total", &Counters::small_reads, "Fetches that were not widened"},
@@ -27,14 +27,14 @@ constexpr std::array<Figure, 9> kTotals{{
     {"reception_wasted_bytes_total", &Counters::wasted_bytes, "Fetched, and evicted or abandoned"},
 }};
 
-constexpr std::array<Figure, 4> kLevels{{
+constexpr std::array<MetricField, 4> kLevels{{
     {"reception_streams", &Counters::streams, "Streams remembered"},
     {"reception_queued", &Counters::queued, "Fetches waiting"},
     {"reception_reading", &Counters::reading, "Fetches under way"},
     {"reception_most_queued", &Counters::most_queued, "The longest queue so far"},
 }};
 
-constexpr std::array<Figure, 4> kMicroseconds{{
+constexpr std::array<MetricField, 4> kMicroseconds{{
     {"reception_wait_p50_seconds", &Counters::wait_p50_us, "Of the last 1,024 waits for a turn"},
     {"reception_wait_p99_seconds", &Counters::wait_p99_us, "Of the last 1,024 waits for a turn"},
     {"reception_read_p50_seconds", &Counters::read_p50_us, "Of the last 1,024 fetches"},
@@ -51,14 +51,15 @@ void add_metrics(rocketnet::Metrics& metrics, const Stats& stats) {
   metrics.counter("reception_refused_total", "Calls that made no sense or came past a limit",
                   static_cast<double>(stats.refused));
   for (const DeviceStats& device : stats.devices) {
-    const auto value_of = [&](const Figure& figure) {
-      return static_cast<double>(device.counters.*figure.field);
+    const auto value_of = [&](const MetricField& metric) {
+      return static_cast<double>(device.counters.*metric.field);
     };
     const rocketnet::Metrics::Labels labels{{"device", device.name}};
-    for (const Figure& each : kTotals)
+    for (const MetricField& each : kTotals)
       metrics.counter(each.name, each.help, value_of(each), labels);
-    for (const Figure& each : kLevels) metrics.gauge(each.name, each.help, value_of(each), labels);
-    for (const Figure& each : kMicroseconds) {
+    for (const MetricField& each : kLevels)
+      metrics.gauge(each.name, each.help, value_of(each), labels);
+    for (const MetricField& each : kMicroseconds) {
       metrics.gauge(each.name, each.help, value_of(each) / 1e6, labels);
     }
   }

@@ -6,7 +6,7 @@
 
 namespace libception::shim {
 
-void* find_original(Call call) {
+void* find_original(LibcFunction call) {
 #define DECEPTION_NAME(name) #name,
   static constexpr std::array kNames{DECEPTION_CALLS(DECEPTION_NAME)};
 #undef DECEPTION_NAME
@@ -20,7 +20,7 @@ void* find_original(Call call) {
 
 void find_originals() {
   for (std::size_t index = 0; index < originals.size(); ++index) {
-    find_original(static_cast<Call>(index));
+    find_original(static_cast<LibcFunction>(index));
   }
 }
 

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstddef>
 
-// The definitions that the shim's own hide: libc's, or those of a library preloaded after it.
+// The original functions that the wrappers hide: libc's, or those of a library preloaded later.
 
 // clang-format off
 #define DECEPTION_CALLS(X)                                                                   \
@@ -22,32 +22,33 @@
   X(posix_spawn) X(posix_spawnp)
 // clang-format on
 
-/// Opens the definition of the exported function `name`. The C++ name differs, so that the
-/// macros, inline versions and attributes of libc's headers do not apply to it. No wrapper is
-/// noexcept: most are cancellation points, and cancellation unwinds through them.
+/// Begins the definition of the exported function `name`. The C++ name differs, so that the macros,
+/// inline versions and attributes of libc's headers do not apply to it. No wrapper is noexcept:
+/// most are cancellation points, and cancellation unwinds through them.
 #define DECEPTION_WRAPPER(Result, name, ...)                                                \
   extern "C" [[gnu::visibility("default")]] Result wrap_##name(__VA_ARGS__) __asm__(#name); \
   Result wrap_##name(__VA_ARGS__)
 
 namespace libception::shim {
 
-enum class Call : std::size_t {
+enum class LibcFunction : std::size_t {
 #define DECEPTION_ENUMERATOR(name) k_##name,
   DECEPTION_CALLS(DECEPTION_ENUMERATOR)
 #undef DECEPTION_ENUMERATOR
       kCount
 };
 
-inline constinit std::array<std::atomic<void*>, static_cast<std::size_t>(Call::kCount)> originals{};
+inline constinit std::array<std::atomic<void*>, static_cast<std::size_t>(LibcFunction::kCount)>
+    originals{};
 
-/// Asks the loader. Since glibc 2.34 that allocates nothing, so an allocator may be the caller.
-[[gnu::cold]] void* find_original(Call call);
-/// For the constructor, so that no signal handler has to ask the loader.
+/// Looks up an original. Since glibc 2.34 `dlsym` allocates nothing, so an allocator may call this.
+[[gnu::cold]] void* find_original(LibcFunction call);
+/// Looks up every original, in the constructor, so that no signal handler has to.
 void find_originals();
 
-/// Other libraries call the wrappers before the constructor has run.
+/// Returns an original, looking it up if another library calls a wrapper before the constructor.
 template <class Function>
-Function original(Call call) {
+Function original(LibcFunction call) {
   void* found = originals[static_cast<std::size_t>(call)].load(std::memory_order_relaxed);
   if (found == nullptr) [[unlikely]] {
     found = find_original(call);
@@ -56,7 +57,7 @@ Function original(Call call) {
 }
 
 template <class Result = ssize_t, class... Arguments>
-Result forward(Call call, Arguments... arguments) {
+Result forward(LibcFunction call, Arguments... arguments) {
   return original<Result (*)(Arguments...)>(call)(arguments...);
 }
 

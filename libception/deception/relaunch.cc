@@ -9,10 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "deception/bare.h"
-#include "deception/permit.h"
 #include "common/protocol.h"
 #include "common/seccomp.h"
+#include "deception/raw_syscalls.h"
+#include "deception/syscall_guard.h"
 
 namespace libception::shim {
 namespace {
@@ -20,10 +20,10 @@ namespace {
 constexpr const char* kPreloadVariable = "LD_PRELOAD";
 constexpr std::array kOwnVariables{kSocketVariable, kModeVariable, kWindowVariable,
                                    kSolidStateVariable, kSeccompVariable};
-/// With these, the user says what the environment is to be, as in `env -i env`.
+/// Programs through which the user sets the environment on purpose, as in `env -i env`.
 constexpr std::array<std::string_view, 8> kLaunchers{"env", "sh",      "bash",      "dash",
                                                      "zsh", "busybox", "coreutils", "libception"};
-constexpr std::size_t kMaxRoomBytes = 32 << 10;  // It comes from a stack of unknown size.
+constexpr std::size_t kMaxRoomBytes = 32 << 10;  // The room is on a stack of unknown size.
 
 using PathText = std::array<char, PATH_MAX>;
 
@@ -38,7 +38,7 @@ const char* file_name_of(const char* path) {
   return slash == nullptr ? path : slash + 1;
 }
 
-/// Leaves `text` empty if the parts do not fit.
+/// Concatenates `parts` into `text`, or leaves it empty if they do not fit.
 void join(std::span<char> text, std::initializer_list<const char*> parts) {
   std::size_t length = 0;
   for (const char* const part : parts) length += std::strlen(part);
@@ -48,12 +48,12 @@ void join(std::span<char> text, std::initializer_list<const char*> parts) {
   for (const char* const part : parts) end = ::stpcpy(end, part);
 }
 
-/// `text` must be all zeros.
+/// Reads a symbolic link into `text`, which must be all zeros.
 void read_link(const char* link, PathText& text) {
   ::syscall(SYS_readlinkat, AT_FDCWD, link, text.data(), text.size() - 1);
 }
 
-/// The program may change its folder.
+/// Stores a path as absolute, since the program may change its directory.
 void store_absolute(const char* path, PathText& text) {
   if (*path == '/') return join(text, {path});
   PathText folder{};
@@ -71,7 +71,7 @@ bool sets(const char* entry, std::string_view name) {
   return std::strncmp(entry, name.data(), name.size()) == 0 && entry[name.size()] == '=';
 }
 
-/// The last one, which is the one that the loader heeds. Null if there is none.
+/// Returns a variable's last value, which is the one that the loader uses, or null.
 const char* value_in(std::span<char* const> entries, std::string_view name) {
   const char* value = nullptr;
   for (const char* const entry : entries) {
@@ -88,8 +88,8 @@ bool lacks_own_variable(std::span<char* const> entries, std::size_t index) {
   return own_entries[index][0] != '\0' && value_in(entries, kOwnVariables[index]) == nullptr;
 }
 
-bool find_file(int folder, const char* path, struct stat& about) {
-  return ::syscall(SYS_newfstatat, folder, path, &about, AT_EMPTY_PATH) == 0;
+bool find_file(int folder, const char* path, struct stat& info) {
+  return ::syscall(SYS_newfstatat, folder, path, &info, AT_EMPTY_PATH) == 0;
 }
 
 bool is_this_program(Program program) {
@@ -100,9 +100,9 @@ bool is_this_program(Program program) {
   }
   struct stat wanted {};
   const auto leads_to_it = [&](const char* path) {
-    struct stat about {};
-    return find_file(AT_FDCWD, path, about) && about.st_dev == wanted.st_dev &&
-           about.st_ino == wanted.st_ino;
+    struct stat info {};
+    return find_file(AT_FDCWD, path, info) && info.st_dev == wanted.st_dev &&
+           info.st_ino == wanted.st_ino;
   };
   return find_file(program.folder, program.path, wanted) &&
          (leads_to_it(own_paths[0].data()) || leads_to_it(own_paths[1].data()) ||
@@ -115,7 +115,7 @@ const char* remember_launch() {
   Dl_info self{};
   if (::dladdr(&shim_path, &self) != 0) store_absolute(self.dli_fname, shim_path);
   const auto* const started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
-  // A shim that came by /etc/ld.so.preload will come again by itself.
+  // A shim that was loaded by /etc/ld.so.preload will be loaded again by itself.
   if (started_as == nullptr || !names_the_shim(::secure_getenv(kPreloadVariable)) ||
       std::strpbrk(shim_path.data(), ": ") != nullptr) {
     return shim_path.data();
@@ -133,12 +133,12 @@ const char* remember_launch() {
 }
 
 std::size_t room_to_restore(Program program, char* const* environment) {
-  Permit permit;
-  if (!permit.take() || own_paths[0][0] == '\0' || program.path == nullptr) return 0;
+  SyscallGuard guard;
+  if (!guard.try_acquire() || own_paths[0][0] == '\0' || program.path == nullptr) return 0;
   if (environment != nullptr && environment != environ && !points_to_memory(environment)) return 0;
   const std::span<char* const> entries = entries_of(environment);
   const char* const preload = value_in(entries, kPreloadVariable);
-  if (preload != nullptr && *preload == '\0') return 0;  // That is how one asks for no shim.
+  if (preload != nullptr && *preload == '\0') return 0;  // An empty value asks for no shim.
   bool is_complete = names_the_shim(preload);
   for (std::size_t index = 0; index < kOwnVariables.size(); ++index) {
     is_complete = is_complete && !lacks_own_variable(entries, index);
@@ -146,9 +146,9 @@ std::size_t room_to_restore(Program program, char* const* environment) {
   if (is_complete) return 0;
 
   const int saved_errno = errno;
-  struct stat about {};
+  struct stat info {};
   // After a `chroot` the shim may be out of reach, and the loader would complain.
-  const bool restores = is_this_program(program) && find_file(AT_FDCWD, shim_path.data(), about);
+  const bool restores = is_this_program(program) && find_file(AT_FDCWD, shim_path.data(), info);
   errno = saved_errno;
   const std::size_t bytes = (entries.size() + kOwnVariables.size() + 2) * sizeof(char*) +
                             sizeof "LD_PRELOAD=:" + std::strlen(shim_path.data()) +

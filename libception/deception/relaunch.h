@@ -5,26 +5,26 @@
 
 #include <cstddef>
 
-// Keeps the shim in a program that starts itself anew with an environment of its own making, as
-// nginx does for a binary upgrade. Other programs get the environment that they are given.
+// Keeps the shim in a program that re-executes itself with a fresh environment, as nginx does for a
+// binary upgrade. Other programs get the environment that they are given.
 
 namespace libception::shim {
 
-/// What an `exec` or a spawn is about to run.
+/// The program that an `exec` or a spawn is about to run.
 struct Program {
   const char* path;
-  bool is_searched_for = false;  ///< In $PATH, if it has no slash.
-  int folder = AT_FDCWD;         ///< With an empty `path`, the file itself.
+  bool is_searched_for = false;  ///< Whether it is looked up in $PATH, if it has no slash.
+  int folder = AT_FDCWD;         ///< With an empty `path`, this is the file itself.
 };
 
-/// For the constructor: copies the shim's variables and this program's names, which a server may
-/// overwrite with its title. Returns the path of the shim's own file, which lasts for ever.
+/// Copies, at start-up, the shim's variables and this program's names, which a server may overwrite
+/// with its title. Returns the path of the shim's own file, which lasts for ever.
 const char* remember_launch();
 
-/// The room that `restore_environment` needs. It is 0 if the environment must be left as it is.
+/// Returns the bytes that `restore_environment` needs, or 0 if the environment must stay as it is.
 [[nodiscard]] std::size_t room_to_restore(Program program, char* const* environment);
 
-/// A copy of `environment`, made in `room`, with those of the shim's variables that it lacks.
+/// Returns a copy of `environment`, made in `room`, with the shim's variables that it lacks.
 [[nodiscard]] char* const* restore_environment(char* const* environment, void* room);
 
 /// Calls `launch` with the environment that `program` should have. It allocates only on the stack,

@@ -5,34 +5,34 @@
 #include <array>
 #include <cstdint>
 
-#include "deception/relaxed.h"
+#include "deception/relaxed_atomic.h"
 
-// Decides, before each read, whether to warm the cache for it. Nothing here changes `errno`,
-// allocates or locks, and all of it may be called before the constructor has run.
+// The logic that decides, before each read, whether to prefetch for it. Nothing here changes
+// `errno`, allocates or locks, and all of it may be called before the constructor has run.
 
 namespace libception::shim {
 
-/// In place of an offset: the read starts at the descriptor's own.
+/// The offset that stands for the descriptor's own file position.
 inline constexpr std::int64_t kOwnOffset = -1;
 
-/// What is remembered of a descriptor. The number may since have come to mean another file, so
-/// this only ever decides to do nothing; before acting, the tracker looks again.
-struct alignas(64) Slot {
-  Relaxed<int> owner;             ///< The descriptor plus one, or 0.
-  Relaxed<bool> ignored;          ///< Then `credit` counts calls, at any offset.
-  Relaxed<std::uint64_t> credit;  ///< Bytes that may be read from `next` on without a thought.
-  Relaxed<std::uint64_t> next;
-  Relaxed<std::uint64_t> run_begin;  ///< Where the reads that led up to `next` began.
-  Relaxed<std::uint64_t> file;
-  Relaxed<std::uint64_t> device;
-  Relaxed<std::uint64_t> size;
-  Relaxed<std::int64_t> identified_ms;
+/// The cached state of a descriptor. The number may since have been reused for another file, so
+/// this is only used to decide to do nothing; before acting, the tracker checks again.
+struct alignas(64) DescriptorSlot {
+  RelaxedAtomic<int> owner;             ///< The descriptor plus one, or 0.
+  RelaxedAtomic<bool> ignored;          ///< If set, `credit` counts calls, at any offset.
+  RelaxedAtomic<std::uint64_t> credit;  ///< Bytes that may be read from `next` on the fast path.
+  RelaxedAtomic<std::uint64_t> next;
+  RelaxedAtomic<std::uint64_t> run_begin;  ///< Where the reads that led up to `next` began.
+  RelaxedAtomic<std::uint64_t> file;
+  RelaxedAtomic<std::uint64_t> device;
+  RelaxedAtomic<std::uint64_t> size;
+  RelaxedAtomic<std::int64_t> identified_ms;
 };
 
-/// Of a fixed size, whatever the limit on descriptors. Higher numbers share with lower ones.
-inline constinit std::array<Slot, 16384> slots{};
+/// The table has a fixed size, whatever the limit on descriptors. Higher numbers share slots.
+inline constinit std::array<DescriptorSlot, 16384> slots{};
 
-inline Slot& slot_of(int descriptor) {
+inline DescriptorSlot& slot_of(int descriptor) {
   return slots[static_cast<unsigned>(descriptor) % slots.size()];
 }
 inline int owner_code(int descriptor) {
@@ -40,11 +40,11 @@ inline int owner_code(int descriptor) {
 }
 
 /// The slow path of `before_read`.
-void consider(int descriptor, std::int64_t offset, std::uint64_t length);
+void before_read_slow(int descriptor, std::int64_t offset, std::uint64_t length);
 
-/// True for a pipe, a socket and the like, except now and then, when it is time to look again.
+/// Whether to skip a descriptor such as a pipe or a socket. Now and then it is checked again.
 inline bool ignoring(int descriptor) {
-  Slot& slot = slot_of(descriptor);
+  DescriptorSlot& slot = slot_of(descriptor);
   const std::uint64_t calls_left = slot.credit.get();
   if (slot.owner.get() != owner_code(descriptor) || !slot.ignored.get() || calls_left == 0) {
     return false;
@@ -55,7 +55,7 @@ inline bool ignoring(int descriptor) {
 
 inline void before_read(int descriptor, std::int64_t offset, std::uint64_t length) {
   if (ignoring(descriptor)) return;
-  Slot& slot = slot_of(descriptor);
+  DescriptorSlot& slot = slot_of(descriptor);
   const std::uint64_t credit = slot.credit.get();
   const std::uint64_t next = slot.next.get();
   if (slot.owner.get() == owner_code(descriptor) && length <= credit &&
@@ -64,17 +64,17 @@ inline void before_read(int descriptor, std::int64_t offset, std::uint64_t lengt
     slot.next.set(next + length);
     return;
   }
-  consider(descriptor, offset, length);
+  before_read_slow(descriptor, offset, length);
 }
 
-/// A server that opens a file for each request looks at it too, which saves the shim a look.
-void after_fstat(int descriptor, const struct stat& about);
+/// Records the result of the program's own `fstat`, which saves the shim making one.
+void after_fstat(int descriptor, const struct stat& info);
 
 void after_opening_folder(int descriptor);
 
 inline void before_close(int descriptor) {
-  Slot& slot = slot_of(descriptor);
-  if (slot.owner.get() != 0) slot.owner.set(0);  // Leaves an untouched page untouched.
+  DescriptorSlot& slot = slot_of(descriptor);
+  if (slot.owner.get() != 0) slot.owner.set(0);  // The check avoids dirtying a clean page.
 }
 
 }  // namespace libception::shim

@@ -8,9 +8,9 @@
 #include "base/parsers.h"
 #include "base/text.h"
 #include "common/protocol.h"
+#include "common/system.h"
 #include "reception/storage.h"
 #include "rocketnet/log.h"
-#include "common/system.h"
 
 namespace libception {
 namespace {
@@ -23,7 +23,7 @@ using rocketnet::internal::folded;
 
 constexpr std::array<std::string_view, 4> kModeNames{"both", "serialize", "prefetch", "observe"};
 
-/// Wraps `parse` so that it refuses values outside a range, which `range` puts into words.
+/// Wraps `parse` so that it refuses values outside a range, which `range` describes.
 template <class Parser, class T>
 auto within(Parser parse, T least, T most, std::string range) {
   return [=](std::string_view text) -> Result<T> {
@@ -58,7 +58,7 @@ Result<std::size_t> parse_percentage(std::string_view text) {
   return rocketnet::parse_count_within(text, 1, 100);
 }
 
-/// As the kernel will name the files in it: absolute, and without links.
+/// Parses a folder into the form in which the kernel names its files: absolute, and without links.
 Result<std::string> parse_folder(std::string_view text) {
   std::error_code error;
   const fs::path folder = fs::canonical(text, error);
@@ -83,7 +83,7 @@ auto appending(std::vector<std::string>& target, Parser parse) {
   };
 }
 
-/// The host's memory, or the least limit of this process's cgroups, which pay for what it caches.
+/// Returns the host's memory, or the lowest limit of the cgroups that are charged for our caching.
 std::uint64_t usable_memory() {
   std::uint64_t bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
   const std::string groups = "\n" + read_text("/proc/self/cgroup") + "\n";

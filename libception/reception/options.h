@@ -6,7 +6,7 @@
 
 namespace libception {
 
-/// `options.memory`, or its default on this host.
+/// Returns `options.memory`, or its default on this host.
 [[nodiscard]] std::uint64_t memory_limit(const Options& options);
 
 }  // namespace libception

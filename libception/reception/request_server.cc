@@ -5,8 +5,8 @@
 namespace libception {
 namespace {
 
-constexpr int kAcceptsAtOnce = 32;  // Then the heartbeat and the disks get a turn.
-constexpr Duration kTimeToSpeak = std::chrono::seconds(2);
+constexpr int kAcceptsAtOnce = 32;  // The heartbeat and the disks then get a turn.
+constexpr Duration kRequestTimeout = std::chrono::seconds(2);
 
 template <class Key>
 std::size_t count_of(const std::map<Key, std::size_t>& counts, Key key) {
@@ -21,22 +21,22 @@ void count_down(std::map<Key, std::size_t>& counts, Key key) {
 
 struct Message {
   ssize_t bytes;
-  int cause;  ///< Of a failure.
+  int cause;  ///< The `errno` of a failure.
   Request request;
   Fd descriptor{};
 };
 
-/// Takes every descriptor that a message can carry, and keeps the first. One that the kernel
-/// dropped for us would be closed as it is, and closing can wait.
-Message receive(const Fd& socket, DeferredCloser& dustbin) {
+/// Receives a message and all its descriptors, keeping the first. If there were no room for one,
+/// the kernel would close it on this thread, and closing can block.
+Message receive(const Fd& socket, DeferredCloser& closer) {
   constexpr std::size_t kMaxDescriptors = 253;
-  FdMessage<kMaxDescriptors> parcel;
-  const ssize_t got = ::recvmsg(socket.get(), parcel.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
-  Message message{got, errno, parcel.request()};
+  FdMessage<kMaxDescriptors> packet;
+  const ssize_t got = ::recvmsg(socket.get(), packet.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
+  Message message{got, errno, packet.request()};
   if (got < 0) return message;
-  for (const int descriptor : parcel.attached()) {
+  for (const int descriptor : packet.attached()) {
     if (message.descriptor) {
-      dustbin.add(Fd(descriptor));
+      closer.add(Fd(descriptor));
     } else {
       message.descriptor = Fd(descriptor);
     }
@@ -44,36 +44,36 @@ Message receive(const Fd& socket, DeferredCloser& dustbin) {
   return message;
 }
 
-/// The descriptors in unread messages would be dropped in the same way.
-void hang_up(Fd socket, DeferredCloser& dustbin) {
+/// Closes a call's socket, through `closer` if unread messages may hold descriptors.
+void hang_up(Fd socket, DeferredCloser& closer) {
   ::shutdown(socket.get(), SHUT_RDWR);
-  // An empty message reads like the end, but for the credentials that find no room here.
+  // An empty message reads like end of file, except that its credentials are truncated.
   const int on = 1;
   ::setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
   msghdr next{};
   if (::recvmsg(socket.get(), &next, MSG_PEEK) != 0 ||
       (next.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
-    dustbin.add(std::move(socket));
+    closer.add(std::move(socket));
   }
 }
 
 }  // namespace
 
 RequestServer::RequestServer(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
-                             DeferredCloser& dustbin, Handlers handlers)
+                             DeferredCloser& closer, Handlers handlers)
     : worker_(worker),
       listener_(listener),
       calls_per_user_(calls_per_user),
-      dustbin_(dustbin),
+      closer_(closer),
       handlers_(std::move(handlers)),
       watch_(worker, listener, [this](rocketnet::Readiness) { accept_some(); }) {}
 
 RequestServer::~RequestServer() {
-  while (!lines_.empty()) end(lines_.begin()->first);
+  while (!calls_.empty()) end(calls_.begin()->first);
   // Calls that were never accepted may carry descriptors too. No more can come after this.
   ::shutdown(listener_, SHUT_RD);
   while (Fd socket{::accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-    hang_up(std::move(socket), dustbin_);
+    hang_up(std::move(socket), closer_);
   }
 }
 
@@ -81,7 +81,7 @@ void RequestServer::accept_some() {
   for (int round = 0; round < kAcceptsAtOnce; ++round) {
     Fd socket(::accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket) {
-      // Out of descriptors, we would be woken again at once. `tidy` resumes.
+      // Out of descriptors, we would be woken again at once. `tick` resumes accepting.
       if (!rocketnet::internal::would_block(errno)) watch_.want({});
       return;
     }
@@ -89,59 +89,59 @@ void RequestServer::accept_some() {
     socklen_t length = sizeof peer;
     // Processes of another PID namespace all appear as 0.
     if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
-        count_of(lines_of_user_, peer.uid) >= calls_per_user_ ||
-        (peer.pid != 0 && count_of(lines_of_process_, peer.pid) >= kCallsPerProcess)) {
+        count_of(calls_of_user_, peer.uid) >= calls_per_user_ ||
+        (peer.pid != 0 && count_of(calls_of_process_, peer.pid) >= kCallsPerProcess)) {
       ++refused_;
-      hang_up(std::move(socket), dustbin_);
+      hang_up(std::move(socket), closer_);
       continue;
     }
     const CallerId id = ++last_id_;
-    ++lines_of_user_[peer.uid];
-    ++lines_of_process_[peer.pid];
-    lines_.emplace(id, Line{std::move(socket), peer, Clock::now()});
-    listen_to(id);
+    ++calls_of_user_[peer.uid];
+    ++calls_of_process_[peer.pid];
+    calls_.emplace(id, OpenCall{std::move(socket), peer, Clock::now()});
+    read_from(id);
     // Most calls are over by now, and are never watched.
-    if (const auto open = lines_.find(id); open != lines_.end()) {
+    if (const auto open = calls_.find(id); open != calls_.end()) {
       open->second.watch = std::make_unique<rocketnet::Watch>(
-          worker_, open->second.socket.get(), [this, id](rocketnet::Readiness) { listen_to(id); });
+          worker_, open->second.socket.get(), [this, id](rocketnet::Readiness) { read_from(id); });
     }
   }
 }
 
-void RequestServer::listen_to(CallerId id) {
-  Line& line = lines_.at(id);
-  Message got = receive(line.socket, dustbin_);
+void RequestServer::read_from(CallerId id) {
+  OpenCall& call = calls_.at(id);
+  Message got = receive(call.socket, closer_);
   if (got.bytes < 0 && rocketnet::internal::would_block(got.cause)) return;
-  if (!line.heard && got.bytes == sizeof(Request) && got.request.magic == kMagic) {
-    line.heard = true;
-    return handlers_.on_call({id, line.peer.uid, got.request, std::move(got.descriptor)});
+  if (!call.has_request && got.bytes == sizeof(Request) && got.request.magic == kMagic) {
+    call.has_request = true;
+    return handlers_.on_call({id, call.peer.uid, got.request, std::move(got.descriptor)});
   }
-  dustbin_.add(std::move(got.descriptor));
+  closer_.add(std::move(got.descriptor));
   refused_ += got.bytes > 0 ? 1 : 0;
-  if (line.heard) handlers_.on_hang_up(id);
+  if (call.has_request) handlers_.on_hang_up(id);
   end(id);
 }
 
 void RequestServer::answer(CallerId id, rocketnet::Bytes message) {
-  // It is the only message, so there is room for it. A caller that has gone needs none.
-  ::send(lines_.at(id).socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
+  // This is the only message sent, so there is room for it. A caller that has gone needs none.
+  ::send(calls_.at(id).socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
   end(id);
 }
 
 void RequestServer::end(CallerId id) {
-  const auto line = lines_.extract(id);
-  line.mapped().watch.reset();
-  hang_up(std::move(line.mapped().socket), dustbin_);
-  count_down(lines_of_user_, line.mapped().peer.uid);
-  count_down(lines_of_process_, line.mapped().peer.pid);
+  const auto call = calls_.extract(id);
+  call.mapped().watch.reset();
+  hang_up(std::move(call.mapped().socket), closer_);
+  count_down(calls_of_user_, call.mapped().peer.uid);
+  count_down(calls_of_process_, call.mapped().peer.pid);
 }
 
-void RequestServer::tidy() {
+void RequestServer::tick() {
   watch_.want({.readable = true});
-  const auto overdue = Clock::now() - kTimeToSpeak;
-  for (auto line = lines_.begin(); line != lines_.end() && line->second.since < overdue;) {
-    const auto& [id, current] = *line++;
-    if (current.heard) continue;
+  const auto overdue = Clock::now() - kRequestTimeout;
+  for (auto call = calls_.begin(); call != calls_.end() && call->second.since < overdue;) {
+    const auto& [id, current] = *call++;
+    if (current.has_request) continue;
     ++refused_;
     end(id);
   }

@@ -9,13 +9,13 @@
 #include "common/protocol.h"
 #include "common/system.h"
 #include "reception/deferred_closer.h"
-#include "reception/device.h"
+#include "reception/device_queue.h"
 #include "rocketnet/events.h"
 
 namespace libception {
 
-/// Takes calls, and keeps each open until it is answered. However callers behave, it never blocks,
-/// and no process or user gets more than a share of its descriptors.
+/// The server on Reception's socket, which keeps each call open until it is answered. It never
+/// blocks, whatever callers do, and no process or user gets more than a share of its descriptors.
 class RequestServer {
  public:
   static constexpr std::size_t kCallsPerProcess = 256;
@@ -23,48 +23,48 @@ class RequestServer {
   struct Call {
     CallerId id;
     uid_t user;
-    Request request;  ///< Of our protocol's version; otherwise unchecked.
-    Fd descriptor;    ///< Whatever came with it, if anything.
+    Request request;  ///< Only its version has been checked.
+    Fd descriptor;    ///< The descriptor that came with it, if any.
   };
   struct Handlers {
     std::function<void(Call)> on_call;
-    std::function<void(CallerId)> on_hang_up;  ///< Of a call that was not yet answered.
+    std::function<void(CallerId)> on_hang_up;  ///< A caller left before its reply.
   };
 
   RequestServer(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
-                DeferredCloser& dustbin, Handlers handlers);
+                DeferredCloser& closer, Handlers handlers);
   ~RequestServer();
 
   /// Sends `message`, and ends the call.
   void answer(CallerId id, rocketnet::Bytes message);
 
-  /// Ends the calls in which nothing is said. To be called several times a second.
-  void tidy();
+  /// Ends calls that have sent no request in time. Call it several times a second.
+  void tick();
 
-  /// Calls that were ended without being passed on.
+  /// Returns the number of calls that were ended without being passed on.
   [[nodiscard]] std::uint64_t refused() const { return refused_; }
 
  private:
-  struct Line {
+  struct OpenCall {
     Fd socket;
     ucred peer;
     Clock::time_point since;
-    bool heard = false;
+    bool has_request = false;
     std::unique_ptr<rocketnet::Watch> watch{};
   };
 
   void accept_some();
-  void listen_to(CallerId id);
+  void read_from(CallerId id);
   void end(CallerId id);
 
   rocketnet::Worker& worker_;
   const int listener_;
   const std::size_t calls_per_user_;
-  DeferredCloser& dustbin_;
+  DeferredCloser& closer_;
   const Handlers handlers_;
-  std::map<CallerId, Line> lines_;
-  std::map<uid_t, std::size_t> lines_of_user_;
-  std::map<pid_t, std::size_t> lines_of_process_;
+  std::map<CallerId, OpenCall> calls_;
+  std::map<uid_t, std::size_t> calls_of_user_;
+  std::map<pid_t, std::size_t> calls_of_process_;
   CallerId last_id_ = 0;
   std::uint64_t refused_ = 0;
   rocketnet::Watch watch_;

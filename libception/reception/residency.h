@@ -6,23 +6,23 @@
 
 namespace libception {
 
-/// What the page cache holds of one file.
+/// The interface for asking which parts of one file are in the page cache.
 class Residency {
  public:
   virtual ~Residency() = default;
 
-  /// What it takes to learn that something is not cached.
-  enum class Sight {
-    kClear,
-    kCostly,  ///< A seek.
-    kNone,    ///< Everything is said not to be.
+  /// The cost of learning that something is not cached.
+  enum class ProbeCost {
+    kFree,
+    kSeek,
+    kNone,  ///< Everything is reported as not cached.
   };
-  [[nodiscard]] virtual Sight sight() = 0;
+  [[nodiscard]] virtual ProbeCost probe_cost() = 0;
 
-  /// How far `range` is cached without a gap, from its beginning.
+  /// Returns how far `range` is cached without a gap, from its beginning.
   [[nodiscard]] virtual std::uint64_t cached_up_to(Range range) = 0;
 
-  [[nodiscard]] bool free_to_ask() { return sight() == Sight::kClear; }
+  [[nodiscard]] bool probe_is_free() { return probe_cost() == ProbeCost::kFree; }
 };
 
 }  // namespace libception

@@ -34,8 +34,8 @@ gid_t group_named(const std::string& name) {
 
 SocketFiles::SocketFiles(const Door& door) : socket_path_(door.socket) {
   must(socket_address(socket_path_));
-  struct stat about {};
-  if (::lstat(socket_path_.c_str(), &about) == 0 && !S_ISSOCK(about.st_mode)) {
+  struct stat info {};
+  if (::lstat(socket_path_.c_str(), &info) == 0 && !S_ISSOCK(info.st_mode)) {
     throw Exception({Errc::kInvalidArgument,
                      quote(socket_path_) + " exists and is not a socket; choose another path"});
   }
@@ -50,8 +50,8 @@ SocketFiles::SocketFiles(const Door& door) : socket_path_(door.socket) {
 }
 
 SocketFiles::~SocketFiles() {
-  status_->magic = 0;  // Shims need not wait out the silence.
-  ::munmap(status_, sizeof(Status));
+  status_->magic = 0;  // Shims then need not wait for the heartbeat to time out.
+  ::munmap(status_, sizeof(StatusPage));
   remove_files();
 }
 
@@ -63,7 +63,8 @@ void SocketFiles::remove_files() const {
 
 void SocketFiles::lock() {
   const std::string folder = std::filesystem::path(socket_path_).parent_path();
-  if (::mkdir(folder.c_str(), 0755) == 0) ::chmod(folder.c_str(), 0755);  // Whatever the umask.
+  // This overrides the umask.
+  if (::mkdir(folder.c_str(), 0755) == 0) ::chmod(folder.c_str(), 0755);
   const std::string path = socket_path_ + kLockSuffix;
   lock_ = Fd(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lock_) cannot("create", path);
@@ -92,17 +93,17 @@ void SocketFiles::listen(const std::string& group) {
 }
 
 void SocketFiles::map_status() {
-  // A new file, because shims have the old one mapped and must never see it shrink.
+  // The file is made anew, because shims have the old one mapped and must never see it shrink.
   const std::string path = socket_path_ + kStatusSuffix;
   ::unlink(path.c_str());
   status_file_ = Fd(::open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
   if (!status_file_ || ::fchmod(status_file_.get(), 0644) != 0) cannot("create", path);
-  errno = ::posix_fallocate(status_file_.get(), 0, sizeof(Status));
+  errno = ::posix_fallocate(status_file_.get(), 0, sizeof(StatusPage));
   if (errno != 0) cannot("fill", path);
-  void* const page =
-      ::mmap(nullptr, sizeof(Status), PROT_READ | PROT_WRITE, MAP_SHARED, status_file_.get(), 0);
+  void* const page = ::mmap(nullptr, sizeof(StatusPage), PROT_READ | PROT_WRITE, MAP_SHARED,
+                            status_file_.get(), 0);
   if (page == MAP_FAILED) cannot("map", path);
-  status_ = static_cast<Status*>(page);
+  status_ = static_cast<StatusPage*>(page);
 }
 
 bool SocketFiles::has_users() const {

@@ -8,8 +8,8 @@
 
 namespace libception {
 
-/// Reception's presence in the file system: its socket, its status, and the lock that keeps a
-/// second Reception away. What a killed one left is replaced.
+/// Reception's files: its socket, its status page, and the lock that keeps a second Reception out.
+/// Files left by a killed one are replaced.
 class SocketFiles {
  public:
   /// Throws as Reception's constructor does.
@@ -19,7 +19,7 @@ class SocketFiles {
   ~SocketFiles();
 
   [[nodiscard]] int listener() const { return listener_.get(); }
-  [[nodiscard]] Status& status() { return *status_; }
+  [[nodiscard]] StatusPage& status() { return *status_; }
   [[nodiscard]] bool has_users() const;
 
   void publish(dev_t device, DeviceState state);
@@ -35,7 +35,7 @@ class SocketFiles {
   Fd lock_;
   Fd listener_;
   Fd status_file_;
-  Status* status_ = nullptr;
+  StatusPage* status_ = nullptr;
 };
 
 }  // namespace libception

@@ -30,7 +30,7 @@ void add_once(std::vector<std::string>& names, const fs::path& node) {
   if (std::find(names.begin(), names.end(), name) == names.end()) names.push_back(name);
 }
 
-/// Adds what `link` leads to, and all beneath it. False if some part is not understood.
+/// Adds the device at `link`, and all beneath it. Returns false if some layer is not understood.
 bool descend(const fs::path& link, int depth, Volume& volume) {
   std::error_code error;
   const fs::path node = fs::canonical(link, error);

@@ -12,56 +12,58 @@
 
 namespace rocketbufs::internal {
 
-/// Lets an object's destructor make sure that none of its callbacks is running, or ever will.
+/// A guard that lets a destructor ensure that none of its object's callbacks is running or will
+/// run.
 class CallbackGate {
  public:
-  /// Held while callbacks run. The gate must outlive it.
-  class Pass {
+  /// Marks this thread as running callbacks. The gate must outlive it.
+  class Scope {
    public:
-    explicit Pass(CallbackGate& gate) : gate_(gate), outer_(std::exchange(innermost_, this)) {
+    explicit Scope(CallbackGate& gate) : gate_(gate), outer_(std::exchange(innermost_, this)) {
       const std::lock_guard lock(gate_.mutex_);
-      ++gate_.inside_;
+      ++gate_.active_scopes_;
     }
-    Pass(const Pass&) = delete;
-    Pass& operator=(const Pass&) = delete;
-    ~Pass() {
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() {
       innermost_ = outer_;
       const std::lock_guard lock(gate_.mutex_);
-      --gate_.inside_;
-      gate_.left_.notify_all();
+      --gate_.active_scopes_;
+      gate_.scope_ended_.notify_all();
     }
 
    private:
     friend class CallbackGate;
-    static inline thread_local const Pass* innermost_ = nullptr;
+    static inline thread_local const Scope* innermost_ = nullptr;
     CallbackGate& gate_;
-    const Pass* outer_;
+    const Scope* outer_;
   };
 
-  /// To be asked, while holding a `Pass`, before each callback.
+  /// Whether callbacks may still run. Check it inside a `Scope`, before each callback.
   [[nodiscard]] bool is_open() const { return open_.load(std::memory_order_relaxed); }
 
-  /// Waits for other threads' passes. A callback may be destroying its own object.
+  /// Closes the gate and waits for other threads' scopes only: a callback may destroy its own
+  /// object.
   void close() {
     std::size_t own = 0;
-    for (const Pass* pass = Pass::innermost_; pass != nullptr; pass = pass->outer_) {
-      own += &pass->gate_ == this ? 1 : 0;
+    for (const Scope* scope = Scope::innermost_; scope != nullptr; scope = scope->outer_) {
+      own += &scope->gate_ == this ? 1 : 0;
     }
     std::unique_lock lock(mutex_);
     open_.store(false, std::memory_order_relaxed);
-    left_.wait(lock, [&] { return inside_ == own; });
+    scope_ended_.wait(lock, [&] { return active_scopes_ == own; });
   }
 
  private:
   std::mutex mutex_;
-  std::condition_variable left_;
-  std::size_t inside_ = 0;
+  std::condition_variable scope_ended_;
+  std::size_t active_scopes_ = 0;
   std::atomic<bool> open_ = true;
 };
 
 /// Runs the application's code, and turns what it throws into an error.
 template <class Code>
-Result<void> guarded(const Code& code) {
+Result<void> catch_exceptions(const Code& code) {
   try {
     code();
     return {};
@@ -72,12 +74,12 @@ Result<void> guarded(const Code& code) {
   }
 }
 
-/// For a failure that has no caller to return to, and no connection to end.
+/// Logs a failure that has no caller to return to, and no connection to close.
 inline void log_if_failed(const Result<void>& outcome) {
   if (!outcome) rocketnet::log(rocketnet::LogLevel::kWarning, outcome.error().message());
 }
 
-/// Callbacks that any thread may replace while others run the old ones.
+/// A set of callbacks that any thread may replace while others run the old ones.
 template <class Callbacks>
 class Replaceable {
  public:

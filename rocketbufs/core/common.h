@@ -4,7 +4,7 @@
 #include "base/codec.h"
 #include "base/queue.h"
 #include "base/scoped.h"
-#include "core/inherited.h"
+#include "core/fork_support.h"
 #include "rocketbufs/types.h"
 
 namespace rocketbufs::internal {
@@ -19,7 +19,7 @@ using rocketnet::internal::Queue;
 using rocketnet::internal::Scoped;
 using rocketnet::internal::take;
 
-/// A place between two deliveries of a stream: how many, and how many bytes, came before it.
+/// A position between two deliveries of a stream, as the deliveries and the bytes before it.
 struct StreamPosition {
   std::uint64_t seq = 0;
   std::uint64_t byte = 0;

@@ -13,12 +13,13 @@ std::string with_scheme(std::string_view address, Protocol protocol) {
   return scheme + std::string(address);
 }
 
-Result<void> send_control(Pool& pool, ControlChannel& mailbox, Bytes message, bool blocking) {
+Result<void> send_control(Pool& pool, ControlChannel& control_channel, Bytes message,
+                          bool blocking) {
   if (pool.is_inherited()) return fail_inherited();
-  if (!blocking) return mailbox.try_send(message);
+  if (!blocking) return control_channel.try_send(message);
   Result<void> sent;
   const auto attempt = [&] {
-    sent = mailbox.try_send(message);
+    sent = control_channel.try_send(message);
     return sent || sent.error().code() != Errc::kWouldBlock || pool.in_callback();
   };
   return pool.wait(attempt, pool.options().block_timeout).and_then([&] { return sent; });
@@ -26,10 +27,10 @@ Result<void> send_control(Pool& pool, ControlChannel& mailbox, Bytes message, bo
 
 namespace {
 
-/// `done` runs in a RocketNet handler, on the loop that it is given.
+/// Starts to connect. `done` runs in a RocketNet handler, on the loop that is passed to it.
 template <class Done>
-void call(Pool& pool, std::string_view address, std::string_view tag, Duration retry_for,
-          Done done) {
+void start_connect(Pool& pool, std::string_view address, std::string_view tag, Duration retry_for,
+                   Done done) {
   const auto& loop = pool.next_loop();
   const rocketnet::ConnectOptions options{pool.options().network, std::string(tag), retry_for};
   loop->dispatch([=, address = std::string(address), budget = pool.budget()] {
@@ -52,9 +53,10 @@ Result<Connection> Connection::open(std::string_view address, const Runtime& run
   if (runtime.is_inherited()) return internal::fail_inherited();
   const auto& pool = InternalAccess::pool(runtime);
   const internal::Promise<std::shared_ptr<Session>> opened;
-  internal::call(*pool, address, tag, pool->options().retry_for,
-                 [opened](const auto& /*loop*/, auto session) { opened.set(std::move(session)); });
-  // Each attempt has a deadline of its own.
+  internal::start_connect(
+      *pool, address, tag, pool->options().retry_for,
+      [opened](const auto& /*loop*/, auto session) { opened.set(std::move(session)); });
+  // No timeout is needed here, since each connection attempt has its own.
   return opened.await(*pool, Duration::max()).map([&](std::shared_ptr<Session> session) {
     return InternalAccess::connection(pool, std::move(session));
   });
@@ -75,19 +77,20 @@ void Connection::close(const Error& why) const {
 
 void Connection::flush() const {
   if (handle_->pool->is_inherited()) return;
-  handle_->session->loop().dispatch([wire = handle_->session->wire] { wire->flush_now(); });
+  handle_->session->loop().dispatch([writer = handle_->session->writer] { writer->flush_now(); });
 }
 
 std::size_t Connection::unread_control_bytes() const {
   const Session& session = *handle_->session;
-  return session.sender->mailbox().unconfirmed() + session.receiver->mailbox().unconfirmed();
+  return session.sender->control_channel().unconfirmed() +
+         session.receiver->control_channel().unconfirmed();
 }
 
 bool Connection::stalled() const { return handle_->session->stalled; }
 
 std::optional<Error> Connection::error() const {
   if (handle_->pool->is_inherited()) return Error(Errc::kInvalidArgument, internal::kInherited);
-  return handle_->session->wire->error();
+  return handle_->session->writer->error();
 }
 
 const std::string& Connection::tag() const { return handle_->session->tag; }
@@ -101,27 +104,27 @@ struct Dialer::State {
     std::function<void(Result<Connection>)> dialed;
   };
 
-  /// Hands one outcome to the application.
-  class Outcome final : public internal::Job {
+  /// A job that passes the result of one `dial` to the application.
+  class DialResultJob final : public internal::LoopJob {
    public:
-    Outcome(std::shared_ptr<internal::Loop> loop, std::shared_ptr<State> state,
-            Result<std::shared_ptr<Session>> session)
-        : Job(std::move(loop), Kind::kCallbacks),
+    DialResultJob(std::shared_ptr<internal::WorkerLoop> loop, std::shared_ptr<State> state,
+                  Result<std::shared_ptr<Session>> session)
+        : LoopJob(std::move(loop), Kind::kCallbacks),
           state_(std::move(state)),
           session_(std::move(session)) {}
 
    private:
     void run() override {
-      const internal::CallbackGate::Pass pass(state_->gate);
+      const internal::CallbackGate::Scope scope(state_->gate);
       if (!state_->gate.is_open()) {
-        if (session_) (*session_)->wire->abort(Error(Errc::kClosed, "the caller has given up"));
+        if (session_) (*session_)->writer->abort(Error(Errc::kClosed, "the caller has given up"));
         return;
       }
       const auto current = state_->callbacks.get();
       const auto connection = session_.map([this](const auto& session) {
         return InternalAccess::connection(state_->pool.lock(), session);
       });
-      internal::log_if_failed(internal::guarded([&] { current->dialed(connection); }));
+      internal::log_if_failed(internal::catch_exceptions([&] { current->dialed(connection); }));
     }
 
     const std::shared_ptr<State> state_;
@@ -150,10 +153,10 @@ Dialer::~Dialer() {
 
 void Dialer::dial(std::string_view address, std::string_view tag) {
   pool_->throw_if_inherited();
-  internal::call(*pool_, address, tag, Duration::zero(),
-                 [state = state_](const auto& loop, auto session) {
-                   std::make_shared<State::Outcome>(loop, state, std::move(session))->schedule();
-                 });
+  internal::start_connect(
+      *pool_, address, tag, Duration::zero(), [state = state_](const auto& loop, auto session) {
+        std::make_shared<State::DialResultJob>(loop, state, std::move(session))->schedule();
+      });
 }
 
 }  // namespace rocketbufs

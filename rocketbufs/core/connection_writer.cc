@@ -8,14 +8,14 @@ using rocketnet::Op;
 /// Control messages and credit bound what an honest peer can leave here, well below this.
 constexpr std::size_t kMaxOutboxBytes = 32 * kMiB;
 
-constexpr rocketnet::Literal kHoarding =
+constexpr rocketnet::Literal kControlBacklog =
     "too many control messages wait on this connection and others; one end is stopped or slow";
 
 }  // namespace
 
-ConnectionWriter::ConnectionWriter(std::shared_ptr<Loop> loop, rocketnet::Connection connection,
-                                   std::function<void()> on_end)
-    : Job(std::move(loop), Kind::kPlumbing),
+ConnectionWriter::ConnectionWriter(std::shared_ptr<WorkerLoop> loop,
+                                   rocketnet::Connection connection, std::function<void()> on_end)
+    : LoopJob(std::move(loop), Kind::kTransfer),
       connection_(std::move(connection)),
       on_end_(std::move(on_end)) {}
 
@@ -27,13 +27,13 @@ bool ConnectionWriter::try_post(std::span<const Op> batch) {
     last_ticket_ = *ticket;
     schedule();
   }
-  // Any other failure is the end of the connection, which its handler hears of.
+  // Any failure but a full queue ends the connection, and the session's handler is told of that.
   return ticket.has_value();
 }
 
-void ConnectionWriter::send(Say say, bid_t bid, Bytes body) {
+void ConnectionWriter::send(MessageType type, bid_t bid, Bytes body) {
   if (!open_) return;
-  const Header header{say, bid};
+  const MessageHeader header{type, bid};
   const Op op = Op::send(encode(header), body);
   if (deferred_ || !outbox_.empty() || !try_post({&op, 1})) queue_message(encode(header), body);
 }
@@ -49,7 +49,7 @@ void ConnectionWriter::queue_message(Bytes head, Bytes tail) {
   update_charge();
 }
 
-bool ConnectionWriter::has_room(Job& waiter) {
+bool ConnectionWriter::has_room(LoopJob& waiter) {
   if (!open_) return false;
   if (!deferred_ && outbox_.empty()) return true;
   if (waiters_.empty() || waiters_.back().get() != &waiter)
@@ -57,16 +57,16 @@ bool ConnectionWriter::has_room(Job& waiter) {
   return false;
 }
 
-void ConnectionWriter::post(std::span<const Op> batch, std::shared_ptr<Writer> writer) {
-  if (try_post(batch)) return posted_.push({last_ticket_, std::move(writer)});
-  deferred_ = {batch.front(), std::move(writer)};
+void ConnectionWriter::post(std::span<const Op> batch, std::shared_ptr<WriteObserver> observer) {
+  if (try_post(batch)) return posted_.push({last_ticket_, std::move(observer)});
+  deferred_ = {batch.front(), std::move(observer)};
   for (const Op& op : batch.subspan(1)) queue_message({op.local, op.bytes}, op.suffix);
 }
 
 void ConnectionWriter::drain_backlog() {
   if (deferred_) {
     if (!try_post({&deferred_->write, 1})) return;
-    posted_.push({last_ticket_, std::move(deferred_->writer)});
+    posted_.push({last_ticket_, std::move(deferred_->observer)});
     deferred_.reset();
   }
   while (!outbox_.empty()) {
@@ -92,9 +92,9 @@ void ConnectionWriter::flush_now() {
   if (connection_) connection_.flush();
 }
 
-void ConnectionWriter::reap() {
+void ConnectionWriter::reap_completions() {
   while (connection_ && !posted_.empty() && posted_.front().ticket <= connection_.completed()) {
-    posted_.pop().writer->on_written();
+    posted_.pop().observer->on_written();
   }
 }
 
@@ -103,7 +103,7 @@ void ConnectionWriter::run() {
   if (open_ && is_ready_to_close_ && is_ready_to_close_()) open_ = false;
   drain_backlog();
   connection_.flush();
-  reap();
+  reap_completions();
   if (connection_ && last_fence_ && connection_.completed() >= *last_fence_) abort(error().value());
 }
 
@@ -125,20 +125,20 @@ void ConnectionWriter::update_charge() {
   if (steps == charged_steps_) return;
   ControlBudget& budget = loop().control_budget();
   const std::size_t before = std::exchange(charged_steps_, steps);
-  if (steps == 0) hoarded_for_ = {};
+  if (steps == 0) backlogged_for_ = {};
   if (steps < before) return (void)budget.steps.fetch_sub(before - steps);
-  loop().start_sweeping(*this);
-  if ((budget.steps += steps - before) > budget.max_steps) abort({Errc::kLimit, kHoarding});
+  loop().start_ticking(*this);
+  if ((budget.steps += steps - before) > budget.max_steps) abort({Errc::kLimit, kControlBacklog});
 }
 
-/// Connections that stay behind go first, so that there is room for the bursts of the others.
-bool ConnectionWriter::sweep() {
-  constexpr Duration kMaxHoarding = std::chrono::seconds(5);
+/// Drops connections that stay backlogged, so that the budget has room for the others' bursts.
+bool ConnectionWriter::tick() {
+  constexpr Duration kMaxBacklogTime = std::chrono::seconds(5);
   if (charged_steps_ == 0) return false;
   const ControlBudget& budget = loop().control_budget();
-  hoarded_for_ += kSweepPeriod;
-  if (hoarded_for_ >= kMaxHoarding && budget.steps > budget.max_steps / 2)
-    abort({Errc::kLimit, kHoarding});
+  backlogged_for_ += kTickPeriod;
+  if (backlogged_for_ >= kMaxBacklogTime && budget.steps > budget.max_steps / 2)
+    abort({Errc::kLimit, kControlBacklog});
   return true;
 }
 
@@ -159,21 +159,21 @@ Result<std::uint32_t> ConnectionWriter::expose(const rocketnet::Region& region) 
 void ConnectionWriter::revoke(const rocketnet::Region& region) {
   const auto found = exposures_.find(region.data());
   if (found == exposures_.end() || --found->second.users > 0) return;
-  // While closing, the peer may still be writing, and the end revokes everything.
+  // While closing, the peer may still be writing. The end of the connection revokes everything.
   if (open_) connection_.revoke(found->second.remote);
   exposures_.erase(found);
 }
 
 // A peer in this process
 
-void ConnectionWriter::set_local_peer(std::function<bool(bid_t)> hasten) {
+void ConnectionWriter::set_local_peer(std::function<bool(bid_t)> try_unblock) {
   const std::lock_guard lock(mutex_);
-  hasten_peer_ = std::move(hasten);
+  try_unblock_peer_ = std::move(try_unblock);
 }
 
-bool ConnectionWriter::hasten_peer(bid_t bid) const {
-  const auto hasten = (std::lock_guard(mutex_), hasten_peer_);
-  return !hasten || hasten(bid);
+bool ConnectionWriter::try_unblock_peer(bid_t bid) const {
+  const auto try_unblock = (std::lock_guard(mutex_), try_unblock_peer_);
+  return !try_unblock || try_unblock(bid);
 }
 
 // Ending
@@ -183,25 +183,26 @@ std::optional<Error> ConnectionWriter::error() const {
   return error_;
 }
 
-void ConnectionWriter::note_error(const Error& why) {
+void ConnectionWriter::record_error(const Error& why) {
   schedule();
   const std::lock_guard lock(mutex_);
-  // An orderly close may yet fail.
+  // A failure during an orderly close replaces its kClosed.
   if (!error_ || (open_ && why.code() != Errc::kClosed)) error_ = why;
 }
 
 void ConnectionWriter::close(const Error& why, std::function<bool()> is_ready) {
   if (error()) return;
-  note_error(why);
+  record_error(why);
   is_ready_to_close_ = std::move(is_ready);
-  linger_.emplace(loop().worker(),
-                  [this, why] { abort(open_ ? Error(Errc::kTimeout, kCutShort) : why); });
+  linger_.emplace(loop().worker(), [this, why] {
+    abort(open_ ? Error(Errc::kTimeout, kClosedWithUnsentData) : why);
+  });
   linger_->start(loop().options().linger);
 }
 
 void ConnectionWriter::abort(const Error& why) {
   if (!connection_) return;
-  note_error(why);
+  record_error(why);
   open_ = false;
   std::exchange(connection_, {}).close(why);
   update_charge();
@@ -212,8 +213,8 @@ void ConnectionWriter::end() {
   linger_.reset();
   is_ready_to_close_ = nullptr;
   std::exchange(on_end_, nullptr)();
-  while (!posted_.empty()) posted_.pop().writer->on_written();
-  if (deferred_) std::exchange(deferred_, std::nullopt)->writer->on_written();
+  while (!posted_.empty()) posted_.pop().observer->on_written();
+  if (deferred_) std::exchange(deferred_, std::nullopt)->observer->on_written();
   waiters_ = {};
   outbox_ = {};
   exposures_.clear();

@@ -7,10 +7,11 @@
 
 namespace rocketbufs::internal {
 
-/// The memory that a runtime's connections share for messages that are unsent or unread. Each has
-/// a window of its own, but many full windows would add up. Any thread may use it.
+/// The limit on the memory that a runtime's connections hold in unsent or unread messages. Each has
+/// its own window, but many full windows would add up. Any thread may use it.
 struct ControlBudget {
-  /// A connection counts in whole steps, so that one that holds little touches nothing shared.
+  /// The unit of charging. It is large so that a connection with little queued touches nothing
+  /// shared.
   static constexpr std::size_t kStepBytes = 64 * kKiB;
 
   explicit ControlBudget(std::size_t memory_budget)

@@ -6,38 +6,38 @@ Result<void> ControlChannel::try_send(Bytes message) {
   if (message.size() > kMaxControlBytes) {
     return fail(Errc::kTooLarge, "a control message is limited to 64 KiB; send more in a buffer");
   }
-  if (auto ended = wire_->error()) return fail(*ended);
+  if (auto ended = writer_->error()) return fail(*ended);
   const std::size_t cost = control_cost(message.size());
   if (cost_out_.fetch_add(cost) + cost > kControlWindowBytes) {
     cost_out_ -= cost;
     return fail(Errc::kWouldBlock, "the peer has 4 MiB of control messages that it has not read");
   }
-  wire_->loop().dispatch(
-      [wire = wire_, say = outgoing_, copy = std::string(rocketnet::text_of(message))] {
-        wire->send(say, 0, rocketnet::bytes_of(copy));
+  writer_->loop().dispatch(
+      [writer = writer_, type = outgoing_, copy = std::string(rocketnet::text_of(message))] {
+        writer->send(type, 0, rocketnet::bytes_of(copy));
       });
   return {};
 }
 
-bool ControlChannel::on_receipt(std::size_t cost) { return cost_out_.fetch_sub(cost) >= cost; }
+bool ControlChannel::on_ack(std::size_t cost) { return cost_out_.fetch_sub(cost) >= cost; }
 
 bool ControlChannel::on_message(Bytes message) {
   cost_in_ += control_cost(message.size());
   if (message.size() > kMaxControlBytes || cost_in_ > kControlWindowBytes) return false;
   unread_.push(std::string(rocketnet::text_of(message)));
-  wire_->add_unread(control_cost(message.size()));
+  writer_->add_unread(control_cost(message.size()));
   return true;
 }
 
 std::string ControlChannel::pop() {
   std::string message = unread_.pop();
   ++popped_;
-  wire_->remove_unread(control_cost(message.size()));
+  writer_->remove_unread(control_cost(message.size()));
   if (unread_.empty() && unread_.allocated_bytes() > ControlBudget::kStepBytes) unread_ = {};
   cost_read_ += control_cost(message.size());
   if (cost_read_ >= kControlWindowBytes / 8) {
     cost_in_ -= cost_read_;
-    wire_->send(receipt_, static_cast<std::uint32_t>(std::exchange(cost_read_, 0)));
+    writer_->send(ack_, static_cast<std::uint32_t>(std::exchange(cost_read_, 0)));
   }
   return message;
 }

@@ -5,18 +5,19 @@
 namespace rocketbufs::internal {
 
 std::shared_ptr<InboundSubscription> InboundSubscription::create(
-    std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Input> input, bid_t bid,
+    std::shared_ptr<ConnectionWriter> writer, std::shared_ptr<InputState> input, bid_t bid,
     RingSize size) {
   auto inbound =
-      std::make_shared<InboundSubscription>(std::move(wire), std::move(input), bid, size);
+      std::make_shared<InboundSubscription>(std::move(writer), std::move(input), bid, size);
   inbound->source_ = std::make_shared<Source>(Policy::kBroadcast, true, inbound);
   return inbound;
 }
 
-InboundSubscription::InboundSubscription(std::shared_ptr<ConnectionWriter> wire,
-                                         std::shared_ptr<Input> input, bid_t bid, RingSize size)
-    : Job(wire->shared_loop(), Kind::kPlumbing),
-      wire_(std::move(wire)),
+InboundSubscription::InboundSubscription(std::shared_ptr<ConnectionWriter> writer,
+                                         std::shared_ptr<InputState> input, bid_t bid,
+                                         RingSize size)
+    : LoopJob(writer->shared_loop(), Kind::kTransfer),
+      writer_(std::move(writer)),
       input_(std::move(input)),
       bid_(bid),
       size_(size) {}
@@ -36,7 +37,7 @@ bool InboundSubscription::on_deliveries(std::size_t size, std::size_t count) {
       head.byte + size * count - free_from.byte > ring_bytes) {
     return false;
   }
-  // First, since whatever a poller can see it may consume.
+  // This is stored before the append, since a polling thread may consume whatever it can see.
   arrived_bytes_.store(head.byte + size * count, std::memory_order_release);
   source_->append(size, count);
   return true;
@@ -55,65 +56,68 @@ bool InboundSubscription::on_gap(StreamPosition lost) {
 }
 
 void InboundSubscription::refuse_size(std::size_t bytes) {
-  wire_->abort(
+  writer_->abort(
       Error(Errc::kTooLarge,
             fmt::format("a delivery of {} bytes exceeds the subscriber's {} for buffer {}; "
                         "subscribe with a larger size",
                         bytes, size_.bytes, bid_)));
 }
 
-// Showing
+// Dispatching
 
-void InboundSubscription::show(const InputCallbacks& callbacks, TurnLimit& limit) {
-  // Bounded, so that credit flows back and other buffers get their turn.
-  constexpr std::size_t kDeliveriesPerTurn = 2048;
+void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
+                                              CallbackTimeSlice& time_slice) {
+  // The bound lets credit flow back, and gives other buffers their turn.
+  constexpr std::size_t kDeliveriesPerRun = 2048;
   const SharedRing ring = source_->ring();
   if (!ring) return;
-  const Scoped entered(shown_now_, this);
+  const Scoped entered(dispatching_, this);
   const bool overwrites = source_->overwrites();
-  const std::uint64_t stop_byte = shown_.byte + ring->bytes / 4;
+  const std::uint64_t stop_byte = dispatched_.byte + ring->bytes / 4;
   std::byte* const lap_end = ring->at(0) + ring->bytes;
-  std::byte* next = ring->at(shown_.byte);
+  std::byte* next = ring->at(dispatched_.byte);
   buf_segment segment = make_segment(bid_, 0, {});
 
-  for (std::size_t i = 0; i < kDeliveriesPerTurn && shown_.byte < stop_byte; ++i) {
+  for (std::size_t i = 0; i < kDeliveriesPerRun && dispatched_.byte < stop_byte; ++i) {
     if (overwrites) {
       report_gap(callbacks);
-      next = ring->at(shown_.byte);
+      next = ring->at(dispatched_.byte);
     }
-    if (!has_unshown() || cancelled_.load(std::memory_order_relaxed) || !input_->gate.is_open())
+    if (!has_undispatched() || cancelled_.load(std::memory_order_relaxed) ||
+        !input_->gate.is_open())
       break;
-    if (i > 0 && limit.check()) break;
-    limit.note_delivery();
-    const StreamPosition end = source_->after(shown_);
-    segment.position = shown_.byte;
-    segment.vecs[0] = {next, end.byte - shown_.byte};
+    if (i > 0 && time_slice.check()) break;
+    time_slice.record_delivery();
+    const StreamPosition end = source_->after(dispatched_);
+    segment.position = dispatched_.byte;
+    segment.vecs[0] = {next, end.byte - dispatched_.byte};
     callbacks.data(bid_, segment);
-    if (end.seq <= shown_.seq) break;  // The callback removed itself, and then waited.
-    if (course_ != Course::kOnward) [[unlikely]] {
+    if (end.seq <= dispatched_.seq) break;  // The callback removed itself, and then waited.
+    if (action_ != CallbackAction::kContinue) [[unlikely]] {
       if (is_deferred()) {
-        credit_promptly();  // The sender then knows where it was stopped.
+        credit_promptly();  // The sender then knows which delivery was deferred.
         break;
       }
-      course_ = Course::kOnward;
-      shown_ = source_->head();
+      action_ = CallbackAction::kContinue;
+      dispatched_ = source_->head();
       break;
     }
-    shown_ = end;
+    dispatched_ = end;
     next += segment.size();
     if (next >= lap_end) next -= ring->bytes;
   }
   schedule();
 }
 
-/// Passes over what has been overwritten. More may be by the time the callback returns.
+/// Skips and reports overwritten deliveries. It loops, since more may go during the callback.
 void InboundSubscription::report_gap(const InputCallbacks& callbacks) {
   while (!cancelled_ && input_->gate.is_open()) {
-    const std::uint64_t from = shown_.seq;
-    if (shown_.seq < source_->floor().seq) shown_ = source_->floor();
-    while (has_unshown() && !source_->is_intact(shown_.byte)) shown_ = source_->after(shown_);
-    if (shown_.seq == from || !callbacks.gap) return;
-    callbacks.gap(bid_, shown_.seq - from);
+    const std::uint64_t from = dispatched_.seq;
+    if (dispatched_.seq < source_->floor().seq) dispatched_ = source_->floor();
+    while (has_undispatched() && !source_->is_intact(dispatched_.byte))
+      dispatched_ = source_->after(dispatched_);
+    if (dispatched_.seq == from || !callbacks.gap) return;
+    callbacks.gap(bid_, dispatched_.seq - from);
   }
 }
 
@@ -153,53 +157,54 @@ void Splice::start() {
 
 void InboundSubscription::advance() {
   const bool spliced = splices_ > 0;
-  if ((spliced || polled_) && !input_->has_data_callback) shown_ = source_->head();
+  if ((spliced || polled_) && !input_->has_data_callback) dispatched_ = source_->head();
   const std::uint64_t counted = consumed_bytes();
-  if (spliced || source_->overwrites() || shown_.byte <= counted) consumed_ = shown_;
-  while (consumed_.seq < shown_.seq && source_->end_of(consumed_.seq) <= counted) {
+  if (spliced || source_->overwrites() || dispatched_.byte <= counted) consumed_ = dispatched_;
+  while (consumed_.seq < dispatched_.seq && source_->end_of(consumed_.seq) <= counted) {
     consumed_ = source_->after(consumed_);
   }
-  // So that the count is right if the splice ends.
+  // Counting spliced bytes as consumed keeps the total right if the splice ends.
   if (spliced && counted < consumed_.byte) consumed_inside_ += consumed_.byte - counted;
   source_->publish(consumed_);
 }
 
 // Credit
 
-void InboundSubscription::on_ask(std::uint64_t seq) {
-  asked_seq_ = seq;
+void InboundSubscription::on_credit_request(std::uint64_t seq) {
+  credit_requested_seq_ = seq;
   schedule();
 }
 
 void InboundSubscription::send_credit(StreamPosition tail) {
   if (tail.seq <= credited_.seq) return;
   credited_ = tail;
-  wire_->send(Say::kCredit, bid_, encode(tail));
+  writer_->send(MessageType::kCredit, bid_, encode(tail));
 }
 
 void InboundSubscription::run() {
   if (ended_) return;
   advance();
   const StreamPosition tail = source_->overwrites() ? consumed_ : source_->tail();
-  const bool replaceable = want_ && tail.seq == source_->head().seq;
+  const bool replaceable = ring_request_ && tail.seq == source_->head().seq;
   const bool batch_is_full =
       source_->ring() && !source_->overwrites() &&
       (tail.byte - credited_.byte >= source_->ring()->bytes / 4 ||
        tail.seq - credited_.seq >= deliveries_in(source_->ring()->bytes) / 4);
-  if (batch_is_full || replaceable || credited_.seq < asked_seq_) send_credit(tail);
+  if (batch_is_full || replaceable || credited_.seq < credit_requested_seq_) send_credit(tail);
   if (replaceable) replace_ring();
 }
 
-bool InboundSubscription::sweep() {
-  if (want_) schedule();
+bool InboundSubscription::tick() {
+  if (ring_request_) schedule();
   return false;
 }
 
 StreamPosition InboundSubscription::last_credit() {
   advance();
   if (source_->overwrites()) return consumed_;
-  // A callback may consume its delivery and then leave, all before it returns.
-  const StreamPosition next = has_unshown() && shown_now_ == this ? source_->after(shown_) : shown_;
+  // A callback may consume its delivery and then unsubscribe, all before it returns.
+  const StreamPosition next =
+      has_undispatched() && dispatching_ == this ? source_->after(dispatched_) : dispatched_;
   const StreamPosition last = splices_ > 0                    ? source_->tail()
                               : next.byte <= consumed_bytes() ? next
                                                               : consumed_;
@@ -208,45 +213,48 @@ StreamPosition InboundSubscription::last_credit() {
 
 // Rings
 
-bool InboundSubscription::on_want(const WantBody& want) {
-  const bool overwrite = want.overwrite != 0;
-  if (want.need > size_.bytes) {
-    refuse_size(want.need);
+bool InboundSubscription::on_ring_request(const RingRequest& request) {
+  const bool overwrite = request.overwrite != 0;
+  if (request.min_bytes > size_.bytes) {
+    refuse_size(request.min_bytes);
     return false;
   }
   if (overwrite && size_.is_elastic) {
-    wire_->abort(Error(Errc::kInvalidArgument,
-                       "a buffer in overwrite mode needs a subscription of a fixed size"));
+    writer_->abort(Error(Errc::kInvalidArgument,
+                         "a buffer in overwrite mode needs a subscription of a fixed size"));
     return false;
   }
-  // A fixed ring is asked for once. An elastic one may be given up, and asked for again at once.
-  if ((want_ && want_->need > 0) || (!size_.is_elastic && (granted_ || want.need == 0)))
+  // A fixed ring is requested once. An elastic one may be released, and requested again at once.
+  if ((ring_request_ && ring_request_->min_bytes > 0) ||
+      (!size_.is_elastic && (granted_ || request.min_bytes == 0)))
     return false;
-  want_ = want;
+  ring_request_ = request;
   granted_ = false;
   schedule();
   return true;
 }
 
 void InboundSubscription::replace_ring() {
-  const WantBody want = want_.value();
+  const RingRequest request = ring_request_.value();
   withdraw_ring();
   SharedRing held = source_->swap_ring(nullptr, false);
-  if (want.need == 0) return want_.reset();
-  if (size_.is_elastic && source_->is_jammed()) return input_->store->budget().leave_line(*this);
+  if (request.min_bytes == 0) return ring_request_.reset();
+  if (size_.is_elastic && source_->is_backlogged())
+    return input_->store->budget().cancel_wait(*this);
 
-  const std::size_t wish = std::min<std::uint64_t>(want.wish, size_.bytes);
-  auto ring = size_.is_elastic ? input_->store->replace(std::move(held), want.need, wish, this)
-                               : make_fixed_ring(want.overwrite != 0);
-  if (ring && !*ring) return loop().start_sweeping(*this);  // The budget may schedule us sooner.
-  want_.reset();
-  input_->store->budget().leave_line(*this);
-  const auto granted = ring ? grant(std::move(*ring), want.overwrite != 0) : fail(ring.error());
-  if (!granted) wire_->abort(granted.error());
+  const std::size_t preferred_bytes = std::min<std::uint64_t>(request.preferred_bytes, size_.bytes);
+  auto ring = size_.is_elastic ? input_->store->replace(std::move(held), request.min_bytes,
+                                                        preferred_bytes, this)
+                               : make_fixed_ring(request.overwrite != 0);
+  if (ring && !*ring) return loop().start_ticking(*this);  // The budget may schedule us sooner.
+  ring_request_.reset();
+  input_->store->budget().cancel_wait(*this);
+  const auto granted = ring ? grant(std::move(*ring), request.overwrite != 0) : fail(ring.error());
+  if (!granted) writer_->abort(granted.error());
 }
 
 Result<SharedRing> InboundSubscription::make_fixed_ring(bool overwrite) const {
-  // The claim runs a quarter of the ring ahead, and the rest must hold what was asked for.
+  // The claim runs a quarter of the ring ahead, so the other three quarters must hold `size_`.
   auto ring = make_mirrored_ring(overwrite ? size_.bytes + (size_.bytes + 2) / 3 : size_.bytes);
   if (!ring) return fail(ring.error());
   if (overwrite) {
@@ -258,11 +266,11 @@ Result<SharedRing> InboundSubscription::make_fixed_ring(bool overwrite) const {
 }
 
 Result<void> InboundSubscription::grant(SharedRing ring, bool overwrite) {
-  const auto key = wire_->expose(ring->region);
-  const auto claim_key = key && overwrite ? wire_->expose(ring->claim) : key;
+  const auto key = writer_->expose(ring->region);
+  const auto claim_key = key && overwrite ? writer_->expose(ring->claim) : key;
   if (!claim_key) return fail(claim_key.error());
-  wire_->send(Say::kRing, bid_,
-              encode(RingBody{ring->offset, ring->bytes, *key, *claim_key, size_.is_elastic}));
+  writer_->send(MessageType::kRingGrant, bid_,
+                encode(RingGrant{ring->offset, ring->bytes, *key, *claim_key, size_.is_elastic}));
   input_->granted_bytes += ring->bytes;
   source_->swap_ring(std::move(ring), overwrite);
   granted_ = exposed_ = true;
@@ -272,20 +280,21 @@ Result<void> InboundSubscription::grant(SharedRing ring, bool overwrite) {
 void InboundSubscription::withdraw_ring() {
   if (!std::exchange(exposed_, false)) return;
   input_->granted_bytes -= source_->ring()->bytes;
-  wire_->revoke(source_->ring()->region);
-  if (source_->overwrites()) wire_->revoke(source_->ring()->claim);
+  writer_->revoke(source_->ring()->region);
+  if (source_->overwrites()) writer_->revoke(source_->ring()->claim);
 }
 
 // Ending
 
 void InboundSubscription::stop_receiving() {
   granted_ = false;
-  if (std::exchange(want_, std::nullopt)) input_->store->budget().leave_line(*this);
+  if (std::exchange(ring_request_, std::nullopt)) input_->store->budget().cancel_wait(*this);
 }
 
 void InboundSubscription::end() {
-  // On a connection that is closing, the sender must still count what was left unconsumed.
-  wire_->error() ? settle() : wire_->send(Say::kUnsubscribe, bid_, encode(last_credit()));
+  // A closing connection gets credit only, so that the sender still counts what is unconsumed.
+  writer_->error() ? send_final_credit()
+                   : writer_->send(MessageType::kUnsubscribe, bid_, encode(last_credit()));
   stop_receiving();
   ended_ = true;
   source_->close();

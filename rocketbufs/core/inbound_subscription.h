@@ -4,67 +4,71 @@
 #include <memory>
 #include <optional>
 
+#include "core/callback_time_slice.h"
 #include "core/connection_writer.h"
-#include "core/input.h"
+#include "core/input_state.h"
 #include "core/source.h"
-#include "core/turn_limit.h"
 
 namespace rocketbufs::internal {
 
-/// The receiving end of one subscription. A delivery arrives, is shown to the callback, is
+/// The receiving end of one subscription. A delivery arrives, is dispatched to the callback, is
 /// consumed, is read by any splices, and is then credited to the sender.
 ///
-/// It belongs to its loop, except where noted. As a job, it returns credit and makes rings.
-class InboundSubscription final : public Job {
+/// It belongs to its loop, except where noted. When run as a job, it returns credit and grants
+/// rings.
+class InboundSubscription final : public LoopJob {
  public:
-  /// What the arrival callback has asked for.
-  enum class Course : std::uint8_t { kOnward, kDeferred, kPassOver };
+  /// What the data callback has asked to happen next.
+  enum class CallbackAction : std::uint8_t { kContinue, kDeferred, kPassOver };
 
   [[nodiscard]] static std::shared_ptr<InboundSubscription> create(
-      std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Input> input, bid_t bid,
+      std::shared_ptr<ConnectionWriter> writer, std::shared_ptr<InputState> input, bid_t bid,
       RingSize size);
-  InboundSubscription(std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Input> input,
+  InboundSubscription(std::shared_ptr<ConnectionWriter> writer, std::shared_ptr<InputState> input,
                       bid_t bid, RingSize size);
 
-  /// These return false if the peer has broken the rules.
+  /// Handlers for the peer's messages. They return false on a protocol violation.
   [[nodiscard]] bool on_deliveries(std::size_t size, std::size_t count);
   [[nodiscard]] bool on_gap(StreamPosition lost);
-  [[nodiscard]] bool on_want(const WantBody& want);
-  void on_ask(std::uint64_t seq);
+  [[nodiscard]] bool on_ring_request(const RingRequest& request);
+  void on_credit_request(std::uint64_t seq);
 
-  [[nodiscard]] bool has_unshown() const { return shown_.seq < source_->head().seq; }
-  /// Calls back for a bounded number of deliveries, and lets exceptions through.
-  void show(const InputCallbacks& callbacks, TurnLimit& limit);
-  /// Returns credit for all that has been shown without waiting for a batch.
-  void credit_promptly() { asked_seq_ = std::max(asked_seq_, shown_.seq); }
-  void steer(Course course) { course_ = course; }
-  [[nodiscard]] bool is_deferred() const { return course_ == Course::kDeferred; }
+  [[nodiscard]] bool has_undispatched() const { return dispatched_.seq < source_->head().seq; }
+  /// Runs the data callback for a bounded number of deliveries. Its exceptions propagate.
+  void dispatch_deliveries(const InputCallbacks& callbacks, CallbackTimeSlice& time_slice);
+  /// Makes credit for all dispatched deliveries go out without waiting for a full batch.
+  void credit_promptly() {
+    credit_requested_seq_ = std::max(credit_requested_seq_, dispatched_.seq);
+  }
+  void set_action(CallbackAction action) { action_ = action; }
+  [[nodiscard]] bool is_deferred() const { return action_ == CallbackAction::kDeferred; }
 
-  /// Passes what has been consumed, or is spliced, to the source's readers.
+  /// Publishes the deliveries that are consumed or spliced to the source's readers.
   void advance();
-  /// Tells the sender all that has been consumed, before leaving.
-  void settle() { send_credit(last_credit()); }
-  /// No more will arrive, though what has may still be shown.
+  /// Sends credit for all that has been consumed, before the subscription ends.
+  void send_final_credit() { send_credit(last_credit()); }
+  /// Stops accepting deliveries. Those that have arrived can still be dispatched.
   void stop_receiving();
-  /// Unsubscribes. Its ring stays exposed until `withdraw_ring`.
+  /// Unsubscribes. The ring stays exposed until `withdraw_ring`.
   void end();
   void withdraw_ring();
 
-  /// For the receiver, which keeps a line of those that have something to show.
-  bool in_line = false;
+  /// Whether it is in the receiver's queue of subscriptions that have deliveries to dispatch.
+  bool is_queued = false;
 
-  // For any thread.
+  // Any thread may call the remaining methods.
 
   [[nodiscard]] bid_t bid() const { return bid_; }
   [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
-  /// The inlet whose callback this thread is in, if it is `bid` of `input`.
-  [[nodiscard]] static InboundSubscription* being_shown(const Input* input, bid_t bid) {
-    return shown_now_ != nullptr && shown_now_->bid_ == bid && shown_now_->input_.get() == input &&
-                   !shown_now_->cancelled_.load(std::memory_order_relaxed)
-               ? shown_now_
+  /// Returns the subscription whose data callback this thread is in, if it is `bid` of `input`.
+  [[nodiscard]] static InboundSubscription* in_callback_of(const InputState* input, bid_t bid) {
+    return dispatching_ != nullptr && dispatching_->bid_ == bid &&
+                   dispatching_->input_.get() == input &&
+                   !dispatching_->cancelled_.load(std::memory_order_relaxed)
+               ? dispatching_
                : nullptr;
   }
-  /// Needs no atomic operation in the inlet's own callback. Other callers take turns.
+  /// Marks `bytes` as consumed. Its own callback needs no locked instruction; others hold a lock.
   [[nodiscard]] Result<void> consume(std::size_t bytes, bool in_own_callback);
   [[nodiscard]] std::uint64_t consumed_bytes() const {
     return consumed_inside_.load(std::memory_order_relaxed) +
@@ -79,7 +83,7 @@ class InboundSubscription final : public Job {
   friend class Splice;
 
   void run() override;
-  bool sweep() override;
+  bool tick() override;
 
   void send_credit(StreamPosition tail);
   [[nodiscard]] StreamPosition last_credit();
@@ -89,21 +93,21 @@ class InboundSubscription final : public Job {
   void report_gap(const InputCallbacks& callbacks);
   void refuse_size(std::size_t bytes);
 
-  static inline thread_local InboundSubscription* shown_now_ = nullptr;
+  static inline thread_local InboundSubscription* dispatching_ = nullptr;
 
-  const std::shared_ptr<ConnectionWriter> wire_;
-  const std::shared_ptr<Input> input_;
+  const std::shared_ptr<ConnectionWriter> writer_;
+  const std::shared_ptr<InputState> input_;
   const bid_t bid_;
   const RingSize size_;
   std::shared_ptr<Source> source_;
 
-  StreamPosition shown_;
+  StreamPosition dispatched_;
   StreamPosition consumed_;
   StreamPosition credited_;
-  std::uint64_t asked_seq_ = 0;
-  std::optional<WantBody> want_;
-  Course course_ = Course::kOnward;
-  bool granted_ = false;  ///< The sender may write.
+  std::uint64_t credit_requested_seq_ = 0;
+  std::optional<RingRequest> ring_request_;
+  CallbackAction action_ = CallbackAction::kContinue;
+  bool granted_ = false;  ///< Whether the sender may write to the ring.
   bool exposed_ = false;
   bool ended_ = false;
 
@@ -115,7 +119,7 @@ class InboundSubscription final : public Job {
   std::atomic<bool> cancelled_ = false;
 };
 
-/// While one is started, its inlet's deliveries count as consumed once shown.
+/// One splice of an input. While it is started, deliveries count as consumed once dispatched.
 class Splice {
  public:
   explicit Splice(const std::shared_ptr<InboundSubscription>& inbound) : inbound_(inbound) {}
@@ -123,7 +127,7 @@ class Splice {
   Splice& operator=(const Splice&) = delete;
   ~Splice();
 
-  /// After its readers are in place, so that they miss nothing.
+  /// Starts the splice. Call it after its readers are added, so that they miss nothing.
   void start();
 
  private:

@@ -8,7 +8,7 @@
 
 namespace rocketbufs::internal {
 
-/// What the copies of a `Connection` share.
+/// The state that the copies of a `Connection` share. Destroying it closes the connection.
 struct Handle {
   Handle(std::shared_ptr<Pool> owner, std::shared_ptr<Session> opened)
       : pool(std::move(owner)), session(std::move(opened)) {}
@@ -26,9 +26,9 @@ struct Handle {
   const std::shared_ptr<Session> session;
 };
 
-/// How the public classes see inside one another.
+/// The friend through which the public classes reach one another's private state.
 struct InternalAccess {
-  /// Throws `rocketnet::Exception` if the runtime is inherited.
+  /// Returns the runtime's loops. Throws `rocketnet::Exception` in a child of `fork`.
   static const std::shared_ptr<Pool>& pool(const Runtime& runtime) {
     runtime.pool_->throw_if_inherited();
     return runtime.pool_;
@@ -37,15 +37,15 @@ struct InternalAccess {
   static Connection connection(std::shared_ptr<Pool> pool, std::shared_ptr<Session> session) {
     return Connection(std::make_shared<Handle>(std::move(pool), std::move(session)));
   }
-  /// Errors: kNotFound.
+  /// Returns the subscription to `bid`. Errors: kNotFound.
   static Result<std::shared_ptr<InboundSubscription>> inbound(const rIn& input, bid_t bid);
 };
 
-/// Sends through `mailbox`, waiting for room if `blocking` and not in a callback.
-[[nodiscard]] Result<void> send_control(Pool& pool, ControlChannel& mailbox, Bytes message,
+/// Sends a control message, waiting for room if `blocking` and not in a callback.
+[[nodiscard]] Result<void> send_control(Pool& pool, ControlChannel& control_channel, Bytes message,
                                         bool blocking);
 
-/// `address`, with the scheme of `protocol` if it has none.
+/// Returns `address`, with the scheme of `protocol` if it has none.
 [[nodiscard]] std::string with_scheme(std::string_view address, Protocol protocol);
 
 }  // namespace rocketbufs::internal

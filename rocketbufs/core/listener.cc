@@ -3,7 +3,7 @@
 namespace rocketbufs {
 namespace internal {
 
-/// What a listener shares with its loops.
+/// The state that a listener shares with its loops.
 struct ListenerState {
   struct Callbacks {
     std::function<void(Connection&)> accepted;
@@ -14,59 +14,59 @@ struct ListenerState {
   Replaceable<Callbacks> callbacks;
   CallbackGate gate;
   std::mutex mutex;
-  std::vector<std::shared_ptr<Job>> waiting;  ///< For a callback.
+  std::vector<std::shared_ptr<LoopJob>> waiting;  ///< Accepted before a callback was set.
 
-  void call_waiting() {
+  void schedule_waiting() {
     const std::lock_guard lock(mutex);
-    for (const auto& arrival : std::exchange(waiting, {})) arrival->schedule();
+    for (const auto& job : std::exchange(waiting, {})) job->schedule();
   }
 };
 
 namespace {
 
-/// Hands one new connection to the application.
-class Arrival final : public Job {
+/// A job that passes one accepted connection to the application.
+class AcceptJob final : public LoopJob {
  public:
-  Arrival(std::shared_ptr<ListenerState> lobby, std::shared_ptr<Session> session)
-      : Job(session->wire->shared_loop(), Kind::kArrival),
-        lobby_(std::move(lobby)),
+  AcceptJob(std::shared_ptr<ListenerState> state, std::shared_ptr<Session> session)
+      : LoopJob(session->writer->shared_loop(), Kind::kAccept),
+        state_(std::move(state)),
         session_(std::move(session)) {}
 
  private:
   void run() override {
-    const auto pool = lobby_->pool.lock();
-    const CallbackGate::Pass pass(lobby_->gate);
-    std::unique_lock lock(lobby_->mutex);
-    const auto callbacks = lobby_->callbacks.get();
-    const bool listening = pool && lobby_->gate.is_open();
-    if (listening && !callbacks->accepted) return lobby_->waiting.push_back(shared_from_this());
+    const auto pool = state_->pool.lock();
+    const CallbackGate::Scope scope(state_->gate);
+    std::unique_lock lock(state_->mutex);
+    const auto callbacks = state_->callbacks.get();
+    const bool listening = pool && state_->gate.is_open();
+    if (listening && !callbacks->accepted) return state_->waiting.push_back(shared_from_this());
     lock.unlock();
-    if (!listening) return session_->wire->abort(Error(Errc::kClosed, "the listener has closed"));
+    if (!listening) return session_->writer->abort(Error(Errc::kClosed, "the listener has closed"));
 
     Connection connection = InternalAccess::connection(pool, session_);
-    if (const auto outcome = guarded([&] { callbacks->accepted(connection); }); !outcome) {
+    if (const auto outcome = catch_exceptions([&] { callbacks->accepted(connection); }); !outcome) {
       log_if_failed(outcome);
-      session_->wire->abort(outcome.error());
+      session_->writer->abort(outcome.error());
     }
   }
 
-  const std::shared_ptr<ListenerState> lobby_;
+  const std::shared_ptr<ListenerState> state_;
   const std::shared_ptr<Session> session_;
 };
 
-/// On the first loop.
-Result<std::string> listen(const std::shared_ptr<ListenerState>& lobby, const std::string& address,
-                           const std::vector<std::shared_ptr<Loop>>& loops,
-                           const std::shared_ptr<Budget>& budget) {
-  const auto accept_on = [&](const std::shared_ptr<Loop>& loop) {
-    return [weak = std::weak_ptr(lobby), loop, budget](rocketnet::Connection connection) {
+/// Listens, sharing callers among `loops`, and returns the bound address. Runs on the first loop.
+Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const std::string& address,
+                           const std::vector<std::shared_ptr<WorkerLoop>>& loops,
+                           const std::shared_ptr<RingBudget>& budget) {
+  const auto accept_on = [&](const std::shared_ptr<WorkerLoop>& loop) {
+    return [weak = std::weak_ptr(state), loop, budget](rocketnet::Connection connection) {
       const auto open = weak.lock();
       if (!open) return;
       auto session = Session::start(loop, budget, std::move(connection), Session::Role::kListener);
-      std::make_shared<Arrival>(open, std::move(session))->schedule();
+      std::make_shared<AcceptJob>(open, std::move(session))->schedule();
     };
   };
-  Loop& first = *loops.front();
+  WorkerLoop& first = *loops.front();
   return first.worker()
       .listen(address, accept_on(loops.front()),
               {first.options().network, first.options().max_connections})
@@ -74,8 +74,8 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& lobby, const st
         for (const auto& loop : std::span(loops).subspan(1)) {
           listener.share_with(loop->worker(), accept_on(loop));
         }
-        lobby->listener = std::move(listener);
-        return lobby->listener.address();
+        state->listener = std::move(listener);
+        return state->listener.address();
       });
 }
 
@@ -85,24 +85,24 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& lobby, const st
 class Listener::Impl {
  public:
   explicit Impl(std::shared_ptr<internal::Pool> pool) : pool_(std::move(pool)) {
-    lobby_->pool = pool_;
+    state_->pool = pool_;
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
-    lobby_->gate.close();
-    lobby_->callbacks.clear();
-    lobby_->call_waiting();
-    pool_->loops().front()->dispatch([lobby = lobby_] { lobby->listener = {}; });
-    pool_->catch_up();  // The address is free again on return.
+    state_->gate.close();
+    state_->callbacks.clear();
+    state_->schedule_waiting();
+    pool_->loops().front()->dispatch([state = state_] { state->listener = {}; });
+    pool_->wait_for_loops();  // This makes the address free again on return.
   }
 
   Result<void> listen(std::string_view address) {
     const internal::Promise<std::string> listening;
-    pool_->loops().front()->dispatch([listening, lobby = lobby_, wanted = std::string(address),
+    pool_->loops().front()->dispatch([listening, state = state_, wanted = std::string(address),
                                       loops = pool_->loops(), budget = pool_->budget()] {
-      listening.set(internal::listen(lobby, wanted, loops, budget));
+      listening.set(internal::listen(state, wanted, loops, budget));
     });
     return listening.await(*pool_, pool_->options().block_timeout).map([this](std::string taken) {
       address_ = std::move(taken);
@@ -111,8 +111,8 @@ class Listener::Impl {
 
   void set_callback(std::function<void(Connection&)> callback) {
     pool_->throw_if_inherited();
-    lobby_->callbacks.set(&internal::ListenerState::Callbacks::accepted, std::move(callback));
-    lobby_->call_waiting();
+    state_->callbacks.set(&internal::ListenerState::Callbacks::accepted, std::move(callback));
+    state_->schedule_waiting();
   }
 
   [[nodiscard]] const std::string& address() const { return address_; }
@@ -121,7 +121,7 @@ class Listener::Impl {
 
  private:
   const std::shared_ptr<internal::Pool> pool_;
-  const std::shared_ptr<internal::ListenerState> lobby_ =
+  const std::shared_ptr<internal::ListenerState> state_ =
       std::make_shared<internal::ListenerState>();
   std::string address_;
 };

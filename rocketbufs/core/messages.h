@@ -5,60 +5,60 @@
 
 #include "core/common.h"
 
-// What the two ends of a connection say to each other: a header and then a body, in one RocketNet
-// message. docs/rocketbufs-internals.md tells how they fit together.
+// RocketBufs' wire protocol. Each RocketNet message holds a header and then a body.
+// docs/rocketbufs-internals.md describes the exchanges.
 
 namespace rocketbufs::internal {
 
 inline constexpr std::uint32_t kProtocolMagic = 0x46554252;  // "RBUF"
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
-/// Control bytes that one direction may have sent and not had acknowledged.
+/// The limit on unacknowledged control bytes in one direction.
 inline constexpr std::size_t kControlWindowBytes = 4 * kMiB;
-/// What a control message counts for, so that empty ones are bounded too.
+/// Returns a control message's cost against the window. The overhead bounds empty ones too.
 constexpr std::size_t control_cost(std::size_t bytes) { return bytes + 64; }
 
-enum class Say : std::uint32_t {
+enum class MessageType : std::uint32_t {
   kHello = 1,
   // From an rIn.
   kSubscribe = 2,
   kUnsubscribe = 3,
-  kRing = 4,
+  kRingGrant = 4,
   kCredit = 5,
   kControlToOut = 6,
-  kControlToInRead = 7,  ///< In place of a buffer id, the cost of the messages read.
+  kControlToInAck = 7,  ///< Its buffer id holds the cost of the messages that were read.
   // From an rOut.
-  kEnded = 8,  ///< Nothing more will be written for the subscription that was given up.
-  kWant = 9,
+  kUnsubscribeAck = 8,  ///< Nothing more will be written to the subscription's ring.
+  kRingRequest = 9,
   kDeliveries = 10,  ///< The sizes of the deliveries just written.
   kGap = 11,
-  kAsk = 12,
+  kCreditRequest = 12,
   kControlToIn = 13,
-  kControlToOutRead = 14,
+  kControlToOutAck = 14,
 };
 
-struct Header {
-  Say say;
+struct MessageHeader {
+  MessageType type;
   bid_t bid;
 };
 
 struct HelloBody {
   std::uint32_t magic = kProtocolMagic;
   std::uint32_t version = kProtocolVersion;
-  /// Chosen at random by the caller, so that a process can tell when it has both ends.
+  /// A random number from the caller, by which a process can tell that it has both ends.
   std::uint64_t pair_id = 0;
 };
 
-/// The sender has stopped using its ring, if it had one. Unless `need` is 0, it awaits another.
-struct WantBody {
-  std::uint64_t need;
-  std::uint64_t wish;
+/// The sender's request for a ring. It has released its old one; a `min_bytes` of 0 asks for none.
+struct RingRequest {
+  std::uint64_t min_bytes;
+  std::uint64_t preferred_bytes;
   std::uint32_t overwrite;
   std::uint32_t unused = 0;
 };
 
-/// An empty ring. Positions carry on from the last one.
-struct RingBody {
+/// The receiver's grant of an empty ring. Stream positions continue from the previous ring.
+struct RingGrant {
   std::uint64_t offset;
   std::uint64_t bytes;
 
@@ -68,14 +68,13 @@ struct RingBody {
   std::uint32_t unused = 0;
 };
 
-// kCredit and kUnsubscribe carry the `StreamPosition` consumed so far, kGap a `StreamPosition` to
-// add for what was lost, and kAsk the count of deliveries up to which credit is wanted without
-// delay.
+// The other bodies: kCredit and kUnsubscribe carry the `StreamPosition` consumed so far, kGap the
+// amount lost, and kCreditRequest the delivery up to which credit is wanted at once.
 
-static_assert(sizeof(Header) == 8 && sizeof(HelloBody) == 16 && sizeof(WantBody) == 24 &&
-              sizeof(RingBody) == 32 && sizeof(StreamPosition) == 16);
+static_assert(sizeof(MessageHeader) == 8 && sizeof(HelloBody) == 16 && sizeof(RingRequest) == 24 &&
+              sizeof(RingGrant) == 32 && sizeof(StreamPosition) == 16);
 
-/// In a list of sizes, a word with this bit is followed by how many deliveries have that size.
+/// The run-length flag in a list of sizes: the next word is how many deliveries have this size.
 inline constexpr std::uint32_t kRunFlag = 1U << 31;
 
 inline void append_sizes(std::vector<std::uint32_t>& words, std::uint32_t size,
@@ -84,7 +83,7 @@ inline void append_sizes(std::vector<std::uint32_t>& words, std::uint32_t size,
   if (count > 1) words.push_back(count);
 }
 
-/// Calls `on_run(size, count)`. False if the list is malformed, or `on_run` says so.
+/// Calls `on_run(size, count)` for each run. Returns false if that does, or the list is malformed.
 template <class OnRun>
 bool read_sizes(Bytes list, const OnRun& on_run) {
   while (const auto word = take<std::uint32_t>(list)) {

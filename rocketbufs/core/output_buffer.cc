@@ -3,16 +3,16 @@
 namespace rocketbufs::internal {
 namespace {
 
-/// Without threads, a producer lets its loop turn after this much, while it is still in cache.
+/// The bytes after which a producer with no worker thread runs the loop, while they are cached.
 constexpr std::size_t kStrideBytes = 512 * kKiB;
-/// A ring that is gone round this often in a sweep period is too small, even if it never fills.
+/// The laps in one tick that show a ring to be too small, even if it never fills.
 constexpr std::size_t kBusyLaps = 8;
 constexpr std::size_t kMaxUnreportedDeliveries = 65536;
 
 }  // namespace
 
-Result<std::shared_ptr<OutputBuffer>> OutputBuffer::create(std::shared_ptr<Loop> loop,
-                                                           std::shared_ptr<Output> output,
+Result<std::shared_ptr<OutputBuffer>> OutputBuffer::create(std::shared_ptr<WorkerLoop> loop,
+                                                           std::shared_ptr<OutputState> output,
                                                            std::shared_ptr<RingStore> store,
                                                            bid_t bid, RingSize size,
                                                            const BufferOptions& options) {
@@ -31,9 +31,9 @@ Result<std::shared_ptr<OutputBuffer>> OutputBuffer::create(std::shared_ptr<Loop>
   });
 }
 
-OutputBuffer::OutputBuffer(std::shared_ptr<Loop> loop, std::shared_ptr<Output> output,
+OutputBuffer::OutputBuffer(std::shared_ptr<WorkerLoop> loop, std::shared_ptr<OutputState> output,
                            std::shared_ptr<RingStore> store, bid_t bid, RingSize size)
-    : Job(std::move(loop), Kind::kCallbacks),
+    : LoopJob(std::move(loop), Kind::kCallbacks),
       output_(std::move(output)),
       store_(std::move(store)),
       bid_(bid),
@@ -53,36 +53,36 @@ buf_segment OutputBuffer::try_lend(std::size_t bytes) {
   }
   const auto full =
       failed_segment(Errc::kWouldBlock, "the buffer is full until subscribers catch up");
-  std::unique_lock lock(output_->producers);
+  std::unique_lock lock(output_->buffers_lock);
   if (state_ == State::kSuspended) return failed_segment(Errc::kLimit, kBufferSuspended);
   if (state_ == State::kDestroyed) return failed_segment(Errc::kNotFound, kNoSuchBuffer);
   if (borrower_ != std::thread::id() && borrower_ != std::this_thread::get_id()) {
-    has_rival_ = true;
+    has_contender_ = true;
     return failed_segment(Errc::kWouldBlock, "another thread has a segment of this buffer");
   }
   end_loan();
   if (contexts_.size() >= kMaxUnreportedDeliveries && !loop().in_callback()) {
-    // No subscriber need free anything first: the room comes from this job's own reports.
-    if (output_->wants_room && !owes_room_.exchange(true)) schedule();
+    // No subscriber will free this room: it comes from this job's own delivery callbacks.
+    if (output_->wants_room && !room_callback_due_.exchange(true)) schedule();
     return full;
   }
   borrower_ = std::this_thread::get_id();
   lock.unlock();  // Making a ring can take milliseconds.
-  // Before looking, or room that came just afterwards would go unreported.
-  const bool owed = output_->wants_room && owes_room_.exchange(true);
+  // The flag is set before looking for room, or room freed just afterwards would go unreported.
+  const bool owed = output_->wants_room && room_callback_due_.exchange(true);
   const auto found = find_room(bytes);
   lock.lock();
   if (found && *found) {
-    if (!owed) owes_room_.store(false, std::memory_order_relaxed);
+    if (!owed) room_callback_due_.store(false, std::memory_order_relaxed);
     return lend(bytes);
   }
 
   end_loan();
-  const bool has_rival = take_rivalry();
+  const bool has_contender = take_contention();
   lock.unlock();
-  if (has_rival) loop().progress().announce();
+  if (has_contender) loop().progress().notify();
   if (found) return full;
-  log_if_failed(fail(found.error()));  // A segment has no place for the details.
+  log_if_failed(fail(found.error()));  // A segment cannot carry the details.
   return failed_segment(found.error().code(),
                         "cannot make a ring for the buffer; raise memory-budget");
 }
@@ -97,9 +97,9 @@ Result<bool> OutputBuffer::find_room(std::size_t bytes) {
   };
   known_end_ = head;
   if (size_.is_elastic) {
-    sizing_.note_delivery(bytes);
+    sizer_.record_delivery(bytes);
     const bool busy = !fits() || head.byte - traffic_from_ >= kBusyLaps * ring_bytes();
-    outgrown_ = outgrown_ || (source_->ring() && busy && sizing_.should_grow(ring_bytes()));
+    outgrown_ = outgrown_ || (source_->ring() && busy && sizer_.should_grow(ring_bytes()));
     if (!source_->ring() || bytes > ring_bytes() || outgrown_ || renewal_due_) {
       if (tail.seq != head.seq) return false;
       if (auto replaced = replace_ring(bytes); !replaced || !*replaced) return replaced;
@@ -118,17 +118,17 @@ Result<bool> OutputBuffer::find_room(std::size_t bytes) {
 
 Result<bool> OutputBuffer::replace_ring(std::size_t bytes) {
   SharedRing held = source_->swap_ring(nullptr, false);
-  const std::size_t wish = sizing_.wish(held ? held->bytes : 0, outgrown_);
+  const std::size_t preferred_bytes = sizer_.preferred_bytes(held ? held->bytes : 0, outgrown_);
   outgrown_ = renewal_due_ = false;
-  auto ring = store_->replace(std::move(held), bytes, wish, nullptr);
+  auto ring = store_->replace(std::move(held), bytes, preferred_bytes, nullptr);
   if (!ring) return fail(ring.error());
   if (!*ring) {
-    loop().start_sweeping_soon(shared_from_this());
+    loop().post_start_ticking(shared_from_this());
     return false;
   }
-  sizing_.note_answer(wish, (*ring)->bytes);
+  sizer_.record_grant(preferred_bytes, (*ring)->bytes);
   use_ring(std::move(*ring), false);
-  loop().start_sweeping_soon(shared_from_this());
+  loop().post_start_ticking(shared_from_this());
   return true;
 }
 
@@ -139,20 +139,20 @@ void OutputBuffer::use_ring(SharedRing ring, bool overwrite) {
   source_->swap_ring(std::move(ring), overwrite);
 }
 
-bool OutputBuffer::sweep() {
-  // Nothing else tells of room in the budget, or of descriptors that have come free.
-  if (owes_room_) schedule();
-  if (source_->ring_bytes() == 0) loop().progress().announce();
-  const bool is_short = store_->budget().is_short();
+bool OutputBuffer::tick() {
+  // Nothing else signals that the budget has room, or that descriptors have been freed.
+  if (room_callback_due_) schedule();
+  if (source_->ring_bytes() == 0) loop().progress().notify();
+  const bool is_under_pressure = store_->budget().is_under_pressure();
   SharedRing released;  // Unmapped after the lock is gone.
-  const std::lock_guard lock(output_->producers);
+  const std::lock_guard lock(output_->buffers_lock);
   if (borrower_ != std::thread::id()) return true;
   if (!source_->ring()) return false;
-  known_end_ = source_->head();  // The next delivery will be noted.
+  known_end_ = source_->head();  // The next loan takes the slow path, which records it.
   traffic_from_ = known_end_.byte;
   const std::size_t bytes = source_->ring()->bytes;
-  const bool idle = sizing_.age(is_short ? kSweepPeriod : loop().options().idle_after);
-  renewal_due_ = bytes > sizing_.ideal() || (is_short && bytes > kLargestSliceBytes);
+  const bool idle = sizer_.tick(is_under_pressure ? kTickPeriod : loop().options().idle_after);
+  renewal_due_ = bytes > sizer_.ideal_bytes() || (is_under_pressure && bytes > kLargestSliceBytes);
   if (!(idle || renewal_due_) || source_->tail().seq != known_end_.seq) return true;
   released = source_->swap_ring(nullptr, false);
   return false;
@@ -161,34 +161,34 @@ bool OutputBuffer::sweep() {
 // Callbacks
 
 void OutputBuffer::retire() {
-  if (const std::lock_guard lock(output_->producers); !contexts_.empty()) {
-    afterlife_ = shared_from_this();
+  if (const std::lock_guard lock(output_->buffers_lock); !contexts_.empty()) {
+    self_until_reported_ = shared_from_this();
   }
   schedule();
 }
 
 void OutputBuffer::report_room() {
-  const CallbackGate::Pass pass(output_->gate);
+  const CallbackGate::Scope scope(output_->gate);
   const auto callbacks = output_->callbacks.get();
   if (!callbacks->room || !output_->gate.is_open()) return;
-  log_if_failed(guarded([&] { callbacks->room(bid_); }));
+  log_if_failed(catch_exceptions([&] { callbacks->room(bid_); }));
 }
 
 void OutputBuffer::run() {
-  if (owes_room_ && owes_room_.exchange(false)) report_room();
+  if (room_callback_due_ && room_callback_due_.exchange(false)) report_room();
   const auto next_arrived = [this, tail = source_->tail().seq]() -> std::optional<void*> {
-    const std::lock_guard lock(output_->producers);
-    if (contexts_.empty()) afterlife_.reset();  // The loop still holds a reference.
+    const std::lock_guard lock(output_->buffers_lock);
+    if (contexts_.empty()) self_until_reported_.reset();  // The loop still holds a reference.
     if (contexts_.empty() || contexts_.front().seq >= tail) return std::nullopt;
     return contexts_.pop().value;
   };
   auto context = next_arrived();
   if (!context) return;
-  const CallbackGate::Pass pass(output_->gate);
+  const CallbackGate::Scope scope(output_->gate);
   const auto callbacks = output_->callbacks.get();
   for (; context; context = next_arrived()) {
     if (!callbacks->delivered || !output_->gate.is_open()) continue;
-    log_if_failed(guarded([&] { callbacks->delivered(*context); }));
+    log_if_failed(catch_exceptions([&] { callbacks->delivered(*context); }));
   }
 }
 

@@ -3,9 +3,9 @@
 #include <memory>
 #include <thread>
 
-#include "core/output.h"
+#include "core/output_state.h"
+#include "core/ring_sizer.h"
 #include "core/ring_store.h"
-#include "core/sizing.h"
 
 namespace rocketbufs::internal {
 
@@ -13,32 +13,31 @@ inline constexpr rocketnet::Literal kNoSuchBuffer =
     "there is no such buffer; call create_buffer first";
 inline constexpr rocketnet::Literal kBufferSuspended = "a buffer is suspended";
 
-/// A buffer that the application fills. As a job, it reports room, and deliveries that have
-/// arrived.
-class OutputBuffer final : public Job {
+/// A buffer that the application fills. When run as a job, it runs the room and delivery callbacks.
+class OutputBuffer final : public LoopJob {
  public:
   enum class State : std::uint8_t { kOpen, kSuspended, kDestroyed };
 
   /// Errors: kInvalidArgument, kNoMemory, kLimit.
   [[nodiscard]] static Result<std::shared_ptr<OutputBuffer>> create(
-      std::shared_ptr<Loop> loop, std::shared_ptr<Output> output, std::shared_ptr<RingStore> store,
-      bid_t bid, RingSize size, const BufferOptions& options);
+      std::shared_ptr<WorkerLoop> loop, std::shared_ptr<OutputState> output,
+      std::shared_ptr<RingStore> store, bid_t bid, RingSize size, const BufferOptions& options);
 
-  OutputBuffer(std::shared_ptr<Loop> loop, std::shared_ptr<Output> output,
+  OutputBuffer(std::shared_ptr<WorkerLoop> loop, std::shared_ptr<OutputState> output,
                std::shared_ptr<RingStore> store, bid_t bid, RingSize size);
 
   [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
 
-  /// Looks at the subscribers and the ring's size, and lends if it can.
+  /// Checks the subscribers' progress and the ring's size, and lends a segment if there is room.
   /// Errors: kWouldBlock, kTooLarge, kNoMemory, kLimit (suspended), kNotFound (destroyed).
   [[nodiscard]] buf_segment try_lend(std::size_t bytes);
 
-  /// Once destroyed, it lives on until it has made its last callback.
+  /// Keeps a destroyed buffer alive until its last delivery callback has run.
   void retire();
 
-  // The rest need `Output::producers` held.
+  // The remaining methods need `OutputState::buffers_lock` held.
 
-  /// Whether `lend` may be called, going by what `try_lend` last found.
+  /// Whether `lend` may be called, judging by the room that `try_lend` last found.
   [[nodiscard]] bool has_known_room(std::size_t bytes) const {
     const StreamPosition head = source_->head();
     return state_ == State::kOpen && borrower_ == std::thread::id() && head.seq < known_end_.seq &&
@@ -64,7 +63,7 @@ class OutputBuffer final : public Job {
   }
 
   void deliver(std::size_t bytes, void* context) {
-    if (output_->ledger->confirm_writes.load(std::memory_order_relaxed)) {
+    if (output_->stats->confirm_writes.load(std::memory_order_relaxed)) {
       contexts_.push({source_->head().seq, context});
     }
     source_->append_and_publish(bytes);
@@ -76,17 +75,17 @@ class OutputBuffer final : public Job {
   void set_state(State state);
 
   /// Whether nothing is on loan, and `delivered` is still the count of its deliveries.
-  [[nodiscard]] bool is_at_rest(std::uint64_t delivered) const {
+  [[nodiscard]] bool is_idle(std::uint64_t delivered) const {
     return borrower_ == std::thread::id() && source_->head().seq == delivered;
   }
-  /// How long calls of this have found the count of its deliveries at `delivered`.
-  [[nodiscard]] Duration quiet_for(std::uint64_t delivered, Clock::time_point now) {
-    if (std::exchange(last_count_, delivered) != delivered) quiet_since_ = now;
-    return now - quiet_since_;
+  /// Returns how long successive calls have seen the count of deliveries stay at `delivered`.
+  [[nodiscard]] Duration idle_time(std::uint64_t delivered, Clock::time_point now) {
+    if (std::exchange(last_count_, delivered) != delivered) idle_since_ = now;
+    return now - idle_since_;
   }
 
   /// Whether another thread has been refused because of a loan since the last call.
-  [[nodiscard]] bool take_rivalry() { return std::exchange(has_rival_, false); }
+  [[nodiscard]] bool take_contention() { return std::exchange(has_contender_, false); }
 
  private:
   struct Context {
@@ -95,33 +94,33 @@ class OutputBuffer final : public Job {
   };
 
   void run() override;
-  bool sweep() override;
+  bool tick() override;
   void report_room();
   [[nodiscard]] Result<bool> find_room(std::size_t bytes);
   [[nodiscard]] Result<bool> replace_ring(std::size_t bytes);
   void use_ring(SharedRing ring, bool overwrite);
 
-  const std::shared_ptr<Output> output_;
+  const std::shared_ptr<OutputState> output_;
   const std::shared_ptr<RingStore> store_;
   const bid_t bid_;
   const RingSize size_;
   std::shared_ptr<Source> source_;
-  std::atomic<bool> owes_room_ = false;  ///< A loan was refused, and the application not yet told.
+  std::atomic<bool> room_callback_due_ = false;  ///< A loan was refused, so a room callback is due.
   State state_ = State::kOpen;
   std::optional<std::uint64_t> last_count_;
-  Clock::time_point quiet_since_{};
+  Clock::time_point idle_since_{};
 
-  /// Whoever is named here has the writer's side of the source, and all below, to itself.
+  /// The thread that has the loan. It alone may use the source's writer side and the fields below.
   std::thread::id borrower_;
-  bool has_rival_ = false;
+  bool has_contender_ = false;
   MutableBytes loan_;
   std::byte* next_ = nullptr;
   std::byte* lap_end_ = nullptr;
   StreamPosition known_end_;
   Queue<Context> contexts_;
-  std::shared_ptr<Job> afterlife_;
+  std::shared_ptr<LoopJob> self_until_reported_;
 
-  Sizing sizing_;
+  RingSizer sizer_;
   std::uint64_t traffic_from_ = 0;
   bool outgrown_ = false;
   bool renewal_due_ = false;

@@ -8,20 +8,20 @@
 
 namespace rocketbufs::internal {
 
-/// What the subscriptions of one rOut, on whichever loops, report to it and need to know of it.
+/// The counters and flags that one rOut shares with its subscriptions, on all loops.
 struct OutputStats {
   std::atomic<std::uint64_t> deliveries = 0;
   std::atomic<std::uint64_t> transfers = 0;
   std::atomic<std::uint64_t> bytes_sent = 0;
   std::atomic<std::uint64_t> bytes_spliced = 0;
   std::atomic<std::size_t> stalled = 0;
-  /// Each costs the peer a reply, so it is on only if a callback wants to know.
+  /// Optional reports. Each costs the peer a reply, so it is on only if a callback needs it.
   std::atomic<bool> confirm_writes = false;
   std::atomic<bool> follow_consumption = false;
   std::atomic<bool> watch_stalls = false;
 
-  /// A subscriber has gone with data outstanding.
-  void note_loss(const Error& why) {
+  /// Records that a subscriber has left with data outstanding.
+  void record_loss(const Error& why) {
     const std::lock_guard lock(mutex_);
     if (!loss_) loss_ = why;
   }
@@ -36,7 +36,7 @@ struct OutputStats {
   std::optional<Error> loss_;
 };
 
-/// A flush gives one to each subscription, which drops it when its subscriber has caught up.
+/// A token that a flush gives each subscription, which drops it when its subscriber has caught up.
 struct FlushToken {
   std::atomic<bool> abandoned = false;
 };

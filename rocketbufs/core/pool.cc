@@ -41,12 +41,13 @@ Result<void> pin(std::thread& thread, unsigned cpu) {
 
 }  // namespace
 
-Pool::Pool(const Options& options, std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {
+Pool::Pool(const Options& options, std::shared_ptr<RingBudget> budget)
+    : budget_(std::move(budget)) {
   rocketnet::must(check_options(options));
-  const auto progress = std::make_shared<Progress>();
+  const auto progress = std::make_shared<ProgressNotifier>();
   const auto control = std::make_shared<ControlBudget>(options.memory_budget);
   while (loops_.size() < std::max(1U, options.threads)) {
-    loops_.push_back(std::make_shared<Loop>(options, progress, control));
+    loops_.push_back(std::make_shared<WorkerLoop>(options, progress, control));
   }
   try {
     for (std::size_t i = 0; i < options.threads; ++i) {
@@ -76,17 +77,18 @@ void Pool::stop() {
   }
 }
 
-Loop* Pool::own_loop() const {
-  const auto own = std::ranges::find_if(loops_, [](const auto& loop) { return loop->is_here(); });
+WorkerLoop* Pool::own_loop() const {
+  const auto own =
+      std::ranges::find_if(loops_, [](const auto& loop) { return loop->on_loop_thread(); });
   return own == loops_.end() ? nullptr : own->get();
 }
 
 bool Pool::in_callback() const {
-  const Loop* const loop = own_loop();
+  const WorkerLoop* const loop = own_loop();
   return loop != nullptr && loop->in_callback();
 }
 
-Result<void> Pool::catch_up(Duration timeout) {
+Result<void> Pool::wait_for_loops(Duration timeout) {
   if (is_inherited()) return fail_inherited();
   const auto behind = std::make_shared<std::atomic<std::size_t>>(loops_.size());
   for (const auto& loop : loops_) loop->dispatch([behind] { --*behind; });
@@ -94,21 +96,22 @@ Result<void> Pool::catch_up(Duration timeout) {
 }
 
 Result<void> Pool::wait(const std::function<bool()>& done, Duration timeout,
-                        const std::function<bool()>& hasten) {
+                        const std::function<bool()>& try_unblock) {
   if (done()) return {};
   const auto keep = shared_from_this();
   const auto deadline = deadline_after(timeout);
   const bool spins = options().worker.wait != rocketnet::WaitPolicy::kSleep;
-  Loop* const loop = own_loop();
-  Progress::Waiter waiter(progress(), loop != nullptr && !threadless() ? &loop->worker() : nullptr);
+  WorkerLoop* const loop = own_loop();
+  ProgressNotifier::Waiter waiter(progress(),
+                                  loop != nullptr && !threadless() ? &loop->worker() : nullptr);
   if (!threadless() && done()) return {};
   do {
     if (loop == nullptr) {
       waiter.sleep(spins ? options().worker.spin : Duration::zero(), deadline);
-    } else if (loop->in_callback() && hasten && !hasten()) {
+    } else if (loop->in_callback() && try_unblock && !try_unblock()) {
       return fail(Errc::kDeadlock, "a callback cannot wait for data that it has yet to consume");
     } else {
-      loop->turn(deadline - Clock::now());
+      loop->run_once(deadline - Clock::now());
     }
     if (done()) return {};
   } while (Clock::now() < deadline);

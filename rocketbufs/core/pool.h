@@ -6,59 +6,61 @@
 #include <thread>
 #include <vector>
 
-#include "core/loop.h"
+#include "core/worker_loop.h"
 
 namespace rocketbufs::internal {
 
-class Budget;
+class RingBudget;
 
-/// What stands behind a `Runtime`: its loops, their threads, and the way to wait for them.
+/// The implementation of a `Runtime`: its loops, their threads, and waiting for them.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
   /// Throws `rocketnet::Exception`.
-  Pool(const Options& options, std::shared_ptr<Budget> budget);
+  Pool(const Options& options, std::shared_ptr<RingBudget> budget);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   /// Waits for connections that are still closing.
   ~Pool();
 
-  [[nodiscard]] const std::vector<std::shared_ptr<Loop>>& loops() const { return loops_; }
-  [[nodiscard]] const std::shared_ptr<Loop>& next_loop() { return loops_[turn_++ % loops_.size()]; }
+  [[nodiscard]] const std::vector<std::shared_ptr<WorkerLoop>>& loops() const { return loops_; }
+  [[nodiscard]] const std::shared_ptr<WorkerLoop>& next_loop() {
+    return loops_[next_loop_++ % loops_.size()];
+  }
   [[nodiscard]] const Options& options() const { return loops_.front()->options(); }
-  [[nodiscard]] Progress& progress() const { return loops_.front()->progress(); }
-  [[nodiscard]] const std::shared_ptr<Budget>& budget() const { return budget_; }
+  [[nodiscard]] ProgressNotifier& progress() const { return loops_.front()->progress(); }
+  [[nodiscard]] const std::shared_ptr<RingBudget>& budget() const { return budget_; }
   [[nodiscard]] bool threadless() const { return options().threads == 0; }
   [[nodiscard]] bool in_callback() const;
   [[nodiscard]] bool is_inherited() const { return origin_.in_child(); }
-  /// For calls that have no other way to fail.
+  /// Throws in a child of `fork`, for calls that cannot return an error.
   void throw_if_inherited() const {
     if (is_inherited()) throw rocketnet::Exception({Errc::kInvalidArgument, kInherited});
   }
 
-  /// Waits for `done`, turning this thread's loop if it has one. Inside a callback it first calls
-  /// `hasten`, if given, and gives up when that returns false. Errors: kTimeout, kDeadlock.
+  /// Waits for `done`, running this thread's loop if it has one. Inside a callback it first calls
+  /// `try_unblock`, if given, and gives up when that returns false. Errors: kTimeout, kDeadlock.
   [[nodiscard]] Result<void> wait(const std::function<bool()>& done, Duration timeout,
-                                  const std::function<bool()>& hasten = {});
+                                  const std::function<bool()>& try_unblock = {});
 
-  /// Waits, up to `Options::linger`, until every loop has done what this thread has dispatched.
-  /// A destructor that does so leaves no loop holding the pool, and so its own thread is the one
-  /// that waits for connections to close, before the program can exit.
-  void catch_up() { (void)catch_up(options().linger); }
-  /// Errors: kTimeout.
-  [[nodiscard]] Result<void> catch_up(Duration timeout);
+  /// Waits up to `Options::linger` until every loop has run this thread's tasks. A destructor calls
+  /// it so that no loop is left holding the pool. Its own thread is then the one that waits for
+  /// connections to close, before the program can exit.
+  void wait_for_loops() { (void)wait_for_loops(options().linger); }
+  /// Does the same with a given timeout. Errors: kTimeout.
+  [[nodiscard]] Result<void> wait_for_loops(Duration timeout);
 
  private:
-  [[nodiscard]] Loop* own_loop() const;
+  [[nodiscard]] WorkerLoop* own_loop() const;
   void stop();
 
   const ForkDetector origin_;
-  std::shared_ptr<Budget> budget_;
-  std::vector<std::shared_ptr<Loop>> loops_;
+  std::shared_ptr<RingBudget> budget_;
+  std::vector<std::shared_ptr<WorkerLoop>> loops_;
   std::vector<std::thread> threads_;
-  std::atomic<std::size_t> turn_ = 0;
+  std::atomic<std::size_t> next_loop_ = 0;
 };
 
-/// A value that a loop makes for a thread that waits.
+/// A result that a loop produces for a waiting thread.
 template <class T>
 class Promise {
  public:

@@ -4,22 +4,22 @@
 
 namespace rocketbufs::internal {
 
-Receiver::Receiver(std::shared_ptr<ConnectionWriter> wire, std::shared_ptr<Budget> budget)
-    : Job(wire->shared_loop(), Kind::kCallbacks),
-      wire_(std::move(wire)),
-      input_(new Input{std::make_shared<RingStore>(std::move(budget))}),
-      mailbox_(wire_, Say::kControlToOut, Say::kControlToInRead) {}
+Receiver::Receiver(std::shared_ptr<ConnectionWriter> writer, std::shared_ptr<RingBudget> budget)
+    : LoopJob(writer->shared_loop(), Kind::kCallbacks),
+      writer_(std::move(writer)),
+      input_(new InputState{std::make_shared<RingStore>(std::move(budget))}),
+      control_channel_(writer_, MessageType::kControlToOut, MessageType::kControlToInAck) {}
 
 // Subscriptions
 
 void Receiver::subscribe(const std::shared_ptr<InboundSubscription>& inbound) {
-  // Two threads may have raced to leave the buffer and to subscribe again.
+  // Two threads may have raced to unsubscribe and to subscribe again.
   if (const auto old = inbounds_.find(inbound->bid()); old != inbounds_.end()) {
     unsubscribe(std::shared_ptr(old->second));
   }
   if (inbound->is_cancelled()) return;
   inbounds_.emplace(inbound->bid(), inbound);
-  wire_->send(Say::kSubscribe, inbound->bid());
+  writer_->send(MessageType::kSubscribe, inbound->bid());
 }
 
 void Receiver::unsubscribe(const std::shared_ptr<InboundSubscription>& inbound) {
@@ -28,26 +28,26 @@ void Receiver::unsubscribe(const std::shared_ptr<InboundSubscription>& inbound) 
   inbounds_.erase(found);
   inbound->end();
 
-  if (ended_) return schedule();  // Its loss may have been waiting for this buffer.
-  leaving_[inbound->bid()].push_back(inbound);
+  if (ended_) return schedule();  // The peer-lost callback may have been waiting for this buffer.
+  unsubscribing_[inbound->bid()].push_back(inbound);
 }
 
-bool Receiver::on_ended(bid_t bid) {
-  const auto found = leaving_.find(bid);
-  if (found == leaving_.end()) return false;
+bool Receiver::on_unsubscribe_ack(bid_t bid) {
+  const auto found = unsubscribing_.find(bid);
+  if (found == unsubscribing_.end()) return false;
   found->second.front()->withdraw_ring();
   found->second.erase(found->second.begin());
-  if (found->second.empty()) leaving_.erase(found);
+  if (found->second.empty()) unsubscribing_.erase(found);
   return true;
 }
 
-void Receiver::settle() {
-  for (const auto& [bid, inbound] : inbounds_) inbound->settle();
+void Receiver::send_final_credit() {
+  for (const auto& [bid, inbound] : inbounds_) inbound->send_final_credit();
 }
 
 void Receiver::on_end(const Error& why) {
   ended_ = why;
-  leaving_.clear();
+  unsubscribing_.clear();
   for (const auto& [bid, inbound] : inbounds_) inbound->stop_receiving();
   schedule();
 }
@@ -55,37 +55,37 @@ void Receiver::on_end(const Error& why) {
 // The peer's messages
 
 bool Receiver::on_write(bid_t bid, std::size_t bytes) {
-  if (!leaving_.empty() && leaving_.contains(bid)) return true;
+  if (!unsubscribing_.empty() && unsubscribing_.contains(bid)) return true;
   const auto found = inbounds_.find(bid);
   if (found == inbounds_.end() || !found->second->on_deliveries(bytes, 1)) return false;
-  note_arrival(*found->second);
+  mark_ready(*found->second);
   return true;
 }
 
-bool Receiver::on_message(Header header, Bytes body) {
-  if (header.say == Say::kControlToOutRead) return mailbox_.on_receipt(header.bid);
-  if (header.say == Say::kControlToIn) {
+bool Receiver::on_message(MessageHeader header, Bytes body) {
+  if (header.type == MessageType::kControlToOutAck) return control_channel_.on_ack(header.bid);
+  if (header.type == MessageType::kControlToIn) {
     schedule();
-    return mailbox_.on_message(body);
+    return control_channel_.on_message(body);
   }
-  if (header.say == Say::kEnded) return on_ended(header.bid);
-  if (!leaving_.empty() && leaving_.contains(header.bid)) return true;
+  if (header.type == MessageType::kUnsubscribeAck) return on_unsubscribe_ack(header.bid);
+  if (!unsubscribing_.empty() && unsubscribing_.contains(header.bid)) return true;
   const auto found = inbounds_.find(header.bid);
-  return found != inbounds_.end() && on_inbound_message(*found->second, header.say, body);
+  return found != inbounds_.end() && on_inbound_message(*found->second, header.type, body);
 }
 
-bool Receiver::on_inbound_message(InboundSubscription& inbound, Say say, Bytes body) {
-  if (say == Say::kWant) {
-    const auto want = take<WantBody>(body);
-    return want && inbound.on_want(*want);
+bool Receiver::on_inbound_message(InboundSubscription& inbound, MessageType type, Bytes body) {
+  if (type == MessageType::kRingRequest) {
+    const auto request = take<RingRequest>(body);
+    return request && inbound.on_ring_request(*request);
   }
-  if (say == Say::kAsk) {
+  if (type == MessageType::kCreditRequest) {
     const auto seq = take<std::uint64_t>(body);
-    if (seq) inbound.on_ask(*seq);
+    if (seq) inbound.on_credit_request(*seq);
     return seq.has_value();
   }
-  note_arrival(inbound);
-  if (say == Say::kGap) {
+  mark_ready(inbound);
+  if (type == MessageType::kGap) {
     const auto lost = take<StreamPosition>(body);
     return lost && inbound.on_gap(*lost);
   }
@@ -96,18 +96,18 @@ bool Receiver::on_inbound_message(InboundSubscription& inbound, Say say, Bytes b
 
 // Callbacks
 
-void Receiver::note_arrival(InboundSubscription& inbound) {
+void Receiver::mark_ready(InboundSubscription& inbound) {
   if (!input_->has_data_callback.load(std::memory_order_relaxed)) return inbound.schedule();
-  if (inbound.is_deferred() || std::exchange(inbound.in_line, true)) return;
-  line_.push(std::static_pointer_cast<InboundSubscription>(inbound.shared_from_this()));
+  if (inbound.is_deferred() || std::exchange(inbound.is_queued, true)) return;
+  ready_.push(std::static_pointer_cast<InboundSubscription>(inbound.shared_from_this()));
   schedule();
 }
 
 void Receiver::resume(bid_t bid) {
   const auto found = inbounds_.find(bid);
   if (found == inbounds_.end() || !found->second->is_deferred()) return;
-  found->second->steer(InboundSubscription::Course::kOnward);
-  note_arrival(*found->second);
+  found->second->set_action(InboundSubscription::CallbackAction::kContinue);
+  mark_ready(*found->second);
   schedule();
 }
 
@@ -116,9 +116,9 @@ bool Receiver::has_deferred() const {
                          inbounds_, [](const auto& entry) { return entry.second->is_deferred(); });
 }
 
-void Receiver::review() {
+void Receiver::on_callback_set() {
   for (const auto& [bid, inbound] : inbounds_) {
-    if (inbound->has_unshown()) note_arrival(*inbound);
+    if (inbound->has_undispatched()) mark_ready(*inbound);
   }
   schedule();
 }
@@ -126,48 +126,49 @@ void Receiver::review() {
 void Receiver::run() {
   const auto keep = shared_from_this();
   const Scoped running(running_, true);
-  const CallbackGate::Pass pass(input_->gate);
-  if (const auto outcome = guarded([this] { call_back(); }); !outcome) {
+  const CallbackGate::Scope scope(input_->gate);
+  if (const auto outcome = catch_exceptions([this] { run_callbacks(); }); !outcome) {
     thrown_ = true;
-    wire_->abort(outcome.error());
+    writer_->abort(outcome.error());
     schedule();
     return;
   }
-  if (!line_.empty()) return schedule();
+  if (!ready_.empty()) return schedule();
   if (ended_ && has_deferred()) return;
   const auto callbacks = input_->callbacks.get();
   if (ended_ && callbacks->lost && input_->gate.is_open() && !std::exchange(end_reported_, true)) {
-    log_if_failed(guarded([&] { callbacks->lost(*ended_); }));
+    log_if_failed(catch_exceptions([&] { callbacks->lost(*ended_); }));
   }
 }
 
-void Receiver::call_back() {
+void Receiver::run_callbacks() {
   const auto is_wanted = [this] { return !thrown_ && input_->gate.is_open(); };
-  while (!mailbox_.empty() && is_wanted()) {
+  while (!control_channel_.empty() && is_wanted()) {
     const auto callbacks = input_->callbacks.get();
     if (!callbacks->control) break;
-    callbacks->control(mailbox_.pop());
+    callbacks->control(control_channel_.pop());
   }
   const auto callbacks = input_->callbacks.get();
-  limit_.start_turn();
-  for (std::size_t waiting = line_.size(); waiting > 0; --waiting) {
-    const auto inbound = line_.pop();
-    inbound->in_line = false;
+  time_slice_.start();
+  for (std::size_t waiting = ready_.size(); waiting > 0; --waiting) {
+    const auto inbound = ready_.pop();
+    inbound->is_queued = false;
     if (!callbacks->data || !is_wanted() || inbound->is_cancelled() || inbound->is_deferred())
       continue;
-    inbound->show(*callbacks, limit_);
-    if (inbound->has_unshown()) note_arrival(*inbound);
-    if (limit_.was_reached() || (waiting > 1 && limit_.check())) return inbound->credit_promptly();
+    inbound->dispatch_deliveries(*callbacks, time_slice_);
+    if (inbound->has_undispatched()) mark_ready(*inbound);
+    if (time_slice_.was_reached() || (waiting > 1 && time_slice_.check()))
+      return inbound->credit_promptly();
   }
 }
 
-bool Receiver::hasten(bid_t bid) {
+bool Receiver::try_unblock(bid_t bid) {
   if (running_) return false;
   run();
   const auto found = inbounds_.find(bid);
   if (found == inbounds_.end()) return true;
   const Scoped running(running_, true);  // Splices may lead back here.
-  return std::shared_ptr(found->second->source())->hasten_readers();
+  return std::shared_ptr(found->second->source())->try_unblock_readers();
 }
 
 }  // namespace rocketbufs::internal

@@ -36,12 +36,13 @@ struct rIn::Impl {
     return found == inbounds.end() ? nullptr : found->second;
   }
 
-  Result<void> steer(bid_t bid, InboundSubscription::Course course) const {
-    InboundSubscription* const own = InboundSubscription::being_shown(receiver->input().get(), bid);
+  Result<void> set_action(bid_t bid, InboundSubscription::CallbackAction action) const {
+    InboundSubscription* const own =
+        InboundSubscription::in_callback_of(receiver->input().get(), bid);
     if (own == nullptr) {
       return fail(Errc::kInvalidArgument, "only the buffer's own arrival callback may do this");
     }
-    own->steer(course);
+    own->set_action(action);
     return {};
   }
 
@@ -50,13 +51,13 @@ struct rIn::Impl {
     InternalAccess::handle(connection).pool->throw_if_inherited();
     receiver->input()->callbacks.set(member, std::move(callback));
     receiver->input()->has_data_callback = receiver->input()->callbacks.get()->data != nullptr;
-    receiver->loop().dispatch([to = receiver] { to->review(); });
+    receiver->loop().dispatch([to = receiver] { to->on_callback_set(); });
   }
 
   const internal::ForkDetector origin;
   const Connection connection;
   const std::shared_ptr<internal::Receiver> receiver;
-  /// The application's view, which runs ahead of the loop's.
+  /// The application's view of the subscriptions, which runs ahead of the loop's.
   internal::SpinLock lock;
   std::unordered_map<bid_t, std::shared_ptr<InboundSubscription>> inbounds;
 };
@@ -88,7 +89,7 @@ Result<void> rIn::subscribe(bid_t bid, RingSize size) {
   if (auto ended = impl_->connection.error()) return fail(*ended);
   const auto& receiver = impl_->receiver;
   auto inbound = InboundSubscription::create(
-      InternalAccess::handle(impl_->connection).session->wire, receiver->input(), bid, size);
+      InternalAccess::handle(impl_->connection).session->writer, receiver->input(), bid, size);
   {
     const std::lock_guard held(impl_->lock);
     if (impl_->inbounds.size() == kMaxSubscriptions) {
@@ -113,11 +114,11 @@ Result<void> rIn::unsubscribe(bid_t bid) {
 }
 
 Result<void> rIn::defer(bid_t bid) {
-  return impl_->steer(bid, InboundSubscription::Course::kDeferred);
+  return impl_->set_action(bid, InboundSubscription::CallbackAction::kDeferred);
 }
 
 Result<void> rIn::pass_over(bid_t bid) {
-  return impl_->steer(bid, InboundSubscription::Course::kPassOver);
+  return impl_->set_action(bid, InboundSubscription::CallbackAction::kPassOver);
 }
 
 void rIn::resume(bid_t bid) {
@@ -137,7 +138,7 @@ buf_segment rIn::get_buf_ref(bid_t bid) {
 
 Result<void> rIn::data_consumed(bid_t bid, std::size_t bytes) {
   if (InboundSubscription* const own =
-          InboundSubscription::being_shown(impl_->receiver->input().get(), bid)) {
+          InboundSubscription::in_callback_of(impl_->receiver->input().get(), bid)) {
     return own->consume(bytes, true);
   }
   if (impl_->origin.in_child()) return internal::fail_inherited();
@@ -149,7 +150,7 @@ Result<void> rIn::data_consumed(bid_t bid, std::size_t bytes) {
 
 bool rIn::is_intact(const buf_segment& segment) const {
   if (const InboundSubscription* const own =
-          InboundSubscription::being_shown(impl_->receiver->input().get(), segment.bid)) {
+          InboundSubscription::in_callback_of(impl_->receiver->input().get(), segment.bid)) {
     return own->source()->is_intact(segment.position);
   }
   const auto inbound = segment && !impl_->origin.in_child() ? impl_->find(segment.bid) : nullptr;
@@ -171,7 +172,7 @@ std::size_t rIn::ring_bytes() const { return impl_->receiver->input()->granted_b
 
 Result<void> rIn::send_control_msg(control_msg message, bool blocking) {
   return internal::send_control(*InternalAccess::handle(impl_->connection).pool,
-                                impl_->receiver->mailbox(), message.bytes(), blocking);
+                                impl_->receiver->control_channel(), message.bytes(), blocking);
 }
 
 void rIn::set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback) {

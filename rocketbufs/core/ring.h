@@ -11,24 +11,24 @@ namespace rocketbufs::internal {
 /// Rings up to this size are slices of a shared region, and have no mirror.
 inline constexpr std::size_t kLargestSliceBytes = 64 * kKiB;
 
-/// How many deliveries a ring holds at most, whatever their size.
+/// Returns how many deliveries a ring holds at most, whatever their size.
 constexpr std::size_t deliveries_in(std::size_t ring_bytes) {
   return std::bit_floor(std::clamp<std::size_t>(ring_bytes / 16, 256, 16384));
 }
 
-/// The memory of a ring, twice its size in addresses.
+/// The memory of a ring, which takes twice its size in address space.
 ///
-/// A delivery starts at its position modulo the size and runs on unbroken, into the second half if
-/// need be. With a mirror, the second half is the first again, and any run of deliveries is
-/// contiguous. Without one, the run ends with the delivery that reaches the second half.
+/// A delivery starts at its position modulo the size and is contiguous, running into the second
+/// half if need be. With a mirror, the second half maps the first again, so any run of deliveries
+/// is contiguous. Without one, a run ends with the delivery that reaches the second half.
 struct Ring {
   rocketnet::Region region{};
   std::size_t offset = 0;
   std::size_t bytes = 0;
   bool mirrored = true;
-  /// In overwrite mode, at a receiver: its first word is how far the sender may have written.
+  /// At a receiver in overwrite mode, the word that says how far the sender may have written.
   rocketnet::Region claim{};
-  /// Returns the memory to where it came from.
+  /// Returns the memory to its slab or budget when destroyed.
   std::shared_ptr<void> lease{};
 
   [[nodiscard]] std::byte* at(std::uint64_t position) const {

@@ -1,8 +1,8 @@
 #include "rocketbufs/runtime.h"
 
-#include "core/budget.h"
-#include "core/ring_store.h"
 #include "core/pool.h"
+#include "core/ring_budget.h"
+#include "core/ring_store.h"
 
 namespace rocketbufs {
 
@@ -46,7 +46,7 @@ std::size_t largest_delivery_within(std::size_t budget_bytes) {
 }
 
 Runtime::Runtime(const Options& options) {
-  auto budget = std::make_shared<internal::Budget>(options.memory_budget, "memory-budget");
+  auto budget = std::make_shared<internal::RingBudget>(options.memory_budget, "memory-budget");
   pool_.reset(new internal::Pool(options, std::move(budget)), [](internal::Pool* last) {
     std::unique_ptr<internal::Pool> pool(last);
     if (pool->is_inherited()) rocketnet::internal::never_destroy(std::move(pool));
@@ -64,7 +64,7 @@ Runtime Runtime::shared() {
   };
   std::mutex& mutex = rocketnet::internal::process_mutex<Default>();
   if (auto pool = (std::lock_guard(mutex), current())) return Runtime(std::move(pool));
-  Runtime fresh;  // Without the lock, since starting a worker takes other locks of the process.
+  Runtime fresh;  // This is made unlocked, since starting a worker takes other process-wide locks.
   const std::lock_guard lock(mutex);
   if (auto pool = current()) return Runtime(std::move(pool));
   state->pool = fresh.pool_;
@@ -75,7 +75,7 @@ std::size_t Runtime::poll(Duration timeout) const {
   pool_->throw_if_inherited();
   if (!pool_->threadless() || pool_->in_callback()) return 0;
   const auto pool = pool_;  // A callback may destroy this copy.
-  return pool->loops().front()->turn(timeout);
+  return pool->loops().front()->run_once(timeout);
 }
 
 Result<void> Runtime::wait_until(const std::function<bool()>& done, Duration timeout) const {
@@ -89,10 +89,10 @@ Result<void> Runtime::wait_until(const std::function<bool()>& done, Duration tim
 void Runtime::wake() const {
   if (is_inherited()) return;
   if (pool_->threadless()) pool_->loops().front()->worker().wake();
-  pool_->progress().announce();
+  pool_->progress().notify();
 }
 
-Result<void> Runtime::ping(Duration timeout) const { return pool_->catch_up(timeout); }
+Result<void> Runtime::ping(Duration timeout) const { return pool_->wait_for_loops(timeout); }
 
 bool Runtime::in_callback() const { return pool_->in_callback(); }
 

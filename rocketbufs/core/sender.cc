@@ -4,18 +4,18 @@
 
 namespace rocketbufs::internal {
 
-Sender::Sender(std::shared_ptr<ConnectionWriter> wire)
-    : Job(wire->shared_loop(), Kind::kCallbacks),
-      wire_(std::move(wire)),
-      mailbox_(wire_, Say::kControlToIn, Say::kControlToOutRead) {}
+Sender::Sender(std::shared_ptr<ConnectionWriter> writer)
+    : LoopJob(writer->shared_loop(), Kind::kCallbacks),
+      writer_(std::move(writer)),
+      control_channel_(writer_, MessageType::kControlToIn, MessageType::kControlToOutAck) {}
 
 // Membership
 
-void Sender::attach(std::shared_ptr<Output> output, Connection connection) {
+void Sender::attach(std::shared_ptr<OutputState> output, Connection connection) {
   output_ = std::move(output);
   connection_ = std::move(connection);
   for (const auto& [bid, outbound] : outbounds_) link(bid, outbound);
-  count_parked();
+  charge_unattached();
   schedule();
 }
 
@@ -31,28 +31,29 @@ void Sender::detach() {
 void Sender::abandon() {
   const auto is_stalled = [](const auto& entry) { return entry.second->is_stalled(); };
   if (std::ranges::any_of(outbounds_, is_stalled)) {
-    wire_->close(Error(Errc::kTimeout, kCutShort), [] { return true; });
+    writer_->close(Error(Errc::kTimeout, kClosedWithUnsentData), [] { return true; });
   }
 }
 
 void Sender::link(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound) {
   if (!output_) return;
-  outbound->attach(output_->ledger);
-  output_->catalog.add_outbound(bid, outbound);
-  note(Event::Kind::kSubscribed, bid);
+  outbound->attach(output_->stats);
+  output_->registry.add_outbound(bid, outbound);
+  push_event(Event::Kind::kSubscribed, bid);
 }
 
 void Sender::unlink(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound,
                     const Error& why) {
   if (!output_) return;
-  output_->catalog.remove_outbound(bid, outbound);
+  output_->registry.remove_outbound(bid, outbound);
   outbound->detach(why);
 }
 
 void Sender::on_end(const Error& why) {
   ended_ = why;
   for (const auto& [bid, outbound] : std::exchange(outbounds_, {})) {
-    if (outbound->unconsumed() > 0) note(Event::Kind::kUnconsumed, bid, outbound->unconsumed());
+    if (outbound->unconsumed() > 0)
+      push_event(Event::Kind::kUnconsumed, bid, outbound->unconsumed());
     outbound->end();
     unlink(bid, outbound, why);
   }
@@ -61,31 +62,31 @@ void Sender::on_end(const Error& why) {
 
 // The peer's messages
 
-bool Sender::on_message(Header header, Bytes body) {
-  ++messages_heard_;
-  if (header.say == Say::kSubscribe) return on_subscribe(header.bid);
-  if (header.say == Say::kControlToInRead) return mailbox_.on_receipt(header.bid);
-  if (header.say == Say::kControlToOut) {
+bool Sender::on_message(MessageHeader header, Bytes body) {
+  ++messages_received_;
+  if (header.type == MessageType::kSubscribe) return on_subscribe(header.bid);
+  if (header.type == MessageType::kControlToInAck) return control_channel_.on_ack(header.bid);
+  if (header.type == MessageType::kControlToOut) {
     schedule();
-    return mailbox_.on_message(body);
+    return control_channel_.on_message(body);
   }
   const auto found = outbounds_.find(header.bid);
   if (found == outbounds_.end()) return false;
 
-  if (header.say == Say::kRing) {
-    const auto ring = take<RingBody>(body);
-    return ring && found->second->on_ring(*ring);
+  if (header.type == MessageType::kRingGrant) {
+    const auto ring = take<RingGrant>(body);
+    return ring && found->second->on_ring_grant(*ring);
   }
   const auto consumed = take<StreamPosition>(body);
   if (!consumed || !on_credit(*found->second, header.bid, *consumed)) return false;
-  if (header.say == Say::kUnsubscribe) on_unsubscribe(header.bid);
+  if (header.type == MessageType::kUnsubscribe) on_unsubscribe(header.bid);
   return true;
 }
 
 bool Sender::on_subscribe(bid_t bid) {
   if (outbounds_.contains(bid) || outbounds_.size() == kMaxSubscriptions) return false;
-  link(bid, outbounds_[bid] = std::make_shared<OutboundSubscription>(wire_, self<Sender>(), bid));
-  count_parked();
+  link(bid, outbounds_[bid] = std::make_shared<OutboundSubscription>(writer_, self<Sender>(), bid));
+  charge_unattached();
   return true;
 }
 
@@ -93,25 +94,25 @@ void Sender::on_unsubscribe(bid_t bid) {
   const auto outbound = std::move(outbounds_.extract(bid).mapped());
   outbound->end();
   unlink(bid, outbound, Error(Errc::kClosed, "a subscriber left with data outstanding"));
-  wire_->send(Say::kEnded, bid);
-  note(Event::Kind::kUnsubscribed, bid);
-  count_parked();
+  writer_->send(MessageType::kUnsubscribeAck, bid);
+  push_event(Event::Kind::kUnsubscribed, bid);
+  charge_unattached();
 }
 
-/// Subscriptions that wait for an rOut are messages that the application has yet to see.
-void Sender::count_parked() {
+/// Charges the control budget for subscriptions that wait for an rOut, as for unread messages.
+void Sender::charge_unattached() {
   constexpr std::size_t kOutboundBytes = 512;
   const std::size_t before =
-      std::exchange(parked_bytes_, output_ ? 0 : outbounds_.size() * kOutboundBytes);
-  parked_bytes_ > before ? wire_->add_unread(parked_bytes_ - before)
-                         : wire_->remove_unread(before - parked_bytes_);
+      std::exchange(unattached_bytes_, output_ ? 0 : outbounds_.size() * kOutboundBytes);
+  unattached_bytes_ > before ? writer_->add_unread(unattached_bytes_ - before)
+                             : writer_->remove_unread(before - unattached_bytes_);
 }
 
 bool Sender::on_credit(OutboundSubscription& outbound, bid_t bid, StreamPosition consumed) {
   const std::uint64_t before = outbound.consumed().byte;
   if (!outbound.on_credit(consumed)) return false;
-  if (output_ && output_->ledger->follow_consumption && consumed.byte > before) {
-    note(Event::Kind::kConsumed, bid, consumed.byte - before);
+  if (output_ && output_->stats->follow_consumption && consumed.byte > before) {
+    push_event(Event::Kind::kConsumed, bid, consumed.byte - before);
   }
   return true;
 }
@@ -134,53 +135,53 @@ bool Sender::is_finished() const {
 
 // Callbacks
 
-void Sender::note(Event::Kind kind, bid_t bid, std::size_t amount) {
+void Sender::push_event(Event::Kind kind, bid_t bid, std::size_t amount) {
   if (!output_) return;
   if (events_.size() > 8 * kMaxSubscriptions) {
-    return wire_->abort(Error(Errc::kLimit, "the peer changes its subscriptions too fast"));
+    return writer_->abort(Error(Errc::kLimit, "the peer changes its subscriptions too fast"));
   }
   if (kind == Event::Kind::kConsumed && !events_.empty() && events_.back().kind == kind &&
       events_.back().bid == bid) {
     events_.back().amount += amount;
   } else {
-    events_.push({kind, bid, amount, mailbox_.arrived()});
+    events_.push({kind, bid, amount, control_channel_.arrived()});
   }
   schedule();
 }
 
-void Sender::note_stall(bid_t bid, Duration lasted) {
-  note(Event::Kind::kStalled, bid, static_cast<std::size_t>(lasted.count()));
+void Sender::report_stall(bid_t bid, Duration lasted) {
+  push_event(Event::Kind::kStalled, bid, static_cast<std::size_t>(lasted.count()));
 }
 
 void Sender::run() {
   if (!output_) return;
-  // Copies, since a callback may remove the connection or destroy the rOut.
+  // These are copied, since a callback may remove the connection or destroy the rOut.
   const auto output = output_;
   Connection connection = connection_.value();
-  const CallbackGate::Pass pass(output->gate);
+  const CallbackGate::Scope scope(output->gate);
   const auto is_wanted = [&] { return output_ == output && output->gate.is_open(); };
 
-  const auto outcome = guarded([&] {
-    while (!thrown_ && is_wanted() && call_next(*output->callbacks.get(), connection)) {
+  const auto outcome = catch_exceptions([&] {
+    while (!thrown_ && is_wanted() && run_next_callback(*output->callbacks.get(), connection)) {
     }
   });
   if (!outcome) {
     thrown_ = true;
-    wire_->abort(outcome.error());
+    writer_->abort(outcome.error());
   }
   if (!ended_ || !is_wanted()) return;
-  output->members.remove(connection);
+  output->connections.remove(connection);
   detach();
   if (const auto callbacks = output->callbacks.get(); callbacks->lost) {
-    log_if_failed(guarded([&] { callbacks->lost(connection, *ended_); }));
+    log_if_failed(catch_exceptions([&] { callbacks->lost(connection, *ended_); }));
   }
 }
 
-/// Control messages and events are told in the order of their arrival.
-bool Sender::call_next(const OutputCallbacks& callbacks, Connection& connection) {
-  if (callbacks.control && !mailbox_.empty() &&
-      (events_.empty() || mailbox_.popped() < events_.front().controls_before)) {
-    callbacks.control(connection, mailbox_.pop());
+/// Runs the callback for the oldest control message or event. Returns false if there is none.
+bool Sender::run_next_callback(const OutputCallbacks& callbacks, Connection& connection) {
+  if (callbacks.control && !control_channel_.empty() &&
+      (events_.empty() || control_channel_.popped() < events_.front().controls_before)) {
+    callbacks.control(connection, control_channel_.pop());
     return true;
   }
   if (events_.empty()) {

@@ -5,34 +5,34 @@
 #include <unordered_map>
 
 #include "core/control_channel.h"
-#include "core/output.h"
+#include "core/output_state.h"
 
 namespace rocketbufs::internal {
 
-/// The rOut's side of one connection: the peer's subscriptions, and the callbacks about them.
-/// Subscriptions and control messages wait here while there is no rOut. It belongs to its loop.
-class Sender final : public Job {
+/// The rOut's side of one connection: the peer's subscriptions, and their callbacks. Subscriptions
+/// and control messages wait here while there is no rOut. It belongs to its loop.
+class Sender final : public LoopJob {
  public:
-  explicit Sender(std::shared_ptr<ConnectionWriter> wire);
+  explicit Sender(std::shared_ptr<ConnectionWriter> writer);
 
-  void attach(std::shared_ptr<Output> output, Connection connection);
+  void attach(std::shared_ptr<OutputState> output, Connection connection);
   void detach();
-  /// Ends the connection in error if the peer is waiting for data that it will now never get.
+  /// Closes the connection with an error if the peer awaits data that will now never be sent.
   void abandon();
 
-  /// Returns false if the peer has broken the rules.
-  [[nodiscard]] bool on_message(Header header, Bytes body);
+  /// Handles a message from the peer. Returns false on a protocol violation.
+  [[nodiscard]] bool on_message(MessageHeader header, Bytes body);
   void on_end(const Error& why);
 
   void hold_until_consumed(const std::shared_ptr<FlushToken>& token);
-  /// See `OutboundSubscription::finish`.
+  /// Calls `OutboundSubscription::finish` on each subscription.
   void finish();
   [[nodiscard]] bool is_finished() const;
-  [[nodiscard]] ControlChannel& mailbox() { return mailbox_; }
+  [[nodiscard]] ControlChannel& control_channel() { return control_channel_; }
 
-  /// From the peer's rIn. Each shows that it is not stopped.
-  [[nodiscard]] std::uint64_t messages_heard() const { return messages_heard_; }
-  void note_stall(bid_t bid, Duration lasted);
+  /// Returns the number of messages from the peer's rIn, which rises unless the peer is stopped.
+  [[nodiscard]] std::uint64_t messages_received() const { return messages_received_; }
+  void report_stall(bid_t bid, Duration lasted);
 
  private:
   struct Event {
@@ -43,24 +43,24 @@ class Sender final : public Job {
   };
 
   void run() override;
-  bool call_next(const OutputCallbacks& callbacks, Connection& connection);
+  bool run_next_callback(const OutputCallbacks& callbacks, Connection& connection);
   [[nodiscard]] bool on_subscribe(bid_t bid);
   void on_unsubscribe(bid_t bid);
   [[nodiscard]] bool on_credit(OutboundSubscription& outbound, bid_t bid, StreamPosition consumed);
   void link(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound);
   void unlink(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound, const Error& why);
-  void count_parked();
-  void note(Event::Kind kind, bid_t bid, std::size_t amount = 0);
+  void charge_unattached();
+  void push_event(Event::Kind kind, bid_t bid, std::size_t amount = 0);
 
-  const std::shared_ptr<ConnectionWriter> wire_;
-  ControlChannel mailbox_;
+  const std::shared_ptr<ConnectionWriter> writer_;
+  ControlChannel control_channel_;
   std::unordered_map<bid_t, std::shared_ptr<OutboundSubscription>> outbounds_;
-  std::shared_ptr<Output> output_;
+  std::shared_ptr<OutputState> output_;
   std::optional<Connection> connection_;
   Queue<Event> events_;
   std::optional<Error> ended_;
-  std::uint64_t messages_heard_ = 0;
-  std::size_t parked_bytes_ = 0;
+  std::uint64_t messages_received_ = 0;
+  std::size_t unattached_bytes_ = 0;
   bool thrown_ = false;
 };
 

@@ -11,27 +11,27 @@
 
 namespace rocketbufs::internal {
 
-/// One connection: hands what RocketNet reports to the side that it concerns.
-/// It keeps itself alive until the connection ends. Any thread may read its public members.
+/// The state of one connection, which routes RocketNet's events to its sender or receiver. It keeps
+/// itself alive until the connection ends. Any thread may read its public members.
 class Session final : public rocketnet::ConnectionHandler {
  public:
   enum class Role { kCaller, kListener };
 
-  /// On `loop`.
-  [[nodiscard]] static std::shared_ptr<Session> start(const std::shared_ptr<Loop>& loop,
-                                                      std::shared_ptr<Budget> budget,
+  /// Takes over `connection` and sends the hello. Call it on `loop`.
+  [[nodiscard]] static std::shared_ptr<Session> start(const std::shared_ptr<WorkerLoop>& loop,
+                                                      std::shared_ptr<RingBudget> budget,
                                                       rocketnet::Connection connection, Role role);
   explicit Session(const rocketnet::Connection& connection);
 
-  /// Any thread may call it.
+  /// Closes the connection. Any thread may call it.
   static void close(std::shared_ptr<Session> session, Error why);
 
-  [[nodiscard]] Loop& loop() const { return wire->loop(); }
+  [[nodiscard]] WorkerLoop& loop() const { return writer->loop(); }
 
   const std::uint64_t id;
   const std::string tag;
   const std::string peer;
-  std::shared_ptr<ConnectionWriter> wire;
+  std::shared_ptr<ConnectionWriter> writer;
   std::shared_ptr<Sender> sender;
   std::shared_ptr<Receiver> receiver;
   std::atomic<bool> has_input = false;
@@ -41,18 +41,18 @@ class Session final : public rocketnet::ConnectionHandler {
  private:
   void on_message(Bytes message) override;
   void on_write(std::uint32_t imm, std::size_t bytes) override;
-  void on_completed(rocketnet::Ticket /*ticket*/) override { wire->schedule(); }
+  void on_completed(rocketnet::Ticket /*ticket*/) override { writer->schedule(); }
   void on_stalled(bool is_stalled) override { stalled = is_stalled; }
-  void on_closed(const Error& why) override { wire->abort(why); }
+  void on_closed(const Error& why) override { writer->abort(why); }
 
-  [[nodiscard]] bool route(Header header, Bytes body);
+  [[nodiscard]] bool route(MessageHeader header, Bytes body);
   void on_hello(Bytes message);
   void on_end();
   void reject();
 
   const ForkDetector origin_;
   std::uint64_t pair_id_ = 0;
-  bool greeted_ = false;
+  bool hello_received_ = false;
 };
 
 }  // namespace rocketbufs::internal

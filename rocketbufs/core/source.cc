@@ -8,7 +8,7 @@
 namespace rocketbufs::internal {
 namespace {
 
-/// Bounds both the list of sizes and the time for which the writer is locked out.
+/// The limit on a batch, which bounds both its list of sizes and how long the writer is locked out.
 constexpr std::size_t kMaxBatchDeliveries = 4096;
 
 StreamPosition earlier(StreamPosition a, StreamPosition b) { return a.seq <= b.seq ? a : b; }
@@ -23,9 +23,10 @@ SharedRing Source::swap_ring(SharedRing ring, bool overwrite) {
   ends_.swap(ends);
   overwrite_.store(overwrite, std::memory_order_relaxed);
   ring_.swap(ring);
-  const Readers told = is_input_ ? readers_ : Readers();  // They count the memory that awaits them.
+  // They track the ring memory that they pin.
+  const Readers notified = is_input_ ? readers_ : Readers();
   lock.unlock();
-  for (const auto& reader : told) reader->schedule();
+  for (const auto& reader : notified) reader->schedule();
   return ring;
 }
 
@@ -58,9 +59,9 @@ void Source::skip(StreamPosition lost) {
   floor_ = head_ = {head_.seq + lost.seq, head_.byte + lost.byte};
 }
 
-void Source::publish(StreamPosition mark) {
+void Source::publish(StreamPosition position) {
   std::unique_lock lock(lock_);
-  published_ = mark;
+  published_ = position;
   if (sleepers_) wake_readers(lock);
 }
 
@@ -80,7 +81,7 @@ void Source::close() {
   wake_readers(lock);
 }
 
-/// Unlocks first: scheduling may wake a thread that comes straight for the lock.
+/// Schedules the sleepers. It unlocks first, since a woken thread would at once want the lock.
 void Source::wake_readers(std::unique_lock<SpinLock>& lock) {
   auto sleeper = std::exchange(sleepers_, nullptr);
   lock.unlock();
@@ -96,7 +97,7 @@ void Source::notify_writer() const {
   if (const auto writer = writer_.lock()) writer->schedule();
 }
 
-// Looking
+// Queries
 
 std::size_t Source::ring_bytes() const {
   const std::lock_guard lock(lock_);
@@ -112,7 +113,7 @@ StreamPosition Source::tail() const {
   const std::lock_guard lock(lock_);
   const bool broadcast = policy_ == Policy::kBroadcast;
   const bool awaits_reader = broadcast ? keeping_ : !(closed_ && readers_.empty());
-  StreamPosition tail = awaits_reader ? undealt_ : published_;
+  StreamPosition tail = awaits_reader ? next_unassigned_ : published_;
   for (const auto& reader : readers_) {
     if (reader->batches_out_ > 0) {
       tail = earlier(tail, reader->held_);
@@ -120,7 +121,7 @@ StreamPosition Source::tail() const {
       tail = earlier(tail, reader->next_);
     }
   }
-  // A stalled reader must not hold back the reports, and so the producer, of what is overwritten.
+  // A stalled reader must not hold back the delivery callbacks, and so the producer, for lost data.
   return overwrites() && tail.seq < floor_.seq ? earlier(floor_, published_) : tail;
 }
 
@@ -162,17 +163,17 @@ buf_segment Source::view(bid_t bid, std::uint64_t position) const {
 void Source::keep_for_first_reader(bool keep) {
   {
     const std::lock_guard lock(lock_);
-    if (keep && !keeping_) undealt_ = published_;
+    if (keep && !keeping_) next_unassigned_ = published_;
     keeping_ = keep;
   }
   notify_writer();
 }
 
-void Source::add_reader(const std::shared_ptr<Reader>& reader, const void* group) {
+void Source::add_reader(const std::shared_ptr<SourceReader>& reader, const void* group) {
   {
     const std::lock_guard lock(lock_);
     reader->group_ = group;
-    reader->next_ = std::exchange(keeping_, keeping_ && resumes_) ? undealt_ : published_;
+    reader->next_ = std::exchange(keeping_, keeping_ && resumes_) ? next_unassigned_ : published_;
     reader->replaying_ = replays_;  // An input may not know its mode yet.
     if (replays_ && overwrites()) reader->next_ = {};
     if (closed_) reader->stop_seq_ = published_.seq;
@@ -189,37 +190,38 @@ void Source::stop_readers(const void* group) {
   wake_readers(lock);
 }
 
-void Source::stop_reader(Reader& reader) {
+void Source::stop_reader(SourceReader& reader) {
   std::unique_lock lock(lock_);
   reader.stop_seq_ = std::min(reader.stop_seq_, published_.seq);
   wake_readers(lock);
 }
 
-bool Source::is_jammed() const {
+bool Source::is_backlogged() const {
   const std::lock_guard lock(lock_);
-  return std::ranges::any_of(readers_, &Reader::is_jammed);
+  return std::ranges::any_of(readers_, &SourceReader::is_backlogged);
 }
 
-void Source::remove_reader(Reader& reader) {
+void Source::remove_reader(SourceReader& reader) {
   std::unique_lock lock(lock_);
-  const auto place = std::ranges::find(readers_, &reader, &std::shared_ptr<Reader>::get);
+  const auto place = std::ranges::find(readers_, &reader, &std::shared_ptr<SourceReader>::get);
   if (place == readers_.end()) return;
-  if (static_cast<std::size_t>(place - readers_.begin()) < whose_turn_) --whose_turn_;
+  if (static_cast<std::size_t>(place - readers_.begin()) < round_robin_index_) --round_robin_index_;
   readers_.erase(place);
-  deserted_ = true;
-  if (whose_turn_ == readers_.size()) whose_turn_ = 0;
-  wake_readers(lock);  // It may be among the sleepers, or have had the turn.
+  reader_has_left_ = true;
+  if (round_robin_index_ == readers_.size()) round_robin_index_ = 0;
+  wake_readers(lock);  // It may be among the sleepers, or be next in the round robin.
   notify_writer();
 }
 
-bool Source::hasten_readers() {
+bool Source::try_unblock_readers() {
   std::unique_lock lock(lock_);
-  // It takes other callbacks to bring a peer back.
-  if (readers_.empty() && resumes_ && deserted_) return false;
+  // A lost peer reconnects only through other callbacks, which cannot run during this one.
+  if (readers_.empty() && resumes_ && reader_has_left_) return false;
   const Readers readers = readers_;
   lock.unlock();
-  if (readers.empty() && Loop::current() != nullptr) Loop::current()->admit_callers();
-  const auto stuck = std::ranges::count_if(readers, [](const auto& one) { return !one->hasten(); });
+  if (readers.empty() && WorkerLoop::current() != nullptr) WorkerLoop::current()->run_accept_jobs();
+  const auto stuck =
+      std::ranges::count_if(readers, [](const auto& one) { return !one->try_unblock(); });
   // Any one reader can make room under first-available.
   const auto tolerated = policy_ == Policy::kFirstAvailable ? std::ssize(readers) - 1 : 0;
   return stuck == 0 || stuck <= tolerated;
@@ -228,7 +230,7 @@ bool Source::hasten_readers() {
 // Reading
 
 /// Moves `next` past what has been overwritten, and returns how many deliveries that was.
-std::uint64_t Source::catch_up(StreamPosition& next, bool replaying) const {
+std::uint64_t Source::skip_overwritten(StreamPosition& next, bool replaying) const {
   const std::uint64_t from = next.seq;
   if (next.seq < floor_.seq) next = floor_;
   const std::uint64_t claim = claimed();
@@ -243,8 +245,9 @@ std::uint64_t Source::catch_up(StreamPosition& next, bool replaying) const {
   return next.seq - from;
 }
 
-StreamPosition Source::gather(StreamPosition begin, std::uint64_t stop_seq, const Room& room,
-                              std::vector<std::uint32_t>& sizes) const {
+StreamPosition Source::gather_batch(StreamPosition begin, std::uint64_t stop_seq,
+                                    const BatchLimits& room,
+                                    std::vector<std::uint32_t>& sizes) const {
   const std::size_t most = policy_ == Policy::kBroadcast ? kMaxBatchDeliveries : 1;
   stop_seq = std::min(stop_seq, begin.seq + std::min(most, room.deliveries));
   const std::uint64_t limit = begin.byte + room.bytes;
@@ -266,46 +269,49 @@ StreamPosition Source::gather(StreamPosition begin, std::uint64_t stop_seq, cons
   return end;
 }
 
-Source::Offer Source::take(Reader& reader, const Room& room, std::vector<std::uint32_t>& sizes) {
+Source::TakeResult Source::take(SourceReader& reader, const BatchLimits& room,
+                                std::vector<std::uint32_t>& sizes) {
   std::unique_lock lock(lock_);
-  StreamPosition& next = policy_ == Policy::kBroadcast ? reader.next_ : undealt_;
-  Offer offer{.kind = Offer::Kind::kNothingYet};
-  if (overwrites()) offer.missed = catch_up(next, reader.replaying_);
+  StreamPosition& next = policy_ == Policy::kBroadcast ? reader.next_ : next_unassigned_;
+  TakeResult result{.kind = TakeResult::Kind::kNothingYet};
+  if (overwrites()) result.missed = skip_overwritten(next, reader.replaying_);
   if (next.seq >= reader.stop_seq_) {
-    offer.kind = Offer::Kind::kFinished;
-    return offer;
+    result.kind = TakeResult::Kind::kFinished;
+    return result;
   }
-  const bool in_turn = policy_ != Policy::kRoundRobin || readers_[whose_turn_].get() == &reader;
+  const bool in_turn =
+      policy_ != Policy::kRoundRobin || readers_[round_robin_index_].get() == &reader;
   if (next.seq >= published_.seq || !in_turn) {
-    // If it is still marked, it is either on the list or about to be scheduled.
+    // If it is still marked asleep, it is either on the list or about to be scheduled.
     if (!reader.asleep_.exchange(true)) {
-      reader.next_sleeper_ =
-          std::exchange(sleepers_, std::static_pointer_cast<Reader>(reader.shared_from_this()));
+      reader.next_sleeper_ = std::exchange(
+          sleepers_, std::static_pointer_cast<SourceReader>(reader.shared_from_this()));
     }
-    return offer;
+    return result;
   }
 
-  offer.is_last_stretch = reader.stop_seq_ <= published_.seq && policy_ == Policy::kBroadcast;
-  offer.next_bytes = end_of(next.seq) - next.byte;
-  const StreamPosition end = gather(next, std::min(published_.seq, reader.stop_seq_), room, sizes);
+  result.is_ending = reader.stop_seq_ <= published_.seq && policy_ == Policy::kBroadcast;
+  result.next_bytes = end_of(next.seq) - next.byte;
+  const StreamPosition end =
+      gather_batch(next, std::min(published_.seq, reader.stop_seq_), room, sizes);
   if (end.seq == next.seq) {
-    offer.kind = Offer::Kind::kNoRoom;
-    return offer;
+    result.kind = TakeResult::Kind::kNoRoom;
+    return result;
   }
-  offer.kind = Offer::Kind::kBatch;
+  result.kind = TakeResult::Kind::kBatch;
   reader.replaying_ = false;
-  offer.batch = {ring_, next, end};
+  result.batch = {ring_, next, end};
   if (reader.batches_out_++ == 0) reader.held_ = next;
   next = end;
-  if (resumes_ && end.seq > undealt_.seq) undealt_ = end;
+  if (resumes_ && end.seq > next_unassigned_.seq) next_unassigned_ = end;
   if (policy_ == Policy::kRoundRobin) {
-    whose_turn_ = (whose_turn_ + 1) % readers_.size();
+    round_robin_index_ = (round_robin_index_ + 1) % readers_.size();
     wake_readers(lock);
   }
-  return offer;
+  return result;
 }
 
-void Source::release(Reader& reader, StreamPosition end) {
+void Source::release(SourceReader& reader, StreamPosition end) {
   {
     const std::lock_guard lock(lock_);
     --reader.batches_out_;

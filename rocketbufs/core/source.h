@@ -5,41 +5,42 @@
 #include <memory>
 #include <vector>
 
-#include "core/loop.h"
 #include "core/ring.h"
 #include "core/spin_lock.h"
+#include "core/worker_loop.h"
 #include "rocketbufs/rout.h"
 
 namespace rocketbufs::internal {
 
 class Source;
 
-/// One subscriber's place in a source. It is scheduled when there may be more for it.
-class Reader : public Job {
+/// One subscriber's position in a source. It is scheduled when there may be more to read.
+class SourceReader : public LoopJob {
  public:
-  using Job::Job;
+  using LoopJob::LoopJob;
 
-  /// For a callback that waits on this reader: lets a subscriber on the same worker consume.
-  /// Returns false if that subscriber is the one waiting.
-  virtual bool hasten() = 0;
-  /// Whether its subscriber is standing still with much already waiting. The writer is notified
-  /// when that ends. Any thread may call it.
-  [[nodiscard]] virtual bool is_jammed() const = 0;
+  /// Lets a subscriber on this worker consume, for a callback that is waiting on this reader.
+  /// Returns false if that subscriber is the one waiting, which is a deadlock.
+  virtual bool try_unblock() = 0;
+  /// Whether its subscriber is stalled with a large backlog. The writer is notified when that ends.
+  /// Any thread may call it.
+  [[nodiscard]] virtual bool is_backlogged() const = 0;
 
  private:
-  friend class Source;  // Its lock guards all of these.
+  friend class Source;  // The source's lock guards all of these.
   const void* group_ = nullptr;
   StreamPosition next_;
   StreamPosition held_;  ///< The start of the oldest batch that is not yet released.
   std::size_t batches_out_ = 0;
   bool replaying_ = false;  ///< It starts from the beginning, and has taken nothing yet.
   std::uint64_t stop_seq_ = std::numeric_limits<std::uint64_t>::max();
-  /// Whoever has taken the list of sleepers owns the link until it clears the mark.
+  /// Whether it is on the list of sleepers. Whoever took the list owns the link until clearing
+  /// this.
   std::atomic<bool> asleep_ = false;
-  std::shared_ptr<Reader> next_sleeper_;
+  std::shared_ptr<SourceReader> next_sleeper_;
 };
 
-/// Whole deliveries that lie together in memory.
+/// A run of whole deliveries that is contiguous in memory.
 struct Batch {
   SharedRing ring{};
   StreamPosition begin{};
@@ -50,114 +51,116 @@ struct Batch {
 };
 
 /// A stream of deliveries in a ring, with one writer and any number of readers on any threads.
-/// An output buffer and an input are both one, which is why a splice copies nothing.
+/// Output buffers and inputs are both sources, which is why a splice copies nothing.
 ///
-/// The ring holds only payload. Where each delivery ends is kept beside it.
+/// The ring holds only payload. The end of each delivery is kept in a separate array.
 class Source {
  public:
-  /// How much a reader can take.
-  struct Room {
+  /// The limits on one batch, set by the subscriber's credit.
+  struct BatchLimits {
     std::size_t bytes = 0;
     std::size_t deliveries = 0;
     /// A batch ends with the delivery that reaches this many bytes.
     std::size_t enough_bytes = 0;
   };
 
-  struct Offer {
+  struct TakeResult {
     enum class Kind { kBatch, kNoRoom, kNothingYet, kFinished } kind;
     Batch batch{};
     std::size_t next_bytes = 0;  ///< The size of the first delivery, taken or not.
-    std::uint64_t missed = 0;    ///< Deliveries overwritten before this reader came to them.
-    bool is_last_stretch = false;
+    std::uint64_t missed = 0;    ///< Deliveries overwritten before this reader reached them.
+    bool is_ending = false;
   };
 
   /// `writer`, if any, is scheduled whenever room is freed.
-  Source(Policy policy, bool is_input, std::weak_ptr<Job> writer)
+  Source(Policy policy, bool is_input, std::weak_ptr<LoopJob> writer)
       : policy_(policy), is_input_(is_input), writer_(std::move(writer)) {}
 
-  // For the writer, which needs no lock to read what it alone changes.
+  // These are for the writer, which needs no lock to read what it alone changes.
 
   [[nodiscard]] const SharedRing& ring() const { return ring_; }
-  /// Only when drained. Returns the ring that it had.
+  /// Replaces the ring, which must be drained, and returns the old one.
   SharedRing swap_ring(SharedRing ring, bool overwrite);
   [[nodiscard]] StreamPosition head() const { return head_; }
-  /// In overwrite mode, what comes before this is gone.
+  /// Returns the position before which deliveries are lost, in overwrite mode.
   [[nodiscard]] StreamPosition floor() const { return floor_; }
   [[nodiscard]] std::uint64_t end_of(std::uint64_t seq) const {
     return ends_[seq & (ends_.size() - 1)];
   }
 
-  [[nodiscard]] StreamPosition after(StreamPosition mark) const {
-    return {mark.seq + 1, end_of(mark.seq)};
+  [[nodiscard]] StreamPosition after(StreamPosition position) const {
+    return {position.seq + 1, end_of(position.seq)};
   }
 
-  /// In overwrite mode, says before writing how far it will go.
+  /// Declares, in overwrite mode, how far the writer is about to write.
   void claim(std::uint64_t position);
-  /// Adds deliveries, for which there is room, without showing them to readers.
+  /// Adds deliveries, for which there must be room, without publishing them to readers.
   void append(std::size_t size, std::size_t count);
-  /// Adds deliveries that were lost, and gives up all before them.
+  /// Adds deliveries that were lost, and discards all before them.
   void skip(StreamPosition lost);
-  /// Shows readers everything before `mark`.
-  void publish(StreamPosition mark);
-  /// `append` and `publish`, for one.
+  /// Makes everything before `position` visible to readers.
+  void publish(StreamPosition position);
+  /// Appends and publishes one delivery.
   void append_and_publish(std::size_t size);
-  /// Readers finish once they have taken what is published.
+  /// Ends the stream. Readers finish once they have taken what is published.
   void close();
 
-  // For any thread.
+  // Any thread may call these.
 
   [[nodiscard]] Policy policy() const { return policy_; }
   [[nodiscard]] bool is_input() const { return is_input_; }
   [[nodiscard]] bool overwrites() const { return overwrite_.load(std::memory_order_relaxed); }
   [[nodiscard]] std::size_t ring_bytes() const;
   [[nodiscard]] StreamPosition published() const;
-  /// Readers need nothing before this.
+  /// Returns the position before which no reader needs anything.
   [[nodiscard]] StreamPosition tail() const;
-  /// Whether the bytes from `position` on were whole throughout the reads that came before.
+  /// Whether the bytes from `position` on were not overwritten during the caller's earlier reads.
   [[nodiscard]] bool is_intact(std::uint64_t position) const;
 
-  /// The contiguous bytes from `position`, which is not before what is published, or from the
-  /// oldest that are intact.
+  /// Returns the contiguous bytes from `position`, or from the oldest intact delivery if that is
+  /// later. `position` must not precede what is published.
   [[nodiscard]] buf_segment view(bid_t bid, std::uint64_t position) const;
 
-  /// From now on, keeps what is published until a reader comes; or, if not `keep`, stops that.
+  /// Starts, or stops, keeping what is published until a reader is added.
   void keep_for_first_reader(bool keep);
-  /// In overwrite mode, readers that are added from now on start with the oldest that is whole.
+  /// Makes readers added from now on start at the oldest intact delivery, in overwrite mode.
   void replay_to_new_readers() { replays_ = true; }
-  /// Before any reader: keeps what none has taken for the next, until
-  /// `keep_for_first_reader(false)`.
+  /// Keeps untaken data for the next reader, until `keep_for_first_reader(false)`. Call it first.
   void keep_between_readers() { keeping_ = resumes_ = true; }
-  /// Readers are added and stopped by `group`.
-  void add_reader(const std::shared_ptr<Reader>& reader, const void* group);
-  /// They finish once they have taken what is published.
+  /// Adds a reader. `group` identifies it to `stop_readers`.
+  void add_reader(const std::shared_ptr<SourceReader>& reader, const void* group);
+  /// Makes the group's readers finish once they have taken what is published.
   void stop_readers(const void* group);
-  void stop_reader(Reader& reader);
-  void remove_reader(Reader& reader);
-  /// See `Reader::is_jammed`.
-  [[nodiscard]] bool is_jammed() const;
+  void stop_reader(SourceReader& reader);
+  void remove_reader(SourceReader& reader);
+  /// Whether any reader `is_backlogged`.
+  [[nodiscard]] bool is_backlogged() const;
   void notify_writer() const;
-  [[nodiscard]] bool hasten_readers();
+  [[nodiscard]] bool try_unblock_readers();
 
-  // For readers.
+  // These are for readers.
 
-  /// Appends a batch's sizes to `sizes`. After kNothingYet, the reader will be scheduled.
-  [[nodiscard]] Offer take(Reader& reader, const Room& room, std::vector<std::uint32_t>& sizes);
-  /// Batches are released in the order taken.
-  void release(Reader& reader, StreamPosition end);
+  /// Takes the next batch, appending its sizes to `sizes`. After kNothingYet, `reader` is
+  /// scheduled.
+  [[nodiscard]] TakeResult take(SourceReader& reader, const BatchLimits& room,
+                                std::vector<std::uint32_t>& sizes);
+  /// Releases the reader's oldest batch, which ends at `end`.
+  void release(SourceReader& reader, StreamPosition end);
 
  private:
-  using Readers = std::vector<std::shared_ptr<Reader>>;
+  using Readers = std::vector<std::shared_ptr<SourceReader>>;
 
   void push_ends(std::size_t size, std::size_t count);
   void wake_readers(std::unique_lock<SpinLock>& lock);
   [[nodiscard]] std::uint64_t claimed() const;
-  [[nodiscard]] std::uint64_t catch_up(StreamPosition& next, bool replaying) const;
-  [[nodiscard]] StreamPosition gather(StreamPosition begin, std::uint64_t stop_seq,
-                                      const Room& room, std::vector<std::uint32_t>& sizes) const;
+  [[nodiscard]] std::uint64_t skip_overwritten(StreamPosition& next, bool replaying) const;
+  [[nodiscard]] StreamPosition gather_batch(StreamPosition begin, std::uint64_t stop_seq,
+                                            const BatchLimits& room,
+                                            std::vector<std::uint32_t>& sizes) const;
 
   const Policy policy_;
   const bool is_input_;
-  const std::weak_ptr<Job> writer_;
+  const std::weak_ptr<LoopJob> writer_;
 
   mutable SpinLock lock_;
   SharedRing ring_;
@@ -165,15 +168,15 @@ class Source {
   StreamPosition head_;
   StreamPosition published_;
   StreamPosition floor_;
-  /// The next delivery for whoever takes it, under the policies that give each to one reader.
-  /// Under broadcast, where the first reader starts if `keeping_`.
-  StreamPosition undealt_;
-  std::size_t whose_turn_ = 0;
+  /// The next delivery to assign, under the policies that give each to one reader. Under broadcast,
+  /// it is where the first reader starts if `keeping_`.
+  StreamPosition next_unassigned_;
+  std::size_t round_robin_index_ = 0;
   Readers readers_;
-  std::shared_ptr<Reader> sleepers_;
+  std::shared_ptr<SourceReader> sleepers_;
   bool keeping_ = false;
-  bool resumes_ = false;   ///< `keeping_` outlasts each reader.
-  bool deserted_ = false;  ///< A reader has left.
+  bool resumes_ = false;  ///< `keeping_` outlasts each reader.
+  bool reader_has_left_ = false;
   bool closed_ = false;
   std::atomic<bool> overwrite_ = false;
   std::atomic<bool> replays_ = false;

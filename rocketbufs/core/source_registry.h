@@ -10,7 +10,7 @@
 
 namespace rocketbufs::internal {
 
-/// Pairs the sources of an rOut with its subscriptions, by buffer id. Any thread may use it.
+/// The table that pairs an rOut's sources with its subscriptions, by id. Any thread may use it.
 class SourceRegistry {
  public:
   /// A source, and how much of it a flush waits for.
@@ -24,10 +24,10 @@ class SourceRegistry {
     [[nodiscard]] bool is_sent() const { return unsent() == 0; }
   };
 
-  /// `token` is held for as long as the source is listed. False if it is listed already.
+  /// Registers a source, and holds `token` until it is removed. Returns false if it is a duplicate.
   [[nodiscard]] bool add_source(bid_t bid, const std::shared_ptr<Source>& source,
                                 bool keep_for_first, std::shared_ptr<void> token = {});
-  /// What it has published is still sent. False if it is not listed.
+  /// Removes a source, whose published data is still sent. Returns false if it is not registered.
   bool remove_source(bid_t bid, const std::shared_ptr<Source>& source);
   void clear_sources();
 
@@ -35,21 +35,22 @@ class SourceRegistry {
   void remove_outbound(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound);
   [[nodiscard]] std::vector<std::shared_ptr<OutboundSubscription>> outbounds() const;
   [[nodiscard]] std::vector<std::shared_ptr<OutboundSubscription>> outbounds_of(bid_t bid) const;
-  /// They are paired with no source that comes later.
+  /// Drops the id's subscriptions, so that no later source is paired with them.
   void forget_outbounds(bid_t bid);
   [[nodiscard]] std::size_t outbound_count(bid_t bid) const;
 
-  /// Every source that has anything unsent, those removed included.
+  /// Returns every source that has unsent data, removed ones included.
   [[nodiscard]] std::vector<Backlog> backlogs() const;
 
  private:
-  /// Weak, since an input may end without a word to the rOuts that splice it.
-  struct Tap {
+  /// A registered source. It is weak, since an input may end without telling the rOuts that splice
+  /// it.
+  struct SourceEntry {
     std::weak_ptr<Source> source;
     std::shared_ptr<void> token;
   };
-  struct Channel {
-    std::vector<Tap> taps;
+  struct BufferEntry {
+    std::vector<SourceEntry> sources;
     std::vector<std::shared_ptr<OutboundSubscription>> outbounds;
   };
   struct Removed {
@@ -60,7 +61,7 @@ class SourceRegistry {
   void prune();
 
   mutable std::mutex mutex_;
-  std::unordered_map<bid_t, Channel> channels_;
+  std::unordered_map<bid_t, BufferEntry> buffers_;
   std::vector<Removed> removed_;
   std::size_t changes_until_prune_ = 0;
 };

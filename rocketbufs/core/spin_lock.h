@@ -9,8 +9,8 @@
 
 namespace rocketbufs::internal {
 
-/// For sections of a few instructions that are entered for every delivery. A mutex costs twice the
-/// atomic operations, and puts a producer to sleep whenever it meets its worker.
+/// A lock for sections of a few instructions that every delivery enters. A mutex costs twice the
+/// atomic operations, and puts a producer to sleep whenever it contends with its worker.
 class SpinLock {
  public:
   void lock() {

@@ -4,11 +4,11 @@
 
 namespace rocketbufs {
 
-/// It belongs to its loop, but for the gate.
-class Timer::Alarm final : public internal::Job {
+/// The job that runs a timer's callback. It belongs to its loop, except for the gate.
+class Timer::Alarm final : public internal::LoopJob {
  public:
-  Alarm(std::shared_ptr<internal::Loop> loop, std::function<void()> callback)
-      : Job(std::move(loop), Kind::kCallbacks),
+  Alarm(std::shared_ptr<internal::WorkerLoop> loop, std::function<void()> callback)
+      : LoopJob(std::move(loop), Kind::kCallbacks),
         callback_(std::make_shared<std::function<void()>>(std::move(callback))) {}
 
   void start(Duration delay) {
@@ -17,7 +17,7 @@ class Timer::Alarm final : public internal::Job {
     timer_->start(delay);
   }
 
-  /// Any thread may call it.
+  /// Cancels the timer and waits for a running callback. Any thread may call it.
   void close() {
     gate_.close();
     callback_.reset();
@@ -26,10 +26,10 @@ class Timer::Alarm final : public internal::Job {
 
  private:
   void run() override {
-    const internal::CallbackGate::Pass pass(gate_);
+    const internal::CallbackGate::Scope scope(gate_);
     if (!gate_.is_open()) return;
-    const auto callback = callback_;  // It may destroy its timer.
-    internal::log_if_failed(internal::guarded(*callback));
+    const auto callback = callback_;  // The callback may destroy its timer.
+    internal::log_if_failed(internal::catch_exceptions(*callback));
   }
 
   std::shared_ptr<std::function<void()>> callback_;

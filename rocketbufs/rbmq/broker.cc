@@ -59,16 +59,16 @@ class Broker::Impl {
   Impl(const Runtime& workers, const BrokerOptions& options)
       : runtime(workers),
         router(options),
-        switchboard(workers, options, router, [this] { return report(); }) {}
+        core(workers, options, router, [this] { return report(); }) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {
-    const auto empty = switchboard.check_groups_are_empty();
+    const auto empty = core.check_groups_are_empty();
     if (!empty && !draining) rocketnet::log(rocketnet::LogLevel::kWarning, empty.error().message());
   }
 
   [[nodiscard]] Statistics statistics() const {
-    Statistics all = switchboard.statistics();
+    Statistics all = core.statistics();
     all.redis_clients = redis_counters.clients;
     all.redis_published = redis_counters.published;
     all.redis_sent = redis_counters.sent;
@@ -89,23 +89,23 @@ class Broker::Impl {
     return {statistics(), std::move(entries), left_out};
   }
 
-  /// Whether the taps for Redis clients, or the others, have nothing left for a subscriber.
-  [[nodiscard]] bool taps_are_idle(bool for_redis) const {
-    return std::ranges::all_of(router.all(), [&](const auto& tap) {
-      const Entry entry = tap->entry();
-      return (tap->spec.kind >= SubscriptionQueue::Kind::kRedisChannel) != for_redis ||
+  /// Whether the queues for Redis clients, or else the others, hold nothing for any subscriber.
+  [[nodiscard]] bool queues_are_idle(bool for_redis) const {
+    return std::ranges::all_of(router.all(), [&](const auto& queue) {
+      const Entry entry = queue->entry();
+      return (queue->spec.kind >= SubscriptionQueue::Kind::kRedisChannel) != for_redis ||
              entry.subscribers == 0 || entry.queued + entry.unacknowledged == 0;
     });
   }
 
-  /// Looks now and then, since the Redis port's progress wakes nobody.
+  /// Waits for `done`, checking at intervals, since the Redis port's progress wakes nobody.
   [[nodiscard]] Result<void> await(const std::function<bool()>& done,
                                    rocketnet::Clock::time_point deadline) const {
-    constexpr Duration kGlance = std::chrono::milliseconds(10);
+    constexpr Duration kPollInterval = std::chrono::milliseconds(10);
     for (;;) {
       const Duration left = deadline - rocketnet::Clock::now();
-      auto waited = runtime.wait_until(done, std::min(left, kGlance));
-      if (waited || left <= kGlance || waited.error().code() != Errc::kTimeout) return waited;
+      auto waited = runtime.wait_until(done, std::min(left, kPollInterval));
+      if (waited || left <= kPollInterval || waited.error().code() != Errc::kTimeout) return waited;
     }
   }
 
@@ -114,18 +114,18 @@ class Broker::Impl {
   internal::Router router;
   internal::RedisCounters redis_counters;
   std::atomic<bool> draining = false;
-  internal::BrokerCore switchboard;
+  internal::BrokerCore core;
   std::unique_ptr<internal::RedisPort> redis;
   std::vector<std::string> addresses;
   std::vector<rocketbufs::Listener> listeners;
 
  private:
   [[nodiscard]] std::vector<Entry> merged_entries() const {
-    std::vector<Entry> parts = switchboard.entries();
-    for (const auto& tap : router.all()) {
-      Entry& entry = parts.emplace_back(tap->entry());
-      if (tap->spec.kind == SubscriptionQueue::Kind::kBridge)
-        entry.subscribers = 0;  // They are its topic's.
+    std::vector<Entry> parts = core.entries();
+    for (const auto& queue : router.all()) {
+      Entry& entry = parts.emplace_back(queue->entry());
+      if (queue->spec.kind == SubscriptionQueue::Kind::kBridge)
+        entry.subscribers = 0;  // The topic's entry counts them.
       if (entry.name.size() > kMaxTopicBytes)
         entry.name.replace(kMaxTopicBytes, std::string::npos, "...");
     }
@@ -154,14 +154,14 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
   if (!options.resp_address.empty()) {
     auto port =
         internal::RedisPort::open(options, runtime.options(), impl->router, impl->redis_counters,
-                                  [board = &impl->switchboard] { board->note_tap(); });
+                                  [core = &impl->core] { core->on_queue_subscribed(); });
     if (!port) return fail(port.error());
     impl->redis = std::move(*port);
   }
   for (const std::string& address : options.addresses) {
     auto listener = rocketbufs::Listener::open(address, runtime);
     if (!listener) return fail(listener.error());
-    listener->set_conn_cb(std::bind_front(&internal::BrokerCore::admit, &impl->switchboard));
+    listener->set_conn_cb(std::bind_front(&internal::BrokerCore::accept, &impl->core));
     impl->addresses.push_back(listener->address());
     impl->listeners.push_back(std::move(*listener));
   }
@@ -183,31 +183,31 @@ Result<void> Broker::drain(Duration timeout) {
   const Error why(Errc::kClosed, "the broker has shut down");
   const auto deadline = rocketnet::deadline_after(timeout);
   Impl& self = *impl_;
-  const std::uint64_t cut_off_before = self.router.ledger.disconnects;
+  const std::uint64_t disconnects_before = self.router.accounting.disconnects;
   self.draining = true;
   self.listeners.clear();
-  self.switchboard.close_publishers(why);
+  self.core.close_publishers(why);
   auto drained = self.await(
-      [&] { return statistics().publishers == 0 && self.taps_are_idle(true); }, deadline);
+      [&] { return statistics().publishers == 0 && self.queues_are_idle(true); }, deadline);
   if (self.redis) self.redis->drain();
   drained =
       drained
           .and_then([&] {
             return self.await(
-                [&] { return self.redis_counters.clients == 0 && self.taps_are_idle(false); },
+                [&] { return self.redis_counters.clients == 0 && self.queues_are_idle(false); },
                 deadline);
           })
-          .and_then([&] { return self.switchboard.flush(deadline - rocketnet::Clock::now()); });
-  // A subscriber that has left or died is owed nothing. Flushing reports why it went, which may
-  // itself be a timeout.
+          .and_then([&] { return self.core.flush(deadline - rocketnet::Clock::now()); });
+  // A subscriber that has left or died is owed nothing. The flush reports why it went, which may
+  // itself be a timeout, so the deadline is checked too.
   const Errc code = drained ? Errc{} : drained.error().code();
   const bool is_late =
       code == Errc::kDeadlock || (code == Errc::kTimeout && rocketnet::Clock::now() >= deadline);
   const Error late(Errc::kTimeout, "the broker shut down before every subscriber had caught up");
-  auto empty = self.switchboard.check_groups_are_empty();
-  self.switchboard.close_subscribers(is_late ? late : why);
+  auto empty = self.core.check_groups_are_empty();
+  self.core.close_subscribers(is_late ? late : why);
   if (code == Errc::kDeadlock) return drained;
-  if (!is_late && self.router.ledger.disconnects == cut_off_before) return empty;
+  if (!is_late && self.router.accounting.disconnects == disconnects_before) return empty;
   return fail(empty ? late : Error(late.code(), empty.error().within(late.message()).message()));
 }
 
@@ -218,7 +218,7 @@ Result<void> Broker::check_health(Duration timeout) const {
     return fail(Errc::kTimeout, "one of the broker's workers does not answer");
   if (impl_->redis && !impl_->redis->answers(timeout))
     return fail(Errc::kTimeout, "the Redis port does not answer");
-  return impl_->switchboard.check_capacity();
+  return impl_->core.check_capacity();
 }
 
 const std::vector<std::string>& Broker::addresses() const { return impl_->addresses; }

@@ -14,41 +14,44 @@ using rocketbufs::control_msg;
 
 constexpr std::size_t kMaxWaits = 1024;
 
-Error bad_note() { return {Errc::kProtocol, "a note to the broker was malformed or out of place"}; }
+Error protocol_error() {
+  return {Errc::kProtocol, "a request to the broker was malformed or out of place"};
+}
 
-Error too_many() {
+Error too_many_subscriptions() {
   return {Errc::kLimit, "a connection has at most 131,072 subscriptions; open another"};
 }
 
-ControlMessage answer(const ControlMessage& question, const Result<bid_t>& outcome) {
-  ControlMessage note = outcome ? ControlMessage{.verb = Verb::kDone, .bid = *outcome}
-                                : ControlMessage::of_error(Verb::kRefused, outcome.error());
-  note.request = question.request;
-  return note;
+ControlMessage make_reply(const ControlMessage& request, const Result<bid_t>& outcome) {
+  ControlMessage message = outcome ? ControlMessage{.opcode = Opcode::kDone, .bid = *outcome}
+                                   : ControlMessage::of_error(Opcode::kRefused, outcome.error());
+  message.request_id = request.request_id;
+  return message;
 }
 
-/// Logs a client's end. Returns the news for the other ends of its topics, if it is bad.
-std::optional<ControlMessage> obituary(std::string_view role, const Connection& client,
-                                       const Error& why) {
+/// Logs a client's disconnection. Unless it was orderly, returns the notice for the client's peers.
+std::optional<ControlMessage> log_disconnect(std::string_view role, const Connection& client,
+                                             const Error& why) {
   const bool orderly = why.code() == Errc::kClosed;
-  const Error news = why.within(fmt::format("lost a {} ({})", role, client.peer()));
+  const Error notice = why.within(fmt::format("lost a {} ({})", role, client.peer()));
   rocketnet::log(orderly ? rocketnet::LogLevel::kDebug : rocketnet::LogLevel::kWarning,
-                 news.message());
-  return orderly ? std::nullopt : std::optional(ControlMessage::of_error(Verb::kPeerLost, news));
+                 notice.message());
+  return orderly ? std::nullopt
+                 : std::optional(ControlMessage::of_error(Opcode::kPeerLost, notice));
 }
 
-/// A client that is stopped may miss news, but must not be cut off for it, nor miss an answer.
-bool is_left_out(const ControlMessage& note, const Connection& client) {
-  return (note.verb == Verb::kPeerLost || note.verb == Verb::kCrowded) &&
-         client.unread_control_bytes() > kMaxUnreadNewsBytes;
+/// Whether to drop a notice for a backlogged client, which must not lose a reply or its connection.
+bool should_drop_notice(const ControlMessage& message, const Connection& client) {
+  return (message.opcode == Opcode::kPeerLost || message.opcode == Opcode::kReleaseTopics) &&
+         client.unread_control_bytes() > kMaxUnreadNoticeBytes;
 }
 
 ControlMessage make_welcome() {
   std::random_device device;
-  return {.verb = Verb::kWelcome, .bid = device(), .value = device()};
+  return {.opcode = Opcode::kWelcome, .bid = device(), .value = device()};
 }
 
-/// Often enough that the shortest time that is set is kept roughly.
+/// Returns a period short enough to keep the shortest configured time roughly.
 Duration tick_period(const BrokerOptions& options) {
   using std::chrono::milliseconds;
   return std::clamp<Duration>(options.group_grace / 2, milliseconds(20), milliseconds(500));
@@ -59,7 +62,7 @@ Duration tick_period(const BrokerOptions& options) {
 BrokerCore::BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router,
                        std::function<Broker::Report()> report)
     : runtime_(runtime),
-      bridges_(!options.resp_address.empty()),
+      has_redis_port_(!options.resp_address.empty()),
       queue_budget_(options.queue_budget),
       stall_timeout_(options.stall_timeout),
       group_grace_(options.group_grace),
@@ -71,8 +74,9 @@ BrokerCore::BrokerCore(const Runtime& runtime, const BrokerOptions& options, Rou
               router.budget),
       queues_(options, router, out_),
       out_(runtime, options.queue_budget) {
-  out_.set_control_msg_cb(
-      [this](Connection& from, control_msg note) { on_subscriber_note(from, note.bytes()); });
+  out_.set_control_msg_cb([this](Connection& from, control_msg message) {
+    on_subscriber_message(from, message.bytes());
+  });
   out_.set_subscription_cb(std::bind_front(&BrokerCore::on_subscription, this));
   out_.set_stall_cb(std::bind_front(&BrokerCore::on_stall, this));
   out_.set_room_cb([this](bid_t bid) { on_room(bid); });
@@ -86,63 +90,63 @@ BrokerCore::~BrokerCore() {
   stopping_ = true;
   for (const auto& [id, subscriber] : subscribers_) {
     const auto is_owed = [this](bid_t bid) {
-      const auto tap = queues_.find(bid);
-      return tap && tap->entry().queued > 0;
+      const auto queue = queues_.find(bid);
+      return queue && queue->entry().queued > 0;
     };
-    // An orderly close would tell it that it has had everything.
+    // An orderly close would tell the subscriber that it has received everything.
     if (std::ranges::any_of(subscriber.queues, is_owed) ||
         std::ranges::any_of(subscriber.topics, is_owed)) {
       subscriber.connection.close({Errc::kTimeout, "the broker shut down with messages queued"});
     }
   }
-  for (const auto& tap : router_.all()) router_.remove(tap);
+  for (const auto& queue : router_.all()) router_.remove(queue);
   const auto publishers = std::exchange(publishers_, {});
   lock.unlock();  // Destroying an rIn waits for its callbacks, which take the lock.
 }
 
-void BrokerCore::admit(Connection& connection) {
+void BrokerCore::accept(Connection& connection) {
   const std::lock_guard lock(mutex_);
   if (connection.tag() == kPublisherTag) return add_publisher(connection);
-  if (connection.tag() != kSubscriberTag && connection.tag() != kObserverTag) {
+  if (connection.tag() != kSubscriberTag && connection.tag() != kAdminTag) {
     const Error why(Errc::kProtocol,
                     fmt::format("a version 2 RBMQ broker cannot serve a caller tagged {}; check "
                                 "the address, or upgrade the older side",
                                 rocketnet::quote(connection.tag())));
-    (void)obituary("caller", connection, why);
+    (void)log_disconnect("caller", connection, why);
     return connection.close(why);
   }
   rocketnet::must(out_.add_conn(connection));
   if (connection.tag() == kSubscriberTag)
     subscribers_.emplace(connection.id(), SubscriberState{connection});
-  tell(connection, welcome_);
+  send_control(connection, welcome_);
 }
 
-void BrokerCore::tell(PublisherState& publisher, const ControlMessage& note) {
-  rocketbufs::rIn& in = publisher.intake.in();
-  if (is_left_out(note, in.connection())) return;
-  const auto sent = in.send_control_msg(to_bytes(note), rocketbufs::NON_BLOCK);
+void BrokerCore::send_control(PublisherState& publisher, const ControlMessage& message) {
+  rocketbufs::rIn& in = publisher.input.in();
+  if (should_drop_notice(message, in.connection())) return;
+  const auto sent = in.send_control_msg(to_bytes(message), rocketbufs::NON_BLOCK);
   if (!sent) in.connection().close(sent.error());
 }
 
-void BrokerCore::tell(const Connection& subscriber, const ControlMessage& note) {
-  if (is_left_out(note, subscriber)) return;
-  const auto sent = out_.send_control_msg(subscriber, to_bytes(note), rocketbufs::NON_BLOCK);
+void BrokerCore::send_control(const Connection& subscriber, const ControlMessage& message) {
+  if (should_drop_notice(message, subscriber)) return;
+  const auto sent = out_.send_control_msg(subscriber, to_bytes(message), rocketbufs::NON_BLOCK);
   if (!sent) subscriber.close(sent.error());
 }
 
-/// A request that finds no room makes publishers close the topics that they are not using.
-ControlMessage BrokerCore::answer_request(const ControlMessage& request,
-                                          const Result<bid_t>& outcome) {
-  constexpr Duration kBetweenNotes = std::chrono::milliseconds(10);
-  ControlMessage note = answer(request, outcome);
-  if (outcome || outcome.error().code() != Errc::kLimit || publishers_.empty()) return note;
-  note.bid = 1;
-  if (rocketnet::Clock::now() < next_crowded_note_) return note;
+/// Builds a reply. If the request hit a limit, also asks publishers to close their unused topics.
+ControlMessage BrokerCore::reply_or_reclaim(const ControlMessage& request,
+                                            const Result<bid_t>& outcome) {
+  constexpr Duration kBetweenReclaims = std::chrono::milliseconds(10);
+  ControlMessage message = make_reply(request, outcome);
+  if (outcome || outcome.error().code() != Errc::kLimit || publishers_.empty()) return message;
+  message.bid = 1;
+  if (rocketnet::Clock::now() < next_reclaim_) return message;
   for (auto& [id, publisher] : publishers_) {
-    if (!publisher.intake.topics().empty()) tell(publisher, {Verb::kCrowded});
+    if (!publisher.input.topics().empty()) send_control(publisher, {Opcode::kReleaseTopics});
   }
-  next_crowded_note_ = rocketnet::deadline_after(kBetweenNotes);
-  return note;
+  next_reclaim_ = rocketnet::deadline_after(kBetweenReclaims);
+  return message;
 }
 
 // Publishers
@@ -150,189 +154,199 @@ ControlMessage BrokerCore::answer_request(const ControlMessage& request,
 void BrokerCore::add_publisher(const Connection& connection) {
   const ClientId id = connection.id();
   PublisherState& publisher = publishers_.try_emplace(id, connection, router_).first->second;
-  rocketbufs::rIn& in = publisher.intake.in();
-  in.set_control_msg_cb([this, id](control_msg note) { on_publisher_note(id, note.bytes()); });
+  rocketbufs::rIn& in = publisher.input.in();
+  in.set_control_msg_cb(
+      [this, id](control_msg message) { on_publisher_message(id, message.bytes()); });
   in.set_peer_lost_cb([this, id](const Error& why) { on_publisher_lost(id, why); });
-  if (tapping_) publisher.intake.start_tapping();
-  tell(publisher, welcome_);
+  if (routing_) publisher.input.start_routing();
+  send_control(publisher, welcome_);
 }
 
-void BrokerCore::on_publisher_note(ClientId id, Bytes bytes) {
-  const auto note = parse_note(bytes);
+void BrokerCore::on_publisher_message(ClientId id, Bytes bytes) {
+  const auto message = parse_control_message(bytes);
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   PublisherState& publisher = publishers_.at(id);
-  switch (note ? note->verb : Verb{}) {
-    case Verb::kOpen:
-      return tell(publisher, answer_request(*note, open_topic(id, publisher.intake, *note).map([&] {
-                    return note->bid;
-                  })));
-    case Verb::kAwait:
-      if (const auto added = add_wait(publisher, *note); !added) {
-        tell(publisher, answer(*note, fail(added.error())));
+  switch (message ? message->opcode : Opcode{}) {
+    case Opcode::kOpenTopic:
+      return send_control(
+          publisher, reply_or_reclaim(*message, open_topic(id, publisher.input, *message).map([&] {
+            return message->bid;
+          })));
+    case Opcode::kAwaitSubscribers:
+      if (const auto added = add_wait(publisher, *message); !added) {
+        send_control(publisher, make_reply(*message, fail(added.error())));
       }
-      return end_waits(id);
-    case Verb::kCancel:
-      if (publisher.waits.erase(note->value) > 0) tell(publisher, {Verb::kDone, note->value});
+      return complete_waits(id);
+    case Opcode::kCancel:
+      if (publisher.waits.erase(message->value) > 0)
+        send_control(publisher, {Opcode::kDone, message->value});
       return;
-    case Verb::kClose:
-      return close_topic(id, publisher, note->bid);
-    case Verb::kSync:
-      return tell(publisher, answer(*note, 0));
+    case Opcode::kCloseTopic:
+      return close_topic(id, publisher, message->bid);
+    case Opcode::kSync:
+      return send_control(publisher, make_reply(*message, 0));
     default:
-      return publisher.intake.in().connection().close(bad_note());
+      return publisher.input.in().connection().close(protocol_error());
   }
 }
 
-Result<void> BrokerCore::open_topic(ClientId id, PublisherInput& intake,
-                                    const ControlMessage& note) {
-  const auto bid = topics_.open(note.text, Topics::Role::kPublisher);
+Result<void> BrokerCore::open_topic(ClientId id, PublisherInput& input,
+                                    const ControlMessage& message) {
+  const auto bid = topics_.open(message.text, TopicTable::Role::kPublisher);
   if (!bid) return fail(bid.error());
-  if (intake.topics().contains(note.bid)) {
+  if (input.topics().contains(message.bid)) {
     topics_.on_client_left(*bid);
-    return fail(bad_note());
+    return fail(protocol_error());
   }
-  auto spliced = intake.in().subscribe(note.bid, kRingSize).and_then([&] {
-    return out_.splice(intake.in(), note.bid, {.as = *bid, .keep_for_first_subscriber = false});
+  auto spliced = input.in().subscribe(message.bid, kRingSize).and_then([&] {
+    return out_.splice(input.in(), message.bid, {.as = *bid, .keep_for_first_subscriber = false});
   });
   if (spliced) {
-    intake.add_topic(note.bid, *bid, note.text);
-    topics_.at(*bid).publishers.emplace(id, note.bid);
+    input.add_topic(message.bid, *bid, message.text);
+    topics_.at(*bid).publishers.emplace(id, message.bid);
   }
   topics_.on_client_left(*bid);
   return spliced;
 }
 
-void BrokerCore::close_topic(ClientId id, PublisherState& publisher, bid_t own) {
-  const auto found = publisher.intake.topics().find(own);
-  if (found == publisher.intake.topics().end()) return;
+void BrokerCore::close_topic(ClientId id, PublisherState& publisher, bid_t publisher_bid) {
+  const auto found = publisher.input.topics().find(publisher_bid);
+  if (found == publisher.input.topics().end()) return;
   const bid_t bid = found->second.bid;
-  std::erase_if(publisher.waits, [&](const auto& entry) { return entry.second.own == own; });
-  publisher.intake.remove_topic(own);
-  topics_.at(bid).publishers.erase({id, own});
+  std::erase_if(publisher.waits,
+                [&](const auto& entry) { return entry.second.publisher_bid == publisher_bid; });
+  publisher.input.remove_topic(publisher_bid);
+  topics_.at(bid).publishers.erase({id, publisher_bid});
   topics_.on_client_left(bid);
 }
 
-Result<void> BrokerCore::add_wait(PublisherState& publisher, const ControlMessage& note) {
-  if (!publisher.intake.topics().contains(note.bid)) return fail(bad_note());
+Result<void> BrokerCore::add_wait(PublisherState& publisher, const ControlMessage& message) {
+  if (!publisher.input.topics().contains(message.bid)) return fail(protocol_error());
   if (publisher.waits.size() == kMaxWaits) {
     return fail(Errc::kLimit, "a publisher can have at most 1,024 waits for subscribers at once");
   }
-  publisher.waits[note.request] = {note.bid, note.value};
+  publisher.waits[message.request_id] = {message.bid, message.value};
   return {};
 }
 
-void BrokerCore::end_waits(ClientId id) {
+void BrokerCore::complete_waits(ClientId id) {
   PublisherState& publisher = publishers_.at(id);
   std::erase_if(publisher.waits, [&](const auto& entry) {
     const auto& [request, wait] = entry;
-    const bid_t bid = publisher.intake.topics().at(wait.own).bid;
+    const bid_t bid = publisher.input.topics().at(wait.publisher_bid).bid;
     std::size_t count = out_.subscriber_count(bid);
-    for (const auto& tap : router_.match(topics_.at(bid).name, Origin::kNative))
-      count += tap->subscribers;
-    if (count >= wait.subscribers) tell(publisher, {Verb::kDone, request});
+    for (const auto& queue : router_.match(topics_.at(bid).name, Origin::kNative))
+      count += queue->subscribers;
+    if (count >= wait.subscribers) send_control(publisher, {Opcode::kDone, request});
     return count >= wait.subscribers;
   });
   publisher.waits.empty() ? (void)waiting_.erase(id) : (void)waiting_.insert(id);
 }
 
-void BrokerCore::review_waits() {
+void BrokerCore::recheck_waits() {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
-  for (const ClientId id : std::exchange(waiting_, {})) end_waits(id);
+  for (const ClientId id : std::exchange(waiting_, {})) complete_waits(id);
 }
 
 void BrokerCore::on_publisher_lost(ClientId id, const Error& why) {
-  decltype(publishers_)::node_type gone;  // Outlives the lock. What it sent is still passed on.
+  decltype(publishers_)::node_type gone;  // It outlives the lock. Its messages are still sent.
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   gone = publishers_.extract(id);
   waiting_.erase(id);
-  PublisherInput& intake = gone.mapped().intake;
-  auto news = obituary("publisher", intake.in().connection(), why);
-  std::set<std::shared_ptr<SubscriptionQueue>> taps;
-  for (const auto& [own, sent] : intake.topics()) {
-    Topics::Topic& topic = topics_.at(sent.bid);
-    topic.publishers.erase({id, own});
-    if (news) {
-      news->bid = sent.bid;
+  PublisherInput& input = gone.mapped().input;
+  auto notice = log_disconnect("publisher", input.in().connection(), why);
+  std::set<std::shared_ptr<SubscriptionQueue>> queues;
+  for (const auto& [publisher_bid, sent] : input.topics()) {
+    TopicTable::Topic& topic = topics_.at(sent.bid);
+    topic.publishers.erase({id, publisher_bid});
+    if (notice) {
+      notice->bid = sent.bid;
       for (const ClientId subscriber : topic.subscribers)
-        tell(subscribers_.at(subscriber).connection, *news);
-      for (const auto& tap : router_.match(sent.name, Origin::kNative)) taps.insert(tap);
+        send_control(subscribers_.at(subscriber).connection, *notice);
+      for (const auto& queue : router_.match(sent.name, Origin::kNative)) queues.insert(queue);
     }
     topics_.on_client_left(sent.bid);
   }
-  for (const auto& tap : taps) {
-    for (const SubscriptionQueue::Reader& reader : tap->readers()) {
-      news->bid = reader.bid;
-      tell(reader.connection, *news);
+  for (const auto& queue : queues) {
+    for (const SubscriptionQueue::Recipient& recipient : queue->recipients()) {
+      notice->bid = recipient.bid;
+      send_control(recipient.connection, *notice);
     }
   }
 }
 
 // Subscribers
 
-void BrokerCore::on_subscriber_note(Connection& connection, Bytes bytes) {
-  const auto note = parse_note(bytes);
-  if (connection.tag() == kObserverTag) return on_observer_note(connection, note);
+void BrokerCore::on_subscriber_message(Connection& connection, Bytes bytes) {
+  const auto message = parse_control_message(bytes);
+  if (connection.tag() == kAdminTag) return on_admin_message(connection, message);
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   SubscriberState& subscriber = subscribers_.at(connection.id());
-  switch (note ? note->verb : Verb{}) {
-    case Verb::kJoin:
-      return tell(connection, answer_request(*note, join(subscriber, *note)));
-    case Verb::kQueue:
-      return tell(connection, answer_request(*note, add_queue(subscriber, *note)));
-    case Verb::kKeepAlive:
+  switch (message ? message->opcode : Opcode{}) {
+    case Opcode::kJoinTopic:
+      return send_control(connection, reply_or_reclaim(*message, join(subscriber, *message)));
+    case Opcode::kJoinQueue:
+      return send_control(connection, reply_or_reclaim(*message, add_queue(subscriber, *message)));
+    case Opcode::kKeepAlive:
       ++subscriber.activity;
       return;
-    case Verb::kAcknowledge:
+    case Opcode::kAcknowledge:
       ++subscriber.activity;
-      if (subscriber.queues.contains(note->bid)) queues_.acknowledge(note->bid, note->value);
+      if (subscriber.queues.contains(message->bid))
+        queues_.acknowledge(message->bid, message->value);
       return;
-    case Verb::kSync:
-      return tell(connection, answer(*note, 0));
-    case Verb::kLeave:
-      // Otherwise the subscription would stay, with nothing charged for it.
-      if (subscriber.buffers.contains(note->bid) && subscriber.topics.count(note->bid) <= 1)
-        return connection.close(bad_note());
-      return leave(subscriber, note->bid);
-    case Verb::kDrain:
+    case Opcode::kSync:
+      return send_control(connection, make_reply(*message, 0));
+    case Opcode::kLeave:
+      // Otherwise the subscription would remain, with nothing charged for it.
+      if (subscriber.buffers.contains(message->bid) && subscriber.topics.count(message->bid) <= 1)
+        return connection.close(protocol_error());
+      return leave(subscriber, message->bid);
+    case Opcode::kDrain:
       return drain(subscriber);
     default:
-      return connection.close(bad_note());
+      return connection.close(protocol_error());
   }
 }
 
-void BrokerCore::on_observer_note(Connection& connection,
-                                  const std::optional<ControlMessage>& note) {
-  if (note && (note->verb == Verb::kCreateGroup || note->verb == Verb::kDeleteGroup))
-    return tell(connection, change_group(*note));
-  if (!note || note->verb != Verb::kReport) return connection.close(bad_note());
-  std::vector<ControlMessage> notes = to_notes(report_());
-  notes.back().request = note->request;
-  for (const ControlMessage& each : notes) tell(connection, each);
+void BrokerCore::on_admin_message(Connection& connection,
+                                  const std::optional<ControlMessage>& message) {
+  if (message &&
+      (message->opcode == Opcode::kCreateGroup || message->opcode == Opcode::kDeleteGroup))
+    return send_control(connection, change_group(*message));
+  if (!message || message->opcode != Opcode::kReport) return connection.close(protocol_error());
+  std::vector<ControlMessage> messages = to_messages(report_());
+  messages.back().request_id = message->request_id;
+  for (const ControlMessage& each : messages) send_control(connection, each);
 }
 
-ControlMessage BrokerCore::change_group(const ControlMessage& note) {
-  ControlMessage as_queue = note;
+ControlMessage BrokerCore::change_group(const ControlMessage& message) {
+  ControlMessage as_queue = message;
   as_queue.value = static_cast<std::uint32_t>(WhenSlow::kBlock);
   const auto request = QueueRequest::parse(as_queue);
-  if (!request) return answer(note, fail(request.error()));
+  if (!request) return make_reply(message, fail(request.error()));
   const std::lock_guard lock(mutex_);
-  if (stopping_ || request->options.group.empty()) return answer(note, fail(bad_note()));
-  if (note.verb == Verb::kCreateGroup) {
-    start_tapping();
-    return answer(note, queues_.create_group(*request).map([](const auto&) { return bid_t{}; }));
+  if (stopping_ || request->options.group.empty())
+    return make_reply(message, fail(protocol_error()));
+  if (message.opcode == Opcode::kCreateGroup) {
+    start_routing();
+    return make_reply(message,
+                      queues_.create_group(*request).map([](const auto&) { return bid_t{}; }));
   }
-  return answer(note, queues_.delete_group(*request, note.value == 1).map([](std::uint64_t count) {
-    return static_cast<bid_t>(std::min<std::uint64_t>(count, UINT32_MAX));
-  }));
+  return make_reply(message,
+                    queues_.delete_group(*request, message.value == 1).map([](std::uint64_t count) {
+                      return static_cast<bid_t>(std::min<std::uint64_t>(count, UINT32_MAX));
+                    }));
 }
 
-Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage& note) {
-  if (subscriber.topics.size() >= rocketbufs::kMaxSubscriptions) return fail(too_many());
-  return topics_.open(note.text, Topics::Role::kSubscriber).map([&](bid_t bid) {
+Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage& message) {
+  if (subscriber.topics.size() >= rocketbufs::kMaxSubscriptions)
+    return fail(too_many_subscriptions());
+  return topics_.open(message.text, TopicTable::Role::kSubscriber).map([&](bid_t bid) {
     ++topics_.at(bid).joins;
     subscriber.topics.insert(bid);
     topics_.at(bid).subscribers.insert(subscriber.connection.id());
@@ -340,55 +354,56 @@ Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage
   });
 }
 
-Result<bid_t> BrokerCore::add_queue(SubscriberState& subscriber, const ControlMessage& note) {
-  if (subscriber.queues.size() >= rocketbufs::kMaxSubscriptions) return fail(too_many());
-  return QueueRequest::parse(note)
+Result<bid_t> BrokerCore::add_queue(SubscriberState& subscriber, const ControlMessage& message) {
+  if (subscriber.queues.size() >= rocketbufs::kMaxSubscriptions)
+    return fail(too_many_subscriptions());
+  return QueueRequest::parse(message)
       .and_then([&](const QueueRequest& request) {
         return queues_.subscribe(subscriber.connection, request, subscriber.activity);
       })
       .map([&](bid_t bid) {
         subscriber.queues.insert(bid);
-        start_tapping();
+        start_routing();
         return bid;
       });
 }
 
-void BrokerCore::note_tap() {
+void BrokerCore::on_queue_subscribed() {
   const std::lock_guard lock(mutex_);
-  start_tapping();
+  start_routing();
 }
 
-void BrokerCore::start_tapping() {
-  if (!waiting_.empty()) review_.start({});
-  if (std::exchange(tapping_, true)) return;
-  for (auto& [id, publisher] : publishers_) publisher.intake.start_tapping();
+void BrokerCore::start_routing() {
+  if (!waiting_.empty()) recheck_timer_.start({});
+  if (std::exchange(routing_, true)) return;
+  for (auto& [id, publisher] : publishers_) publisher.input.start_routing();
 }
 
 void BrokerCore::on_subscription(const Connection& connection, bid_t bid, bool subscribed) {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   const auto found = subscribers_.find(connection.id());
-  if (found == subscribers_.end()) return connection.close(bad_note());
+  if (found == subscribers_.end()) return connection.close(protocol_error());
   SubscriberState& subscriber = found->second;
   const bool is_queue = subscriber.queues.contains(bid);
-  if (!is_queue && !subscriber.topics.contains(bid)) return connection.close(bad_note());
+  if (!is_queue && !subscriber.topics.contains(bid)) return connection.close(protocol_error());
   subscribed ? (void)subscriber.buffers.insert(bid) : (void)subscriber.buffers.erase(bid);
   subscriber.unsubscribed_for = {};
   if (is_queue)
     return subscribed ? (void)++subscriber.queues_subscribed : (void)--subscriber.queues_subscribed;
-  const Topics::Topic* const topic = &topics_.at(bid);
+  const TopicTable::Topic* const topic = &topics_.at(bid);
   update_bridge(bid, *topic);
-  for (const auto& [publisher, own] : topic->publishers) end_waits(publisher);
+  for (const auto& [publisher, publisher_bid] : topic->publishers) complete_waits(publisher);
 }
 
-void BrokerCore::update_bridge(bid_t bid, const Topics::Topic& topic) {
-  if (!bridges_) return;
+void BrokerCore::update_bridge(bid_t bid, const TopicTable::Topic& topic) {
+  if (!has_redis_port_) return;
   queues_.update_bridge(bid, topic.name,
                         std::min(topic.subscribers.size(), out_.subscriber_count(bid)));
 }
 
 void BrokerCore::on_room(bid_t bid) {
-  if (const auto tap = (std::lock_guard(mutex_), queues_.find(bid))) tap->on_room(bid);
+  if (const auto queue = (std::lock_guard(mutex_), queues_.find(bid))) queue->on_room(bid);
 }
 
 void BrokerCore::leave(SubscriberState& subscriber, bid_t bid) {
@@ -396,24 +411,25 @@ void BrokerCore::leave(SubscriberState& subscriber, bid_t bid) {
   const auto joined = subscriber.topics.find(bid);
   if (joined == subscriber.topics.end()) return;
   subscriber.topics.erase(joined);
-  Topics::Topic& topic = topics_.at(bid);
+  TopicTable::Topic& topic = topics_.at(bid);
   --topic.joins;
   if (!subscriber.topics.contains(bid)) topic.subscribers.erase(subscriber.connection.id());
   update_bridge(bid, topic);
   topics_.on_client_left(bid);
 }
 
-/// An orderly close sends what is in the rings, so it comes once the queues have been passed on.
+/// Closes a subscriber once its queues are empty. The orderly close then sends what is in the
+/// rings.
 void BrokerCore::drain(SubscriberState& subscriber) {
   if (std::exchange(subscriber.draining, true)) return;
   const std::shared_ptr<void> closer(nullptr, [connection = subscriber.connection](void*) {
     connection.close({Errc::kClosed, "the subscriber has drained"});
   });
   for (const bid_t bid : subscriber.queues) {
-    const auto tap = queues_.find(bid);
-    if (!tap->spec.group.empty()) continue;
-    router_.unlist(tap);
-    tap->hold_until_sent(closer);
+    const auto queue = queues_.find(bid);
+    if (!queue->spec.group.empty()) continue;
+    router_.stop_routing(queue);
+    queue->hold_until_sent(closer);
   }
   for (const bid_t bid : subscriber.topics) {
     if (const auto bridge = queues_.find(bid)) bridge->hold_until_sent(closer);
@@ -422,8 +438,8 @@ void BrokerCore::drain(SubscriberState& subscriber) {
 
 std::set<bid_t> BrokerCore::topics_of(const SubscriberState& subscriber) const {
   std::set<bid_t> found(subscriber.topics.begin(), subscriber.topics.end());
-  for (const bid_t queue : subscriber.queues)
-    topics_.collect_matches(queues_.find(queue)->spec.pattern, found);
+  for (const bid_t bid : subscriber.queues)
+    topics_.collect_matches(queues_.find(bid)->spec.pattern, found);
   return found;
 }
 
@@ -431,13 +447,13 @@ void BrokerCore::on_subscriber_lost(const Connection& connection, const Error& w
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
   const auto gone = subscribers_.extract(connection.id());
-  if (!gone) return;  // An observer.
+  if (!gone) return;  // It was an admin client.
   SubscriberState& subscriber = gone.mapped();
-  if (auto news = obituary("subscriber", connection, why)) {
+  if (auto notice = log_disconnect("subscriber", connection, why)) {
     for (const bid_t bid : topics_of(subscriber)) {
-      for (const auto& [publisher, own] : topics_.at(bid).publishers) {
-        news->bid = own;
-        tell(publishers_.at(publisher), *news);
+      for (const auto& [publisher, publisher_bid] : topics_.at(bid).publishers) {
+        notice->bid = publisher_bid;
+        send_control(publishers_.at(publisher), *notice);
       }
     }
   }
@@ -450,7 +466,7 @@ void BrokerCore::on_subscriber_lost(const Connection& connection, const Error& w
 void BrokerCore::close_publishers(const Error& why) {
   const std::lock_guard lock(mutex_);
   group_grace_ = {};
-  for (auto& [id, publisher] : publishers_) publisher.intake.in().connection().close(why);
+  for (auto& [id, publisher] : publishers_) publisher.input.in().connection().close(why);
 }
 
 void BrokerCore::close_subscribers(const Error& why) {
@@ -465,7 +481,7 @@ Result<void> BrokerCore::check_groups_are_empty() const {
 
 Broker::Statistics BrokerCore::statistics() const {
   const auto sent = out_.counters();
-  const QueueLedger& ledger = router_.ledger;
+  const QueueAccounting& accounting = router_.accounting;
   const std::lock_guard lock(mutex_);
   return {.publishers = publishers_.size(),
           .subscribers = subscribers_.size(),
@@ -474,11 +490,11 @@ Broker::Statistics BrokerCore::statistics() const {
           .messages_sent = sent.deliveries,
           .bytes_sent = sent.bytes_sent,
           .bytes_spliced = sent.bytes_spliced,
-          .queued_bytes = ledger.used(),
+          .queued_bytes = accounting.used(),
           .full_subscriptions = sent.full_subscriptions,
-          .messages_dropped = ledger.dropped,
-          .messages_redelivered = ledger.redelivered,
-          .slow_disconnects = ledger.disconnects,
+          .messages_dropped = accounting.dropped,
+          .messages_redelivered = accounting.redelivered,
+          .slow_disconnects = accounting.disconnects,
           .refusing_groups = queues_.refusing_groups(),
           .routing_bytes = router_.budget.used()};
 }

@@ -1,4 +1,4 @@
-// How the switchboard keeps a client that has stopped from holding the others back for ever.
+// The part of `BrokerCore` that disconnects stopped clients, so that they cannot block the others.
 
 #include <fmt/core.h>
 
@@ -19,10 +19,11 @@ void BrokerCore::tick() {
   if (stopping_) return;
   ticker_.start(tick_period_);
   for (const auto& member : queues_.tick(tick_period_, group_grace_, queue_memory_is_short())) {
-    cut_off(member.connection,
-            fmt::format("it acknowledged nothing for {}, so its messages go to other members; for "
-                        "long jobs, raise ack-timeout",
-                        in_seconds(member.silent_for)));
+    disconnect(
+        member.connection,
+        fmt::format("it acknowledged nothing for {}, so its messages go to other members; for "
+                    "long jobs, raise ack-timeout",
+                    in_seconds(member.silent_for)));
   }
   const auto room = check_room();
   check_publishers(!topics_.check_room() || !router_.check_room());
@@ -35,15 +36,16 @@ bool BrokerCore::has_stalled(Duration lasted) const {
   return stall_timeout_ > Duration::zero() && lasted >= stall_timeout_;
 }
 
-/// Past a quarter, the rings may have no room for the largest message.
+/// Whether queue memory is low. Past a quarter, the rings may have no room for the largest message.
 bool BrokerCore::queue_memory_is_short() const {
-  return !router_.ledger.is_ample() || out_.counters().own_ring_bytes > queue_budget_ / 4;
+  return !router_.accounting.is_below_half() || out_.counters().own_ring_bytes > queue_budget_ / 4;
 }
 
-/// The client reconnects when it runs again, and tells its application what it may have missed.
-void BrokerCore::cut_off(const rocketbufs::Connection& connection, const std::string& why) {
+/// Disconnects a stalled client. It reconnects when it runs again, and reports what it may have
+/// missed.
+void BrokerCore::disconnect(const rocketbufs::Connection& connection, const std::string& why) {
   if (connection.error()) return;
-  ++router_.ledger.disconnects;
+  ++router_.accounting.disconnects;
   connection.close({Errc::kTimeout, "disconnected, since " + why});
 }
 
@@ -51,39 +53,41 @@ void BrokerCore::on_stall(const rocketbufs::Connection& connection, bid_t bid, D
   if (!has_stalled(lasted)) return;
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
-  if (const auto tap = queues_.find(bid)) {
-    // A member has a timeout of its own, and one that does not block takes only memory.
-    if (!tap->spec.group.empty()) return;
-    if (tap->spec.when_slow != WhenSlow::kBlock && !queue_memory_is_short()) return;
+  if (const auto queue = queues_.find(bid)) {
+    // A group's member has its own timeout, and a queue that does not block costs only memory.
+    if (!queue->spec.group.empty()) return;
+    if (queue->spec.when_slow != WhenSlow::kBlock && !queue_memory_is_short()) return;
   }
-  cut_off(connection, fmt::format("it took no message for {} while others waited; read faster, or "
-                                  "raise the broker's stall-timeout",
-                                  in_seconds(lasted)));
+  disconnect(connection,
+             fmt::format("it took no message for {} while others waited; read faster, or "
+                         "raise the broker's stall-timeout",
+                         in_seconds(lasted)));
 }
 
-/// Only a publisher can give up its rings and topics, and one that is stopped never does.
+/// Disconnects stopped publishers that hold needed rings or topics, which only they can release.
 void BrokerCore::check_publishers(bool is_full) {
   const bool rings_are_wanted = runtime_.memory_wait() > Duration::zero();
   for (auto& [id, publisher] : publishers_) {
-    const rocketbufs::rIn& in = publisher.intake.in();
-    const bool hoards = (rings_are_wanted && in.ring_bytes() > 0) ||
-                        (is_full && publisher.intake.topics().size() > kFewTopics);
-    publisher.hoarded_for =
-        hoards && in.connection().stalled() ? publisher.hoarded_for + tick_period_ : Duration{};
-    if (!has_stalled(publisher.hoarded_for)) continue;
-    cut_off(in.connection(),
-            fmt::format("it did not answer for {} while others waited for its memory or topics",
-                        in_seconds(publisher.hoarded_for)));
+    const rocketbufs::rIn& in = publisher.input.in();
+    const bool blocks_others = (rings_are_wanted && in.ring_bytes() > 0) ||
+                               (is_full && publisher.input.topics().size() > kFewTopics);
+    publisher.blocking_for = blocks_others && in.connection().stalled()
+                                 ? publisher.blocking_for + tick_period_
+                                 : Duration{};
+    if (!has_stalled(publisher.blocking_for)) continue;
+    disconnect(in.connection(),
+               fmt::format("it did not answer for {} while others waited for its memory or topics",
+                           in_seconds(publisher.blocking_for)));
   }
 }
 
-/// A queue fills from the moment it is granted, even if its subscriber stops before subscribing.
+/// Disconnects subscribers that stopped before subscribing to a queue, which fills once granted.
 void BrokerCore::check_subscribers() {
   for (auto& [id, subscriber] : subscribers_) {
     const bool is_late = subscriber.queues_subscribed < subscriber.queues.size();
     subscriber.unsubscribed_for = is_late ? subscriber.unsubscribed_for + tick_period_ : Duration{};
     if (has_stalled(subscriber.unsubscribed_for))
-      cut_off(subscriber.connection, "it stopped while it was subscribing or unsubscribing");
+      disconnect(subscriber.connection, "it stopped while it was subscribing or unsubscribing");
   }
 }
 

@@ -9,8 +9,8 @@ namespace {
 
 using rocketnet::Clock;
 
-/// Whether the end of a connection is the broker's or the network's doing, and not a refusal that
-/// would only be repeated.
+/// Whether a connection ended through a failure of the broker or the network, rather than a refusal
+/// that would only be repeated.
 bool is_outage(const Error& why) {
   switch (why.code()) {
     case Errc::kAborted:
@@ -66,18 +66,18 @@ Result<void> Client::connect() {
 }
 
 void Client::stop() {
-  (std::lock_guard(mutex_), state_ = State::kOver);
+  (std::lock_guard(mutex_), state_ = State::kStopped);
   *alive_ = false;
   timer_.reset();
   retry_timer_.reset();
   dialer_.reset();
 }
 
-bool Client::make(Lock& lock, const Calls& calls) {
+bool Client::run_callbacks(Lock& lock, const PendingCallbacks& callbacks) {
   const auto alive = alive_;
   lock.unlock();
-  for (const auto& call : calls) {
-    if (*alive) call();
+  for (const auto& callback : callbacks) {
+    if (*alive) callback();
   }
   return *alive;
 }
@@ -90,38 +90,38 @@ void Client::set_broker_lost_cb(std::function<void(const Error&)> callback) {
   if (callback) callback(*lost_);
 }
 
-// Questions
+// Requests
 
-Result<void> Client::tell(const ControlMessage& note) {
+Result<void> Client::send_control(const ControlMessage& message) {
   if (!connection_) return fail(Errc::kPeerLost, "the connection to the broker has ended");
   if (backlog_.empty()) {
-    const auto sent = try_send(note);
+    const auto sent = try_send(message);
     if (!sent) return fail(sent.error());
     if (*sent) return {};
   }
-  // Above what a member can owe: the broker deals no more until it has heard.
+  // The limit exceeds what a member can have to acknowledge, since the broker waits for those.
   constexpr std::size_t kMaxBacklog = 1U << 23;
   if (backlog_.size() == kMaxBacklog) {
     const Error why(Errc::kTimeout, "the broker has stopped reading this client's requests");
     connection_->close(why);
     return fail(why);
   }
-  backlog_.push(note);
+  backlog_.push(message);
   schedule_retry();
   return {};
 }
 
-/// False if the note must wait.
-Result<bool> Client::try_send(const ControlMessage& note) {
-  const bool is_question = note.request != 0;
-  if (is_question && unanswered_ >= kMaxOpenQuestions) return false;
-  const auto sent = send(to_bytes(note));
+/// Sends one message, or returns false if it must wait.
+Result<bool> Client::try_send(const ControlMessage& message) {
+  const bool is_request = message.request_id != 0;
+  if (is_request && unanswered_ >= kMaxOpenRequests) return false;
+  const auto sent = send(to_bytes(message));
   if (sent) {
-    unanswered_ += is_question ? 1 : 0;
+    unanswered_ += is_request ? 1 : 0;
     return true;
   }
   if (sent.error().code() == Errc::kWouldBlock) return false;
-  // A note that went missing would leave the two ends at odds.
+  // A lost message would leave the two ends in different states.
   connection_->close(sent.error());
   return fail(sent.error());
 }
@@ -131,7 +131,7 @@ void Client::send_backlog() {
   backlog_.empty() ? (void)(backlog_ = {}) : schedule_retry();
 }
 
-void Client::flush_notes(Lock& lock) {
+void Client::flush_backlog(Lock& lock) {
   if (backlog_.empty() || runtime_.in_callback()) return;
   (void)wait(
       lock, [this] { return backlog_.empty(); }, runtime_.options().linger);
@@ -139,24 +139,24 @@ void Client::flush_notes(Lock& lock) {
 
 void Client::schedule_retry() {
   constexpr Duration kRetryPause = std::chrono::milliseconds(10);
-  if (!is_over() && !std::exchange(retry_is_due_, true)) retry_timer_->start(kRetryPause);
+  if (!is_stopped() && !std::exchange(retry_is_due_, true)) retry_timer_->start(kRetryPause);
 }
 
 void Client::on_retry_timer() {
   const std::lock_guard lock(mutex_);
   retry_is_due_ = false;
-  if (is_over()) return;
+  if (is_stopped()) return;
   send_backlog();
-  for (const auto& standing : std::exchange(to_retry_, {})) {
-    if (standing_.contains(standing)) request(standing);
+  for (const auto& persistent : std::exchange(to_retry_, {})) {
+    if (persistent_requests_.contains(persistent)) send_persistent(persistent);
   }
 }
 
-std::uint32_t Client::ask_then(ControlMessage question, OnAnswer on_answer) {
-  question.request = ++last_request_ == 0 ? ++last_request_ : last_request_;
-  questions_[question.request] = std::move(on_answer);
-  (void)tell(question);  // If that fails, `on_lost` follows.
-  return question.request;
+std::uint32_t Client::call_async(ControlMessage request, ReplyHandler on_reply) {
+  request.request_id = ++last_request_id_ == 0 ? ++last_request_id_ : last_request_id_;
+  open_calls_[request.request_id] = std::move(on_reply);
+  (void)send_control(request);  // If that fails, `on_lost` follows.
+  return request.request_id;
 }
 
 Result<void> Client::wait(Lock& lock, const std::function<bool()>& done, Duration timeout) {
@@ -171,183 +171,189 @@ Result<void> Client::wait(Lock& lock, const std::function<bool()>& done, Duratio
   return fail(outage_ ? Error(Errc::kTimeout, std::string(outage_->message())) : waited.error());
 }
 
-Result<ControlMessage> Client::ask(const ControlMessage& question, Duration timeout) {
+Result<ControlMessage> Client::call(const ControlMessage& request, Duration timeout) {
   if (runtime_.in_callback()) return fail(cannot_wait());
   const auto deadline = rocketnet::deadline_after(timeout);
-  std::optional<ControlMessage> answer;
+  std::optional<ControlMessage> reply;
   Lock lock(mutex_);
-  while (!answer) {
+  while (!reply) {
     const auto up = wait(
         lock, [this] { return state_ == State::kUp; }, deadline - Clock::now());
     if (!up) return fail(up.error());
     if (state_ != State::kUp) continue;
-    const auto request =
-        ask_then(question, [&](const ControlMessage& note, Calls&) { answer = note; });
+    const auto request_id = call_async(
+        request, [&](const ControlMessage& message, PendingCallbacks&) { reply = message; });
     const auto waited = wait(
-        lock, [&] { return !questions_.contains(request); }, deadline - Clock::now());
+        lock, [&] { return !open_calls_.contains(request_id); }, deadline - Clock::now());
     if (waited) continue;
-    questions_.erase(request);
-    if (question.verb == Verb::kAwait) (void)tell({.verb = Verb::kCancel, .value = request});
+    open_calls_.erase(request_id);
+    if (request.opcode == Opcode::kAwaitSubscribers)
+      (void)send_control({.opcode = Opcode::kCancel, .value = request_id});
     return fail(waited.error());
   }
-  return answer->verb == Verb::kDone ? Result<ControlMessage>(*answer) : fail(answer->error());
+  return reply->opcode == Opcode::kDone ? Result<ControlMessage>(*reply) : fail(reply->error());
 }
 
 void Client::sync(Lock& lock) {
   if (!connection_ || runtime_.in_callback()) return;
-  const auto request = ask_then({Verb::kSync}, [](const ControlMessage&, Calls&) {});
+  const auto request_id =
+      call_async({Opcode::kSync}, [](const ControlMessage&, PendingCallbacks&) {});
   (void)wait(
-      lock, [&] { return !questions_.contains(request); }, runtime_.options().block_timeout);
+      lock, [&] { return !open_calls_.contains(request_id); }, runtime_.options().block_timeout);
 }
 
-void Client::on_message(rocketbufs::control_msg message) {
-  const auto note = parse_note(message.bytes());
-  Calls calls;
+void Client::on_message(rocketbufs::control_msg encoded) {
+  const auto message = parse_control_message(encoded.bytes());
+  PendingCallbacks callbacks;
   Lock lock(mutex_);
-  if (state_ == State::kOver) return;
-  if (!note) return connection_->close(Error(Errc::kProtocol, "the broker sent a malformed note"));
-  if ((note->verb == Verb::kDone || note->verb == Verb::kRefused) && unanswered_ > 0) {
+  if (state_ == State::kStopped) return;
+  if (!message)
+    return connection_->close(
+        Error(Errc::kProtocol, "the broker sent a malformed control message"));
+  if ((message->opcode == Opcode::kDone || message->opcode == Opcode::kRefused) &&
+      unanswered_ > 0) {
     --unanswered_;
     send_backlog();
   }
-  if (note->verb == Verb::kWelcome) {
-    broker_id_ = std::uint64_t{note->bid} << 32 | note->value;
-    if (state_ != State::kGreeting) return;
+  if (message->opcode == Opcode::kWelcome) {
+    broker_id_ = std::uint64_t{message->bid} << 32 | message->value;
+    if (state_ != State::kAwaitingWelcome) return;
     state_ = State::kUp;
     up_since_ = Clock::now();
-  } else if (note->verb == Verb::kPeerLost) {
-    if (auto name = name_of(note->bid); name && on_peer_lost_) {
-      calls.emplace_back(std::bind(on_peer_lost_, *name, note->error()));
+  } else if (message->opcode == Opcode::kPeerLost) {
+    if (auto name = name_of(message->bid); name && on_peer_lost_) {
+      callbacks.emplace_back(std::bind(on_peer_lost_, *name, message->error()));
     }
-  } else if (const auto asked = questions_.extract(note->request)) {
-    asked.mapped()(*note, calls);
+  } else if (const auto handler = open_calls_.extract(message->request_id)) {
+    handler.mapped()(*message, callbacks);
   } else {
-    on_other(*note);
+    on_other(*message);
   }
-  make(lock, calls);
+  run_callbacks(lock, callbacks);
 }
 
-// Standing requests
+// Persistent requests
 
-Result<void> Client::establish(Lock& lock, const std::shared_ptr<PersistentRequest>& standing) {
+Result<void> Client::establish(Lock& lock, const std::shared_ptr<PersistentRequest>& persistent) {
   if (is_lost()) return fail(*lost_);
-  if (standing->awaited && runtime_.in_callback()) return fail(cannot_wait());
-  standing_.insert(standing);
-  if (state_ == State::kUp || state_ == State::kRestoring) request(standing);
-  if (!standing->awaited) return {};
+  if (persistent->awaited && runtime_.in_callback()) return fail(cannot_wait());
+  persistent_requests_.insert(persistent);
+  if (state_ == State::kUp || state_ == State::kRestoring) send_persistent(persistent);
+  if (!persistent->awaited) return {};
   const auto waited = wait(
-      lock, [&] { return standing->outcome.has_value(); }, runtime_.options().block_timeout);
-  standing->awaited = false;
-  return waited ? *standing->outcome : waited;
+      lock, [&] { return persistent->outcome.has_value(); }, runtime_.options().block_timeout);
+  persistent->awaited = false;
+  return waited ? *persistent->outcome : waited;
 }
 
-void Client::request(const std::shared_ptr<PersistentRequest>& standing) {
-  ask_then(standing->request, [this, standing](const ControlMessage& answer, Calls& calls) {
-    if (answer.verb == Verb::kDone) {
-      standing->in_force = true;
-      standing->refused_since.reset();
-      last_grant_ = Clock::now();
-      return on_granted(standing, answer, calls);
-    }
-    if (should_retry(*standing, answer)) {
-      to_retry_.push_back(standing);
-      schedule_retry();
-    } else if (standing->awaited) {
-      standing->outcome = fail(answer.error());
-    } else if (standing_.contains(standing)) {
-      stop_reconnecting();
-      connection_->close(answer.error());
-    }
-  });
+void Client::send_persistent(const std::shared_ptr<PersistentRequest>& persistent) {
+  call_async(persistent->request,
+             [this, persistent](const ControlMessage& reply, PendingCallbacks& callbacks) {
+               if (reply.opcode == Opcode::kDone) {
+                 persistent->in_force = true;
+                 persistent->refused_since.reset();
+                 last_grant_ = Clock::now();
+                 return on_granted(persistent, reply, callbacks);
+               }
+               if (should_retry(*persistent, reply)) {
+                 to_retry_.push_back(persistent);
+                 schedule_retry();
+               } else if (persistent->awaited) {
+                 persistent->outcome = fail(reply.error());
+               } else if (persistent_requests_.contains(persistent)) {
+                 stop_reconnecting();
+                 connection_->close(reply.error());
+               }
+             });
 }
 
-/// A broker that has no room asks its publishers to make some. A caller that waits is soon told if
-/// they do not. With none to tell, a refusal ends the connection, so that is put off for longer.
-bool Client::should_retry(PersistentRequest& standing, const ControlMessage& refusal) {
+/// Whether to repeat a refused request, while the broker asks publishers to free topics. A waiting
+/// caller is told soon. With no caller, a refusal ends the connection, so retries last longer.
+bool Client::should_retry(PersistentRequest& persistent, const ControlMessage& refusal) {
   constexpr Duration kCallersTimeout = std::chrono::seconds(1);
   if (refusal.bid != 1) return false;
   const auto now = Clock::now();
-  if (!standing.refused_since) standing.refused_since = now;
+  if (!persistent.refused_since) persistent.refused_since = now;
   const Duration timeout = runtime_.options().block_timeout;
-  if (standing.awaited)
-    return now - *standing.refused_since < std::min(kCallersTimeout, timeout / 2);
-  return now - std::max(*standing.refused_since, last_grant_) < timeout;
+  if (persistent.awaited)
+    return now - *persistent.refused_since < std::min(kCallersTimeout, timeout / 2);
+  return now - std::max(*persistent.refused_since, last_grant_) < timeout;
 }
 
-void Client::on_granted(const std::shared_ptr<PersistentRequest>& standing,
-                        const ControlMessage& /*answer*/, Calls& /*calls*/) {
-  standing->outcome.emplace();
+void Client::on_granted(const std::shared_ptr<PersistentRequest>& persistent,
+                        const ControlMessage& /*reply*/, PendingCallbacks& /*callbacks*/) {
+  persistent->outcome.emplace();
 }
 
-/// In batches, so that neither the requests nor the answers overrun the window for notes.
+/// Repeats a batch of persistent requests. Batches keep requests and replies within the window.
 void Client::restore_some() {
   constexpr std::size_t kBatch = 512;
   const bool was_last = to_restore_.empty();
   for (std::size_t i = 0; i < kBatch && !to_restore_.empty(); ++i) {
-    if (standing_.contains(to_restore_.back())) request(to_restore_.back());
+    if (persistent_requests_.contains(to_restore_.back())) send_persistent(to_restore_.back());
     to_restore_.pop_back();
   }
-  // One more round after the last batch covers what its answers set off.
-  ask_then({Verb::kSync}, [this, was_last](const ControlMessage&, Calls& calls) {
+  // One more round trip after the last batch covers the requests that its replies cause.
+  call_async({Opcode::kSync}, [this, was_last](const ControlMessage&, PendingCallbacks& callbacks) {
     if (!was_last) return restore_some();
     state_ = State::kUp;
     up_since_ = Clock::now();
     outage_.reset();
-    if (on_outage_) calls.emplace_back(std::bind(on_outage_, std::nullopt));
+    if (on_outage_) callbacks.emplace_back(std::bind(on_outage_, std::nullopt));
   });
 }
 
 // Outages
 
 bool Client::is_final(const Error& why) const {
-  return state_ == State::kGreeting || !reconnects_ || !is_outage(why) ||
+  return state_ == State::kAwaitingWelcome || !reconnects_ || !is_outage(why) ||
          (why.code() == Errc::kLimit && asked_to_be_disconnected()) ||
          (outage_ && Clock::now() >= give_up_at_);
 }
 
 void Client::on_lost(const Error& why) {
-  Calls calls;
+  PendingCallbacks callbacks;
   Lock lock(mutex_);
-  questions_.clear();
+  open_calls_.clear();
   to_retry_.clear();
   backlog_ = {};
   unanswered_ = 0;
-  if (state_ == State::kOver) return;
+  if (state_ == State::kStopped) return;
   const Error loss = why.within("lost the broker at " + connection_->peer());
   connection_.reset();
-  for (const auto& standing : standing_) standing->in_force = false;
+  for (const auto& persistent : persistent_requests_) persistent->in_force = false;
   on_disconnected();
   if (is_final(why)) {
-    give_up(loss, calls);
-    make(lock, calls);
+    give_up(loss, callbacks);
+    run_callbacks(lock, callbacks);
     return;
   }
   if (!outage_) {
     outage_ = loss;
     give_up_at_ = rocketnet::deadline_after(options_.reconnect_for);
-    // A broker that keeps falling over at once is not hurried.
+    // The backoff keeps growing if the broker keeps failing at once.
     if (Clock::now() - up_since_ > Backoff::kMax) backoff_ = {};
-    if (on_outage_) calls.emplace_back(std::bind(on_outage_, outage_));
+    if (on_outage_) callbacks.emplace_back(std::bind(on_outage_, outage_));
     if (!on_outage_)
       rocketnet::log(rocketnet::LogLevel::kWarning, loss.within("reconnecting").message());
   }
-  // Only afterwards, so that the next connection's callbacks follow this one's.
-  state_ = State::kTelling;
+  // Reconnection starts after the callbacks, so that the next connection's callbacks follow them.
+  state_ = State::kReportingOutage;
   const auto alive = alive_;
   const auto resume = [this] {
     const std::lock_guard again(mutex_);
-    if (state_ == State::kTelling) pause();
+    if (state_ == State::kReportingOutage) back_off();
   };
   try {
-    if (make(lock, calls)) resume();
+    if (run_callbacks(lock, callbacks)) resume();
   } catch (...) {
     if (*alive) resume();
     throw;
   }
 }
 
-void Client::pause() {
-  state_ = State::kPausing;
+void Client::back_off() {
+  state_ = State::kBackingOff;
   wake_after(std::min(backoff_.next(), std::max(give_up_at_ - Clock::now(), Backoff::kFirst)));
 }
 
@@ -358,52 +364,53 @@ void Client::wake_after(Duration delay) {
 
 void Client::on_timer() {
   const std::lock_guard lock(mutex_);
-  if (state_ != State::kPausing && state_ != State::kSettling) return;
+  if (state_ != State::kBackingOff && state_ != State::kDelayingRestore) return;
   if (const auto now = Clock::now(); now < wake_at_) return timer_->start(wake_at_ - now);
-  if (state_ == State::kPausing) {
+  if (state_ == State::kBackingOff) {
     state_ = State::kDialing;
     return dialer_->dial(address_, tag_);
   }
   state_ = State::kRestoring;
-  to_restore_.assign(standing_.begin(), standing_.end());
+  to_restore_.assign(persistent_requests_.begin(), persistent_requests_.end());
   restore_some();
 }
 
 void Client::on_dialed(Result<rocketbufs::Connection> connection) {
-  std::shared_ptr<void> former;
-  Calls calls;
+  std::shared_ptr<void> previous;
+  PendingCallbacks callbacks;
   Lock lock(mutex_);
-  if (state_ == State::kOver) return;
+  if (state_ == State::kStopped) return;
   if (!connection && Clock::now() >= give_up_at_) {
     give_up({outage_->code(), std::string(outage_->message()) + "; it did not come back in time"},
-            calls);
+            callbacks);
   } else if (connection) {
     connection_ = *connection;
-    former = attach();
-    state_ = State::kSettling;
-    wake_after(settling_time(backoff_));
+    previous = attach();
+    state_ = State::kDelayingRestore;
+    wake_after(restore_delay(backoff_));
   } else if (const Errc code = connection.error().code();
              code == Errc::kDenied || code == Errc::kProtocol) {
-    give_up(connection.error().within("cannot reconnect to the broker"), calls);
+    give_up(connection.error().within("cannot reconnect to the broker"), callbacks);
   } else {
-    pause();
+    back_off();
   }
-  make(lock, calls);
+  run_callbacks(lock, callbacks);
 }
 
 void Client::give_up_now(Lock& lock, const Error& why) {
-  Calls calls;
+  PendingCallbacks callbacks;
   if (connection_) connection_->close();
-  give_up(why, calls);
-  make(lock, calls);
+  give_up(why, callbacks);
+  run_callbacks(lock, callbacks);
 }
 
-void Client::give_up(const Error& why, Calls& calls) {
-  state_ = State::kOver;
+void Client::give_up(const Error& why, PendingCallbacks& callbacks) {
+  state_ = State::kStopped;
   lost_ = why;
   is_lost_.store(true, std::memory_order_release);
-  on_given_up(calls);
-  if (on_broker_lost_) calls.emplace_back(std::bind(std::exchange(on_broker_lost_, nullptr), why));
+  on_given_up(callbacks);
+  if (on_broker_lost_)
+    callbacks.emplace_back(std::bind(std::exchange(on_broker_lost_, nullptr), why));
 }
 
 }  // namespace rbmq::internal

@@ -16,8 +16,8 @@
 
 namespace rbmq::internal {
 
-/// The pauses between attempts to reconnect. Each is random, from half its ceiling to all of it, so
-/// that clients which lost a broker together do not return together.
+/// Exponential backoff for reconnection. Each delay is random, from half its ceiling to all of it,
+/// so that clients which lost a broker together do not return together.
 class Backoff {
  public:
   static constexpr Duration kFirst = std::chrono::milliseconds(50);
@@ -30,8 +30,8 @@ class Backoff {
   Duration ceiling_ = kFirst;
 };
 
-/// What every client does with its broker: asks questions, hears bad news, reconnects, and puts its
-/// standing requests in force again. Any thread may use it.
+/// The base of every client. It sends requests to the broker, handles notices, reconnects, and
+/// repeats its persistent requests on each connection. Any thread may use it.
 ///
 /// A derived class calls `stop` first in its destructor, and has its rIn or rOut as its last
 /// member.
@@ -40,41 +40,41 @@ class Client {
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
 
-  /// Errors: those of `rocketbufs::Connection::open`; kProtocol.
+  /// Connects and awaits the welcome. Errors: those of `rocketbufs::Connection::open`; kProtocol.
   [[nodiscard]] Result<void> connect();
 
-  /// Asks again on each new connection.
+  /// Sends a request and awaits its reply, sending it again on each new connection.
   /// Errors: the broker's refusal, kTimeout, kDeadlock, or why the broker is gone.
-  [[nodiscard]] Result<ControlMessage> ask(const ControlMessage& question, Duration timeout);
+  [[nodiscard]] Result<ControlMessage> call(const ControlMessage& request, Duration timeout);
 
   void set_peer_lost_cb(PeerLostCallback callback) { replace(on_peer_lost_, std::move(callback)); }
   void set_outage_cb(OutageCallback callback) { replace(on_outage_, std::move(callback)); }
   void set_broker_lost_cb(std::function<void(const Error&)> callback);
 
-  /// Whether it has given up.
+  /// Whether it has given up on the broker.
   [[nodiscard]] bool is_lost() const { return is_lost_.load(std::memory_order_acquire); }
   [[nodiscard]] std::optional<Error> error() const {
     if (origin.in_child()) return fail_inherited().value();
     return is_lost() ? lost_ : std::nullopt;
   }
 
-  /// In a child of `fork` the lock may be held for ever, so public calls ask this first.
+  /// Detects a child of `fork`, where the lock may be held for ever. Public calls check it first.
   const ForkDetector origin;
 
  protected:
   using Lock = std::unique_lock<std::mutex>;
-  /// Calls to the application, to be made with no lock held. Any of them may destroy the client.
-  using Calls = std::vector<std::function<void()>>;
-  /// Runs with the lock held.
-  using OnAnswer = std::function<void(const ControlMessage&, Calls&)>;
+  /// Application callbacks to run once the lock is released. Any of them may destroy the client.
+  using PendingCallbacks = std::vector<std::function<void()>>;
+  /// The handler of one reply. It runs with the lock held.
+  using ReplyHandler = std::function<void(const ControlMessage&, PendingCallbacks&)>;
 
-  /// A request that is made again on each connection: an open topic, or a subscription.
+  /// A request that is sent again on each connection: an open topic, or a subscription.
   struct PersistentRequest {
     ControlMessage request{};
-    /// Of the first time. While someone awaits that, a refusal does not end the connection.
+    /// The first result. While a caller awaits it, a refusal does not end the connection.
     std::optional<Result<void>> outcome{};
     bool awaited = false;
-    bool in_force = false;  ///< On the present connection.
+    bool in_force = false;  ///< Whether it is granted on the present connection.
     std::optional<rocketnet::Clock::time_point> refused_since{};
   };
 
@@ -83,57 +83,59 @@ class Client {
   ~Client() = default;
   void stop();
 
-  // For the callbacks of the rIn or rOut.
-  void on_message(rocketbufs::control_msg message);
+  // Handlers for the callbacks of the rIn or rOut.
+  void on_message(rocketbufs::control_msg encoded);
   void on_lost(const Error& why);
 
-  // These need the lock.
+  // The methods from here on need the lock held.
 
-  /// Never waits: what the broker has no room for yet is kept, and sent in order.
+  /// Sends a message without waiting. If the window is full, it is queued and sent in order.
   /// Errors: kPeerLost (there is no connection), and those of sending.
-  Result<void> tell(const ControlMessage& note);
-  /// `on_answer` is dropped if the connection ends first. Returns the request's number.
-  std::uint32_t ask_then(ControlMessage question, OnAnswer on_answer);
-  /// Unless `standing->awaited` is false, waits until it is in force, with the lock released.
-  /// Errors: as for `ask`. The caller then withdraws it.
+  Result<void> send_control(const ControlMessage& message);
+  /// Sends a request and returns its id. `on_reply` is dropped if the connection ends first.
+  std::uint32_t call_async(ControlMessage request, ReplyHandler on_reply);
+  /// Registers a persistent request. If it is `awaited`, waits for the grant with the lock
+  /// released. Errors: as for `call`, after which the caller must withdraw it.
   [[nodiscard]] Result<void> establish(Lock& lock,
-                                       const std::shared_ptr<PersistentRequest>& standing);
-  void withdraw(const std::shared_ptr<PersistentRequest>& standing) { standing_.erase(standing); }
+                                       const std::shared_ptr<PersistentRequest>& persistent);
+  void withdraw(const std::shared_ptr<PersistentRequest>& persistent) {
+    persistent_requests_.erase(persistent);
+  }
   /// Waits, with the lock released, until `done` holds under it, or the client gives up.
   [[nodiscard]] Result<void> wait(Lock& lock, const std::function<bool()>& done, Duration timeout);
-  /// Waits for the callbacks that are running, unless it is called from one.
+  /// Waits for running callbacks by a round trip to the broker, unless it is called from one.
   void sync(Lock& lock);
-  /// Waits up to `Options::linger` for the notes that are kept, unless it is in a callback.
-  void flush_notes(Lock& lock);
-  /// The next loss of the broker is final.
+  /// Waits up to `Options::linger` for queued messages to be sent, unless it is in a callback.
+  void flush_backlog(Lock& lock);
+  /// Makes the next loss of the broker final.
   void stop_reconnecting() { reconnects_ = false; }
-  /// During an outage. Releases the lock.
+  /// Gives up during an outage, and releases the lock.
   void give_up_now(Lock& lock, const Error& why);
   [[nodiscard]] bool is_up() const { return state_ == State::kUp; }
-  [[nodiscard]] bool is_over() const { return state_ == State::kOver; }
-  /// Differs between two runs of a broker.
+  [[nodiscard]] bool is_stopped() const { return state_ == State::kStopped; }
+  /// Returns an id that differs between two runs of a broker.
   [[nodiscard]] std::uint64_t broker_id() const { return broker_id_; }
-  /// Why the broker is away, if it is.
+  /// Returns why the broker is unreachable, during an outage.
   [[nodiscard]] const std::optional<Error>& outage() const { return outage_; }
 
-  /// Sets up the rIn or rOut of a new connection. Returns what to destroy once the lock is gone.
+  /// Sets up the rIn or rOut of a new connection. Returns what to destroy after unlocking.
   [[nodiscard]] virtual std::shared_ptr<void> attach() = 0;
-  /// Does not wait.
-  [[nodiscard]] virtual Result<void> send(rocketbufs::control_msg message) = 0;
-  /// The topic or pattern that a buffer stands for, if it still does.
+  /// Sends through the rIn or rOut, without waiting.
+  [[nodiscard]] virtual Result<void> send(rocketbufs::control_msg encoded) = 0;
+  /// Returns the topic or pattern that a buffer stands for, if it still does.
   [[nodiscard]] virtual std::optional<std::string> name_of(bid_t /*bid*/) const { return {}; }
-  /// The broker has granted a standing request, which may since have been withdrawn.
-  virtual void on_granted(const std::shared_ptr<PersistentRequest>& standing,
-                          const ControlMessage& answer, Calls& calls);
-  /// A note that is neither an answer nor news.
-  virtual void on_other(const ControlMessage& /*note*/) {}
+  /// Handles the grant of a persistent request, which may since have been withdrawn.
+  virtual void on_granted(const std::shared_ptr<PersistentRequest>& persistent,
+                          const ControlMessage& reply, PendingCallbacks& callbacks);
+  /// Handles a message that is not a reply, a welcome or kPeerLost.
+  virtual void on_other(const ControlMessage& /*message*/) {}
   virtual void on_disconnected() {}
-  /// Whether a connection that ends with kLimit may have been ended at its own wish. Otherwise it
-  /// is taken for a shortage, of descriptors say, which passes.
+  /// Whether the client chose to be disconnected when slow. If not, a connection that ends with
+  /// kLimit is taken for a passing shortage, such as of descriptors.
   [[nodiscard]] virtual bool asked_to_be_disconnected() const { return false; }
-  virtual void on_given_up(Calls& /*calls*/) {}
-  /// How long to wait on a new connection before making the standing requests.
-  [[nodiscard]] virtual Duration settling_time(const Backoff& /*backoff*/) const { return {}; }
+  virtual void on_given_up(PendingCallbacks& /*callbacks*/) {}
+  /// Returns how long to wait on a new connection before repeating the persistent requests.
+  [[nodiscard]] virtual Duration restore_delay(const Backoff& /*backoff*/) const { return {}; }
 
   template <class Callback>
   void replace(Callback& place, Callback callback) {
@@ -148,46 +150,46 @@ class Client {
 
  private:
   enum class State {
-    kGreeting,  ///< On the first connection, before the welcome.
+    kAwaitingWelcome,  ///< Only on the first connection.
     kUp,
-    kTelling,  ///< The application is being told of an outage.
-    kPausing,
+    kReportingOutage,  ///< The application's outage callback is running.
+    kBackingOff,
     kDialing,
-    kSettling,
+    kDelayingRestore,
     kRestoring,
-    kOver,  ///< It has given up, or is being destroyed.
+    kStopped,  ///< It has given up, or is being destroyed.
   };
 
-  /// Releases the lock. Returns whether the client still exists.
-  bool make(Lock& lock, const Calls& calls);
-  void request(const std::shared_ptr<PersistentRequest>& standing);
-  [[nodiscard]] bool should_retry(PersistentRequest& standing, const ControlMessage& refusal);
-  [[nodiscard]] Result<bool> try_send(const ControlMessage& note);
+  /// Releases the lock and runs the callbacks. Returns whether the client still exists.
+  bool run_callbacks(Lock& lock, const PendingCallbacks& callbacks);
+  void send_persistent(const std::shared_ptr<PersistentRequest>& persistent);
+  [[nodiscard]] bool should_retry(PersistentRequest& persistent, const ControlMessage& refusal);
+  [[nodiscard]] Result<bool> try_send(const ControlMessage& message);
   void send_backlog();
   void schedule_retry();
   void on_retry_timer();
   [[nodiscard]] bool is_final(const Error& why) const;
   void restore_some();
-  void pause();
+  void back_off();
   void wake_after(Duration delay);
   void on_timer();
   void on_dialed(Result<rocketbufs::Connection> connection);
-  void give_up(const Error& why, Calls& calls);
+  void give_up(const Error& why, PendingCallbacks& callbacks);
 
   const std::string address_;
   const std::string tag_;
   const ClientOptions options_;
   const std::shared_ptr<std::atomic<bool>> alive_ = std::make_shared<std::atomic<bool>>(true);
 
-  State state_ = State::kGreeting;
-  std::uint32_t last_request_ = 0;
-  std::map<std::uint32_t, OnAnswer> questions_;
-  std::set<std::shared_ptr<PersistentRequest>> standing_;
+  State state_ = State::kAwaitingWelcome;
+  std::uint32_t last_request_id_ = 0;
+  std::map<std::uint32_t, ReplyHandler> open_calls_;
+  std::set<std::shared_ptr<PersistentRequest>> persistent_requests_;
   std::vector<std::shared_ptr<PersistentRequest>> to_restore_;
   std::vector<std::shared_ptr<PersistentRequest>> to_retry_;
   rocketnet::Clock::time_point last_grant_{};
   rocketnet::internal::Queue<ControlMessage> backlog_;
-  std::size_t unanswered_ = 0;  ///< Questions that have been sent.
+  std::size_t unanswered_ = 0;  ///< Requests sent and not yet answered.
   bool retry_is_due_ = false;
   bool reconnects_;
   std::uint64_t broker_id_ = 0;

@@ -5,12 +5,12 @@
 
 #include "base/codec.h"
 #include "base/queue.h"
-#include "rbmq/names.h"
+#include "rbmq/topic_names.h"
 
 namespace rbmq::internal {
 namespace {
 
-using NoteHead = std::array<std::uint32_t, 4>;
+using MessageHeader = std::array<std::uint32_t, 4>;
 using rocketnet::internal::encode;
 using rocketnet::internal::take;
 
@@ -30,8 +30,8 @@ void for_each_total(Report& report, const Visit& visit) {
 
 }  // namespace
 
-ControlMessage ControlMessage::of_error(Verb verb, const Error& error) {
-  return {.verb = verb,
+ControlMessage ControlMessage::of_error(Opcode opcode, const Error& error) {
+  return {.opcode = opcode,
           .value = static_cast<std::uint32_t>(error.code()),
           .text = std::string(error.message())};
 }
@@ -40,16 +40,17 @@ Error ControlMessage::error() const {
   return rocketnet::internal::decode_error(value, rocketnet::bytes_of(text));
 }
 
-std::string to_bytes(const ControlMessage& note) {
-  const NoteHead words{static_cast<std::uint32_t>(note.verb), note.request, note.bid, note.value};
-  return std::string(rocketnet::text_of(encode(words))) + note.text;
+std::string to_bytes(const ControlMessage& message) {
+  const MessageHeader words{static_cast<std::uint32_t>(message.opcode), message.request_id,
+                            message.bid, message.value};
+  return std::string(rocketnet::text_of(encode(words))) + message.text;
 }
 
-std::optional<ControlMessage> parse_note(Bytes bytes) {
-  const auto words = take<NoteHead>(bytes);
+std::optional<ControlMessage> parse_control_message(Bytes bytes) {
+  const auto words = take<MessageHeader>(bytes);
   if (!words) return std::nullopt;
-  const auto [verb, request, bid, value] = *words;
-  return ControlMessage{static_cast<Verb>(verb), request, bid, value,
+  const auto [opcode, request_id, bid, value] = *words;
+  return ControlMessage{static_cast<Opcode>(opcode), request_id, bid, value,
                         std::string(rocketnet::text_of(bytes))};
 }
 
@@ -77,29 +78,29 @@ Result<void> QueueRequest::check() const {
   return fail(Errc::kInvalidArgument, "the prefetch must be from 1 to 4,096 messages");
 }
 
-ControlMessage QueueRequest::note(Verb verb) const {
+ControlMessage QueueRequest::to_message(Opcode opcode) const {
   const auto timeout_ms =
       std::min<std::int64_t>(std::chrono::ceil<std::chrono::milliseconds>(
                                  std::min(options.ack_timeout, Duration::max() / 2))
                                  .count(),
                              UINT32_MAX);
-  return {.verb = verb,
+  return {.opcode = opcode,
           .bid = static_cast<bid_t>(options.prefetch),
           .value = static_cast<std::uint32_t>(options.when_slow),
           .text = pattern + ' ' + options.group + ' ' + std::to_string(timeout_ms)};
 }
 
-Result<QueueRequest> QueueRequest::parse(const ControlMessage& note) {
-  std::string_view rest = note.text;
+Result<QueueRequest> QueueRequest::parse(const ControlMessage& message) {
+  std::string_view rest = message.text;
   const auto next_word = [&] {
     std::string word(rest.substr(0, rest.find(' ')));
     rest.remove_prefix(std::min(word.size() + 1, rest.size()));
     return word;
   };
   QueueRequest request{next_word(),
-                       {.when_slow = static_cast<WhenSlow>(std::min(note.value, 255U)),
+                       {.when_slow = static_cast<WhenSlow>(std::min(message.value, 255U)),
                         .group = next_word(),
-                        .prefetch = note.bid}};
+                        .prefetch = message.bid}};
   std::uint32_t timeout_ms = 0;
   std::from_chars(rest.data(), rest.data() + rest.size(), timeout_ms);
   request.options.ack_timeout = std::chrono::milliseconds(timeout_ms);
@@ -122,24 +123,24 @@ std::optional<QueuedMessage> QueuedMessage::parse(Bytes delivery) {
 
 // Reports
 
-std::vector<ControlMessage> to_notes(const Broker::Report& report) {
-  std::vector<ControlMessage> notes;
+std::vector<ControlMessage> to_messages(const Broker::Report& report) {
+  std::vector<ControlMessage> messages;
   for (const Broker::Entry& entry : report.entries) {
     const std::array<std::uint64_t, kEntryCounts> counts{entry.name.size(),    entry.publishers,
                                                          entry.subscribers,    entry.queued,
                                                          entry.unacknowledged, entry.dropped};
-    notes.push_back(
-        {.verb = Verb::kEntry,
+    messages.push_back(
+        {.opcode = Opcode::kReportEntry,
          .text = std::string(rocketnet::text_of(encode(counts))) + entry.name + entry.group});
   }
-  std::string& totals = notes.emplace_back(ControlMessage{Verb::kDone}).text;
+  std::string& totals = messages.emplace_back(ControlMessage{Opcode::kDone}).text;
   for_each_total(report, [&](std::uint64_t total) { totals += rocketnet::text_of(encode(total)); });
-  return notes;
+  return messages;
 }
 
-bool add_to_report(Broker::Report& report, const ControlMessage& note) {
-  Bytes rest = rocketnet::bytes_of(note.text);
-  if (note.verb == Verb::kDone) {
+bool add_to_report(Broker::Report& report, const ControlMessage& message) {
+  Bytes rest = rocketnet::bytes_of(message.text);
+  if (message.opcode == Opcode::kDone) {
     bool whole = true;
     for_each_total(report, [&](auto& total) {
       const auto word = take<std::uint64_t>(rest);
@@ -149,7 +150,8 @@ bool add_to_report(Broker::Report& report, const ControlMessage& note) {
     return whole;
   }
   const auto counts = take<std::array<std::uint64_t, kEntryCounts>>(rest);
-  if (note.verb != Verb::kEntry || !counts || counts->front() > rest.size()) return false;
+  if (message.opcode != Opcode::kReportEntry || !counts || counts->front() > rest.size())
+    return false;
   const auto [name_bytes, publishers, subscribers, queued, unacknowledged, dropped] = *counts;
   const std::string_view names = rocketnet::text_of(rest);
   report.entries.push_back({std::string(names.substr(0, name_bytes)),

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "core/inherited.h"
+#include "core/fork_support.h"
 #include "rocketbufs/rbmq.h"
 
-// What clients and the broker say to each other in control messages.
+// RBMQ's protocol between clients and the broker, carried in RocketBufs' control messages.
 
 namespace rbmq::internal {
 
@@ -21,10 +21,10 @@ using rocketnet::fail;
 
 inline constexpr std::string_view kPublisherTag = "rbmq/2 publisher";
 inline constexpr std::string_view kSubscriberTag = "rbmq/2 subscriber";
-inline constexpr std::string_view kObserverTag = "rbmq/2 observer";
+inline constexpr std::string_view kAdminTag = "rbmq/2 observer";
 
-/// Starts each delivery from a queue. The topic's name follows, and then the message. One
-/// with no topic only tells of messages that were dropped.
+/// The header of each delivery from a queue. The topic's name and the payload follow. One with no
+/// topic only reports dropped messages.
 struct Envelope {
   std::uint64_t missed = 0;  ///< Messages dropped just before this one.
   std::uint32_t ticket = 0;  ///< What a group's member acknowledges.
@@ -37,67 +37,68 @@ inline constexpr auto kQueueRingSize =
     rocketbufs::RingSize::elastic(sizeof(Envelope) + kMaxTopicBytes + kMaxMessageBytes);
 inline constexpr auto kRingSize = rocketbufs::RingSize::elastic(kMaxMessageBytes);
 
-/// A client has no more questions open, and the broker leaves out news once so much is unread.
-/// Together they keep the answers within RocketBufs' window for control messages.
-inline constexpr std::size_t kMaxOpenQuestions = 8192;
-inline constexpr std::size_t kMaxUnreadNewsBytes = rocketbufs::kMiB;
+/// The limits on a client's open requests, and on its unread bytes before notices are dropped.
+/// Together they keep the replies within RocketBufs' window for control messages.
+inline constexpr std::size_t kMaxOpenRequests = 8192;
+inline constexpr std::size_t kMaxUnreadNoticeBytes = rocketbufs::kMiB;
 
-/// A publisher with no more topics than this keeps them open while they are quiet.
+/// The number of topics up to which a publisher keeps idle ones open.
 inline constexpr std::size_t kFewTopics = 16;
 
-enum class Verb : std::uint32_t {
-  // From a publisher, which numbers its own topics.
-  kOpen = 1,    ///< Buffer `bid` is the topic named in the text.
-  kAwait = 2,   ///< Answer when `bid` has `value` subscribers.
-  kCancel = 3,  ///< Answer the kAwait whose request is `value` now. Not answered itself.
-  kClose = 15,  ///< Undoes the kOpen of `bid`, all of whose messages are confirmed. Not answered.
-  // From a subscriber, which uses the broker's numbers.
-  kJoin = 4,    ///< Answer with the `bid` of the topic named in the text.
-  kSync = 5,    ///< Answer, which shows that all said before is in force. Publishers use it too.
-  kLeave = 6,   ///< Undoes one kJoin or kQueue. Not answered.
-  kQueue = 11,  ///< Answer with the `bid` of a queue, as `QueueRequest` describes it.
-  kAcknowledge = 12,  ///< The ticket `value` of `bid`. Not answered.
-  kKeepAlive = 16,    ///< Not answered.
-  kDrain = 17,        ///< Send what is queued, and then close the connection.
-  // From an observer.
-  kReport = 13,       ///< Answer with the totals, after a kEntry for each entry.
-  kCreateGroup = 18,  ///< The text is as for kQueue.
-  kDeleteGroup = 19,  ///< Likewise; with a `value` of 1, messages and all. Answer with their count.
+enum class Opcode : std::uint32_t {
+  // From a publisher, which chooses its own topics' ids.
+  kOpenTopic = 1,         ///< Makes buffer `bid` the topic named in the text.
+  kAwaitSubscribers = 2,  ///< Answered when `bid` has `value` subscribers.
+  kCancel = 3,       ///< Ends the kAwaitSubscribers whose request id is `value`. It has no reply.
+  kCloseTopic = 15,  ///< Closes `bid`, all of whose messages are confirmed. It has no reply.
+  // From a subscriber, which uses the broker's ids.
+  kJoinTopic = 4,  ///< Answered with the `bid` of the topic named in the text.
+  kSync = 5,   ///< A barrier: its reply shows that all before it is applied. Publishers use it too.
+  kLeave = 6,  ///< Undoes one kJoinTopic or kJoinQueue. It has no reply.
+  kJoinQueue = 11,    ///< Answered with the `bid` of the queue that a `QueueRequest` describes.
+  kAcknowledge = 12,  ///< Acknowledges the ticket `value` of `bid`. It has no reply.
+  kKeepAlive = 16,    ///< It has no reply.
+  kDrain = 17,        ///< Asks the broker to send what is queued, and then close the connection.
+  // From an admin client.
+  kReport = 13,       ///< Answered with the totals, after a kReportEntry for each entry.
+  kCreateGroup = 18,  ///< The text is as for kJoinQueue.
+  kDeleteGroup = 19,  ///< Likewise. A `value` of 1 discards its messages; the reply counts them.
   // From the broker.
-  kWelcome = 7,  ///< `bid` and `value` are random, and tell one run of a broker from another.
+  kWelcome = 7,  ///< `bid` and `value` are random, and identify this run of the broker.
   kDone = 8,
-  kRefused = 9,  ///< `value` is an `Errc`, and the text its message. If `bid` is 1, ask again soon.
+  kRefused = 9,  ///< `value` is an `Errc` and the text its message. A `bid` of 1 means retry soon.
   kPeerLost = 10,  ///< A client at the other end of `bid` died. The error is as in kRefused.
-  kEntry = 14,
+  kReportEntry = 14,
   kSuspend = 20,  ///< A full group refuses the publisher's `bid`. The error is as in kRefused.
   kResume = 21,   ///< Undoes every kSuspend.
-  kCrowded = 22,  ///< There is no room for another topic, so close those that are not in use.
+  kReleaseTopics = 22,  ///< Asks a publisher to close its unused topics, to make room.
 };
 
 struct ControlMessage {
-  Verb verb;
-  std::uint32_t request = 0;  ///< An answer repeats its request's.
+  Opcode opcode;
+  std::uint32_t request_id = 0;  ///< A reply repeats its request's id. 0 expects no reply.
   bid_t bid = 0;
   std::uint32_t value = 0;
   std::string text{};
 
-  [[nodiscard]] static ControlMessage of_error(Verb verb, const Error& error);
+  [[nodiscard]] static ControlMessage of_error(Opcode opcode, const Error& error);
   [[nodiscard]] Error error() const;
 };
 
-[[nodiscard]] std::string to_bytes(const ControlMessage& note);
-[[nodiscard]] std::optional<ControlMessage> parse_note(Bytes bytes);
+[[nodiscard]] std::string to_bytes(const ControlMessage& message);
+[[nodiscard]] std::optional<ControlMessage> parse_control_message(Bytes bytes);
 
-/// A subscription that needs a queue. In its note, `bid` is the prefetch, `value` the choice, and
-/// the text the pattern, the group and the milliseconds of `ack_timeout`, with spaces between.
+/// A subscription that needs a queue. In its message, `bid` is the prefetch, `value` is
+/// `when_slow`, and the text is the pattern, the group and `ack_timeout` in milliseconds, separated
+/// by spaces.
 struct QueueRequest {
   std::string pattern;
   SubscribeOptions options;
 
-  /// Errors: kInvalidArgument.
+  /// Checks the pattern and options. Errors: kInvalidArgument.
   [[nodiscard]] Result<void> check() const;
-  [[nodiscard]] ControlMessage note(Verb verb = Verb::kQueue) const;
-  [[nodiscard]] static Result<QueueRequest> parse(const ControlMessage& note);
+  [[nodiscard]] ControlMessage to_message(Opcode opcode = Opcode::kJoinQueue) const;
+  [[nodiscard]] static Result<QueueRequest> parse(const ControlMessage& message);
 };
 
 struct QueuedMessage {
@@ -106,15 +107,15 @@ struct QueuedMessage {
   Bytes bytes;
 
   [[nodiscard]] std::size_t size() const { return sizeof envelope + topic.size() + bytes.size(); }
-  /// `to` has room for `size()`.
+  /// Encodes the message into `to`, which has room for `size()` bytes.
   void write(std::byte* to) const;
-  /// The one that fills `delivery`.
+  /// Decodes the message that fills `delivery`.
   [[nodiscard]] static std::optional<QueuedMessage> parse(Bytes delivery);
 };
 
-/// A report as the broker sends it. The last note is the answer.
-[[nodiscard]] std::vector<ControlMessage> to_notes(const Broker::Report& report);
-/// False if the note is malformed.
-[[nodiscard]] bool add_to_report(Broker::Report& report, const ControlMessage& note);
+/// Encodes a report for sending. The last message is the reply.
+[[nodiscard]] std::vector<ControlMessage> to_messages(const Broker::Report& report);
+/// Decodes one message of a report. Returns false if it is malformed.
+[[nodiscard]] bool add_to_report(Broker::Report& report, const ControlMessage& message);
 
 }  // namespace rbmq::internal

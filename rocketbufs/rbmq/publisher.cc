@@ -6,12 +6,12 @@
 
 #include "base/queue.h"
 #include "rbmq/client.h"
-#include "rbmq/names.h"
+#include "rbmq/topic_names.h"
 #include "rocketbufs/rout.h"
 
 namespace rbmq {
 
-using internal::Verb;
+using internal::Opcode;
 using rocketbufs::bid_t;
 using rocketbufs::buf_segment;
 using rocketnet::fail;
@@ -23,10 +23,10 @@ class Publisher::Impl final : public internal::Client {
   Impl(const Runtime& runtime, std::string_view address, const ClientOptions& options)
       : Client(runtime, address, internal::kPublisherTag, options), out(runtime) {
     idle_timer_.emplace(runtime, [this] { close_idle_topics(); });
-    out.set_control_msg_cb([this](rocketbufs::control_msg note) { on_message(note); });
+    out.set_control_msg_cb([this](rocketbufs::control_msg message) { on_message(message); });
     out.set_unconsumed_cb([this](auto& /*broker*/, bid_t bid, std::uint64_t count) {
-      const auto call = (std::lock_guard(mutex_), note_unconfirmed(bid, count));
-      call();
+      const auto notify = (std::lock_guard(mutex_), record_unconfirmed(bid, count));
+      notify();
     });
     out.set_peer_lost_cb([this](auto& /*broker*/, const Error& why) { on_lost(why); });
   }
@@ -35,7 +35,7 @@ class Publisher::Impl final : public internal::Client {
     idle_timer_.reset();
   }
 
-  /// Without `as_handle`, the number is good only until the topic is next closed.
+  /// Opens a topic. Without `as_handle`, its id is valid only until the topic is next closed.
   Result<bid_t> open(std::string_view name, bool as_handle) {
     if (origin.in_child()) return internal::fail_inherited();
     Lock lock(mutex_);
@@ -59,14 +59,14 @@ class Publisher::Impl final : public internal::Client {
 
   [[nodiscard]] Result<void> commit(const buf_segment& segment, std::size_t bytes) {
     auto delivered = out.deliver(segment, bytes);
-    // What was unsent on giving up has been counted, and this may have come too late for that.
+    // Unsent messages were counted on giving up, and this one may have come too late for that.
     if (is_lost()) [[unlikely]] {
       return fail(*error());
     }
     return delivered;
   }
 
-  /// Why `borrow` failed, in a publisher's terms.
+  /// Returns why `borrow` failed, in a publisher's terms.
   [[nodiscard]] Error explain(Topic topic, const buf_segment& failed, std::size_t bytes) {
     if (const auto lost = error()) return *lost;
     if (failed.code == Errc::kTooLarge) {
@@ -85,7 +85,7 @@ class Publisher::Impl final : public internal::Client {
     }
     if (failed.code != Errc::kTimeout && failed.code != Errc::kDeadlock) return failed.error();
     const std::lock_guard lock(mutex_);
-    if (is_away())
+    if (is_broker_away())
       return {failed.code, "the topic's buffer is full, and the broker is not back yet"};
     if (failed.code == Errc::kDeadlock) return failed.error();
     return {
@@ -106,16 +106,16 @@ class Publisher::Impl final : public internal::Client {
       if (code == Errc::kTimeout && !is_lost() && rocketnet::Clock::now() >= deadline) {
         return fail(
             code,
-            is_away()
+            is_broker_away()
                 ? "the broker is not back yet, and messages wait for it"
                 : "the broker has not passed everything on; it or a subscriber is stopped or slow");
       }
-      // What an ending leaves unconfirmed is known once its callbacks have run.
+      // What a lost connection leaves unconfirmed is known only once its callbacks have run.
       const auto has_noticed = [this] { return !connection_ || !connection_->error(); };
       if (auto waited = wait(lock, has_noticed, deadline - rocketnet::Clock::now()); !waited)
         return waited;
       if (is_lost()) return fail(*error());
-      // The loss that it reports is counted below, once the rest are through.
+      // The loss that the flush reported is counted below, once the other messages are through.
       if (!flushed) continue;
       if (unconfirmed_ == 0) return {};
       return fail(Errc::kPeerLost,
@@ -135,11 +135,11 @@ class Publisher::Impl final : public internal::Client {
     if (auto opened = reopen(lock, *bid, topic); !opened) return opened;
     ++topic.waits;
     auto waited = wait(
-        lock, [&] { return topic.standing->in_force; }, timeout);
+        lock, [&] { return topic.persistent->in_force; }, timeout);
     lock.unlock();
     if (waited) {
-      waited = ask({.verb = Verb::kAwait, .bid = *bid, .value = count},
-                   deadline - rocketnet::Clock::now())
+      waited = call({.opcode = Opcode::kAwaitSubscribers, .bid = *bid, .value = count},
+                    deadline - rocketnet::Clock::now())
                    .map([](const internal::ControlMessage&) {});
     }
     lock.lock();
@@ -154,9 +154,9 @@ class Publisher::Impl final : public internal::Client {
  private:
   struct KnownTopic {
     std::string name;
-    std::shared_ptr<PersistentRequest> standing{};  ///< Null while it is closed.
-    bool has_handle = false;                        ///< If not, it is forgotten when it is closed.
-    unsigned waits = 0;                             ///< For subscribers.
+    std::shared_ptr<PersistentRequest> persistent{};  ///< Null while the topic is closed.
+    bool has_handle = false;                          ///< If not, closing the topic forgets it.
+    unsigned waits = 0;                               ///< Callers of `wait_for_subscribers`.
   };
 
   Result<bid_t> open(Lock& lock, std::string_view name) {
@@ -166,7 +166,7 @@ class Publisher::Impl final : public internal::Client {
     }
     const bid_t bid = last_bid_;
     KnownTopic topic{std::string(name)};
-    // Messages wait in the buffer for the broker's subscription, so a callback need not.
+    // Messages wait in the buffer until the broker subscribes, so a callback need not wait.
     if (auto opened = open_at_broker(lock, bid, topic, !runtime_.in_callback()); !opened)
       return fail(opened.error());
     topics_.emplace(bid, std::move(topic));
@@ -174,30 +174,31 @@ class Publisher::Impl final : public internal::Client {
   }
 
   Result<void> open_at_broker(Lock& lock, bid_t bid, KnownTopic& topic, bool awaited) {
-    const auto standing = std::make_shared<PersistentRequest>();
-    standing->request = {.verb = Verb::kOpen, .bid = bid, .text = topic.name};
-    standing->awaited = awaited;
+    const auto persistent = std::make_shared<PersistentRequest>();
+    persistent->request = {.opcode = Opcode::kOpenTopic, .bid = bid, .text = topic.name};
+    persistent->awaited = awaited;
     auto opened = out.create_buffer(bid, internal::kRingSize, {.keep_for_next_subscriber = true})
-                      .and_then([&] { return establish(lock, standing); });
+                      .and_then([&] { return establish(lock, persistent); });
     if (!opened) {
-      withdraw(standing);
+      withdraw(persistent);
       (void)out.destroy_buffer(bid);
-      (void)tell({.verb = Verb::kClose, .bid = bid});  // The broker may only have been slow.
+      // The broker may only have been slow.
+      (void)send_control({.opcode = Opcode::kCloseTopic, .bid = bid});
       return opened;
     }
-    topic.standing = standing;
+    topic.persistent = persistent;
     open_.insert(bid);
     if (open_.size() > internal::kFewTopics && !std::exchange(idle_check_is_due_, true))
       start_idle_timer(kIdleCheckPeriod);
     return {};
   }
 
-  /// It keeps the lock, since it does not wait for the broker.
+  /// Opens a closed topic again. It keeps the lock, since it does not wait for the broker.
   Result<void> reopen(Lock& lock, bid_t bid, KnownTopic& topic) {
-    return topic.standing ? Result<void>() : open_at_broker(lock, bid, topic, false);
+    return topic.persistent ? Result<void>() : open_at_broker(lock, bid, topic, false);
   }
 
-  /// Whether a buffer that refused to lend has been opened or resumed since.
+  /// Whether a buffer that refused a loan has since been reopened or resumed.
   bool is_worth_retrying(bid_t bid, Errc code) {
     if (code != Errc::kNotFound && code != Errc::kLimit) return false;
     Lock lock(mutex_);
@@ -207,17 +208,17 @@ class Publisher::Impl final : public internal::Client {
   }
 
   void start_idle_timer(Duration delay) {
-    if (!is_over()) idle_timer_->start(delay);
+    if (!is_stopped()) idle_timer_->start(delay);
   }
 
-  /// A publisher of few topics keeps them, so that it goes on hearing of their subscribers, unless
-  /// the broker needs the room.
+  /// Closes idle topics. A publisher of few keeps them open, so that it still hears of their lost
+  /// subscribers, unless the broker needs the room.
   void close_idle_topics() {
     const std::lock_guard lock(mutex_);
     const bool has_many = open_.size() > internal::kFewTopics;
-    const bool is_crowded = std::exchange(is_crowded_, false);
-    const Duration idle_for = is_crowded ? Duration::zero() : runtime_.options().idle_after;
-    if (is_up() && (has_many || is_crowded)) {
+    const bool must_release = std::exchange(must_release_, false);
+    const Duration idle_for = must_release ? Duration::zero() : runtime_.options().idle_after;
+    if (is_up() && (has_many || must_release)) {
       std::erase_if(open_, [&](bid_t bid) {
         return (has_many || !topics_.at(bid).has_handle) && close_if_idle(bid, idle_for);
       });
@@ -228,25 +229,25 @@ class Publisher::Impl final : public internal::Client {
 
   bool close_if_idle(bid_t bid, Duration idle_for) {
     KnownTopic& topic = topics_.at(bid);
-    if (topic.waits > 0 || !topic.standing->in_force ||
+    if (topic.waits > 0 || !topic.persistent->in_force ||
         !out.destroy_buffer_if_idle(bid, idle_for).value_or(false)) {
       return false;
     }
-    withdraw(std::exchange(topic.standing, nullptr));
+    withdraw(std::exchange(topic.persistent, nullptr));
     refusals_.erase(bid);
     // If the connection has just ended, the name may be needed to report what was unconfirmed.
-    if (!tell({.verb = Verb::kClose, .bid = bid}) || topic.has_handle) return true;
+    if (!send_control({.opcode = Opcode::kCloseTopic, .bid = bid}) || topic.has_handle) return true;
     if (const auto named = bids_.find(topic.name); named != bids_.end() && named->second == bid)
       bids_.erase(named);
     topics_.erase(bid);
     return true;
   }
 
-  void on_other(const internal::ControlMessage& note) override {
-    if (note.verb == Verb::kSuspend && out.set_suspended(note.bid, true))
-      refusals_.insert_or_assign(note.bid, note.error());
-    if (note.verb == Verb::kResume) resume_all();
-    if (note.verb == Verb::kCrowded && !std::exchange(is_crowded_, true)) {
+  void on_other(const internal::ControlMessage& message) override {
+    if (message.opcode == Opcode::kSuspend && out.set_suspended(message.bid, true))
+      refusals_.insert_or_assign(message.bid, message.error());
+    if (message.opcode == Opcode::kResume) resume_all();
+    if (message.opcode == Opcode::kReleaseTopics && !std::exchange(must_release_, true)) {
       idle_check_is_due_ = true;
       start_idle_timer({});
     }
@@ -263,8 +264,8 @@ class Publisher::Impl final : public internal::Client {
     return nullptr;
   }
 
-  Result<void> send(rocketbufs::control_msg note) override {
-    return out.send_control_msg(*connection_, note, rocketbufs::NON_BLOCK);
+  Result<void> send(rocketbufs::control_msg message) override {
+    return out.send_control_msg(*connection_, message, rocketbufs::NON_BLOCK);
   }
 
   std::optional<std::string> name_of(bid_t bid) const override {
@@ -272,24 +273,26 @@ class Publisher::Impl final : public internal::Client {
     return found == topics_.end() ? std::nullopt : std::optional(found->second.name);
   }
 
-  /// Subscribers that lost the broker at the same moment pause about as long as we do. If we were
-  /// back before them, what we have kept would be dropped for want of a subscriber.
-  Duration settling_time(const internal::Backoff& backoff) const override {
+  /// Waits for the subscribers that lost the broker with us, whose backoff is about as long. If we
+  /// resumed before them, our buffered messages would be dropped for lack of a subscriber.
+  Duration restore_delay(const internal::Backoff& backoff) const override {
     return std::min(2 * backoff.ceiling(), internal::Backoff::kMax) +
            std::chrono::milliseconds(250);
   }
 
-  void on_given_up(Calls& calls) override {
+  void on_given_up(PendingCallbacks& callbacks) override {
     for (const bid_t bid : open_) {
       const std::uint64_t unsent = out.stop_keeping(bid).value_or(0);
-      if (unsent > 0) calls.push_back(note_unconfirmed(bid, unsent));
+      if (unsent > 0) callbacks.push_back(record_unconfirmed(bid, unsent));
     }
   }
 
-  [[nodiscard]] bool is_away() const { return outage() || !connection_ || connection_->error(); }
+  [[nodiscard]] bool is_broker_away() const {
+    return outage() || !connection_ || connection_->error();
+  }
 
-  /// Returns the call that tells the application.
-  std::function<void()> note_unconfirmed(bid_t bid, std::uint64_t count) {
+  /// Counts unconfirmed messages, and returns the callback that tells the application.
+  std::function<void()> record_unconfirmed(bid_t bid, std::uint64_t count) {
     unconfirmed_ += count;
     return [callback = on_unconfirmed_, name = name_of(bid), count] {
       if (callback && name) callback(*name, count);
@@ -302,11 +305,11 @@ class Publisher::Impl final : public internal::Client {
   internal::NameMap<bid_t> bids_;
   std::unordered_map<bid_t, KnownTopic> topics_;
   std::unordered_set<bid_t> open_;
-  std::unordered_map<bid_t, Error> refusals_;  ///< Their buffers are suspended.
-  bool is_crowded_ = false;                    ///< The broker has asked for room.
+  std::unordered_map<bid_t, Error> refusals_;  ///< Suspended topics, and why.
+  bool must_release_ = false;                  ///< The broker has sent kReleaseTopics.
   bool idle_check_is_due_ = false;
   std::optional<rocketbufs::Timer> idle_timer_;
-  std::uint64_t unconfirmed_ = 0;  ///< Since the last flush.
+  std::uint64_t unconfirmed_ = 0;  ///< Counted since the last flush.
   UnconfirmedCallback on_unconfirmed_;
 
  public:

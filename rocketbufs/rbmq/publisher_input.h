@@ -8,12 +8,12 @@
 
 namespace rbmq::internal {
 
-/// What comes from one publisher. Splices take it to plain subscribers unseen; this shows it to the
-/// taps first. It belongs to the connection's worker, except where noted.
+/// The broker's input from one publisher. Splices carry its messages to plain subscribers, and this
+/// class first copies them to matching queues. It belongs to the connection's worker.
 class PublisherInput {
  public:
   struct Topic {
-    bid_t bid;  ///< The broker's number for it.
+    bid_t bid;  ///< The broker's id for the topic.
     std::string name;
     std::shared_ptr<Waiter> waiter;
     Route route{};
@@ -25,23 +25,23 @@ class PublisherInput {
   PublisherInput& operator=(const PublisherInput&) = delete;
   ~PublisherInput();
 
-  /// `own` is the publisher's number for it.
-  void add_topic(bid_t own, bid_t bid, const std::string& name);
-  void remove_topic(bid_t own);
+  /// Adds a topic, under the publisher's id and the broker's.
+  void add_topic(bid_t publisher_bid, bid_t bid, const std::string& name);
+  void remove_topic(bid_t publisher_bid);
   [[nodiscard]] const std::unordered_map<bid_t, Topic>& topics() const { return topics_; }
 
-  /// Until this, messages cost no callback at all. Any thread may call these two.
-  void start_tapping();
+  /// Starts copying to queues; until then messages cost no callback. Any thread may call these two.
+  void start_routing();
   [[nodiscard]] rocketbufs::rIn& in() { return in_; }
 
  private:
-  void on_data(bid_t own, Bytes message);
-  void hold_back(bid_t own, const Result<void>& accepted);
-  void resume_if_suspended(bid_t own);
+  void on_data(bid_t publisher_bid, Bytes payload);
+  void defer_or_refuse(bid_t publisher_bid, const Result<void>& accepted);
+  void resume_if_suspended(bid_t publisher_bid);
 
   Router& router_;
   std::unordered_map<bid_t, Topic> topics_;
-  std::unordered_set<bid_t> suspended_;  ///< The publisher has been told that they are refused.
+  std::unordered_set<bid_t> suspended_;  ///< Topics that the publisher was told are refused.
   rocketbufs::rIn in_;                   ///< Last, so that its callbacks stop first.
 };
 

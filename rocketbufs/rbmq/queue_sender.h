@@ -5,42 +5,46 @@
 
 namespace rbmq::internal {
 
-/// Sends letters to one subscription, through a buffer of its own.
+/// The queue of one native subscription, which it sends through its own buffer.
 class QueueSender final : public SubscriptionQueue {
  public:
-  QueueSender(QueueLedger& ledger, Spec description, rocketbufs::rOut& out, Reader reader)
-      : SubscriptionQueue(ledger, std::move(description)), out_(out), reader_(std::move(reader)) {
+  QueueSender(QueueAccounting& accounting, Spec description, rocketbufs::rOut& out,
+              Recipient recipient)
+      : SubscriptionQueue(accounting, std::move(description)),
+        out_(out),
+        recipient_(std::move(recipient)) {
     subscribers = 1;
   }
 
-  [[nodiscard]] std::vector<Reader> readers() const override { return {reader_}; }
+  [[nodiscard]] std::vector<Recipient> recipients() const override { return {recipient_}; }
 
  private:
-  bool hand_over(const QueuedMessage& letter) override;
+  bool try_deliver(const QueuedMessage& message) override;
   void on_overflow() override;
 
   rocketbufs::rOut& out_;
-  const Reader reader_;
+  const Recipient recipient_;
 };
 
-/// Sends what Redis clients publish to a topic's plain subscribers, through a buffer that shares
-/// the topic's id with its splices.
-class Bridge final : public SubscriptionQueue {
+/// The queue from Redis publishers to a topic's plain subscribers. It sends through a buffer that
+/// shares the topic's id with the topic's splices.
+class RedisBridge final : public SubscriptionQueue {
  public:
-  Bridge(QueueLedger& ledger, const std::string& topic, rocketbufs::rOut& out, bid_t bid)
-      : SubscriptionQueue(ledger, {Kind::kBridge, topic}), out_(out), bid_(bid) {
-    max_letter_bytes_ = ledger.largest_letter();
+  RedisBridge(QueueAccounting& accounting, const std::string& topic, rocketbufs::rOut& out,
+              bid_t bid)
+      : SubscriptionQueue(accounting, {Kind::kBridge, topic}), out_(out), bid_(bid) {
+    max_message_bytes_ = accounting.largest_message();
   }
 
  private:
-  bool hand_over(const QueuedMessage& letter) override;
+  bool try_deliver(const QueuedMessage& message) override;
 
   rocketbufs::rOut& out_;
   const bid_t bid_;
 };
 
-/// Errors: kWouldBlock, or why there can be no ring for it.
-[[nodiscard]] Result<void> send_letter(rocketbufs::rOut& out, bid_t bid,
-                                       const QueuedMessage& letter);
+/// Sends a message with its envelope. Errors: kWouldBlock, or why no ring can be made for it.
+[[nodiscard]] Result<void> send_with_envelope(rocketbufs::rOut& out, bid_t bid,
+                                              const QueuedMessage& message);
 
 }  // namespace rbmq::internal

@@ -14,8 +14,8 @@ namespace resp = rocketnet::resp;
 
 constexpr Duration kStallTick = std::chrono::milliseconds(250);
 
-/// Needs no locked instruction, since there is one writer.
-void bump(std::atomic<std::uint64_t>& counter, std::uint64_t more) {
+/// Adds to a counter that has one writer, and so needs no locked instruction.
+void add_unlocked(std::atomic<std::uint64_t>& counter, std::uint64_t more) {
   counter.store(counter.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
 }
 
@@ -33,13 +33,13 @@ void TaskQueue::run() {
   running_.clear();
 }
 
-/// One channel or pattern. As a tap, it carries native messages over to the port's thread.
-class RedisChannels::Relay final : public SubscriptionQueue,
-                                   public std::enable_shared_from_this<Relay> {
+/// One Redis channel or pattern. As a queue, it carries native messages to the port's thread.
+class RedisChannels::RedisRelay final : public SubscriptionQueue,
+                                        public std::enable_shared_from_this<RedisRelay> {
  public:
-  Relay(RedisChannels& owner, std::string_view name, bool is_pattern)
+  RedisRelay(RedisChannels& owner, std::string_view name, bool is_pattern)
       : SubscriptionQueue(
-            owner.router_.ledger,
+            owner.router_.accounting,
             {is_pattern ? Kind::kRedisPattern : Kind::kRedisChannel, std::string(name)}),
         owner_(owner) {
     Frame encoded;
@@ -50,7 +50,7 @@ class RedisChannels::Relay final : public SubscriptionQueue,
     head_ = rocketnet::text_of(encoded.bytes());
   }
 
-  /// Makes `frame` all that comes before a message's own bulk string. Returns its size.
+  /// Fills `frame` with all that precedes the payload's bulk string, and returns its size.
   std::size_t write_head(Frame& frame, std::string_view channel) const {
     frame.consume(frame.size());
     resp::Writer writer(frame, resp::Protocol::kResp2);
@@ -62,13 +62,13 @@ class RedisChannels::Relay final : public SubscriptionQueue,
   std::vector<RedisSubscriber*> clients;
 
  private:
-  bool hand_over(const QueuedMessage& letter) override {
+  bool try_deliver(const QueuedMessage& message) override {
     if (!on_port_) {
       schedule();
       return false;
     }
     if (!owner_.has_room(*this, waiter_)) return false;
-    owner_.fan_out(std::array{this}, letter.topic, rocketnet::text_of(letter.bytes));
+    owner_.fan_out(std::array{this}, message.topic, rocketnet::text_of(message.bytes));
     return true;
   }
 
@@ -106,11 +106,11 @@ Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_v
   if (subscriber.names.at(is_pattern).contains(name)) return {};
   ByteBudget::Charge charge;
   if (!charge.resize(router_.budget, kRedisSubscriptionCost + name.size()))
-    return fail(routing_budget_is_spent());
+    return fail(routing_budget_exhausted());
   auto& relays = relays_.at(is_pattern);
   auto found = relays.find(name);
   if (found == relays.end()) {
-    const auto made = std::make_shared<Relay>(*this, name, is_pattern);
+    const auto made = std::make_shared<RedisRelay>(*this, name, is_pattern);
     if (auto added = router_.add(made); !added) return added;
     found = relays.emplace(name, made).first;
     ++generation_;
@@ -118,8 +118,8 @@ Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_v
   if (subscribers_.insert(&subscriber).second) on_subscribers_changed();
   subscriber.names.at(is_pattern).emplace(name, std::move(charge));
   found->second->clients.push_back(&subscriber);
-  // Before, so that a publisher that has counted this subscriber is already being tapped; and
-  // after, so that one that is waiting for it counts again.
+  // The first call routes a publisher's messages before it can count this subscriber. The second
+  // makes a publisher that is waiting for subscribers count again.
   on_subscribed_();
   ++found->second->subscribers;
   on_subscribed_();
@@ -153,25 +153,25 @@ void RedisChannels::on_subscribers_changed() {
   if (stall_timeout_ > Duration::zero() && !ticker_.running()) ticker_.start(kStallTick);
 }
 
-/// As in Redis, the end of its connection is what tells a subscriber of the messages it missed.
-void RedisChannels::cut_off_stalled() {
-  // A publisher waits for one subscriber at a time, so those that it would meet next go too.
+/// Disconnects stalled subscribers. As in Redis, that is how one learns that it missed messages.
+void RedisChannels::disconnect_stalled() {
+  // A publisher waits for one subscriber at a time, so those that would block it next go too.
   const bool someone_waits = std::ranges::any_of(
       subscribers_, [](const RedisSubscriber* client) { return !client->held_back.empty(); });
   for (RedisSubscriber* client : subscribers_) {
     const std::size_t unsent = client->connection.unsent_bytes();
     const bool has_read = unsent < std::exchange(client->unsent_before, unsent);
-    const bool is_in_the_way = unsent > (client->held_back.empty() ? output_limit_ : 0);
+    const bool is_blocking = unsent > (client->held_back.empty() ? output_limit_ : 0);
     auto& stalled_for = client->stalled_for;
     stalled_for = stalled_for && !has_read ? *stalled_for + kStallTick : Duration::zero();
-    if (!is_in_the_way) stalled_for.reset();
+    if (!is_blocking) stalled_for.reset();
     if (!someone_waits || !stalled_for || *stalled_for < stall_timeout_) continue;
     rocketnet::log(
         rocketnet::LogLevel::kWarning,
         fmt::format("dropped the Redis client {}: it has stopped reading, with {} unsent; "
                     "read faster, or raise resp-stall-timeout",
                     client->connection.peer(), rocketnet::format_size(unsent)));
-    ++router_.ledger.disconnects;
+    ++router_.accounting.disconnects;
     client->connection.close();
   }
   if (!subscribers_.empty()) ticker_.start(kStallTick);
@@ -179,12 +179,12 @@ void RedisChannels::cut_off_stalled() {
 
 std::set<std::string> RedisChannels::census(bool of_patterns) const {
   std::set<std::string> names;
-  for (const auto& tap : router_.all()) {
-    const SubscriptionQueue::Spec& spec = tap->spec;
+  for (const auto& queue : router_.all()) {
+    const SubscriptionQueue::Spec& spec = queue->spec;
     const bool is_pattern =
         spec.kind == SubscriptionQueue::Kind::kRedisPattern ||
         (spec.kind == SubscriptionQueue::Kind::kNative && !is_topic(spec.pattern));
-    if (tap->subscribers > 0 && is_pattern == of_patterns) names.insert(spec.pattern);
+    if (queue->subscribers > 0 && is_pattern == of_patterns) names.insert(spec.pattern);
   }
   return names;
 }
@@ -192,8 +192,8 @@ std::set<std::string> RedisChannels::census(bool of_patterns) const {
 std::size_t RedisChannels::subscribers_of(std::string_view channel) const {
   const auto own = relays_[0].find(channel);
   std::size_t count = own == relays_[0].end() ? 0 : own->second->clients.size();
-  for (const auto& tap : router_.match(channel, Origin::kRedis)) {
-    if (tap->spec.pattern == channel) count += tap->subscribers;
+  for (const auto& queue : router_.match(channel, Origin::kRedis)) {
+    if (queue->spec.pattern == channel) count += queue->subscribers;
   }
   return count;
 }
@@ -216,31 +216,31 @@ void RedisChannels::find(Audience& audience, std::string_view channel) {
 }
 
 Result<std::size_t> RedisChannels::publish(Audience& audience, std::string_view channel,
-                                           std::string_view message,
+                                           std::string_view payload,
                                            const std::shared_ptr<Waiter>& waiter) {
   find(audience, channel);
   const auto wait = [] { return fail(Errc::kWouldBlock, "a subscriber has no room"); };
-  for (const Relay* relay : audience.relays) {
+  for (const RedisRelay* relay : audience.relays) {
     if (!has_room(*relay, waiter)) return wait();
   }
-  const QueuedMessage letter{{}, channel, rocketnet::bytes_of(message)};
-  if (!audience.route.try_send(letter, waiter)) {
-    const auto accepted = audience.route.check_refusal(letter);
+  const QueuedMessage message{{}, channel, rocketnet::bytes_of(payload)};
+  if (!audience.route.try_send(message, waiter)) {
+    const auto accepted = audience.route.check_refusal(message);
     audience.route.drop_unless_kept();
     if (accepted) return wait();
     waiter->end_turn();
     return fail(accepted.error());
   }
   std::size_t count = 0;
-  for (const auto& tap : audience.route.taps)
-    count += tap->spec.group.empty() ? tap->subscribers.load() : 1;
+  for (const auto& queue : audience.route.queues)
+    count += queue->spec.group.empty() ? queue->subscribers.load() : 1;
   audience.route.drop_unless_kept();
-  if (!audience.relays.empty()) count += fan_out(audience.relays, channel, message);
-  bump(counters_.published, 1);
+  if (!audience.relays.empty()) count += fan_out(audience.relays, channel, payload);
+  add_unlocked(counters_.published, 1);
   return count;
 }
 
-bool RedisChannels::has_room(const Relay& relay, const std::shared_ptr<Waiter>& waiter) const {
+bool RedisChannels::has_room(const RedisRelay& relay, const std::shared_ptr<Waiter>& waiter) const {
   for (RedisSubscriber* client : relay.clients) {
     if (client->connection.unsent_bytes() <= output_limit_) continue;
     client->held_back.add(waiter);
@@ -250,19 +250,19 @@ bool RedisChannels::has_room(const Relay& relay, const std::shared_ptr<Waiter>& 
   return true;
 }
 
-/// Encodes once. A small message is copied to each subscriber, and a large one lent to them all.
-std::size_t RedisChannels::fan_out(std::span<Relay* const> relays, std::string_view channel,
-                                   std::string_view message) {
-  constexpr std::size_t kLentBytes = 4 * rocketbufs::kKiB;
-  const auto lent = message.size() >= kLentBytes ? spare_frame(message.size()) : nullptr;
-  const std::shared_ptr<const void> owner = lent;
-  Frame& frame = lent ? *lent : scratch_;
+/// Sends a message, encoded once. A small one is copied to each subscriber, and a large one shared.
+std::size_t RedisChannels::fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
+                                   std::string_view payload) {
+  constexpr std::size_t kSharedBytes = 4 * rocketbufs::kKiB;
+  const auto shared = payload.size() >= kSharedBytes ? spare_frame(payload.size()) : nullptr;
+  const std::shared_ptr<const void> owner = shared;
+  Frame& frame = shared ? *shared : scratch_;
   const std::size_t first_head_bytes = relays.front()->write_head(frame, channel);
-  resp::Writer(frame, resp::Protocol::kResp2).bulk(message);
+  resp::Writer(frame, resp::Protocol::kResp2).bulk(payload);
 
   std::size_t count = 0;
-  for (const Relay* relay : relays) {
-    // The first has its head in the frame, and so goes in one piece.
+  for (const RedisRelay* relay : relays) {
+    // The first relay's head is already in the frame, so its message goes in one piece.
     std::string_view head;
     std::string_view rest = rocketnet::text_of(frame.bytes());
     if (relay != relays.front()) {
@@ -279,11 +279,11 @@ std::size_t RedisChannels::fan_out(std::span<Relay* const> relays, std::string_v
     }
     count += relay->clients.size();
   }
-  bump(counters_.sent, count);
+  add_unlocked(counters_.sent, count);
   return count;
 }
 
-/// Frames are let go in about the order in which they were lent, so only the oldest is looked at.
+/// Returns a free frame. Frames are released roughly in order, so only the oldest is checked.
 std::shared_ptr<RedisChannels::Frame> RedisChannels::spare_frame(std::size_t bytes) {
   constexpr std::size_t kLargestKeptBytes = 32 * rocketbufs::kKiB;
   constexpr std::size_t kMaxKept = 256;

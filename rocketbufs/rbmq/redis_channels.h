@@ -15,7 +15,7 @@
 
 namespace rbmq::internal {
 
-/// Written by the Redis port's thread alone.
+/// The Redis port's counters, which only its thread writes.
 struct RedisCounters {
   std::atomic<std::size_t> clients = 0;
   std::atomic<std::uint64_t> published = 0;
@@ -39,53 +39,53 @@ class TaskQueue {
   std::vector<std::function<void()>> running_;
 };
 
-/// A Redis client, as its channels see it.
+/// The subscription state of one Redis client.
 struct RedisSubscriber {
   rocketnet::resp::Connection& connection;
   /// Its channels, and its patterns.
   std::array<std::map<std::string, ByteBudget::Charge, std::less<>>, 2> names{};
-  Waiters held_back{};            ///< By its unsent output.
-  std::size_t unsent_before = 0;  ///< At the last tick.
-  /// Since a tick found it with too much unsent. Any progress ends it.
+  WaitQueue held_back{};          ///< Publishers blocked by its unsent output.
+  std::size_t unsent_before = 0;  ///< Its unsent bytes at the last tick.
+  /// How long it has had too much unsent. Any progress resets it.
   std::optional<Duration> stalled_for{};
 
   [[nodiscard]] std::size_t subscriptions() const { return names[0].size() + names[1].size(); }
 };
 
-/// The channels and patterns of Redis clients. What they publish goes straight into one another's
-/// output, and through the router to native subscribers. It belongs to the port's thread.
+/// The channels and patterns of Redis clients. A published message goes straight into other Redis
+/// clients' output, and through the router to native subscribers. It belongs to the port's thread.
 class RedisChannels {
-  class Relay;
+  class RedisRelay;
 
  public:
-  /// Where one publisher's last channel leads.
+  /// The cached destinations of one publisher's last channel.
   struct Audience {
     std::string channel;
     std::uint64_t generation = 0;
-    std::vector<Relay*> relays;
+    std::vector<RedisRelay*> relays;
     Route route;
   };
 
-  /// `max_buffered_bytes` is the port's.
+  /// `max_buffered_bytes` is the port's limit on all its buffers.
   RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes, Router& router,
                 TaskQueue& errands, RedisCounters& counters, std::function<void()> on_subscribed);
 
-  /// Doing either twice changes nothing. Errors: kLimit.
+  /// Subscribing or unsubscribing twice changes nothing. Errors: kLimit.
   [[nodiscard]] Result<void> subscribe(RedisSubscriber& subscriber, std::string_view name,
                                        bool is_pattern);
   void unsubscribe(RedisSubscriber& subscriber, std::string_view name, bool is_pattern);
 
-  /// Returns how many get it. If any of them has no room then none does.
+  /// Publishes to all subscribers or, if any is full, to none. Returns how many get the message.
   /// Errors: kWouldBlock (`waiter` will be woken), and those of `SubscriptionQueue::check_refusal`.
   [[nodiscard]] Result<std::size_t> publish(Audience& audience, std::string_view channel,
-                                            std::string_view message,
+                                            std::string_view payload,
                                             const std::shared_ptr<Waiter>& waiter);
 
-  /// The channels, or the patterns, that have a Redis or a native subscriber.
+  /// Returns the channels, or the patterns, that have a Redis or a native subscriber.
   [[nodiscard]] std::set<std::string> census(bool of_patterns) const;
 
   [[nodiscard]] std::size_t subscribers_of(std::string_view channel) const;
-  /// How many channels, or patterns, have a Redis subscriber.
+  /// Returns how many channels, or patterns, have a Redis subscriber.
   [[nodiscard]] std::size_t count(bool of_patterns) const { return relays_.at(of_patterns).size(); }
 
   [[nodiscard]] TaskQueue& errands() { return errands_; }
@@ -95,29 +95,29 @@ class RedisChannels {
   using Frame = rocketnet::internal::ByteQueue;
 
   void find(Audience& audience, std::string_view channel);
-  [[nodiscard]] bool has_room(const Relay& relay, const std::shared_ptr<Waiter>& waiter) const;
-  std::size_t fan_out(std::span<Relay* const> relays, std::string_view channel,
-                      std::string_view message);
+  [[nodiscard]] bool has_room(const RedisRelay& relay, const std::shared_ptr<Waiter>& waiter) const;
+  std::size_t fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
+                      std::string_view payload);
   [[nodiscard]] std::shared_ptr<Frame> spare_frame(std::size_t bytes);
   void on_subscribers_changed();
-  void cut_off_stalled();
+  void disconnect_stalled();
 
   const std::size_t queue_bytes_;
-  const std::size_t output_budget_;  ///< Of all subscribers.
+  const std::size_t output_budget_;  ///< The limit on all subscribers' unsent output.
   const Duration stall_timeout_;
   Router& router_;
   TaskQueue& errands_;
   RedisCounters& counters_;
   const std::function<void()> on_subscribed_;
 
-  std::array<NameMap<std::shared_ptr<Relay>>, 2> relays_;  ///< Of channels, and of patterns.
+  std::array<NameMap<std::shared_ptr<RedisRelay>>, 2> relays_;  ///< For channels, and for patterns.
   std::uint64_t generation_ = 1;
   std::unordered_set<RedisSubscriber*> subscribers_;
   std::size_t output_limit_ = 0;  ///< Each subscriber's share of the budget.
   Frame scratch_;
   Frame other_head_;
   rocketnet::internal::Queue<std::shared_ptr<Frame>> frames_;  ///< Oldest first.
-  rocketnet::Timer ticker_{errands_.worker(), [this] { cut_off_stalled(); }};
+  rocketnet::Timer ticker_{errands_.worker(), [this] { disconnect_stalled(); }};
 };
 
 }  // namespace rbmq::internal

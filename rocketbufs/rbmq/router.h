@@ -4,90 +4,95 @@
 #include <map>
 #include <unordered_set>
 
-#include "rbmq/names.h"
 #include "rbmq/subscription_queue.h"
+#include "rbmq/topic_names.h"
 
 namespace rbmq::internal {
 
-using Taps = std::vector<std::shared_ptr<SubscriptionQueue>>;
+using QueueList = std::vector<std::shared_ptr<SubscriptionQueue>>;
 
 enum class Origin : std::uint8_t { kNative, kRedis };
 
-/// The taps that one sender's messages on one topic go to.
+/// The cached list of queues that one sender's messages on one topic go to.
 struct Route {
-  Taps taps;
-  std::uint64_t generation = 0;  ///< 0 if there is no memory to keep it.
+  QueueList queues;
+  std::uint64_t generation = 0;  ///< 0 if the routing budget has no room to cache it.
   ByteBudget::Charge charge{};
 
-  /// All or nothing: if one tap is full, none gets it, and `waiter` will be woken.
-  [[nodiscard]] bool try_send(const QueuedMessage& letter,
+  /// Pushes to every queue or, if one is full, to none. `waiter` will then be woken.
+  [[nodiscard]] bool try_send(const QueuedMessage& message,
                               const std::shared_ptr<Waiter>& waiter) const {
-    if (!std::ranges::all_of(taps, [&](const auto& tap) { return tap->has_room(letter, waiter); }))
+    if (!std::ranges::all_of(queues,
+                             [&](const auto& queue) { return queue->has_room(message, waiter); }))
       return false;
     std::shared_ptr<SharedMessage> shared;
-    for (const auto& tap : taps) tap->push(letter, shared);
+    for (const auto& queue : queues) queue->push(message, shared);
     waiter->end_turn();
     return true;
   }
 
-  /// After `try_send` has failed. Errors: those of `SubscriptionQueue::check_refusal`.
-  [[nodiscard]] Result<void> check_refusal(const QueuedMessage& letter) const {
-    for (const auto& tap : taps) {
-      if (auto accepted = tap->check_refusal(letter); !accepted) return accepted;
+  /// Checks whether a failed `try_send` is a refusal.
+  /// Errors: see `SubscriptionQueue::check_refusal`.
+  [[nodiscard]] Result<void> check_refusal(const QueuedMessage& message) const {
+    for (const auto& queue : queues) {
+      if (auto accepted = queue->check_refusal(message); !accepted) return accepted;
     }
     return {};
   }
 
-  /// After each use.
+  /// Frees a route that could not be cached. Call it after each use.
   void drop_unless_kept() {
     if (generation == 0) [[unlikely]] {
-      taps = Taps();
+      queues = QueueList();
     }
   }
 };
 
-/// Finds the taps that match a topic. Any thread may use it.
+/// The index of all queues by pattern, which finds those that match a topic. Any thread may use it.
 class Router {
  public:
   explicit Router(const BrokerOptions& options)
-      : ledger(options.queue_budget), budget(options.routing_budget), most_(options.max_topics) {}
+      : accounting(options.queue_budget),
+        budget(options.routing_budget),
+        max_count_(options.max_topics) {}
 
-  /// Errors: kLimit, but never for a bridge, of which a topic has one at most.
-  [[nodiscard]] Result<void> add(const std::shared_ptr<SubscriptionQueue>& tap);
-  /// Errors: kLimit (it is at its limit).
+  /// Adds a queue. Errors: kLimit, but never for a bridge, of which a topic has one at most.
+  [[nodiscard]] Result<void> add(const std::shared_ptr<SubscriptionQueue>& queue);
+  /// Checks that another queue could be added. Errors: kLimit.
   [[nodiscard]] Result<void> check_room() const;
-  /// It gets no more messages, and keeps those that it has.
-  void unlist(const std::shared_ptr<SubscriptionQueue>& tap);
-  /// Also closes it. Returns how many messages it held.
-  std::uint64_t remove(const std::shared_ptr<SubscriptionQueue>& tap);
+  /// Stops routing to a queue, which keeps the messages that it has.
+  void stop_routing(const std::shared_ptr<SubscriptionQueue>& queue);
+  /// Removes and closes a queue. Returns how many messages it held.
+  std::uint64_t remove(const std::shared_ptr<SubscriptionQueue>& queue);
 
-  /// Costs one load unless taps have come or gone. A name that is not a topic's matches nothing.
+  /// Updates a cached route, for one load if no queue has changed. An invalid topic matches
+  /// nothing.
   void refresh(Route& route, std::string_view topic, Origin origin) {
     const std::uint64_t generation = generation_.load(std::memory_order_acquire);
     if (route.generation == generation) return;
     route = {match(topic, origin), generation};
-    if (!route.charge.resize(budget, route.taps.capacity() * sizeof(route.taps[0])))
+    if (!route.charge.resize(budget, route.queues.capacity() * sizeof(route.queues[0])))
       route.generation = 0;
   }
-  [[nodiscard]] Taps match(std::string_view topic, Origin origin) const;
-  [[nodiscard]] Taps all() const;
+  [[nodiscard]] QueueList match(std::string_view topic, Origin origin) const;
+  [[nodiscard]] QueueList all() const;
 
-  QueueLedger ledger;
+  QueueAccounting accounting;
   ByteBudget budget;  ///< `BrokerOptions::routing_budget`.
 
  private:
-  /// A tree of patterns, part by part.
+  /// A node of the trie of patterns, which has one level for each dot-separated part.
   struct Node {
-    Taps taps;
+    QueueList queues;
     std::map<std::string, std::unique_ptr<Node>, std::less<>> children;
 
-    void collect(Parts rest, Taps& found) const;
-    void remove(Parts rest, const std::shared_ptr<SubscriptionQueue>& tap);
+    void collect(NameParts rest, QueueList& found) const;
+    void remove(NameParts rest, const std::shared_ptr<SubscriptionQueue>& queue);
   };
 
   [[nodiscard]] Result<void> check_count() const;
 
-  const std::size_t most_;
+  const std::size_t max_count_;
   std::atomic<std::uint64_t> generation_ = 1;
   mutable std::mutex mutex_;
   Node root_;

@@ -4,14 +4,14 @@
 
 #include "base/scoped.h"
 #include "rbmq/client.h"
-#include "rbmq/names.h"
+#include "rbmq/topic_names.h"
 #include "rocketbufs/rin.h"
 #include "rocketnet/log.h"
 
 namespace rbmq {
 
 using internal::ControlMessage;
-using internal::Verb;
+using internal::Opcode;
 using rocketbufs::bid_t;
 using rocketnet::fail;
 
@@ -25,19 +25,19 @@ class Subscriber::Impl final : public internal::Client {
 
   ~Impl() {
     Lock lock(mutex_);
-    settle_own_callback();
+    acknowledge_current();
     for (const auto& [pattern, subscription] : by_pattern_) subscription->left = true;
-    flush_notes(lock);
+    flush_backlog(lock);
     lock.unlock();
     stop();
   }
 
   Result<void> subscribe(std::string_view pattern, Callback callback,
                          const SubscribeOptions& options) {
-    const internal::QueueRequest asked{std::string(pattern), options};
-    if (auto valid = asked.check(); !valid) return valid;
+    const internal::QueueRequest wanted{std::string(pattern), options};
+    if (auto valid = wanted.check(); !valid) return valid;
     if (!callback) return fail(Errc::kInvalidArgument, "a subscription needs a callback");
-    const auto subscription = std::make_shared<Subscription>(asked, std::move(callback));
+    const auto subscription = std::make_shared<Subscription>(wanted, std::move(callback));
     Lock lock(mutex_);
     if (!by_pattern_.emplace(pattern, subscription).second) {
       return fail(Errc::kExists, "the pattern is already subscribed to; unsubscribe first");
@@ -48,7 +48,8 @@ class Subscriber::Impl final : public internal::Client {
   }
 
   Result<void> unsubscribe(std::string_view pattern) {
-    std::shared_ptr<Subscription> subscription;  // What its callback holds outlives the lock.
+    // Its callback is destroyed after the lock is released.
+    std::shared_ptr<Subscription> subscription;
     Lock lock(mutex_);
     const auto found = by_pattern_.find(pattern);
     if (found == by_pattern_.end())
@@ -67,20 +68,20 @@ class Subscriber::Impl final : public internal::Client {
 
   Result<void> keep_alive() {
     const std::lock_guard lock(mutex_);
-    return tell({Verb::kKeepAlive}).map([this] { connection_->flush(); });
+    return send_control({Opcode::kKeepAlive}).map([this] { connection_->flush(); });
   }
 
   Result<void> drain(Duration timeout) {
     if (runtime_.in_callback())
       return fail(Errc::kDeadlock, "a callback cannot wait for other callbacks of its own runtime");
     const auto deadline = rocketnet::deadline_after(timeout);
-    std::vector<std::shared_ptr<Subscription>> members;  // Their callbacks outlive the lock.
+    std::vector<std::shared_ptr<Subscription>> members;  // They outlive the lock.
     Lock lock(mutex_);
     for (const auto& [pattern, subscription] : by_pattern_) {
       if (subscription->in_group) members.push_back(subscription);
     }
     for (const auto& member : members) leave(lock, member);
-    // A broker that closed in order had sent everything. If it is back, it has had more since.
+    // A broker that closed in order had sent everything, but one that is back has had more since.
     if (!is_lost() && outage()) {
       const bool is_back = connection_.has_value();
       const Error why =
@@ -90,7 +91,7 @@ class Subscriber::Impl final : public internal::Client {
       return why.code() == Errc::kClosed ? Result<void>() : fail(why);
     }
     stop_reconnecting();
-    (void)tell({Verb::kDrain});
+    (void)send_control({Opcode::kDrain});
     auto waited = wait(
         lock, [this] { return is_lost(); }, deadline - rocketnet::Clock::now());
     if (!waited) return waited;
@@ -101,57 +102,58 @@ class Subscriber::Impl final : public internal::Client {
 
  private:
   struct Subscription : PersistentRequest {
-    Subscription(const internal::QueueRequest& asked, Callback handler)
-        : pattern(asked.pattern),
+    Subscription(const internal::QueueRequest& wanted, Callback handler)
+        : pattern(wanted.pattern),
           callback(std::move(handler)),
-          in_group(!asked.options.group.empty()),
-          queued(in_group || asked.options.when_slow != WhenSlow::kBlock ||
+          in_group(!wanted.options.group.empty()),
+          queued(in_group || wanted.options.when_slow != WhenSlow::kBlock ||
                  !internal::is_topic(pattern)),
-          disconnects(asked.options.when_slow == WhenSlow::kDisconnect),
-          acknowledges(in_group && asked.options.auto_acknowledge) {
-      request = queued ? asked.note() : ControlMessage{.verb = Verb::kJoin, .text = pattern};
+          disconnects(wanted.options.when_slow == WhenSlow::kDisconnect),
+          acknowledges(in_group && wanted.options.auto_acknowledge) {
+      request = queued ? wanted.to_message()
+                       : ControlMessage{.opcode = Opcode::kJoinTopic, .text = pattern};
       awaited = true;
     }
 
     const std::string pattern;
     const Callback callback;
     const bool in_group;
-    const bool queued;  ///< Its messages come in envelopes.
+    const bool queued;  ///< Whether its messages come from a queue, in envelopes.
     const bool disconnects;
     const bool acknowledges;
-    std::uint64_t granted_by = 0;  ///< A `broker_id`.
-    std::optional<bid_t> bid;      ///< On this connection.
+    std::uint64_t granted_by = 0;  ///< The `broker_id` of its last grant.
+    std::optional<bid_t> bid;      ///< Its buffer on this connection.
     std::atomic<bool> left = false;
   };
 
   /// The subscription of the last delivery. It outlives a callback that destroys the subscriber.
-  struct Latest {
+  struct LastSubscription {
     bid_t bid = 0;
     std::shared_ptr<Subscription> subscription;
   };
 
   /// The acknowledgement that is due when the callback on this thread returns.
-  struct Debt {
+  struct PendingAck {
     const Impl* owner;
     std::optional<Receipt> receipt;
   };
-  static inline thread_local Debt* debt_ = nullptr;
+  static inline thread_local PendingAck* pending_ack_ = nullptr;
 
   std::shared_ptr<void> attach() override {
     for (const auto& [bid, subscription] : std::exchange(by_bid_, {})) subscription->bid.reset();
-    auto former = std::exchange(owned_in_, std::make_shared<rocketbufs::rIn>(*connection_));
+    auto previous = std::exchange(owned_in_, std::make_shared<rocketbufs::rIn>(*connection_));
     in_ = owned_in_.get();
     in_->set_data_arrived_cb(
-        [this, in = in_, latest = Latest()](bid_t bid, const auto& segment) mutable {
+        [this, in = in_, latest = LastSubscription()](bid_t bid, const auto& segment) mutable {
           on_data(*in, latest, bid, segment);
         });
-    in_->set_control_msg_cb([this](rocketbufs::control_msg note) { on_message(note); });
+    in_->set_control_msg_cb([this](rocketbufs::control_msg message) { on_message(message); });
     in_->set_peer_lost_cb([this](const Error& why) { on_lost(why); });
-    return former;
+    return previous;
   }
 
-  Result<void> send(rocketbufs::control_msg note) override {
-    return in_->send_control_msg(note, rocketbufs::NON_BLOCK);
+  Result<void> send(rocketbufs::control_msg message) override {
+    return in_->send_control_msg(message, rocketbufs::NON_BLOCK);
   }
 
   bool asked_to_be_disconnected() const override {
@@ -164,28 +166,30 @@ class Subscriber::Impl final : public internal::Client {
     return found == by_bid_.end() ? std::nullopt : std::optional(found->second->pattern);
   }
 
-  void on_granted(const std::shared_ptr<PersistentRequest>& standing, const ControlMessage& answer,
-                  Calls& calls) override {
-    const auto subscription = std::static_pointer_cast<Subscription>(standing);
+  void on_granted(const std::shared_ptr<PersistentRequest>& persistent, const ControlMessage& reply,
+                  PendingCallbacks& callbacks) override {
+    const auto subscription = std::static_pointer_cast<Subscription>(persistent);
     const auto subscribed =
         subscription->left
             ? fail(Errc::kNotFound, "the topic was left while it was being subscribed to")
-            : in_->subscribe(answer.bid,
+            : in_->subscribe(reply.bid,
                              subscription->queued ? internal::kQueueRingSize : internal::kRingSize);
     if (!subscribed) {
-      (void)tell({.verb = Verb::kLeave, .bid = answer.bid});
+      (void)send_control({.opcode = Opcode::kLeave, .bid = reply.bid});
       // If the connection has ended, the next one will do.
       if (!connection_->error()) subscription->outcome = subscribed;
       return;
     }
-    subscription->bid = answer.bid;
-    by_bid_[answer.bid] = subscription;
+    subscription->bid = reply.bid;
+    by_bid_[reply.bid] = subscription;
     // A group keeps its messages for as long as its broker lives.
     const bool was_kept = std::exchange(subscription->granted_by, broker_id()) == broker_id() &&
                           subscription->in_group;
-    if (subscription->outcome && !was_kept) calls.push_back(gap_call(subscription, std::nullopt));
-    ask_then({Verb::kSync},
-             [subscription](const ControlMessage&, Calls&) { subscription->outcome.emplace(); });
+    if (subscription->outcome && !was_kept)
+      callbacks.push_back(make_gap_callback(subscription, std::nullopt));
+    call_async({Opcode::kSync}, [subscription](const ControlMessage&, PendingCallbacks&) {
+      subscription->outcome.emplace();
+    });
   }
 
   void leave(Lock& lock, const std::shared_ptr<Subscription>& subscription) {
@@ -198,31 +202,34 @@ class Subscriber::Impl final : public internal::Client {
     (void)in_->unsubscribe(*bid);
     // A message that is being handled is acknowledged first, or another member would get it too.
     const auto connection = connection_;
-    settle_own_callback(*bid);
+    acknowledge_current(*bid);
     sync(lock);
     if (connection_ != connection) return;
-    (void)tell({.verb = Verb::kLeave, .bid = *bid});
-    if (subscription->queued) sync(lock);  // It then holds nobody back.
+    (void)send_control({.opcode = Opcode::kLeave, .bid = *bid});
+    if (subscription->queued) sync(lock);  // After this it blocks no publisher.
   }
 
-  /// With `only`, a message of any other subscription is still the callback's to finish.
-  void settle_own_callback(std::optional<bid_t> only = {}) {
-    if (debt_ == nullptr || debt_->owner != this || !debt_->receipt) return;
-    if (only && debt_->receipt->subscription != *only) return;
-    (void)send_acknowledgement(*std::exchange(debt_->receipt, std::nullopt));
+  /// Acknowledges the message whose callback this thread is in. With `only`, it must be that
+  /// buffer's.
+  void acknowledge_current(std::optional<bid_t> only = {}) {
+    if (pending_ack_ == nullptr || pending_ack_->owner != this || !pending_ack_->receipt) return;
+    if (only && pending_ack_->receipt->subscription != *only) return;
+    (void)send_acknowledgement(*std::exchange(pending_ack_->receipt, std::nullopt));
   }
 
   Result<void> send_acknowledgement(const Receipt& receipt) {
     if (connection_ && connection_->id() == receipt.connection &&
-        tell({.verb = Verb::kAcknowledge, .bid = receipt.subscription, .value = receipt.ticket})) {
+        send_control({.opcode = Opcode::kAcknowledge,
+                      .bid = receipt.subscription,
+                      .value = receipt.ticket})) {
       return {};
     }
     return fail(Errc::kPeerLost,
                 "the message came on a connection that has ended, and may be delivered again");
   }
 
-  std::function<void()> gap_call(const std::shared_ptr<Subscription>& subscription,
-                                 std::optional<std::uint64_t> count) const {
+  std::function<void()> make_gap_callback(const std::shared_ptr<Subscription>& subscription,
+                                          std::optional<std::uint64_t> count) const {
     return [callback = on_gap_, subscription, count] {
       if (callback) return callback({subscription->pattern, count});
       rocketnet::log(
@@ -234,48 +241,51 @@ class Subscriber::Impl final : public internal::Client {
     };
   }
 
-  void on_data(rocketbufs::rIn& in, Latest& latest, bid_t bid,
+  void on_data(rocketbufs::rIn& in, LastSubscription& latest, bid_t bid,
                const rocketbufs::buf_segment& segment) {
     auto& subscription = latest.subscription;
     if (!subscription || latest.bid != bid || subscription->left.load(std::memory_order_relaxed)) {
-      Latest former;  // Outlives the lock.
+      LastSubscription previous;  // It is destroyed after the lock is released.
       const std::lock_guard lock(mutex_);
       const auto found = by_bid_.find(bid);
       const bool wanted = found != by_bid_.end() && !found->second->left;
-      former = std::exchange(latest, {bid, wanted ? found->second : nullptr});
+      previous = std::exchange(latest, {bid, wanted ? found->second : nullptr});
     }
-    // Takes effect when this returns, and comes first in case the callback leaves the topic.
+    // Consuming takes effect on return. It comes first in case the callback unsubscribes.
     (void)in.data_consumed(bid, segment.size());
     if (!subscription) return;
-    if (subscription->queued) return on_letter(in.connection(), latest, segment.bytes());
+    if (subscription->queued) return on_queued_message(in.connection(), latest, segment.bytes());
     subscription->callback({subscription->pattern, segment.bytes()});
   }
 
-  void on_letter(const rocketbufs::Connection& connection, const Latest& latest, Bytes delivery) {
+  void on_queued_message(const rocketbufs::Connection& connection, const LastSubscription& latest,
+                         Bytes delivery) {
     const auto& subscription = latest.subscription;
-    const auto letter = internal::QueuedMessage::parse(delivery);
-    if (!letter)
+    const auto parsed = internal::QueuedMessage::parse(delivery);
+    if (!parsed)
       return connection.close(Error(Errc::kProtocol, "the broker sent a malformed message"));
-    Message message{letter->topic, letter->bytes, {}, letter->envelope.redelivered != 0};
+    Message message{parsed->topic, parsed->bytes, {}, parsed->envelope.redelivered != 0};
     if (subscription->in_group)
-      message.receipt = {connection.id(), latest.bid, letter->envelope.ticket};
-    if (letter->envelope.missed > 0) {
-      const auto call = (std::lock_guard(mutex_), gap_call(subscription, letter->envelope.missed));
-      call();
+      message.receipt = {connection.id(), latest.bid, parsed->envelope.ticket};
+    if (parsed->envelope.missed > 0) {
+      const auto notify =
+          (std::lock_guard(mutex_), make_gap_callback(subscription, parsed->envelope.missed));
+      notify();
       if (subscription->left) return;
     }
-    if (letter->topic.empty()) return;
+    if (parsed->topic.empty()) return;
     if (!subscription->acknowledges) return subscription->callback(message);
-    Debt debt{this, message.receipt};
-    const rocketnet::internal::Scoped owing(debt_, &debt);
+    PendingAck pending_ack{this, message.receipt};
+    const rocketnet::internal::Scoped scope(pending_ack_, &pending_ack);
     subscription->callback(message);
-    if (debt.receipt) (void)acknowledge(*debt.receipt);  // If it is settled, `this` may be gone.
+    // If it was already sent, `this` may be gone.
+    if (pending_ack.receipt) (void)acknowledge(*pending_ack.receipt);
   }
 
   internal::NameMap<std::shared_ptr<Subscription>> by_pattern_;
   std::unordered_map<bid_t, std::shared_ptr<Subscription>> by_bid_;
   GapCallback on_gap_;
-  rocketbufs::rIn* in_ = nullptr;  ///< Also for the callbacks that its destructor waits for.
+  rocketbufs::rIn* in_ = nullptr;  ///< Still valid in the callbacks that its destructor waits for.
   std::shared_ptr<rocketbufs::rIn> owned_in_;  ///< Last, so that its callbacks stop first.
 };
 

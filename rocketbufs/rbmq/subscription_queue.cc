@@ -10,128 +10,130 @@ namespace {
 
 using SizeWord = std::uint32_t;
 
-/// Few enough bytes that every queue can be allowed a copy.
+/// The size up to which every queue may have its own copy of a message.
 constexpr std::size_t kSmallBytes = 4 * rocketbufs::kKiB;
 
 }  // namespace
 
-bool QueueLedger::allows(std::size_t queued, std::size_t limit, std::size_t more) const {
+bool QueueAccounting::allows(std::size_t queued, std::size_t limit, std::size_t more) const {
   constexpr std::size_t kTightBytes = 64 * rocketbufs::kKiB;
   const std::size_t used = used_.load(std::memory_order_relaxed);
   if (queued == 0) return used < budget_bytes_ || more <= kSmallBytes;
   if (used >= budget_bytes_) return false;
-  return queued + more <= (is_ample() ? limit : std::min(limit, kTightBytes));
+  return queued + more <= (is_below_half() ? limit : std::min(limit, kTightBytes));
 }
 
-bool QueueLedger::allows_unattended(std::size_t queued, std::size_t limit, std::size_t more) const {
+bool QueueAccounting::allows_unattended(std::size_t queued, std::size_t limit,
+                                        std::size_t more) const {
   return used_ + more <= budget_bytes_ - budget_bytes_ / 4 && allows(queued, limit, more);
 }
 
-bool QueueLedger::await_refund(const std::shared_ptr<Waiter>& waiter) {
+bool QueueAccounting::await_refund(const std::shared_ptr<Waiter>& waiter) {
   const std::lock_guard lock(mutex_);
-  has_waiters_ = true;  // First, so that a refund either sees this or is seen.
+  has_waiters_ = true;  // This is set first, so that a refund either sees it or is seen.
   if (used_ < budget_bytes_) return false;
   waiters_.add(waiter);
   return true;
 }
 
-void QueueLedger::refund(std::size_t bytes) {
+void QueueAccounting::refund(std::size_t bytes) {
   if ((used_ -= bytes) >= budget_bytes_ || !has_waiters_) return;
   const std::lock_guard lock(mutex_);
   has_waiters_ = false;
   waiters_.start_round();
 }
 
-SharedMessage::SharedMessage(QueueLedger& ledger, const QueuedMessage& letter)
-    : ledger_(ledger),
-      size_(letter.size()),
+SharedMessage::SharedMessage(QueueAccounting& accounting, const QueuedMessage& message)
+    : accounting_(accounting),
+      size_(message.size()),
       bytes_(std::make_unique_for_overwrite<std::byte[]>(size_)) {
-  letter.write(bytes_.get());
-  ledger_.charge(size_);
+  message.write(bytes_.get());
+  accounting_.charge(size_);
 }
 
-bool SubscriptionQueue::has_room(const QueuedMessage& letter,
+bool SubscriptionQueue::has_room(const QueuedMessage& message,
                                  const std::shared_ptr<Waiter>& waiter) {
   if (spec.when_slow != WhenSlow::kBlock) return true;
   const std::lock_guard lock(mutex_);
   if (closed_) return true;
-  if (letter.size() > max_letter_bytes_) return false;
-  if (fits(letter)) return true;
-  if (queued_ == 0 && !unattended_) return !ledger_.await_refund(waiter);
-  if (waiters_.owes_turn(*waiter) && ledger_.is_ample()) return true;
+  if (message.size() > max_message_bytes_) return false;
+  if (fits(message)) return true;
+  if (queued_ == 0 && !unattended_) return !accounting_.await_refund(waiter);
+  if (waiters_.owes_turn(*waiter) && accounting_.is_below_half()) return true;
   waiters_.add(waiter);
   return false;
 }
 
-Result<void> SubscriptionQueue::check_refusal(const QueuedMessage& letter) {
+Result<void> SubscriptionQueue::check_refusal(const QueuedMessage& message) {
   if (spec.when_slow != WhenSlow::kBlock) return {};
   const std::lock_guard lock(mutex_);
   if (closed_) return {};
-  if (letter.size() > max_letter_bytes_) {
+  if (message.size() > max_message_bytes_) {
     return fail(
         Errc::kNoMemory,
         fmt::format("a message of {} cannot be queued for {}; raise queue-budget",
-                    rocketnet::format_size(letter.bytes.size()), rocketnet::quote(spec.pattern)));
+                    rocketnet::format_size(message.bytes.size()), rocketnet::quote(spec.pattern)));
   }
-  if (!refusing_ || fits(letter)) return {};
+  if (!refusing_ || fits(message)) return {};
   has_refused_ = true;
   return fail(Errc::kLimit,
               fmt::format("the group {} on {} is full and has no member at work; start one, delete "
                           "it with rbmq group delete, or raise {}",
                           rocketnet::quote(spec.group), rocketnet::quote(spec.pattern),
-                          ledger_.is_ample() ? "queue-size" : "queue-budget"));
+                          accounting_.is_below_half() ? "queue-size" : "queue-budget"));
 }
 
-void SubscriptionQueue::push(const QueuedMessage& letter, std::shared_ptr<SharedMessage>& shared) {
+void SubscriptionQueue::push(const QueuedMessage& message, std::shared_ptr<SharedMessage>& shared) {
   const std::lock_guard lock(mutex_);
-  if (closed_ || (queued_ == 0 && offer(letter, &shared))) return;
-  if (spec.when_slow == WhenSlow::kDisconnect && !fits(letter)) {
-    ++ledger_.disconnects;
-    on_overflow();  // First, so that nothing takes the queue for drained.
+  if (closed_ || (queued_ == 0 && deliver_with_gap(message, &shared))) return;
+  if (spec.when_slow == WhenSlow::kDisconnect && !fits(message)) {
+    ++accounting_.disconnects;
+    on_overflow();  // This comes first, so that nothing mistakes the cleared queue for drained.
     return clear();
   }
-  while (spec.when_slow == WhenSlow::kDropOldest && !fits(letter)) {
+  while (spec.when_slow == WhenSlow::kDropOldest && !fits(message)) {
     ++missed_;
     ++dropped_;
-    ++ledger_.dropped;
+    ++accounting_.dropped;
     if (queued_ == 0) return report_missed();  // The budget has no room even for the newest.
     pop();
-    limit_slack();
+    shrink_storage();
   }
-  const auto size = static_cast<SizeWord>(letter.size() <= kSmallBytes ? letter.size() : 0);
+  const auto size = static_cast<SizeWord>(message.size() <= kSmallBytes ? message.size() : 0);
   std::byte* const place = rocketnet::internal::put_bytes(bytes_.extend(sizeof size + size),
                                                           rocketnet::internal::encode(size));
   if (size > 0) {
-    letter.write(place);
+    message.write(place);
   } else {
-    if (!shared) shared = std::make_shared<SharedMessage>(ledger_, letter);
+    if (!shared) shared = std::make_shared<SharedMessage>(accounting_, message);
     large_.push(shared);
   }
-  ledger_.charge(sizeof size + size);
-  queued_bytes_ += sizeof size + letter.size();
+  accounting_.charge(sizeof size + size);
+  queued_bytes_ += sizeof size + message.size();
   ++queued_;
 }
 
-bool SubscriptionQueue::offer(QueuedMessage letter, std::shared_ptr<SharedMessage>* shared) {
-  offered_ = shared;
-  letter.envelope.missed = missed_;
-  if (!hand_over(letter)) return false;
+bool SubscriptionQueue::deliver_with_gap(QueuedMessage message,
+                                         std::shared_ptr<SharedMessage>* shared) {
+  shared_copy_ = shared;
+  message.envelope.missed = missed_;
+  if (!try_deliver(message)) return false;
   missed_ = 0;
   return true;
 }
 
-std::shared_ptr<SharedMessage> SubscriptionQueue::share(const QueuedMessage& letter) {
-  if (!*offered_) *offered_ = std::make_shared<SharedMessage>(ledger_, letter);
-  return *offered_;
+std::shared_ptr<SharedMessage> SubscriptionQueue::share(const QueuedMessage& message) {
+  if (!*shared_copy_) *shared_copy_ = std::make_shared<SharedMessage>(accounting_, message);
+  return *shared_copy_;
 }
 
-/// There may be no next message to carry the count.
+/// Reports dropped messages in an empty envelope, since there may be no next message to carry it.
 void SubscriptionQueue::report_missed() {
-  if (missed_ > 0 && !closed_) (void)offer({}, nullptr);
+  if (missed_ > 0 && !closed_) (void)deliver_with_gap({}, nullptr);
 }
 
-/// The ledger counts only the bytes that are queued, so the storage must stay in proportion.
-void SubscriptionQueue::limit_slack() {
+/// Shrinks the storage, which must stay in proportion since only queued bytes are charged.
+void SubscriptionQueue::shrink_storage() {
   if (bytes_.allocated_bytes() > 6 * bytes_.size()) bytes_.shrink();
 }
 
@@ -146,7 +148,7 @@ void SubscriptionQueue::pop() {
   const std::size_t own = sizeof(SizeWord) + (size <= kSmallBytes ? size : 0);
   if (size > kSmallBytes) large_.pop();
   bytes_.consume(own);
-  ledger_.refund(own);
+  accounting_.refund(own);
   queued_bytes_ -= sizeof(SizeWord) + size;
   --queued_;
   ++popped_;
@@ -159,8 +161,8 @@ void SubscriptionQueue::flush() {
 
 void SubscriptionQueue::flush_locked() {
   const std::uint64_t before = queued_;
-  while (queued_ > 0 &&
-         offer(QueuedMessage::parse(front()).value(), large_.empty() ? nullptr : &large_.front())) {
+  while (queued_ > 0 && deliver_with_gap(QueuedMessage::parse(front()).value(),
+                                         large_.empty() ? nullptr : &large_.front())) {
     pop();
   }
   if (queued_ == 0) report_missed();
@@ -168,7 +170,7 @@ void SubscriptionQueue::flush_locked() {
     std::erase_if(tokens_, [this](const auto& token) { return token.first <= popped_; });
   // Waking at the halfway mark lets a sender bring a batch rather than a message.
   if (queued_ == before || queued_bytes_ > spec.limit_bytes / 2) return;
-  limit_slack();
+  shrink_storage();
   waiters_.start_round();
 }
 
@@ -180,7 +182,7 @@ void SubscriptionQueue::hold_until_sent(std::shared_ptr<void> token) {
 
 void SubscriptionQueue::clear() {
   closed_ = true;
-  ledger_.refund(std::exchange(bytes_, {}).size());
+  accounting_.refund(std::exchange(bytes_, {}).size());
   large_ = {};
   queued_ = queued_bytes_ = 0;
   drop_held();

@@ -15,32 +15,31 @@
 
 namespace rbmq::internal {
 
-/// The queue of a lone subscriber that blocks only has to cover the time it takes to wake a sender.
+/// The queue of a lone blocking subscriber, which need only cover the time to wake a sender.
 inline constexpr std::size_t kBlockingQueueBytes = 256 * rocketbufs::kKiB;
 
-/// The memory and the counters that a broker's queues share. Any thread may use it.
+/// The memory budget and the counters that a broker's queues share. Any thread may use it.
 ///
-/// Past half the budget a queue may hold only 64 KiB, and past all of it only one small message. So
-/// subscribers that stand still cannot take everything from those that move.
-class QueueLedger {
+/// Past half the budget a queue may hold only 64 KiB, and past all of it only one small message, so
+/// that stalled subscribers cannot starve the others.
+class QueueAccounting {
  public:
-  explicit QueueLedger(std::size_t budget_bytes)
+  explicit QueueAccounting(std::size_t budget_bytes)
       : spare(budget_bytes / 8), budget_bytes_(budget_bytes) {}
 
   /// Whether a queue that has `queued` of its `limit` may take `more` bytes.
   [[nodiscard]] bool allows(std::size_t queued, std::size_t limit, std::size_t more) const;
-  /// The same for a group with no member. It may stay so for ever, and so leaves a quarter.
+  /// The same for a group with no member. That may last for ever, so a quarter is kept free.
   [[nodiscard]] bool allows_unattended(std::size_t queued, std::size_t limit,
                                        std::size_t more) const;
-  /// Whether less than half is used.
-  [[nodiscard]] bool is_ample() const { return used_ < budget_bytes_ / 2; }
-  [[nodiscard]] bool is_spent() const { return used_ >= budget_bytes_; }
-  /// The largest letter for which there can be a ring to send it from.
-  [[nodiscard]] std::size_t largest_letter() const {
+  [[nodiscard]] bool is_below_half() const { return used_ < budget_bytes_ / 2; }
+  [[nodiscard]] bool is_exhausted() const { return used_ >= budget_bytes_; }
+  /// Returns the size of the largest message for which a sending ring fits in the budget.
+  [[nodiscard]] std::size_t largest_message() const {
     return rocketbufs::largest_delivery_within(budget_bytes_);
   }
-  /// For an empty queue that was refused: wakes `waiter` when the budget has room. If it has by
-  /// now, returns false instead, since a sender cannot be woken before it has paused.
+  /// Arranges to wake `waiter`, whom an empty queue refused, when the budget has room. Returns
+  /// false instead if it has room by now, since a sender cannot be woken before it has paused.
   [[nodiscard]] bool await_refund(const std::shared_ptr<Waiter>& waiter);
   void charge(std::size_t bytes) { used_ += bytes; }
   void refund(std::size_t bytes);
@@ -49,34 +48,34 @@ class QueueLedger {
   std::atomic<std::uint64_t> dropped = 0;
   std::atomic<std::uint64_t> redelivered = 0;
   std::atomic<std::uint64_t> disconnects = 0;
-  ByteBudget spare;  ///< For memory that is kept to be used again.
+  ByteBudget spare;  ///< The limit on buffers that are kept for reuse.
 
  private:
   const std::size_t budget_bytes_;
   std::atomic<std::size_t> used_ = 0;
   std::atomic<bool> has_waiters_ = false;
   std::mutex mutex_;
-  Waiters waiters_;
+  WaitQueue waiters_;
 };
 
-/// One copy of a letter, for all the queues that must keep it. It is charged to the ledger once.
+/// One copy of a message, shared by all the queues that keep it, and charged to the budget once.
 class SharedMessage {
  public:
-  SharedMessage(QueueLedger& ledger, const QueuedMessage& letter);
+  SharedMessage(QueueAccounting& accounting, const QueuedMessage& message);
   SharedMessage(const SharedMessage&) = delete;
   SharedMessage& operator=(const SharedMessage&) = delete;
-  ~SharedMessage() { ledger_.refund(size_); }
+  ~SharedMessage() { accounting_.refund(size_); }
 
   [[nodiscard]] Bytes bytes() const { return {bytes_.get(), size_}; }
 
  private:
-  QueueLedger& ledger_;
+  QueueAccounting& accounting_;
   const std::size_t size_;
   const std::unique_ptr<std::byte[]> bytes_;
 };
 
-/// Takes copies of the messages that match a pattern, and hands them on. What cannot be handed on
-/// at once waits in a bounded queue. Any thread may use it.
+/// A bounded queue of copies of the messages that match a pattern. A message waits here only if it
+/// cannot be delivered at once. Any thread may use it.
 class SubscriptionQueue {
  public:
   enum class Kind : std::uint8_t {
@@ -94,90 +93,93 @@ class SubscriptionQueue {
     std::size_t limit_bytes = kBlockingQueueBytes;
   };
 
-  /// A native subscription that it feeds.
-  struct Reader {
+  /// A native subscription that the queue delivers to.
+  struct Recipient {
     rocketbufs::Connection connection;
     bid_t bid;
   };
 
-  SubscriptionQueue(QueueLedger& ledger, Spec description)
-      : spec(std::move(description)), ledger_(ledger) {}
+  SubscriptionQueue(QueueAccounting& accounting, Spec description)
+      : spec(std::move(description)), accounting_(accounting) {}
   SubscriptionQueue(const SubscriptionQueue&) = delete;
   SubscriptionQueue& operator=(const SubscriptionQueue&) = delete;
   virtual ~SubscriptionQueue() = default;
 
-  /// If not, `waiter` is woken when it is worth asking again. Nothing is reserved, so each sending
-  /// thread can pass the limit by one message. So can each sender that is owed a turn.
-  [[nodiscard]] bool has_room(const QueuedMessage& letter, const std::shared_ptr<Waiter>& waiter);
-  /// After `has_room` has said no: why the sender should be told rather than wait, if it should.
-  /// Errors: kLimit (for now), kNoMemory (for good).
-  [[nodiscard]] Result<void> check_refusal(const QueuedMessage& letter);
-  /// `shared` starts empty, and goes to each tap that gets the letter.
-  void push(const QueuedMessage& letter, std::shared_ptr<SharedMessage>& shared);
-  /// Hands on what it can, after `hand_over` has refused.
+  /// Whether the message fits. If not, `waiter` is woken when it should retry. Nothing is reserved,
+  /// so each sending thread, and each sender that is owed a turn, can pass the limit by one
+  /// message.
+  [[nodiscard]] bool has_room(const QueuedMessage& message, const std::shared_ptr<Waiter>& waiter);
+  /// Checks, after `has_room` has failed, whether the sender should get an error instead of
+  /// waiting. Errors: kLimit (temporary), kNoMemory (permanent).
+  [[nodiscard]] Result<void> check_refusal(const QueuedMessage& message);
+  /// Delivers or queues a message. `shared` starts empty, and is passed to each queue that gets it.
+  void push(const QueuedMessage& message, std::shared_ptr<SharedMessage>& shared);
+  /// Delivers what it can, after `try_deliver` has refused.
   void flush();
-  /// The buffer `bid`, which it sends from, may have room.
+  /// Handles the news that its sending buffer `bid` may have room.
   virtual void on_room(bid_t /*bid*/) { flush(); }
-  /// Keeps `token` until it has handed on all that it holds now.
+  /// Keeps `token` until it has delivered all that it holds now.
   void hold_until_sent(std::shared_ptr<void> token);
-  /// Drops what it holds, takes no more, and calls `hand_over` no more. Returns how many it held.
+  /// Drops what it holds, and accepts and delivers no more. Returns how many messages it held.
   std::uint64_t close();
-  /// The same if it holds nothing, in one step, so that no message can come in between.
+  /// Closes it if it is empty, atomically, so that no message can arrive in between.
   [[nodiscard]] bool close_if_empty();
 
   [[nodiscard]] Broker::Entry entry() const;
-  [[nodiscard]] virtual std::vector<Reader> readers() const { return {}; }
+  [[nodiscard]] virtual std::vector<Recipient> recipients() const { return {}; }
 
   const Spec spec;
   std::atomic<std::size_t> subscribers = 0;
 
  protected:
-  // These have the lock.
+  // These are called with the lock held.
 
-  /// False to keep the letter until `flush`.
-  [[nodiscard]] virtual bool hand_over(const QueuedMessage& letter) = 0;
-  /// The queue is full, under kDisconnect.
+  /// Delivers a message, or returns false to keep it queued until `flush`.
+  [[nodiscard]] virtual bool try_deliver(const QueuedMessage& message) = 0;
+  /// Handles a full queue, under `WhenSlow::kDisconnect`.
   virtual void on_overflow() {}
   /// Adds the messages that the derived class holds.
   virtual void count_held(Broker::Entry& /*entry*/) const {}
   virtual void drop_held() {}
   void flush_locked();
-  /// In `hand_over`: the copy of a large letter that all taps share.
-  [[nodiscard]] std::shared_ptr<SharedMessage> share(const QueuedMessage& letter);
+  /// Returns the shared copy of a large message. Call it only in `try_deliver`.
+  [[nodiscard]] std::shared_ptr<SharedMessage> share(const QueuedMessage& message);
   void wake_waiters() { waiters_.wake(); }
 
-  QueueLedger& ledger_;
+  QueueAccounting& accounting_;
   mutable std::mutex mutex_;
-  /// A tap that must never drop a letter refuses one that it could not send.
-  std::size_t max_letter_bytes_ = SIZE_MAX;
-  bool unattended_ = false;  ///< It has no subscriber.
-  bool refusing_ = false;    ///< When it is full, senders are told so.
+  /// The largest message that it accepts. A queue that never drops refuses what it could not send.
+  std::size_t max_message_bytes_ = SIZE_MAX;
+  bool unattended_ = false;  ///< Whether it is a group with no member.
+  bool refusing_ = false;    ///< Whether senders get an error when it is full.
   bool has_refused_ = false;
 
  private:
-  [[nodiscard]] bool fits(const QueuedMessage& letter) const {
-    return unattended_ ? ledger_.allows_unattended(queued_bytes_, spec.limit_bytes, letter.size())
-                       : ledger_.allows(queued_bytes_, spec.limit_bytes, letter.size());
+  [[nodiscard]] bool fits(const QueuedMessage& message) const {
+    return unattended_
+               ? accounting_.allows_unattended(queued_bytes_, spec.limit_bytes, message.size())
+               : accounting_.allows(queued_bytes_, spec.limit_bytes, message.size());
   }
-  [[nodiscard]] bool offer(QueuedMessage letter, std::shared_ptr<SharedMessage>* shared);
+  [[nodiscard]] bool deliver_with_gap(QueuedMessage message,
+                                      std::shared_ptr<SharedMessage>* shared);
   void report_missed();
-  void limit_slack();
+  void shrink_storage();
   [[nodiscard]] Bytes front();
   void pop();
   void clear();
 
-  /// Each small letter follows its size. A size of 0 stands for the next of `large_`.
+  /// The queued messages, each after its size. A size of 0 stands for the next of `large_`.
   rocketnet::internal::ByteQueue bytes_;
   rocketnet::internal::Queue<std::shared_ptr<SharedMessage>> large_;
   std::size_t queued_bytes_ = 0;
   std::uint64_t queued_ = 0;
-  std::uint64_t missed_ = 0;  ///< Dropped since the last that was handed on.
+  std::uint64_t missed_ = 0;  ///< Dropped since the last delivery.
   std::uint64_t dropped_ = 0;
-  std::shared_ptr<SharedMessage>* offered_ = nullptr;
+  std::shared_ptr<SharedMessage>* shared_copy_ = nullptr;
   std::uint64_t popped_ = 0;
-  /// Each with the value of `popped_` that releases it.
+  /// The tokens of `hold_until_sent`, each with the value of `popped_` that releases it.
   std::vector<std::pair<std::uint64_t, std::shared_ptr<void>>> tokens_;
-  Waiters waiters_;
+  WaitQueue waiters_;
   bool closed_ = false;
 };
 

@@ -11,12 +11,13 @@
 
 namespace rbmq::internal {
 
-class Waiters;
+class WaitQueue;
 
-/// A sender that is held back, and the way to make it try again. Any thread may wake or cancel it.
+/// A sender that is blocked, with the function that makes it retry. Any thread may wake or cancel
+/// it.
 class Waiter {
  public:
-  /// `wake` runs with locks held, so it only arranges for the work to be done.
+  /// `wake` runs with locks held, so it must only schedule the retry.
   explicit Waiter(std::function<void()> wake) : wake_(std::move(wake)) {}
 
   void wake() {
@@ -24,50 +25,51 @@ class Waiter {
     if (wake_) wake_();
   }
 
-  /// Before what `wake` refers to is destroyed.
+  /// Disables `wake`. Call it before what that refers to is destroyed.
   void cancel() {
     const std::lock_guard lock(mutex_);
     wake_ = nullptr;
   }
 
-  /// The sender calls it when a message has gone, so that the next waits for a turn of its own.
-  void end_turn() { places_.clear(); }
+  /// Forgets the turns that it is owed. The sender calls it when a message has gone.
+  void end_turn() { tickets_.clear(); }
 
  private:
-  friend class Waiters;
-  /// A line that has refused the sender's present message, and its round at the time.
-  struct Place {
-    const Waiters* line;
+  friend class WaitQueue;
+  /// A wait queue that has refused the sender's present message, and its round at the time.
+  struct Ticket {
+    const WaitQueue* queue;
     std::uint64_t round;
   };
 
   std::mutex mutex_;
   std::function<void()> wake_;
-  std::vector<Place> places_;  ///< The sender's own.
+  std::vector<Ticket> tickets_;  ///< Only the sender uses it.
 };
 
-/// Those that wait for one thing. Its owner guards it.
+/// The senders that wait for one resource. Its owner's lock guards it.
 ///
-/// Whoever comes first after a wake may take all the room, time after time. So each sender that has
-/// waited through a round is owed one message, and they take turns to be woken first.
-class Waiters {
+/// The first sender to run after a wake could take all the room, every time. So each sender that
+/// has waited through a round is owed one message, and they take turns to be woken first.
+class WaitQueue {
  public:
   void add(const std::shared_ptr<Waiter>& waiter) {
-    // Senders may come and go for as long as a subscriber stands still.
+    // Dead entries are pruned, since senders may come and go while a subscriber is stalled.
     if (std::has_single_bit(all_.size()))
       std::erase_if(all_, [](const auto& one) { return one.expired(); });
     all_.push_back(waiter);
   }
 
-  /// For a sender that has found no room: whether a round has begun since this message first did.
+  /// Whether a refused sender is owed a turn: a round has begun since its message was first
+  /// refused.
   [[nodiscard]] bool owes_turn(Waiter& waiter) const {
-    const auto place = std::ranges::find(waiter.places_, this, &Waiter::Place::line);
-    if (place != waiter.places_.end()) return place->round != round_;
-    waiter.places_.push_back({this, round_});
+    const auto ticket = std::ranges::find(waiter.tickets_, this, &Waiter::Ticket::queue);
+    if (ticket != waiter.tickets_.end()) return ticket->round != round_;
+    waiter.tickets_.push_back({this, round_});
     return false;
   }
 
-  /// Room has been made. The first to be refused is the one that took the last room.
+  /// Wakes all, now that there is room. The first refused took the last room, so it goes last.
   void start_round() {
     ++round_;
     if (!all_.empty()) std::rotate(all_.begin(), all_.begin() + 1, all_.end());

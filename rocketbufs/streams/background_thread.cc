@@ -27,7 +27,7 @@ void BackgroundThread::post(Task task) {
   changed_.notify_one();
 }
 
-bool BackgroundThread::is_swamped() const {
+bool BackgroundThread::is_overloaded() const {
   constexpr std::size_t kMaxTasks = std::size_t{1} << 18;
   const std::lock_guard lock(mutex_);
   return tasks_.size() >= kMaxTasks;

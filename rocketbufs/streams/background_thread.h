@@ -8,7 +8,7 @@
 
 namespace rs::internal {
 
-/// A thread for what may wait and is in no hurry: it runs tasks in order, and ticks between them.
+/// A thread for slow work that may block. It runs tasks in order, and a periodic tick between them.
 /// Any thread may use it. An exception from a task is logged.
 class BackgroundThread {
  public:
@@ -19,14 +19,14 @@ class BackgroundThread {
   BackgroundThread& operator=(const BackgroundThread&) = delete;
   ~BackgroundThread() { stop(); }
 
-  /// `tick` runs four times a second.
+  /// Starts the thread. `tick` runs four times a second.
   void start(Task tick);
   /// Joins the thread. Tasks that have not run never will.
   void stop();
 
   void post(Task task);
-  /// Whether so many tasks wait that a peer who asks for more should be turned away.
-  [[nodiscard]] bool is_swamped() const;
+  /// Whether so many tasks are queued that a peer who causes more should be disconnected.
+  [[nodiscard]] bool is_overloaded() const;
 
  private:
   void run(const Task& tick);

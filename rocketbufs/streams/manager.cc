@@ -59,92 +59,92 @@ struct RsManager::Impl {
   explicit Impl(const RsOptions& options)
       : ring_bytes(options.ring_bytes),
         runtime(checked(options).runtime),
-        supply(runtime, options.listen, agenda),
-        intake(runtime, options, agenda, supply) {
-    agenda.start([this] {
-      supply.tick();
-      intake.tick();
+        sender(runtime, options.listen, background),
+        receiver(runtime, options, background, sender) {
+    background.start([this] {
+      sender.tick();
+      receiver.tick();
     });
   }
 
   const std::size_t ring_bytes;
   const rocketbufs::Runtime runtime;
-  internal::BackgroundThread agenda;
-  internal::StreamSender supply;
-  internal::StreamReceiver intake;
+  internal::BackgroundThread background;
+  internal::StreamSender sender;
+  internal::StreamReceiver receiver;
 };
 
 RsManager::RsManager(const RsOptions& options) : impl_(std::make_unique<Impl>(options)) {}
 RsManager::RsManager(const std::string& config_path) : RsManager(options_in(config_path)) {}
 
-/// Callbacks may call any part, so all of them end before the first part does.
+/// Callbacks may use any part of the manager, so all of them end before any part is destroyed.
 RsManager::~RsManager() {
-  impl_->agenda.stop();
-  impl_->intake.close();
-  impl_->supply.close();
+  impl_->background.stop();
+  impl_->receiver.close();
+  impl_->sender.close();
 }
 
-const std::vector<std::string>& RsManager::addresses() const { return impl_->supply.addresses(); }
+const std::vector<std::string>& RsManager::addresses() const { return impl_->sender.addresses(); }
 
 RsStatus RsManager::status() const {
   RsStatus status;
-  impl_->supply.describe(status);
-  impl_->intake.describe(status);
+  impl_->sender.add_status(status);
+  impl_->receiver.add_status(status);
   return status;
 }
 
 Result<RsId> RsManager::create_stream(std::string_view name, std::size_t ring_bytes) {
-  return impl_->supply.create(name, ring_bytes == 0 ? impl_->ring_bytes : ring_bytes);
+  return impl_->sender.create(name, ring_bytes == 0 ? impl_->ring_bytes : ring_bytes);
 }
 
-Result<void> RsManager::destroy_stream(RsId stream) { return impl_->supply.destroy(stream); }
+Result<void> RsManager::destroy_stream(RsId stream) { return impl_->sender.destroy(stream); }
 
 Result<void> RsManager::set_outbound(std::string_view node, RsId stream) {
-  return impl_->supply.route(node, stream, true);
+  return impl_->sender.route(node, stream, true);
 }
 
 Result<void> RsManager::drop_outbound(std::string_view node, RsId stream) {
-  return impl_->supply.route(node, stream, false);
+  return impl_->sender.route(node, stream, false);
 }
 
 Result<void> RsManager::set_inbound(std::string_view name) {
-  return impl_->intake.wish(name, true);
+  return impl_->receiver.set_wanted(name, true);
 }
 
 Result<void> RsManager::drop_inbound(std::string_view name) {
-  return impl_->intake.wish(name, false);
+  return impl_->receiver.set_wanted(name, false);
 }
 
 Result<RsChunk> RsManager::allocate_chunk(RsId stream, std::size_t size) {
-  return impl_->supply.allocate(stream, size);
+  return impl_->sender.allocate(stream, size);
 }
 
 Result<void> RsManager::disseminate_chunk(const RsChunk& chunk, std::size_t size, void* context) {
-  return impl_->supply.disseminate(chunk, size, context);
+  return impl_->sender.disseminate(chunk, size, context);
 }
 
-void RsManager::abandon_chunk(const RsChunk& chunk) { impl_->supply.abandon(chunk); }
+void RsManager::abandon_chunk(const RsChunk& chunk) { impl_->sender.abandon(chunk); }
 
 void RsManager::outbound_callback(std::function<void(void*)> callback) {
-  impl_->supply.on_sent(std::move(callback));
+  impl_->sender.on_sent(std::move(callback));
 }
 
 void RsManager::inbound_callback(std::function<void(const RsChunk&)> callback) {
-  impl_->intake.on_chunk(std::move(callback));
+  impl_->receiver.on_chunk(std::move(callback));
 }
 
 void RsManager::stream_callback(std::function<void(RsId, const std::string&, bool)> callback) {
-  impl_->intake.on_stream(std::move(callback));
+  impl_->receiver.on_stream(std::move(callback));
 }
 
 Result<void> RsManager::data_consumed(RsId stream, std::size_t size) {
-  return impl_->intake.consume(stream, size);
+  return impl_->receiver.consume(stream, size);
 }
 
-bool RsManager::is_valid(const RsChunk& chunk) const { return impl_->intake.use(chunk, nullptr); }
+bool RsManager::is_valid(const RsChunk& chunk) const { return impl_->receiver.use(chunk, nullptr); }
 
 bool RsManager::use_chunk(const RsChunk& chunk, const std::function<void(Bytes)>& reader) const {
-  return impl_->intake.use(chunk, &reader);
+  return impl_->receiver.use(chunk, &reader);
 }
 
 }  // namespace rs

@@ -14,13 +14,13 @@ constexpr std::chrono::seconds kLastChunksWithin{5};
 }  // namespace
 
 StreamReceiver::StreamReceiver(const rocketbufs::Runtime& runtime, const RsOptions& options,
-                               BackgroundThread& agenda, StreamSender& supply)
-    : agenda_(agenda),
-      supply_(supply),
+                               BackgroundThread& background, StreamSender& sender)
+    : background_(background),
+      sender_(sender),
       budget_(runtime.options().memory_budget),
       tag_(std::string(kTagPrefix) + options.node) {
   if (!options.node.empty()) rocketnet::must(check_name(options.node));
-  for (const std::string& name : options.inbound) rocketnet::must(wish(name, true));
+  for (const std::string& name : options.inbound) rocketnet::must(set_wanted(name, true));
   for (const std::string& address : options.upstream) {
     (void)rocketnet::must(rocketnet::parse_address(address));
   }
@@ -29,22 +29,22 @@ StreamReceiver::StreamReceiver(const rocketbufs::Runtime& runtime, const RsOptio
     upstream.address = address;
     upstream.dialer = std::make_unique<rocketbufs::Dialer>(
         runtime, [this, &upstream](const Result<Connection>& connection) {
-          agenda_.post([this, &upstream, connection] { join(upstream, connection); });
+          background_.post([this, &upstream, connection] { on_connected(upstream, connection); });
         });
-    call(upstream);
+    dial(upstream);
   }
 }
 
 void StreamReceiver::close() {
   on_chunk(nullptr);
   on_stream(nullptr);
-  while (!subscriptions_.empty()) end(SharedSubscription(subscriptions_.begin()->second));
+  while (!subscriptions_.empty()) unsubscribe(SharedSubscription(subscriptions_.begin()->second));
   upstreams_.clear();
 }
 
 // The application's calls
 
-void StreamReceiver::describe(RsStatus& status) const {
+void StreamReceiver::add_status(RsStatus& status) const {
   const std::lock_guard lock(mutex_);
   status.upstream_nodes = connected_;
   status.waiting_streams = waiting_streams_;
@@ -52,30 +52,30 @@ void StreamReceiver::describe(RsStatus& status) const {
     status.received.push_back(subscription->info);
 }
 
-Result<void> StreamReceiver::wish(std::string_view name, bool wanted) {
+Result<void> StreamReceiver::set_wanted(std::string_view name, bool wanted) {
   if (auto valid = check_name(name); !valid) return valid;
-  agenda_.post([this, pattern = std::string(name), wanted] {
-    if (pattern == kAnyName) wishes_.clear();
-    wishes_[pattern] = wanted;
+  background_.post([this, pattern = std::string(name), wanted] {
+    if (pattern == kAnyName) wanted_names_.clear();
+    wanted_names_[pattern] = wanted;
     for (Upstream& upstream : upstreams_) {
       for (const auto& [id, offer] : upstream.offers) {
         if (pattern == kAnyName || pattern == offer.name) upstream.routes.erase(id);
       }
     }
-    review_all();
+    reconcile_all();
   });
   return {};
 }
 
 void StreamReceiver::on_chunk(ChunkCallback callback) {
-  const std::lock_guard lock(calling_);
+  const std::lock_guard lock(callback_mutex_);
   has_reader_ = callback != nullptr;
   on_chunk_ = callback ? std::make_shared<const ChunkCallback>(std::move(callback)) : nullptr;
-  agenda_.post([this] { review_all(); });
+  background_.post([this] { reconcile_all(); });
 }
 
 void StreamReceiver::on_stream(StreamCallback callback) {
-  const std::lock_guard lock(calling_);
+  const std::lock_guard lock(callback_mutex_);
   on_stream_ = callback ? std::make_shared<const StreamCallback>(std::move(callback)) : nullptr;
 }
 
@@ -110,9 +110,9 @@ bool StreamReceiver::use(const RsChunk& chunk, const std::function<void(Bytes)>*
 
 // Arrival
 
-void StreamReceiver::arrive(const Upstream& from, bid_t bid, const rocketbufs::buf_segment* segment,
-                            std::uint64_t missed) {
-  const std::lock_guard calling(calling_);
+void StreamReceiver::on_delivery(const Upstream& from, bid_t bid,
+                                 const rocketbufs::buf_segment* segment, std::uint64_t missed) {
+  const std::lock_guard callback_lock(callback_mutex_);
   std::unique_lock lock(mutex_);
   const auto found = by_buffer_.find({&from, bid});
   if (found == by_buffer_.end()) return;
@@ -122,7 +122,7 @@ void StreamReceiver::arrive(const Upstream& from, bid_t bid, const rocketbufs::b
   subscription.next_sequence += segment != nullptr ? 1 : missed;
   if (subscription.last_sequence) {
     subscription.ends_by = Clock::now() + kLastChunksWithin;
-    agenda_.post([this, id = info.id] { review(id); });
+    background_.post([this, id = info.id] { reconcile(id); });
   }
   if (info.chunks > 0) info.missed += missed;
   if (segment == nullptr) return;
@@ -139,89 +139,91 @@ void StreamReceiver::arrive(const Upstream& from, bid_t bid, const rocketbufs::b
 
 // The nodes upstream
 
-void StreamReceiver::call(Upstream& upstream) {
-  upstream.next_call.reset();
-  upstream.called_at = Clock::now();
+void StreamReceiver::dial(Upstream& upstream) {
+  upstream.next_dial.reset();
+  upstream.dialed_at = Clock::now();
   upstream.dialer->dial(upstream.address, tag_);
 }
 
-/// Backs away from a node that refuses, and from one that answers and then hangs up at once.
-void StreamReceiver::call_later(Upstream& upstream) {
+/// Backs off from a node that refuses, and from one that accepts and then hangs up at once.
+void StreamReceiver::schedule_redial(Upstream& upstream) {
   constexpr Duration kShortestPause = std::chrono::milliseconds(100);
   constexpr Duration kMaxPause = std::chrono::seconds(1);
   const auto now = Clock::now();
-  if (now - upstream.called_at > kMaxPause) upstream.pause = {};
+  if (now - upstream.dialed_at > kMaxPause) upstream.pause = {};
   upstream.pause = std::clamp(2 * upstream.pause, kShortestPause, kMaxPause);
-  upstream.next_call = now + upstream.pause;
+  upstream.next_dial = now + upstream.pause;
 }
 
-void StreamReceiver::join(Upstream& upstream, const Result<Connection>& connection) {
-  const std::string complaint(connection ? "" : connection.error().message());
-  if (std::exchange(upstream.last_complaint, complaint) != complaint && !connection) {
-    log(LogLevel::kWarning, complaint + "; trying again until it answers");
+void StreamReceiver::on_connected(Upstream& upstream, const Result<Connection>& connection) {
+  const std::string error_text(connection ? "" : connection.error().message());
+  if (std::exchange(upstream.last_error, error_text) != error_text && !connection) {
+    log(LogLevel::kWarning, error_text + "; trying again until it answers");
   }
-  if (!connection) return call_later(upstream);
+  if (!connection) return schedule_redial(upstream);
   log(LogLevel::kInfo, "following " + upstream.address);
   upstream.input = std::make_shared<rocketbufs::rIn>(*connection);
   rocketbufs::rIn& input = *upstream.input;
   input.set_data_arrived_cb([this, &upstream](bid_t bid, const rocketbufs::buf_segment& segment) {
-    arrive(upstream, bid, &segment, 0);
+    on_delivery(upstream, bid, &segment, 0);
   });
   input.set_gap_cb([this, &upstream](bid_t bid, std::uint64_t missed) {
-    arrive(upstream, bid, nullptr, missed);
+    on_delivery(upstream, bid, nullptr, missed);
   });
-  input.set_control_msg_cb([this, &upstream, &input](rocketbufs::control_msg note) {
-    if (agenda_.is_swamped() || note.iov_len > sizeof(Note) + kMaxNameBytes) {
-      return input.connection().close(Error(Errc::kLimit, "too many notes, or too long a one"));
+  input.set_control_msg_cb([this, &upstream, &input](rocketbufs::control_msg encoded) {
+    if (background_.is_overloaded() || encoded.iov_len > sizeof(ControlMessage) + kMaxNameBytes) {
+      return input.connection().close(
+          Error(Errc::kLimit, "too many control messages, or too long a one"));
     }
-    agenda_.post([this, &upstream, copy = std::string(note.text())] {
-      if (read_note(upstream, rocketnet::bytes_of(copy))) return;
-      upstream.input->connection().close(Error(Errc::kProtocol, "a malformed note"));
+    background_.post([this, &upstream, copy = std::string(encoded.text())] {
+      if (on_control_message(upstream, rocketnet::bytes_of(copy))) return;
+      upstream.input->connection().close(Error(Errc::kProtocol, "a malformed control message"));
     });
     (void)input.send_control_msg(Bytes());
   });
   input.set_peer_lost_cb([this, &upstream](const Error& why) {
-    agenda_.post([this, &upstream, why] { lose(upstream, why); });
+    background_.post([this, &upstream, why] { on_upstream_lost(upstream, why); });
   });
   const std::lock_guard lock(mutex_);
   ++connected_;
 }
 
-void StreamReceiver::lose(Upstream& upstream, const Error& why) {
+void StreamReceiver::on_upstream_lost(Upstream& upstream, const Error& why) {
   log(LogLevel::kWarning, why.within("lost " + upstream.address).message());
   upstream.offers.clear();
   upstream.routes.clear();
   for (const auto& [id, subscription] : std::map(subscriptions_)) {
-    if (subscription->from == &upstream) end(subscription);
+    if (subscription->from == &upstream) unsubscribe(subscription);
   }
   upstream.input.reset();
   if (const std::lock_guard lock(mutex_); connected_ > 0) --connected_;
-  review_all();
-  call_later(upstream);
+  reconcile_all();
+  schedule_redial(upstream);
 }
 
-bool StreamReceiver::read_note(Upstream& from, Bytes message) {
-  const auto note = take<Note>(message);
-  if (!note || std::max(from.offers.size(), from.routes.size()) > 2 * kMaxStreams) return false;
-  if (note->verb == Verb::kOffer) {
-    const Offer offer{*note, std::string(rocketnet::text_of(message))};
-    if (!check_name(offer.name) || !from.offers.emplace(note->stream, offer).second) return false;
-  } else if (note->verb == Verb::kRouteOn || note->verb == Verb::kRouteOff) {
-    from.routes[note->stream] = note->verb == Verb::kRouteOn;
-  } else if (note->verb == Verb::kWithdraw) {
-    from.offers.erase(note->stream);
-    from.routes.erase(note->stream);
-    starved_.erase(note->stream);
-    const auto subscription = find(note->stream);
-    if (subscription && subscription->from == &from && withdrawn_.insert(note->stream).second) {
+bool StreamReceiver::on_control_message(Upstream& from, Bytes bytes) {
+  const auto message = take<ControlMessage>(bytes);
+  if (!message || std::max(from.offers.size(), from.routes.size()) > 2 * kMaxStreams) return false;
+  if (message->opcode == Opcode::kOffer) {
+    const StreamOffer offer{*message, std::string(rocketnet::text_of(bytes))};
+    if (!check_name(offer.name) || !from.offers.emplace(message->stream, offer).second)
+      return false;
+  } else if (message->opcode == Opcode::kRouteOn || message->opcode == Opcode::kRouteOff) {
+    from.routes[message->stream] = message->opcode == Opcode::kRouteOn;
+  } else if (message->opcode == Opcode::kWithdraw) {
+    from.offers.erase(message->stream);
+    from.routes.erase(message->stream);
+    awaiting_memory_.erase(message->stream);
+    const auto subscription = find(message->stream);
+    if (subscription && subscription->from == &from && withdrawn_.insert(message->stream).second) {
       const std::lock_guard lock(mutex_);
-      subscription->last_sequence = note->amount;
+      subscription->last_sequence = message->amount;
       subscription->ends_by = Clock::now() + kLastChunksWithin;
     }
   } else {
     return false;
   }
-  review(note->stream);
+  reconcile(message->stream);
   return true;
 }
 
@@ -229,31 +231,31 @@ bool StreamReceiver::read_note(Upstream& from, Bytes message) {
 
 void StreamReceiver::tick() {
   for (Upstream& upstream : upstreams_) {
-    if (upstream.next_call && Clock::now() >= *upstream.next_call) call(upstream);
+    if (upstream.next_dial && Clock::now() >= *upstream.next_dial) dial(upstream);
   }
-  for (const RsId stream : std::set(withdrawn_)) review(stream);
-  for (const RsId stream : std::set(starved_)) review(stream);
-  waiting_streams_ = starved_.size();
+  for (const RsId stream : std::set(withdrawn_)) reconcile(stream);
+  for (const RsId stream : std::set(awaiting_memory_)) reconcile(stream);
+  waiting_streams_ = awaiting_memory_.size();
 }
 
-void StreamReceiver::review_all() {
+void StreamReceiver::reconcile_all() {
   for (const Upstream& upstream : upstreams_) {
-    for (const auto& [id, offer] : upstream.offers) review(id);
+    for (const auto& [id, offer] : upstream.offers) reconcile(id);
   }
 }
 
-bool StreamReceiver::is_wanted(const Upstream& from, const Offer& offer) const {
-  if (!has_reader_ && supply_.addresses().empty()) return false;
-  if (const auto route = from.routes.find(offer.note.stream); route != from.routes.end()) {
+bool StreamReceiver::is_wanted(const Upstream& from, const StreamOffer& offer) const {
+  if (!has_reader_ && sender_.addresses().empty()) return false;
+  if (const auto route = from.routes.find(offer.message.stream); route != from.routes.end()) {
     return route->second;
   }
-  auto found = wishes_.find(offer.name);
-  if (found == wishes_.end()) found = wishes_.find(kAnyName);
-  return found != wishes_.end() && found->second;
+  auto found = wanted_names_.find(offer.name);
+  if (found == wanted_names_.end()) found = wanted_names_.find(kAnyName);
+  return found != wanted_names_.end() && found->second;
 }
 
-/// Brings the subscription into line with the offers and routes. Of several offers it takes one.
-void StreamReceiver::review(RsId stream) {
+/// Subscribes or unsubscribes to match the offers and routes. Of several offers it takes one.
+void StreamReceiver::reconcile(RsId stream) {
   if (const auto subscription = find(stream)) {
     const auto is_over = [&] {
       const Upstream& from = *subscription->from;
@@ -263,57 +265,57 @@ void StreamReceiver::review(RsId stream) {
              Clock::now() >= subscription->ends_by;
     };
     if (!is_over()) return;
-    end(subscription);
+    unsubscribe(subscription);
   }
   for (Upstream& upstream : upstreams_) {
     const auto offer = upstream.offers.find(stream);
     if (offer != upstream.offers.end() && is_wanted(upstream, offer->second) &&
-        !supply_.has_created(stream)) {
-      return begin(upstream, offer->second);
+        !sender_.has_created(stream)) {
+      return subscribe(upstream, offer->second);
     }
   }
-  starved_.erase(stream);
+  awaiting_memory_.erase(stream);
 }
 
-void StreamReceiver::begin(Upstream& from, const Offer& offer) {
-  const Note& note = offer.note;
-  if (note.amount > budget_ - ring_bytes_) {
-    if (!starved_.insert(note.stream).second) return;
-    waiting_streams_ = starved_.size();
+void StreamReceiver::subscribe(Upstream& from, const StreamOffer& offer) {
+  const ControlMessage& message = offer.message;
+  if (message.amount > budget_ - ring_bytes_) {
+    if (!awaiting_memory_.insert(message.stream).second) return;
+    waiting_streams_ = awaiting_memory_.size();
     return log(LogLevel::kWarning,
                fmt::format("stream {} waits for {} of memory; raise memory-budget",
-                           quote(offer.name), format_size(note.amount)));
+                           quote(offer.name), format_size(message.amount)));
   }
-  starved_.erase(note.stream);
+  awaiting_memory_.erase(message.stream);
   const auto subscription = std::make_shared<Subscription>();
   subscription->from = &from;
   subscription->input = from.input;
-  subscription->bid = note.bid;
+  subscription->bid = message.bid;
   subscription->number = ++last_number_;
-  subscription->info = {note.stream, offer.name, note.amount};
+  subscription->info = {message.stream, offer.name, message.amount};
   {
     const std::lock_guard lock(mutex_);
-    if (!by_buffer_.emplace(std::pair(&from, note.bid), subscription.get()).second) {
+    if (!by_buffer_.emplace(std::pair(&from, message.bid), subscription.get()).second) {
       return from.input->connection().close(Error(Errc::kProtocol, "two streams share a buffer"));
     }
-    subscriptions_.emplace(note.stream, subscription);
+    subscriptions_.emplace(message.stream, subscription);
   }
-  ring_bytes_ += note.amount;
-  announce(subscription->info, true);
-  if (const auto asked = from.input->subscribe(note.bid, note.amount); !asked) {
+  ring_bytes_ += message.amount;
+  run_stream_callback(subscription->info, true);
+  if (const auto asked = from.input->subscribe(message.bid, message.amount); !asked) {
     return from.input->connection().close(asked.error());
   }
-  supply_.relay(offer, *from.input);
+  sender_.relay(offer, *from.input);
 }
 
-void StreamReceiver::end(const SharedSubscription& subscription) {
+void StreamReceiver::unsubscribe(const SharedSubscription& subscription) {
   const RsId stream = subscription->info.id;
   {
-    const std::lock_guard calling(calling_);  // A callback may be reading the ring.
+    const std::lock_guard callback_lock(callback_mutex_);  // A callback may be reading the ring.
     const std::lock_guard lock(mutex_);
     by_buffer_.erase({subscription->from, subscription->bid});
   }
-  announce(subscription->info, false);
+  run_stream_callback(subscription->info, false);
   {
     const std::lock_guard lock(mutex_);
     subscriptions_.erase(stream);
@@ -323,13 +325,13 @@ void StreamReceiver::end(const SharedSubscription& subscription) {
     subscription->is_mapped = false;
   }
   (void)std::exchange(subscription->input, nullptr)->unsubscribe(subscription->bid);
-  supply_.end_relay(stream, subscription->next_sequence);
+  sender_.end_relay(stream, subscription->next_sequence);
   ring_bytes_ -= subscription->info.ring_bytes;
   withdrawn_.erase(stream);
 }
 
-void StreamReceiver::announce(const RsStreamInfo& info, bool began) {
-  const std::lock_guard calling(calling_);
+void StreamReceiver::run_stream_callback(const RsStreamInfo& info, bool began) {
+  const std::lock_guard callback_lock(callback_mutex_);
   try {
     if (const auto callback = on_stream_) (*callback)(info.id, info.name, began);
   } catch (const std::exception& thrown) {

@@ -7,10 +7,10 @@
 namespace rs::internal {
 namespace {
 
-/// Fewer than fill RocketBufs' window for control messages, so that sending one never waits.
-constexpr std::size_t kMaxUnanswered = 3 * kMaxStreams;
-/// A node that has stopped holds on to the rings of ended streams, so it is dropped in the end.
-constexpr std::chrono::seconds kAnswerWithin{30};
+/// The limit on unacknowledged messages. They fit in the control window, so sending never waits.
+constexpr std::size_t kMaxUnacknowledged = 3 * kMaxStreams;
+/// The time after which a silent node is dropped, since it pins the rings of ended streams.
+constexpr std::chrono::seconds kAckTimeout{30};
 
 constexpr rocketnet::Literal kNoSuchStream =
     "there is no such stream here; call create_stream first";
@@ -23,41 +23,42 @@ RsId fresh_id() {
 }  // namespace
 
 StreamSender::StreamSender(const rocketbufs::Runtime& runtime,
-                           const std::vector<std::string>& listen, BackgroundThread& agenda)
-    : agenda_(agenda), budget_(runtime.options().memory_budget), out_(runtime) {
+                           const std::vector<std::string>& listen, BackgroundThread& background)
+    : background_(background), budget_(runtime.options().memory_budget), out_(runtime) {
   out_.set_control_msg_cb([this](Connection& from, rocketbufs::control_msg) {
-    if (agenda_.is_swamped()) return from.close(Error(Errc::kLimit, "too many notes at once"));
-    agenda_.post([this, id = from.id()] {
-      const auto found = followers_.find(id);
-      if (found == followers_.end() || found->second.unanswered == 0) return;
-      --found->second.unanswered;
+    if (background_.is_overloaded())
+      return from.close(Error(Errc::kLimit, "too many control messages at once"));
+    background_.post([this, id = from.id()] {
+      const auto found = downstreams_.find(id);
+      if (found == downstreams_.end() || found->second.unacknowledged == 0) return;
+      --found->second.unacknowledged;
       found->second.waiting_since = Clock::now();
     });
   });
   out_.set_peer_lost_cb([this](Connection& lost, const Error& why) {
     log(LogLevel::kInfo, fmt::format("node {} has left: {}", lost.peer(), why.message()));
-    agenda_.post([this, id = lost.id()] {
-      followers_.erase(id);
+    background_.post([this, id = lost.id()] {
+      downstreams_.erase(id);
       const std::lock_guard lock(mutex_);
-      follower_count_ = followers_.size();
+      downstream_count_ = downstreams_.size();
     });
   });
   for (const std::string& address : listen) {
     auto& listener = listeners_.emplace_back(address, runtime);
     addresses_.push_back(listener.address());
     listener.set_conn_cb(
-        [this](Connection& caller) { agenda_.post([=, this] { admit(caller); }); });
+        [this](Connection& caller) { background_.post([=, this] { accept_downstream(caller); }); });
   }
 }
 
 void StreamSender::close() {
-  const std::lock_guard lock(calling_);
+  const std::lock_guard lock(callback_mutex_);
   is_closed_ = true;
 }
 
-void StreamSender::describe(RsStatus& status) const {
+void StreamSender::add_status(RsStatus& status) const {
   const std::lock_guard lock(mutex_);
-  status.downstream_nodes = follower_count_;
+  status.downstream_nodes = downstream_count_;
   for (const auto& [id, stream] : streams_) {
     if (!stream.is_relayed) status.created.push_back(stream.info);
   }
@@ -71,7 +72,7 @@ bool StreamSender::has_created(RsId stream) const {
 
 // Streams
 
-Result<bid_t> StreamSender::enter(RsStreamInfo info, bool is_relayed) {
+Result<bid_t> StreamSender::add_stream(RsStreamInfo info, bool is_relayed) {
   const std::lock_guard lock(mutex_);
   if (streams_.size() >= kMaxStreams) {
     return fail(Errc::kLimit, "a node offers at most 4,096 streams; spread them over more nodes");
@@ -99,7 +100,7 @@ std::optional<StreamSender::Stream> StreamSender::remove(RsId stream, bool is_re
 Result<RsId> StreamSender::create(std::string_view name, std::size_t ring_bytes) {
   if (auto valid = check_name(name); !valid) return fail(valid.error());
   const RsId id = fresh_id();
-  const auto bid = enter({id, std::string(name), ring_bytes}, false);
+  const auto bid = add_stream({id, std::string(name), ring_bytes}, false);
   if (!bid) return fail(bid.error());
   const auto made = out_.create_buffer(
       *bid, ring_bytes, {.overwrite = true, .keep_for_first_subscriber = false, .replay = true});
@@ -107,31 +108,32 @@ Result<RsId> StreamSender::create(std::string_view name, std::size_t ring_bytes)
     remove(id, false);
     return fail(made.error());
   }
-  const Offer offer{{.bid = *bid, .stream = id, .amount = ring_bytes}, std::string(name)};
-  agenda_.post([this, offer] { list(offer); });
+  const StreamOffer offer{{.bid = *bid, .stream = id, .amount = ring_bytes}, std::string(name)};
+  background_.post([this, offer] { offer_stream(offer); });
   return id;
 }
 
 Result<void> StreamSender::destroy(RsId stream) {
   const auto removed = remove(stream, false);
   if (!removed) return fail(Errc::kNotFound, kNoSuchStream);
-  agenda_.post([this, stream, chunks = removed->info.chunks] { unlist(stream, chunks); });
+  background_.post(
+      [this, stream, chunks = removed->info.chunks] { withdraw_stream(stream, chunks); });
   return out_.destroy_buffer(removed->bid);
 }
 
-void StreamSender::relay(Offer offer, rocketbufs::rIn& input) {
-  Note& note = offer.note;
-  if (listeners_.empty() || ++note.hops > kMaxHops) return;
-  const auto spliced = enter({note.stream, offer.name}, true).and_then([&](bid_t bid) {
-    return out_.splice(input, std::exchange(note.bid, bid),
+void StreamSender::relay(StreamOffer offer, rocketbufs::rIn& input) {
+  ControlMessage& message = offer.message;
+  if (listeners_.empty() || ++message.hops > kMaxHops) return;
+  const auto spliced = add_stream({message.stream, offer.name}, true).and_then([&](bid_t bid) {
+    return out_.splice(input, std::exchange(message.bid, bid),
                        {.as = bid, .keep_for_first_subscriber = false, .replay = true});
   });
-  if (spliced) return list(offer);
+  if (spliced) return offer_stream(offer);
   log(LogLevel::kWarning, spliced.error().within("cannot relay " + quote(offer.name)).message());
 }
 
 void StreamSender::end_relay(RsId stream, std::uint64_t chunks) {
-  if (remove(stream, true)) unlist(stream, chunks);
+  if (remove(stream, true)) withdraw_stream(stream, chunks);
 }
 
 Result<void> StreamSender::route(std::string_view node, RsId stream, bool on) {
@@ -139,12 +141,12 @@ Result<void> StreamSender::route(std::string_view node, RsId stream, bool on) {
   if (const std::lock_guard lock(mutex_); !streams_.contains(stream)) {
     return fail(Errc::kNotFound, kNoSuchStream);
   }
-  agenda_.post([this, name = std::string(node), stream, on] {
-    const auto listing = listings_.find(stream);
-    if (listing == listings_.end()) return;
-    listing->second.routes[name] = on;
-    for (auto& [id, follower] : followers_) {
-      if (follower.node == name) tell_route(follower, listing->second);
+  background_.post([this, name = std::string(node), stream, on] {
+    const auto offered = offered_streams_.find(stream);
+    if (offered == offered_streams_.end()) return;
+    offered->second.routes[name] = on;
+    for (auto& [id, downstream] : downstreams_) {
+      if (downstream.node == name) send_route(downstream, offered->second);
     }
   });
   return {};
@@ -181,14 +183,14 @@ void StreamSender::abandon(const RsChunk& chunk) {
 void StreamSender::on_sent(std::function<void(void*)> callback) {
   if (!callback) return out_.set_data_delivered_cb(nullptr);
   out_.set_data_delivered_cb([this, callback = std::move(callback)](void* context) {
-    const std::lock_guard lock(calling_);
+    const std::lock_guard lock(callback_mutex_);
     if (!is_closed_) callback(context);
   });
 }
 
 // The nodes downstream
 
-void StreamSender::admit(const Connection& connection) {
+void StreamSender::accept_downstream(const Connection& connection) {
   if (!connection.tag().starts_with(kTagPrefix)) {
     return connection.close(Error(
         Errc::kProtocol,
@@ -196,50 +198,51 @@ void StreamSender::admit(const Connection& connection) {
   }
   if (!out_.add_conn(connection)) return;
   log(LogLevel::kInfo, fmt::format("node {} has joined", connection.peer()));
-  Follower joined{connection, connection.tag().substr(kTagPrefix.size())};
-  Follower& follower = followers_.emplace(connection.id(), std::move(joined)).first->second;
-  for (const auto& [id, listing] : listings_) {
-    tell_route(follower, listing);  // First, so that a stream that is dropped never starts.
-    tell(follower, listing.offer.note, listing.offer.name);
+  Downstream joined{connection, connection.tag().substr(kTagPrefix.size())};
+  Downstream& downstream = downstreams_.emplace(connection.id(), std::move(joined)).first->second;
+  for (const auto& [id, offered] : offered_streams_) {
+    send_route(downstream, offered);  // This goes first, so that a dropped stream never starts.
+    send_control(downstream, offered.offer.message, offered.offer.name);
   }
   const std::lock_guard lock(mutex_);
-  follower_count_ = followers_.size();
+  downstream_count_ = downstreams_.size();
 }
 
-void StreamSender::list(const Offer& offer) {
-  listings_[offer.note.stream].offer = offer;
-  for (auto& [id, follower] : followers_) tell(follower, offer.note, offer.name);
+void StreamSender::offer_stream(const StreamOffer& offer) {
+  offered_streams_[offer.message.stream].offer = offer;
+  for (auto& [id, downstream] : downstreams_) send_control(downstream, offer.message, offer.name);
 }
 
-void StreamSender::unlist(RsId stream, std::uint64_t chunks) {
-  if (listings_.erase(stream) == 0) return;
-  for (auto& [id, follower] : followers_) {
-    tell(follower, {.verb = Verb::kWithdraw, .stream = stream, .amount = chunks});
+void StreamSender::withdraw_stream(RsId stream, std::uint64_t chunks) {
+  if (offered_streams_.erase(stream) == 0) return;
+  for (auto& [id, downstream] : downstreams_) {
+    send_control(downstream, {.opcode = Opcode::kWithdraw, .stream = stream, .amount = chunks});
   }
 }
 
-void StreamSender::tell_route(Follower& follower, const Listing& listing) {
-  const auto route = listing.routes.find(follower.node);
-  if (route == listing.routes.end()) return;
-  tell(follower, {.verb = route->second ? Verb::kRouteOn : Verb::kRouteOff,
-                  .stream = listing.offer.note.stream});
+void StreamSender::send_route(Downstream& downstream, const OfferedStream& offered) {
+  const auto route = offered.routes.find(downstream.node);
+  if (route == offered.routes.end()) return;
+  send_control(downstream, {.opcode = route->second ? Opcode::kRouteOn : Opcode::kRouteOff,
+                            .stream = offered.offer.message.stream});
 }
 
-void StreamSender::tell(Follower& follower, const Note& note, std::string_view name) {
-  if (follower.unanswered >= kMaxUnanswered) {
-    return follower.connection.close(
-        Error(Errc::kLimit, "the node has left too many notes unread"));
+void StreamSender::send_control(Downstream& downstream, const ControlMessage& message,
+                                std::string_view name) {
+  if (downstream.unacknowledged >= kMaxUnacknowledged) {
+    return downstream.connection.close(
+        Error(Errc::kLimit, "the node has left too many control messages unread"));
   }
-  if (follower.unanswered++ == 0) follower.waiting_since = Clock::now();
-  // It fails only if the connection has ended, which the callback for that hears of.
-  (void)out_.send_control_msg(follower.connection,
-                              std::string(rocketnet::text_of(encode(note))).append(name));
+  if (downstream.unacknowledged++ == 0) downstream.waiting_since = Clock::now();
+  // Sending fails only if the connection has ended, which the peer-lost callback handles.
+  (void)out_.send_control_msg(downstream.connection,
+                              std::string(rocketnet::text_of(encode(message))).append(name));
 }
 
 void StreamSender::tick() {
-  for (const auto& [id, follower] : followers_) {
-    if (follower.unanswered > 0 && Clock::now() - follower.waiting_since > kAnswerWithin) {
-      follower.connection.close(Error(Errc::kTimeout, "the node has answered nothing for 30 s"));
+  for (const auto& [id, downstream] : downstreams_) {
+    if (downstream.unacknowledged > 0 && Clock::now() - downstream.waiting_since > kAckTimeout) {
+      downstream.connection.close(Error(Errc::kTimeout, "the node has answered nothing for 30 s"));
     }
   }
 }

@@ -12,7 +12,7 @@ rocket_fuzzer(link)
 rocket_fuzzer(resp rocket_internal)
 
 rocket_fuzzer(hls)
-foreach(parser index m3u8 master names playlist playlist_writer uri)
+foreach(parser m3u8 master_playlist paths playlist playlist_writer stream_index uri)
   target_sources(hls_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs/streams/hls/${parser}.cc)
 endforeach()
 target_include_directories(hls_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)

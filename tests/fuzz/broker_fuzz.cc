@@ -1,4 +1,4 @@
-// Plays four clients of an RBMQ broker, in RocketBufs' messages and RBMQ's notes, sensible or not.
+// Plays four clients of an RBMQ broker, in RocketBufs' messages and RBMQ's own, sensible or not.
 // The broker must not crash, and must hold nothing once they have gone.
 
 #include <unistd.h>
@@ -27,34 +27,37 @@ std::string plausible(std::uint8_t kind, std::uint8_t a, std::uint8_t b, bool pu
                       std::uint32_t key) {
   static constexpr std::array kNames{"a", "a.b", "a.*", ">", "a g", "> g 1", "a.b h", ""};
   const bid_t bid = a % 4 + (a >= 128 ? 1U << 31 : 0);
-  const auto said = [&](Say say, const std::string& body = "") {
-    return text_of_struct(Header{say, bid}) + body;
+  const auto encoded = [&](MessageType type, const std::string& body = "") {
+    return text_of_struct(MessageHeader{type, bid}) + body;
   };
   switch (kind % 8) {
     case 0:
-      return publishes ? said(Say::kWant, text_of_struct(WantBody{b * 64U, 0, 0}))
-                       : said(Say::kSubscribe);
+      return publishes
+                 ? encoded(MessageType::kRingRequest, text_of_struct(RingRequest{b * 64U, 0, 0}))
+                 : encoded(MessageType::kSubscribe);
     case 1:
-      return publishes ? said(Say::kDeliveries, text_of_struct(std::uint32_t{b}))
-                       : said(Say::kRing, text_of_struct(RingBody{0, 4096, key, key, b % 2U}));
+      return publishes ? encoded(MessageType::kDeliveries, text_of_struct(std::uint32_t{b}))
+                       : encoded(MessageType::kRingGrant,
+                                 text_of_struct(RingGrant{0, 4096, key, key, b % 2U}));
     case 2:
-      return publishes ? said(Say::kAsk, text_of_struct(std::uint64_t{b}))
-                       : said(b % 2 == 0 ? Say::kCredit : Say::kUnsubscribe,
-                              text_of_struct(StreamPosition{b / 64U, b}));
+      return publishes ? encoded(MessageType::kCreditRequest, text_of_struct(std::uint64_t{b}))
+                       : encoded(b % 2 == 0 ? MessageType::kCredit : MessageType::kUnsubscribe,
+                                 text_of_struct(StreamPosition{b / 64U, b}));
     default:
-      const auto verb = static_cast<Verb>(kind / 8 % 24);
+      const auto opcode = static_cast<Opcode>(kind / 8 % 24);
       const std::uint32_t value =
-          verb == Verb::kAcknowledge ? rbmq::kMaxPrefetch + b % 4 : b / 8 % 4;
-      return said(publishes ? Say::kControlToIn : Say::kControlToOut,
-                  to_bytes({verb, b, bid, value, kNames.at(b % 8)}));
+          opcode == Opcode::kAcknowledge ? rbmq::kMaxPrefetch + b % 4 : b / 8 % 4;
+      return encoded(publishes ? MessageType::kControlToIn : MessageType::kControlToOut,
+                     to_bytes({opcode, b, bid, value, kNames.at(b % 8)}));
   }
 }
 
 /// What clients make of the broker's words.
 void read_as_client(rocketnet::Bytes input) {
-  if (const auto letter = QueuedMessage::parse(input)) ROCKET_CHECK(letter->size() == input.size());
+  if (const auto queued = QueuedMessage::parse(input)) ROCKET_CHECK(queued->size() == input.size());
   rbmq::Broker::Report report;
-  if (const auto note = parse_note(input)) (void)add_to_report(report, *note), (void)note->error();
+  if (const auto control = parse_control_message(input))
+    (void)add_to_report(report, *control), (void)control->error();
 }
 
 }  // namespace
@@ -75,7 +78,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const auto turn = [&] { return worker.poll() + runtime.poll(); };
   static const auto ring = must(rocketnet::Region::create(4096));
 
-  const std::array tags{kPublisherTag, kSubscriberTag, kSubscriberTag, kObserverTag};
+  const std::array tags{kPublisherTag, kSubscriberTag, kSubscriberTag, kAdminTag};
   std::array<rocketnet::Connection, 4> clients;
   std::array<std::uint32_t, 4> keys{};
   const auto send = [&](std::size_t who, const std::string& message) {
@@ -89,15 +92,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                      [&](auto made) { clients.at(who) = must(std::move(made)); });
       while (!clients.at(who)) turn();
       keys.at(who) = must(clients.at(who).expose(ring, rocketnet::Access::kWrite)).key;
-      send(who, text_of_struct(Header{Say::kHello, 0}) + text_of_struct(HelloBody{}));
+      send(who,
+           text_of_struct(MessageHeader{MessageType::kHello, 0}) + text_of_struct(HelloBody{}));
     }
     if (choice >= 248) {
       clients.at(who) = {};
     } else if (choice >= 224) {
       const auto body = input.first(std::min<std::size_t>(b, input.size()));
       input = input.subspan(body.size());
-      send(who,
-           text_of_struct(Header{static_cast<Say>(kind % 16), a}).append(rocketnet::text_of(body)));
+      send(who, text_of_struct(MessageHeader{static_cast<MessageType>(kind % 16), a})
+                    .append(rocketnet::text_of(body)));
     } else {
       send(who, plausible(kind, a, b, who == 0, keys.at(who)));
     }

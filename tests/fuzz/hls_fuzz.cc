@@ -1,11 +1,11 @@
 // What an encoder, a node or a player sends is either refused or understood, and a playlist that
 // has been rewritten once is rewritten to itself.
 
-#include "../../rocketbufs/streams/hls/index.h"
-#include "../../rocketbufs/streams/hls/master.h"
-#include "../../rocketbufs/streams/hls/names.h"
+#include "../../rocketbufs/streams/hls/master_playlist.h"
+#include "../../rocketbufs/streams/hls/paths.h"
 #include "../../rocketbufs/streams/hls/playlist.h"
 #include "../../rocketbufs/streams/hls/range.h"
+#include "../../rocketbufs/streams/hls/stream_index.h"
 #include "../../rocketbufs/streams/hls/uri.h"
 #include "base/check.h"
 
@@ -14,9 +14,9 @@ namespace {
 using namespace rs::internal;
 
 std::string written(const Playlist& playlist) {
-  std::vector<const Entry*> entries;
+  std::vector<const PlaylistEntry*> entries;
   entries.reserve(playlist.entries.size());
-  for (const Entry& entry : playlist.entries) entries.push_back(&entry);
+  for (const PlaylistEntry& entry : playlist.entries) entries.push_back(&entry);
   return write_playlist(playlist.header, entries);
 }
 
@@ -42,7 +42,7 @@ void check_names(const std::string& text) {
                  percent_encode(percent_decode(path->stream)) == path->stream);
   }
   const PlaylistLocation location{"cam", "a/index.m3u8", "ingest", "8081"};
-  const Reference reference = resolve(location, text);
+  const ResolvedUri reference = resolve(location, text);
   ROCKET_CHECK(host_of(reference.public_uri) != "ingest");
   for (const std::string& file : reference.files) {
     if (!reference.is_inside) break;
@@ -57,7 +57,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string text(reinterpret_cast<const char*>(data), size);
   check_playlists("#EXTM3U\n" + text);
   check_names(text);
-  if (const auto index = Index::parse(text)) {
+  if (const auto index = StreamIndex::parse(text)) {
     for (const IndexedFile& file : index->files())
       ROCKET_CHECK(index->find(file.serial) != nullptr);
   }

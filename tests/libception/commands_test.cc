@@ -5,8 +5,8 @@
 #include <csignal>
 #include <filesystem>
 
-#include "libception/rig.h"
 #include "common/protocol.h"
+#include "libception/rig.h"
 #include "support/http.h"
 
 namespace libception::test {
@@ -153,7 +153,7 @@ TEST_F(CommandTest, AloneItLeavesLockedFilesAndDisksThatDoNotRotateAloneToo) {
 
 TEST_F(CommandTest, RunDoesNotWaitForAStoppedReception) {
   reception_->stop();
-  idle_for(std::chrono::milliseconds(kSilenceMs + kBeatMs));
+  idle_for(std::chrono::milliseconds(kHeartbeatTimeoutMs + kHeartbeatMs));
   // Ours takes the place of its socket, to show whether anybody calls.
   const Fd listener(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0));
   const sockaddr_un address = must(socket_address(socket_));

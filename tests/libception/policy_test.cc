@@ -6,8 +6,8 @@
 
 #include "deception/residency_cache.h"
 #include "libception/rig.h"
-#include "reception/planner.h"
-#include "reception/schedule.h"
+#include "reception/disk_scheduler.h"
+#include "reception/prefetch_planner.h"
 
 namespace libception::test {
 namespace {
@@ -18,7 +18,7 @@ using Sizes = std::vector<std::uint64_t>;
 /// One file at a time, whose fetches all land at once.
 class PlannerTest : public testing::Test, public Residency {
  protected:
-  Sight sight() override { return sight_; }
+  ProbeCost probe_cost() override { return probe_cost_; }
   std::uint64_t cached_up_to(Range range) override {
     if (range.begin >= cached_.begin && range.begin < cached_.end)
       return std::min(range.end, cached_.end);
@@ -33,7 +33,7 @@ class PlannerTest : public testing::Test, public Residency {
     windows_kib_.clear();
   }
 
-  Plan ask(std::uint64_t offset, std::uint64_t length) {
+  FetchPlan ask(std::uint64_t offset, std::uint64_t length) {
     return planner_.plan({file_, size_, {offset, std::min(size_, offset + length)}, length}, *this,
                          now_);
   }
@@ -50,23 +50,23 @@ class PlannerTest : public testing::Test, public Residency {
   void stream(std::uint64_t from, std::uint64_t to) {
     for (std::uint64_t at = from, granted = 0; at < to; at += 512 * kKiB) {
       if (std::min(size_, at + 512 * kKiB) <= granted) continue;
-      const Plan plan = ask(at, 512 * kKiB);
+      const FetchPlan plan = ask(at, 512 * kKiB);
       if (plan.fetch) land(*plan.fetch);
       granted = plan.granted.end;
     }
   }
 
-  void abandon() { planner_.expire(now_ += Planner::kAbandonedAfter); }
+  void abandon() { planner_.expire(now_ += PrefetchPlanner::kAbandonedAfter); }
 
   Options options_;
-  Budget budget_{.limit = 1 << 30};
+  PrefetchBudget budget_{.limit = 1 << 30};
   Counters counters_;
-  Planner planner_{options_, budget_, counters_};
+  PrefetchPlanner planner_{options_, budget_, counters_};
   Clock::time_point now_;
   FileKey file_;
   std::uint64_t size_ = 0;
   Range cached_;
-  Sight sight_ = Sight::kClear;
+  ProbeCost probe_cost_ = ProbeCost::kFree;
   int probes_that_missed_ = 0;
   Sizes windows_kib_;
 };
@@ -110,7 +110,7 @@ TEST_F(PlannerTest, SerializingAloneFetchesWhatIsAskedAndObservingNothing) {
 
 TEST_F(PlannerTest, ASmallReadIsNotWidenedAndOneByteMoreIs) {
   open(100 * kMiB);
-  const Plan small = ask(10 * kMiB, options_.small_read);
+  const FetchPlan small = ask(10 * kMiB, options_.small_read);
   EXPECT_EQ(small.fetch->urgency, Urgency::kSmall);
   EXPECT_EQ(small.fetch->range.size(), options_.small_read);
   EXPECT_EQ(ask(20 * kMiB, options_.small_read + 1).fetch->range.size(), kMiB);
@@ -118,15 +118,15 @@ TEST_F(PlannerTest, ASmallReadIsNotWidenedAndOneByteMoreIs) {
 
 TEST_F(PlannerTest, ASmallReadDoesNotWaitForAWindowThatItLandsIn) {
   open(100 * kMiB);
-  const Plan window = ask(0, 512 * kKiB);
-  const Plan small = ask(3 * kMiB, 4096);
+  const FetchPlan window = ask(0, 512 * kKiB);
+  const FetchPlan small = ask(3 * kMiB, 4096);
   EXPECT_NE(small.wait_for, window.wait_for);
   EXPECT_EQ(ask(0, 512 * kKiB).wait_for, window.wait_for) << "but a second viewer shares it";
 }
 
 TEST_F(PlannerTest, UsersShareNoStreams) {
   open(100 * kMiB);
-  const Plan first = ask(0, 512 * kKiB);
+  const FetchPlan first = ask(0, 512 * kKiB);
   file_.user = 33;
   EXPECT_NE(ask(0, 512 * kKiB).wait_for, first.wait_for);
 }
@@ -142,13 +142,13 @@ TEST_F(PlannerTest, WhatIsCachedIsNotFetchedAndTakesFewCalls) {
 TEST_F(PlannerTest, AStreamIsTakenOverFromTheKernelsReadahead) {
   open(64 * kMiB);
   cached_ = {0, kMiB};
-  const Plan plan = ask(0, 512 * kKiB);
+  const FetchPlan plan = ask(0, 512 * kKiB);
   EXPECT_EQ(plan.wait_for, 0U);
   EXPECT_EQ(plan.fetch->range, (Range{kMiB, 5 * kMiB}));
 }
 
 TEST_F(PlannerTest, AProbeThatCostsASeekIsMadeOnceInAStream) {
-  sight_ = Sight::kCostly;
+  probe_cost_ = ProbeCost::kSeek;
   open(64 * kMiB);
   stream(0, size_);
   EXPECT_EQ(probes_that_missed_, 1);
@@ -184,7 +184,7 @@ TEST_F(PlannerTest, AWindowThatLostItsEndIsMendedBeforeTheReaderGetsThere) {
   open(100 * kMiB);
   stream(0, kMiB);
   cached_ = {0, 2 * kMiB};
-  const Plan plan = ask(kMiB, 512 * kKiB);
+  const FetchPlan plan = ask(kMiB, 512 * kKiB);
   EXPECT_EQ(plan.wait_for, 0U);
   ASSERT_TRUE(plan.fetch);
   EXPECT_EQ(plan.fetch->range.begin, 2 * kMiB);
@@ -220,7 +220,7 @@ TEST_F(PlannerTest, UnreadDataStaysNearTheBudget) {
 
 TEST_F(PlannerTest, ADroppedFetchIsPlannedAgain) {
   open(100 * kMiB);
-  const Plan first = ask(0, 512 * kKiB);
+  const FetchPlan first = ask(0, 512 * kKiB);
   planner_.dropped(first.fetch->id);
   EXPECT_EQ(ask(0, 512 * kKiB).fetch->range, first.fetch->range);
 }
@@ -229,17 +229,17 @@ TEST_F(PlannerTest, OneFilesStreamsAreBounded) {
   open(1 << 30);
   cached_ = {0, size_};
   for (std::uint64_t place = 500; place > 0; --place) std::ignore = ask(place * 2 * kMiB, kMiB);
-  EXPECT_EQ(counters_.streams, Planner::kMaxStreamsOfFile);
+  EXPECT_EQ(counters_.streams, PrefetchPlanner::kMaxStreamsOfFile);
 }
 
 TEST(ResidencyCache, AfterOneOldEntryProvesWrongNoneOfItsAgeIsReliedOn) {
   using Entry = shim::ResidencyCache::Entry;
   const auto record = std::make_unique<shim::ResidencyCache>();
-  record->note(7, {0, kGranule}, 50'000);
+  record->mark_cached(7, {0, kGranule}, 50'000);
   EXPECT_EQ(record->find(7, 0, 50'500), Entry::kFresh);
   EXPECT_EQ(record->find(7, 0, 60'000), Entry::kOld);
-  record->doubt(60'000);
-  record->note(7, {kGranule, 2 * kGranule}, 61'000);
+  record->distrust_old_entries(60'000);
+  record->mark_cached(7, {kGranule, 2 * kGranule}, 61'000);
   EXPECT_EQ(record->find(7, 0, 70'000), Entry::kAbsent);
   EXPECT_EQ(record->find(7, kGranule, 70'000), Entry::kOld);
 }
@@ -251,16 +251,16 @@ class ScheduleTest : public testing::Test {
 
   void add(const Sizes& places, Urgency urgency = Urgency::kNeeded, uid_t user = 0) {
     for (const std::uint64_t place : places) {
-      schedule_.add({{place, {0, 4 * kMiB}, urgency}, user, now_, place * kUnit});
+      scheduler_.add({{place, {0, 4 * kMiB}, urgency}, user, now_, place * kUnit});
     }
   }
   Sizes take(int count) {
     Sizes ids;
-    while (count-- > 0) ids.push_back(schedule_.take(now_)->fetch.id);
+    while (count-- > 0) ids.push_back(scheduler_.take(now_)->fetch.id);
     return ids;
   }
 
-  Schedule schedule_{1s, 10};
+  DiskScheduler scheduler_{1s, 10};
   Clock::time_point now_ = Clock::time_point() + 1h;
 };
 
@@ -283,10 +283,10 @@ TEST_F(ScheduleTest, NoJobYieldsToOneThatCameAfterItsDeadline) {
 TEST_F(ScheduleTest, EarlyFetchesGoLastUnlessHurried) {
   add({10, 20, 30}, Urgency::kEarly);
   add({90});
-  schedule_.hurry(20, now_);
-  EXPECT_TRUE(schedule_.remove(30));
+  scheduler_.promote(20, now_);
+  EXPECT_TRUE(scheduler_.remove(30));
   EXPECT_EQ(take(3), (Sizes{20, 90, 10}));
-  EXPECT_FALSE(schedule_.remove(10));
+  EXPECT_FALSE(scheduler_.remove(10));
 }
 
 TEST_F(ScheduleTest, SmallReadsGoFirstButOnlyForTheirShare) {
@@ -324,8 +324,8 @@ TEST_F(ScheduleTest, SequelsGoFirstForAWhile) {
   add({10, 90});
   EXPECT_EQ(take(1), Sizes{10});
   for (std::uint64_t sequel = 1; sequel <= 4; ++sequel) {
-    EXPECT_EQ(schedule_.awaits_sequel(), sequel < 4);
-    schedule_.add(
+    EXPECT_EQ(scheduler_.awaits_contiguous(), sequel < 4);
+    scheduler_.add(
         {{sequel, {0, 4 * kMiB}, Urgency::kEarly}, 0, now_, 10 * kUnit + sequel * 4 * kMiB});
     EXPECT_EQ(take(1), Sizes{sequel < 4 ? sequel : 90});
   }

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <sstream>
 
-#include "libception/rig.h"
 #include "common/protocol.h"
+#include "libception/rig.h"
 #include "support/addresses.h"
 
 namespace libception::test {
@@ -307,7 +307,7 @@ class OutageTest : public ProgramTest {
   void expect_it_to_be_used() {
     const std::uint64_t before = fetched();
     for (int tries = 0; tries < 3 && fetched() == before; ++tries) {
-      idle_for(1ms * (kSilenceMs + kBeatMs));
+      idle_for(1ms * (kHeartbeatTimeoutMs + kHeartbeatMs));
       step();
     }
     EXPECT_GT(fetched(), before);

@@ -57,11 +57,11 @@ class Call {
   }
 
   /// Nothing if Reception hung up.
-  std::optional<Answer> answer() {
+  std::optional<ReplyCode> answer() {
     Reply reply;
     if (!ended(kTimeout)) throw std::runtime_error("Reception neither answers nor hangs up");
     if (::recv(socket_.get(), &reply, sizeof reply, 0) != sizeof reply) return std::nullopt;
-    return reply.answer;
+    return reply.code;
   }
 
  private:
@@ -70,10 +70,10 @@ class Call {
 
 class ReceptionTest : public WithReception {
  protected:
-  std::optional<Answer> ask(const Fd& file, const Request& request = {.length = 512 * kKiB}) {
+  std::optional<ReplyCode> ask(const Fd& file, const Request& request = {.length = 512 * kKiB}) {
     return Call(socket_, file.get(), request).answer();
   }
-  std::optional<Answer> ask_cold(const std::string& path) {
+  std::optional<ReplyCode> ask_cold(const std::string& path) {
     evict(path);
     return ask(open_file(path));
   }
@@ -96,7 +96,7 @@ class ReceptionTest : public WithReception {
 TEST_F(ReceptionTest, FetchesAWindowAndLeavesTheOffsetAlone) {
   const Fd file = open_file(file_);
   ::lseek(file.get(), 77, SEEK_SET);
-  EXPECT_EQ(ask(file), Answer::kProceed);
+  EXPECT_EQ(ask(file), ReplyCode::kProceed);
   ASSERT_TRUE(quiet());
   EXPECT_EQ(fetched(), 4 * kMiB);
   EXPECT_EQ(::lseek(file.get(), 0, SEEK_CUR), 77);
@@ -106,27 +106,27 @@ TEST_F(ReceptionTest, FetchesAWindowAndLeavesTheOffsetAlone) {
 
 TEST_F(ReceptionTest, LeavesAFileThatIsOnlyNamedToTheShimIfItsFiltersAndModeAllow) {
   const Fd named = open_file(file_, O_PATH);
-  EXPECT_EQ(ask(named), Answer::kFetchAlone);
+  EXPECT_EQ(ask(named), ReplyCode::kFetchAlone);
   start({"--path", "/usr"});
-  EXPECT_EQ(ask(named), Answer::kIgnored);
+  EXPECT_EQ(ask(named), ReplyCode::kIgnored);
   start({"--mode", "observe"});
-  EXPECT_EQ(ask(named), Answer::kIgnored);
+  EXPECT_EQ(ask(named), ReplyCode::kIgnored);
 }
 
 TEST_F(ReceptionTest, RefusesWhatIsNotAFileOpenOnlyForReading) {
-  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
   ASSERT_TRUE(quiet());
   const std::size_t before = descriptors();
   std::array<int, 2> ends{};
   ASSERT_EQ(::pipe(ends.data()), 0);
   const Fd writing(ends[1]);
-  EXPECT_EQ(ask(Fd(ends[0])), Answer::kRefused);
-  EXPECT_EQ(ask(writing), Answer::kRefused);
-  EXPECT_EQ(ask(Fd(::socket(AF_UNIX, SOCK_STREAM, 0))), Answer::kRefused);
-  EXPECT_EQ(ask(open_file(folder_.path())), Answer::kRefused);
-  EXPECT_EQ(ask(open_file("/dev/zero")), Answer::kRefused);
+  EXPECT_EQ(ask(Fd(ends[0])), ReplyCode::kRefused);
+  EXPECT_EQ(ask(writing), ReplyCode::kRefused);
+  EXPECT_EQ(ask(Fd(::socket(AF_UNIX, SOCK_STREAM, 0))), ReplyCode::kRefused);
+  EXPECT_EQ(ask(open_file(folder_.path())), ReplyCode::kRefused);
+  EXPECT_EQ(ask(open_file("/dev/zero")), ReplyCode::kRefused);
   for (const int flags : {O_WRONLY, O_RDWR, O_RDONLY | O_DIRECT}) {
-    EXPECT_EQ(ask(open_file(file_, flags)), Answer::kRefused) << flags;
+    EXPECT_EQ(ask(open_file(file_, flags)), ReplyCode::kRefused) << flags;
   }
   EXPECT_EQ(must(read_stats(socket_)).refused, 8U);
   EXPECT_TRUE(eventually([&] { return descriptors() <= before; }));
@@ -140,14 +140,14 @@ TEST_F(ReceptionTest, SurvivesGarbageAndAbsurdNumbers) {
   }
   const Fd file = open_file(file_);
   EXPECT_EQ(ask(file, {.magic = kMagic + 1}), std::nullopt);
-  EXPECT_EQ(ask(file, {.verb = Verb{99}}), Answer::kRefused);
-  EXPECT_EQ(ask(file, {.verb = Verb::kSetMode, .mode = 4}), Answer::kRefused);
+  EXPECT_EQ(ask(file, {.opcode = Opcode{99}}), ReplyCode::kRefused);
+  EXPECT_EQ(ask(file, {.opcode = Opcode::kSetMode, .mode = 4}), ReplyCode::kRefused);
   const std::array<std::uint64_t, 7> numbers{0,        1,          3 * kMiB + 1, 8 * kMiB - 1,
                                              8 * kMiB, 1ULL << 63, ~0ULL};
   for (const std::uint64_t offset : numbers) {
     for (const std::uint64_t length : numbers) {
       EXPECT_EQ(ask(file, {.offset = offset, .length = length, .run = ~length}),
-                offset < 8 * kMiB && length > 0 ? Answer::kProceed : Answer::kIgnored);
+                offset < 8 * kMiB && length > 0 ? ReplyCode::kProceed : ReplyCode::kIgnored);
     }
   }
   EXPECT_TRUE(quiet());
@@ -183,7 +183,7 @@ TEST_F(ReceptionTest, IsNotHeldByLingeringSocketsThatItNeverAskedFor) {
   }
   reception_->resume();
   EXPECT_EQ(call.answer(), std::nullopt);
-  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
 }
 
 TEST_F(ReceptionTest, IsNotHeldByALingeringSocketBehindAnEmptyMessageOrInsideAnother) {
@@ -204,9 +204,9 @@ TEST_F(ReceptionTest, IsNotHeldByALingeringSocketBehindAnEmptyMessageOrInsideAno
   Call inside(socket_, wrapped(wrapped(lingering_socket(peers[1]))).get());
   reception_->resume();
   EXPECT_EQ(behind.answer(), std::nullopt);
-  EXPECT_EQ(inside.answer(), Answer::kRefused);
-  idle_for(2ms * kBeatMs);
-  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  EXPECT_EQ(inside.answer(), ReplyCode::kRefused);
+  idle_for(2ms * kHeartbeatMs);
+  EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
 
   // Nor on its way out.
   reception_->stop();
@@ -219,7 +219,7 @@ TEST_F(ReceptionTest, IsNotHeldByALingeringSocketBehindAnEmptyMessageOrInsideAno
 TEST_F(ReceptionTest, LeavesTheKernelsOwnFilesAlone) {
   const Fd file = open_file("/sys/kernel/btf/vmlinux");
   if (!file) GTEST_SKIP() << "this kernel has no large file in /sys";
-  EXPECT_EQ(ask(file), Answer::kIgnored);
+  EXPECT_EQ(ask(file), ReplyCode::kIgnored);
 }
 
 ROCKET_ROLE(as_subreaper) {
@@ -242,7 +242,7 @@ TEST_F(ReceptionTest, CallersWhoSayNothingAreLimitedAndDropped) {
     silent.emplace_back(socket_);
   EXPECT_EQ(run({command("libception"), "stats", "--socket", socket_}).status, 0);
   for (Call& call : silent) EXPECT_EQ(call.answer(), std::nullopt);
-  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
 }
 
 ROCKET_ROLE(flood) {
@@ -258,7 +258,7 @@ ROCKET_ROLE(flood) {
 TEST_F(ReceptionTest, OthersAreServedDuringAFlood) {
   Process flood(role("flood", {socket_, cold_file(folder_.path("bait"), 8 * kMiB)}));
   flood.await_line("flooding");
-  for (int round = 0; round < 5; ++round) EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  for (int round = 0; round < 5; ++round) EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
   EXPECT_TRUE(flood.running());
   flood.kill();
   EXPECT_TRUE(quiet());
@@ -267,10 +267,10 @@ TEST_F(ReceptionTest, OthersAreServedDuringAFlood) {
 TEST_F(ReceptionTest, LeavesLockedFilesAndFilesInMemoryAlone) {
   const Fd locked = open_file(file_);
   ASSERT_EQ(::flock(locked.get(), LOCK_SH), 0);
-  EXPECT_EQ(ask(locked), Answer::kIgnored);
+  EXPECT_EQ(ask(locked), ReplyCode::kIgnored);
   const Fd memory(::memfd_create("memory", 0));
   ASSERT_EQ(::ftruncate(memory.get(), 8 * kMiB), 0);
-  EXPECT_EQ(ask(open_file(fmt::format("/proc/self/fd/{}", memory.get()))), Answer::kIgnored);
+  EXPECT_EQ(ask(open_file(fmt::format("/proc/self/fd/{}", memory.get()))), ReplyCode::kIgnored);
   EXPECT_EQ(fetched(), 0U);
 }
 
@@ -278,8 +278,8 @@ TEST_F(ReceptionTest, APathFilterMatchesWholeNames) {
   for (const char* const name : {"video", "videos"})
     std::filesystem::create_directory(folder_.path(name));
   start({"--path", folder_.path("videos/../video/")});
-  EXPECT_EQ(ask_cold(cold_file(folder_.path("video/a"), 2 * kMiB)), Answer::kProceed);
-  EXPECT_EQ(ask_cold(cold_file(folder_.path("videos/a"), 2 * kMiB)), Answer::kIgnored);
+  EXPECT_EQ(ask_cold(cold_file(folder_.path("video/a"), 2 * kMiB)), ReplyCode::kProceed);
+  EXPECT_EQ(ask_cold(cold_file(folder_.path("videos/a"), 2 * kMiB)), ReplyCode::kIgnored);
 }
 
 TEST_F(ReceptionTest, TheModeSwitchesWhileItRuns) {
@@ -288,7 +288,7 @@ TEST_F(ReceptionTest, TheModeSwitchesWhileItRuns) {
   for (const auto& [mode, bytes] : fetches) {
     EXPECT_EQ(run({command("libception"), "mode", mode, "--socket", socket_}).status, 0);
     const std::uint64_t before = fetched();
-    EXPECT_EQ(ask_cold(cold_file(folder_.path(mode), 8 * kMiB)), Answer::kProceed);
+    EXPECT_EQ(ask_cold(cold_file(folder_.path(mode), 8 * kMiB)), ReplyCode::kProceed);
     ASSERT_TRUE(quiet());
     EXPECT_EQ(fetched() - before, bytes) << mode;
   }
@@ -327,9 +327,9 @@ TEST_F(ReceptionTest, WithoutPrivilegeItStillTellsColdFromCached) {
   socket_ = folder_.path("open/socket");
   Process humble(role("humble_reception", {socket_}));
   humble.await_line("listening");
-  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
   EXPECT_EQ(total(&Counters::misses), 1U);
-  EXPECT_EQ(ask(open_file(folder_.write("warm", std::string(2 * kMiB, 'w')))), Answer::kProceed);
+  EXPECT_EQ(ask(open_file(folder_.write("warm", std::string(2 * kMiB, 'w')))), ReplyCode::kProceed);
   EXPECT_EQ(total(&Counters::hits), 1U);
 }
 
@@ -338,7 +338,7 @@ TEST_F(ReceptionTest, OnlyOneHasTheSocketAndItCleansUp) {
   EXPECT_EQ(second.status, 3);
   EXPECT_CONTAINS(second.errors, "another Reception has");
   EXPECT_EQ(run({command("reception"), "--socket", file_}).status, 2);
-  EXPECT_EQ(ask_cold(file_), Answer::kProceed);
+  EXPECT_EQ(ask_cold(file_), ReplyCode::kProceed);
   EXPECT_EQ(reception_->terminate(), 0);
   EXPECT_EQ(list_folder(folder_.path()), std::vector<std::filesystem::path>{file_});
 }
@@ -360,7 +360,7 @@ class DisksTest : public ReceptionTest {
   /// Leaves the disk stuck in the first partition's window.
   void occupy() {
     disk_.set("hold=1");
-    ASSERT_EQ(ask(first_), Answer::kProceed);
+    ASSERT_EQ(ask(first_), ReplyCode::kProceed);
     ASSERT_EQ(total(&Counters::reading), 1U);
   }
   [[nodiscard]] bool queued(std::uint64_t count) const {
@@ -380,13 +380,13 @@ TEST_F(DisksTest, TwoDisksAreServedInParallelAndTwoPartitionsAreNot) {
   Call same_disk(socket_, second.get());
   ASSERT_TRUE(queued(1));
 
-  EXPECT_EQ(ask_cold(elsewhere), Answer::kProceed);
+  EXPECT_EQ(ask_cold(elsewhere), ReplyCode::kProceed);
   EXPECT_TRUE(eventually([&] { return fetched() == 8 * kMiB && total(&Counters::reading) == 1; }));
   EXPECT_FALSE(same_disk.ended(200ms));
   EXPECT_EQ(must(read_stats(socket_)).devices.size(), 2U);
 
   disk_.set("hold=0");
-  EXPECT_EQ(same_disk.answer(), Answer::kProceed);
+  EXPECT_EQ(same_disk.answer(), ReplyCode::kProceed);
   EXPECT_TRUE(quiet());
 }
 
@@ -394,7 +394,7 @@ TEST_F(DisksTest, AShimWaitsForABusyReceptionButNotForOneKilledInMidRequest) {
   occupy();
   Process reader(with_shim({"dd", "if=" + second_path_, "bs=1M", "status=none"}));
   ASSERT_TRUE(queued(1));
-  idle_for(2ms * kSilenceMs);
+  idle_for(2ms * kHeartbeatTimeoutMs);
   // On a starved host the heart may miss its beats, and then the shim is right to leave.
   const bool waited = total(&Counters::queued) == 1;
   reception_->signal(SIGKILL);
@@ -413,7 +413,7 @@ TEST_F(DisksTest, WhatNobodyWaitsForIsDroppedAndCachedReadsDoNotQueue) {
   {
     const Call impatient(socket_, second.get());
     ASSERT_TRUE(queued(1));
-    EXPECT_EQ(ask(warm), Answer::kProceed);
+    EXPECT_EQ(ask(warm), ReplyCode::kProceed);
   }
   EXPECT_TRUE(queued(0));
   EXPECT_EQ(fetched(), 4 * kMiB);
@@ -421,14 +421,14 @@ TEST_F(DisksTest, WhatNobodyWaitsForIsDroppedAndCachedReadsDoNotQueue) {
 
 TEST_F(DisksTest, ADeviceFilterAndADiskThatDoesNotSeekAreLeftAlone) {
   start({"--device", "/dev/" + disk_.name() + "p2"});
-  EXPECT_EQ(ask(first_), Answer::kIgnored);
-  EXPECT_EQ(ask_cold(second_path_), Answer::kProceed);
+  EXPECT_EQ(ask(first_), ReplyCode::kIgnored);
+  EXPECT_EQ(ask_cold(second_path_), ReplyCode::kProceed);
 
   disk_.set("rotational=0");
   EXPECT_EQ(reception_->terminate(), 0);
   Process plain({command("reception"), "--socket", socket_});
   plain.await_line("listening on ");
-  EXPECT_EQ(ask_cold(second_path_), Answer::kIgnored);
+  EXPECT_EQ(ask_cold(second_path_), ReplyCode::kIgnored);
   EXPECT_CONTAINS(run({command("libception"), "doctor", disk_.path("mnt")}).output,
                   "not rotational");
 }

@@ -8,13 +8,13 @@
 #include <memory>
 #include <string>
 
+#include "common/seccomp.h"
+#include "common/system.h"
 #include "libception/control.h"
 #include "reception/storage.h"
-#include "common/seccomp.h"
 #include "support/process.h"
 #include "support/results.h"
 #include "support/source.h"
-#include "common/system.h"
 
 namespace libception::test {
 
@@ -131,9 +131,9 @@ class SlowDisk {
  private:
   static constexpr int kUnavailable = 4;
 
-  [[nodiscard]] Outcome tool(const std::string& verb, const Arguments& words = {}) const {
-    return run(Arguments{"env", "ROCKET_BUILD_DIR=" + built(""), in_source("tools/slowdisk"), verb,
-                         folder_.path("disk")} +
+  [[nodiscard]] Outcome tool(const std::string& opcode, const Arguments& words = {}) const {
+    return run(Arguments{"env", "ROCKET_BUILD_DIR=" + built(""), in_source("tools/slowdisk"),
+                         opcode, folder_.path("disk")} +
                words);
   }
 

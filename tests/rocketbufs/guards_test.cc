@@ -9,8 +9,8 @@ namespace wire = rocketbufs::internal;
 class RawPeer : public BuffersTest {
  protected:
   template <class... Parts>
-  static std::string message(wire::Say say, bid_t bid, const Parts&... body) {
-    std::string bytes(rocketnet::text_of(wire::encode(wire::Header{say, bid})));
+  static std::string message(wire::MessageType type, bid_t bid, const Parts&... body) {
+    std::string bytes(rocketnet::text_of(wire::encode(wire::MessageHeader{type, bid})));
     (bytes.append(rocketnet::text_of(wire::encode(body))), ...);
     return bytes;
   }
@@ -41,33 +41,35 @@ class RawPeer : public BuffersTest {
 ROCKET_TEST_ON_ALL(RawPeer);
 
 TEST_P(RawPeer, BreakingTheRulesCostsThatConnectionAlone) {
-  using wire::Say;
+  using wire::MessageType;
   const auto bystander = subscriber(1, 4096);
-  const auto hello = message(Say::kHello, 0, wire::HelloBody{});
-  const auto want = message(Say::kWant, 1, wire::WantBody{1, 0, 0});
-  const auto subscribe = message(Say::kSubscribe, 5);
+  const auto hello = message(MessageType::kHello, 0, wire::HelloBody{});
+  const auto want = message(MessageType::kRingRequest, 1, wire::RingRequest{1, 0, 0});
+  const auto subscribe = message(MessageType::kSubscribe, 5);
 
   EXPECT_ERROR(outcome_of({"GET / HTTP/1.1"}), Errc::kProtocol, "check the address");
-  EXPECT_ERROR(outcome_of({message(Say::kHello, 0, wire::HelloBody{.version = 99})}),
+  EXPECT_ERROR(outcome_of({message(MessageType::kHello, 0, wire::HelloBody{.version = 99})}),
                Errc::kProtocol, "versions 99 and 1");
-  EXPECT_ERROR(outcome_of({hello, message(Say::kWant, 1, wire::WantBody{1ULL << 60, 0, 0})}),
+  EXPECT_ERROR(outcome_of({hello, message(MessageType::kRingRequest, 1,
+                                          wire::RingRequest{1ULL << 60, 0, 0})}),
                Errc::kTooLarge);
   for (const Strings& script : std::vector<Strings>{
            {hello, "x"},
-           {hello, message(Say{99}, 0)},
-           {hello, message(Say::kDeliveries, 1, 10U)},                  // No ring yet.
-           {hello, message(Say::kDeliveries, 2, 10U)},                  // No subscription.
-           {hello, want, "", message(Say::kDeliveries, 1, 4096U, 1U)},  // Beyond its credit.
-           {hello, want, "", message(Say::kDeliveries, 1, wire::kRunFlag, ~0U)},
+           {hello, message(MessageType{99}, 0)},
+           {hello, message(MessageType::kDeliveries, 1, 10U)},  // No ring yet.
+           {hello, message(MessageType::kDeliveries, 2, 10U)},  // No subscription.
+           // Beyond its credit.
+           {hello, want, "", message(MessageType::kDeliveries, 1, 4096U, 1U)},
+           {hello, want, "", message(MessageType::kDeliveries, 1, wire::kRunFlag, ~0U)},
            {hello, want, "",
-            message(Say::kGap, 1, wire::StreamPosition{1, 0})},  // Not overwriting.
+            message(MessageType::kGap, 1, wire::StreamPosition{1, 0})},  // Not overwriting.
            {hello, want, "", want},
            {hello, subscribe, subscribe},
            {hello, subscribe,
-            message(Say::kCredit, 5, wire::StreamPosition{1, 1})},  // More than was sent.
-           {hello, subscribe, message(Say::kRing, 5, wire::RingBody{})},
-           {hello, message(Say::kEnded, 1)},
-           {hello, message(Say::kControlToInRead, 1)},
+            message(MessageType::kCredit, 5, wire::StreamPosition{1, 1})},  // More than was sent.
+           {hello, subscribe, message(MessageType::kRingGrant, 5, wire::RingGrant{})},
+           {hello, message(MessageType::kUnsubscribeAck, 1)},
+           {hello, message(MessageType::kControlToInAck, 1)},
        }) {
     EXPECT_ERROR(outcome_of(script), Errc::kProtocol, "malformed or out of place");
   }

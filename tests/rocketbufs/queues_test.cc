@@ -4,8 +4,8 @@
 #include <set>
 
 #include "rbmq/client.h"
-#include "rbmq/names.h"
 #include "rbmq/router.h"
+#include "rbmq/topic_names.h"
 #include "rocketbufs/rbmq_fixture.h"
 #include "support/logs.h"
 
@@ -496,7 +496,7 @@ class RbmqTap : public testing::Test {
  protected:
   struct Valve final : rbmq::internal::SubscriptionQueue {
     using SubscriptionQueue::SubscriptionQueue;
-    bool hand_over(const rbmq::internal::QueuedMessage& /*letter*/) override {
+    bool try_deliver(const rbmq::internal::QueuedMessage& /*queued_message*/) override {
       return allowed > 0 && (--allowed, true);
     }
     std::size_t allowed = 0;
@@ -519,9 +519,9 @@ class RbmqTap : public testing::Test {
     valve->flush();
   }
 
-  rbmq::internal::QueueLedger ledger{4 * kMiB};
+  rbmq::internal::QueueAccounting accounting{4 * kMiB};
   const std::shared_ptr<Valve> valve =
-      std::make_shared<Valve>(ledger, Valve::Spec{Valve::Kind::kNative, "t"});
+      std::make_shared<Valve>(accounting, Valve::Spec{Valve::Kind::kNative, "t"});
   const rbmq::internal::Route route{{valve}};
   std::string woken;
 };
@@ -537,18 +537,18 @@ TEST_F(RbmqTap, SendersTakeTurnsToGoFirstAndEachGetsOneMessageARound) {
   EXPECT_EQ(fill(senders[0]), 1U);
   pass_on(10);
   EXPECT_EQ(woken, "bcacab");
-  ledger.charge(2 * kMiB);  // Past half of the budget, nobody passes a queue's limit.
+  accounting.charge(2 * kMiB);  // Past half of the budget, nobody passes a queue's limit.
   EXPECT_EQ(fill(senders[2]), 0U);
 }
 
 // A wake from inside `try_send` would come before the sender has paused, and so be lost.
 TEST_F(RbmqTap, ARefundThatComesJustAfterARefusalDoesNotWakeTheSenderEarly) {
   const auto waiter = sender('a');
-  EXPECT_FALSE(ledger.await_refund(waiter));
+  EXPECT_FALSE(accounting.await_refund(waiter));
   EXPECT_EQ(woken, "");
-  ledger.charge(4 * kMiB);
+  accounting.charge(4 * kMiB);
   EXPECT_EQ(fill(waiter), 0U);
-  ledger.refund(4 * kMiB);
+  accounting.refund(4 * kMiB);
   EXPECT_EQ(woken, "a");
 }
 

@@ -1,4 +1,4 @@
-// The `libception` command: runs a program with the shim, and looks at Reception.
+// The `libception` command, which runs a program with the shim and inspects Reception.
 
 #include <fmt/core.h>
 #include <sys/resource.h>
@@ -37,12 +37,12 @@ struct Run {
   std::vector<std::string> words;
   Target target;
   Options options;
-  bool tuned = false;         ///< Some setting of Reception's was given.
-  bool needs_daemon = false;  ///< And the shim could not honour it alone.
+  bool tuned = false;         ///< Whether any setting of Reception's was given.
+  bool needs_daemon = false;  ///< Whether the shim could not honour one of them alone.
   rlimit descriptors{};
 
   cli::Command command() {
-    ::getrlimit(RLIMIT_NOFILE, &descriptors);  // Before `cli::run` raises it.
+    ::getrlimit(RLIMIT_NOFILE, &descriptors);  // This is read before `cli::run` raises it.
     Settings settings;
     add_settings(settings, options);
     for (Setting& setting : settings) {
@@ -85,7 +85,7 @@ struct Run {
     return start_private_reception(options).and_then(preload_for);
   }
 
-  /// By `exec`, so that signals and the exit status are the program's own.
+  /// Runs the command by `exec`, so that signals and the exit status are the program's own.
   [[noreturn]] void become_command() {
     std::vector<char*> arguments;
     for (std::string& word : words) arguments.push_back(word.data());

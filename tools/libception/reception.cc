@@ -13,7 +13,8 @@ namespace {
 
 using namespace rocketnet;
 
-/// It calls Reception as any client would, so the two threads share nothing.
+/// Returns the metrics' source. It calls Reception as any client would, so the threads share
+/// nothing.
 MetricsSource watcher_of(const std::string& socket, const std::vector<std::string>& paths) {
   return {.collect =
               [socket, folders = std::set(paths.begin(), paths.end())](Metrics& metrics) {
@@ -27,7 +28,7 @@ MetricsSource watcher_of(const std::string& socket, const std::vector<std::strin
           .check_health = [socket] { return libception::check_health(socket); }};
 }
 
-/// An unset variable in `--group "$GROUP"` must not open the socket to every user.
+/// Refuses an empty group, so an unset variable in `--group "$GROUP"` cannot admit every user.
 Result<std::string> parse_group(std::string_view text) {
   if (!text.empty()) return std::string(text);
   return fail(Errc::kInvalidArgument, "name a group, or leave this out to serve every user");

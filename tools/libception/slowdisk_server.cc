@@ -35,7 +35,7 @@ constexpr double kShortestSeek = 0.0008;
 constexpr double kMaxSeek = 0.0130;    // The image spans the whole stroke.
 constexpr off_t kLookAhead = 1 << 20;  // An idle drive reads on into its buffer.
 constexpr double kTimeout = 0.5;       // A request this old is no longer overtaken.
-constexpr double kMaxHold = 90;        // Lest a test that died leave the disk stuck.
+constexpr double kMaxHold = 90;        // A test that died must not leave the disk stuck.
 constexpr std::size_t kLargestRequest = 1 << 20;
 
 double now() { return Seconds(Clock::now().time_since_epoch()).count(); }
@@ -121,7 +121,7 @@ class Drive {
     return request.offset >= head_ && request.offset - head_ < kLookAhead;
   }
 
-  /// When its first byte would pass under the head, were it served next.
+  /// Returns when the request's first byte would pass under the head, were it served next.
   [[nodiscard]] double reach(const Request& request) const {
     if (needs_no_seek(request)) {
       const double buffered = request.data.empty() ? time_to_pass(kLookAhead) : 0;
@@ -136,8 +136,9 @@ class Drive {
     return on_track + (turns - std::floor(turns)) * kRevolution;
   }
 
-  /// The quickest to reach among the oldest, but never from the middle of a run of neighbours,
-  /// which a drive joins. An overdue one goes first, unless the transfer can simply go on.
+  /// Picks the quickest to reach among the oldest, but never from the middle of a run of
+  /// neighbours, which a drive joins. An overdue one goes first, unless the transfer can simply go
+  /// on.
   std::deque<Request>::iterator choose() {
     const auto in_mid_run = [&](const Request& request) {
       return std::any_of(queue_.begin(), queue_.end(),
@@ -152,7 +153,7 @@ class Drive {
     return overdue && !needs_no_seek(*best) ? queue_.begin() : best;
   }
 
-  /// The next request, and when it will be done.
+  /// Returns the next request, and when it will be done.
   std::pair<Request, double> take() {
     std::unique_lock lock(mutex_);
     while (queue_.empty() || now() < held_until_) work_.wait_for(lock, std::chrono::seconds(1));
@@ -256,6 +257,6 @@ int main(int argc, char** argv) {
   fuse_session* const session = fuse_session_new(&arguments, &on, sizeof on, &drive);
   if (session == nullptr || fuse_session_mount(session, argv[2]) != 0) return 3;
   std::thread([&] { drive.serve(); }).detach();
-  // Until it is unmounted. The head's thread is still running, so nothing is destroyed.
+  // This serves until unmounted. The drive's thread is still running, so nothing is destroyed.
   ::_exit(fuse_session_loop(session) == 0 ? 0 : 3);
 }

@@ -6,10 +6,10 @@
 
 namespace libception {
 
-/// A line for each device.
+/// Formats the statistics as a table, with a line for each device.
 [[nodiscard]] std::string as_table(const Stats& stats);
 
-/// One line.
+/// Formats them as one line of JSON.
 [[nodiscard]] std::string as_json(const Stats& stats);
 
 }  // namespace libception

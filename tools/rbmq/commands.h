@@ -9,35 +9,35 @@
 
 namespace rbmq::tool {
 
-/// How often a wait that has no natural end looks up for a signal.
-inline constexpr Duration kGlance = std::chrono::milliseconds(100);
+/// How often an unbounded wait checks for a signal.
+inline constexpr Duration kPollInterval = std::chrono::milliseconds(100);
 
-struct ClientJob {
+struct ClientArguments {
   Options options;
   std::string address;
   std::string topic;
   ClientOptions client;
 };
 
-struct PubJob : ClientJob {
+struct PubArguments : ClientArguments {
   std::optional<std::size_t> chunk_bytes;
   std::uint64_t wait_subscribers = 0;
 };
 
-struct SubJob : ClientJob {
+struct SubArguments : ClientArguments {
   std::optional<std::uint64_t> count;
   bool raw = false;
   bool with_topic = false;
   SubscribeOptions subscription;
 };
 
-struct StatsJob {
+struct StatsArguments {
   Options options;
   std::string address;
   bool json = false;
 };
 
-struct GroupJob {
+struct GroupArguments {
   enum class Action { kCreate, kDelete };
 
   Options options;
@@ -49,19 +49,19 @@ struct GroupJob {
 };
 
 /// Publishes standard input, and returns once the broker has passed it all on.
-[[nodiscard]] Result<void> publish_input(const PubJob& job);
+[[nodiscard]] Result<void> publish_input(const PubArguments& args);
 
 /// Writes messages to standard output until the count, a signal or the broker's end.
 /// Fails, at that point, if any were missed.
-[[nodiscard]] Result<void> print_messages(const SubJob& job);
+[[nodiscard]] Result<void> print_messages(const SubArguments& args);
 
 /// Writes a broker's report to standard output.
-[[nodiscard]] Result<void> print_report(const StatsJob& job);
+[[nodiscard]] Result<void> print_report(const StatsArguments& args);
 
-/// The same figures, for a scrape.
+/// Adds a report's figures to a scrape.
 void add_metrics(rocketnet::Metrics& metrics, const Broker::Report& report);
 
-/// For `set_outage_cb`.
+/// Logs the start or the end of an outage, as a callback for `set_outage_cb`.
 void log_outage(const std::optional<Error>& why);
 
 }  // namespace rbmq::tool

@@ -15,28 +15,29 @@ using rocketnet::into;
 using rocketnet::parse_count;
 using rocketnet::parse_text;
 
-struct BrokerJob {
+struct BrokerArguments {
   Options options;
   BrokerOptions broker;
   std::string metrics_address;
   Duration drain_timeout = std::chrono::seconds(5);
 };
 
-Result<void> serve(const BrokerJob& job) {
-  if (job.broker.addresses.empty() && job.broker.resp_address.empty()) {
+Result<void> serve(const BrokerArguments& args) {
+  if (args.broker.addresses.empty() && args.broker.resp_address.empty()) {
     return fail(Errc::kInvalidArgument,
                 "give an address to listen on, such as --listen shm://rbmq");
   }
-  if (job.options.threads == 0) return fail(Errc::kInvalidArgument, "--threads must be at least 1");
+  if (args.options.threads == 0)
+    return fail(Errc::kInvalidArgument, "--threads must be at least 1");
   const rocket::cli::StopSignal stop;
-  Broker broker = rocketnet::must(Broker::start(job.broker, Runtime(job.options)));
+  Broker broker = rocketnet::must(Broker::start(args.broker, Runtime(args.options)));
   const auto collect = [&](rocketnet::Metrics& metrics) -> Result<void> {
     tool::add_metrics(metrics, broker.report());
     broker.add_resp_metrics(metrics);
     return {};
   };
   const auto metrics = rocketnet::must(rocketnet::MetricsServer::start(
-      job.metrics_address, job.options.network,
+      args.metrics_address, args.options.network,
       {collect, [&] { return broker.check_health(std::chrono::seconds(2)); }}));
   for (const std::string& address : broker.addresses()) {
     rocketnet::log(rocketnet::LogLevel::kInfo, "listening on " + address);
@@ -46,10 +47,10 @@ Result<void> serve(const BrokerJob& job) {
   }
   while (!stop.wait(std::chrono::hours(1))) {
   }
-  return broker.drain(job.drain_timeout);
+  return broker.drain(args.drain_timeout);
 }
 
-Command broker_command(BrokerJob& job) {
+Command broker_command(BrokerArguments& args) {
   Command command{
       .name = "broker",
       .summary = "Pass messages from publishers to subscribers",
@@ -57,33 +58,33 @@ Command broker_command(BrokerJob& job) {
                    "rbmq broker --listen shm://rbmq --resp 127.0.0.1:6379 --metrics 127.0.0.1:9400",
                    "rbmq broker --listen rdma://10.0.0.1:7400 --secret-file /etc/rocket/secret"},
       .settings = {{"listen", "ADDR", "Where to listen; may be repeated",
-                    rocket::cli::append_to(job.broker.addresses), true},
+                    rocket::cli::append_to(args.broker.addresses), true},
                    {"resp", "HOST:PORT", "Serve Redis clients too; tls://HOST:PORT for TLS",
-                    into(job.broker.resp_address, parse_text)},
-                   rocketnet::metrics_setting(job.metrics_address),
+                    into(args.broker.resp_address, parse_text)},
+                   rocketnet::metrics_setting(args.metrics_address),
                    {"max-topics", "N", "Topics in use at once, and queues (default 100000)",
-                    into(job.broker.max_topics, parse_count)},
+                    into(args.broker.max_topics, parse_count)},
                    {"queue-size", "SIZE",
                     "The queue of a group, a lossy subscriber or a Redis client (default 8M)",
-                    into(job.broker.queue_bytes, rocketnet::parse_size)},
+                    into(args.broker.queue_bytes, rocketnet::parse_size)},
                    {"queue-budget", "SIZE", "Memory for all queues together (default 256M)",
-                    into(job.broker.queue_budget, rocketnet::parse_size)},
+                    into(args.broker.queue_budget, rocketnet::parse_size)},
                    {"group-grace", "TIME",
                     "How long publishers wait for a full group with no member (default 10s)",
-                    into(job.broker.group_grace, rocketnet::parse_duration)},
+                    into(args.broker.group_grace, rocketnet::parse_duration)},
                    {"stall-timeout", "TIME",
                     "Disconnect a client that holds others back, with no progress, for this long; "
                     "0 for never (default 20s)",
-                    into(job.broker.stall_timeout, rocketnet::parse_duration)},
+                    into(args.broker.stall_timeout, rocketnet::parse_duration)},
                    {"resp-stall-timeout", "TIME", "The same for a Redis subscriber (default 2s)",
-                    into(job.broker.resp_stall_timeout, rocketnet::parse_duration)},
+                    into(args.broker.resp_stall_timeout, rocketnet::parse_duration)},
                    {"routing-budget", "SIZE",
                     "Memory for records of topics, subscriptions and groups (default 1G)",
-                    into(job.broker.routing_budget, rocketnet::parse_size)},
+                    into(args.broker.routing_budget, rocketnet::parse_size)},
                    {"drain-timeout", "TIME", "How long SIGTERM waits for subscribers (default 5s)",
-                    into(job.drain_timeout, rocketnet::parse_duration)}},
-      .run = [&job] { return serve(job); }};
-  rocketbufs::add_settings(command.settings, job.options);
+                    into(args.drain_timeout, rocketnet::parse_duration)}},
+      .run = [&args] { return serve(args); }};
+  rocketbufs::add_settings(command.settings, args.options);
   return command;
 }
 
@@ -97,11 +98,11 @@ Command as_client(Command command, std::string& address, Options& options) {
   return command;
 }
 
-Command with_client_settings(Command command, tool::ClientJob& job) {
+Command with_client_settings(Command command, tool::ClientArguments& args) {
   command.settings.push_back({"reconnect-for", "TIME",
                               "How long to wait for a lost broker; 0 for not at all (default 60s)",
-                              into(job.client.reconnect_for, rocketnet::parse_duration)});
-  return as_client(std::move(command), job.address, job.options);
+                              into(args.client.reconnect_for, rocketnet::parse_duration)});
+  return as_client(std::move(command), args.address, args.options);
 }
 
 Result<WhenSlow> parse_when_slow(std::string_view text) {
@@ -126,23 +127,23 @@ Result<std::size_t> parse_chunk(std::string_view text) {
   });
 }
 
-Command pub_command(tool::PubJob& job) {
+Command pub_command(tool::PubArguments& args) {
   return with_client_settings(
       {.name = "pub",
        .summary = "Publish standard input, a message a line",
        .examples =
            {"echo hello | rbmq pub shm://rbmq greetings",
             "rbmq pub tcp://127.0.0.1:7400 files --chunk 1M --wait-subscribers 2 < big.iso"},
-       .arguments = {{"TOPIC", "The topic's name", into(job.topic, parse_text)}},
+       .arguments = {{"TOPIC", "The topic's name", into(args.topic, parse_text)}},
        .settings = {{"chunk", "SIZE", "Send raw chunks of this size instead of lines",
-                     into(job.chunk_bytes, parse_chunk)},
+                     into(args.chunk_bytes, parse_chunk)},
                     {"wait-subscribers", "N", "Start once the topic has this many subscribers",
-                     into(job.wait_subscribers, parse_count)}},
-       .run = [&job] { return tool::publish_input(job); }},
-      job);
+                     into(args.wait_subscribers, parse_count)}},
+       .run = [&args] { return tool::publish_input(args); }},
+      args);
 }
 
-Command sub_command(tool::SubJob& job) {
+Command sub_command(tool::SubArguments& args) {
   return with_client_settings(
       {.name = "sub",
        .summary = "Write a topic's messages to standard output, one a line",
@@ -152,71 +153,71 @@ Command sub_command(tool::SubJob& job) {
                     "rbmq sub tcp://127.0.0.1:7400 files --raw --count 700 > copy.iso"},
        .arguments = {{"PATTERN",
                       "A topic, in which * stands for one dot-separated part and > for the rest",
-                      into(job.topic, parse_text)}},
-       .settings = {{"count", "N", "Exit after this many messages", into(job.count, parse_count)},
-                    {"raw", "", "Add no newlines", into(job.raw, rocketnet::parse_switch)},
+                      into(args.topic, parse_text)}},
+       .settings = {{"count", "N", "Exit after this many messages", into(args.count, parse_count)},
+                    {"raw", "", "Add no newlines", into(args.raw, rocketnet::parse_switch)},
                     {"with-topic", "", "Put the topic and a space before each message",
-                     into(job.with_topic, rocketnet::parse_switch)},
+                     into(args.with_topic, rocketnet::parse_switch)},
                     {"group", "NAME",
                      "Share the messages with the other members of this queue group",
-                     into(job.subscription.group, parse_group)},
+                     into(args.subscription.group, parse_group)},
                     {"prefetch", "N", "A member's unacknowledged messages (default 64)",
-                     rocketnet::count_into(job.subscription.prefetch, 1, kMaxPrefetch)},
+                     rocketnet::count_into(args.subscription.prefetch, 1, kMaxPrefetch)},
                     {"ack-timeout", "TIME",
                      "Lose a group's messages to other members after this long with no progress; 0 "
                      "for never (default 30s)",
-                     into(job.subscription.ack_timeout, rocketnet::parse_duration)},
+                     into(args.subscription.ack_timeout, rocketnet::parse_duration)},
                     {"when-slow", "CHOICE", "block (the default), drop-oldest or disconnect",
-                     into(job.subscription.when_slow, parse_when_slow)}},
-       .run = [&job] { return tool::print_messages(job); }},
-      job);
+                     into(args.subscription.when_slow, parse_when_slow)}},
+       .run = [&args] { return tool::print_messages(args); }},
+      args);
 }
 
-Result<tool::GroupJob::Action> parse_action(std::string_view text) {
+Result<tool::GroupArguments::Action> parse_action(std::string_view text) {
   const std::string word = rocketnet::internal::folded(text);
-  if (word == "create") return tool::GroupJob::Action::kCreate;
-  if (word == "delete" || word == "remove") return tool::GroupJob::Action::kDelete;
+  if (word == "create") return tool::GroupArguments::Action::kCreate;
+  if (word == "delete" || word == "remove") return tool::GroupArguments::Action::kDelete;
   return fail(Errc::kInvalidArgument, "choose create or delete");
 }
 
-Result<void> change_group(const tool::GroupJob& job) {
-  const Runtime runtime(job.options);
-  if (job.action == tool::GroupJob::Action::kCreate) {
-    if (job.discard) return fail(Errc::kInvalidArgument, "--discard goes only with delete");
-    return Broker::create_group(job.address, job.pattern, job.name, runtime);
+Result<void> change_group(const tool::GroupArguments& args) {
+  const Runtime runtime(args.options);
+  if (args.action == tool::GroupArguments::Action::kCreate) {
+    if (args.discard) return fail(Errc::kInvalidArgument, "--discard goes only with delete");
+    return Broker::create_group(args.address, args.pattern, args.name, runtime);
   }
-  return Broker::delete_group(job.address, job.pattern, job.name, job.discard, runtime)
+  return Broker::delete_group(args.address, args.pattern, args.name, args.discard, runtime)
       .and_then([](std::uint64_t count) -> Result<void> {
         if (count == 0) return {};
         return rocket::cli::print("messages discarded: " + std::to_string(count) + "\n");
       });
 }
 
-Command group_command(tool::GroupJob& job) {
+Command group_command(tool::GroupArguments& args) {
   Command command = as_client(
       {.name = "group",
        .summary = "Create a queue group before its first member comes, or delete one",
        .examples = {"rbmq group create shm://rbmq jobs workers",
                     "rbmq group delete shm://rbmq jobs workers --discard"},
-       .arguments = {{"PATTERN", "The group's topic or pattern", into(job.pattern, parse_text)},
-                     {"NAME", "The group's name", into(job.name, parse_group)}},
+       .arguments = {{"PATTERN", "The group's topic or pattern", into(args.pattern, parse_text)},
+                     {"NAME", "The group's name", into(args.name, parse_group)}},
        .settings = {{"discard", "", "Delete it even if it holds messages",
-                     into(job.discard, rocketnet::parse_switch)}},
-       .run = [&job] { return change_group(job); }},
-      job.address, job.options);
+                     into(args.discard, rocketnet::parse_switch)}},
+       .run = [&args] { return change_group(args); }},
+      args.address, args.options);
   command.arguments.insert(command.arguments.begin(),
-                           {"ACTION", "create or delete", into(job.action, parse_action)});
+                           {"ACTION", "create or delete", into(args.action, parse_action)});
   return command;
 }
 
-Command stats_command(tool::StatsJob& job) {
+Command stats_command(tool::StatsArguments& args) {
   return as_client(
       {.name = "stats",
        .summary = "Show a broker's clients, traffic, topics and queues",
        .examples = {"rbmq stats shm://rbmq", "rbmq stats tcp://127.0.0.1:7400 --json"},
-       .settings = {{"json", "", "Print JSON", into(job.json, rocketnet::parse_switch)}},
-       .run = [&job] { return tool::print_report(job); }},
-      job.address, job.options);
+       .settings = {{"json", "", "Print JSON", into(args.json, rocketnet::parse_switch)}},
+       .run = [&args] { return tool::print_report(args); }},
+      args.address, args.options);
 }
 
 }  // namespace
@@ -227,11 +228,11 @@ void rbmq::tool::log_outage(const std::optional<Error>& why) {
 }
 
 int main(int argc, char** argv) {
-  BrokerJob broker;
-  tool::PubJob pub;
-  tool::SubJob sub;
-  tool::GroupJob group;
-  tool::StatsJob stats;
+  BrokerArguments broker;
+  tool::PubArguments pub;
+  tool::SubArguments sub;
+  tool::GroupArguments group;
+  tool::StatsArguments stats;
   return rocket::cli::run({"rbmq",
                            "Publish and subscribe over shared memory, TCP and RDMA",
                            {broker_command(broker), pub_command(pub), sub_command(sub),

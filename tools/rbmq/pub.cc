@@ -23,11 +23,11 @@ using rocketnet::must;
 
 class InputPublisher {
  public:
-  explicit InputPublisher(const PubJob& job)
-      : job_(job),
-        runtime_(job.options),
-        publisher_(must(Publisher::connect(job.address, runtime_, job.client))),
-        topic_(must(publisher_.topic(job.topic))) {
+  explicit InputPublisher(const PubArguments& args)
+      : args_(args),
+        runtime_(args.options),
+        publisher_(must(Publisher::connect(args.address, runtime_, args.client))),
+        topic_(must(publisher_.topic(args.topic))) {
     publisher_.set_subscriber_lost_cb(
         [](std::string_view, const Error& why) { log(LogLevel::kWarning, why.message()); });
     publisher_.set_outage_cb(log_outage);
@@ -38,9 +38,9 @@ class InputPublisher {
   }
 
   Result<void> run() {
-    const auto sent = await_subscribers().and_then([this] { return pass_on_input(); });
+    const auto sent = await_subscribers().and_then([this] { return forward_input(); });
     // Whatever went wrong with the input, what came before it is still delivered.
-    const auto flushed = persist([this] { return publisher_.flush(kGlance); });
+    const auto flushed = retry_while_blocked([this] { return publisher_.flush(kPollInterval); });
     auto outcome = !sent ? sent : !flushed ? flushed : earlier_flush_;
     if (outcome) return outcome;
     const auto confirmed = flushed ? std::optional(messages_) : count_confirmed();
@@ -51,11 +51,12 @@ class InputPublisher {
   }
 
  private:
-  /// The broker's last confirmation follows its refusal, and so takes a round trip to arrive.
-  /// A second shows that the count was not lost with a connection meanwhile.
+  /// Returns how many messages are confirmed. The broker's last confirmation follows its refusal,
+  /// so it takes a round trip. A second shows that the count was not lost with a connection
+  /// meanwhile.
   std::optional<std::uint64_t> count_confirmed() {
     const auto round_trip = [this] {
-      return publisher_.wait_for_subscribers(job_.topic, 0, std::chrono::seconds(1));
+      return publisher_.wait_for_subscribers(args_.topic, 0, std::chrono::seconds(1));
     };
     if (!round_trip()) return std::nullopt;
     const std::uint64_t unconfirmed = publisher_.unconfirmed(topic_);
@@ -65,11 +66,11 @@ class InputPublisher {
 
   Result<void> await_subscribers() {
     constexpr Duration kMaxRoundTrip = std::chrono::seconds(1);
-    if (job_.wait_subscribers == 0) return {};
-    log(LogLevel::kInfo, fmt::format("waiting for subscribers: {}", job_.wait_subscribers));
+    if (args_.wait_subscribers == 0) return {};
+    log(LogLevel::kInfo, fmt::format("waiting for subscribers: {}", args_.wait_subscribers));
     while (!stop_.wait()) {
       auto waited =
-          publisher_.wait_for_subscribers(job_.topic, job_.wait_subscribers, kMaxRoundTrip);
+          publisher_.wait_for_subscribers(args_.topic, args_.wait_subscribers, kMaxRoundTrip);
       if (waited || waited.error().code() != Errc::kTimeout) return waited;
     }
     return {};
@@ -77,31 +78,32 @@ class InputPublisher {
 
   /// Repeats `attempt` for as long as the topic is held back, or briefly after a signal.
   template <class Attempt>
-  Result<void> persist(const Attempt& attempt) {
-    auto complain_at = rocketnet::deadline_after(std::chrono::seconds(2));
+  Result<void> retry_while_blocked(const Attempt& attempt) {
+    auto warn_at = rocketnet::deadline_after(std::chrono::seconds(2));
     for (;;) {
       Result<void> outcome = attempt();
       if (outcome || outcome.error().code() != Errc::kTimeout) return outcome;
       if (!give_up_at_ && stop_.wait())
-        give_up_at_ = rocketnet::deadline_after(job_.options.linger);
+        give_up_at_ = rocketnet::deadline_after(args_.options.linger);
       if (give_up_at_ && Clock::now() >= *give_up_at_) {
         return fail(Errc::kTimeout,
                     "stopped while the topic was held back; messages are undelivered");
       }
-      if (Clock::now() < complain_at) continue;
+      if (Clock::now() < warn_at) continue;
       log(LogLevel::kWarning, "held back: a subscriber, or the broker, is stopped or slow");
-      complain_at = Clock::time_point::max();
+      warn_at = Clock::time_point::max();
     }
   }
 
   Result<void> publish(std::string_view message) {
     auto room = publisher_.borrow(topic_, message.size(), false);
-    const auto is_settled = [&] {
+    const auto has_result = [&] {
       if (!room) room = publisher_.borrow(topic_, message.size(), false);
       return room || room.error().code() != Errc::kWouldBlock;
     };
     if (!room) {
-      auto waited = persist([&] { return runtime_.wait_until(is_settled, kGlance); });
+      auto waited =
+          retry_while_blocked([&] { return runtime_.wait_until(has_result, kPollInterval); });
       if (!waited) return waited;
       if (!room) return fail(room.error());
     }
@@ -109,7 +111,7 @@ class InputPublisher {
     return publisher_.commit(*room, message.size()).map([this] { ++messages_; });
   }
 
-  /// The broker confirms in batches unless asked, and would leave the last lines in doubt if it
+  /// Asks for confirmation. The broker batches it, and would leave the last lines in doubt if it
   /// died.
   Result<void> confirm_while_idle() {
     constexpr Duration kBriefly = std::chrono::milliseconds(10);
@@ -122,8 +124,8 @@ class InputPublisher {
     return {};
   }
 
-  /// After a signal, which loses nothing only if it came between messages with no more waiting.
-  Result<void> check_input_is_spent() {
+  /// Checks that a signal lost nothing: it came between messages, with no more input waiting.
+  Result<void> check_no_input_left() {
     pollfd input{STDIN_FILENO, POLLIN, 0};
     int waiting = 0;
     // At its end, input is readable too. A device such as /dev/zero gives no count.
@@ -135,13 +137,13 @@ class InputPublisher {
     return fail(Errc::kAborted, "stopped with input unsent");
   }
 
-  /// Adds to `pending_`. Returns how much, which is 0 at the end and nothing after a signal.
+  /// Reads into `pending_`. Returns how much, which is 0 at the end and nothing after a signal.
   Result<std::optional<std::size_t>> read_more() {
     std::array<pollfd, 2> watched{{{STDIN_FILENO, POLLIN, 0}, {stop_.descriptor(), POLLIN, 0}}};
     for (;;) {
       if (const auto lost = publisher_.error()) return fail(*lost);
       ::poll(watched.data(), watched.size(),
-             static_cast<int>(kGlance / std::chrono::milliseconds(1)));
+             static_cast<int>(kPollInterval / std::chrono::milliseconds(1)));
       if (watched[1].revents != 0) return std::nullopt;
       if (watched[0].revents == 0) {
         if (auto confirmed = confirm_while_idle(); !confirmed) return fail(confirmed.error());
@@ -164,10 +166,10 @@ class InputPublisher {
     const std::string_view text = pending_;
     std::size_t begin = 0;
     for (;;) {
-      const std::size_t end = job_.chunk_bytes
-                                  ? begin + *job_.chunk_bytes
+      const std::size_t end = args_.chunk_bytes
+                                  ? begin + *args_.chunk_bytes
                                   : text.find('\n', std::max(begin, text.size() - fresh));
-      if (!job_.chunk_bytes && std::min(end, text.size()) - begin > kMaxMessageBytes) {
+      if (!args_.chunk_bytes && std::min(end, text.size()) - begin > kMaxMessageBytes) {
         return fail(Errc::kTooLarge,
                     fmt::format("line {} is longer than the 64 MiB that a message may be; "
                                 "send such input with --chunk",
@@ -175,23 +177,23 @@ class InputPublisher {
       }
       if (end > text.size()) break;
       if (auto sent = publish(text.substr(begin, end - begin)); !sent) return sent;
-      begin = job_.chunk_bytes ? end : end + 1;
+      begin = args_.chunk_bytes ? end : end + 1;
     }
     pending_.erase(0, begin);
     return {};
   }
 
-  Result<void> pass_on_input() {
+  Result<void> forward_input() {
     for (;;) {
       const auto got = read_more();
       if (!got) return fail(got.error());
-      if (!*got) return check_input_is_spent();
+      if (!*got) return check_no_input_left();
       if (**got == 0) return pending_.empty() ? Result<void>() : publish(pending_);
       if (auto sent = publish_pending(**got); !sent) return sent;
     }
   }
 
-  const PubJob& job_;
+  const PubArguments& args_;
   const rocket::cli::StopSignal stop_{rocket::cli::StopSignal::Role::kClient};
   std::atomic<bool> has_gap_ = false;
   const Runtime runtime_;
@@ -207,6 +209,6 @@ class InputPublisher {
 
 }  // namespace
 
-Result<void> publish_input(const PubJob& job) { return InputPublisher(job).run(); }
+Result<void> publish_input(const PubArguments& args) { return InputPublisher(args).run(); }
 
 }  // namespace rbmq::tool

@@ -99,10 +99,10 @@ void add(rocketnet::Metrics& metrics, std::string_view prefix, const Figure& fig
 
 }  // namespace
 
-Result<void> print_report(const StatsJob& job) {
-  return Broker::query(job.address, Runtime(job.options))
+Result<void> print_report(const StatsArguments& args) {
+  return Broker::query(args.address, Runtime(args.options))
       .and_then([&](const Broker::Report& report) {
-        return rocket::cli::print(job.json ? as_json(report) : as_text(report));
+        return rocket::cli::print(args.json ? as_json(report) : as_text(report));
       });
 }
 

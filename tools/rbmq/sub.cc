@@ -6,7 +6,7 @@
 
 #include "cli/stop_signal.h"
 #include "rbmq/commands.h"
-#include "rbmq/output.h"
+#include "rbmq/stdout_writer.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::tool {
@@ -15,11 +15,11 @@ namespace {
 using rocketnet::log;
 using rocketnet::LogLevel;
 
-/// Gathers small messages, so that each does not cost a system call.
+/// Writes messages to standard output, gathering small ones to save system calls.
 class Printer {
  public:
-  Printer(const SubJob& job, Subscriber& subscriber)
-      : job_(job),
+  Printer(const SubArguments& args, Subscriber& subscriber)
+      : args_(args),
         subscriber_(subscriber),
         output_([&subscriber] { (void)subscriber.keep_alive(); }) {}
 
@@ -28,18 +28,18 @@ class Printer {
     if (is_done()) return;
     ++printed_;
     const std::string_view message = arrived.text();
-    if (job_.with_topic) gathered_.append(arrived.topic).push_back(' ');
+    if (args_.with_topic) gathered_.append(arrived.topic).push_back(' ');
     if (gathered_.size() + message.size() > kGatherBytes) flush();
     if (message.size() > kGatherBytes) {
       write(message);
     } else {
       gathered_ += message;
     }
-    if (!job_.raw) gathered_ += '\n';
-    if (!job_.subscription.group.empty()) receipts_.push_back(arrived.receipt);
+    if (!args_.raw) gathered_ += '\n';
+    if (!args_.subscription.group.empty()) receipts_.push_back(arrived.receipt);
   }
 
-  /// A group's message is acknowledged only once it has been written.
+  /// Writes what is gathered, and only then acknowledges a group's messages.
   void flush() {
     write(gathered_);
     gathered_.clear();
@@ -49,7 +49,7 @@ class Printer {
     receipts_.clear();
   }
 
-  void note_gap(const Gap& gap) {
+  void on_gap(const Gap& gap) {
     if (is_done()) return;
     if (gaps_++ == 0) first_gap_after_ = printed_;
     dropped_ += gap.messages.value_or(0);
@@ -62,7 +62,7 @@ class Printer {
                                    printed_, gap.pattern));
   }
 
-  /// Errors: why it could not write, or kLost.
+  /// Returns the command's result. Errors: why it could not write, or kLost.
   [[nodiscard]] Result<void> outcome() const {
     if (!outcome_ || gaps_ == 0) return outcome_;
     return rocketnet::fail(Errc::kLost,
@@ -71,16 +71,16 @@ class Printer {
                                        first_gap_after_, dropped_, outages_));
   }
 
-  [[nodiscard]] bool is_done() const { return printed_ == job_.count || !outcome_; }
+  [[nodiscard]] bool is_done() const { return printed_ == args_.count || !outcome_; }
 
  private:
   void write(std::string_view bytes) {
     if (outcome_ && !bytes.empty()) outcome_ = output_.write(bytes);
   }
 
-  const SubJob& job_;
+  const SubArguments& args_;
   Subscriber& subscriber_;
-  Output output_;
+  StdoutWriter output_;
   std::string gathered_;
   std::vector<Receipt> receipts_;
   std::uint64_t printed_ = 0;
@@ -91,24 +91,25 @@ class Printer {
   Result<void> outcome_;
 };
 
-Result<void> receive(const SubJob& job, const Runtime& runtime, const std::atomic<bool>& stopping) {
-  std::optional<Printer> printer;  // Outlives the subscriber's callbacks.
-  auto subscriber = Subscriber::connect(job.address, runtime, job.client);
+Result<void> receive(const SubArguments& args, const Runtime& runtime,
+                     const std::atomic<bool>& stopping) {
+  std::optional<Printer> printer;  // It outlives the subscriber's callbacks.
+  auto subscriber = Subscriber::connect(args.address, runtime, args.client);
   if (!subscriber) return rocketnet::fail(subscriber.error());
   subscriber->set_publisher_lost_cb(
       [](std::string_view, const Error& why) { log(LogLevel::kWarning, why.message()); });
   subscriber->set_outage_cb(log_outage);
-  printer.emplace(job, *subscriber);
-  subscriber->set_gap_cb([&](const Gap& gap) { printer->note_gap(gap); });
-  SubscribeOptions options = job.subscription;
+  printer.emplace(args, *subscriber);
+  subscriber->set_gap_cb([&](const Gap& gap) { printer->on_gap(gap); });
+  SubscribeOptions options = args.subscription;
   options.auto_acknowledge = false;
-  // More than it will print would only be kept from the other members.
+  // A prefetch beyond what it will print would only keep messages from the other members.
   options.prefetch =
-      std::clamp<std::uint64_t>(job.count.value_or(kMaxPrefetch), 1, options.prefetch);
+      std::clamp<std::uint64_t>(args.count.value_or(kMaxPrefetch), 1, options.prefetch);
   auto subscribed = subscriber->subscribe(
-      job.topic, [&](const Message& message) { printer->print(message); }, options);
+      args.topic, [&](const Message& message) { printer->print(message); }, options);
   if (!subscribed) return subscribed;
-  log(LogLevel::kInfo, "subscribed to " + job.topic);
+  log(LogLevel::kInfo, "subscribed to " + args.topic);
 
   for (printer->flush(); !printer->is_done() && !stopping && !subscriber->error();
        printer->flush()) {
@@ -116,12 +117,12 @@ Result<void> receive(const SubJob& job, const Runtime& runtime, const std::atomi
   }
   if (printer->is_done()) return printer->outcome();
   if (const auto lost = subscriber->error()) {
-    if (lost->code() != Errc::kClosed || job.count) return rocketnet::fail(*lost);
+    if (lost->code() != Errc::kClosed || args.count) return rocketnet::fail(*lost);
     log(LogLevel::kInfo, lost->message());
     return printer->outcome();
   }
   // What is on its way has been confirmed to its publishers, so a signal must not drop it.
-  const auto drained = subscriber->drain(job.options.linger);
+  const auto drained = subscriber->drain(args.options.linger);
   printer->flush();
   if (drained || printer->is_done()) return printer->outcome();
   return rocketnet::fail(Errc::kLost,
@@ -130,16 +131,16 @@ Result<void> receive(const SubJob& job, const Runtime& runtime, const std::atomi
 
 }  // namespace
 
-Result<void> print_messages(const SubJob& job) {
+Result<void> print_messages(const SubArguments& args) {
   const rocket::cli::StopSignal stop(rocket::cli::StopSignal::Role::kClient);
-  Options options = job.options;
+  Options options = args.options;
   options.threads = 0;
   const Runtime runtime(options);
   std::atomic<bool> stopping = false;
 
-  // On a thread of its own, so that a signal is heard even while standard output is blocked.
-  auto outcome = std::async(std::launch::async, [&] { return receive(job, runtime, stopping); });
-  while (outcome.wait_for(kGlance) != std::future_status::ready && !stop.wait()) {
+  // Receiving has its own thread, so that a signal is heard even while standard output is blocked.
+  auto outcome = std::async(std::launch::async, [&] { return receive(args, runtime, stopping); });
+  while (outcome.wait_for(kPollInterval) != std::future_status::ready && !stop.wait()) {
   }
   stopping = true;
   runtime.wake();

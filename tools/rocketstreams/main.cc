@@ -17,21 +17,21 @@ using rocketnet::parse_size;
 using rocketnet::Result;
 
 template <class Options>
-struct Job {
+struct Arguments {
   Options options;
   std::string metrics;
 };
 
 template <class Options, class Start>
-Result<void> serve(const Job<Options>& job, Start start) {
+Result<void> serve(const Arguments<Options>& args, Start start) {
   const rocket::cli::StopSignal stop;
-  const std::unique_ptr<rs::HlsServer> server = must(start(job.options));
+  const std::unique_ptr<rs::HlsServer> server = must(start(args.options));
   const auto collect = [&](rocketnet::Metrics& metrics) {
     server->collect(metrics);
     return Result<void>();
   };
   const auto metrics =
-      must(rocketnet::MetricsServer::start(job.metrics, job.options.node.runtime.network,
+      must(rocketnet::MetricsServer::start(args.metrics, args.options.node.runtime.network,
                                            {collect, [&] { return server->check_health(); }}));
   for (const auto& addresses : {server->addresses(), server->urls()}) {
     for (const std::string& address : addresses) {
@@ -45,9 +45,9 @@ Result<void> serve(const Job<Options>& job, Start start) {
 
 /// Adds what both commands have, less the node's settings that are `unused`.
 template <class Options>
-Command with_server_settings(Command command, Job<Options>& job,
+Command with_server_settings(Command command, Arguments<Options>& args,
                              const std::vector<std::string>& unused) {
-  rs::HttpOptions& http = job.options.http;
+  rs::HttpOptions& http = args.options.http;
   command.settings.insert(
       command.settings.begin(),
       {"http", "HOST:PORT", "Where to serve HTTP, or https://HOST:PORT; may be repeated",
@@ -62,16 +62,16 @@ Command with_server_settings(Command command, Job<Options>& job,
        {"http-timeout", "TIME",
         "Close an HTTP connection that is still for this long (default 60s)",
         into(http.timeout, parse_duration)},
-       rocketnet::metrics_setting(job.metrics)});
-  rs::add_settings(command.settings, job.options.node);
+       rocketnet::metrics_setting(args.metrics)});
+  rs::add_settings(command.settings, args.options.node);
   std::erase_if(command.settings, [&](const rocketnet::Setting& setting) {
     return std::ranges::find(unused, setting.name) != unused.end();
   });
   return command;
 }
 
-Command ingest_command(Job<rs::IngestOptions>& job) {
-  rs::IngestOptions& options = job.options;
+Command ingest_command(Arguments<rs::IngestOptions>& args) {
+  rs::IngestOptions& options = args.options;
   return with_server_settings(
       {.name = "ingest",
        .summary = "Take HLS uploads from encoders, and send them to edges",
@@ -89,12 +89,12 @@ Command ingest_command(Job<rs::IngestOptions>& job) {
                     {"keep-for", "TIME",
                      "Withdraw a stream this long after its last upload (default 30s)",
                      into(options.keep_for, parse_duration)}},
-       .run = [&job] { return serve(job, rs::start_ingest); }},
-      job, {"node", "upstream", "inbound", "ring-size"});
+       .run = [&args] { return serve(args, rs::start_ingest); }},
+      args, {"node", "upstream", "inbound", "ring-size"});
 }
 
-Command edge_command(Job<rs::EdgeOptions>& job) {
-  rs::EdgeOptions& options = job.options;
+Command edge_command(Arguments<rs::EdgeOptions>& args) {
+  rs::EdgeOptions& options = args.options;
   return with_server_settings(
       {.name = "edge",
        .summary = "Serve the streams of ingest nodes, or of other edges, to players",
@@ -109,15 +109,15 @@ Command edge_command(Job<rs::EdgeOptions>& job) {
                     {"hls-js", "FILE|URL",
                      "The page's hls.js: a file to serve, or a URL (default: jsDelivr)",
                      into(options.player_script, rocketnet::parse_text)}},
-       .run = [&job] { return serve(job, rs::start_edge); }},
-      job, {"upstream", "ring-size"});
+       .run = [&args] { return serve(args, rs::start_edge); }},
+      args, {"upstream", "ring-size"});
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  Job<rs::IngestOptions> ingest;
-  Job<rs::EdgeOptions> edge;
+  Arguments<rs::IngestOptions> ingest;
+  Arguments<rs::EdgeOptions> edge;
   return rocket::cli::run({"rocketstreams",
                            "Carry live video from encoders to players",
                            {ingest_command(ingest), edge_command(edge)}},

@@ -1,4 +1,4 @@
-// The edge's server: which streams it has, and what it says about their files.
+// The edge server: its table of streams, and its HTTP responses about their files.
 
 #include <fmt/core.h>
 
@@ -6,30 +6,30 @@
 
 #include "streams/background_thread.h"
 #include "streams/hls/edge_stream.h"
-#include "streams/hls/names.h"
-#include "streams/hls/node.h"
-#include "streams/hls/page.h"
+#include "streams/hls/node_status.h"
+#include "streams/hls/paths.h"
+#include "streams/hls/player_page.h"
 #include "streams/hls/range.h"
 
 namespace rs {
 namespace internal {
 namespace {
 
-/// A playlist changes with each segment, and a file that none names may be replaced. A name alone
-/// may come back with other bytes, but only long after this. With a version it never does.
+/// Returns the Cache-Control header. Playlists and unlisted files may change at any time. A plain
+/// name may be reused for other bytes, but only much later, and a versioned one never is.
 const char* cache_rule(const EdgeStream::File& file, bool has_version) {
   if (!file.is_bound) return "no-cache";
   return has_version ? "public, max-age=86400, immutable" : "public, max-age=10";
 }
 
-/// The stream that `--inbound` names, either as it is or as it stands in a URL.
+/// Returns the stream that `--inbound` names, either plainly or percent-encoded.
 std::optional<std::string> inbound_stream(const std::string& name) {
   std::string stream = percent_decode(name);
   const bool is_valid = check_name(stream) && normalize_path(name, 1) == percent_encode(stream);
   return is_valid ? std::optional(std::move(stream)) : std::nullopt;
 }
 
-/// Takes its `inbound` streams only once its callbacks are set.
+/// Returns the options without `inbound`, which must be applied only after the callbacks are set.
 RsOptions without_inbound(RsOptions options) {
   options.inbound.clear();
   return options;
@@ -61,23 +61,23 @@ class EdgeServer final : public HlsServer {
   void on_stream(RsId ring, const std::string& name, bool began);
   void on_chunk(const RsChunk& chunk);
 
-  Reply answer(const Request& request);
+  Reply handle(const Request& request);
   Reply get(const Request& request);
   Reply serve(const Request& request, std::string_view name, const EdgeStream::File& file);
-  Reply::Pulled pull(const std::shared_ptr<Segment>& segment, ByteRange range);
-  [[nodiscard]] Reply listing();
-  void sweep();
+  Reply::StreamedBody stream_segment(const std::shared_ptr<Segment>& segment, ByteRange range);
+  [[nodiscard]] Reply list_streams();
+  void tick();
   [[nodiscard]] std::shared_ptr<EdgeStream> find(std::string_view name) const;
   [[nodiscard]] Streams all_streams() const { return (std::lock_guard(mutex_), streams_); }
 
-  const Page page_;
+  const PlayerPage page_;
   const std::size_t configured_upstream_nodes_;
   RsManager manager_;
-  HotCache cache_;
-  std::map<RsId, Ring> rings_;  ///< The callbacks' own.
+  SegmentCache cache_;
+  std::map<RsId, Ring> rings_;  ///< Only the manager's callbacks use it.
   mutable std::mutex mutex_;
   Streams streams_;
-  ReplyTexts texts_;
+  ResponseTextCache texts_;
 
   std::atomic<std::uint64_t> received_bytes_ = 0;
   std::atomic<std::uint64_t> missed_ = 0;
@@ -87,7 +87,7 @@ class EdgeServer final : public HlsServer {
   std::atomic<std::uint64_t> cut_off_ = 0;
 
   WebServer web_;
-  BackgroundThread sweeper_;
+  BackgroundThread ticker_;
 };
 
 EdgeServer::EdgeServer(const EdgeOptions& options)
@@ -96,8 +96,8 @@ EdgeServer::EdgeServer(const EdgeOptions& options)
       manager_(without_inbound(options.node)),
       cache_(manager_, options.cache_bytes),
       web_(options.http, options.node.runtime.network, WebServer::Role::kViewers,
-           [this](const Request& request) { return answer(request); }) {
-  sweeper_.start([this] { sweep(); });
+           [this](const Request& request) { return handle(request); }) {
+  ticker_.start([this] { tick(); });
   manager_.stream_callback(
       [this](RsId ring, const std::string& name, bool began) { on_stream(ring, name, began); });
   manager_.inbound_callback([this](const RsChunk& chunk) { on_chunk(chunk); });
@@ -124,19 +124,19 @@ void EdgeServer::on_chunk(const RsChunk& chunk) {
   Ring& ring = found->second;
   missed_ += chunk.sequence -
              std::exchange(ring.next_sequence, chunk.sequence + 1).value_or(chunk.sequence);
-  auto arrival = Arrival::read(manager_, chunk);
-  if (!arrival) {
-    ring.is_foreign = arrival.error().code() == Errc::kProtocol;
+  auto received = ReceivedChunk::read(manager_, chunk);
+  if (!received) {
+    ring.is_foreign = received.error().code() == Errc::kProtocol;
     if (!ring.is_foreign) return void(++missed_);
     return log(LogLevel::kWarning,
-               arrival.error().within("not serving " + quote(ring.name)).message());
+               received.error().within("not serving " + quote(ring.name)).message());
   }
-  if (!arrival->index) received_bytes_ += arrival->chunk.size;
+  if (!received->index) received_bytes_ += received->chunk.size;
   std::shared_ptr<EdgeStream> stream;
   if (const std::lock_guard lock(mutex_); !(stream = streams_[ring.name])) {
     stream = streams_[ring.name] = std::make_shared<EdgeStream>(manager_, cache_);
   }
-  stream->add(std::move(*arrival));
+  stream->add(std::move(*received));
 }
 
 std::shared_ptr<EdgeStream> EdgeServer::find(std::string_view name) const {
@@ -145,9 +145,9 @@ std::shared_ptr<EdgeStream> EdgeServer::find(std::string_view name) const {
   return found == streams_.end() ? nullptr : found->second;
 }
 
-void EdgeServer::sweep() {
+void EdgeServer::tick() {
   constexpr std::size_t kMaxRemembered = 4 * kMaxStreams;
-  cut_off_ += cache_.cut_stragglers();
+  cut_off_ += cache_.disconnect_slow_readers();
   const auto now = Clock::now();
   const Streams streams = all_streams();
   const bool is_crowded = streams.size() > kMaxRemembered;
@@ -156,7 +156,7 @@ void EdgeServer::sweep() {
       return one.tick(now) && (!is_crowded || one.summary().is_held);
     };
     if (stays()) continue;
-    // Unless a chunk has come meanwhile, or is about to be added.
+    // The stream stays if a chunk has come meanwhile, or is about to be added.
     const std::lock_guard lock(mutex_);
     if (stream.use_count() == 2 && !stays()) streams_.erase(name);
   }
@@ -164,7 +164,7 @@ void EdgeServer::sweep() {
 
 // Serving
 
-Reply EdgeServer::answer(const Request& request) {
+Reply EdgeServer::handle(const Request& request) {
   constexpr const char* kMethods = "GET, HEAD, OPTIONS";
   ++requests_;
   Reply reply;
@@ -187,7 +187,7 @@ Reply EdgeServer::answer(const Request& request) {
 
 Reply EdgeServer::get(const Request& request) {
   if (auto reply = page_.serve(request)) return std::move(*reply);
-  if (request.path == "/streams.json") return listing();
+  if (request.path == "/streams.json") return list_streams();
   std::string storage;
   const auto path = split_path(request.path, storage);
   if (!path) return text_reply(MHD_HTTP_BAD_REQUEST, path.error().message());
@@ -201,7 +201,7 @@ Reply EdgeServer::get(const Request& request) {
                       file.error().message());
   }
   if (file->is_media_playlist) {
-    stream->note_viewer(std::hash<std::string>()(fmt::format(
+    stream->record_viewer(std::hash<std::string>()(fmt::format(
         "{}{}{}", request.client(), request.header("User-Agent"), request.argument("viewer"))));
   }
   return serve(request, path->file, *file);
@@ -241,13 +241,15 @@ Reply EdgeServer::serve(const Request& request, std::string_view name,
     reply.body = texts_.body(file.text, range.offset, range.bytes);
   } else if (!has_body || request.port.uses_tls() ||
              !cache_.serve(file.segment, range.offset, range.bytes, request.socket(), reply)) {
-    reply.body = pull(file.segment, range);
+    reply.body = stream_segment(file.segment, range);
   }
   return reply;
 }
 
-/// Each piece is copied out, then checked, and only then sent. A slow viewer keeps no memory alive.
-Reply::Pulled EdgeServer::pull(const std::shared_ptr<Segment>& segment, ByteRange range) {
+/// Streams a segment. Each piece is copied, validated and only then sent, so a viewer pins no
+/// memory.
+Reply::StreamedBody EdgeServer::stream_segment(const std::shared_ptr<Segment>& segment,
+                                               ByteRange range) {
   const auto read = [this, chunk = segment->chunk, weak = std::weak_ptr(segment), range](
                         std::size_t offset, rocketnet::MutableBytes piece) {
     const auto copy = [&](Bytes whole) {
@@ -264,8 +266,8 @@ Reply::Pulled EdgeServer::pull(const std::shared_ptr<Segment>& segment, ByteRang
 
 // Reporting
 
-/// Names are as they stand in a URL, and so need no escaping.
-Reply EdgeServer::listing() {
+/// Lists the streams as JSON. Their names are percent-encoded, and so need no escaping.
+Reply EdgeServer::list_streams() {
   std::string json;
   for (const auto& [name, one] : all_streams()) {
     const EdgeStream::Summary stream = one->summary();

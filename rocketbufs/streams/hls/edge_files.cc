@@ -7,8 +7,7 @@ namespace {
 
 std::size_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
 
-/// Of each packet of MPEG-TS less its header, which has the continuity counter. 0 for anything
-/// else.
+/// Hashes MPEG-TS without the packet headers, which hold the continuity counter. 0 if it is not TS.
 std::size_t hash_of_media(std::string_view bytes) {
   constexpr std::size_t kPacketBytes = 188;
   constexpr std::size_t kHeaderBytes = 4;
@@ -26,7 +25,7 @@ void EdgeFiles::add_segment(std::uint64_t source, Serial serial, const RsChunk& 
                             std::string name, Clock::time_point now) {
   if (files_.size() >= 4 * kMaxFiles) return;  // Only a broken node sends so many with no index.
   File& file = files_.try_emplace(serial, File{.source = source, .arrived_at = now}).first->second;
-  // It comes again when a source is followed anew, and then frees its copy.
+  // A segment comes again when a source is followed anew, and then replaces its saved copy.
   if (file.segment && file.segment->chunk.data == nullptr) return;
   file.segment = std::make_shared<Segment>(chunk, std::move(name));
 }
@@ -41,7 +40,7 @@ void EdgeFiles::add_attachment(std::uint64_t source, const IndexedFile& indexed,
   file.segment->save(std::make_shared<const std::string>(body));
 }
 
-void EdgeFiles::apply_index(std::uint64_t source, const Index& index, Serial until) {
+void EdgeFiles::apply_index(std::uint64_t source, const StreamIndex& index, Serial until) {
   for (auto entry = files_.begin(); entry != files_.end();) {
     File& file = entry->second;
     const bool is_covered = file.source == source && entry->first <= until;
@@ -94,23 +93,24 @@ std::optional<EdgeFiles::Digest> EdgeFiles::digest_of(File& file) {
   return file.digest;
 }
 
-EdgeFiles::Likeness EdgeFiles::compare(Serial one, Serial other) {
+EdgeFiles::Similarity EdgeFiles::compare(Serial one, Serial other) {
   constexpr std::size_t kDistinctBytes = 512;
   const auto first = files_.find(one);
   const auto second = files_.find(other);
-  if (first == files_.end() || second == files_.end()) return Likeness::kNone;
+  if (first == files_.end() || second == files_.end()) return Similarity::kNone;
   const Segment& left = *first->second.segment;
   const Segment& right = *second->second.segment;
   // Tiny files, such as empty subtitles, may be alike without being the same.
   if (left.chunk.size != right.chunk.size ||
       (left.name != right.name && left.chunk.size < kDistinctBytes)) {
-    return Likeness::kNone;
+    return Similarity::kNone;
   }
   const auto ours = digest_of(first->second);
   const auto theirs = digest_of(second->second);
-  if (!ours || !theirs) return Likeness::kNone;
-  if (ours->bytes == theirs->bytes) return Likeness::kSameBytes;
-  return ours->media != 0 && ours->media == theirs->media ? Likeness::kSameMedia : Likeness::kNone;
+  if (!ours || !theirs) return Similarity::kNone;
+  if (ours->bytes == theirs->bytes) return Similarity::kSameBytes;
+  return ours->media != 0 && ours->media == theirs->media ? Similarity::kSameMedia
+                                                          : Similarity::kNone;
 }
 
 std::shared_ptr<Segment> EdgeFiles::intact(Serial serial) {
@@ -119,7 +119,7 @@ std::shared_ptr<Segment> EdgeFiles::intact(Serial serial) {
   if (wanted->segment->is_intact(manager_)) return wanted->segment;
   if (!wanted->digest) return nullptr;
   for (const auto& [other, twin] : files_) {
-    if (twin.source != wanted->source && compare(serial, other) == Likeness::kSameBytes &&
+    if (twin.source != wanted->source && compare(serial, other) == Similarity::kSameBytes &&
         twin.segment->is_intact(manager_)) {
       return twin.segment;
     }
@@ -133,7 +133,7 @@ bool EdgeFiles::bind_name(Serial serial) {
   if (wanted->is_versioned) return false;
   Binding& binding =
       bindings_.try_emplace(hash_of(wanted->segment->name), Binding{serial}).first->second;
-  if (binding.serial != serial && compare(binding.serial, serial) == Likeness::kSameBytes)
+  if (binding.serial != serial && compare(binding.serial, serial) == Similarity::kSameBytes)
     binding = {serial};
   return binding.serial == serial;
 }

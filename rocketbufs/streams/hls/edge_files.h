@@ -5,68 +5,68 @@
 #include <optional>
 #include <unordered_map>
 
-#include "streams/hls/hot_cache.h"
 #include "streams/hls/segment.h"
+#include "streams/hls/segment_cache.h"
 
 namespace rs::internal {
 
-/// How long an edge remembers the names and numbers that it has served. The shorter time is for
+/// How long an edge remembers the names and numbers that it has served. The shorter time applies
 /// when nothing should follow, and is still longer than any cache keeps a plain name.
 inline constexpr Duration kNameMemory = std::chrono::minutes(10);
 inline constexpr Duration kNameMemoryAtLeast = std::chrono::seconds(15);
 
-/// The files of one stream at an edge, from all its sources, but for its playlists.
+/// The files of one stream at an edge, from all its sources, except the playlists.
 ///
-/// It keeps the rule that a URL's bytes never change. A name alone is bound to the first upload
-/// that was offered under it, and any other upload of that name has its serial in its URL. One
-/// thread at a time may use it.
+/// It ensures that a URL's bytes never change. A plain name is bound to the first upload offered
+/// under it, and any other upload of that name has its serial in its URL. One thread at a time may
+/// use it.
 class EdgeFiles {
  public:
   struct Digest {
     std::size_t bytes = 0;
-    std::size_t media = 0;  ///< The same, less the continuity counters of MPEG-TS.
+    std::size_t media = 0;  ///< A hash that ignores the continuity counters of MPEG-TS.
   };
   struct File {
     std::shared_ptr<Segment> segment{};
     std::uint64_t source = 0;
     Clock::time_point arrived_at{};
     bool is_listed = false;
-    bool is_versioned = false;  ///< These two are as in `IndexedFile`.
-    /// It outlasts the bytes, so that another source's copy can be recognized.
+    bool is_versioned = false;  ///< This and `is_listed` are as in `IndexedFile`.
+    /// The hashes, which outlast the bytes so that another source's copy can be recognized.
     std::optional<Digest> digest{};
   };
-  enum class Likeness { kNone, kSameMedia, kSameBytes };
+  enum class Similarity { kNone, kSameMedia, kSameBytes };
   struct Found {
     std::shared_ptr<Segment> segment{};
     Serial serial = 0;
     bool is_bound = true;  ///< Whether the URL will never give other bytes.
   };
 
-  EdgeFiles(const RsManager& manager, HotCache& cache) : manager_(manager), cache_(cache) {}
+  EdgeFiles(const RsManager& manager, SegmentCache& cache) : manager_(manager), cache_(cache) {}
 
   void add_segment(std::uint64_t source, Serial serial, const RsChunk& chunk, std::string name,
                    Clock::time_point now);
   void add_attachment(std::uint64_t source, const IndexedFile& indexed, std::string_view body);
-  /// Takes what `index` says of the source's files, and drops those up to `until` that it lacks.
-  void apply_index(std::uint64_t source, const Index& index, Serial until);
-  /// The ring's memory is about to go. With `saves`, its segments are first copied, as far as the
-  /// cache has room.
+  /// Updates the source's files from `index`, and drops those up to `until` that it lacks.
+  void apply_index(std::uint64_t source, const StreamIndex& index, Serial until);
+  /// Handles the end of a ring. With `saves`, first copies its segments, as far as the cache has
+  /// room.
   void end_ring(RsId ring, bool saves);
   void drop_source(std::uint64_t source);
   /// Frees the names whose files went longer ago than any cache keeps them.
   void expire_names(Clock::time_point now);
 
   [[nodiscard]] const File* file(Serial serial) const;
-  /// The file, or another source's with the same bytes. Null if there is neither.
+  /// Returns the file, or another source's with the same bytes, or null if both are overwritten.
   [[nodiscard]] std::shared_ptr<Segment> intact(Serial serial);
-  /// Once ffmpeg has failed to reach one of its outputs, it numbers the segments there differently,
-  /// and the packets within them. Those are then of `kSameMedia`.
-  [[nodiscard]] Likeness compare(Serial one, Serial other);
-  /// Whether a playlist may give the file's name alone, which is then bound to it.
+  /// Compares two files. Once ffmpeg has failed to reach one of its outputs, it numbers the
+  /// segments and packets there differently, and those compare as `kSameMedia`.
+  [[nodiscard]] Similarity compare(Serial one, Serial other);
+  /// Tries to bind the file's plain name to it. Returns whether a playlist may use that name.
   [[nodiscard]] bool bind_name(Serial serial);
 
   [[nodiscard]] std::optional<Found> find(std::string_view name, Serial serial);
-  /// A name that is not bound is looked up in `source`.
+  /// Finds a file by its plain name. A name that is not bound is looked up in `source`.
   [[nodiscard]] std::optional<Found> find_plain(std::string_view name, std::uint64_t source);
 
   [[nodiscard]] bool is_empty() const { return files_.empty(); }
@@ -81,7 +81,7 @@ class EdgeFiles {
   [[nodiscard]] std::optional<Digest> digest_of(File& file);
 
   const RsManager& manager_;
-  HotCache& cache_;
+  SegmentCache& cache_;
   std::map<Serial, File> files_;
   std::unordered_map<std::size_t, Binding> bindings_;  ///< By the hash of the name.
 };

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "streams/hls/names.h"
+#include "streams/hls/paths.h"
 
 namespace rs::internal {
 namespace {
@@ -12,7 +12,8 @@ namespace {
 std::uint64_t discontinuities_before(const Playlist& playlist, std::size_t index) {
   const auto entries = std::span(playlist.entries).first(index);
   return playlist.header.discontinuity_sequence +
-         static_cast<std::uint64_t>(std::ranges::count(entries, true, &Entry::discontinuity));
+         static_cast<std::uint64_t>(
+             std::ranges::count(entries, true, &PlaylistEntry::discontinuity));
 }
 
 void add_version(std::string& uri, Serial serial) {
@@ -23,12 +24,12 @@ void add_version(std::string& uri, Serial serial) {
 
 }  // namespace
 
-EdgePlaylist::Text EdgePlaylist::serve(const IndexedFile& offered, const Index& index,
+EdgePlaylist::Text EdgePlaylist::serve(const IndexedFile& offered, const StreamIndex& index,
                                        std::uint64_t revision, EdgeFiles& files) {
   if (read_at_ != std::pair(offered.serial, revision)) {
     read_at_ = {offered.serial, revision};
     is_incomplete_ = false;
-    if (auto offer = read(offered, index, files)) update(*offer, files);
+    if (auto source = read(offered, index, files)) update(*source, files);
     text_ = {};
   }
   const auto is_gone = [&](const Item& item) {
@@ -42,7 +43,7 @@ EdgePlaylist::Text EdgePlaylist::serve(const IndexedFile& offered, const Index& 
   }
   if (is_incomplete_) return {.is_incomplete = true};
   if (!text_.text && !items_.empty()) {
-    std::vector<const Entry*> entries;
+    std::vector<const PlaylistEntry*> entries;
     entries.reserve(items_.size());
     for (const Item& item : items_) entries.push_back(&item.entry);
     text_.text = std::make_shared<const std::string>(write_playlist(header_, entries));
@@ -51,12 +52,13 @@ EdgePlaylist::Text EdgePlaylist::serve(const IndexedFile& offered, const Index& 
   return text_;
 }
 
-/// What can be played is the last unbroken run of entries whose files are here.
-std::optional<EdgePlaylist::Offer> EdgePlaylist::read(const IndexedFile& offered,
-                                                      const Index& index, EdgeFiles& files) {
+/// Parses a source's playlist, and finds the last unbroken run of entries whose files are here.
+std::optional<EdgePlaylist::SourcePlaylist> EdgePlaylist::read(const IndexedFile& offered,
+                                                               const StreamIndex& index,
+                                                               EdgeFiles& files) {
   auto playlist = parse_playlist(offered.body);
   if (!playlist) return std::nullopt;
-  Offer offer{offered.serial, std::move(*playlist)};
+  SourcePlaylist source{offered.serial, std::move(*playlist)};
   const auto is_here = [&](Serial need) {
     if (need == 0 || files.intact(need)) return true;
     // A key that was never uploaded may be served by a proxy in front of the edge.
@@ -64,48 +66,48 @@ std::optional<EdgePlaylist::Offer> EdgePlaylist::read(const IndexedFile& offered
     return file != nullptr && file->kind == FileKind::kMissingKey;
   };
   std::span<const Serial> rest = offered.needs;
-  for (Entry& entry : offer.playlist.entries) {
+  for (PlaylistEntry& entry : source.playlist.entries) {
     std::size_t count = 0;
     entry.for_each_uri([&](UriRole /*role*/, const std::string& /*uri*/) { ++count; });
     if (count > rest.size()) return std::nullopt;
-    const std::size_t position = offer.needs.size();
-    if (std::ranges::all_of(offer.needs.emplace_back(rest.first(count)), is_here)) {
-      if (offer.last != position) offer.first = position;
-      offer.last = position + 1;
+    const std::size_t position = source.needs.size();
+    if (std::ranges::all_of(source.needs.emplace_back(rest.first(count)), is_here)) {
+      if (source.last != position) source.first = position;
+      source.last = position + 1;
     }
     rest = rest.subspan(count);
   }
-  return offer;
+  return source;
 }
 
-void EdgePlaylist::update(Offer& offer, EdgeFiles& files) {
-  const PlaylistHeader& theirs = offer.playlist.header;
-  const std::size_t count = offer.playlist.entries.size();
-  const bool is_new = offer.serial != source_playlist_;
-  // Only those who have watched it live are served by the end of a playlist without its start.
-  const bool was_watched = !is_new && next_source_number_ >= theirs.sequence + offer.first;
+void EdgePlaylist::update(SourcePlaylist& source, EdgeFiles& files) {
+  const PlaylistHeader& theirs = source.playlist.header;
+  const std::size_t count = source.playlist.entries.size();
+  const bool is_new = source.serial != source_playlist_;
+  // The end of a playlist without its start is of use only to those who were watching it live.
+  const bool was_watched = !is_new && next_source_number_ >= theirs.sequence + source.first;
   is_incomplete_ = theirs.type == PlaylistType::kVod
-                       ? offer.last - offer.first < count
-                       : theirs.has_ended && offer.first > 0 && !was_watched;
-  if (is_incomplete_ || offer.first == offer.last) return;
+                       ? source.last - source.first < count
+                       : theirs.has_ended && source.first > 0 && !was_watched;
+  if (is_incomplete_ || source.first == source.last) return;
   if (is_new) {
-    switch_to(offer, files);
-  } else if (!skip_missing(offer, files)) {
+    switch_to(source, files);
+  } else if (!skip_missing(source, files)) {
     read_at_.reset();
     return;
   }
-  while (next_source_number_ < theirs.sequence + offer.last) {
-    append(offer, next_source_number_ - theirs.sequence, files);
+  while (next_source_number_ < theirs.sequence + source.last) {
+    append(source, next_source_number_ - theirs.sequence, files);
   }
 
   const auto has_left = [&](const Item& item) {
-    return item.playlist == offer.serial && item.source_number < theirs.sequence;
+    return item.playlist == source.serial && item.source_number < theirs.sequence;
   };
   drop_first(static_cast<std::size_t>(items_.rend() -
                                       std::find_if(items_.rbegin(), items_.rend(), has_left)));
   drop_first(items_.size() - std::min(items_.size(), std::max(window_, count)));
 
-  const bool has_earlier_items = !items_.empty() && items_.front().playlist != offer.serial;
+  const bool has_earlier_items = !items_.empty() && items_.front().playlist != source.serial;
   if (!has_earlier_items) window_ = 0;
   const bool starts_alike =
       !has_earlier_items && !items_.empty() && items_.front().source_number == theirs.sequence;
@@ -116,74 +118,73 @@ void EdgePlaylist::update(Offer& offer, EdgeFiles& files) {
              .target_seconds = std::max(theirs.target_seconds, header_.target_seconds),
              .sequence = header_.sequence,
              .discontinuity_sequence = header_.discontinuity_sequence,
-             .has_ended = theirs.has_ended && next_source_number_ >= offer.playlist.end()};
+             .has_ended = theirs.has_ended && next_source_number_ >= source.playlist.end()};
 }
 
-/// Goes on past entries that have left the source's playlist unseen, or whose segments this edge
-/// has missed, with the source's numbers. Returns false to wait for one that may still be on its
-/// way.
-bool EdgePlaylist::skip_missing(const Offer& offer, const EdgeFiles& files) {
+/// Skips entries that left the source's playlist unseen, or whose segments this edge missed,
+/// keeping the source's numbers. Returns false to wait for a segment that may still be on its way.
+bool EdgePlaylist::skip_missing(const SourcePlaylist& source, const EdgeFiles& files) {
   constexpr std::chrono::seconds kOvertakenFor{1};  // Chunks in two rings come in either order.
-  const std::uint64_t number = offer.playlist.header.sequence + offer.first;
+  const std::uint64_t number = source.playlist.header.sequence + source.first;
   if (number <= next_source_number_) return true;
-  const EdgeFiles::File* const later = files.file(offer.needs[offer.first].front());
-  if (offer.first > 0 && next_source_number_ >= offer.playlist.header.sequence &&
+  const EdgeFiles::File* const later = files.file(source.needs[source.first].front());
+  if (source.first > 0 && next_source_number_ >= source.playlist.header.sequence &&
       later != nullptr && Clock::now() - later->arrived_at < kOvertakenFor) {
     return false;
   }
   drop_first(items_.size());
   header_.sequence += number - std::exchange(next_source_number_, number);
   const std::uint64_t before =
-      std::max(source_discontinuities_, discontinuities_before(offer.playlist, offer.first));
+      std::max(source_discontinuities_, discontinuities_before(source.playlist, source.first));
   header_.discontinuity_sequence += before - std::exchange(source_discontinuities_, before);
   return true;
 }
 
-/// If one encoder feeds both sources, finds our place in the new one, which may be a little behind.
-bool EdgePlaylist::follow_on(const Offer& offer, EdgeFiles& files) {
+/// Finds our position in a new source, which may lag a little, if one encoder feeds both.
+bool EdgePlaylist::find_continuation(const SourcePlaylist& source, EdgeFiles& files) {
   constexpr std::size_t kMaxBehind = 2;
   for (std::size_t behind = 0; behind <= kMaxBehind && behind < items_.size(); ++behind) {
     const Item& ours = items_[items_.size() - 1 - behind];
-    const std::size_t earliest = behind == 0 ? offer.first : offer.last - 1;
-    for (std::size_t i = offer.last; i-- > earliest;) {
-      if (offer.playlist.entries[i].range != ours.entry.range) continue;
-      const auto likeness = files.compare(ours.segment, offer.needs[i].front());
-      if (likeness == EdgeFiles::Likeness::kNone) continue;
-      // If ours is gone and there is none after it yet, a repeat is better than no playlist.
-      if (i + 1 == offer.last && !files.intact(ours.segment)) return false;
-      owes_discontinuity_ = likeness != EdgeFiles::Likeness::kSameBytes;
-      next_source_number_ = offer.playlist.header.sequence + i + 1 + behind;
-      source_discontinuities_ = discontinuities_before(offer.playlist, i + 1);
+    const std::size_t earliest = behind == 0 ? source.first : source.last - 1;
+    for (std::size_t i = source.last; i-- > earliest;) {
+      if (source.playlist.entries[i].range != ours.entry.range) continue;
+      const auto similarity = files.compare(ours.segment, source.needs[i].front());
+      if (similarity == EdgeFiles::Similarity::kNone) continue;
+      // If our segment is gone and none follows it yet, a repeat is better than no playlist.
+      if (i + 1 == source.last && !files.intact(ours.segment)) return false;
+      owes_discontinuity_ = similarity != EdgeFiles::Similarity::kSameBytes;
+      next_source_number_ = source.playlist.header.sequence + i + 1 + behind;
+      source_discontinuities_ = discontinuities_before(source.playlist, i + 1);
       return true;
     }
   }
   return false;
 }
 
-void EdgePlaylist::switch_to(Offer& offer, EdgeFiles& files) {
-  const PlaylistHeader& theirs = offer.playlist.header;
-  const bool is_first = std::exchange(source_playlist_, offer.serial) == 0;
+void EdgePlaylist::switch_to(SourcePlaylist& source, EdgeFiles& files) {
+  const PlaylistHeader& theirs = source.playlist.header;
+  const bool is_first = std::exchange(source_playlist_, source.serial) == 0;
   window_ = items_.size();
-  if (follow_on(offer, files)) return;
+  if (find_continuation(source, files)) return;
 
   while (!items_.empty() && items_.front().segment != 0 &&
          files.file(items_.front().segment) == nullptr) {
     drop_first(1);
   }
-  std::size_t start = offer.first;
+  std::size_t start = source.first;
   if (is_first || header_.has_ended || theirs.type == PlaylistType::kVod) {
     drop_first(items_.size());
     header_.target_seconds = 0;
   } else {
-    // What came while the old source was still going has been seen already, in its version.
+    // Segments that arrived while the old source was working have been played already, from it.
     const auto was_covered = [&](std::size_t i) {
-      const EdgeFiles::File* const file = files.file(offer.needs[i].front());
+      const EdgeFiles::File* const file = files.file(source.needs[i].front());
       return file == nullptr || file->arrived_at <= last_arrived_at_;
     };
-    while (start + 1 < offer.last && was_covered(start)) ++start;
+    while (start + 1 < source.last && was_covered(start)) ++start;
   }
   next_source_number_ = theirs.sequence + start;
-  source_discontinuities_ = discontinuities_before(offer.playlist, start);
+  source_discontinuities_ = discontinuities_before(source.playlist, start);
   if (items_.empty()) {
     header_.sequence = std::max(header_.sequence, next_source_number_);
     header_.discontinuity_sequence =
@@ -192,10 +193,10 @@ void EdgePlaylist::switch_to(Offer& offer, EdgeFiles& files) {
   owes_discontinuity_ = !is_first;
 }
 
-void EdgePlaylist::append(Offer& offer, std::size_t index, EdgeFiles& files) {
-  Item item{offer.playlist.entries[index], offer.needs[index].front(), offer.serial,
+void EdgePlaylist::append(SourcePlaylist& source, std::size_t index, EdgeFiles& files) {
+  Item item{source.playlist.entries[index], source.needs[index].front(), source.serial,
             next_source_number_++};
-  auto need = offer.needs[index].begin();
+  auto need = source.needs[index].begin();
   item.entry.for_each_uri([&](UriRole /*role*/, std::string& uri) {
     if (!files.bind_name(*need)) add_version(uri, *need);
     ++need;

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <charconv>
 
-#include "streams/hls/names.h"
+#include "streams/hls/paths.h"
 
 namespace rs::internal {
 namespace {
 
-/// How long the playlists of a source that is lost are still served, so that players wait for it.
+/// How long a lost source's playlists are still served, so that players wait for it.
 constexpr std::chrono::seconds kOfferedAfterLoss{30};
 constexpr std::size_t kMaxLostSources = 8;
 constexpr std::size_t kMaxServedPlaylists = 256;
@@ -21,37 +21,38 @@ double seconds_in(Duration time) { return std::chrono::duration<double>(time).co
 
 }  // namespace
 
-Result<Arrival> Arrival::read(const RsManager& manager, const RsChunk& chunk) {
+Result<ReceivedChunk> ReceivedChunk::read(const RsManager& manager, const RsChunk& chunk) {
   const Bytes whole(static_cast<const std::byte*>(chunk.data), chunk.size);
-  Bytes last = whole.last(std::min(whole.size(), sizeof(Footer)));
-  const auto footer = take<Footer>(last);
-  Arrival arrival{chunk};
-  if (footer && footer->magic == Footer::kMagic) {
-    const std::string_view rest = rocketnet::text_of(whole.first(whole.size() - sizeof(Footer)));
-    arrival.footer = *footer;
+  Bytes last = whole.last(std::min(whole.size(), sizeof(ChunkFooter)));
+  const auto footer = take<ChunkFooter>(last);
+  ReceivedChunk received{chunk};
+  if (footer && footer->magic == ChunkFooter::kMagic) {
+    const std::string_view rest =
+        rocketnet::text_of(whole.first(whole.size() - sizeof(ChunkFooter)));
+    received.footer = *footer;
     if (footer->name_bytes == 0 && rest.size() <= kMaxIndexBytes) {
-      arrival.index = Index::parse(std::string(rest));
+      received.index = StreamIndex::parse(std::string(rest));
     } else if (footer->name_bytes <= std::min(rest.size(), 3 * kMaxPathBytes)) {
-      arrival.chunk.size = rest.size() - footer->name_bytes;
-      arrival.name = rest.substr(arrival.chunk.size);
+      received.chunk.size = rest.size() - footer->name_bytes;
+      received.name = rest.substr(received.chunk.size);
     }
   }
   if (!manager.is_valid(chunk)) return fail(Errc::kNotFound, "the chunk was overwritten");
-  if (!arrival.index && arrival.name.empty()) {
+  if (!received.index && received.name.empty()) {
     return fail(Errc::kProtocol, "it does not come from an ingest node");
   }
-  return arrival;
+  return received;
 }
 
 // Sources
 
-EdgeStream::SentOnce EdgeStream::sent_once(const Source& source) {
-  SentOnce kept = source.inherited;
+EdgeStream::OneTimeFiles EdgeStream::one_time_files(const Source& source) {
+  OneTimeFiles kept = source.inherited;
   if (!source.index) return kept;
   for (const IndexedFile& file : source.index->files()) {
     if (file.kind == FileKind::kAttachment) kept.attachments[std::string(file.name)] = file.body;
     if (file.kind != FileKind::kMaster) continue;
-    SentOnce::Master& master = kept.masters[std::string(file.name)] = {std::string(file.body)};
+    OneTimeFiles::Master& master = kept.masters[std::string(file.name)] = {std::string(file.body)};
     for (const Serial need : file.needs) {
       if (const IndexedFile* const rendition = source.index->find(need)) {
         master.renditions.emplace_back(rendition->name);
@@ -61,7 +62,7 @@ EdgeStream::SentOnce EdgeStream::sent_once(const Source& source) {
   return kept;
 }
 
-EdgeStream::Source& EdgeStream::source_of(const Footer& footer, Clock::time_point now) {
+EdgeStream::Source& EdgeStream::source_of(const ChunkFooter& footer, Clock::time_point now) {
   const auto [found, is_new] = sources_.try_emplace(footer.source);
   Source& source = found->second;
   if (!is_new) return source;
@@ -74,34 +75,34 @@ EdgeStream::Source& EdgeStream::source_of(const Footer& footer, Clock::time_poin
   }
   if (predecessor != nullptr && predecessor->state.has_ended == 0 &&
       predecessor->state.is_withdrawn == 0) {
-    source.inherited = sent_once(*predecessor);
+    source.inherited = one_time_files(*predecessor);
   }
   source.node = footer.node;
   source.advanced_at = now;
   return source;
 }
 
-void EdgeStream::add(Arrival arrival) {
+void EdgeStream::add(ReceivedChunk received) {
   constexpr std::uint64_t kYearUs = 365ULL * 86400 * 1'000'000;
-  const Footer& footer = arrival.footer;
+  const ChunkFooter& footer = received.footer;
   const auto now = Clock::now();
   const std::uint64_t now_us = wall_clock_us();
   const std::lock_guard lock(mutex_);
   ++revision_;
   Source& source = source_of(footer, now);
-  source.rings.insert(arrival.chunk.stream);
+  source.rings.insert(received.chunk.stream);
   source.lost_at.reset();
   // While one ring takes over from another, their chunks may come in either order.
   const bool is_newest = footer.serial > source.index_serial;
   if (is_newest)
     source.transit_seconds = static_cast<double>(now_us - std::min(now_us, footer.made_us)) / 1e6;
-  if (!arrival.index) {
-    files_.add_segment(footer.source, footer.serial, arrival.chunk, std::move(arrival.name), now);
+  if (!received.index) {
+    files_.add_segment(footer.source, footer.serial, received.chunk, std::move(received.name), now);
     if (is_newest) return;
   } else if (footer.serial >= source.index_serial) {
     if (is_newest)
       source.advanced_at = now - std::chrono::microseconds(std::min(footer.state.idle_us, kYearUs));
-    source.index = std::move(arrival.index);
+    source.index = std::move(received.index);
     source.index_serial = footer.serial;
     source.state = footer.state;
     for (const IndexedFile& file : source.index->files()) {
@@ -137,7 +138,7 @@ bool EdgeStream::tick(Clock::time_point now) {
   for (auto entry = sources_.begin(); entry != sources_.end();) {
     const auto& [id, source] = *entry;
     const Duration absence = now - source.lost_at.value_or(now);
-    // A segment may be in a playlist for the length of one more, and must stay for another.
+    // A segment may stay listed for one more playlist's length, and must be kept for another.
     const Duration files_stay =
         kOfferedAfterLoss + 3 * std::chrono::seconds(source.state.longest_playlist_seconds);
     const Duration remembered =
@@ -161,8 +162,8 @@ bool EdgeStream::tick(Clock::time_point now) {
 
 // The choice of source
 
-/// Null unless its playlists may be served.
-const EdgeStream::Source* EdgeStream::offering(std::uint64_t id, Clock::time_point now) const {
+/// Returns the source, or null unless its playlists may be served.
+const EdgeStream::Source* EdgeStream::usable_source(std::uint64_t id, Clock::time_point now) const {
   const auto found = sources_.find(id);
   if (found == sources_.end()) return nullptr;
   const Source& source = found->second;
@@ -193,14 +194,14 @@ bool EdgeStream::is_working(const Source& source, Clock::time_point now) {
          });
 }
 
-/// Viewers stay with a source that works. Otherwise the one that has worked longest is taken, so
-/// that edges agree, or failing any, the one with the latest segment.
+/// Chooses the source to serve. Viewers stay with one that works. Otherwise it takes the one that
+/// has worked longest, so that edges agree, or failing any, the one with the latest segment.
 void EdgeStream::choose_source(Clock::time_point now) {
   if (sources_.size() == 1) {
     current_ = sources_.begin()->first;
     return;
   }
-  const Source* const current = offering(current_, now);
+  const Source* const current = usable_source(current_, now);
   if (current != nullptr && is_watched() && is_working(*current, now)) return;
   const auto rank = [&](const Source& source) {
     const bool works = is_working(source, now);
@@ -209,7 +210,7 @@ void EdgeStream::choose_source(Clock::time_point now) {
   };
   std::uint64_t best = current != nullptr ? current_ : 0;
   for (const auto& [id, source] : sources_) {
-    if (id == best || source.lost_at || offering(id, now) == nullptr) continue;
+    if (id == best || source.lost_at || usable_source(id, now) == nullptr) continue;
     if (best == 0 || rank(source) > rank(sources_.at(best))) best = id;
   }
   if (best != 0 && best != current_) previous_ = std::exchange(current_, best);
@@ -220,7 +221,7 @@ void EdgeStream::choose_source(Clock::time_point now) {
 std::optional<std::string_view> EdgeStream::master_text(const Source& source,
                                                         std::string_view name) {
   if (!source.index) return std::nullopt;
-  const Index& index = *source.index;
+  const StreamIndex& index = *source.index;
   if (const IndexedFile* const own = index.find_playlist(name)) {
     const auto plays = [&](Serial rendition) { return can_play(source, index.find(rendition)); };
     const bool is_ready = own->kind == FileKind::kMaster && std::ranges::all_of(own->needs, plays);
@@ -292,12 +293,13 @@ Result<EdgeStream::File> EdgeStream::find(std::string_view name, std::string_vie
   if (names_playlist(name)) {
     const auto now = Clock::now();
     choose_source(now);
-    const Source* const current = offering(current_, now);
+    const Source* const current = usable_source(current_, now);
     auto file =
         current != nullptr ? find_playlist(*current, name) : fail(Errc::kNotFound, kNotHere);
     if (file || file.error().code() != Errc::kNotFound) return file;
-    // Renditions do not all start at once. The wait is short, lest one that is gone come back.
-    const Source* const previous = offering(previous_, now);
+    // The previous source stands in while renditions start, but briefly, or a removed one would
+    // return.
+    const Source* const previous = usable_source(previous_, now);
     const bool may_stand_in =
         previous != nullptr && is_watched() &&
         now - previous->advanced_at <= 2 * stall_timeout(previous->state.target_seconds);
@@ -317,7 +319,7 @@ Result<EdgeStream::File> EdgeStream::find(std::string_view name, std::string_vie
 
 // Reporting
 
-/// A player asks for the playlist again within a target duration or so.
+/// Forgets silent viewers. A player asks for the playlist again within about a target duration.
 void EdgeStream::forget_viewers(Clock::time_point now) {
   if (now - viewers_counted_at_ < std::chrono::seconds(1)) return;
   viewers_counted_at_ = now;
@@ -327,7 +329,7 @@ void EdgeStream::forget_viewers(Clock::time_point now) {
   std::erase_if(viewers_, [&](const auto& viewer) { return now - viewer.second > absence; });
 }
 
-void EdgeStream::note_viewer(std::size_t viewer) {
+void EdgeStream::record_viewer(std::size_t viewer) {
   constexpr std::size_t kMaxCounted = 65536;
   const auto now = Clock::now();
   const std::lock_guard lock(mutex_);
@@ -340,7 +342,7 @@ EdgeStream::Summary EdgeStream::summary() {
   const std::lock_guard lock(mutex_);
   forget_viewers(now);
   choose_source(now);
-  const Source* const source = offering(current_, now);
+  const Source* const source = usable_source(current_, now);
   Summary summary{.viewers = viewers_.size(), .is_offered = source != nullptr};
   summary.is_held = !files_.is_empty() || std::ranges::any_of(sources_, [](const auto& entry) {
     return !entry.second.lost_at;

@@ -1,4 +1,4 @@
-// The ingest node's server: who may upload what, and how much.
+// The ingest server: authorization of uploads, limits on them, and its table of streams.
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -8,20 +8,20 @@
 
 #include "streams/background_thread.h"
 #include "streams/hls/ingest_stream.h"
-#include "streams/hls/names.h"
-#include "streams/hls/node.h"
-#include "streams/hls/reply_texts.h"
+#include "streams/hls/node_status.h"
+#include "streams/hls/paths.h"
+#include "streams/hls/response_text_cache.h"
 
 namespace rs {
 namespace internal {
 namespace {
 
-constexpr rocketnet::Literal kWhatIsTaken =
+constexpr rocketnet::Literal kAllowedMethods =
     "an ingest node takes PUT, POST and DELETE; watch at an edge";
 constexpr rocketnet::Literal kDropped =
     "too much is being uploaded at once, and this was the slowest; raise memory-budget";
 constexpr std::size_t kMaxPlaylistBytes = 4 * kMiB;
-/// How long the master playlist, keys and init segments wait for their encoder to return.
+/// How long the master playlist, keys and init segments are kept for an encoder that may return.
 constexpr std::chrono::hours kDormantFor{24};
 constexpr std::size_t kMaxDormantBytes = 128 * kMiB;
 /// How long a refusal for lack of memory counts against health, unless memory is freed meanwhile.
@@ -52,7 +52,7 @@ Reply refusal(const Error& why) {
   return reply;
 }
 
-/// No two nodes of one host listen at the same address.
+/// Returns an id that survives restarts. No two nodes of one host listen at the same address.
 std::uint64_t node_identity(const std::vector<std::string>& addresses) {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
@@ -66,8 +66,8 @@ class IngestServer final : public HlsServer {
         manager_(options.node),
         context_{options_, manager_, node_identity(manager_.addresses())},
         web_(options.http, options.node.runtime.network, WebServer::Role::kUploads,
-             [this](const Request& request) { return answer(request); }) {
-    sweeper_.start([this] { sweep(); });
+             [this](const Request& request) { return handle(request); }) {
+    ticker_.start([this] { tick(); });
   }
 
   [[nodiscard]] std::vector<std::string> urls() const override { return web_.urls(); }
@@ -83,31 +83,31 @@ class IngestServer final : public HlsServer {
 
     std::mutex mutex;
     IngestStream state;
-    // While it is dormant. The server's lock guards these.
+    // These are set while it is dormant. The server's lock guards them.
     Clock::time_point dormant_since{};
     std::size_t dormant_bytes = 0;
   };
   using Streams = std::map<std::string, std::shared_ptr<Stream>, std::less<>>;
-  struct Shortage {
+  struct MemoryShortage {
     Clock::time_point at;
-    std::size_t ring_bytes;  ///< That were in use then.
+    std::size_t ring_bytes;  ///< The ring memory that was in use then.
     Error why;
   };
-  class Receipt;
+  class UploadSink;
 
-  Answer answer(const Request& request);
-  Result<Answer> put(const Request& request, const Path& path);
-  Result<Answer> remove(const Path& path);
-  Reply read_back(const Path& path);
+  HandlerResult handle(const Request& request);
+  Result<HandlerResult> put(const Request& request, const StreamPath& path);
+  Result<HandlerResult> remove(const StreamPath& path);
+  Reply read_back(const StreamPath& path);
   Reply refuse(std::string_view path, const Error& why);
   [[nodiscard]] Result<void> check_size(std::string_view file, std::uint64_t bytes) const;
 
   void limit_buffers();
   void release_withdrawn();
-  void note_shortage(const Error& why);
+  void record_shortage(const Error& why);
   void retire_if_idle(std::string_view name);
   void forget_dormant();
-  void sweep();
+  void tick();
   [[nodiscard]] std::shared_ptr<Stream> find(std::string_view name) const;
   [[nodiscard]] Streams all_streams() const { return (std::lock_guard(mutex_), streams_); }
 
@@ -117,7 +117,7 @@ class IngestServer final : public HlsServer {
   mutable std::mutex mutex_;  ///< Guards these three. Taken before a stream's.
   Streams streams_;
   Streams dormant_;
-  std::optional<Shortage> shortage_;
+  std::optional<MemoryShortage> shortage_;
 
   std::atomic<std::uint64_t> uploads_ = 0;
   std::atomic<std::uint64_t> uploaded_bytes_ = 0;
@@ -125,17 +125,17 @@ class IngestServer final : public HlsServer {
   std::atomic<std::uint64_t> cut_off_ = 0;
   std::atomic<unsigned> recent_warnings_ = 0;
 
-  ReplyTexts texts_;
+  ResponseTextCache texts_;
   WebServer web_;
-  BackgroundThread sweeper_;
+  BackgroundThread ticker_;
 };
 
-/// One upload, from its head to its end.
-class IngestServer::Receipt final : public Sink {
+/// Receives the body of one upload.
+class IngestServer::UploadSink final : public BodySink {
  public:
   /// The server's lock must be held, so that the stream is not released meanwhile.
-  Receipt(IngestServer& server, std::shared_ptr<Stream> stream, const Request& request,
-          const Path& path)
+  UploadSink(IngestServer& server, std::shared_ptr<Stream> stream, const Request& request,
+             const StreamPath& path)
       : server_(server),
         stream_(std::move(stream)),
         location_{std::string(path.stream), std::string(path.file),
@@ -145,7 +145,7 @@ class IngestServer::Receipt final : public Sink {
     stream_->state.store().open(upload_);
   }
 
-  ~Receipt() override {
+  ~UploadSink() override {
     if (const std::lock_guard lock(stream_->mutex); true) stream_->state.store().close(upload_);
     if (!is_answered_ && !upload_.is_aborted) ++server_.cut_off_;
     if (!is_published_) server_.retire_if_idle(location_.stream);
@@ -169,7 +169,7 @@ class IngestServer::Receipt final : public Sink {
     if (!committed && committed.error().code() == Errc::kNoMemory) {
       server_.release_withdrawn();
       committed = commit();
-      if (!committed) server_.note_shortage(committed.error());
+      if (!committed) server_.record_shortage(committed.error());
     }
     if (!committed) return refuse(committed.error());
     is_answered_ = is_published_ = true;
@@ -206,33 +206,33 @@ class IngestServer::Receipt final : public Sink {
 
 // Requests
 
-Answer IngestServer::answer(const Request& request) {
-  auto answered = [&]() -> Result<Answer> {
+HandlerResult IngestServer::handle(const Request& request) {
+  auto result = [&]() -> Result<HandlerResult> {
     if (!rocketnet::internal::is_authorized(request.connection, request.port)) {
       return fail(Errc::kDenied, "give the secret, in the header Authorization: Bearer SECRET");
     }
     // ffmpeg posts its subtitles' playlists, whatever method it is given.
     const bool is_upload = request.method == "PUT" || request.method == "POST";
     if (!is_upload && request.method != "DELETE" && request.method != "GET") {
-      return fail(Errc::kUnsupported, kWhatIsTaken);
+      return fail(Errc::kUnsupported, kAllowedMethods);
     }
-    // Any page may post to its visitor's loopback, where there need be no secret.
+    // Any web page may post to its visitor's loopback, where no secret is required.
     if (request.method == "POST" && !request.header("Origin").empty()) {
       return fail(Errc::kInvalidArgument, "a POST from a web page is not taken; use PUT");
     }
     std::string storage;
     const auto split = split_path(request.path, storage);
     if (request.method == "GET")
-      return split ? read_back(*split) : refusal({Errc::kUnsupported, kWhatIsTaken});
+      return split ? read_back(*split) : refusal({Errc::kUnsupported, kAllowedMethods});
     return split.and_then(
-        [&](const Path& path) { return is_upload ? put(request, path) : remove(path); });
+        [&](const StreamPath& path) { return is_upload ? put(request, path) : remove(path); });
   }();
-  if (answered) return std::move(*answered);
-  // With a password in its URL, ffmpeg first asks without it, to be told how to give it.
-  const bool is_probe = answered.error().code() == Errc::kDenied &&
+  if (result) return std::move(*result);
+  // With a password in its URL, ffmpeg first asks without it, to learn the authentication scheme.
+  const bool is_probe = result.error().code() == Errc::kDenied &&
                         request.header("Authorization").empty() &&
                         (!request.header("Expect").empty() || request.method == "GET");
-  return is_probe ? refusal(answered.error()) : refuse(request.path, answered.error());
+  return is_probe ? refusal(result.error()) : refuse(request.path, result.error());
 }
 
 Result<void> IngestServer::check_size(std::string_view file, std::uint64_t bytes) const {
@@ -246,11 +246,11 @@ Result<void> IngestServer::check_size(std::string_view file, std::uint64_t bytes
                           format_size(options_.max_segment_bytes)));
 }
 
-Result<Answer> IngestServer::put(const Request& request, const Path& path) {
+Result<HandlerResult> IngestServer::put(const Request& request, const StreamPath& path) {
   if (path.file.empty() || request.path.ends_with('/'))
     return fail(Errc::kInvalidArgument, "name a stream and a file, as in /cam/index.m3u8");
   if (!request.content_length() && request.header("Transfer-Encoding").empty()) {
-    // Its body would pass for an empty one.
+    // Its body would be taken for an empty one.
     return fail(Errc::kInvalidArgument, "give Content-Length, or Transfer-Encoding: chunked");
   }
   if (auto fits = check_size(path.file, request.content_length().value_or(0)); !fits) {
@@ -274,7 +274,7 @@ Result<Answer> IngestServer::put(const Request& request, const Path& path) {
                 ? streams_.insert(dormant_.extract(name)).position
                 : streams_.emplace(name, std::make_shared<Stream>(context_, name)).first;
   }
-  return std::make_unique<Receipt>(*this, found->second, request, path);
+  return std::make_unique<UploadSink>(*this, found->second, request, path);
 }
 
 std::shared_ptr<IngestServer::Stream> IngestServer::find(std::string_view name) const {
@@ -285,7 +285,7 @@ std::shared_ptr<IngestServer::Stream> IngestServer::find(std::string_view name) 
   return nullptr;
 }
 
-Result<Answer> IngestServer::remove(const Path& path) {
+Result<HandlerResult> IngestServer::remove(const StreamPath& path) {
   const auto stream = find(path.stream);
   if (!stream) return fail(Errc::kNotFound, "there is no such stream");
   const auto removed = (std::lock_guard(stream->mutex), stream->state.remove(path.file));
@@ -296,10 +296,10 @@ Result<Answer> IngestServer::remove(const Path& path) {
   return Reply{MHD_HTTP_NO_CONTENT};
 }
 
-/// With `append_list`, ffmpeg starts by asking for its earlier playlist. It asks for other files
-/// too, and does without them, so no answer here is worth a warning.
-Reply IngestServer::read_back(const Path& path) {
-  if (!has_playlist_name(path.file)) return refusal({Errc::kUnsupported, kWhatIsTaken});
+/// Returns an uploaded playlist, which ffmpeg asks for with `append_list`. It asks for other files
+/// too, and does without them, so no failure here is logged.
+Reply IngestServer::read_back(const StreamPath& path) {
+  if (!has_playlist_name(path.file)) return refusal({Errc::kUnsupported, kAllowedMethods});
   const auto stream = find(path.stream);
   auto text = stream ? (std::lock_guard(stream->mutex), stream->state.uploaded_playlist(path.file))
                      : std::nullopt;
@@ -309,13 +309,13 @@ Reply IngestServer::read_back(const Path& path) {
           texts_.body(std::move(*text))};
 }
 
-/// ffmpeg reads no replies, so the log is where its user will look.
+/// Counts and logs a refusal. ffmpeg reads no replies, so its user will look in the log.
 Reply IngestServer::refuse(std::string_view path, const Error& why) {
-  constexpr unsigned kWarningsPerSweep = 4;
+  constexpr unsigned kWarningsPerTick = 4;
   if (why.code() != Errc::kNotFound) {
     ++refused_;
     // The HTTP layer logs wrong passwords, at a rate of its own.
-    if (why.code() != Errc::kDenied && recent_warnings_++ < kWarningsPerSweep) {
+    if (why.code() != Errc::kDenied && recent_warnings_++ < kWarningsPerTick) {
       log(LogLevel::kWarning,
           why.within("refused " + quote(path.substr(0, kMaxNameBytes))).message());
     }
@@ -325,7 +325,7 @@ Reply IngestServer::refuse(std::string_view path, const Error& why) {
 
 // Memory
 
-/// Drops the slowest uploads, so that those that have stalled cannot keep out those that flow.
+/// Drops the slowest uploads when buffers are full, so that stalled ones cannot block the others.
 void IngestServer::limit_buffers() {
   // A buffer doubles as it grows, and so may be twice its contents.
   const std::size_t limit = std::max(options_.node.runtime.memory_budget / 4,
@@ -360,7 +360,7 @@ void IngestServer::release_withdrawn() {
   }
 }
 
-void IngestServer::note_shortage(const Error& why) {
+void IngestServer::record_shortage(const Error& why) {
   const std::size_t ring_bytes = ring_bytes_of(manager_.status());
   const std::lock_guard lock(mutex_);
   shortage_ = {Clock::now(), ring_bytes, why};
@@ -396,7 +396,7 @@ void IngestServer::forget_dormant() {
   }
 }
 
-void IngestServer::sweep() {
+void IngestServer::tick() {
   recent_warnings_ = 0;
   for (const auto& [name, stream] : all_streams()) {
     if (const std::lock_guard lock(stream->mutex); true) stream->state.tick();

@@ -4,13 +4,13 @@
 #include <optional>
 #include <string>
 
-#include "streams/hls/master.h"
-#include "streams/hls/timeline.h"
+#include "streams/hls/ingest_playlist.h"
+#include "streams/hls/master_playlist.h"
 
 namespace rs::internal {
 
-/// One HLS stream at its ingest node: it turns uploads into what edges are offered.
-/// One thread at a time may use it.
+/// One HLS stream at its ingest node, which turns uploads into chunks for the edges. One thread at
+/// a time may use it.
 class IngestStream {
  public:
   enum class Phase {
@@ -22,40 +22,40 @@ class IngestStream {
 
   IngestStream(IngestContext& context, const std::string& name);
 
-  /// For `open`, `close` and `oldest_buffered`.
+  /// Returns the store, for `open`, `close` and `oldest_buffered`.
   [[nodiscard]] UploadStore& store() { return store_; }
   void append(PartialUpload& upload, Bytes bytes);
-  /// Publishes the whole upload, which came to `location`. After an error it may be tried again.
+  /// Publishes a complete upload, which came to `location`. After an error it may be tried again.
   /// Errors: kInvalidArgument, kTooLarge, kLimit, kNoMemory.
   [[nodiscard]] Result<void> commit(PartialUpload& upload, PlaylistLocation location);
-  /// With no name, removes every file at once. Errors: kNotFound.
+  /// Removes a file, or every file at once if the name is empty. Errors: kNotFound.
   [[nodiscard]] Result<void> remove(std::string_view file);
-  /// A media playlist as the encoder last sent it, for one that appends to it.
+  /// Returns a media playlist as the encoder last sent it, for an encoder that appends to it.
   [[nodiscard]] std::optional<std::string> uploaded_playlist(std::string_view file) const;
 
-  /// Does what time alone brings about, and warns of what never comes.
+  /// Applies timeouts, and warns of files that never come.
   void tick();
   /// Ends the phase `kWithdrawn` early, to make room for a live stream.
   void release_if_withdrawn();
 
   [[nodiscard]] Phase phase() const;
   [[nodiscard]] bool is_stalled() const { return is_silent_ && !has_ended(); }
-  /// 0 unless segments are coming.
+  /// Returns the bit rate, or 0 unless segments are coming.
   [[nodiscard]] double bits_per_second() const;
-  /// Roughly what it holds while it is dormant.
+  /// Returns roughly how much memory it holds while it is dormant.
   [[nodiscard]] std::size_t dormant_bytes() const;
 
  private:
   struct Media {
-    Timeline timeline;
+    IngestPlaylist playlist;
 
-    std::string warning{};  ///< The last that was logged.
+    std::string warning{};  ///< The last warning that was logged.
   };
   struct Master {
     Serial serial = 0;
     MasterPlaylist lines{};
-    std::vector<Reference> references{};  ///< For each line.
-    // As it is offered.
+    std::vector<ResolvedUri> references{};  ///< One for each line.
+    // The master playlist as edges get it, and the files that it needs.
     std::string text{};
     std::vector<Serial> renditions{};
     std::vector<SharedUpload> attachments{};
@@ -67,13 +67,13 @@ class IngestStream {
   [[nodiscard]] Result<void> update(Clock::time_point now);
   void update_or_warn(Clock::time_point now);
   void advance(Clock::time_point now);
-  void note_progress(const Timeline& timeline, Clock::time_point now);
+  void record_progress(const IngestPlaylist& playlist, Clock::time_point now);
   void update_master(std::string_view name, Master& master, Clock::time_point now);
   [[nodiscard]] std::string build_index() const;
   [[nodiscard]] StreamState state(Clock::time_point now) const;
 
-  [[nodiscard]] bool is_obsolete(const Timeline& timeline) const;
-  [[nodiscard]] bool has_fallen_behind(const Timeline& timeline) const;
+  [[nodiscard]] bool is_obsolete(const IngestPlaylist& playlist) const;
+  [[nodiscard]] bool has_fallen_behind(const IngestPlaylist& playlist) const;
   [[nodiscard]] bool has_ended() const;
   [[nodiscard]] std::uint64_t target_seconds() const;
   [[nodiscard]] Duration longest_pause() const;
@@ -86,13 +86,13 @@ class IngestStream {
 
   Clock::time_point last_upload_{};
   Clock::time_point advanced_at_{};       ///< When any playlist last gained a segment.
-  Clock::time_point live_advanced_at_{};  ///< The same, of those that had not ended.
-  Clock::time_point steady_since_{};      ///< The first segment after the last stall.
+  Clock::time_point live_advanced_at_{};  ///< The same, for playlists that had not ended.
+  Clock::time_point steady_since_{};      ///< When the first segment after the last stall came.
   std::uint64_t steady_since_us_ = 0;
   bool is_silent_ = false;
   bool is_withdrawn_ = false;
-  bool has_changed_ = false;  ///< Since the last index that was sent.
-  bool has_warned_ = false;   ///< That an index cannot be sent.
+  bool has_changed_ = false;  ///< Whether anything changed since the last index was sent.
+  bool has_warned_ = false;   ///< Whether the failure to send an index has been logged.
 };
 
 }  // namespace rs::internal

@@ -18,7 +18,7 @@ std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);  // Windows editors add it.
 }
 
-/// NAME=VALUE, as a part of `tag`, from just after its separator up to the next.
+/// Returns the NAME=VALUE pair, as a view into `tag` between its separators.
 std::optional<std::string_view> find_attribute(std::string_view tag, std::string_view name) {
   for (std::size_t start = tag_name(tag).size() + 1; start < tag.size();) {
     std::size_t end = start;

@@ -21,13 +21,12 @@ using rocketnet::fail;
 using rocketnet::Result;
 using rocketnet::internal::trim;
 
-/// For the header, and for all that is said of one segment. DRM systems put kilobytes in a key's
-/// URI.
+/// The limit on the header, and on one segment's tags. DRM systems put kilobytes in a key's URI.
 constexpr std::size_t kMaxTagBytes = 16384;
-/// For all entries, each with its own copy of the keys in force.
+/// The limit on all entries, each with its own copy of the keys in force.
 constexpr std::size_t kMaxEntryBytes = 32 << 20;
 constexpr std::uint64_t kMaxTargetSeconds = 86400;
-/// Leaves room to count on.
+/// The limit on numbers, which leaves room to count on without overflow.
 constexpr std::uint64_t kMaxNumber = std::uint64_t{1} << 62;
 
 constexpr std::array<std::string_view, 4> kHeaderTags{"#EXT-X-INDEPENDENT-SEGMENTS", "#EXT-X-START",
@@ -50,7 +49,7 @@ Result<void> read_number(std::string_view text, Number most, Number& number) {
   return fail(Errc::kInvalidArgument, fmt::format("it needs a number from 0 to {}", most));
 }
 
-/// BYTES[@OFFSET].
+/// Parses BYTES[@OFFSET].
 Result<SubRange> read_sub_range(std::string_view text, std::uint64_t default_offset) {
   SubRange range{default_offset};
   const auto at = text.find('@');
@@ -62,7 +61,7 @@ Result<SubRange> read_sub_range(std::string_view text, std::uint64_t default_off
   return read.map([&] { return range; });
 }
 
-/// Such as 2010-02-19T14:54:23.031+08:00. With no zone, it is taken for UTC.
+/// Parses a date such as 2010-02-19T14:54:23.031+08:00. With no zone, it is taken for UTC.
 std::optional<double> read_date(std::string_view text) {
   const std::string date(trim(text));
   std::tm time{};
@@ -77,13 +76,13 @@ std::optional<double> read_date(std::string_view text) {
   return static_cast<double>(::timegm(&time) - zone.tm_gmtoff) + fraction;
 }
 
-std::size_t bytes_of_keys(const std::vector<Key>& keys) {
+std::size_t bytes_of_keys(const std::vector<EncryptionKey>& keys) {
   std::size_t bytes = 0;
-  for (const Key& key : keys) bytes += sizeof key + key.tag.size() + key.uri.size();
+  for (const EncryptionKey& key : keys) bytes += sizeof key + key.tag.size() + key.uri.size();
   return bytes;
 }
 
-std::size_t bytes_of_entry(const Entry& entry) {
+std::size_t bytes_of_entry(const PlaylistEntry& entry) {
   return entry.uri.size() + entry.tags.size() + bytes_of_keys(entry.keys) +
          (entry.init ? entry.init->uri.size() + bytes_of_keys(entry.init->keys) : 0);
 }
@@ -110,7 +109,7 @@ class PlaylistReader {
     header.discontinuity_sequence += dropped_discontinuities_;
     playlist_.was_trimmed = dropped_ > 0;
     std::uint64_t number = header.sequence;
-    for (Entry& entry : playlist_.entries) {
+    for (PlaylistEntry& entry : playlist_.entries) {
       entry.number = number++;
       if (has_target_) continue;
       header.target_seconds =
@@ -129,7 +128,7 @@ class PlaylistReader {
     if (entry_bytes_ > kMaxEntryBytes) {
       return fail(Errc::kInvalidArgument, "its segments and their keys pass 32 MiB; list fewer");
     }
-    const Entry& entry = playlist_.entries.emplace_back(std::exchange(next_, {}));
+    const PlaylistEntry& entry = playlist_.entries.emplace_back(std::exchange(next_, {}));
     next_.keys = entry.keys;
     next_.init = entry.init;
     if (entry.date_seconds) next_.date_seconds = *entry.date_seconds + entry.seconds;
@@ -138,7 +137,7 @@ class PlaylistReader {
     return {};
   }
 
-  /// Nothing if the tag is not one about the whole playlist.
+  /// Reads a tag about the whole playlist. Returns nothing if it is another tag.
   std::optional<Result<void>> read_header_tag(std::string_view line, std::string_view name,
                                               std::string_view value) {
     PlaylistHeader& header = playlist_.header;
@@ -191,7 +190,7 @@ class PlaylistReader {
     return read_number(value.substr(0, value.find(',')), double{kMaxTargetSeconds}, next_.seconds);
   }
 
-  /// A key lasts until the next one of its KEYFORMAT, or until METHOD=NONE.
+  /// Reads EXT-X-KEY. A key lasts until the next one of its KEYFORMAT, or until METHOD=NONE.
   Result<void> read_key(std::string_view line) {
     if (attribute(line, "METHOD") == "NONE") {
       next_.keys.clear();
@@ -199,11 +198,11 @@ class PlaylistReader {
     }
     const std::string_view uri = attribute(line, "URI").value_or("");
     if (uri.empty()) return fail(Errc::kInvalidArgument, "a key needs a URI, or METHOD=NONE");
-    Key key{with_attribute(line, "URI", ""), std::string(uri),
-            std::string(attribute(line, "KEYFORMAT").value_or("identity"))};
-    // In the order of their tags, so that an entry's URIs are in the same order once written and
-    // read.
-    std::erase_if(next_.keys, [&](const Key& old) { return old.format == key.format; });
+    EncryptionKey key{with_attribute(line, "URI", ""), std::string(uri),
+                      std::string(attribute(line, "KEYFORMAT").value_or("identity"))};
+    // Keys keep the order of their tags, so an entry's URIs keep theirs when written and read
+    // again.
+    std::erase_if(next_.keys, [&](const EncryptionKey& old) { return old.format == key.format; });
     next_.keys.push_back(std::move(key));
     return {};
   }
@@ -221,17 +220,17 @@ class PlaylistReader {
   }
 
   void drop_oldest() {
-    std::vector<Entry>& entries = playlist_.entries;
+    std::vector<PlaylistEntry>& entries = playlist_.entries;
     const auto kept =
         entries.end() - std::min<std::ptrdiff_t>(std::ssize(entries), kMaxPlaylistEntries);
     dropped_ += kept - entries.begin();
     dropped_discontinuities_ +=
-        std::ranges::count(entries.begin(), kept, true, &Entry::discontinuity);
+        std::ranges::count(entries.begin(), kept, true, &PlaylistEntry::discontinuity);
     entries.erase(entries.begin(), kept);
   }
 
   Playlist playlist_;
-  Entry next_;
+  PlaylistEntry next_;
   std::uint64_t range_end_ = 0;
   std::uint64_t dropped_ = 0;
   std::uint64_t dropped_discontinuities_ = 0;

@@ -13,7 +13,7 @@
 
 namespace rs::internal {
 
-/// Of a longer playlist, the last entries are kept.
+/// The limit on a playlist's entries. Of a longer one, the last are kept.
 inline constexpr std::size_t kMaxPlaylistEntries = 4096;
 
 /// A part of a file, as EXT-X-BYTERANGE gives it.
@@ -26,35 +26,36 @@ struct SubRange {
 };
 
 /// An EXT-X-KEY whose method is not NONE.
-struct Key {
-  std::string tag{};  ///< With an empty URI.
+struct EncryptionKey {
+  std::string tag{};  ///< The tag, with its URI emptied.
   std::string uri{};
   std::string format{};
 
-  bool operator==(const Key&) const = default;
+  bool operator==(const EncryptionKey&) const = default;
 };
 
 /// An EXT-X-MAP.
 struct InitSection {
   std::string uri{};
   std::optional<SubRange> range{};
-  std::vector<Key> keys{};  ///< Those in force at the tag, which may not be the segment's.
+  /// The keys in force at the tag, which may not be the segment's.
+  std::vector<EncryptionKey> keys{};
 
   bool operator==(const InitSection&) const = default;
 };
 
 enum class UriRole { kSegment, kInitSection, kKey };
 
-struct Entry {
+struct PlaylistEntry {
   std::string uri{};
   std::optional<SubRange> range{};
   std::string tags{};  ///< Its other lines, such as EXTINF. Here and below, each ends in a newline.
-  std::vector<Key> keys{};
+  std::vector<EncryptionKey> keys{};
   std::optional<InitSection> init{};
-  /// In the playlist that it was read from. A key with no IV takes this for one.
+  /// Its sequence number in the playlist that it was read from. A key with no IV uses this as one.
   std::uint64_t number = 0;
   double seconds = 0;
-  /// Since 1970, from its own EXT-X-PROGRAM-DATE-TIME or counted on from an earlier one.
+  /// Its time since 1970, from its own EXT-X-PROGRAM-DATE-TIME or counted on from an earlier one.
   std::optional<double> date_seconds{};
   bool has_date_tag = false;
   bool discontinuity = false;
@@ -64,20 +65,20 @@ struct Entry {
   template <class Visit>
   void for_each_uri(Visit visit) {
     visit(UriRole::kSegment, uri);
-    for (Key& key : keys) visit(UriRole::kKey, key.uri);
+    for (EncryptionKey& key : keys) visit(UriRole::kKey, key.uri);
     if (!init) return;
     visit(UriRole::kInitSection, init->uri);
-    for (Key& key : init->keys) visit(UriRole::kKey, key.uri);
+    for (EncryptionKey& key : init->keys) visit(UriRole::kKey, key.uri);
   }
 };
 
 enum class PlaylistType { kLive, kEvent, kVod };
 
-/// What a media playlist says of itself.
+/// The tags that describe a media playlist as a whole.
 struct PlaylistHeader {
-  std::uint64_t version = 0;  ///< 0 if it gives none.
-  std::string tags{};         ///< Those about the whole that have no field here.
-  std::string date_ranges{};  ///< They are placed by their dates, and not by where they stand.
+  std::uint64_t version = 0;  ///< 0 if the playlist gives none.
+  std::string tags{};         ///< The header tags that have no field here.
+  std::string date_ranges{};  ///< EXT-X-DATERANGE tags, whose position does not matter.
   PlaylistType type = PlaylistType::kLive;
   std::uint64_t target_seconds = 0;
   std::uint64_t sequence = 0;  ///< The first entry's number.
@@ -88,23 +89,23 @@ struct PlaylistHeader {
 
 struct Playlist {
   PlaylistHeader header{};
-  std::vector<Entry> entries{};
+  std::vector<PlaylistEntry> entries{};
   bool was_trimmed = false;  ///< It had more than `kMaxPlaylistEntries`.
 
-  /// The number after the last entry's.
+  /// Returns the number after the last entry's.
   [[nodiscard]] std::uint64_t end() const { return header.sequence + entries.size(); }
 };
 
-/// Low-latency parts and hints are left out, as the whole segments follow them.
+/// Parses a media playlist. Low-latency parts and hints are dropped, as whole segments follow them.
 /// Errors: kInvalidArgument.
 [[nodiscard]] rocketnet::Result<Playlist> parse_playlist(std::string_view text);
 
-/// No tag ends an EXT-X-MAP, so an entry that has none cannot follow one that has.
-[[nodiscard]] inline bool can_follow(const Entry& earlier, const Entry& later) {
+/// Whether `later` may follow `earlier`. No tag ends an EXT-X-MAP, so it cannot be dropped.
+[[nodiscard]] inline bool can_follow(const PlaylistEntry& earlier, const PlaylistEntry& later) {
   return later.init || !earlier.init;
 }
 
 [[nodiscard]] std::string write_playlist(const PlaylistHeader& header,
-                                         const std::vector<const Entry*>& entries);
+                                         const std::vector<const PlaylistEntry*>& entries);
 
 }  // namespace rs::internal

@@ -11,11 +11,11 @@
 namespace rs::internal {
 namespace {
 
-/// The segment's keys, for when it stands at `number`. A key with no IV takes the number for one,
-/// so where that has changed the IV must be spelled out.
-std::vector<Key> keys_at(const Entry& entry, std::uint64_t number) {
-  std::vector<Key> keys = entry.keys;
-  for (Key& key : keys) {
+/// Returns the segment's keys for when it has sequence `number`. A key with no IV uses the number
+/// as one, so if that has changed the IV must be spelled out.
+std::vector<EncryptionKey> keys_at(const PlaylistEntry& entry, std::uint64_t number) {
+  std::vector<EncryptionKey> keys = entry.keys;
+  for (EncryptionKey& key : keys) {
     if (number != entry.number && key.format == "identity" && !attribute(key.tag, "IV")) {
       key.tag += fmt::format(",IV=0x{:032x}", entry.number);
     }
@@ -26,7 +26,7 @@ std::vector<Key> keys_at(const Entry& entry, std::uint64_t number) {
 /// Writes entries, with the tags that take a player from each one's state to the next one's.
 class EntryWriter {
  public:
-  void write(const Entry& entry, std::uint64_t number) {
+  void write(const PlaylistEntry& entry, std::uint64_t number) {
     if (entry.discontinuity) text += "#EXT-X-DISCONTINUITY\n";
     if (entry.init && (previous_ == nullptr || previous_->init != entry.init)) {
       write_keys(entry.init->keys);
@@ -51,19 +51,19 @@ class EntryWriter {
   bool has_added_iv = false;
 
  private:
-  void write_keys(const std::vector<Key>& keys) {
+  void write_keys(const std::vector<EncryptionKey>& keys) {
     if (keys == keys_) return;
-    const auto is_replaced = [&](const Key& old) {
-      return std::ranges::count(keys, old.format, &Key::format) > 0;
+    const auto is_replaced = [&](const EncryptionKey& old) {
+      return std::ranges::count(keys, old.format, &EncryptionKey::format) > 0;
     };
     if (!std::ranges::all_of(keys_, is_replaced)) text += "#EXT-X-KEY:METHOD=NONE\n";
-    // All of them, since some players forget the other formats when one changes.
-    for (const Key& key : keys) text += with_attribute(key.tag, "URI", key.uri) + "\n";
+    // All keys are written, since some players forget the other formats when one changes.
+    for (const EncryptionKey& key : keys) text += with_attribute(key.tag, "URI", key.uri) + "\n";
     keys_ = keys;
   }
 
-  /// For an entry whose date was counted on from one that is no longer before it.
-  void write_date(const Entry& entry) {
+  /// Writes the date of an entry that inherited it from one that no longer precedes it.
+  void write_date(const PlaylistEntry& entry) {
     constexpr double kPrecision = 0.002;
     if (entry.has_date_tag || !entry.date_seconds) return;
     if (previous_ != nullptr && previous_->date_seconds && !entry.discontinuity &&
@@ -84,17 +84,18 @@ class EntryWriter {
                         milliseconds - 1000 * whole);
   }
 
-  const Entry* previous_ = nullptr;
-  std::vector<Key> keys_;
+  const PlaylistEntry* previous_ = nullptr;
+  std::vector<EncryptionKey> keys_;
 };
 
 }  // namespace
 
-std::string write_playlist(const PlaylistHeader& header, const std::vector<const Entry*>& entries) {
+std::string write_playlist(const PlaylistHeader& header,
+                           const std::vector<const PlaylistEntry*>& entries) {
   constexpr std::uint64_t kFirstVersionWithIv = 2;
   EntryWriter writer;
   std::uint64_t number = header.sequence;
-  for (const Entry* entry : entries) writer.write(*entry, number++);
+  for (const PlaylistEntry* entry : entries) writer.write(*entry, number++);
 
   std::string text = "#EXTM3U\n";
   const std::uint64_t version =

@@ -13,8 +13,8 @@ struct ByteRange {
   bool is_part = true;
 };
 
-/// What a Range header asks for of a file of `size` bytes. If it is not one range of bytes, HTTP
-/// lets a server send the whole.
+/// Parses a Range header for a file of `size` bytes. If it is not one range of bytes, returns the
+/// whole file, as HTTP allows.
 inline ByteRange parse_range(std::string_view header, std::size_t size) {
   using rocketnet::internal::trim;
   const ByteRange whole{0, size, false};
@@ -26,7 +26,7 @@ inline ByteRange parse_range(std::string_view header, std::size_t size) {
   }
   const std::string_view from = trim(header.substr(equals + 1, dash - equals - 1));
   const std::string_view to = trim(header.substr(dash + 1));
-  // Left as it is if there are no digits, or too many.
+  // The number is left unchanged if there are no digits, or too many.
   const auto read = [](std::string_view digits, std::size_t& number) {
     return std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr ==
            digits.data() + digits.size();

@@ -6,12 +6,12 @@
 #include <optional>
 #include <string>
 
-#include "streams/hls/index.h"
-#include "streams/notes.h"
+#include "streams/hls/stream_index.h"
+#include "streams/protocol.h"
 
 namespace rs::internal {
 
-struct HotCopy;
+struct CachedSegment;
 
 /// A segment, init segment or key at an edge. Its bytes are in a ring, or saved outside any.
 struct Segment {
@@ -20,27 +20,26 @@ struct Segment {
   [[nodiscard]] bool is_intact(const RsManager& manager) const {
     return is_saved || manager.is_valid(chunk);
   }
-  /// As `RsManager::use_chunk`.
+  /// Reads the bytes, as `RsManager::use_chunk` does.
   [[nodiscard]] bool use(const RsManager& manager, const std::function<void(Bytes)>& reader) {
     if (!is_saved && manager.use_chunk(chunk, reader)) return true;
     if (is_saved) reader(rocketnet::bytes_of(*saved_));
     return is_saved;
   }
-  /// At most once, and from one thread.
+  /// Stores a copy of the bytes. Call it at most once, and from one thread.
   void save(std::shared_ptr<const std::string> bytes) {
     saved_ = std::move(bytes);
     is_saved = true;
   }
 
-  const RsChunk
-      chunk;  ///< Without its name and footer. Of one that was never in a ring, just the size.
+  const RsChunk chunk;  ///< Without its name and footer. Just a size if it was never in a ring.
   const std::string name;
   std::atomic<bool> is_saved = false;
 
-  // For `HotCache`.
+  // These belong to `SegmentCache`.
   std::mutex mutex;
   unsigned requests = 0;
-  std::shared_ptr<const HotCopy> copy;
+  std::shared_ptr<const CachedSegment> copy;
 
  private:
   std::shared_ptr<const std::string> saved_;

@@ -12,7 +12,7 @@
 #include <span>
 #include <vector>
 
-#include "streams/notes.h"
+#include "streams/protocol.h"
 
 namespace rs::internal {
 namespace {
@@ -21,8 +21,8 @@ using rocketnet::internal::Fd;
 
 constexpr std::size_t kRelayPieceBytes = 128 * kKiB;
 constexpr std::size_t kMaxHeldReplyBytes = 32 * kKiB;
-/// A reply that reaches a client that has closed makes its kernel discard all that it has yet to
-/// send. So a client that does not await replies gets them only once it has paused for this long.
+/// The silence after which a client that awaits no replies is sent them. A reply that reaches a
+/// closed client makes its kernel discard all that it has yet to send.
 constexpr std::chrono::milliseconds kReplyAfterPause{100};
 constexpr std::chrono::seconds kLastRepliesWithin{5};
 constexpr unsigned kUploadsBeforeRelease = 32;
@@ -36,8 +36,9 @@ bool has_unread_bytes(int socket) {
 
 }  // namespace
 
-struct SocketRelay::Link {
-  /// Bytes leave the client's socket only once the server's has taken them, so none is held here.
+struct SocketRelay::RelayedSocket {
+  /// Forwards requests. Bytes are peeked until the server's socket takes them, so none is held
+  /// here.
   void forward_requests(std::span<char> scratch, Clock::time_point now) {
     const ssize_t got = ::recv(client.get(), scratch.data(), scratch.size(), MSG_PEEK);
     if (got < 0 && would_block()) return;
@@ -51,7 +52,7 @@ struct SocketRelay::Link {
     has_client_ended = sent < 0 && !is_server_full;  // The server wants no more.
     if (sent <= 0) return;
     (void)::recv(client.get(), scratch.data(), static_cast<std::size_t>(sent), MSG_TRUNC);
-    heard_at = now;
+    last_request_at = now;
   }
 
   void collect_replies(std::span<char> scratch) {
@@ -64,10 +65,10 @@ struct SocketRelay::Link {
 
   [[nodiscard]] bool holds_replies_back(Clock::time_point now) const {
     return delays_replies && !has_server_ended && !closed_at &&
-           replies.size() < kMaxHeldReplyBytes && now - heard_at < kReplyAfterPause;
+           replies.size() < kMaxHeldReplyBytes && now - last_request_at < kReplyAfterPause;
   }
 
-  /// Returns false once it is done with.
+  /// Moves what is ready in both directions. Returns false once the connection is finished.
   bool serve(short client_events, short server_events, std::span<char> scratch,
              Clock::time_point now) {
     if (!client) return false;
@@ -85,7 +86,7 @@ struct SocketRelay::Link {
            now - closed_at.value_or(now) < kLastRepliesWithin;
   }
 
-  /// A socket of which nothing is wanted is left out, or its error would end every wait at once.
+  /// Returns what to poll for. An unwanted socket is left out, or its error would end every wait.
   [[nodiscard]] std::array<pollfd, 2> interest(Clock::time_point now) const {
     const auto from_client =
         static_cast<short>((has_client_ended || is_server_full ? 0 : POLLIN) |
@@ -98,11 +99,11 @@ struct SocketRelay::Link {
   }
 
   std::mutex mutex;
-  Fd client;  ///< Empty once it has been given back.
+  Fd client;  ///< Empty once the socket bypasses the relay.
   Fd server;
   std::string replies;
-  Clock::time_point heard_at{};
-  std::optional<Clock::time_point> closed_at;  ///< By the server, whose last replies may be unread.
+  Clock::time_point last_request_at{};
+  std::optional<Clock::time_point> closed_at;  ///< When the server closed; replies may be unread.
   unsigned uploads = 0;
   bool delays_replies = false;
   bool is_server_full = false;
@@ -130,7 +131,7 @@ void SocketRelay::adopt(int socket) {
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return;
   const Fd servers_end(ends[0]);
-  const auto link = std::make_shared<Link>();
+  const auto link = std::make_shared<RelayedSocket>();
   link->server = Fd(ends[1]);
   link->client = Fd(::fcntl(socket, F_DUPFD_CLOEXEC, 0));
   if (!link->client || ::dup3(servers_end.get(), socket, O_CLOEXEC) < 0) return;
@@ -140,7 +141,7 @@ void SocketRelay::adopt(int socket) {
   wake();
 }
 
-void SocketRelay::note_upload(int socket, bool awaits_replies) {
+void SocketRelay::record_upload(int socket, bool awaits_replies) {
   const std::lock_guard lock(mutex_);
   const auto found = by_socket_.find(socket);
   const auto link = found == by_socket_.end() ? nullptr : found->second.lock();
@@ -159,7 +160,7 @@ void SocketRelay::note_upload(int socket, bool awaits_replies) {
 }
 
 void SocketRelay::run() {
-  std::vector<std::shared_ptr<Link>> links;
+  std::vector<std::shared_ptr<RelayedSocket>> links;
   std::vector<pollfd> sockets;
   std::vector<char> scratch(kRelayPieceBytes);
   while (!is_stopping_) {

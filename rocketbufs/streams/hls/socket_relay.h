@@ -11,7 +11,7 @@
 
 namespace rs::internal {
 
-/// Stands between encoders' sockets and libmicrohttpd, so that every whole upload is read.
+/// A proxy between encoders' sockets and libmicrohttpd, so that every complete upload is read.
 ///
 /// ffmpeg sends request after request without reading the replies, and then closes. That resets the
 /// connection, and libmicrohttpd drops a connection at the first error, with the requests that it
@@ -25,17 +25,17 @@ class SocketRelay {
   SocketRelay& operator=(const SocketRelay&) = delete;
   ~SocketRelay();
 
-  /// Moves a newly accepted socket to the relay, and leaves its descriptor leading there. If
+  /// Moves a newly accepted socket to the relay, and points its descriptor at the relay. If
   /// descriptors are short, the socket stays as it is.
   void adopt(int socket);
 
-  /// Call it on the thread that serves `socket`, when an upload is whole and yet to be answered.
-  /// A client that `awaits_replies` learns of any failure itself. Once it has shown that it keeps
-  /// its connection, it gets its socket back, which saves the relay's copies.
-  void note_upload(int socket, bool awaits_replies);
+  /// Records a complete, unanswered upload. Call it on the thread that serves `socket`. A client
+  /// that `awaits_replies` learns of failures itself, so once it has shown that it keeps its
+  /// connection, its socket bypasses the relay and its copies.
+  void record_upload(int socket, bool awaits_replies);
 
  private:
-  struct Link;
+  struct RelayedSocket;
 
   void run();
   void wake() const;
@@ -43,8 +43,8 @@ class SocketRelay {
   rocketnet::internal::Fd wake_;
   std::atomic<bool> is_stopping_ = false;
   std::mutex mutex_;  ///< Guards these two.
-  std::map<int, std::weak_ptr<Link>> by_socket_;
-  std::vector<std::shared_ptr<Link>> adopted_;  ///< That the thread has yet to take.
+  std::map<int, std::weak_ptr<RelayedSocket>> by_socket_;
+  std::vector<std::shared_ptr<RelayedSocket>> adopted_;  ///< Those that the thread has yet to take.
   std::thread thread_;
 };
 

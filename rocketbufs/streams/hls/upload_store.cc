@@ -4,13 +4,13 @@
 #include <cstring>
 #include <random>
 
-#include "streams/hls/names.h"
+#include "streams/hls/paths.h"
 
 namespace rs::internal {
 namespace {
 
-/// A file that no playlist has named is kept as a spare if it is small enough to be a key or an
-/// init segment. Spares are bounded in number and in sum.
+/// The limits on spares. A file that no playlist has named is kept as a spare if it is small enough
+/// to be a key or an init segment.
 constexpr std::size_t kMaxUnnamedSpareBytes = 16 * kKiB;
 constexpr std::size_t kMaxSpares = 128;
 constexpr std::size_t kMaxSpareBytes = 2 * kMiB;
@@ -20,7 +20,7 @@ std::uint64_t random_serial() {
   return std::uniform_int_distribution<std::uint64_t>(1, std::uint64_t{1} << 62)(source);
 }
 
-/// Clang 14 cannot compile libstdc++'s `std::ranges::subrange`.
+/// A pair of iterators as a range. Clang 14 cannot compile libstdc++'s `std::ranges::subrange`.
 template <class Iterator>
 struct IteratorRange {
   [[nodiscard]] Iterator begin() const { return ends.first; }
@@ -34,13 +34,13 @@ auto entries_named(const Map& map, std::string_view name) {
   return IteratorRange<typename Map::const_iterator>{map.equal_range(name)};
 }
 
-std::size_t trailer_bytes(std::string_view name) { return name.size() + sizeof(Footer); }
+std::size_t trailer_bytes(std::string_view name) { return name.size() + sizeof(ChunkFooter); }
 
 }  // namespace
 
 UploadStore::UploadStore(IngestContext& context, const std::string& stream)
     : context_(context),
-      reel_(context.manager, percent_decode(stream), context.options.max_ring_bytes),
+      segment_store_(context.manager, percent_decode(stream), context.options.max_ring_bytes),
       expected_segments_(context.options.segments) {
   footer_.serial = footer_.source = random_serial();
   footer_.node = context.node;
@@ -49,7 +49,7 @@ UploadStore::UploadStore(IngestContext& context, const std::string& stream)
 // Uploads under way
 
 void UploadStore::open(PartialUpload& upload) {
-  upload.begun = ++requests_;
+  upload.start_order = ++requests_;
   upload.held_since = Clock::now();
   partial_.emplace(upload.file, &upload);
 }
@@ -60,8 +60,8 @@ void UploadStore::append(PartialUpload& upload, Bytes bytes) {
       !has_playlist_name(upload.file)) {
     const std::size_t least = upload.announced_bytes.value_or(bytes.size());
     const std::size_t most =
-        upload.announced_bytes.value_or(std::max(least, 2 * reel_.largest_chunk()));
-    upload.loan = reel_.borrow_spare(least + trailer, most + trailer);
+        upload.announced_bytes.value_or(std::max(least, 2 * segment_store_.largest_chunk()));
+    upload.loan = segment_store_.borrow_spare(least + trailer, most + trailer);
     if (upload.loan) borrower_ = &upload;
   }
   if (upload.loan && upload.bytes + bytes.size() + trailer > upload.loan->size) recall_loan();
@@ -78,7 +78,7 @@ void UploadStore::recall_loan() {
   if (borrower_ == nullptr) return;
   PartialUpload& upload = *std::exchange(borrower_, nullptr);
   upload.buffer = upload.body();
-  reel_.give_back(std::exchange(upload.loan, std::nullopt).value());
+  segment_store_.abandon(std::exchange(upload.loan, std::nullopt).value());
   charge(upload);
 }
 
@@ -93,7 +93,7 @@ Result<void> UploadStore::commit(PartialUpload& upload) {
   const bool is_repeat = old != nullptr && upload.offset == 0 && bytes_of(*old) == upload.body();
   const bool replaces = old != nullptr;
   if (is_repeat && old->kind == FileKind::kAttachment && old->is_listed) {
-    old->begun = std::max(old->begun, upload.begun);
+    old->start_order = std::max(old->start_order, upload.start_order);
     old->is_deleted = false;
   } else if (upload.offset == 0 || upload.bytes > 0) {
     const auto added = add_segment(upload, {upload.offset, upload.bytes});
@@ -111,7 +111,7 @@ Result<void> UploadStore::commit(PartialUpload& upload) {
 }
 
 void UploadStore::close(PartialUpload& upload) {
-  if (borrower_ == &upload) reel_.give_back(std::exchange(borrower_, nullptr)->loan.value());
+  if (borrower_ == &upload) segment_store_.abandon(std::exchange(borrower_, nullptr)->loan.value());
   upload.loan.reset();
   std::string().swap(upload.buffer);
   context_.buffered_bytes -= std::exchange(upload.charged_bytes, 0);
@@ -121,7 +121,7 @@ void UploadStore::close(PartialUpload& upload) {
   if (own == others.end()) return;
   partial_.erase(own);
   Upload* const old = upload.is_committed ? nullptr : latest_whole(upload.file);
-  if (old != nullptr && old->begun < upload.begun) old->is_superseded = true;
+  if (old != nullptr && old->start_order < upload.start_order) old->is_superseded = true;
 }
 
 PartialUpload* UploadStore::oldest_buffered() const {
@@ -141,14 +141,14 @@ Upload* UploadStore::latest_whole(std::string_view name) const {
   Upload* found = nullptr;
   for (const auto& [same, upload] : entries_named(by_name_, name)) {
     if (!upload->offset && !upload->is_missing() &&
-        (found == nullptr || upload->begun > found->begun)) {
+        (found == nullptr || upload->start_order > found->start_order)) {
       found = upload;
     }
   }
   return found;
 }
 
-const std::string* UploadStore::locate(const Reference& reference) const {
+const std::string* UploadStore::locate(const ResolvedUri& reference) const {
   const auto is_here = [](const auto& entry) { return !entry.second->is_missing(); };
   for (const std::string& name : reference.files) {
     if (is_under_way(name) || std::ranges::any_of(entries_named(by_name_, name), is_here))
@@ -161,23 +161,24 @@ UploadStore::Version UploadStore::latest(std::string_view name,
                                          const std::optional<SubRange>& range) const {
   Version version;
   for (const auto& [same, upload] : entries_named(by_name_, name)) {
-    if (upload->begun >= version.begun && !upload->is_missing() &&
+    if (upload->start_order >= version.start_order && !upload->is_missing() &&
         (range ? upload->contains(*range) : !upload->offset)) {
-      version = {upload->begun, upload};
+      version = {upload->start_order, upload};
     }
   }
   for (const auto& [same, upload] : entries_named(partial_, name)) {
     // ffmpeg sends an empty file beside one that grows, and either may begin first.
     const bool may_get_it =
         !range || (range->offset >= upload->offset && upload->offset + upload->bytes > 0);
-    if (upload->begun > version.begun && may_get_it) version = {upload->begun, nullptr, upload};
+    if (upload->start_order > version.start_order && may_get_it)
+      version = {upload->start_order, nullptr, upload};
   }
   return version;
 }
 
 std::string_view UploadStore::bytes_of(const Upload& upload) const {
   if (upload.kind != FileKind::kSegment) return upload.body;
-  return {reel_.data_of(upload.serial), upload.bytes};
+  return {segment_store_.data_of(upload.serial), upload.bytes};
 }
 
 SharedUpload UploadStore::segment(const Version& version, const std::optional<SubRange>& range,
@@ -195,7 +196,7 @@ SharedUpload UploadStore::segment(const Version& version, const std::optional<Su
     growing.buffer.erase(0, range->end() - growing.offset);
     growing.offset = range->end();
     growing.bytes = growing.buffer.size();
-    growing.held_since = piece->came_at;
+    growing.held_since = piece->arrived_at;
   }
   return piece;
 }
@@ -208,9 +209,9 @@ SharedUpload UploadStore::attachment(std::string_view name, const std::optional<
     return uploads_.at(whole->serial);
   }
   const Version version = latest(name, range);
-  if (version.begun == 0 || range->bytes > kMaxAttachmentBytes) return nullptr;
+  if (version.start_order == 0 || range->bytes > kMaxAttachmentBytes) return nullptr;
   for (const auto& [same, piece] : entries_named(by_name_, name)) {
-    if (piece->kind == FileKind::kAttachment && piece->begun == version.begun &&
+    if (piece->kind == FileKind::kAttachment && piece->start_order == version.start_order &&
         piece->offset == range->offset && piece->bytes == range->bytes) {
       return uploads_.at(piece->serial);
     }
@@ -223,7 +224,7 @@ SharedUpload UploadStore::attachment(std::string_view name, const std::optional<
   return insert({.kind = FileKind::kAttachment,
                  .serial = next_serial(),
                  .name = std::string(name),
-                 .begun = version.begun,
+                 .start_order = version.start_order,
                  .bytes = range->bytes,
                  .offset = range->offset,
                  .body = std::string(held.substr(range->offset - start, range->bytes)),
@@ -250,7 +251,7 @@ UploadStore::Uploads::iterator UploadStore::erase(Uploads::iterator upload) {
   const auto others = entries_named(by_name_, upload->second->name);
   by_name_.erase(std::ranges::find_if(
       others, [&](const auto& one) { return one.second == upload->second.get(); }));
-  reel_.release(upload->first);
+  segment_store_.release(upload->first);
   return uploads_.erase(upload);
 }
 
@@ -258,7 +259,7 @@ void UploadStore::make_attachment(Upload& upload) {
   if (upload.kind != FileKind::kSegment) return;
   upload.body = bytes_of(upload);
   upload.kind = FileKind::kAttachment;
-  reel_.release(upload.serial);
+  segment_store_.release(upload.serial);
 }
 
 bool UploadStore::mark_deleted(std::string_view name) {
@@ -275,7 +276,7 @@ void UploadStore::drop_unused(Clock::time_point named_by) {
       const bool is_current =
           !upload.is_deleted && (upload.offset ? upload.kind == FileKind::kSegment
                                                : latest_whole(upload.name) == &upload);
-      const bool is_awaited = upload.kind == FileKind::kSegment && upload.came_at >= named_by;
+      const bool is_awaited = upload.kind == FileKind::kSegment && upload.arrived_at >= named_by;
       const bool is_spare =
           !is_awaited && !upload.offset &&
           (upload.kind == FileKind::kAttachment || upload.bytes <= kMaxUnnamedSpareBytes);
@@ -289,7 +290,7 @@ void UploadStore::drop_unused(Clock::time_point named_by) {
     has_changed_ |= !stays && upload.is_deleted;
     entry = stays ? std::next(entry) : erase(entry);
   }
-  // Those that have been used are the likeliest to be used again, and then the newest.
+  // Spares that have been used are the likeliest to be used again, and then the newest.
   std::ranges::stable_sort(spares, {}, [&](Serial spare) { return uploads_.at(spare)->is_listed; });
   std::size_t bytes = 0;
   for (auto spare = spares.rbegin(); spare != spares.rend(); ++spare) {
@@ -311,11 +312,12 @@ bool UploadStore::evict(std::size_t count) {
   return uploads_.size() < before;
 }
 
-void UploadStore::note_evictions() {
-  if (std::exchange(evictions_seen_, reel_.evictions()) == reel_.evictions()) return;
+void UploadStore::apply_evictions() {
+  if (std::exchange(evictions_seen_, segment_store_.evictions()) == segment_store_.evictions())
+    return;
   for (auto entry = uploads_.begin(); entry != uploads_.end();) {
     Upload& upload = *entry->second;
-    upload.is_evicted = upload.kind == FileKind::kSegment && !reel_.holds(upload.serial);
+    upload.is_evicted = upload.kind == FileKind::kSegment && !segment_store_.holds(upload.serial);
     entry = upload.is_evicted ? erase(entry) : std::next(entry);
   }
   has_changed_ = true;
@@ -327,7 +329,7 @@ void UploadStore::clear() {
 }
 
 void UploadStore::release_rings() {
-  reel_.clear();
+  segment_store_.clear();
   index_serial_.reset();
   has_changed_ = false;
 }
@@ -347,12 +349,12 @@ std::size_t UploadStore::attachment_bytes() const {
 
 Result<RsChunk> UploadStore::borrow(std::size_t bytes) {
   recall_loan();
-  auto chunk = reel_.borrow(bytes, expected_segments_);
-  note_evictions();
+  auto chunk = segment_store_.borrow(bytes, expected_segments_);
+  apply_evictions();
   return chunk;
 }
 
-/// Ends a chunk whose first `bytes` are filled, and gives it the next serial.
+/// Adds the trailer to a chunk whose first `bytes` are filled, and sends it with the next serial.
 Result<void> UploadStore::send(const RsChunk& chunk, std::size_t bytes, std::string_view name,
                                const StreamState& state) {
   ++footer_.serial;
@@ -361,10 +363,10 @@ Result<void> UploadStore::send(const RsChunk& chunk, std::size_t bytes, std::str
   footer_.name_bytes = static_cast<std::uint32_t>(name.size());
   char* const trailer = static_cast<char*>(chunk.data) + bytes;
   std::memcpy(std::ranges::copy(name, trailer).out, &footer_, sizeof footer_);
-  return reel_.send(chunk, bytes + trailer_bytes(name), footer_.serial);
+  return segment_store_.send(chunk, bytes + trailer_bytes(name), footer_.serial);
 }
 
-/// If `from` is in the ring already, `range` must be all of it.
+/// Sends `range` of an upload as a segment. If `from` is in the ring, `range` must be all of it.
 Result<SharedUpload> UploadStore::add_segment(PartialUpload& from, const SubRange& range) {
   if (uploads_.size() >= kMaxFiles) evict(1);
   std::optional<RsChunk> chunk = std::exchange(from.loan, std::nullopt);
@@ -379,22 +381,22 @@ Result<SharedUpload> UploadStore::add_segment(PartialUpload& from, const SubRang
   return send(*chunk, range.bytes, from.file).map([&] {
     return insert({.serial = footer_.serial,
                    .name = from.file,
-                   .begun = from.begun,
+                   .start_order = from.start_order,
                    .bytes = range.bytes,
-                   .came_at = Clock::now(),
+                   .arrived_at = Clock::now(),
                    .offset = range.offset,
                    .is_versioned = true});
   });
 }
 
 bool UploadStore::needs_index() const {
-  return has_changed_ || (index_serial_ && !reel_.holds(*index_serial_));
+  return has_changed_ || (index_serial_ && !segment_store_.holds(*index_serial_));
 }
 
 void UploadStore::append_to(std::string& index) const {
   for (const auto& [serial, upload] : uploads_) {
     const bool is_segment = upload->kind == FileKind::kSegment;
-    if (!is_segment && upload.use_count() == 1) continue;  // A spare.
+    if (!is_segment && upload.use_count() == 1) continue;  // Spares are not listed.
     append_file(index, {upload->kind,
                         serial,
                         is_segment ? std::string_view() : upload->name,
@@ -407,12 +409,12 @@ void UploadStore::append_to(std::string& index) const {
 
 Result<void> UploadStore::send_index(std::string_view index, const StreamState& state) {
   has_changed_ = false;
-  if (index_serial_) reel_.release(*index_serial_);
+  if (index_serial_) segment_store_.release(*index_serial_);
   return borrow(index.size() + trailer_bytes({})).and_then([&](const RsChunk& chunk) {
     std::ranges::copy(index, static_cast<char*>(chunk.data));
     return send(chunk, index.size(), {}, state).map([this] {
       index_serial_ = footer_.serial;
-      reel_.tidy();
+      segment_store_.destroy_unused_rings();
     });
   });
 }

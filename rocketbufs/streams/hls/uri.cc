@@ -4,19 +4,19 @@
 #include <optional>
 
 #include "base/text.h"
-#include "streams/hls/names.h"
+#include "streams/hls/paths.h"
 
 namespace rs::internal {
 namespace {
 
 struct Url {
-  std::string_view scheme;  ///< Up to and with the two slashes.
-  std::string_view host;    ///< With its port.
+  std::string_view scheme;  ///< Includes the two slashes.
+  std::string_view host;    ///< Includes the port.
   std::string_view rest;
   bool has_user;
 };
 
-/// A colon alone makes no URL, since encoders put the time of day in names.
+/// Splits a URL. A colon alone makes none, since encoders put the time of day in names.
 std::optional<Url> split_url(std::string_view uri) {
   const auto slashes = uri.find_first_of("/?#");
   if (slashes == std::string_view::npos || uri.substr(slashes, 2) != "//" ||
@@ -41,8 +41,8 @@ std::string_view without_query(std::string_view uri) {
   return uri.substr(0, uri.find_first_of("?#"));
 }
 
-/// The node may have several names. So a URL that leads into the stream counts too, if it has a
-/// password or the node's own port.
+/// Whether a URL names this node, which may have several names. So one that leads into the stream
+/// counts too, if it has a password or the node's own port.
 bool names_ingest_node(const PlaylistLocation& playlist, const Url& url, bool is_inside) {
   const std::string host = without_default_port(url.host);
   return host == without_default_port(playlist.host) ||
@@ -50,7 +50,7 @@ bool names_ingest_node(const PlaylistLocation& playlist, const Url& url, bool is
 }
 
 void add_files_of_absolute_path(const PlaylistLocation& playlist, const std::string& path,
-                                Reference& reference) {
+                                ResolvedUri& reference) {
   constexpr std::size_t kMaxFolders = 8;
   const std::string root = playlist.stream + "/";
   if (path.starts_with(root)) {
@@ -74,8 +74,8 @@ void add_files_of_absolute_path(const PlaylistLocation& playlist, const std::str
 
 }  // namespace
 
-Reference resolve(const PlaylistLocation& playlist, std::string_view uri) {
-  Reference reference;
+ResolvedUri resolve(const PlaylistLocation& playlist, std::string_view uri) {
+  ResolvedUri reference;
   const auto url = split_url(uri);
   if (!url && (uri.starts_with("data:") || uri.starts_with("urn:") || uri.starts_with("skd:"))) {
     return {.public_uri = std::string(uri), .is_foreign = true};

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "base/fork.h"
+#include "rocketnet/result.h"
+
+// Support for the public classes in a child of `fork`. Their rings and sockets are still the
+// parent's, so the child's calls fail, and its copies are never destroyed.
+
+namespace rocketbufs::internal {
+
+using rocketnet::internal::ForkDetector;
+
+inline constexpr rocketnet::Literal kInherited =
+    "this object was made before fork and belongs to the parent; in the child, make a new Runtime "
+    "and connect again";
+
+inline rocketnet::Failure fail_inherited() {
+  return rocketnet::fail(rocketnet::Errc::kInvalidArgument, kInherited);
+}
+
+/// Leaks `impl` in a child of `fork`. Destructors and move assignments call it first.
+template <class Impl>
+void abandon_if_inherited(std::unique_ptr<Impl>& impl) {
+  if (impl && impl->origin.in_child()) rocketnet::internal::never_destroy(std::move(impl));
+}
+
+}  // namespace rocketbufs::internal

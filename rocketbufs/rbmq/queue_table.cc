@@ -1,0 +1,165 @@
+#include "rbmq/queue_table.h"
+
+#include <fmt/core.h>
+
+#include "rbmq/queue_sender.h"
+#include "rbmq/routing_costs.h"
+#include "rocketnet/log.h"
+
+namespace rbmq::internal {
+
+Result<bid_t> QueueTable::subscribe(const rocketbufs::Connection& connection,
+                                    const QueueRequest& request, const std::uint64_t& activity) {
+  do {
+    last_bid_ = (last_bid_ + 1) | kFirstQueueBid;
+  } while (by_bid_.contains(last_bid_));
+  const SubscriptionQueue::Recipient recipient{connection, last_bid_};
+  auto added = out_.create_buffer(recipient.bid, kQueueRingSize).and_then([&] {
+    return request.options.group.empty() ? add_queue_sender(recipient, request)
+                                         : join_group(recipient, request, activity);
+  });
+  if (!added) {
+    (void)out_.destroy_buffer(recipient.bid);
+    return fail(added.error());
+  }
+  by_bid_.emplace(recipient.bid, std::move(*added));
+  return recipient.bid;
+}
+
+Result<QueueTable::Subscription> QueueTable::add_queue_sender(
+    const SubscriptionQueue::Recipient& recipient, const QueueRequest& request) {
+  const WhenSlow choice = request.options.when_slow;
+  const std::size_t limit = choice == WhenSlow::kBlock ? kBlockingQueueBytes : queue_bytes_;
+  std::shared_ptr<SubscriptionQueue> sender = std::make_shared<QueueSender>(
+      router_.accounting,
+      SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, request.pattern, "", choice, limit},
+      out_, recipient);
+  return router_.add(sender).map([&] { return Subscription{sender}; });
+}
+
+Result<QueueTable::Subscription> QueueTable::join_group(
+    const SubscriptionQueue::Recipient& recipient, const QueueRequest& request,
+    const std::uint64_t& activity) {
+  ByteBudget::Charge charge;
+  if (!charge.resize(router_.budget, kQueueCost + request.options.prefetch * kPrefetchSlotCost))
+    return fail(routing_budget_exhausted());
+  return create_group(request).map([&](const std::shared_ptr<QueueGroup>& group) {
+    group->join(recipient, request.options, activity);
+    return Subscription{group, std::move(charge)};
+  });
+}
+
+void QueueTable::leave(bid_t bid) {
+  const auto queue = std::move(by_bid_.extract(bid).mapped().queue);
+  if (queue->spec.group.empty()) {
+    router_.remove(queue);
+  } else {
+    static_cast<QueueGroup&>(*queue).leave(bid);
+  }
+  (void)out_.destroy_buffer(bid);
+}
+
+void QueueTable::acknowledge(bid_t bid, std::uint32_t ticket) {
+  SubscriptionQueue& queue = *by_bid_.at(bid).queue;
+  if (!queue.spec.group.empty()) static_cast<QueueGroup&>(queue).acknowledge(bid, ticket);
+}
+
+void QueueTable::update_bridge(bid_t bid, const std::string& topic, std::size_t subscribers) {
+  auto bridge = find(bid);
+  if (subscribers == 0) return bridge ? leave(bid) : void();
+  if (bridge) return bridge->subscribers.store(subscribers);
+  rocketnet::must(out_.create_buffer(bid, kRingSize, {.keep_for_first_subscriber = false}));
+  by_bid_[bid].queue = bridge = std::make_shared<RedisBridge>(router_.accounting, topic, out_, bid);
+  bridge->subscribers = subscribers;
+  rocketnet::must(router_.add(bridge));
+}
+
+std::shared_ptr<SubscriptionQueue> QueueTable::find(bid_t bid) const {
+  const auto found = by_bid_.find(bid);
+  return found == by_bid_.end() ? nullptr : found->second.queue;
+}
+
+// Groups
+
+namespace {
+
+std::string describe(const SubscriptionQueue& group) {
+  return fmt::format("the group {} on {}", rocketnet::quote(group.spec.group),
+                     rocketnet::quote(group.spec.pattern));
+}
+
+}  // namespace
+
+Result<std::shared_ptr<QueueGroup>> QueueTable::create_group(const QueueRequest& request) {
+  const GroupName name{request.pattern, request.options.group};
+  if (const auto known = groups_.find(name); known != groups_.end()) return known->second;
+  const auto made = std::make_shared<QueueGroup>(
+      router_.accounting,
+      SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, name.first, name.second,
+                              WhenSlow::kBlock, queue_bytes_},
+      out_);
+  return router_.add(made).map([&] { return groups_[name] = made; });
+}
+
+Result<std::uint64_t> QueueTable::delete_group(const QueueRequest& request, bool discard) {
+  const auto found = groups_.find({request.pattern, request.options.group});
+  if (found == groups_.end()) {
+    return fail(
+        Errc::kNotFound,
+        fmt::format("there is no group {} on {}; rbmq stats lists the groups",
+                    rocketnet::quote(request.options.group), rocketnet::quote(request.pattern)));
+  }
+  const auto group = found->second;
+  if (group->subscribers > 0) {
+    return fail(Errc::kExists, fmt::format("{} still has members: {}; stop them first",
+                                           describe(*group), group->subscribers.load()));
+  }
+  if (!discard && !group->close_if_empty()) {
+    return fail(
+        Errc::kExists,
+        fmt::format("{} still holds messages: {}; let a member take them, or give --discard",
+                    describe(*group), group->entry().queued));
+  }
+  const std::uint64_t discarded = router_.remove(group);
+  router_.accounting.dropped += discarded;
+  refusing_.erase(group.get());
+  groups_.erase(found);
+  rocketnet::log(rocketnet::LogLevel::kInfo,
+                 fmt::format("deleted {}; messages discarded: {}", describe(*group), discarded));
+  return discarded;
+}
+
+std::vector<QueueGroup::Overdue> QueueTable::tick(Duration period, Duration grace,
+                                                  bool memory_is_short) {
+  std::vector<QueueGroup::Overdue> overdue;
+  for (const auto& [name, group] : groups_) {
+    group->tick(period, grace, memory_is_short, overdue);
+    if (!group->is_refusing()) {
+      refusing_.erase(group.get());
+    } else if (refusing_.insert(group.get()).second) {
+      rocketnet::log(
+          rocketnet::LogLevel::kWarning,
+          describe(*group) + " is full and has no member at work, so it refuses messages");
+    }
+  }
+  return overdue;
+}
+
+Result<void> QueueTable::check_groups_are_empty() const {
+  constexpr std::size_t kMaxNamed = 5;
+  std::uint64_t total = 0;
+  std::size_t holders = 0;
+  std::string names;
+  for (const auto& [name, group] : groups_) {
+    const Broker::Entry entry = group->entry();
+    const std::uint64_t held = entry.queued + entry.unacknowledged;
+    total += held;
+    if (held == 0 || ++holders > kMaxNamed) continue;
+    names += fmt::format("{}{} in {}", holders > 1 ? ", " : "", held, describe(*group));
+  }
+  if (total == 0) return {};
+  return fail(Errc::kLost, fmt::format("confirmed messages are lost with the broker: {} ({}{})",
+                                       total, names, holders > kMaxNamed ? ", and more" : ""));
+}
+
+}  // namespace rbmq::internal
