@@ -32,6 +32,18 @@ std::size_t command_bytes(const GatewayOptions& options) {
   throw rocketnet::Exception({Errc::kInvalidArgument, "--resp-max-command must be from 1M to 1G"});
 }
 
+resp::ServerOptions server_options(const GatewayOptions& options) {
+  resp::ServerOptions server;
+  server.network = options.network;
+  server.max_connections = options.max_connections;
+  server.limits = {.word_bytes = kMaxValueBytes, .command_bytes = command_bytes(options)};
+  server.backlog_bytes = std::min(server.backlog_bytes, server.limits.command_bytes);
+  server.flushed_by_owner = true;
+  server.multi_as_batch = options.multi_as_batch;
+  server.batch_hint = ", or start the server with --resp-multi-as-batch";
+  return server;
+}
+
 }  // namespace
 
 void scale_limits(GatewayOptions& options, std::size_t memory_bytes) {
@@ -47,15 +59,9 @@ class Gateway::Impl {
   Impl(Client& client, const GatewayOptions& options)
       : thread_("the Redis port", "nessie-redis", options.worker),
         backend_(client, thread_.worker()),
-        server_(must(resp::Server::listen(
-            thread_.worker(), options.listen, service(options.overlap ? kOverlapWindow : 1),
-            {.network = options.network,
-             .max_connections = options.max_connections,
-             .limits = {.word_bytes = kMaxValueBytes, .command_bytes = command_bytes(options)},
-             .backlog_bytes = std::min(resp::ServerOptions().backlog_bytes, command_bytes(options)),
-             .multi_as_batch = options.multi_as_batch,
-             .batch_hint = ", or start the server with --resp-multi-as-batch",
-             .settled_by_owner = true}))) {
+        server_(must(resp::Server::listen(thread_.worker(), options.listen,
+                                          service(options.overlap ? kOverlapWindow : 1),
+                                          server_options(options)))) {
     rocketnet::must(
         thread_.start([this](Duration timeout) { poll(timeout); }, [this] { drain(); }));
   }
@@ -80,7 +86,7 @@ class Gateway::Impl {
   void drain() {
     server_->drain();
     const auto deadline = rocketnet::deadline_after(kDrainFor);
-    while (server_->connections() > 0 && rocketnet::Clock::now() < deadline) {
+    while (!server_->connections().empty() && rocketnet::Clock::now() < deadline) {
       poll(deadline - rocketnet::Clock::now());
     }
     backend_.abandon();  // Its operations borrow from the connections.
@@ -88,7 +94,7 @@ class Gateway::Impl {
 
   void poll(Duration timeout) {
     backend_.poll(timeout);
-    server_->settle();
+    server_->flush();
   }
 
   const std::vector<front::Command> commands_ = all_commands();

@@ -2,19 +2,19 @@
 
 namespace nessie::internal::front {
 
-resp::Verdict RedisHandler::on_command(std::size_t command, Words words) {
+resp::CommandStatus RedisHandler::on_command(std::size_t command, Words words) {
   const Command& chosen = commands_[command];
   if (chosen.as_operation != nullptr) {
     if (auto operation = chosen.as_operation(words)) return launch(std::move(*operation));
   }
-  if (launched_ > 0) return resp::Verdict::kRetry;
+  if (launched_ > 0) return resp::CommandStatus::kRetry;
   task_ = chosen.run(*this, words);
-  if (!task_.done()) return resp::Verdict::kPending;
+  if (!task_.done()) return resp::CommandStatus::kPending;
   task_ = {};
-  return resp::Verdict::kDone;
+  return resp::CommandStatus::kDone;
 }
 
-resp::Verdict RedisHandler::launch(Operation operation) {
+resp::CommandStatus RedisHandler::launch(Operation operation) {
   Flight& flight = flights_[launched_++];
   flight.operation = std::move(operation);
   if (flight.operation.verb == Verb::kGet) {
@@ -22,7 +22,8 @@ resp::Verdict RedisHandler::launch(Operation operation) {
     flight.operation.text = &flight.value;
   }
   backend_.start(flight.operation, [this, &flight](Operation&) { land(flight); });
-  return launched_ == flights_.size() ? resp::Verdict::kPending : resp::Verdict::kOverlapping;
+  return launched_ == flights_.size() ? resp::CommandStatus::kPending
+                                      : resp::CommandStatus::kOverlapping;
 }
 
 void RedisHandler::land(Flight& flight) {

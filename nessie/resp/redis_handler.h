@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "resp/backend.h"
-#include "resp/service.h"
+#include "resp/connection.h"
 
 namespace nessie::internal::front {
 
@@ -36,7 +36,7 @@ class RedisHandler final : public resp::Handler {
                std::size_t window)
       : backend_(backend), commands_(commands), connection_(connection), flights_(window) {}
 
-  [[nodiscard]] resp::Verdict on_command(std::size_t command, Words words) override;
+  [[nodiscard]] resp::CommandStatus on_command(std::size_t command, Words words) override;
   void on_drained() override { end_wait(); }
   void on_close() override { closed_ = true; }
 
@@ -78,7 +78,7 @@ class RedisHandler final : public resp::Handler {
     bool landed = false;
   };
 
-  [[nodiscard]] resp::Verdict launch(Operation operation);
+  [[nodiscard]] resp::CommandStatus launch(Operation operation);
   void land(Flight& flight);
   void end_wait();
 

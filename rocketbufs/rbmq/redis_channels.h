@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "rbmq/router.h"
-#include "resp/service.h"
+#include "resp/connection.h"
 #include "rocketnet/events.h"
 #include "rocketnet/worker.h"
 

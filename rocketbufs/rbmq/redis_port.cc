@@ -8,7 +8,7 @@ namespace rbmq::internal {
 namespace {
 
 namespace resp = rocketnet::resp;
-using resp::Verdict;
+using resp::CommandStatus;
 using resp::Words;
 
 constexpr std::size_t kMaxChannelBytes = 4096;
@@ -47,7 +47,7 @@ class RedisClient final : public resp::Handler {
     --channels_.counters().clients;
   }
 
-  Verdict on_command(std::size_t command, Words words) override {
+  CommandStatus on_command(std::size_t command, Words words) override {
     if (command == kPublish) return publish(words[1], words[2]);
     if (command == kPubsub) {
       pubsub(words);
@@ -56,7 +56,7 @@ class RedisClient final : public resp::Handler {
     } else {
       unsubscribe(words.subspan(1), command == kPunsubscribe);
     }
-    return Verdict::kDone;
+    return CommandStatus::kDone;
   }
 
   void on_drained() override {
@@ -78,17 +78,17 @@ class RedisClient final : public resp::Handler {
     return name.size() <= kMaxChannelBytes;
   }
 
-  Verdict publish(std::string_view channel, std::string_view message) {
-    if (!check_name(channel)) return Verdict::kDone;
+  CommandStatus publish(std::string_view channel, std::string_view message) {
+    if (!check_name(channel)) return CommandStatus::kDone;
     const auto count = channels_.publish(audience_, channel, message, waiter_);
     if (count) {
       reply().integer(static_cast<std::int64_t>(*count));
     } else if (count.error().code() == Errc::kWouldBlock) {
-      return Verdict::kRetry;
+      return CommandStatus::kRetry;
     } else {
       reply().error(fmt::format("ERR {}", count.error().message()));
     }
-    return Verdict::kDone;
+    return CommandStatus::kDone;
   }
 
   void confirm(std::string_view verb, std::optional<std::string_view> name) {
@@ -203,13 +203,14 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
                                    {{"pubsub_channels", std::to_string(channels.count(false))},
                                     {"pubsub_patterns", std::to_string(channels.count(true))}}}};
                         }};
-  auto server =
-      resp::Server::listen(port->thread_.worker(), broker.resp_address, std::move(service),
-                           {.network = options.network,
-                            .max_connections = options.max_connections,
-                            .limits = {.word_bytes = kMaxMessageBytes,
-                                       .command_bytes = kMaxMessageBytes + rocketbufs::kMiB},
-                            .settled_by_owner = true});
+  resp::ServerOptions settings;
+  settings.network = options.network;
+  settings.max_connections = options.max_connections;
+  settings.limits = {.word_bytes = kMaxMessageBytes,
+                     .command_bytes = kMaxMessageBytes + rocketbufs::kMiB};
+  settings.flushed_by_owner = true;
+  auto server = resp::Server::listen(port->thread_.worker(), broker.resp_address,
+                                     std::move(service), settings);
   if (!server) return fail(server.error());
   port->server_ = std::move(*server);
   RedisPort* const self = port.get();
@@ -221,7 +222,7 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
 void RedisPort::poll(Duration timeout) {
   thread_.worker().poll(timeout);
   errands_.run();
-  server_->settle();
+  server_->flush();
 }
 
 void RedisPort::drain() {

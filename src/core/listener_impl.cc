@@ -14,7 +14,7 @@ namespace rocketnet::internal {
 struct ListenerImpl::Limits : std::enable_shared_from_this<Limits> {
   explicit Limits(const ListenOptions& options)
       : max_connections(options.max_connections),
-        max_unproved(max_unproved_callers(max_connections)),
+        max_unproved(max_unauthenticated_callers(max_connections)),
         buffer_bytes(options.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes)) {}
 
   Result<std::shared_ptr<void>> take_seat() {

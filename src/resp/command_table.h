@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <span>
@@ -9,26 +8,14 @@
 
 #include "base/check.h"
 #include "resp/service.h"
+#include "server/counter.h"
 
 namespace rocketnet::resp {
-
-class Peer;
-
-/// One thread changes it, at the cost of a plain addition, and any may read it.
-class Tally {
- public:
-  void add(std::uint64_t count = 1) { set(get() + count); }
-  void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
-  [[nodiscard]] std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
-
- private:
-  std::atomic<std::uint64_t> value_ = 0;
-};
 
 /// A command that the server answers itself.
 struct Builtin {
   CommandSpec spec;
-  void (*run)(Peer&, Words) = nullptr;
+  void (*run)(Connection&, Words) = nullptr;
   bool skips_batch = false;  ///< It runs at once even after MULTI.
 };
 
@@ -37,7 +24,7 @@ class CommandTable {
  public:
   struct Entry : Builtin {
     std::size_t number = 0;  ///< The service's, if `run` is null.
-    Tally calls;
+    internal::Counter calls;
 
     [[nodiscard]] bool has(CommandSpec::Flag flag) const { return (spec.flags & flag) != 0; }
     [[nodiscard]] bool takes(std::size_t words) const {

@@ -7,8 +7,8 @@
 
 #include "base/text.h"
 #include "resp/builtins.h"
+#include "resp/connection.h"
 #include "resp/glob.h"
-#include "resp/peer.h"
 #include "rocketnet/log.h"
 
 namespace rocketnet::resp {
@@ -35,14 +35,14 @@ void describe_command(Writer reply, const CommandTable::Entry& command) {
   reply.set(0).set(0).set(0).set(0);  // Categories, tips, key specifications and subcommands.
 }
 
-void command_info(Peer& peer, Words words) {
-  const CommandTable& table = peer.hub().commands();
+void command_info(Connection& connection, Words words) {
+  const CommandTable& table = connection.server().commands();
   if (words.size() <= 2) {
-    const Writer reply = peer.reply().array(table.entries().size());
+    const Writer reply = connection.reply().array(table.entries().size());
     for (const auto& command : table.entries()) describe_command(reply, command);
     return;
   }
-  Writer reply = peer.reply().array(words.size() - 2);
+  Writer reply = connection.reply().array(words.size() - 2);
   for (const std::string_view name : words.subspan(2)) {
     if (const auto* const command = table.find(name)) {
       describe_command(reply, *command);
@@ -52,29 +52,30 @@ void command_info(Peer& peer, Words words) {
   }
 }
 
-void command_count(Peer& peer, Words /*words*/) {
-  peer.reply().integer(std::ssize(peer.hub().commands().entries()));
+void command_count(Connection& connection, Words /*words*/) {
+  connection.reply().integer(std::ssize(connection.server().commands().entries()));
 }
 
-void command_list(Peer& peer, Words /*words*/) {
-  const auto& commands = peer.hub().commands().entries();
-  Writer reply = peer.reply().array(commands.size());
+void command_list(Connection& connection, Words /*words*/) {
+  const auto& commands = connection.server().commands().entries();
+  Writer reply = connection.reply().array(commands.size());
   for (const auto& command : commands) reply.bulk(command.spec.name);
 }
 
-void config_get(Peer& peer, Words words) {
-  const Hub& hub = peer.hub();
-  Fields fields = {{"save", ""},
-                   {"appendonly", "no"},
-                   {"databases", "1"},
-                   {"timeout", "0"},
-                   {"cluster-enabled", "no"},
-                   {"notify-keyspace-events", ""},
-                   {"bind", hub.port().endpoint.host},
-                   {hub.tls() ? "tls-port" : "port", to_string(hub.port().endpoint.port)},
-                   {"maxclients", to_string(hub.options().max_connections)},
-                   {"proto-max-bulk-len", to_string(hub.options().limits.word_bytes)}};
-  fields.insert(fields.end(), hub.service().config.begin(), hub.service().config.end());
+void config_get(Connection& connection, Words words) {
+  const Server& server = connection.server();
+  Fields fields = {
+      {"save", ""},
+      {"appendonly", "no"},
+      {"databases", "1"},
+      {"timeout", "0"},
+      {"cluster-enabled", "no"},
+      {"notify-keyspace-events", ""},
+      {"bind", server.port().endpoint.host},
+      {server.port().uses_tls() ? "tls-port" : "port", to_string(server.port().endpoint.port)},
+      {"maxclients", to_string(server.options().max_connections)},
+      {"proto-max-bulk-len", to_string(server.options().limits.word_bytes)}};
+  fields.insert(fields.end(), server.service().config.begin(), server.service().config.end());
   std::vector<std::string> patterns;
   for (const std::string_view word : words.subspan(2)) {
     patterns.push_back(internal::folded(word.substr(0, kQuotedBytes)));
@@ -83,31 +84,31 @@ void config_get(Peer& peer, Words words) {
     return std::ranges::none_of(
         patterns, [&](const std::string& pattern) { return glob_matches(pattern, field.first); });
   });
-  Writer reply = peer.reply().map(fields.size());
+  Writer reply = connection.reply().map(fields.size());
   for (const auto& [name, value] : fields) reply.bulk(name).bulk(value);
 }
 
 std::string seconds_in(timeval time) { return fmt::format("{}.{:06}", time.tv_sec, time.tv_usec); }
 
-std::vector<InfoSection> own_sections(const Hub& hub) {
-  const ServerStatistics statistics = hub.statistics();
+std::vector<InfoSection> own_sections(const Server& server) {
+  const ServerStatistics statistics = server.statistics();
   std::uint64_t commands = 0;
   for (const auto& [name, calls] : statistics.calls) commands += calls;
   const auto uptime =
-      std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - hub.started());
+      std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - server.started_at());
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   return {{"Server",
            {{"redis_version", std::string(kRedisVersion)},
-            {"server_name", hub.service().name},
-            {hub.service().name + "_version", std::string(version())},
+            {"server_name", server.service().name},
+            {server.service().name + "_version", std::string(version())},
             {"redis_mode", "standalone"},
             {"process_id", to_string(::getpid())},
-            {"tcp_port", to_string(hub.port().endpoint.port)},
+            {"tcp_port", to_string(server.port().endpoint.port)},
             {"uptime_in_seconds", to_string(uptime.count())}}},
           {"Clients",
            {{"connected_clients", to_string(statistics.connections)},
-            {"maxclients", to_string(hub.options().max_connections)}}},
+            {"maxclients", to_string(server.options().max_connections)}}},
           {"Persistence", {{"loading", "0"}, {"aof_enabled", "0"}}},
           {"Stats",
            {{"total_connections_received", to_string(statistics.accepted)},
@@ -126,21 +127,21 @@ std::vector<InfoSection> own_sections(const Hub& hub) {
 
 // DOCS is left out on purpose: given an error, redis-cli falls back on the help that it was built
 // with, which is fuller than ours could be.
-void run_command(Peer& peer, Words words) {
+void run_command(Connection& connection, Words words) {
   static constexpr Subcommand kChoices[] = {{"count", 2, 2, command_count},
                                             {"info", 2, kMaxNames, command_info},
                                             {"list", 2, 2, command_list}};
-  if (words.size() == 1) return command_info(peer, words);
-  run_subcommand(peer, words, kChoices);
+  if (words.size() == 1) return command_info(connection, words);
+  run_subcommand(connection, words, kChoices);
 }
 
-void run_config(Peer& peer, Words words) {
+void run_config(Connection& connection, Words words) {
   static constexpr Subcommand kChoices[] = {{"get", 3, kMaxNames, config_get}};
-  run_subcommand(peer, words, kChoices);
+  run_subcommand(connection, words, kChoices);
 }
 
-std::string info_text(const Hub& hub, Words wanted, std::vector<InfoSection> more) {
-  std::vector<InfoSection> sections = own_sections(hub);
+std::string info_text(const Server& server, Words wanted, std::vector<InfoSection> more) {
+  std::vector<InfoSection> sections = own_sections(server);
   for (InfoSection& section : more) {
     const auto known = std::ranges::find(sections, section.name, &InfoSection::name);
     if (known == sections.end()) {

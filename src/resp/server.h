@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -8,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "resp/command_table.h"
 #include "resp/service.h"
-#include "rocketnet/options.h"
-#include "rocketnet/worker.h"
+#include "server/stream_server.h"
 
 namespace rocketnet {
 class Metrics;
@@ -18,22 +17,12 @@ class Metrics;
 
 namespace rocketnet::resp {
 
-struct ServerOptions {
-  /// Its secret is the password, which a client must give within `stuck_for`. Its
-  /// `max_buffered_bytes` bounds the sum of the clients' buffers, apart from one command.
-  NetworkOptions network{};
-  std::size_t max_connections = 16384;
+struct ServerOptions : internal::StreamOptions {
   Limits limits{};
-  /// For a client that writes a whole pipeline before it reads: this much of its input is kept,
-  /// and then this much of its replies. If it still does not read it is dropped after `stuck_for`.
-  std::size_t backlog_bytes = 64 * kMiB;
-  Duration stuck_for = std::chrono::seconds(30);
   /// Runs MULTI ... EXEC as a batch that is not atomic, instead of refusing it.
   bool multi_as_batch = false;
-  /// Ends the refusal, for a program that has a flag for the above.
+  /// Appended to the refusal, by a program that has a flag for the above.
   std::string batch_hint{};
-  /// The owner calls `Server::settle` after every poll, which spares the worker a task each turn.
-  bool settled_by_owner = false;
 };
 
 struct ServerStatistics {
@@ -46,37 +35,39 @@ struct ServerStatistics {
   std::uint64_t sent_bytes = 0;
   std::vector<std::pair<std::string_view, std::uint64_t>> calls;  ///< Of each command.
 
-  /// As `prefix`_resp_connections, `prefix`_resp_commands_total and so on.
+  /// Adds them as `prefix`_resp_connections, `prefix`_resp_commands_total and so on.
   void add_to(Metrics& metrics, const std::string& prefix) const;
 };
 
-/// A Redis port: listens, checks passwords, parses, bounds buffers and answers HELLO, AUTH, PING,
-/// ECHO, QUIT, RESET, SELECT, CLIENT, COMMAND, CONFIG, INFO and MULTI. The rest go to a `Service`.
-///
-/// It has no thread. Use and destroy it on its worker's, but never destroy it from a handler.
-class Server {
+/// A Redis port. It answers HELLO, AUTH, PING, ECHO, QUIT, RESET, SELECT, CLIENT, COMMAND, CONFIG,
+/// INFO and MULTI, and passes the other commands to a `Service`.
+class Server final : public internal::StreamServer {
  public:
-  /// `address` is HOST:PORT, or tls://HOST:PORT with the certificate of `options.network`.
-  /// Errors: kInvalidArgument, kExists, kDenied (beyond loopback without a secret).
+  /// Errors: those of `bind`.
   [[nodiscard]] static Result<std::unique_ptr<Server>> listen(Worker& worker,
                                                               std::string_view address,
                                                               Service service,
                                                               const ServerOptions& options = {});
-  virtual ~Server() = default;
+  ~Server() override;
 
-  /// HOST:PORT or tls://HOST:PORT, numeric, with the real port in place of 0.
-  [[nodiscard]] virtual const std::string& address() const = 0;
+  /// Any thread may call it.
+  [[nodiscard]] ServerStatistics statistics() const;
 
-  /// Does what waits for the end of the turn: sends, resumes and closes. Not from a handler.
-  virtual void settle() = 0;
+  [[nodiscard]] const ServerOptions& options() const { return redis_options_; }
+  [[nodiscard]] const Service& service() const { return service_; }
+  [[nodiscard]] const CommandTable& commands() const { return commands_; }
+  [[nodiscard]] Clock::time_point started_at() const { return started_at_; }
 
-  /// Takes no more clients or input. Each connection closes once the commands that were read from
-  /// it have been answered and all its output has left.
-  virtual void drain() = 0;
-  [[nodiscard]] virtual std::size_t connections() const = 0;
+ private:
+  Server(Worker& worker, Binding binding, Service service, const ServerOptions& options);
 
-  /// The one call that any thread may make.
-  [[nodiscard]] virtual ServerStatistics statistics() const = 0;
+  [[nodiscard]] std::unique_ptr<internal::StreamConnection> make_connection(
+      std::uint64_t id, internal::Fd socket, std::string peer) override;
+
+  const ServerOptions redis_options_;
+  const Service service_;
+  CommandTable commands_;
+  const Clock::time_point started_at_ = Clock::now();
 };
 
 }  // namespace rocketnet::resp

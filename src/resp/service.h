@@ -11,10 +11,12 @@
 #include "resp/parser.h"
 #include "resp/writer.h"
 
-// What a product implements to stand behind a Redis port. Everything here belongs to the server's
-// worker's thread.
+// The interface that a product implements to serve commands on a Redis port. Everything here
+// belongs to the thread of the server's worker.
 
 namespace rocketnet::resp {
+
+class Connection;
 
 /// A command, as the server checks it and as COMMAND describes it.
 struct CommandSpec {
@@ -42,8 +44,8 @@ inline constexpr std::string_view kNotAnInteger = "ERR value is not an integer o
 /// How much of a client's word an error repeats.
 inline constexpr std::size_t kQuotedBytes = 128;
 
-/// What became of a command.
-enum class Verdict : std::uint8_t {
+/// How far a handler got with a command. `resume` and `finish` are calls of `Connection`.
+enum class CommandStatus : std::uint8_t {
   kDone,
   /// It has not begun. Nothing more is read, and it is offered again after `resume` or `finish`.
   kRetry,
@@ -61,47 +63,6 @@ struct InfoSection {
   Fields fields;
 };
 
-/// One client. It outlives its handler.
-///
-/// No call here runs a handler, except `finish`. What is written leaves at the end of the turn.
-class Connection {
- public:
-  [[nodiscard]] virtual std::uint64_t id() const = 0;
-  [[nodiscard]] virtual const std::string& peer() const = 0;
-  [[nodiscard]] virtual Protocol protocol() const = 0;
-
-  /// For the reply to a command, which CLIENT REPLY may mute. Do not keep it.
-  [[nodiscard]] virtual Writer reply() = 0;
-  /// A bulk string that is sent from where it is. `owner` is held until then.
-  virtual void reply_bulk(std::string_view bytes, std::shared_ptr<const void> owner) = 0;
-  /// Answers INFO, for a service that takes that command over to gather `sections` first.
-  virtual void reply_info(Words words, std::vector<InfoSection> sections) = 0;
-
-  /// Sends encoded bytes at any time, even if replies are muted. They are copied if they are few
-  /// or have no `owner`. The service must bound them, by `unsent_bytes`.
-  virtual void push(std::string_view encoded) = 0;
-  virtual void push(std::string_view encoded, const std::shared_ptr<const void>& owner) = 0;
-  [[nodiscard]] virtual std::size_t unsent_bytes() const = 0;
-  /// Asks for one `on_drained`, once `unsent_bytes` is at most `bytes`.
-  virtual void await_drain(std::size_t bytes) = 0;
-  /// So much is unsent that a long reply should wait for a drain before it goes on.
-  [[nodiscard]] virtual bool backlogged() const = 0;
-
-  /// Offers a `kRetry` command again, at the end of the turn.
-  virtual void resume() = 0;
-  /// Ends one `kPending` or `kOverlapping` command, even after a close. May run the next at once.
-  virtual void finish() = 0;
-
-  /// With any, RESP2 allows only `kWhileSubscribed` commands, and PING answers with an array.
-  virtual void set_subscriptions(std::size_t channels, std::size_t patterns) = 0;
-
-  /// Drops what is unsent and, at the end of the turn, the client. Later output is discarded.
-  virtual void close() = 0;
-
- protected:
-  ~Connection() = default;
-};
-
 /// A service's state for one connection. It is destroyed after `on_close` and the last `finish`,
 /// or without either when the server is.
 class Handler {
@@ -109,14 +70,15 @@ class Handler {
   virtual ~Handler() = default;
 
   /// `command` is its place in `Service::commands`. The password and the arity have been checked.
-  /// Unless the verdict says otherwise, the words last only for the call.
-  [[nodiscard]] virtual Verdict on_command(std::size_t command, Words words) = 0;
+  /// Unless the status says otherwise, the words last only for the call.
+  [[nodiscard]] virtual CommandStatus on_command(std::size_t command, Words words) = 0;
   virtual void on_drained() {}
   /// RESET: forget the subscriptions and the like. The server replies.
   virtual void on_reset() {}
   virtual void on_close() {}
 };
 
+/// A product's commands, and the factory of its handlers.
 struct Service {
   std::string name;  ///< As HELLO and INFO give it.
   /// One that has the name of a command of the server's own replaces it.

@@ -46,7 +46,7 @@ Result<void> check_exposure(const Endpoint& endpoint, bool has_secret, bool inse
               "or --insecure to let anyone in");
 }
 
-std::size_t max_unproved_callers(std::size_t max_connections) {
+std::size_t max_unauthenticated_callers(std::size_t max_connections) {
   rlimit descriptors{RLIM_INFINITY, RLIM_INFINITY};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
   return std::max<std::size_t>(64,

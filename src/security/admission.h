@@ -21,7 +21,7 @@ namespace rocketnet::internal {
 
 /// The most callers that a port lets wait to prove themselves. They must leave descriptors for the
 /// next caller, who can then take the place of the oldest.
-[[nodiscard]] std::size_t max_unproved_callers(std::size_t max_connections);
+[[nodiscard]] std::size_t max_unauthenticated_callers(std::size_t max_connections);
 
 /// Warnings that a caller can cause: ten at once, and then one a second with a count of those that
 /// were left out. Any thread may use it.

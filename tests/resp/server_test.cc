@@ -3,6 +3,7 @@
 #include "resp/server.h"
 
 #include "resp/clients.h"
+#include "resp/connection.h"
 #include "resp/glob.h"
 #include "rocketnet/crowd.h"
 #include "support/certificates.h"
@@ -88,14 +89,14 @@ class RespServer : public testing::Test {
     Puppet(RespServer& owner, resp::Connection& own) : test(owner), connection(own) {}
     ~Puppet() override { ++test.destroyed_; }
 
-    Verdict on_command(std::size_t command, Words words) override {
+    CommandStatus on_command(std::size_t command, Words words) override {
       test.last_ = &connection;
       ++test.offers_;
       if (command == kWait) {
         test.waiting_.push_back(words[1]);
-        return words.size() > 2 ? Verdict::kOverlapping : Verdict::kPending;
+        return words.size() > 2 ? CommandStatus::kOverlapping : CommandStatus::kPending;
       }
-      if (command == kGate && !test.gate_open_) return Verdict::kRetry;
+      if (command == kGate && !test.gate_open_) return CommandStatus::kRetry;
       if (command == kListen) connection.set_subscriptions(1, 0);
       if (command == kFill) {
         const auto bytes = std::make_shared<std::string>(*parse_integer(words[1]), 'x');
@@ -103,7 +104,7 @@ class RespServer : public testing::Test {
       } else {
         connection.reply().bulk(words.back());
       }
-      return Verdict::kDone;
+      return CommandStatus::kDone;
     }
     void on_drained() override { ++test.drains_; }
     void on_close() override { ++test.closes_; }
@@ -449,7 +450,7 @@ TEST_F(RespServer, AHandlerOutlivesItsClientUntilItsCommandEnds) {
   EXPECT_EQ(destroyed_, 1);
   EXPECT_EQ(waiting_.front(), "word");
   end_wait();
-  EXPECT_TRUE(soon([&] { return destroyed_ == 2 && server_->connections() == 0; }));
+  EXPECT_TRUE(soon([&] { return destroyed_ == 2 && server_->connections().empty(); }));
 }
 
 TEST_F(RespServer, PushesPassMutingAndReportTheirDrain) {

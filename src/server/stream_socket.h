@@ -9,16 +9,16 @@
 #include "base/system.h"
 #include "transport/tls/stream.h"
 
-namespace rocketnet::resp {
+namespace rocketnet::internal {
 
 /// A client's socket, with or without TLS. It never blocks.
-class Stream {
+class StreamSocket {
  public:
   /// `tls` may be null.
-  Stream(internal::Fd socket, const internal::TlsContext& tls);
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-  ~Stream();
+  StreamSocket(Fd socket, const TlsContext& tls);
+  StreamSocket(const StreamSocket&) = delete;
+  StreamSocket& operator=(const StreamSocket&) = delete;
+  ~StreamSocket();
 
   /// As `read` and `writev`, with `errno`.
   [[nodiscard]] ssize_t read(std::span<char> into);
@@ -38,9 +38,9 @@ class Stream {
   void trim();
 
  private:
-  internal::Fd socket_;
-  std::unique_ptr<internal::TlsStream> tls_;
+  Fd socket_;
+  std::unique_ptr<TlsStream> tls_;
   bool holds_input_ = false;
 };
 
-}  // namespace rocketnet::resp
+}  // namespace rocketnet::internal

@@ -1,21 +1,21 @@
-#include "resp/stream.h"
+#include "server/stream_socket.h"
 
 #include <sys/socket.h>
 
 #include "transport/tcp/socket.h"
 
-namespace rocketnet::resp {
+namespace rocketnet::internal {
 
-Stream::Stream(internal::Fd socket, const internal::TlsContext& tls)
+StreamSocket::StreamSocket(Fd socket, const TlsContext& tls)
     : socket_(std::move(socket)),
-      tls_(tls ? std::make_unique<internal::TlsStream>(tls, socket_.get()) : nullptr) {}
+      tls_(tls ? std::make_unique<TlsStream>(tls, socket_.get()) : nullptr) {}
 
-Stream::~Stream() {
+StreamSocket::~StreamSocket() {
   if (tls_) tls_->finish();
-  internal::close_gently(std::move(socket_));
+  close_gently(std::move(socket_));
 }
 
-ssize_t Stream::read(std::span<char> into) {
+ssize_t StreamSocket::read(std::span<char> into) {
   if (!tls_) return ::recv(socket_.get(), into.data(), into.size(), 0);
   const iovec vector{into.data(), into.size()};
   const ssize_t got = tls_->read({&vector, 1});
@@ -23,7 +23,7 @@ ssize_t Stream::read(std::span<char> into) {
   return got;
 }
 
-ssize_t Stream::write(std::span<const iovec> from) {
+ssize_t StreamSocket::write(std::span<const iovec> from) {
   if (tls_) return tls_->write(from);
   if (from.size() == 1) {
     return ::send(socket_.get(), from[0].iov_base, from[0].iov_len, MSG_NOSIGNAL);
@@ -34,10 +34,10 @@ ssize_t Stream::write(std::span<const iovec> from) {
   return ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
 }
 
-std::optional<Error> Stream::failure() const { return tls_ ? tls_->failure() : std::nullopt; }
+std::optional<Error> StreamSocket::failure() const { return tls_ ? tls_->failure() : std::nullopt; }
 
-void Stream::trim() {
+void StreamSocket::trim() {
   if (tls_) tls_->trim();
 }
 
-}  // namespace rocketnet::resp
+}  // namespace rocketnet::internal

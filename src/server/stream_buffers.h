@@ -2,19 +2,20 @@
 
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 
 #include "base/queue.h"
-#include "resp/budget.h"
 
-namespace rocketnet::resp {
+namespace rocketnet::internal {
 
-/// What has been read and not yet run. Bytes move only in `room`, `prepend` and `shrink`, so those
-/// that were consumed can be used until then.
-class Input {
+/// The bytes that a connection has read and not yet run. Bytes move only in `room`, `prepend` and
+/// `shrink`, so those that were consumed can be used until then.
+class InputBuffer {
  public:
   [[nodiscard]] std::size_t size() const { return end_ - begin_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
@@ -48,23 +49,52 @@ class Input {
   std::size_t step_ = kFirstStep;  ///< Doubles while reads fill it.
 };
 
-/// What is still to be sent: bytes of its own, with borrowed runs among them.
-class Output {
+/// The total size of the buffers that many connections borrow, with each buffer counted once.
+class SharedBytes {
  public:
-  explicit Output(SharedBytes& shared) : shared_(shared) {}
-  Output(const Output&) = delete;
-  Output& operator=(const Output&) = delete;
-  ~Output() { consume(size()); }
+  void add(const void* owner, std::size_t bytes) {
+    Use& use = uses_[owner];
+    ++use.count;
+    total_ += bytes - std::min(bytes, use.bytes);
+    use.bytes = std::max(use.bytes, bytes);
+  }
 
-  [[nodiscard]] std::size_t size() const { return own_.size() + borrowed_bytes_; }
-  [[nodiscard]] internal::ByteQueue& own() { return own_; }
+  void remove(const void* owner) {
+    const auto use = uses_.find(owner);
+    if (--use->second.count > 0) return;
+    total_ -= use->second.bytes;
+    uses_.erase(use);
+  }
+
+  [[nodiscard]] std::size_t total() const { return total_; }
+
+ private:
+  struct Use {
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+  };
+
+  std::unordered_map<const void*, Use> uses_;
+  std::size_t total_ = 0;
+};
+
+/// The bytes that a connection has yet to send: copies, with borrowed runs among them.
+class OutputBuffer {
+ public:
+  explicit OutputBuffer(SharedBytes& shared) : shared_(shared) {}
+  OutputBuffer(const OutputBuffer&) = delete;
+  OutputBuffer& operator=(const OutputBuffer&) = delete;
+  ~OutputBuffer() { consume(size()); }
+
+  [[nodiscard]] std::size_t size() const { return copied_.size() + borrowed_bytes_; }
+  [[nodiscard]] ByteQueue& copied() { return copied_; }
 
   /// Copies `bytes` if that is cheaper than holding `owner`.
   void borrow(std::string_view bytes, const std::shared_ptr<const void>& owner, bool is_shared);
 
   /// The memory that it alone holds.
   [[nodiscard]] std::size_t private_bytes() const {
-    return own_.allocated_bytes() + loans_.allocated_bytes() + unshared_bytes_;
+    return copied_.allocated_bytes() + borrowed_.allocated_bytes() + unshared_bytes_;
   }
   /// Enters its shared runs in the `SharedBytes`. That allocates, so it is for those that linger.
   void count_shared();
@@ -77,23 +107,23 @@ class Output {
   void trim();
 
  private:
-  struct Loan {
-    std::uint64_t after = 0;  ///< How many bytes of our own, ever, come before it.
+  struct Borrowed {
+    std::uint64_t after = 0;  ///< How many copied bytes, ever, come before it.
     std::string_view bytes;
     std::shared_ptr<const void> owner;
     std::size_t whole_bytes = 0;
     bool is_shared = false;
   };
 
-  void end_loan();
+  void pop_borrowed();
 
   SharedBytes& shared_;
-  internal::ByteQueue own_;
-  internal::Queue<Loan> loans_;
-  std::uint64_t own_sent_ = 0;
+  ByteQueue copied_;
+  Queue<Borrowed> borrowed_;
+  std::uint64_t copied_sent_ = 0;
   std::size_t borrowed_bytes_ = 0;
   std::size_t unshared_bytes_ = 0;
-  std::size_t counted_loans_ = 0;  ///< How many at the front `count_shared` has seen.
+  std::size_t counted_runs_ = 0;  ///< How many at the front `count_shared` has seen.
 };
 
-}  // namespace rocketnet::resp
+}  // namespace rocketnet::internal

@@ -1,0 +1,277 @@
+#include "server/stream_connection.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace rocketnet::internal {
+namespace {
+
+/// Requests wait while this much of their replies is unsent.
+constexpr std::size_t kMaxUnsentReplyBytes = 256 * kKiB;
+constexpr std::size_t kMaxUnauthenticatedReplyBytes = 4 * kKiB;
+constexpr std::size_t kMaxPartsPerSend = 256;
+
+}  // namespace
+
+StreamConnection::StreamConnection(StreamServer& server, std::uint64_t id, Fd socket,
+                                   std::string peer)
+    : server_(server),
+      id_(id),
+      peer_(std::move(peer)),
+      socket_(std::in_place, std::move(socket), server.tls_ ? server.tls_->get() : nullptr),
+      watch_(std::in_place, server.worker_, socket_->descriptor(),
+             [this](Readiness ready) { on_ready(ready); }),
+      output_(budget().shared),
+      input_charge_(budget().input, StreamBudget::kAllowanceBytes),
+      output_charge_(budget().output, StreamBudget::kAllowanceBytes),
+      accepted_at_(server.coarse_now_),
+      received_at_(accepted_at_),
+      sent_at_(accepted_at_) {
+  reset_authentication();
+}
+
+// Input
+
+void StreamConnection::on_ready(Readiness ready) {
+  schedule_flush();
+  if (ready.writable) socket_full_ = false;
+  if (!ready.readable && !socket_->wants_room()) return;
+  if (can_receive()) return receive();
+  input_blocked_ = true;
+}
+
+bool StreamConnection::can_receive() const {
+  // Open and held requests borrow from the input, which a read may move.
+  if (!is_open() || input_ended_ || open_requests_ > 0 || holds_request_ || awaits_input_budget_ ||
+      delayed_) {
+    return false;
+  }
+  // Many clients write a whole pipeline before they read, so refusing it would be a deadlock.
+  return needs_input_ ||
+         (authenticated_ && socket_full_ && input_.size() < server_.options_.backlog_bytes);
+}
+
+void StreamConnection::receive() {
+  const std::span<char> room = room_to_receive();
+  if (room.empty()) return;
+  const ssize_t got = socket_->read(room);
+  if (got == 0) return end_input();
+  if (got < 0) {
+    if (would_block(errno)) return;
+    if (const auto failure = socket_->failure()) server_.log_.refused(peer_, *failure);
+    return close();
+  }
+  const auto count = static_cast<std::size_t>(got);
+  input_.commit(count);
+  server_.counters_.received_bytes.add(count);
+  received_at_ = server_.coarse_now_;
+  moved_bytes_ += count;
+  needs_input_ = false;
+  run_requests();
+  update_charges();
+}
+
+void StreamConnection::end_input() {
+  input_ended_ = true;
+  schedule_flush();
+}
+
+void StreamConnection::resume() {
+  resumed_ = true;
+  schedule_flush();
+}
+
+void StreamConnection::finish() {
+  --open_requests_;
+  --budget().open_requests;
+  paused_ = false;
+  schedule_flush();
+  run_requests();
+}
+
+// Authentication
+
+bool StreamConnection::authenticate(std::string_view password, bool user_exists) {
+  const Secret& secret = server_.port_.secret;
+  if (user_exists && (secret.empty() || same_secret(password, secret.get()))) {
+    if (!secret.empty() && server_.guesses_.suspects(peer_)) delay();
+    authenticated_ = true;
+    server_.unauthenticated_.erase(id_);
+    return true;
+  }
+  server_.counters_.wrong_passwords.add();
+  server_.guesses_.note_failure(peer_, Error(Errc::kDenied, "wrong password or user"));
+  delay();
+  return false;
+}
+
+void StreamConnection::reset_authentication() {
+  authenticated_ = server_.port_.secret.empty();
+  unauthenticated_since_ = server_.coarse_now_;
+  if (!authenticated_ && phase_ != Phase::kClosed) server_.unauthenticated_.insert(id_);
+}
+
+void StreamConnection::delay() {
+  if (!delay_) {
+    delay_.emplace(server_.worker_, [this] {
+      delayed_ = false;
+      schedule_flush();
+    });
+  }
+  delayed_ = true;
+  delay_->start(GuessLimiter::kDelay);
+}
+
+// Output
+
+void StreamConnection::reply_borrowed(std::string_view bytes,
+                                      const std::shared_ptr<const void>& owner) {
+  output_.borrow(bytes, owner, false);
+  budget().largest_reply = std::max(budget().largest_reply, bytes.size());
+  update_charges();
+}
+
+void StreamConnection::push(std::string_view encoded, const std::shared_ptr<const void>& owner) {
+  if (!is_open()) return;
+  output_.borrow(encoded, owner, true);
+  pushed_bytes_ += encoded.size();
+  if (!socket_full_) return schedule_flush();
+  // Nothing holds pushes back, so there is no time to see who is only slow.
+  update_charges();
+  if (budget().output_is_overrun()) server_.shed_output(false);
+}
+
+void StreamConnection::await_drain(std::size_t bytes) {
+  drain_mark_ = bytes;
+  schedule_flush();
+}
+
+bool StreamConnection::replies_pile_up() const {
+  const std::size_t replies = output_.size() - pushed_bytes_;
+  if (!authenticated_) return replies >= kMaxUnauthenticatedReplyBytes;
+  const bool keeps_input = input_.size() < server_.options_.backlog_bytes && !awaits_input_budget_;
+  return replies >= kMaxUnsentReplyBytes && (keeps_input || backlogged());
+}
+
+void StreamConnection::send() {
+  std::array<iovec, kMaxPartsPerSend> storage;  // NOLINT(*-member-init): filled as far as used.
+  while (output_.size() > 0 && !socket_full_) {
+    const std::span<const iovec> parts = output_.gather(storage);
+    const ssize_t sent = socket_->write(parts);
+    if (sent < 0 && !would_block(errno)) return close();
+    const auto count = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
+    std::size_t offered = 0;
+    for (const iovec& part : parts) offered += part.iov_len;
+    socket_full_ = count < offered;
+    output_.consume(count);
+    server_.counters_.sent_bytes.add(count);
+    sent_at_ = server_.coarse_now_;
+    moved_bytes_ += count;
+  }
+  pushed_bytes_ = std::min(pushed_bytes_, output_.size());
+}
+
+// After each poll
+
+bool StreamConnection::flush() {
+  // It still counts as scheduled, so that what it does here does not earn it another flush.
+  requests_this_turn_ = 0;
+  if (std::exchange(resumed_, false)) paused_ = false;
+  if (phase_ != Phase::kClosed && !delayed_) send();
+  if (drain_mark_ && output_.size() <= *drain_mark_) {
+    drain_mark_.reset();
+    on_drained();
+  }
+  if (!needs_input_) run_requests();
+  if (socket_ && socket_->holds_input() && can_receive()) receive();
+  if (input_ended_ && awaits_request() && !delayed_) close_after_output();
+  if (!is_open()) on_closing();
+  if (phase_ == Phase::kClosing && output_.size() == 0) close();
+
+  if (phase_ == Phase::kClosed) {
+    watch_.reset();
+    socket_.reset();
+    update_charges();  // It may have been given the overdraft since it closed.
+    flush_scheduled_ = false;
+    return open_requests_ > 0;
+  }
+  watch_socket();
+  if (trim_due_ && awaits_request()) trim();
+  release_memory();
+  if (pushed_bytes_ > 0 && socket_full_ && budget().output_is_overrun()) server_.shed_output(false);
+  flush_scheduled_ = false;
+  if (has_work()) schedule_flush();
+  return true;
+}
+
+bool StreamConnection::has_work() const {
+  return resumed_ || requests_this_turn_ > 0 || phase_ == Phase::kClosed ||
+         (output_.size() > 0 && !socket_full_ && !delayed_) ||
+         (drain_mark_ && output_.size() <= *drain_mark_) ||
+         (socket_->holds_input() && can_receive());
+}
+
+// A request is usually over before more input comes, so the watch stays until some does.
+void StreamConnection::watch_socket() {
+  if (can_receive()) input_blocked_ = false;
+  watch_->want({.readable = !input_blocked_, .writable = socket_full_ || socket_->wants_room()});
+}
+
+void StreamConnection::trim() {
+  trim_due_ = false;
+  long_replies_ = false;
+  if (input_.size() == 0) input_.shrink();
+  trim_protocol();
+  trim_output();
+}
+
+void StreamConnection::tick() {
+  if (phase_ == Phase::kClosed) return;
+  const StreamOptions& options = server_.options_;
+  const Clock::time_point now = server_.coarse_now_;
+  if (!socket_->established() && now - accepted_at_ > options.network.hello_timeout) {
+    return drop("it did not finish the TLS handshake in time");
+  }
+  if (!authenticated_ && now - unauthenticated_since_ > options.stuck_for) {
+    return drop("it did not give the password in time");
+  }
+  const bool stuck = phase_ == Phase::kClosing || input_ended_ || (input_blocked_ && backlogged());
+  if (stuck && socket_full_ && now - sent_at_ > options.stuck_for) {
+    return drop(
+        fmt::format("it does not read its replies, of which {} wait; send shorter pipelines",
+                    format_size(output_.size())));
+  }
+  trim_due_ = true;
+  if (awaits_request()) trim();
+}
+
+// Closing
+
+void StreamConnection::note_protocol_error() {
+  server_.counters_.protocol_errors.add();
+  close_after_output();
+}
+
+void StreamConnection::close_after_output() {
+  if (is_open()) phase_ = Phase::kClosing;
+  schedule_flush();
+}
+
+void StreamConnection::close() {
+  phase_ = Phase::kClosed;
+  output_.consume(output_.size());
+  pushed_bytes_ = 0;
+  trim_output();
+  server_.unauthenticated_.erase(id_);
+  schedule_flush();
+}
+
+void StreamConnection::drop(std::string_view why) {
+  if (phase_ == Phase::kClosed) return;
+  server_.log_.warn(
+      fmt::format("dropped the {} client {}: {}", server_.protocol_.name, peer_, why));
+  close();
+}
+
+}  // namespace rocketnet::internal
