@@ -37,8 +37,8 @@ struct Doctor {
   [[nodiscard]] Result<void> run() const {
     std::vector<Finding> findings = examine_host();
     if (!address.empty()) {
-      const std::vector<Finding> trial = examine_peer(address, options);
-      findings.insert(findings.end(), trial.begin(), trial.end());
+      const std::vector<Finding> peer_findings = examine_peer(address, options);
+      findings.insert(findings.end(), peer_findings.begin(), peer_findings.end());
     }
     return cli::print_findings(findings, json);
   }

@@ -20,7 +20,7 @@ class Link;
 /// Operations are numbered from 1 in the order posted, and complete in that order.
 using Ticket = std::uint64_t;
 
-/// What this end has done. The handshake and liveness probes are not counted as operations.
+/// Counts of this end's operations. The handshake and liveness probes are not counted.
 struct Counters {
   std::uint64_t reads = 0;
   std::uint64_t writes = 0;  ///< With or without an immediate. A fence counts as one.

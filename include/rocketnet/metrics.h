@@ -32,7 +32,7 @@ class ROCKET_EXPORT Metrics {
   std::map<std::string, std::string, std::less<>> families_;
 };
 
-/// What a `MetricsServer` asks. All run on its thread, one call at a time, and must not wait for
+/// The callbacks of a `MetricsServer`. All run on its thread, one at a time, and must not wait for
 /// long. An error or an exception becomes a 503 with its message. Any may be left empty.
 struct MetricsSource {
   std::function<Result<void>(Metrics&)> collect;

@@ -21,7 +21,7 @@ inline constexpr std::size_t kMinSecretBytes = 16;
 inline constexpr std::size_t kMaxSecretBytes = 4096;
 inline constexpr std::size_t kDefaultMaxBufferedBytes = 256 * kMiB;
 
-/// What a worker does when it finds no work.
+/// How a worker waits when it finds no work.
 enum class WaitPolicy {
   kAdaptive,  ///< Spins briefly while traffic is lively, yielding the core to others; then sleeps.
   kBusy,      ///< Never sleeps. Wants a core of its own.
@@ -44,9 +44,9 @@ struct RdmaOptions {
   std::uint8_t retries = 6;
 };
 
-/// For `tls://`, and for other ports that are given as `tls://HOST:PORT`. The files are PEM.
+/// The settings of `tls://`, and of other ports given as `tls://HOST:PORT`. The files are PEM.
 struct TlsOptions {
-  /// What a listener presents: its certificate, then any that lead to the authority.
+  /// The listener's certificate, followed by any that lead to the authority.
   std::string certificate{};
   /// Its private key, with no passphrase. If empty, the key is in `certificate`.
   std::string key{};
@@ -58,7 +58,7 @@ struct TlsOptions {
   bool verify = true;
 };
 
-/// What listeners and callers have in common.
+/// The settings that listeners and callers have in common.
 struct NetworkOptions {
   /// Both ends must prove that they know it. It has 16 to 4,096 bytes. If empty, it is read from
   /// `secret_file`, or else from the file that `ROCKET_SECRET_FILE` names, if that is set.

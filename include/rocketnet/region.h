@@ -15,7 +15,7 @@ namespace internal {
 class Memory;
 }
 
-/// What a peer may do to a region. Combine with `|`.
+/// A peer's access rights to a region. Combine with `|`.
 enum class Access : std::uint32_t { kNone = 0, kRead = 1, kWrite = 2, kAtomic = 4, kAll = 7 };
 
 constexpr Access operator|(Access a, Access b) {

@@ -1,6 +1,6 @@
 #include "resp/backend.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 std::string ValuePool::take() {
   if (spare_.empty()) return {};
@@ -19,28 +19,28 @@ void ValuePool::give(std::string value) {
 }
 
 std::shared_ptr<const std::string> ValuePool::share(std::string value) {
-  struct Loan {
-    Loan(ValuePool& lender, std::string lent) : pool(lender), value(std::move(lent)) {}
-    Loan(const Loan&) = delete;
-    ~Loan() { pool.give(std::move(value)); }
+  struct SharedValue {
+    SharedValue(ValuePool& owner, std::string text) : pool(owner), value(std::move(text)) {}
+    SharedValue(const SharedValue&) = delete;
+    ~SharedValue() { pool.give(std::move(value)); }
     ValuePool& pool;
     std::string value;
   };
-  const auto loan = std::make_shared<Loan>(*this, std::move(value));
-  return {loan, &loan->value};
+  const auto shared = std::make_shared<SharedValue>(*this, std::move(value));
+  return {shared, &shared->value};
 }
 
-bool KeyQueues::enter(std::string_view key, std::function<void()> on_turn) {
-  Line& line = line_of(key);
-  if (!std::exchange(line.busy, true)) return true;
-  line.waiting.push(std::move(on_turn));
+bool KeyLocks::lock(std::string_view key, std::function<void()> on_locked) {
+  Stripe& stripe = stripe_of(key);
+  if (!std::exchange(stripe.busy, true)) return true;
+  stripe.waiting.push(std::move(on_locked));
   return false;
 }
 
-void KeyQueues::leave(std::string_view key) {
-  Line& line = line_of(key);
-  line.busy = !line.waiting.empty();
-  if (line.busy) line.waiting.pop()();
+void KeyLocks::unlock(std::string_view key) {
+  Stripe& stripe = stripe_of(key);
+  stripe.busy = !stripe.waiting.empty();
+  if (stripe.busy) stripe.waiting.pop()();
 }
 
 Backend::Backend(Client& client, rocketnet::Worker& worker)
@@ -68,7 +68,7 @@ void Backend::poll(Duration timeout) {
   session_->poll(timeout);
 }
 
-void Backend::run_aside(std::function<void()> work, std::function<void()> done) {
+void Backend::run_in_background(std::function<void()> work, std::function<void()> done) {
   const std::lock_guard lock(mutex_);
   errands_.push_back({std::move(work), std::move(done)});
   news_.notify_one();
@@ -103,20 +103,20 @@ void Backend::abandon() {
   session_.reset();
 }
 
-const std::vector<NodeStatus>& Backend::census(Time since) {
-  if (census_begun_ < since) {
-    census_begun_ = Clock::now();
-    census_ = client_.status();
-    census_ended_ = Clock::now();
+const std::vector<NodeStatus>& Backend::statuses(Time since) {
+  if (query_began_ < since) {
+    query_began_ = Clock::now();
+    statuses_ = client_.status();
+    query_ended_ = Clock::now();
   }
-  return census_;
+  return statuses_;
 }
 
 // A node counts its keys one by one, and some clients ask for INFO on every connection.
-const std::vector<NodeStatus>& Backend::quick_census(Time since) {
+const std::vector<NodeStatus>& Backend::recent_statuses(Time since) {
   constexpr Duration kSlow = std::chrono::milliseconds(250);
-  const Duration took = census_ended_ - census_begun_;
-  return took > kSlow && since < census_ended_ + 10 * took ? census_ : census(since);
+  const Duration took = query_ended_ - query_began_;
+  return took > kSlow && since < query_ended_ + 10 * took ? statuses_ : statuses(since);
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

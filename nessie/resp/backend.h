@@ -14,7 +14,7 @@
 #include "format/common.h"
 #include "nessie/client.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 /// Strings for values on their way out. One that is used again is neither allocated nor cleared.
 class ValuePool {
@@ -31,26 +31,26 @@ class ValuePool {
 
 /// Lets one command at a time read, change and write a key. It only spares them failing each
 /// other's writes: versions make each atomic, also against other gateways.
-class KeyQueues {
+class KeyLocks {
  public:
-  /// Returns true if it is the caller's turn now. Otherwise `on_turn` tells when.
-  [[nodiscard]] bool enter(std::string_view key, std::function<void()> on_turn);
-  void leave(std::string_view key);
+  /// Returns true if the caller has the lock now. Otherwise `on_locked` runs when it has.
+  [[nodiscard]] bool lock(std::string_view key, std::function<void()> on_locked);
+  void unlock(std::string_view key);
 
  private:
-  struct Line {
+  struct Stripe {
     bool busy = false;
     Queue<std::function<void()>> waiting;
   };
-  [[nodiscard]] Line& line_of(std::string_view key) {
-    return lines_[std::hash<std::string_view>()(key) % lines_.size()];
+  [[nodiscard]] Stripe& stripe_of(std::string_view key) {
+    return stripes_[std::hash<std::string_view>()(key) % stripes_.size()];
   }
 
-  std::vector<Line> lines_ = std::vector<Line>(4096);
+  std::vector<Stripe> stripes_ = std::vector<Stripe>(4096);
 };
 
-/// What a gateway's connections share: its way to the store. It belongs to the worker's thread.
-/// Each connection has a bounded number of requests here, which bounds the queues.
+/// The session with the store that a gateway's connections share. It belongs to the worker's
+/// thread. Each connection has a bounded number of requests here, which bounds the queues.
 class Backend {
  public:
   using Callback = std::function<void(Operation&)>;
@@ -61,23 +61,24 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   ~Backend() { abandon(); }
 
-  /// As `Session::start`, but it queues what that would refuse.
+  /// Starts an operation as `Session::start` does, but queues it if too many are open.
   void start(Operation& operation, Callback done);
-  /// For the client's calls that block: runs `work` on another thread, and then `done` on this.
-  void run_aside(std::function<void()> work, std::function<void()> done);
+  /// Runs `work`, which may make the client's blocking calls, on another thread, and then `done`
+  /// here.
+  void run_in_background(std::function<void()> work, std::function<void()> done);
   void poll(Duration timeout);
-  /// After this nothing is started, borrowed or called back.
+  /// Stops all work. After this nothing is started, borrowed or called back.
   void abandon();
 
-  /// Only for `work` that is run aside.
+  // Only work that runs in the background may call these three.
   [[nodiscard]] Client& client() const { return client_; }
-  /// The same. Every node's status, from no earlier than `since`.
-  [[nodiscard]] const std::vector<NodeStatus>& census(Time since);
-  /// The same, but an earlier one will do if the store was slow to give that.
-  [[nodiscard]] const std::vector<NodeStatus>& quick_census(Time since);
+  /// Every node's status, from no earlier than `since`.
+  [[nodiscard]] const std::vector<NodeStatus>& statuses(Time since);
+  /// Like `statuses`, but earlier ones will do if the store was slow to give them.
+  [[nodiscard]] const std::vector<NodeStatus>& recent_statuses(Time since);
 
   ValuePool values;
-  KeyQueues key_queues;
+  KeyLocks key_locks;
   /// Commands that the store failed. Any thread may read it.
   std::atomic<std::uint64_t> failures = 0;
 
@@ -95,9 +96,9 @@ class Backend {
   std::optional<Session> session_;
   Queue<std::pair<Operation*, Callback>> waiting_;
 
-  std::vector<NodeStatus> census_;
-  Time census_begun_{};
-  Time census_ended_{};
+  std::vector<NodeStatus> statuses_;
+  Time query_began_{};
+  Time query_ended_{};
 
   std::mutex mutex_;
   std::condition_variable news_;
@@ -106,4 +107,4 @@ class Backend {
   std::thread aside_;
 };
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -6,7 +6,7 @@
 
 // Redis's commands, by family. Their replies and the texts of their errors are those of Redis 7.0.
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 [[nodiscard]] std::span<const Command> set_commands();
 [[nodiscard]] std::span<const Command> string_commands();
@@ -24,14 +24,14 @@ constexpr resp::CommandSpec on_one_key(std::string_view name, int arity, unsigne
 }
 
 /// Inspects the key, and has `answer` reply to what was found, unless the store failed.
-inline Task<> answer_about(RedisHandler& conversation, std::string_view key,
-                           void (*answer)(resp::Writer, const Outcome* found)) {
+inline Task<> inspect_and_reply(RedisHandler& handler, std::string_view key,
+                                void (*answer)(resp::Writer, const Outcome* found)) {
   Operation look = Operation::inspect(key);
-  co_await conversation.run(look);
+  co_await handler.run(look);
   if (!look.result && !is_absent(look.result)) {
-    co_return conversation.reply_failure(look.result.error());
+    co_return handler.reply_failure(look.result.error());
   }
-  answer(conversation.reply(), look.result ? &*look.result : nullptr);
+  answer(handler.reply(), look.result ? &*look.result : nullptr);
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -5,7 +5,7 @@
 #include "resp/commands.h"
 #include "resp/update.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 namespace {
 
 struct ExpiryConditions {
@@ -45,35 +45,35 @@ tl::expected<ExpiryConditions, std::string> parse_conditions(Words words) {
   return conditions;
 }
 
-Task<> change_expiry(RedisHandler& conversation, std::string_view key, Expiry expiry,
+Task<> change_expiry(RedisHandler& handler, std::string_view key, Expiry expiry,
                      ExpiryConditions conditions) {
-  Update update(conversation, key, Update::Reads::kAllButValue);
+  Update update(handler, key, Update::Reads::kAllButValue);
   const auto decide = [&] {
     const bool allowed = update.found && conditions.allow(update.found->expiry, expiry);
     return allowed ? std::optional(update.expire(expiry)) : std::nullopt;
   };
   const bool done = co_await update.run(std::ref(decide));
-  if (done) conversation.reply().integer(update.written ? 1 : 0);
+  if (done) handler.reply().integer(update.written ? 1 : 0);
 }
 
 template <const TimeUnit& kUnit>
-Task<> run_expire(RedisHandler& conversation, Words words) {
+Task<> run_expire(RedisHandler& handler, Words words) {
   const auto conditions = parse_conditions(words.subspan(3));
   const auto count = parse_integer(words[2]);
   const auto expiry = count ? kUnit.expiry_of(*count) : std::nullopt;
-  if (conditions && expiry) return change_expiry(conversation, words[1], *expiry, *conditions);
-  conversation.refuse(!conditions ? conditions.error()
-                      : count     ? invalid_expiry(words[0])
-                                  : std::string(resp::kNotAnInteger));
+  if (conditions && expiry) return change_expiry(handler, words[1], *expiry, *conditions);
+  handler.refuse(!conditions ? conditions.error()
+                 : count     ? invalid_expiry(words[0])
+                             : std::string(resp::kNotAnInteger));
   return {};
 }
 
-Task<> run_persist(RedisHandler& conversation, Words words) {
-  return change_expiry(conversation, words[1], kNever, {.had_one = true});
+Task<> run_persist(RedisHandler& handler, Words words) {
+  return change_expiry(handler, words[1], kNever, {.had_one = true});
 }
 
 template <const TimeUnit& kUnit>
-void tell_expiry(resp::Writer reply, const Outcome* found) {
+void reply_expiry(resp::Writer reply, const Outcome* found) {
   if (found == nullptr || found->expiry == kNever) {
     reply.integer(found == nullptr ? -2 : -1);
     return;
@@ -85,8 +85,8 @@ void tell_expiry(resp::Writer reply, const Outcome* found) {
 }
 
 template <const TimeUnit& kUnit>
-Task<> run_ttl(RedisHandler& conversation, Words words) {
-  return answer_about(conversation, words[1], tell_expiry<kUnit>);
+Task<> run_ttl(RedisHandler& handler, Words words) {
+  return inspect_and_reply(handler, words[1], reply_expiry<kUnit>);
 }
 
 }  // namespace
@@ -105,4 +105,4 @@ std::span<const Command> expiry_commands() {
   return kCommands;
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

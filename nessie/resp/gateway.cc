@@ -8,23 +8,23 @@
 namespace nessie {
 namespace {
 
-namespace front = internal::front;
+namespace redis = internal::redis;
 namespace resp = rocketnet::resp;
 
 constexpr std::size_t kOverlapWindow = 32;
-constexpr Duration kDrainFor = std::chrono::seconds(5);
+constexpr Duration kDrainTimeout = std::chrono::seconds(5);
 
-std::vector<front::Command> all_commands() {
-  std::vector<front::Command> commands;
+std::vector<redis::Command> all_commands() {
+  std::vector<redis::Command> commands;
   for (const auto family :
-       {front::set_commands(), front::string_commands(), front::expiry_commands(),
-        front::many_key_commands(), front::keyspace_commands()}) {
+       {redis::set_commands(), redis::string_commands(), redis::expiry_commands(),
+        redis::many_key_commands(), redis::keyspace_commands()}) {
     commands.insert(commands.end(), family.begin(), family.end());
   }
   return commands;
 }
 
-constexpr std::size_t kLeastLimitBytes = 16 * rocketnet::kMiB;
+constexpr std::size_t kMinLimitBytes = 16 * rocketnet::kMiB;
 
 std::size_t command_bytes(const GatewayOptions& options) {
   const std::size_t bytes = options.max_command_bytes.value_or(rocketnet::kGiB);
@@ -48,9 +48,9 @@ resp::ServerOptions server_options(const GatewayOptions& options) {
 
 void scale_limits(GatewayOptions& options, std::size_t memory_bytes) {
   options.network.max_buffered_bytes = options.network.max_buffered_bytes.value_or(
-      std::clamp(2 * memory_bytes, kLeastLimitBytes, rocketnet::kDefaultMaxBufferedBytes));
+      std::clamp(2 * memory_bytes, kMinLimitBytes, rocketnet::kDefaultMaxBufferedBytes));
   options.max_command_bytes = options.max_command_bytes.value_or(
-      std::clamp(2 * memory_bytes, kLeastLimitBytes, rocketnet::kGiB));
+      std::clamp(2 * memory_bytes, kMinLimitBytes, rocketnet::kGiB));
 }
 
 class Gateway::Impl {
@@ -76,16 +76,16 @@ class Gateway::Impl {
  private:
   resp::Service service(std::size_t window) {
     resp::Service service{.name = "nessie"};
-    for (const front::Command& command : commands_) service.commands.push_back(command.spec);
+    for (const redis::Command& command : commands_) service.commands.push_back(command.spec);
     service.make_handler = [this, window](resp::Connection& connection) {
-      return std::make_unique<front::RedisHandler>(backend_, commands_, connection, window);
+      return std::make_unique<redis::RedisHandler>(backend_, commands_, connection, window);
     };
     return service;
   }
 
   void drain() {
     server_->drain();
-    const auto deadline = rocketnet::deadline_after(kDrainFor);
+    const auto deadline = rocketnet::deadline_after(kDrainTimeout);
     while (!server_->connections().empty() && rocketnet::Clock::now() < deadline) {
       poll(deadline - rocketnet::Clock::now());
     }
@@ -97,9 +97,9 @@ class Gateway::Impl {
     server_->flush();
   }
 
-  const std::vector<front::Command> commands_ = all_commands();
+  const std::vector<redis::Command> commands_ = all_commands();
   rocketnet::internal::ServerThread thread_;
-  front::Backend backend_;
+  redis::Backend backend_;
   const std::unique_ptr<resp::Server> server_;
 };
 

@@ -1,5 +1,5 @@
-// Commands on the whole store. They use the client's blocking calls, so they run aside, a page of
-// the index at a time, and take turns there.
+// Commands on the whole store. They use the client's blocking calls, so they run on the background
+// thread, a page of the index at a time, and take turns there.
 
 #include <fmt/core.h>
 
@@ -9,16 +9,16 @@
 #include "resp/commands.h"
 #include "resp/glob.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 namespace {
 
-constexpr std::size_t kLargestPageSlots = 65536;
+constexpr std::size_t kMaxPageSlots = 65536;
 /// Matching takes up to the pattern's length for each byte of each key.
 constexpr std::size_t kMaxPattern = 4 * kKiB;
 constexpr std::string_view kPatternTooLong = "ERR the pattern is over the limit of 4 KiB";
 
 /// A pass through the index.
-struct Walk {
+struct Scan {
   std::uint64_t cursor = 0;
   std::string_view pattern = "*";
   bool erases = false;  ///< Instead of collecting them.
@@ -40,9 +40,9 @@ struct Walk {
     }
   }
 
-  void erase(Client& client, const std::vector<std::string>& doomed) {
+  void erase(Client& client, const std::vector<std::string>& page_keys) {
     std::vector<Operation> batch;
-    for (const std::string& key : doomed) batch.push_back(Operation::erase(key));
+    for (const std::string& key : page_keys) batch.push_back(Operation::erase(key));
     client.run(batch);
     for (const Operation& operation : batch) {
       if (!operation.result && !is_absent(operation.result)) error = operation.result.error();
@@ -50,20 +50,20 @@ struct Walk {
   }
 };
 
-/// Walks until it has seen `count` keys, looked at `most_slots`, or come to the end.
+/// Scans until it has seen `count` keys, looked at `max_slots`, or come to the end.
 /// Gives false if the store failed, which has been answered.
-Task<bool> walk_on(RedisHandler& conversation, Walk& walk, std::size_t count = SIZE_MAX,
-                   std::size_t most_slots = SIZE_MAX) {
-  std::size_t slots = std::min(count, kLargestPageSlots);
-  const auto work = [&] { walk.take_page(conversation.backend().client(), slots); };
+Task<bool> continue_scan(RedisHandler& handler, Scan& scan, std::size_t count = SIZE_MAX,
+                         std::size_t max_slots = SIZE_MAX) {
+  std::size_t slots = std::min(count, kMaxPageSlots);
+  const auto work = [&] { scan.take_page(handler.backend().client(), slots); };
   do {
-    co_await conversation.run_aside(std::ref(work));
-    most_slots -= std::min(slots, most_slots);
-    slots = std::min((walk.seen == 0 ? 8 : 2) * slots, kLargestPageSlots);
-  } while (!walk.error && walk.cursor != 0 && walk.seen < count && most_slots > 0 &&
-           (walk.erases || !conversation.closed()));
-  if (walk.error) conversation.reply_failure(*walk.error);
-  co_return !walk.error;
+    co_await handler.run_in_background(std::ref(work));
+    max_slots -= std::min(slots, max_slots);
+    slots = std::min((scan.seen == 0 ? 8 : 2) * slots, kMaxPageSlots);
+  } while (!scan.error && scan.cursor != 0 && scan.seen < count && max_slots > 0 &&
+           (scan.erases || !handler.closed()));
+  if (scan.error) handler.reply_failure(*scan.error);
+  co_return !scan.error;
 }
 
 void reply_keys(resp::Writer reply, const std::vector<std::string>& keys) {
@@ -71,50 +71,50 @@ void reply_keys(resp::Writer reply, const std::vector<std::string>& keys) {
   for (const std::string& key : keys) reply.bulk(key);
 }
 
-Task<> run_scan(RedisHandler& conversation, Words words) {
-  constexpr std::size_t kMaxSlotsPerCall = 16 * kLargestPageSlots;
-  Walk walk;
-  const auto parsed = std::from_chars(words[1].begin(), words[1].end(), walk.cursor);
+Task<> run_scan(RedisHandler& handler, Words words) {
+  constexpr std::size_t kMaxSlotsPerCall = 16 * kMaxPageSlots;
+  Scan scan;
+  const auto parsed = std::from_chars(words[1].begin(), words[1].end(), scan.cursor);
   if (parsed.ec != std::errc() || parsed.ptr != words[1].end()) {
-    co_return conversation.refuse("ERR invalid cursor");
+    co_return handler.refuse("ERR invalid cursor");
   }
   std::optional<std::int64_t> count = 10;
   bool wants_strings = true;
   for (std::size_t i = 2; i < words.size(); i += 2) {
     const std::string_view option = i + 1 < words.size() ? words[i] : "";
     if (is_word(option, "match")) {
-      walk.pattern = words[i + 1];
+      scan.pattern = words[i + 1];
     } else if (is_word(option, "type")) {
       wants_strings = is_word(words[i + 1], "string");
     } else if (is_word(option, "count")) {
       count = parse_integer(words[i + 1]);
-      if (!count) co_return conversation.refuse(resp::kNotAnInteger);
-      if (*count < 1) co_return conversation.refuse(resp::kSyntaxError);
+      if (!count) co_return handler.refuse(resp::kNotAnInteger);
+      if (*count < 1) co_return handler.refuse(resp::kSyntaxError);
     } else {
-      co_return conversation.refuse(resp::kSyntaxError);
+      co_return handler.refuse(resp::kSyntaxError);
     }
   }
-  if (walk.pattern.size() > kMaxPattern) co_return conversation.refuse(kPatternTooLong);
+  if (scan.pattern.size() > kMaxPattern) co_return handler.refuse(kPatternTooLong);
   if (wants_strings) {
-    const bool done = co_await walk_on(conversation, walk, *count, kMaxSlotsPerCall);
+    const bool done = co_await continue_scan(handler, scan, *count, kMaxSlotsPerCall);
     if (!done) co_return;
   }
-  reply_keys(conversation.reply().array(2).bulk(std::to_string(wants_strings ? walk.cursor : 0)),
-             walk.keys);
+  reply_keys(handler.reply().array(2).bulk(std::to_string(wants_strings ? scan.cursor : 0)),
+             scan.keys);
 }
 
-Task<> run_keys(RedisHandler& conversation, Words words) {
-  if (words[1].size() > kMaxPattern) co_return conversation.refuse(kPatternTooLong);
-  Walk walk{.pattern = words[1]};
-  const bool done = co_await walk_on(conversation, walk);
+Task<> run_keys(RedisHandler& handler, Words words) {
+  if (words[1].size() > kMaxPattern) co_return handler.refuse(kPatternTooLong);
+  Scan scan{.pattern = words[1]};
+  const bool done = co_await continue_scan(handler, scan);
   if (!done) co_return;
   // An insert may have moved a key to a later page.
-  const auto drop_repeats = [&keys = walk.keys] {
+  const auto drop_repeats = [&keys = scan.keys] {
     std::ranges::sort(keys);
     keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
   };
-  co_await conversation.run_aside(std::ref(drop_repeats));
-  reply_keys(conversation.reply(), walk.keys);
+  co_await handler.run_in_background(std::ref(drop_repeats));
+  reply_keys(handler.reply(), scan.keys);
 }
 
 /// Lost keys are in no scan, but after a flush they too must read as absent.
@@ -127,22 +127,22 @@ Result<void> accept_any_loss(Client& client) {
   return std::ranges::any_of(client.status(), has_losses) ? client.accept_loss() : Result<void>();
 }
 
-Task<> run_flush(RedisHandler& conversation, Words words) {
+Task<> run_flush(RedisHandler& handler, Words words) {
   if (words.size() > 2 ||
       (words.size() == 2 && !is_word(words[1], "sync") && !is_word(words[1], "async"))) {
-    co_return conversation.refuse(resp::kSyntaxError);
+    co_return handler.refuse(resp::kSyntaxError);
   }
   // An insert may move a key to a page that has been passed. It does so only in a crowded index,
   // which the first pass does not leave.
-  Walk walk{.erases = true};
-  bool done = co_await walk_on(conversation, walk);
-  if (done && walk.seen > 0) done = co_await walk_on(conversation, walk);
+  Scan scan{.erases = true};
+  bool done = co_await continue_scan(handler, scan);
+  if (done && scan.seen > 0) done = co_await continue_scan(handler, scan);
   if (!done) co_return;
   Result<void> accepted;
-  const auto accept = [&] { accepted = accept_any_loss(conversation.backend().client()); };
-  co_await conversation.run_aside(std::ref(accept));
-  if (!accepted) co_return conversation.reply_failure(accepted.error());
-  conversation.reply().ok();
+  const auto accept = [&] { accepted = accept_any_loss(handler.backend().client()); };
+  co_await handler.run_in_background(std::ref(accept));
+  if (!accepted) co_return handler.reply_failure(accepted.error());
+  handler.reply().ok();
 }
 
 /// The sum over the nodes that answer.
@@ -170,14 +170,12 @@ Totals add_up(const std::vector<NodeStatus>& nodes) {
   return totals;
 }
 
-Task<> run_dbsize(RedisHandler& conversation, Words /*words*/) {
+Task<> run_dbsize(RedisHandler& handler, Words /*words*/) {
   Totals totals;
-  const auto work = [&, now = Clock::now()] {
-    totals = add_up(conversation.backend().census(now));
-  };
-  co_await conversation.run_aside(std::ref(work));
-  if (totals.error) co_return conversation.reply_failure(*totals.error);
-  conversation.reply().integer(static_cast<std::int64_t>(totals.sum.keys));
+  const auto work = [&, now = Clock::now()] { totals = add_up(handler.backend().statuses(now)); };
+  co_await handler.run_in_background(std::ref(work));
+  if (totals.error) co_return handler.reply_failure(*totals.error);
+  handler.reply().integer(static_cast<std::int64_t>(totals.sum.keys));
 }
 
 std::vector<resp::InfoSection> sections_of(const Totals& totals) {
@@ -194,13 +192,13 @@ std::vector<resp::InfoSection> sections_of(const Totals& totals) {
       {"Keyspace", std::move(keyspace)}};
 }
 
-Task<> run_info(RedisHandler& conversation, Words words) {
+Task<> run_info(RedisHandler& handler, Words words) {
   Totals totals;
   const auto work = [&, now = Clock::now()] {
-    totals = add_up(conversation.backend().quick_census(now));
+    totals = add_up(handler.backend().recent_statuses(now));
   };
-  co_await conversation.run_aside(std::ref(work));
-  conversation.connection().reply_info(words, sections_of(totals));
+  co_await handler.run_in_background(std::ref(work));
+  handler.connection().reply_info(words, sections_of(totals));
 }
 
 }  // namespace
@@ -213,4 +211,4 @@ std::span<const Command> keyspace_commands() {
   return kCommands;
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -3,15 +3,15 @@
 
 #include "resp/commands.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 namespace {
 
 constexpr std::size_t kKeysPerRound = 64;
 
 /// Gives how many of the operations found their key, or nothing if the store failed, which has
 /// been answered. `make` is given the `step` words for each key.
-Task<std::optional<std::int64_t>> run_for_each(RedisHandler& conversation, Words words,
-                                               std::size_t step, Operation (*make)(Words)) {
+Task<std::optional<std::int64_t>> run_for_each(RedisHandler& handler, Words words, std::size_t step,
+                                               Operation (*make)(Words)) {
   std::int64_t count = 0;
   std::vector<Operation> round;
   round.reserve(std::min(kKeysPerRound, words.size() / step));
@@ -19,11 +19,11 @@ Task<std::optional<std::int64_t>> run_for_each(RedisHandler& conversation, Words
     for (; !words.empty() && round.size() < kKeysPerRound; words = words.subspan(step)) {
       round.push_back(make(words));
     }
-    co_await conversation.run(round);
+    co_await handler.run(round);
     for (const Operation& operation : round) {
       count += operation.result ? 1 : 0;
       if (operation.result || is_absent(operation.result)) continue;
-      conversation.reply_failure(operation.result.error());
+      handler.reply_failure(operation.result.error());
       co_return std::nullopt;
     }
   }
@@ -31,26 +31,24 @@ Task<std::optional<std::int64_t>> run_for_each(RedisHandler& conversation, Words
 }
 
 template <Operation (*kMake)(std::string_view)>
-Task<> count_keys(RedisHandler& conversation, Words words) {
+Task<> count_keys(RedisHandler& handler, Words words) {
   const auto make = [](Words key) { return kMake(key[0]); };
-  const auto count = co_await run_for_each(conversation, words, 1, make);
-  if (count) conversation.reply().integer(*count);
+  const auto count = co_await run_for_each(handler, words, 1, make);
+  if (count) handler.reply().integer(*count);
 }
 
-Task<> run_mset(RedisHandler& conversation, Words words) {
-  if (words.size() % 2 == 0) co_return conversation.refuse(resp::wrong_arity("mset"));
+Task<> run_mset(RedisHandler& handler, Words words) {
+  if (words.size() % 2 == 0) co_return handler.refuse(resp::wrong_arity("mset"));
   const auto make = [](Words pair) { return Operation::put(pair[0], pair[1]); };
-  const auto count = co_await run_for_each(conversation, words, 2, make);
-  if (count) conversation.reply().ok();
+  const auto count = co_await run_for_each(handler, words, 2, make);
+  if (count) handler.reply().ok();
 }
 
 /// MGET's reply. It is held back, so that a failure can replace all of it: clients would take an
 /// error among the values for a value. Only a very long one leaves in parts.
 class ValueList {
  public:
-  ValueList(RedisHandler& conversation, std::size_t count) : conversation_(conversation) {
-    writer().array(count);
-  }
+  ValueList(RedisHandler& handler, std::size_t count) : handler_(handler) { writer().array(count); }
 
   /// Returns false if the command has ended in failure.
   bool add(const Result<Outcome>& result, const char* value) {
@@ -60,32 +58,32 @@ class ValueList {
     } else if (is_absent(result)) {
       writer().null();
     } else if (begun_) {
-      writer().error(conversation_.explain(result.error()));
+      writer().error(handler_.error_reply(result.error()));
     } else {
-      conversation_.reply_failure(result.error());
+      handler_.reply_failure(result.error());
       return false;
     }
     if (held_.size() > kMaxHeldBytes) send();
-    return !conversation_.closed();
+    return !handler_.closed();
   }
 
   void send() {
-    conversation_.reply().raw(text_of(held_.bytes()));
+    handler_.reply().raw(text_of(held_.bytes()));
     held_.consume(held_.size());
     begun_ = true;
   }
 
  private:
-  resp::Writer writer() { return {held_, conversation_.connection().protocol()}; }
+  resp::Writer writer() { return {held_, handler_.connection().protocol()}; }
 
-  RedisHandler& conversation_;
+  RedisHandler& handler_;
   rocketnet::internal::ByteQueue held_;
   bool begun_ = false;
 };
 
 // A round reads into a small buffer for each key, and larger values are then read one at a time,
 // so that naming a huge value many times takes no more memory than naming it once.
-Task<> run_mget(RedisHandler& conversation, Words words) {
+Task<> run_mget(RedisHandler& handler, Words words) {
   constexpr std::size_t kBufferBytes = 2 * kKiB;
   Words keys = words.subspan(1);
   const std::size_t width = std::min(kKeysPerRound, keys.size());
@@ -93,22 +91,22 @@ Task<> run_mget(RedisHandler& conversation, Words words) {
   std::vector<Operation> round;
   round.reserve(width);
   std::string large;
-  ValueList list(conversation, keys.size());
+  ValueList list(handler, keys.size());
   for (; !keys.empty(); round.clear()) {
     for (; !keys.empty() && round.size() < width; keys = keys.subspan(1)) {
       round.push_back(
           Operation::get(keys[0], {&buffers[round.size() * kBufferBytes], kBufferBytes}));
     }
-    co_await conversation.run(round);
+    co_await handler.run(round);
     for (Operation& get : round) {
       const char* value = text_of(get.buffer).data();
       if (!get.result && get.result.error().code() == Errc::kTooLarge) {
         get = Operation::get(get.key, large);
-        co_await conversation.run(get);
+        co_await handler.run(get);
         value = large.data();
       }
       if (!list.add(get.result, value)) co_return;
-      co_await conversation.room_to_reply();
+      co_await handler.room_to_reply();
     }
   }
   list.send();
@@ -126,4 +124,4 @@ std::span<const Command> many_key_commands() {
   return kCommands;
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -1,35 +1,35 @@
 #include "resp/redis_handler.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 resp::CommandStatus RedisHandler::on_command(std::size_t command, Words words) {
   const Command& chosen = commands_[command];
   if (chosen.as_operation != nullptr) {
-    if (auto operation = chosen.as_operation(words)) return launch(std::move(*operation));
+    if (auto operation = chosen.as_operation(words)) return start_operation(std::move(*operation));
   }
-  if (launched_ > 0) return resp::CommandStatus::kRetry;
+  if (started_ > 0) return resp::CommandStatus::kRetry;
   task_ = chosen.run(*this, words);
   if (!task_.done()) return resp::CommandStatus::kPending;
   task_ = {};
   return resp::CommandStatus::kDone;
 }
 
-resp::CommandStatus RedisHandler::launch(Operation operation) {
-  Flight& flight = flights_[launched_++];
-  flight.operation = std::move(operation);
-  if (flight.operation.verb == Verb::kGet) {
-    flight.value = backend_.values.take();
-    flight.operation.text = &flight.value;
+resp::CommandStatus RedisHandler::start_operation(Operation operation) {
+  PendingOperation& pending = pending_[started_++];
+  pending.operation = std::move(operation);
+  if (pending.operation.verb == Verb::kGet) {
+    pending.value = backend_.values.take();
+    pending.operation.text = &pending.value;
   }
-  backend_.start(flight.operation, [this, &flight](Operation&) { land(flight); });
-  return launched_ == flights_.size() ? resp::CommandStatus::kPending
-                                      : resp::CommandStatus::kOverlapping;
+  backend_.start(pending.operation, [this, &pending](Operation&) { complete(pending); });
+  return started_ == pending_.size() ? resp::CommandStatus::kPending
+                                     : resp::CommandStatus::kOverlapping;
 }
 
-void RedisHandler::land(Flight& flight) {
-  flight.landed = true;
-  while (answered_ < launched_ && std::exchange(flights_[answered_].landed, false)) {
-    auto& [operation, value, landed] = flights_[answered_];
+void RedisHandler::complete(PendingOperation& pending) {
+  pending.done = true;
+  while (answered_ < started_ && std::exchange(pending_[answered_].done, false)) {
+    auto& [operation, value, done] = pending_[answered_];
     const bool reads = operation.verb == Verb::kGet;
     if (operation.result && reads) {
       reply_value(std::move(value));
@@ -39,7 +39,7 @@ void RedisHandler::land(Flight& flight) {
       is_absent(operation.result) ? void(reply().null()) : reply_failure(operation.result.error());
       if (reads) backend_.values.give(std::move(value));
     }
-    if (++answered_ == launched_) answered_ = launched_ = 0;
+    if (++answered_ == started_) answered_ = started_ = 0;
     connection_.finish();
   }
 }
@@ -52,14 +52,14 @@ RedisHandler::Wait RedisHandler::run(std::span<Operation> operations) {
   return {*this};
 }
 
-RedisHandler::Wait RedisHandler::run_aside(std::function<void()> work) {
+RedisHandler::Wait RedisHandler::run_in_background(std::function<void()> work) {
   ++waits_;
-  backend_.run_aside(std::move(work), [this] { end_wait(); });
+  backend_.run_in_background(std::move(work), [this] { end_wait(); });
   return {*this};
 }
 
-RedisHandler::Wait RedisHandler::turn_at(std::string_view key) {
-  if (!backend_.key_queues.enter(key, [this] { end_wait(); })) ++waits_;
+RedisHandler::Wait RedisHandler::lock_key(std::string_view key) {
+  if (!backend_.key_locks.lock(key, [this] { end_wait(); })) ++waits_;
   return {*this};
 }
 
@@ -73,16 +73,16 @@ RedisHandler::Wait RedisHandler::room_to_reply() {
 
 void RedisHandler::end_wait() {
   if (--waits_ > 0) return;
-  std::exchange(parked_, {}).resume();
+  std::exchange(suspended_, {}).resume();
   if (!task_.done()) return;
   task_ = {};
   connection_.finish();
 }
 
 void RedisHandler::reply_value(std::string value) {
-  constexpr std::size_t kLargestCopy = 16 * kKiB;
+  constexpr std::size_t kMaxCopyBytes = 16 * kKiB;
   // A string that is much too large for its value would hold more memory than the reply counts for.
-  if (value.size() > kLargestCopy && value.capacity() <= 4 * value.size()) {
+  if (value.size() > kMaxCopyBytes && value.capacity() <= 4 * value.size()) {
     const auto shared = backend_.values.share(std::move(value));
     return connection_.reply_bulk(*shared, shared);
   }
@@ -90,10 +90,10 @@ void RedisHandler::reply_value(std::string value) {
   backend_.values.give(std::move(value));
 }
 
-std::string RedisHandler::explain(const Error& error) {
+std::string RedisHandler::error_reply(const Error& error) {
   backend_.failures.fetch_add(1, std::memory_order_relaxed);
   const bool full = error.code() == Errc::kNoMemory || error.code() == Errc::kLimit;
   return std::string(full ? "OOM " : "ERR ").append(error.message());
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -10,7 +10,7 @@
 #include "resp/backend.h"
 #include "resp/connection.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 namespace resp = rocketnet::resp;
 using resp::is_word;
@@ -23,8 +23,8 @@ class RedisHandler;
 struct Command {
   resp::CommandSpec spec;
   Task<> (*run)(RedisHandler&, Words) = nullptr;
-  /// For the commonest commands: if these words are just one get or put, that operation, which
-  /// needs no coroutine and can overlap others.
+  /// The fast path of the commonest commands. If the words are just one get or put, it returns that
+  /// operation, which needs no coroutine and can overlap others.
   std::optional<Operation> (*as_operation)(Words) = nullptr;
 };
 
@@ -34,16 +34,16 @@ class RedisHandler final : public resp::Handler {
   /// Up to `window` operations of a pipeline may be under way at once.
   RedisHandler(Backend& backend, std::span<const Command> commands, resp::Connection& connection,
                std::size_t window)
-      : backend_(backend), commands_(commands), connection_(connection), flights_(window) {}
+      : backend_(backend), commands_(commands), connection_(connection), pending_(window) {}
 
   [[nodiscard]] resp::CommandStatus on_command(std::size_t command, Words words) override;
   void on_drained() override { end_wait(); }
   void on_close() override { closed_ = true; }
 
   struct [[nodiscard]] Wait {
-    RedisHandler& conversation;
-    [[nodiscard]] bool await_ready() const { return conversation.waits_ == 0; }
-    void await_suspend(std::coroutine_handle<> handle) { conversation.parked_ = handle; }
+    RedisHandler& handler;
+    [[nodiscard]] bool await_ready() const { return handler.waits_ == 0; }
+    void await_suspend(std::coroutine_handle<> handle) { handler.suspended_ = handle; }
     void await_resume() const {}
   };
 
@@ -52,18 +52,18 @@ class RedisHandler final : public resp::Handler {
   Wait run(std::span<Operation> operations);
   Wait run(Operation& operation) { return run({&operation, 1}); }
   /// Runs `work` on the thread that may make the client's blocking calls.
-  Wait run_aside(std::function<void()> work);
-  /// Call `backend().key_queues.leave` afterwards.
-  Wait turn_at(std::string_view key);
+  Wait run_in_background(std::function<void()> work);
+  /// Locks `key`. Call `backend().key_locks.unlock` afterwards.
+  Wait lock_key(std::string_view key);
   /// Waits only if the client is far behind with reading.
   Wait room_to_reply();
 
   [[nodiscard]] resp::Writer reply() { return connection_.reply(); }
-  /// A large one is sent from where it is.
+  /// Replies with `value`, without a copy if it is large.
   void reply_value(std::string value);
   /// The text of the error reply for what the store said, which is counted.
-  [[nodiscard]] std::string explain(const Error& error);
-  void reply_failure(const Error& error) { refuse(explain(error)); }
+  [[nodiscard]] std::string error_reply(const Error& error);
+  void reply_failure(const Error& error) { refuse(error_reply(error)); }
   void refuse(std::string_view text) { reply().error(text); }
 
   [[nodiscard]] Backend& backend() const { return backend_; }
@@ -72,14 +72,14 @@ class RedisHandler final : public resp::Handler {
   [[nodiscard]] bool closed() const { return closed_; }
 
  private:
-  struct Flight {
+  struct PendingOperation {
     Operation operation;
     std::string value;
-    bool landed = false;
+    bool done = false;
   };
 
-  [[nodiscard]] resp::CommandStatus launch(Operation operation);
-  void land(Flight& flight);
+  [[nodiscard]] resp::CommandStatus start_operation(Operation operation);
+  void complete(PendingOperation& pending);
   void end_wait();
 
   Backend& backend_;
@@ -87,12 +87,12 @@ class RedisHandler final : public resp::Handler {
   resp::Connection& connection_;
   bool closed_ = false;
 
-  std::vector<Flight> flights_;
-  std::size_t launched_ = 0;
+  std::vector<PendingOperation> pending_;
+  std::size_t started_ = 0;
   std::size_t answered_ = 0;
 
   std::size_t waits_ = 0;
-  std::coroutine_handle<> parked_;
+  std::coroutine_handle<> suspended_;
   Task<> task_;
 };
 
@@ -101,4 +101,4 @@ class RedisHandler final : public resp::Handler {
   return !result && result.error().code() == Errc::kNotFound;
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

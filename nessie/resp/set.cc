@@ -3,18 +3,18 @@
 #include "resp/commands.h"
 #include "resp/update.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 namespace {
 
 using resp::kNotAnInteger;
 using resp::kSyntaxError;
 
-/// What may follow the value of SET, or the key of GETEX.
+/// The options that follow the value of SET, or the key of GETEX.
 struct SetOptions {
   bool if_absent = false;
   bool if_present = false;
   bool returns_old = false;
-  bool timeless = false;  ///< KEEPTTL, or for GETEX, PERSIST.
+  bool keeps_or_clears_ttl = false;  ///< KEEPTTL, or for GETEX, PERSIST.
   const TimeUnit* unit = nullptr;
   std::string_view time{};
 };
@@ -35,7 +35,7 @@ std::optional<SetOptions> parse_set_options(Words words, bool for_set) {
       options.unit = unit;
       options.time = words[++i];
     } else if (is_word(words[i], for_set ? "keepttl" : "persist")) {
-      options.timeless = true;
+      options.keeps_or_clears_ttl = true;
     } else if (for_set && is_word(words[i], "nx")) {
       options.if_absent = true;
     } else if (for_set && is_word(words[i], "xx")) {
@@ -47,7 +47,7 @@ std::optional<SetOptions> parse_set_options(Words words, bool for_set) {
     }
   }
   if (options.if_absent && options.if_present) return std::nullopt;
-  if (options.timeless && options.unit != nullptr) return std::nullopt;
+  if (options.keeps_or_clears_ttl && options.unit != nullptr) return std::nullopt;
   return options;
 }
 
@@ -67,7 +67,7 @@ std::optional<Operation> set_as_operation(Words words) {
   if (words.size() == 3) return Operation::put(words[1], words[2]);
   const auto options = parse_set_options(words.subspan(3), true);
   if (!options || options->if_absent || options->if_present || options->returns_old ||
-      options->timeless) {
+      options->keeps_or_clears_ttl) {
     return std::nullopt;
   }
   const auto expiry = expiry_of(*options, words[0]);
@@ -80,60 +80,60 @@ std::optional<Operation> setex_as_operation(Words words) {
   return expiry ? std::optional(Operation::put(words[1], words[3], *expiry)) : std::nullopt;
 }
 
-/// Only a bad time keeps it from being an operation.
-Task<> refuse_setex(RedisHandler& conversation, Words words) {
-  co_return conversation.refuse(parse_integer(words[2]) ? invalid_expiry(words[0])
-                                                        : std::string(kNotAnInteger));
+/// Answers a SETEX that did not take the fast path, which only a bad time causes.
+Task<> refuse_setex(RedisHandler& handler, Words words) {
+  co_return handler.refuse(parse_integer(words[2]) ? invalid_expiry(words[0])
+                                                   : std::string(kNotAnInteger));
 }
 
 /// Gives whether the key was absent, or nothing if the store failed, which has been answered.
-Task<std::optional<bool>> put_if_absent(RedisHandler& conversation, Words words, Expiry expiry) {
+Task<std::optional<bool>> put_if_absent(RedisHandler& handler, Words words, Expiry expiry) {
   Operation put = Operation::put(words[1], words[2], expiry).if_absent();
-  co_await conversation.run(put);
+  co_await handler.run(put);
   if (put.result || put.result.error().code() == Errc::kExists) co_return put.result.has_value();
-  conversation.reply_failure(put.result.error());
+  handler.reply_failure(put.result.error());
   co_return std::nullopt;
 }
 
-Task<> set_with(RedisHandler& conversation, Words words, SetOptions options) {
+Task<> set_with(RedisHandler& handler, Words words, SetOptions options) {
   const auto expiry = expiry_of(options, words[0]);
-  if (!expiry) co_return conversation.refuse(expiry.error());
+  if (!expiry) co_return handler.refuse(expiry.error());
   std::optional<bool> written;
   if (options.if_absent && !options.returns_old) {
-    written = co_await put_if_absent(conversation, words, *expiry);
+    written = co_await put_if_absent(handler, words, *expiry);
   } else {
-    Update update(conversation, words[1],
+    Update update(handler, words[1],
                   options.returns_old ? Update::Reads::kValue : Update::Reads::kAllButValue);
     const auto decide = [&]() -> std::optional<Operation> {
       if (update.found ? options.if_absent : options.if_present) return std::nullopt;
-      const bool keeps_expiry = options.timeless && update.found;
+      const bool keeps_expiry = options.keeps_or_clears_ttl && update.found;
       return Operation::put(words[1], words[2], keeps_expiry ? update.found->expiry : *expiry);
     };
     const bool done = co_await update.run(std::ref(decide));
     if (done && options.returns_old) co_return update.reply_value();
     if (done) written = update.written;
   }
-  if (written) *written ? conversation.reply().ok() : conversation.reply().null();
+  if (written) *written ? handler.reply().ok() : handler.reply().null();
 }
 
-Task<> run_set(RedisHandler& conversation, Words words) {
+Task<> run_set(RedisHandler& handler, Words words) {
   const auto options = parse_set_options(words.subspan(3), true);
-  if (options) return set_with(conversation, words, *options);
-  conversation.refuse(kSyntaxError);
+  if (options) return set_with(handler, words, *options);
+  handler.refuse(kSyntaxError);
   return {};
 }
 
-Task<> run_getset(RedisHandler& conversation, Words words) {
-  return set_with(conversation, words, {.returns_old = true});
+Task<> run_getset(RedisHandler& handler, Words words) {
+  return set_with(handler, words, {.returns_old = true});
 }
 
-Task<> run_setnx(RedisHandler& conversation, Words words) {
-  const std::optional<bool> written = co_await put_if_absent(conversation, words, kNever);
-  if (written) conversation.reply().integer(*written ? 1 : 0);
+Task<> run_setnx(RedisHandler& handler, Words words) {
+  const std::optional<bool> written = co_await put_if_absent(handler, words, kNever);
+  if (written) handler.reply().integer(*written ? 1 : 0);
 }
 
-Task<> run_getdel(RedisHandler& conversation, Words words) {
-  Update update(conversation, words[1], Update::Reads::kValue);
+Task<> run_getdel(RedisHandler& handler, Words words) {
+  Update update(handler, words[1], Update::Reads::kValue);
   const auto decide = [&] {
     return update.found ? std::optional(Operation::erase(words[1])) : std::nullopt;
   };
@@ -141,19 +141,19 @@ Task<> run_getdel(RedisHandler& conversation, Words words) {
   if (done) update.reply_value();
 }
 
-Task<> run_getex(RedisHandler& conversation, Words words) {
+Task<> run_getex(RedisHandler& handler, Words words) {
   const auto options = parse_set_options(words.subspan(2), false);
-  if (!options) co_return conversation.refuse(kSyntaxError);
+  if (!options) co_return handler.refuse(kSyntaxError);
   const auto expiry = expiry_of(*options, words[0]);
-  Update update(conversation, words[1], Update::Reads::kValue);
+  Update update(handler, words[1], Update::Reads::kValue);
   const auto decide = [&]() -> std::optional<Operation> {
-    const bool asked = options->unit != nullptr || options->timeless;
+    const bool asked = options->unit != nullptr || options->keeps_or_clears_ttl;
     if (!update.found || !expiry || !asked || *expiry == update.found->expiry) return std::nullopt;
     return update.expire(*expiry);
   };
   const bool done = co_await update.run(std::ref(decide));
   if (!done) co_return;
-  if (update.found && !expiry) co_return conversation.refuse(expiry.error());
+  if (update.found && !expiry) co_return handler.refuse(expiry.error());
   update.reply_value();
 }
 
@@ -173,4 +173,4 @@ std::span<const Command> set_commands() {
   return kCommands;
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -13,7 +13,7 @@
 #include "resp/commands.h"
 #include "resp/update.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 namespace {
 
 constexpr std::string_view kTooLong =
@@ -22,14 +22,14 @@ constexpr std::string_view kNotAFloat = "ERR value is not a valid float";
 /// Enough for the largest `long double` in fixed notation.
 constexpr std::size_t kMaxFloat = 5 * kKiB;
 
-Task<> run_strlen(RedisHandler& conversation, Words words) {
-  return answer_about(conversation, words[1], [](resp::Writer reply, const Outcome* found) {
+Task<> run_strlen(RedisHandler& handler, Words words) {
+  return inspect_and_reply(handler, words[1], [](resp::Writer reply, const Outcome* found) {
     reply.integer(found != nullptr ? static_cast<std::int64_t>(found->bytes) : 0);
   });
 }
 
-Task<> run_type(RedisHandler& conversation, Words words) {
-  return answer_about(conversation, words[1], [](resp::Writer reply, const Outcome* found) {
+Task<> run_type(RedisHandler& handler, Words words) {
+  return inspect_and_reply(handler, words[1], [](resp::Writer reply, const Outcome* found) {
     reply.status(found != nullptr ? "string" : "none");
   });
 }
@@ -43,25 +43,25 @@ std::string_view range_of(std::string_view value, std::int64_t first, std::int64
   return first > last ? std::string_view() : value.substr(first, last - first + 1);
 }
 
-Task<> run_getrange(RedisHandler& conversation, Words words) {
+Task<> run_getrange(RedisHandler& handler, Words words) {
   const auto first = parse_integer(words[2]);
   const auto last = parse_integer(words[3]);
-  if (!first || !last) co_return conversation.refuse(resp::kNotAnInteger);
-  std::string value = conversation.backend().values.take();
+  if (!first || !last) co_return handler.refuse(resp::kNotAnInteger);
+  std::string value = handler.backend().values.take();
   Operation get = Operation::get(words[1], value);
-  co_await conversation.run(get);
+  co_await handler.run(get);
   if (get.result || is_absent(get.result)) {
-    conversation.reply().bulk(get.result ? range_of(value, *first, *last) : "");
+    handler.reply().bulk(get.result ? range_of(value, *first, *last) : "");
   } else {
-    conversation.reply_failure(get.result.error());
+    handler.reply_failure(get.result.error());
   }
-  conversation.backend().values.give(std::move(value));
+  handler.backend().values.give(std::move(value));
 }
 
 /// Writes `part` into the value at `offset`, or with none at its end, and answers with the length.
-Task<> write_part(RedisHandler& conversation, std::string_view key,
-                  std::optional<std::size_t> offset, std::string_view part) {
-  Update update(conversation, key, Update::Reads::kValue);
+Task<> write_part(RedisHandler& handler, std::string_view key, std::optional<std::size_t> offset,
+                  std::string_view part) {
+  Update update(handler, key, Update::Reads::kValue);
   bool out_of_memory = false;
   const auto decide = [&]() -> std::optional<Operation> {
     const std::size_t at = offset.value_or(update.value.size());
@@ -77,43 +77,41 @@ Task<> write_part(RedisHandler& conversation, std::string_view key,
   };
   const bool done = co_await update.run(std::ref(decide));
   if (!done) co_return;
-  if (out_of_memory) co_return conversation.reply_failure(cannot_allocate());
-  if (!update.written) co_return conversation.refuse(kTooLong);
-  conversation.reply().integer(std::ssize(update.value));
+  if (out_of_memory) co_return handler.reply_failure(cannot_allocate());
+  if (!update.written) co_return handler.refuse(kTooLong);
+  handler.reply().integer(std::ssize(update.value));
 }
 
-Task<> run_append(RedisHandler& conversation, Words words) {
-  return write_part(conversation, words[1], std::nullopt, words[2]);
+Task<> run_append(RedisHandler& handler, Words words) {
+  return write_part(handler, words[1], std::nullopt, words[2]);
 }
 
-Task<> run_setrange(RedisHandler& conversation, Words words) {
+Task<> run_setrange(RedisHandler& handler, Words words) {
   const auto offset = parse_integer(words[2]);
   if (!offset || *offset < 0) {
-    conversation.refuse(offset ? "ERR offset is out of range" : resp::kNotAnInteger);
+    handler.refuse(offset ? "ERR offset is out of range" : resp::kNotAnInteger);
     return {};
   }
-  if (words[3].empty()) return run_strlen(conversation, words);
-  return write_part(conversation, words[1], *offset, words[3]);
+  if (words[3].empty()) return run_strlen(handler, words);
+  return write_part(handler, words[1], *offset, words[3]);
 }
 
 /// INCR and DECR, with or without BY.
 template <int kSign>
-Task<> run_increment(RedisHandler& conversation, Words words) {
+Task<> run_increment(RedisHandler& handler, Words words) {
   const auto amount = words.size() > 2 ? parse_integer(words[2]) : 1;
-  if (!amount) co_return conversation.refuse(resp::kNotAnInteger);
-  if (kSign < 0 && *amount == INT64_MIN)
-    co_return conversation.refuse("ERR decrement would overflow");
+  if (!amount) co_return handler.refuse(resp::kNotAnInteger);
+  if (kSign < 0 && *amount == INT64_MIN) co_return handler.refuse("ERR decrement would overflow");
   Operation add = Operation::increment(words[1], kSign * *amount);
-  co_await conversation.run(add);
+  co_await handler.run(add);
   if (add.result) {
-    conversation.reply().integer(add.result->number);
+    handler.reply().integer(add.result->number);
   } else if (add.result.error().code() != Errc::kInvalidArgument) {
-    conversation.reply_failure(add.result.error());
+    handler.reply_failure(add.result.error());
   } else {
     // The store has one code for both, and only its message tells them apart.
     const bool overflows = add.result.error().message().starts_with("the sum");
-    conversation.refuse(overflows ? "ERR increment or decrement would overflow"
-                                  : resp::kNotAnInteger);
+    handler.refuse(overflows ? "ERR increment or decrement would overflow" : resp::kNotAnInteger);
   }
 }
 
@@ -141,10 +139,10 @@ std::string format_float(long double number) {
   return std::string(text == "-0" ? "0" : text);
 }
 
-Task<> run_incrbyfloat(RedisHandler& conversation, Words words) {
+Task<> run_incrbyfloat(RedisHandler& handler, Words words) {
   const auto amount = parse_float(words[2]);
-  if (!amount) co_return conversation.refuse(kNotAFloat);
-  Update update(conversation, words[1], Update::Reads::kValue);
+  if (!amount) co_return handler.refuse(kNotAFloat);
+  Update update(handler, words[1], Update::Reads::kValue);
   std::optional<long double> old;
   const auto decide = [&]() -> std::optional<Operation> {
     old = update.found ? parse_float(update.value) : 0;
@@ -155,9 +153,9 @@ Task<> run_incrbyfloat(RedisHandler& conversation, Words words) {
   const bool done = co_await update.run(std::ref(decide));
   if (!done) co_return;
   if (update.written) {
-    conversation.reply().bulk(update.value);
+    handler.reply().bulk(update.value);
   } else {
-    conversation.refuse(old ? "ERR increment would produce NaN or Infinity" : kNotAFloat);
+    handler.refuse(old ? "ERR increment would produce NaN or Infinity" : kNotAFloat);
   }
 }
 
@@ -177,4 +175,4 @@ std::span<const Command> string_commands() {
   return kCommands;
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -4,26 +4,26 @@
 
 #include "base/text.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 Task<bool> Update::run(Decision decide) {
   // A lost race means that another client's write was made, so only this one can starve.
   constexpr Duration kTimeout = std::chrono::seconds(30);
-  co_await conversation_.turn_at(key_);
+  co_await handler_.lock_key(key_);
   const Time deadline = Clock::now() + kTimeout;
   Result<void> outcome;
   do {
     outcome = co_await attempt(decide);
   } while (!outcome && outcome.error().code() == Errc::kExists && Clock::now() < deadline);
-  conversation_.backend().key_queues.leave(key_);
-  if (!outcome) conversation_.reply_failure(outcome.error());
+  handler_.backend().key_locks.unlock(key_);
+  if (!outcome) handler_.reply_failure(outcome.error());
   co_return outcome.has_value();
 }
 
 /// Errors: kExists if another client came between, and the store's.
 Task<Result<void>> Update::attempt(const Decision& decide) {
   Operation read = reads_ == Reads::kValue ? Operation::get(key_, value) : Operation::inspect(key_);
-  co_await conversation_.run(read);
+  co_await handler_.run(read);
   if (!read.result && !is_absent(read.result)) co_return fail(read.result.error());
   found = read.result ? std::optional(*read.result) : std::nullopt;
   if (!found) value.clear();
@@ -31,7 +31,7 @@ Task<Result<void>> Update::attempt(const Decision& decide) {
   const std::optional<Operation> change = decide();
   if (!change) co_return Result<void>();
   Operation write = found ? change->if_version(found->version) : change->if_absent();
-  co_await conversation_.run(write);
+  co_await handler_.run(write);
   written = write.result.has_value();
   if (written) co_return Result<void>();
   if (is_absent(write.result) || write.result.error().code() == Errc::kExists) {
@@ -41,8 +41,8 @@ Task<Result<void>> Update::attempt(const Decision& decide) {
 }
 
 void Update::reply_value() {
-  if (found) return conversation_.reply_value(std::exchange(value, {}));
-  conversation_.reply().null();
+  if (found) return handler_.reply_value(std::exchange(value, {}));
+  handler_.reply().null();
 }
 
 std::optional<Expiry> TimeUnit::expiry_of(std::int64_t count) const {
@@ -61,4 +61,4 @@ std::string invalid_expiry(std::string_view command) {
                      rocketnet::internal::folded(command));
 }
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -6,7 +6,7 @@
 
 #include "resp/redis_handler.h"
 
-namespace nessie::internal::front {
+namespace nessie::internal::redis {
 
 /// Reads a key and changes it in one atomic step, by making the write depend on the version that
 /// was read, and starting again if another client came between.
@@ -17,14 +17,11 @@ class Update {
   /// Looks at `found` and `value`, and gives the write to make, if any. It may run many times.
   using Decision = std::function<std::optional<Operation>()>;
 
-  Update(RedisHandler& conversation, std::string_view key, Reads reads)
-      : value(conversation.backend().values.take()),
-        conversation_(conversation),
-        key_(key),
-        reads_(reads) {}
+  Update(RedisHandler& handler, std::string_view key, Reads reads)
+      : value(handler.backend().values.take()), handler_(handler), key_(key), reads_(reads) {}
   Update(const Update&) = delete;
   Update& operator=(const Update&) = delete;
-  ~Update() { conversation_.backend().values.give(std::move(value)); }
+  ~Update() { handler_.backend().values.give(std::move(value)); }
 
   /// Gives false if the store failed, which has then been answered.
   Task<bool> run(Decision decide);
@@ -48,7 +45,7 @@ class Update {
  private:
   Task<Result<void>> attempt(const Decision& decide);
 
-  RedisHandler& conversation_;
+  RedisHandler& handler_;
   std::string_view key_;
   Reads reads_;
 };
@@ -68,4 +65,4 @@ inline constexpr TimeUnit kUnixMilliseconds{1, false};
 
 [[nodiscard]] std::string invalid_expiry(std::string_view command);
 
-}  // namespace nessie::internal::front
+}  // namespace nessie::internal::redis

@@ -17,14 +17,14 @@ struct ReloadHook::State {
   }
 
   Result<void> run() {
-    if (origin.in_child()) return {};  // Its owner is the parent's.
+    if (fork_detector.in_child()) return {};  // Its owner is the parent's.
     const std::lock_guard lock(mutex);
     return reread ? reread() : Result<void>();
   }
 
   std::mutex mutex;
   std::function<Result<void>()> reread;  ///< Empty once the hook is destroyed.
-  internal::ForkDetector origin;
+  internal::ForkDetector fork_detector;
 };
 
 ReloadHook::ReloadHook(std::function<Result<void>()> reread) : state_(std::make_shared<State>()) {
@@ -34,7 +34,7 @@ ReloadHook::ReloadHook(std::function<Result<void>()> reread) : state_(std::make_
 }
 
 ReloadHook::~ReloadHook() {
-  if (state_->origin.in_child()) return;
+  if (state_->fork_detector.in_child()) return;
   {
     const std::lock_guard lock(state_->mutex);
     state_->reread = nullptr;

@@ -12,7 +12,7 @@ namespace rocketnet::internal {
 class Link;
 
 /// Bounds the sum of the buffers of the links that one listener gave to one worker, and belongs to
-/// that worker's thread. A link hears from it only once it needs more than `kAllowanceBytes`.
+/// that worker's thread. It affects a link only once it needs more than `kAllowanceBytes`.
 ///
 /// Half is for large frames that are arriving. Each reserves its length first, and its link is not
 /// read until it has, so no number of honest senders overruns this half.
@@ -31,7 +31,7 @@ class BufferBudget {
   /// Reserves room for a frame. If there is none, `Link::resume_reading` is called once there is.
   [[nodiscard]] bool reserve(Link& link, std::size_t bytes);
   void release(std::size_t bytes);
-  /// For a link that no longer waits for its reservation.
+  /// Withdraws the reservation that `link` waits for.
   void cancel(Link& link);
   [[nodiscard]] bool frames_wait() const { return !waiting_frames_.empty(); }
 
@@ -46,7 +46,7 @@ class BufferBudget {
 
   /// Ends `link` with kLimit.
   void evict(Link& link);
-  /// For a link that has ended.
+  /// Drops the charge of a link that has ended.
   void forget(Link& link);
 
  private:

@@ -10,6 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// Tries each endpoint of a route in turn, and starts again after a pause while any refuses.
 class Dialer : public std::enable_shared_from_this<Dialer> {
  public:
   Dialer(Reactor& reactor, Result<Route> route, const ConnectOptions& options, Link::OnOpen done)
@@ -29,16 +30,18 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
  private:
   void try_next() {
     if (!route_) return finish(fail(route_.error()));
-    while (next_ < route_->stops().size()) {
-      const Endpoint& stop = route_->stops()[next_];
-      const auto link = find_transport(stop.scheme)->dial(route_->setup_for(next_++), stop);
+    while (next_ < route_->candidates().size()) {
+      const Endpoint& candidate = route_->candidates()[next_];
+      const auto link =
+          find_transport(candidate.scheme)->dial(route_->setup_for(next_++), candidate);
       if (link) {
-        return (*link)->begin(Role::kCaller, tag_,
-                              [self = shared_from_this(), &stop](Result<Connection> connection) {
-                                self->on_open(stop, std::move(connection));
-                              });
+        return (*link)->begin(
+            Role::kCaller, tag_,
+            [self = shared_from_this(), &candidate](Result<Connection> connection) {
+              self->on_open(candidate, std::move(connection));
+            });
       }
-      note_failure(stop, link.error());
+      note_failure(candidate, link.error());
     }
     if (!std::exchange(refused_, false) || reactor_.loop()->now() >= give_up_at_) {
       return finish(fail(route_->failure()));
@@ -49,18 +52,18 @@ class Dialer : public std::enable_shared_from_this<Dialer> {
     back_off_ = std::min<Duration>(2 * back_off_, 100ms);
   }
 
-  void on_open(const Endpoint& stop, Result<Connection> connection) {
+  void on_open(const Endpoint& candidate, Result<Connection> connection) {
     if (connection) {
-      route_->note_success(stop);
+      route_->note_success(candidate);
       return finish(std::move(connection));
     }
-    note_failure(stop, connection.error());
+    note_failure(candidate, connection.error());
     try_next();
   }
 
-  void note_failure(const Endpoint& stop, const Error& why) {
+  void note_failure(const Endpoint& candidate, const Error& why) {
     refused_ = refused_ || why.code() == Errc::kRefused;
-    route_->note_failure(stop, why);
+    route_->note_failure(candidate, why);
   }
 
   void finish(Result<Connection> outcome) {

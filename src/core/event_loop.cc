@@ -82,7 +82,7 @@ std::size_t EventLoop::run_simulated(Duration timeout) {
 
 void EventLoop::interrupt() {
   if (environment_ != nullptr) return environment_->wake_by({});
-  if (!origin_.in_child()) ::eventfd_write(interrupt_fd_.get(), 1);
+  if (!fork_.in_child()) ::eventfd_write(interrupt_fd_.get(), 1);
 }
 
 void EventLoop::note_ready(struct ev_loop* /*loop*/, ev_io* io, int events) {
@@ -91,7 +91,7 @@ void EventLoop::note_ready(struct ev_loop* /*loop*/, ev_io* io, int events) {
 }
 
 void EventLoop::watch(WatchState& watch, int interest) {
-  if (interest == watch.interest || origin_.in_child()) return;
+  if (interest == watch.interest || fork_.in_child()) return;
   ev_io_stop(loop_, &watch.io);
   watch.interest = interest;
   ev_io_set(&watch.io, watch.io.fd, interest);
@@ -99,7 +99,7 @@ void EventLoop::watch(WatchState& watch, int interest) {
 }
 
 void EventLoop::start(TimerState& timer, Clock::time_point when) {
-  if (origin_.in_child()) return;
+  if (fork_.in_child()) return;
   cancel(timer);
   timer.entry = timers_.emplace(when, &timer);
   timer.running = true;
@@ -107,7 +107,7 @@ void EventLoop::start(TimerState& timer, Clock::time_point when) {
 }
 
 void EventLoop::cancel(TimerState& timer) {
-  if (!std::exchange(timer.running, false) || origin_.in_child()) return;
+  if (!std::exchange(timer.running, false) || fork_.in_child()) return;
   const bool was_next = timer.entry == timers_.begin();
   timers_.erase(timer.entry);
   if (was_next) set_alarm();

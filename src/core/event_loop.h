@@ -68,7 +68,7 @@ class EventLoop {
   void set_alarm();
 
   Environment* const environment_;
-  ForkDetector origin_;  ///< A child shares the descriptors below, and must leave them be.
+  ForkDetector fork_;  ///< A child shares the descriptors below, and must leave them be.
   Fd alarm_fd_;
   Fd interrupt_fd_;
   struct ev_loop* loop_ = nullptr;

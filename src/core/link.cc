@@ -46,7 +46,7 @@ Result<void> check(const Op& op) {
   }
 }
 
-/// Of the exception that is being handled.
+/// The error for the exception that is being handled.
 Error describe_exception() {
   try {
     throw;
@@ -193,7 +193,7 @@ Bytes Link::receive(Bytes stream) {
   // Most input is whole frames, which leave nothing behind to account for.
   if (admission_.budget && (reader_.allocated_bytes() > 0 || !held_.empty())) {
     reserve_for_frame();
-    account();
+    enforce_budget();
   }
   return ended() ? Bytes{} : *rest;
 }
@@ -255,11 +255,11 @@ std::size_t Link::replay_held() {
   return count;
 }
 
-std::size_t Link::settle() {
+std::size_t Link::flush_and_notify() {
   flush();
   dirty_ = false;
   std::size_t events = held_.empty() ? 0 : replay_held();
-  if (admission_.budget && open_) account();
+  if (admission_.budget && open_) enforce_budget();
   if (completed_ > reported_ || (refused_ && !short_of_memory_ && !ended() &&
                                  posted_ == completed_ && backlog_bytes() < kMaxBacklogBytes)) {
     reported_ = completed_;
@@ -278,7 +278,7 @@ std::size_t Link::settle() {
 
 std::size_t Link::report_end() {
   finished_ = true;
-  admission_.place.reset();
+  admission_.slot.reset();
   reader_ = {};
   const Error why = error_.value();
   if (on_open_) {
@@ -332,7 +332,7 @@ void Link::advance_handshake(Control kind, Bytes body) {
   const bool was_trusted = trusted();
   auto answer = handshake_.value().advance(kind, body);
   const bool newly_trusted = trusted() && !was_trusted;
-  if (kind != Control::kProof || !judge_proof(answer)) {
+  if (kind != Control::kProof || !must_delay_answer(answer)) {
     return answer_handshake(answer, newly_trusted);
   }
   held_answer_ = std::make_unique<Timer>(
@@ -340,7 +340,7 @@ void Link::advance_handshake(Control kind, Bytes body) {
   held_answer_->start(GuessLimiter::kDelay);
 }
 
-bool Link::judge_proof(const Result<Handshake::Message>& answer) {
+bool Link::must_delay_answer(const Result<Handshake::Message>& answer) {
   if (!admission_.guesses || setup_.secret.empty()) return false;
   if (answer) return admission_.guesses->suspects(peer_);
   if (answer.error().code() != Errc::kDenied) return false;
@@ -351,10 +351,10 @@ bool Link::judge_proof(const Result<Handshake::Message>& answer) {
 
 void Link::answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted) {
   if (!answer) return abort(answer.error());
-  if (newly_trusted && admission_.take_seat) {
-    auto seat = admission_.take_seat();
-    if (!seat) return abort(seat.error());
-    admission_.place = std::move(*seat);
+  if (newly_trusted && admission_.take_slot) {
+    auto slot = admission_.take_slot();
+    if (!slot) return abort(slot.error());
+    admission_.slot = std::move(*slot);
   }
   if (!answer->empty()) enqueue_control(*answer, {});
   mark_dirty();
@@ -374,7 +374,7 @@ void Link::tick() {
   if (ended()) return;
   age_ += kTick;
   if (open_) {
-    watch_silence();
+    check_silence();
   } else if (age_ > setup_.network.hello_timeout) {
     return abort(Error(Errc::kTimeout, established_
                                            ? "the hello was not finished in time; the peer is "
@@ -382,10 +382,10 @@ void Link::tick() {
                                            : "no answer in time; check the address and firewalls"));
   }
   if (established_) on_tick();
-  if (open_ && admission_.budget) watch_buffers();
+  if (open_ && admission_.budget) check_buffers();
 }
 
-void Link::watch_silence() {
+void Link::check_silence() {
   if (std::exchange(heard_, false) || paused_) {
     silent_ = {};
     probed_ = false;
@@ -443,7 +443,7 @@ void Link::abandon() {
   close(Error(Errc::kClosed, "the connection was closed"));
   finished_ = true;
   on_open_ = nullptr;
-  admission_.place.reset();
+  admission_.slot.reset();
 }
 
 }  // namespace rocketnet::internal

@@ -21,25 +21,26 @@ namespace rocketnet::internal {
 /// A link refuses further posts while it holds this many copied bytes that it could not send.
 inline constexpr std::size_t kMaxBacklogBytes = 256 * kKiB;
 
+/// The worker and the settings that a new link gets.
 struct LinkSetup {
   std::shared_ptr<Reactor> reactor;
   NetworkOptions network;
   Secret secret{};
 };
 
-/// What a listener applies to each of its links.
+/// The limits that a listener applies to each of its links.
 struct Admission {
-  /// The link's place among the callers that have yet to prove themselves, and later its seat.
-  std::shared_ptr<void> place;
-  /// Called at the proof. Errors: kLimit.
-  std::function<Result<std::shared_ptr<void>>()> take_seat;
+  /// Counts the link against the limit on unauthenticated callers, and later on connections.
+  std::shared_ptr<void> slot;
+  /// Called once the caller has proved the secret. Errors: kLimit.
+  std::function<Result<std::shared_ptr<void>>()> take_slot;
   std::shared_ptr<GuessLimiter> guesses;
   std::shared_ptr<BufferBudget> budget;
 };
 
-/// What stands behind a `Connection`: the handshake, liveness, tickets and events, which are the
-/// same on every transport. A transport derives from it and moves the bytes. Its dealings with a
-/// listener's `BufferBudget` are in link_budget.cc.
+/// The implementation of a `Connection`: the handshake, liveness, tickets and events, which are the
+/// same on every transport. A transport derives from it and moves the bytes. link_budget.cc keeps
+/// it within its listener's `BufferBudget`.
 ///
 /// The reactor keeps a link until the turn after it ends, so a handler may close it at any time.
 class Link : public std::enable_shared_from_this<Link> {
@@ -52,9 +53,9 @@ class Link : public std::enable_shared_from_this<Link> {
 
   /// Starts the handshake. `on_open` runs once, unless the worker is destroyed first.
   void begin(Role role, std::string tag, OnOpen on_open);
-  /// For a listener's link, before anything is received.
+  /// Puts an accepted link under its listener's limits, before anything is received.
   void admit_under(Admission admission) { admission_ = std::move(admission); }
-  /// Ends the link, and gives up its place and its buffers at once. Not from its own handler.
+  /// Ends the link, and gives up its slot and its buffers at once. Not from its own handler.
   void drop(const Error& why);
 
   // For the budget.
@@ -69,7 +70,7 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] Result<RemoteRegion> expose(const std::shared_ptr<Memory>& memory, Access access);
   void revoke(std::uint32_t key);
   void close(const Error& why);
-  [[nodiscard]] bool in_forked_child() const { return origin_.in_child(); }
+  [[nodiscard]] bool in_forked_child() const { return fork_.in_child(); }
   [[nodiscard]] Ticket completed() const { return completed_; }
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }
@@ -82,13 +83,13 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] virtual bool fed_by_socket() const { return false; }
 
   // For the reactor.
-  /// While hot, or one of few sockets: takes in a bounded amount of what has arrived, and returns
-  /// how much.
+  /// Handles a bounded amount of input, and returns how much. The reactor calls it each turn while
+  /// the link is on its hot list, or is one of very few sockets.
   virtual std::size_t poll() { return 0; }
   /// Leaves the hot list, if nothing is waiting.
   [[nodiscard]] bool cool();
-  /// While dirty: sends what is queued and reports what has changed.
-  std::size_t settle();
+  /// Sends what is queued and reports what has changed. The reactor calls it after `mark_dirty`.
+  std::size_t flush_and_notify();
   void tick();
   void abandon();
   [[nodiscard]] bool idle() const { return silent_ > Duration::zero(); }
@@ -98,23 +99,23 @@ class Link : public std::enable_shared_from_this<Link> {
  protected:
   Link(LinkSetup setup, std::string peer) : setup_(std::move(setup)), peer_(std::move(peer)) {}
 
-  // What a transport supplies. None is called after `shut`.
+  // A transport implements these. None is called after `shut`.
   [[nodiscard]] virtual std::size_t backlog_bytes() const = 0;
-  /// `batch` is valid, and its first operation has ticket `first`.
+  /// Queues `batch`, which is valid. Its first operation has ticket `first`.
   virtual void enqueue(std::span<const Op> batch, Ticket first) = 0;
   virtual void enqueue_control(Bytes head, Bytes tail) = 0;
   /// Sends as much of the queue as will go without waiting.
   virtual void transmit() = 0;
-  /// `transmit`, with a goodbye last in the queue. It may use room that was kept back for this.
+  /// Transmits a queue that ends in a goodbye. It may use room that was reserved for this.
   virtual void transmit_last() { transmit(); }
   [[nodiscard]] virtual Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory,
                                                     Access access) = 0;
   virtual void withdraw(std::uint32_t key) = 0;
   /// Stops all use of posted and exposed memory, and gives up descriptors.
   virtual void shut() = 0;
-  /// A frame of a type that belongs to the transport. Returns false to end `receive`.
+  /// Handles a frame of one of the transport's own types. Returns false to end `receive`.
   virtual bool on_frame(const FrameHeader& header, Bytes body);
-  /// The peer has proved itself.
+  /// Runs once the peer has proved the secret.
   virtual void on_trusted() {}
   /// Arranges for a descriptor to announce the next arrival. False if one is already here.
   [[nodiscard]] virtual bool arm() { return true; }
@@ -124,13 +125,13 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] virtual std::size_t queue_memory() const { return backlog_bytes(); }
   /// Gives back as much of that as it can.
   virtual void shrink_queue() {}
-  /// `paused` has changed.
+  /// Runs when `paused` has changed.
   virtual void on_paused() {}
   /// Lets go of what a forked child can close without its parent noticing.
   virtual void close_in_child() {}
 
-  // What a transport calls.
-  /// Frames can now be sent.
+  // A transport calls these.
+  /// Reports that frames can now be sent.
   void established();
   /// Takes the next bytes of the peer's stream. Returns those after a frame that `on_frame` stopped
   /// at, and nothing once the link has ended.
@@ -143,12 +144,13 @@ class Link : public std::enable_shared_from_this<Link> {
   }
   /// Ends the link, and tells the peer why.
   void abort(const Error& why);
-  /// Ends the link, whose peer is past telling.
+  /// Ends the link without telling the peer, which cannot be reached.
   void lose(const Error& why);
-  /// `lose`, for a peer that went without a goodbye.
+  /// Ends the link because the peer went without a goodbye.
   void lose_peer();
-  /// `abort`, for a frame that makes no sense. Returns false.
+  /// Aborts the link because of a malformed frame. Returns false.
   bool reject_frame();
+  /// Puts the link on the reactor's hot list, which is polled each turn.
   void heat();
   void mark_dirty() {
     if (!dirty_) join_dirty();
@@ -170,13 +172,13 @@ class Link : public std::enable_shared_from_this<Link> {
   void on_control(Bytes body);
   void advance_handshake(Control kind, Bytes body);
   /// Returns whether the answer to the caller's proof must wait.
-  [[nodiscard]] bool judge_proof(const Result<Handshake::Message>& answer);
+  [[nodiscard]] bool must_delay_answer(const Result<Handshake::Message>& answer);
   void answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted);
   void deliver_message(Bytes message);
   void hold_event(FrameType type, Bytes body);
   std::size_t replay_held();
   std::size_t report_end();
-  void watch_silence();
+  void check_silence();
   template <class Event>
   void notify(Event event);
 
@@ -184,14 +186,14 @@ class Link : public std::enable_shared_from_this<Link> {
   void reserve_for_frame();
   void release_frame();
   void update_charge();
-  /// `update_charge`, where no handler is running. It may end this link or others.
-  void account();
-  /// While the budget is tight.
+  /// Updates the charge, and may end this link or others. No handler may be running.
+  void enforce_budget();
+  /// Whether `batch` is too large to post while the budget is tight.
   [[nodiscard]] bool must_wait_for_memory(std::span<const Op> batch, std::size_t backlog);
-  void watch_buffers();
+  void check_buffers();
   void leave_budget();
 
-  ForkDetector origin_;
+  ForkDetector fork_;
   LinkSetup setup_;
   std::string peer_;
   Role role_ = Role::kListener;
@@ -214,7 +216,7 @@ class Link : public std::enable_shared_from_this<Link> {
   Duration age_{};
   Duration silent_{};
   Duration reserved_for_{};  ///< The age of the reservation.
-  Duration clogged_for_{};   ///< How long it has been charged while nothing left.
+  Duration blocked_for_{};   ///< How long it has been charged while nothing left.
 
   std::optional<std::uint64_t> reserved_frame_;  ///< The frame that has, or awaits, a reservation.
   std::size_t reserved_bytes_ = 0;
@@ -231,7 +233,7 @@ class Link : public std::enable_shared_from_this<Link> {
   bool dirty_ = false;
   bool hot_ = false;
   bool refused_ = false;          ///< A post was refused, and its maker waits for `on_completed`.
-  bool short_of_memory_ = false;  ///< The same, until the budget has room.
+  bool short_of_memory_ = false;  ///< A post was refused until the budget has room.
   bool paused_ = false;
   bool heard_ = false;
   bool probed_ = false;

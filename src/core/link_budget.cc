@@ -1,4 +1,4 @@
-// A listener's link, as it reports to its `BufferBudget` and obeys it.
+// How an accepted link keeps within its listener's `BufferBudget`.
 
 #include "core/link.h"
 
@@ -46,7 +46,7 @@ void Link::update_charge() {
   if (charge != charged_) admission_.budget->charge(*this, charged_ = charge);
 }
 
-void Link::account() {
+void Link::enforce_budget() {
   update_charge();
   if (charged_ == 0) return;
   const auto budget = admission_.budget;  // This link may leave it.
@@ -76,17 +76,17 @@ void Link::retry_posts() {
 }
 
 /// Holding memory is no fault until someone else is waiting for it.
-void Link::watch_buffers() {
+void Link::check_buffers() {
   BufferBudget& budget = *admission_.budget;
   if (budget.tight() && charged_ > 0) shrink_buffers();
   update_charge();
   const bool moved = std::exchange(completed_at_tick_, completed_) != completed_;
   const bool drained = std::exchange(backlog_at_tick_, backlog_bytes()) > backlog_bytes();
-  clogged_for_ = charged_ == 0 || moved || drained ? Duration() : clogged_for_ + kTick;
+  blocked_for_ = charged_ == 0 || moved || drained ? Duration() : blocked_for_ + kTick;
   if (reserved_frame_ && !paused_) reserved_for_ += kTick;
   const Duration limit = std::max(setup_.network.stall_after, kTick);
   if ((reserved_frame_ && reserved_for_ > limit && budget.frames_wait()) ||
-      (clogged_for_ > limit && budget.posts_wait())) {
+      (blocked_for_ > limit && budget.posts_wait())) {
     budget.evict(*this);
   }
 }
@@ -99,7 +99,7 @@ void Link::leave_budget() {
 
 void Link::drop(const Error& why) {
   abort(why);
-  admission_.place.reset();
+  admission_.slot.reset();
   reader_ = {};
   held_ = {};
 }

@@ -10,17 +10,17 @@
 
 namespace rocketnet::internal {
 
-/// What all of a listener's workers share. It lasts as long as any of their links.
+/// The limits that all of a listener's workers share. They last as long as any of their links.
 struct ListenerImpl::Limits : std::enable_shared_from_this<Limits> {
   explicit Limits(const ListenOptions& options)
       : max_connections(options.max_connections),
-        max_unproved(max_unauthenticated_callers(max_connections)),
+        max_unauthenticated(max_unauthenticated_callers(max_connections)),
         buffer_bytes(options.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes)) {}
 
-  Result<std::shared_ptr<void>> take_seat() {
-    const std::size_t taken = seats++;
-    std::shared_ptr<void> seat(this, [self = shared_from_this()](void*) { --self->seats; });
-    if (taken < max_connections) return seat;
+  Result<std::shared_ptr<void>> take_slot() {
+    const std::size_t taken = connections++;
+    std::shared_ptr<void> slot(this, [self = shared_from_this()](void*) { --self->connections; });
+    if (taken < max_connections) return slot;
     return fail(Errc::kLimit, fmt::format("the listener is at its limit of {} connections; close "
                                           "some, or raise max-connections where the server has "
                                           "that setting",
@@ -33,26 +33,28 @@ struct ListenerImpl::Limits : std::enable_shared_from_this<Limits> {
   }
 
   const std::size_t max_connections;
-  const std::size_t max_unproved;
+  const std::size_t max_unauthenticated;
   const std::size_t buffer_bytes;
   std::atomic<std::size_t> workers{0};
-  std::atomic<std::size_t> seats{0};
+  std::atomic<std::size_t> connections{0};
   const std::shared_ptr<GuessLimiter> guesses = std::make_shared<GuessLimiter>();
   ThrottledLog log;
 };
 
-/// Starts the links of one worker, on that worker's thread.
-class ListenerImpl::Entrance : public std::enable_shared_from_this<Entrance> {
+/// Starts the accepted links of one worker, on its thread, and bounds those still in their
+/// handshake.
+class ListenerImpl::WorkerAdmission : public std::enable_shared_from_this<WorkerAdmission> {
  public:
-  explicit Entrance(std::shared_ptr<Limits> limits) : limits_(std::move(limits)) {}
+  explicit WorkerAdmission(std::shared_ptr<Limits> limits) : limits_(std::move(limits)) {}
 
   void start(const Result<std::shared_ptr<Link>>& made, const std::weak_ptr<OnAccept>& on_accept) {
     if (!made) return limits_->log.refused("a caller", made.error());
     Link& link = **made;
-    while (unproved_.size() >= limits_->share_of(limits_->max_unproved, 64)) {
-      unproved_.front()->drop(Error(Errc::kLimit,
-                                    "too many callers are in their hello, and this one had waited "
-                                    "longest; call again"));
+    while (unauthenticated_.size() >= limits_->share_of(limits_->max_unauthenticated, 64)) {
+      unauthenticated_.front()->drop(
+          Error(Errc::kLimit,
+                "too many callers are in their hello, and this one had waited "
+                "longest; call again"));
     }
     budget_->set_limit(limits_->share_of(limits_->buffer_bytes, 8 * kMiB));
     link.begin(Role::kListener, {},
@@ -61,29 +63,31 @@ class ListenerImpl::Entrance : public std::enable_shared_from_this<Entrance> {
                  if (const auto accept = on_accept.lock()) (*accept)(std::move(*connection));
                });
     if (link.error()) return;
-    link.admit_under({.place = queue(link),
-                      .take_seat = [limits = limits_] { return limits->take_seat(); },
+    link.admit_under({.slot = add_unauthenticated(link),
+                      .take_slot = [limits = limits_] { return limits->take_slot(); },
                       .guesses = limits_->guesses,
                       .budget = budget_});
   }
 
  private:
-  /// `link` counts as unproved for as long as it keeps the result.
-  std::shared_ptr<void> queue(Link& link) {
-    return {this, [self = shared_from_this(), place = unproved_.insert(unproved_.end(), &link)](
-                      void*) { self->unproved_.erase(place); }};
+  /// `link` counts as unauthenticated for as long as it keeps the result.
+  std::shared_ptr<void> add_unauthenticated(Link& link) {
+    return {this, [self = shared_from_this(),
+                   slot = unauthenticated_.insert(unauthenticated_.end(), &link)](void*) {
+              self->unauthenticated_.erase(slot);
+            }};
   }
 
   const std::shared_ptr<Limits> limits_;
   const std::shared_ptr<BufferBudget> budget_ = std::make_shared<BufferBudget>(0);
-  std::list<Link*> unproved_;  ///< Oldest first.
+  std::list<Link*> unauthenticated_;  ///< Oldest first.
 };
 
 ListenerImpl::ListenerImpl(const ListenOptions& options)
     : limits_(std::make_shared<Limits>(options)) {}
 
 ListenerImpl::~ListenerImpl() {
-  if (!origin_.in_child() || !acceptor_) return;
+  if (!fork_.in_child() || !acceptor_) return;
   acceptor_->close_in_child();
   never_destroy(std::move(acceptor_));
 }
@@ -96,15 +100,15 @@ Result<std::shared_ptr<ListenerImpl>> ListenerImpl::open(std::shared_ptr<Reactor
     return Route::plan(std::move(reactor), address, options.network);
   });
   if (!route) return fail(route.error());
-  auto gate = std::make_shared<ListenerImpl>(options);
-  gate->add_home(route->setup(), std::move(on_accept));
-  for (const Endpoint& stop : route->stops()) {
-    if (const auto listening = gate->listen(route->setup(), stop); !listening) {
-      route->note_failure(stop, listening.error());
+  auto listener = std::make_shared<ListenerImpl>(options);
+  listener->add_target(route->setup(), std::move(on_accept));
+  for (const Endpoint& candidate : route->candidates()) {
+    if (const auto listening = listener->listen(route->setup(), candidate); !listening) {
+      route->note_failure(candidate, listening.error());
       continue;
     }
-    route->note_success(stop);
-    return gate;
+    route->note_success(candidate);
+    return listener;
   }
   return fail(route->failure());
 }
@@ -124,24 +128,24 @@ Result<void> ListenerImpl::listen(const LinkSetup& setup, const Endpoint& endpoi
 }
 
 void ListenerImpl::share_with(std::shared_ptr<Reactor> reactor, OnAccept on_accept) {
-  const LinkSetup& first = homes_.front().setup;
-  add_home({std::move(reactor), first.network, first.secret}, std::move(on_accept));
+  const LinkSetup& first = targets_.front().setup;
+  add_target({std::move(reactor), first.network, first.secret}, std::move(on_accept));
 }
 
-void ListenerImpl::add_home(LinkSetup setup, OnAccept on_accept) {
-  homes_.push_back({std::move(setup), std::make_shared<OnAccept>(std::move(on_accept)),
-                    std::make_shared<Entrance>(limits_)});
+void ListenerImpl::add_target(LinkSetup setup, OnAccept on_accept) {
+  targets_.push_back({std::move(setup), std::make_shared<OnAccept>(std::move(on_accept)),
+                      std::make_shared<WorkerAdmission>(limits_)});
   ++limits_->workers;
 }
 
 void ListenerImpl::admit(Acceptor::MakeLink make_link) {
-  const Home& home = homes_[admitted_++ % homes_.size()];
-  auto open = [make_link = std::move(make_link), setup = home.setup, entrance = home.entrance,
-               on_accept = std::weak_ptr(home.on_accept)] {
-    entrance->start(make_link(setup), on_accept);
+  const Target& target = targets_[admitted_++ % targets_.size()];
+  auto open = [make_link = std::move(make_link), setup = target.setup, admission = target.admission,
+               on_accept = std::weak_ptr(target.on_accept)] {
+    admission->start(make_link(setup), on_accept);
   };
-  if (&home == &homes_.front()) return open();
-  if (const auto sent = home.setup.reactor->submit(std::move(open)); !sent) {
+  if (&target == &targets_.front()) return open();
+  if (const auto sent = target.setup.reactor->submit(std::move(open)); !sent) {
     limits_->log.refused("a caller", sent.error());
   }
 }

@@ -10,7 +10,7 @@
 
 namespace rocketnet::internal {
 
-/// What stands behind a `Listener`: decides who may listen where, and who may come in.
+/// The implementation of a `Listener`: checks the address, and deals callers out to the workers.
 class ListenerImpl {
  public:
   using OnAccept = std::function<void(Connection)>;
@@ -31,22 +31,22 @@ class ListenerImpl {
 
  private:
   struct Limits;
-  class Entrance;
+  class WorkerAdmission;
 
   /// One of the workers that take callers in turn. The first is the listener's own.
-  struct Home {
+  struct Target {
     LinkSetup setup;
     std::shared_ptr<OnAccept> on_accept;
-    std::shared_ptr<Entrance> entrance;
+    std::shared_ptr<WorkerAdmission> admission;
   };
 
-  void add_home(LinkSetup setup, OnAccept on_accept);
+  void add_target(LinkSetup setup, OnAccept on_accept);
   [[nodiscard]] Result<void> listen(const LinkSetup& setup, const Endpoint& endpoint);
   void admit(Acceptor::MakeLink make_link);
 
-  ForkDetector origin_;
+  ForkDetector fork_;
   std::shared_ptr<Limits> limits_;
-  std::vector<Home> homes_;
+  std::vector<Target> targets_;
   std::size_t admitted_ = 0;
   std::string address_;
   std::unique_ptr<Acceptor> acceptor_;

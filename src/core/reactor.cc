@@ -83,20 +83,20 @@ Result<void> Reactor::poll_until(const std::function<bool()>& done, Duration tim
 }
 
 std::size_t Reactor::turn() {
-  std::size_t work = settle();
+  std::size_t work = flush_links();
   // Links that are heated meanwhile join the end of the list.
   for (std::size_t i = 0; i < hot_.size(); ++i) work += hot_[i]->poll();  // NOLINT(*-loop-convert)
   for (std::size_t i = 0; reads_sockets() && i < socket_links_.size(); ++i) {
     work += socket_links_[i]->poll();
   }
-  if (work > 0) work += settle();
+  if (work > 0) work += flush_links();
   if (kernel_is_due(work)) {
     const std::size_t events = loop_->run(Duration::zero());
     if (events > 0) ask_kernel_soon();  // Descriptors that are busy should not wait their turn.
     work += events;
   }
   if (woken_.load(std::memory_order_relaxed)) work += run_tasks();
-  return work + settle();
+  return work + flush_links();
 }
 
 bool Reactor::reads_sockets() const {
@@ -196,14 +196,14 @@ std::size_t Reactor::run_tasks() {
   return count + 1;
 }
 
-std::size_t Reactor::settle_dirty() {
+std::size_t Reactor::flush_dirty_links() {
   std::size_t work = 0;
-  settling_.swap(dirty_);
-  for (Link* link : settling_) {
-    work += link->settle();
+  flushing_.swap(dirty_);
+  for (Link* link : flushing_) {
+    work += link->flush_and_notify();
     if (link->finished()) retire(*link);
   }
-  settling_.clear();
+  flushing_.clear();
   return work + dirty_.size();
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/fork.h"
-#include "core/spin_record.h"
+#include "core/spin_history.h"
 #include "rocketnet/events.h"
 #include "rocketnet/options.h"
 
@@ -21,11 +21,11 @@ class Link;
 /// How often links check their deadlines and their peers.
 inline constexpr Duration kTick = std::chrono::milliseconds(500);
 
-/// What a forked child gets from its parent's worker or connection.
+/// The error that a forked child gets from its parent's worker or connection.
 [[nodiscard]] const std::optional<Error>& inherited_failure();
 [[nodiscard]] inline Error inherited_error() { return inherited_failure().value(); }
 
-/// What stands behind a `Worker`: decides when to poll, spin and sleep.
+/// The implementation of a `Worker`: decides when to poll, spin and sleep.
 ///
 /// A link that is fed through memory is either hot, and polled each turn, or armed, and heated by
 /// its descriptor. A turn therefore costs only as much as there are busy links. Links that are fed
@@ -44,11 +44,11 @@ class Reactor {
   /// Closes every link and drops what is waiting, which breaks the cycles of ownership.
   void shut_down();
 
-  [[nodiscard]] bool in_forked_child() const { return origin_.in_child(); }
+  [[nodiscard]] bool in_forked_child() const { return fork_.in_child(); }
   [[nodiscard]] bool polling() const { return polling_; }
   [[nodiscard]] bool is_shut_down() const { return is_shut_down_; }
   [[nodiscard]] const std::shared_ptr<EventLoop>& loop() const { return loop_; }
-  /// Free for any link to use until it returns to the reactor.
+  /// A buffer that any link may use until it returns to the reactor.
   [[nodiscard]] MutableBytes scratch() { return scratch_; }
 
   /// Keeps `object` until `release` or shutdown.
@@ -67,15 +67,15 @@ class Reactor {
   std::size_t turn();
   std::size_t spin(Clock::time_point deadline);
   std::size_t sleep(Clock::time_point deadline);
-  std::size_t settle() { return dirty_.empty() ? 0 : settle_dirty(); }
-  std::size_t settle_dirty();
+  std::size_t flush_links() { return dirty_.empty() ? 0 : flush_dirty_links(); }
+  std::size_t flush_dirty_links();
   std::size_t run_tasks();
   [[nodiscard]] bool reads_sockets() const;
   bool kernel_is_due(std::size_t work);
   void retire(Link& link);
   void tick();
 
-  ForkDetector origin_;
+  ForkDetector fork_;
   WorkerOptions options_;
   std::shared_ptr<EventLoop> loop_;
   Timer ticker_;
@@ -86,13 +86,13 @@ class Reactor {
   std::unordered_set<std::shared_ptr<void>> kept_;
   std::vector<Link*> hot_;
   std::vector<Link*> dirty_;
-  std::vector<Link*> settling_;
+  std::vector<Link*> flushing_;
   std::vector<Link*> socket_links_;
   std::size_t since_kernel_ = 0;
   std::int64_t kernel_polled_at_ = 0;
   bool polling_ = false;
   bool is_shut_down_ = false;
-  SpinRecord spins_;
+  SpinHistory spins_;
 
   std::mutex tasks_mutex_;
   std::vector<std::function<void()>> tasks_;

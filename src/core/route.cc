@@ -1,8 +1,8 @@
 #include "core/route.h"
 
-#include "security/admission.h"
 #include "base/ip.h"
 #include "rocketnet/log.h"
+#include "security/admission.h"
 
 namespace rocketnet::internal {
 
@@ -19,32 +19,33 @@ Result<Route> Route::plan(std::shared_ptr<Reactor> reactor, std::string_view add
   route.has_alternatives_ = alternatives->size() > 1;
   for (const Endpoint& endpoint : *alternatives) {
     if (!find_transport(endpoint.scheme)->uses_ip()) {
-      route.stops_.push_back(endpoint);
+      route.candidates_.push_back(endpoint);
     } else if (const auto numeric = resolve_host(endpoint)) {
-      route.stops_.insert(route.stops_.end(), numeric->begin(), numeric->end());
+      route.candidates_.insert(route.candidates_.end(), numeric->begin(), numeric->end());
     } else {
       route.note_failure(endpoint, numeric.error());
     }
-    route.names_.resize(route.stops_.size(), endpoint.host);
+    route.names_.resize(route.candidates_.size(), endpoint.host);
   }
-  if (route.stops_.empty()) return fail(route.failure());
+  if (route.candidates_.empty()) return fail(route.failure());
   return route;
 }
 
-LinkSetup Route::setup_for(std::size_t stop) const {
+LinkSetup Route::setup_for(std::size_t candidate) const {
   LinkSetup setup = setup_;
-  if (setup.network.tls.name.empty()) setup.network.tls.name = names_[stop];
+  if (setup.network.tls.name.empty()) setup.network.tls.name = names_[candidate];
   return setup;
 }
 
-void Route::note_failure(const Endpoint& stop, const Error& why) {
-  failures_.push_back(why.within(to_string(stop)));
+void Route::note_failure(const Endpoint& candidate, const Error& why) {
+  failures_.push_back(why.within(to_string(candidate)));
 }
 
-void Route::note_success(const Endpoint& stop) const {
+void Route::note_success(const Endpoint& candidate) const {
   if (!has_alternatives_) return;
-  if (failures_.empty()) return log(LogLevel::kInfo, "using " + to_string(stop));
-  log(LogLevel::kWarning, failure().within("using " + to_string(stop) + " in place of").message());
+  if (failures_.empty()) return log(LogLevel::kInfo, "using " + to_string(candidate));
+  log(LogLevel::kWarning,
+      failure().within("using " + to_string(candidate) + " in place of").message());
 }
 
 Error Route::failure() const {

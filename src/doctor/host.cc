@@ -16,8 +16,8 @@ namespace internal {
 namespace {
 
 /// Below this, one message of the largest size cannot be pinned.
-constexpr std::uint64_t kLeastLockedBytes = 128 * kMiB;
-constexpr std::uint64_t kAmpleDescriptors = 16384;
+constexpr std::uint64_t kMinLockedBytes = 128 * kMiB;
+constexpr std::uint64_t kRecommendedDescriptors = 16384;
 constexpr std::uint64_t kDefaultMappings = 65530;
 
 using Findings = std::vector<Finding>;
@@ -29,14 +29,14 @@ bool may_lock_any_amount() {
          (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
 }
 
-void diagnose_gids(const std::string& subject, const PortFacts& port, Findings& findings) {
-  for (const GidFacts& gid : port.gids) {
+void diagnose_gids(const std::string& subject, const PortInfo& port, Findings& findings) {
+  for (const GidInfo& gid : port.gids) {
     const char* const kind = !port.ethernet ? "InfiniBand" : gid.roce_v2 ? "RoCE v2" : "RoCE v1";
     findings.push_back({Verdict::kOk, fmt::format("{} GID {}", subject, gid.index),
                         fmt::format("{}{}{}, {}", gid.address, gid.netdev.empty() ? "" : " on ",
                                     gid.netdev, kind)});
   }
-  const auto routable = [](const GidFacts& gid) { return gid.roce_v2 && !gid.link_local; };
+  const auto routable = [](const GidInfo& gid) { return gid.roce_v2 && !gid.link_local; };
   if (port.ethernet && std::none_of(port.gids.begin(), port.gids.end(), routable)) {
     findings.push_back({Verdict::kWarning, subject + " GIDs",
                         "none is routable RoCE v2, so connections across a router will time out",
@@ -44,7 +44,7 @@ void diagnose_gids(const std::string& subject, const PortFacts& port, Findings& 
   }
 }
 
-void diagnose_device(const DeviceFacts& device, Findings& findings) {
+void diagnose_device(const DeviceInfo& device, Findings& findings) {
   if (device.unusable) {
     findings.push_back({Verdict::kProblem, device.name, std::string(device.unusable->message()),
                         "let this user open /dev/infiniband/uverbs*; in Docker, add "
@@ -58,7 +58,7 @@ void diagnose_device(const DeviceFacts& device, Findings& findings) {
                         "the device has no compare-and-swap or fetch-and-add",
                         "use another device, or tcp://, for programs that need them"});
   }
-  for (const PortFacts& port : device.ports) {
+  for (const PortInfo& port : device.ports) {
     const std::string subject = fmt::format("{} port {}", device.name, port.number);
     if (!port.active) {
       findings.push_back({Verdict::kWarning, subject, "not active: " + port.state,
@@ -73,15 +73,15 @@ void diagnose_device(const DeviceFacts& device, Findings& findings) {
   }
 }
 
-void diagnose_rdma(const HostFacts& facts, Findings& findings) {
-  if (facts.rdma.left_out) {
+void diagnose_rdma(const HostInfo& info, Findings& findings) {
+  if (info.rdma.left_out) {
     findings.push_back({Verdict::kWarning, "RDMA", "left out of this build",
                         "for rdma://, build with -DROCKET_WITH_RDMA=ON"});
     return;
   }
-  const auto& devices = facts.rdma.devices;
-  for (const std::string& name : facts.kernel_devices) {
-    const auto same = [&](const DeviceFacts& device) { return device.name == name; };
+  const auto& devices = info.rdma.devices;
+  for (const std::string& name : info.kernel_devices) {
+    const auto same = [&](const DeviceInfo& device) { return device.name == name; };
     if (std::any_of(devices.begin(), devices.end(), same)) continue;
     findings.push_back({Verdict::kWarning, name,
                         "the kernel has this RDMA device, but the verbs library cannot use it",
@@ -95,37 +95,37 @@ void diagnose_rdma(const HostFacts& facts, Findings& findings) {
     return;
   }
   bool any_active = false;
-  for (const DeviceFacts& device : devices) {
+  for (const DeviceInfo& device : devices) {
     diagnose_device(device, findings);
-    for (const PortFacts& port : device.ports) any_active = any_active || port.active;
+    for (const PortInfo& port : device.ports) any_active = any_active || port.active;
   }
   if (!any_active) {
     findings.push_back({Verdict::kProblem, "RDMA ports", "none is active, so rdma:// cannot work",
                         "see the findings for each device and port"});
   }
-  if (const auto& why = facts.rdma.no_connection_manager) {
+  if (const auto& why = info.rdma.no_connection_manager) {
     findings.push_back({Verdict::kProblem, "RDMA connection manager", std::string(why->message()),
                         "run modprobe rdma_ucm; in Docker, add --device /dev/infiniband"});
   }
 }
 
-Finding diagnose_locked_memory(const HostFacts& facts) {
+Finding diagnose_locked_memory(const HostInfo& info) {
   const char* const subject = "locked memory";
-  if (!facts.locked_bytes) return {Verdict::kOk, subject, "unlimited"};
-  const std::string limit = "limited to " + format_size(*facts.locked_bytes);
-  if (facts.rdma.devices.empty()) {
+  if (!info.locked_bytes) return {Verdict::kOk, subject, "unlimited"};
+  const std::string limit = "limited to " + format_size(*info.locked_bytes);
+  if (info.rdma.devices.empty()) {
     return {Verdict::kOk, subject, limit + ", which matters only to RDMA"};
   }
-  return {*facts.locked_bytes < kLeastLockedBytes ? Verdict::kProblem : Verdict::kWarning, subject,
+  return {*info.locked_bytes < kMinLockedBytes ? Verdict::kProblem : Verdict::kWarning, subject,
           fmt::format("{}; RDMA pins every region and queue, and wants at least {}", limit,
-                      format_size(kLeastLockedBytes)),
+                      format_size(kMinLockedBytes)),
           "ulimit -l unlimited, LimitMEMLOCK=infinity under systemd, or --ulimit memlock=-1 in "
           "Docker"};
 }
 
-Finding diagnose_count(const char* subject, std::uint64_t limit, std::uint64_t ample,
+Finding diagnose_count(const char* subject, std::uint64_t limit, std::uint64_t recommended,
                        const char* remedy) {
-  if (limit >= ample) return {Verdict::kOk, subject, fmt::format("up to {}", limit)};
+  if (limit >= recommended) return {Verdict::kOk, subject, fmt::format("up to {}", limit)};
   return {Verdict::kWarning, subject,
           fmt::format("up to {}, which a server with thousands of clients will exceed", limit),
           remedy};
@@ -133,33 +133,33 @@ Finding diagnose_count(const char* subject, std::uint64_t limit, std::uint64_t a
 
 }  // namespace
 
-HostFacts gather_host_facts() {
-  HostFacts facts{.rdma = survey_rdma()};
+HostInfo query_host() {
+  HostInfo info{.rdma = query_rdma()};
   std::error_code absent;
   for (const auto& entry : std::filesystem::directory_iterator("/sys/class/infiniband", absent)) {
-    facts.kernel_devices.push_back(entry.path().filename());
+    info.kernel_devices.push_back(entry.path().filename());
   }
   rlimit limit{};
   if (::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
       !may_lock_any_amount()) {
-    facts.locked_bytes = limit.rlim_cur;
+    info.locked_bytes = limit.rlim_cur;
   }
-  if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) facts.descriptors = limit.rlim_cur;
+  if (::getrlimit(RLIMIT_NOFILE, &limit) == 0) info.descriptors = limit.rlim_cur;
   if (std::uint64_t count = 0; std::ifstream("/proc/sys/vm/max_map_count") >> count) {
-    facts.mappings = count;
+    info.mappings = count;
   }
-  return facts;
+  return info;
 }
 
-std::vector<Finding> diagnose(const HostFacts& facts) {
+std::vector<Finding> diagnose(const HostInfo& info) {
   Findings findings;
-  diagnose_rdma(facts, findings);
-  findings.push_back(diagnose_locked_memory(facts));
+  diagnose_rdma(info, findings);
+  findings.push_back(diagnose_locked_memory(info));
   findings.push_back(diagnose_count(
-      "descriptors", facts.descriptors, kAmpleDescriptors,
+      "descriptors", info.descriptors, kRecommendedDescriptors,
       "ulimit -n 65536, LimitNOFILE=65536 under systemd, or --ulimit nofile=65536 in Docker"));
-  if (facts.mappings) {
-    findings.push_back(diagnose_count("memory mappings", *facts.mappings, kDefaultMappings,
+  if (info.mappings) {
+    findings.push_back(diagnose_count("memory mappings", *info.mappings, kDefaultMappings,
                                       "sysctl vm.max_map_count=262144"));
   }
   return findings;
@@ -167,6 +167,6 @@ std::vector<Finding> diagnose(const HostFacts& facts) {
 
 }  // namespace internal
 
-std::vector<Finding> examine_host() { return internal::diagnose(internal::gather_host_facts()); }
+std::vector<Finding> examine_host() { return internal::diagnose(internal::query_host()); }
 
 }  // namespace rocketnet

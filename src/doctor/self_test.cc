@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kSmallBytes = 64;
-constexpr std::size_t kLargeBytes = internal::kTrialRegionBytes;
+constexpr std::size_t kLargeBytes = internal::kSelfTestRegionBytes;
 constexpr std::size_t kMaxRounds = 201;
 constexpr Duration kTimePerOperation = 200ms;
 
@@ -46,13 +46,14 @@ Finding problem(std::string subject, const Error& why) {
           remedy_for(why.code())};
 }
 
-/// Each step performs one operation, checks its effect, and returns how long the operation took.
+/// The client of a `TrialServer`. Each step performs one operation, checks its effect, and returns
+/// how long the operation took.
 class SelfTest final : public ConnectionHandler {
  public:
   using Step = Result<Duration> (SelfTest::*)(std::size_t bytes);
 
   explicit SelfTest(const ConnectOptions& options) : options_(options) {
-    options_.tag = internal::kTrialTag;
+    options_.tag = internal::kSelfTestTag;
   }
 
   Result<void> open(std::string_view address) {
@@ -82,11 +83,11 @@ class SelfTest final : public ConnectionHandler {
   }
 
   Result<Duration> write(std::size_t bytes) {
-    return there_and_back(bytes).map([](auto times) { return times.first; });
+    return write_and_read_back(bytes).map([](auto times) { return times.first; });
   }
 
   Result<Duration> read(std::size_t bytes) {
-    return there_and_back(bytes).map([](auto times) { return times.second; });
+    return write_and_read_back(bytes).map([](auto times) { return times.second; });
   }
 
   Result<Duration> write_with_imm(std::size_t bytes) {
@@ -144,7 +145,7 @@ class SelfTest final : public ConnectionHandler {
     return perform(op).and_then([&](Duration) { return receive(); });
   }
 
-  Result<std::pair<Duration, Duration>> there_and_back(std::size_t bytes) {
+  Result<std::pair<Duration, Duration>> write_and_read_back(std::size_t bytes) {
     const Bytes sent = fresh_pattern(bytes);
     const MutableBytes back = local_.bytes().last(bytes);
     const auto wrote = perform(Op::write(sent, remote_.at(0)));
@@ -174,7 +175,7 @@ class SelfTest final : public ConnectionHandler {
   Connection connection_;  // Last, so that it ends before the memory that it may be using.
 };
 
-struct Experiment {
+struct Measurement {
   const char* subject;
   SelfTest::Step step;
   std::size_t bytes;
@@ -182,43 +183,43 @@ struct Experiment {
 };
 
 // Atomics come first, while the remote word is still zero.
-constexpr std::array kExperiments{
-    Experiment{"compare-and-swap", &SelfTest::compare_swap, sizeof(std::uint64_t), true},
-    Experiment{"fetch-and-add", &SelfTest::fetch_add, sizeof(std::uint64_t), true},
-    Experiment{"SEND and reply", &SelfTest::send, kSmallBytes},
-    Experiment{"WRITE", &SelfTest::write, kSmallBytes},
-    Experiment{"READ", &SelfTest::read, kSmallBytes},
-    Experiment{"WRITE with immediate", &SelfTest::write_with_imm, kSmallBytes},
-    Experiment{"large WRITE", &SelfTest::write, kLargeBytes},
-    Experiment{"large READ", &SelfTest::read, kLargeBytes}};
+constexpr std::array kMeasurements{
+    Measurement{"compare-and-swap", &SelfTest::compare_swap, sizeof(std::uint64_t), true},
+    Measurement{"fetch-and-add", &SelfTest::fetch_add, sizeof(std::uint64_t), true},
+    Measurement{"SEND and reply", &SelfTest::send, kSmallBytes},
+    Measurement{"WRITE", &SelfTest::write, kSmallBytes},
+    Measurement{"READ", &SelfTest::read, kSmallBytes},
+    Measurement{"WRITE with immediate", &SelfTest::write_with_imm, kSmallBytes},
+    Measurement{"large WRITE", &SelfTest::write, kLargeBytes},
+    Measurement{"large READ", &SelfTest::read, kLargeBytes}};
 
-Finding conduct(SelfTest& trial, const Experiment& experiment) {
-  if (experiment.atomic && !trial.has_atomics()) {
-    return {Verdict::kWarning, experiment.subject, "the peer's device has no atomics",
+Finding measure(SelfTest& test, const Measurement& measurement) {
+  if (measurement.atomic && !test.has_atomics()) {
+    return {Verdict::kWarning, measurement.subject, "the peer's device has no atomics",
             "use another device, or tcp://, for programs that need them"};
   }
   std::vector<Duration> times;
   const auto deadline = deadline_after(kTimePerOperation);
   do {
-    const auto took = (trial.*experiment.step)(experiment.bytes);
-    if (!took) return problem(experiment.subject, took.error());
+    const auto took = (test.*measurement.step)(measurement.bytes);
+    if (!took) return problem(measurement.subject, took.error());
     times.push_back(*took);
   } while (times.size() < kMaxRounds && Clock::now() < deadline);
   std::sort(times.begin(), times.end());
   const std::chrono::duration<double, std::micro> median = times[times.size() / 2];
-  return {Verdict::kOk, experiment.subject,
-          fmt::format("{} in {:.2f} us (median of {})", format_size(experiment.bytes),
+  return {Verdict::kOk, measurement.subject,
+          fmt::format("{} in {:.2f} us (median of {})", format_size(measurement.bytes),
                       median.count(), times.size())};
 }
 
 std::vector<Finding> examine_endpoint(std::string_view address, const ConnectOptions& options) {
-  SelfTest trial(options);
-  if (const auto opened = trial.open(address); !opened) {
+  SelfTest test(options);
+  if (const auto opened = test.open(address); !opened) {
     return {problem("connection", opened.error())};
   }
-  std::vector<Finding> findings{{Verdict::kOk, "connection", "to " + trial.peer()}};
-  for (const Experiment& experiment : kExperiments) {
-    findings.push_back(conduct(trial, experiment));
+  std::vector<Finding> findings{{Verdict::kOk, "connection", "to " + test.peer()}};
+  for (const Measurement& measurement : kMeasurements) {
+    findings.push_back(measure(test, measurement));
     if (findings.back().verdict == Verdict::kProblem) break;  // It may still own its memory.
   }
   return findings;

@@ -11,8 +11,8 @@
 
 namespace rocketnet::internal {
 
-inline constexpr std::string_view kTrialTag = "rocketnet-trial/1";
-inline constexpr std::size_t kTrialRegionBytes = 256 * kKiB;
+inline constexpr std::string_view kSelfTestTag = "rocketnet-trial/1";
+inline constexpr std::size_t kSelfTestRegionBytes = 256 * kKiB;
 
 struct SelfTestReceipt {
   std::uint32_t imm;

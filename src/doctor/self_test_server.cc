@@ -10,26 +10,28 @@
 namespace rocketnet {
 namespace {
 
+/// One connection to a `TrialServer`.
 class Caller final : public ConnectionHandler {
  public:
-  /// `everyone` holds this object, which leaves it when the connection ends.
-  Caller(Connection connection, std::list<Caller>& everyone)
-      : connection_(std::move(connection)), everyone_(everyone) {}
+  /// `callers` holds this object, which leaves it when the connection ends.
+  Caller(Connection connection, std::list<Caller>& callers)
+      : connection_(std::move(connection)), callers_(callers) {}
 
-  void welcome() {
+  void start() {
     connection_.set_handler(this);
-    if (connection_.tag() != internal::kTrialTag) {
-      return dismiss({Errc::kProtocol,
-                      "this is `rocketnet serve`, which answers only "
-                      "`rocketnet doctor`; check the address"});
+    if (connection_.tag() != internal::kSelfTestTag) {
+      return disconnect({Errc::kProtocol,
+                         "this is `rocketnet serve`, which answers only "
+                         "`rocketnet doctor`; check the address"});
     }
-    const auto lent =
-        Region::create(internal::kTrialRegionBytes, {.atomic_domain = connection_.atomic_domain()})
-            .and_then(
-                [&](const Region& region) { return connection_.expose(region, Access::kAll); });
-    if (!lent) return dismiss(lent.error());
+    const auto exposed = Region::create(internal::kSelfTestRegionBytes,
+                                        {.atomic_domain = connection_.atomic_domain()})
+                             .and_then([&](const Region& region) {
+                               return connection_.expose(region, Access::kAll);
+                             });
+    if (!exposed) return disconnect(exposed.error());
     log(LogLevel::kInfo, "a trial from " + connection_.peer());
-    answer(internal::encode(*lent));
+    answer(internal::encode(*exposed));
   }
 
  private:
@@ -37,23 +39,23 @@ class Caller final : public ConnectionHandler {
   void on_write(std::uint32_t imm, std::size_t bytes) override {
     answer(internal::encode(internal::SelfTestReceipt{imm, static_cast<std::uint32_t>(bytes)}));
   }
-  void on_closed(const Error& why) override { dismiss(why); }
+  void on_closed(const Error& why) override { disconnect(why); }
 
-  // A trial waits for each answer, so only a caller that is not one can fill the connection.
+  // A self-test waits for each answer, so only a caller that is not one can fill the connection.
   void answer(Bytes message) {
-    if (auto sent = connection_.post(Op::send(message)); !sent) dismiss(sent.error());
+    if (auto sent = connection_.post(Op::send(message)); !sent) disconnect(sent.error());
   }
 
-  void dismiss(const Error& why) {
+  void disconnect(const Error& why) {
     if (why.code() != Errc::kClosed) {
       log(LogLevel::kWarning, fmt::format("{}: {}", connection_.peer(), why.message()));
     }
     connection_.close(why);
-    everyone_.remove_if([this](const Caller& caller) { return &caller == this; });
+    callers_.remove_if([this](const Caller& caller) { return &caller == this; });
   }
 
   Connection connection_;
-  std::list<Caller>& everyone_;
+  std::list<Caller>& callers_;
 };
 
 }  // namespace
@@ -72,7 +74,7 @@ TrialServer::~TrialServer() = default;
 
 Result<std::string> TrialServer::listen(std::string_view address, const ListenOptions& options) {
   const auto accept = [&callers = impl_->callers](Connection connection) {
-    callers.emplace_back(std::move(connection), callers).welcome();
+    callers.emplace_back(std::move(connection), callers).start();
   };
   return impl_->worker.listen(address, accept, options).map([&](Listener listener) {
     return impl_->listeners.emplace_back(std::move(listener)).address();

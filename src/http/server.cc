@@ -1,35 +1,36 @@
 #include "http/server.h"
 
 #include "base/fork.h"
-#include "http/gate.h"
+#include "http/admission.h"
 
 namespace rocketnet::internal {
 namespace {
 
 struct RunningDaemon {
-  explicit RunningDaemon(HttpGate::Options options) : gate(std::move(options)) {}
+  explicit RunningDaemon(HttpAdmission::Options options) : admission(std::move(options)) {}
 
   static void stop(void* running) {
     std::unique_ptr<RunningDaemon> self(static_cast<RunningDaemon*>(running));
     // Stopping it would shut the parent's sockets down, and wait for the parent's threads.
-    if (self->origin.in_child()) return never_destroy(std::move(self));
-    self->gate.stop();
+    if (self->fork_detector.in_child()) return never_destroy(std::move(self));
+    self->admission.stop();
     if (self->daemon != nullptr) MHD_stop_daemon(self->daemon);
   }
 
-  HttpGate gate;
+  HttpAdmission admission;
   MHD_Daemon* daemon = nullptr;
-  ForkDetector origin;
+  ForkDetector fork_detector;
 };
 
-/// Moves what concerns the gate from `options` to `gate`.
-void take_gate_options(std::vector<MHD_OptionItem>& options, HttpGate::Options& gate) {
+/// Moves the options that `HttpAdmission` handles from `options` to `admission`.
+void take_admission_options(std::vector<MHD_OptionItem>& options,
+                            HttpAdmission::Options& admission) {
   for (const MHD_OptionItem& item : options) {
-    if (item.option == MHD_OPTION_CONNECTION_LIMIT) gate.max_connections = item.value;
+    if (item.option == MHD_OPTION_CONNECTION_LIMIT) admission.max_connections = item.value;
     if (item.option != MHD_OPTION_NOTIFY_CONNECTION) continue;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how libmicrohttpd takes a function.
-    gate.observer = reinterpret_cast<MHD_NotifyConnectionCallback>(item.value);
-    gate.observer_context = item.ptr_value;
+    admission.observer = reinterpret_cast<MHD_NotifyConnectionCallback>(item.value);
+    admission.observer_context = item.ptr_value;
   }
   std::erase_if(options,
                 [](const auto& item) { return item.option == MHD_OPTION_NOTIFY_CONNECTION; });
@@ -40,31 +41,32 @@ void take_gate_options(std::vector<MHD_OptionItem>& options, HttpGate::Options& 
 Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,
                               MHD_AccessHandlerCallback handler, void* context,
                               std::vector<MHD_OptionItem> options) {
-  HttpGate::Options gate{.password = port.asks_password ? port.secret : Secret(),
-                         .handler = handler,
-                         .handler_context = context};
-  take_gate_options(options, gate);
-  if (!gate.password.empty()) flags |= MHD_ALLOW_SUSPEND_RESUME;
+  HttpAdmission::Options admission{.password = port.asks_password ? port.secret : Secret(),
+                                   .handler = handler,
+                                   .handler_context = context};
+  take_admission_options(options, admission);
+  if (!admission.password.empty()) flags |= MHD_ALLOW_SUSPEND_RESUME;
   PemIdentity identity;
   if (port.uses_tls()) {
     auto settings = Reloadable<HttpsSettings>::create([tls] { return HttpsSettings::load(tls); });
     if (!settings) return fail(settings.error());
-    gate.tls = std::move(*settings);
-    // It will not start without a certificate of its own, though the gate replaces that.
-    identity = gate.tls->get().identity();
+    admission.tls = std::move(*settings);
+    // It will not start without a certificate of its own, though `HttpAdmission` replaces that.
+    identity = admission.tls->get().identity();
     flags |= MHD_USE_TLS;
     options.insert(options.end(), {{MHD_OPTION_HTTPS_MEM_CERT, 0, identity.certificate.data()},
                                    {MHD_OPTION_HTTPS_MEM_KEY, 0, identity.key.data()}});
   }
-  HttpDaemon owner(new RunningDaemon(std::move(gate)), RunningDaemon::stop);
+  HttpDaemon owner(new RunningDaemon(std::move(admission)), RunningDaemon::stop);
   auto& running = *static_cast<RunningDaemon*>(owner.get());
-  options.insert(options.end(),
-                 {{MHD_OPTION_NOTIFY_CONNECTION,
-                   reinterpret_cast<std::intptr_t>(&HttpGate::on_connection), &running.gate},
-                  {MHD_OPTION_LISTEN_SOCKET, port.socket.release(), nullptr},
-                  {MHD_OPTION_END, 0, nullptr}});
-  running.daemon = MHD_start_daemon(flags, 0, nullptr, nullptr, HttpGate::on_request, &running.gate,
-                                    MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
+  options.insert(options.end(), {{MHD_OPTION_NOTIFY_CONNECTION,
+                                  reinterpret_cast<std::intptr_t>(&HttpAdmission::on_connection),
+                                  &running.admission},
+                                 {MHD_OPTION_LISTEN_SOCKET, port.socket.release(), nullptr},
+                                 {MHD_OPTION_END, 0, nullptr}});
+  running.daemon =
+      MHD_start_daemon(flags, 0, nullptr, nullptr, HttpAdmission::on_request, &running.admission,
+                       MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
   if (running.daemon == nullptr) {
     return fail(system_error("cannot serve HTTP at " + port.host_and_port()));
   }
@@ -72,7 +74,7 @@ Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,
 }
 
 bool is_authorized(MHD_Connection* request, const Port& port) {
-  return !port.asks_password || port.secret.empty() || HttpGate::has_password(request);
+  return !port.asks_password || port.secret.empty() || HttpAdmission::has_password(request);
 }
 
 MHD_Result respond(MHD_Connection* request, unsigned status, std::string_view body,

@@ -8,14 +8,14 @@
 
 #include "transport/tcp/port.h"
 
-// What the suite's HTTP servers share, over libmicrohttpd.
+// Helpers over libmicrohttpd that the suite's HTTP servers share.
 
 namespace rocketnet::internal {
 
-/// Destroying it closes the port and joins its threads.
+/// A running HTTP server. Destroying it closes the port and joins its threads.
 using HttpDaemon = std::unique_ptr<void, void (*)(void*)>;
 
-/// Serves `port`, whose socket it takes, with HTTPS if that `uses_tls`, behind an `HttpGate`.
+/// Serves `port`, whose socket it takes, with HTTPS if that `uses_tls`, behind an `HttpAdmission`.
 /// `flags` and `options` are libmicrohttpd's; a connection's socket context is not to be had.
 /// Errors: kInvalidArgument (the certificate), and those of `system_error`.
 [[nodiscard]] Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,

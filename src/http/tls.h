@@ -11,7 +11,7 @@ struct gnutls_session_int;
 
 namespace rocketnet::internal {
 
-/// What an HTTPS port presents and allows, for GnuTLS, which is libmicrohttpd's library.
+/// An HTTPS port's certificate and protocol versions, for GnuTLS, which libmicrohttpd uses.
 class HttpsSettings {
  public:
   /// Errors: kInvalidArgument, naming the file at fault.
@@ -19,7 +19,8 @@ class HttpsSettings {
 
   [[nodiscard]] const PemIdentity& identity() const { return *identity_; }
 
-  /// Before the handshake. A copy of this object must be kept while the session is in use.
+  /// Applies them to `session` before its handshake. A copy of this object must outlive the
+  /// session.
   [[nodiscard]] bool attach(gnutls_session_int* session) const;
 
  private:

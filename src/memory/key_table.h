@@ -23,13 +23,13 @@ constexpr Access access_needed(OpKind kind) {
   return Access::kWrite;
 }
 
-/// Does in software what a NIC does with a key: checks it, its rights and its bounds.
+/// A table of exposed regions, which checks keys, rights and bounds in software as a NIC would.
 /// A key's low half is its slot, and its high half tells the slot's occupants apart.
 class KeyTable {
  public:
   /// Errors: kLimit.
   [[nodiscard]] Result<std::uint32_t> add(std::shared_ptr<const Mapping> mapping, Access access);
-  /// For a table that follows another one, which chose `key`.
+  /// Adds a region under the `key` that the peer's table chose.
   void put(std::uint32_t key, std::shared_ptr<const Mapping> mapping, Access access);
   void remove(std::uint32_t key);
 

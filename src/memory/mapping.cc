@@ -28,11 +28,11 @@ Mapping::~Mapping() {
 
 Result<Mapping> Mapping::create(const Fd& file, Shape shape) {
   // Beyond any address space, and low enough that the sums below cannot wrap.
-  constexpr std::size_t kLargestBytes = SIZE_MAX / 4;
+  constexpr std::size_t kMaxBytes = SIZE_MAX / 4;
   struct stat status {};
   const int seals = ::fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || ::fstat(file.get(), &status) != 0 ||
-      shape.bytes == 0 || shape.bytes > kLargestBytes || shape.bytes % page_bytes() != 0 ||
+      shape.bytes == 0 || shape.bytes > kMaxBytes || shape.bytes % page_bytes() != 0 ||
       static_cast<std::size_t>(status.st_size) < shape.bytes) {
     return fail(Errc::kProtocol, "the peer's shared memory is unsealed or of the wrong size");
   }

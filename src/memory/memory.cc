@@ -78,7 +78,7 @@ Memory::Memory(Fd file, Mapping mapping, RegionOptions options)
 
 Memory::~Memory() {
   // A child shares its parent's devices, which would drop the parent's registrations.
-  if (origin_.in_child()) {
+  if (fork_.in_child()) {
     for (auto& [device, state] : states_) never_destroy(std::move(state));
   }
   const std::lock_guard lock(process_mutex<Directory>());

@@ -16,7 +16,7 @@
 
 namespace rocketnet::internal {
 
-/// What stands behind a `Region`.
+/// The implementation of a `Region`: its file, its mapping and each device's registrations.
 class Memory {
  public:
   Memory(Fd file, Mapping mapping, RegionOptions options);
@@ -45,7 +45,7 @@ class Memory {
   }
 
  private:
-  ForkDetector origin_;
+  ForkDetector fork_;
   Fd file_;
   std::shared_ptr<const Mapping> mapping_;
   RegionOptions options_;

@@ -9,7 +9,7 @@
 
 namespace rocketnet::resp {
 
-/// What a client has told the server about itself. RESET forgets it.
+/// A client's protocol version, names and subscription counts. RESET clears them.
 struct ClientState {
   enum class Replies : std::uint8_t { kOn, kOff, kSkipNext };
 

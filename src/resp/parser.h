@@ -31,10 +31,10 @@ class Parser {
   /// unquoted in place. Errors: kProtocol, after which the stream cannot be followed.
   [[nodiscard]] Result<std::size_t> parse(std::span<char> input, const Limits& limits);
 
-  /// Those of the last whole command, as views of `input`. A blank line has none.
+  /// The words of the last whole command, as views of `input`. A blank line has none.
   [[nodiscard]] Words words() const { return words_; }
 
-  /// After a 0: the command is known to take at least this many bytes.
+  /// After `parse` has returned 0, the least size that the command is known to have.
   [[nodiscard]] std::size_t expected_bytes() const { return expected_bytes_; }
 
   [[nodiscard]] std::size_t allocated_bytes() const {
@@ -48,7 +48,7 @@ class Parser {
   [[nodiscard]] Result<std::size_t> parse_inline(std::span<char> input, const Limits& limits);
 
   std::vector<std::string_view> words_;
-  std::size_t checked_bytes_ = 0;  ///< Of a command that is not all there.
+  std::size_t checked_bytes_ = 0;  ///< The part of an incomplete command that has been checked.
   std::size_t missing_words_ = 0;
   std::size_t expected_bytes_ = 0;
 };

@@ -13,10 +13,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A host is forgiven one failure in this time, and is suspected once it owes for eight.
-constexpr Duration kForgiveEach = 1s;
-constexpr Duration kSuspectFrom = 8 * kForgiveEach;
-constexpr Duration kMaxOwed = 2 * kSuspectFrom;
+/// Each failure adds this to a host's penalty, which runs down with time. Eight make it a suspect.
+constexpr Duration kPenaltyPerFailure = 1s;
+constexpr Duration kSuspectPenalty = 8 * kPenaltyPerFailure;
+constexpr Duration kMaxPenalty = 2 * kSuspectPenalty;
 
 }  // namespace
 
@@ -57,17 +57,17 @@ void ThrottledLog::warn(std::string_view line) {
   constexpr Duration kBurst = 10s;
   std::unique_lock lock(mutex_);
   const auto now = Clock::now();
-  if (paid_until_ + 1s > now + kBurst) {
-    ++left_out_;
+  if (quota_used_until_ + 1s > now + kBurst) {
+    ++suppressed_;
     return;
   }
-  paid_until_ = std::max(paid_until_, now) + 1s;
-  const bool is_last = paid_until_ + 1s > now + kBurst;
-  const std::size_t left_out = std::exchange(left_out_, 0);
+  quota_used_until_ = std::max(quota_used_until_, now) + 1s;
+  const bool is_last = quota_used_until_ + 1s > now + kBurst;
+  const std::size_t suppressed = std::exchange(suppressed_, 0);
   lock.unlock();
-  const std::string note = left_out > 0 ? fmt::format(" ({} more were not logged)", left_out)
-                           : is_last    ? " (more are logged only once a second)"
-                                        : "";
+  const std::string note = suppressed > 0 ? fmt::format(" ({} more were not logged)", suppressed)
+                           : is_last      ? " (more are logged only once a second)"
+                                          : "";
   log(LogLevel::kWarning, std::string(line) + note);
 }
 
@@ -79,18 +79,18 @@ void GuessLimiter::note_failure(std::string_view peer, const Error& why) {
   log_.refused(peer, why);
   const auto now = Clock::now();
   const std::lock_guard lock(mutex_);
-  Clock::time_point& time = forgiven_at(peer);
-  time = std::min(std::max(time, now) + kForgiveEach, now + kMaxOwed);
+  Clock::time_point& time = penalty_end(peer);
+  time = std::min(std::max(time, now) + kPenaltyPerFailure, now + kMaxPenalty);
 }
 
 bool GuessLimiter::suspects(std::string_view peer) {
   const std::lock_guard lock(mutex_);
-  return forgiven_at(peer) > Clock::now() + kSuspectFrom;
+  return penalty_end(peer) > Clock::now() + kSuspectPenalty;
 }
 
-Clock::time_point& GuessLimiter::forgiven_at(std::string_view peer) {
+Clock::time_point& GuessLimiter::penalty_end(std::string_view peer) {
   const std::string_view host = peer.substr(0, peer.rfind(':'));
-  return forgiven_at_[std::hash<std::string_view>()(host) % forgiven_at_.size()];
+  return penalty_ends_[std::hash<std::string_view>()(host) % penalty_ends_.size()];
 }
 
 }  // namespace rocketnet::internal

@@ -33,8 +33,8 @@ class ThrottledLog {
 
  private:
   std::mutex mutex_;
-  Clock::time_point paid_until_{};  ///< Each line moves it on by a second.
-  std::size_t left_out_ = 0;
+  Clock::time_point quota_used_until_{};  ///< Each line adds a second.
+  std::size_t suppressed_ = 0;
 };
 
 /// Slows down whoever guesses at a port's secret. Any thread may use it.
@@ -53,12 +53,12 @@ class GuessLimiter {
   [[nodiscard]] bool suspects(std::string_view peer);
 
  private:
-  Clock::time_point& forgiven_at(std::string_view peer);
+  Clock::time_point& penalty_end(std::string_view peer);
 
   ThrottledLog log_;
   std::mutex mutex_;
   /// By a hash of the host, so that no number of hosts makes it grow.
-  std::array<Clock::time_point, 1024> forgiven_at_{};
+  std::array<Clock::time_point, 1024> penalty_ends_{};
 };
 
 }  // namespace rocketnet::internal

@@ -69,12 +69,12 @@ struct Secret::State {
                                             const std::shared_ptr<const State>& offered) {
     struct Entry {
       std::weak_ptr<const State> state;
-      internal::ForkDetector origin;
+      internal::ForkDetector fork_detector;
     };
     static auto* const in_use = new std::map<Source, Entry>;  // Workers may dial during exit.
     const std::lock_guard lock(internal::process_mutex<State>());
     std::erase_if(*in_use, [](const auto& entry) {
-      return entry.second.state.expired() || entry.second.origin.in_child();
+      return entry.second.state.expired() || entry.second.fork_detector.in_child();
     });
     std::weak_ptr<const State>& known = (*in_use)[source].state;
     if (auto state = known.lock()) return state;

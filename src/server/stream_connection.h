@@ -56,7 +56,7 @@ class StreamConnection {
  protected:
   StreamConnection(StreamServer& server, std::uint64_t id, Fd socket, std::string peer);
 
-  // What a protocol implements.
+  // A protocol implements these.
 
   /// Parses and runs requests for as long as `may_run` and `may_parse` allow.
   virtual void run_requests() = 0;

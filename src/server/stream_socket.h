@@ -20,7 +20,7 @@ class StreamSocket {
   StreamSocket& operator=(const StreamSocket&) = delete;
   ~StreamSocket();
 
-  /// As `read` and `writev`, with `errno`.
+  /// These behave like `read` and `writev`, and set `errno`.
   [[nodiscard]] ssize_t read(std::span<char> into);
   [[nodiscard]] ssize_t write(std::span<const iovec> from);
 
@@ -33,7 +33,7 @@ class StreamSocket {
   [[nodiscard]] std::optional<Error> failure() const;
 
   [[nodiscard]] int descriptor() const { return socket_.get(); }
-  /// Of encrypted records that are on their way to the socket.
+  /// The memory of encrypted records that are on their way to the socket.
   [[nodiscard]] std::size_t allocated_bytes() const { return tls_ ? tls_->allocated_bytes() : 0; }
   void trim();
 

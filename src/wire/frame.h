@@ -15,7 +15,7 @@ enum class FrameType : std::uint8_t {
   kControl = 1,  ///< The handshake and liveness. Its form is the same in every version.
   kMessage = 2,
 
-  // tcp://, where the target's worker plays the NIC.
+  // tcp://, where the target's worker performs one-sided operations.
   kWrite = 3,  ///< A `TransferBody`, then the bytes: in the frame if few, after it if many.
   kRead = 4,   ///< A `TransferBody`.
   kCompareSwap = 5,
@@ -70,7 +70,7 @@ struct NoticeBody {
 };
 static_assert(sizeof(NoticeBody) == 8 && kMaxTransferBytes <= UINT32_MAX);
 
-/// All that a stranger can make us hold.
+/// The longest control frame, and so all that an unauthenticated peer can make us hold.
 inline constexpr std::size_t kMaxControlBytes = 1024;
 
 /// `put_bytes` for a body, which is often a few words that the caller has only just stored. A wider

@@ -60,7 +60,7 @@ class FrameReader {
     return header;
   }
 
-  /// Of the frame that `bytes` begin, as far as they tell.
+  /// The length of the frame that `bytes` begin, as far as they tell.
   static std::size_t length_of(Bytes bytes) {
     return sizeof(FrameHeader) +
            (bytes.size() < sizeof(FrameHeader) ? 0 : header_of(bytes).body_bytes);

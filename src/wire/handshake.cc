@@ -43,10 +43,10 @@ Result<Handshake::Message> Handshake::advance(Control kind, Bytes body) {
   switch (kind) {
     case Control::kHello:
       expected_ = Control::kProof;
-      return accept_greeting(body).map([&] { return compose(Control::kChallenge, encode(mine_)); });
+      return accept_hello(body).map([&] { return compose(Control::kChallenge, encode(mine_)); });
     case Control::kChallenge:
       expected_ = Control::kWelcome;
-      return accept_greeting(body).map(
+      return accept_hello(body).map(
           [&] { return compose(Control::kProof, proof_of(Role::kCaller), bytes_of(tag_)); });
     case Control::kProof:
       expected_ = Control::kReady;
@@ -64,7 +64,7 @@ Result<Handshake::Message> Handshake::advance(Control kind, Bytes body) {
   }
 }
 
-Result<void> Handshake::accept_greeting(Bytes body) {
+Result<void> Handshake::accept_hello(Bytes body) {
   const bool calling = role_ == Role::kCaller;
   Bytes front = body;
   const auto version = take<std::uint16_t>(front);
@@ -74,9 +74,9 @@ Result<void> Handshake::accept_greeting(Bytes body) {
                             "older side",
                             calling ? kWireVersion : *version, calling ? *version : kWireVersion));
   }
-  const auto greeting = take<Greeting>(body);
-  if (!greeting) return malformed();
-  theirs_ = *greeting;
+  const auto hello_body = take<HelloBody>(body);
+  if (!hello_body) return malformed();
+  theirs_ = *hello_body;
   if ((theirs_.has_secret != 0) == !secret_.empty()) return {};
   return fail(Errc::kDenied,
               fmt::format("only the {} has a secret; give both ends the same one, with "

@@ -27,18 +27,18 @@ enum class Control : std::uint8_t {
 using Nonce = std::array<std::byte, 32>;
 
 /// The body of a hello and of a challenge.
-struct Greeting {
+struct HelloBody {
   std::uint16_t version;
   std::uint16_t has_secret;
   Nonce nonce;
 };
-static_assert(sizeof(Greeting) == 36);
+static_assert(sizeof(HelloBody) == 36);
 
 enum class Role { kCaller, kListener };
 
 /// The exchange that opens a connection, with no input or output of its own.
 ///
-/// The caller proves the secret first, so a stranger gets nothing to guess at offline. The closing
+/// The caller proves the secret first, so an attacker gets nothing to guess at offline. The closing
 /// "ready" tells the listener that the caller's memory is open to it.
 class Handshake {
  public:
@@ -60,15 +60,15 @@ class Handshake {
  private:
   using Mac = std::array<std::byte, 32>;
 
-  [[nodiscard]] Result<void> accept_greeting(Bytes body);
+  [[nodiscard]] Result<void> accept_hello(Bytes body);
   [[nodiscard]] Result<void> accept_proof(Role prover, Bytes body);
   [[nodiscard]] Mac proof_of(Role prover) const;
 
   Role role_;
   std::string secret_;
   std::string tag_;
-  Greeting mine_{};
-  Greeting theirs_{};
+  HelloBody mine_{};
+  HelloBody theirs_{};
   Control expected_;
   bool trusted_ = false;
   bool finished_ = false;

@@ -33,7 +33,7 @@ ByteQueue script(Bytes input, bool greet) {
   ByteQueue out;
   if (greet) {
     append_frame(out, FrameType::kControl, encode(Control::kHello),
-                 encode(Greeting{kWireVersion, 0, {}}));
+                 encode(HelloBody{kWireVersion, 0, {}}));
     append_frame(out, FrameType::kControl, encode(Control::kProof), encode(Nonce{}));
     append_frame(out, FrameType::kControl, encode(Control::kReady));
   }

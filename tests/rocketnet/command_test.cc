@@ -140,10 +140,10 @@ TEST(Command, AFlagOverridesTheFileAndAnotherCommandsKeysArePassedOver) {
 
 // Faults that no test host has
 
-using internal::HostFacts;
+using internal::HostInfo;
 
-HostFacts healthy_host() {
-  const internal::PortFacts port{
+HostInfo healthy_host() {
+  const internal::PortInfo port{
       .number = 1, .active = true, .ethernet = true, .gids = {{.roce_v2 = true}}};
   return {.rdma = {.devices = {{.name = "mlx5_0", .atomics = true, .ports = {port}}}},
           .kernel_devices = {"mlx5_0"},
@@ -151,8 +151,8 @@ HostFacts healthy_host() {
           .mappings = 65530};
 }
 
-std::string complaints_about(const std::function<void(HostFacts&)>& spoil) {
-  HostFacts facts = healthy_host();
+std::string complaints_about(const std::function<void(HostInfo&)>& spoil) {
+  HostInfo facts = healthy_host();
   spoil(facts);
   std::string text;
   for (const Finding& finding : internal::diagnose(facts)) {
@@ -164,9 +164,9 @@ std::string complaints_about(const std::function<void(HostFacts&)>& spoil) {
 }
 
 TEST(Doctor, GivesEachFaultOfAHostItsRemedy) {
-  const auto port = [](HostFacts & host) -> auto& { return host.rdma.devices[0].ports[0]; };
+  const auto port = [](HostInfo & host) -> auto& { return host.rdma.devices[0].ports[0]; };
   const Error denied(Errc::kDenied, "denied");
-  EXPECT_EQ(complaints_about([](HostFacts&) {}), "");
+  EXPECT_EQ(complaints_about([](HostInfo&) {}), "");
   EXPECT_CONTAINS(complaints_about([](auto& it) { it.locked_bytes = 64 * kKiB; }),
                   "problem: limited to 64 KiB");
   EXPECT_CONTAINS(complaints_about([](auto& it) { it.locked_bytes = kGiB; }), "warning: limited");

@@ -22,7 +22,7 @@ constexpr std::size_t kEach = 300 * kKiB;
 std::string unfinished_message(std::size_t bytes) {
   ByteQueue out;
   append_frame(out, FrameType::kControl, encode(Control::kHello),
-               encode(Greeting{kWireVersion, 0, {}}));
+               encode(HelloBody{kWireVersion, 0, {}}));
   append_frame(out, FrameType::kControl, encode(Control::kProof), encode(Nonce{}));
   append_frame(out, FrameType::kControl, encode(Control::kReady));
   append_frame(out, FrameType::kMessage, bytes_of(std::string(bytes, 'm')));

@@ -150,7 +150,7 @@ std::string frame(FrameType type, Bytes head, Bytes tail = {}) {
 }
 
 std::string hello(std::uint16_t version = kWireVersion) {
-  return frame(FrameType::kControl, encode(Control::kHello), encode(Greeting{version, 0, {}}));
+  return frame(FrameType::kControl, encode(Control::kHello), encode(HelloBody{version, 0, {}}));
 }
 
 /// All that a caller without a secret has to say.
@@ -212,8 +212,8 @@ ROCKET_TEST_ON(Stranger, "shm", "tcp");
 TEST_P(Stranger, GarbageAndOtherVersionsAreRefusedByName) {
   listen(fresh_address());
   expect_refusal("GET / HTTP/1.1\r\n\r\n", "not RocketNet");
-  expect_refusal(random_bytes(sizeof(Note)), "not RocketNet");
-  const Note open{.kind = NoteKind::kOpen, .version = 99};
+  expect_refusal(random_bytes(sizeof(SideMessage)), "not RocketNet");
+  const SideMessage open{.kind = SideMessageKind::kOpen, .version = 99};
   expect_refusal(scheme() == "tcp" ? hello(99) : std::string(text_of(encode(open))), "version 99");
   expect_service();
 }

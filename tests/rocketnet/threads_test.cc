@@ -7,7 +7,7 @@
 #include <list>
 
 #include "base/system.h"
-#include "core/spin_record.h"
+#include "core/spin_history.h"
 #include "pair.h"
 #include "rocketnet/events.h"
 
@@ -120,7 +120,7 @@ TEST_P(Threads, ClientsOnSeveralThreadsShareARegionAndLoseNoUpdate) {
 }
 
 TEST(Spins, AreRareWhileTheyFailAndReturnOnceOneSucceeds) {
-  internal::SpinRecord record;
+  internal::SpinHistory record;
   const auto spins_in = [&](int waits, bool they_succeed) {
     int spins = 0;
     for (int i = 0; i < waits; ++i) {

@@ -112,10 +112,10 @@ void raise_descriptor_limit() {
 }
 
 /// A standard stream that was closed must fail, not reach whatever is opened next in its place.
-void plug_closed_streams() {
+void reopen_closed_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(stream, F_GETFD) >= 0) continue;
-    [[maybe_unused]] const int plug =
+    [[maybe_unused]] const int opened =
         ::open("/dev/null", (stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
   }
 }
@@ -135,18 +135,18 @@ int exit_code_for(Errc code) {
   return code == Errc::kInvalidArgument ? kExitUsage : kExitFailed;
 }
 
-int complain(const Program& program, std::string_view message, int exit_code) {
+int print_error(const Program& program, std::string_view message, int exit_code) {
   (void)std::fputs(
       fmt::format("{}: {}\n", program.name, rocketnet::internal::printable(message)).c_str(),
       stderr);
   return exit_code;
 }
 
-int complain_of_usage(const Program& program, const CLI::App& app, std::string_view message) {
+int print_usage_error(const Program& program, const CLI::App& app, std::string_view message) {
   const auto chosen = app.get_subcommands();
   const std::string word = chosen.empty() ? "" : " " + chosen.front()->get_name();
-  return complain(program, fmt::format("{}; see {}{} --help", message, program.name, word),
-                  kExitUsage);
+  return print_error(program, fmt::format("{}; see {}{} --help", message, program.name, word),
+                     kExitUsage);
 }
 
 }  // namespace
@@ -176,23 +176,24 @@ int run(const Program& program, int argc, const char* const* argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return complain_of_usage(program, app, error.what());
+    return print_usage_error(program, app, error.what());
   }
   const auto chosen = std::find_if(parsers.begin(), parsers.end(),
                                    [](const CLI::App* parser) { return parser->parsed(); });
-  if (chosen == parsers.end()) return complain_of_usage(program, app, "name a command");
+  if (chosen == parsers.end()) return print_usage_error(program, app, "name a command");
   const Command& command = program.commands[chosen - parsers.begin()];
 
   rocketnet::set_log_level(rocketnet::LogLevel::kInfo);
   const Result<void> assigned = assign_file(**chosen, program, command).and_then([&] {
     return assign_command_line(**chosen, command);
   });
-  if (!assigned) return complain(program, assigned.error().message(), kExitUsage);
+  if (!assigned) return print_error(program, assigned.error().message(), kExitUsage);
 
-  plug_closed_streams();
+  reopen_closed_streams();
   raise_descriptor_limit();
   const Result<void> done = run_catching(command);
-  return done ? 0 : complain(program, done.error().message(), exit_code_for(done.error().code()));
+  return done ? 0
+              : print_error(program, done.error().message(), exit_code_for(done.error().code()));
 }
 
 Result<void> print(std::string_view text) {

@@ -8,7 +8,7 @@
 #include "rocketnet/config.h"
 #include "rocketnet/result.h"
 
-// What all the suite's commands share: flags, help, configuration files and exit codes.
+// The framework of all the suite's commands: flags, help, configuration files and exit codes.
 
 namespace rocket::cli {
 

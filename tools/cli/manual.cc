@@ -24,7 +24,7 @@ Print and exit
 The Rocket suite's manual, in share/doc/rocket\-suite.
 )";
 
-/// As a line of text, which roff takes neither for a request nor for prose to be prettified.
+/// `text` as a line that roff takes neither for a request nor for prose to be prettified.
 std::string literal(std::string_view text) {
   std::string line = "\\&";
   for (const char c : text) {

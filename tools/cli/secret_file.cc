@@ -33,11 +33,12 @@ Result<void> create(const std::string& path, const group* readers) {
   std::error_code ignored;  // Making the file then fails, and says why.
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
   // It gets its name only when it is whole, and never replaces another.
-  std::string draft = path + ".XXXXXX";
-  const internal::Fd file(::mkostemp(draft.data(), O_CLOEXEC));
-  const bool made = file && write_secret(file, readers) && ::link(draft.c_str(), path.c_str()) == 0;
+  std::string temporary = path + ".XXXXXX";
+  const internal::Fd file(::mkostemp(temporary.data(), O_CLOEXEC));
+  const bool made =
+      file && write_secret(file, readers) && ::link(temporary.c_str(), path.c_str()) == 0;
   const int cause = errno;
-  if (file) ::unlink(draft.c_str());
+  if (file) ::unlink(temporary.c_str());
   if (made) log(LogLevel::kInfo, "made a secret in " + quote(path));
   if (made || cause == EEXIST) return {};
   return fail(internal::system_error("cannot make " + quote(path), cause));

@@ -40,7 +40,7 @@ Fd open_signals(StopSignal::Role role) {
 void reload_and_report() {
   using rocketnet::LogLevel;
   if (rocketnet::reload()) return rocketnet::log(LogLevel::kInfo, "reloaded on SIGHUP");
-  rocketnet::log(LogLevel::kError, "reloaded only in part; mend the files and send SIGHUP again");
+  rocketnet::log(LogLevel::kError, "reloaded only in part; fix the files and send SIGHUP again");
 }
 
 }  // namespace

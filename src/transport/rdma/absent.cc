@@ -2,7 +2,7 @@
 // "rdma://h:1|tcp://h:2" still falls back.
 
 #include "core/transport.h"
-#include "transport/rdma/survey.h"
+#include "transport/rdma/device_info.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -33,6 +33,6 @@ Transport& rdma_transport() {
   return *transport;
 }
 
-RdmaFacts survey_rdma() { return {.left_out = true}; }
+RdmaInfo query_rdma() { return {.left_out = true}; }
 
 }  // namespace rocketnet::internal

@@ -12,7 +12,7 @@ namespace rocketnet::internal {
 
 inline constexpr int kResolveTimeoutMs = 2000;
 
-/// Goes with a connection request, and tells ours from another program's. InfiniBand allows
+/// The private data of a connection request, which tells ours from others'. InfiniBand allows
 /// 56 bytes here and may pad them.
 struct CmHello {
   std::uint32_t mark = 0x74654e52;  // "RNet"
@@ -54,7 +54,7 @@ class CmId {
   std::unique_ptr<rdma_cm_id, Deleter> id_;
 };
 
-/// For an address that no RDMA device serves.
+/// The error for an address that no RDMA device serves.
 [[nodiscard]] Error no_device_error();
 
 }  // namespace rocketnet::internal

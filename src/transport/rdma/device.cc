@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kPooledBuffers = 16;
 
-/// What one device keeps with one region.
+/// One device's registrations of one region.
 struct RegionState {
   SharedRegistration local;
   std::array<std::weak_ptr<const Registration>, static_cast<std::size_t>(Access::kAll) + 1> exposed;
@@ -92,7 +92,7 @@ Result<SharedRegistration> Device::expose(Memory& memory, Access access) {
       });
 }
 
-Result<SharedRegistration> Device::cover(Bytes bytes, bool writable) {
+Result<SharedRegistration> Device::register_local(Bytes bytes, bool writable) {
   const auto memory = Memory::holding(bytes);
   if (!memory) return pin(nullptr, bytes, writable ? IBV_ACCESS_LOCAL_WRITE : 0);
   // Never an exposed registration: our own transfers would keep a revoked key alive.
@@ -105,7 +105,7 @@ Result<SharedRegistration> Device::cover(Bytes bytes, bool writable) {
       });
 }
 
-Result<SharedRegistration> Device::lend_buffers(std::size_t bytes) {
+Result<SharedRegistration> Device::acquire_buffers(std::size_t bytes) {
   SharedRegistration buffers;
   {
     const std::lock_guard lock(pool_mutex_);

@@ -40,7 +40,7 @@ struct Registration {
 };
 using SharedRegistration = std::shared_ptr<const Registration>;
 
-/// What the probe word holds. No two of its bytes are alike.
+/// The value of the word that shows a device's byte order for atomics. No two bytes are alike.
 inline constexpr std::uint64_t kProbeValue = 0x0102030405060708;
 
 /// One RDMA device and this process's protection domain on it. Thread-safe, and never destroyed.
@@ -60,11 +60,11 @@ class Device {
 
   /// A registration for our own use of `bytes`. Lasts as long as their region, or, if they are not
   /// in one, only as long as the result.
-  [[nodiscard]] Result<SharedRegistration> cover(Bytes bytes, bool writable);
+  [[nodiscard]] Result<SharedRegistration> register_local(Bytes bytes, bool writable);
 
   /// A connection's own buffers, from a pool, since registering is slow. `bytes` is the same at
   /// every call. They return to the pool when released.
-  [[nodiscard]] Result<SharedRegistration> lend_buffers(std::size_t bytes);
+  [[nodiscard]] Result<SharedRegistration> acquire_buffers(std::size_t bytes);
 
  private:
   explicit Device(ibv_pd* domain) : domain_(domain) {}
@@ -78,7 +78,8 @@ class Device {
   std::vector<SharedRegistration> pool_;
 };
 
-/// A verbs call has failed. Shortage of memory nearly always means the locked-memory limit.
+/// The error for a failed verbs call. Shortage of memory nearly always means the locked-memory
+/// limit.
 [[nodiscard]] Error verbs_error(std::string_view what, int cause = errno);
 
 /// Takes what a call returned: 0, or the error number as verbs give it, or -1 with `errno` set.

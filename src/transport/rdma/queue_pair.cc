@@ -17,7 +17,7 @@ constexpr int kMaxReadsInFlight = 16;
 Result<std::unique_ptr<QueuePair>> QueuePair::create(const CmId& id) {
   const auto device = Device::of(id.get()->verbs);
   auto buffers =
-      device.and_then([](Device* d) { return d->lend_buffers(kReceiveBytes + kStagingBytes); });
+      device.and_then([](Device* d) { return d->acquire_buffers(kReceiveBytes + kStagingBytes); });
   if (!buffers) return fail(buffers.error());
   auto made = std::make_unique<QueuePair>();
   made->device_ = *device;

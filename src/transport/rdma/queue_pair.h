@@ -3,9 +3,9 @@
 #include <memory>
 #include <span>
 
+#include "rocketnet/options.h"
 #include "transport/rdma/cm.h"
 #include "transport/rdma/device.h"
-#include "rocketnet/options.h"
 
 namespace rocketnet::internal {
 
@@ -28,9 +28,9 @@ class QueuePair {
   /// On the device that `id` has resolved to. Every receive is posted on return.
   [[nodiscard]] static Result<std::unique_ptr<QueuePair>> create(const CmId& id);
 
-  /// What to tell the peer, through `rdma_connect` or `rdma_accept`.
+  /// The parameters for `rdma_connect` or `rdma_accept`.
   [[nodiscard]] rdma_conn_param parameters(const RdmaOptions& options) const;
-  /// Once `id` knows the peer's parameters.
+  /// Moves the pair to RTR and RTS, once `id` knows the peer's parameters.
   [[nodiscard]] Result<void> start(const CmId& id, const RdmaOptions& options);
   [[nodiscard]] Result<void> allow_remote_access();
 
@@ -62,7 +62,7 @@ class QueuePair {
   VerbsPtr<ibv_cq, ibv_destroy_cq> completions_;
   VerbsPtr<ibv_qp, ibv_destroy_qp> pair_;
   std::uint8_t reads_out_ = 0;  ///< Reads and atomics that we may have in flight.
-  std::uint8_t reads_in_ = 0;   ///< And that the peer may.
+  std::uint8_t reads_in_ = 0;   ///< Reads and atomics that the peer may have in flight.
   std::size_t max_inline_bytes_ = 0;
   std::size_t max_message_bytes_ = 0;
 };

@@ -123,12 +123,12 @@ void RdmaLink::enqueue_control(Bytes head, Bytes tail) {
 
 void RdmaLink::transmit() {
   while (pair_works_ && engine_->wants_to_post()) {
-    const auto rang = engine_->post();
-    if (!rang) {
+    const auto posted = engine_->post();
+    if (!posted) {
       pair_works_ = false;
-      return lose(rang.error());
+      return lose(posted.error());
     }
-    if (!*rang) return;
+    if (!*posted) return;
     count_doorbell();
     heat();
   }

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
-#include "security/admission.h"
 #include "base/ip.h"
 #include "core/transport.h"
+#include "security/admission.h"
 #include "transport/rdma/rdma_link.h"
 
 namespace rocketnet::internal {
@@ -51,8 +51,8 @@ class RdmaAcceptor final : public Acceptor {
       if (event->hello != CmHello{}) {
         return fail(Errc::kProtocol, "the caller is not RocketNet, or is another version");
       }
-      on_caller_([peer, caller = std::make_shared<CmId>(std::move(id))](const LinkSetup& home) {
-        const auto link = std::make_shared<RdmaLink>(home, peer, std::move(*caller));
+      on_caller_([peer, caller = std::make_shared<CmId>(std::move(id))](const LinkSetup& target) {
+        const auto link = std::make_shared<RdmaLink>(target, peer, std::move(*caller));
         return link->accept().map([&] { return std::shared_ptr<Link>(link); });
       });
       return {};

@@ -84,7 +84,7 @@ Result<bool> SendEngine::post() {
   parts_.clear();
   const std::uint32_t reserve = closing_ ? 0 : kReservedCredits;
   const auto has_room = [this] {
-    return flights_.size() < kSendDepth && requests_.size() < kRequestsPerDoorbell;
+    return posted_.size() < kSendDepth && requests_.size() < kRequestsPerDoorbell;
   };
   if (std::exchange(liveness_due_, false) && has_room()) open_request(IBV_WR_RDMA_WRITE, {});
   while (!waiting_.empty() && has_room()) {
@@ -104,13 +104,13 @@ Result<bool> SendEngine::post() {
   return pair_.post_sends(requests_.front()).map([] { return true; });
 }
 
-ibv_send_wr& SendEngine::open_request(ibv_wr_opcode opcode, Flight flight) {
-  flight.staged_until = staged_;
-  flights_.push(std::move(flight));
+ibv_send_wr& SendEngine::open_request(ibv_wr_opcode opcode, PostedRequest posted) {
+  posted.staged_until = staged_;
+  posted_.push(std::move(posted));
   ibv_send_wr* const previous = requests_.empty() ? nullptr : &requests_.back();
   ibv_send_wr& request = requests_.emplace_back();
   if (previous != nullptr) previous->next = &request;
-  request.wr_id = retired_ + flights_.size();
+  request.wr_id = retired_ + posted_.size();
   request.opcode = opcode;
   request.sg_list = &parts_.emplace_back();
   if (opcode == IBV_WR_SEND_WITH_IMM) request.imm_data = htonl(std::exchange(credits_owed_, 0));
@@ -142,30 +142,31 @@ Result<bool> SendEngine::build_transfer(const Work& work) {
   const MutableBytes local(op.local, op.bytes);
   const bool inbound = op.kind == OpKind::kRead || is_atomic(op);
   const bool inlined = !inbound && op.bytes <= pair_.max_inline_bytes();
-  Flight flight{.ticket = work.ticket, .is_atomic = is_atomic(op), .is_probe = work.is_probe};
+  PostedRequest posted{
+      .ticket = work.ticket, .is_atomic = is_atomic(op), .is_probe = work.is_probe};
   ibv_sge part{reinterpret_cast<std::uintptr_t>(op.local), static_cast<std::uint32_t>(op.bytes), 0};
 
   if (!inlined && op.bytes > 0) {
-    if (!flight.is_atomic) flight.memory = cached(local);
-    if (!flight.memory && op.bytes > kMaxStagedBytes) {
-      auto covered = pair_.device().cover(local, inbound);
+    if (!posted.is_atomic) posted.memory = cached(local);
+    if (!posted.memory && op.bytes > kMaxStagedBytes) {
+      auto covered = pair_.device().register_local(local, inbound);
       if (!covered) return fail(covered.error());
-      flight.memory = std::move(*covered);
-      if (flight.memory->pages) recent_[next_recent_++ % recent_.size()] = flight.memory;
+      posted.memory = std::move(*covered);
+      if (posted.memory->pages) recent_[next_recent_++ % recent_.size()] = posted.memory;
     }
-    if (flight.memory) {
-      part = flight.memory->sge(local);
+    if (posted.memory) {
+      part = posted.memory->sge(local);
     } else {
       std::byte* const staged = stage(op.bytes);
       if (staged == nullptr) return false;
       part = pair_.buffers().sge({staged, op.bytes});
-      flight.staged = staged;
-      flight.copy_to = inbound ? local : MutableBytes{};
+      posted.staged = staged;
+      posted.copy_to = inbound ? local : MutableBytes{};
       if (!inbound) put_bytes(staged, local);
     }
   }
 
-  ibv_send_wr& request = open_request(opcode_of(op.kind), std::move(flight));
+  ibv_send_wr& request = open_request(opcode_of(op.kind), std::move(posted));
   *request.sg_list = part;
   request.num_sge = op.bytes > 0 ? 1 : 0;
   request.send_flags = inlined && op.bytes > 0 ? IBV_SEND_INLINE : 0;
@@ -198,22 +199,22 @@ SharedRegistration SendEngine::cached(Bytes bytes) const {
 }
 
 void SendEngine::retire(std::uint64_t id) {
-  for (; retired_ < id && !flights_.empty(); ++retired_) {
-    const Flight flight = flights_.pop();
-    Bytes result(flight.staged, flight.copy_to.size());
-    if (flight.is_atomic) {
+  for (; retired_ < id && !posted_.empty(); ++retired_) {
+    const PostedRequest posted = posted_.pop();
+    Bytes result(posted.staged, posted.copy_to.size());
+    if (posted.is_atomic) {
       // Some devices return the word big-endian.
       const auto word = take<std::uint64_t>(result).value();
-      if (flight.is_probe) {
+      if (posted.is_probe) {
         swap_atomics_ = word == __builtin_bswap64(kProbeValue);
       } else {
-        put_bytes(flight.copy_to.data(), encode(swap_atomics_ ? __builtin_bswap64(word) : word));
+        put_bytes(posted.copy_to.data(), encode(swap_atomics_ ? __builtin_bswap64(word) : word));
       }
     } else {
-      put_bytes(flight.copy_to.data(), result);
+      put_bytes(posted.copy_to.data(), result);
     }
-    unstaged_ = flight.staged_until;
-    completed_ = std::max(completed_, flight.ticket);
+    unstaged_ = posted.staged_until;
+    completed_ = std::max(completed_, posted.ticket);
   }
 }
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "base/queue.h"
-#include "transport/rdma/queue_pair.h"
 #include "rocketnet/connection.h"
+#include "transport/rdma/queue_pair.h"
 #include "wire/frame.h"
 
 namespace rocketnet::internal {
@@ -39,7 +39,7 @@ class SendEngine {
 
   [[nodiscard]] Ticket completed() const { return completed_; }
   [[nodiscard]] std::size_t backlog_bytes() const { return stream_.size(); }
-  [[nodiscard]] bool in_flight() const { return !flights_.empty(); }
+  [[nodiscard]] bool in_flight() const { return !posted_.empty(); }
   [[nodiscard]] bool wants_to_post() const {
     return !waiting_.empty() || liveness_due_ || credits_owed_ >= kReceiveSlots / 2;
   }
@@ -56,7 +56,7 @@ class SendEngine {
   };
 
   /// A posted work request.
-  struct Flight {
+  struct PostedRequest {
     Ticket ticket = 0;
     std::uint64_t staged_until = 0;
     const std::byte* staged = nullptr;  ///< Where the result lands, if `copy_to` is not empty.
@@ -68,14 +68,14 @@ class SendEngine {
 
   [[nodiscard]] bool build_send(Work& work);
   [[nodiscard]] Result<bool> build_transfer(const Work& work);
-  ibv_send_wr& open_request(ibv_wr_opcode opcode, Flight flight);
+  ibv_send_wr& open_request(ibv_wr_opcode opcode, PostedRequest posted);
   [[nodiscard]] std::byte* stage(std::size_t bytes);
   [[nodiscard]] SharedRegistration cached(Bytes bytes) const;
 
   QueuePair& pair_;
   Queue<Work> waiting_;
   ByteQueue stream_;
-  Queue<Flight> flights_;
+  Queue<PostedRequest> posted_;
   std::uint64_t retired_ = 0;
   Ticket completed_ = 0;
 

@@ -25,6 +25,7 @@ struct PipeMemory {
   alignas(2 * kCacheLine) std::array<std::byte, kPipeBytes> data;
 };
 
+/// The sending end of a `PipeMemory`. It checks what the reader stores there.
 class PipeWriter {
  public:
   PipeWriter() = default;
@@ -32,7 +33,7 @@ class PipeWriter {
 
   /// Takes as many of `bytes` as fit, and returns how many.
   std::size_t write(Bytes bytes);
-  /// After a write: whether the reader must be woken. True once for each of its sleeps.
+  /// Whether the reader must be woken after a write. True once for each of its sleeps.
   [[nodiscard]] bool claim_wakeup();
   /// Asks to be woken when there is room. False if there is some already.
   [[nodiscard]] bool arm();
@@ -49,16 +50,17 @@ class PipeWriter {
   std::size_t reserve_ = 2 * kKiB;
 };
 
+/// The receiving end of a `PipeMemory`. It checks what the writer stores there.
 class PipeReader {
  public:
   PipeReader() = default;
   explicit PipeReader(PipeMemory& memory) : memory_(&memory) {}
 
   [[nodiscard]] bool ready() const;
-  /// Once `ready`: copies the next chunk into `scratch`, where the peer cannot change it.
+  /// Copies the next chunk, which must be `ready`, into `scratch`, where the peer cannot change it.
   /// Errors: kProtocol.
   [[nodiscard]] Result<Bytes> read(MutableBytes scratch);
-  /// After reading: returns the room, and says whether the writer must be woken.
+  /// Gives back the room of what was read, and returns whether the writer must be woken.
   [[nodiscard]] bool release();
   /// Asks to be woken by the next write. False if one is here already.
   [[nodiscard]] bool arm();

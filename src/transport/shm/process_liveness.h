@@ -10,14 +10,14 @@
 
 namespace rocketnet::internal {
 
-/// A mapping outlives its owner, so using one proves nothing. This is a word of shared memory
-/// that the kernel marks when a process dies: a robust futex, held by a thread that never ends.
+/// A word of shared memory that the kernel marks when a process dies: a robust futex, held by a
+/// thread that never ends. A mapping outlives its owner, so using one would prove nothing.
 class ProcessLiveness {
  public:
-  /// This process's sign, to pass to peers. The descriptor is never closed.
+  /// This process's page, to pass to peers. The descriptor is never closed.
   [[nodiscard]] static Result<const Fd*> own();
 
-  /// Watches the sign that a peer sent.
+  /// Watches the page that a peer sent.
   [[nodiscard]] static Result<ProcessLiveness> watch(const Fd& file);
 
   [[nodiscard]] bool alive() const {

@@ -28,7 +28,7 @@ std::size_t pipes_bytes() { return round_up(sizeof(Pipes), page_bytes()); }
 ShmLink::ShmLink(LinkSetup setup, std::string peer, Fd socket)
     : Link(std::move(setup), std::move(peer)), socket_(std::move(socket)) {
   watch_.emplace(reactor().loop(), socket_.get(), [this](Readiness ready) {
-    if (ready.readable) read_notes();
+    if (ready.readable) read_side_channel();
     if (ready.writable) mark_dirty();
   });
 }
@@ -104,12 +104,12 @@ void ShmLink::enqueue(std::span<const Op> batch, Ticket first) {
 
 /// A key can arrive through the pipe before we have looked at the socket that brought its region.
 std::byte* ShmLink::resolve_slowly(const Op& op) {
-  read_notes();
+  read_side_channel();
   return imported_.resolve(op.remote, op.bytes, access_needed(op.kind));
 }
 
 [[gnu::always_inline]] inline bool ShmLink::peer_present() const {
-  return !hung_up_ && !reader_.writer_closed() && (!peer_life_ || peer_life_->alive());
+  return !hung_up_ && !reader_.writer_closed() && (!peer_liveness_ || peer_liveness_->alive());
 }
 
 // Frames
@@ -176,7 +176,7 @@ bool ShmLink::on_frame(const FrameHeader& header, Bytes body) {
   }
   const auto key = take<std::uint32_t>(body);
   if (header.type != FrameType::kRevoke || !key) return reject_frame();
-  read_notes();  // The grant may not have been read yet.
+  read_side_channel();  // The grant may not have been read yet.
   imported_.remove(*key);
   return true;
 }
@@ -185,8 +185,8 @@ bool ShmLink::arm() {
   return reader_.arm() && peer_present() && (!blocked_ || !grants_.empty() || writer_.arm());
 }
 
-/// If the socket is full, the peer has notes enough to wake it.
-void ShmLink::wake_peer() { (void)send_note(socket_, {.kind = NoteKind::kWake}); }
+/// If the socket is full, the peer has enough messages to wake it.
+void ShmLink::wake_peer() { (void)send_side_message(socket_, {.kind = SideMessageKind::kWake}); }
 
 void ShmLink::on_tick() {
   // A child that the peer forked keeps the socket open after the peer's death.
@@ -202,7 +202,8 @@ Result<std::uint32_t> ShmLink::grant(const std::shared_ptr<Memory>& memory, Acce
     const Mapping::Shape& shape = memory->mapping()->shape();
     const std::uint32_t flags =
         (shape.mirrored ? kGrantMirrored : 0) | (memory->options().reserve ? kGrantReserved : 0);
-    grants_.push({{NoteKind::kGrant, kWireVersion, flags, {key, access, shape.bytes}}, memory});
+    grants_.push(
+        {{SideMessageKind::kGrant, kWireVersion, flags, {key, access, shape.bytes}}, memory});
     send_grants();
     return key;
   });
@@ -212,7 +213,7 @@ bool ShmLink::send_grants() {
   int cause = 0;
   while (cause == 0 && !grants_.empty()) {
     const int file = grants_.front().memory->file().get();
-    cause = send_note(socket_, grants_.front().note, {&file, 1});
+    cause = send_side_message(socket_, grants_.front().side_message, {&file, 1});
     if (cause == 0) grants_.pop();
   }
   // Any other failure is a peer that has gone, or too many descriptors in flight: the tick retries.
@@ -228,13 +229,13 @@ void ShmLink::withdraw(std::uint32_t key) {
 
 // The socket
 
-void ShmLink::read_notes() {
-  // More than the socket can hold, so that every note sent before this call is read.
-  constexpr int kNotesPerTurn = 4096;
-  for (int i = 0; i < kNotesPerTurn && !hung_up_ && !ended(); ++i) {
-    const auto received = receive_note(socket_);
+void ShmLink::read_side_channel() {
+  // More than the socket can hold, so that every message sent before this call is read.
+  constexpr int kMessagesPerTurn = 4096;
+  for (int i = 0; i < kMessagesPerTurn && !hung_up_ && !ended(); ++i) {
+    const auto received = receive_side_message(socket_);
     if (received && !*received) break;
-    const auto accepted = received ? accept_note(**received) : fail(received.error());
+    const auto accepted = received ? accept_side_message(**received) : fail(received.error());
     if (accepted) continue;
     if (accepted.error().code() != Errc::kPeerLost) return abort(accepted.error());
     hung_up_ = true;
@@ -247,41 +248,43 @@ void ShmLink::read_notes() {
   }
 }
 
-Result<void> ShmLink::accept_note(const ReceivedNote& received) {
-  const Note& note = received.note;
-  if (note.kind == NoteKind::kWake) return {};
-  if (note.kind == NoteKind::kOpen && !peer_life_) return accept_open(received);
-  if (note.kind == NoteKind::kDenied) {
+Result<void> ShmLink::accept_side_message(const ReceivedSideMessage& received) {
+  const SideMessage& side_message = received.side_message;
+  if (side_message.kind == SideMessageKind::kWake) return {};
+  if (side_message.kind == SideMessageKind::kOpen && !peer_liveness_) return accept_open(received);
+  if (side_message.kind == SideMessageKind::kDenied) {
     return fail(Errc::kDenied,
                 "the listener belongs to another user; run as that user, or give both ends a "
                 "--shm-group that both belong to");
   }
   // A grant can overtake the end of the handshake, which comes through the pipe, but not the proof.
-  if (note.kind != NoteKind::kGrant || !trusted()) {
+  if (side_message.kind != SideMessageKind::kGrant || !trusted()) {
     return fail(Errc::kProtocol, "the peer sent bytes that are not RocketNet's; check the address");
   }
-  const Access access = note.region.access;
-  const Mapping::Shape shape{note.region.bytes, (note.flags & kGrantMirrored) != 0,
+  const Access access = side_message.region.access;
+  const Mapping::Shape shape{side_message.region.bytes, (side_message.flags & kGrantMirrored) != 0,
                              (access & (Access::kWrite | Access::kAtomic)) != Access::kNone};
   return Mapping::create(received.files[0], shape).map([&](Mapping mapping) {
-    if ((note.flags & kGrantReserved) != 0 && shape.bytes <= kMaxPopulatedBytes) mapping.populate();
-    imported_.put(note.region.key, std::make_shared<const Mapping>(std::move(mapping)), access);
+    if ((side_message.flags & kGrantReserved) != 0 && shape.bytes <= kMaxPopulatedBytes)
+      mapping.populate();
+    imported_.put(side_message.region.key, std::make_shared<const Mapping>(std::move(mapping)),
+                  access);
   });
 }
 
-Result<void> ShmLink::accept_open(const ReceivedNote& received) {
+Result<void> ShmLink::accept_open(const ReceivedSideMessage& received) {
   const bool listening = pipes_.data() == nullptr;
   // Answer before judging, so that a caller of another version learns ours.
   if (auto sent = listening ? send_open(nullptr) : Result<void>(); !sent) return sent;
-  if (received.note.version != kWireVersion) {
+  if (received.side_message.version != kWireVersion) {
     return fail(
         Errc::kProtocol,
         fmt::format("the peer speaks wire version {} and this end {}; upgrade the older side",
-                    received.note.version, kWireVersion));
+                    received.side_message.version, kWireVersion));
   }
-  auto life = ProcessLiveness::watch(received.files[0]);
-  if (!life) return fail(life.error());
-  peer_life_ = std::move(*life);
+  auto liveness = ProcessLiveness::watch(received.files[0]);
+  if (!liveness) return fail(liveness.error());
+  peer_liveness_ = std::move(*liveness);
   if (auto mapped = listening ? map_pipes(received.files[1], Role::kListener) : Result<void>();
       !mapped) {
     return mapped;
@@ -297,10 +300,11 @@ Result<void> ShmLink::offer_pipes() {
 }
 
 Result<void> ShmLink::send_open(const Fd* pipes) {
-  return ProcessLiveness::own().and_then([&](const Fd* life) -> Result<void> {
-    const std::array files{life->get(), pipes != nullptr ? pipes->get() : -1};
-    const int cause = send_note(socket_, {.kind = NoteKind::kOpen, .version = kWireVersion},
-                                std::span(files).first(pipes != nullptr ? 2 : 1));
+  return ProcessLiveness::own().and_then([&](const Fd* liveness) -> Result<void> {
+    const std::array files{liveness->get(), pipes != nullptr ? pipes->get() : -1};
+    const int cause =
+        send_side_message(socket_, {.kind = SideMessageKind::kOpen, .version = kWireVersion},
+                          std::span(files).first(pipes != nullptr ? 2 : 1));
     // A peer that has hung up may have left its reason in the socket.
     if (cause == 0 || cause == EPIPE || cause == ECONNRESET) return {};
     return fail(system_error("cannot pass shared memory to the peer", cause));
@@ -321,7 +325,7 @@ void ShmLink::shut() {
   watch_.reset();
   socket_.reset();
   pipes_ = {};
-  peer_life_.reset();
+  peer_liveness_.reset();
   hung_up_ = true;
   outgoing_ = {};
   grants_ = {};

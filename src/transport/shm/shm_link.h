@@ -24,7 +24,7 @@ class ShmLink final : public Link {
 
  private:
   struct Grant {
-    Note note;
+    SideMessage side_message;
     std::shared_ptr<Memory> memory;
   };
 
@@ -49,9 +49,9 @@ class ShmLink final : public Link {
   [[nodiscard]] bool peer_present() const;
   bool send_grants();
   void wake_peer();
-  void read_notes();
-  Result<void> accept_note(const ReceivedNote& received);
-  Result<void> accept_open(const ReceivedNote& received);
+  void read_side_channel();
+  Result<void> accept_side_message(const ReceivedSideMessage& received);
+  Result<void> accept_open(const ReceivedSideMessage& received);
   Result<void> send_open(const Fd* pipes);
   Result<void> map_pipes(const Fd& file, Role role);
 
@@ -60,7 +60,7 @@ class ShmLink final : public Link {
   Mapping pipes_;
   PipeReader reader_;
   PipeWriter writer_;
-  std::optional<ProcessLiveness> peer_life_;
+  std::optional<ProcessLiveness> peer_liveness_;
   ByteQueue outgoing_;
   Queue<Grant> grants_;  ///< Not yet sent. Frames wait behind them, since they may hold the key.
   KeyTable exposed_;

@@ -2,9 +2,9 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "security/admission.h"
 #include "core/socket_acceptor.h"
 #include "core/transport.h"
+#include "security/admission.h"
 #include "transport/shm/shm_link.h"
 
 namespace rocketnet::internal {
@@ -28,7 +28,7 @@ Fd open_socket() { return Fd(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | 
 
 bool trusted(const Credentials& peer) { return peer.user == ::geteuid() || peer.in_group; }
 
-Error stranger(const Credentials& peer) {
+Error untrusted_user(const Credentials& peer) {
   return {Errc::kDenied, fmt::format("the peer belongs to another user ({}); run as that user, or "
                                      "give both ends a --shm-group that both belong to",
                                      peer.user)};
@@ -52,7 +52,7 @@ class ShmTransport final : public Transport {
     // Anyone can take a free name, so the caller checks too. Root needs no trick to read our
     // memory.
     const Credentials peer = peer_credentials(socket, *group);
-    if (!trusted(peer) && peer.user != 0) return fail(stranger(peer));
+    if (!trusted(peer) && peer.user != 0) return fail(untrusted_user(peer));
     auto link = std::make_shared<ShmLink>(setup, to_string(endpoint), std::move(socket));
     return link->offer_pipes().map([&] { return std::shared_ptr<Link>(link); });
   }
@@ -75,12 +75,12 @@ class ShmTransport final : public Transport {
           std::string who = fmt::format("process {} on {}", peer.process, to_string(endpoint));
           if (trusted(peer)) {
             return on_caller(
-                [who, caller = std::make_shared<Fd>(std::move(accepted))](const LinkSetup& home) {
-                  return std::make_shared<ShmLink>(home, who, std::move(*caller));
+                [who, caller = std::make_shared<Fd>(std::move(accepted))](const LinkSetup& target) {
+                  return std::make_shared<ShmLink>(target, who, std::move(*caller));
                 });
           }
-          (void)send_note(accepted, {.kind = NoteKind::kDenied});
-          refusals->refused(who, stranger(peer));
+          (void)send_side_message(accepted, {.kind = SideMessageKind::kDenied});
+          refusals->refused(who, untrusted_user(peer));
         });
   }
 };

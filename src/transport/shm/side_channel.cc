@@ -12,8 +12,8 @@
 namespace rocketnet::internal {
 namespace {
 
-struct Envelope {
-  explicit Envelope(Note& note) : vector{&note, sizeof note} {
+struct MessageHeader {
+  explicit MessageHeader(SideMessage& side_message) : vector{&side_message, sizeof side_message} {
     message.msg_iov = &vector;
     message.msg_iovlen = 1;
     message.msg_control = control.data();
@@ -27,9 +27,10 @@ struct Envelope {
 
 }  // namespace
 
-int send_note(const Fd& socket, const Note& note, std::span<const int> files) {
-  Note copy = note;
-  Envelope envelope(copy);
+int send_side_message(const Fd& socket, const SideMessage& side_message,
+                      std::span<const int> files) {
+  SideMessage copy = side_message;
+  MessageHeader envelope(copy);
   envelope.message.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
   if (cmsghdr* const header = CMSG_FIRSTHDR(&envelope.message)) {
     header->cmsg_len = CMSG_LEN(files.size_bytes());
@@ -40,11 +41,11 @@ int send_note(const Fd& socket, const Note& note, std::span<const int> files) {
   return ::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-Result<std::optional<ReceivedNote>> receive_note(const Fd& socket) {
-  ReceivedNote received;
-  Envelope envelope(received.note);
+Result<std::optional<ReceivedSideMessage>> receive_side_message(const Fd& socket) {
+  ReceivedSideMessage received;
+  MessageHeader envelope(received.side_message);
   ssize_t got = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
-  // A peer that closes with notes unread causes one reset, ahead of the notes that it had sent.
+  // A peer that closes with messages unread causes one reset, ahead of those that it had sent.
   if (got < 0 && errno == ECONNRESET) {
     got = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
   }
@@ -59,7 +60,7 @@ Result<std::optional<ReceivedNote>> receive_note(const Fd& socket) {
       received.files.at(i) = Fd(file);
     }
   }
-  if (got != sizeof(Note) || (envelope.message.msg_flags & MSG_TRUNC) != 0) {
+  if (got != sizeof(SideMessage) || (envelope.message.msg_flags & MSG_TRUNC) != 0) {
     return fail(Errc::kProtocol, "the peer sent bytes that are not RocketNet's; check the address");
   }
   if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) {

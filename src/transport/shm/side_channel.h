@@ -14,9 +14,9 @@
 
 namespace rocketnet::internal {
 
-enum class NoteKind : std::uint16_t {
+enum class SideMessageKind : std::uint16_t {
   kWake = 1,
-  kOpen = 2,    ///< With the sender's life sign and, from the caller, the pipes.
+  kOpen = 2,    ///< With the sender's liveness page and, from the caller, the pipes.
   kGrant = 3,   ///< With a region's file.
   kDenied = 4,  ///< The listener does not trust the caller's user.
 };
@@ -24,24 +24,26 @@ enum class NoteKind : std::uint16_t {
 inline constexpr std::uint32_t kGrantMirrored = 1;
 inline constexpr std::uint32_t kGrantReserved = 2;
 
-struct Note {
-  NoteKind kind = NoteKind::kWake;
+/// One datagram on the socket.
+struct SideMessage {
+  SideMessageKind kind = SideMessageKind::kWake;
   std::uint16_t version = 0;
   std::uint32_t flags = 0;
   RemoteRegion region{};
 };
-static_assert(sizeof(Note) == 24);
+static_assert(sizeof(SideMessage) == 24);
 
-struct ReceivedNote {
-  Note note;
+struct ReceivedSideMessage {
+  SideMessage side_message;
   std::array<Fd, 2> files;
 };
 
 /// Returns 0 or the error number.
-[[nodiscard]] int send_note(const Fd& socket, const Note& note, std::span<const int> files = {});
+[[nodiscard]] int send_side_message(const Fd& socket, const SideMessage& side_message,
+                                    std::span<const int> files = {});
 
 /// Nothing if none is waiting. Errors: kPeerLost (end of file), kProtocol, kLimit.
-[[nodiscard]] Result<std::optional<ReceivedNote>> receive_note(const Fd& socket);
+[[nodiscard]] Result<std::optional<ReceivedSideMessage>> receive_side_message(const Fd& socket);
 
 struct Credentials {
   pid_t process = 0;
@@ -49,7 +51,7 @@ struct Credentials {
   bool in_group = false;
 };
 
-/// Who is at the other end, and whether they belong to `group`.
+/// The credentials of the socket's peer, and whether it belongs to `group`.
 [[nodiscard]] Credentials peer_credentials(const Fd& socket, std::optional<gid_t> group);
 
 /// Nothing for an empty name. Errors: kInvalidArgument.

@@ -21,20 +21,20 @@ void SendQueue::add_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
 }
 
 bool SendQueue::prepare_to_lend() {
-  if (!lender_) lender_ = ZeroCopySender::create();
-  return lender_ != nullptr;
+  if (!zero_copy_) zero_copy_ = ZeroCopySender::create();
+  return zero_copy_ != nullptr;
 }
 
 void SendQueue::lend_payload(Bytes bytes, std::shared_ptr<const Mapping> keep) {
   add_payload(bytes, std::move(keep));
   pieces_.back().lent = true;
-  pieces_.push({.payload = lender_->seal(), .lent = true});
+  pieces_.push({.payload = zero_copy_->seal(), .lent = true});
 }
 
 void SendQueue::trim() {
   if (!empty()) return;
   shrink();
-  lender_.reset();
+  zero_copy_.reset();
 }
 
 void SendQueue::shrink() {
@@ -79,7 +79,7 @@ int SendQueue::write_lent(const Fd& socket) {
   const Bytes payload = pieces_.front().payload;
   const bool seal_follows = pieces_.size() > 1 && pieces_[1].lent && pieces_[1].frame_bytes == 0;
   const Bytes seal = seal_follows ? pieces_[1].payload : Bytes{};
-  return account(lender_->send(socket, payload, seal), payload.size() + seal.size());
+  return account(zero_copy_->send(socket, payload, seal), payload.size() + seal.size());
 }
 
 int SendQueue::account(ssize_t written, std::size_t offered) {

@@ -11,8 +11,8 @@
 
 namespace rocketnet::internal {
 
-/// What a socket has yet to take: frames copied here, between payloads that are sent from where
-/// they lie. One vectored write carries many of both.
+/// A socket's unsent bytes: frames copied here, between payloads that are sent without a copy.
+/// One vectored write carries many of both.
 class SendQueue {
  public:
   /// Append frames here. They follow every payload added so far.
@@ -62,7 +62,7 @@ class SendQueue {
   Queue<Piece> pieces_;
   std::size_t covered_bytes_ = 0;  ///< How much of `frames_` belongs to a piece.
   Ticket written_ticket_ = 0;
-  std::unique_ptr<ZeroCopySender> lender_;
+  std::unique_ptr<ZeroCopySender> zero_copy_;
 };
 
 }  // namespace rocketnet::internal

@@ -51,7 +51,7 @@ void TcpLink::enqueue(std::span<const Op> batch, Ticket first) {
       case OpKind::kRead:
         append_frame(out_.frames(), FrameType::kRead,
                      encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, 0}));
-        awaited_.push({ticket, true, local});
+        pending_.push({ticket, true, local});
         break;
       case OpKind::kCompareSwap:
       case OpKind::kFetchAdd:
@@ -59,11 +59,11 @@ void TcpLink::enqueue(std::span<const Op> batch, Ticket first) {
             out_.frames(),
             op.kind == OpKind::kFetchAdd ? FrameType::kFetchAdd : FrameType::kCompareSwap,
             encode(AtomicBody{op.remote.offset, op.operand, op.desired, op.remote.key, 0}));
-        awaited_.push({ticket, true, local});
+        pending_.push({ticket, true, local});
         break;
       case OpKind::kFence:
         append_frame(out_.frames(), FrameType::kFence, {});
-        awaited_.push({ticket, false, {}});
+        pending_.push({ticket, false, {}});
         break;
     }
     ++ticket;
@@ -89,11 +89,11 @@ void TcpLink::enqueue_write(const Op& op, Ticket ticket) {
   } else if (!in_frame) {
     out_.add_payload(payload, nullptr);
   }
-  if (confirm) awaited_.push({ticket, false, {}});
+  if (confirm) pending_.push({ticket, false, {}});
 }
 
-/// Not to another host, since a resent segment could then carry newer bytes than its seal. Only a
-/// region, since other memory may come to hold anything while the peer can still read it.
+/// Pages are lent only within a host, since a resent segment could carry newer bytes than its seal,
+/// and only from a region, since other memory may come to hold anything while the peer can read it.
 bool TcpLink::should_lend(Bytes payload) {
   if (payload.size() < kLendBytes || tls_) return false;
   if (!may_lend_) may_lend_ = stays_on_host(socket_);
@@ -125,7 +125,7 @@ void TcpLink::transmit() {
 
 void TcpLink::update_completed() {
   const Ticket written = out_.written_ticket();
-  complete_through(awaited_.empty() ? written : std::min(written, awaited_.front().ticket - 1));
+  complete_through(pending_.empty() ? written : std::min(written, pending_.front().ticket - 1));
 }
 
 // Receiving
@@ -170,7 +170,7 @@ TcpLink::Read TcpLink::read_once() {
   // Whatever follows a header into the scratch buffer is copied twice, so amid bulk transfers
   // read little beyond the payload in hand.
   constexpr std::size_t kBulkLookAhead = 2 * kKiB;
-  const MutableBytes direct = landing_.rest;
+  const MutableBytes direct = direct_.rest;
   MutableBytes scratch = reactor().scratch();
   if (direct.size() >= scratch.size() || (bulk_ && direct.empty())) {
     scratch = scratch.first(kBulkLookAhead);
@@ -187,8 +187,8 @@ TcpLink::Read TcpLink::read_once() {
   const auto total = static_cast<std::size_t>(got);
   const std::size_t placed = std::min(total, direct.size());
   bulk_ = placed > 0;
-  if (placed > 0) landed(placed);
-  take_in(scratch.first(total - placed));
+  if (placed > 0) advance_direct(placed);
+  consume_input(scratch.first(total - placed));
   return !ended() && total == direct.size() + scratch.size() ? Read::kPerhapsNotAll : Read::kAll;
 }
 
@@ -216,35 +216,35 @@ void TcpLink::note_failed_read(ssize_t got) {
   }
 }
 
-void TcpLink::take_in(Bytes stream) {
+void TcpLink::consume_input(Bytes stream) {
   while (!stream.empty() && !ended()) {
-    if (landing_.rest.empty()) {
+    if (direct_.rest.empty()) {
       stream = receive(stream);
       continue;
     }
-    const std::size_t count = std::min(stream.size(), landing_.rest.size());
-    put_bytes(landing_.rest.data(), stream.first(count));
+    const std::size_t count = std::min(stream.size(), direct_.rest.size());
+    put_bytes(direct_.rest.data(), stream.first(count));
     stream = stream.subspan(count);
-    landed(count);
+    advance_direct(count);
   }
 }
 
-void TcpLink::landed(std::size_t bytes) {
+void TcpLink::advance_direct(std::size_t bytes) {
   mark_heard();
-  landing_.rest = landing_.rest.subspan(bytes);
+  direct_.rest = direct_.rest.subspan(bytes);
   // One that was lent waits for its seal.
-  if (landing_.rest.empty() && (landing_.flags & kFlagLent) == 0) finish_landing();
+  if (direct_.rest.empty() && (direct_.flags & kFlagLent) == 0) finish_direct();
 }
 
-void TcpLink::finish_landing() {
-  const Landing whole = std::exchange(landing_, {});
+void TcpLink::finish_direct() {
+  const DirectPayload whole = std::exchange(direct_, {});
   if (whole.is_write) return finish_write(whole.flags, whole.write);
-  awaited_.pop();
+  pending_.pop();
   update_completed();
 }
 
 bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
-  if ((landing_.flags & kFlagLent) != 0 && header.type != FrameType::kSeal) return reject_frame();
+  if ((direct_.flags & kFlagLent) != 0 && header.type != FrameType::kSeal) return reject_frame();
   switch (header.type) {
     case FrameType::kWrite:
       return serve_write(header.flags, body);
@@ -269,15 +269,15 @@ bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
 }
 
 bool TcpLink::on_data(std::uint8_t flags, Bytes body) {
-  if (awaited_.empty() || !awaited_.front().wants_data) return reject_frame();
-  const MutableBytes into = awaited_.front().into;
+  if (pending_.empty() || !pending_.front().wants_data) return reject_frame();
+  const MutableBytes into = pending_.front().into;
   if (body.empty() && !into.empty()) {
-    landing_ = {.rest = into, .flags = flags};
+    direct_ = {.rest = into, .flags = flags};
     return false;
   }
   if (body.size() != into.size()) return reject_frame();
   put_bytes(into.data(), body);
-  awaited_.pop();
+  pending_.pop();
   update_completed();
   return true;
 }
@@ -286,14 +286,14 @@ bool TcpLink::on_ack(Bytes body) {
   const auto count = take<std::uint32_t>(body);
   if (!count) return reject_frame();
   for (std::uint32_t i = 0; i < *count; ++i) {
-    if (awaited_.empty() || awaited_.front().wants_data) return reject_frame();
-    awaited_.pop();
+    if (pending_.empty() || pending_.front().wants_data) return reject_frame();
+    pending_.pop();
   }
   update_completed();
   return true;
 }
 
-// Playing the NIC
+// The peer's one-sided operations
 
 std::byte* TcpLink::resolve(RemoteAddress at, std::size_t bytes, Access wanted) {
   std::byte* const place = exposed_.resolve(at, bytes, wanted);
@@ -311,7 +311,7 @@ bool TcpLink::serve_write(std::uint8_t flags, Bytes body) {
     std::byte* const place = resolve({write->key, write->offset}, write->bytes, Access::kWrite);
     if (place == nullptr) return false;
     if (body.empty()) {
-      landing_ = {{place, write->bytes}, true, flags, *write};
+      direct_ = {{place, write->bytes}, true, flags, *write};
       return false;
     }
     copy_shared(place, body.data(), body.size());
@@ -321,14 +321,14 @@ bool TcpLink::serve_write(std::uint8_t flags, Bytes body) {
 }
 
 bool TcpLink::on_seal(std::uint8_t flags) {
-  if ((landing_.flags & kFlagLent) == 0) return reject_frame();
+  if ((direct_.flags & kFlagLent) == 0) return reject_frame();
   // Either sign could be missed alone: a kernel short of memory may have copied the seal early,
   // and a reset takes a moment to arrive.
   if ((flags & kFlagLent) == 0 || was_reset(socket_)) {
     lose(Error(Errc::kPeerLost, "the peer died or closed in the middle of a transfer"));
     return false;
   }
-  finish_landing();
+  finish_direct();
   return true;
 }
 
@@ -395,7 +395,7 @@ void TcpLink::append_acks() {
   append_frame(out_.frames(), FrameType::kAck, encode(std::exchange(acks_owed_, 0U)));
 }
 
-// The rest
+// Regions, upkeep and closing
 
 Result<std::uint32_t> TcpLink::grant(const std::shared_ptr<Memory>& memory, Access access) {
   return exposed_.add(memory->mapping(), access);
@@ -403,14 +403,14 @@ Result<std::uint32_t> TcpLink::grant(const std::shared_ptr<Memory>& memory, Acce
 
 void TcpLink::withdraw(std::uint32_t key) {
   exposed_.remove(key);
-  if (landing_.is_write && !landing_.rest.empty() && landing_.write.key == key) {
+  if (direct_.is_write && !direct_.rest.empty() && direct_.write.key == key) {
     abort(Error(Errc::kRemoteAccess, "a region was revoked in the middle of a write to it"));
   }
 }
 
 void TcpLink::on_tick() {
   if (!idle()) return;
-  if (!has_loans()) out_.trim();
+  if (!has_lent_pages()) out_.trim();
   if (tls_) tls_->trim();
   if (stalled() && host_is_silent(socket_, network().dead_after)) {
     lose(Error(Errc::kPeerLost, "the peer's host has stopped answering; check it and the network"));
@@ -431,13 +431,13 @@ void TcpLink::shut() {
   out_ = {};
   if (tls_) tls_->finish();
   tls_.reset();
-  if (!has_loans()) {
+  if (!has_lent_pages()) {
     close_gently(std::move(socket_));
   } else {
     close_abruptly(std::move(socket_));
   }
   exposed_ = {};
-  landing_ = {};
+  direct_ = {};
 }
 
 }  // namespace rocketnet::internal

@@ -9,7 +9,7 @@
 
 namespace rocketnet::internal {
 
-/// A link over a stream socket. Each end plays the NIC for the other's one-sided operations.
+/// A link over a stream socket. Each end's worker performs the other's one-sided operations.
 class TcpLink final : public Link {
  public:
   /// `tls` is null, or wraps `socket`.
@@ -21,14 +21,14 @@ class TcpLink final : public Link {
 
  private:
   /// An operation of ours that the peer has yet to answer. Answers come in order.
-  struct Awaited {
+  struct PendingOp {
     Ticket ticket = 0;
     bool wants_data = false;
     MutableBytes into;
   };
 
   /// A payload that is being received straight into its place.
-  struct Landing {
+  struct DirectPayload {
     MutableBytes rest;
     bool is_write = false;  ///< Else the answer to our oldest read.
     std::uint8_t flags = 0;
@@ -55,16 +55,16 @@ class TcpLink final : public Link {
   void watch_socket(bool for_room) { watch_->want({.readable = !paused(), .writable = for_room}); }
   void enqueue_write(const Op& op, Ticket ticket);
   bool should_lend(Bytes payload);
-  [[nodiscard]] bool has_loans() const { return lent_answers_ || completed() < last_lent_; }
+  [[nodiscard]] bool has_lent_pages() const { return lent_answers_ || completed() < last_lent_; }
   void on_ready(Readiness ready);
   void finish_connecting();
   std::size_t read_some();
   Read read_once();
   ssize_t read_tls(std::span<const iovec> into);
   void note_failed_read(ssize_t got);
-  void take_in(Bytes stream);
-  void landed(std::size_t bytes);
-  void finish_landing();
+  void consume_input(Bytes stream);
+  void advance_direct(std::size_t bytes);
+  void finish_direct();
   void update_completed();
 
   // As the initiator.
@@ -86,8 +86,8 @@ class TcpLink final : public Link {
   std::optional<Watch> watch_;
   SendQueue out_;
   KeyTable exposed_;
-  Queue<Awaited> awaited_;
-  Landing landing_;
+  Queue<PendingOp> pending_;
+  DirectPayload direct_;
   std::size_t own_backlog_ = 0;  ///< At most this much of `out_` is not answers.
   Ticket last_lent_ = 0;
   std::optional<bool> may_lend_;  ///< Found out at the first large transfer.
@@ -98,7 +98,7 @@ class TcpLink final : public Link {
   bool securing_;
   bool tls_holds_input_ = false;
   bool socket_full_ = false;
-  bool bulk_ = false;  ///< The last read ended in a landing.
+  bool bulk_ = false;  ///< The last read ended in a direct payload.
 };
 
 }  // namespace rocketnet::internal

@@ -11,12 +11,12 @@
 namespace rocketnet::internal {
 namespace {
 
-std::shared_ptr<Link> answer(const LinkSetup& home, Fd socket, const TlsContext& context) {
+std::shared_ptr<Link> answer(const LinkSetup& target, Fd socket, const TlsContext& context) {
   SocketAddress peer;
   ::getpeername(socket.get(), peer.get(), &peer.length);
-  tune_socket(socket, home.network.dead_after);
+  tune_socket(socket, target.network.dead_after);
   auto tls = context ? std::make_unique<TlsStream>(context, socket.get()) : nullptr;
-  return std::make_shared<TcpLink>(home, to_string(to_endpoint(tls ? "tls" : "tcp", peer.get())),
+  return std::make_shared<TcpLink>(target, to_string(to_endpoint(tls ? "tls" : "tcp", peer.get())),
                                    std::move(socket), std::move(tls), false);
 }
 
@@ -48,10 +48,10 @@ class TcpTransport final : public Transport {
         *setup.reactor, std::move(*socket), bound,
         [on_caller = std::move(on_caller), tls = *tls](Fd accepted) {
           const TlsContext context = tls ? tls->get() : nullptr;
-          on_caller(
-              [caller = std::make_shared<Fd>(std::move(accepted)), context](const LinkSetup& home) {
-                return answer(home, std::move(*caller), context);
-              });
+          on_caller([caller = std::make_shared<Fd>(std::move(accepted)),
+                     context](const LinkSetup& target) {
+            return answer(target, std::move(*caller), context);
+          });
         });
   }
 };

@@ -49,20 +49,23 @@ void write_seal(const Mapping& page, std::uint8_t flags) {
 std::unique_ptr<ZeroCopySender> ZeroCopySender::create() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return nullptr;
-  Fd outlet(ends[0]);
-  Fd inlet(ends[1]);
-  if (::fcntl(inlet.get(), F_SETPIPE_SZ, kPipeBytes) < 0) return nullptr;
-  if (::vmsplice(inlet.get(), nullptr, 0, 0) < 0) return nullptr;
+  Fd read_end(ends[0]);
+  Fd write_end(ends[1]);
+  if (::fcntl(write_end.get(), F_SETPIPE_SZ, kPipeBytes) < 0) return nullptr;
+  if (::vmsplice(write_end.get(), nullptr, 0, 0) < 0) return nullptr;
   // Shared, so that a fork cannot part us from the page that the kernel holds.
   auto page = create_memory_file("rocket-seal", page_bytes()).and_then([](const Fd& file) {
     return Mapping::create(file, {.bytes = page_bytes()});
   });
   if (!page) return nullptr;
-  return std::make_unique<ZeroCopySender>(std::move(outlet), std::move(inlet), std::move(*page));
+  return std::make_unique<ZeroCopySender>(std::move(read_end), std::move(write_end),
+                                          std::move(*page));
 }
 
-ZeroCopySender::ZeroCopySender(Fd outlet, Fd inlet, Mapping seal_page)
-    : outlet_(std::move(outlet)), inlet_(std::move(inlet)), seal_page_(std::move(seal_page)) {
+ZeroCopySender::ZeroCopySender(Fd read_end, Fd write_end, Mapping seal_page)
+    : read_end_(std::move(read_end)),
+      write_end_(std::move(write_end)),
+      seal_page_(std::move(seal_page)) {
   write_seal(seal_page_, kFlagLent);
 }
 
@@ -77,7 +80,7 @@ ssize_t ZeroCopySender::send(const Fd& socket, Bytes first, Bytes second) {
   while (sent < total) {
     if (piped_bytes_ == 0 && !refill(first, second, sent)) break;
     const unsigned more = sent + piped_bytes_ < total ? SPLICE_F_MORE : 0;
-    const ssize_t moved = ::splice(outlet_.get(), nullptr, socket.get(), nullptr, piped_bytes_,
+    const ssize_t moved = ::splice(read_end_.get(), nullptr, socket.get(), nullptr, piped_bytes_,
                                    SPLICE_F_NONBLOCK | more);
     if (moved <= 0) break;
     sent += static_cast<std::size_t>(moved);
@@ -94,7 +97,8 @@ bool ZeroCopySender::refill(Bytes first, Bytes second, std::size_t skipped) {
     return iovec{const_cast<std::byte*>(bytes.data()) + count, bytes.size() - count};
   };
   const std::array vectors{rest_of(first), rest_of(second)};
-  const ssize_t piped = ::vmsplice(inlet_.get(), vectors.data(), vectors.size(), SPLICE_F_NONBLOCK);
+  const ssize_t piped =
+      ::vmsplice(write_end_.get(), vectors.data(), vectors.size(), SPLICE_F_NONBLOCK);
   piped_bytes_ = piped > 0 ? static_cast<std::size_t>(piped) : 0;
   return piped > 0;
 }

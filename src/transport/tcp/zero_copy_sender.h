@@ -12,13 +12,13 @@ namespace rocketnet::internal {
 ///
 /// The kernel holds the pages until the peer reads them, even if that is after the connection has
 /// ended and their owner has reused them. So each payload is followed by a seal: a frame that is
-/// lent too, and that destroying the lender breaks. The peer acts only on a whole seal.
+/// lent too, and that destroying this object breaks. The peer acts only on a whole seal.
 class ZeroCopySender {
  public:
   /// Null if the system has no pipe to spare, or forbids `vmsplice`.
   [[nodiscard]] static std::unique_ptr<ZeroCopySender> create();
 
-  ZeroCopySender(Fd outlet, Fd inlet, Mapping seal_page);
+  ZeroCopySender(Fd read_end, Fd write_end, Mapping seal_page);
   ZeroCopySender(const ZeroCopySender&) = delete;
   ZeroCopySender& operator=(const ZeroCopySender&) = delete;
   ~ZeroCopySender();
@@ -33,8 +33,8 @@ class ZeroCopySender {
   [[nodiscard]] bool refill(Bytes first, Bytes second, std::size_t skipped);
 
   // Pages reach a socket only through a pipe.
-  Fd outlet_;
-  Fd inlet_;
+  Fd read_end_;
+  Fd write_end_;
   std::size_t piped_bytes_ = 0;
   Mapping seal_page_;
 };

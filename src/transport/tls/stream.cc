@@ -16,15 +16,15 @@ namespace {
 
 constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 /// Encrypted for one system call: enough to spread its cost, and little enough to stay in cache.
-constexpr std::size_t kSealBytes = 8 * kRecordBytes;
+constexpr std::size_t kEncryptBytes = 8 * kRecordBytes;
 
 Error describe_failure(const SSL* ssl, const std::string& name) {
   const int reason = ERR_GET_REASON(ERR_peek_error());
   const std::string text = take_tls_reason();
   if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
-    const long verdict = SSL_get_verify_result(ssl);
+    const long result = SSL_get_verify_result(ssl);
     const bool other_name =
-        verdict == X509_V_ERR_HOSTNAME_MISMATCH || verdict == X509_V_ERR_IP_ADDRESS_MISMATCH;
+        result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH;
     if (other_name) {
       return {Errc::kDenied, fmt::format("the peer's certificate is not for {}; call it by a name "
                                          "in the certificate, or give that with --tls-name",
@@ -32,7 +32,7 @@ Error describe_failure(const SSL* ssl, const std::string& name) {
     }
     return {Errc::kDenied, fmt::format("the peer's certificate is not trusted: {}; give a current "
                                        "one's authority with --tls-ca",
-                                       X509_verify_cert_error_string(verdict))};
+                                       X509_verify_cert_error_string(result))};
   }
   if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_HTTP_REQUEST ||
       reason == SSL_R_PACKET_LENGTH_TOO_LONG) {
@@ -49,7 +49,7 @@ const BIO_METHOD* TlsStream::bio_method() {
     BIO_METHOD* const made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "rocketnet");
     BIO_meth_set_write(made, [](BIO* bio, const char* from, int count) {
       static_cast<TlsStream*>(BIO_get_data(bio))
-          ->sealed_.append(bytes_of({from, static_cast<std::size_t>(count)}));
+          ->encrypted_.append(bytes_of({from, static_cast<std::size_t>(count)}));
       return count;
     });
     BIO_meth_set_read(made, [](BIO* bio, char* into, int count) {
@@ -131,7 +131,7 @@ ssize_t TlsStream::read(std::span<const iovec> into) {
       total += got;
     }
   }
-  if (wants_room()) (void)send_sealed();  // A broken socket shows at the next read.
+  if (wants_room()) (void)send_encrypted();  // A broken socket shows at the next read.
   if (total == 0) {
     errno = cause;
     return cause == 0 ? 0 : -1;
@@ -148,18 +148,18 @@ ssize_t TlsStream::write(std::span<const iovec> from) {
   for (const iovec& vector : from) offered += vector.iov_len;
   std::size_t written = 0;
   while (written < offered) {
-    if ((sealed_for_ == 0 && !seal(from, written)) || !send_sealed()) {
+    if ((encrypted_for_ == 0 && !encrypt(from, written)) || !send_encrypted()) {
       return written > 0 ? static_cast<ssize_t>(written) : -1;
     }
-    const std::size_t count = std::min(sealed_for_, offered - written);
-    sealed_for_ -= count;
+    const std::size_t count = std::min(encrypted_for_, offered - written);
+    encrypted_for_ -= count;
     written += count;
   }
   return static_cast<ssize_t>(written);
 }
 
 /// Each record has a fixed cost, so short pieces are gathered into one.
-bool TlsStream::seal(std::span<const iovec> from, std::size_t skipped) {
+bool TlsStream::encrypt(std::span<const iovec> from, std::size_t skipped) {
   std::array<std::byte, kRecordBytes> record;  // NOLINT(*-member-init): filled as far as used.
   std::size_t gathered = 0;
   for (const iovec& vector : from) {
@@ -167,22 +167,22 @@ bool TlsStream::seal(std::span<const iovec> from, std::size_t skipped) {
     const std::size_t passed = std::min(skipped, rest.size());
     skipped -= passed;
     rest = rest.subspan(passed);
-    while (!rest.empty() && sealed_for_ < kSealBytes) {
+    while (!rest.empty() && encrypted_for_ < kEncryptBytes) {
       const Bytes piece = rest.first(std::min(rest.size(), kRecordBytes - gathered));
       rest = rest.subspan(piece.size());
       if (piece.size() == kRecordBytes) {
-        if (!seal_record(piece)) return false;
+        if (!encrypt_record(piece)) return false;
         continue;
       }
       put_bytes(record.data() + gathered, piece);
       gathered = (gathered + piece.size()) % kRecordBytes;
-      if (gathered == 0 && !seal_record(record)) return false;
+      if (gathered == 0 && !encrypt_record(record)) return false;
     }
   }
-  return gathered == 0 || seal_record({record.data(), gathered});
+  return gathered == 0 || encrypt_record({record.data(), gathered});
 }
 
-bool TlsStream::seal_record(Bytes plain) {
+bool TlsStream::encrypt_record(Bytes plain) {
   std::size_t taken = 0;
   if (failure_ || SSL_write_ex(ssl_.get(), plain.data(), plain.size(), &taken) != 1) {
     if (!failure_) failure_ = describe_failure(ssl_.get(), name_);
@@ -190,24 +190,24 @@ bool TlsStream::seal_record(Bytes plain) {
     errno = EPROTO;
     return false;
   }
-  sealed_for_ += taken;
+  encrypted_for_ += taken;
   return true;
 }
 
-bool TlsStream::send_sealed() {
-  if (sealed_.empty()) return true;
-  const ssize_t sent = ::send(socket_, sealed_.bytes().data(), sealed_.size(), MSG_NOSIGNAL);
+bool TlsStream::send_encrypted() {
+  if (encrypted_.empty()) return true;
+  const ssize_t sent = ::send(socket_, encrypted_.bytes().data(), encrypted_.size(), MSG_NOSIGNAL);
   if (sent < 0) return false;
-  sealed_.consume(static_cast<std::size_t>(sent));
+  encrypted_.consume(static_cast<std::size_t>(sent));
   errno = EAGAIN;
-  return sealed_.empty();
+  return encrypted_.empty();
 }
 
 void TlsStream::finish() {
-  if (failure_ || !secured() || !sealed_.empty()) return;
+  if (failure_ || !secured() || !encrypted_.empty()) return;
   SSL_shutdown(ssl_.get());
   ERR_clear_error();
-  (void)send_sealed();
+  (void)send_encrypted();
 }
 
 }  // namespace rocketnet::internal

@@ -1,4 +1,4 @@
-#include "transport/rdma/survey.h"
+#include "transport/rdma/device_info.h"
 
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
@@ -16,7 +16,7 @@
 namespace rocketnet::internal {
 namespace {
 
-GidFacts describe(const ibv_gid_entry& entry) {
+GidInfo describe(const ibv_gid_entry& entry) {
   in6_addr address{};
   std::memcpy(&address, entry.gid.raw, sizeof address);
   std::array<char, INET6_ADDRSTRLEN> text{};
@@ -34,16 +34,16 @@ GidFacts describe(const ibv_gid_entry& entry) {
           .link_local = IN6_IS_ADDR_LINKLOCAL(&address)};
 }
 
-PortFacts survey_port(ibv_context* context, std::uint8_t number) {
+PortInfo query_port(ibv_context* context, std::uint8_t number) {
   ibv_port_attr attributes{};
   if (ibv_query_port(context, number, &attributes) != 0) {
     return {.number = number, .state = "unknown"};
   }
-  PortFacts port{.number = number,
-                 .state = ibv_port_state_str(attributes.state),
-                 .active = attributes.state == IBV_PORT_ACTIVE,
-                 .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
-                 .mtu_bytes = 128U << attributes.active_mtu};
+  PortInfo port{.number = number,
+                .state = ibv_port_state_str(attributes.state),
+                .active = attributes.state == IBV_PORT_ACTIVE,
+                .ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET,
+                .mtu_bytes = 128U << attributes.active_mtu};
   for (int index = 0; index < attributes.gid_tbl_len; ++index) {
     ibv_gid_entry entry{};
     if (ibv_query_gid_ex(context, number, index, &entry, 0) == 0) {
@@ -53,39 +53,39 @@ PortFacts survey_port(ibv_context* context, std::uint8_t number) {
   return port;
 }
 
-DeviceFacts survey_device(ibv_device* device) {
-  DeviceFacts facts{.name = ibv_get_device_name(device),
-                    .iwarp = device->transport_type == IBV_TRANSPORT_IWARP};
+DeviceInfo query_device(ibv_device* device) {
+  DeviceInfo info{.name = ibv_get_device_name(device),
+                  .iwarp = device->transport_type == IBV_TRANSPORT_IWARP};
   const VerbsPtr<ibv_context, ibv_close_device> context(ibv_open_device(device));
   ibv_device_attr limits{};
   if (const int cause = context ? ibv_query_device(context.get(), &limits) : errno;
       !context || cause != 0) {
-    facts.unusable = system_error("cannot open the device", cause);
-    return facts;
+    info.unusable = system_error("cannot open the device", cause);
+    return info;
   }
-  facts.atomics = limits.atomic_cap != IBV_ATOMIC_NONE;
-  facts.max_queue_pairs = limits.max_qp;
+  info.atomics = limits.atomic_cap != IBV_ATOMIC_NONE;
+  info.max_queue_pairs = limits.max_qp;
   for (int number = 1; number <= limits.phys_port_cnt; ++number) {
-    facts.ports.push_back(survey_port(context.get(), static_cast<std::uint8_t>(number)));
+    info.ports.push_back(query_port(context.get(), static_cast<std::uint8_t>(number)));
   }
-  return facts;
+  return info;
 }
 
 }  // namespace
 
-RdmaFacts survey_rdma() {
-  RdmaFacts facts;
+RdmaInfo query_rdma() {
+  RdmaInfo info;
   int count = 0;
   const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> devices(ibv_get_device_list(&count),
                                                                      ibv_free_device_list);
-  if (!devices || count == 0) return facts;
+  if (!devices || count == 0) return info;
   for (ibv_device* device : std::span(devices.get(), count)) {
-    facts.devices.push_back(survey_device(device));
+    info.devices.push_back(query_device(device));
   }
   const std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel(
       rdma_create_event_channel(), rdma_destroy_event_channel);
-  if (!channel) facts.no_connection_manager = system_error("cannot open /dev/infiniband/rdma_cm");
-  return facts;
+  if (!channel) info.no_connection_manager = system_error("cannot open /dev/infiniband/rdma_cm");
+  return info;
 }
 
 }  // namespace rocketnet::internal

@@ -9,15 +9,16 @@
 #include <optional>
 #include <thread>
 
-#include "security/admission.h"
 #include "http/tls.h"
 #include "rocketnet/reload.h"
+#include "security/admission.h"
 
 namespace rocketnet::internal {
 
-/// Stands between libmicrohttpd and a port's handler. It gives each connection the certificate of
-/// the moment, judges passwords, holds back the answers to guesses, and makes room on a full port.
-class HttpGate {
+/// Admission control between libmicrohttpd and a port's handler. It gives each connection the
+/// current certificate, checks passwords, delays the answers to guesses, and makes room on a full
+/// port.
+class HttpAdmission {
  public:
   struct Options {
     Secret password{};  ///< Empty if the port asks for none.
@@ -29,18 +30,18 @@ class HttpGate {
     void* observer_context = nullptr;
   };
 
-  explicit HttpGate(Options options);
-  HttpGate(const HttpGate&) = delete;
-  HttpGate& operator=(const HttpGate&) = delete;
-  ~HttpGate() { stop(); }
+  explicit HttpAdmission(Options options);
+  HttpAdmission(const HttpAdmission&) = delete;
+  HttpAdmission& operator=(const HttpAdmission&) = delete;
+  ~HttpAdmission() { stop(); }
 
-  /// Lets go of the answers that are held back, which must happen before the daemon stops.
+  /// Releases the delayed answers, which must happen before the daemon stops.
   void stop();
 
-  // libmicrohttpd's callbacks, whose first argument is the gate.
-  static void on_connection(void* gate, MHD_Connection* connection, void** context,
+  // libmicrohttpd's callbacks, whose first argument is this object.
+  static void on_connection(void* admission, MHD_Connection* connection, void** context,
                             MHD_ConnectionNotificationCode event);
-  static MHD_Result on_request(void* gate, MHD_Connection* connection, const char* path,
+  static MHD_Result on_request(void* admission, MHD_Connection* connection, const char* path,
                                const char* method, const char* version, const char* body,
                                std::size_t* body_bytes, void** progress);
 
@@ -48,22 +49,22 @@ class HttpGate {
   [[nodiscard]] static bool has_password(MHD_Connection* connection);
 
  private:
-  struct Caller;
-  struct Newcomer {
-    Caller* caller;
+  struct Client;
+  struct Pending {
+    Client* client;
     Clock::time_point since;
   };
-  struct Held {
+  struct Delayed {
     MHD_Connection* connection;
     Clock::time_point until;
   };
 
-  static Caller* caller_of(MHD_Connection* connection);
-  [[nodiscard]] Caller* open(MHD_Connection* connection);
-  void close(Caller* caller);
+  static Client* client_of(MHD_Connection* connection);
+  [[nodiscard]] Client* open(MHD_Connection* connection);
+  void close(Client* client);
   /// Returns false if the request is held back. It is then offered again.
-  [[nodiscard]] bool judge(MHD_Connection* connection, Caller& caller);
-  void keep_time();
+  [[nodiscard]] bool authenticate(MHD_Connection* connection, Client& client);
+  void run_timers();
   void make_room(Clock::time_point now);
 
   const Options options_;
@@ -73,11 +74,10 @@ class HttpGate {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::size_t connections_ = 0;
-  std::list<Newcomer>
-      newcomers_;  ///< Those that have yet to make a rightful request, oldest first.
-  std::deque<Held> held_;
+  std::list<Pending> pending_;  ///< Connections with no authorized request yet, oldest first.
+  std::deque<Delayed> delayed_;
   bool stopping_ = false;
-  std::thread timekeeper_;
+  std::thread timer_thread_;
 };
 
 }  // namespace rocketnet::internal

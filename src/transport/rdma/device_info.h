@@ -6,11 +6,11 @@
 
 #include "rocketnet/result.h"
 
-// What the verbs library reports about this host, in plain types.
+// This host's RDMA devices as the verbs library reports them, in plain types.
 
 namespace rocketnet::internal {
 
-struct GidFacts {
+struct GidInfo {
   unsigned index = 0;
   std::string address{};
   std::string netdev{};  ///< Empty on InfiniBand.
@@ -18,30 +18,30 @@ struct GidFacts {
   bool link_local = false;
 };
 
-struct PortFacts {
+struct PortInfo {
   unsigned number = 0;
   std::string state{};
   bool active = false;
   bool ethernet = false;
   unsigned mtu_bytes = 0;
-  std::vector<GidFacts> gids{};
+  std::vector<GidInfo> gids{};
 };
 
-struct DeviceFacts {
+struct DeviceInfo {
   std::string name{};
   std::optional<Error> unusable{};  ///< If set, nothing below is known.
   bool iwarp = false;
   bool atomics = false;
   int max_queue_pairs = 0;
-  std::vector<PortFacts> ports{};
+  std::vector<PortInfo> ports{};
 };
 
-struct RdmaFacts {
-  std::vector<DeviceFacts> devices{};
+struct RdmaInfo {
+  std::vector<DeviceInfo> devices{};
   std::optional<Error> no_connection_manager{};
-  bool left_out = false;  ///< Of this build.
+  bool left_out = false;  ///< This build has no RDMA.
 };
 
-[[nodiscard]] RdmaFacts survey_rdma();
+[[nodiscard]] RdmaInfo query_rdma();
 
 }  // namespace rocketnet::internal

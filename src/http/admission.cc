@@ -1,0 +1,185 @@
+#include "http/admission.h"
+
+#include <sys/socket.h>
+
+#include "base/text.h"
+#include "transport/tcp/port.h"
+
+namespace rocketnet::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// On a full port, a connection has this long to make its first request.
+constexpr Duration kGraceWhenFull = 250ms;
+constexpr Duration kCheckWhenFull = 50ms;
+
+gnutls_session_int* session_of(MHD_Connection* connection) {
+  return static_cast<gnutls_session_int*>(
+      MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session);
+}
+
+/// A bearer token, or the password of any user. Nothing if the request has neither.
+std::optional<std::string> password_of(MHD_Connection* request) {
+  constexpr std::string_view kBearer = "bearer ";
+  const char* const header =
+      MHD_lookup_connection_value(request, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
+  if (header == nullptr) return std::nullopt;
+  if (folded(header).starts_with(kBearer)) {
+    return std::string(trim(trim(header).substr(kBearer.size())));
+  }
+  char* text = nullptr;
+  MHD_free(MHD_basic_auth_get_username_password(request, &text));
+  const std::unique_ptr<char, void (*)(void*)> password(text, MHD_free);
+  return text != nullptr ? text : "";
+}
+
+}  // namespace
+
+/// One connection. Only the thread that serves it writes here, except to `place`.
+struct HttpAdmission::Client {
+  int socket = -1;
+  std::string name{};
+  std::optional<HttpsSettings> tls{};
+  std::optional<std::list<Pending>::iterator> place{};  ///< Guarded by `mutex_`.
+  bool established = false;                             ///< It has made an authorized request.
+  bool has_password = false;
+  bool was_delayed = false;
+};
+
+HttpAdmission::HttpAdmission(Options options)
+    : options_(std::move(options)), timer_thread_([this] { run_timers(); }) {}
+
+void HttpAdmission::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_one();
+  if (timer_thread_.joinable()) timer_thread_.join();
+}
+
+HttpAdmission::Client* HttpAdmission::client_of(MHD_Connection* connection) {
+  return static_cast<Client*>(
+      MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context);
+}
+
+bool HttpAdmission::has_password(MHD_Connection* connection) {
+  return client_of(connection)->has_password;
+}
+
+// Connections
+
+void HttpAdmission::on_connection(void* admission, MHD_Connection* connection, void** context,
+                                  MHD_ConnectionNotificationCode event) {
+  HttpAdmission& self = *static_cast<HttpAdmission*>(admission);
+  if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+    *context = self.open(connection);
+  } else {
+    self.close(static_cast<Client*>(std::exchange(*context, nullptr)));
+  }
+  if (self.options_.observer == nullptr) return;
+  void* unused = nullptr;
+  self.options_.observer(self.options_.observer_context, connection, &unused, event);
+}
+
+HttpAdmission::Client* HttpAdmission::open(MHD_Connection* connection) {
+  // Each answer of libmicrohttpd's is valid only until the next question.
+  auto client = std::make_unique<Client>();
+  client->socket =
+      MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+  if (!options_.password.empty()) {
+    client->name = name_of_caller(
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
+  }
+  if (options_.tls && !client->tls.emplace(options_.tls->get()).attach(session_of(connection))) {
+    ::shutdown(client->socket, SHUT_RDWR);
+  }
+  const std::lock_guard lock(mutex_);
+  client->place = pending_.insert(pending_.end(), {client.get(), Clock::now()});
+  if (++connections_ >= options_.max_connections) changed_.notify_one();
+  return client.release();
+}
+
+/// libmicrohttpd closes the socket only after this, so `make_room` never has a stale one.
+void HttpAdmission::close(Client* client) {
+  const std::unique_ptr<Client> owned(client);
+  const std::lock_guard lock(mutex_);
+  if (client->place) pending_.erase(*client->place);
+  --connections_;
+}
+
+// Requests
+
+MHD_Result HttpAdmission::on_request(void* admission, MHD_Connection* connection, const char* path,
+                                     const char* method, const char* version, const char* body,
+                                     std::size_t* body_bytes, void** progress) {
+  HttpAdmission& self = *static_cast<HttpAdmission*>(admission);
+  Client& client = *client_of(connection);
+  const bool is_new = *progress == nullptr && !std::exchange(client.was_delayed, false);
+  if (is_new && !self.authenticate(connection, client))
+    return client.was_delayed ? MHD_YES : MHD_NO;
+  return self.options_.handler(self.options_.handler_context, connection, path, method, version,
+                               body, body_bytes, progress);
+}
+
+bool HttpAdmission::authenticate(MHD_Connection* connection, Client& client) {
+  const bool asks = !options_.password.empty();
+  const auto given = asks ? password_of(connection) : std::nullopt;
+  const bool had_password = client.has_password;
+  client.has_password = given && same_secret(*given, options_.password.get());
+  bool must_wait = given && !client.has_password;
+  if (must_wait) guesses_.note_failure(client.name, Error(Errc::kDenied, "wrong password"));
+  if (client.has_password && !had_password) must_wait = guesses_.suspects(client.name);
+  if (client.established && !must_wait) return true;
+
+  const std::lock_guard lock(mutex_);
+  if (!asks || client.has_password) {
+    client.established = true;
+    if (client.place) pending_.erase(*std::exchange(client.place, std::nullopt));
+  }
+  if (!must_wait) return true;
+  if (stopping_) return false;
+  MHD_suspend_connection(connection);
+  client.was_delayed = true;
+  delayed_.push_back({connection, Clock::now() + GuessLimiter::kDelay});
+  changed_.notify_one();
+  return false;
+}
+
+// The timer thread
+
+void HttpAdmission::run_timers() {
+  ::pthread_setname_np(::pthread_self(), "rocket-http");
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    const auto now = Clock::now();
+    for (; !delayed_.empty() && (stopping_ || delayed_.front().until <= now);
+         delayed_.pop_front()) {
+      MHD_resume_connection(delayed_.front().connection);
+    }
+    if (stopping_) return;
+    auto next = delayed_.empty() ? now + 1h : delayed_.front().until;
+    if (connections_ >= options_.max_connections && !pending_.empty()) {
+      make_room(now);
+      next = std::min(next, now + kCheckWhenFull);
+    }
+    changed_.wait_until(lock, next);
+  }
+}
+
+/// Callers that wait to be accepted cannot be counted, so it frees a good part of the port.
+void HttpAdmission::make_room(Clock::time_point now) {
+  std::size_t count = 0;
+  for (; count <= options_.max_connections / 4 && !pending_.empty(); ++count) {
+    if (pending_.front().since + kGraceWhenFull > now) break;
+    Client& client = *pending_.front().client;
+    ::shutdown(client.socket, SHUT_RDWR);
+    client.place.reset();
+    pending_.pop_front();
+  }
+  if (count > 0)
+    log_.warn("an HTTP port is full; dropped callers that had made no authorized request");
+}
+
+}  // namespace rocketnet::internal
