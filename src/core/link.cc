@@ -69,6 +69,7 @@ template <class Event>
 }
 
 Result<Ticket> Link::post(std::span<const Op> batch) {
+  reactor().check_thread();
   // The commonest post, with none of the loops and errors that make the general one slow.
   if (batch.size() != 1 || batch[0].kind != OpKind::kSend) return post_any(batch);
   const std::size_t bytes = batch[0].bytes + batch[0].suffix.size();
@@ -129,10 +130,12 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
 }
 
 void Link::flush() {
+  reactor().check_thread();
   if (established_ && !ended() && !in_forked_child()) transmit();
 }
 
 Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access access) {
+  reactor().check_thread();
   if (in_forked_child()) return fail(inherited_error());
   if (error_) return fail(*error_);
   if (!memory) return fail(Errc::kInvalidArgument, "the region is empty; use Region::create");
@@ -145,6 +148,7 @@ Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access 
 }
 
 void Link::revoke(std::uint32_t key) {
+  reactor().check_thread();
   if (!ended() && !in_forked_child()) withdraw(key);
 }
 
@@ -168,6 +172,7 @@ bool Link::cool() {
 // Events
 
 void Link::set_handler(ConnectionHandler* handler) {
+  reactor().check_thread();
   if (in_forked_child()) return;
   handler_ = handler;
   if (finished_ && end_is_due_ && !reactor().is_shut_down()) {  // It ended with nobody to tell.
@@ -434,6 +439,7 @@ void Link::lose_peer() {
 
 void Link::close(const Error& why) {
   if (in_forked_child()) return close_in_child();
+  reactor().check_thread();
   handler_ = nullptr;
   abort(why);
   end_is_due_ = false;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <ctime>
 
-#include "base/check.h"
 #include "base/scoped.h"
 #include "core/event_loop.h"
 #include "core/link.h"
@@ -34,6 +33,26 @@ const std::optional<Error>& inherited_failure() {
   return *failure;
 }
 
+/// Records the thread that is inside `poll`, for `check_thread`.
+class Reactor::PollingThread {
+ public:
+  explicit PollingThread(Reactor& reactor) : thread_(reactor.polling_thread_) {
+    // Relaxed, so that the check hides no race from the thread sanitizer.
+    thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  }
+  PollingThread(const PollingThread&) = delete;
+  PollingThread& operator=(const PollingThread&) = delete;
+  ~PollingThread() { thread_.store({}, std::memory_order_relaxed); }
+
+ private:
+  std::atomic<std::thread::id>& thread_;
+};
+
+bool Reactor::polled_by_another_thread() const {
+  const std::thread::id thread = polling_thread_.load(std::memory_order_relaxed);
+  return thread != std::thread::id() && thread != std::this_thread::get_id() && !in_forked_child();
+}
+
 Reactor::Reactor(const WorkerOptions& options)
     : options_(options),
       loop_(std::make_shared<EventLoop>(options.environment)),
@@ -44,7 +63,11 @@ std::size_t Reactor::poll(Duration timeout) {
   if (in_forked_child()) [[unlikely]] {
     throw Exception(inherited_error());
   }
+  check_thread();
   ROCKET_CHECK(!polling_);
+#ifndef NDEBUG
+  const PollingThread polling_thread(*this);
+#endif
   const Scoped polling(polling_, true);
   if (asleep_.load(std::memory_order_relaxed)) {  // Another loop has waited on our descriptor.
     asleep_.store(false, std::memory_order_relaxed);
@@ -227,6 +250,7 @@ void Reactor::tick() {
 }
 
 void Reactor::shut_down() {
+  check_thread();
   is_shut_down_ = true;
   ticker_.cancel();
   // Moved out first: destroying what these hold may call back in here.

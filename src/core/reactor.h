@@ -6,9 +6,11 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <unordered_set>
 #include <vector>
 
+#include "base/check.h"
 #include "base/fork.h"
 #include "core/spin_history.h"
 #include "rocketnet/events.h"
@@ -45,6 +47,9 @@ class Reactor {
   void shut_down();
 
   [[nodiscard]] bool in_forked_child() const { return fork_.in_child(); }
+  /// Asserts, in a debug build, that no other thread is polling. A worker may pass from one thread
+  /// to another between polls, so that is all that can be known to be wrong.
+  void check_thread() const { ROCKET_DCHECK(!polled_by_another_thread()); }
   [[nodiscard]] bool polling() const { return polling_; }
   [[nodiscard]] bool is_shut_down() const { return is_shut_down_; }
   [[nodiscard]] const std::shared_ptr<EventLoop>& loop() const { return loop_; }
@@ -64,6 +69,9 @@ class Reactor {
   void ask_kernel_soon() { kernel_polled_at_ = 0; }
 
  private:
+  class PollingThread;
+
+  [[nodiscard]] bool polled_by_another_thread() const;
   std::size_t turn();
   std::size_t spin(Clock::time_point deadline);
   std::size_t sleep(Clock::time_point deadline);
@@ -91,6 +99,7 @@ class Reactor {
   std::size_t since_kernel_ = 0;
   std::int64_t kernel_polled_at_ = 0;
   bool polling_ = false;
+  std::atomic<std::thread::id> polling_thread_;  ///< Set only in a debug build.
   bool is_shut_down_ = false;
   SpinHistory spins_;
 

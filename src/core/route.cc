@@ -9,6 +9,7 @@ namespace rocketnet::internal {
 Result<Route> Route::plan(std::shared_ptr<Reactor> reactor, std::string_view address,
                           NetworkOptions network) {
   if (reactor->in_forked_child()) return fail(inherited_error());
+  reactor->check_thread();
   const auto alternatives = parse_address(address);
   if (!alternatives) return fail(alternatives.error());
   auto secret = check_options(network).and_then([&] { return Secret::of(network); });

@@ -119,6 +119,20 @@ TEST_P(Threads, ClientsOnSeveralThreadsShareARegionAndLoseNoUpdate) {
   for (std::size_t i = 0; i < seen.size(); ++i) ASSERT_EQ(seen[i], i);
 }
 
+#ifndef NDEBUG
+TEST(ThreadOwnershipDeathTest, AConnectionMayChangeThreadsOnlyWhileItsWorkerIsNotPolled) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  Pair pair;
+  pair.open("tcp://127.0.0.1:0");
+  const auto post_from_another_thread = [&] {
+    std::jthread([&] { EXPECT_OK(pair.client->post(Op::fence())); }).join();
+  };
+  post_from_another_thread();
+  ASSERT_OK(pair.client_worker.submit(post_from_another_thread));
+  EXPECT_DEATH(pair.client_worker.poll(), "polled_by_another_thread");
+}
+#endif
+
 TEST(Spins, AreRareWhileTheyFailAndReturnOnceOneSucceeds) {
   internal::SpinHistory record;
   const auto spins_in = [&](int waits, bool they_succeed) {
