@@ -8,6 +8,7 @@ add_library(rocket_test_support STATIC ${support_sources})
 target_include_directories(rocket_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rocket_test_support PUBLIC rocket_internal GTest::gtest fmt::fmt
                       PRIVATE OpenSSL::Crypto)
+rocket_unity(rocket_test_support)
 target_precompile_headers(rocket_test_support PRIVATE support/precompiled.h)
 # Thousands of seeds run through the simulator.
 set_source_files_properties(sim/sim_link.cc sim/timeline.cc PROPERTIES COMPILE_OPTIONS -O1

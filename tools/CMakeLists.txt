@@ -8,6 +8,7 @@ target_include_directories(rocket_cli PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}
 target_link_libraries(rocket_cli PUBLIC Rocket::rocketnet fmt::fmt
                       PRIVATE rocket_internal CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing runs once, and optimising CLI11 takes longer than compiling the rest of a command.
+rocket_unity(rocket_cli)
 set_source_files_properties(cli/cli.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 rocket_program(rocketnet_command OUTPUT_NAME rocketnet INSTALL SOURCES rocketnet.cc

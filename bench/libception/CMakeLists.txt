@@ -1,8 +1,6 @@
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
 rocket_benchmark(video SOURCES audience.cc library.cc video.cc workloads.cc
                  LIBRARIES PkgConfig::curl)
-set_target_properties(bench_video PROPERTIES UNITY_BUILD ON)
-target_compile_options(bench_video PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 # It is run with the shim and without, so it is built as plainly as the programs that it stands for.
 add_executable(bench_read_loop read_loop.cc)

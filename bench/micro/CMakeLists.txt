@@ -10,5 +10,3 @@ rocket_benchmark(micro
             ${NESSIE_GF_COMPLETE})
 target_include_directories(bench_micro PRIVATE ${root}/src ${root}/nessie)
 target_include_directories(bench_micro SYSTEM PRIVATE ${NESSIE_JERASURE_HEADERS})
-set_target_properties(bench_micro PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(bench_micro PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

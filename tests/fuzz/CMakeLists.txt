@@ -17,6 +17,5 @@ foreach(parser m3u8 master_playlist paths playlist playlist_writer stream_index 
 endforeach()
 target_include_directories(hls_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
 target_link_libraries(hls_fuzz PRIVATE fmt::fmt)
-set_target_properties(hls_fuzz PROPERTIES UNITY_BUILD ON)
 rocket_fuzzer(broker Rocket::rocketbufs)
 target_include_directories(broker_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)

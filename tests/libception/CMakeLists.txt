@@ -24,6 +24,4 @@ rocket_test(deception SOURCES programs_test.cc commands_test.cc confinement_test
             LIBRARIES ception DEPENDS ${commands})
 foreach(test reception_test deception_test)
   target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/libception)
-  set_target_properties(${test} PROPERTIES UNITY_BUILD ON)
-  target_compile_options(${test} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endforeach()

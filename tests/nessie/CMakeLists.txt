@@ -1,17 +1,16 @@
 add_library(nessie_test_support STATIC history.cc rig.cc)
 target_include_directories(nessie_test_support PUBLIC ${PROJECT_SOURCE_DIR}/nessie)
 target_link_libraries(nessie_test_support PUBLIC Rocket::nessie rocket_test_support)
+rocket_unity(nessie_test_support)
 target_precompile_headers(nessie_test_support REUSE_FROM rocket_test_support)
 
 rocket_test(nessie SHARDS 2 SOURCES store_test.cc cost_test.cc failure_test.cc command_test.cc
             api_test.cc bounds_test.cc loss_test.cc
             LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
-set_target_properties(nessie_test PROPERTIES UNITY_BUILD ON)
 rocket_test(nessie_simulation SHARDS 2 SOURCES simulation_test.cc LIBRARIES nessie_test_support)
 rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support)
 rocket_test(nessie_ring THREADED SOURCES ring.cc ring_test.cc wiped_test.cc keeper_test.cc
             LIBRARIES nessie_test_support)
-set_target_properties(nessie_ring_test PROPERTIES UNITY_BUILD ON)
 
 rocket_program(nessie_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/nessie.cc
                LIBRARIES Rocket::nessie)

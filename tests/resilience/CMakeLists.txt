@@ -7,13 +7,11 @@ target_precompile_headers(resilience_test_support REUSE_FROM rocket_test_support
 
 rocket_test(resilience_parts THREADED SOURCES buffers_test.cc code_test.cc condition_test.cc
             membership_test.cc LIBRARIES resilience_test_support)
-set_target_properties(resilience_parts_test PROPERTIES UNITY_BUILD ON)
 
 rocket_test(resilience SHARDS 3 SOURCES store.cc failover_test.cc fencing_test.cc replacement_test.cc
             restart_test.cc usage_test.cc
             LIBRARIES resilience_test_support nessie_test_support resp_test_support
                       nlohmann_json::nlohmann_json
             DEPENDS nessie_command)
-set_target_properties(resilience_test PROPERTIES UNITY_BUILD ON)
 target_compile_definitions(resilience_test PRIVATE
                            ROLLING_RESTART_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/rolling_restart.sh")

@@ -9,5 +9,4 @@ rocket_test(resp SOURCES server_test.cc LIBRARIES resp_test_support)
 if(TARGET nessie_command)
   rocket_test(nessie_redis THREADED SOURCES gateway_test.cc differential_test.cc
               LIBRARIES resp_test_support DEPENDS nessie_command)
-  set_target_properties(nessie_redis_test PROPERTIES UNITY_BUILD ON)
 endif()

@@ -8,10 +8,8 @@ rocket_test(rocketbufs THREADED SHARDS 2 LIBRARIES Rocket::rocketbufs resp_test_
             SOURCES buffers_test.cc callbacks_test.cc splice_test.cc guards_test.cc rbmq_test.cc
                     queues_test.cc redis_test.cc stalls_test.cc)
 target_include_directories(rocketbufs_test PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
-set_target_properties(rocketbufs_test PROPERTIES UNITY_BUILD ON)
 
 # Readers in overwrite mode race with the writer by design, so this is not for the thread sanitizer.
 rocket_test(rbmq SHARDS 2 LIBRARIES Rocket::rocketbufs resp_test_support DEPENDS rbmq ${examples}
             SOURCES command_test.cc exit_status_test.cc fork_test.cc limits_test.cc
                     overwrite_test.cc service_test.cc)
-set_target_properties(rbmq_test PROPERTIES UNITY_BUILD ON)

@@ -8,4 +8,3 @@ rocket_test(rocketnet SOURCES command_test.cc crowd_test.cc guard_test.cc settin
             simulator_test.cc DEPENDS rocketnet_command remote_counter)
 rocket_program(remote_counter FOLDER examples LIBRARIES Rocket::rocketnet
                SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/remote_counter.cc)
-set_target_properties(contract_test ports_test liveness_test rocketnet_test PROPERTIES UNITY_BUILD ON)

@@ -2,5 +2,4 @@
 if(NOT ROCKET_SANITIZE)
   rocket_test(scale SOURCES nessie_test.cc messaging_test.cc streams_test.cc ../nessie/ring.cc
               LIBRARIES nessie_test_support Rocket::rocketbufs DEPENDS nessie_command)
-  set_target_properties(scale_test PROPERTIES UNITY_BUILD ON)
 endif()

@@ -7,7 +7,6 @@ if(NOT ROCKET_SANITIZE)
                         Rocket::rocketbufs ception CURL::libcurl
               DEPENDS nessie_command rbmq rocketstreams reception deception)
   target_include_directories(soak_test PRIVATE ${PROJECT_SOURCE_DIR}/libception)
-  set_target_properties(soak_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   # Beside other tests, a run this short would still be warming up when its footprint is judged.
   set_tests_properties(soak_test PROPERTIES RUN_SERIAL ON)
 endif()

@@ -12,4 +12,3 @@ rocket_test(streams THREADED SHARDS 2 LIBRARIES Rocket::rocketbufs DEPENDS rocke
             SOURCES client.cc manager_test.cc hls_test.cc forms_test.cc rewriting_test.cc
                     failover_test.cc limits_test.cc command_test.cc encoders_test.cc)
 target_compile_definitions(streams_test PRIVATE ROCKET_EXAMPLES="${PROJECT_SOURCE_DIR}/docs/examples")
-set_target_properties(streams_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

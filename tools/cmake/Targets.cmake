@@ -17,10 +17,21 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wn
                     -Wno-missing-field-initializers $<$<BOOL:${ROCKET_WERROR}>:-Werror>)
 # GCC 12 reports overlaps that cannot happen in std::string's own code (its bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# GCC takes a file that a unity build includes for a header, and warns of its local types.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(ROCKET_SANITIZE)
   add_compile_options(-fsanitize=${ROCKET_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=${ROCKET_SANITIZE})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # Clang 14 cannot compile a coroutine with this check, and lacks GCC's macros.
+    add_compile_options(-fno-sanitize=function)
+    if(ROCKET_SANITIZE MATCHES address)
+      add_compile_definitions(__SANITIZE_ADDRESS__=1)
+    elseif(ROCKET_SANITIZE MATCHES thread)
+      add_compile_definitions(__SANITIZE_THREAD__=1)
+    endif()
+  endif()
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Libraries.cmake)
@@ -35,12 +46,21 @@ function(rocket_manual_page target command)
   install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endfunction()
 
+# Compiles a target as one unit. Its files would each spend most of their time on the same headers.
+function(rocket_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # rocket_program(NAME [FOLDER dir] [INSTALL] SOURCES ... LIBRARIES ...): goes to bin/ by default.
 function(rocket_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "INSTALL" "FOLDER;OUTPUT_NAME" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME ${name})
+  list(LENGTH arg_SOURCES count)
+  if(count GREATER 1)
+    rocket_unity(${name})
+  endif()
   if(arg_OUTPUT_NAME)  # For a command that has its library's name.
     set_target_properties(${name} PROPERTIES OUTPUT_NAME ${arg_OUTPUT_NAME})
   endif()

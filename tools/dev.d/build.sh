@@ -8,6 +8,7 @@ configure() {
   shift
   folder=$(folder_of "$preset")
   if (($# == 0)) && [[ $folder/build.ninja -nt $root/CMakePresets.json ]]; then return; fi
+  [[ $preset == release ]] || install_packages sanitizers || return
   if hash ccache 2>/dev/null; then launcher=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   cmake -S "$root" --preset "$preset" -B "$folder" --log-level=WARNING "${launcher[@]}" "$@" >/dev/null
 }

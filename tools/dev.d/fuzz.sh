@@ -32,7 +32,7 @@ command_fuzz() {
     esac
     shift
   done
-  need_packages build fuzz
+  need_packages build
   compile fuzz "${targets[@]}" || die "the build failed"
   ((${#targets[@]} > 0)) || mapfile -t targets < <(fuzz_targets)
   for target in "${targets[@]}"; do

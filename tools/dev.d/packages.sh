@@ -14,7 +14,7 @@ declare -A package_groups=(
   [video]='ffmpeg'
   [guest]='qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils zstd'
   [install]='dpkg-dev file git groff-base'
-  [fuzz]='clang libclang-rt-dev?'
+  [sanitizers]='clang libclang-rt-dev?'
   [lint]='clang clang-format clang-tidy shellcheck python3 python3-venv'
   [peer_libraries]='libhiredis-dev libnats-dev librabbitmq-dev libzmq3-dev
                     libbenchmark-dev'

@@ -3,7 +3,8 @@
 passed=0 failed=0 skipped=0
 failed_layers=()
 only=() filter='*'
-all_layers=(release rdma asan asan-rdma tsan fuzz install bench)
+# Those that mostly wait come first, while there is compiling to fill the time.
+all_layers=(release rdma bench asan asan-rdma tsan fuzz install)
 
 # Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
 without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
@@ -94,7 +95,7 @@ layer_tsan() { run_ctest tsan -L threaded; }
 
 layer_fuzz() {
   local target targets failed_before=$failed
-  install_packages fuzz && compile fuzz || return
+  compile fuzz || return
   mapfile -t targets < <(fuzz_targets)
   for target in "${targets[@]}"; do
     if run_fuzzer "$target" 5; then passed=$((passed + 1)); else failed=$((failed + 1)); fi
@@ -125,14 +126,15 @@ run_layer() {
   echo "$1 took $((SECONDS - started)) s"
 }
 
-# Tests mostly wait, so the sanitized layers are compiled meanwhile, at a low priority. Each still
+# Tests mostly wait, so the later layers are compiled meanwhile, at a low priority. Each still
 # runs its own build, which waits for this one and shows any error.
 build_ahead() {
   local layer
   renice -n 10 -p "$BASHPID"
   for layer; do
     case $layer in
-      asan) compile asan ;;
+      bench) compile_with_benchmarks bench/all ;;
+      asan | fuzz) compile "$layer" ;;
       tsan) build_programs tsan -L threaded ;;
     esac || return
   done
