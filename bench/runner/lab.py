@@ -53,6 +53,7 @@ class Process:
     def __init__(self, site: Site, child: int, command: str, patience: float) -> None:
         self._machine, self._child = site.machine, child
         self._command, self._patience = command, patience
+        self.stop_signal = signal.SIGTERM
 
     @functools.cached_property
     def pid(self) -> int:
@@ -96,7 +97,7 @@ class Process:
         self._machine.send(self._child, int(number))
 
     def stop(self) -> None:
-        self.send(signal.SIGTERM)
+        self.send(self.stop_signal)
         self._wait(GRACE_S)
         self._machine.end(self._child)
 

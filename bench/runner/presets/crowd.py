@@ -12,6 +12,7 @@ from pathlib import Path
 from runner.brokers import start_rbmq
 from runner.lab import LOOPBACK, Figures, Lab, Process, TrialError, Word
 from runner.model import KIB, MIB, Metric, Preset, Row, Trial, trial
+from runner.tables.nessie import serve
 from runner.tables.resilience import await_moment, start_etcd
 from runner.tables.rocketnet import tls_flags
 
@@ -74,8 +75,7 @@ def nessie(lab: Lab, transport: str, size: Size, *flags: str, etcd: bool = False
         store += ["--redundant-nodes", REDUNDANT_NODES]
     nodes: list[Process] = []
     for address in addresses:
-        serve: list[Word] = ["serve", "--listen", address, "--memory", "64M"]
-        nodes.append(lab.start(lab.command("nessie"), *serve, *store, *flags))
+        nodes.append(serve(lab.here, lab, address, "--memory", "64M", *store, *flags))
         nodes[-1].await_log("listening on")
     crowds = [
         gather_crowd(

@@ -19,6 +19,7 @@ from runner.model import (
     size_name,
     trial,
 )
+from runner.tables.nessie import serve
 
 SIZES = [256 << shift for shift in range(10)]
 MODES = ("client", "server", "hybrid")
@@ -63,7 +64,7 @@ def start_nodes(lab: Lab, load: Load) -> tuple[list[str], list[Process]]:
     flags += ["--keys", round(INDEX_ROOM * load.keys_per_node)]
     flags += ["--no-shortcut"] * (len(addresses) == 1)  # Or nothing would cross the transport.
     nodes = [
-        host.start(lab.command("nessie"), "serve", "--listen", address, *flags)
+        serve(host, lab, address, *flags)
         for host, address in zip(lab.hosts, addresses, strict=True)
     ]
     for node in nodes:

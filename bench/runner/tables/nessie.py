@@ -1,5 +1,6 @@
 """Nessie beside Redis, memcached and memcpy, and its modes and options beside one another."""
 
+import signal
 import time
 from dataclasses import dataclass, replace
 
@@ -48,6 +49,13 @@ def start_client(
     )
 
 
+def serve(host: Host, lab: Lab, address: str, *flags: Word, via: tuple[Word, ...] = ()) -> Process:
+    """Starts a node. It is killed at the end, since on SIGTERM it would stay for its keys."""
+    node = host.start(*via, lab.command("nessie"), "serve", "--listen", address, *flags)
+    node.stop_signal = signal.SIGKILL
+    return node
+
+
 def start_node(
     lab: Lab,
     address: str,
@@ -57,9 +65,7 @@ def start_node(
     on: Host | None = None,
 ) -> Process:
     room: list[Word] = ["--memory", mix.memory, "--keys", mix.keys]
-    node = (on or lab.server).start(
-        *via, lab.command("nessie"), "serve", "--listen", address, *room, *flags
-    )
+    node = serve(on or lab.server, lab, address, *room, *flags, via=via)
     node.await_log("listening on")
     return node
 

@@ -83,8 +83,10 @@ class Store:
 
         members = "/nessie/nessie/members"
         span = {"key": encoded(members + "/"), "range_end": encoded(members + "0")}
-        pairs = self.ask_etcd("kv/range", span)["kvs"]
-        return str(next(p["lease"] for p in pairs if p["value"] == encoded(self.addresses[node])))
+        for pair in self.ask_etcd("kv/range", span)["kvs"]:
+            if json.loads(base64.b64decode(pair["value"]))["address"] == self.addresses[node]:
+                return str(pair["lease"])
+        raise TrialError(f"etcd has no member at {self.addresses[node]}")
 
 
 def healthy(lab: Lab, transport: str, scheme: str, mix: Mix, *flags: str) -> Figures:
