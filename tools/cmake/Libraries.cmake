@@ -10,8 +10,6 @@ function(rocket_library_code target)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
   # Calls within a library are direct, and can be inlined.
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
-  # GCC takes a file that a unit includes for a header, and warns of its local types.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   target_link_libraries(${target} PRIVATE fmt::fmt)
 endfunction()
 
