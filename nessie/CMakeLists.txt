@@ -10,7 +10,7 @@ rocket_library(nessie "A key-value store whose clients do the work")
 target_link_libraries(nessie PRIVATE PkgConfig::xxhash)
 
 # Few translation units: the headers are parsed only a few times, and the client's path can be inlined.
-file(GLOB client_sources client/*.cc format/*.cc protocol/*.cc runtime/*.cc)
+file(GLOB client_sources client/*.cc format/*.cc protocol/*.cc)
 file(GLOB node_sources server/*.cc direct/*.cc *.cc)
 file(GLOB resilience_sources shard/*.cc replication/*.cc replication/home/*.cc replication/follower/*.cc)
 set_source_files_properties(${resilience_sources} PROPERTIES UNITY_GROUP resilience)

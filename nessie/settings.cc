@@ -1,7 +1,7 @@
 #include "base/parsers.h"
-#include "protocol/message.h"
 #include "nessie/client.h"
 #include "nessie/node.h"
+#include "protocol/description.h"
 
 namespace nessie {
 namespace {

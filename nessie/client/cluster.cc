@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "format/address.h"
+#include "rpc/redialer.h"
 
 namespace nessie::internal {
 namespace {
@@ -90,7 +91,8 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
 
   const bool direct = link->one_sided && link->connection().atomic_domain().empty();
   if (context_.options.shortcut && !direct) {
-    const Result<NodeInfo> facts = co_await greet(fiber, *link, node, MessageType::kDescribe);
+    const DescribeRequest describe;
+    const Result<NodeInfo> facts = co_await greet(fiber, *link, node, describe);
     if (!facts) co_return fail(facts.error());
     Result<NodeConnection*> door = nullptr;
     if (facts->has_door != 0) door = co_await open_link(fiber, door_address(facts->incarnation));
@@ -103,7 +105,8 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
     }
   }
 
-  const Result<NodeInfo> facts = co_await greet(fiber, *link, node, MessageType::kJoin);
+  const JoinRequest request{.is_node = context_.is_node() ? 1U : 0U, .session = context_.session};
+  const Result<NodeInfo> facts = co_await greet(fiber, *link, node, request);
   if (!facts) co_return fail(facts.error());
   link->adopt(*facts);
   if (context_.resilient()) link->trust.until = {};
@@ -122,19 +125,9 @@ Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string a
     if (!encrypted) co_return fail(encrypted.error());
     address = std::move(*encrypted);
   }
-  using Answer = std::optional<Result<rocketnet::Connection>>;
-  const auto answer = std::make_shared<Answer>();
-  context_.worker.connect(
-      address, {.network = context_.options.network, .tag = "nessie", .retry_for = {}},
-      [this, wanted = std::weak_ptr(answer)](Result<rocketnet::Connection> connection) {
-        if (const auto slot = wanted.lock()) {
-          slot->emplace(std::move(connection));
-          context_.scheduler.notify(slot.get());
-        }
-      });
-  co_await fiber.wait_for(answer.get());
-  if (!answer->has_value()) co_return fail(Errc::kTimeout, "it does not answer");
-  Result<rocketnet::Connection>& connection = **answer;
+  const rocketnet::ConnectOptions options = node_connect_options(context_.options.network);
+  Result<rocketnet::Connection> connection =
+      co_await connect_within(fiber, context_.worker, std::move(address), options);
   if (!connection) co_return fail(connection.error());
   NodeConnection& link =
       *links_.emplace_back(std::make_unique<NodeConnection>(context_, std::move(*connection)));
@@ -143,24 +136,11 @@ Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string a
 }
 
 /// Closes the link if it fails.
+template <class Request>
 Task<Result<NodeInfo>> Cluster::greet(WaitGroup& fiber, NodeConnection& link, unsigned node,
-                                      MessageType type) {
-  std::string body;
-  const Sink sink{.text = &body, .limit = kMiB};
-  NodeConnection::Reply reply{.sink = &sink};
-  Message request{.type = type,
-                  .value_bytes = context_.is_node() ? 1U : 0U,
-                  .version = context_.session,
-                  .number = kProtocolVersion};
-  link.request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.wait();
-
-  Result<Description> description = decode_description(bytes_of(body));
-  if (!answered) {
-    description = fail(link.error().value_or(Error(Errc::kTimeout, "it does not answer")));
-  } else if (reply.error) {
-    description = fail(*reply.error);
-  } else if (description) {
+                                      Request request) {
+  Result<Description> description = co_await request_description(link, fiber, request);
+  if (description) {
     if (auto error = mismatch(*description, node)) description = fail(std::move(*error));
   }
   if (description) co_return description->facts;
@@ -216,7 +196,7 @@ void Cluster::resolve_doubts(Peer& peer) {
   if (!std::exchange(peer.in_doubt, false)) return;
   peer.doubtful_cells.clear();
   for (unsigned node = 0; node < peers_.size(); ++node) {
-    if (NodeConnection* const current = link(node)) current->notify(MessageType::kLeaked);
+    if (NodeConnection* const current = link(node)) current->notify(LeakedNotice{});
   }
 }
 
@@ -233,7 +213,7 @@ void Cluster::tick() {
   if (idle_check) idle_check_at_ = now + kIdleLeaseLife;
   for (const auto& link : links_) {
     link->enforce_deadlines(now);
-    link->enforce_reply_deadlines(now);
+    link->expire_calls(now);
     if (idle_check) link->heap().return_leases(true);
     link->heap().tidy();
   }
@@ -255,7 +235,7 @@ void Cluster::drop_closed_links() {
     if (!peers_[node].unsettled || current == nullptr) continue;
     const auto earlier = [&](const auto& old) { return !old->open() && old->number() == node; };
     if (std::ranges::any_of(links_, earlier)) continue;
-    current->notify(MessageType::kSettled);
+    current->notify(SettledNotice{});
     peers_[node].unsettled = false;
   }
 }
@@ -284,7 +264,7 @@ void Cluster::say_goodbye(WaitGroup& fiber) {
   for (unsigned node = 0; node < peers_.size(); ++node) {
     NodeConnection* const current = link(node);
     if (current == nullptr || !current->heap().holds_nothing()) continue;
-    current->notify(MessageType::kGoodbye);
+    current->notify(GoodbyeNotice{});
     if (!current->mapped) current->queue(fiber, Op::fence());
   }
 }

@@ -66,7 +66,8 @@ class Cluster {
   /// Asks every known node who holds the roles, and waits for the first answer.
   Task<> catch_up(WaitGroup& fiber);
   /// Makes one request on a connection of its own, and returns the body of the reply.
-  Task<Result<std::string>> visit(std::string address, Message request);
+  template <class Request>
+  Task<Result<std::string>> visit(std::string address, Request request);
 
   void flush();
   /// Enforces deadlines, recycles, and reconnects. Call it about every millisecond while busy.
@@ -105,8 +106,9 @@ class Cluster {
   Task<> connect(unsigned node);
   Task<Result<NodeConnection*>> join(WaitGroup& fiber, unsigned node);
   Task<Result<NodeConnection*>> open_link(WaitGroup& fiber, std::string address);
+  template <class Request>
   Task<Result<NodeInfo>> greet(WaitGroup& fiber, NodeConnection& link, unsigned node,
-                               MessageType type);
+                               Request request);
   void resolve_doubts(Peer& peer);
   void drop_closed_links();
   void survey();
@@ -137,5 +139,27 @@ class Cluster {
   std::uint64_t shard_maps_heard_ = 0;
   std::vector<RetiringLink> retiring_;
 };
+
+template <class Request>
+Task<Result<std::string>> Cluster::visit(std::string address, Request request) {
+  if (address.empty()) co_return fail(vacant_role());
+  WaitGroup fiber(context_.scheduler, context_.deadline());
+  const Result<NodeConnection*> opened = co_await open_link(fiber, std::move(address));
+  if (!opened) {
+    co_return fail(Errc::kPeerLost, "unavailable: " + std::string(opened.error().message()));
+  }
+  NodeConnection& link = **opened;
+  const Pin pin = link.pin();
+  std::string body;
+  const Sink sink{.text = &body, .limit = kMiB};
+  PendingCall<Request> call;
+  call.sink = &sink;
+  link.post_call(fiber, call, request);
+  const bool answered = co_await fiber.wait();
+  link.close(Error(Errc::kClosed, "the client has its answer"));
+  if (!answered) co_return fail(Errc::kTimeout, "unavailable: it does not answer");
+  if (call.error) co_return fail(*call.error);
+  co_return body;
+}
 
 }  // namespace nessie::internal

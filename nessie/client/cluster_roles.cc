@@ -108,19 +108,18 @@ Task<> Cluster::renew_trust(NodeConnection& link) {
   trust.asked_at = context_.scheduler.now();
   trust.asking = true;
   trust.used = false;
-  Message request{.type = MessageType::kTrust};
-  NodeConnection::Reply reply;
-  link.request(fiber, storage_of(request), {}, reply);
-  co_await fiber.wait();
+  const ReadLeaseRequest request;
+  const Result<ReadLeaseRequest::Reply> answer = co_await link.call(fiber, request);
+  const ReadLeaseRequest::Reply reply = answer.value_or(ReadLeaseRequest::Reply());
 
-  const Duration granted = std::clamp<Duration>(Duration(reply.message.number), {}, kMaxTrust);
+  const Duration granted = std::clamp<Duration>(Duration(reply.duration_ns), {}, kMaxTrust);
   trust.asking = false;
   trust.withheld = granted == Duration::zero();
-  if (!trust.withheld) trust.wiped = reply.message.value_bytes != 0;
+  if (!trust.withheld) trust.wiped = reply.wiped != 0;
   // The margin covers a clock here that runs slower than the node's.
   trust.until = std::max(trust.until, trust.asked_at + granted - granted / 64);
   trust.renew_at = trust.asked_at + std::max(granted / 2, kAskForTrustAgainAfter);
-  heard_revision_ = std::max(heard_revision_, static_cast<std::int64_t>(reply.message.version));
+  heard_revision_ = std::max(heard_revision_, reply.revision);
   context_.scheduler.notify(&trust);
 }
 
@@ -142,7 +141,7 @@ Task<Result<void>> Cluster::await_trust(WaitGroup& fiber, NodeConnection& link) 
 
 Task<> Cluster::consult(std::string address) {
   Pin open(open_consultations_);
-  const Message request{.type = MessageType::kDescribe, .number = kProtocolVersion};
+  const DescribeRequest request;
   const Result<std::string> body = co_await visit(std::move(address), request);
   const Result<Description> description =
       body ? decode_description(bytes_of(*body)) : fail(body.error());
@@ -163,26 +162,6 @@ Task<> Cluster::catch_up(WaitGroup& fiber) {
   while (shard_maps_heard_ == heard && open_consultations_ > 0 && !fiber.overdue()) {
     co_await fiber.wait_for(&shard_maps_heard_);
   }
-}
-
-Task<Result<std::string>> Cluster::visit(std::string address, Message request) {
-  if (address.empty()) co_return fail(vacant_role());
-  WaitGroup fiber(context_.scheduler, context_.deadline());
-  const Result<NodeConnection*> opened = co_await open_link(fiber, std::move(address));
-  if (!opened) {
-    co_return fail(Errc::kPeerLost, "unavailable: " + std::string(opened.error().message()));
-  }
-  NodeConnection& link = **opened;
-  const Pin pin = link.pin();
-  std::string body;
-  const Sink sink{.text = &body, .limit = kMiB};
-  NodeConnection::Reply reply{.sink = &sink};
-  link.request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.wait();
-  link.close(Error(Errc::kClosed, "the client has its answer"));
-  if (!answered) co_return fail(Errc::kTimeout, "unavailable: it does not answer");
-  if (reply.error) co_return fail(*reply.error);
-  co_return body;
 }
 
 }  // namespace nessie::internal

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,8 +9,7 @@
 #include "base/fork.h"
 #include "client/shard_map_cache.h"
 #include "nessie/client.h"
-#include "protocol/message.h"
-#include "runtime/budget.h"
+#include "protocol/description.h"
 
 namespace nessie::internal {
 
@@ -87,42 +85,6 @@ struct Context {
   // A node sets these in its own engines.
   unsigned own_node = 0;
   Losses* losses = nullptr;
-};
-
-/// Where a value that is being read goes.
-struct Sink {
-  MutableBytes buffer{};
-  std::string* text = nullptr;  ///< Used instead of `buffer` if set.
-  std::size_t limit = kMaxValueBytes;
-  Account* replies = nullptr;          ///< What the length of `text` counts towards.
-  mutable bool out_of_memory = false;  ///< Why the last `reserve` failed, if it did.
-
-  [[nodiscard]] std::size_t capacity() const { return text != nullptr ? limit : buffer.size(); }
-
-  [[nodiscard]] std::optional<MutableBytes> reserve(std::size_t bytes) const {
-    out_of_memory = false;
-    if (bytes > capacity()) return std::nullopt;
-    if (text == nullptr) return buffer.first(bytes);
-    if (replies != nullptr && !has_room_for_reply(*replies, bytes)) return std::nullopt;
-    const std::size_t before = text->size();
-    try {
-      text->resize(bytes);
-    } catch (const std::bad_alloc&) {
-      out_of_memory = true;
-      return std::nullopt;
-    }
-    if (replies != nullptr) {
-      replies->remove(before);
-      replies->add(bytes);
-    }
-    return std::as_writable_bytes(std::span(*text));
-  }
-
-  [[nodiscard]] bool fill(Bytes value) const {
-    const auto room = reserve(value.size());
-    if (room) put_bytes(room->data(), value);
-    return room.has_value();
-  }
 };
 
 }  // namespace nessie::internal

@@ -4,7 +4,7 @@
 
 #include "format/address.h"
 #include "rocketnet/address.h"
-#include "runtime/channel.h"
+#include "rpc/redialer.h"
 
 namespace nessie::internal {
 namespace {
@@ -13,33 +13,10 @@ namespace {
 constexpr Duration kStragglerWait = std::chrono::milliseconds(500);
 constexpr Duration kRefusedRetryInterval = std::chrono::milliseconds(20);
 
-/// Asks one node to describe itself.
-class Enquiry final : public Channel {
- public:
-  Enquiry(rocketnet::Connection link, std::optional<Result<Description>>& answer)
-      : Channel(std::move(link)), answer_(answer) {
-    const Message request{.type = MessageType::kDescribe, .number = kProtocolVersion};
-    const auto posted = connection().post(Op::send(encode(request)));
-    if (!posted) answer_ = fail(posted.error());
-  }
-
- private:
-  void on_receive(const Message& message, Bytes /*key*/, Bytes body) override {
-    answer_ = message.error == 0 ? decode_description(body)
-                                 : fail(rocketnet::internal::decode_error(message.error, body));
-  }
-  void on_close() override {
-    if (!answer_) answer_ = fail(*error());
-  }
-
-  std::optional<Result<Description>>& answer_;
-};
-
 /// An address that the client was given.
 struct Seed {
   std::string address;
   std::optional<Result<Description>> answer{};
-  std::unique_ptr<Enquiry> enquiry{};
 
   [[nodiscard]] bool settled() const { return answer.has_value(); }
   [[nodiscard]] bool described() const { return answer && *answer; }
@@ -49,24 +26,34 @@ struct Seed {
 };
 using Seeds = std::vector<Seed>;
 
-/// Returns once all have answered, or one has and the rest are slow, or at `deadline`.
-std::shared_ptr<Seeds> ask_all(rocketnet::Worker& worker, const std::vector<std::string>& addresses,
-                               const ClientOptions& options, Time deadline) {
-  auto seeds = std::make_shared<Seeds>();
-  for (const std::string& address : addresses) seeds->push_back({address});
-  for (Seed& seed : *seeds) {
-    worker.connect(seed.address, {.network = options.network, .tag = "nessie", .retry_for = {}},
-                   [&seed, wanted = std::weak_ptr(seeds)](Result<rocketnet::Connection> link) {
-                     if (wanted.expired()) return;
-                     if (link) {
-                       seed.enquiry = std::make_unique<Enquiry>(std::move(*link), seed.answer);
-                     } else {
-                       seed.answer = fail(link.error());
-                     }
-                   });
+Task<> ask(Scheduler& scheduler, rocketnet::Worker& worker, const ClientOptions& options,
+           Seed& seed) {
+  WaitGroup group(scheduler, Time::max());
+  const rocketnet::ConnectOptions connect = node_connect_options(options.network);
+  Result<rocketnet::Connection> connection =
+      co_await connect_within(group, worker, seed.address, connect);
+  if (!connection) {
+    seed.answer = fail(connection.error());
+    co_return;
   }
-  const auto all = [&] { return std::ranges::all_of(*seeds, &Seed::settled); };
-  const auto enough = [&] { return all() || std::ranges::any_of(*seeds, &Seed::described); };
+  RpcClient client(std::move(*connection), kNessieRpc);
+  const DescribeRequest request;
+  Result<Description> answer = co_await request_description(client, group, request);
+  seed.answer = std::move(answer);
+}
+
+/// Returns once all have answered, or one has and the rest are slow, or at `deadline`.
+Seeds ask_all(rocketnet::Worker& worker, const std::vector<std::string>& addresses,
+              const ClientOptions& options, Time deadline) {
+  Seeds seeds;
+  for (const std::string& address : addresses) seeds.push_back({address});
+  Scheduler scheduler(worker);  // Destroying it cancels the tasks that are left.
+  for (Seed& seed : seeds) scheduler.spawn(ask(scheduler, worker, options, seed));
+  const auto all = [&] {
+    while (scheduler.run_ready()) continue;
+    return std::ranges::all_of(seeds, &Seed::settled);
+  };
+  const auto enough = [&] { return all() || std::ranges::any_of(seeds, &Seed::described); };
   const auto time_left = [&] { return std::max<Duration>(deadline - worker.now(), {}); };
   if (worker.poll_until(enough, time_left())) {
     std::ignore = worker.poll_until(all, std::min(kStragglerWait, time_left()));
@@ -143,17 +130,17 @@ Result<Directory> discover(std::string_view addresses, const ClientOptions& opti
   const Time retry_until =
       std::min(deadline, worker.deadline_after(rocketnet::ConnectOptions().retry_for));
   for (;;) {
-    const std::shared_ptr<Seeds> seeds = ask_all(worker, given, options, deadline);
-    if (const auto first = std::ranges::find_if(*seeds, &Seed::described); first != seeds->end()) {
-      return check_agreement(*seeds, *first, options.store).map([&] {
-        Directory directory = directory_of(*seeds, **first->answer);
+    const Seeds seeds = ask_all(worker, given, options, deadline);
+    if (const auto first = std::ranges::find_if(seeds, &Seed::described); first != seeds.end()) {
+      return check_agreement(seeds, *first, options.store).map([&] {
+        Directory directory = directory_of(seeds, **first->answer);
         directory.needs_tls = demands_tls(given);
         return directory;
       });
     }
-    if (std::ranges::none_of(*seeds, &Seed::refused) ||
+    if (std::ranges::none_of(seeds, &Seed::refused) ||
         worker.now() + 2 * kRefusedRetryInterval >= retry_until) {
-      return fail(failure_of(*seeds));
+      return fail(failure_of(seeds));
     }
     std::ignore = worker.poll_until([] { return false; }, kRefusedRetryInterval);
   }

@@ -52,44 +52,42 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
     status.statistics = fail(link.error());
     co_return;
   }
-  const Pin pin = (*link)->pin();
   std::string body;
-  const Sink sink{.text = &body, .limit = kMiB};
-  NodeConnection::Reply reply{.sink = &sink};
-  Message request{.type = MessageType::kStatus};
-  (*link)->request(fiber, storage_of(request), {}, reply);
-  co_await fiber.wait();
-  Bytes bytes = bytes_of(body);
-  if (const auto statistics = take<NodeStatistics>(bytes)) {
-    status.statistics = *statistics;
+  const StatusRequest request;
+  const Result<NoFields> reply = co_await (*link)->call(fiber, request, &body);
+  if (!reply) {
+    status.statistics = fail(reply.error().within("unavailable"));
+  } else if (const std::optional<NodeStatus> report = decode_report(bytes_of(body))) {
+    status.statistics = report->statistics;
   } else {
-    status.statistics =
-        fail(reply.error.value_or(Error(Errc::kTimeout, "unavailable: it does not answer")));
+    status.statistics = fail(other_version());
   }
 }
 
-Task<Result<void>> tell_home(Cluster& cluster, unsigned node, Message request) {
+template <class Request>
+Task<Result<void>> call_home(Cluster& cluster, unsigned node, Request request) {
   WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
   const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
   if (!link) co_return fail(link.error());
   const Pin pin = (*link)->pin();
-  NodeConnection::Reply reply;
-  (*link)->request(fiber, storage_of(request), {}, reply);
+  PendingCall<Request> call;
+  (*link)->post_call(fiber, call, request);
   const bool answered = co_await fiber.wait();
   if (!answered) {
     co_return fail(Errc::kTimeout,
                    "unavailable: node " + (*link)->connection().peer() + " does not answer");
   }
-  if (reply.error) co_return fail(*reply.error);
+  if (call.error) co_return fail(*call.error);
   const Result<void> trusted = co_await cluster.await_trust(fiber, **link);
   co_return trusted;
 }
 
 /// Sends `request` to all homes at once, and gives the first error.
-Task<Result<void>> tell_homes(Cluster& cluster, Message request) {
+template <class Request>
+Task<Result<void>> call_homes(Cluster& cluster, Request request) {
   std::vector<Task<Result<void>>> tasks;
   for (unsigned node = 0; node < cluster.context().nodes(); ++node) {
-    tasks.push_back(tell_home(cluster, node, request));
+    tasks.push_back(call_home(cluster, node, request));
   }
   Result<void> outcome;
   for (Task<Result<void>>& started : tasks) {
@@ -102,14 +100,10 @@ Task<Result<void>> tell_homes(Cluster& cluster, Message request) {
 
 }  // namespace
 
-Task<Result<void>> ping_homes(Cluster& cluster) {
-  return tell_homes(
-      cluster, {.type = cluster.context().resilient() ? MessageType::kTrust : MessageType::kProbe});
-}
+Task<Result<void>> ping_homes(Cluster& cluster) { return call_homes(cluster, PingRequest{}); }
 
 Task<Result<void>> accept_losses(Cluster& cluster) {
-  return tell_homes(cluster, {.type = MessageType::kAmend,
-                              .number = static_cast<std::int64_t>(ConfigChange::kAcceptLoss)});
+  return call_homes(cluster, AmendRequest{.change = ConfigChange::kAcceptLoss});
 }
 
 Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::size_t slots) {

@@ -109,7 +109,7 @@ bool IndexProtocol::conclude() {
   if (found() && way.holder->has_atomics()) {
     way.holder->heap().retire(way.word.place(), entry_.stamp);
   } else if (found()) {
-    way.holder->notify(MessageType::kLeaked);
+    way.holder->notify(LeakedNotice{});
   }
   return true;
 }

@@ -271,10 +271,8 @@ Task<> LeaseAllocator::ask_for_slack(unsigned class_number) {
   const Pin pin = link_.pin();
   const Pin asking(asking_for_slack_);
   WaitGroup fiber(context_.scheduler, context_.deadline());
-  Message request{.type = MessageType::kMakeRoom, .version = 1, .number = class_number};
-  NodeConnection::Reply reply;
-  link_.request(fiber, storage_of(request), {}, reply);
-  co_await fiber.wait();
+  const MakeRoomRequest request{.size_class = class_number, .only_if_cheap = 1};
+  co_await link_.call(fiber, request);
 }
 
 Task<> LeaseAllocator::ask_for_room(WaitGroup& fiber, Search& search) {
@@ -285,11 +283,9 @@ Task<> LeaseAllocator::ask_for_room(WaitGroup& fiber, Search& search) {
   }
   return_leases();
   co_await drain(fiber);
-  Message request{.type = MessageType::kMakeRoom, .number = search.class_number};
-  NodeConnection::Reply reply;
-  link_.request(fiber, storage_of(request), {}, reply);
-  co_await fiber.wait();
-  if (reply.error && reply.error->code() == Errc::kNoMemory) {
+  const MakeRoomRequest request{.size_class = search.class_number};
+  const Result<NoFields> made = co_await link_.call(fiber, request);
+  if (!made && made.error().code() == Errc::kNoMemory) {
     ++shelf.refusals;
   } else {
     co_await find_stock(fiber, search);

@@ -99,7 +99,7 @@ class OperationRunner {
   Mutation mutation_;
   std::string derived_;  ///< The value of a write that starts from the old one.
   Cell cell_;
-  std::vector<std::byte> head_;  ///< An entry's header or a request, and the key.
+  std::vector<std::byte> head_;  ///< An entry's header and key.
   std::uint64_t read_back_ = 0;
 };
 

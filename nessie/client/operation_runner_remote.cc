@@ -30,32 +30,31 @@ bool OperationRunner::should_ask(const NodeConnection& home) const {
 Task<Step> OperationRunner::ask(NodeConnection& home) {
   const Pin pin = home.pin();
   const bool automatic = context_.options.mode == Mode::kAuto;
-  Message request = request_for(*op_);
+  OperateRequest request = OperateRequest::of(*op_);
   referred_ = false;
   home.trust.used = true;
-  NodeConnection::Reply reply;
+  PendingCall<OperateRequest> call;
   if (op_->verb == Verb::kGet) {
-    request.value_bytes = static_cast<std::uint32_t>(
+    request.value_limit = static_cast<std::uint32_t>(
         std::min(sink_.capacity(), automatic ? largest_reply() : kMaxValueBytes));
-    request.number = automatic ? 1 : 0;
-    reply.sink = &sink_;
+    request.only_from_home = automatic ? 1 : 0;
+    call.sink = &sink_;
   }
-  head_.resize(sizeof request + op_->key.size());
-  put_bytes(put_bytes(head_.data(), encode(request)), bytes_of(op_->key));
   ++context_.statistics.requests;
-  home.request(fiber_, head_, op_->verb == Verb::kPut ? bytes_of(op_->value) : Bytes(), reply);
+  home.queue_call(fiber_, call, request, bytes_of(op_->key),
+                  op_->verb == Verb::kPut ? bytes_of(op_->value) : Bytes());
   const bool answered = co_await fiber_.wait();
 
   if (!answered && reads()) co_return Step::kRetry;
   if (!answered) co_return refuse(unknown_outcome());
-  if (reply.error && reply.error->code() == Errc::kWouldBlock) {
+  if (call.error && call.error->code() == Errc::kWouldBlock) {
     // A read can do without the node. A write waits for room in its buffers.
     (reads() ? declined_ : postponed_) = true;
-    refuse(*reply.error);
+    refuse(*call.error);
     co_return Step::kRetry;
   }
-  if (reply.error) co_return postpone(*reply.error);
-  op_->result = outcome_of(reply.message);
+  if (call.error) co_return postpone(*call.error);
+  op_->result = call.reply.outcome();
   co_return Step::kDone;
 }
 

@@ -70,7 +70,7 @@ Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
   const ShardMap shard_map = co_await latest_shard_map(cluster);
   std::vector<Visit> visits;
   for (const ShardMap::Post& post : shard_map.posts) {
-    visits.push_back(cluster.visit(post.address, {.type = MessageType::kStatus}));
+    visits.push_back(cluster.visit(post.address, StatusRequest{}));
   }
   std::vector<NodeStatus> statuses;
   for (unsigned post = 0; post < visits.size(); ++post) {
@@ -93,9 +93,7 @@ Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
 Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Scheme scheme) {
   if (!cluster.context().resilient()) co_return fail(no_schemes());
   const ShardMap shard_map = co_await latest_shard_map(cluster);
-  Message request{.type = MessageType::kAmend,
-                  .scheme = code_of(scheme),
-                  .number = static_cast<std::int64_t>(amendment)};
+  AmendRequest request{amendment, code_of(scheme)};
   Result<std::string> done;
   for (const ShardMap::Post& post : shard_map.posts) {
     done = co_await cluster.visit(post.address, request);
@@ -104,7 +102,7 @@ Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Schem
   if (!done) co_return fail(done.error());
 
   // One that misses this reads the catalogue again before it serves.
-  request.number = static_cast<std::int64_t>(ConfigChange::kCatchUp);
+  request.change = ConfigChange::kCatchUp;
   for (unsigned node = 0; node < shard_map.data_nodes; ++node) {
     done = co_await cluster.visit(shard_map.posts[node].address, request);
   }

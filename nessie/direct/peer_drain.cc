@@ -40,12 +40,9 @@ Task<bool> PeerDrain::stops_or_is_dead(unsigned node) {
   WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
   const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
   if (!link) co_return cluster.refuses(node);
-  const Pin pin = (*link)->pin();
-  Message request{.type = MessageType::kProbe};
-  NodeConnection::Reply reply;
-  (*link)->request(fiber, storage_of(request), {}, reply);
-  const bool answered = co_await fiber.wait();
-  co_return answered && !reply.error && reply.message.number == 1;
+  const PingRequest request;
+  const Result<PingRequest::Reply> reply = co_await (*link)->call(fiber, request);
+  co_return reply && reply->stopping != 0;
 }
 
 Task<bool> PeerDrain::holds_keys() {

@@ -59,12 +59,10 @@ Task<> PeerWatch::announce_leaving_empty() {
   Context& context = spans_.context();
   const unsigned self = spans_.store().number();
   WaitGroup fiber(context.scheduler, context.scheduler.now() + kDecisionTimeout);
-  const Message notice{.type = MessageType::kLeavingEmpty, .number = self};
-  std::vector<Message> requests(context.nodes(), notice);
-  std::vector<NodeConnection::Reply> replies(context.nodes());
+  std::vector<PendingCall<LeavingEmptyRequest>> calls(context.nodes());
   for (unsigned node = 0; node < context.nodes(); ++node) {
     NodeConnection* const link = node != self ? spans_.cluster().link(node) : nullptr;
-    if (link != nullptr) link->request(fiber, storage_of(requests[node]), {}, replies[node]);
+    if (link != nullptr) link->post_call(fiber, calls[node], LeavingEmptyRequest{self});
   }
   co_await fiber.wait();
 }

@@ -7,7 +7,7 @@
 #include "base/sync.h"
 #include "client/losses.h"
 #include "nessie/statistics.h"
-#include "protocol/message.h"
+#include "protocol/description.h"
 #include "rocketnet/region.h"
 
 namespace nessie::internal {

@@ -49,12 +49,9 @@ Task<bool> Sweeper::gone_everywhere(std::uint64_t session) {
     if (node == spans_.store().number() || spans_.cluster().refuses(node)) continue;
     NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr) co_return false;
-    const Pin pin = link->pin();
-    Message request{.type = MessageType::kIsPresent, .version = session};
-    NodeConnection::Reply reply;
-    link->request(fiber, storage_of(request), {}, reply);
-    const bool answered = co_await fiber.wait();
-    if (!answered || reply.error || reply.message.number != 0) co_return false;
+    const IsPresentRequest request{session};
+    const Result<IsPresentRequest::Reply> reply = co_await link->call(fiber, request);
+    if (!reply || reply->present != 0) co_return false;
   }
   co_return true;
 }

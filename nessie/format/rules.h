@@ -126,10 +126,6 @@ inline Error memory_full() {
           "its nodes with more --memory or with --evict"};
 }
 
-inline Error cannot_allocate() {
-  return {Errc::kNoMemory, "cannot allocate memory for the value; raise the process's limit"};
-}
-
 inline Error index_full() {
   return {Errc::kLimit,
           "the index of the key's node is full; erase keys, or start the node with more --keys or "

@@ -16,8 +16,7 @@ bool same_members(const MembershipView& a, const MembershipView& b) {
 
 Task<std::optional<Member>> ask_condition(PeerClient& line, ProbeRequest request) {
   const MemberId expected = line.holder().holder;
-  const Result<std::string> reply =
-      co_await line.ask(MessageType::kProbe, encode(request), kSurveyTimeout);
+  const Result<std::string> reply = co_await line.ask(request, Bytes(), kSurveyTimeout);
   std::optional<Member> member = reply ? decode_member(*reply) : std::nullopt;
   if (member && member->id != expected) member.reset();
   co_return member;
@@ -98,8 +97,7 @@ std::vector<MemberId> Peers::unheard() const {
 
 Task<std::vector<Member>> Peers::survey(std::uint32_t flags) {
   const auto kept = others_;  // A member may go while its line is being asked.
-  const ProbeRequest request{site_.membership.id(), site_.cluster_config().epoch,
-                             flags | ProbeRequest::kCondition};
+  const ProbeRequest request{{site_.membership.id(), site_.cluster_config().epoch}, flags};
   std::vector<Task<std::optional<Member>>> questions;
   for_each_line([&](PeerClient& line) { questions.push_back(ask_condition(line, request)); });
   std::vector<Member> members;

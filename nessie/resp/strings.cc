@@ -12,6 +12,7 @@
 #include "format/rules.h"
 #include "resp/commands.h"
 #include "resp/update.h"
+#include "rpc/budget.h"
 
 namespace nessie::internal::redis {
 namespace {
@@ -77,7 +78,7 @@ Task<> write_part(RedisHandler& handler, std::string_view key, std::optional<std
   };
   const bool done = co_await update.run(std::ref(decide));
   if (!done) co_return;
-  if (out_of_memory) co_return handler.reply_failure(cannot_allocate());
+  if (out_of_memory) co_return handler.reply_failure(rocketnet::internal::cannot_allocate());
   if (!update.written) co_return handler.refuse(kTooLong);
   handler.reply().integer(std::ssize(update.value));
 }

@@ -63,7 +63,7 @@ struct Core::Parts {
         spans(store, upkeep),
         sweeper(spans, lease_owners,
                 [this](std::uint64_t session) { return service.is_connected(session); }),
-        compactor(spans, sweeper, [this] { service.broadcast(MessageType::kReturnLeases); }),
+        compactor(spans, sweeper, [this] { service.recall_leases(); }),
         peer_watch(spans, sweeper),
         peer_drain(spans, [this] { return hand_over_values(); }),
         census(spans) {
@@ -103,7 +103,7 @@ struct Core::Parts {
 
   /// Gives whether every value of another node's key has left this one.
   Task<bool> hand_over_values() {
-    if (!std::exchange(closing, true)) service.broadcast(MessageType::kClosing);
+    if (!std::exchange(closing, true)) service.announce_closing();
     NodeConnection* const self = spans.self();
     if (self == nullptr) co_return false;
     const Pin pin = self->pin();

@@ -39,23 +39,18 @@ Error not_a_home() { return {Errc::kPeerLost, "unavailable: the node is not a da
 
 }  // namespace
 
-class Life::Caller final : public Wire {
+class Life::Caller final : public RpcChannel {
  public:
-  Caller(Life& life, rocketnet::Connection connection) : Wire(std::move(connection)), life_(life) {}
+  Caller(Life& life, rocketnet::Connection connection)
+      : RpcChannel(std::move(connection), kNessieRpc), life_(life) {}
 
   bool joined = false;
-  bool untidy = false;
 
  private:
-  void on_receive(const Message& message, Bytes key, Bytes body) override {
-    life_.receive(*this, message, key, body);
-  }
-  void on_backlog() override {
-    if (!std::exchange(untidy, true)) life_.untidy_.push_back(this);
-  }
+  void on_receive(const RpcMessage& message) override { life_.receive(*this, message); }
   void on_close() override {
     if (joined) --life_.sessions_;
-    on_backlog();
+    life_.closed_.push_back(this);
   }
 
   Life& life_;
@@ -111,13 +106,8 @@ Time Life::step() {
   // One that has given its role up has nothing more to say to the followers.
   if (shard_ && !site_.standing->deposed) next = std::min(next, shard_->advance(now));
   next = scheduler.has_ready() ? now : std::min(next, scheduler.next_wakeup());
-  std::erase_if(untidy_, [this](Caller* caller) {
-    caller->flush_backlog();
-    if (caller->open() ? caller->backlog_bytes() > 0 : caller->pinned()) return false;
-    caller->untidy = false;
-    if (!caller->open()) callers_.erase(caller);
-    return true;
-  });
+  std::erase_if(closed_,
+                [this](Caller* caller) { return !caller->pinned() && callers_.erase(caller) > 0; });
   return next;
 }
 
@@ -150,94 +140,98 @@ Departure& Life::depart() {
   return *departure_;
 }
 
-void Life::receive(Caller& caller, const Message& message, Bytes key, Bytes body) {
-  Responder responder(caller, message.id);
-  switch (message.type) {
-    case MessageType::kOperate:
-      if (!caller.joined) return responder.refuse(not_a_home());
-      return shard_->shard().operate(std::move(responder), message, key, body);
-    case MessageType::kDescribe:
-    case MessageType::kJoin:
-      return responder.settle(describe(caller, message));
-    case MessageType::kTrust:
-      return grant_trust(responder);
-    case MessageType::kStatus:
-      return answer_status(std::move(responder));
-    case MessageType::kProbe:
-      return answer_probe(responder, body);
-    case MessageType::kAmend:
-      return amend(std::move(responder), message);
-    case MessageType::kGoodbye:
-    case MessageType::kSettled:
-    case MessageType::kLeaked:
-      return;  // Clients hold no memory here.
-    default:
-      return receive_from_node(responder, message, key, body);
+void Life::receive(Caller& caller, const RpcMessage& message) {
+  Responder responder(caller, message);
+  if (const auto operate = message.as<OperateRequest>()) {
+    if (!caller.joined) return responder.refuse(not_a_home());
+    shard_->shard().operate(std::move(responder), *operate, message.key_after(*operate),
+                            message.body);
+  } else if (const auto greeting = message.as<DescribeRequest>()) {
+    responder.respond(describe(nullptr, greeting->protocol_version));
+  } else if (const auto join = message.as<JoinRequest>()) {
+    responder.respond(describe(&caller, join->protocol_version));
+  } else if (message.as<ReadLeaseRequest>()) {
+    grant_trust(responder);
+  } else if (message.as<StatusRequest>()) {
+    answer_status(std::move(responder));
+  } else if (message.as<PingRequest>()) {
+    responder.reply(PingRequest::Reply{departure_ ? 1U : 0U});
+  } else if (const auto amendment = message.as<AmendRequest>()) {
+    amend(std::move(responder), *amendment);
+  } else {
+    receive_from_node(caller, responder, message);
   }
 }
 
-void Life::receive_from_node(const Responder& responder, const Message& message, Bytes key,
-                             Bytes body) {
-  const MessageType type = message.type;
-  const auto from = take<Envelope>(key);
-  if (type == MessageType::kHandOver && from) {
-    Result<std::string> reply = answer_successor(*from, body);
-    responder.settle(reply);
+// Other notices are ignored: clients hold no memory here.
+void Life::receive_from_node(Caller& caller, const Responder& responder,
+                             const RpcMessage& message) {
+  const std::optional<Envelope> from = envelope_of(message);
+  if (!from) return responder.refuse(unknown_request());
+  if (const auto batch = message.as<BatchHead>()) {
+    Result<void> taken = check_addressee(*from);
+    if (taken) taken = replica_store_->append(*from, *batch, message.body);
+    const std::uint32_t error = taken ? 0 : static_cast<std::uint32_t>(taken.error().code());
+    caller.post(RpcMessage::of(AppendAck{batch->number, batch->stream, error}));
+  } else if (const auto heartbeat = message.as<Heartbeat>()) {
+    note_heartbeat(*heartbeat);
+    caller.post(RpcMessage::of(HeartbeatAck{site_.membership.id()}));
+  } else if (const auto probe = message.as<ProbeRequest>()) {
+    answer_probe(responder, *probe);
+  } else if (const auto unpin = message.as<UnpinNotice>()) {
+    if (check_addressee(*from) && shard_) shard_->unpin(from->shard, unpin->request);
+  } else {
+    Result<std::string> reply = answer_node(*from, message);
+    responder.respond(reply);
     if (reply) site_.replies.give_back(std::move(*reply));
-    return;
   }
-  const auto head = type == MessageType::kAppend ? take<BatchHead>(body) : BatchHead();
-  if (type < MessageType::kAppend || type > MessageType::kUnpin || !from || !head) {
-    return responder.refuse(unknown_request());
-  }
-  const Message receipt{.version = head->stream, .number = static_cast<std::int64_t>(head->number)};
-  if (!replica_store_ || from->addressee != site_.term) {
-    site_.membership.refresh();
-    return responder.refuse(Error(Errc::kPeerLost, "the node does not hold that role"), receipt);
-  }
-  if (type == MessageType::kAppend) {
-    const Result<void> taken = replica_store_->append(*from, *head, body);
-    return taken ? responder.answer(receipt) : responder.refuse(taken.error(), receipt);
-  }
-  const bool for_home = type == MessageType::kFetchData || type == MessageType::kUnpin;
-  if (for_home && !shard_) return responder.refuse(not_a_home());
-  if (type == MessageType::kUnpin) return shard_->unpin(from->shard, body);
-  Result<std::string> reply =
-      for_home ? shard_->lend(from->shard, body) : replica_store_->answer(type, *from, body);
-  responder.settle(reply);
-  if (reply) site_.replies.give_back(std::move(*reply));
 }
 
-void Life::answer_probe(const Responder& responder, Bytes body) {
-  const auto probe = take<ProbeRequest>(body);
-  if (!probe) return responder.refuse(garbled());
+Result<void> Life::check_addressee(const Envelope& from) {
+  if (replica_store_ && from.addressee == site_.term) return {};
+  site_.membership.refresh();
+  return fail(Errc::kPeerLost, "the node does not hold that role");
+}
+
+Result<std::string> Life::answer_node(const Envelope& from, const RpcMessage& message) {
+  if (const auto step = message.as<HandOverRequest>())
+    return answer_successor(from, *step, message.body);
+  if (auto held = check_addressee(from); !held) return fail(held.error());
+  const auto data = message.as<DataRequest>();
+  if (!data) return replica_store_->answer(from, message);
+  if (!shard_) return fail(not_a_home());
+  return shard_->lend(from.shard, *data, message.body);
+}
+
+void Life::note_heartbeat(const Heartbeat& heartbeat) {
   const MembershipView& standing = *site_.standing;
-  const bool known = standing.is_present(probe->sender);
-  if (probe->epoch > standing.cluster_config.epoch || !known) site_.membership.refresh();
-  if (probers_.insert(probe->sender).second) {
+  const bool known = standing.is_present(heartbeat.sender);
+  if (heartbeat.epoch > standing.cluster_config.epoch || !known) site_.membership.refresh();
+  if (probers_.insert(heartbeat.sender).second) {
     std::erase_if(probers_,
-                  [&](MemberId id) { return id != probe->sender && !standing.is_present(id); });
+                  [&](MemberId id) { return id != heartbeat.sender && !standing.is_present(id); });
   }
-  const std::optional<unsigned> role = standing.cluster_config.role_of(probe->sender);
-  if ((probe->flags & ProbeRequest::kHoldWrites) != 0 && role)
-    peers_.lines()[*role]->note_leaving();
-  if ((probe->flags & ProbeRequest::kStoreStops) != 0 && (known || role) && departure_) {
+}
+
+void Life::answer_probe(const Responder& responder, const ProbeRequest& probe) {
+  note_heartbeat(probe.from);
+  const bool known = site_.standing->is_present(probe.from.sender);
+  const std::optional<unsigned> role = site_.cluster_config().role_of(probe.from.sender);
+  if ((probe.flags & ProbeRequest::kHoldWrites) != 0 && role) peers_.lines()[*role]->note_leaving();
+  if ((probe.flags & ProbeRequest::kStoreStops) != 0 && (known || role) && departure_) {
     departure_->note_store_stops();
   }
-  const bool full = (probe->flags & ProbeRequest::kCondition) != 0;
-  const std::string text = full ? encode_member(self()) : "";
-  responder.answer({.version = site_.membership.id()}, bytes_of(text));
+  responder.respond(encode_member(self()));
 }
 
-Result<std::string> Life::answer_successor(const Envelope& from, Bytes body) {
-  const auto request = take<HandOverRequest>(body);
-  if (!request) return fail(garbled());
-  if (request->donor != site_.membership.id() || !departure_ || !departure_->donating() ||
+Result<std::string> Life::answer_successor(const Envelope& from, const HandOverRequest& request,
+                                           Bytes body) {
+  if (request.donor != site_.membership.id() || !departure_ || !departure_->donating() ||
       from.shard != site_.role || from.term <= site_.term) {
     return fail(Errc::kPeerLost, "the node is not handing that role over");
   }
-  if (request->step == HandOverRequest::kList) return shard_->list_keys(request->start);
-  if (request->step == HandOverRequest::kFetch) return shard_->copy_values(body, request->start);
+  if (request.step == HandOverRequest::kList) return shard_->list_keys(request.start);
+  if (request.step == HandOverRequest::kFetch) return shard_->copy_values(body, request.start);
   departure_->note_released();
   return std::string();
 }
@@ -245,7 +239,7 @@ Result<std::string> Life::answer_successor(const Envelope& from, Bytes body) {
 // Keys that have expired are erased at a gentle pace, so they are left out by looking at each.
 void Life::answer_status(Responder responder) {
   if (!shard_ || shard_->shard().index().expiring() == 0)
-    return responder.settle(encode_report(status()));
+    return responder.respond(encode_report(status()));
   if (awaiting_count_.size() >= kMaxAwaitingCount) return responder.refuse(too_many_requests());
   awaiting_count_.push_back(std::move(responder));
   if (!std::exchange(counting_, true)) site_.scheduler.spawn(count_keys());
@@ -257,27 +251,27 @@ Task<> Life::count_keys() {
     const std::uint64_t keys = co_await shard_->shard().count_unexpired();
     NodeStatus counted = status();
     if (counted.role == NodeRole::kData) counted.statistics->keys = keys;
-    for (const Responder& responder : responders) responder.settle(encode_report(counted));
+    for (const Responder& responder : responders) responder.respond(encode_report(counted));
   }
   counting_ = false;
 }
 
-Result<std::string> Life::describe(Caller& caller, const Message& message) {
-  if (message.number != kProtocolVersion) return fail(other_version());
+Result<std::string> Life::describe(Caller* joiner, std::uint32_t protocol_version) {
+  if (protocol_version != kProtocolVersion) return fail(other_version());
   Description description{shard_ ? shard_->shard().index().facts() : facts_, {}, shard_map()};
   description.store = site_.options.cluster.name;
-  if (message.type == MessageType::kJoin) {
+  if (joiner != nullptr) {
     // Nobody gets at the index before it is complete, so that trust covers all earlier reads.
     if (!shard_) return fail(not_a_home());
     if (auto serving = shard_->check_serving(site_.worker.now()); !serving)
       return fail(serving.error());
     const auto region =
-        caller.connection().expose(shard_->shard().index().region(), rocketnet::Access::kRead);
+        joiner->connection().expose(shard_->shard().index().region(), rocketnet::Access::kRead);
     if (!region) return fail(region.error());
     description.facts.region = *region;
-    if (!std::exchange(caller.joined, true)) {
+    if (!std::exchange(joiner->joined, true)) {
       ++sessions_;
-      caller.share(budgets_);
+      joiner->share(budgets_);
     }
   }
   return encode_description(description);
@@ -303,22 +297,22 @@ void Life::grant_trust(const Responder& responder) {
   const Time now = site_.worker.now();
   const Duration left =
       shard_ && shard_->check_serving(now) ? site_.standing->serve_until - now : Duration();
-  responder.answer({.value_bytes = shard_ && shard_->wiped() ? 1U : 0U,
-                    .version = static_cast<std::uint64_t>(site_.standing->revision),
-                    .number = left.count()});
+  responder.reply(ReadLeaseRequest::Reply{.duration_ns = left.count(),
+                                          .revision = site_.standing->revision,
+                                          .wiped = shard_ && shard_->wiped() ? 1U : 0U});
 }
 
-void Life::amend(Responder responder, const Message& message) {
+void Life::amend(Responder responder, const AmendRequest& request) {
   const std::uint64_t ticket = ++amendments_;
   amenders_->emplace(ticket, std::move(responder));
   const auto answer = [this, ticket, alive = std::weak_ptr(amenders_)](const Result<void>& result) {
     const auto amenders = alive.lock();
     if (!amenders) return;
     site_.standing = site_.membership.standing();
-    amenders->extract(ticket).mapped().settle(result.map([] { return std::string(); }));
+    amenders->extract(ticket).mapped().respond(result.map([] { return std::string(); }));
   };
   site_.membership.amend(
-      [amendment = static_cast<ConfigChange>(message.number), scheme = scheme_of(message.scheme),
+      [amendment = request.change, scheme = scheme_of(request.scheme),
        standing = site_.standing](ClusterConfig& cluster_config) {
         return edit_cluster_config(cluster_config, amendment, scheme, *standing);
       },

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "format/rules.h"
 #include "replication/departure.h"
 #include "replication/follower/replica_store.h"
 #include "replication/home/replicated_shard.h"
@@ -52,16 +53,21 @@ class Life {
   void tick(Time now);
   [[nodiscard]] Member self() const;
   [[nodiscard]] bool cut_off() const;
-  void answer_probe(const Responder& responder, Bytes body);
-  [[nodiscard]] Result<std::string> answer_successor(const Envelope& from, Bytes body);
+  void note_heartbeat(const Heartbeat& heartbeat);
+  void answer_probe(const Responder& responder, const ProbeRequest& probe);
+  [[nodiscard]] Result<std::string> answer_successor(const Envelope& from,
+                                                     const HandOverRequest& request, Bytes body);
   void answer_status(Responder responder);
   Task<> count_keys();
-  void receive(Caller& caller, const Message& message, Bytes key, Bytes body);
-  void receive_from_node(const Responder& responder, const Message& message, Bytes key, Bytes body);
-  [[nodiscard]] Result<std::string> describe(Caller& caller, const Message& message);
+  void receive(Caller& caller, const RpcMessage& message);
+  void receive_from_node(Caller& caller, const Responder& responder, const RpcMessage& message);
+  [[nodiscard]] Result<void> check_addressee(const Envelope& from);
+  [[nodiscard]] Result<std::string> answer_node(const Envelope& from, const RpcMessage& message);
+
+  [[nodiscard]] Result<std::string> describe(Caller* joiner, std::uint32_t protocol_version);
   [[nodiscard]] ShardMap shard_map() const;
   void grant_trust(const Responder& responder);
-  void amend(Responder responder, const Message& message);
+  void amend(Responder responder, const AmendRequest& request);
 
   NodeContext site_;
   rocketnet::Region region_;  ///< Until it has a role.
@@ -70,9 +76,10 @@ class Life {
   Peers peers_{site_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.
   Time ticked_at_ = site_.worker.now();
-  CallerBudgets budgets_{site_.options.memory_bytes};  ///< For clients, and not for other nodes.
+  /// For clients, and not for other nodes.
+  CallerBudgets budgets_{site_.worker, site_.options.memory_bytes, memory_full()};
   std::unordered_map<Caller*, std::unique_ptr<Caller>> callers_;
-  std::vector<Caller*> untidy_;  ///< Closed, or with a backlog.
+  std::vector<Caller*> closed_;
   std::size_t sessions_ = 0;
   std::optional<ReplicaStore> replica_store_;
   std::optional<ReplicatedShard> shard_;

@@ -10,15 +10,6 @@
 
 namespace nessie::internal {
 
-// Refusals that both kinds of node give.
-
-inline Error unknown_request() {
-  return {Errc::kUnsupported, "the node does not know this request; upgrade it"};
-}
-inline Error too_many_requests() {
-  return {Errc::kLimit, "too many requests are open; read the replies"};
-}
-
 inline Error asking_the_others() {
   return {Errc::kWouldBlock, "it is asking the store's other nodes whether it may leave"};
 }

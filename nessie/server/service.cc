@@ -21,10 +21,10 @@ constexpr std::size_t kMaxKeptBytes = 32 * kMiB;
 
 }  // namespace
 
-class Service::Caller final : public Channel {
+class Service::Caller final : public RpcChannel {
  public:
   Caller(Service& service, rocketnet::Connection connection)
-      : Channel(std::move(connection)), service_(service) {
+      : RpcChannel(std::move(connection), kNessieRpc), service_(service) {
     share(service.budgets_);
   }
 
@@ -37,10 +37,8 @@ class Service::Caller final : public Channel {
   Queue<Exchange*> sending;
 
  private:
-  void on_receive(const Message& message, Bytes key, Bytes body) override {
-    service_.receive(*this, message, key, body);
-  }
-  void on_dropped(const Message& message, const Error& why) override {
+  void on_receive(const RpcMessage& message) override { service_.receive(*this, message); }
+  void on_dropped(const RpcMessage& message, const Error& why) override {
     if (Exchange* const exchange = service_.begin_exchange(*this, message)) {
       service_.reply(*exchange, fail(why));
     }
@@ -65,7 +63,7 @@ struct Service::Exchange {
 
   Caller* caller = nullptr;
   WaitGroup fiber;
-  Message reply;
+  Responder responder;
   Operation operation;
   RunOptions errand;
   Buffer request;    ///< The key and the value.
@@ -78,7 +76,7 @@ Service::Service(Store& store, LeaseOwners& lease_owners, Engine& engine, Hooks 
       lease_owners_(lease_owners),
       engine_(engine),
       hooks_(std::move(hooks)),
-      budgets_(store.layout().blocks * kBlockBytes) {}
+      budgets_(engine.context().worker, store.layout().blocks * kBlockBytes, memory_full()) {}
 
 Service::~Service() = default;
 
@@ -88,25 +86,24 @@ void Service::accept(rocketnet::Connection connection) {
   callers_.emplace(name, std::move(caller));
 }
 
-void Service::receive(Caller& caller, const Message& message, Bytes key, Bytes body) {
-  const bool greeting =
-      message.type == MessageType::kDescribe || message.type == MessageType::kJoin;
+void Service::receive(Caller& caller, const RpcMessage& message) {
+  const bool greeting = message.as<DescribeRequest>() || message.as<JoinRequest>();
   // A greeting comes alone. Its reply is long, so a caller must not pile them up unread.
   if (greeting ? caller.open_requests >= kMaxOpenGreetings : caller.owner == 0) {
     caller.close(Error(Errc::kProtocol, "this is a Nessie node; check the address"));
-  } else if (message.type == MessageType::kGoodbye) {
+  } else if (message.as<GoodbyeNotice>()) {
     caller.said_goodbye = true;
-  } else if (message.type == MessageType::kSettled) {
+  } else if (message.as<SettledNotice>()) {
     lease_owners_.settle(caller.session);
     hooks_.orphaned();
-  } else if (message.type == MessageType::kLeaked) {
+  } else if (message.as<LeakedNotice>()) {
     hooks_.leaked();
   } else if (Exchange* const exchange = begin_exchange(caller, message)) {
-    answer(*exchange, message, key, body);
+    answer(*exchange, message);
   }
 }
 
-Service::Exchange* Service::begin_exchange(Caller& caller, const Message& message) {
+Service::Exchange* Service::begin_exchange(Caller& caller, const RpcMessage& message) {
   const bool crowded = exchanges_.size() - spare_.size() >= kCrowdedAt;
   if (caller.open_requests >= (crowded ? kMaxOpenWhenCrowded : kMaxOpenRequests)) {
     caller.close(too_many_requests());
@@ -120,37 +117,49 @@ Service::Exchange* Service::begin_exchange(Caller& caller, const Message& messag
   spare_.pop_back();
   ++caller.open_requests;
   exchange->caller = &caller;
-  exchange->reply = {.type = MessageType::kReply, .id = message.id};
+  exchange->responder = Responder(caller, message);
   return exchange;
 }
 
-void Service::answer(Exchange& exchange, const Message& message, Bytes key, Bytes body) {
-  if (message.type == MessageType::kOperate) {
-    operate(exchange, message, key, body);
-  } else if (message.type == MessageType::kDescribe || message.type == MessageType::kJoin) {
-    describe(exchange, message);
-  } else if (message.type == MessageType::kStatus) {
+template <class Reply>
+void Service::reply(Exchange& exchange, const Result<Bytes>& outcome, const Reply& fields) {
+  const Responder responder = std::exchange(exchange.responder, {});
+  if (outcome) {
+    responder.queue_reply(exchange.fiber, fields, *outcome);
+  } else {
+    responder.queue_refusal(exchange.fiber, outcome.error());
+  }
+  exchange.caller->sending.push(&exchange);
+  activate(*exchange.caller);
+}
+
+void Service::answer(Exchange& exchange, const RpcMessage& message) {
+  if (const auto operation = message.as<OperateRequest>()) {
+    operate(exchange, *operation, message.key_after(*operation), message.body);
+  } else if (const auto greeting = message.as<DescribeRequest>()) {
+    describe(exchange, greeting->protocol_version, nullptr);
+  } else if (const auto join = message.as<JoinRequest>()) {
+    describe(exchange, join->protocol_version, &*join);
+  } else if (message.as<StatusRequest>()) {
     hooks_.measure([this, &exchange](const NodeStatistics& statistics) {
-      exchange.text = text_of(encode(statistics));
+      exchange.text = encode_report({.address = {}, .statistics = statistics});
       reply(exchange, bytes_of(exchange.text));
     });
-  } else if (message.type == MessageType::kAmend &&
-             message.number == static_cast<std::int64_t>(ConfigChange::kAcceptLoss)) {
+  } else if (const auto amend = message.as<AmendRequest>();
+             amend && amend->change == ConfigChange::kAcceptLoss) {
     store_.losses().accept();
     reply(exchange, Bytes());
-  } else if (message.type == MessageType::kLeavingEmpty &&
-             static_cast<std::uint64_t>(message.number) < kMaxNodes) {
-    store_.first_incarnation(static_cast<unsigned>(message.number)) = 0;
+  } else if (const auto leaving = message.as<LeavingEmptyRequest>();
+             leaving && leaving->node < kMaxNodes) {
+    store_.first_incarnation(leaving->node) = 0;
     reply(exchange, Bytes());
-  } else if (message.type == MessageType::kIsPresent) {
-    exchange.reply.number = is_connected(message.version) ? 1 : 0;
-    reply(exchange, Bytes());
-  } else if (message.type == MessageType::kProbe) {
-    exchange.reply.number = stopping_ ? 1 : 0;
-    reply(exchange, Bytes());
-  } else if (message.type == MessageType::kMakeRoom && message.number >= 0 &&
-             message.number < kSizeClasses.count) {
-    hooks_.make_room(static_cast<unsigned>(message.number), message.version == 0,
+  } else if (const auto query = message.as<IsPresentRequest>()) {
+    reply(exchange, Bytes(), IsPresentRequest::Reply{is_connected(query->session) ? 1U : 0U});
+  } else if (message.as<PingRequest>()) {
+    reply(exchange, Bytes(), PingRequest::Reply{stopping_ ? 1U : 0U});
+  } else if (const auto room = message.as<MakeRoomRequest>();
+             room && room->size_class < kSizeClasses.count) {
+    hooks_.make_room(room->size_class, room->only_if_cheap == 0,
                      [this, &exchange](Result<void> made) {
                        reply(exchange, made.map([] { return Bytes(); }));
                      });
@@ -159,20 +168,21 @@ void Service::answer(Exchange& exchange, const Message& message, Bytes key, Byte
   }
 }
 
-void Service::describe(Exchange& exchange, const Message& message) {
+void Service::describe(Exchange& exchange, std::uint32_t protocol_version,
+                       const JoinRequest* join) {
   Description description = store_.description();
   Result<void> accepted;
-  if (message.number != kProtocolVersion) {
+  if (protocol_version != kProtocolVersion) {
     accepted = fail(other_version());
-  } else if (message.type == MessageType::kJoin) {
-    accepted = join(*exchange.caller, message, description.facts);
+  } else if (join != nullptr) {
+    accepted = admit(*exchange.caller, *join, description.facts);
   }
   exchange.text = encode_description(description);
   reply(exchange, accepted.map([&] { return bytes_of(exchange.text); }));
 }
 
-Result<void> Service::join(Caller& caller, const Message& message, NodeInfo& facts) {
-  const std::uint64_t session = message.version;
+Result<void> Service::admit(Caller& caller, const JoinRequest& request, NodeInfo& facts) {
+  const std::uint64_t session = request.session;
   if (caller.owner != 0) return fail(Errc::kProtocol, "a connection may join only once");
   const auto region = caller.connection().expose(store_.region(), rocketnet::Access::kAll);
   if (!region) return fail(region.error());
@@ -184,15 +194,15 @@ Result<void> Service::join(Caller& caller, const Message& message, NodeInfo& fac
   caller.session = session;
   caller.maps_memory =
       caller.connection().one_sided() && caller.connection().atomic_domain().empty();
-  caller.owner = facts.owner = lease_owners_.admit(session, message.value_bytes != 0);
+  caller.owner = facts.owner = lease_owners_.admit(session, request.is_node != 0);
   store_.counts.sessions = sessions_.size();
   facts.region = *region;
-  if (closing_) caller.notify(MessageType::kClosing);
+  if (closing_) caller.notify(ClosingNotice{});
   hooks_.joined();
   return {};
 }
 
-void Service::operate(Exchange& exchange, const Message& message, Bytes key, Bytes value) {
+void Service::operate(Exchange& exchange, const OperateRequest& message, Bytes key, Bytes value) {
   Caller& caller = *exchange.caller;
   if (!caller.admit_request(key.size() + value.size()))
     return reply(exchange, fail(buffers_full()));
@@ -211,10 +221,10 @@ void Service::operate(Exchange& exchange, const Message& message, Bytes key, Byt
                         .value = request.substr(key.size()),
                         .text = &exchange.value.bytes,
                         .version = message.version,
-                        .expiry = Expiry(std::chrono::milliseconds(message.expiry_ms)),
-                        .delta = message.number};
-  exchange.errand = {.only_from_home = message.number != 0,
-                     .value_limit = message.value_bytes,
+                        .expiry = message.expiry(),
+                        .delta = message.delta};
+  exchange.errand = {.only_from_home = message.only_from_home != 0,
+                     .value_limit = message.value_limit,
                      .replies = &caller.replies()};
   backlog_.push(&exchange);
 }
@@ -234,19 +244,7 @@ void Service::report(Exchange& exchange) {
     reply(exchange, fail(result.error()));
     return;
   }
-  put_outcome(exchange.reply, *result);
-  reply(exchange, bytes_of(exchange.value.bytes));
-}
-
-void Service::reply(Exchange& exchange, const Result<Bytes>& outcome) {
-  if (!outcome) {
-    exchange.reply.error = static_cast<std::uint8_t>(outcome.error().code());
-    exchange.text = outcome.error().message();
-  }
-  Caller& caller = *exchange.caller;
-  caller.send(exchange.fiber, encode(exchange.reply), outcome ? *outcome : bytes_of(exchange.text));
-  caller.sending.push(&exchange);
-  activate(caller);
+  reply(exchange, bytes_of(exchange.value.bytes), OperateReply::of(*result));
 }
 
 void Service::clear(Buffer& buffer, Account& account) {
@@ -284,14 +282,16 @@ void Service::flush() {
   });
 }
 
-void Service::broadcast(MessageType type) {
-  closing_ = closing_ || type == MessageType::kClosing;
+void Service::recall_leases() {
   for (const auto& [session, caller] : sessions_) {
     // One that has stopped reading must not make us queue without end.
-    if (caller->busy() && type != MessageType::kClosing) continue;
-    caller->notify(type);
-    activate(*caller);
+    if (!caller->busy()) caller->notify(ReturnLeasesNotice{});
   }
+}
+
+void Service::announce_closing() {
+  closing_ = true;
+  for (const auto& [session, caller] : sessions_) caller->notify(ClosingNotice{});
 }
 
 void Service::depart(Caller& caller) {

@@ -39,8 +39,10 @@ class Service {
     return !backlog_.empty() && engine_.open() < Engine::kMaxOpen;
   }
 
-  /// Sends a notice to every session. kClosing also goes to those that join later.
-  void broadcast(MessageType type);
+  /// Asks every session to return its leases.
+  void recall_leases();
+  /// Tells every session, and those that join later, to place no more values here.
+  void announce_closing();
   /// From now on, other nodes' probes hear that this one has been asked to stop.
   void note_stopping() { stopping_ = true; }
   /// Whether the session can still reach this node's memory.
@@ -53,15 +55,16 @@ class Service {
   struct Buffer;
   struct Exchange;
 
-  void receive(Caller& caller, const Message& message, Bytes key, Bytes body);
+  void receive(Caller& caller, const RpcMessage& message);
   /// Null if the caller has too many open, and has been closed.
-  [[nodiscard]] Exchange* begin_exchange(Caller& caller, const Message& message);
-  void answer(Exchange& exchange, const Message& message, Bytes key, Bytes body);
-  void describe(Exchange& exchange, const Message& message);
-  [[nodiscard]] Result<void> join(Caller& caller, const Message& message, NodeInfo& facts);
-  void operate(Exchange& exchange, const Message& message, Bytes key, Bytes value);
+  [[nodiscard]] Exchange* begin_exchange(Caller& caller, const RpcMessage& message);
+  void answer(Exchange& exchange, const RpcMessage& message);
+  void describe(Exchange& exchange, std::uint32_t protocol_version, const JoinRequest* join);
+  [[nodiscard]] Result<void> admit(Caller& caller, const JoinRequest& request, NodeInfo& facts);
+  void operate(Exchange& exchange, const OperateRequest& message, Bytes key, Bytes value);
   void report(Exchange& exchange);
-  void reply(Exchange& exchange, const Result<Bytes>& outcome);
+  template <class Reply = NoFields>
+  void reply(Exchange& exchange, const Result<Bytes>& outcome, const Reply& fields = {});
   void clear(Buffer& buffer, Account& account);
   void recycle(Exchange& exchange);
   void activate(Caller& caller);

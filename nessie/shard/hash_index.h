@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "format/cuckoo_search.h"
-#include "protocol/message.h"
+#include "protocol/description.h"
 #include "rocketnet/region.h"
 #include "shard/cell_allocator.h"
 

@@ -117,9 +117,7 @@ void MutationLog::publish(const Pending& pending, const Result<void>& stored) {
   }
   if (pending.old_place) index_.retire(*pending.old_place, pending.id);
   if (!stored) return pending.responder.refuse(stored.error());
-  Message reply;
-  put_outcome(reply, pending.outcome);
-  pending.responder.answer(reply);
+  pending.responder.reply(OperateReply::of(pending.outcome));
 }
 
 }  // namespace nessie::internal

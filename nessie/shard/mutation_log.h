@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "replication/wire.h"
+#include "protocol/requests.h"
 #include "shard/hash_index.h"
 
 namespace nessie::internal {

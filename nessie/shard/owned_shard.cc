@@ -45,7 +45,8 @@ Task<> OwnedShard::sleep(Duration delay) {
   co_await timer.sleep(delay);
 }
 
-void OwnedShard::operate(Responder responder, const Message& message, Bytes key, Bytes value) {
+void OwnedShard::operate(Responder responder, const OperateRequest& message, Bytes key,
+                         Bytes value) {
   ++index_.counts.requests;
   Request request{std::move(responder), message, text_of(key), value, read_clock()};
   if (attempt(request, request.arrived) == Progress::kDone) return;

@@ -18,7 +18,7 @@ class OwnedShard {
              const NodeInfo& info, const StoreShape& store, std::uint64_t seed);
 
   /// Runs a client's operation and replies, now or in a later `advance`. It copies what must wait.
-  void operate(Responder responder, const Message& message, Bytes key, Bytes value);
+  void operate(Responder responder, const OperateRequest& message, Bytes key, Bytes value);
   /// Commits, recycles cells, and retries the waiting operations, at once if `unblocked` says that
   /// they may get further. Returns when to call it again at the latest.
   Time advance(Time now, bool unblocked = false);
@@ -33,7 +33,7 @@ class OwnedShard {
  private:
   struct Request {
     Responder responder;
-    Message message;
+    OperateRequest message;
     std::string_view key;
     Bytes value;
     Time arrived;

@@ -18,12 +18,12 @@ Error perhaps_lost() {
       "put or erase it, or run `nessie accept-loss` to let all such keys read as absent"};
 }
 
-Write write_of(const Message& message, Bytes value) {
+Write write_of(const OperateRequest& message, Bytes value) {
   Write write{.verb = message.verb,
               .condition = message.condition,
               .version = message.version,
-              .expiry = Expiry(std::chrono::milliseconds(message.expiry_ms)),
-              .delta = message.number,
+              .expiry = message.expiry(),
+              .delta = message.delta,
               .value = text_of(value)};
   if (message.scheme != kNoSchemeGiven) write.scheme = scheme_of(message.scheme);
   return write;
@@ -32,7 +32,7 @@ Write write_of(const Message& message, Bytes value) {
 }  // namespace
 
 OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
-  const Message& message = request.message;
+  const OperateRequest& message = request.message;
   if (const Result<void> serving = ownership_.check_serving(now); !serving) {
     return refuse(request, serving.error());
   }
@@ -59,12 +59,10 @@ OwnedShard::Progress OwnedShard::read(const Request& request, ItemId id, std::ui
     return Progress::kWait;
   }
   const Bytes value = request.message.verb == Verb::kGet ? index_.value(word.place()) : Bytes();
-  if (value.size() > request.message.value_bytes || !request.responder.has_room_for(value.size())) {
+  if (value.size() > request.message.value_limit || !request.responder.has_room_for(value.size())) {
     return refuse(request, Error(Errc::kWouldBlock, ""));
   }
-  Message reply;
-  put_outcome(reply, index_.header(word.place()).outcome());
-  request.responder.answer(reply, value);
+  request.responder.reply(OperateReply::of(index_.header(word.place()).outcome()), value);
   return Progress::kDone;
 }
 

@@ -3,237 +3,167 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/codec.h"
-#include "base/queue.h"
 #include "rocketnet/events.h"
-#include "rpc/header.h"
+#include "rpc/call_table.h"
+#include "rpc/channel.h"
 
 namespace rocketnet {
 
-using internal::RpcHeader;
 using internal::RpcKind;
+using internal::RpcMessage;
 
-class Rpc::Impl final : public ConnectionHandler, public std::enable_shared_from_this<Impl> {
+/// An `RpcChannel` with untyped messages and callbacks, on which both ends call.
+class Rpc::Impl final : public internal::RpcChannel, public std::enable_shared_from_this<Impl> {
  public:
+  using OnRequest = std::function<void(const Request&)>;
+
   Impl(Worker& worker, Connection connection)
-      : connection_(std::move(connection)), timer_(worker, [this] { sweep(); }) {
-    connection_.set_handler(this);
-  }
+      : RpcChannel(std::move(connection), {"RocketNet's RPC", kKiB, kMaxRpcBytes}),
+        environment_(worker.environment()),
+        timer_(worker, [this] { fail_overdue_calls(); }) {}
 
   /// The `Rpc` is gone, though a callback that is running may keep this object a little longer.
-  void shut() {
-    shut_ = true;
+  void shut_down() {
+    shut_down_ = true;
     timer_.cancel();
-    connection_.close();
+    connection().close();
   }
-
-  void set_on_request(std::function<void(const Request&)> handler) {
-    on_request_ = handler ? std::make_shared<OnRequest>(std::move(handler)) : nullptr;
-  }
-  void set_on_closed(std::function<void(const Error&)> handler) { on_closed_ = std::move(handler); }
-  Connection& connection() { return connection_; }
 
   Result<void> call(std::uint32_t method, Bytes body, Duration timeout, OnReply done);
   void reply(std::uint64_t id, const Result<Bytes>& outcome);
 
+  std::shared_ptr<OnRequest> request_handler;  ///< Shared, so that it may replace itself.
+  std::function<void(const Error&)> close_handler;
+
  private:
-  using OnRequest = std::function<void(const Request&)>;
-
-  /// One of our calls. It keeps its slot after a timeout, until the reply comes: the peer still
-  /// counts it against `kMaxOpenCalls`.
+  /// A call keeps its slot after a timeout, until the reply comes: the peer still counts it against
+  /// `kMaxOpenCalls`.
   struct Call {
-    std::uint64_t id = 0;
-    bool open = false;
-    Clock::time_point deadline{};
-    OnReply done{};  ///< Empty once it has run.
+    Clock::time_point deadline;
+    OnReply done;  ///< Empty once it has run.
   };
 
-  /// One of the peer's calls.
-  struct Debt {
-    enum class State { kSettled, kOwed, kWaiting };
-    std::uint64_t id = 0;
-    State state = State::kSettled;
-  };
+  void on_message(Bytes bytes) override {
+    const auto self = shared_from_this();
+    RpcChannel::on_message(bytes);
+  }
+  void on_receive(const RpcMessage& message) override;
+  void on_close() override;
 
-  struct WaitingReply {
-    std::uint64_t id;
-    std::size_t bytes;
-  };
+  void take_request(const RpcMessage& message);
+  void take_reply(const RpcMessage& message);
+  void fail_overdue_calls();
+  void set_timer(Clock::time_point when);
 
-  void on_message(Bytes message) override;
-  void on_completed(Ticket /*ticket*/) override;
-  void on_closed(const Error& /*why*/) override;
-
-  void take_request(const RpcHeader& header, Bytes body);
-  void take_reply(const RpcHeader& header, Bytes body);
-  void send_reply(const RpcHeader& header, Bytes body);
-  void reject(const char* why);
-  void sweep();
-  void sweep_at(Clock::time_point when);
-
-  Connection connection_;
+  const internal::Environment* environment_;
   Timer timer_;
-  Clock::time_point sweep_due_ = Clock::time_point::max();
-  std::shared_ptr<OnRequest> on_request_;  ///< Shared, so that it may replace itself.
-  std::function<void(const Error&)> on_closed_;
-  bool end_is_due_ = false;
-  bool shut_ = false;
-
-  std::vector<Call> calls_;  // Both are indexed by `slot_of` an id, and grow as needed.
-  std::vector<Debt> debts_;
-  std::vector<std::size_t> free_slots_;
-  internal::Queue<WaitingReply> waiting_;
-  internal::ByteQueue waiting_bytes_;
+  Clock::time_point timer_due_ = Clock::time_point::max();
+  bool shut_down_ = false;
+  internal::CallTable<Call, kMaxOpenCalls> calls_;
+  /// The ids of the peer's unanswered calls, each in the slot that it has in the peer's table, or
+  /// 0. A caller with too many open is caught reusing a slot.
+  std::vector<std::uint32_t> unanswered_;
 };
 
 Result<void> Rpc::Impl::call(std::uint32_t method, Bytes body, Duration timeout, OnReply done) {
-  if (const auto& why = connection_.error()) return fail(*why);
+  if (const auto& why = connection().error()) return fail(*why);
   if (body.size() > kMaxRpcBytes) {
     return fail(Errc::kTooLarge, "a request must be under 1 MiB; write more into a region");
   }
-  if (free_slots_.empty()) {
-    if (calls_.size() == kMaxOpenCalls) {
-      return fail(Errc::kWouldBlock, "1,024 calls are unanswered; poll, then retry");
-    }
-    free_slots_.push_back(calls_.size());
-    calls_.push_back({.id = calls_.size()});
-  }
-  Call& call = calls_[free_slots_.back()];
-  const RpcHeader header{call.id + kMaxOpenCalls, RpcKind::kRequest, method};
-  if (auto sent = connection_.post(Op::send(internal::encode(header), body)); !sent) {
-    return fail(sent.error());
-  }
-  free_slots_.pop_back();
-  call = {header.id, true, deadline_after(timeout), std::move(done)};
-  if (call.deadline < sweep_due_) sweep_at(call.deadline);
+  if (calls_.full()) return fail(Errc::kWouldBlock, "1,024 calls are unanswered; poll, then retry");
+  if (busy()) return fail(Errc::kWouldBlock, "the connection's queue is full; poll, then retry");
+  const auto deadline = internal::saturating_add(internal::now_in(environment_), timeout);
+  const std::uint32_t id = calls_.add({deadline, std::move(done)});
+  if (deadline < timer_due_) set_timer(deadline);
+  post({.kind = RpcKind::kRequest, .id = id, .method = method, .body = body});
   return {};
 }
 
 void Rpc::Impl::reply(std::uint64_t id, const Result<Bytes>& outcome) {
-  const std::size_t slot = internal::slot_of(id);
-  if (slot >= debts_.size() || debts_[slot].id != id || debts_[slot].state != Debt::State::kOwed) {
-    return;  // A second reply would reach a later call.
-  }
+  const std::size_t slot = id % kMaxOpenCalls;
+  // A second reply would reach a later call.
+  if (id == 0 || slot >= unanswered_.size() || unanswered_[slot] != id) return;
+  const std::uint32_t call = std::exchange(unanswered_[slot], 0);
   if (outcome && outcome->size() <= kMaxRpcBytes) {
-    return send_reply({id, RpcKind::kReply, 0}, *outcome);
+    return post({.kind = RpcKind::kReply, .id = call, .body = *outcome});
   }
-  const Error why =
-      outcome ? Error(Errc::kTooLarge, "a reply must be under 1 MiB") : outcome.error();
-  send_reply({id, RpcKind::kFailure, static_cast<std::uint32_t>(why.code())},
-             bytes_of(why.message().substr(0, kMaxRpcBytes)));
+  post(RpcMessage::failure(
+      call, outcome ? Error(Errc::kTooLarge, "a reply must be under 1 MiB") : outcome.error()));
 }
 
-void Rpc::Impl::send_reply(const RpcHeader& header, Bytes body) {
-  const Bytes head = internal::encode(header);
-  Debt& debt = debts_[internal::slot_of(header.id)];
-  if (connection_.error() || (waiting_.empty() && connection_.post(Op::send(head, body)))) {
-    debt.state = Debt::State::kSettled;
-    return;
-  }
-  debt.state = Debt::State::kWaiting;
-  waiting_.push({header.id, head.size() + body.size()});
-  waiting_bytes_.append(head);
-  waiting_bytes_.append(body);
+void Rpc::Impl::on_receive(const RpcMessage& message) {
+  if (message.is_reply()) return take_reply(message);
+  if (message.kind == RpcKind::kRequest && message.id != 0) return take_request(message);
+  close(Error(Errc::kProtocol,
+              "a message was neither request nor reply; is this the right service?"));
 }
 
-void Rpc::Impl::on_completed(Ticket /*ticket*/) {
-  while (!waiting_.empty()) {
-    if (!connection_.post(Op::send(waiting_bytes_.bytes().first(waiting_.front().bytes)))) return;
-    const WaitingReply sent = waiting_.pop();
-    waiting_bytes_.consume(sent.bytes);
-    debts_[internal::slot_of(sent.id)].state = Debt::State::kSettled;
+void Rpc::Impl::take_request(const RpcMessage& message) {
+  const std::size_t slot = message.id % kMaxOpenCalls;
+  if (slot >= unanswered_.size()) unanswered_.resize(slot + 1);
+  if (std::exchange(unanswered_[slot], message.id) != 0) {
+    return close(Error(Errc::kProtocol, "more than 1,024 calls were open at once"));
   }
-  waiting_bytes_.trim();
+  if (const auto handler = request_handler) {
+    return (*handler)({message.id, message.method, message.body});
+  }
+  reply(message.id, fail(Errc::kUnsupported, "this peer takes no requests"));
 }
 
-void Rpc::Impl::on_message(Bytes message) {
+void Rpc::Impl::take_reply(const RpcMessage& message) {
+  const std::optional<Call> call = calls_.remove(message.id);
+  if (!call) return close(Error(Errc::kProtocol, "a reply matched no call"));
+  if (!call->done) return;
+  if (message.kind == RpcKind::kReply) return call->done(message.body);
+  call->done(fail(message.error()));
+}
+
+// The channel may close inside `reply`, whose caller expects no callbacks.
+void Rpc::Impl::on_close() {
+  if (!shut_down_) set_timer(Clock::time_point());
+}
+
+/// Once the connection has ended, every call is overdue.
+void Rpc::Impl::fail_overdue_calls() {
   const auto self = shared_from_this();
-  const auto header = internal::take<RpcHeader>(message);
-  if (header && header->kind == RpcKind::kRequest) {
-    take_request(*header, message);
-  } else if (header && (header->kind == RpcKind::kReply || header->kind == RpcKind::kFailure)) {
-    take_reply(*header, message);
-  } else {
-    reject("a message was neither request nor reply; is this the right service?");
-  }
-}
-
-void Rpc::Impl::take_request(const RpcHeader& header, Bytes body) {
-  const std::size_t slot = internal::slot_of(header.id);
-  if (slot >= debts_.size()) debts_.resize(slot + 1);
-  if (debts_[slot].state != Debt::State::kSettled) {
-    return reject("more than 1,024 calls were open at once");
-  }
-  debts_[slot] = {header.id, Debt::State::kOwed};
-  if (const auto handler = on_request_) return (*handler)({header.id, header.number, body});
-  reply(header.id, fail(Errc::kUnsupported, "this peer takes no requests"));
-}
-
-void Rpc::Impl::take_reply(const RpcHeader& header, Bytes body) {
-  const std::size_t slot = internal::slot_of(header.id);
-  if (slot >= calls_.size() || !calls_[slot].open || calls_[slot].id != header.id) {
-    return reject("a reply matched no call");
-  }
-  calls_[slot].open = false;
-  free_slots_.push_back(slot);
-  const OnReply done = std::exchange(calls_[slot].done, nullptr);
-  if (!done) return;
-  if (header.kind == RpcKind::kReply) return done(body);
-  done(fail(internal::decode_error(header.number, body)));
-}
-
-void Rpc::Impl::reject(const char* why) {
-  const Error error(Errc::kProtocol, why);
-  connection_.close(error);
-  on_closed(error);  // Whoever closes a connection is not told by it.
-}
-
-void Rpc::Impl::on_closed(const Error& /*why*/) {
-  end_is_due_ = true;
-  sweep();
-}
-
-/// Fails the calls that are overdue, or all of them if the connection has ended.
-void Rpc::Impl::sweep() {
-  const auto self = shared_from_this();
-  const auto now = Clock::now();
-  // By index, since a callback may make more calls.
-  for (std::size_t slot = 0; slot < calls_.size(); ++slot) {  // NOLINT(*-loop-convert)
-    const auto& ended = connection_.error();
-    if (!calls_[slot].done || (!ended && calls_[slot].deadline > now)) continue;
-    sweep_at(now);  // If the callback throws, the next poll carries on.
-    const OnReply done = std::exchange(calls_[slot].done, nullptr);
+  const auto now = internal::now_in(environment_);
+  const std::optional<Error>& ended = connection().error();
+  calls_.for_each([&](std::uint32_t /*id*/, Call& call) {
+    if (shut_down_ || !call.done || (!ended && call.deadline > now)) return;
+    set_timer(now);  // If the callback throws, the next poll carries on.
+    const OnReply done = std::exchange(call.done, nullptr);
     done(fail(ended.value_or(
         Error(Errc::kTimeout, "no reply in time; the peer may be stopped or overloaded"))));
-    if (shut_) return;
-  }
+  });
+  if (shut_down_) return;
   auto next = Clock::time_point::max();
-  for (const Call& call : calls_) {
-    if (call.done) next = std::min(next, call.deadline);
-  }
-  sweep_at(next);
-  if (std::exchange(end_is_due_, false) && on_closed_) {
-    std::exchange(on_closed_, nullptr)(connection_.error().value());
+  calls_.for_each([&](std::uint32_t /*id*/, const Call& call) {
+    if (call.done) next = std::min(next, ended ? now : call.deadline);
+  });
+  set_timer(next);
+  if (next == Clock::time_point::max() && error() && close_handler) {
+    std::exchange(close_handler, nullptr)(error().value());
   }
 }
 
-void Rpc::Impl::sweep_at(Clock::time_point when) {
-  sweep_due_ = when;
+void Rpc::Impl::set_timer(Clock::time_point when) {
+  timer_due_ = when;
   if (when == Clock::time_point::max()) return timer_.cancel();
-  timer_.start(std::max<Duration>(when - Clock::now(), Duration::zero()));
+  timer_.start(std::max<Duration>(when - internal::now_in(environment_), Duration::zero()));
 }
 
 Rpc::Rpc(Worker& worker, Connection connection)
     : impl_(std::make_shared<Impl>(worker, std::move(connection))) {}
 
-Rpc::~Rpc() { impl_->shut(); }
+Rpc::~Rpc() { impl_->shut_down(); }
 
 void Rpc::on_request(std::function<void(const Request&)> handler) {
-  impl_->set_on_request(std::move(handler));
+  impl_->request_handler =
+      handler ? std::make_shared<Impl::OnRequest>(std::move(handler)) : nullptr;
 }
 
 void Rpc::on_closed(std::function<void(const Error&)> handler) {
-  impl_->set_on_closed(std::move(handler));
+  impl_->close_handler = std::move(handler);
 }
 
 Result<void> Rpc::call(std::uint32_t method, Bytes body, Duration timeout, OnReply done) {

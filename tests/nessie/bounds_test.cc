@@ -5,7 +5,7 @@
 #include <csignal>
 
 #include "nessie/rig.h"
-#include "protocol/message.h"
+#include "protocol/description.h"
 #include "server/core.h"
 #include "support/logs.h"
 
@@ -75,12 +75,21 @@ TEST_P(NessieBounds, WhatAStoppedClientHasErasedIsFreedWithoutIt) {
 
 ROCKET_TEST_ON(NessieBounds, "shm", "tcp");
 
+using rocketnet::internal::encode;
+using rocketnet::internal::RpcHeader;
+using rocketnet::internal::RpcKind;
+
+/// Posts a request on a bare connection.
+template <class Request>
+Result<rocketnet::Ticket> post_request(rocketnet::Connection& connection, const Request& request) {
+  const RpcHeader header{1, static_cast<std::uint32_t>(Request::kMethod), RpcKind::kRequest,
+                         sizeof request};
+  return connection.post(rocketnet::Op::send(encode(header), encode(request)));
+}
+
 /// Each caller asks for 4 MiB of replies, and sends 1 MiB of a put that it never finishes.
 TEST(NessieCrowd, AThousandCallersThatHoldAllTheyMayStayWithinTheBound) {
   if (scaled(0, 1) == 1) GTEST_SKIP() << "a sanitizer's own memory hides the node's";
-  using internal::Message;
-  using internal::MessageType;
-  using rocketnet::internal::encode;
   constexpr std::size_t kCallers = 1000;
   rlimit descriptors{};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
@@ -101,17 +110,16 @@ TEST(NessieCrowd, AThousandCallersThatHoldAllTheyMayStayWithinTheBound) {
     rocketnet::Worker& worker = *workers.emplace_back(std::make_unique<rocketnet::Worker>());
     auto& caller =
         callers.emplace_back(must(worker.connect(address, {.network = network_options()})));
-    const auto send = [&](const Message& message, std::string_view body = {}) {
-      return caller.post(rocketnet::Op::send(encode(message), rocketnet::bytes_of(body)));
-    };
-    must(send({.type = MessageType::kJoin, .version = i, .number = internal::kProtocolVersion}));
-    const Message part{.type = MessageType::kPart};
-    const Message get{.type = MessageType::kOperate, .value_bytes = 2 * kMiB};
+    must(post_request(caller, internal::JoinRequest{.session = i}));
+    const RpcHeader header{.kind = RpcKind::kPart};
+    const auto part =
+        rocketnet::Op::send(encode(header), rocketnet::bytes_of(value).first(256 * kKiB));
+    const internal::OperateRequest get{.value_limit = 2 * kMiB};
     for (int n = 0; n < 4; ++n) {
-      must(caller.wait(must(send(part, std::string_view(value).substr(0, 256 * kKiB))), kTimeout));
+      must(caller.wait(must(caller.post(part)), kTimeout));
       if (n > 0 || i % 2 == 0) continue;
-      must(send(get));
-      must(send(get));
+      must(post_request(caller, get));
+      must(post_request(caller, get));
       caller.flush();
       break;
     }
@@ -124,16 +132,11 @@ TEST(NessieCrowd, AThousandCallersThatHoldAllTheyMayStayWithinTheBound) {
 
 // A stopped client could write to its leases on waking, so they must not be taken back.
 TEST(NessieCrowd, ASharedMemoryCallerThatIsCutOffStillCountsAsPresent) {
-  using internal::Message;
-  using internal::MessageType;
   struct Caller : rocketnet::ConnectionHandler {
     void on_message(rocketnet::Bytes bytes) override {
-      replies.push_back(*rocketnet::internal::take<Message>(bytes));
+      replies.emplace_back(rocketnet::text_of(bytes.subspan(sizeof(RpcHeader))));
     }
-    bool send(const Message& message) {
-      return connection.post(rocketnet::Op::send(rocketnet::internal::encode(message))).has_value();
-    }
-    std::vector<Message> replies;
+    std::vector<std::string> replies;
     rocketnet::Connection connection;
   };
   const Node node = must(Node::start(node_options(fresh_address("shm"))));
@@ -143,17 +146,17 @@ TEST(NessieCrowd, ASharedMemoryCallerThatIsCutOffStillCountsAsPresent) {
     callers[i].connection =
         must(workers[i].connect(node.addresses()[0], {.network = network_options()}));
     callers[i].connection.set_handler(&callers[i]);
-    callers[i].send(
-        {.type = MessageType::kJoin, .version = i + 1, .number = internal::kProtocolVersion});
+    must(post_request(callers[i].connection, internal::JoinRequest{.session = i + 1}));
     ASSERT_TRUE(eventually([&] { return !callers[i].replies.empty(); }, {&workers[i]}));
   }
   const auto sessions = [&] { return must(node.status().statistics).sessions; };
   const std::uint64_t before = sessions();
   callers[0].connection.close(Error(Errc::kLimit, "as the node's listener would"));
   ASSERT_TRUE(eventually([&] { return sessions() < before; }));
-  callers[1].send({.type = MessageType::kIsPresent, .version = 1});
+  must(post_request(callers[1].connection, internal::IsPresentRequest{1}));
   ASSERT_TRUE(eventually([&] { return callers[1].replies.size() == 2; }, {&workers[1]}));
-  EXPECT_EQ(callers[1].replies.back().number, 1);
+  EXPECT_EQ(callers[1].replies.back(),
+            rocketnet::text_of(encode(internal::IsPresentRequest::Reply{1})));
 }
 
 TEST(NessieCount, DoesNotPauseTheNode) {

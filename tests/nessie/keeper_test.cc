@@ -25,10 +25,10 @@ class Follower : public testing::Test, private Membership {
 
   /// Its first byte, as of that moment.
   Result<std::string> parity_at(std::uint64_t sequence) {
-    std::string request(text_of(encode(ParityRequest{kCode, 1})));
-    request.append(text_of(encode(LogPosition{1, sequence, 0})))
-        .append(text_of(encode(Range{0, 1})));
-    return replica_store_.answer(MessageType::kFetchParity, {.term = 1}, bytes_of(request))
+    std::string body(text_of(encode(LogPosition{1, sequence, 0})));
+    body.append(text_of(encode(Range{0, 1})));
+    return replica_store_
+        .answer({.term = 1}, RpcMessage::of(ParityRequest{kCode, 1}, {}, bytes_of(body)))
         .map([](const std::string& reply) { return reply.substr(sizeof(Code::Members)); });
   }
 
@@ -69,15 +69,16 @@ TEST_F(Follower, GivesItsParityAsOfAnyMomentThatIsNotCommitted) {
 
 TEST_F(Follower, RefusesAHomeOnceItsSuccessorHasSealedTheLog) {
   ASSERT_OK(append(1, "\x01"));
-  ASSERT_OK(replica_store().answer(MessageType::kSeal, {.term = 2}, {}));
+  ASSERT_OK(replica_store().answer({.term = 2}, RpcMessage::of(SealRequest{})));
   EXPECT_ERROR(append(2, "\x02"), Errc::kDenied);
 }
 
 TEST_F(Follower, RefusesWhatNoHomeWouldSend) {
   ASSERT_OK(append(1, "\x01"));
-  EXPECT_ERROR(replica_store().answer(MessageType::kSeal, {.term = 1, .shard = 1}, {}),
+  EXPECT_ERROR(replica_store().answer({.term = 1, .shard = 1}, RpcMessage::of(SealRequest{})),
                Errc::kProtocol);
-  EXPECT_ERROR(replica_store().answer(MessageType::kFetchParity, {.term = 1}, bytes_of("x")),
+  EXPECT_ERROR(replica_store().answer({.term = 1},
+                                      RpcMessage::of(ParityRequest{kCode, 1}, {}, bytes_of("x"))),
                Errc::kProtocol);
   EXPECT_ERROR(append(2, std::string(1000, 'x')), Errc::kProtocol) << "longer than its cell";
   EXPECT_ERROR(append(2, "\x02"), Errc::kNotFound);

@@ -1,6 +1,6 @@
 #include "nessie/rig.h"
 
-#include "protocol/message.h"
+#include "protocol/description.h"
 
 namespace nessie::test {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "protocol/message.h"
 #include "nessie/rig.h"
+#include "protocol/description.h"
 #include "support/logs.h"
 
 namespace nessie::test {
@@ -282,8 +282,9 @@ TEST_P(NessieStore, ClientsOfTwoTransportsShareAStore) {
 }
 
 TEST_P(NessieStore, NonsenseFromOneCallerHarmsNoOther) {
-  using internal::Message;
   using rocketnet::internal::encode;
+  using rocketnet::internal::RpcHeader;
+  using rocketnet::internal::RpcKind;
   const Node node = must(Node::start(node_options(fresh_address())));
   Client client = connect(node, Mode::kServer);
   must(client.put("a key that nonsense is too short to name", "kept"));
@@ -291,34 +292,72 @@ TEST_P(NessieStore, NonsenseFromOneCallerHarmsNoOther) {
   rocket::sim::Random random(1);
   for (unsigned round = 0; round < scaled(40, 4); ++round) {
     auto caller = must(worker.connect(node.addresses().front(), {.network = network()}));
-    const Message join{.type = internal::MessageType::kJoin,
-                       .version = round,
-                       .number = internal::kProtocolVersion};
-    if (round % 4 != 0) must(caller.post(rocketnet::Op::send(encode(join))));
+    const internal::JoinRequest join{.session = round};
+    const RpcHeader greeting{1, static_cast<std::uint32_t>(internal::Method::kJoin),
+                             RpcKind::kRequest, sizeof join};
+    if (round % 4 != 0) must(caller.post(rocketnet::Op::send(encode(greeting), encode(join))));
     for (int i = 0; i < 50; ++i) {
       const auto small = [&](unsigned bound) {
         return static_cast<std::uint8_t>(random.below(bound));
       };
       const auto any = [&] { return static_cast<std::int64_t>(random.next()) >> random.below(64); };
-      const Message message{internal::MessageType{small(15)},
-                            Verb{small(8)},
-                            Condition{small(4)},
-                            small(2),
-                            small(9),
-                            small(9),
-                            small(9),
-                            static_cast<std::uint32_t>(any()),
-                            random.below(2),
-                            any(),
-                            any()};
-      const std::string tail = random_bytes(8 + random.below(16), random.next());
-      (void)caller.post(rocketnet::Op::send(encode(message), rocketnet::bytes_of(tail)));
+      // Every method reads its fields from the front of these.
+      const internal::OperateRequest fields{Verb{small(8)},  Condition{small(4)},
+                                            small(9),        static_cast<std::uint32_t>(any()),
+                                            random.below(2), any(),
+                                            any(),           small(2)};
+      const std::string rest = std::string(rocketnet::text_of(encode(fields))) +
+                               random_bytes(8 + random.below(16), random.next());
+      const RpcHeader header{
+          small(9),
+          small(4) == 0 ? static_cast<std::uint32_t>(internal::Method::kOperate) : small(16),
+          small(2) == 0 ? RpcKind::kRequest : static_cast<RpcKind>(1 + small(5)),
+          static_cast<std::uint16_t>(small(8) == 0 ? small(40) : sizeof fields + small(9))};
+      (void)caller.post(rocketnet::Op::send(encode(header), rocketnet::bytes_of(rest)));
     }
     (void)caller.post(rocketnet::Op::send(rocketnet::bytes_of("too short")));
     ASSERT_TRUE(eventually([&] { return caller.error().has_value(); }, {&worker}));
     EXPECT_ERROR(caller.error(), Errc::kProtocol, "Nessie");
   }
   EXPECT_EQ(must(client.get("a key that nonsense is too short to name")), "kept");
+}
+
+/// The first message of a client of protocol version 1.
+struct OldGreeting {
+  std::uint64_t type = 3;
+  std::array<std::uint64_t, 3> unused{};
+  std::uint64_t version = 1;
+};
+
+TEST_P(NessieStore, AnOlderClientIsToldToUpgrade) {
+  const Node node = must(Node::start(node_options(fresh_address())));
+  rocketnet::Worker worker;
+  auto caller = must(worker.connect(node.addresses().front(), {.network = network()}));
+  must(caller.post(rocketnet::Op::send(rocketnet::internal::encode(OldGreeting()))));
+  ASSERT_TRUE(eventually([&] { return caller.error().has_value(); }, {&worker}));
+  EXPECT_ERROR(caller.error(), Errc::kProtocol, "upgrade the older side");
+}
+
+TEST_P(NessieStore, AnOlderNodeIsNamedAsSuch) {
+  struct OldNode : rocketnet::ConnectionHandler {
+    void on_message(rocketnet::Bytes bytes) override {
+      EXPECT_LT(bytes.size(), sizeof(OldGreeting)) << "or it would not close the connection";
+      caller.close(Error(Errc::kProtocol, "the peer does not speak Nessie's protocol"));
+    }
+    rocketnet::Connection caller;
+  };
+  rocketnet::Worker worker;
+  OldNode old;
+  const auto accept = [&](rocketnet::Connection caller) {
+    old.caller = std::move(caller);
+    old.caller.set_handler(&old);
+  };
+  const auto listener = must(worker.listen(fresh_address(), accept, {.network = network()}));
+  const std::jthread server([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) worker.poll(10ms);
+  });
+  EXPECT_ERROR(Client::connect(listener.address(), {.network = network()}), Errc::kProtocol,
+               "older version of Nessie");
 }
 
 ROCKET_TEST_ON_REAL(NessieStore);

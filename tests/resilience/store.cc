@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "protocol/message.h"
+#include "protocol/description.h"
 #include "replication/membership/etcd.h"
 
 namespace nessie::test {

@@ -2,7 +2,7 @@
 
 #include "base/codec.h"
 #include "pair.h"
-#include "rpc/header.h"
+#include "rpc/message.h"
 
 namespace rocket::test {
 namespace {
@@ -115,8 +115,8 @@ TEST_P(Calls, ClosingItsConnectionFailsTheOpenCallsByTheirDeadline) {
 TEST_P(Calls, APeerThatBreaksTheProtocolIsDropped) {
   using internal::RpcHeader;
   using internal::RpcKind;
-  const RpcHeader request{1, RpcKind::kRequest, 0};
-  const RpcHeader reply{1, RpcKind::kReply, 0};
+  const RpcHeader request{1, 0, RpcKind::kRequest};
+  const RpcHeader reply{1, 0, RpcKind::kReply};
   const std::vector<std::pair<Bytes, const char*>> faults{{bytes_of("hello"), "neither"},
                                                           {internal::encode(reply), "no call"},
                                                           {internal::encode(request), "1,024"}};

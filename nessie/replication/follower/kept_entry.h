@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "protocol/log.h"
+#include "replication/log.h"
 
 namespace nessie::internal {
 

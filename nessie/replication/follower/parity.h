@@ -4,8 +4,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "protocol/log.h"
 #include "replication/code/code.h"
+#include "replication/log.h"
 
 namespace nessie::internal {
 

@@ -11,16 +11,15 @@
 namespace nessie::internal {
 
 /// What a node holds for the homes that it follows: a record of each protected key, copies, and
-/// parities. resilience/log.h describes the requests. Each fails with kDenied if it is from a home
-/// that has been replaced.
+/// parities. protocol/peer_requests.h describes the requests. Each fails with kDenied if it is from
+/// a home that has been replaced.
 class ReplicaStore {
  public:
   explicit ReplicaStore(NodeContext& site);
 
-  /// `changes` follow `head` in a kAppend.
   [[nodiscard]] Result<void> append(const Envelope& from, const BatchHead& head, Bytes changes);
-  /// A kSeal, kList, kFetchCopies or kFetchParity.
-  [[nodiscard]] Result<std::string> answer(MessageType type, const Envelope& from, Bytes body);
+  /// Answers a `SealRequest`, `ListRequest`, `CopiesRequest` or `ParityRequest`.
+  [[nodiscard]] Result<std::string> answer(const Envelope& from, const RpcMessage& request);
 
   /// Adds its bytes, and whether it is still being filled.
   void report(NodeStatus& status) const;
@@ -62,9 +61,10 @@ class ReplicaStore {
   template <class Visit>
   void for_each_in_tail(Ledger& ledger, std::uint64_t after, Visit visit);
   [[nodiscard]] std::string seal(Ledger& ledger);
-  [[nodiscard]] Result<std::string> list(const Ledger& ledger, Bytes body);
+  [[nodiscard]] Result<std::string> list(const Ledger& ledger, ItemId first);
   [[nodiscard]] Result<std::string> copies(const Ledger& ledger, Bytes body);
-  [[nodiscard]] Result<std::string> read_parity(unsigned position, Bytes body);
+  [[nodiscard]] Result<std::string> read_parity(unsigned position, const ParityRequest& request,
+                                                Bytes body);
 
   NodeContext& site_;
   std::vector<Ledger> ledgers_;  ///< By shard.

@@ -4,14 +4,18 @@
 
 namespace nessie::internal {
 
-Result<std::string> ReplicaStore::answer(MessageType type, const Envelope& from, Bytes body) {
+Result<std::string> ReplicaStore::answer(const Envelope& from, const RpcMessage& request) {
   const Result<Ledger*> found = ledger_for(from);
   if (!found) return fail(found.error());
   Ledger& ledger = **found;
-  if (type == MessageType::kSeal) return seal(ledger);
-  if (type == MessageType::kFetchParity) return read_parity(ledger.position, body);
+  if (request.as<SealRequest>()) return seal(ledger);
+  if (const auto wanted = request.as<ParityRequest>()) {
+    return read_parity(ledger.position, *wanted, request.body);
+  }
   if (!ledger.whole_from) return fail(Errc::kNotFound, "the follower has discarded the shard");
-  return type == MessageType::kList ? list(ledger, body) : copies(ledger, body);
+  if (const auto page = request.as<ListRequest>()) return list(ledger, page->first);
+  if (request.as<CopiesRequest>()) return copies(ledger, request.body);
+  return fail(unknown_request());
 }
 
 template <class Visit>
@@ -34,12 +38,10 @@ std::string ReplicaStore::seal(Ledger& ledger) {
   return reply;
 }
 
-Result<std::string> ReplicaStore::list(const Ledger& ledger, Bytes body) {
-  const auto first = take<ItemId>(body);
-  if (!first) return fail(garbled());
+Result<std::string> ReplicaStore::list(const Ledger& ledger, ItemId first) {
   std::string reply = site_.replies.take();
   reply.resize(sizeof(ItemId));
-  ItemId id = *first;
+  ItemId id = first;
   for (; id < ledger.items.size() && reply.size() < kListPageBytes; ++id) {
     const KeptEntry& kept = ledger.items[id];
     ledger.items[std::min<std::size_t>(id + 8, ledger.items.size() - 1)].prefetch_head();
@@ -63,15 +65,15 @@ Result<std::string> ReplicaStore::copies(const Ledger& ledger, Bytes body) {
   return reply;
 }
 
-Result<std::string> ReplicaStore::read_parity(unsigned position, Bytes body) {
-  const auto request = take<ParityRequest>(body);
-  if (!request || !is_coded(request->scheme) || !fits(site_.cluster_config(), request->scheme) ||
-      position >= depth_of(request->scheme)) {
+Result<std::string> ReplicaStore::read_parity(unsigned position, const ParityRequest& request,
+                                              Bytes body) {
+  if (!is_coded(request.scheme) || !fits(site_.cluster_config(), request.scheme) ||
+      position >= depth_of(request.scheme)) {
     return fail(garbled());
   }
   std::vector<LogPosition> cuts;
   Code::Members uncovered = 0;
-  for (unsigned i = 0; i < request->cuts; ++i) {
+  for (unsigned i = 0; i < request.cuts; ++i) {
     const auto cut = take<LogPosition>(body);
     if (!cut || cut->shard >= ledgers_.size()) return fail(garbled());
     if (!ledgers_[cut->shard].whole_from) uncovered |= Code::Members{1} << cut->shard;
@@ -91,17 +93,17 @@ Result<std::string> ReplicaStore::read_parity(unsigned position, Bytes body) {
     if (cut.sequence > ledger.through) return fail(Errc::kWouldBlock, "the log is on its way");
   }
 
-  const Parity& heap = parity(request->scheme, position);
+  const Parity& heap = parity(request.scheme, position);
   heap.read(*ranges, reply);
   const MutableBytes read = std::as_writable_bytes(std::span(reply)).subspan(sizeof uncovered);
   for (const LogPosition& cut : cuts) {
     const auto shard = static_cast<unsigned>(cut.shard);
     for_each_in_tail(ledgers_[shard], cut.sequence, [&](const Change& change) {
       const Record& record = change.record;
-      if (record.has_value() && record.entry.scheme == request->scheme) {
+      if (record.has_value() && record.entry.scheme == request.scheme) {
         heap.undo(shard, record.coded, change.fresh, *ranges, read);
       }
-      if (!change.stale.empty() && record.stale_scheme == request->scheme) {
+      if (!change.stale.empty() && record.stale_scheme == request.scheme) {
         heap.undo(shard, record.stale_coded, change.stale, *ranges, read);
       }
     });

@@ -41,7 +41,7 @@ Task<std::optional<Bytes>> Decoder::run(std::span<const Range> ranges) {
   for (const Segment& segment : segments_) wanted = std::max(wanted, count_of(segment.unknown));
   const bool fetched = co_await fetch_parities(wanted);
   for (unsigned shard = 0; shard < code_.s(); ++shard) {
-    if (members_[shard].asked_bytes > 0) lines_[shard]->tell(MessageType::kUnpin, encode(request_));
+    if (members_[shard].asked_bytes > 0) lines_[shard]->tell(UnpinNotice{request_});
   }
   if (!fetched) co_return std::nullopt;
 
@@ -61,7 +61,6 @@ void Decoder::plan(std::span<const Range> ranges) {
         const Code::Spot spot = code_.data_spot(covered_at, column);
         if (spot.member == site_.role) continue;
         Member& member = members_[spot.member];
-        if (member.request.empty()) member.request = text_of(encode(request_));
         member.request.append(text_of(encode(Range{spot.offset, piece.range.bytes})));
         piece.peers.emplace_back(spot.member, member.asked_bytes);
         member.asked_bytes += piece.range.bytes;
@@ -78,8 +77,7 @@ void Decoder::plan(std::span<const Range> ranges) {
 Task<> Decoder::fetch_data(unsigned shard) {
   Member& member = members_[shard];
   member.cut.shard = shard;
-  Result<std::string> reply =
-      co_await lines_[shard]->ask(MessageType::kFetchData, bytes_of(member.request));
+  Result<std::string> reply = co_await lines_[shard]->ask(request_, bytes_of(member.request));
   if (reply) member.reply = std::move(*reply);
   const Bytes all = bytes_of(member.reply);
   Bytes last = all.last(std::min(all.size(), sizeof(DataReply)));
@@ -122,7 +120,7 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
   }
   const ParityRequest head{request_.scheme,
                            static_cast<std::uint16_t>(cuts.size() / sizeof(LogPosition))};
-  std::string request = std::string(text_of(encode(head))) + cuts;
+  std::string request = std::move(cuts);
   for (const Piece& piece : pieces_) {
     const std::uint64_t offset = code_.parity_offset({site_.role, piece.range.offset});
     request.append(text_of(encode(Range{offset, piece.range.bytes})));
@@ -133,7 +131,8 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
     std::vector<Task<bool>> fetches;
     for (; tried < code_.m() && count_of(parities_) + fetches.size() < wanted; ++tried) {
       const unsigned position = (request_.lane + tried) % code_.m();
-      if (replicator_.whole(position)) fetches.push_back(fetch_parity(position, bytes_of(request)));
+      if (replicator_.whole(position))
+        fetches.push_back(fetch_parity(position, head, bytes_of(request)));
     }
     for (Task<bool>& started : fetches) {
       Task<bool> fetch = std::move(started);
@@ -145,12 +144,11 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
 }
 
 /// Returns false if the parity did not help, but may do so later.
-Task<bool> Decoder::fetch_parity(unsigned position, Bytes request) {
+Task<bool> Decoder::fetch_parity(unsigned position, ParityRequest request, Bytes body) {
   constexpr int kMaxAttempts = 1000;
   Member& member = members_[code_.s() + position];
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
-    Result<std::string> reply =
-        co_await replicator_.line(position).ask(MessageType::kFetchParity, request);
+    Result<std::string> reply = co_await replicator_.line(position).ask(request, body);
     if (!reply && reply.error().code() == Errc::kWouldBlock) {
       co_await site_.pause(std::chrono::milliseconds(attempt == 0 ? 0 : 1));
       continue;

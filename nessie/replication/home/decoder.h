@@ -55,7 +55,7 @@ class Decoder {
   Task<> fetch_data(unsigned shard);
   void split(const Piece& piece);
   Task<bool> fetch_parities(unsigned wanted);
-  Task<bool> fetch_parity(unsigned position, Bytes request);
+  Task<bool> fetch_parity(unsigned position, ParityRequest request, Bytes body);
   void solve(const Segment& segment, MutableBytes result) const;
 
   NodeContext& site_;

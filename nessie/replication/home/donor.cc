@@ -14,10 +14,8 @@ bool Donor::gone() {
 }
 
 Task<Result<std::string>> Donor::ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids) {
-  std::string request(text_of(encode(HandOverRequest{line_.holder().holder, step, start})));
-  request.append(text_of(ids));
-  co_return co_await line_.ask(MessageType::kHandOver, bytes_of(request),
-                               site_.cluster_config().lease);
+  return line_.ask(HandOverRequest{line_.holder().holder, step, start}, ids,
+                   site_.cluster_config().lease);
 }
 
 Task<Result<std::string>> Donor::list(ItemId first) {

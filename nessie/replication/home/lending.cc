@@ -7,21 +7,19 @@
 namespace nessie::internal {
 namespace {
 
-std::uint32_t pin_holder(unsigned responder, const DataRequest& request) {
-  return responder << 16 | request.lane;
+std::uint32_t pin_holder(unsigned asker, const DataRequest& request) {
+  return asker << 16 | request.lane;
 }
 
 }  // namespace
 
-Result<std::string> ReplicatedShard::lend(unsigned responder, Bytes body) {
+Result<std::string> ReplicatedShard::lend(unsigned asker, const DataRequest& request, Bytes body) {
   if (!taken_over_) return fail(why_not_serving());
-  const auto request = take<DataRequest>(body);
   const auto ranges = take_ranges(body);
-  if (!request || !ranges || !is_coded(request->scheme) ||
-      !fits(site_.cluster_config(), request->scheme)) {
+  if (!ranges || !is_coded(request.scheme) || !fits(site_.cluster_config(), request.scheme)) {
     return fail(garbled());
   }
-  const CellAllocator& heap = table_.group(request->scheme).coded_heap;
+  const CellAllocator& heap = table_.group(request.scheme).coded_heap;
   std::string reply = site_.replies.take();
   std::vector<Range> unknown;
   for (const Range& range : *ranges) {
@@ -43,16 +41,14 @@ Result<std::string> ReplicatedShard::lend(unsigned responder, Bytes body) {
     }
   }
   reply.append(text_of(std::as_bytes(std::span(unknown))));
-  const LogPosition cut =
-      replicator_.pin(pin_holder(responder, *request), depth_of(request->scheme));
+  const LogPosition cut = replicator_.pin(pin_holder(asker, request), depth_of(request.scheme));
   reply.append(text_of(encode(DataReply{cut, static_cast<std::uint32_t>(unknown.size()),
                                         table_.unrestored() > 0 ? 1U : 0U})));
   return reply;
 }
 
-void ReplicatedShard::unpin(unsigned responder, Bytes body) {
-  if (const auto request = take<DataRequest>(body))
-    replicator_.unpin(pin_holder(responder, *request));
+void ReplicatedShard::unpin(unsigned asker, const DataRequest& request) {
+  replicator_.unpin(pin_holder(asker, request));
 }
 
 }  // namespace nessie::internal

@@ -3,11 +3,10 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <unordered_map>
 
-#include "protocol/log.h"
+#include "replication/log.h"
 #include "replication/node_context.h"
-#include "replication/wire.h"
+#include "rpc/redialer.h"
 
 namespace nessie::internal {
 
@@ -20,18 +19,17 @@ class PeerClient {
   explicit PeerClient(NodeContext& site);
   PeerClient(const PeerClient&) = delete;
   PeerClient& operator=(const PeerClient&) = delete;
-  ~PeerClient();
 
   /// Leads to the holder of `role` from now on, or to nobody.
   void follow(const Role& role);
-  /// Dials, and sends the backlog. Never call it from a worker's handler.
+  /// Dials, and times requests out. Never call it from a worker's handler.
   void tick(Time now);
   /// Counts `elapsed` as silence, and sends a heartbeat if that has lasted.
   void check_pulse(Duration elapsed);
 
   [[nodiscard]] bool vacant() const { return holder_.holder == 0; }
   [[nodiscard]] const Role& holder() const { return holder_; }
-  [[nodiscard]] bool up() const;
+  [[nodiscard]] bool up() const { return socket_ && socket_->open(); }
   /// Counts the connections so far. What was sent on an earlier one may not have arrived.
   [[nodiscard]] std::uint64_t connections() const { return connections_; }
   void hang_up(const Error& why);
@@ -47,32 +45,47 @@ class PeerClient {
   void note_leaving() { leaving_for_ = std::chrono::seconds(1); }
   [[nodiscard]] bool leaving() const { return leaving_for_ > Duration::zero(); }
 
-  /// Its reply, if it has one, goes to `on_reply`.
-  void tell(MessageType type, Bytes body) { send(type, 0, body); }
-  std::function<void(const Message&)> on_reply;
+  /// Sends a notice, if the connection is up.
+  template <class Notice>
+  void tell(const Notice& notice, Bytes body = {}) {
+    if (up()) socket_->post(RpcMessage::of(notice, encode(envelope()), body));
+  }
+  std::function<void(const AppendAck&)> on_append_ack;
 
-  /// Sends at once. Errors: the node's; kPeerLost if it is down, silent or replaced.
-  Task<Result<std::string>> ask(MessageType type, Bytes body, Duration timeout = kAnswerTimeout);
+  /// Sends a request at once, and gives the body of its reply.
+  /// Errors: the node's; kPeerLost if it is down, silent or replaced.
+  template <class Request>
+  Task<Result<std::string>> ask(Request request, Bytes body = {},
+                                Duration timeout = kAnswerTimeout) {
+    if (!up()) co_return fail(no_answer());
+    WaitGroup group(site_.scheduler, site_.scheduler.now() + timeout);
+    std::string reply;
+    const Sink sink{.text = &reply};
+    PendingCall<Request> call;
+    call.sink = &sink;
+    socket_->post_call(group, call, request, encode(envelope()), body);
+    socket_->connection().flush();
+    const bool answered = co_await group.wait();
+    if (!answered) co_return fail(no_answer());
+    if (call.error) co_return fail(*call.error);
+    co_return std::move(reply);
+  }
 
  private:
   class Socket;
-  using Answer = std::optional<Result<std::string>>;
 
-  void send(MessageType type, std::uint32_t id, Bytes body);
+  static Error no_answer() { return {Errc::kPeerLost, "the node does not answer"}; }
+  [[nodiscard]] Envelope envelope() const { return {holder_.since, site_.term, site_.role}; }
   void dial();
   void warn(const Error& why);
   void send_heartbeat();
-  void receive(const Message& message, Bytes body);
-  void abandon_questions();
+  void take_notice(const RpcMessage& message);
 
   NodeContext& site_;
   Role holder_;
-  std::unique_ptr<Socket> socket_;
-  std::shared_ptr<PeerClient*> dialling_;  ///< Dropping it disowns the attempt.
-  Time dial_at_{};
+  std::unique_ptr<RpcClient> socket_;
+  rocketnet::internal::Redialer redialer_;
   std::uint64_t connections_ = 0;
-  std::uint32_t last_id_ = 0;
-  std::unordered_map<std::uint32_t, Answer*> questions_;
   bool warned_ = false;
   bool identified_ = false;
   bool dead_ = false;

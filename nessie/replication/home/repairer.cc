@@ -108,8 +108,9 @@ Task<> Repairer::fetch_copies(Ids ids, std::uint16_t lane) {
   for (unsigned tried = 0; tried < depth && !ids.empty(); ++tried) {
     const unsigned position = (lane + tried) % depth;
     if (!replicator_.whole(position)) continue;
-    Result<std::string> reply = co_await replicator_.line(position).ask(
-        MessageType::kFetchCopies, std::as_bytes(std::span(ids)));
+    const CopiesRequest request;
+    Result<std::string> reply =
+        co_await replicator_.line(position).ask(request, std::as_bytes(std::span(ids)));
     conclusive = reply && take_copies(ids, bytes_of(*reply)) && conclusive;
     if (reply) site_.replies.give_back(std::move(*reply));
     std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });

@@ -30,8 +30,8 @@ class ReplicatedShard final : private Ownership {
   [[nodiscard]] bool depends_on_donor();
 
   /// Another home's kFetchData and kUnpin, in lending.cc.
-  [[nodiscard]] Result<std::string> lend(unsigned responder, Bytes body);
-  void unpin(unsigned responder, Bytes body);
+  [[nodiscard]] Result<std::string> lend(unsigned asker, const DataRequest& request, Bytes body);
+  void unpin(unsigned asker, const DataRequest& request);
 
   /// Its successor's kHandOver, in donation.cc.
   [[nodiscard]] std::string list_keys(ItemId first);

@@ -49,7 +49,7 @@ Replicator::Replicator(NodeContext& site, HashIndex& table, Lines& lines)
   for (unsigned position = 0; position < followers(); ++position) {
     Feed& feed = feeds_[position];
     feed.line = lines[follower_role(site.cluster_config(), site.role, position)].get();
-    feed.line->on_reply = [this, &feed](const Message& reply) { take_reply(feed, reply); };
+    feed.line->on_append_ack = [this, &feed](const AppendAck& ack) { take_ack(feed, ack); };
   }
 }
 
@@ -60,7 +60,7 @@ void Replicator::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
           .cursor = phase == Phase::kWhole ? kNoItem : 0,
           .acknowledged = feed.acknowledged,
           .head = {.number = 1, .stream = ++streams_, .flags = flags},
-          .open = std::string(sizeof(BatchHead), '\0'),
+          .open = {},
           .due = true,
           .unacknowledged = {}};
 }
@@ -240,10 +240,8 @@ void Replicator::seal(Feed& feed) {
   for (const auto& [holder, pin] : pins_) {
     feed.head.unwanted = std::min(feed.head.unwanted, pin.sequence);
   }
-  feed.open.replace(0, sizeof(BatchHead), text_of(encode(feed.head)));
   feed.unacknowledged_bytes += feed.open.size();
   feed.unacknowledged.push({feed.head, std::exchange(feed.open, buffers_.take())});
-  feed.open.resize(sizeof(BatchHead));
   ++feed.head.number;
   feed.head.flags = 0;
   feed.due = false;
@@ -259,18 +257,18 @@ void Replicator::send(Feed& feed, Time now) {
   if (feed.connection != feed.line->connections()) feed.sent = 0;
   feed.connection = feed.line->connections();
   for (; feed.sent < feed.unacknowledged.size(); ++feed.sent) {
-    feed.line->tell(MessageType::kAppend, bytes_of(feed.unacknowledged[feed.sent].bytes));
+    const Batch& batch = feed.unacknowledged[feed.sent];
+    feed.line->tell(batch.head, bytes_of(batch.bytes));
   }
 }
 
-void Replicator::take_reply(Feed& feed, const Message& reply) {
-  if (reply.version != feed.head.stream || feed.sent == 0) return;
-  if (reply.error == static_cast<std::uint8_t>(Errc::kNotFound)) {
+void Replicator::take_ack(Feed& feed, const AppendAck& ack) {
+  if (ack.stream != feed.head.stream || feed.sent == 0) return;
+  if (ack.error == static_cast<std::uint32_t>(Errc::kNotFound)) {
     start_stream(feed, Phase::kIdle, 0);
     return;
   }
-  if (reply.error != 0 ||
-      reply.number != static_cast<std::int64_t>(feed.unacknowledged.front().head.number)) {
+  if (ack.error != 0 || ack.number != feed.unacknowledged.front().head.number) {
     // One of us is behind on the cluster config. The next connection starts from the first batch
     // again.
     feed.line->hang_up(Error(Errc::kClosed, "the node would not take the log"));

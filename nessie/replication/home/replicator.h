@@ -97,7 +97,7 @@ class Replicator final : public LogSink {
   bool describe_items(Feed& feed, unsigned position);
   void seal(Feed& feed);
   void send(Feed& feed, Time now);
-  void take_reply(Feed& feed, const Message& reply);
+  void take_ack(Feed& feed, const AppendAck& ack);
 
   NodeContext& site_;
   HashIndex& table_;

@@ -19,7 +19,8 @@ Task<std::optional<SealedFollower>> seal_follower(NodeContext& site, PeerClient&
                                                   unsigned position) {
   while (!line.vacant()) {
     const std::uint64_t since = line.holder().since;
-    const Result<std::string> reply = co_await line.ask(MessageType::kSeal, {});
+    const SealRequest request;
+    const Result<std::string> reply = co_await line.ask(request);
     Bytes bytes = reply ? bytes_of(*reply) : Bytes();
     if (const auto head = take<SealReply>(bytes)) {
       if (head->whole == 0) break;
@@ -79,8 +80,8 @@ Task<std::string> fetch_page(Listing& listing, ItemId first) {
   for (source = std::max(source, 1U); source <= replicator.followers(); ++source) {
     const unsigned position = source - 1;
     while (replicator.whole(position)) {
-      Result<std::string> page =
-          co_await replicator.line(position).ask(MessageType::kList, encode(first));
+      const ListRequest request{first};
+      Result<std::string> page = co_await replicator.line(position).ask(request);
       if (page) co_return std::move(*page);
       if (page.error().code() == Errc::kNotFound) break;
       co_await site.pause(kTakeoverRetry);

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "protocol/log.h"
+#include "replication/log.h"
 
 namespace nessie::internal {
 namespace {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "format/hash.h"
-#include "protocol/message.h"
+#include "protocol/description.h"
 #include "replication/membership/etcd.h"
 #include "rocketnet/log.h"
 

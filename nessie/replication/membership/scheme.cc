@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
-#include "protocol/message.h"
+#include "protocol/description.h"
 #include "replication/membership/cluster_config.h"
 #include "rocketnet/log.h"
 

@@ -1,4 +1,4 @@
-#include "protocol/message.h"
+#include "protocol/description.h"
 
 #include <algorithm>
 #include <cctype>

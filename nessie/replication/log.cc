@@ -1,4 +1,4 @@
-#include "protocol/log.h"
+#include "replication/log.h"
 
 namespace nessie::internal {
 namespace {

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "protocol/description.h"
+#include "protocol/peer_requests.h"
+#include "replication/membership/cluster_config.h"
+
+// The records of the replication log. A data node, the *home* of a *shard* of
+// the keys, sends a log to its *followers*. They stand in a fixed order, and a scheme that survives
+// t losses uses the first t, so each follower holds every key that a later one does.
+
+namespace nessie::internal {
+
+inline unsigned follower_count(const ClusterConfig& cluster_config) {
+  return std::min(cluster_config.data_nodes + cluster_config.redundant_nodes - 1,
+                  Catalogue::kMaxExtra);
+}
+
+/// The redundant nodes come first, and then the data nodes after `shard`.
+inline unsigned follower_role(const ClusterConfig& cluster_config, unsigned shard,
+                              unsigned position) {
+  if (position < cluster_config.redundant_nodes) return cluster_config.data_nodes + position;
+  return (shard + 1 + position - cluster_config.redundant_nodes) % cluster_config.data_nodes;
+}
+
+/// Whether a store of this shape could have the scheme.
+inline bool fits(const ClusterConfig& cluster_config, SchemeCode code) {
+  const Scheme scheme = scheme_of(code);
+  if (!is_coded(code)) return scheme.extra <= follower_count(cluster_config);
+  return scheme.data <= cluster_config.data_nodes && scheme.extra > 0 &&
+         scheme.extra <= std::min(cluster_config.redundant_nodes, follower_count(cluster_config));
+}
+
+/// What a key has become. The key, the fresh bytes and the stale bytes follow.
+struct Record {
+  enum Flags : std::uint8_t {
+    kErased = 1,
+    kLost = 2,  ///< The key stays, without a value.
+  };
+
+  std::uint64_t sequence = 0;  ///< 0 if it only describes the key to a new follower.
+  ItemId item = 0;
+  std::uint8_t depth = 0;  ///< How many followers it goes to.
+  std::uint8_t flags = 0;
+  SchemeCode stale_scheme = 0;
+  EntryHeader entry;
+  CellAddress coded;
+  CellAddress stale_coded;
+  /// A copy, or what to add to the coded heap at `coded`: old ^ new if the cell is the same.
+  std::uint32_t fresh_bytes = 0;
+  /// What to add at `stale_coded`, to leave zeros there.
+  std::uint32_t stale_bytes = 0;
+
+  [[nodiscard]] bool has_value() const { return flags == 0; }
+};
+
+struct Change {
+  Record record;
+  Bytes key;
+  Bytes fresh;
+  Bytes stale;
+
+  void append_to(std::string& log) const {
+    log.append(text_of(encode(record))).append(text_of(key));
+    log.append(text_of(fresh)).append(text_of(stale));
+  }
+};
+
+/// The next one in `bytes`, unless they have ended or are not one that this store could have.
+[[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& cluster_config);
+
+/// More than the largest cell of a protected value.
+inline constexpr std::size_t kMaxFetchedBytes = 2 * kMaxProtectedBytes;
+
+/// All of `bytes`, unless they ask for too much.
+[[nodiscard]] std::optional<std::vector<Range>> take_ranges(Bytes bytes);
+
+}  // namespace nessie::internal
