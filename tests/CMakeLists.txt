@@ -11,7 +11,7 @@ target_link_libraries(rocket_test_support PUBLIC rocket_internal GTest::gtest fm
 rocket_unity(rocket_test_support)
 target_precompile_headers(rocket_test_support PRIVATE support/precompiled.h)
 # Thousands of seeds run through the simulator.
-set_source_files_properties(sim/sim_link.cc sim/timeline.cc PROPERTIES COMPILE_OPTIONS -O1
+set_source_files_properties(sim/memory_store.cc sim/sim_link.cc sim/timeline.cc PROPERTIES COMPILE_OPTIONS -O1
                             SKIP_PRECOMPILE_HEADERS ON)
 
 # For `in_source`. The shared precompiled header allows a test no definitions of its own.

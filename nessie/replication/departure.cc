@@ -91,11 +91,10 @@ Task<Departure::BlockSnapshot> Departure::survey(std::uint32_t flags) {
 
 // Whether it worked is read from the standing, since one that failed may have taken effect.
 Task<> Departure::amend(Membership::Edit edit) {
-  if (amending_->exchange(true)) co_return;
-  site_.membership.amend(std::move(edit),
-                         [amending = amending_](const Result<void>&) { *amending = false; });
+  if (std::exchange(amending_, true)) co_return;
+  site_.membership.amend(std::move(edit), [this](const Result<void>&) { amending_ = false; });
   for (const Time deadline = site_.worker.now() + kDepartureStepTimeout;
-       *amending_ && site_.worker.now() < deadline;) {
+       amending_ && site_.worker.now() < deadline;) {
     co_await site_.pause(kDeparturePollInterval);
   }
 }
@@ -103,7 +102,7 @@ Task<> Departure::amend(Membership::Edit edit) {
 // The last node of a larger store is not enough: the others may be in the middle of a restart.
 bool Departure::everyone_stops(const BlockSnapshot& survey) const {
   // A node that seems to be alone first hears from etcd whether a spare has just started.
-  const bool lone = survey.standing->cluster_config.roles.size() == 1 && !*amending_;
+  const bool lone = survey.standing->cluster_config.roles.size() == 1 && !amending_;
   const std::shared_ptr<const MembershipView> latest = site_.membership.standing();
   const std::vector<MemberId> dead = peers_.dead();
   const auto stops = [&](MemberId id) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -71,8 +70,7 @@ class Departure {
   /// The change that gives the role up, from when it may have reached etcd until it cannot succeed.
   Membership::Edit resignation_;
   std::uint64_t resignation_epoch_ = 0;
-  /// The membership's thread clears it.
-  std::shared_ptr<std::atomic<bool>> amending_ = std::make_shared<std::atomic<bool>>(false);
+  bool amending_ = false;
   bool hurried_ = false;
   bool donating_ = false;
   bool released_ = false;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cluster/addresses.h"
+#include "cluster/static_membership.h"
 #include "direct/census.h"
 #include "direct/peer_drain.h"
 #include "rocketnet/address.h"
@@ -19,27 +21,6 @@ ClientOptions own_client_options(const NodeOptions& options) {
           .placement = Placement::kHome,
           .shortcut = options.shortcut,
           .network = options.network};
-}
-
-/// Refuses a list of peers by which the others could never reach this node, or it them.
-Result<void> check_peers(const std::vector<std::string>& peers, unsigned self,
-                         const std::vector<std::string>& listening) {
-  bool reachable = peers.empty();
-  for (unsigned node = 0; node < peers.size(); ++node) {
-    for (const rocketnet::Endpoint& endpoint :
-         rocketnet::must(rocketnet::parse_address(peers[node]))) {
-      if (endpoint.port == 0 && endpoint.scheme != "shm" && endpoint.scheme != "sim") {
-        return fail(Errc::kInvalidArgument, "--peers has " + peers[node] + "; give its real port");
-      }
-      const auto served = [&](const std::string& a) {
-        return a.starts_with(endpoint.scheme + ":");
-      };
-      reachable = reachable || (node == self && std::ranges::any_of(listening, served));
-    }
-  }
-  if (reachable) return {};
-  return fail(Errc::kInvalidArgument, "the other nodes will call this one at " + peers[self] +
-                                          "; add a --listen with that transport");
 }
 
 }  // namespace
@@ -174,19 +155,18 @@ Result<void> Core::open(const NodeOptions& options, const TestHooks& hooks) {
   const Result<Layout> layout = plan_layout(options);
   if (!layout) return fail(layout.error());
   if (auto named = check_store_name(options.cluster.name); !named) return named;
-  const auto peers = canonical_peers(options);
-  if (!peers) return fail(peers.error());
   for (const std::string& address : options.listen) {
     if (auto listening = listen(address, options); !listening) return listening;
     addresses_.push_back(listeners_.back().address());
   }
-  const Result<unsigned> number = find_self(*peers, addresses_, options.self);
-  if (!number) return fail(number.error());
-  if (auto usable = check_peers(*peers, *number, addresses_); !usable) return usable;
+  const auto members = rocketnet::cluster::StaticMembership::create(
+      split_list(join_list(options.peers)), addresses_, options.self, kMaxNodes);
+  if (!members) return fail(members.error());
+  const std::vector<std::string>& peers = members->peers;
 
   Random random(worker_.random_seed());
   NodeInfo facts = draw_facts(options, *layout, addresses_, random);
-  facts.number = static_cast<std::uint8_t>(*number);
+  facts.number = static_cast<std::uint8_t>(members->self);
   facts.layout.slots_per_way = hooks.slots_per_way.value_or(layout->slots_per_way);
 
   std::string own_address = addresses_.front();
@@ -200,10 +180,10 @@ Result<void> Core::open(const NodeOptions& options, const TestHooks& hooks) {
   auto region = lend_region(options, *layout, *adapter);
   if (!region) return fail(region.error());
 
-  Directory directory{.peers = *peers, .addresses = *peers, .store = options.cluster.name};
-  directory.addresses.resize(std::max<std::size_t>(1, peers->size()));
-  directory.addresses[*number] = own_address;
-  Store memory(std::move(*region), {.facts = facts, .peers = *peers, .store = directory.store},
+  Directory directory{.peers = peers, .addresses = peers, .store = options.cluster.name};
+  directory.addresses.resize(std::max<std::size_t>(1, peers.size()));
+  directory.addresses[members->self] = own_address;
+  Store memory(std::move(*region), {.facts = facts, .peers = peers, .store = directory.store},
                options.evict || options.cluster.accept_loss);
   parts_ = std::make_unique<Parts>(worker_, std::move(memory), directory,
                                    own_client_options(options), hooks);
@@ -222,7 +202,7 @@ Result<std::string> Core::find_adapter(const NodeOptions& options, std::string& 
       std::ranges::find_if(addresses_, [](const std::string& a) { return a.starts_with("rdma:"); });
   if (rdma == addresses_.end()) return std::string();
   Error error(Errc::kUnsupported, "no interface has an address");
-  for (const std::string& address : concrete_addresses(*rdma)) {
+  for (const std::string& address : rocketnet::cluster::concrete_addresses(*rdma)) {
     const auto loop = worker_.connect(address, {.network = options.network, .retry_for = {}});
     if (loop) {
       own_address = address;

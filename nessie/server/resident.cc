@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "cluster/addresses.h"
 #include "rocketnet/log.h"
 #include "server/life.h"
 #include "server/setup.h"
@@ -43,8 +44,8 @@ Resident::Resident(rocketnet::Worker& worker, NodeOptions options, Join join)
   if (join_) return;
   join_ = [this](std::string address, Capacity capacity, std::function<void()> on_news,
                  Duration timeout) {
-    return Membership::join(complete(options_), std::move(address), capacity, std::move(on_news),
-                            timeout);
+    return join_membership(worker_, complete(options_), std::move(address), capacity,
+                           std::move(on_news), timeout);
   };
 }
 
@@ -76,16 +77,19 @@ Result<void> Resident::open() {
     addresses_.push_back(listener->address());
     listeners_.push_back(std::move(*listener));
   }
-  const Result<std::string> own = advertised_address(addresses_.front(), options_.self);
+  const Result<std::string> own =
+      rocketnet::cluster::advertised_address(addresses_.front(), options_.self);
   if (!own) return fail(own.error());
   own_address_ = *own;
-  return begin_life(kFirstJoinTimeout).map([this] {
+  if (auto begun = begin_join(kFirstJoinTimeout); !begun) return begun;
+  while (joining()) worker_.poll(Duration::max());
+  return begin_life().map([this] {
     log_default_scheme(options_.cluster,
                        membership_->standing()->cluster_config.catalogue.default_scheme);
   });
 }
 
-Result<void> Resident::begin_life(Duration timeout) {
+Result<void> Resident::begin_join(Duration timeout) {
   Random random(worker_.random_seed());
   NodeInfo facts = draw_facts(options_, layout_, addresses_, random);
   facts.number = UINT8_MAX;
@@ -99,17 +103,26 @@ Result<void> Resident::begin_life(Duration timeout) {
       options_.shortcut ? listen(door_address(facts.incarnation)) : rocketnet::Listener();
   if (!door) return fail(door.error());
 
-  const auto on_news = [this] {
-    news_ = true;
-    worker_.wake();
-  };
+  const auto on_news = [this] { news_ = true; };
   auto joined =
       join_(own_address_, {layout_.blocks * kBlockBytes, layout_.slots()}, on_news, timeout);
   if (!joined) return fail(joined.error());
   membership_ = std::move(*joined);
   door_ = std::move(*door);
-  life_ = std::make_unique<Life>(worker_, options_, *membership_, std::move(*region), facts,
-                                 own_address_);
+  region_ = std::move(*region);
+  facts_ = facts;
+  return {};
+}
+
+bool Resident::joining() const {
+  const Result<void> joined = membership_->joined();
+  return !joined && joined.error().code() == Errc::kWouldBlock;
+}
+
+Result<void> Resident::begin_life() {
+  if (auto joined = membership_->joined(); !joined) return joined;
+  life_ = std::make_unique<Life>(worker_, options_, *membership_, std::exchange(region_, {}),
+                                 facts_, own_address_);
   news_ = true;
   step_at_ = {};
   return {};
@@ -118,14 +131,14 @@ Result<void> Resident::begin_life(Duration timeout) {
 void Resident::end_life() {
   life_.reset();
   door_ = {};
+  region_ = {};
   membership_.reset();
 }
 
 void Resident::poll(Duration timeout) {
   const Time now = worker_.now();
   worker_.poll(step_at_ <= now ? Duration() : std::min<Duration>(timeout, step_at_ - now));
-  if (life_ && news_.load(std::memory_order_relaxed) && news_.exchange(false) &&
-      !life_->follow_standing()) {
+  if (life_ && std::exchange(news_, false) && !life_->follow_standing()) {
     rocketnet::log(rocketnet::LogLevel::kWarning,
                    "this node was silent or unreachable past its lease and has lost its role; it "
                    "discards what it "
@@ -137,12 +150,15 @@ void Resident::poll(Duration timeout) {
     if (draining_) life_->depart();
     step_at_ = life_->step();
   } else if (draining_) {
+    end_life();
     step_at_ = Time::max();
-  } else if (worker_.now() >= step_at_) {
-    const Result<void> begun = begin_life(kRejoinEvery);
+  } else if (membership_ ? !joining() : worker_.now() >= step_at_) {
+    step_at_ = Time::max();
+    const Result<void> begun = membership_ ? begin_life() : begin_join(kRejoinEvery);
     if (begun) return;
     rocketnet::log(rocketnet::LogLevel::kError,
                    begun.error().within("cannot join again").message());
+    end_life();
     step_at_ = worker_.now() + kRejoinEvery;
   }
 }

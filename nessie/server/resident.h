@@ -1,10 +1,9 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 
-#include "format/layout.h"
+#include "protocol/description.h"
 #include "replication/membership/membership.h"
 #include "rocketnet/worker.h"
 #include "server/server.h"
@@ -17,7 +16,7 @@ class Life;
 /// joins again as a spare.
 class Resident final : public Server {
  public:
-  /// As `Membership::join`, given the address, the capacity, `on_news` and the patience.
+  /// As `join_membership`, given the address, the capacity, `on_news` and the timeout.
   using Join = std::function<Result<std::unique_ptr<Membership>>(std::string, Capacity,
                                                                  std::function<void()>, Duration)>;
 
@@ -41,7 +40,9 @@ class Resident final : public Server {
   Resident(rocketnet::Worker& worker, NodeOptions options, Join join);
   [[nodiscard]] Result<void> open();
   [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
-  [[nodiscard]] Result<void> begin_life(Duration timeout);
+  [[nodiscard]] Result<void> begin_join(Duration timeout);
+  [[nodiscard]] bool joining() const;
+  [[nodiscard]] Result<void> begin_life();
   void end_life();
 
   rocketnet::Worker& worker_;
@@ -50,10 +51,12 @@ class Resident final : public Server {
   Layout layout_;
   std::vector<std::string> addresses_;
   std::string own_address_;  ///< As the others know it.
-  std::atomic<bool> news_ = false;
+  bool news_ = false;
   bool draining_ = false;
   Time step_at_{};
   std::unique_ptr<Membership> membership_;
+  rocketnet::Region region_;  ///< With `facts_`, for the life that is joining.
+  NodeInfo facts_;
   std::unique_ptr<Life> life_;
   rocketnet::Listener door_;
   std::vector<rocketnet::Listener> listeners_;

@@ -1,74 +1,9 @@
 #include "server/setup.h"
 
-#include <ifaddrs.h>
-#include <netdb.h>
-#include <netinet/in.h>
-
 #include <algorithm>
 #include <array>
-#include <memory>
-
-#include "rocketnet/address.h"
 
 namespace nessie::internal {
-namespace {
-
-using rocketnet::Endpoint;
-
-std::string numeric_host(const sockaddr* address) {
-  std::array<char, NI_MAXHOST> host{};
-  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
-    return {};
-  const socklen_t length =
-      address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  ::getnameinfo(address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return host.data();
-}
-
-std::vector<std::string> interface_hosts() {
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return {};
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
-  std::vector<std::string> hosts;
-  for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
-    if (std::string host = numeric_host(item->ifa_addr); !host.empty())
-      hosts.push_back(std::move(host));
-  }
-  return hosts;
-}
-
-bool is_wildcard(const Endpoint& endpoint) {
-  return endpoint.host == "0.0.0.0" || endpoint.host == "::";
-}
-
-/// The numeric hosts that `endpoint` stands for.
-std::vector<std::string> hosts_of(const Endpoint& endpoint) {
-  if (is_wildcard(endpoint)) return interface_hosts();
-  std::vector<std::string> hosts{endpoint.host};
-  addrinfo* first = nullptr;
-  if (::getaddrinfo(endpoint.host.c_str(), nullptr, nullptr, &first) != 0) return hosts;
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
-  for (const addrinfo* item = first; item != nullptr; item = item->ai_next) {
-    hosts.push_back(numeric_host(item->ai_addr));
-  }
-  return hosts;
-}
-
-bool same_place(const Endpoint& a, const Endpoint& b) {
-  if (a == b) return true;
-  if (a.scheme != b.scheme || a.port != b.port || a.port == 0) return false;
-  const std::vector<std::string> hosts = hosts_of(a);
-  const std::vector<std::string> others = hosts_of(b);
-  return std::ranges::find_first_of(hosts, others) != hosts.end();
-}
-
-bool leads_to(const std::string& peer, const std::string& listening) {
-  const auto theirs = rocketnet::parse_address(peer);
-  const auto ours = rocketnet::parse_address(listening);
-  return theirs && ours && std::ranges::find_first_of(*theirs, *ours, same_place) != theirs->end();
-}
-
-}  // namespace
 
 Result<Layout> plan_layout(const NodeOptions& options) {
   // A little under the load at which inserts begin to fail, for 2, 3 and 4 ways.
@@ -119,61 +54,6 @@ Result<rocketnet::Region> lend_region(const NodeOptions& options, const Layout& 
   if (region) return region;
   return fail(
       region.error().within("cannot lend " + rocketnet::format_size(layout.region_bytes())));
-}
-
-Result<std::string> advertised_address(const std::string& listening, const std::string& self) {
-  const std::string& address = self.empty() ? listening : self;
-  const auto endpoints = rocketnet::parse_address(address);
-  if (!endpoints) return fail(endpoints.error().within("--self"));
-  if (std::ranges::none_of(*endpoints, is_wildcard)) return address;
-  return fail(Errc::kInvalidArgument, "the other nodes cannot connect to " + address +
-                                          "; give this host's address with --self");
-}
-
-Result<std::vector<std::string>> canonical_peers(const NodeOptions& options) {
-  std::vector<std::string> peers;
-  for (const std::string& peer : split_list(join_list(options.peers))) {
-    const auto endpoints = rocketnet::parse_address(peer);
-    if (!endpoints) return fail(endpoints.error().within("--peers"));
-    std::string text;
-    for (const Endpoint& endpoint : *endpoints)
-      text.append(text.empty() ? "" : "|").append(to_string(endpoint));
-    if (std::ranges::find(peers, text) != peers.end()) {
-      return fail(Errc::kInvalidArgument, "--peers lists " + text + " twice; list each node once");
-    }
-    peers.push_back(std::move(text));
-  }
-  if (peers.size() > kMaxNodes) {
-    return fail(Errc::kInvalidArgument,
-                "--peers may list at most " + std::to_string(kMaxNodes) + " nodes");
-  }
-  return peers;
-}
-
-Result<unsigned> find_self(const std::vector<std::string>& peers,
-                           const std::vector<std::string>& listening, const std::string& self) {
-  if (peers.empty()) return 0;
-  const std::vector<std::string> names = self.empty() ? listening : std::vector{self};
-  std::vector<unsigned> matches;
-  for (unsigned node = 0; node < peers.size(); ++node) {
-    const auto names_it = [&](const std::string& name) { return leads_to(peers[node], name); };
-    if (std::ranges::any_of(names, names_it)) matches.push_back(node);
-  }
-  if (matches.size() == 1) return matches.front();
-  return fail(Errc::kInvalidArgument, std::string(matches.empty() ? "none" : "more than one") +
-                                          " of --peers is " + join_list(names) +
-                                          "; list this node once, or say which it is with --self");
-}
-
-std::vector<std::string> concrete_addresses(const std::string& listening) {
-  std::vector<std::string> addresses;
-  for (Endpoint endpoint : rocketnet::parse_address(listening).value_or(std::vector<Endpoint>())) {
-    for (const std::string& host : hosts_of(endpoint)) {
-      endpoint.host = host;
-      addresses.push_back(to_string(endpoint));
-    }
-  }
-  return addresses;
 }
 
 }  // namespace nessie::internal

@@ -8,9 +8,10 @@ rocket_test(nessie SHARDS 2 SOURCES store_test.cc cost_test.cc failure_test.cc c
             api_test.cc bounds_test.cc loss_test.cc
             LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
 rocket_test(nessie_simulation SHARDS 2 SOURCES simulation_test.cc LIBRARIES nessie_test_support)
-rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support)
-rocket_test(nessie_ring THREADED SOURCES ring.cc ring_test.cc wiped_test.cc keeper_test.cc
-            LIBRARIES nessie_test_support)
+rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support
+            DEPENDS nessie_command)
+rocket_test(nessie_ring SHARDS 2 SOURCES simulated_store.cc ring.cc ring_test.cc wiped_test.cc
+            replica_store_test.cc failover_simulation_test.cc LIBRARIES nessie_test_support)
 
 rocket_program(nessie_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/nessie.cc
                LIBRARIES Rocket::nessie)

@@ -1,13 +1,8 @@
 #include "nessie/ring.h"
 
-#include <future>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <stdexcept>
-
-#include "server/resident.h"
-#include "support/waiting.h"
 
 namespace nessie::test {
 
@@ -16,10 +11,11 @@ using internal::MemberId;
 using internal::MembershipView;
 using internal::Time;
 
-/// Keeps the cluster config, and renews every member's standing from a thread of its own.
+/// Keeps the cluster config, and renews every member's standing from a process of its own.
 class Ring::Registry {
  public:
   struct Entry {
+    rocketnet::Worker* worker = nullptr;
     std::string address;
     std::function<void()> on_news;
     std::shared_ptr<const MembershipView> standing = std::make_shared<MembershipView>();
@@ -27,7 +23,13 @@ class Ring::Registry {
     std::optional<unsigned> deaf_to{};
   };
 
-  explicit Registry(ClusterOptions options) : options_(std::move(options)) {}
+  Registry(Timeline& timeline, ClusterOptions options)
+      : timeline_(timeline), options_(std::move(options)) {
+    process_.start(worker_, [this] {
+      change([] {});
+      worker_.poll(kLease / 6);
+    });
+  }
 
   Result<std::unique_ptr<internal::Membership>> join(Entry entry, internal::Capacity capacity) {
     MemberId id = 0;
@@ -40,9 +42,8 @@ class Ring::Registry {
     return std::make_unique<Seat>(*this, id);
   }
 
-  /// Everything public here may be touched only inside this.
+  /// Everything public here must be changed inside this.
   void change(const std::function<void()>& edit) {
-    const std::lock_guard lock(mutex_);
     const ClusterConfig before = cluster_config;
     edit();
     revision_ += cluster_config == before ? 0 : 1;
@@ -77,12 +78,14 @@ class Ring::Registry {
       registry_.change([this] { registry_.members.erase(id_); });
     }
 
+    [[nodiscard]] Result<void> joined() const override { return {}; }
     [[nodiscard]] MemberId id() const override { return id_; }
     [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
-      const std::lock_guard lock(registry_.mutex_);
       return registry_.members.at(id_).standing;
     }
     void refresh() override {}
+    void report(const internal::NodeCondition& /*condition*/,
+                const std::vector<MemberId>& /*dead*/) override {}
     void amend(Edit edit, Done done) override {
       Result<void> result = rocketnet::fail(Errc::kTimeout, "etcd does not answer");
       registry_.change([&] {
@@ -106,53 +109,29 @@ class Ring::Registry {
     }
     const std::optional<unsigned> role = cluster_config.role_of(id);
     next.deposed = next.deposed || (next.role && !role);
-    if (role && !next.role) next.serve_from = promised_until_[*role];
-    if (role) next.serve_until = promised_until_[*role] = Clock::now() + kLease;
+    const Duration skew = entry.worker->now() - timeline_.now();
+    if (role && !next.role) next.serve_from = promised_until_[*role] + skew;
+    if (role) next.serve_until = (promised_until_[*role] = timeline_.now() + kLease) + skew;
     next.role = role;
     if (entry.deaf_to) ++next.cluster_config.roles[*entry.deaf_to].since;
     entry.standing = std::make_shared<MembershipView>(std::move(next));
     entry.on_news();
+    entry.worker->wake();
   }
 
+  Timeline& timeline_;
   const ClusterOptions options_;
-  std::mutex mutex_;
   MemberId last_id_ = 0;
   std::int64_t revision_ = 0;
   std::map<unsigned, Time> promised_until_;
-  std::jthread renewer_{[this](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); std::this_thread::sleep_for(kLease / 6)) change([] {});
-  }};
+  rocket::sim::Process process_{timeline_};
+  rocketnet::Worker worker_{process_.worker_options()};
 };
 
-struct Ring::Host {
-  Host(const NodeOptions& options, Registry& registry)
-      : worker(options.worker),
-        node(must(internal::Resident::start(
-            worker, options,
-            [&registry](std::string at, internal::Capacity capacity, std::function<void()> on_news,
-                        Duration) {
-              return registry.join({std::move(at), std::move(on_news)}, capacity);
-            }))),
-        address(node->addresses().front()),
-        thread([this](const std::stop_token& stop) {
-          while (!stop.stop_requested()) {
-            resting = paused.load();
-            resting ? std::this_thread::sleep_for(1ms) : node->poll(10ms);
-          }
-        }) {}
-
-  rocketnet::Worker worker;
-  std::unique_ptr<internal::Resident> node;
-  std::string address;
-  std::atomic<bool> paused = false;
-  std::atomic<bool> resting = false;
-  std::jthread thread;
-};
-
-Ring::Ring(std::string transport, const Shape& shape)
-    : transport_(std::move(transport)),
-      shape_(shape),
-      registry_(std::make_unique<Registry>(ClusterOptions{.data_nodes = shape.data_nodes,
+Ring::Ring(const Shape& shape)
+    : shape_(shape),
+      registry_(std::make_unique<Registry>(timeline_,
+                                           ClusterOptions{.data_nodes = shape.data_nodes,
                                                           .redundant_nodes = shape.redundant_nodes,
                                                           .scheme = shape.scheme})) {
   // A spare that is never used, so that a client always knows of somebody who is alive.
@@ -164,36 +143,44 @@ Ring::Ring(std::string transport, const Shape& shape)
 Ring::~Ring() = default;
 
 void Ring::start_host() {
-  NodeOptions options = node_options(fresh_address(transport_));
+  NodeOptions options = simulated_node_options(fmt::format("sim://node-{}", hosts_made_++));
   options.memory_bytes = shape_.memory_bytes;
   options.keys = shape_.keys;
   options.evict = shape_.evict;
-  options.worker.wait = rocketnet::WaitPolicy::kSleep;
-  hosts_.push_back(std::make_unique<Host>(options, *registry_));
+  const auto join = [this](rocketnet::Worker& worker, std::string address,
+                           internal::Capacity capacity, std::function<void()> on_news, Duration) {
+    return registry_->join({&worker, std::move(address), std::move(on_news)}, capacity);
+  };
+  hosts_.push_back(std::make_unique<SimulatedNode>(timeline_, options, join));
 }
 
-Ring::Host& Ring::holder(unsigned role) {
-  std::string address;
-  registry_->change([&] { address = registry_->cluster_config.roles.at(role).address; });
+SimulatedNode& Ring::holder(unsigned role) {
+  const std::string& address = registry_->cluster_config.roles.at(role).address;
   for (const auto& host : hosts_) {
-    if (host->address == address) return *host;
+    if (host->address() == address) return *host;
   }
   throw std::logic_error("nobody alive holds the role");
 }
 
 Client Ring::connect(Mode mode, Duration timeout) {
-  ClientOptions options = client_options(mode);
-  options.timeout = timeout;
-  options.worker.wait = rocketnet::WaitPolicy::kSleep;
-  // A short timeout is meant for the operations, so connecting gets as many tries as it needs.
-  std::optional<Result<Client>> client;
-  std::ignore = eventually(
-      [&] { return client.emplace(Client::connect(hosts_[0]->address, options)).has_value(); });
-  return must(std::move(*client));
+  ClientOptions options = simulated_client_options(mode, timeout);
+  options.worker = tester_.worker_options();
+  return must(Client::connect(hosts_[0]->address(), options));
+}
+
+std::unique_ptr<BackgroundClient> Ring::connect_in_background(Mode mode) {
+  return std::make_unique<BackgroundClient>(timeline_, hosts_[0]->address(),
+                                            simulated_client_options(mode, kTimeout));
+}
+
+bool Ring::eventually(const std::function<bool()>& condition) {
+  for (const Time deadline = timeline_.now() + kTimeout; !condition(); idle_for(5ms)) {
+    if (timeline_.now() >= deadline) return false;
+  }
+  return true;
 }
 
 unsigned Ring::home_of(std::string_view key) const {
-  // Nothing writes the store's number once it is founded.
   const std::uint64_t hash =
       internal::hash_bytes(rocketnet::bytes_of(key), registry_->cluster_config.store);
   return static_cast<unsigned>(internal::scale(hash, shape_.data_nodes));
@@ -206,14 +193,7 @@ std::string Ring::key_at(unsigned shard, unsigned variant) const {
   }
 }
 
-NodeStatus Ring::status(unsigned role) {
-  Host& host = holder(role);
-  const auto asked =
-      std::make_shared<std::packaged_task<NodeStatus()>>([&host] { return host.node->status(); });
-  std::future<NodeStatus> answer = asked->get_future();
-  must(host.worker.submit([asked] { (*asked)(); }));
-  return answer.get();
-}
+NodeStatus Ring::status(unsigned role) { return holder(role).server->status(); }
 
 SchemeStatus Ring::status(Scheme scheme) {
   std::vector<NodeStatus> nodes;
@@ -235,7 +215,7 @@ void Ring::kill(const Roles& roles) {
 void Ring::replace(const Roles& roles) {
   for (const unsigned role : roles) {
     start_host();
-    registry_->give(role, hosts_.back()->address);
+    registry_->give(role, hosts_.back()->address());
   }
 }
 
@@ -248,8 +228,7 @@ void Ring::lose(const Roles& roles) {
 }
 
 void Ring::await_repair() {
-  std::uint64_t epoch = 0;
-  registry_->change([&] { epoch = registry_->cluster_config.epoch; });
+  const std::uint64_t epoch = registry_->cluster_config.epoch;
   const bool repaired = eventually([&] {
     for (unsigned role = 0; role < shape_.data_nodes + shape_.redundant_nodes; ++role) {
       const NodeStatus node = status(role);
@@ -269,21 +248,18 @@ void Ring::cut_off(unsigned role) {
 
 void Ring::pause(unsigned role) {
   cut_off(role);
-  Host& host = holder(role);
-  host.paused = true;
-  while (!host.resting) std::this_thread::yield();
+  holder(role).process.pause();
 }
 
 void Ring::resume_all() {
-  for (const auto& host : hosts_) host->paused = false;
+  for (const auto& host : hosts_) host->process.resume();
 }
 
 void Ring::deafen(unsigned follower, unsigned shard) {
   registry_->change([&] {
     registry_->members.at(registry_->cluster_config.roles[follower].holder).deaf_to = shard;
   });
-  // Each ends in a later poll than the one before, so by the third the node has read its standing.
-  for (int polls = 0; polls < 3; ++polls) std::ignore = status(follower);
+  idle_for(1ms);  // The node reads its view.
 }
 
 void Ring::reconnect_all() {
@@ -300,9 +276,7 @@ void Ring::refuse_amendments(bool refusing) {
 }
 
 unsigned Ring::depths(unsigned role) {
-  unsigned depths = 0;
-  registry_->change([&] { depths = registry_->cluster_config.inventories.at(role).depths; });
-  return depths;
+  return registry_->cluster_config.inventories.at(role).depths;
 }
 
 }  // namespace nessie::test

@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "nessie/rig.h"
+#include "nessie/simulated_store.h"
 
 namespace nessie::test {
 
-/// A resilient store inside this process. The test stands in for etcd, so nothing is replaced until
-/// it says so, and each order of failures can be made at will. Everything here throws on failure.
+/// A resilient store in the simulator. The test stands in for etcd, so nothing is replaced until it
+/// says so, and each order of failures can be made at will. The nodes run only while the test
+/// waits, in a client's call or in one of these. Everything here throws on failure.
 class Ring {
  public:
   struct Shape {
@@ -23,10 +24,15 @@ class Ring {
   using Roles = std::vector<unsigned>;
 
   /// Returns once every role is held and ready.
-  Ring(std::string transport, const Shape& shape);
+  explicit Ring(const Shape& shape);
   ~Ring();
 
   [[nodiscard]] Client connect(Mode mode = Mode::kAuto, Duration timeout = kTimeout);
+  [[nodiscard]] std::unique_ptr<BackgroundClient> connect_in_background(Mode mode = Mode::kAuto);
+  /// Runs the store until `condition` holds. False if it still does not after a simulated minute.
+  [[nodiscard]] bool eventually(const std::function<bool()>& condition);
+  void idle_for(Duration time) { timeline_.run_for(time); }
+
   [[nodiscard]] unsigned home_of(std::string_view key) const;
   /// A key whose home has this role; another for each `variant`.
   [[nodiscard]] std::string key_at(unsigned shard, unsigned variant = 0) const;
@@ -45,7 +51,7 @@ class Ring {
 
   /// The holder hears no more from etcd, and others no more of it, until `reconnect_all`.
   void cut_off(unsigned role);
-  /// Stops the holder's thread as well.
+  /// Stops the holder's process as well.
   void pause(unsigned role);
   void resume_all();
   /// The holder of `follower` refuses the present home of `shard`, which leaves it behind.
@@ -59,15 +65,17 @@ class Ring {
 
  private:
   class Registry;
-  struct Host;
 
-  [[nodiscard]] Host& holder(unsigned role);
+  [[nodiscard]] SimulatedNode& holder(unsigned role);
   void start_host();
 
-  std::string transport_;
+  rocket::sim::Simulation network_{{.steps_per_poll = 16}};
+  Timeline timeline_{1};
+  rocket::sim::Process tester_{timeline_};  ///< Of the clients whose calls block.
   Shape shape_;
   std::unique_ptr<Registry> registry_;
-  std::vector<std::unique_ptr<Host>> hosts_;
+  std::vector<std::unique_ptr<SimulatedNode>> hosts_;
+  unsigned hosts_made_ = 0;
 };
 
 }  // namespace nessie::test

@@ -3,11 +3,10 @@
 
 #include "nessie/ring.h"
 
-#include <future>
+#include <list>
 #include <map>
 
 #include "support/logs.h"
-#include "support/waiting.h"
 
 namespace nessie::test {
 namespace {
@@ -72,13 +71,13 @@ Client connect_with(Ring& ring, std::initializer_list<Scheme> schemes) {
   return client;
 }
 
-class Schemes : public TransportTest {
+class Schemes : public testing::Test {
   LogCapture log_;
 };
 class Failover : public Schemes {};
 
-TEST_P(Schemes, EveryOperationWorksUnderEachInEveryMode) {
-  Ring ring(scheme(), {});
+TEST_F(Schemes, EveryOperationWorksUnderEachInEveryMode) {
+  Ring ring(Ring::Shape{});
   const Client admin = connect_with(ring, {kRep2, kRep3, kSrs21});
   for (const Mode mode : kModes) {
     Client client = ring.connect(mode);
@@ -106,8 +105,8 @@ TEST_P(Schemes, EveryOperationWorksUnderEachInEveryMode) {
   }
 }
 
-TEST_P(Schemes, AreCreatedDefaultedAndDroppedOnlyWhenEmpty) {
-  Ring ring(scheme(), {});
+TEST_F(Schemes, AreCreatedDefaultedAndDroppedOnlyWhenEmpty) {
+  Ring ring(Ring::Shape{});
   Client client = ring.connect();
   EXPECT_ERROR(client.run(Operation::put("k", "v").with_scheme(kRep2)), Errc::kUnsupported,
                "create it");
@@ -131,21 +130,21 @@ TEST_P(Schemes, AreCreatedDefaultedAndDroppedOnlyWhenEmpty) {
   EXPECT_EQ(left[1].keys, 2);
 }
 
-TEST_P(Schemes, TheirSettingsAreRefusedWithoutEtcd) {
+TEST_F(Schemes, TheirSettingsAreRefusedWithoutEtcd) {
   const std::pair<const char*, ClusterOptions> cases[] = {
       {"--data-nodes", {.data_nodes = 3}},    {"--redundant-nodes", {.redundant_nodes = 2}},
       {"--scheme", {.scheme = kRep2}},        {"--lease", {.lease = 5s}},
       {"--etcd-ca", {.etcd_ca = "ca.pem"}},   {"--etcd-cert", {.etcd_cert = "own.pem"}},
       {"--etcd-key", {.etcd_key = "own.key"}}};
   for (const auto& [flag, cluster] : cases) {
-    NodeOptions options = node_options(fresh_address());
+    NodeOptions options = node_options(fresh_address("shm"));
     options.cluster = cluster;
     EXPECT_ERROR(Node::start(options), Errc::kInvalidArgument, std::string(flag) + " needs --etcd");
   }
 }
 
-TEST_P(Schemes, NeedAStoreWithEtcd) {
-  const Node node = must(Node::start(node_options(fresh_address())));
+TEST_F(Schemes, NeedAStoreWithEtcd) {
+  const Node node = must(Node::start(node_options(fresh_address("shm"))));
   Client client = connect(node);
   EXPECT_OK(client.run(Operation::put("k", "v").with_scheme(kNone)));
   EXPECT_ERROR(client.run(Operation::put("k", "v").with_scheme(kRep2)), Errc::kUnsupported,
@@ -155,14 +154,14 @@ TEST_P(Schemes, NeedAStoreWithEtcd) {
   EXPECT_EQ(must(node.status().statistics).keys, 1);
 }
 
-TEST_P(Schemes, WritesKeepOrSetTheExpiryAsWithoutEtcd) {
-  Ring ring(scheme(), {.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2});
+TEST_F(Schemes, WritesKeepOrSetTheExpiryAsWithoutEtcd) {
+  Ring ring({.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2});
   Client client = ring.connect();
   expect_expiries_kept(client, "key");
 }
 
-TEST_P(Schemes, ReadsAreOneSided) {
-  Ring ring(scheme(), {});
+TEST_F(Schemes, ReadsAreOneSided) {
+  Ring ring(Ring::Shape{});
   Client client = ring.connect(Mode::kClient);
   ASSERT_OK(client.put("k", "v"));
   const std::uint64_t requests = client.statistics().requests;
@@ -170,9 +169,8 @@ TEST_P(Schemes, ReadsAreOneSided) {
   EXPECT_EQ(client.statistics().requests, requests);
 }
 
-TEST_P(Schemes, AFullHomeRefusesThenMovesMemoryBetweenSizes) {
-  Ring ring(scheme(),
-            {.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2, .memory_bytes = kMiB});
+TEST_F(Schemes, AFullHomeRefusesThenMovesMemoryBetweenSizes) {
+  Ring ring({.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2, .memory_bytes = kMiB});
   Client client = connect_with(ring, {Scheme::coded(1, 1)});
   Model model;
   const std::string value = noise(1, 2000);
@@ -188,15 +186,15 @@ TEST_P(Schemes, AFullHomeRefusesThenMovesMemoryBetweenSizes) {
   std::erase_if(model.values, [&](const auto& entry) {
     return std::stoi(entry.first) % 8 != 0 && client.erase(entry.first).has_value();
   });
-  EXPECT_TRUE(eventually([&] { return client.put("large", noise(2, 400'000)).has_value(); }));
+  EXPECT_TRUE(ring.eventually([&] { return client.put("large", noise(2, 400'000)).has_value(); }));
   model.values["large"] = noise(2, 400'000);
   EXPECT_GT(must(ring.status(0).statistics).compacted, 0);
   ring.lose({0});
   EXPECT_TRUE(model.held_by(client));
 }
 
-TEST_P(Schemes, AFullIndexRefusesAndFitsItsSuccessor) {
-  Ring ring(scheme(), {.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2, .keys = 300});
+TEST_F(Schemes, AFullIndexRefusesAndFitsItsSuccessor) {
+  Ring ring({.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2, .keys = 300});
   Client client = ring.connect(Mode::kClient);
   Model model;
   Result<Version> put;
@@ -211,14 +209,14 @@ TEST_P(Schemes, AFullIndexRefusesAndFitsItsSuccessor) {
   EXPECT_EQ(must(client.scan(0)).keys.size(), model.values.size());
 }
 
-TEST_P(Schemes, EvictedAndExpiredKeysLeaveTheFollowersToo) {
+TEST_F(Schemes, EvictedAndExpiredKeysLeaveTheFollowersToo) {
   for (const std::uint64_t keys : {50, 5000}) {
-    Ring ring(scheme(), {1, 1, Scheme::coded(1, 1), kMiB, keys, true});
+    Ring ring({1, 1, Scheme::coded(1, 1), kMiB, keys, true});
     Client client = ring.connect();
     for (int i = 0; i < 300; ++i)
       ASSERT_OK(client.put(std::to_string(i), noise(i, keys == 50 ? 10 : 6000)));
-    ASSERT_OK(client.put("brief", "v", expires_in(1ms)));
-    ASSERT_TRUE(eventually([&] { return must(ring.status(0).statistics).expired == 1; }));
+    ASSERT_OK(client.put("brief", "v", expires_in(-1ms)));
+    ASSERT_TRUE(ring.eventually([&] { return must(ring.status(0).statistics).expired == 1; }));
     ASSERT_OK(client.run(Operation::expire("299", kNever)));  // Commits all that came before.
     const NodeStatistics before = must(ring.status(0).statistics);
     EXPECT_GT(before.evicted, 0);
@@ -228,43 +226,18 @@ TEST_P(Schemes, EvictedAndExpiredKeysLeaveTheFollowersToo) {
   }
 }
 
-TEST_P(Schemes, ExpiredKeysAreNotCountedEvenBeforeTheyAreErased) {
-  Ring ring(scheme(), {.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2});
+TEST_F(Schemes, ExpiredKeysAreNotCountedEvenBeforeTheyAreErased) {
+  Ring ring({.data_nodes = 1, .redundant_nodes = 1, .scheme = kRep2});
   Client client = ring.connect();
   ASSERT_OK(client.put("lasting", "v", expires_in(1h)));
-  const Expiry soon = expires_in(200ms);
-  for (int i = 0; i < 20; ++i) ASSERT_OK(client.put(std::to_string(i), "v", soon));
+  for (int i = 0; i < 20; ++i) ASSERT_OK(client.put(std::to_string(i), "v", expires_in(-1ms)));
   ring.kill({1});  // Nothing can be erased now.
-  std::this_thread::sleep_until(soon + 1ms);
+  EXPECT_GT(ring.status(0).schemes.back().keys, 1);
   EXPECT_EQ(must(client.status().at(0).statistics).keys, 1);
 }
 
-TEST(StuckNode, FailsItsHealthCheckAndDoesNotHoldTheCallerUp) {
-  const std::vector<std::string> peers = fixed_addresses("tcp", 2);
-  const Node node = must(Node::start(node_options(peers[0], peers)));
-  auto other = serve(peers[1], peers);
-  ASSERT_OK(connect(node, Mode::kServer).put(key_at(1, peers), "v"));
-  EXPECT_OK(node.check_health());
-  // The node's thread logs the other's end, and stays in the sink.
-  std::atomic<bool> stuck = false;
-  std::atomic<bool> released = false;
-  rocketnet::set_log_sink([&](rocketnet::LogLevel, std::string_view) {
-    stuck = true;
-    while (!released) std::this_thread::sleep_for(5ms);
-  });
-  idle_for(300ms);  // The node dials its peer again that often.
-  other->kill();
-  EXPECT_TRUE(eventually([&] { return stuck.load(); }));
-  auto status = std::async(std::launch::async, [&] { return node.status(); });
-  EXPECT_ERROR(node.check_health(), Errc::kTimeout, "stuck");
-  EXPECT_ERROR(status.get().statistics, Errc::kTimeout);
-  released = true;
-  rocketnet::set_log_sink({});
-  EXPECT_OK(node.check_health());
-}
-
-TEST_P(Failover, AnyTwoRolesMayBeLostAgainAndAgain) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, AnyTwoRolesMayBeLostAgainAndAgain) {
+  Ring ring(Ring::Shape{});
   Client client = connect_with(ring, {kRep3, kSrs22});
   Model model;
   for (unsigned first = 0; first < 5; ++first) {
@@ -278,8 +251,8 @@ TEST_P(Failover, AnyTwoRolesMayBeLostAgainAndAgain) {
   }
 }
 
-TEST_P(Failover, CopiesBeyondTheRedundantNodesLieOnDataNodes) {
-  Ring ring(scheme(), {.data_nodes = 3, .redundant_nodes = 1, .scheme = kRep3});
+TEST_F(Failover, CopiesBeyondTheRedundantNodesLieOnDataNodes) {
+  Ring ring({.data_nodes = 3, .redundant_nodes = 1, .scheme = kRep3});
   Client client = ring.connect();
   Model model;
   model.fill(client, 60, kRep3);
@@ -288,9 +261,9 @@ TEST_P(Failover, CopiesBeyondTheRedundantNodesLieOnDataNodes) {
   EXPECT_TRUE(model.held_by(client));
 }
 
-TEST_P(Failover, ADeltaThatReachedOneParityIsCompletedAtTheOther) {
+TEST_F(Failover, ADeltaThatReachedOneParityIsCompletedAtTheOther) {
   for (const unsigned behind : {3, 4}) {
-    Ring ring(scheme(), {});
+    Ring ring(Ring::Shape{});
     Client client = ring.connect();
     Model model;
     model.fill(client, 600, kSrs32, 1000);
@@ -303,47 +276,66 @@ TEST_P(Failover, ADeltaThatReachedOneParityIsCompletedAtTheOther) {
     const std::string key = ring.key_at(0);
     const std::string& value = model.values[key] = noise(0, 1000);
     const std::uint64_t before = ring.status(7 - behind).schemes.back().redundant_bytes;
-    const std::jthread writer([&] { EXPECT_ERROR(client.put(key, value), Errc::kTimeout); });
-    EXPECT_TRUE(eventually(
+    Operation put = Operation::put(key, value);
+    const auto writer = ring.connect_in_background();
+    writer->start(put);
+    EXPECT_TRUE(ring.eventually(
         [&] { return ring.status(7 - behind).schemes.back().redundant_bytes > before; }));
     EXPECT_ERROR(ring.connect().get(key), Errc::kNotFound) << "it is not committed";
 
     ring.lose({0, 1});
+    writer->wait();
+    EXPECT_ERROR(put.result, Errc::kTimeout);
     Client reader = ring.connect();
     EXPECT_TRUE(model.held_by(reader));
   }
 }
 
-TEST_P(Failover, RepairIsRightWhileTheStripesAreBeingWritten) {
-  Ring ring(scheme(), {.memory_bytes = 8 * kMiB});
+TEST_F(Failover, RepairIsRightWhileTheStripesAreBeingWritten) {
+  Ring ring({.memory_bytes = 8 * kMiB});
   Client client = ring.connect();
   Model cold;
   cold.fill(client, scaled(3000, 300), kSrs32, 1000);
-  Client own = ring.connect();
+  const auto writer = ring.connect_in_background();
   for (const Ring::Roles& roles : {Ring::Roles{0}, {1, 2}, {0, 3}}) {
     ring.kill(roles);
-    std::jthread writer([&](const std::stop_token& stop) {
-      const unsigned home = *roles.begin() == 0 ? 1 : 0;
-      for (unsigned round = 0; !stop.stop_requested(); ++round) {
-        std::vector<Operation> batch;
-        for (auto& [key, value] : cold.values) {
-          if (ring.home_of(key) != home) continue;
-          value[round % value.size()] ^= 1;
-          batch.push_back(Operation::put(key, value));
-        }
-        own.run(batch);
-        for (const Operation& put : batch) EXPECT_OK(put.result);
-      }
-    });
+    std::vector<std::string*> values;
+    std::vector<Operation> puts;
+    for (auto& [key, value] : cold.values) {
+      if (ring.home_of(key) != (roles.front() == 0 ? 1 : 0) || puts.size() == 1000) continue;
+      values.push_back(&value);
+      puts.push_back(Operation::put(key, value));
+    }
+    // Some puts are always open, each of which starts another as it ends.
+    bool repaired = false;
+    std::size_t started = 0;
+    const std::function<void(Operation&)> put_again = [&](Operation& put) {
+      EXPECT_OK(put.result);
+      if (repaired) return;
+      const auto next = (static_cast<std::size_t>(&put - puts.data()) + 8) % (puts.size() / 8 * 8);
+      (*values[next])[++started % 1000] ^= 1;
+      writer->start(puts[next], put_again);
+    };
+    for (std::size_t i = 0; i < 8; ++i) writer->start(puts[i], put_again);
     ring.replace(roles);
+    // Decoding starts at once, and only serving waits for the old lease.
+    ASSERT_TRUE(ring.eventually([&] {
+      return std::ranges::all_of(roles, [&](unsigned role) {
+        const NodeStatus status = ring.status(role);
+        return role > 2 ||
+               (status.schemes.back().keys > 0 && status.schemes.back().unrestored_keys == 0);
+      });
+    }));
+    repaired = true;
+    writer->wait();
+    EXPECT_GT(started, 0);
     ring.await_repair();
-    writer = {};
     ASSERT_TRUE(cold.held_by(client));
   }
 }
 
-TEST_P(Failover, ASuccessorRepairsPastAVacantRoleAndMayBeLostItself) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, ASuccessorRepairsPastAVacantRoleAndMayBeLostItself) {
+  Ring ring(Ring::Shape{});
   Client client = ring.connect();
   Model model;
   model.fill(client, 200, kSrs32);
@@ -363,8 +355,8 @@ TEST_P(Failover, ASuccessorRepairsPastAVacantRoleAndMayBeLostItself) {
   EXPECT_TRUE(model.held_by(client));
 }
 
-TEST_P(Failover, AnOldValueNeverComesBack) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, AnOldValueNeverComesBack) {
+  Ring ring(Ring::Shape{});
   Client client = connect_with(ring, {kRep2, kRep3});
   std::vector<std::string> keys;
   for (const Scheme old : {kRep3, kSrs32}) {
@@ -389,28 +381,34 @@ TEST_P(Failover, AnOldValueNeverComesBack) {
   for (const std::string& key : keys) EXPECT_ERROR(client.get(key), Errc::kNotFound) << key;
 }
 
-TEST_P(Failover, AMoveThatWaitsForAPutMovesTheNewValue) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, AMoveThatWaitsForAPutMovesTheNewValue) {
+  Ring ring(Ring::Shape{});
   Client client = connect_with(ring, {kRep3});
   const std::string key = ring.key_at(0);
   ASSERT_OK(client.put(key, "old"));
   ring.deafen(3, 0);
-  std::jthread putter([&] { EXPECT_OK(client.put(key, "newer")); });
-  EXPECT_TRUE(eventually([&] { return ring.status(kSrs32).value_bytes == 5; }));
+  Operation put = Operation::put(key, "newer");
+  Operation move = Operation::move(key, kRep3);
+  const auto putter = ring.connect_in_background();
+  const auto mover = ring.connect_in_background();
+  putter->start(put);
+  EXPECT_TRUE(ring.eventually([&] { return ring.status(kSrs32).value_bytes == 5; }));
   const std::uint64_t requests = must(ring.status(0).statistics).requests;
-  std::jthread mover([&] { EXPECT_OK(client.move(key, kRep3)); });
-  EXPECT_TRUE(eventually([&] { return must(ring.status(0).statistics).requests > requests; }));
+  mover->start(move);
+  EXPECT_TRUE(ring.eventually([&] { return must(ring.status(0).statistics).requests > requests; }));
   ring.reconnect_all();
-  putter = {};
-  mover = {};
+  putter->wait();
+  mover->wait();
+  EXPECT_OK(put.result);
+  EXPECT_OK(move.result);
   ring.lose({0, 1});
   EXPECT_EQ(client.get(key), "newer");
   EXPECT_TRUE(must(client.run(Operation::inspect(key))).scheme == kRep3);
 }
 
-TEST_P(Failover, AValueThatIsReadOrWrittenIsRestoredAheadOfTheRest) {
+TEST_F(Failover, AValueThatIsReadOrWrittenIsRestoredAheadOfTheRest) {
   constexpr Scheme kSrs31 = Scheme::coded(3, 1);
-  Ring ring(scheme(), {.memory_bytes = 32 * kMiB});
+  Ring ring({.memory_bytes = 32 * kMiB});
   Client client = connect_with(ring, {kSrs31});
   Model model;
   // These come first, and cannot be decoded while a second home is away. Trying takes seconds.
@@ -433,9 +431,9 @@ TEST_P(Failover, AValueThatIsReadOrWrittenIsRestoredAheadOfTheRest) {
   EXPECT_TRUE(model.held_by(client));
 }
 
-TEST_P(Failover, AReplacedHomeServesNothingAndReturnsAsASpare) {
+TEST_F(Failover, AReplacedHomeServesNothingAndReturnsAsASpare) {
   for (const bool paused : {true, false}) {
-    Ring ring(scheme(), {});
+    Ring ring(Ring::Shape{});
     const std::string key = ring.key_at(0);
     std::vector<Client> early;
     for (const Mode mode : {Mode::kClient, Mode::kServer, Mode::kHybrid}) {
@@ -455,7 +453,7 @@ TEST_P(Failover, AReplacedHomeServesNothingAndReturnsAsASpare) {
     EXPECT_EQ(late.get(key), put ? "newer" : "new");
 
     ring.reconnect_all();
-    EXPECT_TRUE(eventually([&] {
+    EXPECT_TRUE(ring.eventually([&] {
       return std::ranges::any_of(late.status(), [&](const NodeStatus& node) {
         return node.address == old_address && node.statistics && node.role == NodeRole::kSpare;
       });
@@ -463,57 +461,65 @@ TEST_P(Failover, AReplacedHomeServesNothingAndReturnsAsASpare) {
   }
 }
 
-TEST_P(Failover, AReaderThatHadLeftAHomeAloneFindsItsSuccessorThoughTheHomeIsSilent) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, AReaderThatHadLeftAHomeAloneFindsItsSuccessorThoughTheHomeIsSilent) {
+  Ring ring(Ring::Shape{});
   const std::string key = ring.key_at(0);
   Client reader = ring.connect(Mode::kClient);
   ASSERT_OK(reader.put(key, "old"));
   ASSERT_EQ(reader.get(key), "old");
-  idle_for(600ms);  // Its trust in the home is renewed once more, and then lapses.
+  ring.idle_for(600ms);  // Its read lease is renewed once more, and then lapses.
   ring.pause(0);
   ring.replace({0});
   EXPECT_EQ(reader.get(key), "old");
   ring.resume_all();
 }
 
-TEST_P(Failover, AWriteWaitsOutABrokenConnectionAndIsAppliedOnce) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, AWriteWaitsOutABrokenConnectionAndIsAppliedOnce) {
+  Ring ring(Ring::Shape{});
   Client client = ring.connect();
   Model model;
   model.fill(client, 60, kSrs32);
   const std::string key = ring.key_at(0);
   ring.deafen(3, 0);
   const std::uint64_t keys = ring.status(kSrs32).keys;
-  std::jthread adder([&] { EXPECT_EQ(client.increment(key), 1); });
-  EXPECT_TRUE(eventually([&] { return ring.status(kSrs32).keys > keys; }));
-  idle_for(120ms);
+  Operation increment = Operation::increment(key, 1);
+  const auto adder = ring.connect_in_background();
+  adder->start(increment);
+  EXPECT_TRUE(ring.eventually([&] { return ring.status(kSrs32).keys > keys; }));
+  ring.idle_for(120ms);
   ring.reconnect_all();
-  adder = {};
+  adder->wait();
+  EXPECT_EQ(must(increment.result).number, 1);
   model.values[key] = "1";
   ring.lose({0, 2});
   EXPECT_TRUE(model.held_by(client));
 }
 
-TEST_P(Failover, WithoutASpareOnlyWritesThatNeedTheRoleAreRefused) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, WithoutASpareOnlyWritesThatNeedTheRoleAreRefused) {
+  Ring ring(Ring::Shape{});
   Client client = connect_with(ring, {kRep2});
   ASSERT_OK(client.put("k", "before"));
   ring.kill({4});
   ring.vacate(4);
-  EXPECT_TRUE(eventually([&] { return must(client.schemes()).at(1).tolerance == 1; }));
+  EXPECT_TRUE(ring.eventually([&] { return must(client.schemes()).at(1).tolerance == 1; }));
   Client hasty = ring.connect(Mode::kAuto, 100ms);
-  EXPECT_TRUE(eventually([&] {
+  EXPECT_TRUE(ring.eventually([&] {
     return static_cast<bool>(failed_with(hasty.put("other", "v"), Errc::kPeerLost, "vacant"));
   }));
   EXPECT_EQ(client.get("k"), "before");
   EXPECT_OK(client.run(Operation::put("shallow", "v").with_scheme(kRep2)));
 
-  const std::jthread waiter([&] { EXPECT_OK(client.put("k", "after")); });
+  Operation put = Operation::put("k", "after");
+  const auto waiter = ring.connect_in_background();
+  waiter->start(put);
+  ring.idle_for(100ms);
   ring.replace({4});
+  waiter->wait();
+  EXPECT_OK(put.result);
 }
 
-TEST_P(Failover, PastItsToleranceAKeyIsLostAndTheParitiesAreCleanAgain) {
-  Ring ring(scheme(), {});
+TEST_F(Failover, PastItsToleranceAKeyIsLostAndTheParitiesAreCleanAgain) {
+  Ring ring(Ring::Shape{});
   Client client = ring.connect(Mode::kClient);
   Model model;
   model.fill(client, 300, kSrs32);
@@ -541,47 +547,27 @@ TEST_P(Failover, PastItsToleranceAKeyIsLostAndTheParitiesAreCleanAgain) {
   EXPECT_ERROR(client.get(lost[1]), Errc::kNotFound);
 }
 
-TEST_P(Failover, HistoriesWithMovesStayLinearizable) {
-  constexpr unsigned kKeys = 12;
-  constexpr std::array kSafe{kRep3, kSrs22, kSrs32};
-  Ring ring(scheme(), {});
-  Client mover = connect_with(ring, {kRep3, kSrs22});
-  std::vector<std::vector<Event>> histories(kModes.size());
-  std::atomic<unsigned> played = 0;
-  std::vector<std::jthread> threads;
+TEST_F(Failover, HistoriesWithMovesStayLinearizable) {
+  Ring ring(Ring::Shape{});
+  const Client admin = connect_with(ring, {kRep3, kSrs22});
+  SharedHistory history;
+  std::vector<std::unique_ptr<BackgroundClient>> clients;
+  std::list<Workload> workloads;
   for (unsigned number = 0; number < kModes.size(); ++number) {
-    threads.emplace_back(
-        [&, number, client = ring.connect(kModes[number])](const std::stop_token& stop) mutable {
-          Player player(7, number, kKeys, {0, 200, 9000});
-          for (Move move; !stop.stop_requested() && histories[number].size() < 50'000; ++played) {
-            player.choose(move);
-            if (move.operation.verb == Verb::kPut) move.operation.scheme = kSafe.at(played % 3);
-            play(client, player, move, &histories[number].emplace_back());
-          }
-        });
+    clients.push_back(ring.connect_in_background(kModes.at(number)));
+    workloads.emplace_back(*clients.back(), Player(7, number, 12, {0, 200, 9000}), history,
+                           std::vector{kRep3, kSrs22, kSrs32}, 5ms);
   }
-  // A move changes neither value nor version, so it has no place in the history.
-  threads.emplace_back([&](const std::stop_token& stop) {
-    Move move;
-    for (unsigned i = 0; !stop.stop_requested(); ++i) {
-      Player::choose_get(move, i % kKeys);
-      std::ignore = mover.move(move.key, kSafe.at(i / kKeys % 3));
-    }
-  });
   for (const Ring::Roles& roles : {Ring::Roles{0, 1}, {2, 3}, {4, 0}, {}}) {
-    const unsigned goal = played + scaled(1000, 100);
-    EXPECT_TRUE(eventually([&] { return played >= std::min(goal, 190'000U); }));
+    const std::size_t goal = history.events.size() + scaled(1000, 100);
+    EXPECT_TRUE(ring.eventually([&] { return history.events.size() >= goal; }));
     ring.lose(roles);
   }
-  threads.clear();
-  std::vector<Event> all;
-  for (const auto& history : histories) all.insert(all.end(), history.begin(), history.end());
-  EXPECT_TRUE(linearizable(all));
-  EXPECT_EQ(std::ranges::count(all, Answer::kRefused, &Event::answer), 0);
+  for (Workload& workload : workloads) workload.finish();
+  EXPECT_TRUE(linearizable(history.events));
+  EXPECT_EQ(std::ranges::count(history.events, Answer::kRefused, &Event::answer), 0);
+  EXPECT_EQ(history.first_loss, "");
 }
-
-ROCKET_TEST_ON(Schemes, "shm", "tcp");
-ROCKET_TEST_ON(Failover, "shm", "tcp");
 
 }  // namespace
 }  // namespace nessie::test

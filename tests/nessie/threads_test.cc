@@ -1,4 +1,8 @@
+#include <future>
+
 #include "nessie/rig.h"
+#include "rocketnet/log.h"
+#include "support/waiting.h"
 
 namespace nessie::test {
 namespace {
@@ -35,6 +39,30 @@ TEST_P(NessieThreads, EightThreadsShareOneClient) {
 }
 
 NESSIE_LONG_TEST_ON(NessieThreads, "shm", "tcp");
+
+TEST(StuckNode, FailsItsHealthCheckAndDoesNotHoldTheCallerUp) {
+  const std::vector<std::string> peers = fixed_addresses("tcp", 2);
+  const Node node = must(Node::start(node_options(peers[0], peers)));
+  auto other = serve(peers[1], peers);
+  ASSERT_OK(connect(node, Mode::kServer).put(key_at(1, peers), "v"));
+  EXPECT_OK(node.check_health());
+  // The node's thread logs the other's end, and stays in the sink.
+  std::atomic<bool> stuck = false;
+  std::atomic<bool> released = false;
+  rocketnet::set_log_sink([&](rocketnet::LogLevel, std::string_view) {
+    stuck = true;
+    while (!released) std::this_thread::sleep_for(5ms);
+  });
+  idle_for(300ms);  // The node dials its peer again that often.
+  other->kill();
+  EXPECT_TRUE(eventually([&] { return stuck.load(); }));
+  auto status = std::async(std::launch::async, [&] { return node.status(); });
+  EXPECT_ERROR(node.check_health(), Errc::kTimeout, "stuck");
+  EXPECT_ERROR(status.get().statistics, Errc::kTimeout);
+  released = true;
+  rocketnet::set_log_sink({});
+  EXPECT_OK(node.check_health());
+}
 
 }  // namespace
 }  // namespace nessie::test

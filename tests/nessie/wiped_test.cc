@@ -2,7 +2,6 @@
 
 #include "nessie/ring.h"
 #include "support/logs.h"
-#include "support/waiting.h"
 
 namespace nessie::test {
 namespace {
@@ -14,12 +13,12 @@ Result<Outcome> put_unprotected(Client& client, std::string_view key) {
   return client.run(Operation::put(key, "7").with_scheme({}));
 }
 
-class Wiped : public TransportTest {
+class Wiped : public testing::Test {
   LogCapture log_;
 };
 
-TEST_P(Wiped, AHomeCallsUnknownKeysLostInEveryModeUntilTheLossIsAccepted) {
-  Ring ring(scheme(), {});
+TEST_F(Wiped, AHomeCallsUnknownKeysLostInEveryModeUntilTheLossIsAccepted) {
+  Ring ring(Ring::Shape{});
   std::vector<Client> clients;
   for (const Mode mode : kModes) clients.push_back(ring.connect(mode));
   const std::string key = ring.key_at(0);
@@ -41,7 +40,7 @@ TEST_P(Wiped, AHomeCallsUnknownKeysLostInEveryModeUntilTheLossIsAccepted) {
   ASSERT_OK(clients[0].accept_loss());
   EXPECT_EQ(ring.status(Scheme{}).wiped_homes, 0);
   for (Client& client : clients) EXPECT_ERROR(client.get(key), Errc::kNotFound);
-  EXPECT_TRUE(eventually([&] {
+  EXPECT_TRUE(ring.eventually([&] {
     const std::uint64_t requests = clients[0].statistics().requests;
     return !clients[0].get(key) && clients[0].statistics().requests == requests;
   })) << "a miss is one-sided again";
@@ -49,12 +48,13 @@ TEST_P(Wiped, AHomeCallsUnknownKeysLostInEveryModeUntilTheLossIsAccepted) {
   EXPECT_ERROR(clients[0].get(key), Errc::kNotFound);
 }
 
-TEST_P(Wiped, OnlyAPlainPutOrEraseSettlesAnUnknownKey) {
-  Ring ring(scheme(), kPair);
+TEST_F(Wiped, OnlyAPlainPutOrEraseSettlesAnUnknownKey) {
+  Ring ring(kPair);
   Client client = ring.connect(Mode::kClient);
   const Version version = must(client.put("k", "7"));
   must(client.set_default_scheme({}));
   ring.lose({0, 1});
+  EXPECT_ERROR(client.get("k"), Errc::kLost);
   for (const Operation& write :
        {Operation::put("k", "v").if_absent(), Operation::put("k", "v").if_version(version),
         Operation::erase("k").if_version(version), Operation::increment("k", 1),
@@ -71,13 +71,13 @@ TEST_P(Wiped, OnlyAPlainPutOrEraseSettlesAnUnknownKey) {
   EXPECT_ERROR(client.erase("lock"), Errc::kNotFound);
   EXPECT_OK(client.put_if_absent("lock", "mine"));
 
-  must(client.put("brief", "v", expires_in(1ms)));
-  ASSERT_TRUE(eventually([&] { return must(ring.status(0).statistics).expired == 1; }));
+  must(client.put("brief", "v", expires_in(-1ms)));
+  ASSERT_TRUE(ring.eventually([&] { return must(ring.status(0).statistics).expired == 1; }));
   EXPECT_ERROR(client.get("brief"), Errc::kNotFound);
 }
 
-TEST_P(Wiped, NothingGoesAheadThatEtcdHasNotHeardOf) {
-  Ring ring(scheme(), kPair);
+TEST_F(Wiped, NothingGoesAheadThatEtcdHasNotHeardOf) {
+  Ring ring(kPair);
   Client client = ring.connect();
   ring.refuse_amendments(true);
   EXPECT_OK(client.put("protected", "v"));
@@ -89,7 +89,7 @@ TEST_P(Wiped, NothingGoesAheadThatEtcdHasNotHeardOf) {
   ring.refuse_amendments(true);
   ring.kill({0, 1});
   ring.replace({0, 1});
-  idle_for(400ms);
+  ring.idle_for(400ms);
   EXPECT_EQ(ring.status(0).state, NodeState::kRecovering);
   ring.kill({0});
   ring.refuse_amendments(false);
@@ -98,26 +98,24 @@ TEST_P(Wiped, NothingGoesAheadThatEtcdHasNotHeardOf) {
   EXPECT_EQ(ring.status(kPair.scheme).wiped_homes, 1);
 }
 
-TEST_P(Wiped, AStoreThatEvictsAcceptsALossByItself) {
+TEST_F(Wiped, AStoreThatEvictsAcceptsALossByItself) {
   Ring::Shape shape = kPair;
   shape.evict = true;
-  Ring ring(scheme(), shape);
+  Ring ring(shape);
   Client client = ring.connect();
   must(put_unprotected(client, "k"));
   ring.lose({0});
   EXPECT_ERROR(client.get("k"), Errc::kNotFound);
 }
 
-ROCKET_TEST_ON(Wiped, "shm", "tcp");
-
 TEST(ToleranceRecord, ForgetsASchemeOnlyOnceNoKeyHasIt) {
   const LogCapture quiet;
-  Ring ring("shm", {.data_nodes = 2, .redundant_nodes = 1, .scheme = kPair.scheme});
+  Ring ring({.data_nodes = 2, .redundant_nodes = 1, .scheme = kPair.scheme});
   Client client = ring.connect();
   const std::array keys{ring.key_at(0), ring.key_at(1)};
   for (const std::string& key : keys) must(put_unprotected(client, key));
   must(client.move(keys[1], kPair.scheme));
-  ASSERT_TRUE(eventually([&] { return ring.depths(1) == 0b10; }));
+  ASSERT_TRUE(ring.eventually([&] { return ring.depths(1) == 0b10; }));
   ring.lose({0, 1});
   EXPECT_ERROR(client.get(ring.key_at(1, 1)), Errc::kNotFound);
   EXPECT_ERROR(client.get(keys[0]), Errc::kLost);

@@ -10,7 +10,6 @@ namespace nessie::internal {
 namespace {
 
 using namespace std::chrono_literals;
-using rocket::test::eventually;
 using rocketnet::must;
 
 TEST(Scheme, IsReadAsPeopleTypeItAndWrittenOneWay) {
@@ -72,9 +71,21 @@ class Members : public testing::Test {
     options_.etcd = {etcd_->url()};
   }
 
-  Result<std::unique_ptr<Membership>> try_join(const ClusterOptions& options) {
-    return Membership::join(
-        options, "tcp://127.0.0.1:1", capacity_, [] {}, rocket::test::kTimeout);
+  Result<std::unique_ptr<Membership>> start_join(const ClusterOptions& options,
+                                                 Duration timeout = rocket::test::kTimeout) {
+    return join_membership(
+        worker_, options, "tcp://127.0.0.1:1", capacity_, [] {}, timeout);
+  }
+  Result<void> await_join(const Membership& member) {
+    EXPECT_TRUE(eventually(
+        [&] { return member.joined() || member.joined().error().code() != Errc::kWouldBlock; }));
+    return member.joined();
+  }
+  Result<std::unique_ptr<Membership>> try_join(const ClusterOptions& options,
+                                               Duration timeout = rocket::test::kTimeout) {
+    auto member = start_join(options, timeout);
+    if (!member) return member;
+    return await_join(**member).map([&] { return std::move(*member); });
   }
   std::unique_ptr<Membership> join() { return must(try_join(options_)); }
 
@@ -82,12 +93,24 @@ class Members : public testing::Test {
     return member.standing()->may_serve(Clock::now());
   }
 
-  static std::future<Result<void>> amend(Membership& member, Membership::Edit edit) {
-    auto outcome = std::make_shared<std::promise<Result<void>>>();
-    member.amend(std::move(edit), [outcome](Result<void> result) { outcome->set_value(result); });
-    return outcome->get_future();
+  /// `get` on the result polls until the change has ended.
+  std::future<Result<void>> amend(Membership& member, Membership::Edit edit) {
+    auto outcome = std::make_shared<std::optional<Result<void>>>();
+    member.amend(std::move(edit), [outcome](Result<void> result) { *outcome = result; });
+    return std::async(std::launch::deferred, [this, outcome] {
+      EXPECT_TRUE(eventually([&] { return outcome->has_value(); }));
+      return outcome->value();
+    });
   }
 
+  bool eventually(const std::function<bool()>& condition) {
+    return worker_.poll_until(condition, rocket::test::kTimeout).has_value();
+  }
+  void idle_for(Duration time) {
+    std::ignore = worker_.poll_until([] { return false; }, time);
+  }
+
+  rocketnet::Worker worker_;
   std::optional<test::EtcdServer> etcd_;
   Capacity capacity_{kMiB, 1000};
   ClusterOptions options_{.data_nodes = 1, .redundant_nodes = 1};
@@ -96,13 +119,12 @@ class Members : public testing::Test {
 TEST_F(Members, ThoseThatStartAtOnceShareOutTheRolesAndAllTheirAmendmentsHold) {
   options_.data_nodes = 3;
   options_.redundant_nodes = 2;
-  std::vector<std::future<std::unique_ptr<Membership>>> joining;
-  for (int i = 0; i < 7; ++i) joining.push_back(std::async([this] { return join(); }));
-  std::vector<std::unique_ptr<Membership>> members;
+  std::vector<std::unique_ptr<Membership>> members(7);
+  for (auto& member : members) member = must(start_join(options_));
   std::multiset<int> roles;
-  for (auto& one : joining) {
-    members.push_back(one.get());
-    roles.insert(static_cast<int>(members.back()->standing()->role.value_or(9)));
+  for (const auto& member : members) {
+    ASSERT_OK(await_join(*member));
+    roles.insert(static_cast<int>(member->standing()->role.value_or(9)));
   }
   EXPECT_EQ(roles, (std::multiset{0, 1, 2, 3, 4, 9, 9}));
 
@@ -124,7 +146,7 @@ TEST_F(Members, ASuccessorWaitsOutTheHolderEvenIfItsLeaseEndsEarly) {
   auto first = join();
   const auto second = join();
   const auto spare = join();
-  rocket::test::idle_for(options_.lease);  // The spare is now ready to act at once.
+  idle_for(options_.lease);  // The spare is now ready to act at once.
   const Time promised = first->standing()->serve_until;
   first.reset();
   spare->refresh();
@@ -143,7 +165,7 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   auto third = join();
   second.reset();
   third.reset();
-  rocket::test::idle_for(options_.lease + 500ms);
+  idle_for(options_.lease + 500ms);
   EXPECT_EQ(first->standing()->cluster_config.epoch, 3U);
 
   second = join();
@@ -175,11 +197,11 @@ TEST_F(Members, AnOutageOfEtcdStopsServiceAndReplacesNobody) {
     const Time began = Clock::now();
     EXPECT_ERROR(amend(*first, [](ClusterConfig&) { return Result<void>(); }).get(),
                  Errc::kTimeout);
-    std::this_thread::sleep_until(began + options_.lease + 500ms);
+    idle_for(began + options_.lease + 500ms - Clock::now());
     EXPECT_LT(first->standing()->serve_until, began + options_.lease / 2);
     end();
     ASSERT_TRUE(eventually([&] { return serves(*first) && serves(*second); }));
-    rocket::test::idle_for(options_.lease + 500ms);
+    idle_for(options_.lease + 500ms);
     EXPECT_EQ(spare->standing()->cluster_config.epoch, 2U);
     EXPECT_TRUE(eventually([&] { return spare->standing()->present.size() == 3; }));
   };
@@ -216,9 +238,8 @@ TEST_F(Members, OptionsThatCannotWorkAreRefusedWithTheirRemedy) {
   EXPECT_ERROR(with([](auto& o) { o.etcd[0].replace(0, 4, "ftp"); }), kBad, "http://HOST:PORT");
 
   const std::string nobody = test::own_loopback_address() + ":23790";
-  EXPECT_ERROR(Membership::join(
-                   {.etcd = {nobody}, .data_nodes = 1}, "", {}, [] {}, 0s),
-               Errc::kRefused, "check that it is running");
+  EXPECT_ERROR(try_join({.etcd = {nobody}, .data_nodes = 1}, 0s), Errc::kRefused,
+               "check that it is running");
   const auto other = must(with([&](auto& o) {
     o.etcd = {nobody, " " + etcd_->url().replace(0, 4, "HTTP") + "/"};
     o.name = "nessie2";

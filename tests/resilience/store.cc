@@ -2,8 +2,8 @@
 
 #include <csignal>
 
+#include "cluster/etcd.h"
 #include "protocol/description.h"
-#include "replication/membership/etcd.h"
 
 namespace nessie::test {
 namespace {
@@ -94,7 +94,7 @@ Client Store::connect(Mode mode, rocketnet::Duration timeout) const {
 }
 
 internal::ClusterConfig Store::cluster_config() const {
-  auto etcd = must(internal::Etcd::open({.etcd = {etcd_.url()}}, kTimeout));
+  auto etcd = must(rocketnet::cluster::Etcd::open({{etcd_.url()}, kTimeout}));
   return must(
       internal::decode_cluster_config(must(etcd.list("/nessie/nessie/charter")).at(0).value));
 }

@@ -169,15 +169,15 @@ TEST_P(NessieScale, WithEtcdAClientJoinsOnlyTheDataNodesAndAWriteIsOneRequest) {
   const LogCapture quiet;  // As the nodes end, each warns of those that went before.
   for (const unsigned data_nodes : {3, 14, 62}) {
     SCOPED_TRACE(fmt::format("{} data nodes", data_nodes));
-    Ring ring(scheme(), {.data_nodes = data_nodes, .redundant_nodes = 2, .memory_bytes = kMiB});
+    Ring ring({.data_nodes = data_nodes, .redundant_nodes = 2, .memory_bytes = kMiB});
     Client client = ring.connect();
     for (unsigned role = 0; role < data_nodes + 2; ++role) {
       const std::uint64_t expected = role < data_nodes ? 1 : 0;
       EXPECT_TRUE(
-          eventually([&] { return must(ring.status(role).statistics).sessions == expected; }));
+          ring.eventually([&] { return must(ring.status(role).statistics).sessions == expected; }));
     }
     // Renewing its trust in a node adds to an operation now and then.
-    EXPECT_TRUE(eventually([&] {
+    EXPECT_TRUE(ring.eventually([&] {
       const std::uint64_t before = client.statistics().network_batches;
       must(client.put(ring.key_at(data_nodes - 1), "value"));
       return client.statistics().network_batches == before + 1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace rocket::sim {
@@ -17,6 +18,10 @@ class Random {
   }
   /// From 0 to `bound` - 1.
   std::uint64_t below(std::uint64_t bound) { return next() % bound; }
+  /// From 0 to `most`.
+  std::chrono::nanoseconds up_to(std::chrono::nanoseconds most) {
+    return std::chrono::nanoseconds(below(static_cast<std::uint64_t>(most.count()) + 1));
+  }
   bool chance(double probability) { return static_cast<double>(next()) < probability * 0x1p64; }
 
  private:

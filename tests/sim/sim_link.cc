@@ -115,7 +115,7 @@ class SimLink final : public net::Link {
     if (std::exchange(ticked_, false)) return false;
     const std::lock_guard lock(world_.mutex);
     if (!world_.served.empty() && !is_served()) return false;
-    if (!party_.stalled() && (!mine_.inbox.empty() || !connected() || can_advance())) return false;
+    if (!held_up() && (!mine_.inbox.empty() || !connected() || can_advance())) return false;
     mine_.waker = [this] {
       (void)reactor().submit([this, alive = weak_from_this()] {
         if (!alive.expired()) heat();
@@ -127,6 +127,8 @@ class SimLink final : public net::Link {
   // Those that follow, up to `advance`, need the lock.
 
   [[nodiscard]] bool connected() const { return !wire_.broken && !theirs_.closed; }
+
+  [[nodiscard]] bool held_up() const { return party_.stalled() || wire_.blocked; }
 
   [[nodiscard]] bool is_served() const {
     return std::any_of(world_.served.begin(), world_.served.end(), [this](const Worker* worker) {
@@ -140,7 +142,7 @@ class SimLink final : public net::Link {
   }
 
   bool can_advance() {
-    return !pending_.empty() && connected() && !party_.stalled() &&
+    return !pending_.empty() && connected() && !held_up() &&
            (pending_.front().done || !lacks_room(pending_.front().op));
   }
 
@@ -250,7 +252,7 @@ class SimLink final : public net::Link {
 
   std::size_t take_arrivals() {
     std::unique_lock lock(world_.mutex);
-    if (party_.stalled()) return 0;
+    if (held_up()) return 0;
     const bool gone = !connected();
     if (!gone && mine_.inbox.empty()) return 0;
     if (!party_.killed()) std::swap(arrived_, mine_.inbox);

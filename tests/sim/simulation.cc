@@ -22,6 +22,7 @@ std::shared_ptr<PartyState> party_of(World& world, const std::shared_ptr<net::Re
   if (!party || party->reactor.expired()) {
     party = std::make_shared<PartyState>();
     party->reactor = reactor;
+    party->number = ++world.parties_made;
   }
   return party;
 }
@@ -81,6 +82,8 @@ class SimTransport final : public net::Transport {
     const Door& door = *found->second;
     const auto wire = std::make_shared<Wire>();
     wire->seed = (*world)->random.next();
+    wire->parties = std::minmax(caller->number, door.party->number);
+    wire->blocked = (*world)->partitions.contains(wire->parties);
     for (const auto& party : {caller, door.party}) party->wires.push_back(wire);
     const auto listener = door.setup.reactor;
     const auto knock = std::make_shared<Knock>(
@@ -136,6 +139,14 @@ void Party::cut() const {
   state_->cut();
 }
 
+void Party::cut_off_from(const Party& other) const {
+  if (state_ == other.state_) return;
+  const std::lock_guard lock(world_->mutex);
+  const auto pair =
+      *world_->partitions.emplace(std::minmax(state_->number, other.state_->number)).first;
+  state_->each_wire([&](Wire& wire) { wire.blocked = wire.blocked || wire.parties == pair; });
+}
+
 bool Party::stalled() const {
   const std::lock_guard lock(world_->mutex);
   return state_->stalled();
@@ -171,6 +182,20 @@ Party Simulation::last_caller() const {
   const std::lock_guard lock(world_->mutex);
   if (!world_->last_caller) throw std::logic_error("nobody has connected");
   return {world_, world_->last_caller};
+}
+
+void Simulation::heal() {
+  const std::lock_guard lock(world_->mutex);
+  world_->partitions.clear();
+  // In the order of their making, since descriptors differ from one run to the next.
+  std::map<std::uint64_t, PartyState*> ordered;
+  for (const auto& [descriptor, party] : world_->parties) ordered[party->number] = party.get();
+  for (const auto& [number, party] : ordered) {
+    party->each_wire([](Wire& wire) {
+      if (!std::exchange(wire.blocked, false)) return;
+      for (End& end : wire.ends) end.wake();
+    });
+  }
 }
 
 void Simulation::serve(Worker* worker) {

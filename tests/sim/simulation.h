@@ -41,6 +41,9 @@ class Party {
   void kill(std::uint64_t after_steps = 0) const;
   /// Breaks its connections. It may make new ones.
   void cut() const;
+  /// Until `Simulation::heal`, nothing passes between the two, on old connections or new ones, and
+  /// neither is told.
+  void cut_off_from(const Party& other) const;
 
   [[nodiscard]] bool stalled() const;
   [[nodiscard]] bool killed() const;
@@ -67,6 +70,9 @@ class Simulation {
   [[nodiscard]] Party party(const rocketnet::Worker& worker) const;
   /// Of whoever connected last, for a client that hides its worker.
   [[nodiscard]] Party last_caller() const;
+
+  /// Ends every `Party::cut_off_from`. What was held up arrives.
+  void heal();
 
   // These two are for runs on one thread.
 

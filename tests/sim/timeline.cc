@@ -11,10 +11,6 @@ using rocketnet::internal::saturating_add;
 constexpr std::int64_t kMillion = 1'000'000;
 constexpr Duration kMaxTurnTime = 20us;
 
-Duration up_to(Random& random, Duration most) {
-  return Duration(random.below(static_cast<std::uint64_t>(most.count()) + 1));
-}
-
 }  // namespace
 
 void Timeline::step(Time limit) {
@@ -26,10 +22,10 @@ void Timeline::step(Time limit) {
     if (due_at <= now_) due_.push_back(process);
   }
   if (due_.empty()) {
-    now_ = std::max(now_, first < limit ? first + up_to(random_, timer_slack) : limit);
+    now_ = std::max(now_, first < limit ? first + random_.up_to(timer_slack) : limit);
     return;
   }
-  now_ += up_to(random_, kMaxTurnTime);
+  now_ += random_.up_to(kMaxTurnTime);
   due_[random_.below(due_.size())]->take_turn();
 }
 
@@ -45,7 +41,7 @@ void Timeline::run_for(Duration time) {
 }
 
 Process::Process(Timeline& timeline, std::int64_t drift_ppm)
-    : timeline_(timeline), offset_(up_to(timeline.random_, 1000s)), drift_ppm_(drift_ppm) {
+    : timeline_(timeline), offset_(timeline.random_.up_to(1000s)), drift_ppm_(drift_ppm) {
   timeline.processes_.push_back(this);
 }
 

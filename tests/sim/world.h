@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "core/transport.h"
@@ -34,7 +35,9 @@ struct End {
 struct Wire {
   std::array<End, 2> ends;  ///< The caller's, then the listener's.
   std::uint64_t seed = 0;
+  std::pair<std::uint64_t, std::uint64_t> parties;  ///< Their numbers, the lower first.
   bool broken = false;
+  bool blocked = false;
 
   void cut() {
     if (std::exchange(broken, true)) return;
@@ -47,6 +50,7 @@ struct Wire {
 
 struct PartyState {
   std::weak_ptr<net::Reactor> reactor;
+  std::uint64_t number = 0;
   std::vector<std::weak_ptr<Wire>> wires;
   std::uint64_t steps = 0;
   std::uint64_t stall_at = kNever;
@@ -80,6 +84,8 @@ struct World {
   std::uint64_t trace = 0;
   std::map<std::string, std::shared_ptr<Door>> doors;
   std::map<int, std::shared_ptr<PartyState>> parties;  ///< By their workers' descriptors.
+  std::uint64_t parties_made = 0;
+  std::set<std::pair<std::uint64_t, std::uint64_t>> partitions;  ///< As in `Wire::parties`.
   std::shared_ptr<PartyState> last_caller;
   std::vector<rocketnet::Worker*> served;
   std::function<void()> on_step;

@@ -30,7 +30,8 @@ ReplicaStore::ReplicaStore(NodeContext& site)
 Result<ReplicaStore::Ledger*> ReplicaStore::ledger_for(const Envelope& from) {
   if (from.shard >= ledgers_.size()) return fail(garbled());
   Ledger& ledger = ledgers_[from.shard];
-  if (from.term < std::max(ledger.term, site_.cluster_config().roles[from.shard].since)) {
+  if (from.term < std::max(ledger.term, site_.cluster_config().roles[from.shard].since) &&
+      !rocketnet::internal::is_removed(site_.worker.environment(), "fencing by term")) {
     return fail(Errc::kDenied, "the sender has lost its role");
   }
   if (from.term > ledger.term) {

@@ -66,7 +66,7 @@ void LossTracker::revise(unsigned depths) {
 
 // Whether it worked is read from the cluster config, since one that failed may have taken effect.
 void LossTracker::file(Time now) {
-  if (now < file_at_ || filing_->exchange(true)) return;
+  if (now < file_at_ || std::exchange(filing_, true)) return;
   file_at_ = now + Duration(site_.cluster_config().lease) / 10;
   site_.membership.amend(
       [role = site_.role, term = site_.term, next = next_](ClusterConfig& cluster_config) {
@@ -76,7 +76,7 @@ void LossTracker::file(Time now) {
         }
         return Result<void>();
       },
-      [filing = filing_](const Result<void>&) { *filing = false; });
+      [this](const Result<void>&) { filing_ = false; });
 }
 
 void LossTracker::review(Time now) {

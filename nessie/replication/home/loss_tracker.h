@@ -1,7 +1,5 @@
 #pragma once
 
-#include <atomic>
-#include <memory>
 #include <unordered_set>
 
 #include "replication/home/replicator.h"
@@ -53,8 +51,7 @@ class LossTracker {
   std::uint64_t reviewed_sequence_ = 0;
   Time review_at_{};
   Time file_at_{};
-  /// The membership's thread clears it.
-  std::shared_ptr<std::atomic<bool>> filing_ = std::make_shared<std::atomic<bool>>(false);
+  bool filing_ = false;
   std::unordered_set<std::uint64_t> erased_;  ///< While it is wiped.
 };
 

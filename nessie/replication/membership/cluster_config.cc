@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "format/hash.h"
 #include "nessie/node.h"
 
 namespace nessie::internal {
@@ -74,15 +73,16 @@ ClusterConfig read_cluster_config(const nlohmann::json& json) {
   const auto scheme_at = [](const nlohmann::json& text) {
     return rocketnet::must(parse_scheme(text.get<std::string>()));
   };
-  ClusterConfig cluster_config{
-      .store = json.at("store"),
-      .data_nodes = json.at("data_nodes"),
-      .redundant_nodes = json.at("redundant_nodes"),
-      .lease = std::chrono::seconds(json.at("lease_seconds").get<std::int64_t>()),
-      .memory_bytes = json.at("memory_bytes"),
-      .slots = json.at("slots"),
-      .epoch = json.at("epoch"),
-      .catalogue = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))}};
+  ClusterConfig cluster_config;
+  cluster_config.store = json.at("store");
+  cluster_config.data_nodes = json.at("data_nodes");
+  cluster_config.redundant_nodes = json.at("redundant_nodes");
+  cluster_config.lease = std::chrono::seconds(json.at("lease_seconds").get<std::int64_t>());
+  cluster_config.memory_bytes = json.at("memory_bytes");
+  cluster_config.slots = json.at("slots");
+  cluster_config.epoch = json.at("epoch");
+  cluster_config.catalogue = {.entries = {},
+                              .default_scheme = scheme_at(json.at("default_scheme"))};
   rocketnet::must(check_shape(cluster_config));
   for (const auto& role : json.at("roles")) {
     cluster_config.roles.push_back({role.at("holder"), role.at("address"), role.at("since"),
@@ -105,14 +105,6 @@ ClusterConfig read_cluster_config(const nlohmann::json& json) {
 const Catalogue::Entry* Catalogue::find(Scheme scheme) const {
   const auto found = std::ranges::find(entries, scheme, &Entry::scheme);
   return found == entries.end() ? nullptr : &*found;
-}
-
-bool ClusterConfig::formed() const { return std::ranges::count(roles, 0U, &Role::since) == 0; }
-
-std::optional<unsigned> ClusterConfig::role_of(MemberId member) const {
-  const auto found = std::ranges::find(roles, member, &Role::holder);
-  if (found == roles.end()) return std::nullopt;
-  return static_cast<unsigned>(found - roles.begin());
 }
 
 std::string ClusterConfig::name_of(unsigned role) const {
@@ -167,11 +159,11 @@ Result<void> ClusterConfig::remove(Scheme scheme) {
 }
 
 Result<ClusterConfig> first_cluster_config(const ClusterOptions& options, Capacity capacity) {
-  ClusterConfig cluster_config{.store = entropy(),
-                               .data_nodes = options.data_nodes,
-                               .redundant_nodes = options.redundant_nodes,
-                               .memory_bytes = capacity.memory_bytes,
-                               .slots = capacity.slots};
+  ClusterConfig cluster_config;
+  cluster_config.data_nodes = options.data_nodes;
+  cluster_config.redundant_nodes = options.redundant_nodes;
+  cluster_config.memory_bytes = capacity.memory_bytes;
+  cluster_config.slots = capacity.slots;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(options.lease);
   if (seconds == options.lease) cluster_config.lease = seconds;
   const Scheme scheme = options.scheme.value_or(Scheme{});
@@ -216,9 +208,10 @@ std::string encode_cluster_config(const ClusterConfig& cluster_config) {
 
 Result<ClusterConfig> decode_cluster_config(std::string_view text) {
   const auto damaged = [](std::string_view why) {
-    return fail(Errc::kProtocol, fmt::format("the store's charter in etcd is damaged ({}); restore "
-                                             "etcd's data, or found another store with --store",
-                                             why));
+    return fail(Errc::kProtocol,
+                fmt::format("the store's configuration in etcd is damaged ({}); restore "
+                            "etcd's data, or found another store with --store",
+                            why));
   };
   try {
     const auto json = nlohmann::json::parse(text);

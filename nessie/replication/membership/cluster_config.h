@@ -5,13 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "cluster/configuration.h"
 #include "format/common.h"
 #include "nessie/scheme.h"
 
 namespace nessie::internal {
 
-/// One life of one node. It is never 0 and never recurs.
-using MemberId = std::uint64_t;
+using rocketnet::cluster::MemberId;
+using rocketnet::cluster::Role;
 
 /// Data and redundant nodes together: the most that a code can span.
 inline constexpr std::size_t kMaxRoles = 64;
@@ -34,18 +35,6 @@ struct Catalogue {
   friend bool operator==(const Catalogue&, const Catalogue&) = default;
 };
 
-/// Roles 0 to S - 1 are those of the data nodes, and the next D those of the redundant nodes.
-struct Role {
-  MemberId holder = 0;  ///< 0 while vacant. An absent holder stays until it is put out.
-  std::string address;
-  std::uint64_t since = 0;  ///< The epoch that began when it was taken or vacated.
-  bool inherited = false;   ///< There was a holder before, so there is something to recover.
-  /// The holder before, if it gave the role up and stays until this one has fetched its keys.
-  MemberId donor = 0;
-  std::string donor_address{};
-  friend bool operator==(const Role&, const Role&) = default;
-};
-
 /// What must outlast a data role's holder and all its followers. Bit t stands for the schemes of
 /// *depth* t, which survive t losses.
 struct ToleranceRecord {
@@ -62,25 +51,17 @@ struct Capacity {
 };
 
 /// All that a store's nodes must agree on. It is one key in etcd, changed by compare-and-swap.
-struct ClusterConfig {
-  std::uint64_t store = 0;  ///< Random: tells this store from any other of its name. Seeds hashes.
+/// Roles 0 to S - 1 are those of the data nodes, and the next D those of the redundant nodes.
+struct ClusterConfig : rocketnet::cluster::Configuration {
   unsigned data_nodes = 0;
   unsigned redundant_nodes = 0;
-  std::chrono::seconds lease{};
   std::uint64_t memory_bytes = 0;  ///< With `slots`, the founder's `Capacity`.
   std::uint64_t slots = 0;
-  std::uint64_t epoch = 0;  ///< Rises by one whenever a role changes hands.
-  std::vector<Role> roles;
-  std::vector<ToleranceRecord> inventories{};  ///< By data role.
+  std::vector<ToleranceRecord> inventories;  ///< By data role.
   Catalogue catalogue;
 
-  /// Whether every role has had a holder.
-  [[nodiscard]] bool formed() const;
-  [[nodiscard]] std::optional<unsigned> role_of(MemberId member) const;
   /// Such as "data 0", for messages.
   [[nodiscard]] std::string name_of(unsigned role) const;
-  /// Takes the role from its holder, which begins an epoch.
-  void vacate(unsigned role) { roles[role] = {0, "", ++epoch, true}; }
   /// The default scheme's, so that its writes never wait for etcd. That is not so for `none`, or
   /// every lost data node would count as wiped.
   [[nodiscard]] unsigned presumed_depths() const;
@@ -98,7 +79,7 @@ struct ClusterConfig {
   friend bool operator==(const ClusterConfig&, const ClusterConfig&) = default;
 };
 
-/// That of a new store. Errors: kInvalidArgument.
+/// That of a new store, but for the random `store`. Errors: kInvalidArgument.
 [[nodiscard]] Result<ClusterConfig> first_cluster_config(const ClusterOptions& options,
                                                          Capacity capacity = {});
 

@@ -1,7 +1,8 @@
 // A follower on its own, given logs that no timing of real nodes could be relied on to produce.
 
-#include "nessie/rig.h"
 #include "replication/follower/replica_store.h"
+
+#include "nessie/rig.h"
 
 namespace nessie::internal {
 namespace {
@@ -35,13 +36,16 @@ class Follower : public testing::Test, private Membership {
   ReplicaStore& replica_store() { return replica_store_; }
 
  private:
+  [[nodiscard]] Result<void> joined() const override { return {}; }
   [[nodiscard]] MemberId id() const override { return 1; }
   [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
-    const ClusterConfig cluster_config =
+    auto first = std::make_shared<MembershipView>();
+    first->cluster_config =
         rocketnet::must(first_cluster_config({.data_nodes = 1, .redundant_nodes = 1}, {kMiB, 100}));
-    return std::make_shared<MembershipView>(MembershipView{.cluster_config = cluster_config});
+    return first;
   }
   void refresh() override {}
+  void report(const NodeCondition& /*condition*/, const std::vector<MemberId>& /*dead*/) override {}
   void amend(Edit /*edit*/, Done /*done*/) override {}
 
   rocketnet::Worker worker_;

@@ -1,4 +1,4 @@
-#include "replication/membership/etcd_transport.h"
+#include "cluster/etcd_transport.h"
 
 #include <curl/curl.h>
 #include <fmt/core.h>
@@ -8,16 +8,18 @@
 #include <optional>
 #include <vector>
 
+#include "base/check.h"
 #include "base/reloadable.h"
 #include "base/text.h"
 #include "rocketnet/log.h"
 #include "security/tls_context.h"
 
-namespace nessie::internal {
+namespace rocketnet::cluster {
 namespace {
 
-using rocketnet::internal::PemIdentity;
-using rocketnet::internal::Reloadable;
+using internal::PemIdentity;
+using internal::Reloadable;
+using Time = Clock::time_point;
 
 constexpr std::size_t kMaxReplyBytes = 4 * kMiB;
 /// A tenth of the least time for which one read lets a node serve.
@@ -32,11 +34,11 @@ std::size_t collect(char* bytes, std::size_t, std::size_t count, void* into) {
 
 /// Takes "HOST:PORT" for a URL, as etcd's own tools do.
 Result<std::string> base_url(std::string_view typed, bool wants_tls) {
-  std::string url = rocketnet::internal::folded(typed);
+  std::string url = internal::folded(typed);
   if (url.find("://") == std::string::npos) url.insert(0, wants_tls ? "https://" : "http://");
   if (wants_tls && url.starts_with("http://")) {
     return fail(Errc::kInvalidArgument, "--etcd-ca, --etcd-cert and --etcd-key do nothing for " +
-                                            rocketnet::quote(typed) + "; write https://");
+                                            quote(typed) + "; write https://");
   }
   const std::size_t host = url.find("://") + 3;
   while (url.size() > host && url.ends_with('/')) url.pop_back();
@@ -47,7 +49,7 @@ Result<std::string> base_url(std::string_view typed, bool wants_tls) {
     return url;
   }
   return fail(Errc::kInvalidArgument,
-              "--etcd takes http://HOST:PORT or https://HOST:PORT, not " + rocketnet::quote(typed));
+              "--etcd takes http://HOST:PORT or https://HOST:PORT, not " + quote(typed));
 }
 
 void set_blob(CURL* curl, CURLoption option, std::string text) {
@@ -59,17 +61,16 @@ class CurlTransport final : public EtcdTransport {
  public:
   explicit CurlTransport(Duration timeout) : timeout_(timeout) { ROCKET_CHECK(multi_ != nullptr); }
 
-  Result<void> load_files(const ClusterOptions& options) {
-    if (!options.etcd_ca.empty()) {
-      auto loaded = Reloadable<std::string>::create([path = options.etcd_ca] {
-        return rocketnet::internal::load_authorities(path, "--etcd-ca");
-      });
+  Result<void> load_files(const EtcdOptions& options) {
+    if (!options.ca.empty()) {
+      auto loaded = Reloadable<std::string>::create(
+          [path = options.ca] { return internal::load_authorities(path, "--etcd-ca"); });
       if (!loaded) return fail(loaded.error());
       authorities_ = *loaded;
     }
-    if (options.etcd_cert.empty() && options.etcd_key.empty()) return {};
-    return Reloadable<PemIdentity>::create([cert = options.etcd_cert, key = options.etcd_key] {
-             return rocketnet::internal::load_identity(cert, key, "--etcd");
+    if (options.cert.empty() && options.key.empty()) return {};
+    return Reloadable<PemIdentity>::create([cert = options.cert, key = options.key] {
+             return internal::load_identity(cert, key, "--etcd");
            })
         .map([this](auto loaded) { identity_ = std::move(loaded); });
   }
@@ -83,7 +84,7 @@ class CurlTransport final : public EtcdTransport {
     curl_easy_setopt(curl, CURLOPT_PROXY, "");  // $http_proxy is meant for the way out.
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &endpoint.reply);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, endpoint.trouble.data());
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, endpoint.error_text.data());
     if (!authorities_) return;
     // Otherwise the system's authorities would be trusted as well.
     curl_easy_setopt(curl, CURLOPT_CAINFO, nullptr);
@@ -105,7 +106,7 @@ class CurlTransport final : public EtcdTransport {
     std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl{curl_easy_init(), curl_easy_cleanup};
     std::string url;
     std::string reply;
-    std::array<char, CURL_ERROR_SIZE> trouble{};
+    std::array<char, CURL_ERROR_SIZE> error_text{};
   };
 
   Result<void> race(std::string_view method, const std::string& body, const Accept& accept) {
@@ -150,7 +151,7 @@ class CurlTransport final : public EtcdTransport {
   void start(Endpoint& endpoint, std::string_view method, const std::string& body) {
     CURL* const curl = endpoint.curl.get();
     endpoint.reply.clear();
-    endpoint.trouble[0] = '\0';
+    endpoint.error_text[0] = '\0';
     curl_easy_setopt(curl, CURLOPT_URL, fmt::format("{}/v3/{}", endpoint.url, method).c_str());
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body.c_str());
     if (authorities_) set_blob(curl, CURLOPT_CAINFO_BLOB, authorities_->get());
@@ -169,7 +170,7 @@ class CurlTransport final : public EtcdTransport {
       return accept(status, endpoint.reply);
     }
     const std::string why =
-        endpoint.trouble[0] != '\0' ? endpoint.trouble.data() : curl_easy_strerror(code);
+        endpoint.error_text[0] != '\0' ? endpoint.error_text.data() : curl_easy_strerror(code);
     const bool tls = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CERTPROBLEM ||
                      code == CURLE_SSL_CACERT_BADFILE;
     if (tls) return fail(Errc::kDenied, why + "; check --etcd-ca, --etcd-cert and --etcd-key");
@@ -187,16 +188,14 @@ class CurlTransport final : public EtcdTransport {
 
 }  // namespace
 
-Result<std::unique_ptr<EtcdTransport>> EtcdTransport::open(const ClusterOptions& options,
-                                                           Duration timeout) {
+Result<std::unique_ptr<EtcdTransport>> EtcdTransport::open(const EtcdOptions& options) {
   static const CURLcode initialised = curl_global_init(CURL_GLOBAL_DEFAULT);
   ROCKET_CHECK(initialised == CURLE_OK);
-  if (options.etcd.empty()) return fail(Errc::kInvalidArgument, "--etcd needs a URL");
-  const bool wants_tls =
-      !options.etcd_ca.empty() || !options.etcd_cert.empty() || !options.etcd_key.empty();
-  auto transport = std::make_unique<CurlTransport>(timeout);
+  if (options.urls.empty()) return fail(Errc::kInvalidArgument, "--etcd needs a URL");
+  const bool wants_tls = !options.ca.empty() || !options.cert.empty() || !options.key.empty();
+  auto transport = std::make_unique<CurlTransport>(options.timeout);
   if (auto loaded = transport->load_files(options); !loaded) return fail(loaded.error());
-  for (const std::string& typed : options.etcd) {
+  for (const std::string& typed : options.urls) {
     const Result<std::string> url = base_url(typed, wants_tls);
     if (!url) return fail(url.error());
     transport->add_endpoint(*url);
@@ -204,4 +203,4 @@ Result<std::unique_ptr<EtcdTransport>> EtcdTransport::open(const ClusterOptions&
   return transport;
 }
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::cluster

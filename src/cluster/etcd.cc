@@ -1,16 +1,14 @@
-#include "replication/membership/etcd.h"
+#include "cluster/etcd.h"
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 #include <openssl/evp.h>
 
-#include "replication/membership/etcd_transport.h"
 #include "rocketnet/log.h"
 
 // The gateway follows Protocol Buffers' JSON mapping: bytes are Base64, 64-bit numbers are strings,
 // and a field that is zero, false or empty is left out.
 
-namespace nessie::internal {
+namespace rocketnet::cluster {
 namespace {
 
 using Json = nlohmann::json;
@@ -50,45 +48,40 @@ Result<Json> parse_reply(long status, const std::string& body) {
   // A stream, which keeping alive is, wraps its error and may report it under status 200.
   const Json& error = answer.contains("message") ? answer : answer.at("error");
   return fail(status == 401 || status == 403 ? Errc::kDenied : Errc::kRefused,
-              rocketnet::quote(error.at("message").get<std::string>()));
+              quote(error.at("message").get<std::string>()));
+}
+
+/// Posts `request`, and passes the reply to `read`, which throws if its shape is wrong.
+template <class Read>
+auto call(EtcdTransport& transport, std::string_view method, const Json& request, Read read)
+    -> Result<decltype(read(request))> {
+  decltype(read(request)) value{};
+  const auto accept = [&](long status, const std::string& body) -> Result<void> {
+    try {
+      return parse_reply(status, body).map([&](const Json& reply) { value = read(reply); });
+    } catch (const Json::exception&) {
+      return fail(not_etcd());
+    } catch (const std::logic_error&) {
+      return fail(not_etcd());
+    }
+  };
+  return transport.post(method, request.dump(), accept).map([&] { return std::move(value); });
 }
 
 }  // namespace
 
-struct Etcd::NodeConnection {
-  std::unique_ptr<EtcdTransport> transport;
-
-  /// Posts `request`, and passes the reply to `read`, which throws if its shape is wrong.
-  template <class Read>
-  auto call(std::string_view method, const Json& request, Read read)
-      -> Result<decltype(read(request))> {
-    decltype(read(request)) value{};
-    const auto accept = [&](long status, const std::string& body) -> Result<void> {
-      try {
-        return parse_reply(status, body).map([&](const Json& reply) { value = read(reply); });
-      } catch (const Json::exception&) {
-        return fail(not_etcd());
-      } catch (const std::logic_error&) {
-        return fail(not_etcd());
-      }
-    };
-    return transport->post(method, request.dump(), accept).map([&] { return std::move(value); });
-  }
-};
-
-Result<Etcd> Etcd::open(const ClusterOptions& options, Duration timeout) {
-  return EtcdTransport::open(options, timeout).map([](std::unique_ptr<EtcdTransport> transport) {
-    return Etcd(std::make_shared<NodeConnection>(NodeConnection{std::move(transport)}));
-  });
+Result<Etcd> Etcd::open(const EtcdOptions& options) {
+  return EtcdTransport::open(options).map(
+      [](std::unique_ptr<EtcdTransport> transport) { return Etcd(std::move(transport)); });
 }
 
-Result<std::vector<Etcd::Pair>> Etcd::list(const std::string& prefix) {
+Result<std::vector<KeyValue>> Etcd::list(const std::string& prefix) {
   std::string end = prefix;
   ++end.back();
   const Json request{{"key", to_base64(prefix)}, {"range_end", to_base64(end)}};
-  return link_->call("kv/range", request, [](const Json& reply) {
+  return call(*transport_, "kv/range", request, [](const Json& reply) {
     (void)reply.at("header");  // Any other JSON object would pass for an empty list.
-    std::vector<Pair> pairs;
+    std::vector<KeyValue> pairs;
     for (const Json& pair : reply.value("kvs", Json::array())) {
       pairs.push_back(
           {bytes_at(pair, "key"), bytes_at(pair, "value"), number_at(pair, "mod_revision")});
@@ -97,35 +90,36 @@ Result<std::vector<Etcd::Pair>> Etcd::list(const std::string& prefix) {
   });
 }
 
-Result<bool> Etcd::put_if(std::span<const Unchanged> conditions, const std::string& key,
-                          const std::string& value, LeaseId lease) {
+Result<bool> Etcd::put_if(const ConditionalPut& put) {
   Json request;
-  for (const Unchanged& condition : conditions) {
+  for (const ConditionalPut::Unchanged& condition : put.conditions) {
     request["compare"].push_back({{"key", to_base64(condition.key)},
                                   {"target", "MOD"},
                                   {"result", "EQUAL"},
                                   {"mod_revision", std::to_string(condition.revision)}});
   }
-  request["success"][0]["request_put"] = {
-      {"key", to_base64(key)}, {"value", to_base64(value)}, {"lease", std::to_string(lease)}};
-  return link_->call("kv/txn", request,
-                     [](const Json& reply) { return reply.value("succeeded", false); });
+  request["success"][0]["request_put"] = {{"key", to_base64(put.key)},
+                                          {"value", to_base64(put.value)},
+                                          {"lease", std::to_string(put.lease)}};
+  return call(*transport_, "kv/txn", request,
+              [](const Json& reply) { return reply.value("succeeded", false); });
 }
 
-Result<Etcd::LeaseId> Etcd::grant(std::chrono::seconds time_to_live) {
-  return link_->call("lease/grant", {{"TTL", time_to_live.count()}}, [](const Json& reply) {
+Result<LeaseId> Etcd::grant(std::chrono::seconds time_to_live) {
+  return call(*transport_, "lease/grant", {{"TTL", time_to_live.count()}}, [](const Json& reply) {
     return LeaseId{std::stoll(reply.at("ID").get<std::string>())};
   });
 }
 
 Result<bool> Etcd::keep_alive(LeaseId lease) {
-  return link_->call("lease/keepalive", {{"ID", std::to_string(lease)}},
-                     [](const Json& reply) { return number_at(reply.at("result"), "TTL") > 0; });
+  return call(*transport_, "lease/keepalive", {{"ID", std::to_string(lease)}},
+              [](const Json& reply) { return number_at(reply.at("result"), "TTL") > 0; });
 }
 
 Result<void> Etcd::revoke(LeaseId lease) {
-  return link_->call("lease/revoke", {{"ID", std::to_string(lease)}}, [](const Json&) { return 0; })
+  return call(*transport_, "lease/revoke", {{"ID", std::to_string(lease)}},
+              [](const Json&) { return 0; })
       .map([](int) {});
 }
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::cluster

@@ -4,11 +4,20 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "format/common.h"
-#include "nessie/scheme.h"
+#include "rocketnet/units.h"
 
-namespace nessie::internal {
+namespace rocketnet::cluster {
+
+struct EtcdOptions {
+  std::vector<std::string> urls;  ///< Of its members.
+  Duration timeout{};             ///< For each call.
+  /// PEM files, for `https://`: the only authorities to trust, and what to show.
+  std::string ca{};
+  std::string cert{};
+  std::string key{};
+};
 
 /// Posts requests to the members of an etcd over HTTP or HTTPS. One thread at a time may use it.
 ///
@@ -21,8 +30,7 @@ class EtcdTransport {
   using Accept = std::function<Result<void>(long, const std::string&)>;
 
   /// Connects on first use. Errors: kInvalidArgument.
-  [[nodiscard]] static Result<std::unique_ptr<EtcdTransport>> open(const ClusterOptions& options,
-                                                                   Duration timeout);
+  [[nodiscard]] static Result<std::unique_ptr<EtcdTransport>> open(const EtcdOptions& options);
   virtual ~EtcdTransport() = default;
 
   /// Blocks until `accept` has succeeded, for the timeout at most.
@@ -31,4 +39,4 @@ class EtcdTransport {
                                           const Accept& accept) = 0;
 };
 
-}  // namespace nessie::internal
+}  // namespace rocketnet::cluster

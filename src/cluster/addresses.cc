@@ -1,0 +1,91 @@
+#include "cluster/addresses.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "rocketnet/address.h"
+
+namespace rocketnet::cluster {
+namespace {
+
+std::string numeric_host(const sockaddr* address) {
+  std::array<char, NI_MAXHOST> host{};
+  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
+    return {};
+  const socklen_t length =
+      address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  ::getnameinfo(address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  return host.data();
+}
+
+std::vector<std::string> interface_hosts() {
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
+  std::vector<std::string> hosts;
+  for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
+    if (std::string host = numeric_host(item->ifa_addr); !host.empty())
+      hosts.push_back(std::move(host));
+  }
+  return hosts;
+}
+
+bool is_wildcard(const Endpoint& endpoint) {
+  return endpoint.host == "0.0.0.0" || endpoint.host == "::";
+}
+
+/// The numeric hosts that `endpoint` stands for.
+std::vector<std::string> hosts_of(const Endpoint& endpoint) {
+  if (is_wildcard(endpoint)) return interface_hosts();
+  std::vector<std::string> hosts{endpoint.host};
+  addrinfo* first = nullptr;
+  if (::getaddrinfo(endpoint.host.c_str(), nullptr, nullptr, &first) != 0) return hosts;
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
+  for (const addrinfo* item = first; item != nullptr; item = item->ai_next) {
+    hosts.push_back(numeric_host(item->ai_addr));
+  }
+  return hosts;
+}
+
+bool same_place(const Endpoint& a, const Endpoint& b) {
+  if (a == b) return true;
+  if (a.scheme != b.scheme || a.port != b.port || a.port == 0) return false;
+  const std::vector<std::string> hosts = hosts_of(a);
+  const std::vector<std::string> others = hosts_of(b);
+  return std::ranges::find_first_of(hosts, others) != hosts.end();
+}
+
+}  // namespace
+
+bool leads_to(const std::string& peer, const std::string& listening) {
+  const auto theirs = parse_address(peer);
+  const auto ours = parse_address(listening);
+  return theirs && ours && std::ranges::find_first_of(*theirs, *ours, same_place) != theirs->end();
+}
+
+Result<std::string> advertised_address(const std::string& listening, const std::string& self) {
+  const std::string& address = self.empty() ? listening : self;
+  const auto endpoints = parse_address(address);
+  if (!endpoints) return fail(endpoints.error().within("--self"));
+  if (std::ranges::none_of(*endpoints, is_wildcard)) return address;
+  return fail(Errc::kInvalidArgument, "the other nodes cannot connect to " + address +
+                                          "; give this host's address with --self");
+}
+
+std::vector<std::string> concrete_addresses(const std::string& listening) {
+  std::vector<std::string> addresses;
+  for (Endpoint endpoint : parse_address(listening).value_or(std::vector<Endpoint>())) {
+    for (const std::string& host : hosts_of(endpoint)) {
+      endpoint.host = host;
+      addresses.push_back(to_string(endpoint));
+    }
+  }
+  return addresses;
+}
+
+}  // namespace rocketnet::cluster

@@ -1,0 +1,419 @@
+// Replication and failover under faults that a seed picks. The nodes, their membership and the
+// clients are the real ones; the network, the clocks and etcd are simulated.
+
+#include <list>
+
+#include "nessie/simulated_store.h"
+#include "sim/memory_store.h"
+#include "support/logs.h"
+
+namespace nessie::test {
+namespace {
+
+using rocket::sim::MemoryStore;
+using rocket::sim::Party;
+
+constexpr Duration kLease = 2s;
+constexpr unsigned kKeys = 6;
+constexpr unsigned kClients = 3;
+
+struct Shape {
+  unsigned data_nodes;
+  unsigned redundant_nodes;
+  /// The first is the default. All survive the same number of losses.
+  std::array<Scheme, 2> schemes;
+
+  [[nodiscard]] unsigned roles() const { return data_nodes + redundant_nodes; }
+  [[nodiscard]] unsigned tolerance() const { return schemes[0].extra; }
+};
+
+constexpr std::array kShapes{Shape{1, 1, {Scheme::replicated(2), Scheme::coded(1, 1)}},
+                             Shape{1, 2, {Scheme::replicated(3), Scheme::replicated(3)}},
+                             Shape{2, 1, {Scheme::replicated(2), Scheme::replicated(2)}},
+                             Shape{2, 1, {Scheme::replicated(3), Scheme::replicated(3)}},
+                             Shape{2, 1, {Scheme::coded(2, 1), Scheme::replicated(2)}},
+                             Shape{2, 2, {Scheme::coded(2, 2), Scheme::replicated(3)}},
+                             Shape{3, 2, {Scheme::coded(3, 2), Scheme::coded(2, 2)}}};
+
+enum class Fault : std::uint8_t {
+  kCrash,      ///< Its connections are reset, and its address refuses new ones.
+  kPowerLoss,  ///< It falls silent, and never returns.
+  kStop,       ///< It is asked to leave.
+  kPause,
+  kIsolation,   ///< From the nodes and from etcd, but not from the clients.
+  kLostLease,   ///< Its lease is revoked, and it cannot reach etcd.
+  kResetLinks,  ///< It may connect again at once.
+  kClientCutOff,
+  // Either end of these may be replaced, so they could take a round past the tolerance.
+  kPairCutOff,
+  kEtcdOutage,
+};
+constexpr std::array kFaultNames{"crash",        "power loss", "stop",        "pause",
+                                 "isolation",    "lost lease", "reset links", "client cut off",
+                                 "pair cut off", "etcd outage"};
+
+struct Tally {
+  std::uint64_t answered = 0;
+  std::uint64_t unanswered = 0;
+  std::uint64_t role_changes = 0;
+  std::array<std::uint64_t, kFaultNames.size()> faults{};
+};
+
+/// One seed: rounds of faults, each of which the store must survive and then repair.
+class FailoverRun {
+ public:
+  FailoverRun(std::uint64_t seed, Tally& tally, std::string removed_safeguard = {})
+      : seed_(seed),
+        tally_(tally),
+        network_({.seed = seed, .steps_per_poll = 4}),
+        timeline_(random_.next()),
+        etcd_(timeline_, random_.next()),
+        shape_(kShapes.at(random_.below(kShapes.size()))) {
+    timeline_.removed_safeguard = std::move(removed_safeguard);
+    timeline_.timer_slack = 4ms;
+  }
+
+  testing::AssertionResult run() {
+    const std::string problem = play();
+    for (Workload& workload : workloads_) workload.finish();
+    if (problem.empty()) read_every_key();
+    for (const Event& event : history_.events) {
+      ++(event.answer == Answer::kUnknown ? tally_.unanswered : tally_.answered);
+    }
+    const testing::AssertionResult ordered = linearizable(history_.events);
+    if (ordered && problem.empty() && history_.first_loss.empty()) return ordered;
+    return testing::AssertionFailure()
+           << problem << history_.first_loss << ordered.message() << "\n"
+           << shape_.data_nodes << "+" << shape_.redundant_nodes << " nodes under "
+           << to_string(shape_.schemes[0]) << story_;
+  }
+
+  /// Equal for two runs only if they took the same steps at the same times.
+  [[nodiscard]] std::uint64_t trace() const {
+    return network_.trace() ^
+           static_cast<std::uint64_t>(timeline_.now().time_since_epoch().count());
+  }
+
+ private:
+  struct Host {
+    std::string address;
+    MemoryStore::Path path{};
+    std::unique_ptr<SimulatedNode> node{};
+    bool powered = true;
+    bool stopping = false;
+  };
+
+  /// Within what the leases allow for: two clocks differ by 1.4% at most.
+  std::int64_t drift() { return static_cast<std::int64_t>(random_.below(14'001)) - 7'000; }
+  Party party(const Host& host) { return network_.party(host.node->worker); }
+
+  void note(std::string_view what, std::string_view whom) {
+    const std::chrono::duration<double> time = timeline_.now() - began_;
+    const std::string line = fmt::format("{:.4f} s: {} {}", time.count(), what, whom);
+    rocketnet::log(rocketnet::LogLevel::kInfo, line);
+    story_ += "\n  " + line;
+  }
+
+  void start_node(Host& host) {
+    NodeOptions options = simulated_node_options(host.address);
+    options.keys = 32;
+    options.cluster = {.data_nodes = shape_.data_nodes,
+                       .redundant_nodes = shape_.redundant_nodes,
+                       .lease = kLease,
+                       .scheme = shape_.schemes[0]};
+    const auto join = [this, &host, cluster = options.cluster](
+                          rocketnet::Worker& worker, std::string address,
+                          internal::Capacity capacity, std::function<void()> on_news,
+                          Duration timeout) {
+      return internal::join_membership(worker, cluster, std::move(address), capacity,
+                                       std::move(on_news), timeout,
+                                       etcd_.connect(worker, host.path, kLease / 2));
+    };
+    host = {host.address};
+    host.node = std::make_unique<SimulatedNode>(timeline_, options, join, drift());
+  }
+
+  void start_clients() {
+    std::string addresses;
+    for (const Host& host : hosts_) addresses += host.address + ",";
+    for (unsigned number = 0; number < kClients; ++number) {
+      const Mode mode = number == 0 ? Mode::kClient : kModes.at(random_.below(kModes.size()));
+      const Duration timeout = random_.below(2) == 0 ? 500ms : 5s;
+      BackgroundClient& client = clients_.emplace_back(
+          timeline_, addresses, simulated_client_options(mode, timeout), drift());
+      // etcd may be slower than a short timeout.
+      while (number == 0 && !client.client.create_scheme(shape_.schemes[1])) continue;
+      workloads_.emplace_back(client, Player(seed_, number, kKeys, lengths_), history_,
+                              std::vector(shape_.schemes.begin(), shape_.schemes.end()), 1500ms);
+    }
+  }
+
+  /// Returns what went wrong, if anything did.
+  std::string play() {
+    for (auto count = shape_.roles() + 1 + random_.below(2); count > 0; --count) {
+      start_node(hosts_.emplace_back(Host{fmt::format("sim://node-{}", hosts_.size())}));
+    }
+    if (std::string problem = await_repair(); !problem.empty()) return problem;
+    start_clients();
+    timeline_.run_for(kLease);  // Until then no node replaces another.
+    for (int round = 0; round < 2; ++round) {
+      strike_round();
+      heal();
+      if (std::string problem = await_repair(); !problem.empty()) return problem;
+    }
+    tally_.role_changes += hosts_.front().node->server->status().epoch - shape_.roles();
+    return {};
+  }
+
+  /// A round that destroys nodes has no more victims than the schemes survive. Any other may have
+  /// more, since the store must not discard data that it cannot do without.
+  void strike_round() {
+    const bool destroys = random_.below(2) == 0;
+    const auto first = static_cast<unsigned>(destroys ? Fault::kCrash : Fault::kPause);
+    const auto last = static_cast<unsigned>(destroys ? Fault::kClientCutOff : Fault::kEtcdOutage);
+    for (auto count = destroys ? shape_.tolerance() : 1 + random_.below(3); count > 0; --count) {
+      Host& victim = choose_victim();
+      // Faults that fall within an operation are the ones that find errors.
+      for (Workload& workload : workloads_) workload.hurry();
+      for (auto steps = random_.below(60); steps > 0; --steps)
+        timeline_.step(timeline_.now() + 1ms);
+      strike(static_cast<Fault>(first + random_.below(last - first + 1)), victim);
+      if (count > 1) await_next_fault();
+    }
+    run_for(random_.below(4) == 0 ? random_.up_to(kLease) : kLease + random_.up_to(2 * kLease));
+  }
+
+  /// At once, at any time, or in the middle of a takeover or a repair.
+  void await_next_fault() {
+    const auto kind = random_.below(3);
+    if (kind == 1) run_for(random_.up_to(2 * kLease));
+    if (kind != 2) return;
+    const auto recovering = [](const Host& host) {
+      return host.node && host.node->server->status().state == NodeState::kRecovering;
+    };
+    for (int i = 0; i < 400 && std::ranges::none_of(hosts_, recovering); ++i) run_for(10ms);
+  }
+
+  /// A holder of a role more often than a spare.
+  Host& choose_victim() {
+    for (;;) {
+      Host& host = *std::next(hosts_.begin(), static_cast<long>(random_.below(hosts_.size())));
+      if (!host.node || !host.powered) continue;
+      if (host.node->server->status().role != NodeRole::kSpare || random_.below(4) == 0)
+        return host;
+    }
+  }
+
+  void strike(Fault fault, Host& victim) {
+    ++tally_.faults.at(static_cast<std::size_t>(fault));
+    note(kFaultNames.at(static_cast<std::size_t>(fault)),
+         fmt::format("{} (role kind {}, number {})", victim.address,
+                     static_cast<int>(victim.node->server->status().role),
+                     victim.node->server->status().number));
+    const auto cut_off_from_nodes = [&] {
+      for (const Host& other : hosts_) {
+        if (other.node) party(victim).cut_off_from(party(other));
+      }
+      victim.path.open = false;
+    };
+    const auto cut_off_from = [&](const BackgroundClient& client) {
+      party(victim).cut_off_from(network_.party(client.worker));
+    };
+    switch (fault) {
+      case Fault::kCrash:
+        return crash(victim);
+      case Fault::kPowerLoss:
+        victim.powered = false;
+        victim.node->process.pause();
+        std::ranges::for_each(clients_, cut_off_from);
+        return cut_off_from_nodes();
+      case Fault::kStop:
+        victim.stopping = true;
+        return run_for({});
+      case Fault::kPause:
+        return victim.node->process.pause(random_.up_to(4 * kLease));
+      case Fault::kIsolation:
+        return cut_off_from_nodes();
+      case Fault::kLostLease:
+        etcd_.revoke(victim.path.lease);
+        victim.path.open = false;
+        return;
+      case Fault::kResetLinks:
+        return party(victim).cut();
+      case Fault::kClientCutOff:
+        return cut_off_from(
+            *std::next(clients_.begin(), static_cast<long>(random_.below(kClients))));
+      case Fault::kPairCutOff: {
+        const Host& other = choose_victim();
+        note("from", other.address);
+        return party(victim).cut_off_from(party(other));
+      }
+      case Fault::kEtcdOutage:
+        return etcd_.go_down();
+    }
+  }
+
+  void crash(Host& host) {
+    party(host).kill();
+    host.path.open = false;
+    host.node = nullptr;
+  }
+
+  /// Also ends the nodes that have finished leaving.
+  void run_for(Duration time) {
+    for (const auto end = timeline_.now() + time;;) {
+      for (Host& host : hosts_) {
+        if (!host.node || !host.powered || !host.stopping) continue;
+        if (host.node->server->drain()) {
+          note("stopped", host.address);
+          host.node = nullptr;
+        } else {
+          host.node->worker.wake();
+        }
+      }
+      if (timeline_.now() >= end) return;
+      timeline_.run_for(std::min<Duration>(end - timeline_.now(), 100ms));
+    }
+  }
+
+  void heal() {
+    note("heal", "all");
+    etcd_.come_up(random_.below(2) == 0);
+    for (Host& host : hosts_) {
+      if (host.node && !host.powered) crash(host);
+      if (host.node) host.node->process.resume();
+      host.path.open = true;
+    }
+    network_.heal();
+  }
+
+  std::string await_repair() {
+    std::string problem;
+    // A view that shows the store ready may be a lease old, and a late write may be on its way.
+    for (const auto deadline = timeline_.now() + 60s; timeline_.now() < deadline;) {
+      for (Host& host : hosts_) {
+        if (!host.node) start_node(host);
+      }
+      run_for(story_.empty() || !problem.empty() ? 200ms : kLease);
+      problem.clear();
+      for (const Host& host : hosts_) {
+        const Result<void> ready = check_ready(host);
+        if (!ready) problem = host.address + ": " + std::string(ready.error().message());
+      }
+      if (problem.empty()) return {};
+    }
+    return "the store did not repair itself; " + problem;
+  }
+
+  static Result<void> check_ready(const Host& host) {
+    if (!host.node || host.stopping) return rocketnet::fail(Errc::kWouldBlock, "it is stopping");
+    return host.node->server->check_health().and_then(
+        [&] { return host.node->server->check_ready(); });
+  }
+
+  /// An acknowledged write that was lost shows here at the latest.
+  void read_every_key() {
+    BackgroundClient& reader = clients_.front();
+    Player player(seed_, kClients, kKeys, lengths_);
+    Move move;
+    for (unsigned key = 0, attempts = 0; key < kKeys; ++attempts) {
+      Player::choose_get(move, key);
+      move.event.begin = ++history_.clock;
+      reader.start(move.operation);
+      reader.wait();
+      move.event.end = ++history_.clock;
+      player.record(move);
+      history_.events.push_back(move.event);
+      if (move.event.answer == Answer::kDone || move.event.answer == Answer::kNotFound) {
+        ++key;
+      } else if (attempts > 4 * kKeys) {
+        history_.first_loss =
+            move.key + ": " + std::string(move.operation.result.error().message());
+        return;
+      }
+    }
+  }
+
+  const std::uint64_t seed_;
+  Tally& tally_;
+  rocket::sim::Simulation network_;
+  rocket::sim::Random& random_ = network_.random();
+  Timeline timeline_;
+  const rocket::sim::Time began_ = timeline_.now();
+  MemoryStore etcd_;
+  const Shape shape_;
+  const Lengths lengths_ = random_.below(4) == 0 ? Lengths{0, 900, 20'000} : Lengths{0, 8, 100};
+  SharedHistory history_;
+  std::string story_;
+  std::list<Host> hosts_;
+  std::list<BackgroundClient> clients_;
+  std::list<Workload> workloads_;
+};
+
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* const text = std::getenv(name);
+  return text != nullptr ? must(rocketnet::parse_count(text)) : otherwise;
+}
+
+class FailoverSimulation : public testing::Test {
+ protected:
+  /// The nodes' log is shown only when one seed is being looked into.
+  FailoverSimulation() {
+    if (setting("ROCKET_TEST_SEEDS", 0) == 1) {
+      rocketnet::set_log_level(rocketnet::LogLevel::kInfo);
+    } else {
+      quiet_.emplace(rocketnet::LogLevel::kError);
+    }
+  }
+
+  Tally tally_;
+
+ private:
+  std::optional<LogCapture> quiet_;
+};
+
+TEST_F(FailoverSimulation, ASeedReplays) {
+  const auto trace = [&](std::uint64_t seed) {
+    FailoverRun run(seed, tally_);
+    EXPECT_TRUE(run.run());
+    return run.trace();
+  };
+  std::uint64_t last = 0;
+  for (std::uint64_t seed = 1; seed <= scaled(5, 2); ++seed) {
+    const std::uint64_t first = trace(seed);
+    EXPECT_EQ(trace(seed), first);
+    EXPECT_NE(std::exchange(last, first), first);
+  }
+}
+
+TEST_F(FailoverSimulation, HistoriesStayLinearizableAndNoAcknowledgedWriteIsLost) {
+  const std::uint64_t first = setting("ROCKET_TEST_SEED", 1);
+  const std::uint64_t count = setting("ROCKET_TEST_SEEDS", scaled(400, 10));
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    EXPECT_TRUE(FailoverRun(seed, tally_).run()) << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
+  }
+  fmt::print("{} seeds: {} answered, {} not; {} changes of role\n", count, tally_.answered,
+             tally_.unanswered, tally_.role_changes);
+  if (count < 100) return;
+  EXPECT_GT(tally_.role_changes, count);
+  EXPECT_GT(tally_.unanswered, 0);
+  EXPECT_EQ(std::ranges::count(tally_.faults, 0U), 0) << "some kind of fault never struck";
+}
+
+TEST_F(FailoverSimulation, RemovingASafeguardFailsASeed) {
+  if (scaled(0, 1) == 1) GTEST_SKIP() << "it takes many seeds, and runs in the release build";
+  for (const char* const safeguard : {"successor's wait", "fencing by term"}) {
+    std::string complaint;
+    std::uint64_t seed = 0;
+    while (complaint.empty() && ++seed <= 2000) {
+      complaint = FailoverRun(seed, tally_, safeguard).run().message();
+    }
+    fmt::print("the {} was missed at seed {}: {}\n", safeguard, seed,
+               complaint.substr(0, complaint.find('\n')));
+    ASSERT_FALSE(complaint.empty()) << safeguard;
+    EXPECT_TRUE(FailoverRun(seed, tally_).run()) << "it must pass with the " << safeguard;
+  }
+}
+
+}  // namespace
+}  // namespace nessie::test
