@@ -19,8 +19,8 @@
 
 namespace nessie {
 namespace internal {
-class Engine;
 class EnginePool;
+class SessionDriver;
 }  // namespace internal
 
 /// Who runs an operation. Clients in different modes can share a store.
@@ -70,21 +70,24 @@ struct ScanPage {
 
 /// Asynchronous operations inside the caller's event loop. It belongs to its worker's thread.
 /// Operations on one key take effect in the order started.
+///
+/// The worker drives it: every `Worker::poll` advances it and runs its callbacks, and `Worker::arm`
+/// lets another event loop wait for its events and deadlines. Keep polling while it is idle.
+/// Callbacks must not poll or wait. What one throws leaves through the poll, and the next poll runs
+/// the others.
 class ROCKET_EXPORT Session {
  public:
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
   /// Abandons open operations, without callbacks. Unless `close` was called, it polls the worker
-  /// for up to a second to return its leases. Never destroy it from a callback.
+  /// for up to a second to return its leases. Never destroy it from a callback or a handler.
   ~Session();
 
-  /// `operation` must stay where it is until `done` runs, in a later `poll`. `done` may start
+  /// `operation` must stay where it is until `done` runs, in a later poll. `done` may start
   /// more. Errors: kWouldBlock (1,024 are open), kClosed, kInvalidArgument (after `fork`).
   [[nodiscard]] Result<void> start(Operation& operation, std::function<void(Operation&)> done);
 
-  /// Polls the worker, waiting up to `timeout` if there is nothing to do, and runs callbacks.
-  /// Returns how many operations ended. Call it in place of `Worker::poll`, also while idle.
-  /// What a callback throws leaves through here, and the next call runs the other callbacks.
+  /// As `Worker::poll`, but returns how many of this session's operations ended.
   std::size_t poll(Duration timeout = {});
 
   [[nodiscard]] std::size_t open() const;
@@ -96,8 +99,8 @@ class ROCKET_EXPORT Session {
 
  private:
   friend class Client;
-  explicit Session(std::unique_ptr<internal::Engine> engine);
-  std::unique_ptr<internal::Engine> engine_;
+  explicit Session(std::unique_ptr<internal::SessionDriver> driver);
+  std::unique_ptr<internal::SessionDriver> driver_;
 };
 
 /// A connection to a store. Every operation on a key is linearizable; `Operation` lists the errors.

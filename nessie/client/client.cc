@@ -3,20 +3,22 @@
 #include "client/engine_pool.h"
 #include "client/enquiries.h"
 #include "client/schemes.h"
+#include "client/session_driver.h"
 
 namespace nessie {
 namespace {
 
 using internal::Engine;
+using internal::SessionDriver;
 
 Error used_after_fork() {
   return {Errc::kInvalidArgument,
           "the client belongs to the process that called fork; call Client::connect in this one"};
 }
 
-/// A session that is made in a child of `fork` has no engine.
-bool inherited(const std::unique_ptr<Engine>& engine) {
-  return engine == nullptr || engine->context().fork.in_child();
+/// A session that is made in a child of `fork` has no driver.
+bool inherited(const std::unique_ptr<SessionDriver>& driver) {
+  return driver == nullptr || driver->engine().context().fork.in_child();
 }
 
 /// Runs the task that `start` makes from a cluster, on one of the client's engines.
@@ -47,47 +49,44 @@ Expiry expires_in(std::chrono::milliseconds time_to_live) {
   return time_to_live < kNever - now ? now + time_to_live : kNever;
 }
 
-Session::Session(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+Session::Session(std::unique_ptr<SessionDriver> driver) : driver_(std::move(driver)) {}
 Session::Session(Session&& other) noexcept = default;
 
 Session& Session::operator=(Session&& other) noexcept {
-  const Session old(std::exchange(engine_, std::move(other.engine_)));
+  const Session old(std::exchange(driver_, std::move(other.driver_)));
   return *this;
 }
 
 Session::~Session() {
-  if (!engine_) return;
-  if (inherited(engine_)) {
-    rocketnet::internal::never_destroy(std::move(engine_));
-  } else if (!engine_->leaving()) {
-    engine_->leave();
-  }
+  if (driver_ && inherited(driver_)) rocketnet::internal::never_destroy(std::move(driver_));
 }
 
 Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
-  if (inherited(engine_)) return rocketnet::fail(used_after_fork());
-  if (engine_->leaving()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
-  if (engine_->open() == Engine::kMaxOpen) {
+  if (inherited(driver_)) return rocketnet::fail(used_after_fork());
+  Engine& engine = driver_->engine();
+  if (engine.leaving()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
+  if (engine.open() == Engine::kMaxOpen) {
     return rocketnet::fail(Errc::kWouldBlock, "1,024 operations are open; poll until some end");
   }
-  engine_->wake();
-  engine_->start(operation, std::move(done));
+  engine.wake();
+  engine.start(operation, std::move(done));
+  driver_->note_work();
   return {};
 }
 
 std::size_t Session::poll(Duration timeout) {
-  if (inherited(engine_)) return 0;
-  engine_->wake();
-  return engine_->poll(timeout);
+  return inherited(driver_) ? 0 : driver_->poll(timeout);
 }
 
-std::size_t Session::open() const { return inherited(engine_) ? 0 : engine_->open(); }
+std::size_t Session::open() const { return inherited(driver_) ? 0 : driver_->engine().open(); }
 
 void Session::close() {
-  if (!inherited(engine_)) engine_->start_leaving();
+  if (inherited(driver_)) return;
+  driver_->engine().start_leaving();
+  driver_->note_work();
 }
 
-bool Session::closed() const { return inherited(engine_) || engine_->has_left(); }
+bool Session::closed() const { return inherited(driver_) || driver_->engine().has_left(); }
 
 Result<Client> Client::connect(std::string_view addresses, const ClientOptions& options) {
   auto engines = internal::EnginePool::connect(addresses, options);
@@ -196,7 +195,8 @@ Result<ScanPage> Client::scan(std::uint64_t cursor, std::size_t slots) {
 }
 
 Session Client::session(rocketnet::Worker& worker) {
-  return Session(engines_->inherited() ? nullptr : engines_->make_engine(worker));
+  if (engines_->inherited()) return Session(nullptr);
+  return Session(std::make_unique<SessionDriver>(engines_->make_engine(worker)));
 }
 
 std::vector<NodeStatus> Client::status() {

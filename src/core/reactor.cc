@@ -119,6 +119,10 @@ std::size_t Reactor::turn() {
     work += events;
   }
   if (woken_.load(std::memory_order_relaxed)) work += run_tasks();
+  if (!pollers_.empty()) {
+    work += flush_links();
+    work += pollers_.poll();
+  }
   return work + flush_links();
 }
 
@@ -175,7 +179,7 @@ std::size_t Reactor::sleep(Clock::time_point deadline) {
 }
 
 bool Reactor::arm() {
-  if (!dirty_.empty()) return false;
+  if (!dirty_.empty() || (!pollers_.empty() && !pollers_.arm())) return false;
   std::erase_if(hot_, [](Link* link) { return link->cool(); });
   // With `wake`: each stores its own flag and then loads the other's, so one sees the other.
   asleep_.store(true);

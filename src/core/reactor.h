@@ -12,6 +12,7 @@
 
 #include "base/check.h"
 #include "base/fork.h"
+#include "core/poller_set.h"
 #include "core/spin_history.h"
 #include "rocketnet/events.h"
 #include "rocketnet/options.h"
@@ -53,6 +54,7 @@ class Reactor {
   [[nodiscard]] bool polling() const { return polling_; }
   [[nodiscard]] bool is_shut_down() const { return is_shut_down_; }
   [[nodiscard]] const std::shared_ptr<EventLoop>& loop() const { return loop_; }
+  [[nodiscard]] PollerSet& pollers() { return pollers_; }
   /// A buffer that any link may use until it returns to the reactor.
   [[nodiscard]] MutableBytes scratch() { return scratch_; }
 
@@ -87,6 +89,7 @@ class Reactor {
   WorkerOptions options_;
   std::shared_ptr<EventLoop> loop_;
   Timer ticker_;
+  PollerSet pollers_{loop_};
   std::vector<std::byte> scratch_;
   /// By serial number, since an order of addresses would keep a simulation from replaying.
   std::map<std::uint64_t, std::shared_ptr<Link>> links_;

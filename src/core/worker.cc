@@ -7,6 +7,7 @@
 #include "core/event_loop.h"
 #include "core/listener_impl.h"
 #include "core/reactor.h"
+#include "rocketnet/poller.h"
 
 namespace rocketnet {
 
@@ -81,6 +82,15 @@ std::uint64_t Worker::random_seed() {
 
 Timer::Timer(Worker& worker, std::function<void()> callback)
     : Timer(worker.reactor_->loop(), std::move(callback)) {}
+
+Poller::Poller(Worker& worker, std::function<std::size_t()> poll,
+               std::function<Duration()> idle_for)
+    : state_(std::make_shared<internal::PollerState>(
+          internal::PollerState{std::move(poll), std::move(idle_for)})) {
+  worker.reactor_->pollers().add(state_);
+}
+
+Poller::~Poller() { state_->destroyed = true; }
 
 Watch::Watch(Worker& worker, int descriptor, Callback callback)
     : Watch(worker.reactor_->loop(), descriptor, std::move(callback)) {}

@@ -1,5 +1,6 @@
 // The client library, used in the ways that are easiest to get wrong.
 
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -92,6 +93,83 @@ TEST_P(NessieApi, AWriteCanKeepTheExpiry) {
     Client client = connect(node, mode);
     expect_expiries_kept(client, fmt::format("in mode {}", static_cast<int>(mode)));
   }
+}
+
+/// One round of another event loop.
+void wait_in_another_loop(rocketnet::Worker& worker, std::chrono::milliseconds timeout) {
+  if (!worker.arm()) return;
+  pollfd ready{.fd = worker.descriptor(), .events = POLLIN, .revents = 0};
+  ::poll(&ready, 1, static_cast<int>(timeout.count()));
+}
+
+TEST_P(NessieApi, TheWorkerDrivesItsSessions) {
+  const Node node = must(Node::start(node_options(fresh_address())));
+  for (const Mode mode : kModes) {
+    Client client = connect(node, mode);
+    rocketnet::Worker worker;
+    Session writer = client.session(worker);
+    Session reader = client.session(worker);
+    const std::string written = std::to_string(static_cast<int>(mode));
+    std::string read;
+    Operation put = Operation::put("key", written);
+    Operation get = Operation::get("key", read);
+    bool done = false;
+    ASSERT_OK(writer.start(
+        put, [&](Operation&) { must(reader.start(get, [&](Operation&) { done = true; })); }));
+    ASSERT_OK(worker.poll_until([&] { return done; }, kTimeout));
+    EXPECT_EQ(read, written);
+    writer.close();
+    EXPECT_OK(worker.poll_until([&] { return writer.closed(); }, kTimeout));
+  }
+}
+
+TEST_P(NessieApi, StartingAnOperationWakesAnotherEventLoop) {
+  const Node node = must(Node::start(node_options(fresh_address())));
+  Client client = connect(node);
+  rocketnet::Worker worker;
+  Session session = client.session(worker);
+  while (!worker.arm()) continue;
+  Operation put = Operation::put("key", "value");
+  ASSERT_OK(session.start(put, {}));
+  pollfd ready{.fd = worker.descriptor(), .events = POLLIN, .revents = 0};
+  EXPECT_EQ(::poll(&ready, 1, 0), 1);
+  const auto deadline = Clock::now() + kTimeout;
+  while (session.open() > 0 && Clock::now() < deadline) wait_in_another_loop(worker, 1s);
+  EXPECT_OK(put.result);
+}
+
+TEST_P(NessieApi, ATimeoutIsOnTimeInAnotherEventLoop) {
+  const std::string address = fixed_addresses(scheme(), 1).front();
+  const auto node = serve(address);
+  ClientOptions options = client_options(Mode::kServer);
+  options.timeout = 50ms;
+  std::optional<Client> client;
+  ASSERT_TRUE(eventually([&] {
+    return Client::connect(address, options)
+        .map([&](Client made) { client = std::move(made); })
+        .has_value();
+  }));
+  rocketnet::Worker worker;
+  Session session = client->session(worker);
+  Operation put = Operation::put("key", "value");
+  const auto run = [&] {
+    const auto started = Clock::now();
+    must(session.start(put, {}));
+    for (session.poll(); session.open() > 0; session.poll()) wait_in_another_loop(worker, 5s);
+    return Clock::now() - started;
+  };
+  ASSERT_TRUE(eventually([&] { return run() >= 0s && put.result; }));
+  node->stop();
+  // The worker's own timer fires every 500 ms. The median allows for a busy machine.
+  std::array<Duration, 5> taken{};
+  for (Duration& time : taken) {
+    time = run();
+    EXPECT_ERROR(put.result, Errc::kTimeout);
+  }
+  node->resume();
+  std::ranges::sort(taken);
+  EXPECT_GE(taken[0], 50ms);
+  EXPECT_LT(taken[2], 250ms);
 }
 
 TEST_P(NessieApi, ASessionClosesWithoutWaiting) {

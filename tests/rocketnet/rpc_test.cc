@@ -2,7 +2,8 @@
 
 #include "base/codec.h"
 #include "pair.h"
-#include "rpc/message.h"
+#include "rpc/client.h"
+#include "rpc/responder.h"
 
 namespace rocket::test {
 namespace {
@@ -132,6 +133,95 @@ TEST_P(Calls, APeerThatBreaksTheProtocolIsDropped) {
     EXPECT_ERROR(far.closed, Errc::kProtocol, cause);
     EXPECT_ERROR(near.closed, Errc::kProtocol, cause);
   }
+}
+
+TEST(CallTable, AnIdMatchesOnlyItsOwnCall) {
+  internal::CallTable<int, 2> table;
+  const auto first = table.add(1);
+  const auto second = table.add(2);
+  EXPECT_TRUE(table.full());
+  EXPECT_EQ(table.remove(first), 1);
+  const auto third = table.add(3);
+  EXPECT_EQ(table.find(0), nullptr);
+  EXPECT_EQ(table.remove(first), std::nullopt) << "its slot has been reused";
+  EXPECT_EQ(table.remove(second), 2);
+  EXPECT_EQ(table.remove(third), 3);
+  EXPECT_TRUE(table.empty());
+}
+
+struct EchoRequest {
+  static constexpr std::uint32_t kMethod = 1;
+  struct Reply {
+    std::uint64_t number = 0;
+  };
+  std::uint64_t number = 0;
+};
+constexpr internal::RpcProtocol kEchoRpc{"the test", 64, 8 * kMiB};
+
+/// Replies with each request's number, key and body, except to number 0.
+class EchoServer final : public internal::RpcChannel {
+ public:
+  using RpcChannel::RpcChannel;
+  std::vector<std::uint64_t> numbers;
+
+ private:
+  void on_receive(const internal::RpcMessage& message) override {
+    const EchoRequest request = message.as<EchoRequest>().value();
+    numbers.push_back(request.number);
+    if (request.number == 0) return;
+    const std::string body =
+        std::string(text_of(message.key_after(request))).append(text_of(message.body));
+    internal::Responder(*this, message).reply(EchoRequest::Reply{request.number}, bytes_of(body));
+  }
+};
+
+class TypedCalls : public ConnectedTest {};
+ROCKET_TEST_ON_ALL(TypedCalls);
+
+TEST_P(TypedCalls, QueuedAndPostedCallsKeepTheirOrderAndTheirLongBodies) {
+  internal::Scheduler scheduler(client_worker);
+  internal::WaitGroup group(scheduler, internal::Time::max());
+  internal::RpcClient caller(std::move(client.connection), kEchoRpc);
+  EchoServer callee(std::move(server.connection), kEchoRpc);
+  constexpr std::size_t kCalls = 4;
+  const std::string body = random_bytes(2 * kMiB);
+  std::array<std::string, kCalls> bodies;
+  std::array<internal::Sink, kCalls> sinks;
+  std::array<internal::PendingCall<EchoRequest>, kCalls> calls;
+  for (std::size_t i = 0; i < kCalls; ++i) {
+    sinks[i].text = &bodies[i];
+    calls[i].sink = &sinks[i];
+    if (i % 2 == 0) {
+      caller.post_call(group, calls[i], EchoRequest{i + 1}, bytes_of("key"), bytes_of(body));
+    } else {
+      caller.queue_call(group, calls[i], EchoRequest{i + 1}, bytes_of("key"), bytes_of(body));
+    }
+  }
+  await([&] {
+    caller.flush();
+    return group.idle();
+  });
+  EXPECT_EQ(callee.numbers, (std::vector<std::uint64_t>{1, 2, 3, 4}));
+  for (std::size_t i = 0; i < kCalls; ++i) {
+    EXPECT_EQ(calls[i].reply.number, i + 1);
+    EXPECT_TRUE(bodies[i] == "key" + body);
+  }
+}
+
+TEST_P(TypedCalls, ACallEndsAtItsDeadlineAndLeavesTheChannelOpen) {
+  internal::Scheduler scheduler(client_worker);
+  internal::WaitGroup group(scheduler, scheduler.now() + 1s);
+  internal::RpcClient caller(std::move(client.connection), kEchoRpc);
+  EchoServer callee(std::move(server.connection), kEchoRpc);
+  internal::PendingCall<EchoRequest> call;
+  caller.post_call(group, call, EchoRequest{0});
+  await([&] { return !callee.numbers.empty(); });
+  caller.expire_calls(group.deadline() - 1ns);
+  EXPECT_FALSE(group.idle());
+  caller.expire_calls(group.deadline());
+  EXPECT_TRUE(group.idle());
+  EXPECT_ERROR(call.error, Errc::kTimeout);
+  EXPECT_TRUE(caller.open());
 }
 
 }  // namespace
