@@ -51,7 +51,7 @@ class Reception::Dispatcher {
                  {.limit = memory_limit(options)},
                  limit_per_user(),
                  [this](CallerId id, const Reply& reply) { answer(id, reply); }},
-        server_(worker, socket_files_.listener(), limit_per_user(), closer_,
+        server_(worker, socket_files_.take_listener(), limit_per_user(), closer_,
                 {[this](RequestServer::Call call) { on_call(std::move(call)); },
                  [this](CallerId id) {
                    for (auto& [name, device] : devices_) device.caller_left(id);

@@ -1,11 +1,11 @@
 #include "reception/request_server.h"
 
 #include "common/fd_message.h"
+#include "core/socket_acceptor.h"
 
 namespace libception {
 namespace {
 
-constexpr int kAcceptsAtOnce = 32;  // The heartbeat and the disks then get a turn.
 constexpr Duration kRequestTimeout = std::chrono::seconds(2);
 
 template <class Key>
@@ -59,52 +59,42 @@ void hang_up(Fd socket, DeferredCloser& closer) {
 
 }  // namespace
 
-RequestServer::RequestServer(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
+RequestServer::RequestServer(rocketnet::Worker& worker, Fd listener, std::size_t calls_per_user,
                              DeferredCloser& closer, Handlers handlers)
     : worker_(worker),
-      listener_(listener),
       calls_per_user_(calls_per_user),
       closer_(closer),
       handlers_(std::move(handlers)),
-      watch_(worker, listener, [this](rocketnet::Readiness) { accept_some(); }) {}
+      acceptor_(std::make_unique<rocketnet::internal::SocketAcceptor>(
+          worker, std::move(listener), rocketnet::Endpoint{.host = "Reception's socket"},
+          [this](Fd socket) { accept(std::move(socket)); })) {}
 
 RequestServer::~RequestServer() {
   while (!calls_.empty()) end(calls_.begin()->first);
-  // Calls that were never accepted may carry descriptors too. No more can come after this.
-  ::shutdown(listener_, SHUT_RD);
-  while (Fd socket{::accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-    hang_up(std::move(socket), closer_);
-  }
+  // Calls that were never accepted may carry descriptors too.
+  stopping_ = true;
+  acceptor_->drain();
 }
 
-void RequestServer::accept_some() {
-  for (int round = 0; round < kAcceptsAtOnce; ++round) {
-    Fd socket(::accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!socket) {
-      // Out of descriptors, we would be woken again at once. `tick` resumes accepting.
-      if (!rocketnet::internal::would_block(errno)) watch_.want({});
-      return;
-    }
-    ucred peer{};
-    socklen_t length = sizeof peer;
-    // Processes of another PID namespace all appear as 0.
-    if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
-        count_of(calls_of_user_, peer.uid) >= calls_per_user_ ||
-        (peer.pid != 0 && count_of(calls_of_process_, peer.pid) >= kCallsPerProcess)) {
-      ++refused_;
-      hang_up(std::move(socket), closer_);
-      continue;
-    }
-    const CallerId id = ++last_id_;
-    ++calls_of_user_[peer.uid];
-    ++calls_of_process_[peer.pid];
-    calls_.emplace(id, OpenCall{std::move(socket), peer, Clock::now()});
-    read_from(id);
-    // Most calls are over by now, and are never watched.
-    if (const auto open = calls_.find(id); open != calls_.end()) {
-      open->second.watch = std::make_unique<rocketnet::Watch>(
-          worker_, open->second.socket.get(), [this, id](rocketnet::Readiness) { read_from(id); });
-    }
+void RequestServer::accept(Fd socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  // Processes of another PID namespace all appear as 0.
+  if (stopping_ || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
+      count_of(calls_of_user_, peer.uid) >= calls_per_user_ ||
+      (peer.pid != 0 && count_of(calls_of_process_, peer.pid) >= kCallsPerProcess)) {
+    ++refused_;
+    return hang_up(std::move(socket), closer_);
+  }
+  const CallerId id = ++last_id_;
+  ++calls_of_user_[peer.uid];
+  ++calls_of_process_[peer.pid];
+  calls_.emplace(id, OpenCall{std::move(socket), peer, Clock::now()});
+  read_from(id);
+  // Most calls are over by now, and are never watched.
+  if (const auto open = calls_.find(id); open != calls_.end()) {
+    open->second.watch = std::make_unique<rocketnet::Watch>(
+        worker_, open->second.socket.get(), [this, id](rocketnet::Readiness) { read_from(id); });
   }
 }
 
@@ -137,7 +127,6 @@ void RequestServer::end(CallerId id) {
 }
 
 void RequestServer::tick() {
-  watch_.want({.readable = true});
   const auto overdue = Clock::now() - kRequestTimeout;
   for (auto call = calls_.begin(); call != calls_.end() && call->second.since < overdue;) {
     const auto& [id, current] = *call++;

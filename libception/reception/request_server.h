@@ -12,6 +12,10 @@
 #include "reception/device_queue.h"
 #include "rocketnet/events.h"
 
+namespace rocketnet::internal {
+class SocketAcceptor;
+}
+
 namespace libception {
 
 /// The server on Reception's socket, which keeps each call open until it is answered. It never
@@ -31,7 +35,7 @@ class RequestServer {
     std::function<void(CallerId)> on_hang_up;  ///< A caller left before its reply.
   };
 
-  RequestServer(rocketnet::Worker& worker, int listener, std::size_t calls_per_user,
+  RequestServer(rocketnet::Worker& worker, Fd listener, std::size_t calls_per_user,
                 DeferredCloser& closer, Handlers handlers);
   ~RequestServer();
 
@@ -53,12 +57,11 @@ class RequestServer {
     std::unique_ptr<rocketnet::Watch> watch{};
   };
 
-  void accept_some();
+  void accept(Fd socket);
   void read_from(CallerId id);
   void end(CallerId id);
 
   rocketnet::Worker& worker_;
-  const int listener_;
   const std::size_t calls_per_user_;
   DeferredCloser& closer_;
   const Handlers handlers_;
@@ -67,7 +70,8 @@ class RequestServer {
   std::map<pid_t, std::size_t> calls_of_process_;
   CallerId last_id_ = 0;
   std::uint64_t refused_ = 0;
-  rocketnet::Watch watch_;
+  bool stopping_ = false;
+  const std::unique_ptr<rocketnet::internal::SocketAcceptor> acceptor_;
 };
 
 }  // namespace libception

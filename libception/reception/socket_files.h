@@ -18,7 +18,8 @@ class SocketFiles {
   SocketFiles& operator=(const SocketFiles&) = delete;
   ~SocketFiles();
 
-  [[nodiscard]] int listener() const { return listener_.get(); }
+  /// Gives the listening socket away. Call it once.
+  [[nodiscard]] Fd take_listener() { return std::move(listener_); }
   [[nodiscard]] StatusPage& status() { return *status_; }
   [[nodiscard]] bool has_users() const;
 

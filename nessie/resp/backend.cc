@@ -45,11 +45,7 @@ void KeyLocks::unlock(std::string_view key) {
 
 Backend::Backend(Client& client, rocketnet::Worker& worker)
     : client_(client), worker_(worker), session_(client.session(worker)) {
-  try {
-    aside_ = std::thread([this] { run_errands(); });
-  } catch (const std::system_error& exception) {
-    throw rocketnet::Exception(cannot_start_thread(exception));
-  }
+  background_.start();
 }
 
 void Backend::start(Operation& operation, Callback done) {
@@ -69,37 +65,21 @@ void Backend::poll(Duration timeout) {
 }
 
 void Backend::run_in_background(std::function<void()> work, std::function<void()> done) {
-  const std::lock_guard lock(mutex_);
-  errands_.push_back({std::move(work), std::move(done)});
-  news_.notify_one();
-}
-
-void Backend::run_errands() {
-  std::unique_lock lock(mutex_);
-  for (;;) {
-    news_.wait(lock, [this] { return abandoned_ || !errands_.empty(); });
-    if (abandoned_) return;
-    const RunOptions errand = std::move(errands_.front());
-    errands_.pop_front();
-    lock.unlock();
-    errand.work();
-    const auto report = [this, done = errand.done] {
+  // The connection waits for `done`, so an exception from `work` must not just be logged.
+  background_.post([this, work = std::move(work), done = std::move(done)]() noexcept {
+    work();
+    const auto report = [this, done] {
       if (!abandoned_) done();
     };
-    lock.lock();
-    while (!abandoned_ && !worker_.submit(report))
-      news_.wait_for(lock, std::chrono::milliseconds(1));
-  }
+    while (!abandoned_ && !worker_.submit(report)) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  });
 }
 
 void Backend::abandon() {
-  if (abandoned_) return;
-  {
-    const std::lock_guard lock(mutex_);
-    abandoned_ = true;
-  }
-  news_.notify_one();
-  aside_.join();
+  abandoned_ = true;
+  background_.stop();
   session_.reset();
 }
 

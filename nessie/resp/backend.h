@@ -1,18 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "format/common.h"
 #include "nessie/client.h"
+#include "server/background_thread.h"
 
 namespace nessie::internal::redis {
 
@@ -55,7 +52,7 @@ class Backend {
  public:
   using Callback = std::function<void(Operation&)>;
 
-  /// Throws `rocketnet::Exception` if its thread cannot start.
+  /// Throws `std::system_error` if its thread cannot start.
   Backend(Client& client, rocketnet::Worker& worker);
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
@@ -84,12 +81,6 @@ class Backend {
 
  private:
   static constexpr std::size_t kMaxOpen = 1024;
-  struct RunOptions {
-    std::function<void()> work;
-    std::function<void()> done;
-  };
-
-  void run_errands();
 
   Client& client_;
   rocketnet::Worker& worker_;
@@ -100,11 +91,8 @@ class Backend {
   Time query_began_{};
   Time query_ended_{};
 
-  std::mutex mutex_;
-  std::condition_variable news_;
-  std::deque<RunOptions> errands_;
-  bool abandoned_ = false;  ///< Only the worker's thread writes it, with the lock.
-  std::thread aside_;
+  std::atomic<bool> abandoned_ = false;
+  rocketnet::internal::BackgroundThread background_;
 };
 
 }  // namespace nessie::internal::redis

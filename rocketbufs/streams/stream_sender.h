@@ -4,10 +4,12 @@
 #include <mutex>
 #include <vector>
 
-#include "streams/background_thread.h"
+#include "server/background_thread.h"
 #include "streams/protocol.h"
 
 namespace rs::internal {
+
+using rocketnet::internal::BackgroundThread;
 
 /// The sending half of a node: the streams that it offers, and the downstream nodes that it offers
 /// them to. Any thread may use it, except where noted.

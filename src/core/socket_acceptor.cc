@@ -22,8 +22,14 @@ SocketAcceptor::SocketAcceptor(Worker& worker, Fd socket, Endpoint endpoint,
                                std::function<void(Fd)> on_socket)
     : SocketAcceptor(std::move(socket), std::move(endpoint), std::move(on_socket), worker) {}
 
-void SocketAcceptor::accept_some() {
-  constexpr int kPerTurn = 32;
+void SocketAcceptor::drain() {
+  ::shutdown(socket_.get(), SHUT_RD);
+  while (accept_some()) {
+  }
+}
+
+bool SocketAcceptor::accept_some() {
+  constexpr int kPerTurn = 32;  // Then the worker's other events get a turn.
   for (int i = 0; i < kPerTurn; ++i) {
     Fd socket(::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (socket) {
@@ -33,12 +39,14 @@ void SocketAcceptor::accept_some() {
     if (!would_block(errno) && errno != ECONNABORTED) {
       // The caller stays queued, so without a pause the loop would spin on it.
       const Error why = system_error("cannot accept");
-      log_.refused("callers of " + to_string(endpoint_), why);
+      const std::string name = endpoint_.scheme.empty() ? endpoint_.host : to_string(endpoint_);
+      log_.refused("callers of " + name, why);
       watch_.want({});
       resume_.start(kTick);
     }
-    return;
+    return false;
   }
+  return true;
 }
 
 }  // namespace rocketnet::internal

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "streams/background_thread.h"
+#include "server/background_thread.h"
 #include "streams/hls/edge_stream.h"
 #include "streams/hls/node_status.h"
 #include "streams/hls/paths.h"
@@ -14,6 +14,8 @@
 namespace rs {
 namespace internal {
 namespace {
+
+using rocketnet::internal::BackgroundThread;
 
 /// Returns the Cache-Control header. Playlists and unlisted files may change at any time. A plain
 /// name may be reused for other bytes, but only much later, and a versioned one never is.

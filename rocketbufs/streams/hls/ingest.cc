@@ -6,7 +6,7 @@
 #include <array>
 #include <atomic>
 
-#include "streams/background_thread.h"
+#include "server/background_thread.h"
 #include "streams/hls/ingest_stream.h"
 #include "streams/hls/node_status.h"
 #include "streams/hls/paths.h"
@@ -15,6 +15,8 @@
 namespace rs {
 namespace internal {
 namespace {
+
+using rocketnet::internal::BackgroundThread;
 
 constexpr rocketnet::Literal kAllowedMethods =
     "an ingest node takes PUT, POST and DELETE; watch at an edge";

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <thread>
 
-namespace rs::internal {
+namespace rocketnet::internal {
 
 /// A thread for slow work that may block. It runs tasks in order, and a periodic tick between them.
 /// Any thread may use it. An exception from a task is logged.
@@ -19,14 +20,16 @@ class BackgroundThread {
   BackgroundThread& operator=(const BackgroundThread&) = delete;
   ~BackgroundThread() { stop(); }
 
-  /// Starts the thread. `tick` runs four times a second.
-  void start(Task tick);
+  /// Starts the thread. `tick`, if given, runs four times a second. Throws `std::system_error`.
+  void start(Task tick = {});
   /// Joins the thread. Tasks that have not run never will.
   void stop();
 
   void post(Task task);
   /// Whether so many tasks are queued that a peer who causes more should be disconnected.
   [[nodiscard]] bool is_overloaded() const;
+  /// Whether the caller is running on this thread.
+  [[nodiscard]] bool is_current() const { return id_.load() == std::this_thread::get_id(); }
 
  private:
   void run(const Task& tick);
@@ -35,7 +38,8 @@ class BackgroundThread {
   std::condition_variable changed_;
   std::deque<Task> tasks_;
   bool stopped_ = false;
+  std::atomic<std::thread::id> id_;  ///< Set by the thread, which may run before `thread_` is.
   std::thread thread_;
 };
 
-}  // namespace rs::internal
+}  // namespace rocketnet::internal

@@ -1,9 +1,9 @@
-#include "streams/background_thread.h"
+#include "server/background_thread.h"
 
 #include "rocketnet/log.h"
 #include "rocketnet/units.h"
 
-namespace rs::internal {
+namespace rocketnet::internal {
 
 void BackgroundThread::start(Task tick) {
   thread_ = std::thread([this, tick = std::move(tick)] { run(tick); });
@@ -34,27 +34,27 @@ bool BackgroundThread::is_overloaded() const {
 }
 
 void BackgroundThread::run(const Task& tick) {
-  using rocketnet::Clock;
-  constexpr std::chrono::milliseconds kTickPeriod{250};
-  for (auto next_tick = Clock::now() + kTickPeriod;;) {
+  const Duration period = tick ? Duration(std::chrono::milliseconds(250)) : std::chrono::hours(1);
+  id_ = std::this_thread::get_id();
+  for (auto next_tick = Clock::now() + period;;) {
     Task task;
     {
       std::unique_lock lock(mutex_);
       changed_.wait_until(lock, next_tick, [this] { return stopped_ || !tasks_.empty(); });
       if (stopped_) return;
       if (tasks_.empty() || Clock::now() >= next_tick) {
-        next_tick = Clock::now() + kTickPeriod;
+        next_tick = Clock::now() + period;
       } else {
         task = std::move(tasks_.front());
         tasks_.pop_front();
       }
     }
     try {
-      (task ? task : tick)();
+      if (const Task& next = task ? task : tick) next();
     } catch (const std::exception& thrown) {
-      rocketnet::log(rocketnet::LogLevel::kError, thrown.what());
+      log(LogLevel::kError, thrown.what());
     }
   }
 }
 
-}  // namespace rs::internal
+}  // namespace rocketnet::internal
