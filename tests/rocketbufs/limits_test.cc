@@ -100,7 +100,7 @@ TEST_F(RbmqLimits, AThousandConnectionsThatHoldAllTheyMayStayWithinTheBound) {
   start("tcp", 8192,
         {"--memory-budget", "8M", "--queue-budget", "8M", "--routing-budget", "16M",
          "--stall-timeout", "0"});
-  const std::size_t before = broker->resident_bytes();
+  [[maybe_unused]] const std::size_t before = broker->resident_bytes();
   options.threads = 0;
   const Runtime stopped(options);  // It runs only while its subscribers are being made.
   const Runtime polled(options);

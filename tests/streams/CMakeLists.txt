@@ -7,6 +7,9 @@ rocket_program(stream_source FOLDER examples SOURCES ${PROJECT_SOURCE_DIR}/docs/
                LIBRARIES Rocket::rocketbufs)
 set_target_properties(stream_source PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF
                       COMPILE_OPTIONS "-Wall;-Wextra;-Wpedantic")
+if(ROCKET_SANITIZE)  # The library needs the C++ half of the sanitizers.
+  set_target_properties(stream_source PROPERTIES LINKER_LANGUAGE CXX)
+endif()
 
 rocket_test(streams THREADED SHARDS 2 LIBRARIES Rocket::rocketbufs DEPENDS rocketstreams stream_source
             SOURCES client.cc manager_test.cc hls_test.cc forms_test.cc rewriting_test.cc
