@@ -20,13 +20,12 @@ file(GLOB resp_sources resp/*.cc)
 set_source_files_properties(${resp_sources} PROPERTIES UNITY_GROUP resp)
 
 # What resilience needs of other libraries, in a unit of its own since their headers are large.
-find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_library(NESSIE_JERASURE Jerasure REQUIRED)
 find_library(NESSIE_GF_COMPLETE gf_complete REQUIRED)
 find_path(NESSIE_JERASURE_HEADERS reed_sol.h PATH_SUFFIXES jerasure REQUIRED)
 target_include_directories(nessie SYSTEM PRIVATE ${NESSIE_JERASURE_HEADERS})
-target_link_libraries(nessie PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto
+target_link_libraries(nessie PRIVATE rocket_etcd nlohmann_json::nlohmann_json OpenSSL::Crypto
                       Threads::Threads ${NESSIE_JERASURE} ${NESSIE_GF_COMPLETE})
 file(GLOB membership_sources replication/membership/*.cc)
 file(GLOB code_sources replication/code/*.cc)

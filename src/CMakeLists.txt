@@ -35,17 +35,22 @@ set_source_files_properties(base/log.cc PROPERTIES
                             COMPILE_DEFINITIONS ROCKET_VERSION="${PROJECT_VERSION}")
 
 # What the products and commands share beyond RocketNet's public interface. It is an archive, so each
-# takes only the units that it uses, and whoever uses the etcd unit links libcurl itself.
+# takes only the units that it uses.
 add_library(rocket_internal STATIC $<TARGET_OBJECTS:rocket_common>)
 rocket_library_code(rocket_internal)
 rocket_unit(rocket_internal server server/*.cc resp/*.cc)
+file(GLOB etcd_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} cluster/etcd*.cc)
+rocket_unit(rocket_internal cluster cluster/*.cc EXCEPT ${etcd_sources})
+target_include_directories(rocket_internal INTERFACE .)
+target_link_libraries(rocket_internal PUBLIC Rocket::rocketnet PRIVATE ${common_libraries})
+
+# The etcd backend is apart, so that only its users need libcurl.
 if(ROCKET_BUILD_NESSIE)
   find_package(CURL REQUIRED)
   find_package(nlohmann_json REQUIRED)
-  rocket_unit(rocket_internal cluster cluster/*.cc)
-  rocket_unit(rocket_internal etcd cluster/etcd*.cc)
-  target_link_libraries(rocket_internal PRIVATE nlohmann_json::nlohmann_json)
-  target_include_directories(rocket_internal SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
+  add_library(rocket_etcd STATIC)
+  rocket_library_code(rocket_etcd)
+  rocket_unit(rocket_etcd etcd ${etcd_sources})
+  target_link_libraries(rocket_etcd PUBLIC rocket_internal
+                        PRIVATE CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto)
 endif()
-target_include_directories(rocket_internal INTERFACE .)
-target_link_libraries(rocket_internal PUBLIC Rocket::rocketnet PRIVATE ${common_libraries})
