@@ -75,7 +75,6 @@ void config_get(Connection& connection, Words words) {
       {server.port().uses_tls() ? "tls-port" : "port", to_string(server.port().endpoint.port)},
       {"maxclients", to_string(server.options().max_connections)},
       {"proto-max-bulk-len", to_string(server.options().limits.word_bytes)}};
-  fields.insert(fields.end(), server.service().config.begin(), server.service().config.end());
   std::vector<std::string> patterns;
   for (const std::string_view word : words.subspan(2)) {
     patterns.push_back(internal::folded(word.substr(0, kQuotedBytes)));

@@ -84,9 +84,8 @@ struct Service {
   /// One that has the name of a command of the server's own replaces it.
   std::vector<CommandSpec> commands;
   std::function<std::unique_ptr<Handler>(Connection&)> make_handler;
-  /// Optional additions to INFO and to CONFIG GET.
+  /// Optional additions to INFO.
   std::function<std::vector<InfoSection>()> info{};
-  Fields config{};
 };
 
 }  // namespace rocketnet::resp

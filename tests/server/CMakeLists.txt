@@ -1,0 +1,1 @@
+rocket_test(server THREADED SOURCES server_test.cc)
