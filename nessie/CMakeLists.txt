@@ -11,8 +11,9 @@ target_link_libraries(nessie PRIVATE PkgConfig::xxhash)
 
 # Few translation units: the headers are parsed only a few times, and the client's path can be inlined.
 file(GLOB client_sources client/*.cc format/*.cc protocol/*.cc)
-file(GLOB node_sources server/*.cc direct/*.cc *.cc)
-file(GLOB resilience_sources shard/*.cc replication/*.cc replication/home/*.cc replication/follower/*.cc)
+file(GLOB node_sources server/*.cc direct/*.cc)
+file(GLOB resilience_sources shard/*.cc replication/*.cc replication/home/*.cc replication/follower/*.cc
+     replication/member/*.cc)
 set_source_files_properties(${resilience_sources} PROPERTIES UNITY_GROUP resilience)
 set_source_files_properties(${client_sources} PROPERTIES UNITY_GROUP client)
 set_source_files_properties(${node_sources} PROPERTIES UNITY_GROUP node)

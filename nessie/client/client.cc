@@ -177,12 +177,14 @@ Result<void> Client::set_default_scheme(Scheme scheme) {
 }
 
 Result<void> Client::accept_loss() {
-  if (!engines_->directory().shard_map_cache) return await_task(*engines_, internal::accept_losses);
+  if (engines_->shard_map().write_policy == internal::WritePolicy::kDirect)
+    return await_task(*engines_, internal::accept_losses);
   return amend(*engines_, internal::ConfigChange::kAcceptLoss, {});
 }
 
 Result<std::vector<SchemeStatus>> Client::schemes() {
-  if (!engines_->directory().shard_map_cache) return rocketnet::fail(internal::no_schemes());
+  if (engines_->shard_map().write_policy == internal::WritePolicy::kDirect)
+    return rocketnet::fail(internal::no_schemes());
   const std::vector<NodeStatus> nodes = status();
   std::vector<SchemeStatus> sums = sum_schemes(nodes);
   if (sums.empty()) return rocketnet::fail(nodes.front().statistics.error());
@@ -202,13 +204,13 @@ Session Client::session(rocketnet::Worker& worker) {
 std::vector<NodeStatus> Client::status() {
   if (engines_->inherited()) return {{{}, rocketnet::fail(used_after_fork())}};
   const auto engine = engines_->take();
-  if (engine->context().resilient()) return engine->await(ask_for_reports(engine->cluster()));
+  if (engine->context().owners_write()) return engine->await(ask_for_reports(engine->cluster()));
   return engine->await(internal::ask_for_status(engine->cluster()));
 }
 
 Result<void> Client::ping() { return await_task(*engines_, internal::ping_homes); }
 
-const std::string& Client::store_name() const { return engines_->directory().store; }
+const std::string& Client::store_name() const { return engines_->shard_map().store_name; }
 
 ClientStatistics Client::statistics() {
   return engines_->inherited() ? ClientStatistics() : engines_->statistics();

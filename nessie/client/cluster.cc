@@ -32,14 +32,14 @@ void count_traffic(NodeConnection& link, ClientStatistics& statistics) {
 
 Cluster::Cluster(Context& context) : context_(context), peers_(context.nodes()) {
   for (unsigned node = 0; node < peers_.size(); ++node) {
-    peers_[node].address = context.directory.addresses[node];
+    peers_[node].address = context.shard_map_cache->routes()[node];
   }
-  if (context.resilient()) follow_shard_map();
+  if (context.owners_write()) follow_shard_map();
 }
 
 Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& fiber, unsigned node) {
   Peer& peer = peers_[node];
-  const Duration rest = context_.resilient() ? kSpareFailFastFor : kFailFastFor;
+  const Duration rest = context_.owners_write() ? kSpareFailFastFor : kFailFastFor;
   if (!peer.failure || context_.scheduler.now() - peer.failed_at >= rest) dial(node);
   const Pin waiting(reaching_);
   while (peer.dialling && !fiber.overdue()) co_await fiber.wait_for(&peer);
@@ -109,7 +109,7 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
   const Result<NodeInfo> facts = co_await greet(fiber, *link, node, request);
   if (!facts) co_return fail(facts.error());
   link->adopt(*facts);
-  if (context_.resilient()) link->trust.until = {};
+  if (context_.owners_write()) link->trust.until = {};
   link->read(fiber, Layout::view_offset(node), storage_of(link->view(node)));
   link->flush();
   link->mapped = !link->busy();
@@ -120,7 +120,7 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
 }
 
 Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string address) {
-  if (context_.directory.needs_tls) {
+  if (context_.shard_map_cache->needs_tls()) {
     Result<std::string> encrypted = encrypted_only(address);
     if (!encrypted) co_return fail(encrypted.error());
     address = std::move(*encrypted);
@@ -149,30 +149,28 @@ Task<Result<NodeInfo>> Cluster::greet(WaitGroup& fiber, NodeConnection& link, un
 }
 
 std::optional<Error> Cluster::mismatch(const Description& description, unsigned node) {
-  const Directory& directory = context_.directory;
-  if (context_.resilient()) {
-    const bool ours =
-        description.shard_map && directory.shard_map_cache->merge(*description.shard_map);
-    if (ours && description.facts.number == node && description.facts.since == peers_[node].since) {
+  const ShardMap& ours = context_.shard_map_cache->first();
+  const ShardMap& theirs = description.shard_map;
+  const unsigned number = description.facts.number;
+  if (context_.owners_write()) {
+    const bool same_store = context_.shard_map_cache->merge(theirs);
+    if (same_store && number == node && description.facts.since == peers_[node].since) {
       return std::nullopt;
     }
     return Error(Errc::kPeerLost,
-                 ours ? "its role has changed" : "it belongs to another store now");
+                 same_store ? "its role has changed" : "it belongs to another store now");
   }
-  if (!directory.store.empty() && description.store != directory.store) {
-    return Error(Errc::kProtocol, directory.addresses[node] + " belongs to the store \"" +
-                                      description.store + "\", not to \"" + directory.store +
+  const std::string& address = peers_[node].address;
+  if (theirs.store_name != ours.store_name) {
+    return Error(Errc::kProtocol, address + " belongs to the store \"" + theirs.store_name +
+                                      "\", not to \"" + ours.store_name +
                                       "\"; check the address, and each node's --store");
   }
-  if (!description.shard_map && description.peers == directory.peers &&
-      description.facts.number == node) {
-    return std::nullopt;
-  }
-  return Error(Errc::kProtocol, "the nodes disagree on --peers: " + directory.addresses[node] +
-                                    " should be number " + std::to_string(node + 1) + " of \"" +
-                                    join_list(directory.peers) + "\" but is number " +
-                                    std::to_string(description.facts.number + 1) + " of \"" +
-                                    rocketnet::internal::printable(join_list(description.peers)) +
+  if (ours.same_store(theirs) && number == node) return std::nullopt;
+  return Error(Errc::kProtocol, "the nodes disagree on --peers: " + address + " should be number " +
+                                    std::to_string(node + 1) + " of \"" + ours.list_addresses() +
+                                    "\" but is number " + std::to_string(number + 1) + " of \"" +
+                                    theirs.list_addresses() +
                                     "\"; give every node the same list in the same order");
 }
 
@@ -217,7 +215,7 @@ void Cluster::tick() {
     if (idle_check) link->heap().return_leases(true);
     link->heap().tidy();
   }
-  if (context_.resilient()) watch_succession(now);
+  if (context_.owners_write()) watch_succession(now);
   drop_closed_links();
   for (unsigned node = 0; node < peers_.size(); ++node) {
     if (!peers_[node].failure || now - peers_[node].failed_at >= kRedialAfter) dial(node);

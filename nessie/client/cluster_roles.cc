@@ -21,7 +21,7 @@ constexpr unsigned kMaxOpenConsultations = 128;
 }  // namespace
 
 void Cluster::watch_succession(Time now) {
-  const ShardMapCache& shard_map_cache = *context_.directory.shard_map_cache;
+  const ShardMapCache& shard_map_cache = *context_.shard_map_cache;
   if (shard_map_cache.revision() != revision_) follow_shard_map();
   close_retired_links(now);
   bool doubtful = false;
@@ -66,19 +66,19 @@ void Cluster::enquire(bool behind) {
   if (sound != nullptr && !behind) {
     context_.scheduler.spawn(renew_trust(*sound));
   } else if (open_consultations_ < kMaxOpenConsultations) {
-    const ShardMap shard_map = context_.directory.shard_map_cache->shard_map();
+    const ShardMap shard_map = context_.shard_map_cache->shard_map();
     const std::size_t post =
-        sound != nullptr ? sound->number() : enquiries_ % shard_map.posts.size();
-    context_.scheduler.spawn(consult(shard_map.posts[post].address));
+        sound != nullptr ? sound->number() : enquiries_ % shard_map.nodes.size();
+    context_.scheduler.spawn(consult(shard_map.nodes[post].address));
   }
 }
 
 void Cluster::follow_shard_map() {
-  const ShardMap shard_map = context_.directory.shard_map_cache->shard_map();
+  const ShardMap shard_map = context_.shard_map_cache->shard_map();
   revision_ = shard_map.revision;
   for (unsigned node = 0; node < peers_.size(); ++node) {
     Peer& peer = peers_[node];
-    const ShardMap::Post& post = shard_map.posts[node];
+    const ShardMap::Node& post = shard_map.nodes[node];
     if (peer.since == post.since && peer.address == post.address) continue;
     if (NodeConnection* const old = std::exchange(peer.link, nullptr)) {
       retiring_.push_back({old, old->pin(), context_.scheduler.now() + kAwaitRefusalsFor});
@@ -145,8 +145,7 @@ Task<> Cluster::consult(std::string address) {
   const Result<std::string> body = co_await visit(std::move(address), request);
   const Result<Description> description =
       body ? decode_description(bytes_of(*body)) : fail(body.error());
-  if (description && description->shard_map &&
-      context_.directory.shard_map_cache->merge(*description->shard_map)) {
+  if (description && context_.shard_map_cache->merge(description->shard_map)) {
     ++shard_maps_heard_;
     follow_shard_map();
   }
@@ -156,8 +155,8 @@ Task<> Cluster::consult(std::string address) {
 
 Task<> Cluster::catch_up(WaitGroup& fiber) {
   const std::uint64_t heard = shard_maps_heard_;
-  const ShardMap shard_map = context_.directory.shard_map_cache->shard_map();
-  for (const ShardMap::Post& post : shard_map.posts)
+  const ShardMap shard_map = context_.shard_map_cache->shard_map();
+  for (const ShardMap::Node& post : shard_map.nodes)
     context_.scheduler.spawn(consult(post.address));
   while (shard_maps_heard_ == heard && open_consultations_ > 0 && !fiber.overdue()) {
     co_await fiber.wait_for(&shard_maps_heard_);

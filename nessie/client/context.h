@@ -16,16 +16,6 @@ namespace nessie::internal {
 class Cache;
 class Losses;
 
-/// The nodes of a store.
-struct Directory {
-  std::vector<std::string> peers;      ///< As the nodes list them. Empty in a store of one.
-  std::vector<std::string> addresses;  ///< How to reach each from here.
-  /// Set in a store with etcd. Then `addresses` only counts the data nodes.
-  std::shared_ptr<ShardMapCache> shard_map_cache{};
-  std::string store{};     ///< Its name. If empty, the nodes' names for it are not checked.
-  bool needs_tls = false;  ///< No node may be reached in the clear.
-};
-
 /// A safeguard to leave out, so that a test can show that its checker notices.
 enum class InjectedFault : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck };
 
@@ -35,22 +25,23 @@ struct TestHooks {
   std::optional<std::uint64_t> slots_per_way{};  ///< Fewer than any real index has.
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
+  WritePolicy write_policy = WritePolicy::kDirect;  ///< Of a node without etcd.
 };
 
 /// What the parts of one engine share.
 struct Context {
-  Context(rocketnet::Worker& its_worker, Directory nodes, ClientOptions chosen,
+  Context(rocketnet::Worker& its_worker, std::shared_ptr<ShardMapCache> store, ClientOptions chosen,
           std::shared_ptr<Cache> shared_cache, const TestHooks& rig)
       : worker(its_worker),
-        directory(std::move(nodes)),
+        shard_map_cache(std::move(store)),
         options(std::move(chosen)),
         cache(std::move(shared_cache)),
         hooks(rig),
         scheduler(its_worker),
         random(its_worker.random_seed()) {}
 
-  [[nodiscard]] std::size_t nodes() const { return directory.addresses.size(); }
-  [[nodiscard]] bool resilient() const { return directory.shard_map_cache != nullptr; }
+  [[nodiscard]] std::size_t nodes() const { return shards; }
+  [[nodiscard]] bool owners_write() const { return write_policy == WritePolicy::kOwned; }
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
     return hash_bytes(bytes_of(key), key_seed);
   }
@@ -69,7 +60,11 @@ struct Context {
   }
 
   rocketnet::Worker& worker;
-  const Directory directory;
+  const std::shared_ptr<ShardMapCache> shard_map_cache;
+  // Every operation needs these three parts of the map, which never change.
+  const std::size_t shards = shard_map_cache->first().shards;
+  const WritePolicy write_policy = shard_map_cache->first().write_policy;
+  const std::uint64_t key_seed = shard_map_cache->first().store_id;
   const ClientOptions options;
   const std::shared_ptr<Cache> cache;  ///< Null if there is none.
   const TestHooks hooks;
@@ -77,8 +72,6 @@ struct Context {
   Random random;  ///< Also the source of versions and stamps.
   const std::uint64_t session = random.next();
   const SlotFormat format{nodes()};
-  const std::uint64_t key_seed =
-      resilient() ? directory.shard_map_cache->store() : seed_for(directory.peers);
   const rocketnet::internal::ForkDetector fork;
   ClientStatistics statistics;
 

@@ -62,10 +62,11 @@ Seeds ask_all(rocketnet::Worker& worker, const std::vector<std::string>& address
 }
 
 bool same_store(const Description& a, const Description& b) {
-  if (a.shard_map || b.shard_map)
-    return a.shard_map && b.shard_map && a.shard_map->store == b.shard_map->store;
-  return a.store == b.store && a.peers == b.peers &&
-         (!a.peers.empty() || a.facts.incarnation == b.facts.incarnation);
+  // Direct nodes that are each alone have equal maps.
+  const bool alone =
+      a.shard_map.write_policy == WritePolicy::kDirect && a.shard_map.nodes.front().address.empty();
+  return a.shard_map.same_store(b.shard_map) &&
+         (!alone || a.facts.incarnation == b.facts.incarnation);
 }
 
 Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::string& name) {
@@ -73,36 +74,35 @@ Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::s
   for (const Seed& seed : seeds) {
     if (!seed.described()) continue;
     const Description& found = **seed.answer;
-    if (!name.empty() && found.store != name) {
-      return fail(Errc::kProtocol, seed.address + " belongs to the store \"" + found.store +
-                                       "\", not to \"" + name + "\"; check the address");
+    if (!name.empty() && found.shard_map.store_name != name) {
+      return fail(Errc::kProtocol, seed.address + " belongs to the store \"" +
+                                       found.shard_map.store_name + "\", not to \"" + name +
+                                       "\"; check the address");
     }
     if (same_store(expected, found)) continue;
-    return fail(Errc::kProtocol, first.address + " (\"" + expected.store + "\") and " +
-                                     seed.address + " (\"" + found.store +
+    return fail(Errc::kProtocol, first.address + " (\"" + expected.shard_map.store_name +
+                                     "\") and " + seed.address + " (\"" +
+                                     found.shard_map.store_name +
                                      "\") belong to different stores; list the nodes of one");
   }
   return {};
 }
 
-Directory directory_of(const Seeds& seeds, const Description& first) {
-  Directory directory{.peers = first.peers, .addresses = first.peers, .store = first.store};
-  if (first.shard_map)
-    directory.shard_map_cache = std::make_shared<ShardMapCache>(*first.shard_map);
-  directory.addresses.resize(first.shard_map ? first.shard_map->data_nodes
-                                             : std::max<std::size_t>(1, first.peers.size()));
+std::shared_ptr<ShardMapCache> shard_map_of(const Seeds& seeds, const Description& first,
+                                            bool needs_tls) {
+  auto cache = std::make_shared<ShardMapCache>(first.shard_map, needs_tls);
   // Backwards, so that of two addresses of one node the first is kept.
   for (std::size_t left = seeds.size(); left > 0; --left) {
     const auto& seed = seeds[left - 1];
     if (!seed.described()) continue;
     const Description& description = **seed.answer;
-    if (description.shard_map) {
-      directory.shard_map_cache->merge(*description.shard_map);
+    if (first.shard_map.write_policy == WritePolicy::kOwned) {
+      cache->merge(description.shard_map);
     } else {
-      directory.addresses[description.facts.number] = seed.address;
+      cache->set_route(description.facts.number, seed.address);
     }
   }
-  return directory;
+  return cache;
 }
 
 /// The most telling error, where no address has led to a node.
@@ -116,7 +116,8 @@ Error failure_of(const Seeds& seeds) {
 
 }  // namespace
 
-Result<Directory> discover(std::string_view addresses, const ClientOptions& options) {
+Result<std::shared_ptr<ShardMapCache>> discover(std::string_view addresses,
+                                                const ClientOptions& options) {
   const std::vector<std::string> given = split_list(addresses);
   if (given.empty()) {
     return fail(Errc::kInvalidArgument, "give the address of a node, such as shm://demo");
@@ -133,9 +134,7 @@ Result<Directory> discover(std::string_view addresses, const ClientOptions& opti
     const Seeds seeds = ask_all(worker, given, options, deadline);
     if (const auto first = std::ranges::find_if(seeds, &Seed::described); first != seeds.end()) {
       return check_agreement(seeds, *first, options.store).map([&] {
-        Directory directory = directory_of(seeds, **first->answer);
-        directory.needs_tls = demands_tls(given);
-        return directory;
+        return shard_map_of(seeds, **first->answer, demands_tls(given));
       });
     }
     if (std::ranges::none_of(seeds, &Seed::refused) ||

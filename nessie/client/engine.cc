@@ -13,9 +13,9 @@ constexpr RunOptions kNoErrand{.by_node = false};
 
 }  // namespace
 
-Engine::Engine(rocketnet::Worker& worker, Directory directory, ClientOptions options,
-               std::shared_ptr<Cache> cache, const TestHooks& hooks)
-    : context_(worker, std::move(directory), std::move(options), std::move(cache), hooks),
+Engine::Engine(rocketnet::Worker& worker, std::shared_ptr<ShardMapCache> shard_map_cache,
+               ClientOptions options, std::shared_ptr<Cache> cache, const TestHooks& hooks)
+    : context_(worker, std::move(shard_map_cache), std::move(options), std::move(cache), hooks),
       cluster_(context_),
       gates_(kGates) {}
 

@@ -16,8 +16,8 @@ class Engine {
   using Callback = std::function<void(Operation&)>;
   static constexpr std::size_t kMaxOpen = 1024;
 
-  Engine(rocketnet::Worker& worker, Directory directory, ClientOptions options,
-         std::shared_ptr<Cache> cache, const TestHooks& hooks = {});
+  Engine(rocketnet::Worker& worker, std::shared_ptr<ShardMapCache> shard_map_cache,
+         ClientOptions options, std::shared_ptr<Cache> cache, const TestHooks& hooks = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { abort(); }

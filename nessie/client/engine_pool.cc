@@ -75,14 +75,14 @@ Result<std::unique_ptr<EnginePool>> EnginePool::connect(std::string_view address
   }
 }
 
-EnginePool::EnginePool(Directory directory, const ClientOptions& options)
-    : directory_(std::move(directory)),
+EnginePool::EnginePool(std::shared_ptr<ShardMapCache> shard_map_cache, const ClientOptions& options)
+    : shard_map_cache_(std::move(shard_map_cache)),
       options_(options),
       cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
-  engines_[0] = make_lane(directory_.addresses.size() == 1
-                              ? std::min<Duration>(options.timeout, std::chrono::hours(1))
-                              : std::min(options.timeout, kFirstWait));
-  for (unsigned node = 0; node < directory_.addresses.size(); ++node) {
+  engines_[0] =
+      make_lane(shard_map().shards == 1 ? std::min<Duration>(options.timeout, std::chrono::hours(1))
+                                        : std::min(options.timeout, kFirstWait));
+  for (unsigned node = 0; node < shard_map().shards; ++node) {
     const std::optional<Error>& failure = engines_[0]->engine->cluster().failure(node);
     if (failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied)) {
       throw rocketnet::Exception(*failure);
@@ -105,7 +105,7 @@ EnginePool::~EnginePool() {
 }
 
 std::unique_ptr<Engine> EnginePool::make_engine(rocketnet::Worker& worker) const {
-  return std::make_unique<Engine>(worker, directory_, options_, cache_);
+  return std::make_unique<Engine>(worker, shard_map_cache_, options_, cache_);
 }
 
 std::unique_ptr<EnginePool::Lane> EnginePool::make_lane(Duration wait) const {

@@ -33,14 +33,14 @@ class EnginePool {
   /// Errors: as `Client::connect`.
   [[nodiscard]] static Result<std::unique_ptr<EnginePool>> connect(std::string_view addresses,
                                                                    const ClientOptions& options);
-  EnginePool(Directory directory, const ClientOptions& options);
+  EnginePool(std::shared_ptr<ShardMapCache> shard_map_cache, const ClientOptions& options);
   EnginePool(const EnginePool&) = delete;
   EnginePool& operator=(const EnginePool&) = delete;
   ~EnginePool();
 
-  /// In a child of `fork`, only `directory` may be called, and no destructor.
+  /// In a child of `fork`, only `shard_map` may be called, and no destructor.
   [[nodiscard]] bool inherited() const { return fork_.in_child(); }
-  [[nodiscard]] const Directory& directory() const { return directory_; }
+  [[nodiscard]] const ShardMap& shard_map() const { return shard_map_cache_->first(); }
 
   [[nodiscard]] Turn take();
   [[nodiscard]] std::unique_ptr<Engine> make_engine(rocketnet::Worker& worker) const;
@@ -58,7 +58,7 @@ class EnginePool {
   bool tick_once();
 
   const rocketnet::internal::ForkDetector fork_;
-  const Directory directory_;
+  const std::shared_ptr<ShardMapCache> shard_map_cache_;
   const ClientOptions options_;
   const std::shared_ptr<Cache> cache_;
 

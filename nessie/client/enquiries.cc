@@ -139,7 +139,7 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
   std::vector<NodeStatus> statuses;
-  for (const std::string& address : cluster.context().directory.addresses)
+  for (const std::string& address : cluster.context().shard_map_cache->routes())
     statuses.push_back({address, {}});
   std::vector<Task<>> questions;
   for (unsigned node = 0; node < statuses.size(); ++node)

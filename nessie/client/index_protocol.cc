@@ -41,7 +41,7 @@ void IndexProtocol::queue_reads(Ways ways) {
 
 // A home raises the flag before it empties a lost key's slot, so a read after the scan sees it.
 void IndexProtocol::queue_loss_flag_read() {
-  if (context_.directory.peers.size() < 2) return;
+  if (context_.owners_write() || context_.nodes() < 2) return;
   home_->read(fiber_, Layout::loss_flag_offset(), storage_of(loss_flag_));
 }
 

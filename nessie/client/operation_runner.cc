@@ -34,7 +34,7 @@ const char* misused_field(const Operation& op) {
   return nullptr;
 }
 
-std::optional<Error> check_operation(const Operation& op, bool resilient, bool by_node) {
+std::optional<Error> check_operation(const Operation& op, bool has_schemes, bool by_node) {
   if (op.key.size() > kMaxKeyBytes) {
     return Error(Errc::kTooLarge, "the key is over the limit of 16 KiB; use a hash of it");
   }
@@ -48,7 +48,7 @@ std::optional<Error> check_operation(const Operation& op, bool resilient, bool b
   if (const char* const misuse = by_node ? nullptr : misused_field(op)) {
     return Error(Errc::kInvalidArgument, misuse);
   }
-  if (!resilient && (op.verb == Verb::kMove || op.scheme.value_or(Scheme()) != Scheme())) {
+  if (!has_schemes && (op.verb == Verb::kMove || op.scheme.value_or(Scheme()) != Scheme())) {
     return no_schemes();
   }
   return std::nullopt;
@@ -58,7 +58,7 @@ std::optional<Error> check_operation(const Operation& op, bool resilient, bool b
 
 Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadline,
                             const RunOptions& errand) {
-  if (auto error = check_operation(operation, context_.resilient(), errand.by_node)) {
+  if (auto error = check_operation(operation, context_.owners_write(), errand.by_node)) {
     operation.result = fail(std::move(*error));
     co_return;
   }
@@ -93,7 +93,7 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
           operation.verb == Verb::kGet ? &sink_ : nullptr);
       if (step == Step::kDone && !probe_.found()) step = co_await probe_.confirm();
       home->trust.used = true;
-      if (step == Step::kDone && context_.resilient() &&
+      if (step == Step::kDone && context_.owners_write() &&
           (only_home_knows(*home) || context_.scheduler.now() >= home->trust.until)) [[unlikely]] {
         step = co_await vouch(*home);
       }
@@ -144,7 +144,7 @@ Step OperationRunner::refuse(Error error) {
 
 /// As `refuse`, but where a spare may step in, unavailability is waited out.
 Step OperationRunner::postpone(Error error) {
-  postponed_ = context_.resilient() && error.code() == Errc::kPeerLost;
+  postponed_ = context_.owners_write() && error.code() == Errc::kPeerLost;
   if (postponed_) cluster_.note_hold_up();
   refuse(std::move(error));
   return postponed_ ? Step::kRetry : Step::kDone;

@@ -11,15 +11,15 @@ using Visit = Task<Result<std::string>>;
 Task<ShardMap> latest_shard_map(Cluster& cluster) {
   WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
   co_await cluster.catch_up(fiber);
-  co_return cluster.context().directory.shard_map_cache->shard_map();
+  co_return cluster.context().shard_map_cache->shard_map();
 }
 
 /// For a node that does not answer: its place in the shard map says what it should be.
 NodeStatus absent(const ShardMap& shard_map, unsigned post, const Error& why) {
   NodeStatus status{.address = {}, .statistics = fail(why), .number = post};
-  if (post >= shard_map.data_nodes) {
+  if (post >= shard_map.shards) {
     status.role = post < shard_map.roles ? NodeRole::kRedundant : NodeRole::kSpare;
-    status.number -= post < shard_map.roles ? shard_map.data_nodes : shard_map.roles;
+    status.number -= post < shard_map.roles ? shard_map.shards : shard_map.roles;
   }
   return status;
 }
@@ -69,7 +69,7 @@ unsigned tolerance_of(Scheme scheme, std::span<const NodeStatus> nodes) {
 Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
   const ShardMap shard_map = co_await latest_shard_map(cluster);
   std::vector<Visit> visits;
-  for (const ShardMap::Post& post : shard_map.posts) {
+  for (const ShardMap::Node& post : shard_map.nodes) {
     visits.push_back(cluster.visit(post.address, StatusRequest{}));
   }
   std::vector<NodeStatus> statuses;
@@ -84,18 +84,18 @@ Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
     if (report && report->role == status.role && report->number == status.number) {
       status = std::move(*report);
     }
-    status.address = shard_map.posts[post].address;
+    status.address = shard_map.nodes[post].address;
     statuses.push_back(std::move(status));
   }
   co_return statuses;
 }
 
 Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Scheme scheme) {
-  if (!cluster.context().resilient()) co_return fail(no_schemes());
+  if (!cluster.context().owners_write()) co_return fail(no_schemes());
   const ShardMap shard_map = co_await latest_shard_map(cluster);
   AmendRequest request{amendment, code_of(scheme)};
   Result<std::string> done;
-  for (const ShardMap::Post& post : shard_map.posts) {
+  for (const ShardMap::Node& post : shard_map.nodes) {
     done = co_await cluster.visit(post.address, request);
     if (done || done.error().code() != Errc::kPeerLost) break;
   }
@@ -103,8 +103,8 @@ Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Schem
 
   // One that misses this reads the catalogue again before it serves.
   request.change = ConfigChange::kCatchUp;
-  for (unsigned node = 0; node < shard_map.data_nodes; ++node) {
-    done = co_await cluster.visit(shard_map.posts[node].address, request);
+  for (unsigned node = 0; node < shard_map.shards; ++node) {
+    done = co_await cluster.visit(shard_map.nodes[node].address, request);
   }
   co_return Result<void>();
 }

@@ -2,39 +2,61 @@
 
 #include <atomic>
 #include <mutex>
+#include <string>
+#include <vector>
 
 #include "format/rules.h"
 #include "format/shard_map.h"
 
 namespace nessie::internal {
 
-/// The latest shard map that any of a client's threads has heard of.
+/// What a client knows of its store's nodes: the latest shard map that any of its threads has heard
+/// of, and how to reach the nodes from here. Any thread may call it, except as noted.
 class ShardMapCache {
  public:
-  explicit ShardMapCache(ShardMap shard_map)
-      : store_(shard_map.store), revision_(shard_map.revision), shard_map_(std::move(shard_map)) {}
+  /// With `needs_tls`, no node may be reached in the clear.
+  explicit ShardMapCache(const ShardMap& shard_map, bool needs_tls = false)
+      : first_(shard_map),
+        needs_tls_(needs_tls),
+        revision_(shard_map.revision),
+        latest_(shard_map) {
+    for (unsigned shard = 0; shard < first_.shards; ++shard) {
+      routes_.push_back(first_.nodes[shard].address);
+    }
+  }
 
-  [[nodiscard]] std::uint64_t store() const { return store_; }
+  /// The map that it began with. All but its revision and its nodes hold for ever, and under the
+  /// direct write policy those do too. It takes no lock, so a child of `fork` may call it.
+  [[nodiscard]] const ShardMap& first() const { return first_; }
+  [[nodiscard]] bool needs_tls() const { return needs_tls_; }
+
+  /// By shard, the address at which to try its owner first.
+  [[nodiscard]] const std::vector<std::string>& routes() const { return routes_; }
+  /// Only before the cache is shared.
+  void set_route(unsigned shard, std::string address) { routes_.at(shard) = std::move(address); }
+
   [[nodiscard]] std::int64_t revision() const { return revision_; }
   [[nodiscard]] ShardMap shard_map() const {
     const std::lock_guard lock(mutex_);
-    return shard_map_;
+    return latest_;
   }
 
   /// Keeps `heard` unless it is older. Returns false if it is another store's.
   bool merge(const ShardMap& heard) {
+    if (!first_.same_store(heard)) return false;
     const std::lock_guard lock(mutex_);
-    if (heard.store != store_ || heard.data_nodes != shard_map_.data_nodes) return false;
-    if (heard.revision >= shard_map_.revision) shard_map_ = heard;
-    revision_ = shard_map_.revision;
+    if (heard.revision >= latest_.revision) latest_ = heard;
+    revision_ = latest_.revision;
     return true;
   }
 
  private:
-  const std::uint64_t store_;
+  const ShardMap first_;
+  const bool needs_tls_;
+  std::vector<std::string> routes_;
   std::atomic<std::int64_t> revision_;
   mutable std::mutex mutex_;
-  ShardMap shard_map_;
+  ShardMap latest_;
 };
 
 inline Error vacant_role() {

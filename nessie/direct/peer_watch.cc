@@ -21,7 +21,7 @@ void PeerWatch::update() {
     if (store.first_incarnation(node) == 0) store.first_incarnation(node) = incarnation;
     if (!died) continue;
     rocketnet::log(rocketnet::LogLevel::kWarning,
-                   "node " + spans_.context().directory.addresses[node] +
+                   "node " + spans_.context().shard_map_cache->routes()[node] +
                        " has ended; its keys, and any values that it still held, are lost");
     purge_due_ = true;
     spans_.context().scheduler.notify(this);

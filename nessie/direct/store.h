@@ -17,27 +17,26 @@ namespace nessie::internal {
 class Store {
  public:
   /// With `ignores_losses`, a key that is lost reads as absent.
-  Store(rocketnet::Region region, Description description, bool ignores_losses)
+  Store(rocketnet::Region region, const NodeInfo& facts, bool ignores_losses)
       : region_(std::move(region)),
-        description_(std::move(description)),
+        facts_(facts),
         losses_(region_.data() + Layout::loss_flag_offset(), layout().slots(), ignores_losses) {
-    set_view(number(), {description_.facts.incarnation});
+    set_view(number(), {facts_.incarnation});
   }
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
-  [[nodiscard]] const NodeInfo& facts() const { return description_.facts; }
+  [[nodiscard]] const NodeInfo& facts() const { return facts_; }
   [[nodiscard]] const Layout& layout() const { return facts().layout; }
   [[nodiscard]] unsigned number() const { return facts().number; }
-  [[nodiscard]] const Description& description() const { return description_; }
 
   [[nodiscard]] View view(unsigned node) const { return facts().views[node]; }
   void set_view(unsigned node, View view) {
-    description_.facts.views[node] = view;
+    facts_.views[node] = view;
     rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
   }
   /// Of `NodeInfo::first_incarnations`.
   [[nodiscard]] std::uint64_t& first_incarnation(unsigned node) {
-    return description_.facts.first_incarnations[node];
+    return facts_.first_incarnations[node];
   }
   [[nodiscard]] Losses& losses() { return losses_; }
 
@@ -84,7 +83,7 @@ class Store {
   }
 
   rocketnet::Region region_;
-  Description description_;
+  NodeInfo facts_;
   Losses losses_;
 };
 

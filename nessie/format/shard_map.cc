@@ -1,20 +1,24 @@
 #include "format/shard_map.h"
 
+#include "base/text.h"
 #include "format/entry.h"
 #include "nessie/node.h"
 
 namespace nessie::internal {
 namespace {
 
+/// The store's name follows, and then the nodes.
 struct ShardMapHead {
-  std::uint64_t store;
+  std::uint64_t store_id;
   std::int64_t revision;
-  std::uint32_t data_nodes;
+  WritePolicy write_policy;
+  std::uint32_t shards;
   std::uint32_t roles;
+  std::uint32_t name_bytes;
 };
 
 /// The address follows.
-struct PostHead {
+struct NodeHead {
   std::uint64_t since;
   std::uint64_t address_bytes;
 };
@@ -36,29 +40,55 @@ struct SchemeRow {
 
 }  // namespace
 
+ShardMap ShardMap::of_peers(const std::string& store_name, const std::vector<std::string>& peers,
+                            WritePolicy write_policy) {
+  // Such nodes start in any order and agree on nothing, so the id can only come from the name.
+  ShardMap shard_map{store_name, hash_bytes(bytes_of(store_name), 0), write_policy};
+  for (const std::string& peer : peers) shard_map.nodes.push_back({peer});
+  if (peers.empty()) shard_map.nodes.emplace_back();
+  shard_map.shards = shard_map.roles = static_cast<std::uint32_t>(shard_map.nodes.size());
+  return shard_map;
+}
+
+std::string ShardMap::list_addresses() const {
+  std::string text;
+  for (const Node& node : nodes) text.append(text.empty() ? "" : ",").append(node.address);
+  return rocketnet::internal::printable(text);
+}
+
 std::string encode_shard_map(const ShardMap& shard_map) {
-  std::string text(text_of(encode(
-      ShardMapHead{shard_map.store, shard_map.revision, shard_map.data_nodes, shard_map.roles})));
-  for (const ShardMap::Post& post : shard_map.posts) {
-    text.append(text_of(encode(PostHead{post.since, post.address.size()}))).append(post.address);
+  const ShardMapHead head{
+      shard_map.store_id,     shard_map.revision,
+      shard_map.write_policy, shard_map.shards,
+      shard_map.roles,        static_cast<std::uint32_t>(shard_map.store_name.size())};
+  std::string text = std::string(text_of(encode(head))) + shard_map.store_name;
+  for (const ShardMap::Node& node : shard_map.nodes) {
+    text.append(text_of(encode(NodeHead{node.since, node.address.size()}))).append(node.address);
   }
   return text;
 }
 
 std::optional<ShardMap> decode_shard_map(Bytes bytes) {
   const auto head = take<ShardMapHead>(bytes);
-  if (!head) return std::nullopt;
-  ShardMap shard_map{head->store, head->revision, head->data_nodes, head->roles, {}};
-  while (const auto post = take<PostHead>(bytes)) {
-    if (post->address_bytes > bytes.size()) return std::nullopt;
-    shard_map.posts.push_back(
-        {std::string(text_of(bytes.first(post->address_bytes))), post->since});
-    bytes = bytes.subspan(post->address_bytes);
-  }
-  if (shard_map.data_nodes == 0 || shard_map.data_nodes > shard_map.roles ||
-      shard_map.roles > kMaxNodes || shard_map.roles > shard_map.posts.size()) {
+  if (!head || head->name_bytes > std::min(bytes.size(), kMaxStoreNameBytes) ||
+      head->write_policy > WritePolicy::kOwned || head->shards == 0 || head->shards > head->roles ||
+      head->roles > kMaxNodes) {
     return std::nullopt;
   }
+  ShardMap shard_map{rocketnet::internal::printable(text_of(bytes.first(head->name_bytes))),
+                     head->store_id,
+                     head->write_policy,
+                     head->shards,
+                     head->roles,
+                     head->revision};
+  bytes = bytes.subspan(head->name_bytes);
+  while (const auto node = take<NodeHead>(bytes)) {
+    if (node->address_bytes > bytes.size()) return std::nullopt;
+    shard_map.nodes.push_back(
+        {std::string(text_of(bytes.first(node->address_bytes))), node->since});
+    bytes = bytes.subspan(node->address_bytes);
+  }
+  if (shard_map.roles > shard_map.nodes.size()) return std::nullopt;
   return shard_map;
 }
 

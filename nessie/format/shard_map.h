@@ -9,25 +9,51 @@
 #include "format/common.h"
 #include "nessie/statistics.h"
 
-// What the nodes of a store with etcd tell clients about it. Clients never talk to etcd.
+// What nodes tell clients about their store. Clients never talk to etcd.
 
 namespace nessie::internal {
 
-/// Who holds each role.
+inline constexpr std::size_t kMaxStoreNameBytes = 64;
+
+/// Who changes a store's index. It is fixed when the store is created.
+enum class WritePolicy : std::uint32_t {
+  kDirect,  ///< Any client, by compare-and-swap. That can be neither logged nor fenced.
+  kOwned,   ///< Only the shard's owner, through its log. Clients read under a lease.
+};
+
+/// Says which node owns each shard. The shards divide the range of key hashes evenly, in order.
 struct ShardMap {
-  struct Post {
-    std::string address;      ///< Empty while the role is vacant.
-    std::uint64_t since = 0;  ///< The epoch in which it last changed hands.
+  struct Node {
+    /// Empty while the role is vacant, and for the one node of a direct store without `--peers`.
+    std::string address;
+    std::uint64_t since = 0;  ///< The epoch in which the role last changed hands.
+    friend bool operator==(const Node&, const Node&) = default;
   };
 
-  std::uint64_t store = 0;
-  std::int64_t revision = 0;
-  std::uint32_t data_nodes = 0;
-  std::uint32_t roles = 0;
-  std::vector<Post> posts;  ///< The data roles, the redundant ones, and then the spares.
+  std::string store_name{};
+  std::uint64_t store_id = 0;  ///< Seeds the hash of keys. No address goes into it.
+  WritePolicy write_policy = WritePolicy::kDirect;
+  std::uint32_t shards = 0;
+  std::uint32_t roles = 0;    ///< One for each shard, and one for each redundant node.
+  std::int64_t revision = 0;  ///< Rises with every change. A fixed map stays at 0.
+  std::vector<Node> nodes{};  ///< By role, and then the spares.
+
+  /// The fixed map of a store whose nodes are `peers`, or that has one node if there are none.
+  [[nodiscard]] static ShardMap of_peers(const std::string& store_name,
+                                         const std::vector<std::string>& peers,
+                                         WritePolicy write_policy = WritePolicy::kDirect);
+
+  /// Whether `other` is this map, or another revision of it.
+  [[nodiscard]] bool same_store(const ShardMap& other) const {
+    return store_id == other.store_id && write_policy == other.write_policy &&
+           shards == other.shards && (write_policy == WritePolicy::kOwned || nodes == other.nodes);
+  }
+  /// The nodes' addresses with commas between, for messages.
+  [[nodiscard]] std::string list_addresses() const;
 };
 
 [[nodiscard]] std::string encode_shard_map(const ShardMap& shard_map);
+/// Nothing if the bytes are not a map that any store could have.
 [[nodiscard]] std::optional<ShardMap> decode_shard_map(Bytes bytes);
 
 /// The fields that add up over nodes.

@@ -9,11 +9,6 @@
 namespace nessie::internal {
 namespace {
 
-/// No list of peers starts with it.
-constexpr char kShardMapFollows = 0;
-constexpr char kEndOfName = '\n';
-constexpr std::size_t kMaxStoreNameBytes = 64;
-
 bool plausible(const Description& description) {
   constexpr std::uint64_t kMaxSlotsPerWay = std::uint64_t{1} << 40;
   const NodeInfo& facts = description.facts;
@@ -22,33 +17,21 @@ bool plausible(const Description& description) {
          layout.slots_per_way < kMaxSlotsPerWay && layout.blocks > 2 &&
          layout.blocks <= 1U << kBlockBits && facts.grace_ns >= 0 &&
          Duration(facts.grace_ns) <= std::chrono::hours(1) &&
-         description.peers.size() <= kMaxNodes &&
-         (description.shard_map ||
-          facts.number < std::max<std::size_t>(1, description.peers.size()));
+         (description.shard_map.write_policy == WritePolicy::kOwned ||
+          facts.number < description.shard_map.shards);
 }
 
 }  // namespace
 
 std::string encode_description(const Description& description) {
-  return std::string(text_of(encode(description.facts))) + description.store + kEndOfName +
-         (description.shard_map ? kShardMapFollows + encode_shard_map(*description.shard_map)
-                                : join_list(description.peers));
+  return std::string(text_of(encode(description.facts))) + encode_shard_map(description.shard_map);
 }
 
 Result<Description> decode_description(Bytes bytes) {
   const auto facts = take<NodeInfo>(bytes);
-  if (const std::size_t length = text_of(bytes).find(kEndOfName);
-      facts && length <= kMaxStoreNameBytes) {
-    Description description{*facts, {}};
-    description.store = rocketnet::internal::printable(text_of(bytes.first(length)));
-    bytes = bytes.subspan(length + 1);
-    const bool charted = text_of(bytes).starts_with(kShardMapFollows);
-    if (charted) {
-      description.shard_map = decode_shard_map(bytes.subspan(1));
-    } else {
-      description.peers = split_list(text_of(bytes));
-    }
-    if (charted == description.shard_map.has_value() && plausible(description)) return description;
+  if (std::optional<ShardMap> shard_map = decode_shard_map(bytes); facts && shard_map) {
+    Description description{*facts, std::move(*shard_map)};
+    if (plausible(description)) return description;
   }
   return fail(Errc::kProtocol, "the peer is not a Nessie node; check the address");
 }
@@ -67,10 +50,6 @@ Result<void> check_store_name(std::string_view name) {
 
 std::string door_address(std::uint64_t incarnation) {
   return "shm://nessie-" + std::to_string(incarnation);
-}
-
-std::uint64_t seed_for(const std::vector<std::string>& peers) {
-  return hash_bytes(bytes_of(join_list(peers)), 0);
 }
 
 std::string join_list(const std::vector<std::string>& items) {

@@ -34,9 +34,7 @@ struct NodeInfo {
 
 struct Description {
   NodeInfo facts;
-  std::vector<std::string> peers;       ///< Empty in a store of one node.
-  std::optional<ShardMap> shard_map{};  ///< In place of `peers`, in a store with etcd.
-  std::string store{};                  ///< The store's name.
+  ShardMap shard_map;
 };
 
 [[nodiscard]] std::string encode_description(const Description& description);
@@ -61,9 +59,6 @@ Task<Result<Description>> request_description(RpcClient& client, WaitGroup& grou
 
 /// The `shm://` address at which a node meets the clients on its own host.
 [[nodiscard]] std::string door_address(std::uint64_t incarnation);
-
-/// Seeds the hash that gives each key its home.
-[[nodiscard]] std::uint64_t seed_for(const std::vector<std::string>& peers);
 
 /// `items` with commas between.
 [[nodiscard]] std::string join_list(const std::vector<std::string>& items);

@@ -7,7 +7,7 @@
 
 #include "replication/home/replicated_shard.h"
 #include "replication/peers.h"
-#include "server/server.h"
+#include "shard/store_member.h"
 
 namespace nessie::internal {
 

@@ -2,32 +2,13 @@
 
 #include "base/thread.h"
 #include "rocketnet/log.h"
-#include "server/core.h"
-#include "server/resident.h"
+#include "server/node_server.h"
 #include "server/server_thread.h"
 
 namespace nessie {
 namespace {
 
 constexpr Duration kStatusTimeout = std::chrono::seconds(5);
-
-std::unique_ptr<internal::Server> start_server(rocketnet::Worker& worker,
-                                               const NodeOptions& options) {
-  const ClusterOptions& cluster = options.cluster;
-  if (!cluster.etcd.empty()) return rocketnet::must(internal::Resident::start(worker, options));
-  const ClusterOptions unset;
-  for (const auto& [flag, given] : {std::pair("--data-nodes", cluster.data_nodes != 0),
-                                    std::pair("--redundant-nodes", cluster.redundant_nodes != 0),
-                                    std::pair("--scheme", cluster.scheme.has_value()),
-                                    std::pair("--lease", cluster.lease != unset.lease),
-                                    std::pair("--etcd-ca", !cluster.etcd_ca.empty()),
-                                    std::pair("--etcd-cert", !cluster.etcd_cert.empty()),
-                                    std::pair("--etcd-key", !cluster.etcd_key.empty())}) {
-    if (!given) continue;
-    throw rocketnet::Exception({Errc::kInvalidArgument, std::string(flag) + " needs --etcd"});
-  }
-  return rocketnet::must(internal::Core::start(worker, options));
-}
 
 }  // namespace
 
@@ -36,7 +17,7 @@ class Node::Impl {
   /// Throws `rocketnet::Exception`.
   explicit Impl(const NodeOptions& options)
       : thread("the node", "nessie-node", options.worker),
-        server(start_server(thread.worker(), options)),
+        server(rocketnet::must(internal::NodeServer::start(thread.worker(), options))),
         addresses(server->addresses()) {
     rocketnet::must(thread.start([this](Duration timeout) { server->poll(timeout); },
                                  [this] { handed_over_ = server->hand_over(); }));
@@ -57,7 +38,7 @@ class Node::Impl {
   }
 
   rocketnet::internal::ServerThread thread;
-  std::unique_ptr<internal::Server> server;  ///< Belongs to the thread while that runs.
+  std::unique_ptr<internal::NodeServer> server;  ///< Belongs to the thread while that runs.
   const std::vector<std::string> addresses;
 
  private:

@@ -5,6 +5,25 @@
 
 namespace nessie::internal {
 
+Result<void> check_membership_options(const NodeOptions& options, bool with_etcd) {
+  const ClusterOptions& cluster = options.cluster;
+  if (with_etcd) {
+    if (options.peers.empty()) return {};
+    return fail(Errc::kInvalidArgument, "with --etcd the nodes find each other; leave --peers out");
+  }
+  const ClusterOptions unset;
+  for (const auto& [flag, given] : {std::pair("--data-nodes", cluster.data_nodes != 0),
+                                    std::pair("--redundant-nodes", cluster.redundant_nodes != 0),
+                                    std::pair("--scheme", cluster.scheme.has_value()),
+                                    std::pair("--lease", cluster.lease != unset.lease),
+                                    std::pair("--etcd-ca", !cluster.etcd_ca.empty()),
+                                    std::pair("--etcd-cert", !cluster.etcd_cert.empty()),
+                                    std::pair("--etcd-key", !cluster.etcd_key.empty())}) {
+    if (given) return fail(Errc::kInvalidArgument, std::string(flag) + " needs --etcd");
+  }
+  return check_store_name(cluster.name);
+}
+
 Result<Layout> plan_layout(const NodeOptions& options) {
   // A little under the load at which inserts begin to fail, for 2, 3 and 4 ways.
   constexpr std::array<std::uint64_t, kMaxWays + 1> kPercentFull{0, 0, 40, 85, 92};
@@ -33,22 +52,23 @@ Result<Layout> plan_layout(const NodeOptions& options) {
                 .blocks = static_cast<std::uint32_t>(options.memory_bytes / kBlockBytes)};
 }
 
-NodeInfo draw_facts(const NodeOptions& options, const Layout& layout,
-                    const std::vector<std::string>& listening, Random& random) {
+NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
+                       const std::vector<std::string>& listening, std::uint64_t seed) {
+  Random random(seed);
   const auto same_host = [](const std::string& address) { return address.starts_with("shm:"); };
   const std::chrono::milliseconds usual_grace(std::ranges::all_of(listening, same_host) ? 1 : 10);
-  NodeInfo facts{.incarnation = (random.next() & ~kEpochMask) | (kEpochMask + 1),
-                 .layout = layout,
-                 .grace_ns = options.grace.value_or(usual_grace).count(),
-                 .region = {},
-                 .evicts = static_cast<std::uint8_t>(options.evict),
-                 .has_door = static_cast<std::uint8_t>(options.shortcut)};
-  facts.layout.salt = random.next();
-  return facts;
+  NodeInfo info{.incarnation = (random.next() & ~kEpochMask) | (kEpochMask + 1),
+                .layout = layout,
+                .grace_ns = options.grace.value_or(usual_grace).count(),
+                .region = {},
+                .evicts = static_cast<std::uint8_t>(options.evict),
+                .has_door = static_cast<std::uint8_t>(options.shortcut)};
+  info.layout.salt = random.next();
+  return info;
 }
 
-Result<rocketnet::Region> lend_region(const NodeOptions& options, const Layout& layout,
-                                      const std::string& atomic_domain) {
+Result<rocketnet::Region> create_region(const NodeOptions& options, const Layout& layout,
+                                        const std::string& atomic_domain) {
   auto region = rocketnet::Region::create(
       layout.region_bytes(), {.huge_pages = options.huge_pages, .atomic_domain = atomic_domain});
   if (region) return region;

@@ -3,23 +3,26 @@
 #include <string>
 #include <vector>
 
-#include "client/context.h"
 #include "nessie/node.h"
+#include "protocol/description.h"
 
 // Turns a node's options into what it runs with.
 
 namespace nessie::internal {
 
+/// Refuses the options that mean nothing with etcd, or without it. Errors: kInvalidArgument.
+[[nodiscard]] Result<void> check_membership_options(const NodeOptions& options, bool with_etcd);
+
 /// Errors: kInvalidArgument.
 [[nodiscard]] Result<Layout> plan_layout(const NodeOptions& options);
 
-/// Those of a new incarnation that listens on `listening`, but for its number.
-[[nodiscard]] NodeInfo draw_facts(const NodeOptions& options, const Layout& layout,
-                                  const std::vector<std::string>& listening, Random& random);
+/// Describes a new incarnation that listens on `listening`. The caller fills in its number.
+[[nodiscard]] NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
+                                     const std::vector<std::string>& listening, std::uint64_t seed);
 
 /// Errors: those of `Region::create`.
-[[nodiscard]] Result<rocketnet::Region> lend_region(const NodeOptions& options,
-                                                    const Layout& layout,
-                                                    const std::string& atomic_domain);
+[[nodiscard]] Result<rocketnet::Region> create_region(const NodeOptions& options,
+                                                      const Layout& layout,
+                                                      const std::string& atomic_domain);
 
 }  // namespace nessie::internal

@@ -243,11 +243,17 @@ HashIndex::Group& HashIndex::group(SchemeCode scheme) {
   return found->second;
 }
 
+std::uint64_t HashIndex::keys() const {
+  std::uint64_t sum = 0;
+  for (const auto& [scheme, group] : groups_) sum += group.tally.keys;
+  return sum;
+}
+
 NodeStatistics HashIndex::measure() const {
   NodeStatistics statistics = counts;
   statistics.slots = facts_.layout.slots();
   statistics.memory_bytes = cells_.blocks() * kBlockBytes;
-  for (const auto& [scheme, group] : groups_) statistics.keys += group.tally.keys;
+  statistics.keys = keys();
   for (std::uint32_t block = 0; block < cells_.high_water(); ++block) {
     const CellAllocator::Span* const span = cells_.span(block);
     if (span == nullptr) continue;

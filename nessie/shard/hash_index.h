@@ -117,6 +117,8 @@ class HashIndex {
 
   [[nodiscard]] Group& group(SchemeCode scheme);
   [[nodiscard]] const std::map<SchemeCode, Group>& groups() const { return groups_; }
+  /// Includes those that have expired.
+  [[nodiscard]] std::uint64_t keys() const;
   [[nodiscard]] std::uint64_t unrestored() const { return unrestored_; }
   [[nodiscard]] std::uint64_t expiring() const { return expiring_; }
   [[nodiscard]] NodeStatistics measure() const;

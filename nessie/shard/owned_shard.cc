@@ -45,8 +45,20 @@ Task<> OwnedShard::sleep(Duration delay) {
   co_await timer.sleep(delay);
 }
 
-void OwnedShard::operate(Responder responder, const OperateRequest& message, Bytes key,
-                         Bytes value) {
+Result<NodeInfo> OwnedShard::join(Caller& caller, const JoinRequest& /*request*/) {
+  // Nobody gets at the index before it is complete, so that a read lease covers all earlier reads.
+  if (auto serving = ownership_.check_serving(read_clock()); !serving) return fail(serving.error());
+  const auto region = caller.connection().expose(index_.region(), rocketnet::Access::kRead);
+  if (!region) return fail(region.error());
+  caller.shard = this;
+  ++index_.counts.sessions;
+  NodeInfo info = index_.facts();
+  info.region = *region;
+  return info;
+}
+
+void OwnedShard::operate(Caller& /*caller*/, Responder responder, const OperateRequest& message,
+                         Bytes key, Bytes value) {
   ++index_.counts.requests;
   Request request{std::move(responder), message, text_of(key), value, read_clock()};
   if (attempt(request, request.arrived) == Progress::kDone) return;

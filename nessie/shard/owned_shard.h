@@ -5,25 +5,28 @@
 
 #include "shard/mutation_log.h"
 #include "shard/ownership.h"
+#include "shard/shard.h"
 
 namespace nessie::internal {
 
 /// A shard that only its node writes. Each write goes through the `MutationLog`, so it can be
 /// replicated before any reader sees it. Clients still read one-sidedly. Use it from one thread.
-class OwnedShard {
+class OwnedShard final : public Shard {
  public:
   /// `scheduler` and `ownership` must outlive it, and the scheduler's tasks must be cancelled
   /// first. `region` is untouched, and as `info` describes it. `seed` decides the versions.
   OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Region region,
              const NodeInfo& info, const StoreShape& store, std::uint64_t seed);
 
-  /// Runs a client's operation and replies, now or in a later `advance`. It copies what must wait.
-  void operate(Responder responder, const OperateRequest& message, Bytes key, Bytes value);
+  [[nodiscard]] Result<NodeInfo> join(Caller& caller, const JoinRequest& request) override;
+  void leave(Caller& /*caller*/) override { --index_.counts.sessions; }
+  void operate(Caller& caller, Responder responder, const OperateRequest& message, Bytes key,
+               Bytes value) override;
+  void count_keys(CountCallback done) override;
+
   /// Commits, recycles cells, and retries the waiting operations, at once if `unblocked` says that
   /// they may get further. Returns when to call it again at the latest.
   Time advance(Time now, bool unblocked = false);
-  /// Counts the keys in slices, leaving out those that have expired.
-  Task<std::uint64_t> count_unexpired();
 
   [[nodiscard]] HashIndex& index() { return index_; }
   [[nodiscard]] const HashIndex& index() const { return index_; }
@@ -66,6 +69,8 @@ class OwnedShard {
   void evict(std::uint32_t blocks);
   bool discard(ItemId id, std::uint64_t& count);
   Task<> expire_for_ever();
+  Task<> serve_counts();
+  Task<std::uint64_t> count_unexpired();
 
   Scheduler& scheduler_;
   Ownership& ownership_;
@@ -74,6 +79,9 @@ class OwnedShard {
   HashIndex index_;
   MutationLog log_{index_};
   std::string digits_;  ///< The value of the increment that is being prepared.
+
+  std::vector<CountCallback> awaiting_count_;
+  bool counting_ = false;
 
   std::vector<WaitingRequest> waiting_;
   std::size_t waiting_bytes_ = 0;

@@ -76,6 +76,22 @@ bool OwnedShard::discard(ItemId id, std::uint64_t& count) {
   return true;
 }
 
+// Keys that have expired are erased at a gentle pace, so they are left out by looking at each.
+void OwnedShard::count_keys(CountCallback done) {
+  if (index_.expiring() == 0) return done(index_.keys());
+  awaiting_count_.push_back(std::move(done));
+  if (!std::exchange(counting_, true)) scheduler_.spawn(serve_counts());
+}
+
+Task<> OwnedShard::serve_counts() {
+  while (!awaiting_count_.empty()) {
+    const std::vector<CountCallback> callbacks = std::exchange(awaiting_count_, {});
+    const std::uint64_t keys = co_await count_unexpired();
+    for (const CountCallback& done : callbacks) done(keys);
+  }
+  counting_ = false;
+}
+
 Task<std::uint64_t> OwnedShard::count_unexpired() {
   constexpr ItemId kSlice = 16384;
   constexpr ItemId kAhead = 8;

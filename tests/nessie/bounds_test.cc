@@ -6,7 +6,7 @@
 
 #include "nessie/rig.h"
 #include "protocol/description.h"
-#include "server/core.h"
+#include "server/node_server.h"
 #include "support/logs.h"
 
 namespace nessie::test {
@@ -163,12 +163,12 @@ TEST(NessieCount, DoesNotPauseTheNode) {
   NodeOptions options = node_options(fresh_address("shm"));
   options.keys = 1'000'000;
   rocketnet::Worker worker;
-  const auto core = must(internal::Core::start(worker, options));
+  const auto server = must(internal::NodeServer::start(worker, options));
   bool counted = false;
-  core->measure([&](const NodeStatus&) { counted = true; });
+  server->measure([&](const NodeStatus&) { counted = true; });
   unsigned polls = 0;
   while (!counted) {
-    core->poll({});
+    server->poll({});
     ++polls;
   }
   EXPECT_GT(polls, 10);

@@ -57,7 +57,9 @@ NodeStatistics totals(Client& client) {
 std::string key_at(unsigned home, const std::vector<std::string>& peers, unsigned variant) {
   for (unsigned attempt = 0;; ++attempt) {
     std::string key = fmt::format("key {} of node {}, try {}", variant, home, attempt);
-    const auto hash = internal::hash_bytes(rocketnet::bytes_of(key), internal::seed_for(peers));
+    const auto hash =
+        internal::hash_bytes(rocketnet::bytes_of(key),
+                             internal::ShardMap::of_peers(ClusterOptions().name, peers).store_id);
     if (internal::scale(hash, peers.size()) == home) return key;
   }
 }

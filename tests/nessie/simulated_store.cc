@@ -15,7 +15,7 @@ ClientOptions in_process(ClientOptions options, rocket::sim::Process& process) {
 SimulatedNode::SimulatedNode(Timeline& timeline, const NodeOptions& options, const Join& join,
                              std::int64_t drift_ppm)
     : process(timeline, drift_ppm),
-      server(must(Server::start(worker, options, std::bind_front(join, std::ref(worker))))) {
+      server(must(Server::start(worker, options, {}, std::bind_front(join, std::ref(worker))))) {
   process.start(worker, [this] { server->poll(Duration::max()); });
 }
 

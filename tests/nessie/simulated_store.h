@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "nessie/rig.h"
-#include "server/resident.h"
+#include "server/node_server.h"
 #include "sim/timeline.h"
 
 // Real nodes and clients of a store with etcd, as processes on a timeline and a sim:// network.
@@ -18,7 +18,7 @@ using rocket::sim::Timeline;
 /// A node, which the timeline polls. Destroying it is a crash. It throws if the node cannot start.
 class SimulatedNode {
  public:
-  using Server = internal::Resident;
+  using Server = internal::NodeServer;
   /// As `join_membership`, given the worker, the address, the capacity, `on_news` and the timeout.
   using Join = std::function<Result<std::unique_ptr<internal::Membership>>(
       rocketnet::Worker&, std::string, internal::Capacity, std::function<void()>, Duration)>;

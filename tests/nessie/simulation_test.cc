@@ -1,18 +1,20 @@
 // Nodes and clients on one thread, with a clock and a network that a seed controls.
 
 #include "client/cuckoo.h"
+#include "direct/direct_shard.h"
 #include "nessie/rig.h"
-#include "server/core.h"
+#include "server/node_server.h"
 #include "sim/timeline.h"
 #include "support/logs.h"
 
 namespace nessie::test {
 namespace {
 
-using internal::Core;
 using internal::Engine;
 using internal::InjectedFault;
+using internal::NodeServer;
 using internal::Time;
+using internal::WritePolicy;
 
 enum class Fault : std::uint8_t { kNone, kStall, kKill, kCut, kKillNode };
 
@@ -32,6 +34,7 @@ struct Scenario {
   /// Strikes client 0 after exactly this many steps of its operations.
   std::optional<std::pair<Fault, unsigned>> aimed{};
   InjectedFault fault = InjectedFault::kNone;
+  WritePolicy write_policy = WritePolicy::kDirect;
 
   /// An index of 4 to 12 slots a node, with about as many keys.
   static Scenario of(std::uint64_t seed) {
@@ -95,7 +98,12 @@ class World {
   struct SimNode {
     explicit SimNode(const rocketnet::WorkerOptions& options) : worker(options) {}
     rocketnet::Worker worker;
-    std::unique_ptr<Core> core;
+    std::unique_ptr<NodeServer> server;
+
+    /// Null under the owned policy.
+    [[nodiscard]] internal::DirectShard* direct() const {
+      return dynamic_cast<internal::DirectShard*>(server->member()->shard());
+    }
   };
   struct SimClient {
     SimClient(const rocketnet::WorkerOptions& options, Player its_player)
@@ -112,7 +120,10 @@ class World {
   std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
 
   internal::TestHooks hooks() {
-    return {.slots_per_way = scenario_.slots_per_way, .checksums = false, .fault = scenario_.fault};
+    return {.slots_per_way = scenario_.slots_per_way,
+            .checksums = false,
+            .fault = scenario_.fault,
+            .write_policy = scenario_.write_policy};
   }
 
   void start_node(unsigned number) {
@@ -122,7 +133,7 @@ class World {
     options.memory_bytes = kMiB;
     options.ways = scenario_.ways;
     options.grace = scenario_.grace;
-    nodes_[number]->core = must(Core::start(nodes_[number]->worker, options, hooks()));
+    nodes_[number]->server = must(NodeServer::start(nodes_[number]->worker, options, hooks()));
   }
 
   std::unique_ptr<SimClient> make_client() {
@@ -138,8 +149,11 @@ class World {
     internal::TestHooks rig = hooks();
     if (below(4) != 0) rig.local_node = static_cast<unsigned>(below(scenario_.nodes));
     const auto cache = below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr;
-    client->engine = std::make_unique<Engine>(client->worker, internal::Directory{peers_, peers_},
-                                              options, cache, rig);
+    client->engine = std::make_unique<Engine>(
+        client->worker,
+        std::make_shared<internal::ShardMapCache>(
+            internal::ShardMap::of_peers(ClusterOptions().name, peers_, scenario_.write_policy)),
+        options, cache, rig);
     client->engine->cluster().dial(0);
     client->worker.poll();  // Which makes it a party to the simulation.
     return client;
@@ -180,6 +194,7 @@ class World {
   }
 
   void keep_keys_moving(SimClient& client) {
+    if (scenario_.write_policy != WritePolicy::kDirect) return;
     internal::NodeConnection* const home =
         client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
     if (client.shoving || home == nullptr || below(16) != 0) return;
@@ -194,7 +209,7 @@ class World {
   }
 
   void poll_nodes() {
-    for (const auto& node : nodes_) node->core->poll({});
+    for (const auto& node : nodes_) node->server->poll({});
   }
 
   void strike(Fault fault, std::unique_ptr<SimClient>& client) {
@@ -208,7 +223,7 @@ class World {
     } else if (fault == Fault::kKillNode && node_died_at_ == 0) {
       const auto node = static_cast<unsigned>(below(scenario_.nodes));
       const auto knows_it = [&](const auto& other) {
-        return other->core->store().view(node).incarnation() != 0;
+        return other->direct()->store().view(node).incarnation() != 0;
       };
       death_unnoticed_ = !std::ranges::all_of(nodes_, knows_it);
       simulation_.party(nodes_[node]->worker).kill();
@@ -235,7 +250,7 @@ class World {
          history_.size() < scenario_.moves || std::ranges::any_of(clients_, busy); ++turn) {
       if (turn == 5'000'000) return false;
       now_ += kTick;
-      if (below(3) == 0) nodes_[below(nodes_.size())]->core->poll({});
+      if (below(3) == 0) nodes_[below(nodes_.size())]->server->poll({});
       if (scenario_.aimed) strike_aimed();
       std::unique_ptr<SimClient>& client = clients_[below(clients_.size())];
       if (client->stalled_until > now_) continue;
@@ -284,9 +299,13 @@ class World {
 
   /// A newcomer reads every key, and rewrites those that it finds. Returns how many it found.
   std::optional<unsigned> audit() {
-    const auto serving = [](const auto& node) { return node->core->serving(); };
+    // An owned shard gives up on a request that has waited for about half a second.
+    const Time given_up = now_ + 1s;
+    const auto serving = [&](const auto& node) {
+      return node->direct() != nullptr ? node->direct()->has_open_operations() : now_ < given_up;
+    };
     do {  // Requests outlive those who made them.
-      now_ += 10 * kTick;
+      now_ += scenario_.write_policy == WritePolicy::kDirect ? 10 * kTick : 5ms;
       poll_nodes();
     } while (std::ranges::any_of(nodes_, serving));
     scenario_.timeout = 10s;
@@ -318,18 +337,25 @@ class World {
     return present;
   }
 
+  static void add_memory(const SimNode& node, NodeStatistics& sum) {
+    const NodeStatistics statistics = must(node.server->status().statistics);
+    sum.swept += statistics.swept;
+    sum.compacted += statistics.compacted;
+    if (node.direct() == nullptr) {
+      sum.entries += statistics.entries;
+      return;
+    }
+    const internal::Store& store = node.direct()->store();
+    store.count_spans(0, store.layout().blocks, sum);
+    sum.leased_bytes += store.leased_count() * internal::kBlockBytes;
+  }
+
   testing::AssertionResult memory_returns(unsigned present) {
     NodeStatistics sum;
     for (int round = 0; round < 1000; ++round) {
       for (int i = 0; i < 40; ++i, now_ += round < 10 ? 500us : 5ms) poll_nodes();
       sum = {};
-      for (const auto& node : nodes_) {
-        const internal::Store& store = node->core->store();
-        store.count_spans(0, store.layout().blocks, sum);
-        sum.leased_bytes += store.leased_count() * internal::kBlockBytes;
-        sum.swept += store.counts.swept;
-        sum.compacted += store.counts.compacted;
-      }
+      for (const auto& node : nodes_) add_memory(*node, sum);
       if (sum.entries != present || sum.leased_bytes != 0) continue;
       tally_.swept += sum.swept;
       tally_.compacted += sum.compacted;
@@ -360,12 +386,14 @@ class World {
 };
 
 /// Runs `count` seeds, from `$ROCKET_TEST_SEED` or 1, each in a scenario that `adjust` may change.
-Tally explore(unsigned count, const std::function<void(Scenario&)>& adjust) {
+Tally explore(WritePolicy write_policy, unsigned count,
+              const std::function<void(Scenario&)>& adjust) {
   const char* const chosen = std::getenv("ROCKET_TEST_SEED");
   const std::uint64_t first = chosen != nullptr ? must(rocketnet::parse_count(chosen)) : 1;
   Tally tally;
   for (std::uint64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     Scenario scenario = Scenario::of(seed);
+    scenario.write_policy = write_policy;
     adjust(scenario);
     EXPECT_TRUE(World(scenario, tally).run()) << "ROCKET_TEST_SEED=" << seed;
   }
@@ -398,10 +426,19 @@ TEST(NessieChecker, AcceptsOnlyAnswersThatSomeOrderExplains) {
       linearizable({{0, kIncrement, kDone, 1, 0, 1, 4}, {0, kIncrement, kDone, 1, 0, 2, 3}}));
 }
 
-TEST(NessieSimulation, ASeedReplays) {
+/// The same workloads and faults, under each write policy.
+class Linearizability : public testing::TestWithParam<WritePolicy> {
+ protected:
+  /// Whether clients move keys and hold memory.
+  static bool direct() { return GetParam() == WritePolicy::kDirect; }
+};
+
+TEST_P(Linearizability, ASeedReplays) {
   Tally tally;
   const auto trace = [&](std::uint64_t seed) {
-    World world(Scenario::of(seed), tally);
+    Scenario scenario = Scenario::of(seed);
+    scenario.write_policy = GetParam();
+    World world(scenario, tally);
     EXPECT_TRUE(world.run());
     return world.trace();
   };
@@ -409,24 +446,24 @@ TEST(NessieSimulation, ASeedReplays) {
   EXPECT_NE(trace(5), trace(6));
 }
 
-TEST(NessieSimulation, StalledClientsInMixedModesStayLinearizable) {
-  const Tally tally = explore(scaled(800, 15), [](Scenario&) {});
+TEST_P(Linearizability, StalledClientsInMixedModesStayLinearizable) {
+  const Tally tally = explore(GetParam(), scaled(800, 15), [](Scenario&) {});
   EXPECT_EQ(tally.unanswered, 0);
-  EXPECT_GT(tally.migrations, 0);
+  EXPECT_EQ(tally.migrations > 0, direct());
   EXPECT_GT(tally.late_reads, 0);
   EXPECT_GT(tally.cache_hits, 0);
 }
 
-TEST(NessieSimulation, KilledClientsLoseNothingBlockNothingAndLeakNothing) {
-  const Tally tally = explore(scaled(600, 10), [](Scenario& scenario) {
+TEST_P(Linearizability, KilledClientsLoseNothingBlockNothingAndLeakNothing) {
+  const Tally tally = explore(GetParam(), scaled(600, 10), [](Scenario& scenario) {
     scenario.faults = {Fault::kStall, Fault::kStall, Fault::kKill};
   });
   EXPECT_GT(tally.unanswered, 0);
-  EXPECT_GT(tally.swept, 0);
+  EXPECT_EQ(tally.swept > 0, direct());
 }
 
-TEST(NessieSimulation, CompactionKeepsEveryValueAndVersion) {
-  const Tally tally = explore(scaled(100, 3), [](Scenario& scenario) {
+TEST_P(Linearizability, CompactionKeepsEveryValueAndVersion) {
+  const Tally tally = explore(GetParam(), scaled(100, 3), [](Scenario& scenario) {
     scenario.nodes = 1;
     scenario.slots_per_way = 12 / scenario.ways + 3;
     scenario.keys = 20;
@@ -436,16 +473,22 @@ TEST(NessieSimulation, CompactionKeepsEveryValueAndVersion) {
   EXPECT_GT(tally.compacted + scaled(0, 1), 0);
 }
 
-TEST(NessieSimulation, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) {
-  const Tally tally = explore(scaled(400, 10), [](Scenario& scenario) {
+TEST_P(Linearizability, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) {
+  const Tally tally = explore(GetParam(), scaled(400, 10), [](Scenario& scenario) {
     scenario.faults = {Fault::kStall, Fault::kStall, Fault::kStall, Fault::kCut};
     scenario.timeout = 4ms;
   });
   EXPECT_GT(tally.unanswered, 0);
 }
 
+INSTANTIATE_TEST_SUITE_P(NessieSimulation, Linearizability,
+                         testing::Values(WritePolicy::kDirect, WritePolicy::kOwned),
+                         [](const testing::TestParamInfo<WritePolicy>& policy) {
+                           return policy.param == WritePolicy::kDirect ? "Direct" : "Owned";
+                         });
+
 TEST(NessieSimulation, ARestartedNodeLosesKeysButNoneIsMixedUpOrReadsAsAbsent) {
-  explore(scaled(300, 10), [](Scenario& scenario) {
+  explore(WritePolicy::kDirect, scaled(300, 10), [](Scenario& scenario) {
     scenario.nodes = std::max(scenario.nodes, 2U);
     scenario.faults.assign(10, Fault::kStall);
     scenario.faults.push_back(Fault::kKillNode);

@@ -3,8 +3,9 @@
 #include <sys/resource.h>
 
 #include "client/enquiries.h"
+#include "direct/direct_shard.h"
 #include "nessie/ring.h"
-#include "server/core.h"
+#include "server/node_server.h"
 #include "server/setup.h"
 #include "sim/timeline.h"
 #include "support/logs.h"
@@ -12,8 +13,8 @@
 namespace nessie::test {
 namespace {
 
-using internal::Core;
 using internal::Engine;
+using internal::NodeServer;
 
 /// Nodes and clients on one thread, with a clock and a network that a seed controls.
 class SimulatedStore {
@@ -32,7 +33,7 @@ class SimulatedStore {
       NodeOptions options = node_options(address, peers_);
       options.memory_bytes = kMiB;
       Host& host = hosts_.emplace_back(clock_.worker_options());
-      host.core = must(Core::start(host.worker, options));
+      host.server = must(NodeServer::start(host.worker, options));
     }
     // A node has joined a peer once it has a view of it.
     await([&] { return std::ranges::all_of(hosts_, std::bind_front(knows_all, nodes)); });
@@ -45,8 +46,11 @@ class SimulatedStore {
     internal::TestHooks rig;
     rig.local_node = local_node;
     Caller& caller = callers_.emplace_back(clock_.worker_options());
-    caller.engine = std::make_unique<Engine>(caller.worker, internal::Directory{peers_, peers_},
-                                             options, nullptr, rig);
+    caller.engine =
+        std::make_unique<Engine>(caller.worker,
+                                 std::make_shared<internal::ShardMapCache>(
+                                     internal::ShardMap::of_peers(ClusterOptions().name, peers_)),
+                                 options, nullptr, rig);
     for (unsigned node = 0; node < peers_.size(); ++node) {
       await([&] { return caller.engine->cluster().link(node) != nullptr; });
     }
@@ -74,18 +78,22 @@ class SimulatedStore {
   }
 
   [[nodiscard]] std::string key_at(unsigned home) const { return test::key_at(home, peers_); }
-  [[nodiscard]] const internal::Layout& layout() const { return hosts_[0].core->store().layout(); }
+  [[nodiscard]] const internal::Layout& layout() const { return store_of(hosts_[0]).layout(); }
 
  private:
   struct Host {
     explicit Host(const rocketnet::WorkerOptions& options) : worker(options) {}
     rocketnet::Worker worker;
-    std::unique_ptr<Core> core;
+    std::unique_ptr<NodeServer> server;
   };
+
+  static internal::Store& store_of(const Host& host) {
+    return dynamic_cast<internal::DirectShard&>(*host.server->member()->shard()).store();
+  }
 
   static bool knows_all(unsigned nodes, const Host& host) {
     for (unsigned node = 0; node < nodes; ++node) {
-      if (host.core->store().view(node).incarnation() == 0) return false;
+      if (store_of(host).view(node).incarnation() == 0) return false;
     }
     return true;
   }
@@ -94,7 +102,7 @@ class SimulatedStore {
     for (unsigned turn = 0; !condition(); ++turn) {
       if (turn == 10'000) throw std::runtime_error("the simulated store does not get on");
       now_ += 20us;
-      for (Host& host : hosts_) host.core->poll({});
+      for (Host& host : hosts_) host.server->poll({});
       for (Caller& caller : callers_) {
         caller.engine->wake();
         caller.engine->advance();

@@ -1,16 +1,15 @@
-#include "server/life.h"
+#include "replication/member/cluster_member.h"
 
 #include <algorithm>
 
 #include "format/address.h"
 #include "rocketnet/log.h"
-#include "server/server.h"
 
 namespace nessie::internal {
 namespace {
 
 constexpr Duration kTickInterval = std::chrono::milliseconds(200);
-constexpr std::size_t kMaxAwaitingCount = 4096;
+constexpr Duration kMaxWindDown = std::chrono::seconds(5);
 
 Result<void> edit_cluster_config(ClusterConfig& cluster_config, ConfigChange amendment,
                                  Scheme scheme, const MembershipView& standing) {
@@ -35,29 +34,11 @@ Result<void> edit_cluster_config(ClusterConfig& cluster_config, ConfigChange ame
   return fail(unknown_request());
 }
 
-Error not_a_home() { return {Errc::kPeerLost, "unavailable: the node is not a data node"}; }
-
 }  // namespace
 
-class Life::Caller final : public RpcChannel {
- public:
-  Caller(Life& life, rocketnet::Connection connection)
-      : RpcChannel(std::move(connection), kNessieRpc), life_(life) {}
-
-  bool joined = false;
-
- private:
-  void on_receive(const RpcMessage& message) override { life_.receive(*this, message); }
-  void on_close() override {
-    if (joined) --life_.sessions_;
-    life_.closed_.push_back(this);
-  }
-
-  Life& life_;
-};
-
-Life::Life(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-           rocketnet::Region region, const NodeInfo& facts, std::string address)
+ClusterMember::ClusterMember(rocketnet::Worker& worker, const NodeOptions& options,
+                             Membership& membership, rocketnet::Region region,
+                             const NodeInfo& facts, std::string address)
     : site_{worker, options, membership},
       region_(std::move(region)),
       facts_(facts),
@@ -66,15 +47,9 @@ Life::Life(rocketnet::Worker& worker, const NodeOptions& options, Membership& me
   if (!site_.standing->role) rocketnet::log(rocketnet::LogLevel::kInfo, "spare");
 }
 
-Life::~Life() { site_.scheduler.cancel_all(); }
+ClusterMember::~ClusterMember() { site_.scheduler.cancel_all(); }
 
-void Life::accept(rocketnet::Connection connection) {
-  auto caller = std::make_unique<Caller>(*this, std::move(connection));
-  Caller* const name = caller.get();
-  callers_.emplace(name, std::move(caller));
-}
-
-bool Life::follow_standing() {
+bool ClusterMember::follow_standing() {
   site_.standing = site_.membership.standing();
   if (site_.standing->deposed && !departure_) return false;
   peers_.follow_standing();
@@ -82,7 +57,7 @@ bool Life::follow_standing() {
   return true;
 }
 
-void Life::take_role(unsigned role) {
+void ClusterMember::take_role(unsigned role) {
   const unsigned data_nodes = site_.cluster_config().data_nodes;
   rocketnet::log(rocketnet::LogLevel::kInfo, "role " + site_.cluster_config().name_of(role));
   site_.role = role;
@@ -93,7 +68,8 @@ void Life::take_role(unsigned role) {
   if (role < data_nodes) shard_.emplace(site_, peers_.lines(), std::move(region), facts_);
 }
 
-Time Life::step() {
+void ClusterMember::advance() {
+  if (draining_) depart();
   Scheduler& scheduler = site_.scheduler;
   scheduler.time_passed();
   const Time now = scheduler.now();
@@ -105,13 +81,14 @@ Time Life::step() {
   Time next = ticked_at_ + kTickInterval;
   // One that has given its role up has nothing more to say to the followers.
   if (shard_ && !site_.standing->deposed) next = std::min(next, shard_->advance(now));
-  next = scheduler.has_ready() ? now : std::min(next, scheduler.next_wakeup());
-  std::erase_if(closed_,
-                [this](Caller* caller) { return !caller->pinned() && callers_.erase(caller) > 0; });
-  return next;
+  advance_at_ = scheduler.has_ready() ? now : std::min(next, scheduler.next_wakeup());
 }
 
-void Life::tick(Time now) {
+Duration ClusterMember::time_to_next_deadline() {
+  return std::max<Duration>(advance_at_ - site_.worker.now(), {});
+}
+
+void ClusterMember::tick(Time now) {
   // Time in which this thread did not run says nothing of the others.
   const Duration elapsed = std::min(now - std::exchange(ticked_at_, now), 2 * kTickInterval);
   peers_.check_pulse(elapsed);
@@ -119,7 +96,7 @@ void Life::tick(Time now) {
   site_.membership.report(self().condition, peers_.dead());
 }
 
-Member Life::self() const {
+Member ClusterMember::self() const {
   Member member{site_.membership.id(), address_};
   NodeCondition& condition = member.condition;
   condition.serving = replica_store_.has_value();
@@ -131,7 +108,7 @@ Member Life::self() const {
   return member;
 }
 
-Departure& Life::depart() {
+Departure& ClusterMember::depart() {
   if (departure_) return *departure_;
   peers_.watch_all();
   departure_.emplace(
@@ -140,37 +117,37 @@ Departure& Life::depart() {
   return *departure_;
 }
 
-void Life::receive(Caller& caller, const RpcMessage& message) {
-  Responder responder(caller, message);
-  if (const auto operate = message.as<OperateRequest>()) {
-    if (!caller.joined) return responder.refuse(not_a_home());
-    shard_->shard().operate(std::move(responder), *operate, message.key_after(*operate),
-                            message.body);
-  } else if (const auto greeting = message.as<DescribeRequest>()) {
-    responder.respond(describe(nullptr, greeting->protocol_version));
-  } else if (const auto join = message.as<JoinRequest>()) {
-    responder.respond(describe(&caller, join->protocol_version));
-  } else if (message.as<ReadLeaseRequest>()) {
-    grant_trust(responder);
-  } else if (message.as<StatusRequest>()) {
-    answer_status(std::move(responder));
-  } else if (message.as<PingRequest>()) {
-    responder.reply(PingRequest::Reply{departure_ ? 1U : 0U});
-  } else if (const auto amendment = message.as<AmendRequest>()) {
-    amend(std::move(responder), *amendment);
-  } else {
-    receive_from_node(caller, responder, message);
-  }
+Result<void> ClusterMember::drain() {
+  // This may be called from a worker's handler, so `advance` starts the departure.
+  draining_ = true;
+  return departure_ ? departure_->progress() : fail(asking_the_others());
 }
 
-// Other notices are ignored: clients hold no memory here.
-void Life::receive_from_node(Caller& caller, const Responder& responder,
-                             const RpcMessage& message) {
-  const std::optional<Envelope> from = envelope_of(message);
-  if (!from) return responder.refuse(unknown_request());
+Duration ClusterMember::begin_stop() {
+  depart().hurry();
+  advance_at_ = {};
+  return kMaxWindDown;
+}
+
+bool ClusterMember::handle(Caller& caller, const RpcMessage& message) {
+  if (message.as<ReadLeaseRequest>()) {
+    grant_trust(Responder(caller, message));
+  } else if (const auto amendment = message.as<AmendRequest>()) {
+    amend(Responder(caller, message), *amendment);
+  } else if (const std::optional<Envelope> from = envelope_of(message)) {
+    receive_from_node(caller, *from, message);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void ClusterMember::receive_from_node(Caller& caller, const Envelope& from,
+                                      const RpcMessage& message) {
+  const Responder responder(caller, message);
   if (const auto batch = message.as<BatchHead>()) {
-    Result<void> taken = check_addressee(*from);
-    if (taken) taken = replica_store_->append(*from, *batch, message.body);
+    Result<void> taken = check_addressee(from);
+    if (taken) taken = replica_store_->append(from, *batch, message.body);
     const std::uint32_t error = taken ? 0 : static_cast<std::uint32_t>(taken.error().code());
     caller.post(RpcMessage::of(AppendAck{batch->number, batch->stream, error}));
   } else if (const auto heartbeat = message.as<Heartbeat>()) {
@@ -179,21 +156,21 @@ void Life::receive_from_node(Caller& caller, const Responder& responder,
   } else if (const auto probe = message.as<ProbeRequest>()) {
     answer_probe(responder, *probe);
   } else if (const auto unpin = message.as<UnpinNotice>()) {
-    if (check_addressee(*from) && shard_) shard_->unpin(from->shard, unpin->request);
+    if (check_addressee(from) && shard_) shard_->unpin(from.shard, unpin->request);
   } else {
-    Result<std::string> reply = answer_node(*from, message);
+    Result<std::string> reply = answer_node(from, message);
     responder.respond(reply);
     if (reply) site_.replies.give_back(std::move(*reply));
   }
 }
 
-Result<void> Life::check_addressee(const Envelope& from) {
+Result<void> ClusterMember::check_addressee(const Envelope& from) {
   if (replica_store_ && from.addressee == site_.term) return {};
   site_.membership.refresh();
   return fail(Errc::kPeerLost, "the node does not hold that role");
 }
 
-Result<std::string> Life::answer_node(const Envelope& from, const RpcMessage& message) {
+Result<std::string> ClusterMember::answer_node(const Envelope& from, const RpcMessage& message) {
   if (const auto step = message.as<HandOverRequest>())
     return answer_successor(from, *step, message.body);
   if (auto held = check_addressee(from); !held) return fail(held.error());
@@ -203,7 +180,7 @@ Result<std::string> Life::answer_node(const Envelope& from, const RpcMessage& me
   return shard_->lend(from.shard, *data, message.body);
 }
 
-void Life::note_heartbeat(const Heartbeat& heartbeat) {
+void ClusterMember::note_heartbeat(const Heartbeat& heartbeat) {
   const MembershipView& standing = *site_.standing;
   const bool known = standing.is_present(heartbeat.sender);
   if (heartbeat.epoch > standing.cluster_config.epoch || !known) site_.membership.refresh();
@@ -213,7 +190,7 @@ void Life::note_heartbeat(const Heartbeat& heartbeat) {
   }
 }
 
-void Life::answer_probe(const Responder& responder, const ProbeRequest& probe) {
+void ClusterMember::answer_probe(const Responder& responder, const ProbeRequest& probe) {
   note_heartbeat(probe.from);
   const bool known = site_.standing->is_present(probe.from.sender);
   const std::optional<unsigned> role = site_.cluster_config().role_of(probe.from.sender);
@@ -224,8 +201,8 @@ void Life::answer_probe(const Responder& responder, const ProbeRequest& probe) {
   responder.respond(encode_member(self()));
 }
 
-Result<std::string> Life::answer_successor(const Envelope& from, const HandOverRequest& request,
-                                           Bytes body) {
+Result<std::string> ClusterMember::answer_successor(const Envelope& from,
+                                                    const HandOverRequest& request, Bytes body) {
   if (request.donor != site_.membership.id() || !departure_ || !departure_->donating() ||
       from.shard != site_.role || from.term <= site_.term) {
     return fail(Errc::kPeerLost, "the node is not handing that role over");
@@ -236,64 +213,28 @@ Result<std::string> Life::answer_successor(const Envelope& from, const HandOverR
   return std::string();
 }
 
-// Keys that have expired are erased at a gentle pace, so they are left out by looking at each.
-void Life::answer_status(Responder responder) {
-  if (!shard_ || shard_->shard().index().expiring() == 0)
-    return responder.respond(encode_report(status()));
-  if (awaiting_count_.size() >= kMaxAwaitingCount) return responder.refuse(too_many_requests());
-  awaiting_count_.push_back(std::move(responder));
-  if (!std::exchange(counting_, true)) site_.scheduler.spawn(count_keys());
+Description ClusterMember::describe() {
+  return {shard_ ? shard_->shard().index().facts() : facts_, shard_map()};
 }
 
-Task<> Life::count_keys() {
-  while (!awaiting_count_.empty()) {
-    const std::vector<Responder> responders = std::exchange(awaiting_count_, {});
-    const std::uint64_t keys = co_await shard_->shard().count_unexpired();
-    NodeStatus counted = status();
-    if (counted.role == NodeRole::kData) counted.statistics->keys = keys;
-    for (const Responder& responder : responders) responder.respond(encode_report(counted));
-  }
-  counting_ = false;
-}
-
-Result<std::string> Life::describe(Caller* joiner, std::uint32_t protocol_version) {
-  if (protocol_version != kProtocolVersion) return fail(other_version());
-  Description description{shard_ ? shard_->shard().index().facts() : facts_, {}, shard_map()};
-  description.store = site_.options.cluster.name;
-  if (joiner != nullptr) {
-    // Nobody gets at the index before it is complete, so that trust covers all earlier reads.
-    if (!shard_) return fail(not_a_home());
-    if (auto serving = shard_->check_serving(site_.worker.now()); !serving)
-      return fail(serving.error());
-    const auto region =
-        joiner->connection().expose(shard_->shard().index().region(), rocketnet::Access::kRead);
-    if (!region) return fail(region.error());
-    description.facts.region = *region;
-    if (!std::exchange(joiner->joined, true)) {
-      ++sessions_;
-      joiner->share(budgets_);
-    }
-  }
-  return encode_description(description);
-}
-
-ShardMap Life::shard_map() const {
+ShardMap ClusterMember::shard_map() const {
   const ClusterConfig& cluster_config = site_.cluster_config();
-  ShardMap shard_map{cluster_config.store,
-                     site_.standing->revision,
-                     cluster_config.data_nodes,
-                     static_cast<std::uint32_t>(cluster_config.roles.size()),
-                     {}};
+  ShardMap shard_map{.store_name = site_.options.cluster.name,
+                     .store_id = cluster_config.store,
+                     .write_policy = WritePolicy::kOwned,
+                     .shards = cluster_config.data_nodes,
+                     .roles = static_cast<std::uint32_t>(cluster_config.roles.size()),
+                     .revision = site_.standing->revision};
   for (const Role& role : cluster_config.roles) {
-    shard_map.posts.push_back({role.holder != 0 ? role.address : "", role.since});
+    shard_map.nodes.push_back({role.holder != 0 ? role.address : "", role.since});
   }
   for (const Member& member : site_.standing->present) {
-    if (!cluster_config.role_of(member.id)) shard_map.posts.push_back({member.address});
+    if (!cluster_config.role_of(member.id)) shard_map.nodes.push_back({member.address});
   }
   return shard_map;
 }
 
-void Life::grant_trust(const Responder& responder) {
+void ClusterMember::grant_trust(const Responder& responder) {
   const Time now = site_.worker.now();
   const Duration left =
       shard_ && shard_->check_serving(now) ? site_.standing->serve_until - now : Duration();
@@ -302,28 +243,21 @@ void Life::grant_trust(const Responder& responder) {
                                           .wiped = shard_ && shard_->wiped() ? 1U : 0U});
 }
 
-void Life::amend(Responder responder, const AmendRequest& request) {
+void ClusterMember::amend(Responder responder, const AmendRequest& request) {
   const std::uint64_t ticket = ++amendments_;
-  amenders_->emplace(ticket, std::move(responder));
-  const auto answer = [this, ticket, alive = std::weak_ptr(amenders_)](const Result<void>& result) {
-    const auto amenders = alive.lock();
-    if (!amenders) return;
-    site_.standing = site_.membership.standing();
-    amenders->extract(ticket).mapped().respond(result.map([] { return std::string(); }));
-  };
+  amenders_.emplace(ticket, std::move(responder));
   site_.membership.amend(
       [amendment = request.change, scheme = scheme_of(request.scheme),
        standing = site_.standing](ClusterConfig& cluster_config) {
         return edit_cluster_config(cluster_config, amendment, scheme, *standing);
       },
-      [&worker = site_.worker, answer](const Result<void>& result) {
-        // If the worker's queue is full, the client's deadline tells it that the outcome is
-        // unknown.
-        std::ignore = worker.submit([answer, result] { answer(result); });
+      [this, ticket](const Result<void>& result) {
+        site_.standing = site_.membership.standing();
+        amenders_.extract(ticket).mapped().respond(result.map([] { return std::string(); }));
       });
 }
 
-NodeStatus Life::status() {
+NodeStatus ClusterMember::status() {
   const ClusterConfig& cluster_config = site_.cluster_config();
   NodeStatus status{
       .address = {}, .statistics = {}, .role = NodeRole::kSpare, .epoch = cluster_config.epoch};
@@ -337,7 +271,6 @@ NodeStatus Life::status() {
     status.number = site_.role - (shard_ ? 0 : cluster_config.data_nodes);
     if (shard_) shard_->report(status);
     replica_store_->report(status);
-    status.statistics->sessions = sessions_;
   }
   if (status.state != NodeState::kRecovering) {
     if (departure_) status.state = NodeState::kStopping;
@@ -347,12 +280,12 @@ NodeStatus Life::status() {
   return status;
 }
 
-bool Life::cut_off() const {
+bool ClusterMember::cut_off() const {
   const MembershipView& standing = *site_.standing;
   return site_.worker.now() >= (standing.role ? standing.serve_until : standing.fresh_until);
 }
 
-Result<void> Life::check_health() const {
+Result<void> ClusterMember::check_health() const {
   if (cut_off()) return fail(out_of_touch());
   if (site_.standing->is_unreachable(site_.membership.id())) {
     return fail(Errc::kPeerLost, "the store's nodes cannot reach this one at " + address_ +
@@ -364,7 +297,7 @@ Result<void> Life::check_health() const {
   return {};
 }
 
-Result<void> Life::check_ready() const {
+Result<void> ClusterMember::check_ready() const {
   const MembershipView& standing = *site_.standing;
   bool needs_spare = false;
   bool has_spare = false;

@@ -1,0 +1,138 @@
+#include "direct/direct_member.h"
+
+namespace nessie::internal {
+namespace {
+
+constexpr Duration kMaxHandOver = std::chrono::seconds(60);
+
+ClientOptions own_client_options(const NodeOptions& options) {
+  return {.mode = Mode::kClient,
+          .placement = Placement::kHome,
+          .shortcut = options.shortcut,
+          .network = options.network};
+}
+
+std::shared_ptr<ShardMapCache> own_routes(const Description& description,
+                                          const std::string& own_address) {
+  auto routes = std::make_shared<ShardMapCache>(description.shard_map);
+  routes->set_route(description.facts.number, own_address);
+  return routes;
+}
+
+}  // namespace
+
+DirectMember::DirectMember(rocketnet::Worker& worker, const NodeOptions& options,
+                           rocketnet::Region region, const Description& description,
+                           const std::string& own_address, const TestHooks& hooks)
+    : shard_map_(description.shard_map),
+      shard_(
+          worker,
+          Store(std::move(region), description.facts, options.evict || options.cluster.accept_loss),
+          own_routes(description, own_address), own_client_options(options), hooks) {
+  spans_.context().scheduler.spawn(peer_watch_.purge_for_ever());
+}
+
+// Its tasks run on the shard's scheduler, and refer to members that are destroyed before the shard.
+DirectMember::~DirectMember() { shard_.abort(); }
+
+bool DirectMember::handle(Caller& caller, const RpcMessage& message) {
+  if (caller.shard == nullptr) return false;
+  if (const auto amend = message.as<AmendRequest>();
+      amend && amend->change == ConfigChange::kAcceptLoss) {
+    store_.losses().accept();
+  } else if (const auto leaving = message.as<LeavingEmptyRequest>();
+             leaving && leaving->node < kMaxNodes) {
+    store_.first_incarnation(leaving->node) = 0;
+  } else {
+    return false;
+  }
+  Responder(caller, message).reply(NoFields{});
+  return true;
+}
+
+void DirectMember::advance() {
+  shard_.advance();
+  peer_watch_.update();
+}
+
+Result<void> DirectMember::drain() {
+  if (!std::exchange(draining_, true)) spans_.context().scheduler.spawn(run_drain());
+  return drain_progress_;
+}
+
+Duration DirectMember::begin_stop() {
+  stopped_ = shard_map_.shards == 1 || store_stops_;
+  if (stopped_) return {};
+  stop_outcome_ = fail(Errc::kLost,
+                       "some values of other nodes' keys end with this node, as do its own keys: "
+                       "their homes were full or down, or did not take them within 60 s");
+  spans_.context().scheduler.spawn(run_stop());
+  return kMaxHandOver;
+}
+
+Task<> DirectMember::run_stop() {
+  co_await shard_.hand_over_values();
+  // The second pass is for clients that were slow to hear.
+  co_await spans_.pause(std::chrono::milliseconds(100));
+  const bool handed_over = co_await shard_.hand_over_values();
+  const bool keys_left = co_await holds_keys();
+  if (!keys_left && store_.losses().lost_keys() == 0 && !store_.losses().wiped()) {
+    co_await peer_watch_.announce_leaving_empty();
+  }
+  stopped_ = true;
+  if (!handed_over) co_return;
+  stop_outcome_ = {};
+  if (keys_left) stop_outcome_ = fail(Errc::kLost, "the keys whose home this node was are lost");
+}
+
+Task<> DirectMember::run_drain() {
+  const std::size_t nodes = spans_.context().nodes();
+  if (nodes > 1) co_await spans_.pause(kStopSignalSpread);
+  for (;;) {
+    bool all = true;
+    for (unsigned node = 0; node < nodes && all; ++node) {
+      if (node != store_.number()) all = co_await stops_or_is_dead(node);
+    }
+    store_stops_ = all;
+    if (all) break;
+    const bool has_keys = co_await holds_keys();
+    if (!has_keys) {
+      const bool handed_over = co_await shard_.hand_over_values();
+      if (handed_over || store_.facts().evicts != 0) break;
+      drain_progress_ =
+          fail(Errc::kWouldBlock,
+               "this node holds values of other nodes' keys, and those nodes have no room "
+               "for them or do not answer; erase keys, or stop the whole store");
+      co_await spans_.pause(std::chrono::milliseconds(500));
+      continue;
+    }
+    drain_progress_ =
+        fail(Errc::kWouldBlock,
+             "this node's keys would be lost, since without --etcd no other can take them "
+             "over; it waits for the store's other nodes to be stopped too");
+    co_await spans_.pause(std::chrono::milliseconds(100));
+  }
+  drain_progress_ = {};
+}
+
+Task<bool> DirectMember::stops_or_is_dead(unsigned node) {
+  Cluster& cluster = spans_.cluster();
+  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
+  if (!link) co_return cluster.refuses(node);
+  const PingRequest request;
+  const Result<PingRequest::Reply> reply = co_await (*link)->call(fiber, request);
+  co_return reply && reply->stopping != 0;
+}
+
+Task<bool> DirectMember::holds_keys() {
+  constexpr std::uint64_t kSlotsPerSlice = 65536;
+  if (store_.facts().evicts != 0) co_return false;
+  for (std::uint64_t slot = 0; slot < store_.layout().slots(); ++slot) {
+    if (!store_.slot(slot).empty()) co_return true;
+    if ((slot + 1) % kSlotsPerSlice == 0) co_await spans_.pause({});
+  }
+  co_return false;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "direct/direct_shard.h"
+#include "direct/peer_watch.h"
+#include "shard/store_member.h"
+
+namespace nessie::internal {
+
+/// A node of a store whose clients write for themselves, under a fixed shard map.
+///
+/// Nothing can take its keys over. So when it is drained it stays until it has none and the values
+/// that it holds for other nodes have found room, or until every other node is stopping or dead.
+class DirectMember final : public StoreMember {
+ public:
+  /// `worker` must outlive it. `region` is untouched, and as `description` says. The node reaches
+  /// its own memory at `own_address`.
+  DirectMember(rocketnet::Worker& worker, const NodeOptions& options, rocketnet::Region region,
+               const Description& description, const std::string& own_address,
+               const TestHooks& hooks);
+  ~DirectMember() override;
+
+  [[nodiscard]] DirectShard* shard() override { return &shard_; }
+  [[nodiscard]] Description describe() override { return {store_.facts(), shard_map_}; }
+  [[nodiscard]] NodeStatus status() override { return {{}, shard_.statistics()}; }
+  bool handle(Caller& caller, const RpcMessage& message) override;
+  void advance() override;
+  [[nodiscard]] Duration time_to_next_deadline() override { return shard_.time_to_next_deadline(); }
+
+  [[nodiscard]] Result<void> drain() override;
+  /// Moves the values that it holds for other nodes' keys to those nodes.
+  Duration begin_stop() override;
+  [[nodiscard]] bool has_stopped() const override { return stopped_; }
+  [[nodiscard]] Result<void> stop_outcome() const override { return stop_outcome_; }
+
+  /// Whether it has yet to hear from its peers if it is replacing a node that had keys.
+  [[nodiscard]] bool awaits_peers() const { return store_.losses().undecided(); }
+
+ private:
+  Task<> run_drain();
+  Task<bool> stops_or_is_dead(unsigned node);
+  /// Whether the node is the home of keys that the user has not declared a cache.
+  Task<bool> holds_keys();
+  Task<> run_stop();
+
+  const ShardMap shard_map_;
+  DirectShard shard_;
+  Store& store_ = shard_.store();
+  Spans& spans_ = shard_.spans();
+  PeerWatch peer_watch_{spans_, shard_.sweeper()};
+
+  bool draining_ = false;
+  Result<void> drain_progress_ = fail(asking_the_others());
+  bool store_stops_ = false;  ///< It is the last of its store, or is stopping with all the rest.
+  bool stopped_ = false;
+  Result<void> stop_outcome_;
+};
+
+}  // namespace nessie::internal

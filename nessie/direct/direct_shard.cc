@@ -1,0 +1,171 @@
+#include "direct/direct_shard.h"
+
+#include <algorithm>
+
+namespace nessie::internal {
+
+struct DirectShard::Session final : Caller::Session {
+  std::uint64_t id = 0;
+  std::uint32_t lease_owner = 0;
+  bool maps_memory = false;
+  bool said_goodbye = false;
+  unsigned open_room_requests = 0;
+  OperationQueue::CallerState operations;
+};
+
+DirectShard::DirectShard(rocketnet::Worker& worker, Store store,
+                         const std::shared_ptr<ShardMapCache>& shard_map,
+                         const ClientOptions& options, const TestHooks& hooks)
+    : store_(std::move(store)),
+      serving_(worker, shard_map, options, nullptr, hooks),
+      upkeep_(worker, shard_map, options, nullptr, hooks),
+      sweeper_(spans_, lease_owners_,
+               [this](std::uint64_t session) { return is_connected(session); }),
+      compactor_(spans_, sweeper_, [this] { recall_leases(); }) {
+  for (Engine* const engine : {&serving_, &upkeep_}) {
+    engine->context().own_node = store_.number();
+    engine->context().losses = &store_.losses();
+  }
+  Scheduler& scheduler = upkeep_.context().scheduler;
+  scheduler.spawn(sweeper_.watch_orphans());
+  scheduler.spawn(sweeper_.sweep_for_ever());
+  scheduler.spawn(compactor_.serve());
+  scheduler.spawn(census_.serve());
+}
+
+void DirectShard::abort() {
+  serving_.abort();
+  upkeep_.abort();
+}
+
+DirectShard::Session& DirectShard::session_of(Caller& caller) {
+  return static_cast<Session&>(*caller.session);
+}
+
+Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
+  rocketnet::Connection& connection = caller.connection();
+  const auto region = connection.expose(store_.region(), rocketnet::Access::kAll);
+  if (!region) return fail(region.error());
+  // From here on, no compare-and-swap that the session sent earlier can land.
+  if (const auto earlier = callers_.find(request.session); earlier != callers_.end()) {
+    earlier->second->close(Error(Errc::kClosed, "the session has connected again"));
+  }
+  caller.session = std::make_unique<Session>();
+  Session& session = session_of(caller);
+  session.id = request.session;
+  session.lease_owner = lease_owners_.admit(request.session, request.is_node != 0);
+  session.maps_memory = connection.one_sided() && connection.atomic_domain().empty();
+  caller.shard = this;
+  callers_[request.session] = &caller;
+  store_.counts.sessions = callers_.size();
+  somebody_joined_ = true;
+  if (closing_) caller.notify(ClosingNotice{});
+
+  NodeInfo info = store_.facts();
+  info.region = *region;
+  info.owner = session.lease_owner;
+  return info;
+}
+
+void DirectShard::leave(Caller& caller) {
+  const Session& session = session_of(caller);
+  callers_.erase(session.id);
+  store_.counts.sessions = callers_.size();
+  if (session.said_goodbye) return lease_owners_.forget(session.lease_owner);
+  // One that was cut off at a limit may only be stopped, and says when it has let go.
+  lease_owners_.abandon(session.lease_owner,
+                        session.maps_memory && caller.error()->code() == Errc::kLimit);
+  sweeper_.note_orphan();
+}
+
+void DirectShard::operate(Caller& caller, Responder responder, const OperateRequest& request,
+                          Bytes key, Bytes value) {
+  ++store_.counts.requests;
+  operations_.push(caller, session_of(caller).operations, std::move(responder), request, key,
+                   value);
+}
+
+bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
+  if (const auto room = message.as<MakeRoomRequest>();
+      room && room->size_class < kSizeClasses.count) {
+    make_room(caller, Responder(caller, message), *room);
+  } else if (const auto query = message.as<IsPresentRequest>()) {
+    Responder(caller, message)
+        .reply(IsPresentRequest::Reply{is_connected(query->session) ? 1U : 0U});
+  } else if (message.as<GoodbyeNotice>()) {
+    session_of(caller).said_goodbye = true;
+  } else if (message.as<SettledNotice>()) {
+    lease_owners_.settle(session_of(caller).id);
+    sweeper_.note_orphan();
+  } else if (message.as<LeakedNotice>()) {
+    sweeper_.suspect_all();
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void DirectShard::make_room(Caller& caller, Responder responder, const MakeRoomRequest& request) {
+  Session& session = session_of(caller);
+  if (session.open_room_requests >= 4 * Engine::kMaxOpen) return caller.close(too_many_requests());
+  ++session.open_room_requests;
+  // The responder pins the caller, and so keeps its session.
+  const auto owed = std::make_shared<Responder>(std::move(responder));
+  compactor_.request(request.size_class, request.only_if_cheap == 0,
+                     [&session, owed](const Result<void>& made) {
+                       --session.open_room_requests;
+                       owed->respond(made.map([] { return std::string(); }));
+                     });
+}
+
+void DirectShard::count_keys(CountCallback done) {
+  census_.request([done = std::move(done)](const NodeStatistics& counted) { done(counted.keys); });
+}
+
+void DirectShard::recall_leases() {
+  for (const auto& [session, caller] : callers_) {
+    // One that has stopped reading must not make us queue without end.
+    if (!caller->busy()) caller->notify(ReturnLeasesNotice{});
+  }
+}
+
+void DirectShard::advance() {
+  serving_.wake();
+  upkeep_.wake();
+  if (std::exchange(somebody_joined_, false)) {
+    // The newcomer may be a node that has just started.
+    for (unsigned node = 0; node < upkeep_.context().nodes(); ++node) {
+      serving_.cluster().dial(node);
+      upkeep_.cluster().dial(node);
+    }
+  }
+  operations_.dispatch();
+  serving_.advance();
+  upkeep_.advance();
+  operations_.flush();
+}
+
+Duration DirectShard::time_to_next_deadline() {
+  if (operations_.can_dispatch()) return {};
+  return std::min(serving_.time_to_next_deadline(), upkeep_.time_to_next_deadline());
+}
+
+Task<bool> DirectShard::hand_over_values() {
+  if (!std::exchange(closing_, true)) {
+    for (const auto& [session, caller] : callers_) caller->notify(ClosingNotice{});
+  }
+  NodeConnection* const self = spans_.self();
+  if (self == nullptr) co_return false;
+  const Pin pin = self->pin();
+  // Until its own client has heard, it would take this node for a place to move values to.
+  while (self->takes_values()) co_await spans_.pause(std::chrono::milliseconds(1));
+  std::vector<Hold> holds;
+  for (std::uint32_t block = 0; block < store_.layout().blocks; ++block) {
+    const LeaseWord lease = store_.record(block).lease;
+    if (lease.is_head()) holds.push_back({block, lease});
+  }
+  const bool complete = co_await spans_.treat(*self, holds, Treatment::kHandOver);
+  co_return complete;
+}
+
+}  // namespace nessie::internal

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "direct/census.h"
+#include "direct/compactor.h"
+#include "direct/operation_queue.h"
+
+namespace nessie::internal {
+
+/// A shard that clients write for themselves, with compare-and-swap. The node changes it only as
+/// one more client, twice over: one engine runs its callers' operations, and another does the
+/// upkeep, whose allocator may use the reserve and must never wait for the compactor.
+class DirectShard final : public Shard {
+ public:
+  /// `worker` must outlive it. The engines reach the store's nodes, this one too, by `shard_map`.
+  DirectShard(rocketnet::Worker& worker, Store store,
+              const std::shared_ptr<ShardMapCache>& shard_map, const ClientOptions& options,
+              const TestHooks& hooks);
+  ~DirectShard() override { abort(); }
+  /// Closes its own connections as a crash would, and drops all work. Only destruction may follow.
+  void abort();
+
+  [[nodiscard]] Result<NodeInfo> join(Caller& caller, const JoinRequest& request) override;
+  void leave(Caller& caller) override;
+  /// Sweeps, since what a stopped client has unlinked but not freed would stay until it wakes.
+  void on_stalled(Caller& /*caller*/) override { sweeper_.suspect_all(); }
+  void operate(Caller& caller, Responder responder, const OperateRequest& request, Bytes key,
+               Bytes value) override;
+  bool handle(Caller& caller, const RpcMessage& message) override;
+  void count_keys(CountCallback done) override;
+
+  /// As `StoreMember`'s.
+  void advance();
+  [[nodiscard]] Duration time_to_next_deadline();
+
+  /// Has every session place no more values here, and moves those of other nodes' keys to those
+  /// nodes. Gives whether all of them have left.
+  Task<bool> hand_over_values();
+
+  [[nodiscard]] Store& store() { return store_; }
+  [[nodiscard]] Spans& spans() { return spans_; }
+  [[nodiscard]] Sweeper& sweeper() { return sweeper_; }
+  [[nodiscard]] NodeStatistics statistics() const { return census_.latest(); }
+  /// Whether any operation that a caller asked for is running.
+  [[nodiscard]] bool has_open_operations() const { return serving_.open() > 0; }
+
+ private:
+  struct Session;
+
+  static Session& session_of(Caller& caller);
+  /// Whether the session can still reach this shard's memory.
+  [[nodiscard]] bool is_connected(std::uint64_t session) const {
+    return callers_.contains(session) || lease_owners_.may_write(session);
+  }
+  void make_room(Caller& caller, Responder responder, const MakeRoomRequest& request);
+  void recall_leases();
+
+  Store store_;
+  LeaseOwners lease_owners_;
+  Engine serving_;
+  Engine upkeep_;
+  OperationQueue operations_{serving_};
+  Spans spans_{store_, upkeep_};
+  Sweeper sweeper_;
+  Compactor compactor_;
+  Census census_{spans_};
+  std::unordered_map<std::uint64_t, Caller*> callers_;  ///< By session.
+  bool somebody_joined_ = false;
+  bool closing_ = false;
+};
+
+}  // namespace nessie::internal

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "replication/departure.h"
+#include "replication/follower/replica_store.h"
+#include "replication/home/replicated_shard.h"
+#include "shard/store_member.h"
+
+namespace nessie::internal {
+
+inline Error out_of_touch() {
+  return {Errc::kPeerLost, "the node has lost touch with etcd; check that etcd is running"};
+}
+
+/// A node of a store with etcd, from when it joins as a spare until it is put out of the one role
+/// that it gets. It passes the other nodes' messages to that role's parts.
+class ClusterMember final : public StoreMember {
+ public:
+  /// `worker`, `options` and `membership` must outlive it. `region` is untouched, and as `facts`
+  /// describes it. Others reach the node at `address`.
+  ClusterMember(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
+                rocketnet::Region region, const NodeInfo& facts, std::string address);
+  ~ClusterMember() override;
+
+  /// Takes the membership's latest view. Returns false if the member has to be discarded.
+  [[nodiscard]] bool follow_standing();
+
+  [[nodiscard]] Shard* shard() override { return shard_ ? &shard_->shard() : nullptr; }
+  [[nodiscard]] Description describe() override;
+  [[nodiscard]] NodeStatus status() override;
+  bool handle(Caller& caller, const RpcMessage& message) override;
+  [[nodiscard]] bool replicates() const override { return true; }
+  void advance() override;
+  [[nodiscard]] Duration time_to_next_deadline() override;
+
+  [[nodiscard]] Result<void> check_health() const override;
+  [[nodiscard]] Result<void> check_ready() const override;
+  [[nodiscard]] Result<void> drain() override;
+  /// Lets the writes that are under way end, and finds out whether anything ends with it.
+  Duration begin_stop() override;
+  [[nodiscard]] bool has_stopped() const override { return departure_ && departure_->progress(); }
+  [[nodiscard]] Result<void> stop_outcome() const override {
+    return departure_ ? departure_->outcome() : Result<void>();
+  }
+
+ private:
+  /// Starts to leave the store, unless it has done so. Never call it from a worker's handler.
+  Departure& depart();
+  void take_role(unsigned role);
+  /// Checks on the other members, and tells the membership of this one.
+  void tick(Time now);
+  [[nodiscard]] Member self() const;
+  [[nodiscard]] bool cut_off() const;
+  void note_heartbeat(const Heartbeat& heartbeat);
+  void answer_probe(const Responder& responder, const ProbeRequest& probe);
+  [[nodiscard]] Result<std::string> answer_successor(const Envelope& from,
+                                                     const HandOverRequest& request, Bytes body);
+  void receive_from_node(Caller& caller, const Envelope& from, const RpcMessage& message);
+  [[nodiscard]] Result<void> check_addressee(const Envelope& from);
+  [[nodiscard]] Result<std::string> answer_node(const Envelope& from, const RpcMessage& message);
+
+  [[nodiscard]] ShardMap shard_map() const;
+  void grant_trust(const Responder& responder);
+  void amend(Responder responder, const AmendRequest& request);
+
+  NodeContext site_;
+  rocketnet::Region region_;  ///< Until it has a role.
+  NodeInfo facts_;
+  const std::string address_;
+  Peers peers_{site_};
+  std::set<MemberId> probers_;  ///< The members that have reached this one.
+  Time ticked_at_ = site_.worker.now();
+  std::optional<ReplicaStore> replica_store_;
+  std::optional<ReplicatedShard> shard_;
+  std::optional<Departure> departure_;
+  bool draining_ = false;
+  Time advance_at_{};
+
+  /// By ticket. The membership's callbacks may outlast the callers, so they do not hold these.
+  std::unordered_map<std::uint64_t, Responder> amenders_;
+  std::uint64_t amendments_ = 0;
+};
+
+}  // namespace nessie::internal

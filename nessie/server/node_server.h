@@ -1,0 +1,106 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/context.h"
+#include "replication/membership/membership.h"
+#include "server/node_service.h"
+
+namespace nessie::internal {
+
+class ClusterMember;
+
+/// A node without a thread: it listens, becomes a member of its store, and works while it is
+/// polled. Use it only on its worker's thread.
+///
+/// With etcd, a node that is put out of its role discards all that it holds and joins again as a
+/// spare. Until it has, it has no `StoreMember` and accepts nobody.
+class NodeServer {
+ public:
+  /// As `join_membership`, given the address, the capacity, `on_news` and the timeout.
+  using JoinCluster = std::function<Result<std::unique_ptr<Membership>>(
+      std::string, Capacity, std::function<void()>, Duration)>;
+
+  /// `worker` must outlive it, and is polled meanwhile. `join` stands in for etcd.
+  /// Errors: as `Node::start`.
+  [[nodiscard]] static Result<std::unique_ptr<NodeServer>> start(rocketnet::Worker& worker,
+                                                                 const NodeOptions& options,
+                                                                 const TestHooks& hooks = {},
+                                                                 JoinCluster join = {});
+  NodeServer(const NodeServer&) = delete;
+  NodeServer& operator=(const NodeServer&) = delete;
+  /// Ends as a crash would, but for giving up its lease in etcd. See `hand_over`.
+  ~NodeServer();
+
+  /// Polls the worker, waiting up to `timeout` if there is nothing to do.
+  void poll(Duration timeout);
+  /// Starts to leave the store, and succeeds once there is nothing more to wait for. It does not
+  /// wait itself. Errors: kWouldBlock, which says what it waits for.
+  [[nodiscard]] Result<void> drain();
+  /// Does what it owes the store before it ends, polling meanwhile, for a bounded time.
+  /// Errors: kLost (data ends with it, though the store goes on).
+  [[nodiscard]] Result<void> hand_over();
+
+  [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
+  /// Null while it is joining again.
+  [[nodiscard]] StoreMember* member() const { return service_ ? &service_->member() : nullptr; }
+  /// The figures that need a count are as the last `measure` left them.
+  [[nodiscard]] NodeStatus status() const;
+  /// Passes the status to `done`, now or in a later poll.
+  void measure(const std::function<void(NodeStatus)>& done);
+
+  /// As `Node`'s. They only read state, and take no time to speak of.
+  [[nodiscard]] Result<void> check_health() const;
+  [[nodiscard]] Result<void> check_ready() const;
+
+ private:
+  /// An attempt to join through etcd, and the memory that the node is to lend if it succeeds.
+  struct PendingJoin {
+    rocketnet::Region region;
+    NodeInfo info;
+  };
+
+  NodeServer(rocketnet::Worker& worker, NodeOptions options, JoinCluster join);
+  [[nodiscard]] Result<void> open(const TestHooks& hooks);
+  [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
+  [[nodiscard]] Result<void> listen_locally(const NodeInfo& info);
+  [[nodiscard]] bool simulated() const { return worker_.environment() != nullptr; }
+  void serve(std::unique_ptr<StoreMember> member);
+
+  // node_server_static.cc
+  [[nodiscard]] Result<void> open_static(const TestHooks& hooks);
+  [[nodiscard]] Result<std::string> find_adapter(std::string& loopback_address);
+
+  // node_server_etcd.cc
+  [[nodiscard]] Result<void> open_with_etcd();
+  [[nodiscard]] Result<void> begin_join(Duration timeout);
+  [[nodiscard]] bool joining() const;
+  [[nodiscard]] Result<void> finish_join();
+  void follow_membership();
+  void leave_cluster();
+
+  rocketnet::Worker& worker_;
+  const NodeOptions options_;
+  JoinCluster join_;  ///< Empty without etcd.
+  Layout layout_;
+  std::vector<std::string> addresses_;
+  std::string own_address_;  ///< As the node reports it.
+  bool starting_ = true;
+  bool draining_ = false;
+
+  std::unique_ptr<Membership> membership_;
+  bool membership_changed_ = false;
+  PendingJoin pending_join_;
+  Time rejoin_at_ = Time::max();
+  ClusterMember* cluster_member_ = nullptr;  ///< The service's member, with etcd.
+
+  std::vector<rocketnet::Connection> early_callers_;
+  std::unique_ptr<NodeService> service_;
+  rocketnet::Listener local_listener_;
+  std::vector<rocketnet::Listener> listeners_;
+};
+
+}  // namespace nessie::internal

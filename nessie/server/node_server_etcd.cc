@@ -1,0 +1,132 @@
+// How a node joins a store with etcd, and joins it again after losing its role.
+
+#include <sys/mman.h>
+
+#include "cluster/addresses.h"
+#include "replication/member/cluster_member.h"
+#include "rocketnet/log.h"
+#include "server/node_server.h"
+#include "server/setup.h"
+
+namespace nessie::internal {
+namespace {
+
+constexpr Duration kFirstJoinTimeout = std::chrono::seconds(10);
+constexpr Duration kRejoinEvery = std::chrono::seconds(1);
+
+/// The cluster options, with defaults for what the user has left out.
+ClusterOptions with_defaults(const NodeOptions& options) {
+  ClusterOptions cluster = options.cluster;
+  cluster.accept_loss = cluster.accept_loss || options.evict;
+  if (cluster.scheme || cluster.redundant_nodes == 0) return cluster;
+  const auto losses = static_cast<std::uint8_t>(std::min(cluster.redundant_nodes, kMaxDepth));
+  // A parity of one value is no smaller than a copy, and is more work.
+  cluster.scheme = cluster.data_nodes == 1
+                       ? Scheme::replicated(static_cast<std::uint8_t>(losses + 1))
+                       : Scheme::coded(static_cast<std::uint8_t>(cluster.data_nodes), losses);
+  return cluster;
+}
+
+void log_default_scheme(const ClusterOptions& options, Scheme actual) {
+  const std::string text = "the store's default scheme is " + to_string(actual);
+  if (options.scheme.value_or(actual) == actual) {
+    return rocketnet::log(rocketnet::LogLevel::kInfo, text);
+  }
+  rocketnet::log(rocketnet::LogLevel::kWarning,
+                 text + ", since --scheme only founds a store; `nessie scheme default` changes it");
+}
+
+}  // namespace
+
+Result<void> NodeServer::open_with_etcd() {
+  const Result<std::string> advertised =
+      rocketnet::cluster::advertised_address(addresses_.front(), options_.self);
+  if (!advertised) return fail(advertised.error());
+  own_address_ = *advertised;
+  if (!join_) {
+    join_ = [this](std::string address, Capacity capacity, std::function<void()> on_news,
+                   Duration timeout) {
+      return join_membership(worker_, with_defaults(options_), std::move(address), capacity,
+                             std::move(on_news), timeout);
+    };
+  }
+  if (Result<void> begun = begin_join(kFirstJoinTimeout); !begun) return begun;
+  while (joining()) worker_.poll(Duration::max());
+  return finish_join().map([this] {
+    log_default_scheme(options_.cluster,
+                       membership_->standing()->cluster_config.catalogue.default_scheme);
+  });
+}
+
+Result<void> NodeServer::begin_join(Duration timeout) {
+  NodeInfo info = new_node_info(options_, layout_, addresses_, worker_.random_seed());
+  info.number = UINT8_MAX;
+  info.cpu_atomics = 1;
+  Result<rocketnet::Region> region = create_region(options_, layout_, {});
+  if (!region) return fail(region.error());
+  // A spare has time now for the page faults that would slow a takeover. It is only a hint.
+  if (!simulated()) ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
+  if (options_.shortcut) {
+    if (Result<void> listening = listen_locally(info); !listening) return listening;
+  }
+  pending_join_ = {std::move(*region), info};
+
+  auto membership = join_(
+      own_address_, {layout_.blocks * kBlockBytes, layout_.slots()},
+      [this] { membership_changed_ = true; }, timeout);
+  if (!membership) return fail(membership.error());
+  membership_ = std::move(*membership);
+  return {};
+}
+
+bool NodeServer::joining() const {
+  const Result<void> joined = membership_->joined();
+  return !joined && joined.error().code() == Errc::kWouldBlock;
+}
+
+Result<void> NodeServer::finish_join() {
+  if (Result<void> joined = membership_->joined(); !joined) return joined;
+  auto made = std::make_unique<ClusterMember>(worker_, options_, *membership_,
+                                              std::exchange(pending_join_.region, {}),
+                                              pending_join_.info, own_address_);
+  cluster_member_ = made.get();
+  membership_changed_ = true;
+  serve(std::move(made));
+  return {};
+}
+
+void NodeServer::follow_membership() {
+  if (service_) {
+    if (!std::exchange(membership_changed_, false) || cluster_member_->follow_standing()) return;
+    rocketnet::log(rocketnet::LogLevel::kWarning,
+                   "this node was silent or unreachable past its lease and has lost its role; it "
+                   "discards what it held, and joins again as a spare");
+    leave_cluster();
+    rejoin_at_ = worker_.now();
+  }
+  if (draining_) {
+    leave_cluster();
+    rejoin_at_ = Time::max();
+    return;
+  }
+  if (membership_ ? joining() : worker_.now() < rejoin_at_) return;
+
+  rejoin_at_ = Time::max();
+  Result<void> progress = membership_ ? Result<void>() : begin_join(kRejoinEvery);
+  if (progress && !joining()) progress = finish_join();
+  if (progress) return;
+  rocketnet::log(rocketnet::LogLevel::kError,
+                 progress.error().within("cannot join again").message());
+  leave_cluster();
+  rejoin_at_ = worker_.now() + kRejoinEvery;
+}
+
+void NodeServer::leave_cluster() {
+  cluster_member_ = nullptr;
+  service_.reset();
+  local_listener_ = {};
+  pending_join_.region = {};
+  membership_.reset();
+}
+
+}  // namespace nessie::internal
