@@ -101,16 +101,16 @@ class ROCKET_EXPORT Listener {
   /// With the real port in place of 0.
   [[nodiscard]] const std::string& address() const;
 
-  Listener(Listener&&) noexcept;
-  Listener& operator=(Listener&&) noexcept;
+  Listener(Listener&&) noexcept = default;
+  Listener& operator=(Listener&&) noexcept = default;
   /// Waits for a callback that is running on another thread.
-  ~Listener();
+  ~Listener() = default;
 
  private:
   class ROCKET_HIDDEN Impl;
-  explicit Listener(std::unique_ptr<Impl> impl);
+  explicit Listener(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace rocketbufs

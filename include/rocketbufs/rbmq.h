@@ -85,10 +85,10 @@ class ROCKET_EXPORT Publisher {
   [[nodiscard]] static Result<Publisher> connect(std::string_view address,
                                                  const Runtime& runtime = Runtime(),
                                                  const ClientOptions& options = {});
-  Publisher(Publisher&&) noexcept;
-  Publisher& operator=(Publisher&&) noexcept;
+  Publisher(Publisher&&) noexcept = default;
+  Publisher& operator=(Publisher&&) noexcept = default;
   /// Waits up to `Options::linger` for what is not yet sent. To be sure, `flush` first.
-  ~Publisher();
+  ~Publisher() = default;
 
   /// Errors: kInvalidArgument, kLimit, kTimeout, or why the broker is gone.
   [[nodiscard]] Result<Topic> topic(std::string_view name);
@@ -138,8 +138,8 @@ class ROCKET_EXPORT Publisher {
 
  private:
   class ROCKET_HIDDEN Impl;
-  explicit Publisher(std::unique_ptr<Impl> impl);
-  std::unique_ptr<Impl> impl_;
+  explicit Publisher(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
 };
 
 /// What the broker does when a subscriber cannot keep up.
@@ -180,10 +180,10 @@ class ROCKET_EXPORT Subscriber {
   [[nodiscard]] static Result<Subscriber> connect(std::string_view address,
                                                   const Runtime& runtime = Runtime(),
                                                   const ClientOptions& options = {});
-  Subscriber(Subscriber&&) noexcept;
-  Subscriber& operator=(Subscriber&&) noexcept;
+  Subscriber(Subscriber&&) noexcept = default;
+  Subscriber& operator=(Subscriber&&) noexcept = default;
   /// Waits for a callback that is running on another thread.
-  ~Subscriber();
+  ~Subscriber() = default;
 
   /// Returns once it is in force: `callback` gets every message published from then on. `pattern`
   /// is a topic's name, in which `*` may stand for one dot-separated part and a last `>` for one or
@@ -224,8 +224,8 @@ class ROCKET_EXPORT Subscriber {
 
  private:
   class ROCKET_HIDDEN Impl;
-  explicit Subscriber(std::unique_ptr<Impl> impl);
-  std::unique_ptr<Impl> impl_;
+  explicit Subscriber(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
 };
 
 struct BrokerOptions {
@@ -312,10 +312,10 @@ class ROCKET_EXPORT Broker {
   /// Errors: kInvalidArgument, and those of `rocketbufs::Listener::open`.
   [[nodiscard]] static Result<Broker> start(const BrokerOptions& options,
                                             const Runtime& runtime = Runtime());
-  Broker(Broker&&) noexcept;
-  Broker& operator=(Broker&&) noexcept;
+  Broker(Broker&&) noexcept = default;
+  Broker& operator=(Broker&&) noexcept = default;
   /// Closes every connection, after waiting up to `Options::linger` for what is not yet sent.
-  ~Broker();
+  ~Broker() = default;
 
   /// Stops taking connections and messages, waits until subscribers have handled those it holds,
   /// and closes every connection. Errors: kTimeout (some messages were not handled), kDeadlock (the
@@ -337,8 +337,8 @@ class ROCKET_EXPORT Broker {
 
  private:
   class ROCKET_HIDDEN Impl;
-  explicit Broker(std::unique_ptr<Impl> impl);
-  std::unique_ptr<Impl> impl_;
+  explicit Broker(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace rbmq

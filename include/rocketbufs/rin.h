@@ -20,10 +20,10 @@ class ROCKET_EXPORT rIn {
  public:
   /// Throws `rocketnet::Exception` (kExists) if the connection has, or has had, an `rIn`.
   explicit rIn(const Connection& connection);
-  rIn(rIn&&) noexcept;
-  rIn& operator=(rIn&&) noexcept;
+  rIn(rIn&&) noexcept = default;
+  rIn& operator=(rIn&&) noexcept = default;
   /// Unsubscribes from everything, and waits for a callback that is running on another thread.
-  ~rIn();
+  ~rIn() = default;
 
   /// Asks for a buffer, which need not exist yet. A delivery larger than `size` ends the
   /// connection with kTooLarge. Errors: kExists, kInvalidArgument, kLimit, or why it ended.
@@ -82,7 +82,7 @@ class ROCKET_EXPORT rIn {
  private:
   friend struct internal::InternalAccess;
   struct ROCKET_HIDDEN Impl;
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace rocketbufs

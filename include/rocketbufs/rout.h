@@ -69,11 +69,11 @@ class ROCKET_EXPORT rOut {
   /// With `own_budget`, its elastic buffers share that instead of `Options::memory_budget`. A
   /// broker that copies needs it, or inputs that wait for a buffer could hold all the memory.
   explicit rOut(const Runtime& runtime, std::optional<std::size_t> own_budget = {});
-  rOut(rOut&&) noexcept;
-  rOut& operator=(rOut&&) noexcept;
+  rOut(rOut&&) noexcept = default;
+  rOut& operator=(rOut&&) noexcept = default;
   /// Waits for what is not yet sent until none has moved for `Options::linger`; a connection that
   /// is then still owed data ends with kTimeout. Also waits for callbacks on other threads.
-  ~rOut();
+  ~rOut() = default;
 
   /// A connection leaves by itself when it ends.
   /// Errors: kExists (it has an `rOut`), kInvalidArgument (it is on another runtime).
@@ -159,7 +159,7 @@ class ROCKET_EXPORT rOut {
 
  private:
   struct ROCKET_HIDDEN Impl;
-  std::unique_ptr<Impl> impl_;
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace rocketbufs

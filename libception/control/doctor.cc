@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -88,13 +87,8 @@ Finding examine_path(const std::string& path) {
 
 void examine_disks(std::vector<Finding>& findings) {
   for (const fs::path& node : list_folder("/sys/block")) {
-    unsigned high = 0;
-    unsigned low = 0;
-    if (read_number(node / "size") == 0 ||
-        std::sscanf(read_text(node / "dev").c_str(), "%u:%u", &high, &low) != 2) {
-      continue;
-    }
-    if (const auto volume = resolve_volume(makedev(high, low))) {
+    if (read_number(node / "size") == 0) continue;
+    if (const auto volume = resolve_volume_at(node)) {
       findings.push_back(examine_volume(node.filename(), *volume));
     }
   }

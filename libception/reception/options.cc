@@ -1,7 +1,6 @@
 #include "reception/options.h"
 
 #include <fmt/core.h>
-#include <sys/sysmacros.h>
 
 #include <array>
 
@@ -103,15 +102,6 @@ std::uint64_t usable_memory() {
   return bytes;
 }
 
-bool is_solid_state(const std::string& device) {
-  unsigned high = 0;
-  unsigned low = 0;
-  const std::string number = read_text(fs::path("/sys/class/block") / device / "dev");
-  if (std::sscanf(number.c_str(), "%u:%u", &high, &low) != 2) return false;
-  const std::optional<Volume> volume = resolve_volume(makedev(high, low));
-  return volume && !volume->rotational;
-}
-
 }  // namespace
 
 std::uint64_t memory_limit(const Options& options) {
@@ -132,7 +122,8 @@ Result<void> check_options(const Options& options) {
                               format_size(options.window), format_size(limit)));
   }
   for (const std::string& device : options.devices) {
-    if (options.solid_state || !is_solid_state(device)) continue;
+    const auto volume = resolve_volume_at(fs::path("/sys/class/block") / device);
+    if (options.solid_state || !volume || volume->rotational) continue;
     return refuse(fmt::format(
         "--device {} does not rotate, and so would be left alone; add --solid-state, or drop it",
         quote(device)));

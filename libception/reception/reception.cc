@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/codec.h"
 #include "common/stats_reply.h"
 #include "reception/device_queue.h"
 #include "reception/options.h"
@@ -32,11 +33,6 @@ std::size_t limit_per_user() {
 bool lies_below(const std::string& path, const std::string& folder) {
   return path.starts_with(folder) &&
          (folder.ends_with('/') || path.size() == folder.size() || path[folder.size()] == '/');
-}
-
-template <class T>
-rocketnet::Bytes bytes_in(const T& message) {
-  return std::as_bytes(std::span(&message, 1));
 }
 
 }  // namespace
@@ -108,7 +104,7 @@ class Reception::Dispatcher {
   void answer(CallerId id, const Reply& reply) {
     refused_ += reply.code == ReplyCode::kRefused ? 1 : 0;
     ignored_ += reply.code == ReplyCode::kIgnored ? 1 : 0;
-    server_.answer(id, bytes_in(reply));
+    server_.answer(id, rocketnet::internal::encode(reply));
   }
 
   void on_call(RequestServer::Call call) {
@@ -219,8 +215,8 @@ class Reception::Dispatcher {
       name.copy(entry.name.data(), entry.name.size());
       entry.counters = device.counters();
     }
-    server_.answer(id,
-                   bytes_in(report).first(kReportHeaderBytes + count * sizeof(StatsReply::Device)));
+    server_.answer(id, rocketnet::internal::encode(report).first(
+                           kReportHeaderBytes + count * sizeof(StatsReply::Device)));
   }
 
   SocketFiles socket_files_;

@@ -59,9 +59,12 @@ std::string Volume::queue_name() const {
 }
 
 std::optional<Volume> resolve_volume(dev_t device, const fs::path& sysfs) {
+  return resolve_volume_at(sysfs / fmt::format("dev/block/{}:{}", major(device), minor(device)));
+}
+
+std::optional<Volume> resolve_volume_at(const fs::path& link) {
   std::error_code error;
-  const fs::path node =
-      fs::canonical(sysfs / fmt::format("dev/block/{}:{}", major(device), minor(device)), error);
+  const fs::path node = fs::canonical(link, error);
   Volume volume;
   if (error || !descend(node, 0, volume)) return std::nullopt;
   std::sort(volume.disks.begin(), volume.disks.end());

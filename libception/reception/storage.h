@@ -27,5 +27,7 @@ struct Volume {
 /// tell, as for NFS, FUSE, overlayfs, Btrfs and ZFS, whose files name no block device.
 [[nodiscard]] std::optional<Volume> resolve_volume(dev_t device,
                                                    const std::filesystem::path& sysfs = "/sys");
+/// Does the same for the device at `link` in sysfs, such as /sys/block/sda.
+[[nodiscard]] std::optional<Volume> resolve_volume_at(const std::filesystem::path& link);
 
 }  // namespace libception

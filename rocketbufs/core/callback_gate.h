@@ -42,9 +42,10 @@ class CallbackGate {
   /// Whether callbacks may still run. Check it inside a `Scope`, before each callback.
   [[nodiscard]] bool is_open() const { return open_.load(std::memory_order_relaxed); }
 
+ protected:
   /// Closes the gate and waits for other threads' scopes only: a callback may destroy its own
   /// object.
-  void close() {
+  void close_gate() {
     std::size_t own = 0;
     for (const Scope* scope = Scope::innermost_; scope != nullptr; scope = scope->outer_) {
       own += &scope->gate_ == this ? 1 : 0;
@@ -79,9 +80,9 @@ inline void log_if_failed(const Result<void>& outcome) {
   if (!outcome) rocketnet::log(rocketnet::LogLevel::kWarning, outcome.error().message());
 }
 
-/// A set of callbacks that any thread may replace while others run the old ones.
+/// An object's callbacks, behind their gate. Any thread may replace one while others run the old.
 template <class Callbacks>
-class Replaceable {
+class CallbackSet : public CallbackGate {
  public:
   [[nodiscard]] std::shared_ptr<const Callbacks> get() const {
     const std::lock_guard lock(mutex_);
@@ -97,7 +98,18 @@ class Replaceable {
     old = std::exchange(current_, std::move(changed));
   }
 
-  void clear() {
+  /// Runs one callback, if it is set and the gate is open. An exception is logged.
+  template <class Member, class... Arguments>
+  void call(Member Callbacks::*member, Arguments&&... arguments) {
+    const Scope scope(*this);
+    const auto callbacks = get();
+    if (!((*callbacks).*member) || !is_open()) return;
+    log_if_failed(catch_exceptions([&] { ((*callbacks).*member)(arguments...); }));
+  }
+
+  /// Closes the gate, and then destroys the callbacks.
+  void close() {
+    close_gate();
     auto old = std::make_shared<const Callbacks>();
     const std::lock_guard lock(mutex_);
     current_.swap(old);

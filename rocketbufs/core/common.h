@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/byte_budget.h"
 #include "base/check.h"
 #include "base/codec.h"
 #include "base/queue.h"
@@ -13,6 +14,7 @@ using rocketnet::Clock;
 using rocketnet::deadline_after;
 using rocketnet::fail;
 using rocketnet::format_size;
+using rocketnet::internal::ByteBudget;
 using rocketnet::internal::ByteQueue;
 using rocketnet::internal::encode;
 using rocketnet::internal::Queue;

@@ -104,36 +104,20 @@ struct Dialer::State {
     std::function<void(Result<Connection>)> dialed;
   };
 
-  /// A job that passes the result of one `dial` to the application.
-  class DialResultJob final : public internal::LoopJob {
-   public:
-    DialResultJob(std::shared_ptr<internal::WorkerLoop> loop, std::shared_ptr<State> state,
-                  Result<std::shared_ptr<Session>> session)
-        : LoopJob(std::move(loop), Kind::kCallbacks),
-          state_(std::move(state)),
-          session_(std::move(session)) {}
-
-   private:
-    void run() override {
-      const internal::CallbackGate::Scope scope(state_->gate);
-      if (!state_->gate.is_open()) {
-        if (session_) (*session_)->writer->abort(Error(Errc::kClosed, "the caller has given up"));
-        return;
-      }
-      const auto current = state_->callbacks.get();
-      const auto connection = session_.map([this](const auto& session) {
-        return InternalAccess::connection(state_->pool.lock(), session);
-      });
-      internal::log_if_failed(internal::catch_exceptions([&] { current->dialed(connection); }));
+  /// Passes the result of one `dial` to the application.
+  void report(const Result<std::shared_ptr<Session>>& session) {
+    const internal::CallbackGate::Scope scope(callbacks);
+    if (!callbacks.is_open()) {
+      if (session) (*session)->writer->abort(Error(Errc::kClosed, "the caller has given up"));
+      return;
     }
-
-    const std::shared_ptr<State> state_;
-    const Result<std::shared_ptr<Session>> session_;
-  };
+    callbacks.call(&Callbacks::dialed, session.map([this](const auto& opened) {
+      return InternalAccess::connection(pool.lock(), opened);
+    }));
+  }
 
   std::weak_ptr<internal::Pool> pool;  ///< Alive while the gate is open.
-  internal::Replaceable<Callbacks> callbacks;
-  internal::CallbackGate gate;
+  internal::CallbackSet<Callbacks> callbacks;
 };
 
 Dialer::Dialer(const Runtime& runtime, std::function<void(Result<Connection>)> callback)
@@ -143,20 +127,17 @@ Dialer::Dialer(const Runtime& runtime, std::function<void(Result<Connection>)> c
 }
 
 Dialer::~Dialer() {
-  if (pool_->is_inherited()) {
-    rocketnet::internal::never_destroy(state_);
-    return;
-  }
-  state_->gate.close();
-  state_->callbacks.clear();
+  pool_->is_inherited() ? rocketnet::internal::never_destroy(state_) : state_->callbacks.close();
 }
 
 void Dialer::dial(std::string_view address, std::string_view tag) {
   pool_->throw_if_inherited();
-  internal::start_connect(
-      *pool_, address, tag, Duration::zero(), [state = state_](const auto& loop, auto session) {
-        std::make_shared<State::DialResultJob>(loop, state, std::move(session))->schedule();
-      });
+  const auto done = [state = state_](const auto& loop, auto session) {
+    std::make_shared<internal::FunctionJob>(loop, internal::LoopJob::Kind::kCallbacks, [=] {
+      state->report(session);
+    })->schedule();
+  };
+  internal::start_connect(*pool_, address, tag, Duration::zero(), done);
 }
 
 }  // namespace rocketbufs

@@ -121,23 +121,19 @@ void ConnectionWriter::remove_unread(std::size_t bytes) {
 
 void ConnectionWriter::update_charge() {
   const std::size_t bytes = connection_ ? outbox_.allocated_bytes() + unread_bytes_ : 0;
-  const std::size_t steps = bytes / ControlBudget::kStepBytes;
-  if (steps == charged_steps_) return;
-  ControlBudget& budget = loop().control_budget();
-  const std::size_t before = std::exchange(charged_steps_, steps);
-  if (steps == 0) backlogged_for_ = {};
-  if (steps < before) return (void)budget.steps.fetch_sub(before - steps);
-  loop().start_ticking(*this);
-  if ((budget.steps += steps - before) > budget.max_steps) abort({Errc::kLimit, kControlBacklog});
+  const std::size_t charged = bytes - bytes % kControlStepBytes;
+  if (charged == 0) backlogged_for_ = {};
+  if (charged > control_charge_.bytes()) loop().start_ticking(*this);
+  if (!control_charge_.try_resize(charged)) abort({Errc::kLimit, kControlBacklog});
 }
 
 /// Drops connections that stay backlogged, so that the budget has room for the others' bursts.
 bool ConnectionWriter::tick() {
   constexpr Duration kMaxBacklogTime = std::chrono::seconds(5);
-  if (charged_steps_ == 0) return false;
-  const ControlBudget& budget = loop().control_budget();
+  if (control_charge_.bytes() == 0) return false;
+  const ByteBudget& budget = loop().control_budget();
   backlogged_for_ += kTickPeriod;
-  if (backlogged_for_ >= kMaxBacklogTime && budget.steps > budget.max_steps / 2)
+  if (backlogged_for_ >= kMaxBacklogTime && budget.used() > budget.limit() / 2)
     abort({Errc::kLimit, kControlBacklog});
   return true;
 }

@@ -13,6 +13,8 @@
 
 namespace rocketbufs::internal {
 
+/// The unit of charges to the control budget, so that a short queue touches nothing shared.
+inline constexpr std::size_t kControlStepBytes = 64 * kKiB;
 inline constexpr const char* kClosedWithUnsentData =
     "the sender closed before there was room for all its data; it should flush first";
 
@@ -104,7 +106,7 @@ class ConnectionWriter final : public LoopJob {
   Queue<std::shared_ptr<LoopJob>> waiters_;
   std::unordered_map<const std::byte*, Exposure> exposures_;
   std::size_t unread_bytes_ = 0;
-  std::size_t charged_steps_ = 0;  ///< Its share of the `ControlBudget`.
+  ByteBudget::Charge control_charge_{loop().control_budget()};
   Duration backlogged_for_{};
   bool open_ = true;
   std::function<bool()> is_ready_to_close_;

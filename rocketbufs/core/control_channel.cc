@@ -33,7 +33,7 @@ std::string ControlChannel::pop() {
   std::string message = unread_.pop();
   ++popped_;
   writer_->remove_unread(control_cost(message.size()));
-  if (unread_.empty() && unread_.allocated_bytes() > ControlBudget::kStepBytes) unread_ = {};
+  if (unread_.empty() && unread_.allocated_bytes() > kControlStepBytes) unread_ = {};
   cost_read_ += control_cost(message.size());
   if (cost_read_ >= kControlWindowBytes / 8) {
     cost_in_ -= cost_read_;

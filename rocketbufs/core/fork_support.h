@@ -21,10 +21,13 @@ inline rocketnet::Failure fail_inherited() {
   return rocketnet::fail(rocketnet::Errc::kInvalidArgument, kInherited);
 }
 
-/// Leaks `impl` in a child of `fork`. Destructors and move assignments call it first.
-template <class Impl>
-void abandon_if_inherited(std::unique_ptr<Impl>& impl) {
-  if (impl && impl->origin.in_child()) rocketnet::internal::never_destroy(std::move(impl));
+/// Makes an object that is destroyed as usual in this process, and never in a child of `fork`.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_fork_safe(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [origin = ForkDetector()](T* object) {
+            std::unique_ptr<T> owned(object);
+            if (origin.in_child()) rocketnet::internal::never_destroy(std::move(owned));
+          }};
 }
 
 }  // namespace rocketbufs::internal

@@ -84,7 +84,7 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
       next = ring->at(dispatched_.byte);
     }
     if (!has_undispatched() || cancelled_.load(std::memory_order_relaxed) ||
-        !input_->gate.is_open())
+        !input_->callbacks.is_open())
       break;
     if (i > 0 && time_slice.check()) break;
     time_slice.record_delivery();
@@ -111,7 +111,7 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
 
 /// Skips and reports overwritten deliveries. It loops, since more may go during the callback.
 void InboundSubscription::report_gap(const InputCallbacks& callbacks) {
-  while (!cancelled_ && input_->gate.is_open()) {
+  while (!cancelled_ && input_->callbacks.is_open()) {
     const std::uint64_t from = dispatched_.seq;
     if (dispatched_.seq < source_->floor().seq) dispatched_ = source_->floor();
     while (has_undispatched() && !source_->is_intact(dispatched_.byte))

@@ -19,10 +19,9 @@ struct InputCallbacks {
 /// The state that the subscriptions of one rIn share. Any thread may use it.
 struct InputState {
   const std::shared_ptr<RingStore> store;
-  Replaceable<InputCallbacks> callbacks{};
+  CallbackSet<InputCallbacks> callbacks{};
   std::atomic<bool> has_data_callback = false;
   std::atomic<std::size_t> granted_bytes = 0;  ///< The size of the rings exposed to the peer.
-  CallbackGate gate{};
 };
 
 }  // namespace rocketbufs::internal

@@ -14,13 +14,7 @@ struct Handle {
       : pool(std::move(owner)), session(std::move(opened)) {}
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
-  ~Handle() {
-    if (pool->is_inherited()) {
-      rocketnet::internal::never_destroy(session);
-    } else {
-      Session::close(session, Error(Errc::kClosed, "the connection was closed"));
-    }
-  }
+  ~Handle() { Session::close(session, Error(Errc::kClosed, "the connection was closed")); }
 
   const std::shared_ptr<Pool> pool;
   const std::shared_ptr<Session> session;
@@ -35,7 +29,7 @@ struct InternalAccess {
   }
   static const Handle& handle(const Connection& connection) { return *connection.handle_; }
   static Connection connection(std::shared_ptr<Pool> pool, std::shared_ptr<Session> session) {
-    return Connection(std::make_shared<Handle>(std::move(pool), std::move(session)));
+    return Connection(make_fork_safe<Handle>(std::move(pool), std::move(session)));
   }
   /// Returns the subscription to `bid`. Errors: kNotFound.
   static Result<std::shared_ptr<InboundSubscription>> inbound(const rIn& input, bid_t bid);

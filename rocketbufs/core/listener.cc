@@ -4,55 +4,49 @@ namespace rocketbufs {
 namespace internal {
 
 /// The state that a listener shares with its loops.
-struct ListenerState {
+struct ListenerState : std::enable_shared_from_this<ListenerState> {
   struct Callbacks {
     std::function<void(Connection&)> accepted;
   };
 
-  std::weak_ptr<Pool> pool;
-  rocketnet::Listener listener;  ///< Belongs to the first loop.
-  Replaceable<Callbacks> callbacks;
-  CallbackGate gate;
-  std::mutex mutex;
-  std::vector<std::shared_ptr<LoopJob>> waiting;  ///< Accepted before a callback was set.
+  /// Schedules `hand_over` on the session's loop.
+  void schedule(const std::shared_ptr<Session>& session) {
+    const auto run = [self = shared_from_this(), session] { self->hand_over(session); };
+    std::make_shared<FunctionJob>(session->writer->shared_loop(), LoopJob::Kind::kAccept, run)
+        ->schedule();
+  }
 
   void schedule_waiting() {
     const std::lock_guard lock(mutex);
-    for (const auto& job : std::exchange(waiting, {})) job->schedule();
+    for (const auto& session : std::exchange(waiting, {})) schedule(session);
   }
-};
 
-namespace {
-
-/// A job that passes one accepted connection to the application.
-class AcceptJob final : public LoopJob {
- public:
-  AcceptJob(std::shared_ptr<ListenerState> state, std::shared_ptr<Session> session)
-      : LoopJob(session->writer->shared_loop(), Kind::kAccept),
-        state_(std::move(state)),
-        session_(std::move(session)) {}
-
- private:
-  void run() override {
-    const auto pool = state_->pool.lock();
-    const CallbackGate::Scope scope(state_->gate);
-    std::unique_lock lock(state_->mutex);
-    const auto callbacks = state_->callbacks.get();
-    const bool listening = pool && state_->gate.is_open();
-    if (listening && !callbacks->accepted) return state_->waiting.push_back(shared_from_this());
+  /// Passes an accepted connection to the application, or keeps it until there is a callback.
+  void hand_over(const std::shared_ptr<Session>& session) {
+    const auto owner = pool.lock();
+    const CallbackGate::Scope scope(callbacks);
+    std::unique_lock lock(mutex);
+    const auto current = callbacks.get();
+    const bool listening = owner && callbacks.is_open();
+    if (listening && !current->accepted) return waiting.push_back(session);
     lock.unlock();
-    if (!listening) return session_->writer->abort(Error(Errc::kClosed, "the listener has closed"));
+    if (!listening) return session->writer->abort(Error(Errc::kClosed, "the listener has closed"));
 
-    Connection connection = InternalAccess::connection(pool, session_);
-    if (const auto outcome = catch_exceptions([&] { callbacks->accepted(connection); }); !outcome) {
+    Connection connection = InternalAccess::connection(owner, session);
+    if (const auto outcome = catch_exceptions([&] { current->accepted(connection); }); !outcome) {
       log_if_failed(outcome);
-      session_->writer->abort(outcome.error());
+      session->writer->abort(outcome.error());
     }
   }
 
-  const std::shared_ptr<ListenerState> state_;
-  const std::shared_ptr<Session> session_;
+  std::weak_ptr<Pool> pool;
+  rocketnet::Listener listener;  ///< Belongs to the first loop.
+  CallbackSet<Callbacks> callbacks;
+  std::mutex mutex;
+  std::vector<std::shared_ptr<Session>> waiting;  ///< Accepted before a callback was set.
 };
+
+namespace {
 
 /// Listens, sharing callers among `loops`, and returns the bound address. Runs on the first loop.
 Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const std::string& address,
@@ -62,8 +56,7 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const st
     return [weak = std::weak_ptr(state), loop, budget](rocketnet::Connection connection) {
       const auto open = weak.lock();
       if (!open) return;
-      auto session = Session::start(loop, budget, std::move(connection), Session::Role::kListener);
-      std::make_shared<AcceptJob>(open, std::move(session))->schedule();
+      open->schedule(Session::start(loop, budget, std::move(connection), Session::Role::kListener));
     };
   };
   WorkerLoop& first = *loops.front();
@@ -91,8 +84,7 @@ class Listener::Impl {
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
-    state_->gate.close();
-    state_->callbacks.clear();
+    state_->callbacks.close();
     state_->schedule_waiting();
     pool_->loops().front()->dispatch([state = state_] { state->listener = {}; });
     pool_->wait_for_loops();  // This makes the address free again on return.
@@ -117,8 +109,6 @@ class Listener::Impl {
 
   [[nodiscard]] const std::string& address() const { return address_; }
 
-  const internal::ForkDetector origin;
-
  private:
   const std::shared_ptr<internal::Pool> pool_;
   const std::shared_ptr<internal::ListenerState> state_ =
@@ -128,26 +118,15 @@ class Listener::Impl {
 
 Result<Listener> Listener::open(std::string_view address, const Runtime& runtime) {
   if (runtime.is_inherited()) return internal::fail_inherited();
-  auto impl = std::make_unique<Impl>(internal::InternalAccess::pool(runtime));
+  auto impl = internal::make_fork_safe<Impl>(internal::InternalAccess::pool(runtime));
   return impl->listen(address).map([&] { return Listener(std::move(impl)); });
 }
-
-Listener::Listener(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 Listener::Listener(std::string_view address, const Runtime& runtime)
     : Listener(rocketnet::must(open(address, runtime))) {}
 
 Listener::Listener(std::string_view address, Protocol protocol)
     : Listener(internal::with_scheme(address, protocol)) {}
-
-Listener::Listener(Listener&&) noexcept = default;
-Listener::~Listener() { internal::abandon_if_inherited(impl_); }
-
-Listener& Listener::operator=(Listener&& other) noexcept {
-  internal::abandon_if_inherited(impl_);
-  impl_ = std::move(other.impl_);
-  return *this;
-}
 
 void Listener::set_conn_cb(std::function<void(Connection&)> callback) {
   impl_->set_callback(std::move(callback));

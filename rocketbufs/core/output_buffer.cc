@@ -167,15 +167,9 @@ void OutputBuffer::retire() {
   schedule();
 }
 
-void OutputBuffer::report_room() {
-  const CallbackGate::Scope scope(output_->gate);
-  const auto callbacks = output_->callbacks.get();
-  if (!callbacks->room || !output_->gate.is_open()) return;
-  log_if_failed(catch_exceptions([&] { callbacks->room(bid_); }));
-}
-
 void OutputBuffer::run() {
-  if (room_callback_due_ && room_callback_due_.exchange(false)) report_room();
+  if (room_callback_due_ && room_callback_due_.exchange(false))
+    output_->callbacks.call(&OutputCallbacks::room, bid_);
   const auto next_arrived = [this, tail = source_->tail().seq]() -> std::optional<void*> {
     const std::lock_guard lock(output_->buffers_lock);
     if (contexts_.empty()) self_until_reported_.reset();  // The loop still holds a reference.
@@ -184,10 +178,10 @@ void OutputBuffer::run() {
   };
   auto context = next_arrived();
   if (!context) return;
-  const CallbackGate::Scope scope(output_->gate);
+  const CallbackGate::Scope scope(output_->callbacks);
   const auto callbacks = output_->callbacks.get();
   for (; context; context = next_arrived()) {
-    if (!callbacks->delivered || !output_->gate.is_open()) continue;
+    if (!callbacks->delivered || !output_->callbacks.is_open()) continue;
     log_if_failed(catch_exceptions([&] { callbacks->delivered(*context); }));
   }
 }

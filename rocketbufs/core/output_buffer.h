@@ -95,7 +95,7 @@ class OutputBuffer final : public LoopJob {
 
   void run() override;
   bool tick() override;
-  void report_room();
+
   [[nodiscard]] Result<bool> find_room(std::size_t bytes);
   [[nodiscard]] Result<bool> replace_ring(std::size_t bytes);
   void use_ring(SharedRing ring, bool overwrite);

@@ -59,8 +59,8 @@ struct OutputState {
   SourceRegistry registry;
   ConnectionSet connections;
   const std::shared_ptr<OutputStats> stats = std::make_shared<OutputStats>();
-  Replaceable<OutputCallbacks> callbacks;
-  CallbackGate gate;
+  CallbackSet<OutputCallbacks> callbacks;
+
   std::atomic<bool> wants_room = false;  ///< Whether a room callback is set.
   std::atomic<std::size_t> suspended_buffers = 0;
   /// Guards the output buffers, and the table of them.

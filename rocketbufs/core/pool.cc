@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/ring.h"
+#include "core/ring_budget.h"
 
 namespace rocketbufs::internal {
 namespace {
@@ -41,11 +42,11 @@ Result<void> pin(std::thread& thread, unsigned cpu) {
 
 }  // namespace
 
-Pool::Pool(const Options& options, std::shared_ptr<RingBudget> budget)
-    : budget_(std::move(budget)) {
+Pool::Pool(const Options& options)
+    : budget_(std::make_shared<RingBudget>(options.memory_budget, "memory-budget")) {
   rocketnet::must(check_options(options));
   const auto progress = std::make_shared<ProgressNotifier>();
-  const auto control = std::make_shared<ControlBudget>(options.memory_budget);
+  const auto control = std::make_shared<ByteBudget>(std::max(options.memory_budget / 4, 16 * kMiB));
   while (loops_.size() < std::max(1U, options.threads)) {
     loops_.push_back(std::make_shared<WorkerLoop>(options, progress, control));
   }

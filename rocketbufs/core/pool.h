@@ -16,7 +16,7 @@ class RingBudget;
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
   /// Throws `rocketnet::Exception`.
-  Pool(const Options& options, std::shared_ptr<RingBudget> budget);
+  explicit Pool(const Options& options);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   /// Waits for connections that are still closing.

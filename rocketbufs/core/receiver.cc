@@ -126,7 +126,7 @@ void Receiver::on_callback_set() {
 void Receiver::run() {
   const auto keep = shared_from_this();
   const Scoped running(running_, true);
-  const CallbackGate::Scope scope(input_->gate);
+  const CallbackGate::Scope scope(input_->callbacks);
   if (const auto outcome = catch_exceptions([this] { run_callbacks(); }); !outcome) {
     thrown_ = true;
     writer_->abort(outcome.error());
@@ -134,15 +134,12 @@ void Receiver::run() {
     return;
   }
   if (!ready_.empty()) return schedule();
-  if (ended_ && has_deferred()) return;
-  const auto callbacks = input_->callbacks.get();
-  if (ended_ && callbacks->lost && input_->gate.is_open() && !std::exchange(end_reported_, true)) {
-    log_if_failed(catch_exceptions([&] { callbacks->lost(*ended_); }));
-  }
+  if (!ended_ || has_deferred() || !input_->callbacks.get()->lost) return;
+  if (!std::exchange(end_reported_, true)) input_->callbacks.call(&InputCallbacks::lost, *ended_);
 }
 
 void Receiver::run_callbacks() {
-  const auto is_wanted = [this] { return !thrown_ && input_->gate.is_open(); };
+  const auto is_wanted = [this] { return !thrown_ && input_->callbacks.is_open(); };
   while (!control_channel_.empty() && is_wanted()) {
     const auto callbacks = input_->callbacks.get();
     if (!callbacks->control) break;

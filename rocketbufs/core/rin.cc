@@ -23,8 +23,7 @@ struct rIn::Impl {
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
-    receiver->input()->gate.close();
-    receiver->input()->callbacks.clear();
+    receiver->input()->callbacks.close();
     receiver->loop().dispatch([to = receiver, all = std::move(inbounds)] {
       for (const auto& [bid, inbound] : all) to->unsubscribe(inbound);
     });
@@ -72,16 +71,7 @@ rIn::rIn(const Connection& connection) {
   if (InternalAccess::handle(connection).session->has_input.exchange(true)) {
     throw rocketnet::Exception(Error(Errc::kExists, "a connection takes only one rIn"));
   }
-  impl_ = std::make_unique<Impl>(connection);
-}
-
-rIn::rIn(rIn&&) noexcept = default;
-rIn::~rIn() { internal::abandon_if_inherited(impl_); }
-
-rIn& rIn::operator=(rIn&& other) noexcept {
-  internal::abandon_if_inherited(impl_);
-  impl_ = std::move(other.impl_);
-  return *this;
+  impl_ = internal::make_fork_safe<Impl>(connection);
 }
 
 Result<void> rIn::subscribe(bid_t bid, RingSize size) {

@@ -43,8 +43,7 @@ struct rOut::Impl {
         });
       }
     }
-    output->gate.close();
-    output->callbacks.clear();
+    output->callbacks.close();
     output->registry.clear_sources();
     for (const Connection& connection : output->connections.all()) remove(connection);
     pool->wait_for_loops();
@@ -141,15 +140,7 @@ struct rOut::Impl {
 };
 
 rOut::rOut(const Runtime& runtime, std::optional<std::size_t> own_budget)
-    : impl_(std::make_unique<Impl>(runtime, own_budget)) {}
-rOut::rOut(rOut&&) noexcept = default;
-rOut::~rOut() { internal::abandon_if_inherited(impl_); }
-
-rOut& rOut::operator=(rOut&& other) noexcept {
-  internal::abandon_if_inherited(impl_);
-  impl_ = std::move(other.impl_);
-  return *this;
-}
+    : impl_(internal::make_fork_safe<Impl>(runtime, own_budget)) {}
 
 // Connections
 

@@ -45,13 +45,8 @@ std::size_t largest_delivery_within(std::size_t budget_bytes) {
   return internal::RingStore::largest_ring_within(budget_bytes);
 }
 
-Runtime::Runtime(const Options& options) {
-  auto budget = std::make_shared<internal::RingBudget>(options.memory_budget, "memory-budget");
-  pool_.reset(new internal::Pool(options, std::move(budget)), [](internal::Pool* last) {
-    std::unique_ptr<internal::Pool> pool(last);
-    if (pool->is_inherited()) rocketnet::internal::never_destroy(std::move(pool));
-  });
-}
+Runtime::Runtime(const Options& options)
+    : pool_(internal::make_fork_safe<internal::Pool>(options)) {}
 
 Runtime Runtime::shared() {
   struct Default {

@@ -158,8 +158,8 @@ void Sender::run() {
   // These are copied, since a callback may remove the connection or destroy the rOut.
   const auto output = output_;
   Connection connection = connection_.value();
-  const CallbackGate::Scope scope(output->gate);
-  const auto is_wanted = [&] { return output_ == output && output->gate.is_open(); };
+  const CallbackGate::Scope scope(output->callbacks);
+  const auto is_wanted = [&] { return output_ == output && output->callbacks.is_open(); };
 
   const auto outcome = catch_exceptions([&] {
     while (!thrown_ && is_wanted() && run_next_callback(*output->callbacks.get(), connection)) {
@@ -172,9 +172,7 @@ void Sender::run() {
   if (!ended_ || !is_wanted()) return;
   output->connections.remove(connection);
   detach();
-  if (const auto callbacks = output->callbacks.get(); callbacks->lost) {
-    log_if_failed(catch_exceptions([&] { callbacks->lost(connection, *ended_); }));
-  }
+  output->callbacks.call(&OutputCallbacks::lost, connection, *ended_);
 }
 
 /// Runs the callback for the oldest control message or event. Returns false if there is none.
@@ -185,7 +183,7 @@ bool Sender::run_next_callback(const OutputCallbacks& callbacks, Connection& con
     return true;
   }
   if (events_.empty()) {
-    if (events_.allocated_bytes() > ControlBudget::kStepBytes) events_ = {};
+    if (events_.allocated_bytes() > kControlStepBytes) events_ = {};
     return false;
   }
   const Event event = events_.pop();

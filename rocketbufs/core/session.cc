@@ -2,17 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <random>
+#include "base/random.h"
 
 namespace rocketbufs::internal {
 namespace {
 
 std::atomic<std::uint64_t> last_id = 0;
-
-std::uint64_t random_id() {
-  std::random_device device;
-  return std::uniform_int_distribution<std::uint64_t>(1)(device);
-}
 
 void link_local_peer(ConnectionWriter& writer, std::weak_ptr<Receiver> peer) {
   writer.set_local_peer([peer = std::move(peer)](bid_t bid) {
@@ -49,7 +44,7 @@ std::shared_ptr<Session> Session::start(const std::shared_ptr<WorkerLoop>& loop,
   session->receiver = std::make_shared<Receiver>(session->writer, std::move(budget));
   loop->connection_opened();
   if (role == Role::kCaller) {
-    session->pair_id_ = random_id();
+    session->pair_id_ = rocketnet::internal::entropy() | 1;  // 0 stands for a listener.
     const std::lock_guard lock(outgoing_sessions().mutex);
     outgoing_sessions().by_pair_id.emplace(session->pair_id_, session.get());
   }

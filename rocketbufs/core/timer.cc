@@ -4,36 +4,34 @@
 
 namespace rocketbufs {
 
-/// The job that runs a timer's callback. It belongs to its loop, except for the gate.
+/// The job that runs a timer's callback. It belongs to its loop, except where noted.
 class Timer::Alarm final : public internal::LoopJob {
  public:
   Alarm(std::shared_ptr<internal::WorkerLoop> loop, std::function<void()> callback)
-      : LoopJob(std::move(loop), Kind::kCallbacks),
-        callback_(std::make_shared<std::function<void()>>(std::move(callback))) {}
+      : LoopJob(std::move(loop), Kind::kCallbacks) {
+    callbacks_.set(&Callbacks::due, std::move(callback));
+  }
 
   void start(Duration delay) {
-    if (!gate_.is_open()) return;
+    if (!callbacks_.is_open()) return;
     if (!timer_) timer_.emplace(loop().worker(), [this] { schedule(); });
     timer_->start(delay);
   }
 
   /// Cancels the timer and waits for a running callback. Any thread may call it.
   void close() {
-    gate_.close();
-    callback_.reset();
+    callbacks_.close();
     loop().dispatch([alarm = self<Alarm>()] { alarm->timer_.reset(); });
   }
 
  private:
-  void run() override {
-    const internal::CallbackGate::Scope scope(gate_);
-    if (!gate_.is_open()) return;
-    const auto callback = callback_;  // The callback may destroy its timer.
-    internal::log_if_failed(internal::catch_exceptions(*callback));
-  }
+  struct Callbacks {
+    std::function<void()> due;
+  };
 
-  std::shared_ptr<std::function<void()>> callback_;
-  internal::CallbackGate gate_;
+  void run() override { callbacks_.call(&Callbacks::due); }
+
+  internal::CallbackSet<Callbacks> callbacks_;
   std::optional<rocketnet::Timer> timer_;
 };
 

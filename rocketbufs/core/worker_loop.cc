@@ -7,7 +7,7 @@ void LoopJob::schedule() {
 }
 
 WorkerLoop::WorkerLoop(const Options& options, std::shared_ptr<ProgressNotifier> progress,
-                       std::shared_ptr<ControlBudget> control_budget)
+                       std::shared_ptr<ByteBudget> control_budget)
     : options_(options),
       threadless_(options.threads == 0),
       progress_(std::move(progress)),

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "core/common.h"
-#include "core/control_budget.h"
 #include "core/progress_notifier.h"
 #include "rocketbufs/runtime.h"
 #include "rocketnet/events.h"
@@ -57,12 +56,24 @@ class LoopJob : public std::enable_shared_from_this<LoopJob> {
   bool ticking_ = false;
 };
 
+/// A job that runs a function.
+class FunctionJob final : public LoopJob {
+ public:
+  FunctionJob(std::shared_ptr<WorkerLoop> loop, Kind kind, std::function<void()> function)
+      : LoopJob(std::move(loop), kind), function_(std::move(function)) {}
+
+ private:
+  void run() override { function_(); }
+
+  const std::function<void()> function_;
+};
+
 /// An event loop: a RocketNet worker and its jobs. RocketNet's handlers only record what happened.
 /// Callbacks run between polls, so they can wait by polling.
 class WorkerLoop {
  public:
   WorkerLoop(const Options& options, std::shared_ptr<ProgressNotifier> progress,
-             std::shared_ptr<ControlBudget> control_budget);
+             std::shared_ptr<ByteBudget> control_budget);
 
   /// Returns the loop that this thread is running, if any.
   [[nodiscard]] static WorkerLoop* current() { return current_; }
@@ -91,7 +102,9 @@ class WorkerLoop {
   [[nodiscard]] rocketnet::Worker& worker() { return *worker_; }
   [[nodiscard]] const Options& options() const { return options_; }
   [[nodiscard]] ProgressNotifier& progress() const { return *progress_; }
-  [[nodiscard]] ControlBudget& control_budget() const { return *control_budget_; }
+  /// The limit on the unsent and unread messages of all the runtime's connections. Each has its own
+  /// window, but many full windows would add up.
+  [[nodiscard]] ByteBudget& control_budget() const { return *control_budget_; }
 
  private:
   friend class LoopJob;
@@ -114,7 +127,7 @@ class WorkerLoop {
   const Options options_;
   const bool threadless_;
   std::shared_ptr<ProgressNotifier> progress_;
-  std::shared_ptr<ControlBudget> control_budget_;
+  std::shared_ptr<ByteBudget> control_budget_;
   std::optional<rocketnet::Worker> worker_;
   std::optional<rocketnet::Timer> tick_timer_;
   std::vector<std::weak_ptr<LoopJob>> ticking_;

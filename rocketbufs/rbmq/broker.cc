@@ -150,7 +150,7 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
   if (runtime.is_inherited()) return internal::fail_inherited();
   if (auto valid = check_options(options, runtime.options()); !valid) return fail(valid.error());
   warn_of_small_budgets(options, runtime.options());
-  auto impl = std::make_unique<Impl>(runtime, options);
+  auto impl = internal::make_fork_safe<Impl>(runtime, options);
   if (!options.resp_address.empty()) {
     auto port =
         internal::RedisPort::open(options, runtime.options(), impl->router, impl->redis_counters,
@@ -166,16 +166,6 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
     impl->listeners.push_back(std::move(*listener));
   }
   return Broker(std::move(impl));
-}
-
-Broker::Broker(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
-Broker::Broker(Broker&&) noexcept = default;
-Broker::~Broker() { internal::abandon_if_inherited(impl_); }
-
-Broker& Broker::operator=(Broker&& other) noexcept {
-  internal::abandon_if_inherited(impl_);
-  impl_ = std::move(other.impl_);
-  return *this;
 }
 
 Result<void> Broker::drain(Duration timeout) {

@@ -2,8 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <random>
-
+#include "base/random.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal {
@@ -47,8 +46,10 @@ bool should_drop_notice(const ControlMessage& message, const Connection& client)
 }
 
 ControlMessage make_welcome() {
-  std::random_device device;
-  return {.opcode = Opcode::kWelcome, .bid = device(), .value = device()};
+  const std::uint64_t id = rocketnet::internal::entropy();
+  return {.opcode = Opcode::kWelcome,
+          .bid = static_cast<bid_t>(id >> 32),
+          .value = static_cast<std::uint32_t>(id)};
 }
 
 /// Returns a period short enough to keep the shortest configured time roughly.

@@ -1,7 +1,5 @@
 #include "rbmq/client.h"
 
-#include <random>
-
 #include "rocketnet/log.h"
 
 namespace rbmq::internal {
@@ -32,12 +30,6 @@ Error cannot_wait() {
 }
 
 }  // namespace
-
-Duration Backoff::next() {
-  std::random_device device;
-  const auto most = std::exchange(ceiling_, std::min(2 * ceiling_, kMax)).count();
-  return Duration(std::uniform_int_distribution(most / 2, most)(device));
-}
 
 Client::Client(Runtime runtime, std::string_view address, std::string_view tag,
                const ClientOptions& options)
@@ -153,8 +145,7 @@ void Client::on_retry_timer() {
 }
 
 std::uint32_t Client::call_async(ControlMessage request, ReplyHandler on_reply) {
-  request.request_id = ++last_request_id_ == 0 ? ++last_request_id_ : last_request_id_;
-  open_calls_[request.request_id] = std::move(on_reply);
+  request.request_id = open_calls_.add(std::move(on_reply));
   (void)send_control(request);  // If that fails, `on_lost` follows.
   return request.request_id;
 }
@@ -171,35 +162,38 @@ Result<void> Client::wait(Lock& lock, const std::function<bool()>& done, Duratio
   return fail(outage_ ? Error(Errc::kTimeout, std::string(outage_->message())) : waited.error());
 }
 
+Result<std::optional<ControlMessage>> Client::round_trip(Lock& lock, const ControlMessage& request,
+                                                         Duration timeout) {
+  // The handler shares this until it has run or been dropped. After a timeout the call stays open,
+  // so that a late reply cannot be taken for another call's.
+  const auto reply = std::make_shared<std::optional<ControlMessage>>();
+  const auto id = call_async(
+      request, [reply](const ControlMessage& message, PendingCallbacks&) { *reply = message; });
+  const auto waited = wait(
+      lock, [&] { return reply.use_count() == 1; }, timeout);
+  if (!waited && request.opcode == Opcode::kAwaitSubscribers)
+    (void)send_control({.opcode = Opcode::kCancel, .value = id});
+  return waited.map([&] { return *reply; });
+}
+
 Result<ControlMessage> Client::call(const ControlMessage& request, Duration timeout) {
   if (runtime_.in_callback()) return fail(cannot_wait());
   const auto deadline = rocketnet::deadline_after(timeout);
-  std::optional<ControlMessage> reply;
-  Lock lock(mutex_);
-  while (!reply) {
+  for (Lock lock(mutex_);;) {
     const auto up = wait(
-        lock, [this] { return state_ == State::kUp; }, deadline - Clock::now());
+        lock, [this] { return is_up(); }, deadline - Clock::now());
     if (!up) return fail(up.error());
-    if (state_ != State::kUp) continue;
-    const auto request_id = call_async(
-        request, [&](const ControlMessage& message, PendingCallbacks&) { reply = message; });
-    const auto waited = wait(
-        lock, [&] { return !open_calls_.contains(request_id); }, deadline - Clock::now());
-    if (waited) continue;
-    open_calls_.erase(request_id);
-    if (request.opcode == Opcode::kAwaitSubscribers)
-      (void)send_control({.opcode = Opcode::kCancel, .value = request_id});
-    return fail(waited.error());
+    if (!is_up()) continue;
+    const auto replied = round_trip(lock, request, deadline - Clock::now());
+    if (!replied) return fail(replied.error());
+    if (const auto& reply = *replied)
+      return reply->opcode == Opcode::kDone ? Result<ControlMessage>(*reply) : fail(reply->error());
   }
-  return reply->opcode == Opcode::kDone ? Result<ControlMessage>(*reply) : fail(reply->error());
 }
 
 void Client::sync(Lock& lock) {
   if (!connection_ || runtime_.in_callback()) return;
-  const auto request_id =
-      call_async({Opcode::kSync}, [](const ControlMessage&, PendingCallbacks&) {});
-  (void)wait(
-      lock, [&] { return !open_calls_.contains(request_id); }, runtime_.options().block_timeout);
+  (void)round_trip(lock, {Opcode::kSync}, runtime_.options().block_timeout);
 }
 
 void Client::on_message(rocketbufs::control_msg encoded) {
@@ -224,8 +218,8 @@ void Client::on_message(rocketbufs::control_msg encoded) {
     if (auto name = name_of(message->bid); name && on_peer_lost_) {
       callbacks.emplace_back(std::bind(on_peer_lost_, *name, message->error()));
     }
-  } else if (const auto handler = open_calls_.extract(message->request_id)) {
-    handler.mapped()(*message, callbacks);
+  } else if (const auto handler = open_calls_.remove(message->request_id)) {
+    (*handler)(*message, callbacks);
   } else {
     on_other(*message);
   }
@@ -314,7 +308,7 @@ bool Client::is_final(const Error& why) const {
 void Client::on_lost(const Error& why) {
   PendingCallbacks callbacks;
   Lock lock(mutex_);
-  open_calls_.clear();
+  open_calls_ = {};
   to_retry_.clear();
   backlog_ = {};
   unanswered_ = 0;

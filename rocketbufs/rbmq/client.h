@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -10,25 +9,15 @@
 #include <vector>
 
 #include "base/queue.h"
+#include "core/backoff.h"
 #include "rbmq/protocol.h"
 #include "rocketbufs/connection.h"
 #include "rocketbufs/timer.h"
+#include "rpc/call_table.h"
 
 namespace rbmq::internal {
 
-/// Exponential backoff for reconnection. Each delay is random, from half its ceiling to all of it,
-/// so that clients which lost a broker together do not return together.
-class Backoff {
- public:
-  static constexpr Duration kFirst = std::chrono::milliseconds(50);
-  static constexpr Duration kMax = std::chrono::seconds(1);
-
-  [[nodiscard]] Duration next();
-  [[nodiscard]] Duration ceiling() const { return ceiling_; }
-
- private:
-  Duration ceiling_ = kFirst;
-};
+using rocketbufs::internal::Backoff;
 
 /// The base of every client. It sends requests to the broker, handles notices, reconnects, and
 /// repeats its persistent requests on each connection. Any thread may use it.
@@ -162,6 +151,10 @@ class Client {
 
   /// Releases the lock and runs the callbacks. Returns whether the client still exists.
   bool run_callbacks(Lock& lock, const PendingCallbacks& callbacks);
+  /// Sends a request and waits. The reply is empty if the connection ended first.
+  [[nodiscard]] Result<std::optional<ControlMessage>> round_trip(Lock& lock,
+                                                                 const ControlMessage& request,
+                                                                 Duration timeout);
   void send_persistent(const std::shared_ptr<PersistentRequest>& persistent);
   [[nodiscard]] bool should_retry(PersistentRequest& persistent, const ControlMessage& refusal);
   [[nodiscard]] Result<bool> try_send(const ControlMessage& message);
@@ -182,8 +175,8 @@ class Client {
   const std::shared_ptr<std::atomic<bool>> alive_ = std::make_shared<std::atomic<bool>>(true);
 
   State state_ = State::kAwaitingWelcome;
-  std::uint32_t last_request_id_ = 0;
-  std::map<std::uint32_t, ReplyHandler> open_calls_;
+  /// The capacity is above the limits on the backlog and on unanswered requests together.
+  rocketnet::internal::CallTable<ReplyHandler, 1U << 24> open_calls_;
   std::set<std::shared_ptr<PersistentRequest>> persistent_requests_;
   std::vector<std::shared_ptr<PersistentRequest>> to_restore_;
   std::vector<std::shared_ptr<PersistentRequest>> to_retry_;

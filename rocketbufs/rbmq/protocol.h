@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/byte_budget.h"
 #include "core/fork_support.h"
 #include "rocketbufs/rbmq.h"
 
@@ -14,10 +15,11 @@
 namespace rbmq::internal {
 
 using rocketbufs::bid_t;
-using rocketbufs::internal::abandon_if_inherited;
 using rocketbufs::internal::fail_inherited;
 using rocketbufs::internal::ForkDetector;
+using rocketbufs::internal::make_fork_safe;
 using rocketnet::fail;
+using rocketnet::internal::ByteBudget;
 
 inline constexpr std::string_view kPublisherTag = "rbmq/2 publisher";
 inline constexpr std::string_view kSubscriberTag = "rbmq/2 subscriber";

@@ -319,18 +319,8 @@ class Publisher::Impl final : public internal::Client {
 Result<Publisher> Publisher::connect(std::string_view address, const Runtime& runtime,
                                      const ClientOptions& options) {
   if (runtime.is_inherited()) return internal::fail_inherited();
-  auto impl = std::make_unique<Impl>(runtime, address, options);
+  auto impl = internal::make_fork_safe<Impl>(runtime, address, options);
   return impl->connect().map([&] { return Publisher(std::move(impl)); });
-}
-
-Publisher::Publisher(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
-Publisher::Publisher(Publisher&&) noexcept = default;
-Publisher::~Publisher() { internal::abandon_if_inherited(impl_); }
-
-Publisher& Publisher::operator=(Publisher&& other) noexcept {
-  internal::abandon_if_inherited(impl_);
-  impl_ = std::move(other.impl_);
-  return *this;
 }
 
 Result<Publisher::Topic> Publisher::topic(std::string_view name) {

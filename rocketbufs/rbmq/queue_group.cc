@@ -57,9 +57,9 @@ void QueueGroup::acknowledge(bid_t bid, std::uint32_t ticket) {
   copy.own.clear();
   copy.shared.reset();
   copy.timeouts = 0;
-  if (!slot.spare.resize(accounting_.spare, copy.own.capacity())) {
+  if (!slot.spare.try_resize(copy.own.capacity())) {
     copy.own.shrink_to_fit();
-    slot.spare = {};
+    slot.spare.resize(0);
   }
   member.free_slots.push_back(number);
   mark_ready(member);
@@ -164,7 +164,8 @@ QueueGroup::Slot* QueueGroup::assign(QueuedMessage message, std::uint64_t order)
     member.is_ready = false;
     if (member.free_slots.empty()) {
       member.free_slots.push_back(static_cast<std::uint32_t>(member.slots.size()));
-      member.slots.push_back({.ticket = member.free_slots.back()});
+      member.slots.push_back(
+          {.spare = ByteBudget::Charge(accounting_.spare), .ticket = member.free_slots.back()});
     }
     Slot& slot = member.slots[member.free_slots.back()];
     message.envelope.ticket = slot.ticket += kMaxPrefetch;

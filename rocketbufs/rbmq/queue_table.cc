@@ -40,8 +40,8 @@ Result<QueueTable::Subscription> QueueTable::add_queue_sender(
 Result<QueueTable::Subscription> QueueTable::join_group(
     const SubscriptionQueue::Recipient& recipient, const QueueRequest& request,
     const std::uint64_t& activity) {
-  ByteBudget::Charge charge;
-  if (!charge.resize(router_.budget, kQueueCost + request.options.prefetch * kPrefetchSlotCost))
+  ByteBudget::Charge charge(router_.budget);
+  if (!charge.try_resize(kQueueCost + request.options.prefetch * kPrefetchSlotCost))
     return fail(routing_budget_exhausted());
   return create_group(request).map([&](const std::shared_ptr<QueueGroup>& group) {
     group->join(recipient, request.options, activity);

@@ -104,8 +104,8 @@ RedisChannels::RedisChannels(const BrokerOptions& options, std::size_t max_buffe
 Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_view name,
                                       bool is_pattern) {
   if (subscriber.names.at(is_pattern).contains(name)) return {};
-  ByteBudget::Charge charge;
-  if (!charge.resize(router_.budget, kRedisSubscriptionCost + name.size()))
+  ByteBudget::Charge charge(router_.budget);
+  if (!charge.try_resize(kRedisSubscriptionCost + name.size()))
     return fail(routing_budget_exhausted());
   auto& relays = relays_.at(is_pattern);
   auto found = relays.find(name);

@@ -52,12 +52,12 @@ Result<void> Router::check_room() const {
 
 Result<void> Router::add(const std::shared_ptr<SubscriptionQueue>& queue) {
   const std::lock_guard lock(mutex_);
-  ByteBudget::Charge charge;
+  ByteBudget::Charge charge(budget);
   if (queue->spec.kind == SubscriptionQueue::Kind::kBridge) {
     ++bridges_;
   } else if (auto room = check_count(); !room) {
     return room;
-  } else if (!charge.resize(budget, kQueueCost + name_cost(queue->spec.pattern))) {
+  } else if (!charge.try_resize(kQueueCost + name_cost(queue->spec.pattern))) {
     return fail(routing_budget_exhausted());
   }
   all_.emplace(queue, std::move(charge));

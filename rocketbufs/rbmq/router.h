@@ -70,8 +70,8 @@ class Router {
   void refresh(Route& route, std::string_view topic, Origin origin) {
     const std::uint64_t generation = generation_.load(std::memory_order_acquire);
     if (route.generation == generation) return;
-    route = {match(topic, origin), generation};
-    if (!route.charge.resize(budget, route.queues.capacity() * sizeof(route.queues[0])))
+    route = {match(topic, origin), generation, ByteBudget::Charge(budget)};
+    if (!route.charge.try_resize(route.queues.capacity() * sizeof(route.queues[0])))
       route.generation = 0;
   }
   [[nodiscard]] QueueList match(std::string_view topic, Origin origin) const;

@@ -292,18 +292,8 @@ class Subscriber::Impl final : public internal::Client {
 Result<Subscriber> Subscriber::connect(std::string_view address, const Runtime& runtime,
                                        const ClientOptions& options) {
   if (runtime.is_inherited()) return internal::fail_inherited();
-  auto impl = std::make_unique<Impl>(runtime, address, options);
+  auto impl = internal::make_fork_safe<Impl>(runtime, address, options);
   return impl->connect().map([&] { return Subscriber(std::move(impl)); });
-}
-
-Subscriber::Subscriber(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
-Subscriber::Subscriber(Subscriber&&) noexcept = default;
-Subscriber::~Subscriber() { internal::abandon_if_inherited(impl_); }
-
-Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
-  internal::abandon_if_inherited(impl_);
-  impl_ = std::move(other.impl_);
-  return *this;
 }
 
 Result<void> Subscriber::subscribe(std::string_view pattern,

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/queue.h"
-#include "rbmq/byte_budget.h"
 #include "rbmq/protocol.h"
 #include "rbmq/waiter.h"
 #include "rocketbufs/connection.h"

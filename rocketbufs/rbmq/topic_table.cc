@@ -21,7 +21,7 @@ Result<bid_t> TopicTable::open(const std::string& name, Role role) {
   Topic& topic = at(*bid);
   const std::size_t publishers = topic.publishers.size() + (role == Role::kPublisher ? 1 : 0);
   const std::size_t joins = topic.joins + (role == Role::kSubscriber ? 1 : 0);
-  if (topic.charge.resize(budget_, topic_cost(name, publishers, joins))) return bid;
+  if (topic.charge.try_resize(topic_cost(name, publishers, joins))) return bid;
   on_client_left(*bid);
   return fail(routing_budget_exhausted());
 }
@@ -40,21 +40,17 @@ Result<bid_t> TopicTable::find_or_make(const std::string& name) {
   do {
     last_bid_ = (last_bid_ + 1) % end_bid_;
   } while (by_bid_.contains(last_bid_));
-  by_name_.emplace(by_bid_.emplace(last_bid_, Topic{name}).first->second.name, last_bid_);
+  Topic topic{.name = name, .charge = ByteBudget::Charge(budget_)};
+  by_name_.emplace(by_bid_.emplace(last_bid_, std::move(topic)).first->second.name, last_bid_);
   return last_bid_;
 }
 
 void TopicTable::on_client_left(bid_t bid) {
   Topic& topic = at(bid);
-  (void)topic.charge.resize(budget_, topic_cost(topic.name, topic.publishers.size(), topic.joins));
+  topic.charge.resize(topic_cost(topic.name, topic.publishers.size(), topic.joins));
   if (!topic.publishers.empty() || !topic.subscribers.empty()) return;
   by_name_.erase(topic.name);
   by_bid_.erase(bid);
-}
-
-const TopicTable::Topic* TopicTable::find(bid_t bid) const {
-  const auto found = by_bid_.find(bid);
-  return found == by_bid_.end() ? nullptr : &found->second;
 }
 
 void TopicTable::collect_matches(std::string_view pattern, std::set<bid_t>& found) const {

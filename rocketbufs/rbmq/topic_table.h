@@ -6,7 +6,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "rbmq/byte_budget.h"
 #include "rbmq/protocol.h"
 
 namespace rbmq::internal {
@@ -40,7 +39,7 @@ class TopicTable {
   [[nodiscard]] Result<void> check_room() const;
 
   [[nodiscard]] Topic& at(bid_t bid) { return by_bid_.at(bid); }
-  [[nodiscard]] const Topic* find(bid_t bid) const;
+
   [[nodiscard]] std::size_t size() const { return by_bid_.size(); }
   void collect_matches(std::string_view pattern, std::set<bid_t>& found) const;
   [[nodiscard]] std::vector<Broker::Entry> entries() const;

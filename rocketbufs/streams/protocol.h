@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/byte_budget.h"
 #include "base/codec.h"
 #include "rocketbufs/rocketbufs.h"
 #include "rocketbufs/streams.h"
@@ -21,6 +22,7 @@ using rocketnet::format_size;
 using rocketnet::log;
 using rocketnet::LogLevel;
 using rocketnet::quote;
+using rocketnet::internal::ByteBudget;
 using rocketnet::internal::encode;
 using rocketnet::internal::take;
 

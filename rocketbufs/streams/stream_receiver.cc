@@ -147,12 +147,9 @@ void StreamReceiver::dial(Upstream& upstream) {
 
 /// Backs off from a node that refuses, and from one that accepts and then hangs up at once.
 void StreamReceiver::schedule_redial(Upstream& upstream) {
-  constexpr Duration kShortestPause = std::chrono::milliseconds(100);
-  constexpr Duration kMaxPause = std::chrono::seconds(1);
   const auto now = Clock::now();
-  if (now - upstream.dialed_at > kMaxPause) upstream.pause = {};
-  upstream.pause = std::clamp(2 * upstream.pause, kShortestPause, kMaxPause);
-  upstream.next_dial = now + upstream.pause;
+  if (now - upstream.dialed_at > rocketbufs::internal::Backoff::kMax) upstream.backoff = {};
+  upstream.next_dial = now + upstream.backoff.next();
 }
 
 void StreamReceiver::on_connected(Upstream& upstream, const Result<Connection>& connection) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <shared_mutex>
 
+#include "core/backoff.h"
 #include "streams/stream_sender.h"
 
 namespace rs::internal {
@@ -48,7 +49,7 @@ class StreamReceiver {
     std::unique_ptr<rocketbufs::Dialer> dialer{};
     Clock::time_point dialed_at{};
     std::optional<Clock::time_point> next_dial{};
-    Duration pause{};
+    rocketbufs::internal::Backoff backoff{};
     std::string last_error{};
   };
 

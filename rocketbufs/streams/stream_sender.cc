@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <random>
+#include "base/random.h"
 
 namespace rs::internal {
 namespace {
@@ -14,11 +14,6 @@ constexpr std::chrono::seconds kAckTimeout{30};
 
 constexpr rocketnet::Literal kNoSuchStream =
     "there is no such stream here; call create_stream first";
-
-RsId fresh_id() {
-  std::random_device source;
-  return std::uniform_int_distribution<RsId>(1)(source);
-}
 
 }  // namespace
 
@@ -99,7 +94,7 @@ std::optional<StreamSender::Stream> StreamSender::remove(RsId stream, bool is_re
 
 Result<RsId> StreamSender::create(std::string_view name, std::size_t ring_bytes) {
   if (auto valid = check_name(name); !valid) return fail(valid.error());
-  const RsId id = fresh_id();
+  const RsId id = rocketnet::internal::entropy() | 1;  // No id is 0.
   const auto bid = add_stream({id, std::string(name), ring_bytes}, false);
   if (!bid) return fail(bid.error());
   const auto made = out_.create_buffer(

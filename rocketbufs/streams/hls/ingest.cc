@@ -61,12 +61,20 @@ std::uint64_t node_identity(const std::vector<std::string>& addresses) {
   return std::hash<std::string>()(host.data() + addresses.front());
 }
 
+/// Returns the limit on the buffers of uploads. One doubles as it grows, so may be twice its
+/// contents.
+std::size_t buffer_limit(const IngestOptions& options) {
+  return std::max(options.node.runtime.memory_budget / 4,
+                  2 * std::max(options.max_segment_bytes, kMaxPlaylistBytes));
+}
+
 class IngestServer final : public HlsServer {
  public:
   explicit IngestServer(const IngestOptions& options)
       : options_(options),
         manager_(options.node),
-        context_{options_, manager_, node_identity(manager_.addresses())},
+        context_{options_, manager_, node_identity(manager_.addresses()),
+                 ByteBudget(buffer_limit(options))},
         web_(options.http, options.node.runtime.network, WebServer::Role::kUploads,
              [this](const Request& request) { return handle(request); }) {
     ticker_.start([this] { tick(); });
@@ -329,10 +337,8 @@ Reply IngestServer::refuse(std::string_view path, const Error& why) {
 
 /// Drops the slowest uploads when buffers are full, so that stalled ones cannot block the others.
 void IngestServer::limit_buffers() {
-  // A buffer doubles as it grows, and so may be twice its contents.
-  const std::size_t limit = std::max(options_.node.runtime.memory_budget / 4,
-                                     2 * std::max(options_.max_segment_bytes, kMaxPlaylistBytes));
-  while (context_.buffered_bytes > limit) {
+  const std::size_t limit = context_.buffers.limit();
+  while (context_.buffers.used() > limit) {
     const std::lock_guard lock(mutex_);
     Stream* slowest = nullptr;
     std::string_view slowest_name;
@@ -345,7 +351,7 @@ void IngestServer::limit_buffers() {
       slowest_name = name;
       held_since = upload->held_since;
     }
-    if (slowest == nullptr || context_.buffered_bytes <= limit) return;
+    if (slowest == nullptr || context_.buffers.used() <= limit) return;
     const std::lock_guard stream_lock(slowest->mutex);
     if (PartialUpload* const upload = slowest->state.store().oldest_buffered()) {
       upload->is_aborted = true;
@@ -418,7 +424,7 @@ void IngestServer::collect(rocketnet::Metrics& metrics) const {
   metrics.counter("rocketstreams_uploads_refused_total", "Requests refused", real(refused_));
   metrics.counter("rocketstreams_uploads_cut_total", "Uploads that were cut off", real(cut_off_));
   metrics.gauge("rocketstreams_unfinished_bytes", "Memory that uploads under way hold",
-                real(context_.buffered_bytes));
+                real(context_.buffers.used()));
   for (const auto& [name, stream] : streams) {
     const std::lock_guard lock(stream->mutex);
     describe_stream(metrics, name, stream->state.bits_per_second(), stream->state.is_stalled());

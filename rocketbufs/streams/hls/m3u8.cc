@@ -4,15 +4,8 @@
 
 #include <algorithm>
 
-#include "base/text.h"
-
 namespace rs::internal {
 namespace {
-
-using rocketnet::Errc;
-using rocketnet::fail;
-using rocketnet::Result;
-using rocketnet::internal::trim;
 
 std::string_view without_byte_order_mark(std::string_view text) {
   return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);  // Windows editors add it.

@@ -5,11 +5,17 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.h"
 #include "rocketnet/result.h"
 
 // The syntax that media and master playlists share: lines, and the attributes of tags.
 
 namespace rs::internal {
+
+using rocketnet::Errc;
+using rocketnet::fail;
+using rocketnet::Result;
+using rocketnet::internal::trim;
 
 /// Whether `text` starts as a playlist does.
 [[nodiscard]] bool looks_like_playlist(std::string_view text);

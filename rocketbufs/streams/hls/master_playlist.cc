@@ -69,8 +69,6 @@ bool is_master_playlist(std::string_view text) {
 }
 
 rocketnet::Result<MasterPlaylist> parse_master(std::string_view text) {
-  using rocketnet::Errc;
-  using rocketnet::fail;
   MasterPlaylist master;
   std::optional<std::size_t> awaits_uri;
   const auto read = read_lines(text, [&](std::string_view line) -> rocketnet::Result<void> {

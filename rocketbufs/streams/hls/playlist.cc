@@ -10,16 +10,10 @@
 #include <cmath>
 #include <ctime>
 
-#include "base/text.h"
 #include "streams/hls/m3u8.h"
 
 namespace rs::internal {
 namespace {
-
-using rocketnet::Errc;
-using rocketnet::fail;
-using rocketnet::Result;
-using rocketnet::internal::trim;
 
 /// The limit on the header, and on one segment's tags. DRM systems put kilobytes in a key's URI.
 constexpr std::size_t kMaxTagBytes = 16384;

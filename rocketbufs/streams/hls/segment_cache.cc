@@ -39,23 +39,17 @@ void prefer_huge_pages(const Fd& file, std::size_t bytes) {
 }  // namespace
 
 struct CachedSegment {
-  CachedSegment(std::atomic<std::size_t>& account, std::size_t size)
-      : used_bytes(account), bytes(size) {
-    used_bytes += bytes;
-  }
-  ~CachedSegment() { used_bytes -= bytes; }
-
-  std::atomic<std::size_t>& used_bytes;
-  const std::size_t bytes;
+  ByteBudget::Charge charge;
   Fd file{};
 };
 
 /// Copies a chunk into a memfd. Returns null if there is no room, so the ring must serve it.
 std::shared_ptr<const CachedSegment> SegmentCache::make_copy(const RsChunk& chunk) {
   const std::size_t rounded = in_huge_pages(chunk.size);
-  const bool is_huge = chunk.size >= kSmallestHugeCopyBytes && used_bytes_ + rounded <= budget_ / 2;
-  const auto copy = std::make_shared<CachedSegment>(used_bytes_, is_huge ? rounded : chunk.size);
-  if (used_bytes_ > budget_) return nullptr;
+  const bool is_huge =
+      chunk.size >= kSmallestHugeCopyBytes && budget_.used() + rounded <= budget_.limit() / 2;
+  const auto copy = std::make_shared<CachedSegment>(CachedSegment{ByteBudget::Charge(budget_)});
+  if (!copy->charge.try_resize(is_huge ? rounded : chunk.size)) return nullptr;
   copy->file = Fd(::memfd_create("rocket-segment", MFD_CLOEXEC));
   if (copy->file && is_huge) prefer_huge_pages(copy->file, rounded);
   ssize_t written = -1;
@@ -70,12 +64,13 @@ std::shared_ptr<const CachedSegment> SegmentCache::make_copy(const RsChunk& chun
 bool SegmentCache::save(Segment& segment) {
   if (const std::lock_guard lock(segment.mutex); true) segment.copy.reset();
   struct Saved {
-    CachedSegment charge;
+    ByteBudget::Charge charge;
     std::string bytes{};
   };
-  const std::shared_ptr<Saved> saved(new Saved{{used_bytes_, segment.chunk.size}});
+  const auto saved = std::make_shared<Saved>(Saved{ByteBudget::Charge(budget_)});
+  if (!saved->charge.try_resize(segment.chunk.size)) return false;
   const auto copy = [&](Bytes bytes) { saved->bytes = rocketnet::text_of(bytes); };
-  if (used_bytes_ > budget_ || !manager_.use_chunk(segment.chunk, copy)) return false;
+  if (!manager_.use_chunk(segment.chunk, copy)) return false;
   segment.save({saved, &saved->bytes});
   return true;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -28,7 +27,7 @@ class SegmentCache {
   /// Disconnects clients that are still reading a segment that has left the ring, so that its copy
   /// is freed too. Returns how many.
   std::size_t disconnect_slow_readers();
-  [[nodiscard]] std::size_t used_bytes() const { return used_bytes_; }
+  [[nodiscard]] std::size_t used_bytes() const { return budget_.used(); }
 
  private:
   struct Transfer {
@@ -41,8 +40,7 @@ class SegmentCache {
   [[nodiscard]] std::shared_ptr<const CachedSegment> make_copy(const RsChunk& chunk);
 
   const RsManager& manager_;
-  const std::size_t budget_;
-  std::atomic<std::size_t> used_bytes_ = 0;
+  ByteBudget budget_;
   std::mutex mutex_;
   std::list<Transfer> transfers_;
 };

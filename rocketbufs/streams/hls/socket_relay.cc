@@ -18,6 +18,7 @@ namespace rs::internal {
 namespace {
 
 using rocketnet::internal::Fd;
+using rocketnet::internal::would_block;
 
 constexpr std::size_t kRelayPieceBytes = 128 * kKiB;
 constexpr std::size_t kMaxHeldReplyBytes = 32 * kKiB;
@@ -26,8 +27,6 @@ constexpr std::size_t kMaxHeldReplyBytes = 32 * kKiB;
 constexpr std::chrono::milliseconds kReplyAfterPause{100};
 constexpr std::chrono::seconds kLastRepliesWithin{5};
 constexpr unsigned kUploadsBeforeRelease = 32;
-
-bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
 bool has_unread_bytes(int socket) {
   int bytes = 0;
@@ -41,14 +40,14 @@ struct SocketRelay::RelayedSocket {
   /// here.
   void forward_requests(std::span<char> scratch, Clock::time_point now) {
     const ssize_t got = ::recv(client.get(), scratch.data(), scratch.size(), MSG_PEEK);
-    if (got < 0 && would_block()) return;
+    if (got < 0 && would_block(errno)) return;
     if (got <= 0) {
       has_client_ended = true;
       return void(::shutdown(server.get(), SHUT_WR));
     }
     const ssize_t sent =
         ::send(server.get(), scratch.data(), static_cast<std::size_t>(got), MSG_NOSIGNAL);
-    is_server_full = sent < got && (sent >= 0 || would_block());
+    is_server_full = sent < got && (sent >= 0 || would_block(errno));
     has_client_ended = sent < 0 && !is_server_full;  // The server wants no more.
     if (sent <= 0) return;
     (void)::recv(client.get(), scratch.data(), static_cast<std::size_t>(sent), MSG_TRUNC);
@@ -60,7 +59,7 @@ struct SocketRelay::RelayedSocket {
     const ssize_t got =
         ::recv(server.get(), scratch.data(), kMaxHeldReplyBytes - replies.size(), 0);
     if (got > 0) replies.append(scratch.data(), static_cast<std::size_t>(got));
-    has_server_ended = got == 0 || (got < 0 && !would_block());
+    has_server_ended = got == 0 || (got < 0 && !would_block(errno));
   }
 
   [[nodiscard]] bool holds_replies_back(Clock::time_point now) const {
@@ -78,7 +77,7 @@ struct SocketRelay::RelayedSocket {
     if ((server_events & ~POLLOUT) != 0) collect_replies(scratch);
     if (!replies.empty() && !holds_replies_back(now)) {
       const ssize_t sent = ::send(client.get(), replies.data(), replies.size(), MSG_NOSIGNAL);
-      if (sent >= 0 || !would_block()) {
+      if (sent >= 0 || !would_block(errno)) {
         replies.erase(0, sent >= 0 ? static_cast<std::size_t>(sent) : replies.size());
       }
     }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 
+#include "base/random.h"
 #include "streams/hls/paths.h"
 
 namespace rs::internal {
@@ -14,11 +14,6 @@ namespace {
 constexpr std::size_t kMaxUnnamedSpareBytes = 16 * kKiB;
 constexpr std::size_t kMaxSpares = 128;
 constexpr std::size_t kMaxSpareBytes = 2 * kMiB;
-
-std::uint64_t random_serial() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>(1, std::uint64_t{1} << 62)(source);
-}
 
 /// A pair of iterators as a range. Clang 14 cannot compile libstdc++'s `std::ranges::subrange`.
 template <class Iterator>
@@ -42,7 +37,8 @@ UploadStore::UploadStore(IngestContext& context, const std::string& stream)
     : context_(context),
       segment_store_(context.manager, percent_decode(stream), context.options.max_ring_bytes),
       expected_segments_(context.options.segments) {
-  footer_.serial = footer_.source = random_serial();
+  footer_.serial = footer_.source =
+      1 + rocketnet::internal::entropy() / 4;  // It leaves room to count up.
   footer_.node = context.node;
 }
 
@@ -51,6 +47,7 @@ UploadStore::UploadStore(IngestContext& context, const std::string& stream)
 void UploadStore::open(PartialUpload& upload) {
   upload.start_order = ++requests_;
   upload.held_since = Clock::now();
+  upload.charge = ByteBudget::Charge(context_.buffers);
   partial_.emplace(upload.file, &upload);
 }
 
@@ -69,7 +66,7 @@ void UploadStore::append(PartialUpload& upload, Bytes bytes) {
     std::memcpy(static_cast<char*>(upload.loan->data) + upload.bytes, bytes.data(), bytes.size());
   } else {
     upload.buffer.append(rocketnet::text_of(bytes));
-    charge(upload);
+    upload.charge.resize(upload.buffer.capacity());
   }
   upload.bytes += bytes.size();
 }
@@ -79,13 +76,7 @@ void UploadStore::recall_loan() {
   PartialUpload& upload = *std::exchange(borrower_, nullptr);
   upload.buffer = upload.body();
   segment_store_.abandon(std::exchange(upload.loan, std::nullopt).value());
-  charge(upload);
-}
-
-void UploadStore::charge(PartialUpload& upload) {
-  const std::size_t bytes = upload.buffer.capacity();
-  if (bytes == upload.charged_bytes) return;
-  context_.buffered_bytes += bytes - std::exchange(upload.charged_bytes, bytes);
+  upload.charge.resize(upload.buffer.capacity());
 }
 
 Result<void> UploadStore::commit(PartialUpload& upload) {
@@ -114,7 +105,7 @@ void UploadStore::close(PartialUpload& upload) {
   if (borrower_ == &upload) segment_store_.abandon(std::exchange(borrower_, nullptr)->loan.value());
   upload.loan.reset();
   std::string().swap(upload.buffer);
-  context_.buffered_bytes -= std::exchange(upload.charged_bytes, 0);
+  upload.charge.resize(0);
   const auto others = entries_named(partial_, upload.file);
   const auto own =
       std::ranges::find_if(others, [&](const auto& one) { return one.second == &upload; });
@@ -127,7 +118,7 @@ void UploadStore::close(PartialUpload& upload) {
 PartialUpload* UploadStore::oldest_buffered() const {
   PartialUpload* oldest = nullptr;
   for (const auto& [name, upload] : partial_) {
-    if (upload->charged_bytes > 0 &&
+    if (upload->charge.bytes() > 0 &&
         (oldest == nullptr || upload->held_since < oldest->held_since)) {
       oldest = upload;
     }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -23,7 +22,7 @@ struct IngestContext {
   RsManager& manager;
   const std::uint64_t node;  ///< As in `ChunkFooter`.
   /// The memory that uploads under way hold outside the rings.
-  std::atomic<std::size_t> buffered_bytes = 0;
+  ByteBudget buffers;
 };
 
 /// The body of an upload that is under way. It goes straight into the ring while no other upload
@@ -40,7 +39,7 @@ struct PartialUpload {
   std::optional<std::uint64_t> awaited_end{};  ///< The end of a named range that has yet to come.
   std::optional<RsChunk> loan{};
   std::string buffer{};
-  std::size_t charged_bytes = 0;  ///< Its share of `IngestContext::buffered_bytes`.
+  ByteBudget::Charge charge{};  ///< The capacity of `buffer`.
   bool is_committed = false;
   bool is_aborted = false;
 
@@ -157,7 +156,7 @@ class UploadStore {
   Uploads::iterator erase(Uploads::iterator upload);
   void make_attachment(Upload& upload);
   void recall_loan();
-  void charge(PartialUpload& upload);
+
   void apply_evictions();
 
   IngestContext& context_;
