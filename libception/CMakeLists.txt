@@ -14,7 +14,7 @@ endfunction()
 file(GLOB shim_sources CONFIGURE_DEPENDS deception/*.cc)
 add_library(deception SHARED ${shim_sources})
 libception_bare(deception)
-target_include_directories(deception PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(deception PRIVATE . ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(deception PROPERTIES CXX_VISIBILITY_PRESET hidden
                       VISIBILITY_INLINES_HIDDEN ON INSTALL_RPATH "")
 target_compile_options(deception PRIVATE -fno-exceptions -fno-rtti -fasynchronous-unwind-tables

@@ -10,7 +10,7 @@
 
 #include <cerrno>
 
-#include "common/fd_message.h"
+#include "base/fd_message.h"
 #include "deception/file_queries.h"
 #include "deception/isolated.h"
 
@@ -60,8 +60,7 @@ class CallSocket {
 bool send_with_file(int socket, const Request& request, int descriptor) {
   const RawFile again = reopen(descriptor);
   if (!again) return false;
-  FdMessage message(request);
-  message.attach(again.get());
+  rocketnet::internal::FdMessage<Request> message(request, std::array{again.get()});
   return ::syscall(SYS_sendmsg, socket, message.header(), MSG_NOSIGNAL) == sizeof request;
 }
 

@@ -1,6 +1,6 @@
 #include "reception/request_server.h"
 
-#include "common/fd_message.h"
+#include "base/fd_message.h"
 #include "core/socket_acceptor.h"
 
 namespace libception {
@@ -30,11 +30,11 @@ struct Message {
 /// the kernel would close it on this thread, and closing can block.
 Message receive(const Fd& socket, DeferredCloser& closer) {
   constexpr std::size_t kMaxDescriptors = 253;
-  FdMessage<kMaxDescriptors> packet;
+  rocketnet::internal::FdMessage<Request, kMaxDescriptors> packet;
   const ssize_t got = ::recvmsg(socket.get(), packet.header(), MSG_CMSG_CLOEXEC | MSG_TRUNC);
-  Message message{got, errno, packet.request()};
+  Message message{got, errno, packet.body()};
   if (got < 0) return message;
-  for (const int descriptor : packet.attached()) {
+  for (const int descriptor : packet.fds()) {
     if (message.descriptor) {
       closer.add(Fd(descriptor));
     } else {

@@ -74,13 +74,12 @@ void HttpAdmission::on_connection(void* admission, MHD_Connection* connection, v
                                   MHD_ConnectionNotificationCode event) {
   HttpAdmission& self = *static_cast<HttpAdmission*>(admission);
   if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-    *context = self.open(connection);
+    Client* const client = self.open(connection);
+    *context = client;
+    if (self.options_.on_connection) self.options_.on_connection(client->socket);
   } else {
     self.close(static_cast<Client*>(std::exchange(*context, nullptr)));
   }
-  if (self.options_.observer == nullptr) return;
-  void* unused = nullptr;
-  self.options_.observer(self.options_.observer_context, connection, &unused, event);
 }
 
 HttpAdmission::Client* HttpAdmission::open(MHD_Connection* connection) {
@@ -111,16 +110,11 @@ void HttpAdmission::close(Client* client) {
 
 // Requests
 
-MHD_Result HttpAdmission::on_request(void* admission, MHD_Connection* connection, const char* path,
-                                     const char* method, const char* version, const char* body,
-                                     std::size_t* body_bytes, void** progress) {
-  HttpAdmission& self = *static_cast<HttpAdmission*>(admission);
+std::optional<MHD_Result> HttpAdmission::screen(MHD_Connection* connection) {
   Client& client = *client_of(connection);
-  const bool is_new = *progress == nullptr && !std::exchange(client.was_delayed, false);
-  if (is_new && !self.authenticate(connection, client))
-    return client.was_delayed ? MHD_YES : MHD_NO;
-  return self.options_.handler(self.options_.handler_context, connection, path, method, version,
-                               body, body_bytes, progress);
+  if (std::exchange(client.was_delayed, false) || authenticate(connection, client))
+    return std::nullopt;
+  return client.was_delayed ? MHD_YES : MHD_NO;
 }
 
 bool HttpAdmission::authenticate(MHD_Connection* connection, Client& client) {

@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -24,10 +25,7 @@ class HttpAdmission {
     Secret password{};  ///< Empty if the port asks for none.
     std::shared_ptr<const Reloadable<HttpsSettings>> tls{};
     std::size_t max_connections = SIZE_MAX;
-    MHD_AccessHandlerCallback handler = nullptr;
-    void* handler_context = nullptr;
-    MHD_NotifyConnectionCallback observer = nullptr;
-    void* observer_context = nullptr;
+    std::function<void(int socket)> on_connection{};
   };
 
   explicit HttpAdmission(Options options);
@@ -38,12 +36,11 @@ class HttpAdmission {
   /// Releases the delayed answers, which must happen before the daemon stops.
   void stop();
 
-  // libmicrohttpd's callbacks, whose first argument is this object.
+  /// libmicrohttpd's callback, whose first argument is this object.
   static void on_connection(void* admission, MHD_Connection* connection, void** context,
                             MHD_ConnectionNotificationCode event);
-  static MHD_Result on_request(void* admission, MHD_Connection* connection, const char* path,
-                               const char* method, const char* version, const char* body,
-                               std::size_t* body_bytes, void** progress);
+  /// Checks a new request. Returns libmicrohttpd's result if the handler must not see it now.
+  [[nodiscard]] std::optional<MHD_Result> screen(MHD_Connection* connection);
 
   /// Whether the connection's present request gave the right password.
   [[nodiscard]] static bool has_password(MHD_Connection* connection);

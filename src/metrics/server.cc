@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <ctime>
 #include <deque>
 #include <filesystem>
@@ -15,9 +16,7 @@
 namespace rocketnet {
 namespace {
 
-using internal::respond;
-
-constexpr std::intptr_t kMaxScrapers = 256;
+constexpr unsigned kMaxScrapers = 256;
 constexpr std::intptr_t kIdleSeconds = 10;
 
 void add_process(Metrics& metrics) {
@@ -38,76 +37,56 @@ void add_process(Metrics& metrics) {
 /// The pages that scrapers have yet to take. Past a bound on their sum, the oldest are cut off.
 class UnsentPages {
  public:
-  MHD_Response* add(std::string text) {
+  http::Reply::StreamedBody add(std::string text) {
     constexpr std::size_t kMaxBytes = 32 * kMiB;
-    std::erase_if(pages_, [](const Page& page) { return page.use_count() == 1; });
+    std::erase_if(pages_, [](const auto& page) { return page.expired(); });
     std::size_t total = text.size();
-    for (const Page& page : pages_) total += page->size();
+    for (const auto& page : pages_) total += page.lock()->size();
     for (; total > kMaxBytes && !pages_.empty(); pages_.pop_front()) {
-      total -= pages_.front()->size();
-      std::string().swap(*pages_.front());
+      total -= std::exchange(*pages_.front().lock(), {}).size();
     }
     text.shrink_to_fit();
-    auto page = std::make_unique<Page>(std::make_shared<std::string>(std::move(text)));
-    pages_.push_back(*page);
-    MHD_Response* const response =
-        MHD_create_response_from_callback((*page)->size(), 32 * kKiB, read, page.get(), forget);
-    if (response != nullptr) (void)page.release();
-    return response;
+    const auto page = std::make_shared<std::string>(std::move(text));
+    pages_.push_back(page);
+    const auto read = [page](std::size_t offset, MutableBytes piece) {
+      if (!page->empty()) std::memcpy(piece.data(), page->data() + offset, piece.size());
+      return !page->empty();
+    };
+    return {page->size(), read};
   }
 
  private:
-  using Page = std::shared_ptr<std::string>;
-
-  static ssize_t read(void* page, std::uint64_t offset, char* into, std::size_t most) {
-    const std::string& text = **static_cast<Page*>(page);
-    if (offset >= text.size()) return MHD_CONTENT_READER_END_WITH_ERROR;
-    return static_cast<ssize_t>(text.copy(into, most, offset));
-  }
-
-  static void forget(void* page) {
-    const std::unique_ptr<Page> owned(static_cast<Page*>(page));
-    std::string().swap(**owned);
-  }
-
-  std::deque<Page> pages_;
+  std::deque<std::weak_ptr<std::string>> pages_;
 };
 
 }  // namespace
 
 struct MetricsServer::State {
-  static MHD_Result on_request(void* state, MHD_Connection* request, const char* path,
-                               const char* method, const char* /*version*/, const char* /*body*/,
-                               std::size_t* /*body_bytes*/, void** /*progress*/) {
-    try {
-      return static_cast<State*>(state)->answer(request, method, path);
-    } catch (const std::exception& thrown) {
-      return respond(request, MHD_HTTP_SERVICE_UNAVAILABLE, std::string(thrown.what()) + "\n");
-    } catch (...) {  // It must not unwind into libmicrohttpd.
-      return respond(request, MHD_HTTP_SERVICE_UNAVAILABLE, "the source threw\n");
-    }
-  }
-
-  MHD_Result answer(MHD_Connection* request, std::string_view method, std::string_view path) {
-    if (method != "GET" && method != "HEAD") {
-      return respond(request, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
-    }
+  http::Reply answer(const http::Request& request) try {
+    const std::string_view path = request.path;
+    if (request.method != "GET" && request.method != "HEAD")
+      return http::method_not_allowed("GET, HEAD", "use GET");
     const bool asks_ready = path == "/ready" || path == "/readyz";
     if (asks_ready || path == "/health" || path == "/healthz") {
       if (source.check_health) must(source.check_health());
       if (asks_ready && source.check_ready) must(source.check_ready());
-      return respond(request, MHD_HTTP_OK, "ok\n");
+      return http::text_reply(MHD_HTTP_OK, "ok");
     }
     if (path != "/metrics")
-      return respond(request, MHD_HTTP_NOT_FOUND, "try /metrics, /health or /ready\n");
-    if (!is_authorized(request, port)) {
-      return respond(request, MHD_HTTP_UNAUTHORIZED, "give the secret as a bearer token\n");
-    }
+      return http::text_reply(MHD_HTTP_NOT_FOUND, "try /metrics, /health or /ready");
+    if (!request.is_authorized())
+      return http::text_reply(MHD_HTTP_UNAUTHORIZED, "give the secret as a bearer token");
     Metrics metrics;
     if (source.collect) must(source.collect(metrics));
     add_process(metrics);
-    return respond(request, MHD_HTTP_OK, pages.add(metrics.text()),
-                   "text/plain; version=0.0.4; charset=utf-8");
+    return {MHD_HTTP_OK,
+            {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"},
+             {"Cache-Control", "no-store"}},
+            pages.add(metrics.text())};
+  } catch (const std::exception& thrown) {
+    return http::text_reply(MHD_HTTP_SERVICE_UNAVAILABLE, thrown.what());
+  } catch (...) {  // It must not unwind into libmicrohttpd.
+    return http::text_reply(MHD_HTTP_SERVICE_UNAVAILABLE, "the source threw");
   }
 
   MetricsSource source;
@@ -132,10 +111,10 @@ Result<MetricsServer> MetricsServer::start(std::string_view address, const Netwo
   port->asks_password = !internal::is_loopback(port->endpoint) && !network.insecure;
   state.url = fmt::format("{}://{}", port->uses_tls() ? "https" : "http", port->host_and_port());
   state.port = std::move(*port);
-  auto daemon = start_http(state.port, network.tls, MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
-                           State::on_request, &state,
-                           {{MHD_OPTION_CONNECTION_LIMIT, kMaxScrapers, nullptr},
-                            {MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, nullptr}});
+  auto daemon =
+      start_http(state.port, network.tls, MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, kMaxScrapers,
+                 {.on_request = std::bind_front(&State::answer, &state), .replies_at_once = true},
+                 {{MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, nullptr}});
   if (!daemon) return refuse(daemon.error());
   state.daemon = std::move(*daemon);
   log(LogLevel::kInfo, fmt::format("metrics at {}/metrics", state.url));

@@ -8,7 +8,7 @@
 
 #include <filesystem>
 
-#include "common/fd_message.h"
+#include "base/fd_message.h"
 #include "libception/rig.h"
 #include "reception/request_server.h"
 
@@ -16,6 +16,7 @@ namespace libception::test {
 namespace {
 
 using namespace std::chrono_literals;
+using rocketnet::internal::FdMessage;
 
 constexpr uid_t kNobody = 65534;
 
@@ -33,9 +34,8 @@ class Call {
   }
   Call(const std::string& path, int descriptor, const Request& request = {.length = 512 * kKiB})
       : Call(path) {
-    FdMessage parcel(request);
-    parcel.attach(descriptor);
-    ::sendmsg(socket_.get(), parcel.header(), MSG_NOSIGNAL);
+    FdMessage<Request> message(request, std::array{descriptor});
+    ::sendmsg(socket_.get(), message.header(), MSG_NOSIGNAL);
   }
 
   void say(std::string_view bytes) {
@@ -43,12 +43,8 @@ class Call {
   }
 
   void pass_two(std::array<int, 2> descriptors) {
-    FdMessage<2> parcel({.magic = kMagic + 1});
-    parcel.attach(descriptors[0]);
-    cmsghdr* const rights = CMSG_FIRSTHDR(parcel.header());
-    rights->cmsg_len = CMSG_LEN(sizeof descriptors);
-    std::memcpy(CMSG_DATA(rights), descriptors.data(), sizeof descriptors);
-    EXPECT_GT(::sendmsg(socket_.get(), parcel.header(), MSG_NOSIGNAL), 0);
+    FdMessage<Request, 2> message({.magic = kMagic + 1}, descriptors);
+    EXPECT_GT(::sendmsg(socket_.get(), message.header(), MSG_NOSIGNAL), 0);
   }
 
   bool ended(Duration timeout) {
@@ -191,9 +187,8 @@ TEST_F(ReceptionTest, IsNotHeldByALingeringSocketBehindAnEmptyMessageOrInsideAno
   const auto wrapped = [](const Fd& inner) {
     std::array<int, 2> ends{};
     EXPECT_EQ(::socketpair(AF_UNIX, SOCK_DGRAM, 0, ends.data()), 0);
-    FdMessage parcel;
-    parcel.attach(inner.get());
-    EXPECT_GT(::sendmsg(Fd(ends[0]).get(), parcel.header(), 0), 0);
+    FdMessage<Request> message({}, std::array{inner.get()});
+    EXPECT_GT(::sendmsg(Fd(ends[0]).get(), message.header(), 0), 0);
     return Fd(ends[1]);
   };
   reception_->stop();  // So that its closes are the last.

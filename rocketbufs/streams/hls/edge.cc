@@ -178,9 +178,7 @@ Reply EdgeServer::handle(const Request& request) {
               {"Access-Control-Allow-Headers", "Range, If-Range, If-None-Match"},
               {"Access-Control-Max-Age", "86400"}}};
   } else {
-    reply =
-        text_reply(MHD_HTTP_METHOD_NOT_ALLOWED, "an edge only serves; upload to an ingest node");
-    reply.headers.emplace_back("Allow", kMethods);
+    reply = method_not_allowed(kMethods, "an edge only serves; upload to an ingest node");
   }
   if (reply.status == MHD_HTTP_NOT_FOUND) ++not_found_;
   reply.headers.emplace_back("Access-Control-Allow-Origin", "*");

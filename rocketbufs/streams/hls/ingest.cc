@@ -37,8 +37,7 @@ unsigned http_status_of(Errc code) {
       return 401;
     case Errc::kNotFound:
       return 404;
-    case Errc::kUnsupported:
-      return 405;
+
     case Errc::kTooLarge:
       return 413;
     default:
@@ -47,11 +46,9 @@ unsigned http_status_of(Errc code) {
 }
 
 Reply refusal(const Error& why) {
-  Reply reply = text_reply(http_status_of(why.code()), why.message());
-  if (why.code() == Errc::kDenied)
-    reply.headers.emplace_back("WWW-Authenticate", "Basic realm=\"rocket\"");
-  if (why.code() == Errc::kUnsupported) reply.headers.emplace_back("Allow", "PUT, POST, DELETE");
-  return reply;
+  if (why.code() == Errc::kUnsupported)
+    return method_not_allowed("PUT, POST, DELETE", why.message());
+  return text_reply(http_status_of(why.code()), why.message());
 }
 
 /// Returns an id that survives restarts. No two nodes of one host listen at the same address.
@@ -218,7 +215,7 @@ class IngestServer::UploadSink final : public BodySink {
 
 HandlerResult IngestServer::handle(const Request& request) {
   auto result = [&]() -> Result<HandlerResult> {
-    if (!rocketnet::internal::is_authorized(request.connection, request.port)) {
+    if (!request.is_authorized()) {
       return fail(Errc::kDenied, "give the secret, in the header Authorization: Bearer SECRET");
     }
     // ffmpeg posts its subtitles' playlists, whatever method it is given.

@@ -4,66 +4,36 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
+#include "base/fd_message.h"
 #include "rocketnet/log.h"
 
 namespace rocketnet::internal {
-namespace {
-
-struct MessageHeader {
-  explicit MessageHeader(SideMessage& side_message) : vector{&side_message, sizeof side_message} {
-    message.msg_iov = &vector;
-    message.msg_iovlen = 1;
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-  }
-
-  iovec vector;
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> control{};
-  msghdr message{};
-};
-
-}  // namespace
 
 int send_side_message(const Fd& socket, const SideMessage& side_message,
                       std::span<const int> files) {
-  SideMessage copy = side_message;
-  MessageHeader envelope(copy);
-  envelope.message.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
-  if (cmsghdr* const header = CMSG_FIRSTHDR(&envelope.message)) {
-    header->cmsg_len = CMSG_LEN(files.size_bytes());
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    std::memcpy(CMSG_DATA(header), files.data(), files.size_bytes());
-  }
-  return ::sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL) < 0 ? errno : 0;
+  FdMessage<SideMessage, 2> message(side_message, files);
+  return ::sendmsg(socket.get(), message.header(), MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
 Result<std::optional<ReceivedSideMessage>> receive_side_message(const Fd& socket) {
-  ReceivedSideMessage received;
-  MessageHeader envelope(received.side_message);
-  ssize_t got = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+  FdMessage<SideMessage, 2> message;
+  ssize_t got = ::recvmsg(socket.get(), message.header(), MSG_CMSG_CLOEXEC);
   // A peer that closes with messages unread causes one reset, ahead of those that it had sent.
   if (got < 0 && errno == ECONNRESET) {
-    got = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
+    got = ::recvmsg(socket.get(), message.header(), MSG_CMSG_CLOEXEC);
   }
   if (got < 0 && would_block(errno)) return std::nullopt;
   if (got <= 0) return fail(Errc::kPeerLost, "the peer's socket has closed");
 
-  const cmsghdr* const header = CMSG_FIRSTHDR(&envelope.message);
-  if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
-    for (std::size_t i = 0; i < (header->cmsg_len - CMSG_LEN(0)) / sizeof(int); ++i) {
-      int file = -1;
-      std::memcpy(&file, CMSG_DATA(header) + i * sizeof file, sizeof file);
-      received.files.at(i) = Fd(file);
-    }
-  }
-  if (got != sizeof(SideMessage) || (envelope.message.msg_flags & MSG_TRUNC) != 0) {
+  ReceivedSideMessage received{message.body()};
+  for (std::size_t i = 0; i < message.fds().size(); ++i)
+    received.files.at(i) = Fd(message.fds()[i]);
+  if (got != sizeof(SideMessage) || (message.header()->msg_flags & MSG_TRUNC) != 0) {
     return fail(Errc::kProtocol, "the peer sent bytes that are not RocketNet's; check the address");
   }
-  if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) {
+  if ((message.header()->msg_flags & MSG_CTRUNC) != 0) {
     return fail(system_error("cannot take the peer's shared memory", EMFILE));
   }
   return received;
