@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/check.h"
 #include "base/system.h"
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"

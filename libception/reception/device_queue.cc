@@ -41,6 +41,7 @@ DeviceQueue::DeviceQueue(DeviceContext& context, std::size_t disks)
             [this] { ::eventfd_write(event_fd_.get(), 1); }) {}
 
 void DeviceQueue::serve(const PendingRead& pending_read) {
+  ROCKET_DCHECK(on_own_thread());
   if (pending_of_[pending_read.user] >= context_.files_per_user)
     return context_.answer(pending_read.caller, {});
   // A caller that asks again was not in a long read after all, or has finished it.
@@ -96,10 +97,12 @@ FetchPlan DeviceQueue::plan_and_queue(const PendingRead& pending_read) {
 }
 
 void DeviceQueue::handle_events() {
+  ROCKET_DCHECK(on_own_thread());
   eventfd_t count = 0;
   ::eventfd_read(event_fd_.get(), &count);
   for (const DiskThread::Event& event : disk_.take_events()) {
     if (event.kind == DiskThread::Event::Kind::kFinished) {
+      ROCKET_CHECK(pending_.at(event.fetch.id).started);
       reads_.add(event.took);
       --counters_.reading;
       planner_.finished(event.fetch.id);
@@ -110,6 +113,7 @@ void DeviceQueue::handle_events() {
     ++counters_.reading;
     planner_.started(event.fetch);
     Pending& pending = pending_.at(event.fetch.id);
+    ROCKET_CHECK(!pending.started);
     pending.started = true;
     for (const Waiter& waiter : std::exchange(pending.waiters, {})) {
       waits_.add(Clock::now() - waiter.since);
@@ -120,6 +124,7 @@ void DeviceQueue::handle_events() {
 }
 
 void DeviceQueue::caller_left(CallerId caller) {
+  ROCKET_DCHECK(on_own_thread());
   const auto awaited = awaited_by_.extract(caller);
   if (!awaited) return;
   std::vector<Waiter>& waiters = pending_.at(awaited.mapped()).waiters;
@@ -142,6 +147,7 @@ void DeviceQueue::forget(FetchId id) {
 }
 
 void DeviceQueue::tick() {
+  ROCKET_DCHECK(on_own_thread());
   const auto now = Clock::now();
   std::vector<FetchId> stale;
   for (const auto& [id, pending] : pending_) {

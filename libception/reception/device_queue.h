@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -86,6 +87,9 @@ class DeviceQueue {
   void follow_long_reads();
   [[nodiscard]] bool follow(LongRead& read, Clock::time_point now);
 
+  [[nodiscard]] bool on_own_thread() const { return std::this_thread::get_id() == thread_; }
+
+  const std::thread::id thread_ = std::this_thread::get_id();
   DeviceContext& context_;
   const bool has_known_disks_;
   Counters counters_;

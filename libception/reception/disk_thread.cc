@@ -63,6 +63,7 @@ bool DiskThread::cancel(FetchId id) {
 }
 
 std::vector<DiskThread::Event> DiskThread::take_events() {
+  ROCKET_DCHECK(std::this_thread::get_id() != thread_.get_id());
   const Lock lock(mutex_);
   return std::exchange(events_, {});
 }
@@ -120,6 +121,7 @@ bool DiskThread::has_room() const {
 }
 
 void DiskThread::start(DiskJob job, Lock& lock) {
+  ROCKET_DCHECK(std::this_thread::get_id() == thread_.get_id() && lock.owns_lock());
   const auto started = Clock::now();
   lock.unlock();
   job.file->start_reading(job.fetch.range, job.piece);

@@ -217,6 +217,7 @@ void PrefetchPlanner::started(const Fetch& fetch) {
   ++counters_.windows;
   counters_.early_windows += fetch.urgency == Urgency::kEarly ? 1 : 0;
   Stream& stream = *owner->second;
+  ROCKET_CHECK(stream.queued && stream.queued->id == fetch.id);
   stream.queued.reset();
   stream.reading = fetch.id;
   set_unread(stream, stream.unread + fetch.range.size());
@@ -235,6 +236,7 @@ void PrefetchPlanner::dropped(FetchId id) {
   const auto owner = by_fetch_.extract(id);
   if (!owner) return;
   Stream& stream = *owner.mapped();
+  ROCKET_CHECK(stream.queued && stream.queued->id == id);
   stream.end = stream.queued->range.begin;
   stream.position = std::min(stream.position, stream.end);
   stream.queued.reset();
@@ -255,6 +257,7 @@ void PrefetchPlanner::count_waste(Stream& stream) {
 }
 
 void PrefetchPlanner::set_unread(Stream& stream, std::uint64_t bytes) {
+  ROCKET_DCHECK(stream.unread <= budget_.unread);
   budget_.unread = budget_.unread - stream.unread + bytes;
   budget_.holders = budget_.holders - (stream.unread > 0 ? 1 : 0) + (bytes > 0 ? 1 : 0);
   stream.unread = bytes;

@@ -24,6 +24,7 @@ ConnectionWriter::ConnectionWriter(std::shared_ptr<WorkerLoop> loop,
 bool ConnectionWriter::try_post(std::span<const Op> batch) {
   const auto ticket = connection_.post(batch);
   if (ticket) {
+    ROCKET_DCHECK(*ticket >= last_ticket_);
     last_ticket_ = *ticket;
     schedule();
   }
@@ -32,6 +33,7 @@ bool ConnectionWriter::try_post(std::span<const Op> batch) {
 }
 
 void ConnectionWriter::send(MessageType type, bid_t bid, Bytes body) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (!open_) return;
   const MessageHeader header{type, bid};
   const Op op = Op::send(encode(header), body);
@@ -58,7 +60,9 @@ bool ConnectionWriter::has_room(LoopJob& waiter) {
 }
 
 void ConnectionWriter::post(std::span<const Op> batch, std::shared_ptr<WriteObserver> observer) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (try_post(batch)) return posted_.push({last_ticket_, std::move(observer)});
+  ROCKET_DCHECK(!deferred_);
   deferred_ = {batch.front(), std::move(observer)};
   for (const Op& op : batch.subspan(1)) queue_message({op.local, op.bytes}, op.suffix);
 }
@@ -89,6 +93,7 @@ void ConnectionWriter::flush_early() {
 }
 
 void ConnectionWriter::flush_now() {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (connection_) connection_.flush();
 }
 
@@ -115,6 +120,7 @@ void ConnectionWriter::add_unread(std::size_t bytes) {
 }
 
 void ConnectionWriter::remove_unread(std::size_t bytes) {
+  ROCKET_DCHECK(bytes <= unread_bytes_);
   unread_bytes_ -= bytes;
   update_charge();
 }
@@ -141,6 +147,7 @@ bool ConnectionWriter::tick() {
 // Regions
 
 Result<std::uint32_t> ConnectionWriter::expose(const rocketnet::Region& region) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (!open_) return fail(error().value());
   auto found = exposures_.find(region.data());
   if (found == exposures_.end()) {
@@ -153,6 +160,7 @@ Result<std::uint32_t> ConnectionWriter::expose(const rocketnet::Region& region) 
 }
 
 void ConnectionWriter::revoke(const rocketnet::Region& region) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   const auto found = exposures_.find(region.data());
   if (found == exposures_.end() || --found->second.users > 0) return;
   // While closing, the peer may still be writing. The end of the connection revokes everything.
@@ -187,6 +195,7 @@ void ConnectionWriter::record_error(const Error& why) {
 }
 
 void ConnectionWriter::close(const Error& why, std::function<bool()> is_ready) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (error()) return;
   record_error(why);
   is_ready_to_close_ = std::move(is_ready);
@@ -197,6 +206,7 @@ void ConnectionWriter::close(const Error& why, std::function<bool()> is_ready) {
 }
 
 void ConnectionWriter::abort(const Error& why) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (!connection_) return;
   record_error(why);
   open_ = false;

@@ -25,6 +25,7 @@ InboundSubscription::InboundSubscription(std::shared_ptr<ConnectionWriter> write
 // Arrival
 
 bool InboundSubscription::on_deliveries(std::size_t size, std::size_t count) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (!granted_) return false;
   if (size > size_.bytes) {
     refuse_size(size);
@@ -67,6 +68,7 @@ void InboundSubscription::refuse_size(std::size_t bytes) {
 
 void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
                                               CallbackTimeSlice& time_slice) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   // The bound lets credit flow back, and gives other buffers their turn.
   constexpr std::size_t kDeliveriesPerRun = 2048;
   const SharedRing ring = source_->ring();
@@ -156,6 +158,7 @@ void Splice::start() {
 }
 
 void InboundSubscription::advance() {
+  ROCKET_DCHECK(loop().on_loop_thread());
   const bool spliced = splices_ > 0;
   if ((spliced || polled_) && !input_->has_data_callback) dispatched_ = source_->head();
   const std::uint64_t counted = consumed_bytes();
@@ -165,6 +168,7 @@ void InboundSubscription::advance() {
   }
   // Counting spliced bytes as consumed keeps the total right if the splice ends.
   if (spliced && counted < consumed_.byte) consumed_inside_ += consumed_.byte - counted;
+  ROCKET_DCHECK(consumed_.seq <= dispatched_.seq);
   source_->publish(consumed_);
 }
 
@@ -177,6 +181,7 @@ void InboundSubscription::on_credit_request(std::uint64_t seq) {
 
 void InboundSubscription::send_credit(StreamPosition tail) {
   if (tail.seq <= credited_.seq) return;
+  ROCKET_DCHECK(tail.seq <= source_->head().seq);
   credited_ = tail;
   writer_->send(MessageType::kCredit, bid_, encode(tail));
 }
@@ -292,6 +297,7 @@ void InboundSubscription::stop_receiving() {
 }
 
 void InboundSubscription::end() {
+  ROCKET_DCHECK(loop().on_loop_thread());
   // A closing connection gets credit only, so that the sender still counts what is unconsumed.
   writer_->error() ? send_final_credit()
                    : writer_->send(MessageType::kUnsubscribe, bid_, encode(last_credit()));

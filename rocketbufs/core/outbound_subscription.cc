@@ -79,6 +79,7 @@ void OutboundSubscription::add_source(const std::shared_ptr<Source>& source, con
 }
 
 void OutboundSubscription::detach(const Error& why) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   // The loss is recorded before the sources are released, since a flush waits for the release.
   if (stalled_ || consumed_.seq < sent_.seq) stats_->record_loss(why);
   ++epoch_;
@@ -176,6 +177,7 @@ Source::BatchLimits OutboundSubscription::room() const {
 
 void OutboundSubscription::transfer(std::shared_ptr<Cursor> cursor, Batch batch) {
   using rocketnet::Op;
+  ROCKET_DCHECK(ring_ && !requested_bytes_ && consumed_.seq <= sent_.seq);
   const MessageHeader header{MessageType::kDeliveries, bid_};
   const Bytes payload(batch.ring->at(batch.begin.byte), batch.bytes());
   const Bytes sizes = std::as_bytes(std::span(sizes_));
@@ -203,6 +205,8 @@ void OutboundSubscription::transfer(std::shared_ptr<Cursor> cursor, Batch batch)
 }
 
 void OutboundSubscription::on_written() {
+  ROCKET_DCHECK(loop().on_loop_thread());
+  ROCKET_DCHECK(!transfers_.empty());
   const Transfer done = transfers_.pop();
   if (!done.cursor) {
     claim_landed_ = claim_posted_;
@@ -330,6 +334,7 @@ void OutboundSubscription::post_credit_request() {
 }
 
 bool OutboundSubscription::on_credit(StreamPosition consumed) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (consumed.seq < consumed_.seq || consumed.seq > sent_.seq || consumed.byte < consumed_.byte ||
       consumed.byte > sent_.byte) {
     return false;
@@ -344,6 +349,7 @@ bool OutboundSubscription::on_credit(StreamPosition consumed) {
 }
 
 void OutboundSubscription::hold_until_consumed(std::shared_ptr<FlushToken> token) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (consumed_.seq == sent_.seq) return;
   std::erase_if(flushes_, [](const Flush& flush) { return flush.token->abandoned.load(); });
   flushes_.push_back({sent_.seq, std::move(token)});

@@ -88,6 +88,7 @@ buf_segment OutputBuffer::try_lend(std::size_t bytes) {
 }
 
 Result<bool> OutputBuffer::find_room(std::size_t bytes) {
+  ROCKET_DCHECK(borrower_ == std::this_thread::get_id());
   const StreamPosition head = source_->head();
   const StreamPosition tail = source_->overwrites() ? head : source_->tail();
   const auto ring_bytes = [this] { return source_->ring() ? source_->ring()->bytes : 0; };

@@ -13,6 +13,7 @@ Receiver::Receiver(std::shared_ptr<ConnectionWriter> writer, std::shared_ptr<Rin
 // Subscriptions
 
 void Receiver::subscribe(const std::shared_ptr<InboundSubscription>& inbound) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   // Two threads may have raced to unsubscribe and to subscribe again.
   if (const auto old = inbounds_.find(inbound->bid()); old != inbounds_.end()) {
     unsubscribe(std::shared_ptr(old->second));
@@ -23,6 +24,7 @@ void Receiver::subscribe(const std::shared_ptr<InboundSubscription>& inbound) {
 }
 
 void Receiver::unsubscribe(const std::shared_ptr<InboundSubscription>& inbound) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   const auto found = inbounds_.find(inbound->bid());
   if (found == inbounds_.end() || found->second != inbound) return;
   inbounds_.erase(found);
@@ -104,6 +106,7 @@ void Receiver::mark_ready(InboundSubscription& inbound) {
 }
 
 void Receiver::resume(bid_t bid) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   const auto found = inbounds_.find(bid);
   if (found == inbounds_.end() || !found->second->is_deferred()) return;
   found->second->set_action(InboundSubscription::CallbackAction::kContinue);
@@ -117,6 +120,7 @@ bool Receiver::has_deferred() const {
 }
 
 void Receiver::on_callback_set() {
+  ROCKET_DCHECK(loop().on_loop_thread());
   for (const auto& [bid, inbound] : inbounds_) {
     if (inbound->has_undispatched()) mark_ready(*inbound);
   }
@@ -160,6 +164,7 @@ void Receiver::run_callbacks() {
 }
 
 bool Receiver::try_unblock(bid_t bid) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (running_) return false;
   run();
   const auto found = inbounds_.find(bid);

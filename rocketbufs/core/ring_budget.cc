@@ -88,6 +88,7 @@ void RingBudget::record_failure(const Error& why, Purpose purpose, LoopJob* wait
 
 void RingBudget::refund(std::size_t bytes, std::size_t regions) {
   const std::lock_guard lock(mutex_);
+  ROCKET_CHECK(bytes <= used_ && regions <= regions_);
   used_ -= bytes;
   regions_ -= regions;
   wake_next_waiters();

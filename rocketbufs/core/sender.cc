@@ -12,6 +12,7 @@ Sender::Sender(std::shared_ptr<ConnectionWriter> writer)
 // Membership
 
 void Sender::attach(std::shared_ptr<OutputState> output, Connection connection) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   output_ = std::move(output);
   connection_ = std::move(connection);
   for (const auto& [bid, outbound] : outbounds_) link(bid, outbound);
@@ -20,6 +21,7 @@ void Sender::attach(std::shared_ptr<OutputState> output, Connection connection) 
 }
 
 void Sender::detach() {
+  ROCKET_DCHECK(loop().on_loop_thread());
   if (!output_) return;
   const Error why(Errc::kClosed, "a connection was removed with data outstanding");
   for (const auto& [bid, outbound] : outbounds_) unlink(bid, outbound, why);
@@ -63,6 +65,7 @@ void Sender::on_end(const Error& why) {
 // The peer's messages
 
 bool Sender::on_message(MessageHeader header, Bytes body) {
+  ROCKET_DCHECK(loop().on_loop_thread());
   ++messages_received_;
   if (header.type == MessageType::kSubscribe) return on_subscribe(header.bid);
   if (header.type == MessageType::kControlToInAck) return control_channel_.on_ack(header.bid);

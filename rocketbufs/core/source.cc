@@ -20,6 +20,7 @@ StreamPosition earlier(StreamPosition a, StreamPosition b) { return a.seq <= b.s
 SharedRing Source::swap_ring(SharedRing ring, bool overwrite) {
   std::vector<std::uint64_t> ends(ring ? deliveries_in(ring->bytes) : 0);
   std::unique_lock lock(lock_);
+  ROCKET_CHECK(published_.seq == head_.seq);
   ends_.swap(ends);
   overwrite_.store(overwrite, std::memory_order_relaxed);
   ring_.swap(ring);
@@ -39,6 +40,7 @@ void Source::claim(std::uint64_t position) {
 }
 
 inline void Source::push_ends(std::size_t size, std::size_t count) {
+  ROCKET_DCHECK(ring_ && count <= ends_.size() && size * count <= ring_->bytes);
   const std::size_t mask = ends_.size() - 1;
   if (overwrites() && head_.seq + count > floor_.seq + ends_.size()) {
     floor_.seq = head_.seq + count - ends_.size();
@@ -61,6 +63,7 @@ void Source::skip(StreamPosition lost) {
 
 void Source::publish(StreamPosition position) {
   std::unique_lock lock(lock_);
+  ROCKET_DCHECK(published_.seq <= position.seq && position.seq <= head_.seq);
   published_ = position;
   if (sleepers_) wake_readers(lock);
 }
@@ -301,6 +304,7 @@ Source::TakeResult Source::take(SourceReader& reader, const BatchLimits& room,
   result.kind = TakeResult::Kind::kBatch;
   reader.replaying_ = false;
   result.batch = {ring_, next, end};
+  ROCKET_DCHECK(next.seq < end.seq && end.seq <= published_.seq);
   if (reader.batches_out_++ == 0) reader.held_ = next;
   next = end;
   if (resumes_ && end.seq > next_unassigned_.seq) next_unassigned_ = end;
@@ -314,6 +318,7 @@ Source::TakeResult Source::take(SourceReader& reader, const BatchLimits& room,
 void Source::release(SourceReader& reader, StreamPosition end) {
   {
     const std::lock_guard lock(lock_);
+    ROCKET_DCHECK(reader.batches_out_ > 0 && reader.held_.seq < end.seq);
     --reader.batches_out_;
     reader.held_ = end;
   }

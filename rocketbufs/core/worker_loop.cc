@@ -58,6 +58,7 @@ std::size_t WorkerLoop::run_some(Jobs& jobs, std::size_t max_count) {
   std::size_t count = 0;
   for (; count < max_count && !jobs.empty(); ++count) {
     const std::shared_ptr<LoopJob> job = jobs.pop();
+    ROCKET_DCHECK(job->loop().on_loop_thread());
     job->queued_.exchange(false);
     job->run();
   }
@@ -114,6 +115,7 @@ void WorkerLoop::stop() {
 }
 
 void WorkerLoop::start_ticking(LoopJob& job) {
+  ROCKET_DCHECK(on_loop_thread());
   if (std::exchange(job.ticking_, true)) return;
   ticking_.push_back(job.weak_from_this());
   if (!tick_timer_->running()) tick_timer_->start(kTickPeriod);

@@ -1,5 +1,6 @@
 #include "rbmq/client.h"
 
+#include "base/check.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal {
@@ -151,6 +152,7 @@ std::uint32_t Client::call_async(ControlMessage request, ReplyHandler on_reply) 
 }
 
 Result<void> Client::wait(Lock& lock, const std::function<bool()>& done, Duration timeout) {
+  ROCKET_DCHECK(lock.owns_lock());
   lock.unlock();
   const auto waited =
       runtime_.wait_until([&] { return is_lost() || (std::lock_guard(mutex_), done()); }, timeout);

@@ -1,5 +1,6 @@
 #include "rbmq/queue_group.h"
 
+#include "base/check.h"
 #include "rbmq/queue_sender.h"
 
 namespace rbmq::internal {
@@ -145,6 +146,7 @@ void QueueGroup::assign_pending() {
 
 bool QueueGroup::try_deliver(const QueuedMessage& message) {
   constexpr std::size_t kLargestOwnBytes = 16 * rocketbufs::kKiB;
+  ROCKET_DCHECK(to_redeliver_.empty() || ready_members_.empty());
   Slot* const slot = assign(message, next_order_++);
   if (slot == nullptr) return false;
   if (message.size() > kLargestOwnBytes) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/check.h"
 #include "base/codec.h"
 #include "rocketnet/log.h"
 
@@ -37,6 +38,7 @@ bool QueueAccounting::await_refund(const std::shared_ptr<Waiter>& waiter) {
 }
 
 void QueueAccounting::refund(std::size_t bytes) {
+  ROCKET_DCHECK(bytes <= used_);
   if ((used_ -= bytes) >= budget_bytes_ || !has_waiters_) return;
   const std::lock_guard lock(mutex_);
   has_waiters_ = false;
@@ -144,6 +146,7 @@ Bytes SubscriptionQueue::front() {
 }
 
 void SubscriptionQueue::pop() {
+  ROCKET_DCHECK(queued_ > 0);
   const std::size_t size = front().size();
   const std::size_t own = sizeof(SizeWord) + (size <= kSmallBytes ? size : 0);
   if (size > kSmallBytes) large_.pop();

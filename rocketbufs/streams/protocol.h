@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/byte_budget.h"
+#include "base/check.h"
 #include "base/codec.h"
 #include "rocketbufs/rocketbufs.h"
 #include "rocketbufs/streams.h"

@@ -66,6 +66,7 @@ Result<RsChunk> SegmentStore::borrow(std::size_t bytes, std::size_t segments) {
 }
 
 Result<void> SegmentStore::send(const RsChunk& chunk, std::size_t bytes, Serial serial) {
+  ROCKET_CHECK(retained_.empty() || serial > retained_.rbegin()->first);
   return manager_.disseminate_chunk(chunk, bytes).map([&] {
     retained_.emplace(
         serial, ChunkLocation{chunk.stream, head_, bytes, static_cast<const char*>(chunk.data)});
