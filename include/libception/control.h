@@ -9,7 +9,7 @@
 #include "rocketnet/metrics.h"
 #include "rocketnet/result.h"
 
-// Finding, questioning and starting a Reception. Calls to one block, for a few seconds at most.
+// Calls that find, query and start a Reception. Each blocks for a few seconds at most.
 
 namespace libception {
 
@@ -42,21 +42,21 @@ struct DeviceStats {
 struct Stats {
   Mode mode = Mode::kBoth;
   std::uint64_t ignored = 0;  ///< Calls about files that a filter or a rule leaves alone.
-  std::uint64_t refused = 0;  ///< Calls that made no sense, or came past a limit.
+  std::uint64_t refused = 0;  ///< Calls that were invalid, or over a limit.
   std::vector<DeviceStats> devices;
 };
 
-/// The socket that a shim in this environment would use.
+/// Returns the socket that a shim in this environment would use.
 [[nodiscard]] std::string default_socket();
 
-/// That socket if a Reception is there, or else the caller's only private one.
+/// Returns that socket if a Reception is there, or else the caller's only private one.
 /// Errors: kNotFound, kInvalidArgument (there are several private ones).
 [[nodiscard]] rocketnet::Result<std::string> find_reception();
 
 /// Whether a shim of this user's would be served there now. It never waits.
 [[nodiscard]] bool is_serving(const std::string& socket);
 
-/// Errors: kNotFound, kDenied, kTimeout (it is stopped), kProtocol.
+/// Fetches a Reception's figures. Errors: kNotFound, kDenied, kTimeout (it is stopped), kProtocol.
 [[nodiscard]] rocketnet::Result<Stats> read_stats(const std::string& socket);
 
 void add_metrics(rocketnet::Metrics& metrics, const Stats& stats);
@@ -65,15 +65,15 @@ void add_metrics(rocketnet::Metrics& metrics, const Stats& stats);
 /// kSystem.
 [[nodiscard]] rocketnet::Result<void> check_health(const std::string& socket);
 
-/// For root and for Reception's own user. Errors: those of `read_stats`.
+/// Changes the mode, which only root and Reception's user may. Errors: those of `read_stats`.
 [[nodiscard]] rocketnet::Result<void> set_mode(const std::string& socket, Mode mode);
 
-/// Whether Libception is at work on this host, and whether it can help the disks under `paths`
-/// (every disk, if there are none).
+/// Reports whether Libception is active on this host, and whether it can help the disks under
+/// `paths` (every disk, if there are none).
 [[nodiscard]] std::vector<rocketnet::Finding> examine(const std::string& socket,
                                                       const std::vector<std::string>& paths);
 
-/// The absolute path of libdeception.so, found from the running program's. Errors: kSystem.
+/// Returns the absolute path of libdeception.so, found from the running program's. Errors: kSystem.
 [[nodiscard]] rocketnet::Result<std::string> find_shim();
 
 /// Finds out, in a child process, whether this process's seccomp filters would kill a program for
@@ -86,7 +86,7 @@ void add_metrics(rocketnet::Metrics& metrics, const Stats& stats);
 /// calls `socket`. Errors: those of `find_shim`, kInvalidArgument.
 [[nodiscard]] rocketnet::Result<void> preload_for(const std::string& socket);
 
-/// The same for a shim that prefetches by itself. It heeds only `window` and `solid_state`.
+/// Does the same for a shim that prefetches by itself. It uses only `window` and `solid_state`.
 [[nodiscard]] rocketnet::Result<void> preload_alone(const Options& options);
 
 /// Starts a Reception that is nobody's child, and returns its socket. It ends, and removes its

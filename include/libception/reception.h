@@ -16,9 +16,9 @@ namespace libception {
 /// How Reception treats reads. docs/libception.md explains each setting.
 struct Options {
   Mode mode = Mode::kBoth;
-  std::size_t window = 0;  ///< A fixed size; 0 sizes each stream's by how far it has come.
+  std::size_t window = 0;  ///< A fixed size; 0 adapts it to each stream's length.
   std::size_t max_window = 16 * rocketnet::kMiB;
-  std::size_t memory = 0;  ///< For data fetched and not yet read; 0 is a quarter of all there is.
+  std::size_t memory = 0;  ///< The limit on unread data; 0 is a quarter of all memory.
   bool early_fetch = true;
   bool walks = true;  ///< Fetch a folder's small files for a program that is reading through it.
   std::size_t small_read = 64 * rocketnet::kKiB;
@@ -41,7 +41,7 @@ void add_settings(rocketnet::Settings& settings, Options& options);
 [[nodiscard]] std::string_view name_of(Mode mode);
 
 /// Where Reception listens, and for whom.
-struct Door {
+struct SocketOptions {
   std::string socket;   ///< A path. Files named after it are made beside it.
   std::string group{};  ///< Only its members, and the owner, may call. Empty lets every user.
 };
@@ -51,10 +51,10 @@ struct Door {
 class Reception {
  public:
   /// Throws `rocketnet::Exception`: kExists (another has the socket), kInvalidArgument, kDenied.
-  Reception(rocketnet::Worker& worker, const Door& door, const Options& options);
+  Reception(rocketnet::Worker& worker, const SocketOptions& socket_options, const Options& options);
   Reception(const Reception&) = delete;
   Reception& operator=(const Reception&) = delete;
-  /// Lets all who wait go on, and removes its files.
+  /// Releases all waiting callers, and removes its files.
   ~Reception();
 
   /// Whether some process has the shim loaded and has found this Reception.

@@ -13,10 +13,10 @@
 
 namespace rocketbufs {
 namespace internal {
-struct Handle;
+struct ConnectionHandle;
 }
 
-/// Supplies the scheme of an address that has none, such as "10.0.0.1:7000".
+/// The transport for an address that has no scheme, such as "10.0.0.1:7000".
 enum class Protocol { kTcp, kRdma, kShm };
 
 /// A connection, which can carry one `rIn` and one `rOut` at each end.
@@ -25,7 +25,8 @@ enum class Protocol { kTcp, kRdma, kShm };
 /// gone. Any thread may use it.
 class ROCKET_EXPORT Connection {
  public:
-  /// `tag` tells the listener who is calling. Errors: those of `rocketnet::Worker::connect`.
+  /// Connects. `tag` tells the listener who is calling.
+  /// Errors: those of `rocketnet::Worker::connect`.
   [[nodiscard]] static Result<Connection> open(std::string_view address,
                                                const Runtime& runtime = Runtime::shared(),
                                                std::string_view tag = {});
@@ -35,36 +36,37 @@ class ROCKET_EXPORT Connection {
   Connection(std::string_view address, const Runtime& runtime, std::string_view tag = {});
   Connection(std::string_view address, Protocol protocol, std::string_view tag = {});
 
-  /// Ends it for every holder. The callbacks for a lost peer are given `why`, at both ends. With
-  /// kClosed, what has been delivered is sent first; if the peer has not made room for it within
-  /// `Options::linger`, they are given kTimeout instead.
+  /// Closes the connection for every holder. The peer-lost callbacks at both ends are given `why`.
+  /// With kClosed, what has been delivered is sent first; if the peer has not made room for it
+  /// within `Options::linger`, they are given kTimeout instead.
   void close(const Error& why = Error(Errc::kClosed, "the connection was closed")) const;
 
   /// Sends queued control messages now. Only a long callback needs it, as they wait for its end.
   void flush() const;
-  /// Bytes of control messages that the peer is not known to have read. It confirms each 512 KiB.
+  /// Returns the control bytes that the peer is not known to have read. It confirms each 512 KiB.
   [[nodiscard]] std::size_t unread_control_bytes() const;
   /// Whether the peer's worker has not answered for `NetworkOptions::stall_after`.
   [[nodiscard]] bool stalled() const;
 
-  /// Why it ended, if it has.
+  /// Returns why the connection ended, if it has.
   [[nodiscard]] std::optional<Error> error() const;
   [[nodiscard]] const std::string& tag() const;
-  /// Where the peer is, for messages.
+  /// Returns the peer's address, for logs and errors.
   [[nodiscard]] const std::string& peer() const;
-  /// Never used twice in a process.
+  /// Returns an id that is never used twice in a process.
   [[nodiscard]] std::uint64_t id() const;
 
   bool operator==(const Connection&) const = default;
 
  private:
   friend struct internal::InternalAccess;
-  explicit Connection(std::shared_ptr<internal::Handle> handle) : handle_(std::move(handle)) {}
+  explicit Connection(std::shared_ptr<internal::ConnectionHandle> handle)
+      : handle_(std::move(handle)) {}
 
-  std::shared_ptr<internal::Handle> handle_;
+  std::shared_ptr<internal::ConnectionHandle> handle_;
 };
 
-/// Connects without making anyone wait, except to resolve a host name. Any thread may use it.
+/// Opens connections without blocking, except to resolve a host name. Any thread may use it.
 class ROCKET_EXPORT Dialer {
  public:
   /// `callback` runs on the new connection's worker, once for each `dial`.
@@ -74,19 +76,19 @@ class ROCKET_EXPORT Dialer {
   /// Abandons its attempts, and waits for a callback that is running on another thread.
   ~Dialer();
 
-  /// One attempt at what `Connection::open` does: a refusal is not retried.
+  /// Makes one attempt at what `Connection::open` does: a refusal is not retried.
   void dial(std::string_view address, std::string_view tag = {});
 
  private:
   struct ROCKET_HIDDEN State;
-  std::shared_ptr<internal::Pool> pool_;
+  std::shared_ptr<internal::LoopPool> pool_;
   std::shared_ptr<State> state_;
 };
 
 /// Accepts connections until destroyed; those already accepted live on. Any thread may use it.
 class ROCKET_EXPORT Listener {
  public:
-  /// Errors: those of `rocketnet::Worker::listen`.
+  /// Starts listening. Errors: those of `rocketnet::Worker::listen`.
   [[nodiscard]] static Result<Listener> open(std::string_view address,
                                              const Runtime& runtime = Runtime::shared());
 
@@ -94,11 +96,11 @@ class ROCKET_EXPORT Listener {
   explicit Listener(std::string_view address, const Runtime& runtime = Runtime::shared());
   Listener(std::string_view address, Protocol protocol);
 
-  /// `callback` runs on the new connection's worker, and keeps the connection by copying it or
-  /// giving it to an `rIn` or `rOut`. Callers wait until a callback is set.
+  /// Sets the callback for new connections. It runs on the connection's worker, and keeps the
+  /// connection by copying it or giving it to an `rIn` or `rOut`. Callers wait until it is set.
   void set_conn_cb(std::function<void(Connection&)> callback);
 
-  /// With the real port in place of 0.
+  /// Returns the bound address, with the real port in place of 0.
   [[nodiscard]] const std::string& address() const;
 
   Listener(Listener&&) noexcept = default;

@@ -15,9 +15,9 @@
 namespace rs {
 
 struct HttpOptions {
-  /// Each is "HOST:PORT", or "https://HOST:PORT" to use the node's certificate.
+  /// The addresses, each "HOST:PORT", or "https://HOST:PORT" to use the node's certificate.
   std::vector<std::string> addresses{};
-  /// For each address. With 0, one for each core.
+  /// The threads for each address. 0 means one for each core.
   unsigned threads = 0;
   unsigned max_connections = 16384;
   /// A connection on which nothing moves for this long is closed.
@@ -25,7 +25,7 @@ struct HttpOptions {
 };
 
 struct IngestOptions {
-  /// It must listen. If it has a secret, uploads need that too.
+  /// The node's options. It must listen. If it has a secret, uploads need that too.
   RsOptions node{};
   HttpOptions http{.max_connections = 4096};
   std::size_t max_streams = 1024;
@@ -40,25 +40,24 @@ struct IngestOptions {
 };
 
 struct EdgeOptions {
-  /// It must have a node upstream. If it names nothing `inbound`, it takes every stream.
+  /// The node's options. It must have an upstream node. With no `inbound`, it takes every stream.
   RsOptions node{};
   HttpOptions http{};
-  /// For copies of popular segments, which the kernel sends without copying them again, and of the
-  /// segments of an ingest node that is lost.
+  /// The memory for copies of popular segments, which the kernel sends without copying them again,
+  /// and of the segments of an ingest node that is lost.
   std::size_t cache_bytes = 256 * kMiB;
   /// Where the page gets hls.js: an http(s) URL, or a file, which the edge reads once and serves.
   std::string player_script = "https://cdn.jsdelivr.net/npm/hls.js@1.7.5/dist/hls.min.js";
 };
 
-/// What both servers tell of themselves. Each serves until it is destroyed, on threads of its own,
-/// and any thread may call it.
+/// An ingest or edge server, which runs on its own threads until destroyed. Any thread may call it.
 class ROCKET_EXPORT HlsServer {
  public:
   virtual ~HlsServer() = default;
 
-  /// Such as "http://127.0.0.1:8080", with real ports in place of 0.
+  /// Returns its URLs, such as "http://127.0.0.1:8080", with real ports in place of 0.
   [[nodiscard]] virtual std::vector<std::string> urls() const = 0;
-  /// Where edges can follow it.
+  /// Returns the addresses at which edges can follow it.
   [[nodiscard]] virtual const std::vector<std::string>& addresses() const = 0;
   virtual void collect(rocketnet::Metrics& metrics) const = 0;
   [[nodiscard]] virtual Result<void> check_health() const = 0;
@@ -66,10 +65,10 @@ class ROCKET_EXPORT HlsServer {
 
 // Errors: kInvalidArgument; kExists (an address is taken); kDenied (it would need a secret).
 
-/// Takes `PUT`, `POST` and `DELETE` of `/STREAM/FILE`.
+/// Starts an ingest node, which takes `PUT`, `POST` and `DELETE` of `/STREAM/FILE`.
 [[nodiscard]] ROCKET_EXPORT Result<std::unique_ptr<HlsServer>> start_ingest(
     const IngestOptions& options);
-/// Answers `GET` of `/STREAM/FILE`, and of `/`, a page that lists the streams.
+/// Starts an edge, which answers `GET` of `/STREAM/FILE`, and of `/`, a page listing the streams.
 [[nodiscard]] ROCKET_EXPORT Result<std::unique_ptr<HlsServer>> start_edge(
     const EdgeOptions& options);
 

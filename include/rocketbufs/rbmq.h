@@ -36,32 +36,32 @@ using rocketbufs::Result;
 using rocketbufs::Runtime;
 
 inline constexpr std::size_t kMaxMessageBytes = 64 * rocketbufs::kMiB;
-/// A topic's name has no white space, control characters, `*` or `>`. Letter case matters.
+/// The limit on a topic's name. It is case-sensitive, with no space, control character, `*` or `>`.
 inline constexpr std::size_t kMaxTopicBytes = 255;
 
-/// Names one delivery to a member of a queue group, for `Subscriber::acknowledge`.
+/// The id of one delivery to a member of a queue group, for `Subscriber::acknowledge`.
 struct Receipt {
   std::uint64_t connection = 0;
   std::uint32_t subscription = 0;
   std::uint32_t ticket = 0;
 };
 
-/// Valid until the callback returns, but for the receipt.
+/// A received message. It is valid until the callback returns, except for the receipt.
 struct Message {
   std::string_view topic;
   Bytes bytes;
   Receipt receipt{};
-  /// Another member of the group was sent it, and may have handled it.
+  /// Whether another member of the group was sent it, and may have handled it.
   bool redelivered = false;
 
   [[nodiscard]] std::string_view text() const { return rocketnet::text_of(bytes); }
 };
 
-/// The broker's word that a client at the other end of a topic died. It may overtake messages.
+/// Called when the broker reports that a client on a topic has died. It may overtake messages.
 using PeerLostCallback = std::function<void(std::string_view topic, const Error& why)>;
 
-/// Told why when the broker is lost and the client starts to reconnect, and told nothing once all
-/// its topics or subscriptions are in force again.
+/// Called with the reason when the broker is lost and the client starts to reconnect, and with none
+/// once all its topics or subscriptions are restored.
 using OutageCallback = std::function<void(const std::optional<Error>& why)>;
 
 struct ClientOptions {
@@ -77,11 +77,11 @@ struct ClientOptions {
 /// It gives topics that are not in use back to the broker, and opens them again when they are.
 class ROCKET_EXPORT Publisher {
  public:
-  /// Stands for a name, to spare each message a look-up. Good for the publisher that made it,
-  /// which remembers the name for as long as it lives.
+  /// A handle for a topic's name, which spares each message a look-up. It is valid for the
+  /// publisher that made it, which remembers the name for as long as it lives.
   enum class Topic : std::uint32_t {};
 
-  /// Errors: those of `rocketbufs::Connection::open`; kProtocol if the peer is not a broker.
+  /// Connects. Errors: those of `rocketbufs::Connection::open`; kProtocol (it is not a broker).
   [[nodiscard]] static Result<Publisher> connect(std::string_view address,
                                                  const Runtime& runtime = Runtime(),
                                                  const ClientOptions& options = {});
@@ -90,7 +90,7 @@ class ROCKET_EXPORT Publisher {
   /// Waits up to `Options::linger` for what is not yet sent. To be sure, `flush` first.
   ~Publisher() = default;
 
-  /// Errors: kInvalidArgument, kLimit, kTimeout, or why the broker is gone.
+  /// Opens a topic. Errors: kInvalidArgument, kLimit, kTimeout, or why the broker is gone.
   [[nodiscard]] Result<Topic> topic(std::string_view name);
 
   /// Queues a copy, waiting while a slow subscriber holds the topic back. A topic with no
@@ -115,11 +115,11 @@ class ROCKET_EXPORT Publisher {
   /// have been passed on), or why the broker is gone.
   [[nodiscard]] Result<void> flush(Duration timeout);
 
-  /// The broker has passed on or queued all but at most this many of the topic's last messages,
-  /// apart from those that `set_unconfirmed_cb` has reported.
+  /// Returns an upper bound on the topic's last messages that the broker has not yet passed on or
+  /// queued, apart from those that `set_unconfirmed_cb` has reported.
   [[nodiscard]] std::uint64_t unconfirmed(Topic topic) const;
 
-  /// Counts wildcard subscriptions, members of groups and Redis clients too.
+  /// Waits for `count` subscribers, including wildcards, members of groups and Redis clients.
   /// Errors: kTimeout, kDeadlock (in a callback of the same runtime), those of `topic`.
   [[nodiscard]] Result<void> wait_for_subscribers(std::string_view topic, std::size_t count,
                                                   Duration timeout);
@@ -133,7 +133,7 @@ class ROCKET_EXPORT Publisher {
       std::function<void(std::string_view topic, std::uint64_t count)> callback);
   /// Called once, on giving up. kClosed means that the broker shut down in order.
   void set_broker_lost_cb(std::function<void(const Error&)> callback);
-  /// Why the broker is gone, if it is gone for good.
+  /// Returns why the broker is gone, if it is gone for good.
   [[nodiscard]] std::optional<Error> error() const;
 
  private:
@@ -153,12 +153,12 @@ inline constexpr std::size_t kMaxPrefetch = 4096;
 
 struct SubscribeOptions {
   WhenSlow when_slow = WhenSlow::kBlock;
-  /// Subscriptions with the same pattern and group share one queue, and each message goes to one
-  /// of them. It is named as a topic is, and needs kBlock.
+  /// The queue group, if any. Subscriptions with the same pattern and group share one queue, and
+  /// each message goes to one of them. It is named as a topic is, and needs kBlock.
   std::string group{};
   /// How many messages a member may hold unacknowledged.
   std::size_t prefetch = 64;
-  /// A member's message is acknowledged when its callback returns.
+  /// Whether a member's message is acknowledged when its callback returns.
   bool auto_acknowledge = true;
   /// A member that holds messages, and calls neither `acknowledge` nor `keep_alive` for this long,
   /// loses them to the others and reconnects. It doubles each time that happens to a message, so
@@ -169,14 +169,14 @@ struct SubscribeOptions {
 /// Messages that a subscription did not get.
 struct Gap {
   std::string_view pattern;
-  /// Unknown, and perhaps none, after an outage.
+  /// How many. After an outage it is unknown, and may be none.
   std::optional<std::uint64_t> messages;
 };
 
 /// Receives messages. After an outage it subscribes again by itself.
 class ROCKET_EXPORT Subscriber {
  public:
-  /// Errors: as for `Publisher::connect`.
+  /// Connects. Errors: as for `Publisher::connect`.
   [[nodiscard]] static Result<Subscriber> connect(std::string_view address,
                                                   const Runtime& runtime = Runtime(),
                                                   const ClientOptions& options = {});
@@ -193,8 +193,8 @@ class ROCKET_EXPORT Subscriber {
   [[nodiscard]] Result<void> subscribe(std::string_view pattern,
                                        std::function<void(const Message&)> callback,
                                        const SubscribeOptions& options = {});
-  /// The callback is not called again. What is unacknowledged goes to another member.
-  /// Errors: kNotFound.
+  /// Ends a subscription, whose callback is not called again. What is unacknowledged goes to
+  /// another member. Errors: kNotFound.
   [[nodiscard]] Result<void> unsubscribe(std::string_view pattern);
 
   /// Finishes a group's message, in any order. Doing so twice, or after unsubscribing, has no
@@ -213,13 +213,13 @@ class ROCKET_EXPORT Subscriber {
 
   /// Called before the message that follows the gap. Without a callback, gaps are logged.
   void set_gap_cb(std::function<void(const Gap&)> callback);
-  /// It is given the subscription's pattern.
+  /// Called with the subscription's pattern when one of its publishers dies.
   void set_publisher_lost_cb(PeerLostCallback callback);
   void set_outage_cb(OutageCallback callback);
   /// Called once, on giving up, after the last message. kClosed means that the broker shut down in
   /// order.
   void set_broker_lost_cb(std::function<void(const Error&)> callback);
-  /// Why the broker is gone for good, once the last message has been handled.
+  /// Returns why the broker is gone for good, once the last message has been handled.
   [[nodiscard]] std::optional<Error> error() const;
 
  private:
@@ -229,15 +229,15 @@ class ROCKET_EXPORT Subscriber {
 };
 
 struct BrokerOptions {
-  /// Every one is listened on.
+  /// The addresses to listen on.
   std::vector<std::string> addresses{};
-  /// Those that have a publisher or a plain subscriber. There may be as many queues again.
+  /// The limit on topics with a publisher or a plain subscriber. There may be as many queues again.
   std::size_t max_topics = 100'000;
   /// The Redis port, if any: HOST:PORT or tls://HOST:PORT. It needs a runtime with threads.
   std::string resp_address{};
-  /// The queue of a group, of a subscription that does not block, or of a Redis client.
+  /// The size of the queue of a group, of a subscription that does not block, or of a Redis client.
   std::size_t queue_bytes = 8 * rocketbufs::kMiB;
-  /// For all queues together, and as much again for the rings that they are sent from.
+  /// The memory for all queues together. Their sending rings may use as much again.
   std::size_t queue_budget = 256 * rocketbufs::kMiB;
   /// How long publishers wait for a full group that has lost its last member. Then they are
   /// refused. A group keeps its messages regardless, until it is deleted.
@@ -247,7 +247,7 @@ struct BrokerOptions {
   Duration stall_timeout = std::chrono::seconds(20);
   /// The same for a Redis subscriber.
   Duration resp_stall_timeout = std::chrono::seconds(2);
-  /// For the records of all topics, subscriptions and groups together.
+  /// The memory for the records of all topics, subscriptions and groups together.
   std::size_t routing_budget = 1024 * rocketbufs::kMiB;
 };
 
@@ -262,24 +262,24 @@ class ROCKET_EXPORT Broker {
     std::size_t ring_bytes = 0;
     std::uint64_t messages_sent = 0;
     std::uint64_t bytes_sent = 0;
-    std::uint64_t bytes_spliced = 0;     ///< Those sent from the ring in which they arrived.
-    std::size_t queued_bytes = 0;        ///< Those unacknowledged included.
-    std::size_t full_subscriptions = 0;  ///< Native ones for which messages wait just now.
+    std::uint64_t bytes_spliced = 0;     ///< Bytes sent from the ring in which they arrived.
+    std::size_t queued_bytes = 0;        ///< Includes unacknowledged messages.
+    std::size_t full_subscriptions = 0;  ///< Native subscriptions for which messages wait.
     std::uint64_t messages_dropped = 0;
     std::uint64_t messages_redelivered = 0;
     std::uint64_t slow_disconnects = 0;
     std::size_t redis_clients = 0;
     std::uint64_t redis_published = 0;
     std::uint64_t redis_sent = 0;
-    std::size_t refusing_groups = 0;  ///< Those that are full, with no member at work.
+    std::size_t refusing_groups = 0;  ///< Groups that are full, with no member at work.
     std::size_t routing_bytes = 0;    ///< In use of `routing_budget`.
   };
 
-  /// A topic, a pattern, or a group on either.
+  /// The figures of a topic, a pattern, or a group on either.
   struct Entry {
     std::string name;
     std::string group{};
-    std::uint64_t publishers = 0;  ///< Native ones, of exactly this name.
+    std::uint64_t publishers = 0;  ///< Native publishers of exactly this name.
     std::uint64_t subscribers = 0;
     std::uint64_t queued = 0;  ///< These three count messages.
     std::uint64_t unacknowledged = 0;
@@ -288,12 +288,13 @@ class ROCKET_EXPORT Broker {
 
   struct Report {
     Statistics totals;
-    /// At most 1,000: those with the most messages waiting, and then by name.
+    /// At most 1,000 entries: those with the most messages waiting, and then by name.
     std::vector<Entry> entries{};
     std::size_t entries_left_out = 0;
   };
 
-  /// Asks the broker at `address`. Errors: those of `Publisher::connect`; kTimeout.
+  /// Fetches the report of the broker at `address`.
+  /// Errors: those of `Publisher::connect`; kTimeout.
   [[nodiscard]] static Result<Report> query(std::string_view address,
                                             const Runtime& runtime = Runtime());
 
@@ -309,7 +310,7 @@ class ROCKET_EXPORT Broker {
                                                           std::string_view group, bool discard,
                                                           const Runtime& runtime = Runtime());
 
-  /// Errors: kInvalidArgument, and those of `rocketbufs::Listener::open`.
+  /// Starts a broker. Errors: kInvalidArgument, and those of `rocketbufs::Listener::open`.
   [[nodiscard]] static Result<Broker> start(const BrokerOptions& options,
                                             const Runtime& runtime = Runtime());
   Broker(Broker&&) noexcept = default;
@@ -323,13 +324,13 @@ class ROCKET_EXPORT Broker {
   /// member held some).
   [[nodiscard]] Result<void> drain(Duration timeout);
 
-  /// In the order given, with real ports in place of 0.
+  /// Returns the bound addresses in the order given, with real ports in place of 0.
   [[nodiscard]] const std::vector<std::string>& addresses() const;
-  /// Empty if there is no Redis port.
+  /// Returns the Redis port's address, or an empty string if there is none.
   [[nodiscard]] std::string resp_address() const;
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] Report report() const;
-  /// The Redis port's own counts of connections, commands and refusals.
+  /// Adds the Redis port's own counts of connections, commands and refusals.
   void add_resp_metrics(rocketnet::Metrics& metrics) const;
   /// Succeeds if it takes connections, topics and messages, and every worker answers in time.
   /// Errors: kClosed (it is draining), kTimeout, kLimit, kNoMemory.

@@ -25,29 +25,29 @@ class ROCKET_EXPORT rIn {
   /// Unsubscribes from everything, and waits for a callback that is running on another thread.
   ~rIn() = default;
 
-  /// Asks for a buffer, which need not exist yet. A delivery larger than `size` ends the
+  /// Subscribes to a buffer, which need not exist yet. A delivery larger than `size` ends the
   /// connection with kTooLarge. Errors: kExists, kInvalidArgument, kLimit, or why it ended.
   [[nodiscard]] Result<void> subscribe(bid_t bid, RingSize size);
 
-  /// The buffer's segments die with this call, except in a callback that is running. What a
-  /// splice has taken is still sent on. Errors: kNotFound.
+  /// Unsubscribes. The buffer's segments become invalid, except in a callback that is running. What
+  /// a splice has taken is still sent on. Errors: kNotFound.
   [[nodiscard]] Result<void> unsubscribe(bid_t bid);
 
   /// Called once for each delivery, whole and in order. The segment stays until it is consumed.
   void set_data_arrived_cb(std::function<void(bid_t, const buf_segment&)> callback);
 
-  /// In the arrival callback: takes this delivery back. It and all after it wait, unspliced, and so
-  /// does the loss of the peer, until `resume`. Errors: kInvalidArgument (not in that callback).
+  /// Postpones this delivery, from its arrival callback. It and all after it wait, unspliced, and
+  /// so does the loss of the peer, until `resume`. Errors: kInvalidArgument (not in that callback).
   [[nodiscard]] Result<void> defer(bid_t bid);
-  /// Shows a deferred delivery again. Called from another thread while the callback runs, it takes
-  /// effect after the callback's `defer`.
+  /// Passes a deferred delivery to the callback again. Called from another thread while the
+  /// callback runs, it takes effect after the callback's `defer`.
   void resume(bid_t bid);
-  /// In the arrival callback of a spliced buffer: the rest of what has arrived so far goes on
-  /// without a call for each. Errors: as for `defer`.
+  /// Lets all that has arrived so far go to the splices with no further callback. Call it in the
+  /// arrival callback of a spliced buffer. Errors: as for `defer`.
   [[nodiscard]] Result<void> pass_over(bid_t bid);
 
-  /// What has arrived and is not consumed, oldest first; of a small elastic ring, only the oldest
-  /// delivery. Using it stands in for setting a callback. Errors, in the segment: kNotFound.
+  /// Returns what has arrived and is not consumed, oldest first; of a small elastic ring, only the
+  /// oldest delivery. Use it in place of setting a callback. Errors, in the segment: kNotFound.
   [[nodiscard]] buf_segment get_buf_ref(bid_t bid);
 
   /// Gives the oldest `bytes` back to the producer. Not needed for a buffer that is spliced or
@@ -57,24 +57,24 @@ class ROCKET_EXPORT rIn {
     return data_consumed(segment.bid, bytes);
   }
 
-  /// For a buffer in overwrite mode: use the segment first, then ask whether it stayed whole.
+  /// Whether a segment in overwrite mode is still whole. Use the segment first, and then ask.
   [[nodiscard]] bool is_intact(const buf_segment& segment) const;
-  /// For a buffer in overwrite mode: how many deliveries were missed before the next one.
+  /// Called in overwrite mode with the number of deliveries that were missed before the next one.
   void set_gap_cb(std::function<void(bid_t, std::uint64_t missed)> callback);
 
-  /// The subscribed buffers, in ascending order.
+  /// Returns the subscribed buffers, in ascending order.
   [[nodiscard]] std::vector<bid_t> buffers() const;
-  /// The size of the rings that the peer may write to just now. It alone can give them up.
+  /// Returns the size of the rings that the peer may write to now. Only the peer can release them.
   [[nodiscard]] std::size_t ring_bytes() const;
 
   /// Sends a copy of `message` to the peer's `rOut`, in order with `subscribe` and `unsubscribe`.
   /// If the peer is 4 MiB behind, it waits; in a callback, or if not `blocking`, it fails with
   /// kWouldBlock instead. Other errors: kTooLarge, kTimeout, or why the connection ended.
   [[nodiscard]] Result<void> send_control_msg(control_msg message, bool blocking = BLOCK);
-  /// The message is valid until the callback returns.
+  /// Called with each control message, which is valid until the callback returns.
   void set_control_msg_cb(std::function<void(control_msg)> callback);
 
-  /// The last callback, after every whole delivery that arrived. kClosed means an orderly end.
+  /// Called last, after every whole delivery that arrived. kClosed means an orderly end.
   void set_peer_lost_cb(std::function<void(const Error&)> callback);
 
   [[nodiscard]] const Connection& connection() const;

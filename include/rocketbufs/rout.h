@@ -22,10 +22,10 @@ enum class Policy {
 };
 
 struct BufferOptions {
-  /// Under the last two policies, data always waits for a subscriber.
+  /// Who gets each delivery. Except under kBroadcast, data always waits for a subscriber.
   Policy policy = Policy::kBroadcast;
-  /// No flow control: new data replaces the oldest, and a slow subscriber is told what it missed.
-  /// Needs a fixed size and kBroadcast.
+  /// Turns flow control off: new data replaces the oldest, and a slow subscriber is told what it
+  /// missed. Needs a fixed size and kBroadcast.
   bool overwrite = false;
   /// What is delivered before anyone has subscribed waits in the ring for the first subscriber.
   /// Otherwise it is dropped, as it is once every subscriber has left, unless
@@ -54,14 +54,14 @@ struct SpliceOptions {
 /// connections. All its connections, and those of the inputs it splices, share its runtime.
 class ROCKET_EXPORT rOut {
  public:
-  /// Sums over all subscribers, but for `bytes_buffered` and `own_ring_bytes`.
+  /// Totals over all subscribers, except for `bytes_buffered` and `own_ring_bytes`.
   struct Counters {
     std::uint64_t deliveries = 0;
-    std::uint64_t transfers = 0;  ///< Writes that carried them.
+    std::uint64_t transfers = 0;  ///< The remote writes that carried them.
     std::uint64_t bytes_sent = 0;
-    std::uint64_t bytes_spliced = 0;     ///< Those sent straight from an input's ring.
+    std::uint64_t bytes_spliced = 0;     ///< Bytes sent straight from an input's ring.
     std::uint64_t bytes_buffered = 0;    ///< Put into output buffers by the application.
-    std::size_t full_subscriptions = 0;  ///< Those for which data waits just now.
+    std::size_t full_subscriptions = 0;  ///< Subscriptions for which data waits now.
     std::size_t own_ring_bytes = 0;      ///< In use of `own_budget`.
   };
 
@@ -75,25 +75,26 @@ class ROCKET_EXPORT rOut {
   /// is then still owed data ends with kTimeout. Also waits for callbacks on other threads.
   ~rOut() = default;
 
-  /// A connection leaves by itself when it ends.
+  /// Adds a connection, which is removed by itself when it ends.
   /// Errors: kExists (it has an `rOut`), kInvalidArgument (it is on another runtime).
   [[nodiscard]] Result<void> add_conn(const Connection& connection);
-  /// Releases what its subscriptions held. Errors: kNotFound.
+  /// Removes a connection, and releases what its subscriptions held. Errors: kNotFound.
   [[nodiscard]] Result<void> remove_conn(const Connection& connection);
 
-  /// Errors: kExists, kInvalidArgument, kNoMemory, kLimit.
+  /// Creates a buffer. Errors: kExists, kInvalidArgument, kNoMemory, kLimit.
   [[nodiscard]] Result<void> create_buffer(bid_t bid, RingSize size,
                                            const BufferOptions& options = {});
-  /// What has been delivered is still sent. A borrowed segment dies. Errors: kNotFound.
+  /// Destroys a buffer and invalidates its loan. What was delivered is still sent.
+  /// Errors: kNotFound.
   [[nodiscard]] Result<void> destroy_buffer(bid_t bid);
   /// Destroys a buffer if nothing is on loan, all its deliveries have been consumed, and calls of
   /// this have seen no new one for `idle_for`. Its id's present subscriptions then get nothing
   /// more, even from a new buffer. Returns whether it did. Errors: kNotFound.
   [[nodiscard]] Result<bool> destroy_buffer_if_idle(bid_t bid, Duration idle_for);
-  /// While a buffer is suspended, `get_output_segment` for it and `flush` fail with kLimit, even
-  /// if they were waiting. What it holds is still sent. Errors: kNotFound.
+  /// Suspends or resumes a buffer. While it is suspended, `get_output_segment` for it and `flush`
+  /// fail with kLimit, even if they were waiting. What it holds is still sent. Errors: kNotFound.
   [[nodiscard]] Result<void> set_suspended(bid_t bid, bool suspended);
-  /// At least as many of a buffer's deliveries as are not yet consumed. Errors: kNotFound.
+  /// Returns an upper bound on a buffer's unconsumed deliveries. Errors: kNotFound.
   [[nodiscard]] Result<std::uint64_t> unconsumed(bid_t bid) const;
   /// Stops keeping a buffer's data for a subscriber to come. Returns how many deliveries were
   /// unsent. Errors: kNotFound.
@@ -127,8 +128,8 @@ class ROCKET_EXPORT rOut {
   /// that share an id take turns, a whole delivery at a time. It ends when the input unsubscribes.
   /// Errors: kNotFound (not subscribed), kExists, kInvalidArgument (another runtime).
   [[nodiscard]] Result<void> splice(rIn& input, bid_t bid, const SpliceOptions& options = {});
-  /// Deliveries whose callback has returned are still sent. The rest are the application's to
-  /// consume, after this call. Errors: kNotFound.
+  /// Ends a splice. Deliveries whose callback has returned are still sent, and the application must
+  /// consume the rest. Errors: kNotFound.
   [[nodiscard]] Result<void> unsplice(rIn& input, bid_t bid, std::optional<bid_t> as = {});
 
   [[nodiscard]] std::size_t subscriber_count(bid_t bid) const;
@@ -145,14 +146,14 @@ class ROCKET_EXPORT rOut {
   [[nodiscard]] Result<void> send_control_msg(const Connection& connection, control_msg message,
                                               bool blocking = BLOCK);
   [[nodiscard]] Result<void> send_control_msg(control_msg message);
-  /// Messages wait until a callback is set. Each is valid until it returns.
+  /// Called with each control message, valid until it returns. Messages wait until it is set.
   void set_control_msg_cb(std::function<void(Connection&, control_msg)> callback);
   void set_control_msg_cb(std::function<void(control_msg)> callback);
 
   /// Called when a connection has ended, for each buffer of which the peer was sent deliveries that
   /// it is not known to have consumed.
   void set_unconsumed_cb(std::function<void(Connection&, bid_t, std::uint64_t count)> callback);
-  /// A connection's last callback. kClosed means an orderly end.
+  /// Called last for a connection. kClosed means an orderly end.
   void set_peer_lost_cb(std::function<void(Connection&, const Error&)> callback);
 
   [[nodiscard]] Counters counters() const;

@@ -14,17 +14,17 @@
 
 namespace rocketbufs {
 namespace internal {
-class Pool;
+class LoopPool;
 struct InternalAccess;
 }  // namespace internal
 
 struct Options {
-  /// Workers, among which connections are dealt. With none, the application calls
+  /// The number of workers, which share the connections. With none, the application calls
   /// `Runtime::poll`, and uses the runtime and all that is on it from one thread at a time.
   unsigned threads = 1;
   /// Worker i is pinned to `cpus[i % cpus.size()]`, if any are given.
   std::vector<unsigned> cpus{};
-  /// For all elastic rings together. A ring that does not fit waits its turn. At least 128 KiB.
+  /// The memory for all elastic rings, at least 128 KiB. A ring that does not fit waits its turn.
   std::size_t memory_budget = 512 * kMiB;
   /// An elastic ring is released after this long without a delivery.
   Duration idle_after = std::chrono::seconds(5);
@@ -34,13 +34,13 @@ struct Options {
   Duration linger = std::chrono::seconds(2);
   /// How long to keep trying while a connection is refused.
   Duration retry_for = std::chrono::seconds(2);
-  /// For each listener.
+  /// The limit on each listener's connections.
   std::size_t max_connections = 16384;
   rocketnet::WorkerOptions worker{};
   rocketnet::NetworkOptions network{};
 };
 
-/// The largest delivery for which an elastic ring fits in a budget of so many bytes.
+/// Returns the largest delivery for which an elastic ring fits in a budget of so many bytes.
 [[nodiscard]] ROCKET_EXPORT std::size_t largest_delivery_within(std::size_t budget_bytes);
 
 /// Appends the settings that fill `options`, which must outlive them.
@@ -67,7 +67,7 @@ class ROCKET_EXPORT Runtime {
   /// Throws `rocketnet::Exception` for options that cannot work, or if a worker cannot be started.
   explicit Runtime(const Options& options = {});
 
-  /// What objects use when given no runtime: one for the process, with default options.
+  /// Returns the process's default runtime, which objects use when given none.
   [[nodiscard]] static Runtime shared();
 
   /// Without threads, sends what is queued and runs callbacks, waiting up to `timeout` for
@@ -78,17 +78,17 @@ class ROCKET_EXPORT Runtime {
   /// run and after `wake`. Errors: kTimeout, kDeadlock (in one of this runtime's callbacks).
   [[nodiscard]] Result<void> wait_until(const std::function<bool()>& done, Duration timeout) const;
 
-  /// Makes `poll` return and `wait_until` look again. Any thread may call it.
+  /// Makes `poll` return and `wait_until` check again. Any thread may call it.
   void wake() const;
 
-  /// Waits until every worker has taken a turn, which shows that none is stuck. Errors: kTimeout.
+  /// Waits until every worker has responded, which shows that none is stuck. Errors: kTimeout.
   [[nodiscard]] Result<void> ping(Duration timeout) const;
 
   /// Whether the caller is inside one of this runtime's callbacks.
   [[nodiscard]] bool in_callback() const;
-  /// Bytes of the memory budget that are in use.
+  /// Returns the bytes of the memory budget that are in use.
   [[nodiscard]] std::size_t memory_used() const;
-  /// How long subscriptions have waited for a ring with none of them served; 0 if none waits.
+  /// Returns how long subscriptions have waited for a ring with none served, or 0 if none waits.
   [[nodiscard]] Duration memory_wait() const;
   /// Whether this process is a child of the one that made it.
   [[nodiscard]] bool is_inherited() const;
@@ -96,9 +96,9 @@ class ROCKET_EXPORT Runtime {
 
  private:
   friend struct internal::InternalAccess;
-  explicit Runtime(std::shared_ptr<internal::Pool> pool) : pool_(std::move(pool)) {}
+  explicit Runtime(std::shared_ptr<internal::LoopPool> pool) : pool_(std::move(pool)) {}
 
-  std::shared_ptr<internal::Pool> pool_;
+  std::shared_ptr<internal::LoopPool> pool_;
 };
 
 }  // namespace rocketbufs

@@ -27,24 +27,24 @@ using rocketnet::Result;
 using RsId = rs_id;
 using RsChunk = rs_chunk;
 
-/// For the name of a stream or of a node.
+/// The limit on the name of a stream or of a node.
 inline constexpr std::size_t kMaxNameBytes = 200;
-/// That one node offers, its own and those that it relays.
+/// The limit on the streams that one node offers, its own and those that it relays.
 inline constexpr std::size_t kMaxStreams = 4096;
 
 struct RsOptions {
-  /// What `set_outbound` calls this node, on the nodes upstream. Several may share a name.
+  /// This node's name, for `set_outbound` on the nodes upstream. Several may share a name.
   std::string node{};
   /// Where the nodes downstream connect. A node that listens also relays all that it receives.
   std::vector<std::string> listen{};
-  /// The nodes to receive from. Each is called until it answers, and again whenever it is lost.
+  /// The nodes to receive from. Each is dialled until it answers, and again whenever it is lost.
   std::vector<std::string> upstream{};
   /// Names to give `set_inbound` at the start.
   std::vector<std::string> inbound{};
-  /// For a stream that is created with no size.
+  /// The ring size of a stream that is created with none.
   std::size_t ring_bytes = 8 * kMiB;
-  /// `memory_budget` bounds the sizes of the streams created, and likewise of those received.
-  /// Chunks are large and seldom, so workers do not spin for them.
+  /// The runtime's options. `memory_budget` bounds the streams created, and likewise those
+  /// received. Chunks are large and infrequent, so workers do not spin for them.
   rocketbufs::Options runtime{.memory_budget = rocketnet::kGiB,
                               .worker = {.wait = rocketnet::WaitPolicy::kSleep}};
 };
@@ -67,7 +67,7 @@ struct RsStreamInfo {
 struct RsStatus {
   std::vector<RsStreamInfo> created{};
   std::vector<RsStreamInfo> received{};
-  std::size_t upstream_nodes = 0;  ///< Those that are connected now.
+  std::size_t upstream_nodes = 0;  ///< Upstream nodes that are connected now.
   std::size_t downstream_nodes = 0;
   std::size_t waiting_streams = 0;  ///< Wanted, but not received: they do not fit in the budget.
 };
@@ -86,23 +86,23 @@ class ROCKET_EXPORT RsManager {
   /// Waits for a running callback, and up to `linger` for chunks that are still on their way.
   ~RsManager();
 
-  /// The listeners' addresses, with real ports in place of 0.
+  /// Returns the listeners' addresses, with real ports in place of 0.
   [[nodiscard]] const std::vector<std::string>& addresses() const;
   [[nodiscard]] RsStatus status() const;
 
   /// Offers a new stream to the nodes downstream. Its ring, which is also its largest chunk, has
   /// `ring_bytes`. Names need not be unique. Errors: kInvalidArgument, kLimit, kNoMemory.
   [[nodiscard]] Result<RsId> create_stream(std::string_view name, std::size_t ring_bytes = 0);
-  /// Nodes that are receiving it still get its last chunks. Errors: kNotFound.
+  /// Destroys a stream. Nodes that are receiving it still get its last chunks. Errors: kNotFound.
   [[nodiscard]] Result<void> destroy_stream(RsId stream);
 
   // A node receives a stream once either end routes it there, starting with all that is still in
-  // the ring. The later word holds. Routes outlast connections, and take effect shortly.
+  // the ring. The later call wins. Routes outlast connections, and take effect shortly.
 
-  /// For a stream created or relayed here. Errors: kNotFound, kInvalidArgument.
+  /// These route a stream created or relayed here to a node. Errors: kNotFound, kInvalidArgument.
   [[nodiscard]] Result<void> set_outbound(std::string_view node, RsId stream);
   [[nodiscard]] Result<void> drop_outbound(std::string_view node, RsId stream);
-  /// For the streams of this name, now and later; "*" is all. Errors: kInvalidArgument.
+  /// These route the streams of a name here, now and later; "*" is all. Errors: kInvalidArgument.
   [[nodiscard]] Result<void> set_inbound(std::string_view name);
   [[nodiscard]] Result<void> drop_inbound(std::string_view name);
 
@@ -132,8 +132,8 @@ class ROCKET_EXPORT RsManager {
 
   /// Whether a received chunk has been whole until now. Once false, it stays so.
   [[nodiscard]] bool is_valid(const RsChunk& chunk) const;
-  /// Safe even if the stream has ended: if the chunk is valid, gives its bytes to `reader`, which
-  /// must not call the manager. Returns whether what that read was whole.
+  /// Gives a valid chunk's bytes to `reader`, which must not call the manager, and returns whether
+  /// they stayed whole. It is safe even if the stream has ended.
   [[nodiscard]] bool use_chunk(const RsChunk& chunk,
                                const std::function<void(Bytes)>& reader) const;
 

@@ -17,13 +17,13 @@ class ROCKET_EXPORT Timer {
   /// Waits for a callback that is running on another thread.
   ~Timer();
 
-  /// Replaces an earlier start, unless that one is already due.
+  /// Starts the timer. It replaces an earlier start, unless that one is already due.
   void start(Duration delay);
 
  private:
-  class ROCKET_HIDDEN Alarm;
-  std::shared_ptr<internal::Pool> pool_;
-  std::shared_ptr<Alarm> alarm_;
+  class ROCKET_HIDDEN TimerJob;
+  std::shared_ptr<internal::LoopPool> pool_;
+  std::shared_ptr<TimerJob> job_;
 };
 
 }  // namespace rocketbufs

@@ -20,7 +20,7 @@ using rocketnet::kMiB;
 using rocketnet::MutableBytes;
 using rocketnet::Result;
 
-/// Names a buffer. The two ends of a connection agree on what each number means.
+/// The id of a buffer. The two ends of a connection agree on what each number means.
 using bid_t = std::uint32_t;
 
 inline constexpr bool BLOCK = true;
@@ -29,7 +29,7 @@ inline constexpr void* NO_CTX = nullptr;
 
 inline constexpr std::size_t kMaxRingBytes = rocketnet::kGiB;
 inline constexpr std::size_t kMaxControlBytes = 64 * kKiB;
-/// On one connection.
+/// The limit on one connection's subscriptions.
 inline constexpr std::size_t kMaxSubscriptions = 1U << 17;
 
 /// How much memory a buffer has at one end. A plain number is a fixed size.
@@ -46,22 +46,22 @@ struct RingSize {
     return size;
   }
 
-  std::size_t bytes;  ///< The largest delivery, either way.
+  std::size_t bytes;  ///< The largest delivery, whether fixed or elastic.
   bool is_elastic = false;
 };
 
 /// A contiguous piece of a ring. It owns nothing.
 struct buf_segment {
-  /// For `writev` and the like. The second is always empty.
+  /// The memory, for `writev` and the like. The second is always empty.
   iovec vecs[2] = {};
   int vec_count = -1;  ///< 1, or -1 if the call that made it failed.
   bid_t bid = 0;
-  std::uint64_t position = 0;  ///< Of the first byte, in all that has gone through the ring.
+  std::uint64_t position = 0;  ///< The stream offset of its first byte.
   Errc code = Errc::kInvalidArgument;
   rocketnet::Literal problem = "the segment is empty";
 
   explicit operator bool() const { return vec_count > 0; }
-  /// Why the call failed, if it did.
+  /// Returns why the call failed, if it did.
   [[nodiscard]] Error error() const { return {code, problem}; }
 
   [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(vecs[0].iov_base); }

@@ -30,8 +30,7 @@ inline constexpr std::uint64_t kSmallFile = 1 << 20;
 inline constexpr std::uint64_t kUsualWindow = 4 << 20;  ///< Keeps a disk reading 3/4 of the time.
 inline constexpr std::uint64_t kLargestNeed = 4 << 20;  ///< No call waits for more than this.
 inline constexpr std::uint64_t kLargestWindow = 256 << 20;
-/// The size of one `posix_fadvise`. The kernel silently cuts it at a device limit, rarely below
-/// this.
+/// The size of one `posix_fadvise`. The kernel silently cuts it at a limit, rarely below this.
 inline constexpr std::uint64_t kSafeAdvice = 128 << 10;
 
 inline constexpr std::int64_t kHeartbeatMs = 100;

@@ -136,8 +136,7 @@ Reply ReceptionClient::call(int descriptor, const Request& request) {
       reply.magic == kMagic) {
     return reply;
   }
-  // It backs off, since a failure, such as a socket that this user may not open, will not pass at
-  // once.
+  // A failure, such as a socket that this user may not open, will not pass at once, so back off.
   next_call_ms_.set(coarse_now_ms() + kHeartbeatMs);
   return {};
 }

@@ -16,8 +16,7 @@ class ReceptionClient {
   /// Initializes it, once. `settings` must live for ever. Returns false if memory is short.
   [[nodiscard]] bool open(const Settings& settings);
 
-  /// Returns the status page, or null unless Reception is running. Looks for a new one now and
-  /// then.
+  /// Returns the status page, or null if Reception is down. Looks for a new one now and then.
   [[nodiscard]] const StatusPage* status(std::int64_t now_ms, SyscallGuard& guard);
 
   /// Sends the request and the file, and waits while the heartbeat lasts, up to Reception's

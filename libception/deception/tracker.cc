@@ -108,8 +108,7 @@ class ReadPreparer {
     return left_alone ? DeviceState::kIgnored : DeviceState::kIdle;
   }
 
-  /// Verifies the descriptor's cached state, since probing a terminal or a tape would consume a
-  /// byte.
+  /// Verifies the cached state, since probing a terminal or a tape would consume a byte.
   bool may_act() {
     if (!guard_.try_acquire()) return false;
     checked_ = checked_ || (filters_are_unchanged(false) && (just_identified_ || identify()) &&
@@ -218,8 +217,7 @@ class ReadPreparer {
   Range need_;
 };
 
-// Maps the residency cache at start-up, since a mapping survives fork, setuid, chroot and
-// close_range.
+// Maps the cache at start-up, since a mapping survives fork, setuid, chroot and close_range.
 bool map_residency_cache() {
   void* const memory = ::mmap(nullptr, sizeof(ResidencyCache), PROT_READ | PROT_WRITE,
                               MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

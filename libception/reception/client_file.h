@@ -15,8 +15,7 @@ namespace libception {
 /// The methods of `Residency` belong to the worker's thread; any thread may call the others.
 class ClientFile final : public Residency {
  public:
-  /// Takes the descriptor if it is a regular file opened read-only or with O_PATH. Else returns
-  /// null.
+  /// Takes the descriptor of a regular file opened read-only or with O_PATH, or returns null.
   [[nodiscard]] static std::shared_ptr<ClientFile> borrow(Fd& descriptor);
 
   ClientFile(Fd descriptor, dev_t device, std::uint64_t inode, std::uint64_t size);

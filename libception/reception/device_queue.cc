@@ -80,7 +80,7 @@ FetchPlan DeviceQueue::plan_and_queue(const PendingRead& pending_read) {
   const FetchPlan plan =
       planner_.plan(demand, has_known_disks_ ? static_cast<Residency&>(file) : unknown, now);
   if (plan.fetch) {
-    pending_.emplace(plan.fetch->id, Pending{pending_read.user, plan.fetch->urgency, now});
+    pending_.emplace(plan.fetch->id, PendingFetch{pending_read.user, plan.fetch->urgency, now});
     ++pending_of_[pending_read.user];
     pending_windows_ += plan.fetch->urgency == Urgency::kSmall ? 0 : 1;
     counters_.most_queued = std::max(counters_.most_queued, ++counters_.queued);
@@ -112,7 +112,7 @@ void DeviceQueue::handle_events() {
     --counters_.queued;
     ++counters_.reading;
     planner_.started(event.fetch);
-    Pending& pending = pending_.at(event.fetch.id);
+    PendingFetch& pending = pending_.at(event.fetch.id);
     ROCKET_CHECK(!pending.started);
     pending.started = true;
     for (const Waiter& waiter : std::exchange(pending.waiters, {})) {

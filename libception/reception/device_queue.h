@@ -62,15 +62,14 @@ class DeviceQueue {
     Range granted;
     Clock::time_point since;
   };
-  struct Pending {
+  struct PendingFetch {
     uid_t user;
     Urgency urgency;
     Clock::time_point since;
     bool started = false;
     std::vector<Waiter> waiters{};
   };
-  /// One call that reads more than a window, such as a whole file's copy, and so does not ask
-  /// again.
+  /// One call that reads more than a window, such as a file's copy, and so does not ask again.
   struct LongRead {
     PendingRead pending_read;  ///< Its range begins where the plans so far end.
     FetchId fetch;
@@ -94,7 +93,7 @@ class DeviceQueue {
   const bool has_known_disks_;
   Counters counters_;
   PrefetchPlanner planner_;
-  std::unordered_map<FetchId, Pending> pending_;
+  std::unordered_map<FetchId, PendingFetch> pending_;
   std::unordered_map<CallerId, FetchId> awaited_by_;
   std::map<uid_t, std::size_t> pending_of_;
   std::size_t pending_windows_ = 0;

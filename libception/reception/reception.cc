@@ -22,8 +22,7 @@ constexpr const char* kOtherStorage = "other";
 constexpr std::uint64_t kLargestPiece = 1 << 20;          // The granularity of the disk's progress.
 constexpr std::uint64_t kHeartbeatsPerRediscovery = 100;  // Disks come and go, and are retuned.
 
-/// Returns one user's limit on calls, and on files for each device. No user can take all
-/// descriptors.
+/// Returns a user's limit on calls, and on files for each device, so none takes all descriptors.
 std::size_t limit_per_user() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
@@ -40,8 +39,8 @@ bool lies_below(const std::string& path, const std::string& folder) {
 /// Validates each call, and routes it to its device's queue.
 class Reception::Dispatcher {
  public:
-  Dispatcher(rocketnet::Worker& worker, const Door& door, const Options& options)
-      : socket_files_(door),
+  Dispatcher(rocketnet::Worker& worker, const SocketOptions& socket_options, const Options& options)
+      : socket_files_(socket_options),
         context_{worker,
                  options,
                  {.limit = memory_limit(options)},
@@ -232,9 +231,10 @@ class Reception::Dispatcher {
   std::uint64_t refused_ = 0;
 };
 
-Reception::Reception(rocketnet::Worker& worker, const Door& door, const Options& options) {
+Reception::Reception(rocketnet::Worker& worker, const SocketOptions& socket_options,
+                     const Options& options) {
   must(check_options(options));
-  dispatcher_ = std::make_unique<Dispatcher>(worker, door, options);
+  dispatcher_ = std::make_unique<Dispatcher>(worker, socket_options, options);
 }
 
 Reception::~Reception() = default;

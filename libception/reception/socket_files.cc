@@ -32,7 +32,8 @@ gid_t group_named(const std::string& name) {
 
 }  // namespace
 
-SocketFiles::SocketFiles(const Door& door) : socket_path_(door.socket) {
+SocketFiles::SocketFiles(const SocketOptions& socket_options)
+    : socket_path_(socket_options.socket) {
   must(socket_address(socket_path_));
   struct stat info {};
   if (::lstat(socket_path_.c_str(), &info) == 0 && !S_ISSOCK(info.st_mode)) {
@@ -41,7 +42,7 @@ SocketFiles::SocketFiles(const Door& door) : socket_path_(door.socket) {
   }
   lock();
   try {
-    listen(door.group);
+    listen(socket_options.group);
     map_status();
   } catch (const Exception&) {
     remove_files();

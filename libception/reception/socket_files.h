@@ -13,7 +13,7 @@ namespace libception {
 class SocketFiles {
  public:
   /// Throws as Reception's constructor does.
-  explicit SocketFiles(const Door& door);
+  explicit SocketFiles(const SocketOptions& socket_options);
   SocketFiles(const SocketFiles&) = delete;
   SocketFiles& operator=(const SocketFiles&) = delete;
   ~SocketFiles();

@@ -12,8 +12,7 @@
 
 namespace rocketbufs::internal {
 
-/// A guard that lets a destructor ensure that none of its object's callbacks is running or will
-/// run.
+/// A guard by which a destructor ensures that none of its object's callbacks runs, now or later.
 class CallbackGate {
  public:
   /// Marks this thread as running callbacks. The gate must outlive it.
@@ -43,8 +42,7 @@ class CallbackGate {
   [[nodiscard]] bool is_open() const { return open_.load(std::memory_order_relaxed); }
 
  protected:
-  /// Closes the gate and waits for other threads' scopes only: a callback may destroy its own
-  /// object.
+  /// Closes the gate. It waits for other threads only, as a callback may destroy its own object.
   void close_gate() {
     std::size_t own = 0;
     for (const Scope* scope = Scope::innermost_; scope != nullptr; scope = scope->outer_) {

@@ -13,7 +13,7 @@ std::string with_scheme(std::string_view address, Protocol protocol) {
   return scheme + std::string(address);
 }
 
-Result<void> send_control(Pool& pool, ControlChannel& control_channel, Bytes message,
+Result<void> send_control(LoopPool& pool, ControlChannel& control_channel, Bytes message,
                           bool blocking) {
   if (pool.is_inherited()) return fail_inherited();
   if (!blocking) return control_channel.try_send(message);
@@ -29,8 +29,8 @@ namespace {
 
 /// Starts to connect. `done` runs in a RocketNet handler, on the loop that is passed to it.
 template <class Done>
-void start_connect(Pool& pool, std::string_view address, std::string_view tag, Duration retry_for,
-                   Done done) {
+void start_connect(LoopPool& pool, std::string_view address, std::string_view tag,
+                   Duration retry_for, Done done) {
   const auto& loop = pool.next_loop();
   const rocketnet::ConnectOptions options{pool.options().network, std::string(tag), retry_for};
   loop->dispatch([=, address = std::string(address), budget = pool.budget()] {
@@ -116,7 +116,7 @@ struct Dialer::State {
     }));
   }
 
-  std::weak_ptr<internal::Pool> pool;  ///< Alive while the gate is open.
+  std::weak_ptr<internal::LoopPool> pool;  ///< Alive while the gate is open.
   internal::CallbackSet<Callbacks> callbacks;
 };
 

@@ -153,7 +153,7 @@ Result<std::uint32_t> ConnectionWriter::expose(const rocketnet::Region& region) 
   if (found == exposures_.end()) {
     const auto remote = connection_.expose(region, rocketnet::Access::kWrite);
     if (!remote) return fail(remote.error());
-    found = exposures_.emplace(region.data(), Exposure{*remote, 0}).first;
+    found = exposures_.emplace(region.data(), ExposedRegion{*remote, 0}).first;
   }
   ++found->second.users;
   return found->second.remote.key;

@@ -73,16 +73,16 @@ class ConnectionWriter final : public LoopJob {
   [[nodiscard]] bool try_unblock_peer(bid_t bid) const;
 
  private:
-  struct Posted {
+  struct PostedWrite {
     rocketnet::Ticket ticket = 0;
     std::shared_ptr<WriteObserver> observer{};
   };
-  struct Exposure {
+  struct ExposedRegion {
     rocketnet::RemoteRegion remote;
     std::size_t users;
   };
   /// The write of a batch that the connection refused. Its messages are copied to the outbox.
-  struct Deferred {
+  struct DeferredWrite {
     rocketnet::Op write;
     std::shared_ptr<WriteObserver> observer;
   };
@@ -100,11 +100,11 @@ class ConnectionWriter final : public LoopJob {
   rocketnet::Connection connection_;
   std::function<void()> on_end_;
   rocketnet::Ticket last_ticket_ = 0;
-  Queue<Posted> posted_;
-  std::optional<Deferred> deferred_;
+  Queue<PostedWrite> posted_;
+  std::optional<DeferredWrite> deferred_;
   ByteQueue outbox_;  ///< Unsent messages, each after its length.
   Queue<std::shared_ptr<LoopJob>> waiters_;
-  std::unordered_map<const std::byte*, Exposure> exposures_;
+  std::unordered_map<const std::byte*, ExposedRegion> exposures_;
   std::size_t unread_bytes_ = 0;
   ByteBudget::Charge control_charge_{loop().control_budget()};
   Duration backlogged_for_{};

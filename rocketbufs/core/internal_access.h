@@ -2,42 +2,46 @@
 
 #include <memory>
 
-#include "core/pool.h"
+#include "core/loop_pool.h"
 #include "core/session.h"
 #include "rocketbufs/rocketbufs.h"
 
 namespace rocketbufs::internal {
 
 /// The state that the copies of a `Connection` share. Destroying it closes the connection.
-struct Handle {
-  Handle(std::shared_ptr<Pool> owner, std::shared_ptr<Session> opened)
+struct ConnectionHandle {
+  ConnectionHandle(std::shared_ptr<LoopPool> owner, std::shared_ptr<Session> opened)
       : pool(std::move(owner)), session(std::move(opened)) {}
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() { Session::close(session, Error(Errc::kClosed, "the connection was closed")); }
+  ConnectionHandle(const ConnectionHandle&) = delete;
+  ConnectionHandle& operator=(const ConnectionHandle&) = delete;
+  ~ConnectionHandle() {
+    Session::close(session, Error(Errc::kClosed, "the connection was closed"));
+  }
 
-  const std::shared_ptr<Pool> pool;
+  const std::shared_ptr<LoopPool> pool;
   const std::shared_ptr<Session> session;
 };
 
 /// The friend through which the public classes reach one another's private state.
 struct InternalAccess {
   /// Returns the runtime's loops. Throws `rocketnet::Exception` in a child of `fork`.
-  static const std::shared_ptr<Pool>& pool(const Runtime& runtime) {
+  static const std::shared_ptr<LoopPool>& pool(const Runtime& runtime) {
     runtime.pool_->throw_if_inherited();
     return runtime.pool_;
   }
-  static const Handle& handle(const Connection& connection) { return *connection.handle_; }
-  static Connection connection(std::shared_ptr<Pool> pool, std::shared_ptr<Session> session) {
-    return Connection(make_fork_safe<Handle>(std::move(pool), std::move(session)));
+  static const ConnectionHandle& handle(const Connection& connection) {
+    return *connection.handle_;
+  }
+  static Connection connection(std::shared_ptr<LoopPool> pool, std::shared_ptr<Session> session) {
+    return Connection(make_fork_safe<ConnectionHandle>(std::move(pool), std::move(session)));
   }
   /// Returns the subscription to `bid`. Errors: kNotFound.
   static Result<std::shared_ptr<InboundSubscription>> inbound(const rIn& input, bid_t bid);
 };
 
 /// Sends a control message, waiting for room if `blocking` and not in a callback.
-[[nodiscard]] Result<void> send_control(Pool& pool, ControlChannel& control_channel, Bytes message,
-                                        bool blocking);
+[[nodiscard]] Result<void> send_control(LoopPool& pool, ControlChannel& control_channel,
+                                        Bytes message, bool blocking);
 
 /// Returns `address`, with the scheme of `protocol` if it has none.
 [[nodiscard]] std::string with_scheme(std::string_view address, Protocol protocol);

@@ -39,7 +39,7 @@ struct ListenerState : std::enable_shared_from_this<ListenerState> {
     }
   }
 
-  std::weak_ptr<Pool> pool;
+  std::weak_ptr<LoopPool> pool;
   rocketnet::Listener listener;  ///< Belongs to the first loop.
   CallbackSet<Callbacks> callbacks;
   std::mutex mutex;
@@ -77,7 +77,7 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const st
 
 class Listener::Impl {
  public:
-  explicit Impl(std::shared_ptr<internal::Pool> pool) : pool_(std::move(pool)) {
+  explicit Impl(std::shared_ptr<internal::LoopPool> pool) : pool_(std::move(pool)) {
     state_->pool = pool_;
   }
   Impl(const Impl&) = delete;
@@ -110,7 +110,7 @@ class Listener::Impl {
   [[nodiscard]] const std::string& address() const { return address_; }
 
  private:
-  const std::shared_ptr<internal::Pool> pool_;
+  const std::shared_ptr<internal::LoopPool> pool_;
   const std::shared_ptr<internal::ListenerState> state_ =
       std::make_shared<internal::ListenerState>();
   std::string address_;

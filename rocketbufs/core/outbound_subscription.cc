@@ -341,7 +341,7 @@ bool OutboundSubscription::on_credit(StreamPosition consumed) {
   }
   consumed_ = consumed;
   unconsumed_.store(sent_.seq - consumed_.seq, std::memory_order_relaxed);
-  std::erase_if(flushes_, [&](const Flush& flush) { return flush.seq <= consumed.seq; });
+  std::erase_if(flushes_, [&](const PendingFlush& flush) { return flush.seq <= consumed.seq; });
   if (!flushes_.empty() || (stats_ && stats_->follow_consumption)) request_credit();
   if (!ready_cursors_.empty()) schedule();
   set_stalled(stalled_);
@@ -351,7 +351,7 @@ bool OutboundSubscription::on_credit(StreamPosition consumed) {
 void OutboundSubscription::hold_until_consumed(std::shared_ptr<FlushToken> token) {
   ROCKET_DCHECK(loop().on_loop_thread());
   if (consumed_.seq == sent_.seq) return;
-  std::erase_if(flushes_, [](const Flush& flush) { return flush.token->abandoned.load(); });
+  std::erase_if(flushes_, [](const PendingFlush& flush) { return flush.token->abandoned.load(); });
   flushes_.push_back({sent_.seq, std::move(token)});
   set_stalled(stalled_);
   request_credit();

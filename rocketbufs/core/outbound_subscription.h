@@ -55,7 +55,7 @@ class OutboundSubscription final : public LoopJob, public ConnectionWriter::Writ
     std::uint64_t missed = 0;
     std::size_t sizes_bytes = 0;
   };
-  struct Flush {
+  struct PendingFlush {
     std::uint64_t seq;
     std::shared_ptr<FlushToken> token;
   };
@@ -92,7 +92,7 @@ class OutboundSubscription final : public LoopJob, public ConnectionWriter::Writ
   std::size_t pinned_bytes_ = 0;
   Queue<Transfer> transfers_;
   std::vector<std::uint32_t> sizes_;
-  std::vector<Flush> flushes_;
+  std::vector<PendingFlush> flushes_;
 
   std::optional<RingGrant> ring_;
   std::optional<std::size_t> requested_bytes_;  ///< Set while a ring grant is awaited.

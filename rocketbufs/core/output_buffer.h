@@ -88,7 +88,7 @@ class OutputBuffer final : public LoopJob {
   [[nodiscard]] bool take_contention() { return std::exchange(has_contender_, false); }
 
  private:
-  struct Context {
+  struct DeliveryContext {
     std::uint64_t seq = 0;
     void* value = nullptr;
   };
@@ -117,7 +117,7 @@ class OutputBuffer final : public LoopJob {
   std::byte* next_ = nullptr;
   std::byte* lap_end_ = nullptr;
   StreamPosition known_end_;
-  Queue<Context> contexts_;
+  Queue<DeliveryContext> contexts_;
   std::shared_ptr<LoopJob> self_until_reported_;
 
   RingSizer sizer_;

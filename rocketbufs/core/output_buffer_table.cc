@@ -2,7 +2,7 @@
 
 namespace rocketbufs::internal {
 
-OutputBufferTable::OutputBufferTable(std::shared_ptr<Pool> pool,
+OutputBufferTable::OutputBufferTable(std::shared_ptr<LoopPool> pool,
                                      std::shared_ptr<OutputState> output,
                                      std::shared_ptr<RingBudget> budget)
     : pool_(std::move(pool)),

@@ -3,15 +3,15 @@
 #include <memory>
 #include <unordered_map>
 
+#include "core/loop_pool.h"
 #include "core/output_buffer.h"
-#include "core/pool.h"
 
 namespace rocketbufs::internal {
 
 /// The output buffers of an rOut, by id. Any thread may use it.
 class OutputBufferTable {
  public:
-  OutputBufferTable(std::shared_ptr<Pool> pool, std::shared_ptr<OutputState> output,
+  OutputBufferTable(std::shared_ptr<LoopPool> pool, std::shared_ptr<OutputState> output,
                     std::shared_ptr<RingBudget> budget);
 
   [[nodiscard]] Result<void> create(bid_t bid, RingSize size, const BufferOptions& options);
@@ -61,7 +61,7 @@ class OutputBufferTable {
   void remove(std::unique_lock<SpinLock>& lock, bid_t bid);
   [[nodiscard]] buf_segment borrow_slow_path(bid_t bid, std::size_t bytes, bool blocking);
 
-  const std::shared_ptr<Pool> pool_;
+  const std::shared_ptr<LoopPool> pool_;
   const std::shared_ptr<OutputState> output_;
   const std::shared_ptr<RingStore> store_;
 

@@ -14,8 +14,7 @@ namespace rocketbufs::internal {
 /// Wakes the threads that wait on a runtime when something changes, at no cost if none waits.
 class ProgressNotifier {
  public:
-  /// A registration, made before the first check of the condition. A worker passes itself to be
-  /// woken.
+  /// A registration, made before the condition is first checked. A worker passes itself in.
   class Waiter {
    public:
     Waiter(ProgressNotifier& progress, rocketnet::Worker* worker);

@@ -46,8 +46,7 @@ class RingSizer {
     return idle;
   }
 
-  /// Returns room for several deliveries, which keeps both ends busy. More would only miss the
-  /// cache.
+  /// Returns room for several deliveries, which keeps both ends busy. More would miss the cache.
   [[nodiscard]] std::size_t ideal_bytes() const {
     const std::size_t largest = std::max(largest_, largest_before_);
     return size_class(std::max(largest, std::clamp(4 * largest, 2 * kMiB, 4 * kMiB)));

@@ -63,8 +63,7 @@ struct rOut::Impl {
     return true;
   }
 
-  /// Runs `change` on the input's loop, so each delivery goes to either the splice or the
-  /// application.
+  /// Runs `change` on the input's loop, so that no delivery goes to both splice and application.
   template <class Change>
   Result<void> change_splice(const rIn& input, bid_t bid, const Change& change) const {
     if (auto same = check_runtime(input.connection()); !same) return same;
@@ -133,7 +132,7 @@ struct rOut::Impl {
   }
 
   const internal::ForkDetector origin;
-  const std::shared_ptr<internal::Pool> pool;
+  const std::shared_ptr<internal::LoopPool> pool;
   const std::shared_ptr<internal::RingBudget> own_budget;
   const std::shared_ptr<internal::OutputState> output = std::make_shared<internal::OutputState>();
   internal::OutputBufferTable buffers;

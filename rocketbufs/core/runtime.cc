@@ -1,6 +1,6 @@
 #include "rocketbufs/runtime.h"
 
-#include "core/pool.h"
+#include "core/loop_pool.h"
 #include "core/ring_budget.h"
 #include "core/ring_store.h"
 
@@ -46,11 +46,11 @@ std::size_t largest_delivery_within(std::size_t budget_bytes) {
 }
 
 Runtime::Runtime(const Options& options)
-    : pool_(internal::make_fork_safe<internal::Pool>(options)) {}
+    : pool_(internal::make_fork_safe<internal::LoopPool>(options)) {}
 
 Runtime Runtime::shared() {
   struct Default {
-    std::weak_ptr<internal::Pool> pool;
+    std::weak_ptr<internal::LoopPool> pool;
   };
   static auto* const state = new Default;  // Never destroyed: its users may be static objects.
   const auto current = [] {

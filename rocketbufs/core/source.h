@@ -34,8 +34,7 @@ class SourceReader : public LoopJob {
   std::size_t batches_out_ = 0;
   bool replaying_ = false;  ///< It starts from the beginning, and has taken nothing yet.
   std::uint64_t stop_seq_ = std::numeric_limits<std::uint64_t>::max();
-  /// Whether it is on the list of sleepers. Whoever took the list owns the link until clearing
-  /// this.
+  /// Whether it is on the sleepers' list. Whoever took the list owns the link until clearing this.
   std::atomic<bool> asleep_ = false;
   std::shared_ptr<SourceReader> next_sleeper_;
 };
@@ -140,8 +139,7 @@ class Source {
 
   // These are for readers.
 
-  /// Takes the next batch, appending its sizes to `sizes`. After kNothingYet, `reader` is
-  /// scheduled.
+  /// Takes a batch, appending its sizes to `sizes`. After kNothingYet, `reader` will be scheduled.
   [[nodiscard]] TakeResult take(SourceReader& reader, const BatchLimits& room,
                                 std::vector<std::uint32_t>& sizes);
   /// Releases the reader's oldest batch, which ends at `end`.

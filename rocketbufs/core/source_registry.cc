@@ -98,7 +98,7 @@ std::vector<SourceRegistry::Backlog> SourceRegistry::backlogs() const {
       if (const auto source = entry.source.lock()) consider({source, source->published().seq});
     }
   }
-  for (const Removed& removed : removed_) {
+  for (const RemovedSource& removed : removed_) {
     if (const auto source = removed.source.lock()) consider({source, removed.end_seq});
   }
   return found;
@@ -107,7 +107,7 @@ std::vector<SourceRegistry::Backlog> SourceRegistry::backlogs() const {
 /// Removes dead entries, seldom enough that the cost per change is constant.
 void SourceRegistry::prune() {
   if (changes_until_prune_-- > 0) return;
-  std::erase_if(removed_, [](const Removed& removed) {
+  std::erase_if(removed_, [](const RemovedSource& removed) {
     const auto source = removed.source.lock();
     return !source || Backlog{source, removed.end_seq}.is_sent();
   });

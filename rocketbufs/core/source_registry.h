@@ -43,8 +43,7 @@ class SourceRegistry {
   [[nodiscard]] std::vector<Backlog> backlogs() const;
 
  private:
-  /// A registered source. It is weak, since an input may end without telling the rOuts that splice
-  /// it.
+  /// A registered source. It is weak, as an input may end without telling the rOuts splicing it.
   struct SourceEntry {
     std::weak_ptr<Source> source;
     std::shared_ptr<void> token;
@@ -53,7 +52,7 @@ class SourceRegistry {
     std::vector<SourceEntry> sources;
     std::vector<std::shared_ptr<OutboundSubscription>> outbounds;
   };
-  struct Removed {
+  struct RemovedSource {
     std::weak_ptr<Source> source;
     std::uint64_t end_seq;
   };
@@ -62,7 +61,7 @@ class SourceRegistry {
 
   mutable std::mutex mutex_;
   std::unordered_map<bid_t, BufferEntry> buffers_;
-  std::vector<Removed> removed_;
+  std::vector<RemovedSource> removed_;
   std::size_t changes_until_prune_ = 0;
 };
 

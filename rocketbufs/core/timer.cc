@@ -5,9 +5,9 @@
 namespace rocketbufs {
 
 /// The job that runs a timer's callback. It belongs to its loop, except where noted.
-class Timer::Alarm final : public internal::LoopJob {
+class Timer::TimerJob final : public internal::LoopJob {
  public:
-  Alarm(std::shared_ptr<internal::WorkerLoop> loop, std::function<void()> callback)
+  TimerJob(std::shared_ptr<internal::WorkerLoop> loop, std::function<void()> callback)
       : LoopJob(std::move(loop), Kind::kCallbacks) {
     callbacks_.set(&Callbacks::due, std::move(callback));
   }
@@ -21,7 +21,7 @@ class Timer::Alarm final : public internal::LoopJob {
   /// Cancels the timer and waits for a running callback. Any thread may call it.
   void close() {
     callbacks_.close();
-    loop().dispatch([alarm = self<Alarm>()] { alarm->timer_.reset(); });
+    loop().dispatch([job = self<TimerJob>()] { job->timer_.reset(); });
   }
 
  private:
@@ -37,15 +37,15 @@ class Timer::Alarm final : public internal::LoopJob {
 
 Timer::Timer(const Runtime& runtime, std::function<void()> callback)
     : pool_(internal::InternalAccess::pool(runtime)),
-      alarm_(std::make_shared<Alarm>(pool_->loops().front(), std::move(callback))) {}
+      job_(std::make_shared<TimerJob>(pool_->loops().front(), std::move(callback))) {}
 
 Timer::~Timer() {
-  pool_->is_inherited() ? rocketnet::internal::never_destroy(alarm_) : alarm_->close();
+  pool_->is_inherited() ? rocketnet::internal::never_destroy(job_) : job_->close();
 }
 
 void Timer::start(Duration delay) {
   pool_->throw_if_inherited();
-  alarm_->loop().dispatch([alarm = alarm_, delay] { alarm->start(delay); });
+  job_->loop().dispatch([job = job_, delay] { job->start(delay); });
 }
 
 }  // namespace rocketbufs

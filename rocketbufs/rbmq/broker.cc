@@ -206,7 +206,7 @@ Result<void> Broker::check_health(Duration timeout) const {
   if (impl_->draining) return fail(Errc::kClosed, "the broker is shutting down");
   if (!impl_->runtime.ping(timeout))
     return fail(Errc::kTimeout, "one of the broker's workers does not answer");
-  if (impl_->redis && !impl_->redis->answers(timeout))
+  if (impl_->redis && !impl_->redis->is_responsive(timeout))
     return fail(Errc::kTimeout, "the Redis port does not answer");
   return impl_->core.check_capacity();
 }

@@ -419,8 +419,7 @@ void BrokerCore::leave(SubscriberState& subscriber, bid_t bid) {
   topics_.on_client_left(bid);
 }
 
-/// Closes a subscriber once its queues are empty. The orderly close then sends what is in the
-/// rings.
+/// Closes a subscriber once its queues are empty. The orderly close sends what is in the rings.
 void BrokerCore::drain(SubscriberState& subscriber) {
   if (std::exchange(subscriber.draining, true)) return;
   const std::shared_ptr<void> closer(nullptr, [connection = subscriber.connection](void*) {

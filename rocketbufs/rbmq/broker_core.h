@@ -45,15 +45,15 @@ class BrokerCore {
 
  private:
   struct PublisherState {
-    struct Wait {
+    struct SubscriberWait {
       bid_t publisher_bid;  ///< The publisher's id for the topic.
       std::size_t subscribers;
     };
     PublisherState(const rocketbufs::Connection& connection, Router& router)
         : input(connection, router) {}
 
-    std::map<std::uint32_t, Wait> waits;  ///< By request id.
-    Duration blocking_for{};              ///< Time spent stopped while holding what others need.
+    std::map<std::uint32_t, SubscriberWait> waits;  ///< By request id.
+    Duration blocking_for{};  ///< Time spent stopped while holding what others need.
     PublisherInput input;
   };
   struct SubscriberState {

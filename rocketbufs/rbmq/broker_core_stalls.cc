@@ -41,8 +41,7 @@ bool BrokerCore::queue_memory_is_short() const {
   return !router_.accounting.is_below_half() || out_.counters().own_ring_bytes > queue_budget_ / 4;
 }
 
-/// Disconnects a stalled client. It reconnects when it runs again, and reports what it may have
-/// missed.
+/// Disconnects a stalled client. When it runs again it reconnects, and reports a possible gap.
 void BrokerCore::disconnect(const rocketbufs::Connection& connection, const std::string& why) {
   if (connection.error()) return;
   ++router_.accounting.disconnects;

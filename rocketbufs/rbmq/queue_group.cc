@@ -93,7 +93,7 @@ bool QueueGroup::Member::is_overdue() const {
 }
 
 void QueueGroup::tick(Duration period, Duration grace, bool memory_is_short,
-                      std::vector<Overdue>& overdue) {
+                      std::vector<OverdueMember>& overdue) {
   const std::lock_guard lock(mutex_);
   bool is_served = false;
   for (auto& [bid, member] : members_) {
@@ -117,8 +117,7 @@ void QueueGroup::tick(Duration period, Duration grace, bool memory_is_short,
       std::exchange(refusing_, unattended_ ? unattended_for_ >= grace : !is_served);
   if (unattended_) unattended_for_ += period;
   if (!refusing_) has_refused_ = false;
-  // Senders retry, to learn of a refusal, to find room in the budget, or to see that they have
-  // gone.
+  // Senders retry, to learn of a refusal, find room in the budget, or see that they have gone.
   if (unattended_ || refusing_ || was_refusing) wake_waiters();
 }
 

@@ -12,7 +12,7 @@ namespace rbmq::internal {
 class QueueGroup final : public SubscriptionQueue {
  public:
   /// A member that has held its messages for too long.
-  struct Overdue {
+  struct OverdueMember {
     rocketbufs::Connection connection;
     Duration silent_for;
   };
@@ -30,7 +30,8 @@ class QueueGroup final : public SubscriptionQueue {
 
   /// Advances time by `period`. Appends the overdue members that should be disconnected: those
   /// whose messages another could take, or all of them if `memory_is_short`.
-  void tick(Duration period, Duration grace, bool memory_is_short, std::vector<Overdue>& overdue);
+  void tick(Duration period, Duration grace, bool memory_is_short,
+            std::vector<OverdueMember>& overdue);
   /// Whether it has refused a message, and still would.
   [[nodiscard]] bool is_refusing() const;
 

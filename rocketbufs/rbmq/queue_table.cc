@@ -129,9 +129,9 @@ Result<std::uint64_t> QueueTable::delete_group(const QueueRequest& request, bool
   return discarded;
 }
 
-std::vector<QueueGroup::Overdue> QueueTable::tick(Duration period, Duration grace,
-                                                  bool memory_is_short) {
-  std::vector<QueueGroup::Overdue> overdue;
+std::vector<QueueGroup::OverdueMember> QueueTable::tick(Duration period, Duration grace,
+                                                        bool memory_is_short) {
+  std::vector<QueueGroup::OverdueMember> overdue;
   for (const auto& [name, group] : groups_) {
     group->tick(period, grace, memory_is_short, overdue);
     if (!group->is_refusing()) {

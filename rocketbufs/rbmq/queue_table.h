@@ -12,8 +12,7 @@ namespace rbmq::internal {
 /// Buffer ids from here up are for queues, and those below for topics.
 inline constexpr bid_t kFirstQueueBid = 1U << 31;
 
-/// The queues of native subscribers, by the buffer that each sends from. `BrokerCore`'s lock guards
-/// it.
+/// The queues of native subscribers, by their sending buffers. `BrokerCore`'s lock guards it.
 class QueueTable {
  public:
   QueueTable(const BrokerOptions& options, Router& router, rocketbufs::rOut& out)
@@ -38,8 +37,8 @@ class QueueTable {
   [[nodiscard]] Result<std::uint64_t> delete_group(const QueueRequest& request, bool discard);
 
   /// Ticks every group, and logs those that have begun to refuse messages.
-  [[nodiscard]] std::vector<QueueGroup::Overdue> tick(Duration period, Duration grace,
-                                                      bool memory_is_short);
+  [[nodiscard]] std::vector<QueueGroup::OverdueMember> tick(Duration period, Duration grace,
+                                                            bool memory_is_short);
   [[nodiscard]] std::size_t refusing_groups() const { return refusing_.size(); }
   /// Checks that no group holds messages. Errors: kLost, naming those that do.
   [[nodiscard]] Result<void> check_groups_are_empty() const;

@@ -21,15 +21,15 @@ void add_unlocked(std::atomic<std::uint64_t>& counter, std::uint64_t more) {
 
 }  // namespace
 
-void TaskQueue::add(std::function<void()> errand) {
+void TaskQueue::add(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
-  waiting_.push_back(std::move(errand));
+  waiting_.push_back(std::move(task));
   if (waiting_.size() == 1) worker_.wake();
 }
 
 void TaskQueue::run() {
   (std::lock_guard(mutex_), running_.swap(waiting_));
-  for (const auto& errand : running_) errand();
+  for (const auto& task : running_) task();
   running_.clear();
 }
 
@@ -73,7 +73,7 @@ class RedisChannels::RedisRelay final : public SubscriptionQueue,
   }
 
   void schedule() {
-    owner_.errands_.add([relay = shared_from_this()] {
+    owner_.tasks_.add([relay = shared_from_this()] {
       const rocketnet::internal::Scoped here(on_port_, true);
       relay->flush();
     });
@@ -88,14 +88,14 @@ class RedisChannels::RedisRelay final : public SubscriptionQueue,
 };
 
 RedisChannels::RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes,
-                             Router& router, TaskQueue& errands, RedisCounters& counters,
+                             Router& router, TaskQueue& tasks, RedisCounters& counters,
                              std::function<void()> on_subscribed)
     : queue_bytes_(options.queue_bytes),
       // Publishers must wait well before the port closes connections for lack of buffers.
       output_budget_(std::min(options.queue_budget, max_buffered_bytes / 8)),
       stall_timeout_(options.resp_stall_timeout),
       router_(router),
-      errands_(errands),
+      tasks_(tasks),
       counters_(counters),
       on_subscribed_(std::move(on_subscribed)) {}
 
@@ -143,7 +143,7 @@ void RedisChannels::unsubscribe(RedisSubscriber& subscriber, std::string_view na
     relays_.at(is_pattern).erase(found);
     ++generation_;
   }
-  subscriber.held_back.wake();
+  subscriber.blocked_publishers.wake();
 }
 
 void RedisChannels::on_subscribers_changed() {
@@ -156,12 +156,13 @@ void RedisChannels::on_subscribers_changed() {
 /// Disconnects stalled subscribers. As in Redis, that is how one learns that it missed messages.
 void RedisChannels::disconnect_stalled() {
   // A publisher waits for one subscriber at a time, so those that would block it next go too.
-  const bool someone_waits = std::ranges::any_of(
-      subscribers_, [](const RedisSubscriber* client) { return !client->held_back.empty(); });
+  const bool someone_waits = std::ranges::any_of(subscribers_, [](const RedisSubscriber* client) {
+    return !client->blocked_publishers.empty();
+  });
   for (RedisSubscriber* client : subscribers_) {
     const std::size_t unsent = client->connection.unsent_bytes();
     const bool has_read = unsent < std::exchange(client->unsent_before, unsent);
-    const bool is_blocking = unsent > (client->held_back.empty() ? output_limit_ : 0);
+    const bool is_blocking = unsent > (client->blocked_publishers.empty() ? output_limit_ : 0);
     auto& stalled_for = client->stalled_for;
     stalled_for = stalled_for && !has_read ? *stalled_for + kStallTick : Duration::zero();
     if (!is_blocking) stalled_for.reset();
@@ -177,7 +178,7 @@ void RedisChannels::disconnect_stalled() {
   if (!subscribers_.empty()) ticker_.start(kStallTick);
 }
 
-std::set<std::string> RedisChannels::census(bool of_patterns) const {
+std::set<std::string> RedisChannels::names_in_use(bool of_patterns) const {
   std::set<std::string> names;
   for (const auto& queue : router_.all()) {
     const SubscriptionQueue::Spec& spec = queue->spec;
@@ -200,42 +201,42 @@ std::size_t RedisChannels::subscribers_of(std::string_view channel) const {
 
 // Messages
 
-void RedisChannels::find(Audience& audience, std::string_view channel) {
-  if (audience.channel != channel) {
-    audience.channel = channel;
-    audience.generation = audience.route.generation = 0;
+void RedisChannels::find(PublishTargets& targets, std::string_view channel) {
+  if (targets.channel != channel) {
+    targets.channel = channel;
+    targets.generation = targets.route.generation = 0;
   }
-  router_.refresh(audience.route, channel, Origin::kRedis);
-  if (std::exchange(audience.generation, generation_) == generation_) return;
-  audience.relays.clear();
+  router_.refresh(targets.route, channel, Origin::kRedis);
+  if (std::exchange(targets.generation, generation_) == generation_) return;
+  targets.relays.clear();
   if (const auto exact = relays_[0].find(channel); exact != relays_[0].end())
-    audience.relays.push_back(exact->second.get());
+    targets.relays.push_back(exact->second.get());
   for (const auto& [pattern, relay] : relays_[1]) {
-    if (resp::glob_matches(pattern, channel)) audience.relays.push_back(relay.get());
+    if (resp::glob_matches(pattern, channel)) targets.relays.push_back(relay.get());
   }
 }
 
-Result<std::size_t> RedisChannels::publish(Audience& audience, std::string_view channel,
+Result<std::size_t> RedisChannels::publish(PublishTargets& targets, std::string_view channel,
                                            std::string_view payload,
                                            const std::shared_ptr<Waiter>& waiter) {
-  find(audience, channel);
+  find(targets, channel);
   const auto wait = [] { return fail(Errc::kWouldBlock, "a subscriber has no room"); };
-  for (const RedisRelay* relay : audience.relays) {
+  for (const RedisRelay* relay : targets.relays) {
     if (!has_room(*relay, waiter)) return wait();
   }
   const QueuedMessage message{{}, channel, rocketnet::bytes_of(payload)};
-  if (!audience.route.try_send(message, waiter)) {
-    const auto accepted = audience.route.check_refusal(message);
-    audience.route.drop_unless_kept();
+  if (!targets.route.try_send(message, waiter)) {
+    const auto accepted = targets.route.check_refusal(message);
+    targets.route.drop_unless_kept();
     if (accepted) return wait();
     waiter->end_turn();
     return fail(accepted.error());
   }
   std::size_t count = 0;
-  for (const auto& queue : audience.route.queues)
+  for (const auto& queue : targets.route.queues)
     count += queue->spec.group.empty() ? queue->subscribers.load() : 1;
-  audience.route.drop_unless_kept();
-  if (!audience.relays.empty()) count += fan_out(audience.relays, channel, payload);
+  targets.route.drop_unless_kept();
+  if (!targets.relays.empty()) count += fan_out(targets.relays, channel, payload);
   add_unlocked(counters_.published, 1);
   return count;
 }
@@ -243,7 +244,7 @@ Result<std::size_t> RedisChannels::publish(Audience& audience, std::string_view 
 bool RedisChannels::has_room(const RedisRelay& relay, const std::shared_ptr<Waiter>& waiter) const {
   for (RedisSubscriber* client : relay.clients) {
     if (client->connection.unsent_bytes() <= output_limit_) continue;
-    client->held_back.add(waiter);
+    client->blocked_publishers.add(waiter);
     client->connection.await_drain(output_limit_ / 2);
     return false;
   }

@@ -22,13 +22,13 @@ struct RedisCounters {
   std::atomic<std::uint64_t> sent = 0;
 };
 
-/// Work for the port's thread. A client or a relay has at most one waiting, which bounds them.
+/// Tasks for the port's thread. A client or a relay has at most one queued, which bounds them.
 class TaskQueue {
  public:
   explicit TaskQueue(rocketnet::Worker& worker) : worker_(worker) {}
 
   /// Any thread may call it.
-  void add(std::function<void()> errand);
+  void add(std::function<void()> task);
   void run();
   [[nodiscard]] rocketnet::Worker& worker() const { return worker_; }
 
@@ -44,8 +44,8 @@ struct RedisSubscriber {
   rocketnet::resp::Connection& connection;
   /// Its channels, and its patterns.
   std::array<std::map<std::string, ByteBudget::Charge, std::less<>>, 2> names{};
-  WaitQueue held_back{};          ///< Publishers blocked by its unsent output.
-  std::size_t unsent_before = 0;  ///< Its unsent bytes at the last tick.
+  WaitQueue blocked_publishers{};  ///< Publishers blocked by its unsent output.
+  std::size_t unsent_before = 0;   ///< Its unsent bytes at the last tick.
   /// How long it has had too much unsent. Any progress resets it.
   std::optional<Duration> stalled_for{};
 
@@ -59,7 +59,7 @@ class RedisChannels {
 
  public:
   /// The cached destinations of one publisher's last channel.
-  struct Audience {
+  struct PublishTargets {
     std::string channel;
     std::uint64_t generation = 0;
     std::vector<RedisRelay*> relays;
@@ -68,7 +68,7 @@ class RedisChannels {
 
   /// `max_buffered_bytes` is the port's limit on all its buffers.
   RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes, Router& router,
-                TaskQueue& errands, RedisCounters& counters, std::function<void()> on_subscribed);
+                TaskQueue& tasks, RedisCounters& counters, std::function<void()> on_subscribed);
 
   /// Subscribing or unsubscribing twice changes nothing. Errors: kLimit.
   [[nodiscard]] Result<void> subscribe(RedisSubscriber& subscriber, std::string_view name,
@@ -77,24 +77,24 @@ class RedisChannels {
 
   /// Publishes to all subscribers or, if any is full, to none. Returns how many get the message.
   /// Errors: kWouldBlock (`waiter` will be woken), and those of `SubscriptionQueue::check_refusal`.
-  [[nodiscard]] Result<std::size_t> publish(Audience& audience, std::string_view channel,
+  [[nodiscard]] Result<std::size_t> publish(PublishTargets& targets, std::string_view channel,
                                             std::string_view payload,
                                             const std::shared_ptr<Waiter>& waiter);
 
   /// Returns the channels, or the patterns, that have a Redis or a native subscriber.
-  [[nodiscard]] std::set<std::string> census(bool of_patterns) const;
+  [[nodiscard]] std::set<std::string> names_in_use(bool of_patterns) const;
 
   [[nodiscard]] std::size_t subscribers_of(std::string_view channel) const;
   /// Returns how many channels, or patterns, have a Redis subscriber.
   [[nodiscard]] std::size_t count(bool of_patterns) const { return relays_.at(of_patterns).size(); }
 
-  [[nodiscard]] TaskQueue& errands() { return errands_; }
+  [[nodiscard]] TaskQueue& tasks() { return tasks_; }
   [[nodiscard]] RedisCounters& counters() { return counters_; }
 
  private:
   using Frame = rocketnet::internal::ByteQueue;
 
-  void find(Audience& audience, std::string_view channel);
+  void find(PublishTargets& targets, std::string_view channel);
   [[nodiscard]] bool has_room(const RedisRelay& relay, const std::shared_ptr<Waiter>& waiter) const;
   std::size_t fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
                       std::string_view payload);
@@ -106,7 +106,7 @@ class RedisChannels {
   const std::size_t output_budget_;  ///< The limit on all subscribers' unsent output.
   const Duration stall_timeout_;
   Router& router_;
-  TaskQueue& errands_;
+  TaskQueue& tasks_;
   RedisCounters& counters_;
   const std::function<void()> on_subscribed_;
 
@@ -117,7 +117,7 @@ class RedisChannels {
   Frame scratch_;
   Frame other_head_;
   rocketnet::internal::Queue<std::shared_ptr<Frame>> frames_;  ///< Oldest first.
-  rocketnet::Timer ticker_{errands_.worker(), [this] { disconnect_stalled(); }};
+  rocketnet::Timer ticker_{tasks_.worker(), [this] { disconnect_stalled(); }};
 };
 
 }  // namespace rbmq::internal

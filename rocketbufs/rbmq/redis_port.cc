@@ -13,7 +13,7 @@ using resp::Words;
 
 constexpr std::size_t kMaxChannelBytes = 4096;
 
-/// In the order of `commands()`.
+/// The commands, in the order of `commands()`.
 enum Command : std::size_t {
   kPublish,
   kSubscribe,
@@ -31,7 +31,7 @@ std::vector<resp::CommandSpec> commands() {
           {"punsubscribe", -1, kAnyTime}, {"pubsub", -2, kPubSub}};
 }
 
-/// The commands of one connection.
+/// The handler of one Redis connection's commands.
 class RedisClient final : public resp::Handler {
  public:
   RedisClient(RedisChannels& channels, resp::Connection& connection)
@@ -61,7 +61,7 @@ class RedisClient final : public resp::Handler {
 
   void on_drained() override {
     self_.stalled_for.reset();
-    self_.held_back.start_round();
+    self_.blocked_publishers.start_round();
   }
   void on_close() override { leave_all(); }
   void on_reset() override {
@@ -80,7 +80,7 @@ class RedisClient final : public resp::Handler {
 
   CommandStatus publish(std::string_view channel, std::string_view message) {
     if (!check_name(channel)) return CommandStatus::kDone;
-    const auto count = channels_.publish(audience_, channel, message, waiter_);
+    const auto count = channels_.publish(targets_, channel, message, waiter_);
     if (count) {
       reply().integer(static_cast<std::int64_t>(*count));
     } else if (count.error().code() == Errc::kWouldBlock) {
@@ -91,10 +91,10 @@ class RedisClient final : public resp::Handler {
     return CommandStatus::kDone;
   }
 
-  void confirm(std::string_view verb, std::optional<std::string_view> name) {
+  void confirm(std::string_view kind, std::optional<std::string_view> name) {
     self_.connection.set_subscriptions(self_.names[0].size(), self_.names[1].size());
     resp::Writer writer = reply();
-    writer.push(3).bulk(verb);
+    writer.push(3).bulk(kind);
     name ? writer.bulk(*name) : writer.null();
     writer.integer(static_cast<std::int64_t>(self_.subscriptions()));
   }
@@ -111,14 +111,14 @@ class RedisClient final : public resp::Handler {
   }
 
   void unsubscribe(Words names, bool is_pattern) {
-    const std::string_view verb = is_pattern ? "punsubscribe" : "unsubscribe";
+    const std::string_view kind = is_pattern ? "punsubscribe" : "unsubscribe";
     const auto leave = [&](std::string_view name) {
       channels_.unsubscribe(self_, name, is_pattern);
-      confirm(verb, name);
+      confirm(kind, name);
     };
     if (!names.empty()) return (void)std::ranges::for_each(names, leave);
     const auto& own = self_.names.at(is_pattern);
-    if (own.empty()) confirm(verb, std::nullopt);
+    if (own.empty()) confirm(kind, std::nullopt);
     while (!own.empty()) leave(std::string(own.begin()->first));
   }
 
@@ -137,7 +137,7 @@ class RedisClient final : public resp::Handler {
     resp::Writer writer = reply();
     if ((is("channels") || is("shardchannels")) && rest.size() <= 1) {
       if (!rest.empty() && !check_name(rest[0])) return;
-      auto found = is("channels") ? channels_.census(false) : std::set<std::string>();
+      auto found = is("channels") ? channels_.names_in_use(false) : std::set<std::string>();
       std::erase_if(found, [&](const auto& name) {
         return !rest.empty() && !resp::glob_matches(rest[0], name);
       });
@@ -150,7 +150,7 @@ class RedisClient final : public resp::Handler {
             is("numsub") ? static_cast<std::int64_t>(channels_.subscribers_of(name)) : 0);
       }
     } else if (is("numpat") && rest.empty()) {
-      writer.integer(std::ssize(channels_.census(true)));
+      writer.integer(std::ssize(channels_.names_in_use(true)));
     } else if (is("help") && rest.empty()) {
       writer.array(3)
           .status("CHANNELS [<pattern>]: the channels that have a subscriber, Redis or native.")
@@ -165,12 +165,12 @@ class RedisClient final : public resp::Handler {
 
   RedisChannels& channels_;
   RedisSubscriber self_;
-  RedisChannels::Audience audience_;
-  /// An errand may outlive the client, and can tell by this.
-  const std::shared_ptr<resp::Connection*> held_ =
+  RedisChannels::PublishTargets targets_;
+  /// The connection, which a queued task holds weakly, since it may outlive the client.
+  const std::shared_ptr<resp::Connection*> connection_token_ =
       std::make_shared<resp::Connection*>(&self_.connection);
   const std::shared_ptr<Waiter> waiter_ = std::make_shared<Waiter>([this] {
-    channels_.errands().add([weak = std::weak_ptr(held_)] {
+    channels_.tasks().add([weak = std::weak_ptr(connection_token_)] {
       if (const auto connection = weak.lock()) (*connection)->resume();
     });
   });
@@ -183,7 +183,7 @@ RedisPort::RedisPort(const BrokerOptions& broker, const Options& options, Router
     : thread_("the Redis port", "rbmq-redis", options.worker),
       channels_(broker,
                 options.network.max_buffered_bytes.value_or(rocketnet::kDefaultMaxBufferedBytes),
-                router, errands_, counters, std::move(on_subscribed)) {}
+                router, tasks_, counters, std::move(on_subscribed)) {}
 
 Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
                                                    const Options& options, Router& router,
@@ -221,12 +221,12 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
 
 void RedisPort::poll(Duration timeout) {
   thread_.worker().poll(timeout);
-  errands_.run();
+  tasks_.run();
   server_->flush();
 }
 
 void RedisPort::drain() {
-  errands_.add([this] { server_->drain(); });
+  tasks_.add([this] { server_->drain(); });
 }
 
 }  // namespace rbmq::internal

@@ -31,7 +31,7 @@ class RedisPort {
   }
   /// Takes no more commands, and closes each connection once its output has left.
   void drain();
-  [[nodiscard]] bool answers(Duration timeout) {
+  [[nodiscard]] bool is_responsive(Duration timeout) {
     return thread_.check_health({}, timeout).has_value();
   }
 
@@ -41,7 +41,7 @@ class RedisPort {
   void poll(Duration timeout);
 
   rocketnet::internal::ServerThread thread_;
-  TaskQueue errands_{thread_.worker()};
+  TaskQueue tasks_{thread_.worker()};
   RedisChannels channels_;
   std::unique_ptr<rocketnet::resp::Server> server_;
 };

@@ -65,8 +65,7 @@ class Router {
   /// Removes and closes a queue. Returns how many messages it held.
   std::uint64_t remove(const std::shared_ptr<SubscriptionQueue>& queue);
 
-  /// Updates a cached route, for one load if no queue has changed. An invalid topic matches
-  /// nothing.
+  /// Updates a cached route, in one load if nothing changed. An invalid topic matches nothing.
   void refresh(Route& route, std::string_view topic, Origin origin) {
     const std::uint64_t generation = generation_.load(std::memory_order_acquire);
     if (route.generation == generation) return;

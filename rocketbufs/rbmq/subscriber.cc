@@ -209,8 +209,7 @@ class Subscriber::Impl final : public internal::Client {
     if (subscription->queued) sync(lock);  // After this it blocks no publisher.
   }
 
-  /// Acknowledges the message whose callback this thread is in. With `only`, it must be that
-  /// buffer's.
+  /// Acknowledges the message that this thread is handling. With `only`, it must be that buffer's.
   void acknowledge_current(std::optional<bid_t> only = {}) {
     if (pending_ack_ == nullptr || pending_ack_->owner != this || !pending_ack_->receipt) return;
     if (only && pending_ack_->receipt->subscription != *only) return;

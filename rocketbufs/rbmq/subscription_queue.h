@@ -115,7 +115,7 @@ class SubscriptionQueue {
   void push(const QueuedMessage& message, std::shared_ptr<SharedMessage>& shared);
   /// Delivers what it can, after `try_deliver` has refused.
   void flush();
-  /// Handles the news that its sending buffer `bid` may have room.
+  /// Called when its sending buffer `bid` may have room.
   virtual void on_room(bid_t /*bid*/) { flush(); }
   /// Keeps `token` until it has delivered all that it holds now.
   void hold_until_sent(std::shared_ptr<void> token);

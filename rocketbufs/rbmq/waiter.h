@@ -13,8 +13,7 @@ namespace rbmq::internal {
 
 class WaitQueue;
 
-/// A sender that is blocked, with the function that makes it retry. Any thread may wake or cancel
-/// it.
+/// A blocked sender, with the function that makes it retry. Any thread may wake or cancel it.
 class Waiter {
  public:
   /// `wake` runs with locks held, so it must only schedule the retry.
@@ -60,8 +59,7 @@ class WaitQueue {
     all_.push_back(waiter);
   }
 
-  /// Whether a refused sender is owed a turn: a round has begun since its message was first
-  /// refused.
+  /// Whether a sender is owed a turn: a round has begun since its message was first refused.
   [[nodiscard]] bool owes_turn(Waiter& waiter) const {
     const auto ticket = std::ranges::find(waiter.tickets_, this, &Waiter::Ticket::queue);
     if (ticket != waiter.tickets_.end()) return ticket->round != round_;

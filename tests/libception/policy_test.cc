@@ -323,11 +323,11 @@ TEST_F(ScheduleTest, AUserWhoFloodsGetsOnlyEveryOtherTurn) {
 TEST_F(ScheduleTest, SequelsGoFirstForAWhile) {
   add({10, 90});
   EXPECT_EQ(take(1), Sizes{10});
-  for (std::uint64_t sequel = 1; sequel <= 4; ++sequel) {
-    EXPECT_EQ(scheduler_.awaits_contiguous(), sequel < 4);
+  for (std::uint64_t window = 1; window <= 4; ++window) {
+    EXPECT_EQ(scheduler_.awaits_contiguous(), window < 4);
     scheduler_.add(
-        {{sequel, {0, 4 * kMiB}, Urgency::kEarly}, 0, now_, 10 * kUnit + sequel * 4 * kMiB});
-    EXPECT_EQ(take(1), Sizes{sequel < 4 ? sequel : 90});
+        {{window, {0, 4 * kMiB}, Urgency::kEarly}, 0, now_, 10 * kUnit + window * 4 * kMiB});
+    EXPECT_EQ(take(1), Sizes{window < 4 ? window : 90});
   }
 }
 

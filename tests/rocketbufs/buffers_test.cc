@@ -327,14 +327,14 @@ TEST_P(Buffers, ManyThreadsAndWorkersShareOneSender) {
   const Runtime workers(options);
   rOut sender(workers);
   Seen<std::thread::id> homes;
-  Listener door(fresh_address(), workers);
-  door.set_conn_cb([&](Connection& connection) {
+  Listener acceptor(fresh_address(), workers);
+  acceptor.set_conn_cb([&](Connection& connection) {
     homes.add(std::this_thread::get_id());
     must(sender.add_conn(connection));
   });
   std::vector<std::unique_ptr<Recorder>> readers;
   for (int i = 0; i < 3; ++i) {
-    readers.push_back(std::make_unique<Recorder>(Connection(door.address(), there)));
+    readers.push_back(std::make_unique<Recorder>(Connection(acceptor.address(), there)));
     ASSERT_OK(readers.back()->in.subscribe(1, 8192));
   }
   ASSERT_TRUE(eventually([&] { return sender.subscriber_count(1) == 3; }));

@@ -85,8 +85,8 @@ TEST_P(Callbacks, OneThatWaitsLetsItsSubscriberConnectOnAnyWorker) {
     const Runtime home(test_options(threads));
     rOut sender(home);
     ASSERT_OK(sender.create_buffer(1, 4096));
-    Listener door(fresh_address(), home);
-    door.set_conn_cb([&](Connection& connection) { must(sender.add_conn(connection)); });
+    Listener acceptor(fresh_address(), home);
+    acceptor.set_conn_cb([&](Connection& connection) { must(sender.add_conn(connection)); });
     const Ends ends = connect(home);
     ASSERT_OK(out.add_conn(ends.near));
     std::atomic<bool> started = false;
@@ -100,7 +100,7 @@ TEST_P(Callbacks, OneThatWaitsLetsItsSubscriberConnectOnAnyWorker) {
     accepted.take();
     ASSERT_OK(out.send_control_msg(ends.near, "go"));
     ASSERT_TRUE(eventually([&] { return started.load(); }));
-    Recorder late(Connection(door.address(), home));
+    Recorder late(Connection(acceptor.address(), home));
     ASSERT_OK(late.in.subscribe(1, 4096));
     EXPECT_EQ(late.data.await(50).size(), 50U);
   }

@@ -21,7 +21,7 @@ using namespace libception;
 using namespace rocketnet;
 
 /// The Reception that a command talks to.
-struct Target {
+struct ReceptionAddress {
   std::string socket;
 
   Setting setting() {
@@ -33,9 +33,9 @@ struct Target {
   }
 };
 
-struct Run {
+struct RunCommand {
   std::vector<std::string> words;
-  Target target;
+  ReceptionAddress target;
   Options options;
   bool tuned = false;         ///< Whether any setting of Reception's was given.
   bool needs_daemon = false;  ///< Whether the shim could not honour one of them alone.
@@ -99,8 +99,8 @@ struct Run {
   }
 };
 
-struct ShowStats {
-  Target target;
+struct StatsCommand {
+  ReceptionAddress target;
   bool json = false;
   Duration every{};
 
@@ -126,8 +126,8 @@ struct ShowStats {
   }
 };
 
-struct SwitchMode {
-  Target target;
+struct ModeCommand {
+  ReceptionAddress target;
   Mode mode{};
 
   cli::Command command() {
@@ -140,8 +140,8 @@ struct SwitchMode {
   }
 };
 
-struct Doctor {
-  Target target;
+struct DoctorCommand {
+  ReceptionAddress target;
   std::vector<std::string> paths;
   bool json = false;
 
@@ -163,10 +163,10 @@ struct Doctor {
 }  // namespace
 
 int main(int argc, char** argv) {
-  Run run;
-  ShowStats stats;
-  SwitchMode mode;
-  Doctor doctor;
+  RunCommand run;
+  StatsCommand stats;
+  ModeCommand mode;
+  DoctorCommand doctor;
 
   // The parser would take "[a,b]" for a list, so it is not shown what follows --.
   std::vector<const char*> own(argv, argv + argc);

@@ -39,15 +39,15 @@ Result<std::string> parse_group(std::string_view text) {
 int main(int argc, char** argv) {
   namespace cli = rocket::cli;
 
-  libception::Door door{.socket = libception::default_socket()};
+  libception::SocketOptions socket_options{.socket = libception::default_socket()};
   libception::Options options;
   std::string metrics_address;
   NetworkOptions network;
   Settings settings{
       {"socket", "PATH", "Where to listen (default $LIBCEPTION_SOCKET, or /run/libception/socket)",
-       into(door.socket, parse_text)},
+       into(socket_options.socket, parse_text)},
       {"group", "NAME", "Serve only this group's members (default every user)",
-       into(door.group, parse_group)}};
+       into(socket_options.group, parse_group)}};
   add_settings(settings, options);
   settings.push_back(metrics_setting(metrics_address));
   add_port_settings(settings, network);
@@ -55,10 +55,10 @@ int main(int argc, char** argv) {
   const auto serve = [&]() -> Result<void> {
     const cli::StopSignal stop;
     Worker worker({.wait = WaitPolicy::kSleep});
-    const libception::Reception reception(worker, door, options);
-    const MetricsServer metrics = must(
-        MetricsServer::start(metrics_address, network, watcher_of(door.socket, options.paths)));
-    log(LogLevel::kInfo, "listening on " + door.socket);
+    const libception::Reception reception(worker, socket_options, options);
+    const MetricsServer metrics = must(MetricsServer::start(
+        metrics_address, network, watcher_of(socket_options.socket, options.paths)));
+    log(LogLevel::kInfo, "listening on " + socket_options.socket);
     stop.serve(worker);
     return {};
   };

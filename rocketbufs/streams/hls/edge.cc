@@ -246,8 +246,7 @@ Reply EdgeServer::serve(const Request& request, std::string_view name,
   return reply;
 }
 
-/// Streams a segment. Each piece is copied, validated and only then sent, so a viewer pins no
-/// memory.
+/// Streams a segment. Each piece is copied, validated and then sent, so a viewer pins no memory.
 Reply::StreamedBody EdgeServer::stream_segment(const std::shared_ptr<Segment>& segment,
                                                ByteRange range) {
   const auto read = [this, chunk = segment->chunk, weak = std::weak_ptr(segment), range](

@@ -70,7 +70,7 @@ void EdgeFiles::drop_source(std::uint64_t source) {
 void EdgeFiles::expire_names(Clock::time_point now) {
   const Duration memory = bindings_.size() > kMaxFiles ? kNameMemoryAtLeast : kNameMemory;
   for (auto entry = bindings_.begin(); entry != bindings_.end();) {
-    Binding& binding = entry->second;
+    NameBinding& binding = entry->second;
     binding.gone_at = files_.contains(binding.serial)
                           ? std::nullopt
                           : std::optional(binding.gone_at.value_or(now));
@@ -131,24 +131,25 @@ bool EdgeFiles::bind_name(Serial serial) {
   const File* const wanted = file(serial);
   if (wanted == nullptr) return true;
   if (wanted->is_versioned) return false;
-  Binding& binding =
-      bindings_.try_emplace(hash_of(wanted->segment->name), Binding{serial}).first->second;
+  NameBinding& binding =
+      bindings_.try_emplace(hash_of(wanted->segment->name), NameBinding{serial}).first->second;
   if (binding.serial != serial && compare(binding.serial, serial) == Similarity::kSameBytes)
     binding = {serial};
   return binding.serial == serial;
 }
 
-std::optional<EdgeFiles::Found> EdgeFiles::find(std::string_view name, Serial serial) {
+std::optional<EdgeFiles::FoundFile> EdgeFiles::find(std::string_view name, Serial serial) {
   auto segment = intact(serial);
   if (!segment || file(serial)->segment->name != name) return std::nullopt;
-  return Found{std::move(segment), serial};
+  return FoundFile{std::move(segment), serial};
 }
 
-std::optional<EdgeFiles::Found> EdgeFiles::find_plain(std::string_view name, std::uint64_t source) {
+std::optional<EdgeFiles::FoundFile> EdgeFiles::find_plain(std::string_view name,
+                                                          std::uint64_t source) {
   if (const auto bound = bindings_.find(hash_of(name)); bound != bindings_.end()) {
     return find(name, bound->second.serial);
   }
-  std::optional<Found> latest;
+  std::optional<FoundFile> latest;
   for (const auto& [serial, file] : files_) {
     if (file.source != source || file.segment->name != name) continue;
     if (file.is_listed && bind_name(serial)) return find(name, serial);

@@ -36,7 +36,7 @@ class EdgeFiles {
     std::optional<Digest> digest{};
   };
   enum class Similarity { kNone, kSameMedia, kSameBytes };
-  struct Found {
+  struct FoundFile {
     std::shared_ptr<Segment> segment{};
     Serial serial = 0;
     bool is_bound = true;  ///< Whether the URL will never give other bytes.
@@ -49,8 +49,7 @@ class EdgeFiles {
   void add_attachment(std::uint64_t source, const IndexedFile& indexed, std::string_view body);
   /// Updates the source's files from `index`, and drops those up to `until` that it lacks.
   void apply_index(std::uint64_t source, const StreamIndex& index, Serial until);
-  /// Handles the end of a ring. With `saves`, first copies its segments, as far as the cache has
-  /// room.
+  /// Handles the end of a ring. With `saves`, first copies its segments while the cache has room.
   void end_ring(RsId ring, bool saves);
   void drop_source(std::uint64_t source);
   /// Frees the names whose files went longer ago than any cache keeps them.
@@ -65,15 +64,15 @@ class EdgeFiles {
   /// Tries to bind the file's plain name to it. Returns whether a playlist may use that name.
   [[nodiscard]] bool bind_name(Serial serial);
 
-  [[nodiscard]] std::optional<Found> find(std::string_view name, Serial serial);
+  [[nodiscard]] std::optional<FoundFile> find(std::string_view name, Serial serial);
   /// Finds a file by its plain name. A name that is not bound is looked up in `source`.
-  [[nodiscard]] std::optional<Found> find_plain(std::string_view name, std::uint64_t source);
+  [[nodiscard]] std::optional<FoundFile> find_plain(std::string_view name, std::uint64_t source);
 
   [[nodiscard]] bool is_empty() const { return files_.empty(); }
   [[nodiscard]] bool has_bound_names() const { return !bindings_.empty(); }
 
  private:
-  struct Binding {
+  struct NameBinding {
     Serial serial = 0;
     std::optional<Clock::time_point> gone_at{};
   };
@@ -83,7 +82,7 @@ class EdgeFiles {
   const RsManager& manager_;
   SegmentCache& cache_;
   std::map<Serial, File> files_;
-  std::unordered_map<std::size_t, Binding> bindings_;  ///< By the hash of the name.
+  std::unordered_map<std::size_t, NameBinding> bindings_;  ///< By the hash of the name.
 };
 
 }  // namespace rs::internal

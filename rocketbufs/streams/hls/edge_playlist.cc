@@ -24,8 +24,8 @@ void add_version(std::string& uri, Serial serial) {
 
 }  // namespace
 
-EdgePlaylist::Text EdgePlaylist::serve(const IndexedFile& offered, const StreamIndex& index,
-                                       std::uint64_t revision, EdgeFiles& files) {
+EdgePlaylist::RenderedText EdgePlaylist::serve(const IndexedFile& offered, const StreamIndex& index,
+                                               std::uint64_t revision, EdgeFiles& files) {
   if (read_at_ != std::pair(offered.serial, revision)) {
     read_at_ = {offered.serial, revision};
     is_incomplete_ = false;

@@ -17,7 +17,7 @@ namespace rs::internal {
 /// and any other after a discontinuity. One thread at a time may use it.
 class EdgePlaylist {
  public:
-  struct Text {
+  struct RenderedText {
     SharedText text{};  ///< Null if there is nothing to play.
     std::size_t hash = 0;
     bool is_incomplete = false;  ///< It is finished, but some of its segments are not here.
@@ -25,8 +25,8 @@ class EdgePlaylist {
 
   /// Returns the text to serve. `offered` is the playlist in a source's index. It is parsed again
   /// only if `revision` has changed, which must happen whenever that index or the files do.
-  [[nodiscard]] Text serve(const IndexedFile& offered, const StreamIndex& index,
-                           std::uint64_t revision, EdgeFiles& files);
+  [[nodiscard]] RenderedText serve(const IndexedFile& offered, const StreamIndex& index,
+                                   std::uint64_t revision, EdgeFiles& files);
 
  private:
   struct Item {
@@ -57,7 +57,7 @@ class EdgePlaylist {
 
   /// The playlist and revision last parsed.
   std::optional<std::pair<Serial, std::uint64_t>> read_at_;
-  Text text_;
+  RenderedText text_;
   bool is_incomplete_ = false;
 
   PlaylistHeader header_;

@@ -270,7 +270,8 @@ Result<EdgeStream::File> EdgeStream::find_playlist(const Source& source, std::st
     }
     playlist = playlists_.emplace(name, EdgePlaylist()).first;
   }
-  EdgePlaylist::Text served = playlist->second.serve(*offered, *source.index, revision_, files_);
+  EdgePlaylist::RenderedText served =
+      playlist->second.serve(*offered, *source.index, revision_, files_);
   if (served.is_incomplete) {
     return fail(Errc::kLost,
                 "the playlist is finished, but this edge lacks some of its segments; try again, or "
@@ -297,15 +298,14 @@ Result<EdgeStream::File> EdgeStream::find(std::string_view name, std::string_vie
     auto file =
         current != nullptr ? find_playlist(*current, name) : fail(Errc::kNotFound, kNotHere);
     if (file || file.error().code() != Errc::kNotFound) return file;
-    // The previous source stands in while renditions start, but briefly, or a removed one would
-    // return.
+    // The previous source stands in while renditions start; briefly, lest a removed one return.
     const Source* const previous = usable_source(previous_, now);
     const bool may_stand_in =
         previous != nullptr && is_watched() &&
         now - previous->advanced_at <= 2 * stall_timeout(previous->state.target_seconds);
     return may_stand_in ? find_playlist(*previous, name) : file;
   }
-  std::optional<EdgeFiles::Found> found;
+  std::optional<EdgeFiles::FoundFile> found;
   if (Serial serial = 0; version.empty()) {
     if (!is_watched() || !sources_.contains(current_)) choose_source(Clock::now());
     found = files_.find_plain(name, current_);

@@ -58,8 +58,7 @@ std::uint64_t node_identity(const std::vector<std::string>& addresses) {
   return std::hash<std::string>()(host.data() + addresses.front());
 }
 
-/// Returns the limit on the buffers of uploads. One doubles as it grows, so may be twice its
-/// contents.
+/// Returns the limit on uploads' buffers. One doubles as it grows, so may be twice its contents.
 std::size_t buffer_limit(const IngestOptions& options) {
   return std::max(options.node.runtime.memory_budget / 4,
                   2 * std::max(options.max_segment_bytes, kMaxPlaylistBytes));

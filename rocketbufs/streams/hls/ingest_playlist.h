@@ -21,8 +21,7 @@ class IngestPlaylist {
   /// Takes the encoder's playlist, for `advance` to act on.
   void accept(Playlist playlist, std::string text, PlaylistLocation location,
               Clock::time_point now);
-  /// Lists what has arrived, and drops what has expired. Returns whether viewers would see a
-  /// change.
+  /// Lists what has arrived, and drops what has expired. Returns whether viewers see a change.
   bool advance(UploadStore& store, Clock::time_point now);
   /// Hides every segment, until the encoder names new ones.
   void withdraw(Clock::time_point now);

@@ -94,7 +94,8 @@ Result<void> IngestStream::accept_media(std::string_view text, PlaylistLocation 
   has_changed_ |= masters_.erase(location.file) > 0;
   auto found = media_.find(location.file);
   if (found == media_.end()) {
-    found = media_.emplace(location.file, Media{{store_.next_serial(), options_.segments}}).first;
+    found =
+        media_.emplace(location.file, MediaState{{store_.next_serial(), options_.segments}}).first;
   }
   found->second.playlist.accept(std::move(*playlist), std::string(text), std::move(location),
                                 Clock::now());
@@ -109,7 +110,7 @@ Result<void> IngestStream::accept_master(std::string_view text, const PlaylistLo
   if (!lines) return fail(lines.error());
   if (auto room = make_room_for_playlist(location.file); !room) return room;
   has_changed_ |= media_.erase(location.file) > 0;
-  Master& master = masters_[location.file];
+  MasterState& master = masters_[location.file];
   if (master.serial == 0) master.serial = store_.next_serial();
   master.lines = std::move(*lines);
   master.references.clear();
@@ -275,7 +276,8 @@ void IngestStream::advance(Clock::time_point now) {
 }
 
 /// Rebuilds a master playlist. It waits a while for renditions to start, and omits dead ones.
-void IngestStream::update_master(std::string_view name, Master& master, Clock::time_point now) {
+void IngestStream::update_master(std::string_view name, MasterState& master,
+                                 Clock::time_point now) {
   const bool awaits_renditions =
       steady_since_us_ == 0 || now - steady_since_ <= stall_timeout(target_seconds());
   MasterPlaylist lines = master.lines;

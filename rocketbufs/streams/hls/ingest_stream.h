@@ -46,12 +46,12 @@ class IngestStream {
   [[nodiscard]] std::size_t dormant_bytes() const;
 
  private:
-  struct Media {
+  struct MediaState {
     IngestPlaylist playlist;
 
     std::string warning{};  ///< The last warning that was logged.
   };
-  struct Master {
+  struct MasterState {
     Serial serial = 0;
     MasterPlaylist lines{};
     std::vector<ResolvedUri> references{};  ///< One for each line.
@@ -68,7 +68,7 @@ class IngestStream {
   void update_or_warn(Clock::time_point now);
   void advance(Clock::time_point now);
   void record_progress(const IngestPlaylist& playlist, Clock::time_point now);
-  void update_master(std::string_view name, Master& master, Clock::time_point now);
+  void update_master(std::string_view name, MasterState& master, Clock::time_point now);
   [[nodiscard]] std::string build_index() const;
   [[nodiscard]] StreamState state(Clock::time_point now) const;
 
@@ -81,8 +81,8 @@ class IngestStream {
   const std::string name_;
   const IngestOptions& options_;
   UploadStore store_;
-  std::map<std::string, Media, std::less<>> media_;
-  std::map<std::string, Master, std::less<>> masters_;
+  std::map<std::string, MediaState, std::less<>> media_;
+  std::map<std::string, MasterState, std::less<>> masters_;
 
   Clock::time_point last_upload_{};
   Clock::time_point advanced_at_{};       ///< When any playlist last gained a segment.

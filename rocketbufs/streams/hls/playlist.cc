@@ -194,8 +194,7 @@ class PlaylistReader {
     if (uri.empty()) return fail(Errc::kInvalidArgument, "a key needs a URI, or METHOD=NONE");
     EncryptionKey key{with_attribute(line, "URI", ""), std::string(uri),
                       std::string(attribute(line, "KEYFORMAT").value_or("identity"))};
-    // Keys keep the order of their tags, so an entry's URIs keep theirs when written and read
-    // again.
+    // Keys stay in the order of their tags, so an entry's URIs keep their order when rewritten.
     std::erase_if(next_.keys, [&](const EncryptionKey& old) { return old.format == key.format; });
     next_.keys.push_back(std::move(key));
     return {};

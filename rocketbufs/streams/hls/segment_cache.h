@@ -18,8 +18,7 @@ class SegmentCache {
  public:
   SegmentCache(const RsManager& manager, std::size_t budget) : manager_(manager), budget_(budget) {}
 
-  /// Gives `reply` a body from a copy, and returns true, if the segment has one or is popular
-  /// enough.
+  /// Gives `reply` a body from a copy, and returns true, if the segment has one or is popular.
   [[nodiscard]] bool serve(const std::shared_ptr<Segment>& shared, std::size_t offset,
                            std::size_t bytes, int socket, Reply& reply);
   /// Saves a segment whose ring is about to end. Returns false if there is no room for it.

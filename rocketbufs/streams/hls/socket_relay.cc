@@ -36,8 +36,7 @@ bool has_unread_bytes(int socket) {
 }  // namespace
 
 struct SocketRelay::RelayedSocket {
-  /// Forwards requests. Bytes are peeked until the server's socket takes them, so none is held
-  /// here.
+  /// Forwards requests. Bytes are only peeked until the server takes them, so none is held here.
   void forward_requests(std::span<char> scratch, Clock::time_point now) {
     const ssize_t got = ::recv(client.get(), scratch.data(), scratch.size(), MSG_PEEK);
     if (got < 0 && would_block(errno)) return;

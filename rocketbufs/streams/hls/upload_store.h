@@ -114,8 +114,7 @@ class UploadStore {
   /// null if there is none, or it is too large.
   [[nodiscard]] SharedUpload attachment(std::string_view name,
                                         const std::optional<SubRange>& range);
-  /// Returns a stand-in for an init segment or key that never came. An edge may have it from
-  /// earlier.
+  /// Returns a stand-in for an init segment or key that never came. An edge may still have it.
   [[nodiscard]] SharedUpload placeholder(const std::string& name, FileKind kind);
 
   /// Marks a name's uploads to go once no playlist needs them. Returns whether there are any.

@@ -1,4 +1,4 @@
-#include "core/pool.h"
+#include "core/loop_pool.h"
 
 #include <fmt/core.h>
 #include <pthread.h>
@@ -42,7 +42,7 @@ Result<void> pin(std::thread& thread, unsigned cpu) {
 
 }  // namespace
 
-Pool::Pool(const Options& options)
+LoopPool::LoopPool(const Options& options)
     : budget_(std::make_shared<RingBudget>(options.memory_budget, "memory-budget")) {
   rocketnet::must(check_options(options));
   const auto progress = std::make_shared<ProgressNotifier>();
@@ -63,9 +63,9 @@ Pool::Pool(const Options& options)
   }
 }
 
-Pool::~Pool() { stop(); }
+LoopPool::~LoopPool() { stop(); }
 
-void Pool::stop() {
+void LoopPool::stop() {
   for (const auto& loop : loops_) loop->stop();
   if (threadless()) loops_.front()->run();
   for (std::thread& thread : threads_) {
@@ -78,26 +78,26 @@ void Pool::stop() {
   }
 }
 
-WorkerLoop* Pool::own_loop() const {
+WorkerLoop* LoopPool::own_loop() const {
   const auto own =
       std::ranges::find_if(loops_, [](const auto& loop) { return loop->on_loop_thread(); });
   return own == loops_.end() ? nullptr : own->get();
 }
 
-bool Pool::in_callback() const {
+bool LoopPool::in_callback() const {
   const WorkerLoop* const loop = own_loop();
   return loop != nullptr && loop->in_callback();
 }
 
-Result<void> Pool::wait_for_loops(Duration timeout) {
+Result<void> LoopPool::wait_for_loops(Duration timeout) {
   if (is_inherited()) return fail_inherited();
   const auto behind = std::make_shared<std::atomic<std::size_t>>(loops_.size());
   for (const auto& loop : loops_) loop->dispatch([behind] { --*behind; });
   return wait([&] { return *behind == 0; }, timeout);
 }
 
-Result<void> Pool::wait(const std::function<bool()>& done, Duration timeout,
-                        const std::function<bool()>& try_unblock) {
+Result<void> LoopPool::wait(const std::function<bool()>& done, Duration timeout,
+                            const std::function<bool()>& try_unblock) {
   if (done()) return {};
   const auto keep = shared_from_this();
   const auto deadline = deadline_after(timeout);

@@ -13,14 +13,14 @@ namespace rocketbufs::internal {
 class RingBudget;
 
 /// The implementation of a `Runtime`: its loops, their threads, and waiting for them.
-class Pool : public std::enable_shared_from_this<Pool> {
+class LoopPool : public std::enable_shared_from_this<LoopPool> {
  public:
   /// Throws `rocketnet::Exception`.
-  explicit Pool(const Options& options);
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
+  explicit LoopPool(const Options& options);
+  LoopPool(const LoopPool&) = delete;
+  LoopPool& operator=(const LoopPool&) = delete;
   /// Waits for connections that are still closing.
-  ~Pool();
+  ~LoopPool();
 
   [[nodiscard]] const std::vector<std::shared_ptr<WorkerLoop>>& loops() const { return loops_; }
   [[nodiscard]] const std::shared_ptr<WorkerLoop>& next_loop() {
@@ -69,7 +69,7 @@ class Promise {
     state_->ready.store(true, std::memory_order_release);
   }
 
-  [[nodiscard]] Result<T> await(Pool& pool, Duration timeout) const {
+  [[nodiscard]] Result<T> await(LoopPool& pool, Duration timeout) const {
     return pool.wait([&] { return state_->ready.load(std::memory_order_acquire); }, timeout)
         .and_then([&] { return std::move(state_->result).value(); });
   }
