@@ -70,8 +70,8 @@ class Broker::Impl {
   [[nodiscard]] Statistics statistics() const {
     Statistics all = core.statistics();
     all.redis_clients = redis_counters.clients;
-    all.redis_published = redis_counters.published;
-    all.redis_sent = redis_counters.sent;
+    all.redis_published = redis_counters.published.get();
+    all.redis_sent = redis_counters.sent.get();
     return all;
   }
 

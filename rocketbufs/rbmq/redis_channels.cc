@@ -14,11 +14,6 @@ namespace resp = rocketnet::resp;
 
 constexpr Duration kStallTick = std::chrono::milliseconds(250);
 
-/// Adds to a counter that has one writer, and so needs no locked instruction.
-void add_unlocked(std::atomic<std::uint64_t>& counter, std::uint64_t more) {
-  counter.store(counter.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
-}
-
 }  // namespace
 
 void TaskQueue::add(std::function<void()> task) {
@@ -237,7 +232,7 @@ Result<std::size_t> RedisChannels::publish(PublishTargets& targets, std::string_
     count += queue->spec.group.empty() ? queue->subscribers.load() : 1;
   targets.route.drop_unless_kept();
   if (!targets.relays.empty()) count += fan_out(targets.relays, channel, payload);
-  add_unlocked(counters_.published, 1);
+  counters_.published.add();
   return count;
 }
 
@@ -280,7 +275,7 @@ std::size_t RedisChannels::fan_out(std::span<RedisRelay* const> relays, std::str
     }
     count += relay->clients.size();
   }
-  add_unlocked(counters_.sent, count);
+  counters_.sent.add(count);
   return count;
 }
 

@@ -12,14 +12,15 @@
 #include "resp/connection.h"
 #include "rocketnet/events.h"
 #include "rocketnet/worker.h"
+#include "server/counter.h"
 
 namespace rbmq::internal {
 
 /// The Redis port's counters, which only its thread writes.
 struct RedisCounters {
   std::atomic<std::size_t> clients = 0;
-  std::atomic<std::uint64_t> published = 0;
-  std::atomic<std::uint64_t> sent = 0;
+  rocketnet::internal::Counter published;
+  rocketnet::internal::Counter sent;
 };
 
 /// Tasks for the port's thread. A client or a relay has at most one queued, which bounds them.
