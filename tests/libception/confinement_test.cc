@@ -101,21 +101,22 @@ TEST_F(SeccompTest, RunTriesTheFilterAndGivesTheShimOnlyIfItIsHarmless) {
   }));
 }
 
-TEST(Seccomp, TheTrialAndTheManualHaveEverySystemCallOfTheShims) {
+TEST(Seccomp, TheProbeAndTheManualHaveEverySystemCallOfTheShims) {
   const auto calls_in = [](const std::string& text) {
     const std::regex call(R"(syscall\(\s*SYS_(\w+))");
     return std::set<std::string>(std::sregex_token_iterator(text.begin(), text.end(), call, 1), {});
   };
-  std::string shim = read_file(in_source("libception/seccomp.h"));
+  std::string shim = read_file(in_source("libception/common/seccomp.h"));
   for (const auto& path : list_folder(in_source("libception/deception"))) shim += read_file(path);
-  const std::string helpers = read_file(in_source("libception/page_cache.h"));
-  const std::string trial = helpers + read_file(in_source("libception/deception/trial.cc")) +
-                            read_file(in_source("libception/deception/bare.h"));
+  const std::string helpers = read_file(in_source("libception/common/page_cache.h"));
+  const std::string probe = helpers +
+                            read_file(in_source("libception/deception/seccomp_probe.cc")) +
+                            read_file(in_source("libception/deception/raw_syscalls.h"));
   const std::string manual = read_file(in_source("docs/libception.md"));
   const std::set<std::string> calls = calls_in(shim + helpers);
   EXPECT_TRUE(calls.contains("sendmsg"));
   for (const std::string& call : calls) {
-    EXPECT_TRUE(std::regex_search(trial, std::regex("SYS_" + call + "\\b"))) << call;
+    EXPECT_TRUE(std::regex_search(probe, std::regex("SYS_" + call + "\\b"))) << call;
     EXPECT_NE(manual.find("`" + call + "`"), std::string::npos) << call;
   }
 }
