@@ -153,6 +153,7 @@ void StreamReceiver::schedule_redial(Upstream& upstream) {
 }
 
 void StreamReceiver::on_connected(Upstream& upstream, const Result<Connection>& connection) {
+  ROCKET_CHECK(background_.is_current());
   const std::string error_text(connection ? "" : connection.error().message());
   if (std::exchange(upstream.last_error, error_text) != error_text && !connection) {
     log(LogLevel::kWarning, error_text + "; trying again until it answers");
@@ -186,6 +187,7 @@ void StreamReceiver::on_connected(Upstream& upstream, const Result<Connection>& 
 }
 
 void StreamReceiver::on_upstream_lost(Upstream& upstream, const Error& why) {
+  ROCKET_CHECK(background_.is_current());
   log(LogLevel::kWarning, why.within("lost " + upstream.address).message());
   upstream.offers.clear();
   upstream.routes.clear();
@@ -199,6 +201,7 @@ void StreamReceiver::on_upstream_lost(Upstream& upstream, const Error& why) {
 }
 
 bool StreamReceiver::on_control_message(Upstream& from, Bytes bytes) {
+  ROCKET_CHECK(background_.is_current());
   const auto message = take<ControlMessage>(bytes);
   if (!message || std::max(from.offers.size(), from.routes.size()) > 2 * kMaxStreams) return false;
   if (message->opcode == Opcode::kOffer) {
@@ -253,6 +256,7 @@ bool StreamReceiver::is_wanted(const Upstream& from, const StreamOffer& offer) c
 
 /// Subscribes or unsubscribes to match the offers and routes. Of several offers it takes one.
 void StreamReceiver::reconcile(RsId stream) {
+  ROCKET_CHECK(background_.is_current());
   if (const auto subscription = find(stream)) {
     const auto is_over = [&] {
       const Upstream& from = *subscription->from;

@@ -186,6 +186,7 @@ void StreamSender::on_sent(std::function<void(void*)> callback) {
 // The nodes downstream
 
 void StreamSender::accept_downstream(const Connection& connection) {
+  ROCKET_CHECK(background_.is_current());
   if (!connection.tag().starts_with(kTagPrefix)) {
     return connection.close(Error(
         Errc::kProtocol,
@@ -204,6 +205,7 @@ void StreamSender::accept_downstream(const Connection& connection) {
 }
 
 void StreamSender::offer_stream(const StreamOffer& offer) {
+  ROCKET_CHECK(background_.is_current());
   offered_streams_[offer.message.stream].offer = offer;
   for (auto& [id, downstream] : downstreams_) send_control(downstream, offer.message, offer.name);
 }
@@ -235,6 +237,7 @@ void StreamSender::send_control(Downstream& downstream, const ControlMessage& me
 }
 
 void StreamSender::tick() {
+  ROCKET_CHECK(background_.is_current());
   for (const auto& [id, downstream] : downstreams_) {
     if (downstream.unacknowledged > 0 && Clock::now() - downstream.waiting_since > kAckTimeout) {
       downstream.connection.close(Error(Errc::kTimeout, "the node has answered nothing for 30 s"));
