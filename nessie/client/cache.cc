@@ -12,12 +12,12 @@ constexpr std::size_t kCheapToCopyBytes = 4 * kKiB;
 }  // namespace
 
 Cache::Cache(std::size_t bytes)
-    : shards_(std::clamp<std::size_t>(bytes / (4 * kMiB), 1, 64)),
-      shard_bytes_(bytes / shards_.size()) {}
+    : stripes_(std::clamp<std::size_t>(bytes / (4 * kMiB), 1, 64)),
+      stripe_bytes_(bytes / stripes_.size()) {}
 
 std::size_t Cache::Item::cost() const { return key_and_value.capacity() + kBookkeepingBytes; }
 
-Cache::Item* Cache::OwnedShard::touch(std::uint64_t hash, std::string_view key) {
+Cache::Item* Cache::Stripe::touch(std::uint64_t hash, std::string_view key) {
   const auto found = by_hash.find(hash);
   if (found == by_hash.end()) return nullptr;
   Item& item = *found->second;
@@ -27,13 +27,13 @@ Cache::Item* Cache::OwnedShard::touch(std::uint64_t hash, std::string_view key) 
 }
 
 // Copying a large value that is never wanted again slows every miss, so it has to be read twice.
-bool Cache::OwnedShard::admits(std::uint64_t hash) {
+bool Cache::Stripe::admits(std::uint64_t hash) {
   return by_hash.contains(hash) ||
-         std::exchange(turned_away[scale(mix(hash), turned_away.size())], hash) == hash;
+         std::exchange(rejected[scale(mix(hash), rejected.size())], hash) == hash;
 }
 
 // A full cache takes over its oldest item, memory and all, and so stops allocating.
-Cache::Item& Cache::OwnedShard::claim(std::uint64_t hash, bool recycle) {
+Cache::Item& Cache::Stripe::claim(std::uint64_t hash, bool recycle) {
   auto found = by_hash.find(hash);
   if (found == by_hash.end() && recycle && !items.empty()) {
     auto oldest = by_hash.extract(items.back().hash);
@@ -49,66 +49,66 @@ Cache::Item& Cache::OwnedShard::claim(std::uint64_t hash, bool recycle) {
 }
 
 std::optional<EntryHeader> Cache::find_by_word(std::uint64_t hash, std::string_view key,
-                                               const Sighting& sighting, const Sink& sink) {
-  OwnedShard& shard = shard_of(hash);
-  const std::unique_lock lock(shard.mutex, std::try_to_lock);
-  Item* const item = lock ? shard.touch(hash, key) : nullptr;
+                                               const Observation& observation, const Sink& sink) {
+  Stripe& stripe = stripe_of(hash);
+  const std::unique_lock lock(stripe.mutex, std::try_to_lock);
+  Item* const item = lock ? stripe.touch(hash, key) : nullptr;
   if (item == nullptr) return std::nullopt;
-  Sighting& last = item->sighting;
-  if (last.word != sighting.word || last.slot != sighting.slot ||
-      last.home_incarnation != sighting.home_incarnation ||
-      sighting.when - last.when >= kTrustedFor || !sink.fill(item->value())) {
+  Observation& last = item->observation;
+  if (last.word != observation.word || last.slot != observation.slot ||
+      last.home_incarnation != observation.home_incarnation ||
+      observation.when - last.when >= kTrustedFor || !sink.fill(item->value())) {
     return std::nullopt;
   }
-  last.when = std::max(last.when, sighting.when);
+  last.when = std::max(last.when, observation.when);
   return item->header;
 }
 
 bool Cache::find_by_stamp(std::uint64_t hash, std::string_view key, std::uint64_t stamp,
                           const Sink& sink) {
-  OwnedShard& shard = shard_of(hash);
-  const std::unique_lock lock(shard.mutex, std::try_to_lock);
-  const Item* const item = lock ? shard.touch(hash, key) : nullptr;
+  Stripe& stripe = stripe_of(hash);
+  const std::unique_lock lock(stripe.mutex, std::try_to_lock);
+  const Item* const item = lock ? stripe.touch(hash, key) : nullptr;
   return item != nullptr && item->header.stamp == stamp && sink.fill(item->value());
 }
 
 bool Cache::holds(std::uint64_t hash) {
-  OwnedShard& shard = shard_of(hash);
-  const std::unique_lock lock(shard.mutex, std::try_to_lock);
-  return lock && shard.by_hash.contains(hash);
+  Stripe& stripe = stripe_of(hash);
+  const std::unique_lock lock(stripe.mutex, std::try_to_lock);
+  return lock && stripe.by_hash.contains(hash);
 }
 
-void Cache::store(std::uint64_t hash, std::string_view key, const Sighting& sighting,
+void Cache::store(std::uint64_t hash, std::string_view key, const Observation& observation,
                   const EntryHeader& header, Bytes value) {
   const std::size_t bytes = key.size() + value.size();
-  OwnedShard& shard = shard_of(hash);
-  const std::unique_lock lock(shard.mutex, std::try_to_lock);
-  if (!lock || bytes + kBookkeepingBytes > shard_bytes_ / 2) return;
+  Stripe& stripe = stripe_of(hash);
+  const std::unique_lock lock(stripe.mutex, std::try_to_lock);
+  if (!lock || bytes + kBookkeepingBytes > stripe_bytes_ / 2) return;
 
-  const bool full = shard.bytes + bytes + kBookkeepingBytes > shard_bytes_;
-  if (full && bytes > kCheapToCopyBytes && !shard.admits(hash)) return;
-  Item& item = shard.claim(hash, full);
-  item.sighting = sighting;
+  const bool full = stripe.bytes + bytes + kBookkeepingBytes > stripe_bytes_;
+  if (full && bytes > kCheapToCopyBytes && !stripe.admits(hash)) return;
+  Item& item = stripe.claim(hash, full);
+  item.observation = observation;
   if (item.header.stamp == header.stamp) return;
-  shard.bytes -= item.cost();
+  stripe.bytes -= item.cost();
   item.header = header;
   std::vector<std::byte>& copy = item.key_and_value;
   try {
     if (copy.capacity() < bytes || copy.capacity() > 2 * bytes)
       copy = std::vector<std::byte>(bytes);
   } catch (const std::bad_alloc&) {
-    shard.by_hash.erase(hash);
-    shard.items.pop_front();
+    stripe.by_hash.erase(hash);
+    stripe.items.pop_front();
     return;
   }
   copy.resize(bytes);
   put_bytes(put_bytes(copy.data(), bytes_of(key)), value);
-  shard.bytes += item.cost();
+  stripe.bytes += item.cost();
 
-  while (shard.bytes > shard_bytes_) {
-    shard.bytes -= shard.items.back().cost();
-    shard.by_hash.erase(shard.items.back().hash);
-    shard.items.pop_back();
+  while (stripe.bytes > stripe_bytes_) {
+    stripe.bytes -= stripe.items.back().cost();
+    stripe.by_hash.erase(stripe.items.back().hash);
+    stripe.items.pop_back();
   }
 }
 

@@ -1,9 +1,9 @@
 #include "nessie/client.h"
 
 #include "client/engine_pool.h"
-#include "client/enquiries.h"
-#include "client/schemes.h"
+#include "client/scheme_requests.h"
 #include "client/session_driver.h"
+#include "client/store_requests.h"
 
 namespace nessie {
 namespace {
@@ -30,10 +30,9 @@ auto await_task(internal::EnginePool& engines, Start start) {
   return engine->await(start(engine->cluster()));
 }
 
-Result<void> amend(internal::EnginePool& engines, internal::ConfigChange amendment, Scheme scheme) {
-  return await_task(engines, [&](internal::Cluster& cluster) {
-    return amend_schemes(cluster, amendment, scheme);
-  });
+Result<void> amend(internal::EnginePool& engines, internal::ConfigChange change, Scheme scheme) {
+  return await_task(
+      engines, [&](internal::Cluster& cluster) { return amend_schemes(cluster, change, scheme); });
 }
 
 Result<Version> version_of(const Result<Outcome>& result) {
@@ -64,11 +63,11 @@ Session::~Session() {
 Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
   if (inherited(driver_)) return rocketnet::fail(used_after_fork());
   Engine& engine = driver_->engine();
-  if (engine.leaving()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
+  if (engine.closing()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
   if (engine.open() == Engine::kMaxOpen) {
     return rocketnet::fail(Errc::kWouldBlock, "1,024 operations are open; poll until some end");
   }
-  engine.wake();
+  engine.refresh_time();
   engine.start(operation, std::move(done));
   driver_->note_work();
   return {};
@@ -82,11 +81,11 @@ std::size_t Session::open() const { return inherited(driver_) ? 0 : driver_->eng
 
 void Session::close() {
   if (inherited(driver_)) return;
-  driver_->engine().start_leaving();
+  driver_->engine().start_closing();
   driver_->note_work();
 }
 
-bool Session::closed() const { return inherited(driver_) || driver_->engine().has_left(); }
+bool Session::closed() const { return inherited(driver_) || driver_->engine().closed(); }
 
 Result<Client> Client::connect(std::string_view addresses, const ClientOptions& options) {
   auto engines = internal::EnginePool::connect(addresses, options);

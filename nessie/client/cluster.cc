@@ -12,7 +12,7 @@ using std::chrono::milliseconds;
 
 /// For this long after a failure to connect, operations fail without trying again.
 constexpr Duration kFailFastFor = milliseconds(20);
-/// The same where operations wait for a spare, which has better things to do than to greet them.
+/// The same with etcd, where it is longer so that joins do not slow a spare's takeover.
 constexpr Duration kSpareFailFastFor = milliseconds(80);
 constexpr Duration kRedialAfter = milliseconds(250);
 constexpr Duration kIdleLeaseLife = milliseconds(1000);
@@ -37,12 +37,12 @@ Cluster::Cluster(Context& context) : context_(context), peers_(context.nodes()) 
   if (context.owners_write()) follow_shard_map();
 }
 
-Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& fiber, unsigned node) {
+Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& group, unsigned node) {
   Peer& peer = peers_[node];
   const Duration rest = context_.owners_write() ? kSpareFailFastFor : kFailFastFor;
   if (!peer.failure || context_.scheduler.now() - peer.failed_at >= rest) dial(node);
-  const Pin waiting(reaching_);
-  while (peer.dialling && !fiber.overdue()) co_await fiber.wait_for(&peer);
+  const Pin waiting(connection_waiters_);
+  while (peer.dialling && !group.overdue()) co_await group.wait_for(&peer);
   if (NodeConnection* const found = link(node)) co_return found;
 
   const Error cause = peer.failure.value_or(Error(Errc::kTimeout, "it does not answer"));
@@ -58,10 +58,10 @@ void Cluster::dial(unsigned node) {
 
 Task<> Cluster::connect(unsigned node) {
   Peer& peer = peers_[node];
-  WaitGroup fiber(context_.scheduler, context_.deadline());
+  WaitGroup group(context_.scheduler, context_.deadline());
   peer.dialling = true;
   const std::uint64_t since = peer.since;
-  const Result<NodeConnection*> joined = co_await join(fiber, node);
+  const Result<NodeConnection*> joined = co_await join(group, node);
   if (peer.since != since) {  // The role has passed on, and its new holder is being dialled.
     if (joined) (*joined)->close(Error(Errc::kClosed, "the node has been replaced"));
     co_return;
@@ -71,7 +71,7 @@ Task<> Cluster::connect(unsigned node) {
   if (joined) {
     peer.unsettled |= peer.link != nullptr;
     peer.link = *joined;
-    survey();
+    update_placement();
   } else {
     peer.failure = joined.error();
     peer.failed_at = context_.scheduler.now();
@@ -81,9 +81,9 @@ Task<> Cluster::connect(unsigned node) {
   context_.scheduler.notify(&peer);
 }
 
-Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
+Task<Result<NodeConnection*>> Cluster::join(WaitGroup& group, unsigned node) {
   if (peers_[node].address.empty()) co_return fail(vacant_role());
-  const Result<NodeConnection*> opened = co_await open_link(fiber, peers_[node].address);
+  const Result<NodeConnection*> opened = co_await open_link(group, peers_[node].address);
   if (!opened) co_return opened;
   NodeConnection* link = *opened;
   Pin pin = link->pin();
@@ -92,13 +92,15 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
   const bool direct = link->one_sided && link->connection().atomic_domain().empty();
   if (context_.options.shortcut && !direct) {
     const DescribeRequest describe;
-    const Result<NodeInfo> facts = co_await greet(fiber, *link, node, describe);
-    if (!facts) co_return fail(facts.error());
-    Result<NodeConnection*> door = nullptr;
-    if (facts->has_door != 0) door = co_await open_link(fiber, door_address(facts->incarnation));
-    if (door && *door != nullptr) {
+    const Result<NodeInfo> info = co_await handshake(group, *link, node, describe);
+    if (!info) co_return fail(info.error());
+    Result<NodeConnection*> local_link = nullptr;
+    if (info->has_local_endpoint != 0)
+      local_link = co_await open_link(group, local_endpoint_address(info->incarnation));
+    if (local_link && *local_link != nullptr) {
       // An RDMA node's index can be changed only through its adapter, even from its own host.
-      NodeConnection* const unused = facts->cpu_atomics != 0 ? std::exchange(link, *door) : *door;
+      NodeConnection* const unused =
+          info->cpu_atomics != 0 ? std::exchange(link, *local_link) : *local_link;
       unused->close(Error(Errc::kClosed, "there is a better way to the node"));
       pin = link->pin();
       local = true;
@@ -106,20 +108,20 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& fiber, unsigned node) {
   }
 
   const JoinRequest request{.is_node = context_.is_node() ? 1U : 0U, .session = context_.session};
-  const Result<NodeInfo> facts = co_await greet(fiber, *link, node, request);
-  if (!facts) co_return fail(facts.error());
-  link->adopt(*facts);
-  if (context_.owners_write()) link->trust.until = {};
-  link->read(fiber, Layout::view_offset(node), storage_of(link->view(node)));
+  const Result<NodeInfo> info = co_await handshake(group, *link, node, request);
+  if (!info) co_return fail(info.error());
+  link->set_info(*info);
+  if (context_.owners_write()) link->read_lease.until = {};
+  link->read(group, Layout::view_offset(node), storage_of(link->view(node)));
   link->flush();
   link->mapped = !link->busy();
   link->local = local || link->mapped;
-  const bool read = co_await fiber.wait();
+  const bool read = co_await group.wait();
   if (!read) co_return fail(*link->error());
   co_return link;
 }
 
-Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string address) {
+Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& group, std::string address) {
   if (context_.shard_map_cache->needs_tls()) {
     Result<std::string> encrypted = encrypted_only(address);
     if (!encrypted) co_return fail(encrypted.error());
@@ -127,7 +129,7 @@ Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string a
   }
   const rocketnet::ConnectOptions options = node_connect_options(context_.options.network);
   Result<rocketnet::Connection> connection =
-      co_await connect_within(fiber, context_.worker, std::move(address), options);
+      co_await connect_within(group, context_.worker, std::move(address), options);
   if (!connection) co_return fail(connection.error());
   NodeConnection& link =
       *links_.emplace_back(std::make_unique<NodeConnection>(context_, std::move(*connection)));
@@ -137,13 +139,13 @@ Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& fiber, std::string a
 
 /// Closes the link if it fails.
 template <class Request>
-Task<Result<NodeInfo>> Cluster::greet(WaitGroup& fiber, NodeConnection& link, unsigned node,
-                                      Request request) {
-  Result<Description> description = co_await request_description(link, fiber, request);
+Task<Result<NodeInfo>> Cluster::handshake(WaitGroup& group, NodeConnection& link, unsigned node,
+                                          Request request) {
+  Result<Description> description = co_await request_description(link, group, request);
   if (description) {
     if (auto error = mismatch(*description, node)) description = fail(std::move(*error));
   }
-  if (description) co_return description->facts;
+  if (description) co_return description->info;
   link.close(description.error());
   co_return fail(description.error());
 }
@@ -151,10 +153,10 @@ Task<Result<NodeInfo>> Cluster::greet(WaitGroup& fiber, NodeConnection& link, un
 std::optional<Error> Cluster::mismatch(const Description& description, unsigned node) {
   const ShardMap& ours = context_.shard_map_cache->first();
   const ShardMap& theirs = description.shard_map;
-  const unsigned number = description.facts.number;
+  const unsigned number = description.info.number;
   if (context_.owners_write()) {
     const bool same_store = context_.shard_map_cache->merge(theirs);
-    if (same_store && number == node && description.facts.since == peers_[node].since) {
+    if (same_store && number == node && description.info.since == peers_[node].since) {
       return std::nullopt;
     }
     return Error(Errc::kPeerLost,
@@ -174,7 +176,7 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
                                     "\"; give every node the same list in the same order");
 }
 
-void Cluster::survey() {
+void Cluster::update_placement() {
   local_ = nullptr;
   can_write_ = true;
   for (const Peer& peer : peers_) {
@@ -200,7 +202,7 @@ void Cluster::resolve_doubts(Peer& peer) {
 
 void Cluster::flush() {
   for (const auto& link : links_) {
-    if (link->heap().untidy()) link->heap().tidy();
+    if (link->allocator().should_flush_returns()) link->allocator().flush_returns();
     link->flush();
   }
 }
@@ -212,10 +214,10 @@ void Cluster::tick() {
   for (const auto& link : links_) {
     link->enforce_deadlines(now);
     link->expire_calls(now);
-    if (idle_check) link->heap().return_leases(true);
-    link->heap().tidy();
+    if (idle_check) link->allocator().return_leases(true);
+    link->allocator().flush_returns();
   }
-  if (context_.owners_write()) watch_succession(now);
+  if (context_.owners_write()) track_roles(now);
   drop_closed_links();
   for (unsigned node = 0; node < peers_.size(); ++node) {
     if (!peers_[node].failure || now - peers_[node].failed_at >= kRedialAfter) dial(node);
@@ -225,7 +227,7 @@ void Cluster::tick() {
 void Cluster::drop_closed_links() {
   std::erase_if(links_, [this](const std::unique_ptr<NodeConnection>& link) {
     if (link->open() || link->pinned() || peers_[link->number()].link == link.get()) return false;
-    count_traffic(*link, dropped_counts_);
+    count_traffic(*link, context_.statistics);
     return true;
   });
   for (unsigned node = 0; node < peers_.size(); ++node) {
@@ -238,32 +240,32 @@ void Cluster::drop_closed_links() {
   }
 }
 
-bool Cluster::restless() const {
-  return reaching_ > 0 || std::ranges::any_of(links_, [](const auto& link) {
+bool Cluster::has_pending_work() const {
+  return connection_waiters_ > 0 || std::ranges::any_of(links_, [](const auto& link) {
            return link->open() &&
-                  (link->busy() || link->expects_reply() || !link->heap().owes_nothing());
+                  (link->busy() || link->expects_reply() || !link->allocator().nothing_to_return());
          });
 }
 
 bool Cluster::holds_nothing() const {
   return std::ranges::all_of(
-      links_, [](const auto& link) { return !link->open() || link->heap().holds_nothing(); });
+      links_, [](const auto& link) { return !link->open() || link->allocator().holds_nothing(); });
 }
 
 void Cluster::return_leases() {
   for (const auto& link : links_) {
-    link->heap().return_leases();
-    link->heap().tidy();
+    link->allocator().return_leases();
+    link->allocator().flush_returns();
   }
 }
 
-void Cluster::say_goodbye(WaitGroup& fiber) {
+void Cluster::send_goodbye(WaitGroup& group) {
   if (std::ranges::any_of(peers_, &Peer::in_doubt)) return;
   for (unsigned node = 0; node < peers_.size(); ++node) {
     NodeConnection* const current = link(node);
-    if (current == nullptr || !current->heap().holds_nothing()) continue;
+    if (current == nullptr || !current->allocator().holds_nothing()) continue;
     current->notify(GoodbyeNotice{});
-    if (!current->mapped) current->queue(fiber, Op::fence());
+    if (!current->mapped) current->queue(group, Op::fence());
   }
 }
 
@@ -272,10 +274,6 @@ void Cluster::close_all() {
 }
 
 void Cluster::add_network_counts(ClientStatistics& statistics) const {
-  statistics.network_batches += dropped_counts_.network_batches;
-  statistics.network_operations += dropped_counts_.network_operations;
-  statistics.network_atomics += dropped_counts_.network_atomics;
-  statistics.network_bytes += dropped_counts_.network_bytes;
   for (const auto& link : links_) count_traffic(*link, statistics);
 }
 

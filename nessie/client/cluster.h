@@ -8,7 +8,8 @@
 
 namespace nessie::internal {
 
-/// One session's links to the nodes. It makes them again when they break.
+/// One engine's connections to the store's nodes. It reconnects them when they break, and follows
+/// the shard map as roles pass between nodes. It belongs to the engine's thread.
 class Cluster {
  public:
   explicit Cluster(Context& context);
@@ -21,7 +22,7 @@ class Cluster {
     return current != nullptr && current->open() ? current : nullptr;
   }
   /// Connects if need be. Errors: kPeerLost, kProtocol, kDenied.
-  Task<Result<NodeConnection*>> reach(WaitGroup& fiber, unsigned node);
+  Task<Result<NodeConnection*>> reach(WaitGroup& group, unsigned node);
   /// Starts to connect, unless that is done or under way.
   void dial(unsigned node);
   [[nodiscard]] bool dialling(unsigned node) const { return peers_[node].dialling; }
@@ -53,33 +54,34 @@ class Cluster {
   /// False if some node's memory is in another atomic domain, so that nodes must do the writing.
   [[nodiscard]] bool can_write() const { return can_write_; }
 
-  /// A compare-and-swap on `home` got no answer. It may yet land, so `cell` stays out of the
-  /// sweeper's reach until that node has dropped the connection.
+  /// Records that a compare-and-swap on `home` got no answer. It may yet land, so `cell` stays out
+  /// of the sweeper's reach until that node has dropped the connection.
   void hold_in_doubt(unsigned home, Cell cell);
 
-  // succession.cc: in a store with etcd, a node's role can pass to another.
+  // cluster_roles.cc: in a store with etcd, a node's role can pass to another.
 
-  /// An operation is waiting for a node, so news of the roles is urgent.
-  void note_hold_up() { held_up_ = true; }
-  /// Waits until reads of `link` can be trusted. Errors: kPeerLost.
-  Task<Result<void>> await_trust(WaitGroup& fiber, NodeConnection& link);
+  /// Notes that an operation is waiting for a node, so the shard map is checked more often.
+  void note_waiting() { waiting_ = true; }
+  /// Waits until `link` has a valid read lease. Errors: kPeerLost.
+  Task<Result<void>> await_read_lease(WaitGroup& group, NodeConnection& link);
   /// Asks every known node who holds the roles, and waits for the first answer.
-  Task<> catch_up(WaitGroup& fiber);
+  Task<> refresh_shard_map(WaitGroup& group);
   /// Makes one request on a connection of its own, and returns the body of the reply.
   template <class Request>
-  Task<Result<std::string>> visit(std::string address, Request request);
+  Task<Result<std::string>> call_once(std::string address, Request request);
 
   void flush();
   /// Enforces deadlines, recycles, and reconnects. Call it about every millisecond while busy.
   void tick();
   /// Whether `tick` has anything to do soon.
-  [[nodiscard]] bool restless() const;
+  [[nodiscard]] bool has_pending_work() const;
   [[nodiscard]] bool holds_nothing() const;
   void return_leases();
-  /// Tells each node that is owed nothing that it need not sweep.
-  void say_goodbye(WaitGroup& fiber);
+  /// Tells each node whose memory has all been returned that it need not sweep.
+  void send_goodbye(WaitGroup& group);
   void close_all();
 
+  /// Adds the traffic of its links. That of dropped links is in the context's statistics already.
   void add_network_counts(ClientStatistics& statistics) const;
 
  private:
@@ -95,8 +97,7 @@ class Cluster {
     std::vector<Cell> doubtful_cells;
   };
 
-  /// A link to a node that has been replaced, which stays open briefly for the replies that are
-  /// due.
+  /// A link to a replaced node, which stays open briefly for the replies that are due.
   struct RetiringLink {
     NodeConnection* link;
     Pin pin;
@@ -104,22 +105,22 @@ class Cluster {
   };
 
   Task<> connect(unsigned node);
-  Task<Result<NodeConnection*>> join(WaitGroup& fiber, unsigned node);
-  Task<Result<NodeConnection*>> open_link(WaitGroup& fiber, std::string address);
+  Task<Result<NodeConnection*>> join(WaitGroup& group, unsigned node);
+  Task<Result<NodeConnection*>> open_link(WaitGroup& group, std::string address);
   template <class Request>
-  Task<Result<NodeInfo>> greet(WaitGroup& fiber, NodeConnection& link, unsigned node,
-                               Request request);
+  Task<Result<NodeInfo>> handshake(WaitGroup& group, NodeConnection& link, unsigned node,
+                                   Request request);
   void resolve_doubts(Peer& peer);
   void drop_closed_links();
-  void survey();
+  void update_placement();
 
   [[nodiscard]] std::optional<Error> mismatch(const Description& description, unsigned node);
-  void watch_succession(Time now);
-  void enquire(bool behind);
+  void track_roles(Time now);
+  void check_shard_map(bool behind);
   void follow_shard_map();
   void close_retired_links(Time now);
-  Task<> renew_trust(NodeConnection& link);
-  Task<> consult(std::string address);
+  Task<> renew_read_lease(NodeConnection& link);
+  Task<> fetch_shard_map(std::string address);
 
   Context& context_;
   std::vector<std::unique_ptr<NodeConnection>> links_;
@@ -127,24 +128,23 @@ class Cluster {
   NodeConnection* local_ = nullptr;
   bool can_write_ = true;
   Time idle_check_at_{};
-  ClientStatistics dropped_counts_;
 
   std::int64_t revision_ = -1;       ///< Of the shard map that `peers_` follows.
   std::int64_t heard_revision_ = 0;  ///< The latest that any node has mentioned.
-  unsigned reaching_ = 0;            ///< Operations that wait for a connection.
-  bool held_up_ = false;             ///< One has been held up otherwise since the last enquiry.
-  Time enquired_at_{};
-  std::size_t enquiries_ = 0;
-  unsigned open_consultations_ = 0;
+  unsigned connection_waiters_ = 0;  ///< Operations that wait for a connection.
+  bool waiting_ = false;             ///< One has waited otherwise since the last check.
+  Time checked_at_{};
+  std::size_t checks_ = 0;
+  unsigned open_fetches_ = 0;
   std::uint64_t shard_maps_heard_ = 0;
   std::vector<RetiringLink> retiring_;
 };
 
 template <class Request>
-Task<Result<std::string>> Cluster::visit(std::string address, Request request) {
+Task<Result<std::string>> Cluster::call_once(std::string address, Request request) {
   if (address.empty()) co_return fail(vacant_role());
-  WaitGroup fiber(context_.scheduler, context_.deadline());
-  const Result<NodeConnection*> opened = co_await open_link(fiber, std::move(address));
+  WaitGroup group(context_.scheduler, context_.deadline());
+  const Result<NodeConnection*> opened = co_await open_link(group, std::move(address));
   if (!opened) {
     co_return fail(Errc::kPeerLost, "unavailable: " + std::string(opened.error().message()));
   }
@@ -154,8 +154,8 @@ Task<Result<std::string>> Cluster::visit(std::string address, Request request) {
   const Sink sink{.text = &body, .limit = kMiB};
   PendingCall<Request> call;
   call.sink = &sink;
-  link.post_call(fiber, call, request);
-  const bool answered = co_await fiber.wait();
+  link.post_call(group, call, request);
+  const bool answered = co_await group.wait();
   link.close(Error(Errc::kClosed, "the client has its answer"));
   if (!answered) co_return fail(Errc::kTimeout, "unavailable: it does not answer");
   if (call.error) co_return fail(*call.error);

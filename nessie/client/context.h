@@ -28,15 +28,15 @@ struct TestHooks {
   WritePolicy write_policy = WritePolicy::kDirect;  ///< Of a node without etcd.
 };
 
-/// What the parts of one engine share.
+/// The state that all parts of one engine share. It belongs to the engine's thread.
 struct Context {
   Context(rocketnet::Worker& its_worker, std::shared_ptr<ShardMapCache> store, ClientOptions chosen,
-          std::shared_ptr<Cache> shared_cache, const TestHooks& rig)
+          std::shared_ptr<Cache> shared_cache, const TestHooks& test_hooks)
       : worker(its_worker),
         shard_map_cache(std::move(store)),
         options(std::move(chosen)),
         cache(std::move(shared_cache)),
-        hooks(rig),
+        hooks(test_hooks),
         scheduler(its_worker),
         random(its_worker.random_seed()) {}
 
@@ -53,10 +53,9 @@ struct Context {
   [[nodiscard]] Losses* losses_of(unsigned node) const {
     return node == own_node ? losses : nullptr;
   }
-  /// For work that starts now.
+  /// The deadline of work that starts now.
   [[nodiscard]] Time deadline() {
-    const Time now = scheduler.now();
-    return options.timeout < Time::max() - now ? now + options.timeout : Time::max();
+    return rocketnet::internal::saturating_add(scheduler.now(), options.timeout);
   }
 
   rocketnet::Worker& worker;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/occupant.h"
+#include "client/slot_reading.h"
 #include "format/cuckoo_search.h"
 
 namespace nessie::internal {
@@ -13,34 +13,34 @@ constexpr std::size_t kMaxVisitsBeforeEvicting = 48;
 /// The slots that a search has visited, as one-sided reads found them.
 struct RemoteSlots {
   const Layout& layout;
-  std::vector<Occupant> occupants{};  ///< By visit.
+  std::vector<SlotReading> readings{};  ///< By visit.
 
   [[nodiscard]] bool is_free(std::size_t visit) const {
-    const Occupant& occupant = occupants[visit];
-    return occupant.word.empty() || (occupant.header && occupant.header->expired());
+    const SlotReading& reading = readings[visit];
+    return reading.word.empty() || (reading.header && reading.header->expired());
   }
   [[nodiscard]] std::optional<KeySlots> slots_of_occupant(std::size_t visit) const {
-    if (!occupants[visit].header) return std::nullopt;
-    return layout.slots_of(occupants[visit].key());
+    if (!readings[visit].header) return std::nullopt;
+    return layout.slots_of(readings[visit].key());
   }
 };
 
 /// Empties the slot of `goal` if it has a key, and then moves each key on the path one step along.
-Task<> shift_towards(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
+Task<> shift_towards(Cluster& cluster, WaitGroup& group, NodeConnection& home,
                      const CuckooSearch& search, const RemoteSlots& slots, std::size_t goal) {
-  IndexProtocol protocol(cluster, fiber);
-  const auto aim_at = [&](const Occupant& occupant) {
-    protocol.aim(home, occupant.key(), cluster.context().hash_of(occupant.key()));
+  IndexProtocol protocol(cluster, group);
+  const auto aim_at = [&](const SlotReading& reading) {
+    protocol.set_key(home, reading.key(), cluster.context().hash_of(reading.key()));
   };
   Step step = Step::kDone;
-  if (const Occupant& victim = slots.occupants[goal]; victim.header) {
+  if (const SlotReading& victim = slots.readings[goal]; victim.header) {
     aim_at(victim);
     step = co_await protocol.remove(victim.header->stamp);
   }
   for (CuckooSearch::Visit hole = search.visits()[goal];
        step == Step::kDone && hole.parent != CuckooSearch::kNoParent;
        hole = search.visits()[hole.parent]) {
-    const Occupant& mover = slots.occupants[hole.parent];
+    const SlotReading& mover = slots.readings[hole.parent];
     aim_at(mover);
     step = co_await protocol.migrate(mover.slot, hole.slot);
   }
@@ -48,11 +48,11 @@ Task<> shift_towards(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
 
 }  // namespace
 
-Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
+Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& group, NodeConnection& home,
                          KeySlots wanted) {
   // Our view of the other nodes may be too old to follow the pointers that we will meet.
-  co_await home.refresh_views(fiber, cluster.context());
-  const bool evicts = home.facts().evicts != 0;
+  co_await home.refresh_views(group, cluster.context());
+  const bool evicts = home.info().evicts != 0;
   RemoteSlots slots{home.layout()};
   CuckooSearch search;
   search.start(wanted, home.layout().ways,
@@ -62,23 +62,23 @@ Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& fiber, NodeConnection& hom
   while (!goal && !search.exhausted()) {
     for (const CuckooSearch::Visit& visit :
          std::span(search.visits()).subspan(search.level_begin())) {
-      slots.occupants.push_back({.slot = visit.slot});
+      slots.readings.push_back({.slot = visit.slot});
     }
-    const std::span<Occupant> level = std::span(slots.occupants).subspan(search.level_begin());
-    const bool answered = co_await read_words(fiber, home, level);
+    const std::span<SlotReading> level = std::span(slots.readings).subspan(search.level_begin());
+    const bool answered = co_await read_words(group, home, level);
     if (!answered) co_return true;
-    const bool has_empty = std::ranges::any_of(level, &Slot::empty, &Occupant::word);
-    if (!has_empty) co_await read_keys(cluster, fiber, home, level);
+    const bool has_empty = std::ranges::any_of(level, &Slot::empty, &SlotReading::word);
+    if (!has_empty) co_await read_keys(cluster, group, home, level);
     goal = search.advance(slots);
   }
   if (!goal && evicts) goal = cluster.context().random.below(home.layout().ways);
   if (goal) {
-    co_await shift_towards(cluster, fiber, home, search, slots, *goal);
+    co_await shift_towards(cluster, group, home, search, slots, *goal);
     co_return true;
   }
   // Where the search saw every slot that it could reach, one that changed may have hidden more.
-  const auto changed = [](const Occupant& one) { return !one.header && !one.head.empty(); };
-  co_return !search.truncated() && std::ranges::any_of(slots.occupants, changed);
+  const auto changed = [](const SlotReading& one) { return !one.header && !one.head.empty(); };
+  co_return !search.truncated() && std::ranges::any_of(slots.readings, changed);
 }
 
 }  // namespace nessie::internal

@@ -66,7 +66,7 @@ bool same_store(const Description& a, const Description& b) {
   const bool alone =
       a.shard_map.write_policy == WritePolicy::kDirect && a.shard_map.nodes.front().address.empty();
   return a.shard_map.same_store(b.shard_map) &&
-         (!alone || a.facts.incarnation == b.facts.incarnation);
+         (!alone || a.info.incarnation == b.info.incarnation);
 }
 
 Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::string& name) {
@@ -99,7 +99,7 @@ std::shared_ptr<ShardMapCache> shard_map_of(const Seeds& seeds, const Descriptio
     if (first.shard_map.write_policy == WritePolicy::kOwned) {
       cache->merge(description.shard_map);
     } else {
-      cache->set_route(description.facts.number, seed.address);
+      cache->set_route(description.info.number, seed.address);
     }
   }
   return cache;

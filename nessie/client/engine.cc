@@ -9,7 +9,7 @@ using std::chrono::milliseconds;
 
 constexpr Duration kTickInterval = milliseconds(1);
 constexpr Duration kIdleTickInterval = milliseconds(250);
-constexpr RunOptions kNoErrand{.by_node = false};
+constexpr RunOptions kClientRunOptions{.by_node = false};
 
 }  // namespace
 
@@ -17,7 +17,7 @@ Engine::Engine(rocketnet::Worker& worker, std::shared_ptr<ShardMapCache> shard_m
                ClientOptions options, std::shared_ptr<Cache> cache, const TestHooks& hooks)
     : context_(worker, std::move(shard_map_cache), std::move(options), std::move(cache), hooks),
       cluster_(context_),
-      gates_(kGates) {}
+      key_locks_(kKeyLocks) {}
 
 void Engine::abort() {
   cluster_.close_all();  // Until now, posted operations own memory in the tasks.
@@ -25,57 +25,57 @@ void Engine::abort() {
   context_.scheduler.cancel_all();
 }
 
-void Engine::start(Operation& operation, Callback done, const RunOptions* errand) {
+void Engine::start(Operation& operation, Callback done, const RunOptions* run_options) {
   ROCKET_CHECK(open_ < kMaxOpen);
   if (spare_.empty()) spare_.push_back(jobs_.emplace_back(std::make_unique<Job>(cluster_)).get());
   Job& job = *spare_.back();
   spare_.pop_back();
   ++open_;
   job.operation = &operation;
-  job.errand = errand != nullptr ? errand : &kNoErrand;
+  job.run_options = run_options != nullptr ? run_options : &kClientRunOptions;
   if (done) job.done = std::move(done);
   job.hash = context_.hash_of(operation.key);
   job.deadline = context_.deadline();
   job.writes = operation.verb != Verb::kGet && operation.verb != Verb::kInspect;
-  if (gate_of(job).queued > 0 || !admit(job)) {
-    ++gate_of(job).queued;
+  if (lock_of(job).queued > 0 || !admit(job)) {
+    ++lock_of(job).queued;
     queued_.push_back(&job);
   }
 }
 
 bool Engine::admit(Job& job) {
-  Gate& gate = gate_of(job);
-  if (gate.writing != 0 || (job.writes && gate.readers > 0)) return false;
+  KeyLock& lock = lock_of(job);
+  if (lock.writing != 0 || (job.writes && lock.readers > 0)) return false;
   if (job.writes) {
-    gate.writing = 1;
+    lock.writing = 1;
   } else {
-    ++gate.readers;
+    ++lock.readers;
   }
   running_.push_back(&job);
-  job.task = job.call.run(*job.operation, job.hash, job.deadline, *job.errand);
+  job.task = job.runner.run(*job.operation, job.hash, job.deadline, *job.run_options);
   return true;
 }
 
 void Engine::admit_queued() {
   std::erase_if(queued_, [this](Job* job) {
-    Gate& gate = gate_of(*job);
-    if (gate.shut == 0 && admit(*job)) {
-      --gate.queued;
+    KeyLock& lock = lock_of(*job);
+    if (lock.blocked == 0 && admit(*job)) {
+      --lock.queued;
       return true;
     }
-    gate.shut = 1;
+    lock.blocked = 1;
     return false;
   });
-  for (const Job* job : queued_) gate_of(*job).shut = 0;
+  for (const Job* job : queued_) lock_of(*job).blocked = 0;
 }
 
-std::size_t Engine::reap() {
+std::size_t Engine::finish_jobs() {
   std::erase_if(running_, [this](Job* job) {
     if (!job->task.done()) return false;
     job->task = {};
-    Gate& gate = gate_of(*job);
-    gate.writing = 0;
-    if (!job->writes) --gate.readers;
+    KeyLock& lock = lock_of(*job);
+    lock.writing = 0;
+    if (!job->writes) --lock.readers;
     ended_.push(job);
     return true;
   });
@@ -100,7 +100,7 @@ std::size_t Engine::advance() {
   while (ended < kMaxEnded) {
     cluster_.flush();
     if (scheduler.run_ready()) continue;
-    const std::size_t count = reap();
+    const std::size_t count = finish_jobs();
     ended += count;
     if (count > 0) continue;
     if (scheduler.recently() < tick_at_) break;
@@ -113,7 +113,7 @@ std::size_t Engine::advance() {
 Duration Engine::time_to_next_deadline() {
   Scheduler& scheduler = context_.scheduler;
   if (scheduler.has_ready()) return {};
-  const Duration usual = cluster_.restless() ? 2 * kTickInterval : kIdleTickInterval;
+  const Duration usual = cluster_.has_pending_work() ? 2 * kTickInterval : kIdleTickInterval;
   const Time alarm = scheduler.next_wakeup();
   scheduler.time_passed();
   return alarm == Time::max() ? usual : std::clamp<Duration>(alarm - scheduler.now(), {}, usual);
@@ -129,7 +129,7 @@ std::size_t Engine::poll(Duration timeout) {
 
 void Engine::wait(Duration timeout) {
   context_.worker.poll(std::min(timeout, time_to_next_deadline()));
-  wake();
+  refresh_time();
   poll_at_ = context_.scheduler.now() + kTickInterval;
 }
 
@@ -141,33 +141,33 @@ void Engine::idle() {
   context_.worker.poll();  // Sends what that posted.
 }
 
-void Engine::leave() {
-  wake();
-  if (open_ == 0) await(hand_back());
+void Engine::close() {
+  refresh_time();
+  if (open_ == 0) await(release_leases());
 }
 
-void Engine::start_leaving() {
-  if (std::exchange(leaving_, true)) return;
-  wake();
-  context_.scheduler.spawn(leave_when_idle());
+void Engine::start_closing() {
+  if (std::exchange(closing_, true)) return;
+  refresh_time();
+  context_.scheduler.spawn(close_when_idle());
 }
 
-Task<> Engine::leave_when_idle() {
-  WaitGroup fiber(context_.scheduler, Time::max());
-  while (open_ > 0) co_await fiber.sleep(kTickInterval);
-  co_await hand_back();
-  co_await fiber.sleep({});  // Lets the goodbyes be posted.
-  has_left_ = true;
+Task<> Engine::close_when_idle() {
+  WaitGroup group(context_.scheduler, Time::max());
+  while (open_ > 0) co_await group.sleep(kTickInterval);
+  co_await release_leases();
+  co_await group.sleep({});  // Lets the goodbyes be posted.
+  closed_ = true;
 }
 
-Task<> Engine::hand_back() {
-  WaitGroup fiber(context_.scheduler, context_.scheduler.now() + milliseconds(1000));
-  for (cluster_.return_leases(); !cluster_.holds_nothing() && !fiber.overdue();) {
-    co_await fiber.sleep(milliseconds(1));
+Task<> Engine::release_leases() {
+  WaitGroup group(context_.scheduler, context_.scheduler.now() + milliseconds(1000));
+  for (cluster_.return_leases(); !cluster_.holds_nothing() && !group.overdue();) {
+    co_await group.sleep(milliseconds(1));
     cluster_.return_leases();
   }
-  cluster_.say_goodbye(fiber);
-  co_await fiber.wait();
+  cluster_.send_goodbye(group);
+  co_await group.wait();
 }
 
 ClientStatistics Engine::statistics() const {

@@ -9,8 +9,8 @@
 
 namespace nessie::internal {
 
-/// Runs many operations at once on one thread, so that they share round trips.
-/// Each session, each lane of a client, and each node has one.
+/// Runs many operations at once on one thread, so that they share round trips. Each session has
+/// one, a `Client` has a pool of them, and a direct node has two.
 class Engine {
  public:
   using Callback = std::function<void(Operation&)>;
@@ -22,8 +22,9 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine() { abort(); }
 
-  /// There must be room. `operation` and `errand` must last until it ends, in a later `advance`.
-  void start(Operation& operation, Callback done = {}, const RunOptions* errand = nullptr);
+  /// Needs `open() < kMaxOpen`. `operation` and `run_options` must last until it ends, in a later
+  /// `advance`.
+  void start(Operation& operation, Callback done = {}, const RunOptions* run_options = nullptr);
   [[nodiscard]] std::size_t open() const { return open_; }
 
   /// Does all that can be done without waiting, and returns how many operations ended.
@@ -31,7 +32,7 @@ class Engine {
   std::size_t advance();
   /// How long the worker may wait for an event before `advance` is due again.
   [[nodiscard]] Duration time_to_next_deadline();
-  /// `advance`, and the worker's `poll` if that ends nothing or the worker has been neglected.
+  /// `advance`, and the worker's `poll` if that ends nothing or it has not been polled lately.
   std::size_t poll(Duration timeout);
 
   /// Polls until `task` ends.
@@ -42,19 +43,19 @@ class Engine {
   }
 
   /// Returns its leases and tells the nodes so, which saves them a sweep. Takes a second at most.
-  void leave();
+  void close();
   /// The same once the open operations have ended, in later calls of `advance`.
-  void start_leaving();
-  [[nodiscard]] bool leaving() const { return leaving_; }
-  [[nodiscard]] bool has_left() const { return has_left_; }
+  void start_closing();
+  [[nodiscard]] bool closing() const { return closing_; }
+  [[nodiscard]] bool closed() const { return closed_; }
 
   /// Closes the connections as a crash would, and drops all work. Only destruction may follow.
   void abort();
-  /// For an engine that has no operations: hears the nodes' notices, and recycles. Does not wait.
+  /// Handles the nodes' notices and frees memory while there are no operations. Does not wait.
   void idle();
 
-  /// Call it after any time away, so that deadlines count from now and upkeep falls due.
-  void wake() {
+  /// Reads the clock. Call it after any time away, so that deadlines count from now.
+  void refresh_time() {
     context_.scheduler.time_passed();
     context_.scheduler.now();
   }
@@ -64,34 +65,34 @@ class Engine {
   [[nodiscard]] ClientStatistics statistics() const;
 
  private:
-  static constexpr std::size_t kGates = 8192;
+  static constexpr std::size_t kKeyLocks = 8192;
 
   struct Job {
-    explicit Job(Cluster& cluster) : call(cluster) {}
-    OperationRunner call;
+    explicit Job(Cluster& cluster) : runner(cluster) {}
+    OperationRunner runner;
     Task<> task;
     Operation* operation = nullptr;
-    const RunOptions* errand = nullptr;
+    const RunOptions* run_options = nullptr;
     Callback done;
     std::uint64_t hash = 0;
     Time deadline{};
     bool writes = false;
   };
-  /// The open operations on the keys that hash here. Reads run together, and a write alone.
-  struct Gate {
+  /// A readers-writer lock for the keys that hash to it, which keeps their operations in order.
+  struct KeyLock {
     std::uint16_t readers = 0;
     std::uint16_t queued : 14 = 0;
     std::uint16_t writing : 1 = 0;
-    std::uint16_t shut : 1 = 0;  ///< While the queue is being gone through.
+    std::uint16_t blocked : 1 = 0;  ///< Set during `admit_queued`, once a job stays queued.
   };
 
-  Gate& gate_of(const Job& job) { return gates_[job.hash % kGates]; }
+  KeyLock& lock_of(const Job& job) { return key_locks_[job.hash % kKeyLocks]; }
   [[nodiscard]] bool admit(Job& job);
   void admit_queued();
-  std::size_t reap();
+  std::size_t finish_jobs();
   void wait(Duration timeout);
-  Task<> hand_back();
-  Task<> leave_when_idle();
+  Task<> release_leases();
+  Task<> close_when_idle();
 
   Context context_;
   Cluster cluster_;
@@ -100,12 +101,12 @@ class Engine {
   std::vector<Job*> running_;
   std::vector<Job*> queued_;
   Queue<Job*> ended_;  ///< Their callbacks have yet to run.
-  std::vector<Gate> gates_;
+  std::vector<KeyLock> key_locks_;
   std::size_t open_ = 0;
   Time tick_at_{};
   Time poll_at_{};
-  bool leaving_ = false;
-  bool has_left_ = false;
+  bool closing_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace nessie::internal

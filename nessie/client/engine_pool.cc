@@ -11,35 +11,35 @@ namespace {
 
 using std::chrono::milliseconds;
 
-/// How soon a client that nobody is calling recycles its garbage and returns wanted leases.
-constexpr Duration kJanitorEvery = milliseconds(40);
-/// One that holds nothing has only its nodes' probes to answer.
-constexpr Duration kDozeFor = milliseconds(500);
+/// How often an unused engine frees retired entries and returns the leases that nodes ask for.
+constexpr Duration kTickerInterval = milliseconds(40);
+/// A client without leases polls only to answer liveness probes.
+constexpr Duration kIdlePollInterval = milliseconds(500);
 /// How long a new client waits for a node other than the one it was given.
 constexpr Duration kFirstWait = milliseconds(1000);
 constexpr Duration kGrowthWait = milliseconds(500);
 constexpr Duration kGrowAgainAfter = milliseconds(5000);
 
-thread_local std::size_t last_lane = 0;
+thread_local std::size_t last_engine = 0;
 
-Task<> meet_nodes(Cluster& cluster, Duration wait) {
+Task<> connect_nodes(Cluster& cluster, Duration wait) {
   Context& context = cluster.context();
-  WaitGroup fiber(context.scheduler, context.scheduler.now() + wait);
+  WaitGroup group(context.scheduler, context.scheduler.now() + wait);
   for (unsigned node = 0; node < context.nodes(); ++node) cluster.dial(node);
-  for (unsigned node = 0; node < context.nodes(); ++node) co_await cluster.reach(fiber, node);
+  for (unsigned node = 0; node < context.nodes(); ++node) co_await cluster.reach(group, node);
 }
 
 }  // namespace
 
-struct EnginePool::Lane {
-  explicit Lane(const EnginePool& engines)
+struct EnginePool::PooledEngine {
+  explicit PooledEngine(const EnginePool& engines)
       : worker(engines.options_.worker), engine(engines.make_engine(worker)) {}
 
   std::mutex mutex;
   rocketnet::Worker worker;
   std::unique_ptr<Engine> engine;
   std::uint64_t operations_at_last_tick = 0;
-  /// Whether it could reach each node when it was last tended.
+  /// Whether it could reach each node at its last tick.
   std::array<std::atomic<bool>, kMaxNodes> reachable{};
 
   void note_reachable() {
@@ -48,13 +48,13 @@ struct EnginePool::Lane {
     }
   }
 
-  [[nodiscard]] bool has_no_chores() const {
+  [[nodiscard]] bool is_idle() const {
     return std::ranges::all_of(std::span(reachable).first(engine->context().nodes()),
                                std::identity()) &&
-           engine->cluster().holds_nothing() && !engine->cluster().restless();
+           engine->cluster().holds_nothing() && !engine->cluster().has_pending_work();
   }
 
-  [[nodiscard]] bool reaches_as_far_as(const Lane& other) const {
+  [[nodiscard]] bool reaches_as_far_as(const PooledEngine& other) const {
     return std::ranges::equal(reachable, other.reachable,
                               [](bool ours, bool theirs) { return ours || !theirs; });
   }
@@ -79,9 +79,9 @@ EnginePool::EnginePool(std::shared_ptr<ShardMapCache> shard_map_cache, const Cli
     : shard_map_cache_(std::move(shard_map_cache)),
       options_(options),
       cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
-  engines_[0] =
-      make_lane(shard_map().shards == 1 ? std::min<Duration>(options.timeout, std::chrono::hours(1))
-                                        : std::min(options.timeout, kFirstWait));
+  engines_[0] = make_pooled(shard_map().shards == 1
+                                ? std::min<Duration>(options.timeout, std::chrono::hours(1))
+                                : std::min(options.timeout, kFirstWait));
   for (unsigned node = 0; node < shard_map().shards; ++node) {
     const std::optional<Error>& failure = engines_[0]->engine->cluster().failure(node);
     if (failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied)) {
@@ -90,8 +90,7 @@ EnginePool::EnginePool(std::shared_ptr<ShardMapCache> shard_map_cache, const Cli
   }
   count_ = 1;
   // A simulation has only one thread.
-  if (options.worker.environment == nullptr)
-    janitor_ = std::thread([this] { tick_idle_engines(); });
+  if (options.worker.environment == nullptr) ticker_ = std::thread([this] { tick_idle_engines(); });
 }
 
 EnginePool::~EnginePool() {
@@ -100,98 +99,98 @@ EnginePool::~EnginePool() {
     stopping_ = true;
   }
   stop_signal_.notify_one();
-  if (janitor_.joinable()) janitor_.join();
-  for (std::size_t i = 0; i < count_; ++i) engines_[i]->engine->leave();
+  if (ticker_.joinable()) ticker_.join();
+  for (std::size_t i = 0; i < count_; ++i) engines_[i]->engine->close();
 }
 
 std::unique_ptr<Engine> EnginePool::make_engine(rocketnet::Worker& worker) const {
   return std::make_unique<Engine>(worker, shard_map_cache_, options_, cache_);
 }
 
-std::unique_ptr<EnginePool::Lane> EnginePool::make_lane(Duration wait) const {
-  auto lane = std::make_unique<Lane>(*this);
-  lane->engine->await(meet_nodes(lane->engine->cluster(), wait));
-  lane->note_reachable();
-  return lane;
+std::unique_ptr<EnginePool::PooledEngine> EnginePool::make_pooled(Duration wait) const {
+  auto pooled = std::make_unique<PooledEngine>(*this);
+  pooled->engine->await(connect_nodes(pooled->engine->cluster(), wait));
+  pooled->note_reachable();
+  return pooled;
 }
 
-EnginePool::Turn EnginePool::take() {
-  for (int sweep = 0; sweep < 2; ++sweep) {
+EnginePool::Handle EnginePool::take() {
+  for (int pass = 0; pass < 2; ++pass) {
     const std::size_t count = count_.load(std::memory_order_acquire);
-    for (std::size_t i = 0; i < count; ++i, ++last_lane) {
-      if (last_lane >= count) last_lane = 0;
-      Lane& lane = *engines_[last_lane];
-      std::unique_lock lock(lane.mutex, std::try_to_lock);
-      if (lock) return turn_on(lane, std::move(lock));
+    for (std::size_t i = 0; i < count; ++i, ++last_engine) {
+      if (last_engine >= count) last_engine = 0;
+      PooledEngine& pooled = *engines_[last_engine];
+      std::unique_lock lock(pooled.mutex, std::try_to_lock);
+      if (lock) return make_handle(pooled, std::move(lock));
     }
-    if (sweep == 0 && !ticking_.load()) grow();
+    if (pass == 0 && !ticking_.load()) grow();
   }
-  Lane& lane = *engines_[last_lane % count_];
-  return turn_on(lane, std::unique_lock(lane.mutex));
+  PooledEngine& pooled = *engines_[last_engine % count_];
+  return make_handle(pooled, std::unique_lock(pooled.mutex));
 }
 
-EnginePool::Turn EnginePool::turn_on(Lane& lane, std::unique_lock<std::mutex> lock) {
-  if (dozing_.load(std::memory_order_relaxed)) [[unlikely]] {
-    lane.engine->idle();  // A node may have said meanwhile that it is closing.
+EnginePool::Handle EnginePool::make_handle(PooledEngine& pooled,
+                                           std::unique_lock<std::mutex> lock) {
+  if (ticker_idle_.load(std::memory_order_relaxed)) [[unlikely]] {
+    pooled.engine->idle();  // A node may have said meanwhile that it is closing.
     const std::lock_guard stop(stop_mutex_);
-    dozing_ = false;
+    ticker_idle_ = false;
     stop_signal_.notify_one();
   }
-  return {std::move(lock), *lane.engine};
+  return {std::move(lock), *pooled.engine};
 }
 
 void EnginePool::grow() {
   const std::unique_lock lock(growth_mutex_, std::try_to_lock);
   const std::size_t count = count_;
   if (!lock || count == kMaxEngines || Clock::now() < grow_after_) return;
-  std::unique_ptr<Lane> lane;
+  std::unique_ptr<PooledEngine> pooled;
   try {
-    lane = make_lane(kGrowthWait);
+    pooled = make_pooled(kGrowthWait);
   } catch (const std::exception&) {
-    lane =
-        nullptr;  // Out of descriptors or memory: the threads can share the lanes that there are.
+    pooled = nullptr;  // Out of descriptors or memory: threads share the existing engines.
   }
   // A stopped node serves the connections that it has, but takes no new ones.
-  if (!lane || !lane->reaches_as_far_as(*engines_[0])) {
+  if (!pooled || !pooled->reaches_as_far_as(*engines_[0])) {
     grow_after_ = Clock::now() + kGrowAgainAfter;
     return;
   }
-  engines_[count] = std::move(lane);
-  last_lane = count;
+  engines_[count] = std::move(pooled);
+  last_engine = count;
   count_.store(count + 1, std::memory_order_release);
 }
 
 void EnginePool::tick_idle_engines() {
   std::unique_lock stop(stop_mutex_);
-  for (bool at_rest = false; !stopping_;) {
-    const bool dozed = dozing_;
-    stop_signal_.wait_for(stop, dozed ? kDozeFor : kJanitorEvery,
-                          [&] { return stopping_ || dozing_ != dozed; });
-    // Said before the lanes are looked at, so that whoever takes one afterwards sees it.
-    dozing_ = at_rest;
-    at_rest = tick_once();
-    if (!at_rest) dozing_ = false;
+  for (bool all_idle = false; !stopping_;) {
+    const bool was_idle = ticker_idle_;
+    stop_signal_.wait_for(stop, was_idle ? kIdlePollInterval : kTickerInterval,
+                          [&] { return stopping_ || ticker_idle_ != was_idle; });
+    // This is set before the engines are looked at, so that whoever takes one afterwards sees it.
+    ticker_idle_ = all_idle;
+    all_idle = tick_once();
+    if (!all_idle) ticker_idle_ = false;
   }
 }
 
 bool EnginePool::tick_once() {
-  bool at_rest = true;
+  bool all_idle = true;
   ticking_ = true;
   for (std::size_t i = 0; i < count_; ++i) {
-    Lane& lane = *engines_[i];
-    const std::unique_lock lock(lane.mutex, std::try_to_lock);
+    PooledEngine& pooled = *engines_[i];
+    const std::unique_lock lock(pooled.mutex, std::try_to_lock);
     if (!lock) {
-      at_rest = false;
+      all_idle = false;
       continue;
     }
-    const std::uint64_t operations = lane.engine->context().statistics.operations;
-    lane.note_reachable();
-    const bool unused = std::exchange(lane.operations_at_last_tick, operations) == operations;
-    if (unused) lane.engine->idle();
-    at_rest = at_rest && unused && lane.has_no_chores();
+    const std::uint64_t operations = pooled.engine->context().statistics.operations;
+    pooled.note_reachable();
+    const bool unused = std::exchange(pooled.operations_at_last_tick, operations) == operations;
+    if (unused) pooled.engine->idle();
+    all_idle = all_idle && unused && pooled.is_idle();
   }
   ticking_ = false;
-  return at_rest;
+  return all_idle;
 }
 
 ClientStatistics EnginePool::statistics() {

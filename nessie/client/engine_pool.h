@@ -11,16 +11,17 @@
 
 namespace nessie::internal {
 
-/// The engines behind a `Client`. A thread keeps to the one it used last, so its lock is its own;
-/// another is made only when all are in use at once.
+/// The engines behind a `Client`, for any number of threads. A thread keeps to the engine that it
+/// used last, so locks are uncontended; another is made only when all are in use at once. A
+/// background thread polls the engines that nobody is using.
 class EnginePool {
  public:
   /// An engine, for the calling thread alone until this is destroyed.
-  class Turn {
+  class Handle {
    public:
-    Turn(std::unique_lock<std::mutex> lock, Engine& engine)
+    Handle(std::unique_lock<std::mutex> lock, Engine& engine)
         : lock_(std::move(lock)), engine_(engine) {
-      engine.wake();
+      engine.refresh_time();
     }
     Engine* operator->() const { return &engine_; }
     Engine& operator*() const { return engine_; }
@@ -42,19 +43,19 @@ class EnginePool {
   [[nodiscard]] bool inherited() const { return fork_.in_child(); }
   [[nodiscard]] const ShardMap& shard_map() const { return shard_map_cache_->first(); }
 
-  [[nodiscard]] Turn take();
+  [[nodiscard]] Handle take();
   [[nodiscard]] std::unique_ptr<Engine> make_engine(rocketnet::Worker& worker) const;
   [[nodiscard]] ClientStatistics statistics();
 
  private:
   static constexpr std::size_t kMaxEngines = 64;
-  struct Lane;
+  struct PooledEngine;
 
-  [[nodiscard]] std::unique_ptr<Lane> make_lane(Duration wait) const;
+  [[nodiscard]] std::unique_ptr<PooledEngine> make_pooled(Duration wait) const;
   void grow();
-  [[nodiscard]] Turn turn_on(Lane& lane, std::unique_lock<std::mutex> lock);
+  [[nodiscard]] Handle make_handle(PooledEngine& pooled, std::unique_lock<std::mutex> lock);
   void tick_idle_engines();
-  /// Returns whether every lane is at rest.
+  /// Returns whether every engine is idle.
   bool tick_once();
 
   const rocketnet::internal::ForkDetector fork_;
@@ -62,17 +63,17 @@ class EnginePool {
   const ClientOptions options_;
   const std::shared_ptr<Cache> cache_;
 
-  std::array<std::unique_ptr<Lane>, kMaxEngines> engines_;
+  std::array<std::unique_ptr<PooledEngine>, kMaxEngines> engines_;
   std::atomic<std::size_t> count_ = 0;
   std::mutex growth_mutex_;
   Time grow_after_{};
 
-  std::atomic<bool> ticking_ = false;  ///< A lane that seems busy may only be with the janitor.
-  std::atomic<bool> dozing_ = false;   ///< The janitor must be told of the next operation.
+  std::atomic<bool> ticking_ = false;      ///< A locked engine may only be having its tick.
+  std::atomic<bool> ticker_idle_ = false;  ///< The ticker must be told of the next operation.
   std::mutex stop_mutex_;
   std::condition_variable stop_signal_;
   bool stopping_ = false;
-  std::thread janitor_;
+  std::thread ticker_;
 };
 
 }  // namespace nessie::internal

@@ -1,4 +1,4 @@
-// The changing half of a probe.
+// The steps of the index protocol that change slots.
 
 #include "client/index_protocol.h"
 
@@ -7,7 +7,7 @@
 
 namespace nessie::internal {
 
-void IndexProtocol::aim(NodeConnection& home, std::string_view key, std::uint64_t hash) {
+void IndexProtocol::set_key(NodeConnection& home, std::string_view key, std::uint64_t hash) {
   home_ = &home;
   home_pin_ = home.pin();
   key_ = key;
@@ -35,14 +35,14 @@ unsigned IndexProtocol::target() const {
 void IndexProtocol::queue_reads(Ways ways) {
   for (; ways != 0; ways &= ways - 1) {
     const auto way = static_cast<unsigned>(std::countr_zero(ways));
-    home_->read(fiber_, offset_of(way), storage_of(ways_[way].seen));
+    home_->read(group_, offset_of(way), storage_of(ways_[way].seen));
   }
 }
 
 // A home raises the flag before it empties a lost key's slot, so a read after the scan sees it.
 void IndexProtocol::queue_loss_flag_read() {
   if (context_.owners_write() || context_.nodes() < 2) return;
-  home_->read(fiber_, Layout::loss_flag_offset(), storage_of(loss_flag_));
+  home_->read(group_, Layout::loss_flag_offset(), storage_of(loss_flag_));
 }
 
 bool IndexProtocol::unchanged(Ways ways) const {
@@ -56,7 +56,7 @@ bool IndexProtocol::unchanged(Ways ways) const {
 void IndexProtocol::queue_swap(unsigned way, Slot content) {
   Way& slot = ways_[way];
   slot.desired = context_.format.successor(slot.word, content);
-  home_->swap(fiber_, offset_of(way), slot.word.bits, slot.desired.bits, slot.seen.bits);
+  home_->swap(group_, offset_of(way), slot.word.bits, slot.desired.bits, slot.seen.bits);
 }
 
 bool IndexProtocol::swapped(unsigned way) {
@@ -68,7 +68,7 @@ bool IndexProtocol::swapped(unsigned way) {
 
 Task<Step> IndexProtocol::swap(unsigned way, Slot content) {
   queue_swap(way, content);
-  const bool answered = co_await fiber_.wait();
+  const bool answered = co_await group_.wait();
   co_return answered&& swapped(way) ? Step::kDone : Step::kRetry;
 }
 
@@ -76,7 +76,7 @@ Task<Step> IndexProtocol::confirm() {
   if (context_.hooks.fault == InjectedFault::kNoConfirm) co_return Step::kDone;
   queue_reads(all_ways());
   queue_loss_flag_read();
-  const bool answered = co_await fiber_.wait();
+  const bool answered = co_await group_.wait();
   co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
 }
 
@@ -90,7 +90,7 @@ Task<Step> IndexProtocol::fence_around(unsigned target) {
       queue_reads(1U << way);
     }
   }
-  const bool answered = co_await fiber_.wait();
+  const bool answered = co_await group_.wait();
   co_return answered&& unchanged(others) ? Step::kDone : Step::kRetry;
 }
 
@@ -103,11 +103,11 @@ void IndexProtocol::queue_commit(const Cell& cell) {
   queue_swap(target(), Slot::live(slots_.filter, node, cell.epoch(), cell.place()));
 }
 
-bool IndexProtocol::conclude() {
+bool IndexProtocol::finish_commit() {
   const Way& way = ways_[target()];
   if (way.seen != way.word) return false;
   if (found() && way.holder->has_atomics()) {
-    way.holder->heap().retire(way.word.place(), entry_.stamp);
+    way.holder->allocator().retire(way.word.place(), entry_.stamp);
   } else if (found()) {
     way.holder->notify(LeakedNotice{});
   }
@@ -126,7 +126,7 @@ Task<> IndexProtocol::repair() {
 }
 
 Task<Step> IndexProtocol::migrate(std::uint64_t from, std::uint64_t to) {
-  Step step = co_await look(Intent::kWrite, nullptr);
+  Step step = co_await lookup(Intent::kWrite, nullptr);
   if (step != Step::kDone || !found()) co_return Step::kRetry;
   if (moving()) {
     co_await repair();
@@ -147,16 +147,16 @@ Task<Step> IndexProtocol::migrate(std::uint64_t from, std::uint64_t to) {
 }
 
 Task<Step> IndexProtocol::remove(std::uint64_t stamp) {
-  const Step step = co_await look(Intent::kWrite, nullptr);
+  const Step step = co_await lookup(Intent::kWrite, nullptr);
   if (step != Step::kDone || !found() || entry_.stamp != stamp) co_return Step::kRetry;
   if (moving()) {
     co_await repair();
     co_return Step::kRetry;
   }
   queue_commit({});
-  const bool answered = co_await fiber_.wait();
+  const bool answered = co_await group_.wait();
   if (!answered) cluster_.hold_in_doubt(home_->number(), {});
-  co_return answered&& conclude() ? Step::kDone : Step::kRetry;
+  co_return answered&& finish_commit() ? Step::kDone : Step::kRetry;
 }
 
 }  // namespace nessie::internal

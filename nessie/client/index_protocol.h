@@ -15,7 +15,9 @@ namespace nessie::internal {
 /// kAskHome is a retry that only the key's home can make.
 enum class Step : std::uint8_t { kDone, kRetry, kFailed, kAskHome };
 
-/// The index protocol for one key, as docs/nessie-design.md describes it and
+/// The one-sided reads and compare-and-swaps by which a client finds and changes one key in a
+/// node's cuckoo index. Each key has one candidate slot in each *way*. docs/nessie-design.md
+/// describes the protocol and
 /// tests/nessie/model/index.pml checks it. Change the model first.
 class IndexProtocol {
  public:
@@ -25,17 +27,17 @@ class IndexProtocol {
     kWrite,
   };
 
-  IndexProtocol(Cluster& cluster, WaitGroup& fiber)
-      : cluster_(cluster), context_(cluster.context()), fiber_(fiber) {}
+  IndexProtocol(Cluster& cluster, WaitGroup& group)
+      : cluster_(cluster), context_(cluster.context()), group_(group) {}
 
-  /// `key` must last until the next call of this or of `release`.
-  void aim(NodeConnection& home, std::string_view key, std::uint64_t hash);
+  /// Chooses the key to work on. It must last until the next call of this or of `release`.
+  void set_key(NodeConnection& home, std::string_view key, std::uint64_t hash);
   void release();
 
   /// Scans the key's slots, and copies its value to `sink` if there is one. When it finds the key,
   /// that was true at some moment of the call, and for kWrite the other slots are confirmed.
   /// When it does not, that counts only after a `confirm` or `fence`.
-  Task<Step> look(Intent intent, const Sink* sink);
+  Task<Step> lookup(Intent intent, const Sink* sink);
 
   [[nodiscard]] bool found() const { return live_ != kNoWay || moving_ != kNoWay; }
   [[nodiscard]] bool moving() const { return moving_ != kNoWay; }
@@ -59,13 +61,13 @@ class IndexProtocol {
     queue_loss_flag_read();
     return fence_around(target());
   }
-  /// After either of those: whether a key that was not found may be lost.
+  /// After `confirm` or `fence`: whether a key that was not found may be lost.
   [[nodiscard]] bool home_has_losses() const { return loss_flag_ != 0; }
 
   /// Queues the deciding compare-and-swap: to `cell`'s entry, or without one to an empty slot.
   void queue_commit(const Cell& cell);
-  /// After that round. Retires the entry that was replaced.
-  [[nodiscard]] bool conclude();
+  /// Says whether that swap succeeded, and if so retires the entry that it replaced.
+  [[nodiscard]] bool finish_commit();
 
   /// Finishes or undoes a move, whether or not its mover lives.
   Task<> repair();
@@ -80,7 +82,7 @@ class IndexProtocol {
   [[nodiscard]] const Error& error() const { return error_; }
 
  private:
-  using Ways = unsigned;  ///< One bit for each.
+  using Ways = unsigned;  ///< A set, with one bit for each way.
   static constexpr unsigned kNoWay = kMaxWays;
 
   struct Way {
@@ -108,7 +110,7 @@ class IndexProtocol {
   Task<Step> swap(unsigned way, Slot content);
   Task<Step> fence_around(unsigned target);
 
-  // lookup.cc
+  // index_protocol_lookup.cc
   void pick_candidates();
   [[nodiscard]] bool served_from_cache(const Sink& sink);
   void queue_entry_reads(bool with_value);
@@ -117,12 +119,12 @@ class IndexProtocol {
   [[nodiscard]] bool queue_value_read(const Sink& sink);
   [[nodiscard]] bool late();
   [[nodiscard]] bool accept_value(bool cacheable);
-  [[nodiscard]] Cache::Sighting sighting(unsigned way, Time when) const;
-  Task<Step> clear_obstacle(unsigned way);
+  [[nodiscard]] Cache::Observation observation(unsigned way, Time when) const;
+  Task<Step> resolve_unreadable(unsigned way);
 
   Cluster& cluster_;
   Context& context_;
-  WaitGroup& fiber_;
+  WaitGroup& group_;
   NodeConnection* home_ = nullptr;
   Pin home_pin_;
   std::string_view key_;
@@ -131,7 +133,7 @@ class IndexProtocol {
 
   Time begun_{};
   Ways candidates_ = 0;  ///< Their filter bits match, and their entries can be read.
-  Ways obstacles_ = 0;   ///< Their filter bits match, but their entries cannot be read.
+  Ways unreadable_ = 0;  ///< Their filter bits match, but their entries cannot be read.
   unsigned live_ = kNoWay;
   unsigned moving_ = kNoWay;
   EntryHeader entry_;

@@ -1,4 +1,4 @@
-// The reading half of a probe.
+// The steps of the index protocol that find a key and read its value.
 
 #include <bit>
 
@@ -16,12 +16,12 @@ unsigned first_of(unsigned ways) { return static_cast<unsigned>(std::countr_zero
 
 }  // namespace
 
-Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
+Task<Step> IndexProtocol::lookup(Intent intent, const Sink* sink) {
   const bool writing = intent == Intent::kWrite;
   const bool cacheable = !writing && sink != nullptr && context_.cache != nullptr;
   begun_ = context_.scheduler.now();
   queue_reads(all_ways());
-  bool answered = co_await fiber_.wait();
+  bool answered = co_await group_.wait();
   if (!answered) co_return Step::kRetry;
   pick_candidates();
   if (cacheable && served_from_cache(*sink)) co_return Step::kDone;
@@ -33,19 +33,19 @@ Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
     queue_entry_reads(sink != nullptr);
     if (intent == Intent::kRead && sink != nullptr) queue_guessed_value(*sink);
     queue_reads(confirmed);
-    answered = co_await fiber_.wait();
+    answered = co_await group_.wait();
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
     identify();
   }
-  if (obstacles_ != 0 && (writing || !found())) {
-    const Step step = co_await clear_obstacle(first_of(obstacles_));
+  if (unreadable_ != 0 && (writing || !found())) {
+    const Step step = co_await resolve_unreadable(first_of(unreadable_));
     co_return step;
   }
   if (!found() || unrestored()) co_return Step::kDone;
 
   const bool declined = intent == Intent::kReadIfHome && ways_[committed()].holder != home_;
   if (sink != nullptr && !declined && queue_value_read(*sink)) {
-    answered = co_await fiber_.wait();
+    answered = co_await group_.wait();
     if (!answered) co_return Step::kRetry;
   }
   if (late()) {
@@ -53,14 +53,14 @@ Task<Step> IndexProtocol::look(Intent intent, const Sink* sink) {
     const Ways confirmed = writing ? all_ways() : 1U << committed();
     ++context_.statistics.late_reads;
     queue_reads(confirmed);
-    answered = co_await fiber_.wait();
+    answered = co_await group_.wait();
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
   }
   co_return !delivered_ || accept_value(cacheable) ? Step::kDone : Step::kRetry;
 }
 
 void IndexProtocol::pick_candidates() {
-  candidates_ = obstacles_ = 0;
+  candidates_ = unreadable_ = 0;
   live_ = moving_ = kNoWay;
   delivered_ = from_cache_ = false;
   guessed_bytes_ = 0;
@@ -72,12 +72,12 @@ void IndexProtocol::pick_candidates() {
     }
     way.holder = cluster_.holder(*home_, way.word);
     if (way.holder != nullptr) way.pin = way.holder->pin();
-    (way.holder != nullptr ? candidates_ : obstacles_) |= 1U << number;
+    (way.holder != nullptr ? candidates_ : unreadable_) |= 1U << number;
   }
 }
 
-Cache::Sighting IndexProtocol::sighting(unsigned way, Time when) const {
-  return {home_->facts().incarnation, slots_.at[way], ways_[way].word, when};
+Cache::Observation IndexProtocol::observation(unsigned way, Time when) const {
+  return {home_->info().incarnation, slots_.at[way], ways_[way].word, when};
 }
 
 bool IndexProtocol::served_from_cache(const Sink& sink) {
@@ -85,7 +85,7 @@ bool IndexProtocol::served_from_cache(const Sink& sink) {
     const unsigned way = first_of(rest);
     if (ways_[way].holder->mapped) continue;
     const auto header =
-        context_.cache->find_by_word(hash_, key_, sighting(way, context_.scheduler.now()), sink);
+        context_.cache->find_by_word(hash_, key_, observation(way, context_.scheduler.now()), sink);
     if (!header) continue;
     entry_ = *header;
     live_ = way;
@@ -107,7 +107,7 @@ void IndexProtocol::queue_entry_reads(bool with_value) {
     }
     if (way.storage.size() < bytes) way.storage.resize(bytes);
     way.fetched = {way.storage.data(), bytes};
-    way.holder->read(fiber_, way.holder->layout().entry_offset(place), {way.storage.data(), bytes});
+    way.holder->read(group_, way.holder->layout().entry_offset(place), {way.storage.data(), bytes});
   }
 }
 
@@ -128,7 +128,7 @@ void IndexProtocol::queue_guessed_value(const Sink& sink) {
   }
   if (const auto room = sink.reserve(std::exchange(holder.last_value_bytes, 0))) {
     guessed_bytes_ = room->size();
-    holder.read(fiber_, holder.layout().entry_offset(place) + head_bytes, *room);
+    holder.read(group_, holder.layout().entry_offset(place) + head_bytes, *room);
   }
 }
 
@@ -166,7 +166,7 @@ bool IndexProtocol::queue_value_read(const Sink& sink) {
     return false;
   }
   const std::uint64_t offset = way.holder->layout().entry_offset(way.word.place());
-  way.holder->read(fiber_, offset + entry_.head_bytes() + guessed_bytes_,
+  way.holder->read(group_, offset + entry_.head_bytes() + guessed_bytes_,
                    room->subspan(guessed_bytes_));
   return true;
 }
@@ -187,23 +187,25 @@ bool IndexProtocol::accept_value(bool cacheable) {
   if (ways_[committed()].holder->mapped) return true;
   const bool checked = !from_cache_ && context_.hooks.checksums;
   if (checked && checksum_of(entry_, hash_, value_) != entry_.checksum) return false;
-  if (cacheable) context_.cache->store(hash_, key_, sighting(committed(), begun_), entry_, value_);
+  if (cacheable)
+    context_.cache->store(hash_, key_, observation(committed(), begun_), entry_, value_);
   return true;
 }
 
-/// The slot may hold the key, but points to a node that is not connected, or no longer exists.
-Task<Step> IndexProtocol::clear_obstacle(unsigned way) {
+/// Handles a slot that may hold the key, but points to a node that is not connected, or no longer
+/// exists.
+Task<Step> IndexProtocol::resolve_unreadable(unsigned way) {
   const Slot word = ways_[way].word;
   const unsigned node = context_.format.node(word);
   View view;
   if (node < context_.nodes()) {
-    home_->read(fiber_, Layout::view_offset(node), storage_of(view));
-    const bool answered = co_await fiber_.wait();
+    home_->read(group_, Layout::view_offset(node), storage_of(view));
+    const bool answered = co_await group_.wait();
     if (!answered) co_return Step::kRetry;
     home_->view(node) = view;
   }
   if (view.incarnation() != 0 && view.epoch() == word.epoch()) {
-    const Result<NodeConnection*> holder = co_await cluster_.reach(fiber_, node);
+    const Result<NodeConnection*> holder = co_await cluster_.reach(group_, node);
     if (!holder) error_ = holder.error();
     co_return holder ? Step::kRetry : Step::kFailed;
   }

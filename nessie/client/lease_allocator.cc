@@ -22,75 +22,76 @@ Cell& Cell::operator=(Cell&& other) noexcept {
   return *this;
 }
 
-void Cell::give_back() {
-  LeaseAllocator& heap = link_->heap();
-  if (stamp_ != 0) heap.retire(place_, stamp_);
-  if (--lease_->cells_out == 0 && lease_->free_cells.empty()) heap.returning_.push_back(lease_);
+void Cell::release() {
+  LeaseAllocator& allocator = link_->allocator();
+  if (stamp_ != 0) allocator.retire(place_, stamp_);
+  if (--lease_->cells_out == 0 && lease_->free_cells.empty())
+    allocator.returning_.push_back(lease_);
   lease_ = nullptr;
   pin_ = {};
 }
 
 Cell LeaseAllocator::take(unsigned class_number) {
-  if (shelves_.empty() || shelves_[class_number].cells == 0) return {};
-  Shelf& shelf = shelves_[class_number];
-  Lease& lease = *shelf.leases.front();
+  if (free_lists_.empty() || free_lists_[class_number].cells == 0) return {};
+  FreeList& list = free_lists_[class_number];
+  Lease& lease = *list.leases.front();
   const CellAddress place = CellAddress::of(lease.block, class_number, lease.free_cells.back());
   lease.free_cells.pop_back();
-  if (lease.free_cells.empty()) shelf.leases.pop();
-  --shelf.cells;
-  shelf.used = true;
-  if (shelf.cells < shelf.wanted / 2 && !shelf.refilling) {
+  if (lease.free_cells.empty()) list.leases.pop();
+  --list.cells;
+  list.used = true;
+  if (list.cells < list.wanted / 2 && !list.refilling) {
     context_.scheduler.spawn(refill(class_number));
   }
   return {link_, lease, place, context_.random.next()};
 }
 
-Task<Result<Cell>> LeaseAllocator::obtain(WaitGroup& fiber, unsigned class_number) {
+Task<Result<Cell>> LeaseAllocator::obtain(WaitGroup& group, unsigned class_number) {
   const Pin pin = link_.pin();
-  shelves_.resize(kSizeClasses.count);
-  Shelf& shelf = shelves_[class_number];
-  const unsigned refusals = shelf.refusals;
+  free_lists_.resize(kSizeClasses.count);
+  FreeList& list = free_lists_[class_number];
+  const unsigned refusals = list.refusals;
   while (link_.takes_values()) {
     if (Cell cell = take(class_number)) co_return cell;
-    if (shelf.refusals != refusals ||
+    if (list.refusals != refusals ||
         size_class(class_number).blocks > link_.layout().open_blocks()) {
       co_return fail(memory_full());
     }
-    if (context_.scheduler.now() < shelf.denied_until) {
+    if (context_.scheduler.now() < list.denied_until) {
       co_return fail(Errc::kWouldBlock, "clients have leased all that they may");
     }
-    if (fiber.overdue()) {
+    if (group.overdue()) {
       co_return fail(Errc::kTimeout, "unavailable: no node made room for the value in time");
     }
-    const Pin waiting(shelf.waiting);
-    if (!shelf.refilling) context_.scheduler.spawn(refill(class_number));
-    co_await fiber.wait_for(&shelf);
+    const Pin waiting(list.waiting);
+    if (!list.refilling) context_.scheduler.spawn(refill(class_number));
+    co_await group.wait_for(&list);
   }
   co_return fail(Errc::kPeerLost, "unavailable: the node that was to hold the value has gone");
 }
 
 void LeaseAllocator::return_leases(bool only_idle) {
-  for (Shelf& shelf : shelves_) {
-    if ((std::exchange(shelf.used, false) && only_idle) || shelf.waiting > 0) continue;
-    shelf.cells = shelf.wanted = 0;
-    if (role_ != Role::kClient) shelf.cursor = 0;  // Compaction packs towards the start.
-    while (!shelf.leases.empty()) {
-      Lease* const lease = shelf.leases.pop();
+  for (FreeList& list : free_lists_) {
+    if ((std::exchange(list.used, false) && only_idle) || list.waiting > 0) continue;
+    list.cells = list.wanted = 0;
+    if (role_ != Role::kClient) list.cursor = 0;  // Compaction packs towards the start.
+    while (!list.leases.empty()) {
+      Lease* const lease = list.leases.pop();
       lease->free_cells.clear();
       if (lease->cells_out == 0) returning_.push_back(lease);
     }
   }
 }
 
-void LeaseAllocator::tidy() {
-  if (undated_weight_ > 0) {
+void LeaseAllocator::flush_returns() {
+  if (unbatched_weight_ > 0) {
     // The margin covers a reader whose clock runs slower than ours.
     const Duration grace = link_.grace() + link_.grace() / 16;
-    batches_.push({freed_count_ + limbo_.size(), context_.scheduler.now() + grace});
-    undated_weight_ = 0;
+    batches_.push({freed_count_ + retired_.size(), context_.scheduler.now() + grace});
+    unbatched_weight_ = 0;
   }
   if (!sending_ && link_.open() && (!returning_.empty() || has_due())) {
-    context_.scheduler.spawn(send_back());
+    context_.scheduler.spawn(send_returns());
   }
 }
 
@@ -99,46 +100,46 @@ bool LeaseAllocator::has_due() {
   return !batches_.empty() && batches_.front().due <= context_.scheduler.now();
 }
 
-Task<> LeaseAllocator::send_back() {
+Task<> LeaseAllocator::send_returns() {
   constexpr std::size_t kMaxAtomics = 512;
   const Pin pin = link_.pin();
   const Layout& layout = link_.layout();
-  WaitGroup fiber(context_.scheduler, {});
+  WaitGroup group(context_.scheduler, {});
   ignored_.resize(kMaxAtomics);
   sending_ = true;
   while (link_.open() && (!returning_.empty() || has_due())) {
-    fiber.set_deadline(context_.deadline());
+    group.set_deadline(context_.deadline());
     std::size_t used = 0;
     std::int64_t blocks = 0;
     for (; !returning_.empty() && used + 1 < kMaxAtomics; returning_.pop_back()) {
       Lease& lease = *returning_.back();
-      link_.swap(fiber, Layout::lease_offset(lease.block), lease.held.bits(), lease.returned.bits(),
+      link_.swap(group, Layout::lease_offset(lease.block), lease.held.bits(), lease.returned.bits(),
                  ignored_[used++]);
       blocks += size_class(lease.held.class_number()).blocks;
       spare_leases_.push_back(&lease);
     }
-    count_leases(fiber, -blocks, ignored_[used++]);
+    count_leases(group, -blocks, ignored_[used++]);
     for (; used + 2 <= kMaxAtomics && has_due(); ++freed_count_) {
       // Expecting the stamp makes a late or second retirement harmless.
-      const Retired entry = limbo_.pop();
-      link_.swap(fiber, layout.side_offset(entry.place), entry.stamp, 0, ignored_[used++]);
-      link_.add(fiber, Layout::freed_offset(entry.place.block), 1, ignored_[used++]);
+      const Retired entry = retired_.pop();
+      link_.swap(group, layout.side_offset(entry.place), entry.stamp, 0, ignored_[used++]);
+      link_.add(group, Layout::freed_offset(entry.place.block), 1, ignored_[used++]);
       recycled_bytes_ += entry.place.shape().cell_bytes;
     }
-    co_await fiber.wait();
+    co_await group.wait();
   }
   sending_ = false;
   context_.scheduler.notify(&sending_);
 }
 
-Task<> LeaseAllocator::drain(WaitGroup& fiber) {
+Task<> LeaseAllocator::drain(WaitGroup& group) {
   const Pin pin = link_.pin();
-  const std::uint64_t goal = freed_count_ + limbo_.size();
-  for (tidy(); link_.open() && !fiber.overdue(); tidy()) {
+  const std::uint64_t goal = freed_count_ + retired_.size();
+  for (flush_returns(); link_.open() && !group.overdue(); flush_returns()) {
     if (sending_) {
-      co_await fiber.wait_for(&sending_);
+      co_await group.wait_for(&sending_);
     } else if (freed_count_ < goal) {
-      co_await fiber.sleep(batches_.front().due - context_.scheduler.now());
+      co_await group.sleep(batches_.front().due - context_.scheduler.now());
     } else {
       break;
     }

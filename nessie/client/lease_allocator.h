@@ -12,7 +12,7 @@ namespace nessie::internal {
 class LeaseAllocator;
 class NodeConnection;
 
-/// A span that this session alone may allocate in.
+/// A span, or run of blocks cut into cells of one size, in which only this session may allocate.
 struct Lease {
   std::uint32_t block = 0;
   LeaseWord held;      ///< The word in the block table.
@@ -33,7 +33,7 @@ class Cell {
 
   explicit operator bool() const { return lease_ != nullptr; }
   void reset() {
-    if (lease_ != nullptr) give_back();
+    if (lease_ != nullptr) release();
   }
   /// The index points to the entry, or may.
   void disown() { stamp_ = 0; }
@@ -47,7 +47,7 @@ class Cell {
   [[nodiscard]] std::uint64_t stamp() const { return stamp_; }
 
  private:
-  void give_back();
+  void release();
 
   NodeConnection* link_ = nullptr;
   Pin pin_;
@@ -57,52 +57,52 @@ class Cell {
   std::uint64_t epoch_ = 0;
 };
 
-/// One session's share of one node's memory. It leases spans by compare-and-swap on the block
-/// table, ahead of need, and recycles entries after the grace period; the node does nothing
-/// until memory has to move between size classes.
+/// One session's allocator for one node's memory. It leases spans by compare-and-swap on the
+/// node's block table, ahead of need, and frees entries once no reader can still be using them.
+/// The node's CPU is needed only when memory has to move between size classes.
 class LeaseAllocator {
  public:
-  /// The node's own heap for compaction cannot ask the node for room. It may use the reserve.
+  /// The node's own allocator for compaction cannot ask the node for room. It may use the reserve.
   enum class Role : std::uint8_t { kClient, kCompactor, kCompactorWithReserve };
 
   LeaseAllocator(Context& context, NodeConnection& link) : context_(context), link_(link) {}
 
-  /// A cell from stock, or none. The caller must write its side word.
+  /// A free cell that is already leased, or none. The caller must write its side word.
   Cell take(unsigned class_number);
   /// The same, leasing more if need be. Errors: kNoMemory, kPeerLost, kTimeout, and
   /// kWouldBlock if clients have leased all that they may, so that the node must do the writing.
-  Task<Result<Cell>> obtain(WaitGroup& fiber, unsigned class_number);
+  Task<Result<Cell>> obtain(WaitGroup& group, unsigned class_number);
 
   /// Frees an entry that nothing points to, once the grace period has passed.
   void retire(CellAddress place, std::uint64_t stamp) {
-    limbo_.push({place, stamp});
-    undated_weight_ += place.shape().cell_bytes + kWeightOfAMark;
+    retired_.push({place, stamp});
+    unbatched_weight_ += place.shape().cell_bytes + kEntryWeight;
   }
 
-  /// Whether `tidy` has enough to do to be worth calling ahead of its turn.
-  [[nodiscard]] bool untidy() const { return undated_weight_ >= kWeightOfABatch; }
+  /// Whether enough has been retired to be worth calling `flush_returns` before the next tick.
+  [[nodiscard]] bool should_flush_returns() const { return unbatched_weight_ >= kBatchWeight; }
   /// Sends the retirements that are due and the leases that are used up.
-  void tidy();
-  /// Gives up stock: all of it, or that of the classes not used since the last such call.
+  void flush_returns();
+  /// Gives up free cells: all of them, or those of the classes not used since the last such call.
   void return_leases(bool only_idle = false);
   /// Waits until what was retired or given up before the call is back with the node.
-  Task<> drain(WaitGroup& fiber);
+  Task<> drain(WaitGroup& group);
 
-  [[nodiscard]] bool owes_nothing() const {
-    return limbo_.empty() && returning_.empty() && !sending_;
+  [[nodiscard]] bool nothing_to_return() const {
+    return retired_.empty() && returning_.empty() && !sending_;
   }
   [[nodiscard]] bool holds_nothing() const {
-    return owes_nothing() && leases_.size() == spare_leases_.size() && refills_ == 0;
+    return nothing_to_return() && leases_.size() == spare_leases_.size() && refills_ == 0;
   }
   void set_role(Role role) { role_ = role; }
 
  private:
   friend class Cell;
-  static constexpr std::size_t kWeightOfAMark = 4 * kKiB;
-  static constexpr std::size_t kWeightOfABatch = 64 * kWeightOfAMark;
+  static constexpr std::size_t kEntryWeight = 4 * kKiB;
+  static constexpr std::size_t kBatchWeight = 64 * kEntryWeight;
 
-  /// The stock of one size class.
-  struct Shelf {
+  /// The leased free cells of one size class.
+  struct FreeList {
     Queue<Lease*> leases;
     std::size_t cells = 0;
     std::size_t wanted = 0;  ///< Grows while refills follow each other closely.
@@ -113,7 +113,7 @@ class LeaseAllocator {
     unsigned waiting = 0;
     unsigned refusals = 0;
     bool refilling = false;
-    bool choosy = true;  ///< Passes over spans that are nearly full.
+    bool selective = true;  ///< Skips spans that are nearly full.
     bool used = false;
   };
   struct Retired {
@@ -144,40 +144,40 @@ class LeaseAllocator {
     std::vector<Claim> claims;
   };
 
-  // lease.cc
+  // lease_allocator_spans.cc
   Task<> refill(unsigned class_number);
-  Task<> find_stock(WaitGroup& fiber, Search& search);
-  Task<> lap(WaitGroup& fiber, Search& search, std::uint32_t first, std::uint32_t end);
+  Task<> find_spans(WaitGroup& group, Search& search);
+  Task<> scan_blocks(WaitGroup& group, Search& search, std::uint32_t first, std::uint32_t end);
   [[nodiscard]] std::size_t spans_allowed(const Search& search) const;
   std::size_t choose(Search& search, std::uint32_t first, std::size_t max_claims);
-  Task<> claim(WaitGroup& fiber, Search& search);
-  void bid(WaitGroup& fiber, Search& search, Claim& claim, bool tails);
-  void shelve(Search& search, const Claim& claim);
-  void count_leases(WaitGroup& fiber, std::int64_t blocks, std::uint64_t& found);
-  Task<> ask_for_room(WaitGroup& fiber, Search& search);
-  Task<> ask_for_slack(unsigned class_number);
-  void adapt(Shelf& shelf, const SizeClass& shape);
+  Task<> claim(WaitGroup& group, Search& search);
+  void queue_claim(WaitGroup& group, Search& search, Claim& claim, bool tails);
+  void add_lease(Search& search, const Claim& claim);
+  void count_leases(WaitGroup& group, std::int64_t blocks, std::uint64_t& found);
+  Task<> request_room(WaitGroup& group, Search& search);
+  Task<> request_cheap_room(unsigned class_number);
+  void resize_target(FreeList& list, const SizeClass& shape);
 
-  // heap.cc
-  Task<> send_back();
+  // lease_allocator.cc
+  Task<> send_returns();
   [[nodiscard]] bool has_due();
 
   Context& context_;
   NodeConnection& link_;
   Role role_ = Role::kClient;
-  std::vector<Shelf> shelves_;
+  std::vector<FreeList> free_lists_;
   std::deque<Lease> leases_;
   std::vector<Lease*> spare_leases_;
   std::vector<Lease*> returning_;
   std::vector<Search> spare_searches_;
   unsigned refills_ = 0;
-  unsigned asking_for_slack_ = 0;
+  unsigned cheap_room_requests_ = 0;
 
-  Queue<Retired> limbo_;
+  Queue<Retired> retired_;
   Queue<Batch> batches_;
   std::uint64_t freed_count_ = 0;
   std::uint64_t recycled_bytes_ = 0;
-  std::size_t undated_weight_ = 0;
+  std::size_t unbatched_weight_ = 0;
   bool sending_ = false;
   std::vector<std::uint64_t> ignored_;
 };

@@ -1,5 +1,5 @@
-// How a heap finds and leases spans: it reads a window of the block table, bids for what looks
-// promising, and reads the side tables of the spans that it wins.
+// How the allocator finds and leases spans: it reads a window of the block table, tries a
+// compare-and-swap on those with free cells, and reads the side tables of the spans that it wins.
 
 #include <algorithm>
 
@@ -24,10 +24,10 @@ bool all_free(std::span<const BlockRecord> records) {
 Task<> LeaseAllocator::refill(unsigned class_number) {
   const Pin pin = link_.pin();
   const Pin counted(refills_);
-  WaitGroup fiber(context_.scheduler, context_.deadline());
-  Shelf& shelf = shelves_[class_number];
-  shelf.refilling = true;
-  adapt(shelf, size_class(class_number));
+  WaitGroup group(context_.scheduler, context_.deadline());
+  FreeList& list = free_lists_[class_number];
+  list.refilling = true;
+  resize_target(list, size_class(class_number));
 
   if (spare_searches_.empty()) spare_searches_.emplace_back();
   Search search = std::move(spare_searches_.back());
@@ -36,124 +36,124 @@ Task<> LeaseAllocator::refill(unsigned class_number) {
   search.gained = 0;
   search.denied = false;
 
-  if (!returning_.empty()) tidy();  // Until they are back, they count towards the limit.
-  co_await find_stock(fiber, search);
-  if (search.gained == 0) shelf.wanted = 0;  // Looking ahead is futile for now.
-  if (search.gained == 0 && shelf.waiting > 0 && !search.denied && !owes_nothing()) {
-    if (role_ == Role::kClient && asking_for_slack_ == 0) {
-      context_.scheduler.spawn(ask_for_slack(class_number));
+  if (!returning_.empty()) flush_returns();  // Until they are back, they count towards the limit.
+  co_await find_spans(group, search);
+  if (search.gained == 0) list.wanted = 0;  // Looking ahead is futile for now.
+  if (search.gained == 0 && list.waiting > 0 && !search.denied && !nothing_to_return()) {
+    if (role_ == Role::kClient && cheap_room_requests_ == 0) {
+      context_.scheduler.spawn(request_cheap_room(class_number));
     }
-    co_await drain(fiber);
-    co_await find_stock(fiber, search);
+    co_await drain(group);
+    co_await find_spans(group, search);
   }
-  if (search.gained == 0 && shelf.waiting > 0 && !search.denied) {
-    co_await ask_for_room(fiber, search);
+  if (search.gained == 0 && list.waiting > 0 && !search.denied) {
+    co_await request_room(group, search);
   }
-  if (search.denied && shelf.waiting > 0)
-    shelf.denied_until = context_.scheduler.now() + kDeniedFor;
+  if (search.denied && list.waiting > 0) list.denied_until = context_.scheduler.now() + kDeniedFor;
 
   spare_searches_.push_back(std::move(search));
-  shelf.refilling = false;
-  context_.scheduler.notify(&shelf);
+  list.refilling = false;
+  context_.scheduler.notify(&list);
 }
 
-void LeaseAllocator::adapt(Shelf& shelf, const SizeClass& shape) {
-  constexpr Duration kBrisk = std::chrono::milliseconds(20);
+void LeaseAllocator::resize_target(FreeList& list, const SizeClass& shape) {
+  constexpr Duration kRapidRefill = std::chrono::milliseconds(20);
   const std::size_t budget = std::min(link_.layout().blocks * kBlockBytes / 128, 4 * kMiB);
   const std::size_t most = std::min<std::size_t>(budget / shape.footprint(), 1024);
   const Time now = context_.scheduler.now();
-  if (now - shelf.refilled_at < kBrisk) shelf.wanted = 2 * shelf.wanted + 1;
-  shelf.wanted = std::min(std::max<std::size_t>(shelf.wanted, shape.cells / 8), most);
-  if (role_ != Role::kClient) shelf.wanted = 0;
-  shelf.refilled_at = now;
+  if (now - list.refilled_at < kRapidRefill) list.wanted = 2 * list.wanted + 1;
+  list.wanted = std::min(std::max<std::size_t>(list.wanted, shape.cells / 8), most);
+  if (role_ != Role::kClient) list.wanted = 0;
+  list.refilled_at = now;
 }
 
-Task<> LeaseAllocator::find_stock(WaitGroup& fiber, Search& search) {
-  Shelf& shelf = shelves_[search.class_number];
+Task<> LeaseAllocator::find_spans(WaitGroup& group, Search& search) {
+  FreeList& list = free_lists_[search.class_number];
   const std::uint32_t open_blocks = link_.layout().open_blocks();
 
-  // Once a third of what lies behind is garbage, going back keeps the working set small and
+  // Once a third of what lies behind has been freed, going back keeps the working set small and
   // leaves untouched blocks for other classes.
-  if (recycled_bytes_ - shelf.recycled_at_wrap > shelf.cursor * kBlockBytes / 3 + 4 * kBlockBytes) {
-    shelf.cursor = open_blocks;
+  if (recycled_bytes_ - list.recycled_at_wrap > list.cursor * kBlockBytes / 3 + 4 * kBlockBytes) {
+    list.cursor = open_blocks;
   }
-  // The rest of this lap, a whole one, and then one that takes anything.
-  for (int laps = 0; laps < 3 && search.gained == 0 && !search.denied; ++laps) {
-    if (shelf.cursor >= open_blocks) {
-      shelf.cursor = 0;
-      shelf.recycled_at_wrap = recycled_bytes_;
-      shelf.choosy = laps < 2;
+  // Scans the rest of the table, then all of it, and then all of it for any free cell.
+  for (int passes = 0; passes < 3 && search.gained == 0 && !search.denied; ++passes) {
+    if (list.cursor >= open_blocks) {
+      list.cursor = 0;
+      list.recycled_at_wrap = recycled_bytes_;
+      list.selective = passes < 2;
     }
-    co_await lap(fiber, search, shelf.cursor, open_blocks);
+    co_await scan_blocks(group, search, list.cursor, open_blocks);
   }
   if (search.gained == 0 && role_ == Role::kCompactorWithReserve) {
-    co_await lap(fiber, search, open_blocks, link_.layout().blocks);
+    co_await scan_blocks(group, search, open_blocks, link_.layout().blocks);
   }
 }
 
-Task<> LeaseAllocator::lap(WaitGroup& fiber, Search& search, std::uint32_t first,
-                           std::uint32_t end) {
-  Shelf& shelf = shelves_[search.class_number];
+Task<> LeaseAllocator::scan_blocks(WaitGroup& group, Search& search, std::uint32_t first,
+                                   std::uint32_t end) {
+  FreeList& list = free_lists_[search.class_number];
   const std::uint32_t blocks = size_class(search.class_number).blocks;
   for (std::uint32_t window = kFirstWindow; search.gained == 0 && !search.denied && link_.open();
        window = std::min(2 * window, kLargestWindow)) {
     if (first + blocks > end) {
-      shelf.cursor = end;
+      list.cursor = end;
       break;
     }
     search.records.resize(std::min(std::max(window, 4 * blocks), end - first));
-    link_.read(fiber, Layout::lease_offset(first),
+    link_.read(group, Layout::lease_offset(first),
                std::as_writable_bytes(std::span(search.records)));
-    link_.read(fiber, Layout::leased_count_offset(), storage_of(search.leased_count));
-    const bool read = co_await fiber.wait();
+    link_.read(group, Layout::leased_count_offset(), storage_of(search.leased_count));
+    const bool read = co_await group.wait();
     if (!read) break;
     const std::size_t allowed = spans_allowed(search);
     search.denied = allowed == 0;
     first += static_cast<std::uint32_t>(choose(search, first, allowed));
-    shelf.cursor = first;
-    if (!search.claims.empty()) co_await claim(fiber, search);
+    list.cursor = first;
+    if (!search.claims.empty()) co_await claim(group, search);
   }
 }
 
-// A client counts its own stock three times, so it takes a third of what the others have left at
-// most. Clients that stop with their stock in hand then still leave some for the next.
+// A client counts its own free cells three times, so it takes a third of what the others have left
+// at most. Clients that stop while they hold leases then still leave some for the next.
 std::size_t LeaseAllocator::spans_allowed(const Search& search) const {
   if (context_.is_node()) return kMaxClaims;
-  std::size_t stock_bytes = 0;
-  for (unsigned number = 0; number < shelves_.size(); ++number) {
-    if (shelves_[number].cells == 0) continue;
-    stock_bytes += shelves_[number].cells * size_class(number).footprint();
+  std::size_t free_bytes = 0;
+  for (unsigned number = 0; number < free_lists_.size(); ++number) {
+    if (free_lists_[number].cells == 0) continue;
+    free_bytes += free_lists_[number].cells * size_class(number).footprint();
   }
   const std::int64_t limit = link_.layout().lease_limit();
   const std::int64_t room =
       limit - std::clamp<std::int64_t>(static_cast<std::int64_t>(search.leased_count), 0, limit) -
-      2 * static_cast<std::int64_t>(stock_bytes / kBlockBytes);
+      2 * static_cast<std::int64_t>(free_bytes / kBlockBytes);
   const std::int64_t blocks = size_class(search.class_number).blocks;
-  // A value that is large beside the limit itself must still be written, but is never stocked.
-  const bool needed = shelves_[search.class_number].waiting > 0;
+  // A value that is large beside the limit itself must still be written, but is never leased ahead.
+  const bool needed = free_lists_[search.class_number].waiting > 0;
   if (blocks > limit / 4) return needed && room > 0 ? 1 : 0;
-  // The last quarter is kept for writers that wait, so that stock cannot crowd them out.
+  // The last quarter is kept for writers that wait, so that leasing ahead cannot starve them.
   const std::int64_t spare = room - limit / 4;
   if (spare < blocks) return needed && room >= blocks ? 1 : 0;
   return std::clamp<std::size_t>(spare / 3 / blocks, 1, kMaxClaims);
 }
 
-void LeaseAllocator::count_leases(WaitGroup& fiber, std::int64_t blocks, std::uint64_t& found) {
+void LeaseAllocator::count_leases(WaitGroup& group, std::int64_t blocks, std::uint64_t& found) {
   if (blocks == 0 || context_.is_node()) return;
-  link_.add(fiber, Layout::leased_count_offset(), static_cast<std::uint64_t>(blocks), found);
+  link_.add(group, Layout::leased_count_offset(), static_cast<std::uint64_t>(blocks), found);
 }
 
 /// Fills `search.claims` from the window, and returns how many blocks it has dealt with.
 std::size_t LeaseAllocator::choose(Search& search, std::uint32_t first, std::size_t max_claims) {
-  const Shelf& shelf = shelves_[search.class_number];
+  const FreeList& list = free_lists_[search.class_number];
   const SizeClass& shape = size_class(search.class_number);
   const std::span<const BlockRecord> records = search.records;
-  const unsigned least = shelf.choosy ? std::max(1, shape.cells / 8) : 1;
-  const std::size_t needed = std::max<std::size_t>({shelf.wanted, shelf.waiting, 1});
+  const unsigned least = list.selective ? std::max(1, shape.cells / 8) : 1;
+  const std::size_t needed = std::max<std::size_t>({list.wanted, list.waiting, 1});
   search.claims.clear();
   std::size_t at = 0;
-  for (std::size_t hoped = 0; at + shape.blocks <= records.size() && hoped < needed &&
-                              search.claims.size() < max_claims;) {
+  for (std::size_t expected_cells = 0; at + shape.blocks <= records.size() &&
+                                       expected_cells < needed &&
+                                       search.claims.size() < max_claims;) {
     const LeaseWord word = records[at].lease;
     const bool fresh = all_free(records.subspan(at, shape.blocks));
     unsigned cells = fresh ? shape.cells : 0;
@@ -171,7 +171,7 @@ std::size_t LeaseAllocator::choose(Search& search, std::uint32_t first, std::siz
                              .record = at,
                              .side = search.claims.size() * shape.cells,
                              .fresh = fresh});
-    hoped += cells;
+    expected_cells += cells;
     at += shape.blocks;
   }
   return at;
@@ -179,18 +179,18 @@ std::size_t LeaseAllocator::choose(Search& search, std::uint32_t first, std::siz
 
 // A fresh span's later blocks are claimed before its first, so a span never appears in part. If
 // this client dies in between, the node finds its name in them.
-Task<> LeaseAllocator::claim(WaitGroup& fiber, Search& search) {
+Task<> LeaseAllocator::claim(WaitGroup& group, Search& search) {
   const SizeClass& shape = size_class(search.class_number);
   const std::uint64_t tail = LeaseWord::tail(link_.owner()).bits();
   search.found.resize(search.records.size());
   search.side_words.assign(search.claims.size() * shape.cells, 0);
 
-  for (Claim& claim : search.claims) bid(fiber, search, claim, true);
-  bool answered = co_await fiber.wait();
+  for (Claim& claim : search.claims) queue_claim(group, search, claim, true);
+  bool answered = co_await group.wait();
   if (!answered) co_return;
-  for (Claim& claim : search.claims) bid(fiber, search, claim, false);
-  count_leases(fiber, std::ssize(search.claims) * shape.blocks, search.leased_count);
-  answered = co_await fiber.wait();
+  for (Claim& claim : search.claims) queue_claim(group, search, claim, false);
+  count_leases(group, std::ssize(search.claims) * shape.blocks, search.leased_count);
+  answered = co_await group.wait();
   if (!answered) co_return;
   // Others may have used the room up since the count was read.
   search.denied = !context_.is_node() &&
@@ -201,28 +201,28 @@ Task<> LeaseAllocator::claim(WaitGroup& fiber, Search& search) {
         claim.won && search.found[claim.record] == search.records[claim.record].lease.bits();
     if (claim.won && !claim.fresh) {
       link_.read(
-          fiber, link_.layout().block_offset(claim.block),
+          group, link_.layout().block_offset(claim.block),
           std::as_writable_bytes(std::span(search.side_words).subspan(claim.side, shape.cells)));
     }
     for (std::uint32_t i = 1; claim.fresh && !claim.won && i < shape.blocks; ++i) {
       std::uint64_t& found = search.found[claim.record + i];
-      if (found == 0) link_.swap(fiber, Layout::lease_offset(claim.block + i), tail, 0, found);
+      if (found == 0) link_.swap(group, Layout::lease_offset(claim.block + i), tail, 0, found);
     }
   }
-  count_leases(fiber, -std::ranges::count(search.claims, false, &Claim::won) * shape.blocks,
+  count_leases(group, -std::ranges::count(search.claims, false, &Claim::won) * shape.blocks,
                search.leased_count);
-  answered = co_await fiber.wait();
+  answered = co_await group.wait();
   for (const Claim& claim : search.claims) {
-    if (answered && claim.won) shelve(search, claim);
+    if (answered && claim.won) add_lease(search, claim);
   }
 }
 
-void LeaseAllocator::bid(WaitGroup& fiber, Search& search, Claim& claim, bool tails) {
+void LeaseAllocator::queue_claim(WaitGroup& group, Search& search, Claim& claim, bool tails) {
   const std::uint32_t blocks = claim.fresh ? size_class(search.class_number).blocks : 1;
   for (std::uint32_t i = 1; i < blocks; ++i) {
     std::uint64_t& found = search.found[claim.record + i];
     if (tails) {
-      link_.swap(fiber, Layout::lease_offset(claim.block + i), 0,
+      link_.swap(group, Layout::lease_offset(claim.block + i), 0,
                  LeaseWord::tail(link_.owner()).bits(), found);
     } else if (found != 0) {
       claim.won = false;
@@ -231,11 +231,11 @@ void LeaseAllocator::bid(WaitGroup& fiber, Search& search, Claim& claim, bool ta
   if (tails || !claim.won) return;
   const LeaseWord seen = search.records[claim.record].lease;
   const LeaseWord mine = claim.fresh ? LeaseWord::head(search.class_number) : seen;
-  link_.swap(fiber, Layout::lease_offset(claim.block), seen.bits(),
+  link_.swap(group, Layout::lease_offset(claim.block), seen.bits(),
              mine.owned_by(link_.owner()).bits(), search.found[claim.record]);
 }
 
-void LeaseAllocator::shelve(Search& search, const Claim& claim) {
+void LeaseAllocator::add_lease(Search& search, const Claim& claim) {
   if (spare_leases_.empty()) spare_leases_.push_back(&leases_.emplace_back());
   Lease& lease = *spare_leases_.back();
   spare_leases_.pop_back();
@@ -259,36 +259,37 @@ void LeaseAllocator::shelve(Search& search, const Claim& claim) {
     returning_.push_back(&lease);
     return;
   }
-  Shelf& shelf = shelves_[search.class_number];
-  shelf.leases.push(&lease);
-  shelf.cells += free;
+  FreeList& list = free_lists_[search.class_number];
+  list.leases.push(&lease);
+  list.cells += free;
   search.gained += free;
 }
 
-// A writer that lives on its own garbage waits out a grace period again and again, perhaps while
-// other classes sit on memory. Nobody waits for this, since the node may be stopped.
-Task<> LeaseAllocator::ask_for_slack(unsigned class_number) {
+// A writer that can reuse only its own retired cells waits out a grace period again and again,
+// perhaps while other classes hold free memory. Nobody waits for this, since the node may be
+// stopped.
+Task<> LeaseAllocator::request_cheap_room(unsigned class_number) {
   const Pin pin = link_.pin();
-  const Pin asking(asking_for_slack_);
-  WaitGroup fiber(context_.scheduler, context_.deadline());
+  const Pin asking(cheap_room_requests_);
+  WaitGroup group(context_.scheduler, context_.deadline());
   const MakeRoomRequest request{.size_class = class_number, .only_if_cheap = 1};
-  co_await link_.call(fiber, request);
+  co_await link_.call(group, request);
 }
 
-Task<> LeaseAllocator::ask_for_room(WaitGroup& fiber, Search& search) {
-  Shelf& shelf = shelves_[search.class_number];
+Task<> LeaseAllocator::request_room(WaitGroup& group, Search& search) {
+  FreeList& list = free_lists_[search.class_number];
   if (role_ != Role::kClient) {
-    ++shelf.refusals;
+    ++list.refusals;
     co_return;
   }
   return_leases();
-  co_await drain(fiber);
+  co_await drain(group);
   const MakeRoomRequest request{.size_class = search.class_number};
-  const Result<NoFields> made = co_await link_.call(fiber, request);
+  const Result<NoFields> made = co_await link_.call(group, request);
   if (!made && made.error().code() == Errc::kNoMemory) {
-    ++shelf.refusals;
+    ++list.refusals;
   } else {
-    co_await find_stock(fiber, search);
+    co_await find_spans(group, search);
   }
 }
 

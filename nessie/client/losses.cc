@@ -49,16 +49,18 @@ bool Losses::marked(std::uint64_t slot, unsigned filter) const {
   return !marks_.empty() && (marks_[slot] == filter + 1 || marks_[slot] == kAnyFilter);
 }
 
-Losses::Verdict Losses::judge(const KeySlots& slots, unsigned ways, std::uint64_t key_hash) const {
+Losses::KeyState Losses::classify(const KeySlots& slots, unsigned ways,
+                                  std::uint64_t key_hash) const {
   for (unsigned way = 0; way < ways; ++way) {
     if (marked(slots.at[way], slots.filter) && !overwritten_.contains({slots.at[way], key_hash})) {
-      return Verdict::kValueLost;
+      return KeyState::kValueLost;
     }
   }
   if (wiped_) {
-    return overwritten_.contains({slots.at[0], key_hash}) ? Verdict::kAbsent : Verdict::kHomeWiped;
+    return overwritten_.contains({slots.at[0], key_hash}) ? KeyState::kAbsent
+                                                          : KeyState::kHomeWiped;
   }
-  return undecided_ && !was_wiped_ ? Verdict::kUndecided : Verdict::kAbsent;
+  return undecided_ && !was_wiped_ ? KeyState::kUndecided : KeyState::kAbsent;
 }
 
 void Losses::note_overwritten(const KeySlots& slots, unsigned ways, std::uint64_t key_hash) {

@@ -9,15 +9,15 @@
 
 namespace nessie::internal {
 
-/// What a home in a store without etcd knows of its lost keys, so that none of them reads as
-/// absent. A key's name goes with its value, so all that is left is its slot and filter bits, and
-/// a key that shares those is taken for lost too.
+/// A direct node's record of its lost keys, which keeps any of them from reading as absent. A key's
+/// name goes with its value, so all that is left is its slot and filter bits, and a key that shares
+/// those is taken for lost too.
 ///
 /// It keeps the flag at `Layout::loss_flag_offset`, which sends clients to the home with every key
 /// that they do not find.
 class Losses {
  public:
-  enum class Verdict : std::uint8_t { kAbsent, kUndecided, kValueLost, kHomeWiped };
+  enum class KeyState : std::uint8_t { kAbsent, kUndecided, kValueLost, kHomeWiped };
 
   /// With `ignored`, losses are only counted, and the keys read as absent.
   Losses(std::byte* flag, std::uint64_t slots, bool ignored);
@@ -32,7 +32,8 @@ class Losses {
   void accept();
 
   /// For a key that is not in the index.
-  [[nodiscard]] Verdict judge(const KeySlots& slots, unsigned ways, std::uint64_t key_hash) const;
+  [[nodiscard]] KeyState classify(const KeySlots& slots, unsigned ways,
+                                  std::uint64_t key_hash) const;
   /// The key has been put or erased, so whatever it held no longer matters.
   void note_overwritten(const KeySlots& slots, unsigned ways, std::uint64_t key_hash);
 

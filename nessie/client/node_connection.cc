@@ -2,7 +2,7 @@
 
 namespace nessie::internal {
 
-Task<> NodeConnection::refresh_views(WaitGroup& fiber, Context& context) {
+Task<> NodeConnection::refresh_views(WaitGroup& group, Context& context) {
   constexpr Duration kFreshFor = std::chrono::milliseconds(20);
   const Time now = context.scheduler.now();
   if (context.nodes() == 1 || now - views_read_at_ < kFreshFor) co_return;
@@ -11,18 +11,18 @@ Task<> NodeConnection::refresh_views(WaitGroup& fiber, Context& context) {
   std::array<View, kMaxNodes> views{};
   // One read each, since a longer one may be torn.
   for (unsigned node = 0; node < context.nodes(); ++node) {
-    read(fiber, Layout::view_offset(node), storage_of(views[node]));
+    read(group, Layout::view_offset(node), storage_of(views[node]));
   }
-  const bool answered = co_await fiber.wait();
-  if (answered) facts_.views = views;
+  const bool answered = co_await group.wait();
+  if (answered) info_.views = views;
 }
 
 void NodeConnection::on_notice(const RpcMessage& message) {
   const bool closing = message.as<ClosingNotice>().has_value();
   if (!closing && !message.as<ReturnLeasesNotice>()) return RpcClient::on_notice(message);
   closing_ = closing_ || closing;
-  heap_.return_leases();
-  heap_.tidy();
+  allocator_.return_leases();
+  allocator_.flush_returns();
 }
 
 }  // namespace nessie::internal

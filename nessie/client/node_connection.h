@@ -7,51 +7,51 @@
 
 namespace nessie::internal {
 
-/// One connection to one incarnation of a node, and all that is valid only with it. A link that
-/// has closed stays closed, so nothing that was learnt from a node is ever used on its successor.
-/// Pin it to keep it across a wait.
+/// A client's connection to one incarnation of a node, with the region key, leases and views that
+/// are valid only on it. Once closed it stays closed, so nothing that was learnt from a node is
+/// ever used on its successor. Pin it to keep it across a wait.
 class NodeConnection final : public RpcClient {
  public:
   NodeConnection(Context& context, rocketnet::Connection connection)
-      : RpcClient(std::move(connection), kNessieRpc), heap_(context, *this) {}
+      : RpcClient(std::move(connection), kNessieRpc), allocator_(context, *this) {}
 
-  /// Takes what the node said to a join.
-  void adopt(const NodeInfo& facts) { facts_ = facts; }
+  /// Stores the node's reply to a join.
+  void set_info(const NodeInfo& info) { info_ = info; }
 
-  void read(WaitGroup& fiber, std::uint64_t offset, MutableBytes into) {
-    queue(fiber, Op::read(into, facts_.region.at(offset)));
+  void read(WaitGroup& group, std::uint64_t offset, MutableBytes into) {
+    queue(group, Op::read(into, info_.region.at(offset)));
   }
-  void write(WaitGroup& fiber, std::uint64_t offset, Bytes from) {
-    queue(fiber, Op::write(from, facts_.region.at(offset)));
+  void write(WaitGroup& group, std::uint64_t offset, Bytes from) {
+    queue(group, Op::write(from, info_.region.at(offset)));
   }
-  void swap(WaitGroup& fiber, std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
+  void swap(WaitGroup& group, std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
             std::uint64_t& found) {
-    queue(fiber, Op::compare_swap(facts_.region.at(offset), expected, desired, found));
+    queue(group, Op::compare_swap(info_.region.at(offset), expected, desired, found));
   }
-  void add(WaitGroup& fiber, std::uint64_t offset, std::uint64_t addend, std::uint64_t& found) {
-    queue(fiber, Op::fetch_add(facts_.region.at(offset), addend, found));
+  void add(WaitGroup& group, std::uint64_t offset, std::uint64_t addend, std::uint64_t& found) {
+    queue(group, Op::fetch_add(info_.region.at(offset), addend, found));
   }
 
-  [[nodiscard]] const NodeInfo& facts() const { return facts_; }
-  [[nodiscard]] const Layout& layout() const { return facts_.layout; }
-  [[nodiscard]] unsigned number() const { return facts_.number; }
-  [[nodiscard]] std::uint32_t owner() const { return facts_.owner; }
-  [[nodiscard]] Duration grace() const { return Duration(facts_.grace_ns); }
+  [[nodiscard]] const NodeInfo& info() const { return info_; }
+  [[nodiscard]] const Layout& layout() const { return info_.layout; }
+  [[nodiscard]] unsigned number() const { return info_.number; }
+  [[nodiscard]] std::uint32_t owner() const { return info_.owner; }
+  [[nodiscard]] Duration grace() const { return Duration(info_.grace_ns); }
   [[nodiscard]] bool has_atomics() const {
-    return allows(facts_.region.access, rocketnet::Access::kAtomic);
+    return allows(info_.region.access, rocketnet::Access::kAtomic);
   }
   [[nodiscard]] bool takes_values() const { return open() && !closing_ && has_atomics(); }
 
   /// This node's view of `node`, as last read.
-  [[nodiscard]] View& view(unsigned node) { return facts_.views[node]; }
+  [[nodiscard]] View& view(unsigned node) { return info_.views[node]; }
   /// Reads them all again, unless that was done a moment ago.
-  Task<> refresh_views(WaitGroup& fiber, Context& context);
+  Task<> refresh_views(WaitGroup& group, Context& context);
   /// Whether this node's pointers can name the incarnation at the other end of `holder`.
   [[nodiscard]] bool knows(const NodeConnection& holder) const {
-    return facts_.views[holder.number()].incarnation() == holder.facts_.incarnation;
+    return info_.views[holder.number()].incarnation() == holder.info_.incarnation;
   }
 
-  [[nodiscard]] LeaseAllocator& heap() { return heap_; }
+  [[nodiscard]] LeaseAllocator& allocator() { return allocator_; }
 
   bool mapped = false;     ///< Its memory is in this process: operations end as they are posted.
   bool one_sided = false;  ///< Operations need nothing of the node's CPU.
@@ -60,23 +60,23 @@ class NodeConnection final : public RpcClient {
   std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
   Time full_until{};
 
-  /// A node that has lost its role can still be read. This says for how long it will not have.
+  /// How long reads of the node are valid. Its memory stays readable after it has been replaced.
   struct ReadLease {
     Time until = Time::max();
     Time renew_at{};
     Time asked_at{};
     bool asking = false;
-    bool withheld = false;  ///< The last request for it got none.
-    bool used = false;      ///< Since then.
+    bool withheld = false;  ///< The last renewal was refused.
+    bool used = false;      ///< An operation has needed it since the last renewal.
     bool wiped = false;     ///< Only the node can say whether a key is absent or lost.
   };
-  ReadLease trust;
+  ReadLease read_lease;
 
  private:
   void on_notice(const RpcMessage& message) override;
 
-  NodeInfo facts_;
-  LeaseAllocator heap_;
+  NodeInfo info_;
+  LeaseAllocator allocator_;
   bool closing_ = false;
   Time views_read_at_{};
 };

@@ -57,17 +57,17 @@ std::optional<Error> check_operation(const Operation& op, bool has_schemes, bool
 }  // namespace
 
 Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadline,
-                            const RunOptions& errand) {
-  if (auto error = check_operation(operation, context_.owners_write(), errand.by_node)) {
+                            const RunOptions& run_options) {
+  if (auto error = check_operation(operation, context_.owners_write(), run_options.by_node)) {
     operation.result = fail(std::move(*error));
     co_return;
   }
   op_ = &operation;
-  errand_ = &errand;
+  run_options_ = &run_options;
   hash_ = hash;
-  sink_ = {operation.buffer, operation.text, errand.value_limit, errand.replies};
+  sink_ = {operation.buffer, operation.text, run_options.value_limit, run_options.replies};
   declined_ = referred_ = postponed_ = false;
-  fiber_.set_deadline(deadline);
+  group_.set_deadline(deadline);
   ++context_.statistics.operations;
 
   for (unsigned attempt = 0;; ++attempt) {
@@ -75,41 +75,42 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
     Step step = Step::kRetry;
     if (home == nullptr) {
       const Result<NodeConnection*> reached =
-          co_await cluster_.reach(fiber_, context_.home_of(hash));
+          co_await cluster_.reach(group_, context_.home_of(hash));
       home = reached.value_or(nullptr);
       if (!reached) step = postpone(reached.error());
     }
 
     if (home == nullptr) {
-      // There is nobody to work with.
+      // The node is down, and `step` says what follows.
     } else if (should_ask(*home)) {
       step = co_await ask(*home);
     } else if (!reads()) {
       step = co_await write(*home);
     } else {
-      probe_.aim(*home, operation.key, hash);
-      step = co_await probe_.look(
-          errand.only_from_home ? IndexProtocol::Intent::kReadIfHome : IndexProtocol::Intent::kRead,
-          operation.verb == Verb::kGet ? &sink_ : nullptr);
-      if (step == Step::kDone && !probe_.found()) step = co_await probe_.confirm();
-      home->trust.used = true;
+      index_.set_key(*home, operation.key, hash);
+      step = co_await index_.lookup(run_options.only_from_home ? IndexProtocol::Intent::kReadIfHome
+                                                               : IndexProtocol::Intent::kRead,
+                                    operation.verb == Verb::kGet ? &sink_ : nullptr);
+      if (step == Step::kDone && !index_.found()) step = co_await index_.confirm();
+      home->read_lease.used = true;
       if (step == Step::kDone && context_.owners_write() &&
-          (only_home_knows(*home) || context_.scheduler.now() >= home->trust.until)) [[unlikely]] {
-        step = co_await vouch(*home);
+          (only_home_knows(*home) || context_.scheduler.now() >= home->read_lease.until))
+          [[unlikely]] {
+        step = co_await retry_invalid_read(*home);
       }
       if (step == Step::kDone) step = answer_read();
     }
     if (step == Step::kAskHome) step = refer_to_home();
-    if (step == Step::kFailed) refuse(probe_.error());
+    if (step == Step::kFailed) refuse(index_.error());
     if (step != Step::kRetry) break;
 
     if (std::exchange(postponed_, false)) {
-      co_await fiber_.sleep(kAskAgainAfter);
-      if (fiber_.overdue()) break;
+      co_await group_.sleep(kAskAgainAfter);
+      if (group_.overdue()) break;
       continue;
     }
     // One retry is always allowed: a process that was stopped should not fail for that alone.
-    if (attempt > 0 && fiber_.overdue()) {
+    if (attempt > 0 && group_.overdue()) {
       refuse(Error(Errc::kTimeout, "unavailable: the operation could not be finished in time"));
       break;
     }
@@ -123,18 +124,19 @@ WaitGroup::Awaiter OperationRunner::back_off(unsigned attempt) {
   constexpr unsigned kEagerAttempts = 4;
   constexpr std::uint64_t kFirstPauseNs = 4'000;
   ++context_.statistics.retries;
-  if (attempt < kEagerAttempts) return fiber_.wait();
+  if (attempt < kEagerAttempts) return group_.wait();
   const std::uint64_t longest = kFirstPauseNs << std::min(attempt - kEagerAttempts, 10U);
-  return fiber_.sleep(Duration(context_.random.below(longest)));
+  return group_.sleep(Duration(context_.random.below(longest)));
 }
 
 bool OperationRunner::present() const {
-  if (!probe_.found()) return false;
-  return errand_->stamp != 0 ? probe_.entry().stamp == errand_->stamp : !probe_.entry().expired();
+  if (!index_.found()) return false;
+  return run_options_->stamp != 0 ? index_.entry().stamp == run_options_->stamp
+                                  : !index_.entry().expired();
 }
 
 std::optional<Error> OperationRunner::refusal() const {
-  return refusal_of(Write::of(*op_), present() ? &probe_.entry() : nullptr);
+  return refusal_of(Write::of(*op_), present() ? &index_.entry() : nullptr);
 }
 
 Step OperationRunner::refuse(Error error) {
@@ -145,34 +147,34 @@ Step OperationRunner::refuse(Error error) {
 /// As `refuse`, but where a spare may step in, unavailability is waited out.
 Step OperationRunner::postpone(Error error) {
   postponed_ = context_.owners_write() && error.code() == Errc::kPeerLost;
-  if (postponed_) cluster_.note_hold_up();
+  if (postponed_) cluster_.note_waiting();
   refuse(std::move(error));
   return postponed_ ? Step::kRetry : Step::kDone;
 }
 
-/// After a read whose answer cannot be used.
-Task<Step> OperationRunner::vouch(NodeConnection& home) {
+/// Prepares the retry of a read that had no valid lease, or that only the home can answer.
+Task<Step> OperationRunner::retry_invalid_read(NodeConnection& home) {
   referred_ = only_home_knows(home);
   if (referred_) co_return Step::kRetry;
-  const Result<void> trusted = co_await cluster_.await_trust(fiber_, home);
-  if (!trusted) postpone(trusted.error());
+  const Result<void> leased = co_await cluster_.await_read_lease(group_, home);
+  if (!leased) postpone(leased.error());
   co_return Step::kRetry;
 }
 
 Step OperationRunner::refer_to_home() {
-  referred_ = !errand_->by_node;
+  referred_ = !run_options_->by_node;
   if (referred_) return Step::kRetry;
   return refuse(Error(Errc::kPeerLost, "unavailable: the key's node has yet to note a loss"));
 }
 
-std::optional<Step> OperationRunner::judge_loss() {
-  using enum Losses::Verdict;
-  Losses* const losses = context_.losses_of(probe_.home().number());
+std::optional<Step> OperationRunner::classify_loss() {
+  using enum Losses::KeyState;
+  Losses* const losses = context_.losses_of(index_.home().number());
   if (losses == nullptr) return Step::kAskHome;
-  const unsigned ways = probe_.home().layout().ways;
-  const Losses::Verdict verdict = losses->judge(probe_.slots(), ways, hash_);
-  if (verdict == kAbsent) return std::nullopt;
-  if (verdict == kUndecided) return Step::kRetry;
+  const unsigned ways = index_.home().layout().ways;
+  const Losses::KeyState state = losses->classify(index_.slots(), ways, hash_);
+  if (state == kAbsent) return std::nullopt;
+  if (state == kUndecided) return Step::kRetry;
 
   const bool blind = Write::of(*op_).is_blind();
   if (blind && op_->verb == Verb::kPut) {
@@ -180,12 +182,12 @@ std::optional<Step> OperationRunner::judge_loss() {
     return std::nullopt;
   }
   if (blind && op_->verb == Verb::kErase) {
-    losses->note_overwritten(probe_.slots(), ways, hash_);
-    if (verdict == kHomeWiped) return std::nullopt;
+    losses->note_overwritten(index_.slots(), ways, hash_);
+    if (state == kHomeWiped) return std::nullopt;
     op_->result = Outcome{};
     return Step::kDone;
   }
-  if (verdict == kValueLost) {
+  if (state == kValueLost) {
     return refuse(Error(Errc::kLost,
                         "the value is lost: the node that held it has died; put or erase the key, "
                         "or run `nessie accept-loss` to let all such keys read as absent"));
@@ -196,25 +198,25 @@ std::optional<Step> OperationRunner::judge_loss() {
 }
 
 Step OperationRunner::answer_read() {
-  if (!probe_.found()) {
+  if (!index_.found()) {
     if (const std::optional<Step> step = check_for_loss()) return *step;
   }
-  probe_.home().had_large_value = present() && probe_.entry().value_bytes > largest_reply();
+  index_.home().had_large_value = present() && index_.entry().value_bytes > largest_reply();
   if (!present()) return refuse(Error(Errc::kNotFound, "no such key"));
-  if (op_->verb == Verb::kGet && !probe_.delivered()) {
-    if (errand_->replies != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
+  if (op_->verb == Verb::kGet && !index_.delivered()) {
+    if (run_options_->replies != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
     if (sink_.out_of_memory) return refuse(cannot_allocate());
     return refuse(Error(Errc::kTooLarge,
                         "the value is longer than the buffer; inspect the key for its length"));
   }
-  op_->result = probe_.entry().outcome();
+  op_->result = index_.entry().outcome();
   return Step::kDone;
 }
 
 void OperationRunner::release() {
   constexpr std::size_t kKeptBytes = 256 * kKiB;
   cell_.reset();
-  probe_.release();
+  index_.release();
   if (derived_.capacity() > kKeptBytes) std::string().swap(derived_);
 }
 

@@ -9,7 +9,7 @@
 
 namespace nessie::internal {
 
-/// What a node adds to the operations that it runs.
+/// Options for the operations that a node runs itself.
 struct RunOptions {
   enum class Copy : std::uint8_t { kNo, kWithinNode, kToHome };
 
@@ -32,11 +32,12 @@ class OperationRunner {
   explicit OperationRunner(Cluster& cluster)
       : cluster_(cluster),
         context_(cluster.context()),
-        fiber_(context_.scheduler, {}),
-        probe_(cluster, fiber_) {}
+        group_(context_.scheduler, {}),
+        index_(cluster, group_) {}
 
   /// Fills `operation.result`. `hash` is that of its key.
-  Task<> run(Operation& operation, std::uint64_t hash, Time deadline, const RunOptions& errand);
+  Task<> run(Operation& operation, std::uint64_t hash, Time deadline,
+             const RunOptions& run_options);
 
  private:
   [[nodiscard]] bool reads() const {
@@ -45,30 +46,30 @@ class OperationRunner {
   [[nodiscard]] bool present() const;
   [[nodiscard]] std::optional<Error> refusal() const;
   [[nodiscard]] bool only_home_knows(const NodeConnection& home) const {
-    return probe_.found() ? probe_.unrestored() : home.trust.wiped;
+    return index_.found() ? index_.unrestored() : home.read_lease.wiped;
   }
   Step refuse(Error error);
   Step postpone(Error error);
-  Task<Step> vouch(NodeConnection& home);
+  Task<Step> retry_invalid_read(NodeConnection& home);
   /// For a key whose absence from the index is confirmed: how the attempt ends, if it may be lost.
   [[nodiscard]] std::optional<Step> check_for_loss() {
-    return probe_.home_has_losses() && errand_->stamp == 0 ? judge_loss() : std::nullopt;
+    return index_.home_has_losses() && run_options_->stamp == 0 ? classify_loss() : std::nullopt;
   }
-  [[nodiscard]] std::optional<Step> judge_loss();
+  [[nodiscard]] std::optional<Step> classify_loss();
   Step refer_to_home();
   Step answer_read();
   WaitGroup::Awaiter back_off(unsigned attempt);
   void release();
 
-  // request.cc
+  // operation_runner_remote.cc
   [[nodiscard]] bool should_ask(const NodeConnection& home) const;
   [[nodiscard]] std::size_t largest_reply() const;
   Task<Step> ask(NodeConnection& home);
 
-  // write.cc
+  // operation_runner_write.cc
   static Error unknown_outcome();
   Task<Step> write(NodeConnection& home);
-  Task<Step> make_way();
+  Task<Step> free_target();
   /// Whether the entry to write depends on the one that is there.
   [[nodiscard]] bool derives() const {
     return op_->verb == Verb::kPut ? op_->expiry == kKeepExpiry : op_->verb != Verb::kErase;
@@ -83,15 +84,15 @@ class OperationRunner {
 
   Cluster& cluster_;
   Context& context_;
-  WaitGroup fiber_;
-  IndexProtocol probe_;
+  WaitGroup group_;
+  IndexProtocol index_;
 
   Operation* op_ = nullptr;
-  const RunOptions* errand_ = nullptr;
+  const RunOptions* run_options_ = nullptr;
   std::uint64_t hash_ = 0;
   Sink sink_;
-  bool declined_ = false;  ///< The node has told us to read for ourselves.
-  bool referred_ = false;  ///< The index has told us to ask the node.
+  bool declined_ = false;  ///< The node has told the client to read for itself.
+  bool referred_ = false;  ///< The index shows that only the node can answer.
   bool postponed_ = false;
   /// Set while a put replaces a value that may be lost: `Losses::total` at that moment.
   std::optional<std::uint64_t> losses_seen_;

@@ -16,7 +16,7 @@ constexpr std::size_t kLargestSentAwayBytes = 8 * kKiB;
 bool OperationRunner::should_ask(const NodeConnection& home) const {
   const Mode mode = context_.options.mode;
   if (referred_) return true;
-  if (declined_ || errand_->by_node) return false;
+  if (declined_ || run_options_->by_node) return false;
   if (reads()) {
     return mode == Mode::kServer ||
            (mode == Mode::kAuto && !home.one_sided && !home.had_large_value);
@@ -32,7 +32,7 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
   const bool automatic = context_.options.mode == Mode::kAuto;
   OperateRequest request = OperateRequest::of(*op_);
   referred_ = false;
-  home.trust.used = true;
+  home.read_lease.used = true;
   PendingCall<OperateRequest> call;
   if (op_->verb == Verb::kGet) {
     request.value_limit = static_cast<std::uint32_t>(
@@ -41,9 +41,9 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
     call.sink = &sink_;
   }
   ++context_.statistics.requests;
-  home.queue_call(fiber_, call, request, bytes_of(op_->key),
+  home.queue_call(group_, call, request, bytes_of(op_->key),
                   op_->verb == Verb::kPut ? bytes_of(op_->value) : Bytes());
-  const bool answered = co_await fiber_.wait();
+  const bool answered = co_await group_.wait();
 
   if (!answered && reads()) co_return Step::kRetry;
   if (!answered) co_return refuse(unknown_outcome());

@@ -11,7 +11,7 @@ namespace nessie::internal {
 namespace {
 
 /// A node that had no room is tried last for this long.
-constexpr Duration kShunnedFor = std::chrono::milliseconds(100);
+constexpr Duration kFullNodeBackoff = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -30,19 +30,19 @@ Task<Step> OperationRunner::write(NodeConnection& home) {
   const Sink old_value{.text = &derived_,
                        .limit = op_->verb == Verb::kIncrement ? kMaxNumberBytes : kMaxValueBytes};
   Step step =
-      co_await probe_.look(IndexProtocol::Intent::kWrite, reads_value ? &old_value : nullptr);
+      co_await index_.lookup(IndexProtocol::Intent::kWrite, reads_value ? &old_value : nullptr);
   if (step != Step::kDone) co_return step;
 
   if (const std::optional<Error> error = refusal()) {
-    if (!probe_.found()) {
-      step = co_await probe_.confirm();
+    if (!index_.found()) {
+      step = co_await index_.confirm();
       if (step != Step::kDone) co_return step;
       if (const std::optional<Step> lost = check_for_loss()) co_return *lost;
     }
     co_return refuse(*error);
   }
-  if (probe_.moving() || !probe_.has_target()) {
-    step = co_await make_way();
+  if (index_.moving() || !index_.has_target()) {
+    step = co_await free_target();
     co_return step;
   }
   if (derives()) {
@@ -53,14 +53,14 @@ Task<Step> OperationRunner::write(NodeConnection& home) {
     step = co_await obtain_cell(home);
     if (!cell_ || step != Step::kDone) co_return step;
   }
-  if (!probe_.found()) step = co_await probe_.fence();
+  if (!index_.found()) step = co_await index_.fence();
   if (step != Step::kDone || !home.open()) co_return Step::kRetry;
-  if (!probe_.found()) {
+  if (!index_.found()) {
     if (const std::optional<Step> lost = check_for_loss()) co_return *lost;
   }
 
-  probe_.queue_commit(cell_);
-  const bool answered = co_await fiber_.wait();
+  index_.queue_commit(cell_);
+  const bool answered = co_await group_.wait();
   co_return finish_write(answered);
 }
 
@@ -68,32 +68,33 @@ Task<Step> OperationRunner::write(NodeConnection& home) {
 void OperationRunner::prepare(NodeConnection& home) {
   // A node sweeps a lost session's cells once no home has a connection from it. So an entry may
   // be published only through the link that was open when the entry was written.
-  if (cell_ && (derives() || &probe_.home() != &home || !cell_.link().open())) {
+  if (cell_ && (derives() || &index_.home() != &home || !cell_.link().open())) {
     cell_.reset();
   }
-  probe_.aim(home, op_->key, hash_);
+  index_.set_key(home, op_->key, hash_);
   losses_seen_.reset();
   if (op_->verb != Verb::kPut || derives() || cell_) return;
   std::ignore = derive_value({});  // A put cannot fail here.
   NodeConnection& holder = preferred_holder(home);
-  if (holder.takes_values() && home.knows(holder)) cell_ = holder.heap().take(class_needed());
+  if (holder.takes_values() && home.knows(holder)) cell_ = holder.allocator().take(class_needed());
   if (cell_) stage(home);
 }
 
 NodeConnection& OperationRunner::preferred_holder(NodeConnection& home) const {
   NodeConnection* const near =
-      errand_->copy == RunOptions::Copy::kToHome ? nullptr : cluster_.nearer_than(home);
+      run_options_->copy == RunOptions::Copy::kToHome ? nullptr : cluster_.nearer_than(home);
   return near != nullptr && near->full_until <= context_.scheduler.recently() ? *near : home;
 }
 
-Task<Step> OperationRunner::make_way() {
-  if (probe_.moving()) {
-    co_await probe_.repair();
+Task<Step> OperationRunner::free_target() {
+  if (index_.moving()) {
+    co_await index_.repair();
     co_return Step::kRetry;
   }
-  const bool hopeful = co_await vacate_one_of(cluster_, fiber_, probe_.home(), probe_.slots());
-  if (hopeful) co_return Step::kRetry;
-  const Step step = co_await probe_.confirm();  // The scan may have missed the key as it moved.
+  const bool may_have_room =
+      co_await vacate_one_of(cluster_, group_, index_.home(), index_.slots());
+  if (may_have_room) co_return Step::kRetry;
+  const Step step = co_await index_.confirm();  // The scan may have missed the key as it moved.
   if (step != Step::kDone) co_return step;
   co_return refuse(index_full());
 }
@@ -101,18 +102,18 @@ Task<Step> OperationRunner::make_way() {
 Result<void> OperationRunner::derive_value(const Sink& old_value) {
   if (old_value.out_of_memory) return fail(cannot_allocate());
   Write write = Write::of(*op_);
-  if (errand_->copy != RunOptions::Copy::kNo) write.verb = Verb::kMove;
-  const EntryHeader* const entry = derives() && present() ? &probe_.entry() : nullptr;
+  if (run_options_->copy != RunOptions::Copy::kNo) write.verb = Verb::kMove;
+  const EntryHeader* const entry = derives() && present() ? &index_.entry() : nullptr;
   // A value too long to be delivered is no number.
-  if (write.verb == Verb::kIncrement && !probe_.delivered()) derived_.clear();
+  if (write.verb == Verb::kIncrement && !index_.delivered()) derived_.clear();
   return mutation_of(write, entry, derived_, context_.random.next(), Scheme(), derived_)
       .map([this](const Mutation& mutation) { mutation_ = mutation; });
 }
 
 /// Finds a cell and writes the entry to it. Ends with kDone but no cell if the write is refused.
 Task<Step> OperationRunner::obtain_cell(NodeConnection& home) {
-  const bool stays = errand_->copy == RunOptions::Copy::kWithinNode;
-  const unsigned first = stays ? errand_->node : preferred_holder(home).number();
+  const bool stays = run_options_->copy == RunOptions::Copy::kWithinNode;
+  const unsigned first = stays ? run_options_->node : preferred_holder(home).number();
   Error error(Errc::kPeerLost, "unavailable: no node can take the value now");
   std::bitset<kMaxNodes> tried;
   bool at_lease_limit = false;
@@ -124,9 +125,9 @@ Task<Step> OperationRunner::obtain_cell(NodeConnection& home) {
     if (holder == nullptr || tried[node]) continue;
     tried.set(node);
     const Pin pin = holder->pin();
-    if (!home.knows(*holder)) co_await home.refresh_views(fiber_, context_);
+    if (!home.knows(*holder)) co_await home.refresh_views(group_, context_);
     if (!home.knows(*holder)) continue;
-    Result<Cell> cell = co_await holder->heap().obtain(fiber_, class_needed());
+    Result<Cell> cell = co_await holder->allocator().obtain(group_, class_needed());
     if (cell) {
       cell_ = std::move(*cell);
     } else if (cell.error().code() == Errc::kWouldBlock) {
@@ -135,13 +136,13 @@ Task<Step> OperationRunner::obtain_cell(NodeConnection& home) {
     } else if (error.code() != Errc::kNoMemory) {
       error = cell.error();
     }
-    if (!cell) holder->full_until = context_.scheduler.now() + kShunnedFor;
+    if (!cell) holder->full_until = context_.scheduler.now() + kFullNodeBackoff;
   }
   if (!cell_ && at_lease_limit) co_return Step::kAskHome;
   if (!cell_) co_return home.open() ? refuse(error) : Step::kRetry;
   const bool known = home.knows(cell_.link());  // The view may have changed while we waited.
   stage(home);
-  const bool answered = co_await fiber_.wait();
+  const bool answered = co_await group_.wait();
   if (!known) cell_.reset();
   co_return answered&& known ? Step::kDone : Step::kRetry;
 }
@@ -155,28 +156,28 @@ void OperationRunner::stage(NodeConnection& home) {
   if (mutation_.outcome.expiry != kNever) cell_.note_expiry();
 
   const std::uint64_t offset = holder.layout().entry_offset(cell_.place());
-  holder.write(fiber_, holder.layout().side_offset(cell_.place()),
+  holder.write(group_, holder.layout().side_offset(cell_.place()),
                Bytes(head_).subspan(offsetof(EntryHeader, stamp), sizeof header.stamp));
-  holder.write(fiber_, offset, head_);
+  holder.write(group_, offset, head_);
   if (!mutation_.value.empty()) {
-    holder.write(fiber_, offset + head_.size(), bytes_of(mutation_.value));
+    holder.write(group_, offset + head_.size(), bytes_of(mutation_.value));
   }
   // An adapter may acknowledge a write before it is in memory, but cannot answer a read until then.
   if (&holder != &home && holder.one_sided && !holder.mapped) {
-    holder.read(fiber_, offset, storage_of(read_back_));
+    holder.read(group_, offset, storage_of(read_back_));
   }
 }
 
 Step OperationRunner::finish_write(bool answered) {
   if (!answered) {
-    cluster_.hold_in_doubt(probe_.home().number(), std::move(cell_));
+    cluster_.hold_in_doubt(index_.home().number(), std::move(cell_));
     return refuse(unknown_outcome());
   }
-  if (!probe_.conclude()) return Step::kRetry;
+  if (!index_.finish_commit()) return Step::kRetry;
   cell_.disown();
   // If more has been lost meanwhile, that may include this very value.
   if (losses_seen_ && *losses_seen_ == context_.losses->total()) [[unlikely]] {
-    context_.losses->note_overwritten(probe_.slots(), probe_.home().layout().ways, hash_);
+    context_.losses->note_overwritten(index_.slots(), index_.home().layout().ways, hash_);
   }
   op_->result = op_->verb == Verb::kErase ? Outcome{} : mutation_.outcome;
   return Step::kDone;

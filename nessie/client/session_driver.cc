@@ -12,23 +12,23 @@ SessionDriver::SessionDriver(std::unique_ptr<Engine> engine)
 
 SessionDriver::~SessionDriver() {
   polling_ = true;
-  if (!engine_->leaving()) engine_->leave();
+  if (!engine_->closing()) engine_->close();
 }
 
 std::size_t SessionDriver::poll(Duration timeout) {
   const rocketnet::internal::Scoped polling(polling_, true);
   worker_may_wait_ = false;
-  engine_->wake();
+  engine_->refresh_time();
   return engine_->poll(timeout);
 }
 
 std::size_t SessionDriver::advance() {
   if (polling_) return 0;
   worker_may_wait_ = false;
-  engine_->wake();
-  const bool had_left = engine_->has_left();
+  engine_->refresh_time();
+  const bool was_closed = engine_->closed();
   const std::size_t ended = engine_->advance();
-  return ended + (engine_->has_left() != had_left ? 1 : 0);
+  return ended + (engine_->closed() != was_closed ? 1 : 0);
 }
 
 Duration SessionDriver::prepare_to_wait() {

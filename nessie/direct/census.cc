@@ -43,22 +43,22 @@ NodeStatistics Census::latest() const {
 
 Task<> Census::serve() {
   const Layout& layout = spans_.store().layout();
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
-    while (waiting_.empty()) co_await fiber.wait_for(&waiting_);
+    while (waiting_.empty()) co_await group.wait_for(&waiting_);
     const std::vector<Callback> callers = std::exchange(waiting_, {});
     NodeStatistics counted;
     for (std::uint64_t first = 0; first < layout.slots(); first += kCensusSliceSlots) {
       const std::uint64_t keys =
           co_await count_keys(first, std::min(layout.slots(), first + kCensusSliceSlots));
       counted.keys += keys;
-      co_await fiber.sleep({});
+      co_await group.sleep({});
     }
     for (Holder& holder : holders_) holder.block_table = nullptr;
     for (std::uint32_t first = 0; first < layout.blocks; first += kCensusSliceBlocks) {
       spans_.store().count_spans(first, std::min(layout.blocks, first + kCensusSliceBlocks),
                                  counted);
-      co_await fiber.sleep({});
+      co_await group.sleep({});
     }
     counted_ = counted;
     for (const Callback& done : callers) done(latest());
@@ -125,21 +125,21 @@ Task<std::uint64_t> Census::count_expired_at(unsigned node) {
 
 // A read cannot be abandoned without closing its link, so it goes on in a task of its own.
 Task<> Census::fetch_from(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   spans_.context().scheduler.spawn(run_fetch(link, fetch));
-  if (holders_[link.number()].fetching) co_await fiber.sleep(kFetchTimeout, fetch.get());
+  if (holders_[link.number()].fetching) co_await group.sleep(kFetchTimeout, fetch.get());
 }
 
 Task<> Census::run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
   const Pin pin = link.pin();
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   holders_[link.number()].fetching = true;
   fetch->words.resize(fetch->offsets.size() * fetch->words_each);
   for (std::size_t i = 0; i < fetch->offsets.size(); ++i) {
     const auto into = std::span(fetch->words).subspan(i * fetch->words_each, fetch->words_each);
-    link.read(fiber, fetch->offsets[i], std::as_writable_bytes(into));
+    link.read(group, fetch->offsets[i], std::as_writable_bytes(into));
   }
-  const bool answered = co_await fiber.wait();
+  const bool answered = co_await group.wait();
   fetch->succeeded = answered;
   holders_[link.number()].fetching = false;
   spans_.context().scheduler.notify(fetch.get());

@@ -23,12 +23,12 @@ void Compactor::request(unsigned class_number, bool urgent, Callback done) {
 }
 
 Task<> Compactor::serve() {
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
-    while (requests_.empty()) co_await fiber.wait_for(&requests_);
+    while (requests_.empty()) co_await group.wait_for(&requests_);
     NodeConnection* const self = spans_.self();
     if (self == nullptr) {
-      co_await fiber.sleep(milliseconds(1));
+      co_await group.sleep(milliseconds(1));
       continue;
     }
     const Pin pin = self->pin();
@@ -55,7 +55,7 @@ Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
     if (survey.has_room(class_number)) co_return true;
 
     // A cache would rather evict than copy much to gain little.
-    const bool evicting = store.facts().evicts != 0 &&
+    const bool evicting = store.info().evicts != 0 &&
                           (survey.reclaimable_blocks() < blocks + store.layout().blocks / 8 ||
                            round >= kMaxRounds / 8);
     std::vector<Hold> holds = plan(survey, blocks, evicting);
@@ -103,12 +103,12 @@ std::vector<Hold> Compactor::plan(const BlockSnapshot& survey, std::size_t block
 Task<> Compactor::clear(NodeConnection& self, std::vector<Hold> holds, Treatment treatment,
                         LeaseAllocator::Role role) {
   if (holds.empty()) co_return;
-  self.heap().set_role(role);
+  self.allocator().set_role(role);
   co_await spans_.lease(self, holds);
   co_await spans_.treat(self, holds, treatment);
-  self.heap().return_leases();
-  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
-  co_await self.heap().drain(fiber);
+  self.allocator().return_leases();
+  WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
+  co_await self.allocator().drain(group);
   co_await spans_.release(self, holds);
 }
 

@@ -15,7 +15,7 @@ ClientOptions own_client_options(const NodeOptions& options) {
 std::shared_ptr<ShardMapCache> own_routes(const Description& description,
                                           const std::string& own_address) {
   auto routes = std::make_shared<ShardMapCache>(description.shard_map);
-  routes->set_route(description.facts.number, own_address);
+  routes->set_route(description.info.number, own_address);
   return routes;
 }
 
@@ -27,7 +27,7 @@ DirectMember::DirectMember(rocketnet::Worker& worker, const NodeOptions& options
     : shard_map_(description.shard_map),
       shard_(
           worker,
-          Store(std::move(region), description.facts, options.evict || options.cluster.accept_loss),
+          Store(std::move(region), description.info, options.evict || options.cluster.accept_loss),
           own_routes(description, own_address), own_client_options(options), hooks) {
   spans_.context().scheduler.spawn(peer_watch_.purge_for_ever());
 }
@@ -98,7 +98,7 @@ Task<> DirectMember::run_drain() {
     const bool has_keys = co_await holds_keys();
     if (!has_keys) {
       const bool handed_over = co_await shard_.hand_over_values();
-      if (handed_over || store_.facts().evicts != 0) break;
+      if (handed_over || store_.info().evicts != 0) break;
       drain_progress_ =
           fail(Errc::kWouldBlock,
                "this node holds values of other nodes' keys, and those nodes have no room "
@@ -117,17 +117,17 @@ Task<> DirectMember::run_drain() {
 
 Task<bool> DirectMember::stops_or_is_dead(unsigned node) {
   Cluster& cluster = spans_.cluster();
-  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
-  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
+  WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(group, node);
   if (!link) co_return cluster.refuses(node);
   const PingRequest request;
-  const Result<PingRequest::Reply> reply = co_await (*link)->call(fiber, request);
+  const Result<PingRequest::Reply> reply = co_await (*link)->call(group, request);
   co_return reply && reply->stopping != 0;
 }
 
 Task<bool> DirectMember::holds_keys() {
   constexpr std::uint64_t kSlotsPerSlice = 65536;
-  if (store_.facts().evicts != 0) co_return false;
+  if (store_.info().evicts != 0) co_return false;
   for (std::uint64_t slot = 0; slot < store_.layout().slots(); ++slot) {
     if (!store_.slot(slot).empty()) co_return true;
     if ((slot + 1) % kSlotsPerSlice == 0) co_await spans_.pause({});

@@ -20,7 +20,7 @@ class DirectMember final : public StoreMember {
   ~DirectMember() override;
 
   [[nodiscard]] DirectShard* shard() override { return &shard_; }
-  [[nodiscard]] Description describe() override { return {store_.facts(), shard_map_}; }
+  [[nodiscard]] Description describe() override { return {store_.info(), shard_map_}; }
   [[nodiscard]] NodeStatus status() override { return {{}, shard_.statistics()}; }
   bool handle(Caller& caller, const RpcMessage& message) override;
   void advance() override;

@@ -61,7 +61,7 @@ Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
   somebody_joined_ = true;
   if (closing_) caller.notify(ClosingNotice{});
 
-  NodeInfo info = store_.facts();
+  NodeInfo info = store_.info();
   info.region = *region;
   info.owner = session.lease_owner;
   return info;
@@ -130,8 +130,8 @@ void DirectShard::recall_leases() {
 }
 
 void DirectShard::advance() {
-  serving_.wake();
-  upkeep_.wake();
+  serving_.refresh_time();
+  upkeep_.refresh_time();
   if (std::exchange(somebody_joined_, false)) {
     // The newcomer may be a node that has just started.
     for (unsigned node = 0; node < upkeep_.context().nodes(); ++node) {

@@ -13,7 +13,7 @@ void PeerWatch::update() {
     const NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr && !spans_.cluster().refuses(node)) continue;
     const View old = store.view(node);
-    const std::uint64_t incarnation = link != nullptr ? link->facts().incarnation & ~kEpochMask : 0;
+    const std::uint64_t incarnation = link != nullptr ? link->info().incarnation & ~kEpochMask : 0;
     if (incarnation == old.incarnation()) continue;
 
     const bool died = old.incarnation() != 0;
@@ -42,8 +42,8 @@ void PeerWatch::look_for_predecessor() {
       continue;
     }
     asked_[node] = true;
-    const std::uint64_t first = link->facts().first_incarnations[store.number()];
-    if (first != 0 && first != store.facts().incarnation) losses.note_wiped();
+    const std::uint64_t first = link->info().first_incarnations[store.number()];
+    if (first != 0 && first != store.info().incarnation) losses.note_wiped();
   }
   if (losses.wiped() && !was_wiped) {
     rocketnet::log(rocketnet::LogLevel::kWarning,
@@ -58,13 +58,13 @@ void PeerWatch::look_for_predecessor() {
 Task<> PeerWatch::announce_leaving_empty() {
   Context& context = spans_.context();
   const unsigned self = spans_.store().number();
-  WaitGroup fiber(context.scheduler, context.scheduler.now() + kDecisionTimeout);
+  WaitGroup group(context.scheduler, context.scheduler.now() + kDecisionTimeout);
   std::vector<PendingCall<LeavingEmptyRequest>> calls(context.nodes());
   for (unsigned node = 0; node < context.nodes(); ++node) {
     NodeConnection* const link = node != self ? spans_.cluster().link(node) : nullptr;
-    if (link != nullptr) link->post_call(fiber, calls[node], LeavingEmptyRequest{self});
+    if (link != nullptr) link->post_call(group, calls[node], LeavingEmptyRequest{self});
   }
-  co_await fiber.wait();
+  co_await group.wait();
 }
 
 void PeerWatch::warn_of_disagreement(unsigned node) {
@@ -78,9 +78,9 @@ void PeerWatch::warn_of_disagreement(unsigned node) {
 Task<> PeerWatch::purge_for_ever() {
   constexpr std::uint64_t kSlotsPerSlice = 16384;
   const std::uint64_t slots = spans_.store().layout().slots();
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
-    while (!purge_due_) co_await fiber.wait_for(this);
+    while (!purge_due_) co_await group.wait_for(this);
     purge_due_ = false;
     for (std::uint64_t first = 0; first < slots;) {
       NodeConnection* const self = spans_.self();
@@ -88,7 +88,7 @@ Task<> PeerWatch::purge_for_ever() {
       if (self != nullptr)
         done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
       if (done) first += kSlotsPerSlice;
-      co_await fiber.sleep(std::chrono::milliseconds(done ? 0 : 1));
+      co_await group.sleep(std::chrono::milliseconds(done ? 0 : 1));
     }
   }
 }
@@ -109,14 +109,14 @@ Task<bool> PeerWatch::purge(NodeConnection& self, std::uint64_t first, std::uint
       stale.push_back({slot, word, {}});
     }
   }
-  WaitGroup fiber(context.scheduler, context.deadline());
+  WaitGroup group(context.scheduler, context.deadline());
   for (Stale& one : stale) {
     store.losses().note_lost_value(one.slot, one.word.filter());
     const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));
-    self.swap(fiber, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
+    self.swap(group, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
               one.found.bits);
   }
-  const bool answered = co_await fiber.wait();
+  const bool answered = co_await group.wait();
   co_return answered;
 }
 

@@ -18,30 +18,30 @@ struct Spans::Item {
   CellAddress place;
   std::string key;
   bool expired = false;
-  RunOptions errand;
+  RunOptions run_options;
   Operation operation{};
 };
 
 Task<> Spans::pause(Duration delay) {
-  WaitGroup fiber(context().scheduler, Time::max());
-  co_await fiber.sleep(delay);
+  WaitGroup group(context().scheduler, Time::max());
+  co_await group.sleep(delay);
 }
 
 Task<> Spans::lease(NodeConnection& self, std::vector<Hold>& holds) {
-  WaitGroup fiber(context().scheduler, context().deadline());
+  WaitGroup group(context().scheduler, context().deadline());
   std::erase_if(holds, [](const Hold& hold) { return hold.before.owner != 0; });
   for (Hold& hold : holds) {
-    self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(),
+    self.swap(group, Layout::lease_offset(hold.block), hold.before.bits(),
               while_held(hold, self).bits(), hold.found);
   }
-  const bool answered = co_await fiber.wait();
+  const bool answered = co_await group.wait();
   std::erase_if(holds,
                 [&](const Hold& hold) { return !answered || hold.found != hold.before.bits(); });
 }
 
 Task<> Spans::release(NodeConnection& self, std::vector<Hold>& holds) {
   if (!self.open()) co_return;  // They are an orphan's now.
-  WaitGroup fiber(context().scheduler, context().deadline());
+  WaitGroup group(context().scheduler, context().deadline());
   std::vector<Hold> tails;
   for (Hold& hold : holds) {
     LeaseWord after;
@@ -58,14 +58,14 @@ Task<> Spans::release(NodeConnection& self, std::vector<Hold>& holds) {
         if (i > 0) tails.push_back({hold.block + i, store_.record(hold.block + i).lease});
       }
     }
-    self.swap(fiber, Layout::lease_offset(hold.block), while_held(hold, self).bits(), after.bits(),
+    self.swap(group, Layout::lease_offset(hold.block), while_held(hold, self).bits(), after.bits(),
               hold.found);
   }
-  co_await fiber.wait();
+  co_await group.wait();
   for (Hold& tail : tails) {
-    self.swap(fiber, Layout::lease_offset(tail.block), tail.before.bits(), 0, tail.found);
+    self.swap(group, Layout::lease_offset(tail.block), tail.before.bits(), 0, tail.found);
   }
-  co_await fiber.wait();
+  co_await group.wait();
 }
 
 bool Spans::has_expiring_entry(const Hold& hold) const {
@@ -107,32 +107,33 @@ void Spans::consider(NodeConnection& self, CellAddress place, Treatment treatmen
   const auto header = parse_header(cell, cell.size());
   if (!header || header->stamp != stamp) {
     // Its writer died before it had finished.
-    if (treatment != Treatment::kHandOver) self.heap().retire(place, stamp);
+    if (treatment != Treatment::kHandOver) self.allocator().retire(place, stamp);
     return;
   }
   const bool expired = header->expired();
   if (treatment == Treatment::kExpire && !expired) return;
   const std::string_view key = text_of(cell.subspan(sizeof(EntryHeader), header->key_bytes));
-  RunOptions errand{.stamp = stamp, .copy = RunOptions::Copy::kWithinNode, .node = store_.number()};
+  RunOptions run_options{
+      .stamp = stamp, .copy = RunOptions::Copy::kWithinNode, .node = store_.number()};
   if (treatment == Treatment::kHandOver) {
     if (context().home_of(context().hash_of(key)) == store_.number()) return;
-    errand.copy = RunOptions::Copy::kToHome;
+    run_options.copy = RunOptions::Copy::kToHome;
   }
-  items.push_back({place, std::string(key), expired, errand});
+  items.push_back({place, std::string(key), expired, run_options});
 }
 
 Task<bool> Spans::run(NodeConnection& self, std::vector<Item>& items, Treatment treatment) {
   if (items.empty()) co_return true;
-  WaitGroup fiber(context().scheduler, Time::max());
+  WaitGroup group(context().scheduler, Time::max());
   for (Item& item : items) {
     item.operation = treatment == Treatment::kAudit ? Operation::inspect(item.key)
                                                     : Operation::expire(item.key, kNever);
     if (item.expired || treatment == Treatment::kEvict) item.operation = Operation::erase(item.key);
-    fiber.begin();
+    group.begin();
     engine_.start(
-        item.operation, [&fiber](Operation&) { fiber.end(true); }, &item.errand);
+        item.operation, [&group](Operation&) { group.end(true); }, &item.run_options);
   }
-  co_await fiber.wait();
+  co_await group.wait();
 
   bool complete = true;
   NodeStatistics& counts = store_.counts;
@@ -145,12 +146,12 @@ Task<bool> Spans::run(NodeConnection& self, std::vector<Item>& items, Treatment 
     } else if (result.error().code() != Errc::kNotFound && !home_is_dead(item.key)) {
       complete = false;
     } else if (treatment != Treatment::kHandOver) {
-      self.heap().retire(item.place, item.errand.stamp);
+      self.allocator().retire(item.place, item.run_options.stamp);
       ++counts.swept;
     }
   }
   items.clear();
-  co_await fiber.sleep({});
+  co_await group.sleep({});
   co_return complete;
 }
 

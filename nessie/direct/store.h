@@ -17,26 +17,26 @@ namespace nessie::internal {
 class Store {
  public:
   /// With `ignores_losses`, a key that is lost reads as absent.
-  Store(rocketnet::Region region, const NodeInfo& facts, bool ignores_losses)
+  Store(rocketnet::Region region, const NodeInfo& info, bool ignores_losses)
       : region_(std::move(region)),
-        facts_(facts),
+        info_(info),
         losses_(region_.data() + Layout::loss_flag_offset(), layout().slots(), ignores_losses) {
-    set_view(number(), {facts_.incarnation});
+    set_view(number(), {info_.incarnation});
   }
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
-  [[nodiscard]] const NodeInfo& facts() const { return facts_; }
-  [[nodiscard]] const Layout& layout() const { return facts().layout; }
-  [[nodiscard]] unsigned number() const { return facts().number; }
+  [[nodiscard]] const NodeInfo& info() const { return info_; }
+  [[nodiscard]] const Layout& layout() const { return info().layout; }
+  [[nodiscard]] unsigned number() const { return info().number; }
 
-  [[nodiscard]] View view(unsigned node) const { return facts().views[node]; }
+  [[nodiscard]] View view(unsigned node) const { return info().views[node]; }
   void set_view(unsigned node, View view) {
-    facts_.views[node] = view;
+    info_.views[node] = view;
     rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
   }
   /// Of `NodeInfo::first_incarnations`.
   [[nodiscard]] std::uint64_t& first_incarnation(unsigned node) {
-    return facts_.first_incarnations[node];
+    return info_.first_incarnations[node];
   }
   [[nodiscard]] Losses& losses() { return losses_; }
 
@@ -83,7 +83,7 @@ class Store {
   }
 
   rocketnet::Region region_;
-  NodeInfo facts_;
+  NodeInfo info_;
   Losses losses_;
 };
 

@@ -24,9 +24,9 @@ Sweeper::Sweeper(Spans& spans, LeaseOwners& lease_owners,
       suspects_(spans.store().layout().blocks) {}
 
 Task<> Sweeper::watch_orphans() {
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
-    co_await fiber.sleep(lease_owners_.orphans().empty() ? Duration::max() : kAskAgainAfter,
+    co_await group.sleep(lease_owners_.orphans().empty() ? Duration::max() : kAskAgainAfter,
                          &lease_owners_);
     std::vector<std::uint32_t> owners;
     const std::vector<LeaseOwners::Orphan> orphans = lease_owners_.orphans();
@@ -44,13 +44,13 @@ Task<> Sweeper::watch_orphans() {
 Task<bool> Sweeper::gone_everywhere(std::uint64_t session) {
   if (is_connected_(session)) co_return false;
   Context& context = spans_.context();
-  WaitGroup fiber(context.scheduler, context.deadline());
+  WaitGroup group(context.scheduler, context.deadline());
   for (unsigned node = 0; node < context.nodes(); ++node) {
     if (node == spans_.store().number() || spans_.cluster().refuses(node)) continue;
     NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr) co_return false;
     const IsPresentRequest request{session};
-    const Result<IsPresentRequest::Reply> reply = co_await link->call(fiber, request);
+    const Result<IsPresentRequest::Reply> reply = co_await link->call(group, request);
     if (!reply || reply->present != 0) co_return false;
   }
   co_return true;
@@ -71,7 +71,7 @@ Task<> Sweeper::take_back(NodeConnection& self, std::vector<std::uint32_t> owner
     block += shape != nullptr ? shape->blocks : 1;
   }
 
-  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
+  WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
   std::uint64_t blocks = 0;
   for (Hold& hold : holds) {
     if (hold.before.is_head() && hold.before.held_by_client()) {
@@ -79,12 +79,12 @@ Task<> Sweeper::take_back(NodeConnection& self, std::vector<std::uint32_t> owner
     }
     LeaseWord after;
     if (hold.before.is_head()) after = {hold.before.kind, 1, hold.before.filled, 0};
-    self.swap(fiber, Layout::lease_offset(hold.block), hold.before.bits(), after.bits(),
+    self.swap(group, Layout::lease_offset(hold.block), hold.before.bits(), after.bits(),
               hold.found);
   }
   std::uint64_t ignored = 0;
-  self.add(fiber, Layout::leased_count_offset(), -blocks, ignored);
-  const bool answered = co_await fiber.wait();
+  self.add(group, Layout::leased_count_offset(), -blocks, ignored);
+  const bool answered = co_await group.wait();
   if (!answered) co_return;
   for (const std::uint32_t owner : owners) lease_owners_.forget(owner);
   suspect_all();  // What it unlinked and never retired may be anywhere.
@@ -105,10 +105,10 @@ Task<> Sweeper::correct_leased_count() {
   }
   if (blocks == claimed) co_return;
   const Pin pin = self->pin();
-  WaitGroup fiber(spans_.context().scheduler, spans_.context().deadline());
+  WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
   std::uint64_t found = 0;
-  self->swap(fiber, Layout::leased_count_offset(), claimed, blocks, found);
-  co_await fiber.wait();
+  self->swap(group, Layout::leased_count_offset(), claimed, blocks, found);
+  co_await group.wait();
 }
 
 void Sweeper::suspect_all() {
@@ -117,9 +117,9 @@ void Sweeper::suspect_all() {
 }
 
 Task<> Sweeper::sweep_for_ever() {
-  WaitGroup fiber(spans_.context().scheduler, Time::max());
+  WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
-    co_await fiber.sleep(kBetweenPasses, &suspects_);
+    co_await group.sleep(kBetweenPasses, &suspects_);
     co_await correct_leased_count();
     co_await sweep(true);
   }
@@ -131,7 +131,7 @@ Task<> Sweeper::sweep(bool gently) {
   const Pin pin = self->pin();
   Store& store = spans_.store();
   Scheduler& scheduler = spans_.context().scheduler;
-  WaitGroup fiber(scheduler, Time::max());
+  WaitGroup group(scheduler, Time::max());
   Time rested = scheduler.now();
   std::vector<Hold> holds;
   for (std::uint32_t block = 0; block < store.layout().blocks && self->open(); ++block) {
@@ -153,12 +153,12 @@ Task<> Sweeper::sweep(bool gently) {
     if (scheduler.now() - rested >= kSlice) {
       const bool fruitful = audit || store.counts.expired != expired;
       const Duration rest = fruitful ? kRestAfterAudits : kRestAfterExpiries;
-      co_await fiber.sleep(gently ? rest : Duration(), &suspects_);
+      co_await group.sleep(gently ? rest : Duration(), &suspects_);
       rested = scheduler.now();
     }
   }
-  fiber.set_deadline(spans_.context().deadline());
-  co_await self->heap().drain(fiber);
+  group.set_deadline(spans_.context().deadline());
+  co_await self->allocator().drain(group);
 }
 
 }  // namespace nessie::internal

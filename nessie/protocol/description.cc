@@ -11,26 +11,26 @@ namespace {
 
 bool plausible(const Description& description) {
   constexpr std::uint64_t kMaxSlotsPerWay = std::uint64_t{1} << 40;
-  const NodeInfo& facts = description.facts;
-  const Layout& layout = facts.layout;
+  const NodeInfo& info = description.info;
+  const Layout& layout = info.layout;
   return layout.ways >= 2 && layout.ways <= kMaxWays && layout.slots_per_way > 0 &&
          layout.slots_per_way < kMaxSlotsPerWay && layout.blocks > 2 &&
-         layout.blocks <= 1U << kBlockBits && facts.grace_ns >= 0 &&
-         Duration(facts.grace_ns) <= std::chrono::hours(1) &&
+         layout.blocks <= 1U << kBlockBits && info.grace_ns >= 0 &&
+         Duration(info.grace_ns) <= std::chrono::hours(1) &&
          (description.shard_map.write_policy == WritePolicy::kOwned ||
-          facts.number < description.shard_map.shards);
+          info.number < description.shard_map.shards);
 }
 
 }  // namespace
 
 std::string encode_description(const Description& description) {
-  return std::string(text_of(encode(description.facts))) + encode_shard_map(description.shard_map);
+  return std::string(text_of(encode(description.info))) + encode_shard_map(description.shard_map);
 }
 
 Result<Description> decode_description(Bytes bytes) {
-  const auto facts = take<NodeInfo>(bytes);
-  if (std::optional<ShardMap> shard_map = decode_shard_map(bytes); facts && shard_map) {
-    Description description{*facts, std::move(*shard_map)};
+  const auto info = take<NodeInfo>(bytes);
+  if (std::optional<ShardMap> shard_map = decode_shard_map(bytes); info && shard_map) {
+    Description description{*info, std::move(*shard_map)};
     if (plausible(description)) return description;
   }
   return fail(Errc::kProtocol, "the peer is not a Nessie node; check the address");
@@ -48,7 +48,7 @@ Result<void> check_store_name(std::string_view name) {
                                           rocketnet::quote(name));
 }
 
-std::string door_address(std::uint64_t incarnation) {
+std::string local_endpoint_address(std::uint64_t incarnation) {
   return "shm://nessie-" + std::to_string(incarnation);
 }
 

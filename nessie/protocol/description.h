@@ -14,7 +14,7 @@
 
 namespace nessie::internal {
 
-/// The fixed part of a `Description`.
+/// What a caller needs to use a node's memory: the fixed part of a `Description`.
 struct NodeInfo {
   std::uint64_t incarnation = 0;
   Layout layout;
@@ -23,7 +23,7 @@ struct NodeInfo {
   std::uint32_t owner = 0;         ///< After a join: what to sign leases with.
   std::uint8_t number = 0;         ///< Its position among the peers.
   std::uint8_t evicts = 0;
-  std::uint8_t has_door = 0;
+  std::uint8_t has_local_endpoint = 0;
   std::uint8_t cpu_atomics = 0;
   std::uint64_t since = 0;  ///< In a store with etcd, the epoch in which it took its role.
   std::array<View, kMaxNodes> views{};
@@ -33,7 +33,7 @@ struct NodeInfo {
 };
 
 struct Description {
-  NodeInfo facts;
+  NodeInfo info;
   ShardMap shard_map;
 };
 
@@ -58,7 +58,7 @@ Task<Result<Description>> request_description(RpcClient& client, WaitGroup& grou
 [[nodiscard]] Result<void> check_store_name(std::string_view name);
 
 /// The `shm://` address at which a node meets the clients on its own host.
-[[nodiscard]] std::string door_address(std::uint64_t incarnation);
+[[nodiscard]] std::string local_endpoint_address(std::uint64_t incarnation);
 
 /// `items` with commas between.
 [[nodiscard]] std::string join_list(const std::vector<std::string>& items);

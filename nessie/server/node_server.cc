@@ -48,7 +48,7 @@ Result<rocketnet::Listener> NodeServer::listen(const std::string& address) {
 }
 
 Result<void> NodeServer::listen_locally(const NodeInfo& info) {
-  return listen(door_address(info.incarnation)).map([this](rocketnet::Listener listener) {
+  return listen(local_endpoint_address(info.incarnation)).map([this](rocketnet::Listener listener) {
     local_listener_ = std::move(listener);
   });
 }

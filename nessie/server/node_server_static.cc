@@ -18,12 +18,12 @@ Result<void> NodeServer::open_static(const TestHooks& hooks) {
   Description description{
       new_node_info(options_, layout_, addresses_, worker_.random_seed()),
       ShardMap::of_peers(options_.cluster.name, members->peers, hooks.write_policy)};
-  NodeInfo& info = description.facts;
+  NodeInfo& info = description.info;
   info.number = static_cast<std::uint8_t>(members->self);
 
   std::string loopback_address = own_address_;
   if (!simulated()) {  // A simulation keeps even this link under its control.
-    loopback_address = door_address(info.incarnation);
+    loopback_address = local_endpoint_address(info.incarnation);
     if (Result<void> listening = listen_locally(info); !listening) return listening;
   }
   const bool direct = hooks.write_policy == WritePolicy::kDirect;

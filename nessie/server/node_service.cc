@@ -86,7 +86,7 @@ void NodeService::greet(Channel& caller, const Responder& responder, std::uint32
   if (join != nullptr) {
     const Result<NodeInfo> granted = admit(caller, *join);
     if (!granted) return responder.refuse(granted.error());
-    description.facts = *granted;
+    description.info = *granted;
   }
   responder.respond(encode_description(description));
 }

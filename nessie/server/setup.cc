@@ -62,7 +62,7 @@ NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
                 .grace_ns = options.grace.value_or(usual_grace).count(),
                 .region = {},
                 .evicts = static_cast<std::uint8_t>(options.evict),
-                .has_door = static_cast<std::uint8_t>(options.shortcut)};
+                .has_local_endpoint = static_cast<std::uint8_t>(options.shortcut)};
   info.layout.salt = random.next();
   return info;
 }

@@ -14,44 +14,44 @@ constexpr std::array<std::uint64_t, kMaxWays + 1> kMaxPercentFull{0, 0, 42, 86, 
 
 }  // namespace
 
-HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& facts, const StoreShape& store,
+HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const StoreShape& store,
                      std::uint64_t seed)
     : region_(std::move(region)),
-      facts_(facts),
+      info_(info),
       format_(store.shards),
       random_(seed),
       max_keys_(std::min<std::uint64_t>(
-          std::min(facts.layout.slots(), store.slots) * kMaxPercentFull.at(facts.layout.ways) / 100,
+          std::min(info.layout.slots(), store.slots) * kMaxPercentFull.at(info.layout.ways) / 100,
           kNoItem)),
       cells_(static_cast<std::uint32_t>(
-          std::min<std::uint64_t>(facts.layout.blocks, store.memory_bytes / kBlockBytes))),
-      slot_owners_(facts.layout.slots(), kNoItem) {
-  facts_.views[facts.number] = {facts.incarnation};
-  word_at(region_.data() + Layout::view_offset(facts.number)).store(facts.incarnation);
+          std::min<std::uint64_t>(info.layout.blocks, store.memory_bytes / kBlockBytes))),
+      slot_owners_(info.layout.slots(), kNoItem) {
+  info_.views[info.number] = {info.incarnation};
+  word_at(region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
 }
 
 KeySlots HashIndex::slots_of(std::uint64_t hash) const {
   KeySlots slots;
-  facts_.layout.spread(hash, slots);
+  info_.layout.spread(hash, slots);
   return slots;
 }
 
 Slot HashIndex::slot(std::uint64_t number) const {
   return {
-      word_at(region_.data() + facts_.layout.slot_offset(number)).load(std::memory_order_relaxed)};
+      word_at(region_.data() + info_.layout.slot_offset(number)).load(std::memory_order_relaxed)};
 }
 
 void HashIndex::set_slot(std::uint64_t number, Slot content) {
-  word_at(region_.data() + facts_.layout.slot_offset(number))
+  word_at(region_.data() + info_.layout.slot_offset(number))
       .store(format_.successor(slot(number), content).bits, std::memory_order_release);
 }
 
 ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
   const KeySlots slots = slots_of(hash);
-  const auto ways = std::span(slots.at).first(facts_.layout.ways);
+  const auto ways = std::span(slots.at).first(info_.layout.ways);
   for (const std::uint64_t at : ways) {
     __builtin_prefetch(&slot_owners_[at]);
-    __builtin_prefetch(region_.data() + facts_.layout.slot_offset(at));
+    __builtin_prefetch(region_.data() + info_.layout.slot_offset(at));
   }
   for (const std::uint64_t at : ways) {
     const ItemId id = slot_owners_[at];
@@ -84,7 +84,7 @@ struct HashIndex::LocalSlots {
 bool HashIndex::assign_slot(ItemId id) {
   const LocalSlots slots{*this};
   std::optional<std::size_t> goal;
-  search_.start(slots_of(items_[id].hash), facts_.layout.ways);
+  search_.start(slots_of(items_[id].hash), info_.layout.ways);
   while (!goal && !search_.exhausted()) goal = search_.advance(slots);
   if (!goal) return false;
 
@@ -123,7 +123,7 @@ void HashIndex::remove(ItemId id) {
 }
 
 ItemId HashIndex::eviction_candidate(std::uint64_t hash) {
-  const ItemId neighbour = slot_owners_[slots_of(hash).at.at(random_.below(facts_.layout.ways))];
+  const ItemId neighbour = slot_owners_[slots_of(hash).at.at(random_.below(info_.layout.ways))];
   return neighbour != kNoItem || items_.empty() ? neighbour
                                                 : static_cast<ItemId>(random_.below(items_.size()));
 }
@@ -156,9 +156,9 @@ bool HashIndex::assign_slots(ItemId first, ItemId end) {
   constexpr ItemId kAhead = 8;
   for (ItemId id = first; id < end; ++id) {
     const KeySlots soon = slots_of(items_[std::min(id + kAhead, id_limit() - 1)].hash);
-    for (unsigned way = 0; way < facts_.layout.ways; ++way) {
+    for (unsigned way = 0; way < info_.layout.ways; ++way) {
       __builtin_prefetch(&slot_owners_[soon.at[way]]);
-      __builtin_prefetch(region_.data() + facts_.layout.slot_offset(soon.at[way]));
+      __builtin_prefetch(region_.data() + info_.layout.slot_offset(soon.at[way]));
     }
     if (items_[id].state == Item::State::kFree) continue;
     if (!assign_slot(id)) return false;
@@ -168,7 +168,7 @@ bool HashIndex::assign_slots(ItemId first, ItemId end) {
 }
 
 void HashIndex::change_salt() {
-  facts_.layout.salt = random_.next();
+  info_.layout.salt = random_.next();
   std::ranges::fill(slot_owners_, kNoItem);
   for (std::uint64_t at = 0; at < slot_owners_.size(); ++at) set_slot(at, {});
   for (Item& item : items_) {
@@ -205,7 +205,7 @@ void HashIndex::tally(const Item& item, std::uint64_t sign) {
 
 void HashIndex::publish(ItemId id) {
   const Item& item = items_[id];
-  const Slot word = Slot::live(slots_of(item.hash).filter, facts_.number, 0, item.place);
+  const Slot word = Slot::live(slots_of(item.hash).filter, info_.number, 0, item.place);
   set_slot(slot_of(id), item.state == Item::State::kLive ? word : word.as(SlotState::kUnrestored));
 }
 
@@ -221,7 +221,7 @@ void HashIndex::retire(CellAddress place, ItemId owner) {
 void HashIndex::start_grace_period(Time now) {
   dated_count_ = freed_count_ + retired_.size();
   // The margin covers a reader whose clock runs slower than ours.
-  batches_.push({dated_count_, now + Duration(facts_.grace_ns + facts_.grace_ns / 16)});
+  batches_.push({dated_count_, now + Duration(info_.grace_ns + info_.grace_ns / 16)});
 }
 
 bool HashIndex::recycle(Time now) {
@@ -251,7 +251,7 @@ std::uint64_t HashIndex::keys() const {
 
 NodeStatistics HashIndex::measure() const {
   NodeStatistics statistics = counts;
-  statistics.slots = facts_.layout.slots();
+  statistics.slots = info_.layout.slots();
   statistics.memory_bytes = cells_.blocks() * kBlockBytes;
   statistics.keys = keys();
   for (std::uint32_t block = 0; block < cells_.high_water(); ++block) {

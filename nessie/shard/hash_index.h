@@ -48,15 +48,15 @@ class HashIndex {
     CellAllocator coded_heap{kCodedBlocks};
   };
 
-  /// `facts` must have the shard's number.
-  HashIndex(rocketnet::Region region, const NodeInfo& facts, const StoreShape& store,
+  /// `info` must have the shard's number.
+  HashIndex(rocketnet::Region region, const NodeInfo& info, const StoreShape& store,
             std::uint64_t seed);
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
-  [[nodiscard]] const NodeInfo& facts() const { return facts_; }
+  [[nodiscard]] const NodeInfo& info() const { return info_; }
 
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
-    return hash_bytes(bytes_of(key), facts_.layout.salt);
+    return hash_bytes(bytes_of(key), info_.layout.salt);
   }
   [[nodiscard]] ItemId find(std::string_view key, std::uint64_t hash) const;
   /// A new item, with a slot kept for it. kNoItem if the index is full.
@@ -136,7 +136,7 @@ class HashIndex {
   struct LocalSlots;
 
   [[nodiscard]] std::byte* cell(CellAddress place) const {
-    return region_.data() + facts_.layout.entry_offset(place);
+    return region_.data() + info_.layout.entry_offset(place);
   }
   [[nodiscard]] KeySlots slots_of(std::uint64_t hash) const;
   [[nodiscard]] Slot slot(std::uint64_t number) const;
@@ -150,7 +150,7 @@ class HashIndex {
   [[nodiscard]] bool evacuate(std::uint32_t block);
 
   rocketnet::Region region_;
-  NodeInfo facts_;
+  NodeInfo info_;
   SlotFormat format_;
   Random random_;
   std::uint64_t max_keys_;

@@ -52,7 +52,7 @@ Result<NodeInfo> OwnedShard::join(Caller& caller, const JoinRequest& /*request*/
   if (!region) return fail(region.error());
   caller.shard = this;
   ++index_.counts.sessions;
-  NodeInfo info = index_.facts();
+  NodeInfo info = index_.info();
   info.region = *region;
   return info;
 }
@@ -76,7 +76,7 @@ void OwnedShard::operate(Caller& /*caller*/, Responder responder, const OperateR
 
 void OwnedShard::retry_waiting(Time now) {
   retry_at_ = now + kRetryWaitingEvery;
-  const Duration timeout = kMaxWait + 4 * Duration(index_.facts().grace_ns);
+  const Duration timeout = kMaxWait + 4 * Duration(index_.info().grace_ns);
   std::erase_if(waiting_, [&](WaitingRequest& waiting) {
     if (attempt(waiting.request, read_clock()) == Progress::kWait) {
       if (now - waiting.request.arrived < timeout) return false;

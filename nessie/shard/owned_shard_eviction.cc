@@ -10,13 +10,13 @@ namespace nessie::internal {
 
 OwnedShard::Progress OwnedShard::make_room(const Request& request, unsigned class_number,
                                            Time now) {
-  const Duration grace(index_.facts().grace_ns);
+  const Duration grace(index_.info().grace_ns);
   const std::uint32_t blocks = size_class(class_number).blocks;
   if (blocks > index_.cells().blocks()) return refuse(request, memory_full());
   // What one round sets free is not free before the grace period is over.
   if (now >= make_room_at_) {
     const std::uint64_t compacted = index_.counts.compacted;
-    const bool evicts = index_.facts().evicts != 0;
+    const bool evicts = index_.info().evicts != 0;
     if (evicts) {
       evict(std::max(blocks, index_.blocks_per_round()));
     } else {
@@ -29,13 +29,13 @@ OwnedShard::Progress OwnedShard::make_room(const Request& request, unsigned clas
   const bool may_free_more =
       index_.recycle_at() != Time::max() || !log_.idle() || now < make_room_at_;
   const bool within_timeout = now - request.arrived < std::chrono::milliseconds(250) + 3 * grace;
-  return index_.facts().evicts != 0 || (may_free_more && within_timeout)
+  return index_.info().evicts != 0 || (may_free_more && within_timeout)
              ? Progress::kWait
              : refuse(request, memory_full());
 }
 
 OwnedShard::Progress OwnedShard::make_slot(Request& request, std::uint64_t hash) {
-  if (index_.facts().evicts == 0) return refuse(request, index_full());
+  if (index_.info().evicts == 0) return refuse(request, index_full());
   // Its last victim may only be waiting for the sinks.
   if (request.victim == kNoItem || !index_.item(request.victim).busy) {
     request.victim = index_.eviction_candidate(hash);

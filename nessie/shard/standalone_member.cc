@@ -8,13 +8,13 @@ StandaloneMember::StandaloneMember(rocketnet::Worker& worker, rocketnet::Region 
                                    Description description)
     : worker_(worker),
       shard_map_(std::move(description.shard_map)),
-      shard_(scheduler_, ownership_, std::move(region), description.facts,
+      shard_(scheduler_, ownership_, std::move(region), description.info,
              {.id = shard_map_.store_id, .shards = shard_map_.shards}, worker.random_seed()) {}
 
 NodeStatus StandaloneMember::status() {
   return {.address = {},
           .statistics = shard_.index().measure(),
-          .number = shard_.index().facts().number};
+          .number = shard_.index().info().number};
 }
 
 bool StandaloneMember::handle(Caller& caller, const RpcMessage& message) {

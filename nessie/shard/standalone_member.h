@@ -17,7 +17,7 @@ class StandaloneMember final : public StoreMember {
   ~StandaloneMember() override { scheduler_.cancel_all(); }
 
   [[nodiscard]] OwnedShard* shard() override { return &shard_; }
-  [[nodiscard]] Description describe() override { return {shard_.index().facts(), shard_map_}; }
+  [[nodiscard]] Description describe() override { return {shard_.index().info(), shard_map_}; }
   [[nodiscard]] NodeStatus status() override;
   bool handle(Caller& caller, const RpcMessage& message) override;
   void advance() override;

@@ -185,11 +185,11 @@ class World {
   static internal::Task<> shove(SimClient& client, internal::NodeConnection& home,
                                 std::uint64_t slot) {
     internal::Context& context = client.engine->context();
-    internal::WaitGroup fiber(context.scheduler, context.deadline());
+    internal::WaitGroup group(context.scheduler, context.deadline());
     const internal::Pin pin = home.pin();
     const internal::KeySlots wanted{.at = {slot, slot, slot, slot}};
     client.shoving = true;
-    co_await vacate_one_of(client.engine->cluster(), fiber, home, wanted);
+    co_await vacate_one_of(client.engine->cluster(), group, home, wanted);
     client.shoving = false;
   }
 
@@ -202,7 +202,7 @@ class World {
   }
 
   void poll(SimClient& client) {
-    client.engine->wake();
+    client.engine->refresh_time();
     client.engine->advance();
     client.worker.poll();
     client.engine->advance();

@@ -2,7 +2,7 @@
 
 #include <sys/resource.h>
 
-#include "client/enquiries.h"
+#include "client/store_requests.h"
 #include "direct/direct_shard.h"
 #include "nessie/ring.h"
 #include "server/node_server.h"
@@ -104,7 +104,7 @@ class SimulatedStore {
       now_ += 20us;
       for (Host& host : hosts_) host.server->poll({});
       for (Caller& caller : callers_) {
-        caller.engine->wake();
+        caller.engine->refresh_time();
         caller.engine->advance();
         caller.worker.poll();
         caller.engine->advance();

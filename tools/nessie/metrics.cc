@@ -1,7 +1,7 @@
-// A node's figures, for `nessie serve --metrics`.
+// A node's statistics, for `nessie serve --metrics`.
 
 #include "commands.h"
-#include "figures.h"
+#include "metric_names.h"
 
 namespace nessie::tool {
 namespace {
@@ -9,13 +9,13 @@ namespace {
 using rocketnet::Metrics;
 
 template <class Holder>
-void add_figure(Metrics& metrics, const std::string& prefix, const Figure<Holder>& figure,
+void add_metric(Metrics& metrics, const std::string& prefix, const NamedMetric<Holder>& metric,
                 const Holder& holder, Metrics::Labels labels = {}) {
-  const auto value = static_cast<double>(holder.*figure.field);
-  if (figure.counts_up) {
-    metrics.counter(prefix + figure.name + "_total", figure.help, value, labels);
+  const auto value = static_cast<double>(holder.*metric.field);
+  if (metric.is_counter) {
+    metrics.counter(prefix + metric.name + "_total", metric.help, value, labels);
   } else {
-    metrics.gauge(prefix + figure.name, figure.help, value, labels);
+    metrics.gauge(prefix + metric.name, metric.help, value, labels);
   }
 }
 
@@ -23,7 +23,7 @@ void add_figure(Metrics& metrics, const std::string& prefix, const Figure<Holder
 
 Result<void> add_metrics(Metrics& metrics, const NodeStatus& node) {
   if (!node.statistics) return rocketnet::fail(node.statistics.error());
-  for (const auto& figure : kNodeFigures) add_figure(metrics, "nessie_", figure, *node.statistics);
+  for (const auto& metric : kNodeMetrics) add_metric(metrics, "nessie_", metric, *node.statistics);
   if (node.epoch == 0) return {};
 
   metrics.gauge("nessie_epoch", "Rises whenever one of the store's roles changes hands",
@@ -38,8 +38,8 @@ Result<void> add_metrics(Metrics& metrics, const NodeStatus& node) {
   }
   for (const SchemeStatus& scheme : node.schemes) {
     const std::string name = to_string(scheme.scheme);
-    for (const auto& figure : kSchemeFigures) {
-      add_figure(metrics, "nessie_scheme_", figure, scheme, {{"scheme", name}});
+    for (const auto& metric : kSchemeMetrics) {
+      add_metric(metrics, "nessie_scheme_", metric, scheme, {{"scheme", name}});
     }
     if (node.role != NodeRole::kData) continue;
     metrics.gauge("nessie_scheme_tolerance", "Further lost nodes that this node's values survive",

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "commands.h"
-#include "figures.h"
+#include "metric_names.h"
 #include "rocketnet/log.h"
 
 namespace nessie::tool {
@@ -20,7 +20,7 @@ using Cells = std::vector<std::string>;
 
 /// Aligns the first `text_columns` to the left and the rest to the right. In a row that is shorter
 /// than the first, the last cell is a remark that runs on.
-std::string lay_out(const std::vector<Cells>& rows, std::size_t text_columns) {
+std::string format_table(const std::vector<Cells>& rows, std::size_t text_columns) {
   std::vector<std::size_t> widths(rows.front().size());
   const auto aligned = [&](const Cells& row) { return row.size() - (row.size() < widths.size()); };
   for (const Cells& row : rows) {
@@ -80,7 +80,7 @@ std::string node_table(const std::vector<NodeStatus>& nodes) {
                            format_size(found->used_bytes), format_size(found->memory_bytes),
                            std::to_string(found->sessions), std::to_string(found->requests)});
   }
-  return lay_out(rows, with_roles ? 3 : 1);
+  return format_table(rows, with_roles ? 3 : 1);
 }
 
 std::string scheme_table(const std::vector<SchemeStatus>& schemes) {
@@ -94,7 +94,7 @@ std::string scheme_table(const std::vector<SchemeStatus>& schemes) {
                     format_size(one.redundant_bytes), format_size(one.unrestored_bytes),
                     std::to_string(one.lost_keys)});
   }
-  std::string table = lay_out(rows, 1);
+  std::string table = format_table(rows, 1);
   for (const SchemeStatus& one : schemes) {
     if (one.wiped_homes == 0) continue;
     table += fmt::format(
@@ -114,7 +114,7 @@ Json scheme_list(const std::vector<SchemeStatus>& schemes) {
     item["storage_factor"] = one.scheme.storage_factor();
     item["tolerance"] = one.tolerance;
     item["full_tolerance"] = one.scheme.extra;
-    for (const auto& figure : kSchemeFigures) item[figure.name] = one.*figure.field;
+    for (const auto& metric : kSchemeMetrics) item[metric.name] = one.*metric.field;
   }
   return list;
 }
@@ -142,7 +142,7 @@ std::string as_json(const std::string& store, const std::vector<NodeStatus>& nod
       continue;
     }
     if (epoch != 0) item["state"] = name_of(node.state);
-    for (const auto& figure : kNodeFigures) item[figure.name] = (*node.statistics).*figure.field;
+    for (const auto& metric : kNodeMetrics) item[metric.name] = (*node.statistics).*metric.field;
   }
   if (epoch != 0) {
     report["epoch"] = epoch;
@@ -201,7 +201,7 @@ struct StatusJob {
       Result<Client> client = Client::connect(addresses, options);
       const std::vector<NodeStatus> nodes = client ? client->status() : std::vector<NodeStatus>();
       const Result<void> complete = client ? check_complete(nodes) : fail(client.error());
-      if (complete || !may_pass(complete.error()) || Clock::now() >= deadline) {
+      if (complete || !is_transient(complete.error()) || Clock::now() >= deadline) {
         if (client) must(cli::print((json ? as_json : as_tables)(client->store_name(), nodes)));
         return complete.and_then([&] { return check_nothing_lost(nodes); });
       }
@@ -211,7 +211,7 @@ struct StatusJob {
     }
   }
 
-  static bool may_pass(const Error& error) {
+  static bool is_transient(const Error& error) {
     return error.code() != Errc::kInvalidArgument && error.code() != Errc::kDenied &&
            error.code() != Errc::kProtocol;
   }

@@ -46,7 +46,7 @@ void LossTracker::tick(Time now) {
 }
 
 void LossTracker::note_erased(std::uint64_t hash) {
-  if (wiped() != 0 && erased_.size() < table_.facts().layout.slots()) erased_.insert(hash);
+  if (wiped() != 0 && erased_.size() < table_.info().layout.slots()) erased_.insert(hash);
 }
 
 unsigned LossTracker::held() const {

@@ -214,7 +214,7 @@ Result<std::string> ClusterMember::answer_successor(const Envelope& from,
 }
 
 Description ClusterMember::describe() {
-  return {shard_ ? shard_->shard().index().facts() : facts_, shard_map()};
+  return {shard_ ? shard_->shard().index().info() : facts_, shard_map()};
 }
 
 ShardMap ClusterMember::shard_map() const {

@@ -6,19 +6,19 @@
 
 #include "nessie/statistics.h"
 
-// The names under which `status --json` and the metrics both give a node's figures.
+// The names under which `status --json` and the metrics both give a node's statistics.
 
 namespace nessie::tool {
 
 template <class Holder>
-struct Figure {
+struct NamedMetric {
   const char* name;
   std::uint64_t Holder::*field;
   const char* help;
-  bool counts_up = false;
+  bool is_counter = false;
 };
 
-inline constexpr auto kNodeFigures = std::to_array<Figure<NodeStatistics>>({
+inline constexpr auto kNodeMetrics = std::to_array<NamedMetric<NodeStatistics>>({
     {"keys", &NodeStatistics::keys, "Keys whose home this node is"},
     {"slots", &NodeStatistics::slots, "Slots of the index"},
     {"memory_bytes", &NodeStatistics::memory_bytes, "Memory for keys and values"},
@@ -36,7 +36,7 @@ inline constexpr auto kNodeFigures = std::to_array<Figure<NodeStatistics>>({
     {"wiped", &NodeStatistics::wiped, "1 while it calls every unknown key lost"},
 });
 
-inline constexpr auto kSchemeFigures = std::to_array<Figure<SchemeStatus>>({
+inline constexpr auto kSchemeMetrics = std::to_array<NamedMetric<SchemeStatus>>({
     {"keys", &SchemeStatus::keys, "Keys under the scheme"},
     {"value_bytes", &SchemeStatus::value_bytes, "The length of their values"},
     {"redundant_bytes", &SchemeStatus::redundant_bytes, "Memory for copies, parities and keys"},

@@ -10,8 +10,8 @@
 
 namespace nessie::internal {
 
-/// What a slot seems to hold. Nothing validates it, so act on it only through a `IndexProtocol`.
-struct Occupant {
+/// An unvalidated reading of an index slot and its key. Act on it only through an `IndexProtocol`.
+struct SlotReading {
   std::uint64_t slot = 0;
   Slot word{};
   std::optional<EntryHeader> header{};  ///< Set if the entry could be read and its key fits here.
@@ -23,10 +23,10 @@ struct Occupant {
 };
 
 /// Reads the words of these slots of `home`. Returns false if the link broke.
-Task<bool> read_words(WaitGroup& fiber, NodeConnection& home, std::span<Occupant> occupants);
+Task<bool> read_words(WaitGroup& group, NodeConnection& home, std::span<SlotReading> readings);
 
 /// Reads the keys that those words point to. Returns false if some node could not be read.
-Task<bool> read_keys(Cluster& cluster, WaitGroup& fiber, NodeConnection& home,
-                     std::span<Occupant> occupants);
+Task<bool> read_keys(Cluster& cluster, WaitGroup& group, NodeConnection& home,
+                     std::span<SlotReading> readings);
 
 }  // namespace nessie::internal

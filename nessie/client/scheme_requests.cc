@@ -1,4 +1,4 @@
-#include "client/schemes.h"
+#include "client/scheme_requests.h"
 
 #include <algorithm>
 
@@ -6,20 +6,20 @@ namespace nessie {
 namespace internal {
 namespace {
 
-using Visit = Task<Result<std::string>>;
+using Call = Task<Result<std::string>>;
 
 Task<ShardMap> latest_shard_map(Cluster& cluster) {
-  WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
-  co_await cluster.catch_up(fiber);
+  WaitGroup group(cluster.context().scheduler, cluster.context().deadline());
+  co_await cluster.refresh_shard_map(group);
   co_return cluster.context().shard_map_cache->shard_map();
 }
 
 /// For a node that does not answer: its place in the shard map says what it should be.
-NodeStatus absent(const ShardMap& shard_map, unsigned post, const Error& why) {
-  NodeStatus status{.address = {}, .statistics = fail(why), .number = post};
-  if (post >= shard_map.shards) {
-    status.role = post < shard_map.roles ? NodeRole::kRedundant : NodeRole::kSpare;
-    status.number -= post < shard_map.roles ? shard_map.shards : shard_map.roles;
+NodeStatus unreachable_status(const ShardMap& shard_map, unsigned entry, const Error& why) {
+  NodeStatus status{.address = {}, .statistics = fail(why), .number = entry};
+  if (entry >= shard_map.shards) {
+    status.role = entry < shard_map.roles ? NodeRole::kRedundant : NodeRole::kSpare;
+    status.number -= entry < shard_map.roles ? shard_map.shards : shard_map.roles;
   }
   return status;
 }
@@ -68,35 +68,35 @@ unsigned tolerance_of(Scheme scheme, std::span<const NodeStatus> nodes) {
 
 Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
   const ShardMap shard_map = co_await latest_shard_map(cluster);
-  std::vector<Visit> visits;
-  for (const ShardMap::Node& post : shard_map.nodes) {
-    visits.push_back(cluster.visit(post.address, StatusRequest{}));
+  std::vector<Call> calls;
+  for (const ShardMap::Node& entry : shard_map.nodes) {
+    calls.push_back(cluster.call_once(entry.address, StatusRequest{}));
   }
   std::vector<NodeStatus> statuses;
-  for (unsigned post = 0; post < visits.size(); ++post) {
-    Visit visit = std::move(visits[post]);
-    const Result<std::string> body = co_await std::move(visit);
+  for (unsigned entry = 0; entry < calls.size(); ++entry) {
+    Call call = std::move(calls[entry]);
+    const Result<std::string> body = co_await std::move(call);
     std::optional<NodeStatus> report = body ? decode_report(bytes_of(*body)) : std::nullopt;
-    NodeStatus status =
-        absent(shard_map, post,
-               body ? Error(Errc::kPeerLost, "unavailable: its role has changed") : body.error());
+    NodeStatus status = unreachable_status(
+        shard_map, entry,
+        body ? Error(Errc::kPeerLost, "unavailable: its role has changed") : body.error());
     if (report && report->role == NodeRole::kSpare) report->number = status.number;
     if (report && report->role == status.role && report->number == status.number) {
       status = std::move(*report);
     }
-    status.address = shard_map.nodes[post].address;
+    status.address = shard_map.nodes[entry].address;
     statuses.push_back(std::move(status));
   }
   co_return statuses;
 }
 
-Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Scheme scheme) {
+Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange change, Scheme scheme) {
   if (!cluster.context().owners_write()) co_return fail(no_schemes());
   const ShardMap shard_map = co_await latest_shard_map(cluster);
-  AmendRequest request{amendment, code_of(scheme)};
+  AmendRequest request{change, code_of(scheme)};
   Result<std::string> done;
-  for (const ShardMap::Node& post : shard_map.nodes) {
-    done = co_await cluster.visit(post.address, request);
+  for (const ShardMap::Node& entry : shard_map.nodes) {
+    done = co_await cluster.call_once(entry.address, request);
     if (done || done.error().code() != Errc::kPeerLost) break;
   }
   if (!done) co_return fail(done.error());
@@ -104,7 +104,7 @@ Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Schem
   // One that misses this reads the catalogue again before it serves.
   request.change = ConfigChange::kCatchUp;
   for (unsigned node = 0; node < shard_map.shards; ++node) {
-    done = co_await cluster.visit(shard_map.nodes[node].address, request);
+    done = co_await cluster.call_once(shard_map.nodes[node].address, request);
   }
   co_return Result<void>();
 }

@@ -4,7 +4,7 @@
 
 #include "client/cluster.h"
 
-// Questions about the store as a whole.
+// Requests that concern the whole store and not one key.
 
 namespace nessie::internal {
 

@@ -4,7 +4,7 @@
 
 #include "client/cluster.h"
 
-// Questions and orders for a store with etcd as a whole.
+// Requests that concern a whole store with etcd: its status and its schemes.
 
 namespace nessie::internal {
 
@@ -12,7 +12,7 @@ namespace nessie::internal {
 Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster);
 
 /// Has one node change the cluster config, and returns once each data node that is up knows of it.
-Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange amendment, Scheme scheme);
+Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange change, Scheme scheme);
 
 /// As `Client::drop_scheme`.
 Task<Result<void>> drop_scheme(Cluster& cluster, Scheme scheme);

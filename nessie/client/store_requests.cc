@@ -1,9 +1,9 @@
-#include "client/enquiries.h"
+#include "client/store_requests.h"
 
 #include <algorithm>
 
 #include "client/index_protocol.h"
-#include "client/occupant.h"
+#include "client/slot_reading.h"
 
 namespace nessie::internal {
 namespace {
@@ -12,49 +12,50 @@ namespace {
 constexpr unsigned kSlotBits = 48;
 constexpr std::size_t kMaxSlotsPerPage = 65536;
 
-/// Adds the occupants' keys to `keys`. Returns the slots that changed as they were read.
-Task<Result<std::vector<Occupant>>> list_keys(Cluster& cluster, WaitGroup& fiber,
-                                              NodeConnection& home, std::vector<Occupant> occupants,
-                                              std::vector<std::string>& keys) {
+/// Adds the keys in these slots to `keys`. Returns the slots that changed as they were read.
+Task<Result<std::vector<SlotReading>>> list_keys(Cluster& cluster, WaitGroup& group,
+                                                 NodeConnection& home,
+                                                 std::vector<SlotReading> readings,
+                                                 std::vector<std::string>& keys) {
   Context& context = cluster.context();
-  co_await home.refresh_views(fiber, context);
-  bool read = co_await read_words(fiber, home, occupants);
-  std::erase_if(occupants, [](const Occupant& occupant) { return occupant.word.empty(); });
-  if (read) read = co_await read_keys(cluster, fiber, home, occupants);
-  std::vector<Occupant> again;
-  for (const Occupant& occupant : occupants) again.push_back({.slot = occupant.slot});
-  if (read) read = co_await read_words(fiber, home, again);
+  co_await home.refresh_views(group, context);
+  bool read = co_await read_words(group, home, readings);
+  std::erase_if(readings, [](const SlotReading& reading) { return reading.word.empty(); });
+  if (read) read = co_await read_keys(cluster, group, home, readings);
+  std::vector<SlotReading> again;
+  for (const SlotReading& reading : readings) again.push_back({.slot = reading.slot});
+  if (read) read = co_await read_words(group, home, again);
   if (!read)
     co_return fail(Errc::kPeerLost, "unavailable: a node that holds some of the keys is down");
 
-  std::vector<Occupant> changed;
-  IndexProtocol probe(cluster, fiber);
-  for (std::size_t i = 0; i < occupants.size(); ++i) {
-    const Occupant& occupant = occupants[i];
-    Step step = again[i].word == occupant.word ? Step::kDone : Step::kRetry;
-    bool listed = step == Step::kDone && occupant.header && !occupant.header->expired();
-    if (listed && occupant.word.state() == SlotState::kMoving) {
+  std::vector<SlotReading> changed;
+  IndexProtocol index(cluster, group);
+  for (std::size_t i = 0; i < readings.size(); ++i) {
+    const SlotReading& reading = readings[i];
+    Step step = again[i].word == reading.word ? Step::kDone : Step::kRetry;
+    bool listed = step == Step::kDone && reading.header && !reading.header->expired();
+    if (listed && reading.word.state() == SlotState::kMoving) {
       // A mover that died may have left the key in two slots.
-      probe.aim(home, occupant.key(), context.hash_of(occupant.key()));
-      step = co_await probe.look(IndexProtocol::Intent::kRead, nullptr);
-      listed = step == Step::kDone && probe.found() && probe.committed_slot() == occupant.slot;
+      index.set_key(home, reading.key(), context.hash_of(reading.key()));
+      step = co_await index.lookup(IndexProtocol::Intent::kRead, nullptr);
+      listed = step == Step::kDone && index.found() && index.committed_slot() == reading.slot;
     }
-    if (listed) keys.emplace_back(occupant.key());
-    if (step != Step::kDone) changed.push_back({.slot = occupant.slot});
+    if (listed) keys.emplace_back(reading.key());
+    if (step != Step::kDone) changed.push_back({.slot = reading.slot});
   }
   co_return changed;
 }
 
 Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
-  WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
-  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
+  WaitGroup group(cluster.context().scheduler, cluster.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(group, node);
   if (!link) {
     status.statistics = fail(link.error());
     co_return;
   }
   std::string body;
   const StatusRequest request;
-  const Result<NoFields> reply = co_await (*link)->call(fiber, request, &body);
+  const Result<NoFields> reply = co_await (*link)->call(group, request, &body);
   if (!reply) {
     status.statistics = fail(reply.error().within("unavailable"));
   } else if (const std::optional<NodeStatus> report = decode_report(bytes_of(body))) {
@@ -66,20 +67,20 @@ Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
 
 template <class Request>
 Task<Result<void>> call_home(Cluster& cluster, unsigned node, Request request) {
-  WaitGroup fiber(cluster.context().scheduler, cluster.context().deadline());
-  const Result<NodeConnection*> link = co_await cluster.reach(fiber, node);
+  WaitGroup group(cluster.context().scheduler, cluster.context().deadline());
+  const Result<NodeConnection*> link = co_await cluster.reach(group, node);
   if (!link) co_return fail(link.error());
   const Pin pin = (*link)->pin();
   PendingCall<Request> call;
-  (*link)->post_call(fiber, call, request);
-  const bool answered = co_await fiber.wait();
+  (*link)->post_call(group, call, request);
+  const bool answered = co_await group.wait();
   if (!answered) {
     co_return fail(Errc::kTimeout,
                    "unavailable: node " + (*link)->connection().peer() + " does not answer");
   }
   if (call.error) co_return fail(*call.error);
-  const Result<void> trusted = co_await cluster.await_trust(fiber, **link);
-  co_return trusted;
+  const Result<void> leased = co_await cluster.await_read_lease(group, **link);
+  co_return leased;
 }
 
 /// Sends `request` to all homes at once, and gives the first error.
@@ -114,8 +115,8 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
     co_return fail(Errc::kInvalidArgument,
                    "the cursor is not from a scan of this store; start from 0");
   }
-  WaitGroup fiber(context.scheduler, context.deadline());
-  const Result<NodeConnection*> home = co_await cluster.reach(fiber, node);
+  WaitGroup group(context.scheduler, context.deadline());
+  const Result<NodeConnection*> home = co_await cluster.reach(group, node);
   if (!home) co_return fail(home.error());
   const Pin pin = (*home)->pin();
   const std::uint64_t total = (*home)->layout().slots();
@@ -124,29 +125,30 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
 
   ScanPage page{.keys = {}, .cursor = cursor + (end - first)};
   if (end == total) page.cursor = std::uint64_t{(node + 1) % context.nodes()} << kSlotBits;
-  std::vector<Occupant> unread;
+  std::vector<SlotReading> unread;
   for (std::uint64_t slot = first; slot < end; ++slot) unread.push_back({.slot = slot});
   while (!unread.empty()) {
-    if (fiber.overdue()) co_return fail(Errc::kTimeout, "the keys kept changing; try again");
-    auto changed = co_await list_keys(cluster, fiber, **home, std::move(unread), page.keys);
+    if (group.overdue()) co_return fail(Errc::kTimeout, "the keys kept changing; try again");
+    auto changed = co_await list_keys(cluster, group, **home, std::move(unread), page.keys);
     if (!changed) co_return fail(changed.error());
     unread = std::move(*changed);
   }
-  // Trust that comes later will do, since a node never gets back a role that it has lost.
-  const Result<void> trusted = co_await cluster.await_trust(fiber, **home);
-  co_return trusted.map([&] { return std::move(page); });
+  // A read lease that is granted later will do, since a node never gets back a role that it has
+  // lost.
+  const Result<void> leased = co_await cluster.await_read_lease(group, **home);
+  co_return leased.map([&] { return std::move(page); });
 }
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
   std::vector<NodeStatus> statuses;
   for (const std::string& address : cluster.context().shard_map_cache->routes())
     statuses.push_back({address, {}});
-  std::vector<Task<>> questions;
+  std::vector<Task<>> requests;
   for (unsigned node = 0; node < statuses.size(); ++node)
-    questions.push_back(ask_node(cluster, node, statuses[node]));
-  for (Task<>& asked : questions) {
-    Task<> question = std::move(asked);
-    co_await std::move(question);
+    requests.push_back(ask_node(cluster, node, statuses[node]));
+  for (Task<>& asked : requests) {
+    Task<> request = std::move(asked);
+    co_await std::move(request);
   }
   co_return statuses;
 }
