@@ -4,8 +4,8 @@ function(libception_bare target)
   target_compile_options(${target} PRIVATE -fno-sanitize=all)
   target_link_options(${target} PRIVATE -fno-sanitize=all)
   if(ROCKET_SANITIZE MATCHES undefined)
-    target_compile_options(${target} PRIVATE -fsanitize=undefined -fno-sanitize=vptr
-                           $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>
+    target_compile_options(${target} PRIVATE -fsanitize=undefined
+                           -fno-sanitize=vptr$<$<CXX_COMPILER_ID:Clang>:$<COMMA>function>
                            -fsanitize-undefined-trap-on-error -U_GLIBCXX_ASSERTIONS)
   endif()
 endfunction()
