@@ -63,14 +63,14 @@ struct BatchHead {
   enum Flags : std::uint32_t {
     kFresh = 1,    ///< The follower is to discard whatever it holds of this shard.
     kResumed = 2,  ///< This stream goes on from the sealed one.
-    kWhole = 4,    ///< The follower now holds all that it should.
+    kSynced = 4,   ///< The follower now holds all that it should.
   };
 
-  std::uint64_t number = 0;     ///< From 1, within the stream.
-  std::uint64_t through = 0;    ///< No record up to this one is still to come.
-  std::uint64_t committed = 0;  ///< Every follower has its records up to this one.
-  std::uint64_t unwanted = 0;   ///< Nobody will ask to go back before this one.
-  std::uint32_t stream = 0;     ///< From 1, within the term.
+  std::uint64_t number = 0;       ///< From 1, within the stream.
+  std::uint64_t through = 0;      ///< No record up to this one is still to come.
+  std::uint64_t committed = 0;    ///< Every follower has its records up to this one.
+  std::uint64_t discardable = 0;  ///< Nobody will ask to go back before this one.
+  std::uint32_t stream = 0;       ///< From 1, within the term.
   std::uint32_t flags = 0;
 };
 
@@ -92,7 +92,7 @@ struct SealRequest {
 
 struct SealReply {
   std::uint64_t through = 0;
-  std::uint64_t whole = 0;
+  std::uint64_t in_sync = 0;
 };
 
 /// Asks for a page of a shard's keys. The reply's body is the `ItemId` to go on from, or kNoItem,
@@ -129,7 +129,7 @@ struct ParityRequest {
   using Reply = NoFields;
 
   SchemeCode scheme = 0;
-  std::uint16_t cuts = 0;  ///< The number of `LogPosition`s.
+  std::uint16_t log_positions = 0;  ///< The number of `LogPosition`s.
 };
 
 // From a home to another home.
@@ -142,11 +142,11 @@ struct DataRequest {
   using Reply = NoFields;
 
   SchemeCode scheme = 0;
-  std::uint16_t lane = 0;  ///< Tells the sender's concurrent requests apart.
+  std::uint16_t task_id = 0;  ///< Tells the sender's concurrent requests apart.
 };
 
 struct DataReply {
-  LogPosition cut;
+  LogPosition log_position;
   std::uint32_t unknown_ranges = 0;
   std::uint32_t restoring = 0;  ///< Whether any of its values is unrestored.
 };

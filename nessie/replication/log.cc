@@ -8,12 +8,12 @@ bool plausible_cell(CellAddress place, std::size_t bytes) {
          bytes <= place.shape().cell_bytes && place.shape().cell_bytes <= kMaxFetchedBytes;
 }
 
-bool plausible(const Record& record, const ClusterConfig& cluster_config) {
+bool plausible(const Record& record, const ClusterConfig& config) {
   const EntryHeader& entry = record.entry;
   const bool coded = record.has_value() && is_coded(entry.scheme);
-  return record.item < cluster_config.slots && entry.key_bytes <= kMaxKeyBytes &&
-         entry.value_bytes <= kMaxValueBytes && fits(cluster_config, entry.scheme) &&
-         fits(cluster_config, record.stale_scheme) &&
+  return record.item < config.slots && entry.key_bytes <= kMaxKeyBytes &&
+         entry.value_bytes <= kMaxValueBytes && fits(config, entry.scheme) &&
+         fits(config, record.stale_scheme) &&
          (!coded ||
           plausible_cell(record.coded, std::max(record.fresh_bytes, entry.value_bytes))) &&
          (record.stale_bytes == 0 || (is_coded(record.stale_scheme) &&
@@ -22,10 +22,10 @@ bool plausible(const Record& record, const ClusterConfig& cluster_config) {
 
 }  // namespace
 
-std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& cluster_config) {
+std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& config) {
   Bytes rest = bytes;
   const auto record = take<Record>(rest);
-  if (!record || !plausible(*record, cluster_config)) return std::nullopt;
+  if (!record || !plausible(*record, config)) return std::nullopt;
   const std::size_t fresh_at = record->entry.key_bytes;
   const std::size_t stale_at = fresh_at + record->fresh_bytes;
   if (stale_at + record->stale_bytes > rest.size()) return std::nullopt;

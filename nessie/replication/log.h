@@ -15,24 +15,24 @@
 
 namespace nessie::internal {
 
-inline unsigned follower_count(const ClusterConfig& cluster_config) {
-  return std::min(cluster_config.data_nodes + cluster_config.redundant_nodes - 1,
-                  Catalogue::kMaxExtra);
+inline unsigned follower_count(const ClusterConfig& config) {
+  return std::min(config.data_nodes + config.redundant_nodes - 1,
+                  SchemeCatalog::kMaxExtra);
 }
 
 /// The redundant nodes come first, and then the data nodes after `shard`.
-inline unsigned follower_role(const ClusterConfig& cluster_config, unsigned shard,
+inline unsigned follower_role(const ClusterConfig& config, unsigned shard,
                               unsigned position) {
-  if (position < cluster_config.redundant_nodes) return cluster_config.data_nodes + position;
-  return (shard + 1 + position - cluster_config.redundant_nodes) % cluster_config.data_nodes;
+  if (position < config.redundant_nodes) return config.data_nodes + position;
+  return (shard + 1 + position - config.redundant_nodes) % config.data_nodes;
 }
 
 /// Whether a store of this shape could have the scheme.
-inline bool fits(const ClusterConfig& cluster_config, SchemeCode code) {
+inline bool fits(const ClusterConfig& config, SchemeCode code) {
   const Scheme scheme = scheme_of(code);
-  if (!is_coded(code)) return scheme.extra <= follower_count(cluster_config);
-  return scheme.data <= cluster_config.data_nodes && scheme.extra > 0 &&
-         scheme.extra <= std::min(cluster_config.redundant_nodes, follower_count(cluster_config));
+  if (!is_coded(code)) return scheme.extra <= follower_count(config);
+  return scheme.data <= config.data_nodes && scheme.extra > 0 &&
+         scheme.extra <= std::min(config.redundant_nodes, follower_count(config));
 }
 
 /// What a key has become. The key, the fresh bytes and the stale bytes follow.
@@ -71,7 +71,7 @@ struct Change {
 };
 
 /// The next one in `bytes`, unless they have ended or are not one that this store could have.
-[[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& cluster_config);
+[[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& config);
 
 /// More than the largest cell of a protected value.
 inline constexpr std::size_t kMaxFetchedBytes = 2 * kMaxProtectedBytes;

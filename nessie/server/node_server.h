@@ -20,7 +20,7 @@ class ClusterMember;
 /// spare. Until it has, it has no `StoreMember` and accepts nobody.
 class NodeServer {
  public:
-  /// As `join_membership`, given the address, the capacity, `on_news` and the timeout.
+  /// As `join_membership`, given the address, the capacity, `on_update` and the timeout.
   using JoinCluster = std::function<Result<std::unique_ptr<Membership>>(
       std::string, Capacity, std::function<void()>, Duration)>;
 

@@ -44,17 +44,17 @@ Result<void> NodeServer::open_with_etcd() {
   if (!advertised) return fail(advertised.error());
   own_address_ = *advertised;
   if (!join_) {
-    join_ = [this](std::string address, Capacity capacity, std::function<void()> on_news,
+    join_ = [this](std::string address, Capacity capacity, std::function<void()> on_update,
                    Duration timeout) {
       return join_membership(worker_, with_defaults(options_), std::move(address), capacity,
-                             std::move(on_news), timeout);
+                             std::move(on_update), timeout);
     };
   }
   if (Result<void> begun = begin_join(kFirstJoinTimeout); !begun) return begun;
   while (joining()) worker_.poll(Duration::max());
   return finish_join().map([this] {
     log_default_scheme(options_.cluster,
-                       membership_->standing()->cluster_config.catalogue.default_scheme);
+                       membership_->view()->config.catalog.default_scheme);
   });
 }
 
@@ -97,7 +97,7 @@ Result<void> NodeServer::finish_join() {
 
 void NodeServer::follow_membership() {
   if (service_) {
-    if (!std::exchange(membership_changed_, false) || cluster_member_->follow_standing()) return;
+    if (!std::exchange(membership_changed_, false) || cluster_member_->follow_view()) return;
     rocketnet::log(rocketnet::LogLevel::kWarning,
                    "this node was silent or unreachable past its lease and has lost its role; it "
                    "discards what it held, and joins again as a spare");

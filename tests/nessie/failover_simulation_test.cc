@@ -123,10 +123,10 @@ class FailoverRun {
                        .scheme = shape_.schemes[0]};
     const auto join = [this, &host, cluster = options.cluster](
                           rocketnet::Worker& worker, std::string address,
-                          internal::Capacity capacity, std::function<void()> on_news,
+                          internal::Capacity capacity, std::function<void()> on_update,
                           Duration timeout) {
       return internal::join_membership(worker, cluster, std::move(address), capacity,
-                                       std::move(on_news), timeout,
+                                       std::move(on_update), timeout,
                                        etcd_.connect(worker, host.path, kLease / 2));
     };
     host = {host.address};

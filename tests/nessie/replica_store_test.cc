@@ -19,7 +19,7 @@ class Follower : public testing::Test, private Membership {
     change.record.fresh_bytes = static_cast<std::uint32_t>(delta.size());
     std::string log;
     change.append_to(log);
-    const std::uint32_t flags = number == 1 ? BatchHead::kFresh | BatchHead::kWhole : 0;
+    const std::uint32_t flags = number == 1 ? BatchHead::kFresh | BatchHead::kSynced : 0;
     return replica_store_.append({.term = term}, {number, number, committed, committed, 1, flags},
                                  bytes_of(log));
   }
@@ -38,9 +38,9 @@ class Follower : public testing::Test, private Membership {
  private:
   [[nodiscard]] Result<void> joined() const override { return {}; }
   [[nodiscard]] MemberId id() const override { return 1; }
-  [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
+  [[nodiscard]] std::shared_ptr<const MembershipView> view() const override {
     auto first = std::make_shared<MembershipView>();
-    first->cluster_config =
+    first->config =
         rocketnet::must(first_cluster_config({.data_nodes = 1, .redundant_nodes = 1}, {kMiB, 100}));
     return first;
   }
@@ -50,8 +50,8 @@ class Follower : public testing::Test, private Membership {
 
   rocketnet::Worker worker_;
   NodeOptions options_;
-  NodeContext site_{.worker = worker_, .options = options_, .membership = *this, .role = 1};
-  ReplicaStore replica_store_{site_};
+  NodeContext context_{.worker = worker_, .options = options_, .membership = *this, .role = 1};
+  ReplicaStore replica_store_{context_};
 };
 
 TEST_F(Follower, AddsADeltaOnceHoweverOftenItIsSent) {

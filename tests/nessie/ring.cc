@@ -11,14 +11,14 @@ using internal::MemberId;
 using internal::MembershipView;
 using internal::Time;
 
-/// Keeps the cluster config, and renews every member's standing from a process of its own.
+/// Keeps the cluster config, and renews every member's view from a process of its own.
 class Ring::Registry {
  public:
   struct Entry {
     rocketnet::Worker* worker = nullptr;
     std::string address;
-    std::function<void()> on_news;
-    std::shared_ptr<const MembershipView> standing = std::make_shared<MembershipView>();
+    std::function<void()> on_update;
+    std::shared_ptr<const MembershipView> view = std::make_shared<MembershipView>();
     bool cut_off = false;
     std::optional<unsigned> deaf_to{};
   };
@@ -34,8 +34,8 @@ class Ring::Registry {
   Result<std::unique_ptr<internal::Membership>> join(Entry entry, internal::Capacity capacity) {
     MemberId id = 0;
     change([&] {
-      if (cluster_config.roles.empty())
-        cluster_config = must(internal::first_cluster_config(options_, capacity));
+      if (config.roles.empty())
+        config = must(internal::first_cluster_config(options_, capacity));
       id = ++last_id_;
       members[id] = std::move(entry);
     });
@@ -44,9 +44,9 @@ class Ring::Registry {
 
   /// Everything public here must be changed inside this.
   void change(const std::function<void()>& edit) {
-    const ClusterConfig before = cluster_config;
+    const ClusterConfig before = config;
     edit();
-    revision_ += cluster_config == before ? 0 : 1;
+    revision_ += config == before ? 0 : 1;
     for (auto& [id, entry] : members) {
       if (!entry.cut_off) renew(id, entry);
     }
@@ -55,8 +55,8 @@ class Ring::Registry {
   /// With an empty `address`, to nobody.
   void give(unsigned role, const std::string& address) {
     change([&] {
-      internal::Role& post = cluster_config.roles.at(role);
-      post = {0, address, ++cluster_config.epoch, post.since != 0};
+      internal::Role& post = config.roles.at(role);
+      post = {0, address, ++config.epoch, post.since != 0};
       for (auto& [id, entry] : members) {
         if (entry.address == address) post.holder = id;
         if (entry.deaf_to == role) entry.deaf_to.reset();
@@ -64,7 +64,7 @@ class Ring::Registry {
     });
   }
 
-  ClusterConfig cluster_config;
+  ClusterConfig config;
   std::map<MemberId, Entry> members;
   bool refusing = false;
 
@@ -80,8 +80,8 @@ class Ring::Registry {
 
     [[nodiscard]] Result<void> joined() const override { return {}; }
     [[nodiscard]] MemberId id() const override { return id_; }
-    [[nodiscard]] std::shared_ptr<const MembershipView> standing() const override {
-      return registry_.members.at(id_).standing;
+    [[nodiscard]] std::shared_ptr<const MembershipView> view() const override {
+      return registry_.members.at(id_).view;
     }
     void refresh() override {}
     void report(const internal::NodeCondition& /*condition*/,
@@ -89,7 +89,7 @@ class Ring::Registry {
     void amend(Edit edit, Done done) override {
       Result<void> result = rocketnet::fail(Errc::kTimeout, "etcd does not answer");
       registry_.change([&] {
-        if (!registry_.refusing) result = edit(registry_.cluster_config);
+        if (!registry_.refusing) result = edit(registry_.config);
       });
       done(result);
     }
@@ -100,22 +100,22 @@ class Ring::Registry {
   };
 
   void renew(MemberId id, Entry& entry) {
-    MembershipView next = *entry.standing;
-    next.cluster_config = cluster_config;
+    MembershipView next = *entry.view;
+    next.config = config;
     next.revision = revision_;
     next.present.clear();
     for (const auto& [other, its] : members) {
       if (!its.cut_off) next.present.push_back({other, its.address});
     }
-    const std::optional<unsigned> role = cluster_config.role_of(id);
+    const std::optional<unsigned> role = config.role_of(id);
     next.deposed = next.deposed || (next.role && !role);
     const Duration skew = entry.worker->now() - timeline_.now();
     if (role && !next.role) next.serve_from = promised_until_[*role] + skew;
     if (role) next.serve_until = (promised_until_[*role] = timeline_.now() + kLease) + skew;
     next.role = role;
-    if (entry.deaf_to) ++next.cluster_config.roles[*entry.deaf_to].since;
-    entry.standing = std::make_shared<MembershipView>(std::move(next));
-    entry.on_news();
+    if (entry.deaf_to) ++next.config.roles[*entry.deaf_to].since;
+    entry.view = std::make_shared<MembershipView>(std::move(next));
+    entry.on_update();
     entry.worker->wake();
   }
 
@@ -148,14 +148,14 @@ void Ring::start_host() {
   options.keys = shape_.keys;
   options.evict = shape_.evict;
   const auto join = [this](rocketnet::Worker& worker, std::string address,
-                           internal::Capacity capacity, std::function<void()> on_news, Duration) {
-    return registry_->join({&worker, std::move(address), std::move(on_news)}, capacity);
+                           internal::Capacity capacity, std::function<void()> on_update, Duration) {
+    return registry_->join({&worker, std::move(address), std::move(on_update)}, capacity);
   };
   hosts_.push_back(std::make_unique<SimulatedNode>(timeline_, options, join));
 }
 
 SimulatedNode& Ring::holder(unsigned role) {
-  const std::string& address = registry_->cluster_config.roles.at(role).address;
+  const std::string& address = registry_->config.roles.at(role).address;
   for (const auto& host : hosts_) {
     if (host->address() == address) return *host;
   }
@@ -182,7 +182,7 @@ bool Ring::eventually(const std::function<bool()>& condition) {
 
 unsigned Ring::home_of(std::string_view key) const {
   const std::uint64_t hash =
-      internal::hash_bytes(rocketnet::bytes_of(key), registry_->cluster_config.store);
+      internal::hash_bytes(rocketnet::bytes_of(key), registry_->config.store);
   return static_cast<unsigned>(internal::scale(hash, shape_.data_nodes));
 }
 
@@ -228,7 +228,7 @@ void Ring::lose(const Roles& roles) {
 }
 
 void Ring::await_repair() {
-  const std::uint64_t epoch = registry_->cluster_config.epoch;
+  const std::uint64_t epoch = registry_->config.epoch;
   const bool repaired = eventually([&] {
     for (unsigned role = 0; role < shape_.data_nodes + shape_.redundant_nodes; ++role) {
       const NodeStatus node = status(role);
@@ -243,7 +243,7 @@ void Ring::await_repair() {
 
 void Ring::cut_off(unsigned role) {
   registry_->change(
-      [&] { registry_->members.at(registry_->cluster_config.roles[role].holder).cut_off = true; });
+      [&] { registry_->members.at(registry_->config.roles[role].holder).cut_off = true; });
 }
 
 void Ring::pause(unsigned role) {
@@ -257,7 +257,7 @@ void Ring::resume_all() {
 
 void Ring::deafen(unsigned follower, unsigned shard) {
   registry_->change([&] {
-    registry_->members.at(registry_->cluster_config.roles[follower].holder).deaf_to = shard;
+    registry_->members.at(registry_->config.roles[follower].holder).deaf_to = shard;
   });
   idle_for(1ms);  // The node reads its view.
 }
@@ -276,7 +276,7 @@ void Ring::refuse_amendments(bool refusing) {
 }
 
 unsigned Ring::depths(unsigned role) {
-  return registry_->cluster_config.inventories.at(role).depths;
+  return registry_->config.tolerance_records.at(role).depths;
 }
 
 }  // namespace nessie::test

@@ -11,10 +11,10 @@ namespace {
 /// The holder of role i is member i + 1.
 struct SixNodes {
   explicit SixNodes(Scheme scheme)
-      : cluster_config(rocketnet::must(
+      : config(rocketnet::must(
             first_cluster_config({.data_nodes = 3, .redundant_nodes = 2, .scheme = scheme}))) {
     for (unsigned role = 0; role < 5; ++role) {
-      cluster_config.roles[role] = {role + 1, "", ++cluster_config.epoch};
+      config.roles[role] = {role + 1, "", ++config.epoch};
       members.push_back(
           {role + 1, "", {true, role < 3, false, role < 3 ? 1U << scheme.extra : 0, 7, 7}});
     }
@@ -22,7 +22,7 @@ struct SixNodes {
   }
 
   [[nodiscard]] bool survives(RoleSet leaving) const {
-    return check_recoverable(cluster_config, members, leaving).has_value();
+    return check_recoverable(config, members, leaving).has_value();
   }
   using Pairs = std::vector<std::pair<MemberId, MemberId>>;
   [[nodiscard]] std::vector<MemberId> blames(const Pairs& failures,
@@ -33,10 +33,10 @@ struct SixNodes {
     for (const auto& more : {failures, doubts}) {
       for (const auto& [from, to] : more) heard[from - 1].condition.unheard->push_back(to);
     }
-    return find_unreachable(cluster_config, heard);
+    return find_unreachable(config, heard);
   }
 
-  ClusterConfig cluster_config;
+  ClusterConfig config;
   std::vector<Member> members;
 };
 
@@ -51,13 +51,13 @@ TEST(Recoverable, ACodeSurvivesAnyTwoNodesAndCopiesSurviveWhileOneIsLeft) {
 
 TEST(Recoverable, ANodeThatIsBeingRepairedCountsAsGone) {
   SixNodes store(Scheme::coded(3, 2));
-  EXPECT_OK(check_whole(store.cluster_config, store.members));
-  store.members[3].condition.whole_shards = 0b011;
-  EXPECT_ERROR(check_whole(store.cluster_config, store.members), Errc::kWouldBlock, "redundant 0");
+  EXPECT_OK(check_repaired(store.config, store.members));
+  store.members[3].condition.synced_shards = 0b011;
+  EXPECT_ERROR(check_repaired(store.config, store.members), Errc::kWouldBlock, "redundant 0");
   EXPECT_TRUE(store.survives(0b00001));
   EXPECT_FALSE(store.survives(0b00011));
   store.members[1].condition.restored = false;
-  EXPECT_ERROR(check_whole(store.cluster_config, store.members), Errc::kWouldBlock);
+  EXPECT_ERROR(check_repaired(store.config, store.members), Errc::kWouldBlock);
   EXPECT_FALSE(store.survives(0b00001));
   EXPECT_FALSE(store.survives(0b10000));
 }

@@ -54,7 +54,7 @@ TEST_P(Failover, KillingOneOrTwoNodesUnderLoadLosesNoAcknowledgedWrite) {
   for (const Roles& roles : losses()) {
     SCOPED_TRACE(testing::PrintToString(roles));
     load.await_progress();
-    const internal::ClusterConfig before = store_->cluster_config();
+    const internal::ClusterConfig before = store_->config();
     store_->kill(roles);
     expect_recovery(roles, before);
     ASSERT_FALSE(HasFailure());
@@ -67,7 +67,7 @@ TEST_P(Failover, ASecondLossDuringRepairLosesNothing) {
   start();
   Load load(*store_);
   load.await_progress();
-  const internal::ClusterConfig before = store_->cluster_config();
+  const internal::ClusterConfig before = store_->config();
   const unsigned second = scheme() == "tcp" ? 1 : 3;
   Process& victim = store_->holder(second);
   store_->kill({0});
@@ -87,7 +87,7 @@ TEST_P(Failover, ALossBetweenOneParitysUpdateAndTheNextLosesNothing) {
   const Cargo old_values("rewritten", 240, 60 * kKiB);
   const Cargo new_values("rewritten", 240, 60 * kKiB, 1);
   old_values.write(store_->client(), kSrs32);
-  const internal::ClusterConfig before = store_->cluster_config();
+  const internal::ClusterConfig before = store_->config();
 
   // The deltas are more than a connection holds, so the frozen parity never sees them all.
   Process& behind = store_->holder(scheme() == "tcp" ? 4 : 3);
@@ -118,7 +118,7 @@ TEST_P(SmallFailover, KillingADataNodeUnderLoadLosesNoAcknowledgedWrite) {
          .flags = {"--memory", "16M", "--keys", "2000"}});
   Load load(*store_);
   load.await_progress();
-  const internal::ClusterConfig before = store_->cluster_config();
+  const internal::ClusterConfig before = store_->config();
   store_->kill({0});
   expect_recovery({0}, before);
   load.await_progress();
@@ -171,13 +171,13 @@ TEST_P(Losses, AnOldValueNeverComesBackAndPastItsToleranceAKeyIsReportedLost) {
     EXPECT_GT(missing(rewritten, {Errc::kLost}), 0);
   };
 
-  internal::ClusterConfig before = store_->cluster_config();
+  internal::ClusterConfig before = store_->config();
   store_->kill({0, 1});
   expect_recovery({0, 1}, before);
   EXPECT_TRUE(raised.intact(client));
   expect_no_ghosts();
 
-  before = store_->cluster_config();
+  before = store_->config();
   store_->kill({0, 2, 3});
   store_->restart_dead();
   for (const unsigned role : {0, 2, 3}) store_->await_successor(role, before);

@@ -45,7 +45,7 @@ TEST_P(Fencing, APausedNodeServesNothingStaleAndComesBackAsASpare) {
   Load load(store);
   load.await_progress();
 
-  const internal::ClusterConfig before = store.cluster_config();
+  const internal::ClusterConfig before = store.config();
   Process& paused = store.holder(0);
   paused.stop();
   // It will find this request waiting when it wakes.
@@ -77,7 +77,7 @@ TEST_P(Fencing, WithoutEtcdTheStoreStopsWithinALeaseLosesNothingAndResumes) {
   }
   Load load(store);
   load.await_progress();
-  const internal::ClusterConfig before = store.cluster_config();
+  const internal::ClusterConfig before = store.config();
 
   // A restart gives every lease a new term, and after a pause they have all lapsed.
   const bool restart = scheme() == "tcp";
@@ -93,7 +93,7 @@ TEST_P(Fencing, WithoutEtcdTheStoreStopsWithinALeaseLosesNothingAndResumes) {
   store.await_whole();
   EXPECT_TRUE(unprotected.intact(store.client()));
   EXPECT_TRUE(load.finish());
-  EXPECT_EQ(store.cluster_config().roles, before.roles);
+  EXPECT_EQ(store.config().roles, before.roles);
 }
 
 RESILIENCE_TEST_ON_BOTH(Fencing);
@@ -153,7 +153,7 @@ void cut_a_node_off() {
   Load load(store);
   load.await_progress();
 
-  const internal::ClusterConfig before = store.cluster_config();
+  const internal::ClusterConfig before = store.config();
   ASSERT_EQ(configure("ip link set near down").status, 0);
   store.await_successor(0, before);
   insist(store.client(), key, "new");

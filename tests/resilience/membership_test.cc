@@ -23,30 +23,30 @@ TEST(Scheme, IsReadAsPeopleTypeItAndWrittenOneWay) {
 }
 
 TEST(ClusterConfig, TakesOnlySchemesThatFitAndDropsThemInTwoSteps) {
-  ClusterConfig cluster_config =
+  ClusterConfig config =
       must(first_cluster_config({.data_nodes = 3, .redundant_nodes = 2}));
-  EXPECT_ERROR(cluster_config.create(Scheme::coded(4, 1)), Errc::kInvalidArgument,
+  EXPECT_ERROR(config.create(Scheme::coded(4, 1)), Errc::kInvalidArgument,
                "needs 4 data nodes");
-  EXPECT_ERROR(cluster_config.create(Scheme::coded(3, 3)), Errc::kInvalidArgument,
+  EXPECT_ERROR(config.create(Scheme::coded(3, 3)), Errc::kInvalidArgument,
                "3 redundant nodes");
-  EXPECT_ERROR(cluster_config.create(Scheme::replicated(6)), Errc::kInvalidArgument, "store has 5");
-  EXPECT_ERROR(cluster_config.create(Scheme::coded(0, 1)), Errc::kInvalidArgument);
-  EXPECT_ERROR(cluster_config.close({}), Errc::kInvalidArgument);
+  EXPECT_ERROR(config.create(Scheme::replicated(6)), Errc::kInvalidArgument, "store has 5");
+  EXPECT_ERROR(config.create(Scheme::coded(0, 1)), Errc::kInvalidArgument);
+  EXPECT_ERROR(config.close({}), Errc::kInvalidArgument);
 
   const Scheme five = Scheme::replicated(5);
-  EXPECT_ERROR(cluster_config.set_default(five), Errc::kNotFound, "scheme create");
-  ASSERT_OK(cluster_config.create(five));
-  ASSERT_OK(cluster_config.set_default(five));
-  EXPECT_ERROR(cluster_config.close(five), Errc::kInvalidArgument, "default");
-  ASSERT_OK(cluster_config.set_default({}));
-  EXPECT_ERROR(cluster_config.remove(five), Errc::kExists);
-  ASSERT_OK(cluster_config.close(five));
-  EXPECT_ERROR(cluster_config.set_default(five), Errc::kNotFound);
-  EXPECT_EQ(must(decode_cluster_config(encode_cluster_config(cluster_config))), cluster_config);
-  ASSERT_OK(cluster_config.remove(five));
-  EXPECT_EQ(cluster_config.catalogue.find(five), nullptr);
-  ASSERT_OK(cluster_config.create(five));
-  EXPECT_OK(cluster_config.set_default(five));
+  EXPECT_ERROR(config.set_default(five), Errc::kNotFound, "scheme create");
+  ASSERT_OK(config.create(five));
+  ASSERT_OK(config.set_default(five));
+  EXPECT_ERROR(config.close(five), Errc::kInvalidArgument, "default");
+  ASSERT_OK(config.set_default({}));
+  EXPECT_ERROR(config.remove(five), Errc::kExists);
+  ASSERT_OK(config.close(five));
+  EXPECT_ERROR(config.set_default(five), Errc::kNotFound);
+  EXPECT_EQ(must(decode_cluster_config(encode_cluster_config(config))), config);
+  ASSERT_OK(config.remove(five));
+  EXPECT_EQ(config.catalog.find(five), nullptr);
+  ASSERT_OK(config.create(five));
+  EXPECT_OK(config.set_default(five));
 }
 
 TEST(ClusterConfig, ADamagedOneIsRefused) {
@@ -90,7 +90,7 @@ class Members : public testing::Test {
   std::unique_ptr<Membership> join() { return must(try_join(options_)); }
 
   static bool serves(const Membership& member) {
-    return member.standing()->may_serve(Clock::now());
+    return member.view()->may_serve(Clock::now());
   }
 
   /// `get` on the result polls until the change has ended.
@@ -124,22 +124,22 @@ TEST_F(Members, ThoseThatStartAtOnceShareOutTheRolesAndAllTheirAmendmentsHold) {
   std::multiset<int> roles;
   for (const auto& member : members) {
     ASSERT_OK(await_join(*member));
-    roles.insert(static_cast<int>(member->standing()->role.value_or(9)));
+    roles.insert(static_cast<int>(member->view()->role.value_or(9)));
   }
   EXPECT_EQ(roles, (std::multiset{0, 1, 2, 3, 4, 9, 9}));
 
   std::vector<std::future<Result<void>>> amending;
   for (std::uint8_t copies = 2; copies <= 6; ++copies) {
-    amending.push_back(amend(*members[copies], [copies](ClusterConfig& cluster_config) {
-      return cluster_config.create(Scheme::replicated(copies));
+    amending.push_back(amend(*members[copies], [copies](ClusterConfig& config) {
+      return config.create(Scheme::replicated(copies));
     }));
   }
   for (int i = 0; i < 4; ++i) EXPECT_OK(amending[i].get());
   EXPECT_ERROR(amending[4].get(), Errc::kInvalidArgument);
   ASSERT_TRUE(eventually(
-      [&] { return members[0]->standing()->cluster_config.catalogue.entries.size() == 5; }));
-  EXPECT_TRUE(members[0]->standing()->cluster_config.formed());
-  EXPECT_EQ(members[0]->standing()->cluster_config.epoch, 5U);
+      [&] { return members[0]->view()->config.catalog.entries.size() == 5; }));
+  EXPECT_TRUE(members[0]->view()->config.formed());
+  EXPECT_EQ(members[0]->view()->config.epoch, 5U);
 }
 
 TEST_F(Members, ASuccessorWaitsOutTheHolderEvenIfItsLeaseEndsEarly) {
@@ -147,15 +147,15 @@ TEST_F(Members, ASuccessorWaitsOutTheHolderEvenIfItsLeaseEndsEarly) {
   const auto second = join();
   const auto spare = join();
   idle_for(options_.lease);  // The spare is now ready to act at once.
-  const Time promised = first->standing()->serve_until;
+  const Time promised = first->view()->serve_until;
   first.reset();
   spare->refresh();
   ASSERT_TRUE(eventually([&] { return serves(*spare); }));
-  const auto standing = spare->standing();
-  EXPECT_GT(standing->serve_from, promised);
-  EXPECT_EQ(standing->role, 0U);
-  EXPECT_EQ(standing->cluster_config.roles[0], (Role{spare->id(), "tcp://127.0.0.1:1", 3, true}));
-  EXPECT_FALSE(join()->standing()->role);
+  const auto view = spare->view();
+  EXPECT_GT(view->serve_from, promised);
+  EXPECT_EQ(view->role, 0U);
+  EXPECT_EQ(view->config.roles[0], (Role{spare->id(), "tcp://127.0.0.1:1", 3, true}));
+  EXPECT_FALSE(join()->view()->role);
 }
 
 TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
@@ -166,26 +166,26 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   second.reset();
   third.reset();
   idle_for(options_.lease + 500ms);
-  EXPECT_EQ(first->standing()->cluster_config.epoch, 3U);
+  EXPECT_EQ(first->view()->config.epoch, 3U);
 
   second = join();
-  ASSERT_TRUE(eventually([&] { return first->standing()->cluster_config.roles[2].holder == 0; }));
-  EXPECT_EQ(first->standing()->cluster_config.roles[1].holder, second->id());
+  ASSERT_TRUE(eventually([&] { return first->view()->config.roles[2].holder == 0; }));
+  EXPECT_EQ(first->view()->config.roles[1].holder, second->id());
   third = join();
-  EXPECT_EQ(third->standing()->cluster_config.roles[2],
+  EXPECT_EQ(third->view()->config.roles[2],
             (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
 }
 
 TEST_F(Members, OneThatWasReplacedNeverServesAgain) {
   const auto first = join();
   const auto second = join();
-  ASSERT_OK(amend(*second, [](ClusterConfig& cluster_config) {
-              cluster_config.roles[0] = {2, "shm://gone", ++cluster_config.epoch, true};
+  ASSERT_OK(amend(*second, [](ClusterConfig& config) {
+              config.roles[0] = {2, "shm://gone", ++config.epoch, true};
               return Result<void>();
             }).get());
-  ASSERT_TRUE(eventually([&] { return first->standing()->deposed; }));
+  ASSERT_TRUE(eventually([&] { return first->view()->deposed; }));
   EXPECT_FALSE(serves(*first));
-  EXPECT_FALSE(first->standing()->role);
+  EXPECT_FALSE(first->view()->role);
 }
 
 TEST_F(Members, AnOutageOfEtcdStopsServiceAndReplacesNobody) {
@@ -198,12 +198,12 @@ TEST_F(Members, AnOutageOfEtcdStopsServiceAndReplacesNobody) {
     EXPECT_ERROR(amend(*first, [](ClusterConfig&) { return Result<void>(); }).get(),
                  Errc::kTimeout);
     idle_for(began + options_.lease + 500ms - Clock::now());
-    EXPECT_LT(first->standing()->serve_until, began + options_.lease / 2);
+    EXPECT_LT(first->view()->serve_until, began + options_.lease / 2);
     end();
     ASSERT_TRUE(eventually([&] { return serves(*first) && serves(*second); }));
     idle_for(options_.lease + 500ms);
-    EXPECT_EQ(spare->standing()->cluster_config.epoch, 2U);
-    EXPECT_TRUE(eventually([&] { return spare->standing()->present.size() == 3; }));
+    EXPECT_EQ(spare->view()->config.epoch, 2U);
+    EXPECT_TRUE(eventually([&] { return spare->view()->present.size() == 3; }));
   };
   // A restart gives every lease a new term; after a pause they have all lapsed.
   outage([&] { etcd_->process().kill(); }, [&] { etcd_->restart(); });
@@ -214,12 +214,12 @@ TEST_F(Members, NoneServesOnAnEtcdThatHasLostItsData) {
   const auto old = join();
   etcd_->restart_empty();
   const auto founder = join();
-  EXPECT_EQ(founder->standing()->role, 0U);
+  EXPECT_EQ(founder->view()->role, 0U);
   const Time founded = Clock::now();
   EXPECT_ERROR(amend(*old, [](ClusterConfig&) { return Result<void>(); }).get(), Errc::kTimeout,
                "lost");
-  EXPECT_LT(old->standing()->serve_until, founded + options_.lease / 2);
-  EXPECT_NE(old->standing()->cluster_config.store, founder->standing()->cluster_config.store);
+  EXPECT_LT(old->view()->serve_until, founded + options_.lease / 2);
+  EXPECT_NE(old->view()->config.store, founder->view()->config.store);
 }
 
 TEST_F(Members, OptionsThatCannotWorkAreRefusedWithTheirRemedy) {
@@ -244,8 +244,8 @@ TEST_F(Members, OptionsThatCannotWorkAreRefusedWithTheirRemedy) {
     o.etcd = {nobody, " " + etcd_->url().replace(0, 4, "HTTP") + "/"};
     o.name = "nessie2";
   }));
-  EXPECT_EQ(other->standing()->role, 0U);
-  EXPECT_EQ(other->standing()->present.size(), 1U);
+  EXPECT_EQ(other->view()->role, 0U);
+  EXPECT_EQ(other->view()->present.size(), 1U);
 
   --capacity_.slots;
   EXPECT_ERROR(try_join(options_), kBad, "the same --memory and --keys");

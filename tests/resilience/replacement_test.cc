@@ -24,10 +24,10 @@ TEST_P(Unreachable, ANodeFailsItsHealthCheckAndASpareTakesItsRole) {
   EXPECT_EQ(page(*nodes[1 - GetParam()], "/health").status, 200);
   EXPECT_EQ(page(*nodes[1 - GetParam()], "/ready").status, 503);
 
-  const internal::ClusterConfig before = store.cluster_config();
+  const internal::ClusterConfig before = store.config();
   store.add(addresses[2]);
   store.await_successor(GetParam(), before);
-  EXPECT_EQ(store.cluster_config().roles[GetParam()].address, addresses[2]);
+  EXPECT_EQ(store.config().roles[GetParam()].address, addresses[2]);
   EXPECT_OK(store.connect(Mode::kAuto).put("key", "value"));
 }
 
@@ -53,14 +53,14 @@ TEST(Silence, OfANodeWithOnlyUnprotectedKeysEndsInReplacementOnceTheLossIsAccept
   NESSIE_NEEDS_ETCD();
   Store store("tcp", {.data = 1, .redundant = 0, .spares = 1, .schemes = {Scheme{}}});
   must(store.client().put("key", "value"));
-  const internal::ClusterConfig before = store.cluster_config();
+  const internal::ClusterConfig before = store.config();
   const std::string spare = store.client().status().back().address;
   store.holder(0).stop();
   store.node_at(spare).await_line("give it up with `nessie accept-loss`");
-  EXPECT_EQ(store.cluster_config().roles, before.roles);
+  EXPECT_EQ(store.config().roles, before.roles);
   EXPECT_TRUE(eventually([&] {
     std::ignore = nessie_command({"accept-loss", spare, "--timeout", "300ms"});
-    return store.cluster_config().roles[0].address == spare;
+    return store.config().roles[0].address == spare;
   }));
 }
 

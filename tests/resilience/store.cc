@@ -93,13 +93,13 @@ Client Store::connect(Mode mode, rocketnet::Duration timeout) const {
   return must(Client::connect(addresses(), options));
 }
 
-internal::ClusterConfig Store::cluster_config() const {
+internal::ClusterConfig Store::config() const {
   auto etcd = must(rocketnet::cluster::Etcd::open({{etcd_.url()}, kTimeout}));
   return must(
       internal::decode_cluster_config(must(etcd.list("/nessie/nessie/charter")).at(0).value));
 }
 
-Process& Store::holder(unsigned role) { return node_at(cluster_config().roles.at(role).address); }
+Process& Store::holder(unsigned role) { return node_at(config().roles.at(role).address); }
 
 Process& Store::node_at(const std::string& address) {
   const auto found = std::ranges::find(members_, address, &Member::address);
@@ -144,7 +144,7 @@ void Store::restart_dead() {
 
 void Store::await_successor(unsigned role, const internal::ClusterConfig& before) const {
   await("a successor", [&] {
-    const internal::MemberId holder = cluster_config().roles[role].holder;
+    const internal::MemberId holder = config().roles[role].holder;
     return holder != 0 && holder != before.roles[role].holder;
   });
 }

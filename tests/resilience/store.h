@@ -56,7 +56,7 @@ class Store {
   /// A patient client of the store's own.
   [[nodiscard]] Client& client() { return *client_; }
   [[nodiscard]] Client connect(Mode mode, rocketnet::Duration timeout = kTimeout) const;
-  [[nodiscard]] internal::ClusterConfig cluster_config() const;
+  [[nodiscard]] internal::ClusterConfig config() const;
   [[nodiscard]] Process& holder(unsigned role);
   [[nodiscard]] Process& node_at(const std::string& address);
   [[nodiscard]] std::size_t resident_bytes() const;

@@ -14,7 +14,7 @@ namespace {
 TEST(ResilientCommand, CreatesUsesDescribesAndDropsSchemes) {
   NESSIE_NEEDS_ETCD();
   Store store("tcp", {.spares = 1, .schemes = {kSrs32}, .flags = {"--memory", "16M"}});
-  const std::string at = store.cluster_config().roles[4].address;
+  const std::string at = store.config().roles[4].address;
   const std::string key = store.key_at(0);
   const auto expect = [](const Arguments& words, int status, std::string_view text = {}) {
     EXPECT_TRUE(ends_with(nessie_command(words), status, text)) << testing::PrintToString(words);
@@ -70,7 +70,7 @@ TEST(ResilientCommand, RedisClientsWriteUnderTheDefaultSchemeAndAreToldOfALoss) 
   must(store.client().set_default_scheme({}));
   EXPECT_EQ(redis.call({"INCR", "n"}), ":1\r\n");
 
-  const internal::ClusterConfig before = store.cluster_config();
+  const internal::ClusterConfig before = store.config();
   store.kill({0});
   store.await_successor(0, before);
   EXPECT_EQ(redis.call({"GET", "kept"}), bulk("v"));

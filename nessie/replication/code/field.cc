@@ -31,9 +31,9 @@ std::size_t misalignment(const std::byte* at) {
 }
 
 void multiply_bytewise(MutableBytes into, std::uint8_t factor, Bytes bytes) {
-  static const std::uint8_t* const table = gf_w8_get_mult_table(&galois_field());
+  static const std::uint8_t* const index = gf_w8_get_mult_table(&galois_field());
   for (std::size_t i = 0; i < into.size(); ++i) {
-    into[i] ^= std::byte{GF_W8_INLINE_MULTDIV(table, factor, std::to_integer<unsigned>(bytes[i]))};
+    into[i] ^= std::byte{GF_W8_INLINE_MULTDIV(index, factor, std::to_integer<unsigned>(bytes[i]))};
   }
 }
 

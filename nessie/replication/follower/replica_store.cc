@@ -15,47 +15,47 @@ bool in_coded_heap(const Record& record) {
 
 }  // namespace
 
-ReplicaStore::ReplicaStore(NodeContext& site)
-    : site_(site), ledgers_(site.cluster_config().data_nodes) {
-  const ClusterConfig& cluster_config = site.cluster_config();
-  for (unsigned shard = 0; shard < ledgers_.size(); ++shard) {
-    unsigned& position = ledgers_[shard].position;
-    while (position < follower_count(cluster_config) &&
-           follower_role(cluster_config, shard, position) != site.role) {
+ReplicaStore::ReplicaStore(NodeContext& context)
+    : context_(context), replicas_(context.config().data_nodes) {
+  const ClusterConfig& config = context.config();
+  for (unsigned shard = 0; shard < replicas_.size(); ++shard) {
+    unsigned& position = replicas_[shard].position;
+    while (position < follower_count(config) &&
+           follower_role(config, shard, position) != context.role) {
       ++position;
     }
   }
 }
 
-Result<ReplicaStore::Ledger*> ReplicaStore::ledger_for(const Envelope& from) {
-  if (from.shard >= ledgers_.size()) return fail(garbled());
-  Ledger& ledger = ledgers_[from.shard];
-  if (from.term < std::max(ledger.term, site_.cluster_config().roles[from.shard].since) &&
-      !rocketnet::internal::is_removed(site_.worker.environment(), "fencing by term")) {
+Result<ReplicaStore::ShardReplica*> ReplicaStore::replica_for(const Envelope& from) {
+  if (from.shard >= replicas_.size()) return fail(garbled());
+  ShardReplica& replica = replicas_[from.shard];
+  if (from.term < std::max(replica.term, context_.config().roles[from.shard].since) &&
+      !rocketnet::internal::is_removed(context_.worker.environment(), "fencing by term")) {
     return fail(Errc::kDenied, "the sender has lost its role");
   }
-  if (from.term > ledger.term) {
-    ledger.term = from.term;
-    ledger.stream = 0;
-    ledger.following = false;
+  if (from.term > replica.term) {
+    replica.term = from.term;
+    replica.stream = 0;
+    replica.following = false;
   }
-  return &ledger;
+  return &replica;
 }
 
 Result<void> ReplicaStore::append(const Envelope& from, const BatchHead& head, Bytes changes) {
-  const Result<Ledger*> found = ledger_for(from);
+  const Result<ShardReplica*> found = replica_for(from);
   if (!found) return fail(found.error());
-  Ledger& ledger = **found;
-  if (head.stream > ledger.stream) {
-    if (auto opened = open_stream(ledger, head); !opened) return opened;
+  ShardReplica& replica = **found;
+  if (head.stream > replica.stream) {
+    if (auto opened = open_stream(replica, head); !opened) return opened;
   }
-  if (head.stream != ledger.stream || !ledger.following) return fail(stream_unknown());
+  if (head.stream != replica.stream || !replica.following) return fail(stream_unknown());
   // A delta that is added twice is undone, so a batch that was sent again must not be.
-  if (head.number <= ledger.number) return {};
-  if (head.number != ledger.number + 1) return fail(garbled());
+  if (head.number <= replica.number) return {};
+  if (head.number != replica.number + 1) return fail(garbled());
 
   if (!apply_all(from.shard, changes)) {
-    discard(ledger);
+    discard(replica);
     return fail(garbled());
   }
   const bool guessed = std::ranges::any_of(batch_, [](const Change& change) {
@@ -63,43 +63,43 @@ Result<void> ReplicaStore::append(const Envelope& from, const BatchHead& head, B
   });
   // The residue of a lost value suits only the parities that took part in working it out.
   if (guessed &&
-      !std::ranges::all_of(ledgers_, [](const Ledger& l) { return l.whole_from.has_value(); })) {
+      !std::ranges::all_of(replicas_, [](const ShardReplica& l) { return l.synced_from.has_value(); })) {
     discard_all();
     return fail(stream_unknown());
   }
-  ledger.number = head.number;
-  ledger.through = head.through;
-  ledger.committed = std::max(ledger.committed, head.committed);
-  if ((head.flags & BatchHead::kWhole) != 0) ledger.whole_from = head.through;
-  extend_tail(ledger, head, changes);
+  replica.number = head.number;
+  replica.through = head.through;
+  replica.committed = std::max(replica.committed, head.committed);
+  if ((head.flags & BatchHead::kSynced) != 0) replica.synced_from = head.through;
+  extend_tail(replica, head, changes);
   return {};
 }
 
-Result<void> ReplicaStore::open_stream(Ledger& ledger, const BatchHead& head) {
+Result<void> ReplicaStore::open_stream(ShardReplica& replica, const BatchHead& head) {
   if ((head.flags & BatchHead::kFresh) != 0) {
-    discard(ledger);
-  } else if ((head.flags & BatchHead::kResumed) == 0 || !ledger.whole_from) {
+    discard(replica);
+  } else if ((head.flags & BatchHead::kResumed) == 0 || !replica.synced_from) {
     return fail(stream_unknown());
   }
-  ledger.stream = head.stream;
-  ledger.following = true;
-  ledger.number = 0;
+  replica.stream = head.stream;
+  replica.following = true;
+  replica.number = 0;
   return {};
 }
 
 // Nearly all that a change touches is out of the cache, so it is asked for a few changes ahead.
 bool ReplicaStore::apply_all(unsigned shard, Bytes changes) {
   constexpr std::size_t kAhead = 2;
-  std::vector<KeptEntry>& items = ledgers_[shard].items;
+  std::vector<ReplicaEntry>& items = replicas_[shard].items;
   batch_.clear();
-  while (const auto change = take_change(changes, site_.cluster_config())) {
+  while (const auto change = take_change(changes, context_.config())) {
     const ItemId id = batch_.emplace_back(*change).record.item;
     if (id >= items.size()) items.resize(id + std::size_t{1});
     __builtin_prefetch(&items[id]);
   }
   if (!changes.empty()) return false;
   for (const Change& change : batch_) items[change.record.item].prefetch_head();
-  const unsigned position = ledgers_[shard].position;
+  const unsigned position = replicas_[shard].position;
   for (std::size_t i = 0; i < batch_.size() + kAhead; ++i) {
     if (i < batch_.size()) {
       const Record& soon = batch_[i].record;
@@ -114,103 +114,103 @@ bool ReplicaStore::apply_all(unsigned shard, Bytes changes) {
 }
 
 void ReplicaStore::apply(unsigned shard, const Change& change) {
-  Ledger& ledger = ledgers_[shard];
+  ShardReplica& replica = replicas_[shard];
   const Record& record = change.record;
-  const unsigned position = ledger.position;
-  KeptEntry& kept = ledger.items[record.item];
+  const unsigned position = replica.position;
+  ReplicaEntry& entry = replica.items[record.item];
   const bool keeps = record.flags != Record::kErased && position < depth_of(record.entry.scheme);
   const bool enters = keeps && in_coded_heap(record);
-  const bool leaves = !kept.empty() && kept.in_coded_heap();
-  const bool stays = enters && leaves && kept.header().scheme == record.entry.scheme &&
-                     kept.coded() == record.coded;
+  const bool leaves = !entry.empty() && entry.in_coded_heap();
+  const bool stays = enters && leaves && entry.header().scheme == record.entry.scheme &&
+                     entry.coded() == record.coded;
 
   if (enters) {
     Parity& heap = parity(record.entry.scheme, position);
     if (!stays) heap.cover(shard, record.coded);
     heap.update(shard, record.coded, change.fresh);
-    ++ledger.coded_items;
+    ++replica.coded_items;
   }
   if (leaves) {
-    Parity& heap = parity(kept.header().scheme, position);
+    Parity& heap = parity(entry.header().scheme, position);
     if (!change.stale.empty()) heap.update(shard, record.stale_coded, change.stale);
-    if (!stays) heap.uncover(shard, kept.coded());
-    --ledger.coded_items;
+    if (!stays) heap.uncover(shard, entry.coded());
+    --replica.coded_items;
   }
-  if (!kept.empty()) {
-    kept_bytes_[kept.header().scheme] -= kept.cost();
-    --ledger.kept_items;
+  if (!entry.empty()) {
+    entry_bytes_[entry.header().scheme] -= entry.cost();
+    --replica.entry_count;
   }
   if (keeps) {
-    kept.assign(change);
-    kept_bytes_[record.entry.scheme] += kept.cost();
-    ++ledger.kept_items;
+    entry.assign(change);
+    entry_bytes_[record.entry.scheme] += entry.cost();
+    ++replica.entry_count;
   } else {
-    kept = KeptEntry();
+    entry = ReplicaEntry();
   }
 }
 
-void ReplicaStore::extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes) {
-  while (!ledger.tail.empty() && ledger.tail.front().through <= head.unwanted) {
-    Batch batch = ledger.tail.pop();
-    ledger.dropped_through = std::max(ledger.dropped_through, batch.through);
-    buffers_.give_back(std::move(batch.changes));
+void ReplicaStore::extend_tail(ShardReplica& replica, const BatchHead& head, Bytes changes) {
+  while (!replica.tail.empty() && replica.tail.front().through <= head.discardable) {
+    Batch batch = replica.tail.pop();
+    replica.dropped_through = std::max(replica.dropped_through, batch.through);
+    buffers_.recycle(std::move(batch.changes));
   }
   if (changes.empty()) return;
-  if (head.through <= head.unwanted) {
-    ledger.dropped_through = head.through;
+  if (head.through <= head.discardable) {
+    replica.dropped_through = head.through;
     return;
   }
-  ledger.tail.push({head.through, buffers_.take()});
-  ledger.tail.back().changes.assign(text_of(changes));
+  replica.tail.push({head.through, buffers_.take()});
+  replica.tail.back().changes.assign(text_of(changes));
 }
 
 // Without the values, one shard's share cannot be taken out of a parity. So the parities go, and
 // every home describes its keys again.
-void ReplicaStore::discard(Ledger& ledger) {
-  if (ledger.coded_items > 0) {
+void ReplicaStore::discard(ShardReplica& replica) {
+  if (replica.coded_items > 0) {
     discard_all();
   } else {
-    forget(ledger);
+    forget(replica);
   }
 }
 
-void ReplicaStore::forget(Ledger& ledger) {
-  for (const KeptEntry& kept : ledger.items) {
-    if (!kept.empty()) kept_bytes_[kept.header().scheme] -= kept.cost();
+void ReplicaStore::forget(ShardReplica& replica) {
+  for (const ReplicaEntry& entry : replica.items) {
+    if (!entry.empty()) entry_bytes_[entry.header().scheme] -= entry.cost();
   }
-  Ledger empty;
-  empty.position = ledger.position;
-  empty.term = ledger.term;
-  empty.stream = ledger.stream;
-  ledger = std::move(empty);
+  ShardReplica empty;
+  empty.position = replica.position;
+  empty.term = replica.term;
+  empty.stream = replica.stream;
+  replica = std::move(empty);
 }
 
 void ReplicaStore::discard_all() {
   parities_.clear();
-  for (Ledger& ledger : ledgers_) forget(ledger);
+  for (ShardReplica& replica : replicas_) forget(replica);
 }
 
 Parity& ReplicaStore::parity(SchemeCode scheme, unsigned position) {
-  return parities_.try_emplace(scheme, scheme_of(scheme), ledgers_.size(), position).first->second;
+  return parities_.try_emplace(scheme, scheme_of(scheme), replicas_.size(), position).first->second;
 }
 
 void ReplicaStore::report(NodeCondition& condition) const {
-  for (unsigned shard = 0; shard < ledgers_.size(); ++shard) {
-    if (ledgers_[shard].whole_from) condition.whole_shards |= only(shard);
-    if (ledgers_[shard].kept_items > 0) condition.occupied_shards |= only(shard);
+  for (unsigned shard = 0; shard < replicas_.size(); ++shard) {
+    if (replicas_[shard].synced_from) condition.synced_shards |= only(shard);
+    if (replicas_[shard].entry_count > 0) condition.occupied_shards |= only(shard);
   }
 }
 
 void ReplicaStore::report(NodeStatus& status) const {
   for (SchemeStatus& row : status.schemes) {
     const SchemeCode scheme = code_of(row.scheme);
-    if (kept_bytes_.contains(scheme)) row.redundant_bytes += kept_bytes_.at(scheme);
+    if (entry_bytes_.contains(scheme)) row.redundant_bytes += entry_bytes_.at(scheme);
     if (parities_.contains(scheme)) row.redundant_bytes += parities_.at(scheme).bytes();
   }
-  const auto filling = [this](const Ledger& ledger) {
-    return ledger.position < follower_count(site_.cluster_config()) && !ledger.whole_from;
+  const auto filling = [this](const ShardReplica& replica) {
+    return replica.position < follower_count(context_.config()) && !replica.synced_from;
   };
-  if (status.state == NodeState::kReady && std::ranges::any_of(ledgers_, filling)) {
+  if (status.state == NodeState::kReady && std::ranges::any_of(replicas_, filling)) {
     status.state = NodeState::kRepairing;
   }
 }

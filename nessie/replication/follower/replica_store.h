@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "replication/follower/kept_entry.h"
+#include "replication/follower/replica_entry.h"
 #include "replication/follower/parity.h"
 #include "replication/node_context.h"
 
@@ -15,7 +15,7 @@ namespace nessie::internal {
 /// a home that has been replaced.
 class ReplicaStore {
  public:
-  explicit ReplicaStore(NodeContext& site);
+  explicit ReplicaStore(NodeContext& context);
 
   [[nodiscard]] Result<void> append(const Envelope& from, const BatchHead& head, Bytes changes);
   /// Answers a `SealRequest`, `ListRequest`, `CopiesRequest` or `ParityRequest`.
@@ -31,47 +31,47 @@ class ReplicaStore {
     std::string changes;
   };
   /// What it has of one shard.
-  struct Ledger {
+  struct ShardReplica {
     unsigned position = 0;  ///< Among that shard's followers.
     std::uint64_t term = 0;
     std::uint32_t stream = 0;  ///< The latest of that term.
     bool following = false;    ///< That stream has not been discarded.
     std::uint64_t number = 0;
     std::uint64_t through = 0;
-    std::optional<std::uint64_t> whole_from;  ///< The moment since which it has lacked nothing.
-    std::vector<KeptEntry> items;
-    std::size_t kept_items = 0;
+    std::optional<std::uint64_t> synced_from;  ///< The moment since which it has lacked nothing.
+    std::vector<ReplicaEntry> items;
+    std::size_t entry_count = 0;
     std::size_t coded_items = 0;
     Queue<Batch> tail;
     std::uint64_t dropped_through = 0;
     std::uint64_t committed = 0;
   };
 
-  [[nodiscard]] Result<Ledger*> ledger_for(const Envelope& from);
-  [[nodiscard]] Result<void> open_stream(Ledger& ledger, const BatchHead& head);
+  [[nodiscard]] Result<ShardReplica*> replica_for(const Envelope& from);
+  [[nodiscard]] Result<void> open_stream(ShardReplica& replica, const BatchHead& head);
   [[nodiscard]] bool apply_all(unsigned shard, Bytes changes);
   void apply(unsigned shard, const Change& change);
-  void extend_tail(Ledger& ledger, const BatchHead& head, Bytes changes);
-  void discard(Ledger& ledger);
+  void extend_tail(ShardReplica& replica, const BatchHead& head, Bytes changes);
+  void discard(ShardReplica& replica);
   void discard_all();
-  void forget(Ledger& ledger);
+  void forget(ShardReplica& replica);
   [[nodiscard]] Parity& parity(SchemeCode scheme, unsigned position);
 
   // testimony.cc
   template <class Visit>
-  void for_each_in_tail(Ledger& ledger, std::uint64_t after, Visit visit);
-  [[nodiscard]] std::string seal(Ledger& ledger);
-  [[nodiscard]] Result<std::string> list(const Ledger& ledger, ItemId first);
-  [[nodiscard]] Result<std::string> copies(const Ledger& ledger, Bytes body);
+  void for_each_in_tail(ShardReplica& replica, std::uint64_t after, Visit visit);
+  [[nodiscard]] std::string seal(ShardReplica& replica);
+  [[nodiscard]] Result<std::string> list(const ShardReplica& replica, ItemId first);
+  [[nodiscard]] Result<std::string> copies(const ShardReplica& replica, Bytes body);
   [[nodiscard]] Result<std::string> read_parity(unsigned position, const ParityRequest& request,
                                                 Bytes body);
 
-  NodeContext& site_;
-  std::vector<Ledger> ledgers_;  ///< By shard.
+  NodeContext& context_;
+  std::vector<ShardReplica> replicas_;  ///< By shard.
   std::map<SchemeCode, Parity> parities_;
-  std::map<SchemeCode, std::size_t> kept_bytes_;
+  std::map<SchemeCode, std::size_t> entry_bytes_;
   std::vector<Change> batch_;  ///< The one being applied.
-  Buffers buffers_;
+  BufferPool buffers_;
 };
 
 }  // namespace nessie::internal

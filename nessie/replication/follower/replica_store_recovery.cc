@@ -5,61 +5,61 @@
 namespace nessie::internal {
 
 Result<std::string> ReplicaStore::answer(const Envelope& from, const RpcMessage& request) {
-  const Result<Ledger*> found = ledger_for(from);
+  const Result<ShardReplica*> found = replica_for(from);
   if (!found) return fail(found.error());
-  Ledger& ledger = **found;
-  if (request.as<SealRequest>()) return seal(ledger);
+  ShardReplica& replica = **found;
+  if (request.as<SealRequest>()) return seal(replica);
   if (const auto wanted = request.as<ParityRequest>()) {
-    return read_parity(ledger.position, *wanted, request.body);
+    return read_parity(replica.position, *wanted, request.body);
   }
-  if (!ledger.whole_from) return fail(Errc::kNotFound, "the follower has discarded the shard");
-  if (const auto page = request.as<ListRequest>()) return list(ledger, page->first);
-  if (request.as<CopiesRequest>()) return copies(ledger, request.body);
+  if (!replica.synced_from) return fail(Errc::kNotFound, "the follower has discarded the shard");
+  if (const auto page = request.as<ListRequest>()) return list(replica, page->first);
+  if (request.as<CopiesRequest>()) return copies(replica, request.body);
   return fail(unknown_request());
 }
 
 template <class Visit>
-void ReplicaStore::for_each_in_tail(Ledger& ledger, std::uint64_t after, Visit visit) {
-  for (std::size_t i = 0; i < ledger.tail.size(); ++i) {
-    if (ledger.tail[i].through <= after) continue;
-    Bytes rest = bytes_of(ledger.tail[i].changes);
-    while (const auto change = take_change(rest, site_.cluster_config())) {
+void ReplicaStore::for_each_in_tail(ShardReplica& replica, std::uint64_t after, Visit visit) {
+  for (std::size_t i = 0; i < replica.tail.size(); ++i) {
+    if (replica.tail[i].through <= after) continue;
+    Bytes rest = bytes_of(replica.tail[i].changes);
+    while (const auto change = take_change(rest, context_.config())) {
       if (change->record.sequence > after) visit(*change);
     }
   }
 }
 
-std::string ReplicaStore::seal(Ledger& ledger) {
-  std::string reply(text_of(encode(SealReply{ledger.through, ledger.whole_from ? 1U : 0U})));
-  if (ledger.whole_from) {
-    for_each_in_tail(ledger, ledger.committed,
+std::string ReplicaStore::seal(ShardReplica& replica) {
+  std::string reply(text_of(encode(SealReply{replica.through, replica.synced_from ? 1U : 0U})));
+  if (replica.synced_from) {
+    for_each_in_tail(replica, replica.committed,
                      [&](const Change& change) { change.append_to(reply); });
   }
   return reply;
 }
 
-Result<std::string> ReplicaStore::list(const Ledger& ledger, ItemId first) {
-  std::string reply = site_.replies.take();
+Result<std::string> ReplicaStore::list(const ShardReplica& replica, ItemId first) {
+  std::string reply = context_.reply_buffers.take();
   reply.resize(sizeof(ItemId));
   ItemId id = first;
-  for (; id < ledger.items.size() && reply.size() < kListPageBytes; ++id) {
-    const KeptEntry& kept = ledger.items[id];
-    ledger.items[std::min<std::size_t>(id + 8, ledger.items.size() - 1)].prefetch_head();
-    if (!kept.empty()) kept.describe(id).append_to(reply);
+  for (; id < replica.items.size() && reply.size() < kListPageBytes; ++id) {
+    const ReplicaEntry& entry = replica.items[id];
+    replica.items[std::min<std::size_t>(id + 8, replica.items.size() - 1)].prefetch_head();
+    if (!entry.empty()) entry.describe(id).append_to(reply);
   }
-  reply.replace(0, sizeof id, text_of(encode(id < ledger.items.size() ? id : kNoItem)));
+  reply.replace(0, sizeof id, text_of(encode(id < replica.items.size() ? id : kNoItem)));
   return reply;
 }
 
-Result<std::string> ReplicaStore::copies(const Ledger& ledger, Bytes body) {
-  std::string reply = site_.replies.take();
+Result<std::string> ReplicaStore::copies(const ShardReplica& replica, Bytes body) {
+  std::string reply = context_.reply_buffers.take();
   while (const auto id = take<ItemId>(body)) {
     if (reply.size() > kMaxFetchedBytes) return fail(garbled());
-    if (*id >= ledger.items.size() || ledger.items[*id].empty()) {
+    if (*id >= replica.items.size() || replica.items[*id].empty()) {
       reply.append(text_of(encode(kNoCopy)));
       continue;
     }
-    const Bytes value = ledger.items[*id].value();
+    const Bytes value = replica.items[*id].value();
     reply.append(text_of(encode(static_cast<std::uint32_t>(value.size())))).append(text_of(value));
   }
   return reply;
@@ -67,38 +67,38 @@ Result<std::string> ReplicaStore::copies(const Ledger& ledger, Bytes body) {
 
 Result<std::string> ReplicaStore::read_parity(unsigned position, const ParityRequest& request,
                                               Bytes body) {
-  if (!is_coded(request.scheme) || !fits(site_.cluster_config(), request.scheme) ||
+  if (!is_coded(request.scheme) || !fits(context_.config(), request.scheme) ||
       position >= depth_of(request.scheme)) {
     return fail(garbled());
   }
-  std::vector<LogPosition> cuts;
+  std::vector<LogPosition> log_positions;
   Code::Members uncovered = 0;
-  for (unsigned i = 0; i < request.cuts; ++i) {
-    const auto cut = take<LogPosition>(body);
-    if (!cut || cut->shard >= ledgers_.size()) return fail(garbled());
-    if (!ledgers_[cut->shard].whole_from) uncovered |= Code::Members{1} << cut->shard;
-    if (cut->term != 0) cuts.push_back(*cut);
+  for (unsigned i = 0; i < request.log_positions; ++i) {
+    const auto log_position = take<LogPosition>(body);
+    if (!log_position || log_position->shard >= replicas_.size()) return fail(garbled());
+    if (!replicas_[log_position->shard].synced_from) uncovered |= Code::Members{1} << log_position->shard;
+    if (log_position->term != 0) log_positions.push_back(*log_position);
   }
   const auto ranges = take_ranges(body);
   if (!ranges) return fail(garbled());
-  std::string reply = site_.replies.take();
+  std::string reply = context_.reply_buffers.take();
   reply.append(text_of(encode(uncovered)));
   if (uncovered != 0) return reply;
-  for (const LogPosition& cut : cuts) {
-    const Ledger& ledger = ledgers_[cut.shard];
-    if (cut.term != ledger.term ||
-        cut.sequence < std::max(ledger.dropped_through, *ledger.whole_from)) {
+  for (const LogPosition& log_position : log_positions) {
+    const ShardReplica& replica = replicas_[log_position.shard];
+    if (log_position.term != replica.term ||
+        log_position.sequence < std::max(replica.dropped_through, *replica.synced_from)) {
       return fail(Errc::kTimeout, "the follower cannot go back that far");
     }
-    if (cut.sequence > ledger.through) return fail(Errc::kWouldBlock, "the log is on its way");
+    if (log_position.sequence > replica.through) return fail(Errc::kWouldBlock, "the log is on its way");
   }
 
   const Parity& heap = parity(request.scheme, position);
   heap.read(*ranges, reply);
   const MutableBytes read = std::as_writable_bytes(std::span(reply)).subspan(sizeof uncovered);
-  for (const LogPosition& cut : cuts) {
-    const auto shard = static_cast<unsigned>(cut.shard);
-    for_each_in_tail(ledgers_[shard], cut.sequence, [&](const Change& change) {
+  for (const LogPosition& log_position : log_positions) {
+    const auto shard = static_cast<unsigned>(log_position.shard);
+    for_each_in_tail(replicas_[shard], log_position.sequence, [&](const Change& change) {
       const Record& record = change.record;
       if (record.has_value() && record.entry.scheme == request.scheme) {
         heap.undo(shard, record.coded, change.fresh, *ranges, read);

@@ -11,18 +11,18 @@ constexpr unsigned count_of(Code::Members set) { return static_cast<unsigned>(st
 
 }  // namespace
 
-Decoder::Decoder(NodeContext& site, Lines& lines, Replicator& replicator, SchemeCode scheme,
-                 std::uint16_t lane)
-    : site_(site),
-      lines_(lines),
+Decoder::Decoder(NodeContext& context, RolePeers& role_peers, Replicator& replicator, SchemeCode scheme,
+                 std::uint16_t task_id)
+    : context_(context),
+      role_peers_(role_peers),
       replicator_(replicator),
-      request_{scheme, lane},
-      code_(scheme_of(scheme).data, depth_of(scheme), site.cluster_config().data_nodes),
+      request_{scheme, task_id},
+      code_(scheme_of(scheme).data, depth_of(scheme), context.config().data_nodes),
       members_(code_.s() + code_.m()) {}
 
 Decoder::~Decoder() {
-  for (Member& member : members_) site_.replies.give_back(std::move(member.reply));
-  site_.replies.give_back(std::move(result_));
+  for (Member& member : members_) context_.reply_buffers.recycle(std::move(member.reply));
+  context_.reply_buffers.recycle(std::move(result_));
 }
 
 Task<std::optional<Bytes>> Decoder::run(std::span<const Range> ranges) {
@@ -41,11 +41,11 @@ Task<std::optional<Bytes>> Decoder::run(std::span<const Range> ranges) {
   for (const Segment& segment : segments_) wanted = std::max(wanted, count_of(segment.unknown));
   const bool fetched = co_await fetch_parities(wanted);
   for (unsigned shard = 0; shard < code_.s(); ++shard) {
-    if (members_[shard].asked_bytes > 0) lines_[shard]->tell(UnpinNotice{request_});
+    if (members_[shard].asked_bytes > 0) role_peers_[shard]->tell(UnpinNotice{request_});
   }
   if (!fetched) co_return std::nullopt;
 
-  result_ = site_.replies.take();
+  result_ = context_.reply_buffers.take();
   result_.resize(total_bytes_);
   const MutableBytes result = std::as_writable_bytes(std::span(result_));
   for (const Segment& segment : segments_) solve(segment, result);
@@ -56,10 +56,10 @@ void Decoder::plan(std::span<const Range> ranges) {
   for (Range rest : ranges) {
     while (rest.bytes > 0) {
       Piece piece{{rest.offset, code_.within_chunk(rest.offset, rest.bytes)}, total_bytes_, {}};
-      const std::uint64_t covered_at = code_.parity_offset({site_.role, rest.offset});
+      const std::uint64_t covered_at = code_.parity_offset({context_.role, rest.offset});
       for (unsigned column = 0; column < code_.k(); ++column) {
         const Code::Spot spot = code_.data_spot(covered_at, column);
-        if (spot.member == site_.role) continue;
+        if (spot.member == context_.role) continue;
         Member& member = members_[spot.member];
         member.request.append(text_of(encode(Range{spot.offset, piece.range.bytes})));
         piece.peers.emplace_back(spot.member, member.asked_bytes);
@@ -76,8 +76,8 @@ void Decoder::plan(std::span<const Range> ranges) {
 // its last changes, which only makes the result fail its checksum.
 Task<> Decoder::fetch_data(unsigned shard) {
   Member& member = members_[shard];
-  member.cut.shard = shard;
-  Result<std::string> reply = co_await lines_[shard]->ask(request_, bytes_of(member.request));
+  member.log_position.shard = shard;
+  Result<std::string> reply = co_await role_peers_[shard]->ask(request_, bytes_of(member.request));
   if (reply) member.reply = std::move(*reply);
   const Bytes all = bytes_of(member.reply);
   Bytes last = all.last(std::min(all.size(), sizeof(DataReply)));
@@ -89,7 +89,7 @@ Task<> Decoder::fetch_data(unsigned shard) {
     co_return;
   }
   member.bytes = all.first(member.asked_bytes);
-  member.cut = tail->cut;
+  member.log_position = tail->log_position;
   if (tail->restoring == 0) healthy_ |= bit(shard);
   Bytes rest = all.subspan(member.asked_bytes, tail->unknown_ranges * sizeof(Range));
   while (const auto range = take<Range>(rest)) member.unknown.push_back(*range);
@@ -97,7 +97,7 @@ Task<> Decoder::fetch_data(unsigned shard) {
 
 void Decoder::split(const Piece& piece) {
   for (std::uint64_t done = 0; done < piece.range.bytes;) {
-    Segment segment{&piece, {done, piece.range.bytes - done}, bit(site_.role)};
+    Segment segment{&piece, {done, piece.range.bytes - done}, bit(context_.role)};
     for (const auto& [shard, at] : piece.peers) {
       const std::vector<Range>& unknown = members_[shard].unknown;
       const std::uint64_t here = at + done;
@@ -114,15 +114,15 @@ void Decoder::split(const Piece& piece) {
 }
 
 Task<bool> Decoder::fetch_parities(unsigned wanted) {
-  std::string cuts(text_of(encode(LogPosition{.shard = site_.role})));
+  std::string log_positions(text_of(encode(LogPosition{.shard = context_.role})));
   for (const Member& member : members_) {
-    if (member.asked_bytes > 0) cuts.append(text_of(encode(member.cut)));
+    if (member.asked_bytes > 0) log_positions.append(text_of(encode(member.log_position)));
   }
   const ParityRequest head{request_.scheme,
-                           static_cast<std::uint16_t>(cuts.size() / sizeof(LogPosition))};
-  std::string request = std::move(cuts);
+                           static_cast<std::uint16_t>(log_positions.size() / sizeof(LogPosition))};
+  std::string request = std::move(log_positions);
   for (const Piece& piece : pieces_) {
-    const std::uint64_t offset = code_.parity_offset({site_.role, piece.range.offset});
+    const std::uint64_t offset = code_.parity_offset({context_.role, piece.range.offset});
     request.append(text_of(encode(Range{offset, piece.range.bytes})));
   }
 
@@ -130,8 +130,8 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
   for (unsigned tried = 0; tried < code_.m() && count_of(parities_) < wanted;) {
     std::vector<Task<bool>> fetches;
     for (; tried < code_.m() && count_of(parities_) + fetches.size() < wanted; ++tried) {
-      const unsigned position = (request_.lane + tried) % code_.m();
-      if (replicator_.whole(position))
+      const unsigned position = (request_.task_id + tried) % code_.m();
+      if (replicator_.in_sync(position))
         fetches.push_back(fetch_parity(position, head, bytes_of(request)));
     }
     for (Task<bool>& started : fetches) {
@@ -148,9 +148,9 @@ Task<bool> Decoder::fetch_parity(unsigned position, ParityRequest request, Bytes
   constexpr int kMaxAttempts = 1000;
   Member& member = members_[code_.s() + position];
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
-    Result<std::string> reply = co_await replicator_.line(position).ask(request, body);
+    Result<std::string> reply = co_await replicator_.peer(position).ask(request, body);
     if (!reply && reply.error().code() == Errc::kWouldBlock) {
-      co_await site_.pause(std::chrono::milliseconds(attempt == 0 ? 0 : 1));
+      co_await context_.pause(std::chrono::milliseconds(attempt == 0 ? 0 : 1));
       continue;
     }
     if (reply) member.reply = std::move(*reply);
@@ -171,14 +171,14 @@ Task<bool> Decoder::fetch_parity(unsigned position, ParityRequest request, Bytes
 void Decoder::solve(const Segment& segment, MutableBytes result) const {
   Members unknown = segment.unknown;
   while (count_of(unknown) > count_of(parities_)) unknown &= unknown - 1;
-  if ((unknown & bit(site_.role)) == 0) return;
+  if ((unknown & bit(context_.role)) == 0) return;
 
   const Piece& piece = *segment.piece;
   const Range& range = segment.range;
   Members lost = unknown;
   for (unsigned position = 0; position < code_.m(); ++position) lost |= bit(code_.s() + position);
   const Result<Code::Recipe> recipe =
-      code_.recipe({site_.role, piece.range.offset + range.offset}, range.bytes, lost & ~parities_);
+      code_.recipe({context_.role, piece.range.offset + range.offset}, range.bytes, lost & ~parities_);
   if (!recipe) return;
   for (const Code::Source& source : recipe->sources) {
     const unsigned number = source.spot.member;

@@ -13,9 +13,9 @@ namespace nessie::internal {
 /// parities are then asked for theirs as of those same moments.
 class Decoder {
  public:
-  /// `lane` tells apart the decoders that work at once.
-  Decoder(NodeContext& site, Lines& lines, Replicator& replicator, SchemeCode scheme,
-          std::uint16_t lane);
+  /// `task_id` tells apart the decoders that work at once.
+  Decoder(NodeContext& context, RolePeers& role_peers, Replicator& replicator, SchemeCode scheme,
+          std::uint16_t task_id);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder();
@@ -48,7 +48,7 @@ class Decoder {
     std::string reply;
     Bytes bytes;  ///< Empty unless it has helped.
     std::vector<Range> unknown;
-    LogPosition cut;
+    LogPosition log_position;
   };
 
   void plan(std::span<const Range> ranges);
@@ -58,8 +58,8 @@ class Decoder {
   Task<bool> fetch_parity(unsigned position, ParityRequest request, Bytes body);
   void solve(const Segment& segment, MutableBytes result) const;
 
-  NodeContext& site_;
-  Lines& lines_;
+  NodeContext& context_;
+  RolePeers& role_peers_;
   Replicator& replicator_;
   DataRequest request_;
   Code code_;

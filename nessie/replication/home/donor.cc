@@ -2,20 +2,20 @@
 
 namespace nessie::internal {
 
-Donor::Donor(NodeContext& site) : site_(site), line_(site) {
-  const Role& role = site.cluster_config().roles[site.role];
-  line_.follow({role.donor, role.donor_address});
+Donor::Donor(NodeContext& context) : context_(context), peer_(context) {
+  const Role& role = context.config().roles[context.role];
+  peer_.follow({role.donor, role.donor_address});
 }
 
 bool Donor::gone() {
-  const bool lapsed = line_.unreachable() && !site_.standing->is_present(line_.holder().holder);
-  if (line_.dead() || lapsed) line_.follow({});
-  return line_.vacant();
+  const bool lapsed = peer_.unreachable() && !context_.view->is_present(peer_.holder().holder);
+  if (peer_.dead() || lapsed) peer_.follow({});
+  return peer_.vacant();
 }
 
 Task<Result<std::string>> Donor::ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids) {
-  return line_.ask(HandOverRequest{line_.holder().holder, step, start}, ids,
-                   site_.cluster_config().lease);
+  return peer_.ask(HandOverRequest{peer_.holder().holder, step, start}, ids,
+                   context_.config().lease);
 }
 
 Task<Result<std::string>> Donor::list(ItemId first) {
@@ -42,7 +42,7 @@ Task<> Donor::release() {
   if (gone()) co_return;
   // If this does not arrive, the donor learns the same from its next survey.
   std::ignore = co_await ask(HandOverRequest::kRelease, 0, {});
-  line_.follow({});
+  peer_.follow({});
 }
 
 }  // namespace nessie::internal

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "replication/home/peer_client.h"
+#include "replication/peer_client.h"
 
 namespace nessie::internal {
 
@@ -10,15 +10,15 @@ namespace nessie::internal {
 /// order to stop, and stays until its keys have been fetched. Only it has the unprotected ones.
 class Donor {
  public:
-  explicit Donor(NodeContext& site);
+  explicit Donor(NodeContext& context);
 
-  void tick(Time now) { line_.tick(now); }
-  void check_pulse(Duration elapsed) { line_.check_pulse(elapsed); }
+  void tick(Time now) { peer_.tick(now); }
+  void check_heartbeat(Duration elapsed) { peer_.check_heartbeat(elapsed); }
 
   /// Whether there never was one, or it has been released, or has failed. This is final.
   [[nodiscard]] bool gone();
   /// Whether it has been silent for so long that any other source is better.
-  [[nodiscard]] bool silent() const { return line_.unreachable(); }
+  [[nodiscard]] bool silent() const { return peer_.unreachable(); }
 
   /// As kList. Errors: kPeerLost.
   Task<Result<std::string>> list(ItemId first);
@@ -30,8 +30,8 @@ class Donor {
  private:
   Task<Result<std::string>> ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids);
 
-  NodeContext& site_;
-  PeerClient line_;
+  NodeContext& context_;
+  PeerClient peer_;
 };
 
 }  // namespace nessie::internal

@@ -11,7 +11,7 @@ namespace nessie::internal {
 /// ones that never were, and calls both lost until somebody accepts the loss.
 class LossTracker {
  public:
-  LossTracker(NodeContext& site, const HashIndex& table, const Replicator& replicator);
+  LossTracker(NodeContext& context, const HashIndex& index, const Replicator& replicator);
 
   /// Once the keys are loaded, which leaves out any under the first `missed` depths. It must end
   /// before any new follower is filled, since that hides the loss. It waits while etcd is down.
@@ -25,24 +25,24 @@ class LossTracker {
   /// The depths of the keys in the table.
   [[nodiscard]] unsigned held() const;
   /// As `ToleranceRecord::wiped`. It never gains a depth once the home serves.
-  [[nodiscard]] unsigned wiped() const { return filed().wiped; }
+  [[nodiscard]] unsigned wiped() const { return recorded().wiped; }
   /// Whether a key with this hash that is not in the table may have been lost.
-  [[nodiscard]] bool doubts(std::uint64_t hash) const {
+  [[nodiscard]] bool may_have_lost(std::uint64_t hash) const {
     return wiped() != 0 && !erased_.contains(hash);
   }
   void note_erased(std::uint64_t hash);
 
  private:
-  [[nodiscard]] const ToleranceRecord& filed() const {
-    return site_.cluster_config().inventories[site_.role];
+  [[nodiscard]] const ToleranceRecord& recorded() const {
+    return context_.config().tolerance_records[context_.role];
   }
-  [[nodiscard]] bool settled() const { return filed().edition == next_.edition; }
+  [[nodiscard]] bool is_recorded() const { return recorded().edition == next_.edition; }
   void revise(unsigned depths);
-  void file(Time now);
+  void write_record(Time now);
   void review(Time now);
 
-  NodeContext& site_;
-  const HashIndex& table_;
+  NodeContext& context_;
+  const HashIndex& index_;
   const Replicator& replicator_;
   ToleranceRecord next_;
   unsigned
@@ -50,8 +50,8 @@ class LossTracker {
   unsigned used_ = ~0U;  ///< Held at the last review, or written since.
   std::uint64_t reviewed_sequence_ = 0;
   Time review_at_{};
-  Time file_at_{};
-  bool filing_ = false;
+  Time write_at_{};
+  bool writing_ = false;
   std::unordered_set<std::uint64_t> erased_;  ///< While it is wiped.
 };
 

@@ -8,7 +8,7 @@
 namespace nessie::internal {
 namespace {
 
-constexpr std::uint16_t kBackgroundEngines = 4;
+constexpr std::uint16_t kBackgroundTasks = 4;
 /// So that a reply goes in one send, and a wanted value is never long behind it.
 constexpr std::size_t kRepairBatchBytes = 224 * kKiB;
 constexpr std::size_t kRepairBatchItems = 2048;
@@ -23,38 +23,38 @@ bool all_zeros(Bytes bytes) {
 }  // namespace
 
 void Repairer::start() {
-  if (table_.unrestored() == 0) return;
-  for (const auto& [scheme, group] : table_.groups()) {
+  if (index_.unrestored() == 0) return;
+  for (const auto& [scheme, group] : index_.groups()) {
     for (std::uint32_t block = 0; block < group.coded_heap.high_water(); ++block) {
       const CellAllocator::Span* const span = group.coded_heap.span(block);
       for (std::size_t cell = 0; span != nullptr && cell < span->owners.size(); ++cell) {
         if (span->owners[cell] != kNoItem) remaining_.push(span->owners[cell]);
       }
     }
-    for (ItemId id = 0; !is_coded(scheme) && id < table_.id_limit(); ++id) {
-      if (table_.item(id).scheme == scheme) remaining_.push(id);
+    for (ItemId id = 0; !is_coded(scheme) && id < index_.id_limit(); ++id) {
+      if (index_.item(id).scheme == scheme) remaining_.push(id);
     }
   }
-  engines_ = 1 + kBackgroundEngines;
-  site_.scheduler.spawn(run_lane(0, wanted_));
-  for (std::uint16_t lane = 1; lane <= kBackgroundEngines; ++lane) {
-    site_.scheduler.spawn(run_lane(lane, remaining_));
+  running_tasks_ = 1 + kBackgroundTasks;
+  context_.scheduler.spawn(run_task(0, wanted_));
+  for (std::uint16_t task_id = 1; task_id <= kBackgroundTasks; ++task_id) {
+    context_.scheduler.spawn(run_task(task_id, remaining_));
   }
 }
 
 void Repairer::want(ItemId id) {
   if (!wanted_set_.insert(id).second) return;
   wanted_.push(id);
-  site_.scheduler.notify(&wanted_);
+  context_.scheduler.notify(&wanted_);
 }
 
-Task<> Repairer::run_lane(std::uint16_t lane, Queue<ItemId>& queue) {
-  while (table_.unrestored() > 0) {
+Task<> Repairer::run_task(std::uint16_t task_id, Queue<ItemId>& queue) {
+  while (index_.unrestored() > 0) {
     const Ids ids = take_batch(queue);
-    if (ids.empty() || writer_.congested()) {
-      co_await site_.pause(kRepairRetry, &queue);
+    if (ids.empty() || mutation_log_.congested()) {
+      co_await context_.pause(kRepairRetry, &queue);
     } else {
-      co_await restore(ids, lane);
+      co_await restore(ids, task_id);
     }
     std::size_t left = 0;
     for (const ItemId id : ids) {
@@ -62,9 +62,9 @@ Task<> Repairer::run_lane(std::uint16_t lane, Queue<ItemId>& queue) {
       queue.push(id);
       ++left;
     }
-    if (left > 0 && left == ids.size()) co_await site_.pause(kRepairRetry * (lane == 0 ? 1 : 5));
+    if (left > 0 && left == ids.size()) co_await context_.pause(kRepairRetry * (task_id == 0 ? 1 : 5));
   }
-  if (--engines_ > 0) co_return;
+  if (--running_tasks_ > 0) co_return;
   rocketnet::log(rocketnet::LogLevel::kInfo, "repair has ended");
   remaining_ = {};
   wanted_ = {};
@@ -75,44 +75,44 @@ Repairer::Ids Repairer::take_batch(Queue<ItemId>& queue) {
   Ids ids;
   for (std::size_t bytes = 0; !queue.empty() && ids.size() < kRepairBatchItems; queue.pop()) {
     if (!unrestored(queue.front())) continue;
-    const Item& item = table_.item(queue.front());
+    const Item& item = index_.item(queue.front());
     bytes += item.place.shape().cell_bytes;
-    if (!ids.empty() && (bytes > kRepairBatchBytes || item.scheme != table_.item(ids[0]).scheme))
+    if (!ids.empty() && (bytes > kRepairBatchBytes || item.scheme != index_.item(ids[0]).scheme))
       break;
     ids.push_back(queue.front());
   }
   return ids;
 }
 
-Task<> Repairer::restore(Ids ids, std::uint16_t lane) {
+Task<> Repairer::restore(Ids ids, std::uint16_t task_id) {
   if (!donor_.gone()) {
-    const bool unique = table_.item(ids.front()).scheme == 0;
+    const bool unique = index_.item(ids.front()).scheme == 0;
     if (unique || !donor_.silent()) {
       Result<std::string> reply = co_await donor_.fetch(ids);
       const bool answered = reply && take_copies(ids, bytes_of(*reply));
-      if (reply) site_.replies.give_back(std::move(*reply));
+      if (reply) context_.reply_buffers.recycle(std::move(*reply));
       std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });
       if (ids.empty() || !answered) co_return;
     }
   }
-  if (is_coded(table_.item(ids.front()).scheme)) {
-    co_await decode(ids, lane);
+  if (is_coded(index_.item(ids.front()).scheme)) {
+    co_await decode(ids, task_id);
   } else {
-    co_await fetch_copies(ids, lane);
+    co_await fetch_copies(ids, task_id);
   }
 }
 
-Task<> Repairer::fetch_copies(Ids ids, std::uint16_t lane) {
-  const unsigned depth = depth_of(table_.item(ids.front()).scheme);
+Task<> Repairer::fetch_copies(Ids ids, std::uint16_t task_id) {
+  const unsigned depth = depth_of(index_.item(ids.front()).scheme);
   bool conclusive = true;
   for (unsigned tried = 0; tried < depth && !ids.empty(); ++tried) {
-    const unsigned position = (lane + tried) % depth;
-    if (!replicator_.whole(position)) continue;
+    const unsigned position = (task_id + tried) % depth;
+    if (!replicator_.in_sync(position)) continue;
     const CopiesRequest request;
     Result<std::string> reply =
-        co_await replicator_.line(position).ask(request, std::as_bytes(std::span(ids)));
+        co_await replicator_.peer(position).ask(request, std::as_bytes(std::span(ids)));
     conclusive = reply && take_copies(ids, bytes_of(*reply)) && conclusive;
-    if (reply) site_.replies.give_back(std::move(*reply));
+    if (reply) context_.reply_buffers.recycle(std::move(*reply));
     std::erase_if(ids, [this](ItemId id) { return !unrestored(id); });
   }
   if (!conclusive) co_return;
@@ -130,18 +130,18 @@ bool Repairer::take_copies(const Ids& ids, Bytes copies) {
   return true;
 }
 
-Task<> Repairer::decode(Ids ids, std::uint16_t lane) {
+Task<> Repairer::decode(Ids ids, std::uint16_t task_id) {
   std::vector<Range> cells;
   std::vector<Range> ranges;
   for (const ItemId id : ids) {
-    const Range cell = cells.emplace_back(coded_range(table_.item(id).coded));
+    const Range cell = cells.emplace_back(coded_range(index_.item(id).coded));
     if (!ranges.empty() && ranges.back().end() == cell.offset) {
       ranges.back().bytes += cell.bytes;
     } else {
       ranges.push_back(cell);
     }
   }
-  Decoder decoder(site_, lines_, replicator_, table_.item(ids.front()).scheme, lane);
+  Decoder decoder(context_, role_peers_, replicator_, index_.item(ids.front()).scheme, task_id);
   const std::optional<Bytes> decoded = co_await decoder.run(ranges);
   if (!decoded) co_return;
 
@@ -149,7 +149,7 @@ Task<> Repairer::decode(Ids ids, std::uint16_t lane) {
   for (std::size_t i = 0; i < ids.size(); rest = rest.subspan(cells[i++].bytes)) {
     if (!unrestored(ids[i])) continue;
     const Bytes cell = rest.first(cells[i].bytes);
-    const std::size_t length = table_.header(table_.item(ids[i]).place).value_bytes;
+    const std::size_t length = index_.header(index_.item(ids[i]).place).value_bytes;
     // Anything else after the value would stay in the parities for ever.
     const bool padded = all_zeros(cell.subspan(length));
     const bool restored = padded && offer(ids[i], cell.first(length));
@@ -158,14 +158,14 @@ Task<> Repairer::decode(Ids ids, std::uint16_t lane) {
 }
 
 bool Repairer::offer(ItemId id, Bytes value) {
-  const CellAddress place = table_.item(id).place;
-  const EntryHeader& header = table_.header(place);
-  const std::uint64_t key_hash = hash_bytes(table_.key(place), site_.cluster_config().store);
+  const CellAddress place = index_.item(id).place;
+  const EntryHeader& header = index_.header(place);
+  const std::uint64_t key_hash = hash_bytes(index_.key(place), context_.config().store);
   if (value.size() != header.value_bytes ||
       checksum_of(header, key_hash, value) != header.checksum) {
     return false;
   }
-  writer_.restore(id, value);
+  mutation_log_.restore(id, value);
   progressed_ = true;
   return true;
 }
@@ -176,7 +176,7 @@ void Repairer::give_up(ItemId id, Bytes residue) {
                    "some values are lost, since more nodes failed than their scheme survives; "
                    "`nessie status` counts them");
   }
-  writer_.mark_lost(id, residue);
+  mutation_log_.mark_lost(id, residue);
   progressed_ = true;
 }
 

@@ -13,13 +13,13 @@ namespace nessie::internal {
 /// checksum.
 class Repairer {
  public:
-  Repairer(NodeContext& site, Lines& lines, HashIndex& table, Replicator& replicator,
-           MutationLog& writer, Donor& donor)
-      : site_(site),
-        lines_(lines),
-        table_(table),
+  Repairer(NodeContext& context, RolePeers& role_peers, HashIndex& index, Replicator& replicator,
+           MutationLog& mutation_log, Donor& donor)
+      : context_(context),
+        role_peers_(role_peers),
+        index_(index),
         replicator_(replicator),
-        writer_(writer),
+        mutation_log_(mutation_log),
         donor_(donor) {}
 
   /// Starts the lanes, which end when no value is unrestored.
@@ -32,28 +32,28 @@ class Repairer {
  private:
   using Ids = std::vector<ItemId>;
 
-  Task<> run_lane(std::uint16_t lane, Queue<ItemId>& queue);
+  Task<> run_task(std::uint16_t task_id, Queue<ItemId>& queue);
   [[nodiscard]] Ids take_batch(Queue<ItemId>& queue);
-  Task<> restore(Ids ids, std::uint16_t lane);
-  Task<> fetch_copies(Ids ids, std::uint16_t lane);
+  Task<> restore(Ids ids, std::uint16_t task_id);
+  Task<> fetch_copies(Ids ids, std::uint16_t task_id);
   [[nodiscard]] bool take_copies(const Ids& ids, Bytes copies);
-  Task<> decode(Ids ids, std::uint16_t lane);
+  Task<> decode(Ids ids, std::uint16_t task_id);
   [[nodiscard]] bool unrestored(ItemId id) {
-    return table_.item(id).state == Item::State::kUnrestored;
+    return index_.item(id).state == Item::State::kUnrestored;
   }
   bool offer(ItemId id, Bytes value);
   void give_up(ItemId id, Bytes residue);
 
-  NodeContext& site_;
-  Lines& lines_;
-  HashIndex& table_;
+  NodeContext& context_;
+  RolePeers& role_peers_;
+  HashIndex& index_;
   Replicator& replicator_;
-  MutationLog& writer_;
+  MutationLog& mutation_log_;
   Donor& donor_;
   Queue<ItemId> remaining_;  ///< Neighbours in a coded heap are neighbours here.
   Queue<ItemId> wanted_;
   std::unordered_set<ItemId> wanted_set_;
-  unsigned engines_ = 0;  ///< That have not ended.
+  unsigned running_tasks_ = 0;  ///< That have not ended.
   bool progressed_ = false;
   bool warned_ = false;
 };

@@ -14,21 +14,21 @@ StoreShape shape_of(const ClusterConfig& config) {
 
 }  // namespace
 
-ReplicatedShard::ReplicatedShard(NodeContext& site, Lines& lines, rocketnet::Region region,
+ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region,
                                  const NodeInfo& facts)
-    : site_(site),
-      shard_(site.scheduler, *this, std::move(region), facts, shape_of(site.cluster_config()),
-             site.worker.random_seed()),
-      replicator_(site, table_, lines),
-      loss_tracker_(site, table_, replicator_),
-      donor_(site),
-      repairer_(site, lines, table_, replicator_, shard_.log(), donor_) {
+    : context_(context),
+      shard_(context.scheduler, *this, std::move(region), facts, shape_of(context.config()),
+             context.worker.random_seed()),
+      replicator_(context, index_, role_peers),
+      loss_tracker_(context, index_, replicator_),
+      donor_(context),
+      repairer_(context, role_peers, index_, replicator_, shard_.log(), donor_) {
   shard_.log().add_sink(replicator_, 1);
-  site.scheduler.spawn(begin());
+  context.scheduler.spawn(begin());
 }
 
 Task<> ReplicatedShard::begin() {
-  const Result<void> done = co_await take_over(site_, table_, replicator_, loss_tracker_, donor_);
+  const Result<void> done = co_await take_over(context_, index_, replicator_, loss_tracker_, donor_);
   if (!done) {
     rocketnet::log(rocketnet::LogLevel::kError,
                    done.error().within("cannot take the role over; stop this node").message());
@@ -38,19 +38,19 @@ Task<> ReplicatedShard::begin() {
   shard_.log().continue_after(replicator_.sequence());
   taken_over_ = true;
   repairer_.start();
-  while (!donor_.gone() && table_.unrestored() > 0) {
-    co_await site_.pause(std::chrono::milliseconds(10));
+  while (!donor_.gone() && index_.unrestored() > 0) {
+    co_await context_.pause(std::chrono::milliseconds(10));
   }
   co_await donor_.release();
 }
 
 bool ReplicatedShard::depends_on_donor() {
-  return !site_.accepts_loss() && !donor_.gone() && (!taken_over_ || table_.unrestored() > 0) &&
-         (site_.cluster_config().inventories[site_.role].depths & 1) != 0;
+  return !context_.accepts_loss() && !donor_.gone() && (!taken_over_ || index_.unrestored() > 0) &&
+         (context_.config().tolerance_records[context_.role].depths & 1) != 0;
 }
 
 Result<void> ReplicatedShard::check_serving(Time now) const {
-  if (taken_over_ && !stopping_ && site_.standing->may_serve(now)) return {};
+  if (taken_over_ && !stopping_ && context_.view->may_serve(now)) return {};
   return fail(why_not_serving());
 }
 
@@ -64,9 +64,9 @@ Error ReplicatedShard::why_not_serving() const {
 }
 
 Result<Scheme> ReplicatedShard::choose_scheme(std::optional<Scheme> requested) const {
-  const Catalogue& catalogue = site_.cluster_config().catalogue;
-  if (!requested) return catalogue.default_scheme;
-  const Catalogue::Entry* const listed = catalogue.find(*requested);
+  const SchemeCatalog& catalog = context_.config().catalog;
+  if (!requested) return catalog.default_scheme;
+  const SchemeCatalog::Entry* const listed = catalog.find(*requested);
   if (listed != nullptr && !listed->closing) return *requested;
   return fail(Errc::kUnsupported, "the store does not have the scheme " + to_string(*requested) +
                                       "; create it with `nessie scheme create`");
@@ -80,14 +80,14 @@ Time ReplicatedShard::advance(Time now) {
 
 void ReplicatedShard::report(NodeCondition& condition) const {
   condition.serving = !recovering();
-  condition.restored = taken_over_ && table_.unrestored() == 0;
+  condition.restored = taken_over_ && index_.unrestored() == 0;
   condition.depths = loss_tracker_.held();
 }
 
 void ReplicatedShard::report(NodeStatus& status) {
-  status.statistics = table_.measure();
+  status.statistics = index_.measure();
   status.statistics->wiped = wiped() ? 1 : 0;
-  for (const auto& [scheme, group] : table_.groups()) {
+  for (const auto& [scheme, group] : index_.groups()) {
     status.statistics->lost_keys += group.tally.lost_keys;
     auto row = std::ranges::find(status.schemes, scheme_of(scheme), &SchemeStatus::scheme);
     if (row == status.schemes.end() && group.tally.keys == 0) continue;
@@ -96,9 +96,9 @@ void ReplicatedShard::report(NodeStatus& status) {
   }
   for (SchemeStatus& row : status.schemes) {
     for (unsigned position = 0; position < row.scheme.extra; ++position) {
-      const PeerClient& line = replicator_.line(position);
-      const bool reliable = replicator_.whole(position) && line.up() &&
-                            site_.standing->is_present(line.holder().holder);
+      const PeerClient& peer = replicator_.peer(position);
+      const bool reliable = replicator_.in_sync(position) && peer.up() &&
+                            context_.view->is_present(peer.holder().holder);
       row.tolerance += reliable ? 1 : 0;
     }
     if (row.unrestored_keys > 0 && row.tolerance > 0) --row.tolerance;
@@ -106,7 +106,7 @@ void ReplicatedShard::report(NodeStatus& status) {
   }
   if (recovering()) {
     status.state = NodeState::kRecovering;
-  } else if (table_.unrestored() > 0) {
+  } else if (index_.unrestored() > 0) {
     status.state = NodeState::kRepairing;
   }
 }

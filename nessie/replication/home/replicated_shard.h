@@ -12,7 +12,7 @@ namespace nessie::internal {
 /// takes the shard over from the role's last holder, and repairs the values while it serves.
 class ReplicatedShard final : private Ownership {
  public:
-  ReplicatedShard(NodeContext& site, Lines& lines, rocketnet::Region region, const NodeInfo& facts);
+  ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region, const NodeInfo& facts);
 
   /// Succeeds if it has taken over, and may answer at `now`. Errors: kPeerLost.
   [[nodiscard]] Result<void> check_serving(Time now) const override;
@@ -22,7 +22,7 @@ class ReplicatedShard final : private Ownership {
   [[nodiscard]] bool idle() const { return shard_.log().idle(); }
   /// Whether it does not serve yet.
   [[nodiscard]] bool recovering() const {
-    return !taken_over_ || site_.worker.now() < site_.standing->serve_from;
+    return !taken_over_ || context_.worker.now() < context_.view->serve_from;
   }
   /// Whether it has had to give up on taking over.
   [[nodiscard]] bool failed() const { return failed_; }
@@ -30,7 +30,7 @@ class ReplicatedShard final : private Ownership {
   [[nodiscard]] bool depends_on_donor();
 
   /// Another home's kFetchData and kUnpin, in lending.cc.
-  [[nodiscard]] Result<std::string> lend(unsigned asker, const DataRequest& request, Bytes body);
+  [[nodiscard]] Result<std::string> read_coded_heap(unsigned asker, const DataRequest& request, Bytes body);
   void unpin(unsigned asker, const DataRequest& request);
 
   /// Its successor's kHandOver, in donation.cc.
@@ -53,14 +53,14 @@ class ReplicatedShard final : private Ownership {
   [[nodiscard]] Result<Scheme> choose_scheme(std::optional<Scheme> requested) const override;
   [[nodiscard]] bool admits(unsigned depth) override { return loss_tracker_.admits(depth); }
   [[nodiscard]] bool may_have_lost(std::uint64_t hash) const override {
-    return loss_tracker_.doubts(hash);
+    return loss_tracker_.may_have_lost(hash);
   }
   void note_erased(std::uint64_t hash) override { loss_tracker_.note_erased(hash); }
   void restore_first(ItemId id) override { repairer_.want(id); }
 
-  NodeContext& site_;
+  NodeContext& context_;
   OwnedShard shard_;
-  HashIndex& table_ = shard_.index();
+  HashIndex& index_ = shard_.index();
   Replicator replicator_;
   LossTracker loss_tracker_;
   Donor donor_;

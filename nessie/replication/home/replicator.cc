@@ -11,17 +11,17 @@ constexpr std::size_t kFullBatchBytes = 192 * kKiB;
 /// A batch that is not full waits, and grows, while this many are unacknowledged.
 constexpr std::size_t kMaxPartBatchesOut = 1;
 /// A new follower's description keeps within this, so that writes do not queue behind much of it.
-constexpr std::size_t kDescriptionWindowBytes = 2 * kMiB;
+constexpr std::size_t kSnapshotWindowBytes = 2 * kMiB;
 constexpr unsigned kItemsPerSlice = 16384;
 /// Lets a follower drop its old records, and tells us if it has discarded the stream.
 constexpr Duration kHeartbeat = std::chrono::milliseconds(200);
 constexpr Duration kMaxPin = std::chrono::seconds(5);
 
-static_assert(Catalogue::kMaxExtra == kMaxDepth);
+static_assert(SchemeCatalog::kMaxExtra == kMaxDepth);
 
 /// The item as a change, with its value if a follower needs that.
-Change describe(HashIndex& table, ItemId id) {
-  const Item& item = table.item(id);
+Change describe(HashIndex& index, ItemId id) {
+  const Item& item = index.item(id);
   Change change;
   Record& record = change.record;
   record.item = id;
@@ -30,13 +30,13 @@ Change describe(HashIndex& table, ItemId id) {
     record.flags = Record::kErased;
     return change;
   }
-  record.entry = table.header(item.place);
+  record.entry = index.header(item.place);
   record.coded = item.coded;
-  change.key = table.key(item.place);
+  change.key = index.key(item.place);
   if (item.state == Item::State::kLost) {
     record.flags = Record::kLost;
   } else {
-    change.fresh = table.value(item.place);
+    change.fresh = index.value(item.place);
     record.fresh_bytes = record.entry.value_bytes;
   }
   return change;
@@ -44,21 +44,21 @@ Change describe(HashIndex& table, ItemId id) {
 
 }  // namespace
 
-Replicator::Replicator(NodeContext& site, HashIndex& table, Lines& lines)
-    : site_(site), table_(table), feeds_(follower_count(site.cluster_config())) {
+Replicator::Replicator(NodeContext& context, HashIndex& index, RolePeers& role_peers)
+    : context_(context), index_(index), followers_(follower_count(context.config())) {
   for (unsigned position = 0; position < followers(); ++position) {
-    Feed& feed = feeds_[position];
-    feed.line = lines[follower_role(site.cluster_config(), site.role, position)].get();
-    feed.line->on_append_ack = [this, &feed](const AppendAck& ack) { take_ack(feed, ack); };
+    Follower& follower = followers_[position];
+    follower.peer = role_peers[follower_role(context.config(), context.role, position)].get();
+    follower.peer->on_append_ack = [this, &follower](const AppendAck& ack) { take_ack(follower, ack); };
   }
 }
 
-void Replicator::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
-  feed = {.line = feed.line,
-          .holder_since = feed.line->holder().since,
+void Replicator::start_stream(Follower& follower, Phase phase, std::uint32_t flags) {
+  follower = {.peer = follower.peer,
+          .holder_since = follower.peer->holder().since,
           .phase = phase,
-          .cursor = phase == Phase::kWhole ? kNoItem : 0,
-          .acknowledged = feed.acknowledged,
+          .cursor = phase == Phase::kSynced ? kNoItem : 0,
+          .acknowledged = follower.acknowledged,
           .head = {.number = 1, .stream = ++streams_, .flags = flags},
           .open = {},
           .due = true,
@@ -66,16 +66,16 @@ void Replicator::start_stream(Feed& feed, Phase phase, std::uint32_t flags) {
 }
 
 void Replicator::resume(unsigned position, std::string_view changes, std::uint64_t through) {
-  Feed& feed = feeds_[position];
+  Follower& follower = followers_[position];
   sequence_ = through;
-  start_stream(feed, Phase::kWhole, BatchHead::kResumed);
-  feed.open.append(changes);
-  seal(feed);
+  start_stream(follower, Phase::kSynced, BatchHead::kResumed);
+  follower.open.append(changes);
+  seal(follower);
 }
 
 bool Replicator::reconciled() const {
-  return std::ranges::all_of(feeds_, [](const Feed& feed) {
-    return feed.phase == Phase::kIdle || feed.unacknowledged.empty();
+  return std::ranges::all_of(followers_, [](const Follower& follower) {
+    return follower.phase == Phase::kIdle || follower.unacknowledged.empty();
   });
 }
 
@@ -85,17 +85,17 @@ void Replicator::begin() {
 }
 
 Result<void> Replicator::admits(unsigned depth) const {
-  for (const Feed& feed : std::span(feeds_).first(depth)) {
-    if (feed.line->leaving()) {
+  for (const Follower& follower : std::span(followers_).first(depth)) {
+    if (follower.peer->leaving()) {
       return fail(Errc::kPeerLost, "unavailable: a node that the scheme needs is stopping");
     }
-    if (feed.line->up()) continue;
-    if (feed.line->vacant()) {
+    if (follower.peer->up()) continue;
+    if (follower.peer->vacant()) {
       return fail(Errc::kPeerLost,
                   "unavailable: a role that the scheme needs is vacant; start another node with "
                   "this --etcd");
     }
-    return fail(Errc::kPeerLost, "unavailable: node " + feed.line->holder().address +
+    return fail(Errc::kPeerLost, "unavailable: node " + follower.peer->holder().address +
                                      ", which the scheme needs, is down");
   }
   return {};
@@ -104,20 +104,20 @@ Result<void> Replicator::admits(unsigned depth) const {
 /// Also gives the value its cell in a coded heap. The change borrows from the index and `delta_`.
 Change Replicator::encode_change(const LogRecord& record) {
   const Item& before = record.before;
-  Item& after = table_.item(record.id);
+  Item& after = index_.item(record.id);
   bool same_cell = false;
   if (after.in_coded_heap()) {
-    const unsigned class_number = class_for(table_.header(after.place).value_bytes);
+    const unsigned class_number = class_for(index_.header(after.place).value_bytes);
     same_cell = before.in_coded_heap() && before.scheme == after.scheme &&
                 &before.coded.shape() == &size_class(class_number);
     if (!same_cell) {
       // A coded heap has a thousand times the room of the largest node.
-      after.coded = table_.group(after.scheme).coded_heap.allocate(class_number, record.id).value();
+      after.coded = index_.group(after.scheme).coded_heap.allocate(class_number, record.id).value();
     }
   }
 
   // Followers that the old scheme had and the new one has not take this as the key's erasure.
-  Change change = describe(table_, record.id);
+  Change change = describe(index_, record.id);
   change.record.sequence = record.sequence;
   change.record.depth = static_cast<std::uint8_t>(record.depth);
   if (same_cell) {
@@ -128,7 +128,7 @@ Change Replicator::encode_change(const LogRecord& record) {
     change.fresh = delta_;
     change.record.fresh_bytes = static_cast<std::uint32_t>(delta_.size());
   } else if (before.in_coded_heap()) {
-    table_.group(before.scheme).coded_heap.disown(before.coded, record.id);
+    index_.group(before.scheme).coded_heap.disown(before.coded, record.id);
     vacated_.push({record.sequence, before.scheme, before.coded});
     change.record.stale_scheme = before.scheme;
     change.record.stale_coded = before.coded;
@@ -145,11 +145,11 @@ std::size_t Replicator::append(const LogRecord& record) {
   const std::size_t bytes =
       sizeof(Record) + change.key.size() + change.fresh.size() + change.stale.size();
   logged_bytes_ += bytes;
-  for (Feed& feed : std::span(feeds_).first(change.record.depth)) {
-    if (feed.phase == Phase::kIdle) continue;
-    feed.due = true;
-    if (change.record.item < feed.cursor) change.append_to(feed.open);
-    if (feed.open.size() >= kFullBatchBytes) seal(feed);
+  for (Follower& follower : std::span(followers_).first(change.record.depth)) {
+    if (follower.phase == Phase::kIdle) continue;
+    follower.due = true;
+    if (change.record.item < follower.cursor) change.append_to(follower.open);
+    if (follower.open.size() >= kFullBatchBytes) seal(follower);
   }
   if (delta_.capacity() > kMiB) delta_ = std::vector<std::byte>();
   return bytes;
@@ -157,15 +157,15 @@ std::size_t Replicator::append(const LogRecord& record) {
 
 std::uint64_t Replicator::acknowledged(unsigned depth) const {
   std::uint64_t least = sequence_;
-  for (const Feed& feed : std::span(feeds_).first(depth)) {
-    if (!feed.line->vacant()) least = std::min(least, feed.acknowledged);
+  for (const Follower& follower : std::span(followers_).first(depth)) {
+    if (!follower.peer->vacant()) least = std::min(least, follower.acknowledged);
   }
   return least;
 }
 
 Result<void> Replicator::check_stored(unsigned depth) const {
-  const auto vacant = [](const Feed& feed) { return feed.line->vacant(); };
-  if (std::ranges::none_of(std::span(feeds_).first(depth), vacant)) return {};
+  const auto vacant = [](const Follower& follower) { return follower.peer->vacant(); };
+  if (std::ranges::none_of(std::span(followers_).first(depth), vacant)) return {};
   return fail(Errc::kTimeout,
               "unavailable: a node that the scheme needs was lost during the write, and there is "
               "no spare, so the write may not last");
@@ -176,19 +176,19 @@ void Replicator::on_commit(std::uint64_t sequence) {
   committed_ = std::min(sequence, sequence_);
   while (!vacated_.empty() && vacated_.front().sequence <= committed_) {
     const VacatedCell cell = vacated_.pop();
-    table_.group(cell.scheme).coded_heap.release(cell.place);
+    index_.group(cell.scheme).coded_heap.release(cell.place);
   }
 }
 
 LogPosition Replicator::pin(std::uint32_t holder, unsigned depth) {
-  pins_[holder] = {sequence_, logged_bytes_, site_.worker.now() + kMaxPin};
-  for (Feed& feed : std::span(feeds_).first(depth)) feed.due |= feed.head.through < sequence_;
-  return {site_.term, sequence_, site_.role};
+  pins_[holder] = {sequence_, logged_bytes_, context_.worker.now() + kMaxPin};
+  for (Follower& follower : std::span(followers_).first(depth)) follower.due |= follower.head.through < sequence_;
+  return {context_.term, sequence_, context_.role};
 }
 
-bool Replicator::whole(unsigned position) const {
-  const Feed& feed = feeds_[position];
-  return feed.phase == Phase::kWhole && feed.holder_since == feed.line->holder().since;
+bool Replicator::in_sync(unsigned position) const {
+  const Follower& follower = followers_[position];
+  return follower.phase == Phase::kSynced && follower.holder_since == follower.peer->holder().since;
 }
 
 bool Replicator::flush(Time now) {
@@ -197,90 +197,90 @@ bool Replicator::flush(Time now) {
   });
   bool more = false;
   for (unsigned position = 0; position < followers(); ++position) {
-    Feed& feed = feeds_[position];
-    const bool gone = feed.line->vacant() || feed.holder_since != feed.line->holder().since;
-    if (gone && feed.phase != Phase::kIdle) start_stream(feed, Phase::kIdle, 0);
-    if (feed.phase == Phase::kIdle) {
-      if (!begun_ || feed.line->vacant()) continue;
-      start_stream(feed, Phase::kDescribing, BatchHead::kFresh);
+    Follower& follower = followers_[position];
+    const bool gone = follower.peer->vacant() || follower.holder_since != follower.peer->holder().since;
+    if (gone && follower.phase != Phase::kIdle) start_stream(follower, Phase::kIdle, 0);
+    if (follower.phase == Phase::kIdle) {
+      if (!begun_ || follower.peer->vacant()) continue;
+      start_stream(follower, Phase::kSendingSnapshot, BatchHead::kFresh);
     }
-    if (feed.phase == Phase::kDescribing) more = describe_items(feed, position) || more;
+    if (follower.phase == Phase::kSendingSnapshot) more = send_snapshot(follower, position) || more;
     // A description has the effects of uncommitted changes, and the follower could not hand those
     // on to the others if we died. So it counts as whole only once they are committed.
-    if (feed.phase == Phase::kDescribed && committed_ >= feed.described_at) {
-      feed.phase = Phase::kAnnounced;
-      feed.head.flags |= BatchHead::kWhole;
-      feed.due = true;
+    if (follower.phase == Phase::kSnapshotSent && committed_ >= follower.snapshot_ended_at) {
+      follower.phase = Phase::kAnnounced;
+      follower.head.flags |= BatchHead::kSynced;
+      follower.due = true;
     }
-    send(feed, now);
+    send(follower, now);
   }
   return more;
 }
 
-bool Replicator::describe_items(Feed& feed, unsigned position) {
-  for (unsigned count = 0; feed.cursor < table_.id_limit(); ++count, ++feed.cursor) {
-    if (feed.unacknowledged_bytes >= kDescriptionWindowBytes) return false;
+bool Replicator::send_snapshot(Follower& follower, unsigned position) {
+  for (unsigned count = 0; follower.cursor < index_.id_limit(); ++count, ++follower.cursor) {
+    if (follower.unacknowledged_bytes >= kSnapshotWindowBytes) return false;
     if (count == kItemsPerSlice) return true;
-    const Item& item = table_.item(feed.cursor);
+    const Item& item = index_.item(follower.cursor);
     if (item.state == Item::State::kFree || depth_of(item.scheme) <= position) continue;
     if (item.state == Item::State::kUnrestored) return false;
-    describe(table_, feed.cursor).append_to(feed.open);
-    feed.due = true;
-    if (feed.open.size() >= kFullBatchBytes) seal(feed);
+    describe(index_, follower.cursor).append_to(follower.open);
+    follower.due = true;
+    if (follower.open.size() >= kFullBatchBytes) seal(follower);
   }
-  feed.cursor = kNoItem;
-  feed.phase = Phase::kDescribed;
-  feed.described_at = sequence_;
+  follower.cursor = kNoItem;
+  follower.phase = Phase::kSnapshotSent;
+  follower.snapshot_ended_at = sequence_;
   return false;
 }
 
-void Replicator::seal(Feed& feed) {
-  feed.head.through = sequence_;
-  feed.head.committed = feed.head.unwanted = committed_;
+void Replicator::seal(Follower& follower) {
+  follower.head.through = sequence_;
+  follower.head.committed = follower.head.discardable = committed_;
   for (const auto& [holder, pin] : pins_) {
-    feed.head.unwanted = std::min(feed.head.unwanted, pin.sequence);
+    follower.head.discardable = std::min(follower.head.discardable, pin.sequence);
   }
-  feed.unacknowledged_bytes += feed.open.size();
-  feed.unacknowledged.push({feed.head, std::exchange(feed.open, buffers_.take())});
-  ++feed.head.number;
-  feed.head.flags = 0;
-  feed.due = false;
+  follower.unacknowledged_bytes += follower.open.size();
+  follower.unacknowledged.push({follower.head, std::exchange(follower.open, buffers_.take())});
+  ++follower.head.number;
+  follower.head.flags = 0;
+  follower.due = false;
 }
 
-void Replicator::send(Feed& feed, Time now) {
-  const bool quiet = begun_ && feed.unacknowledged.empty() && now - feed.sealed_at >= kHeartbeat;
-  if (quiet || (feed.due && feed.unacknowledged.size() < kMaxPartBatchesOut)) {
-    seal(feed);
-    feed.sealed_at = now;
+void Replicator::send(Follower& follower, Time now) {
+  const bool quiet = begun_ && follower.unacknowledged.empty() && now - follower.sealed_at >= kHeartbeat;
+  if (quiet || (follower.due && follower.unacknowledged.size() < kMaxPartBatchesOut)) {
+    seal(follower);
+    follower.sealed_at = now;
   }
-  if (!feed.line->up()) return;
-  if (feed.connection != feed.line->connections()) feed.sent = 0;
-  feed.connection = feed.line->connections();
-  for (; feed.sent < feed.unacknowledged.size(); ++feed.sent) {
-    const Batch& batch = feed.unacknowledged[feed.sent];
-    feed.line->tell(batch.head, bytes_of(batch.bytes));
+  if (!follower.peer->up()) return;
+  if (follower.connection != follower.peer->connections()) follower.sent = 0;
+  follower.connection = follower.peer->connections();
+  for (; follower.sent < follower.unacknowledged.size(); ++follower.sent) {
+    const Batch& batch = follower.unacknowledged[follower.sent];
+    follower.peer->tell(batch.head, bytes_of(batch.bytes));
   }
 }
 
-void Replicator::take_ack(Feed& feed, const AppendAck& ack) {
-  if (ack.stream != feed.head.stream || feed.sent == 0) return;
+void Replicator::take_ack(Follower& follower, const AppendAck& ack) {
+  if (ack.stream != follower.head.stream || follower.sent == 0) return;
   if (ack.error == static_cast<std::uint32_t>(Errc::kNotFound)) {
-    start_stream(feed, Phase::kIdle, 0);
+    start_stream(follower, Phase::kIdle, 0);
     return;
   }
-  if (ack.error != 0 || ack.number != feed.unacknowledged.front().head.number) {
+  if (ack.error != 0 || ack.number != follower.unacknowledged.front().head.number) {
     // One of us is behind on the cluster config. The next connection starts from the first batch
     // again.
-    feed.line->hang_up(Error(Errc::kClosed, "the node would not take the log"));
-    site_.membership.refresh();
+    follower.peer->disconnect(Error(Errc::kClosed, "the node would not take the log"));
+    context_.membership.refresh();
     return;
   }
-  Batch batch = feed.unacknowledged.pop();
-  --feed.sent;
-  feed.unacknowledged_bytes -= batch.bytes.size();
-  feed.acknowledged = batch.head.through;
-  if ((batch.head.flags & BatchHead::kWhole) != 0) feed.phase = Phase::kWhole;
-  buffers_.give_back(std::move(batch.bytes));
+  Batch batch = follower.unacknowledged.pop();
+  --follower.sent;
+  follower.unacknowledged_bytes -= batch.bytes.size();
+  follower.acknowledged = batch.head.through;
+  if ((batch.head.flags & BatchHead::kSynced) != 0) follower.phase = Phase::kSynced;
+  buffers_.recycle(std::move(batch.bytes));
 }
 
 }  // namespace nessie::internal

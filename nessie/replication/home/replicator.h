@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "replication/home/peer_client.h"
+#include "replication/peer_client.h"
 #include "shard/mutation_log.h"
 
 namespace nessie::internal {
@@ -17,7 +17,7 @@ class Replicator final : public LogSink {
   /// About the most of the log that followers are made to keep.
   static constexpr std::size_t kMaxTailBytes = MutationLog::kMaxUncommittedBytes;
 
-  Replicator(NodeContext& site, HashIndex& table, Lines& lines);
+  Replicator(NodeContext& context, HashIndex& index, RolePeers& role_peers);
 
   // Taking over. Until `begin`, followers get nothing but what `resume` gives them.
 
@@ -48,10 +48,10 @@ class Replicator final : public LogSink {
   [[nodiscard]] LogPosition pin(std::uint32_t holder, unsigned depth);
   void unpin(std::uint32_t holder) { pins_.erase(holder); }
 
-  [[nodiscard]] unsigned followers() const { return static_cast<unsigned>(feeds_.size()); }
-  [[nodiscard]] PeerClient& line(unsigned position) { return *feeds_[position].line; }
+  [[nodiscard]] unsigned followers() const { return static_cast<unsigned>(followers_.size()); }
+  [[nodiscard]] PeerClient& peer(unsigned position) { return *followers_[position].peer; }
   /// Whether the follower holds all that it should.
-  [[nodiscard]] bool whole(unsigned position) const;
+  [[nodiscard]] bool in_sync(unsigned position) const;
 
   /// Sends what there is to send. Returns whether it would do more if it were called again at once.
   bool flush(Time now);
@@ -61,13 +61,13 @@ class Replicator final : public LogSink {
     BatchHead head;
     std::string bytes;
   };
-  enum class Phase : std::uint8_t { kIdle, kDescribing, kDescribed, kAnnounced, kWhole };
-  struct Feed {
-    PeerClient* line = nullptr;
+  enum class Phase : std::uint8_t { kIdle, kSendingSnapshot, kSnapshotSent, kAnnounced, kSynced };
+  struct Follower {
+    PeerClient* peer = nullptr;
     std::uint64_t holder_since = 0;
     Phase phase = Phase::kIdle;
     ItemId cursor = 0;  ///< It gets the changes of the items before this.
-    std::uint64_t described_at = 0;
+    std::uint64_t snapshot_ended_at = 0;
     std::uint64_t acknowledged = 0;
 
     BatchHead head;    ///< For the open batch.
@@ -79,7 +79,7 @@ class Replicator final : public LogSink {
     std::size_t sent = 0;  ///< How many of those, on this connection.
     std::uint64_t connection = 0;
   };
-  struct PinnedCut {
+  struct PinnedPosition {
     std::uint64_t sequence = 0;
     std::uint64_t logged_bytes = 0;
     Time until;
@@ -93,24 +93,24 @@ class Replicator final : public LogSink {
   };
 
   [[nodiscard]] Change encode_change(const LogRecord& record);
-  void start_stream(Feed& feed, Phase phase, std::uint32_t flags);
-  bool describe_items(Feed& feed, unsigned position);
-  void seal(Feed& feed);
-  void send(Feed& feed, Time now);
-  void take_ack(Feed& feed, const AppendAck& ack);
+  void start_stream(Follower& follower, Phase phase, std::uint32_t flags);
+  bool send_snapshot(Follower& follower, unsigned position);
+  void seal(Follower& follower);
+  void send(Follower& follower, Time now);
+  void take_ack(Follower& follower, const AppendAck& ack);
 
-  NodeContext& site_;
-  HashIndex& table_;
-  std::vector<Feed> feeds_;
+  NodeContext& context_;
+  HashIndex& index_;
+  std::vector<Follower> followers_;
   bool begun_ = false;
   std::uint64_t sequence_ = 0;
   std::uint64_t logged_bytes_ = 0;
   std::uint64_t committed_ = 0;
   std::uint32_t streams_ = 0;
-  std::map<std::uint32_t, PinnedCut> pins_;
+  std::map<std::uint32_t, PinnedPosition> pins_;
   Queue<VacatedCell> vacated_;
   std::vector<std::byte> delta_;
-  Buffers buffers_;
+  BufferPool buffers_;
 };
 
 }  // namespace nessie::internal

@@ -15,50 +15,50 @@ struct SealedFollower {
   std::string tail;
 };
 
-Task<std::optional<SealedFollower>> seal_follower(NodeContext& site, PeerClient& line,
+Task<std::optional<SealedFollower>> seal_follower(NodeContext& context, PeerClient& peer,
                                                   unsigned position) {
-  while (!line.vacant()) {
-    const std::uint64_t since = line.holder().since;
+  while (!peer.vacant()) {
+    const std::uint64_t since = peer.holder().since;
     const SealRequest request;
-    const Result<std::string> reply = co_await line.ask(request);
+    const Result<std::string> reply = co_await peer.ask(request);
     Bytes bytes = reply ? bytes_of(*reply) : Bytes();
     if (const auto head = take<SealReply>(bytes)) {
-      if (head->whole == 0) break;
+      if (head->in_sync == 0) break;
       co_return SealedFollower{position, since, head->through, std::string(text_of(bytes))};
     }
-    co_await site.pause(kTakeoverRetry);
+    co_await context.pause(kTakeoverRetry);
   }
   co_return std::nullopt;
 }
 
 // A change that any witness has is completed at the others. One that none has was not committed,
 // and no later change depends on it, since its key and cells stayed busy.
-void roll_forward(const ClusterConfig& cluster_config, Replicator& replicator,
-                  const std::vector<SealedFollower>& witnesses) {
+void roll_forward(const ClusterConfig& config, Replicator& replicator,
+                  const std::vector<SealedFollower>& sealed_followers) {
   std::map<std::uint64_t, Change> changes;
   std::uint64_t through = 0;
-  for (const SealedFollower& witness : witnesses) {
-    through = std::max(through, witness.through);
-    Bytes rest = bytes_of(witness.tail);
-    while (const auto change = take_change(rest, cluster_config))
+  for (const SealedFollower& sealed : sealed_followers) {
+    through = std::max(through, sealed.through);
+    Bytes rest = bytes_of(sealed.tail);
+    while (const auto change = take_change(rest, config))
       changes[change->record.sequence] = *change;
   }
-  for (const SealedFollower& witness : witnesses) {
-    if (replicator.line(witness.position).holder().since != witness.since) continue;
+  for (const SealedFollower& sealed : sealed_followers) {
+    if (replicator.peer(sealed.position).holder().since != sealed.since) continue;
     std::string lacking;
     for (const auto& [sequence, change] : changes) {
-      if (sequence > witness.through && change.record.depth > witness.position) {
+      if (sequence > sealed.through && change.record.depth > sealed.position) {
         change.append_to(lacking);
       }
     }
-    replicator.resume(witness.position, lacking, through);
+    replicator.resume(sealed.position, lacking, through);
   }
 }
 
 /// Where the list of keys comes from. Source 0 is the donor, and the followers come next. Each has
 /// every key that a later one has, so those under a depth below `source` are missed.
 struct Listing {
-  NodeContext& site;
+  NodeContext& context;
   Replicator& replicator;
   Donor& donor;
   unsigned source = 0;
@@ -66,38 +66,38 @@ struct Listing {
 
 /// Passes over the sources that cannot help.
 Task<std::string> fetch_page(Listing& listing, ItemId first) {
-  NodeContext& site = listing.site;
+  NodeContext& context = listing.context;
   Replicator& replicator = listing.replicator;
   Donor& donor = listing.donor;
   unsigned& source = listing.source;
   while (source == 0) {
-    const bool unique = (site.cluster_config().inventories[site.role].depths & 1) != 0;
+    const bool unique = (context.config().tolerance_records[context.role].depths & 1) != 0;
     if (donor.gone() || (donor.silent() && !unique)) break;
     Result<std::string> page = co_await donor.list(first);
     if (page) co_return std::move(*page);
-    co_await site.pause(kTakeoverRetry);
+    co_await context.pause(kTakeoverRetry);
   }
   for (source = std::max(source, 1U); source <= replicator.followers(); ++source) {
     const unsigned position = source - 1;
-    while (replicator.whole(position)) {
+    while (replicator.in_sync(position)) {
       const ListRequest request{first};
-      Result<std::string> page = co_await replicator.line(position).ask(request);
+      Result<std::string> page = co_await replicator.peer(position).ask(request);
       if (page) co_return std::move(*page);
       if (page.error().code() == Errc::kNotFound) break;
-      co_await site.pause(kTakeoverRetry);
+      co_await context.pause(kTakeoverRetry);
     }
   }
   co_return std::string(text_of(encode(kNoItem)));
 }
 
-bool adopt(HashIndex& table, const Change& change) {
+bool adopt(HashIndex& index, const Change& change) {
   const Record& record = change.record;
-  return table.adopt(record.item, record.entry, change.key, record.coded,
+  return index.adopt(record.item, record.entry, change.key, record.coded,
                      record.has_value() ? Item::State::kUnrestored : Item::State::kLost);
 }
 
-Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
-  NodeContext& site = listing.site;
+Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
+  NodeContext& context = listing.context;
   Task<std::string> coming = fetch_page(listing, 0);
   for (ItemId next = 0; next != kNoItem;) {
     Task<std::string> due = std::move(coming);
@@ -107,8 +107,8 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
     coming = next != kNoItem ? fetch_page(listing, next) : Task<std::string>();
     bool adopted = true;
     while (adopted && !rest.empty()) {
-      const auto change = take_change(rest, site.cluster_config());
-      adopted = change && adopt(table, *change);
+      const auto change = take_change(rest, context.config());
+      adopted = change && adopt(index, *change);
     }
     if (adopted) continue;
     if (next != kNoItem) co_await std::move(coming);  // The line still points into its frame.
@@ -118,32 +118,32 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& table) {
   constexpr int kMaxSalts = 64;
   constexpr ItemId kSlice = 65536;
   ItemId seated = 0;
-  for (int salts = 0; seated < table.id_limit();) {
-    const ItemId end = seated + std::min(kSlice, table.id_limit() - seated);
-    seated = table.assign_slots(seated, end) ? end : 0;
+  for (int salts = 0; seated < index.id_limit();) {
+    const ItemId end = seated + std::min(kSlice, index.id_limit() - seated);
+    seated = index.assign_slots(seated, end) ? end : 0;
     if (seated == 0 && ++salts == kMaxSalts) {
       co_return fail(Errc::kLimit, "the index is too small; raise --keys");
     }
-    if (seated == 0) table.change_salt();
-    co_await site.pause({});
+    if (seated == 0) index.change_salt();
+    co_await context.pause({});
   }
   co_return Result<void>();
 }
 
 }  // namespace
 
-Task<Result<void>> take_over(NodeContext& site, HashIndex& table, Replicator& replicator,
+Task<Result<void>> take_over(NodeContext& context, HashIndex& index, Replicator& replicator,
                              LossTracker& loss_tracker, Donor& donor) {
-  std::vector<SealedFollower> witnesses;
+  std::vector<SealedFollower> sealed_followers;
   for (unsigned position = 0; position < replicator.followers(); ++position) {
-    std::optional<SealedFollower> witness =
-        co_await seal_follower(site, replicator.line(position), position);
-    if (witness) witnesses.push_back(std::move(*witness));
+    std::optional<SealedFollower> sealed =
+        co_await seal_follower(context, replicator.peer(position), position);
+    if (sealed) sealed_followers.push_back(std::move(*sealed));
   }
-  roll_forward(site.cluster_config(), replicator, witnesses);
-  while (!replicator.reconciled()) co_await site.pause(std::chrono::milliseconds(1));
-  Listing listing{site, replicator, donor};
-  const Result<void> loaded = co_await load_keys(listing, table);
+  roll_forward(context.config(), replicator, sealed_followers);
+  while (!replicator.reconciled()) co_await context.pause(std::chrono::milliseconds(1));
+  Listing listing{context, replicator, donor};
+  const Result<void> loaded = co_await load_keys(listing, index);
   if (!loaded) co_return loaded;
   co_await loss_tracker.inherit(listing.source);
   replicator.begin();

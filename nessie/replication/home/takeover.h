@@ -6,10 +6,10 @@
 namespace nessie::internal {
 
 /// Makes a node the home of its shard: shuts its predecessor out of the followers, brings them to
-/// the same point of the log, and fills `table` with the keys that they hold, values unrestored.
+/// the same point of the log, and fills `index` with the keys that they hold, values unrestored.
 /// It waits for as long as a follower is neither answering nor replaced.
 /// Errors: kProtocol or kLimit, if the keys cannot be entered.
-Task<Result<void>> take_over(NodeContext& site, HashIndex& table, Replicator& replicator,
+Task<Result<void>> take_over(NodeContext& context, HashIndex& index, Replicator& replicator,
                              LossTracker& loss_tracker, Donor& donor);
 
 }  // namespace nessie::internal

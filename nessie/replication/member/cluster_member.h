@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "replication/departure.h"
+#include "replication/member/departure.h"
 #include "replication/follower/replica_store.h"
 #include "replication/home/replicated_shard.h"
 #include "shard/store_member.h"
@@ -27,7 +27,7 @@ class ClusterMember final : public StoreMember {
   ~ClusterMember() override;
 
   /// Takes the membership's latest view. Returns false if the member has to be discarded.
-  [[nodiscard]] bool follow_standing();
+  [[nodiscard]] bool follow_view();
 
   [[nodiscard]] Shard* shard() override { return shard_ ? &shard_->shard() : nullptr; }
   [[nodiscard]] Description describe() override;
@@ -64,16 +64,16 @@ class ClusterMember final : public StoreMember {
   [[nodiscard]] Result<std::string> answer_node(const Envelope& from, const RpcMessage& message);
 
   [[nodiscard]] ShardMap shard_map() const;
-  void grant_trust(const Responder& responder);
+  void grant_read_lease(const Responder& responder);
   void amend(Responder responder, const AmendRequest& request);
 
-  NodeContext site_;
+  NodeContext context_;
   rocketnet::Region region_;  ///< Until it has a role.
   NodeInfo facts_;
   const std::string address_;
-  Peers peers_{site_};
+  Peers peers_{context_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.
-  Time ticked_at_ = site_.worker.now();
+  Time ticked_at_ = context_.worker.now();
   std::optional<ReplicaStore> replica_store_;
   std::optional<ReplicatedShard> shard_;
   std::optional<Departure> departure_;
@@ -81,8 +81,8 @@ class ClusterMember final : public StoreMember {
   Time advance_at_{};
 
   /// By ticket. The membership's callbacks may outlast the callers, so they do not hold these.
-  std::unordered_map<std::uint64_t, Responder> amenders_;
-  std::uint64_t amendments_ = 0;
+  std::unordered_map<std::uint64_t, Responder> awaiting_change_;
+  std::uint64_t last_ticket_ = 0;
 };
 
 }  // namespace nessie::internal

@@ -18,7 +18,7 @@ using rocketnet::cluster::Role;
 inline constexpr std::size_t kMaxRoles = 64;
 
 /// The schemes that values may be given.
-struct Catalogue {
+struct SchemeCatalog {
   static constexpr std::size_t kMaxSchemes = 32;
   static constexpr unsigned kMaxExtra = 8;  ///< Of a `Scheme`.
 
@@ -32,7 +32,7 @@ struct Catalogue {
   Scheme default_scheme;
 
   [[nodiscard]] const Entry* find(Scheme scheme) const;
-  friend bool operator==(const Catalogue&, const Catalogue&) = default;
+  friend bool operator==(const SchemeCatalog&, const SchemeCatalog&) = default;
 };
 
 /// What must outlast a data role's holder and all its followers. Bit t stands for the schemes of
@@ -57,8 +57,8 @@ struct ClusterConfig : rocketnet::cluster::Configuration {
   unsigned redundant_nodes = 0;
   std::uint64_t memory_bytes = 0;  ///< With `slots`, the founder's `Capacity`.
   std::uint64_t slots = 0;
-  std::vector<ToleranceRecord> inventories;  ///< By data role.
-  Catalogue catalogue;
+  std::vector<ToleranceRecord> tolerance_records;  ///< By data role.
+  SchemeCatalog catalog;
 
   /// Such as "data 0", for messages.
   [[nodiscard]] std::string name_of(unsigned role) const;
@@ -84,7 +84,7 @@ struct ClusterConfig : rocketnet::cluster::Configuration {
                                                          Capacity capacity = {});
 
 /// As JSON.
-[[nodiscard]] std::string encode_cluster_config(const ClusterConfig& cluster_config);
+[[nodiscard]] std::string encode_cluster_config(const ClusterConfig& config);
 /// Errors: kProtocol.
 [[nodiscard]] Result<ClusterConfig> decode_cluster_config(std::string_view text);
 

@@ -24,7 +24,7 @@ struct NodeCondition {
   bool restored = false;  ///< It is a home, and has every one of its values.
   bool stopping = false;
   unsigned depths = 0;                  ///< As in `ToleranceRecord`, for the keys whose home it is.
-  RoleSet whole_shards = 0;             ///< Those of which it holds all that a follower should.
+  RoleSet synced_shards = 0;             ///< Those of which it holds all that a follower should.
   RoleSet occupied_shards = 0;          ///< Those of which it holds some key.
   std::vector<MemberId> unreachable{};  ///< Whom it has long tried to reach in vain.
   /// Whom it watches and has not heard from lately, with those. Unset until it has begun to watch.
@@ -49,24 +49,24 @@ using MemberList = std::span<const Member>;
 [[nodiscard]] std::optional<Member> decode_member(std::string_view text);
 
 /// Whether one member keeps a connection to another, and so would notice if it could not.
-[[nodiscard]] bool watches(const ClusterConfig& cluster_config, MemberId watcher, MemberId watched);
+[[nodiscard]] bool watches(const ClusterConfig& config, MemberId watcher, MemberId watched);
 
 /// Whether one member watches another, and has heard from it lately.
-[[nodiscard]] bool vouches_for(const ClusterConfig& cluster_config, const Member& watcher,
+[[nodiscard]] bool hears_from(const ClusterConfig& config, const Member& watcher,
                                MemberId watched);
 
 /// The members to blame for the connections that fail among `members`: few, and such that the
 /// rest all reach each other.
-[[nodiscard]] std::vector<MemberId> find_unreachable(const ClusterConfig& cluster_config,
+[[nodiscard]] std::vector<MemberId> find_unreachable(const ClusterConfig& config,
                                                      MemberList members);
 
 /// Succeeds if every role is held by one of `members`, and every value and copy is in place.
 /// Errors: kWouldBlock, which names the first thing that is not.
-[[nodiscard]] Result<void> check_whole(const ClusterConfig& cluster_config, MemberList members);
+[[nodiscard]] Result<void> check_repaired(const ClusterConfig& config, MemberList members);
 
 /// Succeeds if every protected value can be had from `members`, without the holders of `leaving`.
 /// Errors: kWouldBlock, which names keys that could not.
-[[nodiscard]] Result<void> check_recoverable(const ClusterConfig& cluster_config,
+[[nodiscard]] Result<void> check_recoverable(const ClusterConfig& config,
                                              MemberList members, RoleSet leaving);
 
 }  // namespace nessie::internal

@@ -12,7 +12,7 @@ namespace nessie::internal {
 
 /// What one node last read from etcd, and what that entitles it to.
 struct MembershipView : rocketnet::cluster::RoleLease {
-  ClusterConfig cluster_config;
+  ClusterConfig config;
   std::vector<Member> present;  ///< Those whose lease is alive. Any without a role is a spare.
   /// Those present that others cannot reach: see `find_unreachable`.
   std::vector<MemberId> unreachable;
@@ -41,28 +41,28 @@ class Membership {
 
   virtual ~Membership() = default;
 
-  /// Must succeed before `standing` or `amend` is used. Errors: kWouldBlock (not yet); and for
+  /// Must succeed before `view` or `amend` is used. Errors: kWouldBlock (not yet); and for
   /// good, kInvalidArgument (the options are not the store's), kRefused (no etcd), kDenied,
   /// kProtocol.
   [[nodiscard]] virtual Result<void> joined() const = 0;
   [[nodiscard]] virtual MemberId id() const = 0;
   /// The latest. It never changes, so it may be kept across a wait.
-  [[nodiscard]] virtual std::shared_ptr<const MembershipView> standing() const = 0;
+  [[nodiscard]] virtual std::shared_ptr<const MembershipView> view() const = 0;
   /// Reads the configuration soon, as when a peer has named a later epoch or revision.
   virtual void refresh() = 0;
   /// Publishes this node's condition soon. `dead` are the members that it knows to have ended.
   virtual void report(const NodeCondition& condition, const std::vector<MemberId>& dead) = 0;
-  /// Changes the configuration, but gives no role to anybody. After success, `standing` already
+  /// Changes the configuration, but gives no role to anybody. After success, `view` already
   /// shows the change. Otherwise as `LeasedMembership::change_configuration`.
   virtual void amend(Edit edit, Done done) = 0;
 };
 
 /// Starts to join a store as a new member that others reach at `address`, and founds the store if
-/// there is none. `on_news` runs after every new view, renewals included, and when `joined` becomes
+/// there is none. `on_update` runs after every new view, renewals included, and when `joined` becomes
 /// final. Without `store` it uses the etcd of `options`. Errors: kInvalidArgument, kLimit.
 [[nodiscard]] Result<std::unique_ptr<Membership>> join_membership(
     rocketnet::Worker& worker, const ClusterOptions& options, std::string address,
-    Capacity capacity, std::function<void()> on_news, Duration timeout,
+    Capacity capacity, std::function<void()> on_update, Duration timeout,
     std::unique_ptr<rocketnet::cluster::CoordinationStore> store = nullptr);
 
 }  // namespace nessie::internal

@@ -16,7 +16,7 @@ class PeerClient {
   /// Generous, since a node that is really silent is replaced, and that ends the wait.
   static constexpr Duration kAnswerTimeout = std::chrono::seconds(30);
 
-  explicit PeerClient(NodeContext& site);
+  explicit PeerClient(NodeContext& context);
   PeerClient(const PeerClient&) = delete;
   PeerClient& operator=(const PeerClient&) = delete;
 
@@ -25,14 +25,14 @@ class PeerClient {
   /// Dials, and times requests out. Never call it from a worker's handler.
   void tick(Time now);
   /// Counts `elapsed` as silence, and sends a heartbeat if that has lasted.
-  void check_pulse(Duration elapsed);
+  void check_heartbeat(Duration elapsed);
 
   [[nodiscard]] bool vacant() const { return holder_.holder == 0; }
   [[nodiscard]] const Role& holder() const { return holder_; }
   [[nodiscard]] bool up() const { return socket_ && socket_->open(); }
   /// Counts the connections so far. What was sent on an earlier one may not have arrived.
   [[nodiscard]] std::uint64_t connections() const { return connections_; }
-  void hang_up(const Error& why);
+  void disconnect(const Error& why);
 
   /// Whether the member itself has answered on this connection, and no heartbeat is overdue.
   [[nodiscard]] bool answers() const;
@@ -58,7 +58,7 @@ class PeerClient {
   Task<Result<std::string>> ask(Request request, Bytes body = {},
                                 Duration timeout = kAnswerTimeout) {
     if (!up()) co_return fail(no_answer());
-    WaitGroup group(site_.scheduler, site_.scheduler.now() + timeout);
+    WaitGroup group(context_.scheduler, context_.scheduler.now() + timeout);
     std::string reply;
     const Sink sink{.text = &reply};
     PendingCall<Request> call;
@@ -75,13 +75,13 @@ class PeerClient {
   class Socket;
 
   static Error no_answer() { return {Errc::kPeerLost, "the node does not answer"}; }
-  [[nodiscard]] Envelope envelope() const { return {holder_.since, site_.term, site_.role}; }
+  [[nodiscard]] Envelope envelope() const { return {holder_.since, context_.term, context_.role}; }
   void dial();
   void warn(const Error& why);
   void send_heartbeat();
   void take_notice(const RpcMessage& message);
 
-  NodeContext& site_;
+  NodeContext& context_;
   Role holder_;
   std::unique_ptr<RpcClient> socket_;
   rocketnet::internal::Redialer redialer_;
@@ -89,12 +89,12 @@ class PeerClient {
   bool warned_ = false;
   bool identified_ = false;
   bool dead_ = false;
-  bool awaiting_pulse_ = false;
+  bool awaiting_heartbeat_ = false;
   Duration silence_{};
   Duration leaving_for_{};
 };
 
 /// One for each role. A node's own leads to nobody.
-using Lines = std::vector<std::unique_ptr<PeerClient>>;
+using RolePeers = std::vector<std::unique_ptr<PeerClient>>;
 
 }  // namespace nessie::internal

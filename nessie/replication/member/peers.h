@@ -4,25 +4,25 @@
 #include <memory>
 #include <vector>
 
-#include "replication/home/peer_client.h"
+#include "replication/peer_client.h"
 
 namespace nessie::internal {
 
 /// A node's connections to the members that it `watches`, and what they show of those members.
 class Peers {
  public:
-  explicit Peers(NodeContext& site);
+  explicit Peers(NodeContext& context);
 
   /// One for each role. That of a role which it does not watch seems vacant.
-  [[nodiscard]] Lines& lines() { return lines_; }
+  [[nodiscard]] RolePeers& role_peers() { return role_peers_; }
   /// From now on it connects to every member.
   void watch_all();
-  /// Call it whenever the site has a new standing. Never call this or `tick` from a handler.
-  void follow_standing();
+  /// Call it whenever the site has a new view. Never call this or `tick` from a handler.
+  void follow_view();
   /// Dials, and sends backlogs.
   void tick(Time now);
   /// Sends heartbeats, and counts `elapsed` against those who are silent.
-  void check_pulse(Duration elapsed);
+  void check_heartbeat(Duration elapsed);
 
   /// Those that have been silent for long.
   [[nodiscard]] std::vector<MemberId> unreachable() const;
@@ -32,19 +32,19 @@ class Peers {
   [[nodiscard]] std::vector<MemberId> unheard() const;
 
   /// Sends a kProbe with these flags to all at once, and gives the members that answer in time.
-  Task<std::vector<Member>> survey(std::uint32_t flags);
+  Task<std::vector<Member>> probe_members(std::uint32_t flags);
 
  private:
   using Shared = std::shared_ptr<PeerClient>;
 
   template <class Visit>
-  void for_each_line(Visit visit) const;
+  void for_each_peer(Visit visit) const;
 
   template <class Test>
   [[nodiscard]] std::vector<MemberId> members_where(Test test) const;
 
-  NodeContext& site_;
-  Lines lines_;
+  NodeContext& context_;
+  RolePeers role_peers_;
   std::map<MemberId, Shared> others_;  ///< To members without a role.
   std::shared_ptr<const MembershipView> followed_;
   bool all_ = false;

@@ -9,7 +9,7 @@ namespace nessie::internal {
 
 /// Keeps some buffers for reuse. The allocator would hand those of a batch's size back to the
 /// kernel each time, and the page faults cost more than all the copying.
-class Buffers {
+class BufferPool {
  public:
   /// A bound on their number would not do: each would grow to the largest that it ever held.
   static constexpr std::size_t kMaxBytes = 2 * kMiB;
@@ -23,7 +23,7 @@ class Buffers {
     return buffer;
   }
 
-  void give_back(std::string buffer) {
+  void recycle(std::string buffer) {
     if (buffer.capacity() < kKiB || bytes_ + buffer.capacity() > kMaxBytes) return;
     bytes_ += buffer.capacity();
     buffer.clear();

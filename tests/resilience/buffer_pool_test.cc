@@ -1,4 +1,4 @@
-#include "replication/buffers.h"
+#include "replication/buffer_pool.h"
 
 #include <gtest/gtest.h>
 
@@ -7,16 +7,16 @@ namespace {
 
 TEST(SpareBuffers, HoldABoundedNumberOfBytesAfterEveryBurst) {
   constexpr std::size_t kEach = 256 * kKiB;
-  Buffers buffers;
+  BufferPool buffers;
   for (int burst = 0; burst < 2; ++burst) {
-    for (int i = 0; i < 32; ++i) buffers.give_back(std::string(kEach, 'x'));
+    for (int i = 0; i < 32; ++i) buffers.recycle(std::string(kEach, 'x'));
     std::size_t kept = 0;
     for (int i = 0; i < 32; ++i) {
       const std::string buffer = buffers.take();
       EXPECT_EQ(buffer, "");
       if (buffer.capacity() >= kEach) kept += buffer.capacity();
     }
-    EXPECT_EQ(kept, Buffers::kMaxBytes);
+    EXPECT_EQ(kept, BufferPool::kMaxBytes);
   }
 }
 

@@ -7,29 +7,29 @@
 namespace nessie::internal {
 
 std::string ReplicatedShard::list_keys(ItemId first) {
-  std::string reply = site_.replies.take();
+  std::string reply = context_.reply_buffers.take();
   reply.resize(sizeof(ItemId));
   ItemId id = first;
-  for (; id < table_.id_limit() && reply.size() < kListPageBytes; ++id) {
-    const Item& item = table_.item(id);
+  for (; id < index_.id_limit() && reply.size() < kListPageBytes; ++id) {
+    const Item& item = index_.item(id);
     if (item.state == Item::State::kFree) continue;
-    Record record{.item = id, .entry = table_.header(item.place), .coded = item.coded};
+    Record record{.item = id, .entry = index_.header(item.place), .coded = item.coded};
     if (item.state == Item::State::kLost) record.flags = Record::kLost;
-    Change{record, table_.key(item.place), {}, {}}.append_to(reply);
+    Change{record, index_.key(item.place), {}, {}}.append_to(reply);
   }
-  reply.replace(0, sizeof id, text_of(encode(id < table_.id_limit() ? id : kNoItem)));
+  reply.replace(0, sizeof id, text_of(encode(id < index_.id_limit() ? id : kNoItem)));
   return reply;
 }
 
 Result<std::string> ReplicatedShard::copy_values(Bytes ids, std::uint32_t start) {
-  std::string reply = site_.replies.take();
+  std::string reply = context_.reply_buffers.take();
   while (const auto id = take<ItemId>(ids)) {
     if (reply.size() > kHandOverPieceBytes) return fail(garbled());
-    if (*id >= table_.id_limit() || table_.item(*id).state != Item::State::kLive) {
+    if (*id >= index_.id_limit() || index_.item(*id).state != Item::State::kLive) {
       reply.append(text_of(encode(kNoCopy)));
       continue;
     }
-    const std::string_view value = text_of(table_.value(table_.item(*id).place));
+    const std::string_view value = text_of(index_.value(index_.item(*id).place));
     reply.append(text_of(encode(static_cast<std::uint32_t>(value.size()))));
     reply.append(value.substr(std::min<std::size_t>(start, value.size()), kHandOverPieceBytes));
   }

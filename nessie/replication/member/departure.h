@@ -6,7 +6,7 @@
 #include <set>
 
 #include "replication/home/replicated_shard.h"
-#include "replication/peers.h"
+#include "replication/member/peers.h"
 #include "shard/store_member.h"
 
 namespace nessie::internal {
@@ -19,7 +19,7 @@ namespace nessie::internal {
 class Departure {
  public:
   /// `self` gives this node's present condition. `probers` are the members that have reached it.
-  Departure(NodeContext& site, Peers& peers, std::optional<ReplicatedShard>& shard,
+  Departure(NodeContext& context, Peers& peers, std::optional<ReplicatedShard>& shard,
             std::function<Member()> self, const std::set<MemberId>& probers);
 
   /// Succeeds once the node may end. Errors: kWouldBlock, which says what it waits for.
@@ -27,7 +27,7 @@ class Departure {
   /// What it would mean to end now. Errors: kLost.
   [[nodiscard]] Result<void> outcome() const;
   /// Waits no longer: it only finds the outcome, and then `progress` succeeds.
-  void hurry();
+  void stop_waiting();
 
   /// Whether its keys are final, so that a successor may fetch them.
   [[nodiscard]] bool donating() const { return donating_; }
@@ -37,29 +37,29 @@ class Departure {
   void note_store_stops() { store_stops_ = true; }
 
  private:
-  /// The answers of the members, this one last, and the standing from before they were asked.
-  struct BlockSnapshot {
-    std::shared_ptr<const MembershipView> standing;
+  /// The answers of the members, this one last, and the view from before they were asked.
+  struct ProbeResults {
+    std::shared_ptr<const MembershipView> view;
     std::vector<Member> members;
   };
   enum class Plan : std::uint8_t { kVacate, kDonate };
 
   Task<> run();
-  Task<BlockSnapshot> survey(std::uint32_t flags);
+  Task<ProbeResults> probe_members(std::uint32_t flags);
   Task<> amend(Membership::Edit edit);
 
-  [[nodiscard]] bool everyone_stops(const BlockSnapshot& survey) const;
-  Task<> stop_store(BlockSnapshot survey);
+  [[nodiscard]] bool everyone_stops(const ProbeResults& probed) const;
+  Task<> stop_store(ProbeResults probed);
 
-  [[nodiscard]] bool has_idle_spare(const BlockSnapshot& survey) const;
+  [[nodiscard]] bool has_idle_spare(const ProbeResults& probed) const;
   /// Errors: kWouldBlock, which names the keys that would be lost.
-  [[nodiscard]] Result<void> check_harmless(const BlockSnapshot& survey) const;
+  [[nodiscard]] Result<void> check_harmless(const ProbeResults& probed) const;
   /// Errors: kWouldBlock, which says what to wait for.
-  [[nodiscard]] Result<Plan> plan(const BlockSnapshot& survey) const;
+  [[nodiscard]] Result<Plan> plan(const ProbeResults& probed) const;
   Task<> give_role_up();
-  [[nodiscard]] Result<void> check_succeeded(const BlockSnapshot& survey);
+  [[nodiscard]] Result<void> check_succeeded(const ProbeResults& probed);
 
-  NodeContext& site_;
+  NodeContext& context_;
   Peers& peers_;
   std::optional<ReplicatedShard>& shard_;
   std::function<Member()> self_;
@@ -71,7 +71,7 @@ class Departure {
   Membership::Edit resignation_;
   std::uint64_t resignation_epoch_ = 0;
   bool amending_ = false;
-  bool hurried_ = false;
+  bool must_end_ = false;
   bool donating_ = false;
   bool released_ = false;
   bool store_stops_ = false;

@@ -1,4 +1,4 @@
-#include "replication/home/peer_client.h"
+#include "replication/peer_client.h"
 
 #include "format/address.h"
 #include "rocketnet/log.h"
@@ -20,7 +20,7 @@ class PeerClient::Socket final : public RpcClient {
     if (peer_.identified_) peer_.silence_ = {};
     // A buffer is taken only now, so that requests that are in flight do not empty the pool.
     if (const auto* const call = outcome_for(message))
-      *call->sink->text = peer_.site_.replies.take();
+      *call->sink->text = peer_.context_.reply_buffers.take();
     RpcClient::on_receive(message);
   }
   void on_notice(const RpcMessage& message) override { peer_.take_notice(message); }
@@ -28,15 +28,15 @@ class PeerClient::Socket final : public RpcClient {
   PeerClient& peer_;
 };
 
-PeerClient::PeerClient(NodeContext& site) : site_(site), redialer_(site.worker, kDialEvery) {}
+PeerClient::PeerClient(NodeContext& context) : context_(context), redialer_(context.worker, kDialEvery) {}
 
-void PeerClient::hang_up(const Error& why) {
+void PeerClient::disconnect(const Error& why) {
   if (socket_) socket_->close(why);
 }
 
 void PeerClient::follow(const Role& role) {
   if (role.since == holder_.since && role.holder == holder_.holder) return;
-  hang_up(Error(Errc::kClosed, "the node has been replaced"));
+  disconnect(Error(Errc::kClosed, "the node has been replaced"));
   holder_ = role;
   redialer_.reset();
   warned_ = identified_ = dead_ = false;
@@ -44,22 +44,22 @@ void PeerClient::follow(const Role& role) {
 }
 
 bool PeerClient::answers() const {
-  return up() && identified_ && silence_ < Duration(site_.cluster_config().lease) * 3 / 4;
+  return up() && identified_ && silence_ < Duration(context_.config().lease) * 3 / 4;
 }
 
 bool PeerClient::unreachable() const {
-  return silence_ > Duration(site_.cluster_config().lease) * 3 / 2;
+  return silence_ > Duration(context_.config().lease) * 3 / 2;
 }
 
-void PeerClient::check_pulse(Duration elapsed) {
+void PeerClient::check_heartbeat(Duration elapsed) {
   silence_ += elapsed;
   leaving_for_ -= std::min(leaving_for_, elapsed);
-  if (!awaiting_pulse_ && silence_ >= Duration(site_.cluster_config().lease) / 2) send_heartbeat();
+  if (!awaiting_heartbeat_ && silence_ >= Duration(context_.config().lease) / 2) send_heartbeat();
 }
 
 void PeerClient::send_heartbeat() {
-  awaiting_pulse_ = true;
-  tell(Heartbeat{site_.membership.id(), site_.cluster_config().epoch});
+  awaiting_heartbeat_ = true;
+  tell(Heartbeat{context_.membership.id(), context_.config().epoch});
 }
 
 void PeerClient::tick(Time now) {
@@ -73,9 +73,9 @@ void PeerClient::tick(Time now) {
 
 void PeerClient::dial() {
   const Result<std::string> address =
-      site_.needs_tls ? encrypted_only(holder_.address) : holder_.address;
+      context_.needs_tls ? encrypted_only(holder_.address) : holder_.address;
   if (!address) return warn(address.error());
-  redialer_.dial(*address, node_connect_options(site_.options.network),
+  redialer_.dial(*address, node_connect_options(context_.options.network),
                  [this](Result<rocketnet::Connection> connection) {
                    dead_ = !connection && connection.error().code() == Errc::kRefused;
                    if (connection) {
@@ -98,13 +98,13 @@ void PeerClient::warn(const Error& why) {
 void PeerClient::take_notice(const RpcMessage& message) {
   if (const auto ack = message.as<AppendAck>()) {
     if (on_append_ack) on_append_ack(*ack);
-  } else if (const auto pulse = message.as<HeartbeatAck>()) {
-    awaiting_pulse_ = false;
-    identified_ = pulse->member == holder_.holder;
+  } else if (const auto heartbeat_ack = message.as<HeartbeatAck>()) {
+    awaiting_heartbeat_ = false;
+    identified_ = heartbeat_ack->member == holder_.holder;
     dead_ = !identified_;
     if (identified_) silence_ = {};
   } else {
-    hang_up(garbled());
+    disconnect(garbled());
   }
 }
 

@@ -9,7 +9,7 @@ namespace nessie::internal {
 /// What a follower holds of one key. There is one for every protected key of every home, so it is
 /// little more than the home's own entry: the header, the record's flags, the key, and then the
 /// value of a copy, or the cell of a coded one.
-class KeptEntry {
+class ReplicaEntry {
  public:
   [[nodiscard]] bool empty() const { return data_ == nullptr; }
   [[nodiscard]] Bytes bytes() const {
