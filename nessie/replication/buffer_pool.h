@@ -7,14 +7,15 @@
 
 namespace nessie::internal {
 
-/// Keeps some buffers for reuse. The allocator would hand those of a batch's size back to the
+/// A pool of buffers for reuse. The allocator would hand those of a batch's size back to the
 /// kernel each time, and the page faults cost more than all the copying.
 class BufferPool {
  public:
-  /// A bound on their number would not do: each would grow to the largest that it ever held.
+  /// The pool is bounded in bytes, since with a bound on their number each would grow to the
+  /// largest that it ever held.
   static constexpr std::size_t kMaxBytes = 2 * kMiB;
 
-  /// An empty one.
+  /// Gives an empty buffer.
   [[nodiscard]] std::string take() {
     if (spare_.empty()) return {};
     std::string buffer = std::move(spare_.back());

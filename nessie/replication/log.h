@@ -15,18 +15,6 @@
 
 namespace nessie::internal {
 
-inline unsigned follower_count(const ClusterConfig& config) {
-  return std::min(config.data_nodes + config.redundant_nodes - 1,
-                  SchemeCatalog::kMaxExtra);
-}
-
-/// The redundant nodes come first, and then the data nodes after `shard`.
-inline unsigned follower_role(const ClusterConfig& config, unsigned shard,
-                              unsigned position) {
-  if (position < config.redundant_nodes) return config.data_nodes + position;
-  return (shard + 1 + position - config.redundant_nodes) % config.data_nodes;
-}
-
 /// Whether a store of this shape could have the scheme.
 inline bool fits(const ClusterConfig& config, SchemeCode code) {
   const Scheme scheme = scheme_of(code);
@@ -35,7 +23,8 @@ inline bool fits(const ClusterConfig& config, SchemeCode code) {
          scheme.extra <= std::min(config.redundant_nodes, follower_count(config));
 }
 
-/// What a key has become. The key, the fresh bytes and the stale bytes follow.
+/// The header of one change in the log: what a key has become. The key, the fresh bytes and the
+/// stale bytes follow.
 struct Record {
   enum Flags : std::uint8_t {
     kErased = 1,
@@ -70,13 +59,27 @@ struct Change {
   }
 };
 
-/// The next one in `bytes`, unless they have ended or are not one that this store could have.
+/// Takes the next change off `bytes`. Gives nothing at their end, or for one that this store could
+/// not have.
 [[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& config);
 
-/// More than the largest cell of a protected value.
+/// The limit on a reply with values. It is more than the largest cell of a protected value.
 inline constexpr std::size_t kMaxFetchedBytes = 2 * kMaxProtectedBytes;
 
-/// All of `bytes`, unless they ask for too much.
+/// Decodes all of `bytes` as ranges. Gives nothing if they ask for too much.
 [[nodiscard]] std::optional<std::vector<Range>> take_ranges(Bytes bytes);
+
+/// Writes the reply to a `ListRequest` into `page`. `describe(id)` gives an item below `limit` as a
+/// change without its value, or nothing if there is no such item.
+template <class Describe>
+std::string encode_key_page(std::string page, ItemId first, std::size_t limit, Describe describe) {
+  page.resize(sizeof(ItemId));
+  ItemId id = first;
+  for (; id < limit && page.size() < kListPageBytes; ++id) {
+    if (const std::optional<Change> change = describe(id)) change->append_to(page);
+  }
+  page.replace(0, sizeof id, text_of(encode(id < limit ? id : kNoItem)));
+  return page;
+}
 
 }  // namespace nessie::internal

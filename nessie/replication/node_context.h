@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <thread>
 
 #include "nessie/node.h"
 #include "replication/buffer_pool.h"
@@ -9,24 +10,34 @@
 
 namespace nessie::internal {
 
-/// What the parts of one life of a node share.
+/// The state that the parts of a replicated node share. It is rebuilt when the node rejoins, and
+/// belongs to the thread that polls `worker`.
 struct NodeContext {
   rocketnet::Worker& worker;
   const NodeOptions& options;
   Membership& membership;
   std::shared_ptr<const MembershipView> view = membership.view();
   Scheduler scheduler{worker};
-  BufferPool reply_buffers{};  ///< To and from other nodes.
+  BufferPool reply_buffers{};  ///< For replies to and from other nodes.
   unsigned role = 0;
   std::uint64_t term = 0;  ///< The epoch in which it took that role, or 0 while it is a spare.
   bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.
 
-  /// Do not keep it across a wait.
+  /// Unset until the first tick, since another thread may start the node than serves it.
+  std::thread::id thread{};
+
+  /// Asserts, in a debug build, that the caller is the node's thread.
+  void check_thread() const {
+    ROCKET_DCHECK(thread == std::thread::id() || thread == std::this_thread::get_id());
+  }
+
+  /// The configuration in `view`. The reference must not be kept across a wait.
   [[nodiscard]] const ClusterConfig& config() const { return view->config; }
 
   /// A store that evicts may drop any key at any time, so its readers expect no more.
   [[nodiscard]] bool accepts_loss() const { return options.cluster.accept_loss || options.evict; }
 
+  /// Suspends the calling task for `delay`, or until `topic` is notified.
   Task<> pause(Duration delay, const void* topic = nullptr) {
     WaitGroup group(scheduler, Time::max());
     co_await group.sleep(delay, topic);

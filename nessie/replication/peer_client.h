@@ -20,7 +20,7 @@ class PeerClient {
   PeerClient(const PeerClient&) = delete;
   PeerClient& operator=(const PeerClient&) = delete;
 
-  /// Leads to the holder of `role` from now on, or to nobody.
+  /// Connects to the holder of `role` from now on, or to nobody if it is vacant.
   void follow(const Role& role);
   /// Dials, and times requests out. Never call it from a worker's handler.
   void tick(Time now);
@@ -36,7 +36,7 @@ class PeerClient {
 
   /// Whether the member itself has answered on this connection, and no heartbeat is overdue.
   [[nodiscard]] bool answers() const;
-  /// Whether it has been silent for so long that, had it died, its lease would have lapsed.
+  /// Whether it has been silent for so long that, had it died, its lease would have expired.
   [[nodiscard]] bool unreachable() const;
   /// Whether its address refuses connections, or another member answers there.
   [[nodiscard]] bool dead() const { return dead_; }
@@ -94,7 +94,7 @@ class PeerClient {
   Duration leaving_for_{};
 };
 
-/// One for each role. A node's own leads to nobody.
+/// A connection for each role. That of the node's own role is vacant.
 using RolePeers = std::vector<std::unique_ptr<PeerClient>>;
 
 }  // namespace nessie::internal

@@ -53,8 +53,7 @@ Result<void> NodeServer::open_with_etcd() {
   if (Result<void> begun = begin_join(kFirstJoinTimeout); !begun) return begun;
   while (joining()) worker_.poll(Duration::max());
   return finish_join().map([this] {
-    log_default_scheme(options_.cluster,
-                       membership_->view()->config.catalog.default_scheme);
+    log_default_scheme(options_.cluster, membership_->view()->config.catalog.default_scheme);
   });
 }
 

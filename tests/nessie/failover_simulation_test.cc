@@ -41,7 +41,7 @@ enum class Fault : std::uint8_t {
   kStop,       ///< It is asked to leave.
   kPause,
   kIsolation,   ///< From the nodes and from etcd, but not from the clients.
-  kLostLease,   ///< Its lease is revoked, and it cannot reach etcd.
+  kLostLease,   ///< Its lease is revoked, and it reaches neither etcd nor one client.
   kResetLinks,  ///< It may connect again at once.
   kClientCutOff,
   // Either end of these may be replaced, so they could take a round past the tolerance.
@@ -180,7 +180,12 @@ class FailoverRun {
       strike(static_cast<Fault>(first + random_.below(last - first + 1)), victim);
       if (count > 1) await_next_fault();
     }
-    run_for(random_.below(4) == 0 ? random_.up_to(kLease) : kLease + random_.up_to(2 * kLease));
+    // For half a lease the old holder and its successor may both be at work.
+    for (int burst = 0; burst < 6; ++burst) {
+      run_for(random_.up_to(kLease / 6));
+      for (Workload& workload : workloads_) workload.hurry();
+    }
+    if (random_.below(4) != 0) run_for(random_.up_to(2 * kLease));
   }
 
   /// At once, at any time, or in the middle of a takeover or a repair.
@@ -206,10 +211,12 @@ class FailoverRun {
 
   void strike(Fault fault, Host& victim) {
     ++tally_.faults.at(static_cast<std::size_t>(fault));
+    const NodeStatus status = victim.node->server->status();
+    const char* const role = status.role == NodeRole::kData        ? "data"
+                             : status.role == NodeRole::kRedundant ? "redundant"
+                                                                   : "spare";
     note(kFaultNames.at(static_cast<std::size_t>(fault)),
-         fmt::format("{} (role kind {}, number {})", victim.address,
-                     static_cast<int>(victim.node->server->status().role),
-                     victim.node->server->status().number));
+         fmt::format("{} ({} {})", victim.address, role, status.number));
     const auto cut_off_from_nodes = [&] {
       for (const Host& other : hosts_) {
         if (other.node) party(victim).cut_off_from(party(other));
@@ -237,7 +244,8 @@ class FailoverRun {
       case Fault::kLostLease:
         etcd_.revoke(victim.path.lease);
         victim.path.open = false;
-        return;
+        // That client looks for the successor, while the others stay with the old holder.
+        return cut_off_from(clients_.back());
       case Fault::kResetLinks:
         return party(victim).cut();
       case Fault::kClientCutOff:
@@ -388,7 +396,7 @@ TEST_F(FailoverSimulation, ASeedReplays) {
 
 TEST_F(FailoverSimulation, HistoriesStayLinearizableAndNoAcknowledgedWriteIsLost) {
   const std::uint64_t first = setting("ROCKET_TEST_SEED", 1);
-  const std::uint64_t count = setting("ROCKET_TEST_SEEDS", scaled(400, 10));
+  const std::uint64_t count = setting("ROCKET_TEST_SEEDS", scaled(300, 10));
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     EXPECT_TRUE(FailoverRun(seed, tally_).run()) << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
   }

@@ -34,8 +34,7 @@ class Ring::Registry {
   Result<std::unique_ptr<internal::Membership>> join(Entry entry, internal::Capacity capacity) {
     MemberId id = 0;
     change([&] {
-      if (config.roles.empty())
-        config = must(internal::first_cluster_config(options_, capacity));
+      if (config.roles.empty()) config = must(internal::first_cluster_config(options_, capacity));
       id = ++last_id_;
       members[id] = std::move(entry);
     });
@@ -256,9 +255,8 @@ void Ring::resume_all() {
 }
 
 void Ring::deafen(unsigned follower, unsigned shard) {
-  registry_->change([&] {
-    registry_->members.at(registry_->config.roles[follower].holder).deaf_to = shard;
-  });
+  registry_->change(
+      [&] { registry_->members.at(registry_->config.roles[follower].holder).deaf_to = shard; });
   idle_for(1ms);  // The node reads its view.
 }
 
@@ -275,8 +273,6 @@ void Ring::refuse_amendments(bool refusing) {
   registry_->change([&] { registry_->refusing = refusing; });
 }
 
-unsigned Ring::depths(unsigned role) {
-  return registry_->config.tolerance_records.at(role).depths;
-}
+unsigned Ring::depths(unsigned role) { return registry_->config.tolerance_records.at(role).depths; }
 
 }  // namespace nessie::test

@@ -19,7 +19,8 @@ using rocket::sim::Timeline;
 class SimulatedNode {
  public:
   using Server = internal::NodeServer;
-  /// As `join_membership`, given the worker, the address, the capacity, `on_update` and the timeout.
+  /// As `join_membership`, given the worker, the address, the capacity, `on_update` and the
+  /// timeout.
   using Join = std::function<Result<std::unique_ptr<internal::Membership>>(
       rocketnet::Worker&, std::string, internal::Capacity, std::function<void()>, Duration)>;
 

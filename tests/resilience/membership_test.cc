@@ -23,12 +23,9 @@ TEST(Scheme, IsReadAsPeopleTypeItAndWrittenOneWay) {
 }
 
 TEST(ClusterConfig, TakesOnlySchemesThatFitAndDropsThemInTwoSteps) {
-  ClusterConfig config =
-      must(first_cluster_config({.data_nodes = 3, .redundant_nodes = 2}));
-  EXPECT_ERROR(config.create(Scheme::coded(4, 1)), Errc::kInvalidArgument,
-               "needs 4 data nodes");
-  EXPECT_ERROR(config.create(Scheme::coded(3, 3)), Errc::kInvalidArgument,
-               "3 redundant nodes");
+  ClusterConfig config = must(first_cluster_config({.data_nodes = 3, .redundant_nodes = 2}));
+  EXPECT_ERROR(config.create(Scheme::coded(4, 1)), Errc::kInvalidArgument, "needs 4 data nodes");
+  EXPECT_ERROR(config.create(Scheme::coded(3, 3)), Errc::kInvalidArgument, "3 redundant nodes");
   EXPECT_ERROR(config.create(Scheme::replicated(6)), Errc::kInvalidArgument, "store has 5");
   EXPECT_ERROR(config.create(Scheme::coded(0, 1)), Errc::kInvalidArgument);
   EXPECT_ERROR(config.close({}), Errc::kInvalidArgument);
@@ -89,9 +86,7 @@ class Members : public testing::Test {
   }
   std::unique_ptr<Membership> join() { return must(try_join(options_)); }
 
-  static bool serves(const Membership& member) {
-    return member.view()->may_serve(Clock::now());
-  }
+  static bool serves(const Membership& member) { return member.view()->may_serve(Clock::now()); }
 
   /// `get` on the result polls until the change has ended.
   std::future<Result<void>> amend(Membership& member, Membership::Edit edit) {
@@ -136,8 +131,7 @@ TEST_F(Members, ThoseThatStartAtOnceShareOutTheRolesAndAllTheirAmendmentsHold) {
   }
   for (int i = 0; i < 4; ++i) EXPECT_OK(amending[i].get());
   EXPECT_ERROR(amending[4].get(), Errc::kInvalidArgument);
-  ASSERT_TRUE(eventually(
-      [&] { return members[0]->view()->config.catalog.entries.size() == 5; }));
+  ASSERT_TRUE(eventually([&] { return members[0]->view()->config.catalog.entries.size() == 5; }));
   EXPECT_TRUE(members[0]->view()->config.formed());
   EXPECT_EQ(members[0]->view()->config.epoch, 5U);
 }
@@ -172,8 +166,7 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   ASSERT_TRUE(eventually([&] { return first->view()->config.roles[2].holder == 0; }));
   EXPECT_EQ(first->view()->config.roles[1].holder, second->id());
   third = join();
-  EXPECT_EQ(third->view()->config.roles[2],
-            (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
+  EXPECT_EQ(third->view()->config.roles[2], (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
 }
 
 TEST_F(Members, OneThatWasReplacedNeverServesAgain) {

@@ -6,7 +6,7 @@
 
 namespace nessie::internal {
 
-/// What a follower holds of one key. There is one for every protected key of every home, so it is
+/// A follower's record of one key. There is one for every protected key of every home, so it is
 /// little more than the home's own entry: the header, the record's flags, the key, and then the
 /// value of a copy, or the cell of a coded one.
 class ReplicaEntry {
@@ -46,7 +46,7 @@ class ReplicaEntry {
   }
   /// Empty unless it is a copy.
   [[nodiscard]] Bytes value() const { return in_coded_heap() ? Bytes() : tail(); }
-  /// As a change without bytes.
+  /// The key as a change without its value.
   [[nodiscard]] Change describe(ItemId id) const {
     return {{.item = id, .flags = flags(), .entry = header(), .coded = coded(), .stale_coded = {}},
             bytes().subspan(kKeyOffset, header().key_bytes),

@@ -34,7 +34,7 @@ Result<ReplicaStore::ShardReplica*> ReplicaStore::replica_for(const Envelope& fr
       !rocketnet::internal::is_removed(context_.worker.environment(), "fencing by term")) {
     return fail(Errc::kDenied, "the sender has lost its role");
   }
-  if (from.term > replica.term) {
+  if (from.term != replica.term) {
     replica.term = from.term;
     replica.stream = 0;
     replica.following = false;
@@ -62,8 +62,8 @@ Result<void> ReplicaStore::append(const Envelope& from, const BatchHead& head, B
     return change.record.flags == Record::kLost && !change.stale.empty();
   });
   // The residue of a lost value suits only the parities that took part in working it out.
-  if (guessed &&
-      !std::ranges::all_of(replicas_, [](const ShardReplica& l) { return l.synced_from.has_value(); })) {
+  if (guessed && !std::ranges::all_of(
+                     replicas_, [](const ShardReplica& l) { return l.synced_from.has_value(); })) {
     discard_all();
     return fail(stream_unknown());
   }
@@ -165,7 +165,7 @@ void ReplicaStore::extend_tail(ShardReplica& replica, const BatchHead& head, Byt
 }
 
 // Without the values, one shard's share cannot be taken out of a parity. So the parities go, and
-// every home describes its keys again.
+// every home sends its snapshot again.
 void ReplicaStore::discard(ShardReplica& replica) {
   if (replica.coded_items > 0) {
     discard_all();

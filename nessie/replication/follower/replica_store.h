@@ -4,15 +4,15 @@
 #include <string>
 #include <vector>
 
-#include "replication/follower/replica_entry.h"
 #include "replication/follower/parity.h"
+#include "replication/follower/replica_entry.h"
 #include "replication/node_context.h"
 
 namespace nessie::internal {
 
-/// What a node holds for the homes that it follows: a record of each protected key, copies, and
-/// parities. protocol/peer_requests.h describes the requests. Each fails with kDenied if it is from
-/// a home that has been replaced.
+/// The data that a node holds for the homes that it follows: a record of each protected key,
+/// copies, and parities. protocol/peer_requests.h describes the requests. Each fails with kDenied
+/// if it is from a home that has been replaced.
 class ReplicaStore {
  public:
   explicit ReplicaStore(NodeContext& context);
@@ -30,7 +30,7 @@ class ReplicaStore {
     std::uint64_t through = 0;
     std::string changes;
   };
-  /// What it has of one shard.
+  /// The state that this follower holds for one shard.
   struct ShardReplica {
     unsigned position = 0;  ///< Among that shard's followers.
     std::uint64_t term = 0;
@@ -38,7 +38,8 @@ class ReplicaStore {
     bool following = false;    ///< That stream has not been discarded.
     std::uint64_t number = 0;
     std::uint64_t through = 0;
-    std::optional<std::uint64_t> synced_from;  ///< The moment since which it has lacked nothing.
+    std::optional<std::uint64_t>
+        synced_from;  ///< The sequence number since which it has lacked nothing.
     std::vector<ReplicaEntry> items;
     std::size_t entry_count = 0;
     std::size_t coded_items = 0;
@@ -57,7 +58,7 @@ class ReplicaStore {
   void forget(ShardReplica& replica);
   [[nodiscard]] Parity& parity(SchemeCode scheme, unsigned position);
 
-  // testimony.cc
+  // replica_store_recovery.cc
   template <class Visit>
   void for_each_in_tail(ShardReplica& replica, std::uint64_t after, Visit visit);
   [[nodiscard]] std::string seal(ShardReplica& replica);

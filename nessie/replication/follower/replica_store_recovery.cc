@@ -39,16 +39,12 @@ std::string ReplicaStore::seal(ShardReplica& replica) {
 }
 
 Result<std::string> ReplicaStore::list(const ShardReplica& replica, ItemId first) {
-  std::string reply = context_.reply_buffers.take();
-  reply.resize(sizeof(ItemId));
-  ItemId id = first;
-  for (; id < replica.items.size() && reply.size() < kListPageBytes; ++id) {
-    const ReplicaEntry& entry = replica.items[id];
-    replica.items[std::min<std::size_t>(id + 8, replica.items.size() - 1)].prefetch_head();
-    if (!entry.empty()) entry.describe(id).append_to(reply);
-  }
-  reply.replace(0, sizeof id, text_of(encode(id < replica.items.size() ? id : kNoItem)));
-  return reply;
+  const std::vector<ReplicaEntry>& items = replica.items;
+  const auto describe = [&items](ItemId id) {
+    items[std::min<std::size_t>(id + 8, items.size() - 1)].prefetch_head();
+    return items[id].empty() ? std::nullopt : std::optional(items[id].describe(id));
+  };
+  return encode_key_page(context_.reply_buffers.take(), first, items.size(), describe);
 }
 
 Result<std::string> ReplicaStore::copies(const ShardReplica& replica, Bytes body) {
@@ -76,7 +72,8 @@ Result<std::string> ReplicaStore::read_parity(unsigned position, const ParityReq
   for (unsigned i = 0; i < request.log_positions; ++i) {
     const auto log_position = take<LogPosition>(body);
     if (!log_position || log_position->shard >= replicas_.size()) return fail(garbled());
-    if (!replicas_[log_position->shard].synced_from) uncovered |= Code::Members{1} << log_position->shard;
+    if (!replicas_[log_position->shard].synced_from)
+      uncovered |= Code::Members{1} << log_position->shard;
     if (log_position->term != 0) log_positions.push_back(*log_position);
   }
   const auto ranges = take_ranges(body);
@@ -90,7 +87,8 @@ Result<std::string> ReplicaStore::read_parity(unsigned position, const ParityReq
         log_position.sequence < std::max(replica.dropped_through, *replica.synced_from)) {
       return fail(Errc::kTimeout, "the follower cannot go back that far");
     }
-    if (log_position.sequence > replica.through) return fail(Errc::kWouldBlock, "the log is on its way");
+    if (log_position.sequence > replica.through)
+      return fail(Errc::kWouldBlock, "the log is on its way");
   }
 
   const Parity& heap = parity(request.scheme, position);

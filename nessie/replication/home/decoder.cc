@@ -11,8 +11,8 @@ constexpr unsigned count_of(Code::Members set) { return static_cast<unsigned>(st
 
 }  // namespace
 
-Decoder::Decoder(NodeContext& context, RolePeers& role_peers, Replicator& replicator, SchemeCode scheme,
-                 std::uint16_t task_id)
+Decoder::Decoder(NodeContext& context, RolePeers& role_peers, Replicator& replicator,
+                 SchemeCode scheme, std::uint16_t task_id)
     : context_(context),
       role_peers_(role_peers),
       replicator_(replicator),
@@ -126,7 +126,7 @@ Task<bool> Decoder::fetch_parities(unsigned wanted) {
     request.append(text_of(encode(Range{offset, piece.range.bytes})));
   }
 
-  // Each lane starts at another parity, which spreads the load.
+  // Each repair task starts at another parity, which spreads the load.
   for (unsigned tried = 0; tried < code_.m() && count_of(parities_) < wanted;) {
     std::vector<Task<bool>> fetches;
     for (; tried < code_.m() && count_of(parities_) + fetches.size() < wanted; ++tried) {
@@ -156,7 +156,7 @@ Task<bool> Decoder::fetch_parity(unsigned position, ParityRequest request, Bytes
     if (reply) member.reply = std::move(*reply);
     Bytes bytes = bytes_of(member.reply);
     const auto uncovered = take<Members>(bytes);
-    // A home that has all its values is describing them to that parity now.
+    // A home that has all its values is sending them to that parity now.
     if (uncovered && *uncovered != 0) co_return (*uncovered & ~healthy_) != 0;
     if (!uncovered || bytes.size() != total_bytes_) break;
     member.bytes = bytes;
@@ -177,8 +177,8 @@ void Decoder::solve(const Segment& segment, MutableBytes result) const {
   const Range& range = segment.range;
   Members lost = unknown;
   for (unsigned position = 0; position < code_.m(); ++position) lost |= bit(code_.s() + position);
-  const Result<Code::Recipe> recipe =
-      code_.recipe({context_.role, piece.range.offset + range.offset}, range.bytes, lost & ~parities_);
+  const Result<Code::Recipe> recipe = code_.recipe(
+      {context_.role, piece.range.offset + range.offset}, range.bytes, lost & ~parities_);
   if (!recipe) return;
   for (const Code::Source& source : recipe->sources) {
     const unsigned number = source.spot.member;

@@ -8,9 +8,9 @@
 
 namespace nessie::internal {
 
-/// Works out some ranges of this home's coded heap from the other members of their stripes, while
-/// those go on being written. Each other home gives its bytes as of some moment of its log, and the
-/// parities are then asked for theirs as of those same moments.
+/// Reconstructs some ranges of this home's coded heap from the other members of their stripes,
+/// while those go on being written. Each other home gives its bytes as of some moment of its log,
+/// and the parities are then asked for theirs as of those same moments.
 class Decoder {
  public:
   /// `task_id` tells apart the decoders that work at once.
@@ -20,8 +20,9 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder();
 
-  /// Once only. Gives the ranges' bytes end to end, to last as long as the decoder, or nothing if
-  /// it must be tried again. Where a stripe has lost too much they are a guess, so check them.
+  /// Call it only once. It gives the ranges' bytes end to end, to last as long as the decoder, or
+  /// nothing if it must be tried again. Where a stripe has lost too much they are a guess, so check
+  /// them.
   Task<std::optional<Bytes>> run(std::span<const Range> ranges);
 
   /// Whether everybody who could help did, so that bytes which are wrong will stay wrong.
@@ -30,11 +31,12 @@ class Decoder {
  private:
   using Members = Code::Members;
 
-  /// Some bytes within one chunk.
+  /// A range of bytes within one chunk.
   struct Piece {
     Range range;
     std::size_t at = 0;  ///< In the result, and in a parity's bytes.
-    std::vector<std::pair<unsigned, std::size_t>> peers;  ///< Each one, and where in its bytes.
+    std::vector<std::pair<unsigned, std::size_t>>
+        peers;  ///< Other homes, and offsets in their bytes.
   };
   /// Part of a piece, throughout which the same homes do not know their bytes.
   struct Segment {

@@ -40,7 +40,7 @@ Task<Result<std::string>> Donor::fetch(std::span<const ItemId> ids) {
 
 Task<> Donor::release() {
   if (gone()) co_return;
-  // If this does not arrive, the donor learns the same from its next survey.
+  // If this does not arrive, the donor learns the same from its next probe.
   std::ignore = co_await ask(HandOverRequest::kRelease, 0, {});
   peer_.follow({});
 }

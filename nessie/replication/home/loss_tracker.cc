@@ -64,7 +64,7 @@ void LossTracker::revise(unsigned depths) {
   write_at_ = {};
 }
 
-// Whether it worked is read from the cluster config, since one that failed may have taken effect.
+// Whether it worked is read from the configuration, since one that failed may have taken effect.
 void LossTracker::write_record(Time now) {
   if (now < write_at_ || std::exchange(writing_, true)) return;
   write_at_ = now + Duration(context_.config().lease) / 10;

@@ -62,7 +62,8 @@ Task<> Repairer::run_task(std::uint16_t task_id, Queue<ItemId>& queue) {
       queue.push(id);
       ++left;
     }
-    if (left > 0 && left == ids.size()) co_await context_.pause(kRepairRetry * (task_id == 0 ? 1 : 5));
+    if (left > 0 && left == ids.size())
+      co_await context_.pause(kRepairRetry * (task_id == 0 ? 1 : 5));
   }
   if (--running_tasks_ > 0) co_return;
   rocketnet::log(rocketnet::LogLevel::kInfo, "repair has ended");

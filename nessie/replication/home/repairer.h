@@ -9,8 +9,7 @@
 namespace nessie::internal {
 
 /// Restores the values of a home that has taken over, from its donor, from copies or by decoding.
-/// Those that somebody is waiting for have a lane of their own. Nothing is believed without its
-/// checksum.
+/// Values that a request waits for have a task of their own. Each value must match its checksum.
 class Repairer {
  public:
   Repairer(NodeContext& context, RolePeers& role_peers, HashIndex& index, Replicator& replicator,
@@ -22,8 +21,9 @@ class Repairer {
         mutation_log_(mutation_log),
         donor_(donor) {}
 
-  /// Starts the lanes, which end when no value is unrestored.
+  /// Starts the tasks, which end when no value is unrestored.
   void start();
+  /// Restores this value ahead of the rest.
   void want(ItemId id);
 
   /// Whether any value was restored or given up since the last call.
@@ -53,7 +53,7 @@ class Repairer {
   Queue<ItemId> remaining_;  ///< Neighbours in a coded heap are neighbours here.
   Queue<ItemId> wanted_;
   std::unordered_set<ItemId> wanted_set_;
-  unsigned running_tasks_ = 0;  ///< That have not ended.
+  unsigned running_tasks_ = 0;
   bool progressed_ = false;
   bool warned_ = false;
 };

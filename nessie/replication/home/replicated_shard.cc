@@ -14,10 +14,10 @@ StoreShape shape_of(const ClusterConfig& config) {
 
 }  // namespace
 
-ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region,
-                                 const NodeInfo& facts)
+ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers,
+                                 rocketnet::Region region, const NodeInfo& info)
     : context_(context),
-      shard_(context.scheduler, *this, std::move(region), facts, shape_of(context.config()),
+      shard_(context.scheduler, *this, std::move(region), info, shape_of(context.config()),
              context.worker.random_seed()),
       replicator_(context, index_, role_peers),
       loss_tracker_(context, index_, replicator_),
@@ -28,7 +28,8 @@ ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers, ro
 }
 
 Task<> ReplicatedShard::begin() {
-  const Result<void> done = co_await take_over(context_, index_, replicator_, loss_tracker_, donor_);
+  const Result<void> done =
+      co_await take_over(context_, index_, replicator_, loss_tracker_, donor_);
   if (!done) {
     rocketnet::log(rocketnet::LogLevel::kError,
                    done.error().within("cannot take the role over; stop this node").message());

@@ -12,7 +12,8 @@ namespace nessie::internal {
 /// takes the shard over from the role's last holder, and repairs the values while it serves.
 class ReplicatedShard final : private Ownership {
  public:
-  ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region, const NodeInfo& facts);
+  ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region,
+                  const NodeInfo& info);
 
   /// Succeeds if it has taken over, and may answer at `now`. Errors: kPeerLost.
   [[nodiscard]] Result<void> check_serving(Time now) const override;
@@ -29,11 +30,12 @@ class ReplicatedShard final : private Ownership {
   /// Whether its donor has unprotected keys that it has yet to fetch.
   [[nodiscard]] bool depends_on_donor();
 
-  /// Another home's kFetchData and kUnpin, in lending.cc.
-  [[nodiscard]] Result<std::string> read_coded_heap(unsigned asker, const DataRequest& request, Bytes body);
+  /// Another home's kFetchData and kUnpin, in replicated_shard_coded_heap.cc.
+  [[nodiscard]] Result<std::string> read_coded_heap(unsigned asker, const DataRequest& request,
+                                                    Bytes body);
   void unpin(unsigned asker, const DataRequest& request);
 
-  /// Its successor's kHandOver, in donation.cc.
+  /// Its successor's kHandOver, in replicated_shard_hand_over.cc.
   [[nodiscard]] std::string list_keys(ItemId first);
   [[nodiscard]] Result<std::string> copy_values(Bytes ids, std::uint32_t start);
 

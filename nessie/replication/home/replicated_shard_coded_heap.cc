@@ -13,7 +13,8 @@ std::uint32_t pin_holder(unsigned asker, const DataRequest& request) {
 
 }  // namespace
 
-Result<std::string> ReplicatedShard::read_coded_heap(unsigned asker, const DataRequest& request, Bytes body) {
+Result<std::string> ReplicatedShard::read_coded_heap(unsigned asker, const DataRequest& request,
+                                                     Bytes body) {
   if (!taken_over_) return fail(why_not_serving());
   const auto ranges = take_ranges(body);
   if (!ranges || !is_coded(request.scheme) || !fits(context_.config(), request.scheme)) {
@@ -41,7 +42,8 @@ Result<std::string> ReplicatedShard::read_coded_heap(unsigned asker, const DataR
     }
   }
   reply.append(text_of(std::as_bytes(std::span(unknown))));
-  const LogPosition log_position = replicator_.pin(pin_holder(asker, request), depth_of(request.scheme));
+  const LogPosition log_position =
+      replicator_.pin(pin_holder(asker, request), depth_of(request.scheme));
   reply.append(text_of(encode(DataReply{log_position, static_cast<std::uint32_t>(unknown.size()),
                                         index_.unrestored() > 0 ? 1U : 0U})));
   return reply;

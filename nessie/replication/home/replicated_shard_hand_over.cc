@@ -7,18 +7,14 @@
 namespace nessie::internal {
 
 std::string ReplicatedShard::list_keys(ItemId first) {
-  std::string reply = context_.reply_buffers.take();
-  reply.resize(sizeof(ItemId));
-  ItemId id = first;
-  for (; id < index_.id_limit() && reply.size() < kListPageBytes; ++id) {
+  const auto describe = [this](ItemId id) -> std::optional<Change> {
     const Item& item = index_.item(id);
-    if (item.state == Item::State::kFree) continue;
+    if (item.state == Item::State::kFree) return std::nullopt;
     Record record{.item = id, .entry = index_.header(item.place), .coded = item.coded};
     if (item.state == Item::State::kLost) record.flags = Record::kLost;
-    Change{record, index_.key(item.place), {}, {}}.append_to(reply);
-  }
-  reply.replace(0, sizeof id, text_of(encode(id < index_.id_limit() ? id : kNoItem)));
-  return reply;
+    return Change{record, index_.key(item.place), {}, {}};
+  };
+  return encode_key_page(context_.reply_buffers.take(), first, index_.id_limit(), describe);
 }
 
 Result<std::string> ReplicatedShard::copy_values(Bytes ids, std::uint32_t start) {

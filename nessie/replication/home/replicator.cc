@@ -10,10 +10,10 @@ namespace {
 constexpr std::size_t kFullBatchBytes = 192 * kKiB;
 /// A batch that is not full waits, and grows, while this many are unacknowledged.
 constexpr std::size_t kMaxPartBatchesOut = 1;
-/// A new follower's description keeps within this, so that writes do not queue behind much of it.
+/// A new follower's snapshot keeps within this, so that writes do not queue behind much of it.
 constexpr std::size_t kSnapshotWindowBytes = 2 * kMiB;
 constexpr unsigned kItemsPerSlice = 16384;
-/// Lets a follower drop its old records, and tells us if it has discarded the stream.
+/// Lets a follower drop its old records, and tells the home if it has discarded the stream.
 constexpr Duration kHeartbeat = std::chrono::milliseconds(200);
 constexpr Duration kMaxPin = std::chrono::seconds(5);
 
@@ -49,24 +49,27 @@ Replicator::Replicator(NodeContext& context, HashIndex& index, RolePeers& role_p
   for (unsigned position = 0; position < followers(); ++position) {
     Follower& follower = followers_[position];
     follower.peer = role_peers[follower_role(context.config(), context.role, position)].get();
-    follower.peer->on_append_ack = [this, &follower](const AppendAck& ack) { take_ack(follower, ack); };
+    follower.peer->on_append_ack = [this, &follower](const AppendAck& ack) {
+      take_ack(follower, ack);
+    };
   }
 }
 
 void Replicator::start_stream(Follower& follower, Phase phase, std::uint32_t flags) {
   follower = {.peer = follower.peer,
-          .holder_since = follower.peer->holder().since,
-          .phase = phase,
-          .cursor = phase == Phase::kSynced ? kNoItem : 0,
-          .acknowledged = follower.acknowledged,
-          .head = {.number = 1, .stream = ++streams_, .flags = flags},
-          .open = {},
-          .due = true,
-          .unacknowledged = {}};
+              .holder_since = follower.peer->holder().since,
+              .phase = phase,
+              .cursor = phase == Phase::kSynced ? kNoItem : 0,
+              .acknowledged = follower.acknowledged,
+              .head = {.number = 1, .stream = ++streams_, .flags = flags},
+              .open = {},
+              .due = true,
+              .unacknowledged = {}};
 }
 
 void Replicator::resume(unsigned position, std::string_view changes, std::uint64_t through) {
   Follower& follower = followers_[position];
+  ROCKET_CHECK(!begun_ && through >= sequence_);
   sequence_ = through;
   start_stream(follower, Phase::kSynced, BatchHead::kResumed);
   follower.open.append(changes);
@@ -139,6 +142,7 @@ Change Replicator::encode_change(const LogRecord& record) {
 }
 
 std::size_t Replicator::append(const LogRecord& record) {
+  context_.check_thread();
   ROCKET_CHECK(begun_ && record.sequence > sequence_ && record.depth <= followers());
   sequence_ = record.sequence;
   const Change change = encode_change(record);
@@ -182,7 +186,8 @@ void Replicator::on_commit(std::uint64_t sequence) {
 
 LogPosition Replicator::pin(std::uint32_t holder, unsigned depth) {
   pins_[holder] = {sequence_, logged_bytes_, context_.worker.now() + kMaxPin};
-  for (Follower& follower : std::span(followers_).first(depth)) follower.due |= follower.head.through < sequence_;
+  for (Follower& follower : std::span(followers_).first(depth))
+    follower.due |= follower.head.through < sequence_;
   return {context_.term, sequence_, context_.role};
 }
 
@@ -198,15 +203,16 @@ bool Replicator::flush(Time now) {
   bool more = false;
   for (unsigned position = 0; position < followers(); ++position) {
     Follower& follower = followers_[position];
-    const bool gone = follower.peer->vacant() || follower.holder_since != follower.peer->holder().since;
+    const bool gone =
+        follower.peer->vacant() || follower.holder_since != follower.peer->holder().since;
     if (gone && follower.phase != Phase::kIdle) start_stream(follower, Phase::kIdle, 0);
     if (follower.phase == Phase::kIdle) {
       if (!begun_ || follower.peer->vacant()) continue;
       start_stream(follower, Phase::kSendingSnapshot, BatchHead::kFresh);
     }
     if (follower.phase == Phase::kSendingSnapshot) more = send_snapshot(follower, position) || more;
-    // A description has the effects of uncommitted changes, and the follower could not hand those
-    // on to the others if we died. So it counts as whole only once they are committed.
+    // A snapshot has the effects of uncommitted changes, and the follower could not hand those
+    // on to the others if this home died. So it counts as in sync only once they are committed.
     if (follower.phase == Phase::kSnapshotSent && committed_ >= follower.snapshot_ended_at) {
       follower.phase = Phase::kAnnounced;
       follower.head.flags |= BatchHead::kSynced;
@@ -235,6 +241,7 @@ bool Replicator::send_snapshot(Follower& follower, unsigned position) {
 }
 
 void Replicator::seal(Follower& follower) {
+  ROCKET_CHECK(committed_ <= sequence_ && follower.head.through <= sequence_);
   follower.head.through = sequence_;
   follower.head.committed = follower.head.discardable = committed_;
   for (const auto& [holder, pin] : pins_) {
@@ -248,7 +255,8 @@ void Replicator::seal(Follower& follower) {
 }
 
 void Replicator::send(Follower& follower, Time now) {
-  const bool quiet = begun_ && follower.unacknowledged.empty() && now - follower.sealed_at >= kHeartbeat;
+  const bool quiet =
+      begun_ && follower.unacknowledged.empty() && now - follower.sealed_at >= kHeartbeat;
   if (quiet || (follower.due && follower.unacknowledged.size() < kMaxPartBatchesOut)) {
     seal(follower);
     follower.sealed_at = now;
@@ -269,7 +277,7 @@ void Replicator::take_ack(Follower& follower, const AppendAck& ack) {
     return;
   }
   if (ack.error != 0 || ack.number != follower.unacknowledged.front().head.number) {
-    // One of us is behind on the cluster config. The next connection starts from the first batch
+    // One end has an old configuration. The next connection starts from the first batch
     // again.
     follower.peer->disconnect(Error(Errc::kClosed, "the node would not take the log"));
     context_.membership.refresh();
@@ -278,6 +286,7 @@ void Replicator::take_ack(Follower& follower, const AppendAck& ack) {
   Batch batch = follower.unacknowledged.pop();
   --follower.sent;
   follower.unacknowledged_bytes -= batch.bytes.size();
+  ROCKET_CHECK(batch.head.through >= follower.acknowledged);
   follower.acknowledged = batch.head.through;
   if ((batch.head.flags & BatchHead::kSynced) != 0) follower.phase = Phase::kSynced;
   buffers_.recycle(std::move(batch.bytes));

@@ -10,8 +10,8 @@
 namespace nessie::internal {
 
 /// The log sink that streams a shard's changes to each follower, as copies or as the XOR deltas of
-/// an erasure code. A new follower is first sent every key that it should hold, in the order of
-/// their ids, while changes to those already sent keep flowing.
+/// an erasure code. A new follower is first sent a snapshot: every key that it should hold, in the
+/// order of their ids, while changes to those already sent keep flowing.
 class Replicator final : public LogSink {
  public:
   /// About the most of the log that followers are made to keep.
@@ -21,7 +21,7 @@ class Replicator final : public LogSink {
 
   // Taking over. Until `begin`, followers get nothing but what `resume` gives them.
 
-  /// Goes on from a whole follower's sealed stream, with the changes that it lacks.
+  /// Goes on from the sealed stream of a follower that is in sync, with the changes that it lacks.
   void resume(unsigned position, std::string_view changes, std::uint64_t through);
   /// Whether every follower that was resumed has them, or has since been given up on.
   [[nodiscard]] bool reconciled() const;
@@ -43,8 +43,8 @@ class Replicator final : public LogSink {
   /// Every change up to this one has reached all its followers.
   [[nodiscard]] std::uint64_t committed() const { return committed_; }
 
-  /// Has the first `depth` followers learn of this moment and stay able to go back to it, for a few
-  /// seconds or until the `holder` pins again or unpins.
+  /// Makes the first `depth` followers keep what they need to return to this log position, for a
+  /// few seconds or until the `holder` pins again or unpins.
   [[nodiscard]] LogPosition pin(std::uint32_t holder, unsigned depth);
   void unpin(std::uint32_t holder) { pins_.erase(holder); }
 
@@ -61,7 +61,9 @@ class Replicator final : public LogSink {
     BatchHead head;
     std::string bytes;
   };
+  /// A new follower goes through these in order. kAnnounced: it is being told that it is in sync.
   enum class Phase : std::uint8_t { kIdle, kSendingSnapshot, kSnapshotSent, kAnnounced, kSynced };
+  /// The stream of the log to one follower.
   struct Follower {
     PeerClient* peer = nullptr;
     std::uint64_t holder_since = 0;
@@ -70,8 +72,8 @@ class Replicator final : public LogSink {
     std::uint64_t snapshot_ended_at = 0;
     std::uint64_t acknowledged = 0;
 
-    BatchHead head;    ///< For the open batch.
-    std::string open;  ///< With room for that.
+    BatchHead head;    ///< Of the batch that is being filled.
+    std::string open;  ///< That batch's changes.
     bool due = false;
     Time sealed_at{};
     Queue<Batch> unacknowledged;

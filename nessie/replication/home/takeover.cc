@@ -31,8 +31,8 @@ Task<std::optional<SealedFollower>> seal_follower(NodeContext& context, PeerClie
   co_return std::nullopt;
 }
 
-// A change that any witness has is completed at the others. One that none has was not committed,
-// and no later change depends on it, since its key and cells stayed busy.
+// A change that any sealed follower has is completed at the others. One that none has was not
+// committed, and no later change depends on it, since its key and cells stayed busy.
 void roll_forward(const ClusterConfig& config, Replicator& replicator,
                   const std::vector<SealedFollower>& sealed_followers) {
   std::map<std::uint64_t, Change> changes;
@@ -111,7 +111,7 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
       adopted = change && adopt(index, *change);
     }
     if (adopted) continue;
-    if (next != kNoItem) co_await std::move(coming);  // The line still points into its frame.
+    if (next != kNoItem) co_await std::move(coming);  // The open call still points into its frame.
     co_return fail(garbled());
   }
   // In slices, since a node that is silent for long is replaced.

@@ -11,8 +11,8 @@ namespace {
 constexpr Duration kTickInterval = std::chrono::milliseconds(200);
 constexpr Duration kMaxWindDown = std::chrono::seconds(5);
 
-Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment,
-                                 Scheme scheme, const MembershipView& view) {
+Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment, Scheme scheme,
+                                 const MembershipView& view) {
   switch (amendment) {
     case ConfigChange::kCreate:
       return config.create(scheme);
@@ -37,11 +37,11 @@ Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment,
 }  // namespace
 
 ClusterMember::ClusterMember(rocketnet::Worker& worker, const NodeOptions& options,
-                             Membership& membership, rocketnet::Region region,
-                             const NodeInfo& facts, std::string address)
+                             Membership& membership, rocketnet::Region region, const NodeInfo& info,
+                             std::string address)
     : context_{worker, options, membership},
       region_(std::move(region)),
-      facts_(facts),
+      info_(info),
       address_(std::move(address)) {
   context_.needs_tls = demands_tls({address_});
   if (!context_.view->role) rocketnet::log(rocketnet::LogLevel::kInfo, "spare");
@@ -58,14 +58,15 @@ bool ClusterMember::follow_view() {
 }
 
 void ClusterMember::take_role(unsigned role) {
+  ROCKET_CHECK(context_.term == 0);  // A member has one role and one term.
   const unsigned data_nodes = context_.config().data_nodes;
   rocketnet::log(rocketnet::LogLevel::kInfo, "role " + context_.config().name_of(role));
   context_.role = role;
-  context_.term = facts_.since = context_.config().roles[role].since;
-  facts_.number = static_cast<std::uint8_t>(role);
+  context_.term = info_.since = context_.config().roles[role].since;
+  info_.number = static_cast<std::uint8_t>(role);
   replica_store_.emplace(context_);
   rocketnet::Region region = std::exchange(region_, {});
-  if (role < data_nodes) shard_.emplace(context_, peers_.role_peers(), std::move(region), facts_);
+  if (role < data_nodes) shard_.emplace(context_, peers_.role_peers(), std::move(region), info_);
 }
 
 void ClusterMember::advance() {
@@ -89,6 +90,8 @@ Duration ClusterMember::time_to_next_deadline() {
 }
 
 void ClusterMember::tick(Time now) {
+  context_.check_thread();
+  context_.thread = std::this_thread::get_id();
   // Time in which this thread did not run says nothing of the others.
   const Duration elapsed = std::min(now - std::exchange(ticked_at_, now), 2 * kTickInterval);
   peers_.check_heartbeat(elapsed);
@@ -118,6 +121,7 @@ Departure& ClusterMember::depart() {
 }
 
 Result<void> ClusterMember::drain() {
+  context_.check_thread();
   // This may be called from a worker's handler, so `advance` starts the departure.
   draining_ = true;
   return departure_ ? departure_->progress() : fail(asking_the_others());
@@ -130,6 +134,7 @@ Duration ClusterMember::begin_stop() {
 }
 
 bool ClusterMember::handle(Caller& caller, const RpcMessage& message) {
+  context_.check_thread();
   if (message.as<ReadLeaseRequest>()) {
     grant_read_lease(Responder(caller, message));
   } else if (const auto amendment = message.as<AmendRequest>()) {
@@ -194,7 +199,8 @@ void ClusterMember::answer_probe(const Responder& responder, const ProbeRequest&
   note_heartbeat(probe.from);
   const bool known = context_.view->is_present(probe.from.sender);
   const std::optional<unsigned> role = context_.config().role_of(probe.from.sender);
-  if ((probe.flags & ProbeRequest::kHoldWrites) != 0 && role) peers_.role_peers()[*role]->note_leaving();
+  if ((probe.flags & ProbeRequest::kHoldWrites) != 0 && role)
+    peers_.role_peers()[*role]->note_leaving();
   if ((probe.flags & ProbeRequest::kStoreStops) != 0 && (known || role) && departure_) {
     departure_->note_store_stops();
   }
@@ -214,7 +220,7 @@ Result<std::string> ClusterMember::answer_successor(const Envelope& from,
 }
 
 Description ClusterMember::describe() {
-  return {shard_ ? shard_->shard().index().info() : facts_, shard_map()};
+  return {shard_ ? shard_->shard().index().info() : info_, shard_map()};
 }
 
 ShardMap ClusterMember::shard_map() const {
@@ -247,10 +253,8 @@ void ClusterMember::amend(Responder responder, const AmendRequest& request) {
   const std::uint64_t ticket = ++last_ticket_;
   awaiting_change_.emplace(ticket, std::move(responder));
   context_.membership.amend(
-      [amendment = request.change, scheme = scheme_of(request.scheme),
-       view = context_.view](ClusterConfig& config) {
-        return edit_cluster_config(config, amendment, scheme, *view);
-      },
+      [amendment = request.change, scheme = scheme_of(request.scheme), view = context_.view](
+          ClusterConfig& config) { return edit_cluster_config(config, amendment, scheme, *view); },
       [this, ticket](const Result<void>& result) {
         context_.view = context_.membership.view();
         awaiting_change_.extract(ticket).mapped().respond(result.map([] { return std::string(); }));
@@ -262,8 +266,7 @@ NodeStatus ClusterMember::status() {
   NodeStatus status{
       .address = {}, .statistics = {}, .role = NodeRole::kSpare, .epoch = config.epoch};
   for (const SchemeCatalog::Entry& entry : config.catalog.entries) {
-    status.schemes.push_back(
-        {entry.scheme, entry.scheme == config.catalog.default_scheme});
+    status.schemes.push_back({entry.scheme, entry.scheme == config.catalog.default_scheme});
   }
   const MembershipView& view = *context_.view;
   if (replica_store_ && !view.deposed) {

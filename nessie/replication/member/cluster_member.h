@@ -5,9 +5,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "replication/member/departure.h"
 #include "replication/follower/replica_store.h"
 #include "replication/home/replicated_shard.h"
+#include "replication/member/departure.h"
 #include "shard/store_member.h"
 
 namespace nessie::internal {
@@ -20,10 +20,10 @@ inline Error out_of_touch() {
 /// that it gets. It passes the other nodes' messages to that role's parts.
 class ClusterMember final : public StoreMember {
  public:
-  /// `worker`, `options` and `membership` must outlive it. `region` is untouched, and as `facts`
+  /// `worker`, `options` and `membership` must outlive it. `region` is untouched, and as `info`
   /// describes it. Others reach the node at `address`.
   ClusterMember(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-                rocketnet::Region region, const NodeInfo& facts, std::string address);
+                rocketnet::Region region, const NodeInfo& info, std::string address);
   ~ClusterMember() override;
 
   /// Takes the membership's latest view. Returns false if the member has to be discarded.
@@ -69,7 +69,7 @@ class ClusterMember final : public StoreMember {
 
   NodeContext context_;
   rocketnet::Region region_;  ///< Until it has a role.
-  NodeInfo facts_;
+  NodeInfo info_;
   const std::string address_;
   Peers peers_{context_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.

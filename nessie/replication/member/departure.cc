@@ -39,7 +39,8 @@ void Departure::stop_waiting() {
 }
 
 Task<> Departure::run() {
-  // The membership takes no role once it has heard that we are stopping, and this waits for that.
+  // The membership takes no role once it has heard that the node is stopping, and this waits for
+  // that.
   co_await context_.pause({});
   const Membership::Edit nothing = [](ClusterConfig&) { return Result<void>(); };
   co_await amend(nothing);
@@ -118,13 +119,12 @@ bool Departure::everyone_stops(const ProbeResults& probed) const {
 Task<> Departure::stop_store(ProbeResults probed) {
   store_stops_ = true;
   std::ignore = co_await peers_.probe_members(ProbeRequest::kStoreStops);
-  // Nodes that start later, at whatever addresses, then need not wonder whether we might return.
+  // Nodes that start later, at whatever addresses, then need not wonder whether these might return.
   // It is named since GCC 12 destroys a lambda's captures twice inside a `co_await`.
   const Membership::Edit vacate_all = [before = probed.view](ClusterConfig& config) {
     for (unsigned role = 0; role < config.roles.size(); ++role) {
       const MemberId holder = config.roles[role].holder;
-      if (holder != 0 && holder == before->config.roles[role].holder)
-        config.vacate(role);
+      if (holder != 0 && holder == before->config.roles[role].holder) config.vacate(role);
     }
     return Result<void>();
   };
@@ -146,8 +146,7 @@ Result<void> Departure::check_harmless(const ProbeResults& probed) const {
   if (shard_ && shard_->depends_on_donor()) {
     return waiting("the keys that it is being handed would be lost");
   }
-  return check_recoverable(config, probed.members,
-                           probed.view->deposed ? 0 : only(context_.role));
+  return check_recoverable(config, probed.members, probed.view->deposed ? 0 : only(context_.role));
 }
 
 Result<Departure::Plan> Departure::plan(const ProbeResults& probed) const {
@@ -191,8 +190,7 @@ Task<> Departure::give_role_up() {
   resignation_epoch_ = found.view->config.epoch;
   resignation_ = [self = found.members.back(), role = context_.role, epoch = resignation_epoch_,
                   donating = donating_, final](ClusterConfig& config) {
-    if (config.epoch != epoch || config.roles[role].holder != self.id)
-      return Result<void>();
+    if (config.epoch != epoch || config.roles[role].holder != self.id) return Result<void>();
     config.vacate(role);
     if (donating) {
       config.roles[role].donor = self.id;

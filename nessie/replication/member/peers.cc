@@ -9,8 +9,7 @@ namespace {
 constexpr Duration kProbeTimeout = std::chrono::seconds(1);
 
 bool same_members(const MembershipView& a, const MembershipView& b) {
-  return std::ranges::equal(a.config.roles, b.config.roles, {}, &Role::since,
-                            &Role::since) &&
+  return std::ranges::equal(a.config.roles, b.config.roles, {}, &Role::since, &Role::since) &&
          std::ranges::equal(a.present, b.present, {}, &Member::id, &Member::id);
 }
 
@@ -68,7 +67,8 @@ void Peers::follow_view() {
   });
   for (const Member& member : view.present) {
     if (!wanted(member.id) || others_.contains(member.id)) continue;
-    (others_[member.id] = std::make_shared<PeerClient>(context_))->follow({member.id, member.address});
+    (others_[member.id] = std::make_shared<PeerClient>(context_))
+        ->follow({member.id, member.address});
   }
 }
 
@@ -96,7 +96,7 @@ std::vector<MemberId> Peers::unheard() const {
 }
 
 Task<std::vector<Member>> Peers::probe_members(std::uint32_t flags) {
-  const auto kept = others_;  // A member may go while its line is being asked.
+  const auto kept = others_;  // A member may go while it is being asked.
   const ProbeRequest request{{context_.membership.id(), context_.config().epoch}, flags};
   std::vector<Task<std::optional<Member>>> requests;
   for_each_peer([&](PeerClient& peer) { requests.push_back(ask_condition(peer, request)); });

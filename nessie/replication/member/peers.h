@@ -13,22 +13,22 @@ class Peers {
  public:
   explicit Peers(NodeContext& context);
 
-  /// One for each role. That of a role which it does not watch seems vacant.
+  /// A connection for each role. A role that this node does not watch seems vacant.
   [[nodiscard]] RolePeers& role_peers() { return role_peers_; }
   /// From now on it connects to every member.
   void watch_all();
-  /// Call it whenever the site has a new view. Never call this or `tick` from a handler.
+  /// Call it whenever the context has a new view. Never call this or `tick` from a handler.
   void follow_view();
   /// Dials, and sends backlogs.
   void tick(Time now);
   /// Sends heartbeats, and counts `elapsed` against those who are silent.
   void check_heartbeat(Duration elapsed);
 
-  /// Those that have been silent for long.
+  /// The members that have been silent for long.
   [[nodiscard]] std::vector<MemberId> unreachable() const;
-  /// Those whose address shows that they have ended.
+  /// The members whose address shows that they have ended.
   [[nodiscard]] std::vector<MemberId> dead() const;
-  /// Those that it has no working connection to.
+  /// The members that it has no working connection to.
   [[nodiscard]] std::vector<MemberId> unheard() const;
 
   /// Sends a kProbe with these flags to all at once, and gives the members that answer in time.

@@ -81,13 +81,12 @@ ClusterConfig read_cluster_config(const nlohmann::json& json) {
   config.memory_bytes = json.at("memory_bytes");
   config.slots = json.at("slots");
   config.epoch = json.at("epoch");
-  config.catalog = {.entries = {},
-                              .default_scheme = scheme_at(json.at("default_scheme"))};
+  config.catalog = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))};
   rocketnet::must(check_shape(config));
   for (const auto& role : json.at("roles")) {
     config.roles.push_back({role.at("holder"), role.at("address"), role.at("since"),
-                                    role.at("inherited"), role.value("donor", MemberId{0}),
-                                    role.value("donor_address", "")});
+                            role.at("inherited"), role.value("donor", MemberId{0}),
+                            role.value("donor_address", "")});
   }
   for (const auto& one : json.at("inventories")) {
     config.tolerance_records.push_back({one.at("edition"), one.at("depths"), one.at("wiped")});
@@ -167,15 +166,12 @@ Result<ClusterConfig> first_cluster_config(const ClusterOptions& options, Capaci
   const auto seconds = std::chrono::floor<std::chrono::seconds>(options.lease);
   if (seconds == options.lease) config.lease = seconds;
   const Scheme scheme = options.scheme.value_or(Scheme{});
-  return check_shape(config)
-      .and_then([&] { return config.create(scheme); })
-      .map([&] {
-        config.roles.resize(config.data_nodes + config.redundant_nodes);
-        config.catalog.default_scheme = scheme;
-        config.tolerance_records.assign(config.data_nodes,
-                                          {.depths = config.presumed_depths()});
-        return config;
-      });
+  return check_shape(config).and_then([&] { return config.create(scheme); }).map([&] {
+    config.roles.resize(config.data_nodes + config.redundant_nodes);
+    config.catalog.default_scheme = scheme;
+    config.tolerance_records.assign(config.data_nodes, {.depths = config.presumed_depths()});
+    return config;
+  });
 }
 
 std::string encode_cluster_config(const ClusterConfig& config) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -35,8 +36,9 @@ struct SchemeCatalog {
   friend bool operator==(const SchemeCatalog&, const SchemeCatalog&) = default;
 };
 
-/// What must outlast a data role's holder and all its followers. Bit t stands for the schemes of
-/// *depth* t, which survive t losses.
+/// A record of which kinds of scheme a data role's keys have. It is kept in etcd, so that it
+/// outlasts the holder and all its followers. Bit t stands for the schemes of *depth* t, which
+/// survive t losses.
 struct ToleranceRecord {
   std::uint64_t edition = 0;  ///< The holder raises it, so that its changes cannot swap places.
   unsigned depths = 0;        ///< The role may have keys under these.
@@ -44,7 +46,8 @@ struct ToleranceRecord {
   friend bool operator==(const ToleranceRecord&, const ToleranceRecord&) = default;
 };
 
-/// What a node lends. Each must have as much as the founder, since a spare may get any role.
+/// The memory and the index slots of a node. Each must have as much as the founder, since a spare
+/// may get any role.
 struct Capacity {
   std::uint64_t memory_bytes = 0;
   std::uint64_t slots = 0;
@@ -60,10 +63,10 @@ struct ClusterConfig : rocketnet::cluster::Configuration {
   std::vector<ToleranceRecord> tolerance_records;  ///< By data role.
   SchemeCatalog catalog;
 
-  /// Such as "data 0", for messages.
+  /// The role's name in messages, such as "data 0".
   [[nodiscard]] std::string name_of(unsigned role) const;
-  /// The default scheme's, so that its writes never wait for etcd. That is not so for `none`, or
-  /// every lost data node would count as wiped.
+  /// The depths that every role is taken to have: the default scheme's, so that its writes never
+  /// wait for etcd. That is not so for `none`, or every lost data node would count as wiped.
   [[nodiscard]] unsigned presumed_depths() const;
 
   /// Adds `scheme`, or opens it again if it is closing; if it is there, does nothing.
@@ -79,11 +82,23 @@ struct ClusterConfig : rocketnet::cluster::Configuration {
   friend bool operator==(const ClusterConfig&, const ClusterConfig&) = default;
 };
 
-/// That of a new store, but for the random `store`. Errors: kInvalidArgument.
+/// How many followers each home has.
+inline unsigned follower_count(const ClusterConfig& config) {
+  return std::min(config.data_nodes + config.redundant_nodes - 1, SchemeCatalog::kMaxExtra);
+}
+
+/// The role of a home's follower. The redundant nodes come first, and then the data nodes after
+/// `shard`.
+inline unsigned follower_role(const ClusterConfig& config, unsigned shard, unsigned position) {
+  if (position < config.redundant_nodes) return config.data_nodes + position;
+  return (shard + 1 + position - config.redundant_nodes) % config.data_nodes;
+}
+
+/// The configuration of a new store. The caller draws its `store`. Errors: kInvalidArgument.
 [[nodiscard]] Result<ClusterConfig> first_cluster_config(const ClusterOptions& options,
                                                          Capacity capacity = {});
 
-/// As JSON.
+/// The JSON that is kept in etcd.
 [[nodiscard]] std::string encode_cluster_config(const ClusterConfig& config);
 /// Errors: kProtocol.
 [[nodiscard]] Result<ClusterConfig> decode_cluster_config(std::string_view text);

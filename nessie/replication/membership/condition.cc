@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "replication/log.h"
-
 namespace nessie::internal {
 namespace {
 
@@ -50,8 +48,7 @@ bool followers_suffice(const ClusterConfig& config,
                        unsigned shard, Scheme scheme, unsigned homes_down) {
   const bool coded = scheme.kind == Scheme::Kind::kCoded;
   // A parity is of no use until it covers every shard.
-  const RoleSet needed =
-      coded ? ~RoleSet{0} >> (kMaxRoles - config.data_nodes) : only(shard);
+  const RoleSet needed = coded ? ~RoleSet{0} >> (kMaxRoles - config.data_nodes) : only(shard);
   unsigned sources = 0;
   for (unsigned position = 0; position < scheme.extra; ++position) {
     const unsigned role = follower_role(config, shard, position);
@@ -126,8 +123,7 @@ std::vector<MemberId> find_unreachable(const ClusterConfig& config, MemberList m
   for (const Member& member : members) rest.push_back(&member);
   while (!rest.empty()) {
     auto worst = weigh_blame(config, *rest.front(), rest);
-    for (const Member* const one : rest)
-      worst = std::max(worst, weigh_blame(config, *one, rest));
+    for (const Member* const one : rest) worst = std::max(worst, weigh_blame(config, *one, rest));
     if (std::get<0>(worst) == 0) break;
     blamed.push_back(std::get<4>(worst));
     std::erase_if(rest, [&](const Member* one) { return one->id == blamed.back(); });
@@ -157,8 +153,7 @@ Result<void> check_repaired(const ClusterConfig& config, MemberList members) {
   return {};
 }
 
-Result<void> check_recoverable(const ClusterConfig& config, MemberList members,
-                               RoleSet leaving) {
+Result<void> check_recoverable(const ClusterConfig& config, MemberList members, RoleSet leaving) {
   const std::vector<const NodeCondition*> conditions = by_role(config, members);
   const auto restored = [&](unsigned shard) {
     return conditions[shard] != nullptr && conditions[shard]->restored;

@@ -24,10 +24,10 @@ struct NodeCondition {
   bool restored = false;  ///< It is a home, and has every one of its values.
   bool stopping = false;
   unsigned depths = 0;                  ///< As in `ToleranceRecord`, for the keys whose home it is.
-  RoleSet synced_shards = 0;             ///< Those of which it holds all that a follower should.
-  RoleSet occupied_shards = 0;          ///< Those of which it holds some key.
-  std::vector<MemberId> unreachable{};  ///< Whom it has long tried to reach in vain.
-  /// Whom it watches and has not heard from lately, with those. Unset until it has begun to watch.
+  RoleSet synced_shards = 0;            ///< The shards with whose log it is in sync.
+  RoleSet occupied_shards = 0;          ///< The shards of which it holds some key.
+  std::vector<MemberId> unreachable{};  ///< Members that it has long failed to reach.
+  /// The members that it watches and has not heard from lately. Unset until it has begun to watch.
   std::optional<std::vector<MemberId>> unheard{};
 
   [[nodiscard]] bool has_unprotected_keys() const { return (depths & 1) != 0; }
@@ -44,7 +44,7 @@ using MemberList = std::span<const Member>;
 
 [[nodiscard]] const Member* find_member(MemberList members, MemberId id);
 
-/// As JSON.
+/// The JSON of a member's record in etcd.
 [[nodiscard]] std::string encode_member(const Member& member);
 [[nodiscard]] std::optional<Member> decode_member(std::string_view text);
 
@@ -52,8 +52,7 @@ using MemberList = std::span<const Member>;
 [[nodiscard]] bool watches(const ClusterConfig& config, MemberId watcher, MemberId watched);
 
 /// Whether one member watches another, and has heard from it lately.
-[[nodiscard]] bool hears_from(const ClusterConfig& config, const Member& watcher,
-                               MemberId watched);
+[[nodiscard]] bool hears_from(const ClusterConfig& config, const Member& watcher, MemberId watched);
 
 /// The members to blame for the connections that fail among `members`: few, and such that the
 /// rest all reach each other.
@@ -66,7 +65,7 @@ using MemberList = std::span<const Member>;
 
 /// Succeeds if every protected value can be had from `members`, without the holders of `leaving`.
 /// Errors: kWouldBlock, which names keys that could not.
-[[nodiscard]] Result<void> check_recoverable(const ClusterConfig& config,
-                                             MemberList members, RoleSet leaving);
+[[nodiscard]] Result<void> check_recoverable(const ClusterConfig& config, MemberList members,
+                                             RoleSet leaving);
 
 }  // namespace nessie::internal

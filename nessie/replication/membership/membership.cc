@@ -34,15 +34,13 @@ class StoreMembership final : public Membership, private LeasedMembership {
         proposed_(std::move(proposed)),
         address_(std::move(address)),
         accepts_loss_(options.accept_loss),
-        on_news_(std::move(on_update)) {
+        on_update_(std::move(on_update)) {
     set_record(encode_member({member_id(), address_}));
   }
 
   [[nodiscard]] Result<void> joined() const override { return join_result(); }
   [[nodiscard]] MemberId id() const override { return member_id(); }
-  [[nodiscard]] std::shared_ptr<const MembershipView> view() const override {
-    return published_;
-  }
+  [[nodiscard]] std::shared_ptr<const MembershipView> view() const override { return published_; }
   void refresh() override { read_soon(); }
 
   void report(const NodeCondition& condition, const std::vector<MemberId>& dead) override {
@@ -77,8 +75,7 @@ class StoreMembership final : public Membership, private LeasedMembership {
   }
 
   [[nodiscard]] Result<void> check_options(const ClusterConfig& config) const {
-    if (proposed_.memory_bytes < config.memory_bytes ||
-        proposed_.slots < config.slots) {
+    if (proposed_.memory_bytes < config.memory_bytes || proposed_.slots < config.slots) {
       return fail(
           Errc::kInvalidArgument,
           fmt::format("the store's nodes have {} of memory and {} index slots, and this one "
@@ -119,10 +116,10 @@ class StoreMembership final : public Membership, private LeasedMembership {
     view_.unreachable = find_unreachable(view_.config, view_.present);
     judge_holders(steady);
     published_ = std::make_shared<const MembershipView>(view_);
-    on_news_();
+    on_update_();
   }
 
-  void on_join_ended() override { on_news_(); }
+  void on_join_ended() override { on_update_(); }
 
   /// Sorts the holders that are gone or unreachable by whether they may be replaced. When etcd
   /// returns from an outage every lease may expire at once, so whoever is first back gives the
@@ -163,8 +160,8 @@ class StoreMembership final : public Membership, private LeasedMembership {
     const Member* const alive = find_member(view_.present, holder);
     if (accepts_loss_ || (alive == nullptr && std::ranges::count(dead_, holder) != 0)) return {};
     // Unprotected keys of a node that may be dead must not keep its protected ones unavailable.
-    const bool only_unprotected = role < view_.config.data_nodes &&
-                                  view_.config.tolerance_records[role].depths == 1;
+    const bool only_unprotected =
+        role < view_.config.data_nodes && view_.config.tolerance_records[role].depths == 1;
     if (alive != nullptr ? alive->condition.has_unprotected_keys() : only_unprotected) {
       return fail(Errc::kWouldBlock, "its keys under the scheme none would be lost");
     }
@@ -174,8 +171,7 @@ class StoreMembership final : public Membership, private LeasedMembership {
   /// Unless this is so, the spare would do no better than a holder that is alive but unreachable.
   [[nodiscard]] bool reached_by_homes() const {
     return std::ranges::all_of(view_.present, [this](const Member& member) {
-      return !watches(view_.config, member.id, id()) ||
-             view_.is_unreachable(member.id) ||
+      return !watches(view_.config, member.id, id()) || view_.is_unreachable(member.id) ||
              hears_from(view_.config, member, id());
     });
   }
@@ -197,13 +193,11 @@ class StoreMembership final : public Membership, private LeasedMembership {
   /// One whose holder's lease has expired, if no spare is there to take it.
   [[nodiscard]] std::optional<unsigned> role_to_vacate() const {
     const ClusterConfig& config = view_.config;
-    const auto expired = std::ranges::find_if(replaceable_, [&](unsigned role) {
-      return !view_.is_present(config.roles[role].holder);
-    });
+    const auto expired = std::ranges::find_if(
+        replaceable_, [&](unsigned role) { return !view_.is_present(config.roles[role].holder); });
     if (expired == replaceable_.end()) return std::nullopt;
-    const bool no_spare = std::ranges::all_of(view_.present, [&](const Member& member) {
-      return config.role_of(member.id).has_value();
-    });
+    const bool no_spare = std::ranges::all_of(
+        view_.present, [&](const Member& member) { return config.role_of(member.id).has_value(); });
     const bool few_gone = view_.present.size() >= config.data_nodes;
     return no_spare && few_gone && config.formed() ? std::optional(*expired) : std::nullopt;
   }
@@ -224,7 +218,7 @@ class StoreMembership final : public Membership, private LeasedMembership {
   const ClusterConfig proposed_;
   const std::string address_;
   const bool accepts_loss_;
-  const std::function<void()> on_news_;
+  const std::function<void()> on_update_;
   NodeCondition condition_;
   std::vector<MemberId> dead_;
   std::unordered_map<std::string, Member> decoded_;  ///< By their records.
@@ -238,7 +232,8 @@ class StoreMembership final : public Membership, private LeasedMembership {
 Result<std::unique_ptr<Membership>> join_membership(rocketnet::Worker& worker,
                                                     const ClusterOptions& options,
                                                     std::string address, Capacity capacity,
-                                                    std::function<void()> on_update, Duration timeout,
+                                                    std::function<void()> on_update,
+                                                    Duration timeout,
                                                     std::unique_ptr<CoordinationStore> store) {
   Result<ClusterConfig> proposed = check_store_name(options.name).and_then([&] {
     return first_cluster_config(options, capacity);

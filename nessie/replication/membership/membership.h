@@ -58,8 +58,8 @@ class Membership {
 };
 
 /// Starts to join a store as a new member that others reach at `address`, and founds the store if
-/// there is none. `on_update` runs after every new view, renewals included, and when `joined` becomes
-/// final. Without `store` it uses the etcd of `options`. Errors: kInvalidArgument, kLimit.
+/// there is none. `on_update` runs after every new view, renewals included, and when `joined`
+/// becomes final. Without `store` it uses the etcd of `options`. Errors: kInvalidArgument, kLimit.
 [[nodiscard]] Result<std::unique_ptr<Membership>> join_membership(
     rocketnet::Worker& worker, const ClusterOptions& options, std::string address,
     Capacity capacity, std::function<void()> on_update, Duration timeout,
