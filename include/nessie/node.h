@@ -19,18 +19,21 @@ namespace nessie {
 inline constexpr std::size_t kMaxNodes = 128;
 inline constexpr std::size_t kMaxNodeBytes = 64 * rocketnet::kGiB;
 
+/// The settings of a `Node`. Each has a flag of `nessie serve`.
 struct NodeOptions {
+  /// The addresses to serve on.
   std::vector<std::string> listen{};
-  /// Every node, this one included, in the same order everywhere. Empty for a store of one.
+  /// The address of every node, this one included, in the same order everywhere. Empty for a store
+  /// of one.
   std::vector<std::string> peers{};
   /// Which of `peers` this is. Needed only if `listen` does not show it.
   /// With etcd, the address that others are to use, if that is not the first of `listen`.
   std::string self{};
-  /// For keys and values. The index comes on top, at under 10 bytes a key.
+  /// The memory for keys and values. The index comes on top, at under 10 bytes a key.
   std::size_t memory_bytes = 256 * rocketnet::kMiB;
   /// How many keys the index must hold. 0 means one for every 128 bytes of memory.
   std::uint64_t keys = 0;
-  /// The slots that a key can be in: 2, 3 or 4.
+  /// The number of index slots that a key can be in: 2, 3 or 4.
   unsigned ways = 3;
   /// When full, drops other keys to make room, like a cache, instead of refusing the write.
   bool evict = false;
@@ -41,7 +44,8 @@ struct NodeOptions {
   bool shortcut = true;
   /// Takes the memory from the kernel's pool of 2 MiB pages.
   bool huge_pages = false;
-  /// Makes it part of a store that survives lost nodes. That has no use for `peers`.
+  /// With `cluster.etcd`, the node joins a store that survives lost nodes. Leave `peers` empty
+  /// then.
   ClusterOptions cluster{};
   rocketnet::NetworkOptions network{};
   rocketnet::WorkerOptions worker{};
@@ -50,7 +54,7 @@ struct NodeOptions {
 /// Appends the settings that fill `options`, which must outlive them.
 ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, NodeOptions& options);
 
-/// Lends this process's memory to a store, and looks after it on a thread of its own.
+/// A node of a store: it lends this process's memory, and serves on a thread of its own.
 /// The keys whose home it is, and the values that it holds, end with the process, unless a scheme
 /// protects them.
 class ROCKET_EXPORT Node {
@@ -60,10 +64,11 @@ class ROCKET_EXPORT Node {
   [[nodiscard]] static Result<Node> start(const NodeOptions& options);
   Node(Node&& other) noexcept;
   Node& operator=(Node&& other) noexcept;
-  /// Does as `stop`, and logs its error. To lose nothing, `drain` first.
+  /// Calls `stop`, and logs its error. To lose nothing, `drain` first.
   ~Node();
 
-  /// One for each of `NodeOptions::listen`, with the real port in place of 0.
+  /// The addresses that it listens on: those of `NodeOptions::listen`, with the real port in place
+  /// of 0.
   [[nodiscard]] const std::vector<std::string>& addresses() const;
 
   // Any thread may call these four. Each fails with kTimeout if the node's thread is stuck, and

@@ -4,15 +4,15 @@
 
 namespace nessie::internal {
 
-BlockSnapshot::BlockSnapshot(const Store& store) {
-  for (std::uint32_t block = 0; block < store.layout().blocks;) {
-    const BlockRecord record = store.record(block);
-    const SizeClass* const shape = store.span_at(block, record.lease);
+BlockSnapshot::BlockSnapshot(const ShardMemory& memory) {
+  for (std::uint32_t block = 0; block < memory.layout().blocks;) {
+    const BlockRecord record = memory.record(block);
+    const SizeClass* const shape = memory.span_at(block, record.lease);
     const Extent extent{block, shape != nullptr ? shape->blocks : 1U, record.lease,
                         shape != nullptr ? record.cells_in_use() : 0};
     block += extent.blocks;
-    if (extent.block >= store.layout().open_blocks()) {
-      if (shape != nullptr) parked_.push_back({extent.block, extent.lease});
+    if (extent.block >= memory.layout().open_blocks()) {
+      if (shape != nullptr) in_reserve_.push_back({extent.block, extent.lease});
       continue;
     }
     const bool free = extent.lease.bits() == 0;
@@ -47,9 +47,9 @@ double BlockSnapshot::blocks_to_move(const Extent& extent) const {
   return static_cast<double>(extent.blocks) * extent.entries / cells;
 }
 
-/// The shortest from each extent on, with any gap that follows it, ranked by how full it is.
-std::vector<BlockSnapshot::Stretch> BlockSnapshot::stretches(std::size_t blocks) const {
-  std::vector<Stretch> all;
+/// The shortest window from each extent on, with any gap that follows it, ranked by how full it is.
+std::vector<BlockSnapshot::Window> BlockSnapshot::windows(std::size_t blocks) const {
+  std::vector<Window> all;
   std::size_t end = 0;
   std::size_t length = 0;
   double load = 0;
@@ -70,32 +70,32 @@ std::vector<BlockSnapshot::Stretch> BlockSnapshot::stretches(std::size_t blocks)
   return all;
 }
 
-std::vector<Hold> BlockSnapshot::choose(std::size_t blocks, std::size_t budget,
-                                        std::optional<std::uint32_t> hand) const {
-  std::vector<Stretch> ranked = stretches(blocks);
-  if (hand) {
-    for (Stretch& stretch : ranked) stretch.rank = extents_[stretch.first].block - *hand;  // Wraps.
+std::vector<BlockClaim> BlockSnapshot::choose(std::size_t blocks, std::size_t budget,
+                                              std::optional<std::uint32_t> cursor) const {
+  std::vector<Window> ranked = windows(blocks);
+  if (cursor) {
+    for (Window& window : ranked) window.rank = extents_[window.first].block - *cursor;  // Wraps.
   }
   // Of equals the later comes first, so that a gap which is pushed along keeps its direction.
-  std::ranges::sort(ranked, [](const Stretch& a, const Stretch& b) {
+  std::ranges::sort(ranked, [](const Window& a, const Window& b) {
     return a.rank != b.rank ? a.rank < b.rank : a.first > b.first;
   });
 
-  std::vector<Hold> holds;
+  std::vector<BlockClaim> claims;
   std::vector<bool> taken(extents_.size());
   std::size_t chosen = 0;
-  for (const Stretch& stretch : ranked) {
-    if (chosen > 0 && (chosen + blocks > budget || (!hand && stretch.rank >= 1))) break;
-    if (taken[stretch.first] || taken[stretch.end - 1]) continue;
-    for (std::size_t i = stretch.first; i < stretch.end; ++i) {
+  for (const Window& window : ranked) {
+    if (chosen > 0 && (chosen + blocks > budget || (!cursor && window.rank >= 1))) break;
+    if (taken[window.first] || taken[window.end - 1]) continue;
+    for (std::size_t i = window.first; i < window.end; ++i) {
       const Extent& extent = extents_[i];
       const std::uint32_t words = extent.lease.is_head() ? 1 : extent.blocks;
-      for (std::uint32_t j = 0; j < words; ++j) holds.push_back({extent.block + j, extent.lease});
+      for (std::uint32_t j = 0; j < words; ++j) claims.push_back({extent.block + j, extent.lease});
       taken[i] = true;
       chosen += extent.blocks;
     }
   }
-  return holds;
+  return claims;
 }
 
 }  // namespace nessie::internal

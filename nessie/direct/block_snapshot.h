@@ -5,14 +5,14 @@
 #include <optional>
 #include <vector>
 
-#include "direct/spans.h"
+#include "direct/span_processor.h"
 
 namespace nessie::internal {
 
 /// A snapshot of the block table, from which compaction chooses what to clear.
 class BlockSnapshot {
  public:
-  explicit BlockSnapshot(const Store& store);
+  explicit BlockSnapshot(const ShardMemory& memory);
 
   /// Whether a client could lease a cell of this class as things are.
   [[nodiscard]] bool has_room(unsigned class_number) const;
@@ -20,12 +20,12 @@ class BlockSnapshot {
   [[nodiscard]] std::size_t reclaimable_blocks() const { return reclaimable_; }
   [[nodiscard]] bool has_leases() const { return has_leases_; }
   /// The spans in the reserve.
-  [[nodiscard]] const std::vector<Hold>& parked() const { return parked_; }
+  [[nodiscard]] const std::vector<BlockClaim>& in_reserve() const { return in_reserve_; }
 
-  /// Stretches of at least `blocks` blocks each, about `budget` blocks in all: those with the
-  /// least to move, or with `hand`, those that come next from that block on.
-  [[nodiscard]] std::vector<Hold> choose(std::size_t blocks, std::size_t budget,
-                                         std::optional<std::uint32_t> hand) const;
+  /// Chooses windows of at least `blocks` blocks each, about `budget` blocks in all: those with the
+  /// least to move, or with `cursor`, those that come next from that block on.
+  [[nodiscard]] std::vector<BlockClaim> choose(std::size_t blocks, std::size_t budget,
+                                               std::optional<std::uint32_t> cursor) const;
 
  private:
   /// A span, or a run of free blocks.
@@ -35,17 +35,17 @@ class BlockSnapshot {
     LeaseWord lease;
     unsigned entries = 0;
   };
-  struct Stretch {
+  struct Window {
     double rank = 0;
     std::size_t first = 0;
     std::size_t end = 0;
   };
 
   [[nodiscard]] double blocks_to_move(const Extent& extent) const;
-  [[nodiscard]] std::vector<Stretch> stretches(std::size_t blocks) const;
+  [[nodiscard]] std::vector<Window> windows(std::size_t blocks) const;
 
   std::vector<Extent> extents_;
-  std::vector<Hold> parked_;
+  std::vector<BlockClaim> in_reserve_;
   std::array<std::size_t, kMaxClasses> free_cells_{};
   std::size_t longest_gap_ = 0;
   std::size_t reclaimable_ = 0;

@@ -11,7 +11,7 @@ constexpr unsigned kMaxRounds = 64;
 constexpr std::size_t kMaxBlocksPerRound = 256;
 /// Long enough for an idle client to notice that its leases are wanted.
 constexpr Duration kRecallWait = milliseconds(60);
-constexpr unsigned kMaxScrapes = 8;
+constexpr unsigned kMaxReclaims = 8;
 /// After a refusal, the next ones come without waiting for this long.
 constexpr Duration kQuickRefusalsFor = milliseconds(1000);
 
@@ -37,7 +37,7 @@ Task<> Compactor::serve() {
     if (request.urgent) {
       made = co_await make_room(*self, request.class_number);
     } else {
-      co_await make_slack(*self, request.class_number);
+      co_await defragment(*self, request.class_number);
     }
     request.done(made || !self->open() ? Result<void>()
                                        : fail(Errc::kNoMemory, "the node is full"));
@@ -45,94 +45,99 @@ Task<> Compactor::serve() {
 }
 
 Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
-  const Store& store = spans_.store();
+  const ShardMemory& memory = spans_.memory();
   const std::size_t blocks = size_class(class_number).blocks;
   const Time begun = spans_.context().scheduler.now();
-  const bool patient = begun - refused_at_ >= kQuickRefusalsFor;
-  unsigned scrapes = 0;
+  const bool may_wait = begun - refused_at_ >= kQuickRefusalsFor;
+  unsigned reclaims = 0;
   for (unsigned round = 0; round < kMaxRounds && self.open(); ++round) {
-    const BlockSnapshot survey(store);
-    if (survey.has_room(class_number)) co_return true;
+    const BlockSnapshot snapshot(memory);
+    if (snapshot.has_room(class_number)) co_return true;
 
     // A cache would rather evict than copy much to gain little.
-    const bool evicting = store.info().evicts != 0 &&
-                          (survey.reclaimable_blocks() < blocks + store.layout().blocks / 8 ||
+    const bool evicting = memory.info().evicts != 0 &&
+                          (snapshot.reclaimable_blocks() < blocks + memory.layout().blocks / 8 ||
                            round >= kMaxRounds / 8);
-    std::vector<Hold> holds = plan(survey, blocks, evicting);
-    if (holds.empty()) {
+    std::vector<BlockClaim> claims = plan(snapshot, blocks, evicting);
+    if (claims.empty()) {
       recall_leases_();
-      if (!patient || scrapes >= (survey.has_leases() ? kMaxScrapes : 1)) break;
-      ++scrapes;
-      co_await scrape(self);
+      if (!may_wait || reclaims >= (snapshot.has_leases() ? kMaxReclaims : 1)) break;
+      ++reclaims;
+      co_await reclaim_all(self);
       continue;
     }
-    co_await run_round(self, std::move(holds), evicting ? Treatment::kEvict : Treatment::kRelocate);
+    co_await run_round(self, std::move(claims),
+                       evicting ? EntryAction::kEvict : EntryAction::kRelocate);
     if (round % 4 == 3) recall_leases_();
   }
-  if (patient) refused_at_ = spans_.context().scheduler.now();
+  if (may_wait) refused_at_ = spans_.context().scheduler.now();
   co_return false;
 }
 
-Task<> Compactor::make_slack(NodeConnection& self, unsigned class_number) {
-  const BlockSnapshot survey(spans_.store());
+Task<> Compactor::defragment(NodeConnection& self, unsigned class_number) {
+  const BlockSnapshot snapshot(spans_.memory());
   const std::size_t blocks = size_class(class_number).blocks;
-  if (survey.reclaimable_blocks() < blocks + spans_.store().layout().blocks / 8) co_return;
-  std::vector<Hold> holds = plan(survey, blocks, false);
-  co_await run_round(self, std::move(holds), Treatment::kRelocate);
+  if (snapshot.reclaimable_blocks() < blocks + spans_.memory().layout().blocks / 8) co_return;
+  std::vector<BlockClaim> claims = plan(snapshot, blocks, false);
+  co_await run_round(self, std::move(claims), EntryAction::kRelocate);
 }
 
-/// Empties `holds`, and then the reserve of whatever had to be put down there.
-Task<> Compactor::run_round(NodeConnection& self, std::vector<Hold> holds, Treatment treatment) {
-  co_await clear(self, std::move(holds), treatment, LeaseAllocator::Role::kCompactorWithReserve);
-  std::vector<Hold> parked = BlockSnapshot(spans_.store()).parked();
-  co_await clear(self, std::move(parked), Treatment::kRelocate, LeaseAllocator::Role::kCompactor);
+/// Empties `claims`, and then moves on whatever had to go to the reserve meanwhile.
+Task<> Compactor::run_round(NodeConnection& self, std::vector<BlockClaim> claims,
+                            EntryAction action) {
+  co_await clear(self, std::move(claims), action, LeaseAllocator::Role::kCompactorWithReserve);
+  std::vector<BlockClaim> in_reserve = BlockSnapshot(spans_.memory()).in_reserve();
+  co_await clear(self, std::move(in_reserve), EntryAction::kRelocate,
+                 LeaseAllocator::Role::kCompactor);
 }
 
-std::vector<Hold> Compactor::plan(const BlockSnapshot& survey, std::size_t blocks, bool evicting) {
-  const std::size_t usual =
-      std::min<std::size_t>(spans_.store().layout().blocks / 32, kMaxBlocksPerRound);
+std::vector<BlockClaim> Compactor::plan(const BlockSnapshot& snapshot, std::size_t blocks,
+                                        bool evicting) {
+  const std::size_t usual_blocks =
+      std::min<std::size_t>(spans_.memory().layout().blocks / 32, kMaxBlocksPerRound);
   if (evicting) {
-    std::vector<Hold> holds = survey.choose(blocks, usual, hand_);
-    if (!holds.empty()) hand_ = holds.back().block + 1;
-    return holds;
+    std::vector<BlockClaim> claims = snapshot.choose(blocks, usual_blocks, eviction_cursor_);
+    if (!claims.empty()) eviction_cursor_ = claims.back().block + 1;
+    return claims;
   }
-  if (survey.reclaimable_blocks() < blocks) return {};
-  return survey.choose(blocks, std::min(usual, survey.reclaimable_blocks() / 2), std::nullopt);
+  if (snapshot.reclaimable_blocks() < blocks) return {};
+  return snapshot.choose(blocks, std::min(usual_blocks, snapshot.reclaimable_blocks() / 2),
+                         std::nullopt);
 }
 
-Task<> Compactor::clear(NodeConnection& self, std::vector<Hold> holds, Treatment treatment,
+Task<> Compactor::clear(NodeConnection& self, std::vector<BlockClaim> claims, EntryAction action,
                         LeaseAllocator::Role role) {
-  if (holds.empty()) co_return;
+  if (claims.empty()) co_return;
   self.allocator().set_role(role);
-  co_await spans_.lease(self, holds);
-  co_await spans_.treat(self, holds, treatment);
+  co_await spans_.lease(self, claims);
+  co_await spans_.process(self, claims, action);
   self.allocator().return_leases();
   WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
   co_await self.allocator().drain(group);
-  co_await spans_.release(self, holds);
+  co_await spans_.release(self, claims);
 }
 
-/// Before refusing: gathers what is leased, leaked, expired or miscounted.
-Task<> Compactor::scrape(NodeConnection& self) {
-  co_await spans_.pause(kRecallWait + self.grace());
+/// The last resort before a refusal: reclaims what is leased, leaked, expired or miscounted.
+Task<> Compactor::reclaim_all(NodeConnection& self) {
+  co_await spans_.sleep(kRecallWait + self.grace());
   co_await sweeper_.sweep(false);
   co_await recount(self);
 }
 
 Task<> Compactor::recount(NodeConnection& self) {
   constexpr std::uint32_t kBlocksPerSlice = 256;
-  const Store& store = spans_.store();
-  std::vector<Hold> holds;
-  for (std::uint32_t block = 0; block < store.layout().blocks; ++block) {
-    const BlockRecord record = store.record(block);
-    if (store.span_at(block, record.lease) != nullptr &&
-        record.cells_in_use() != store.count_entries(block, record.lease.class_number())) {
-      holds.push_back({block, record.lease});
+  const ShardMemory& memory = spans_.memory();
+  std::vector<BlockClaim> claims;
+  for (std::uint32_t block = 0; block < memory.layout().blocks; ++block) {
+    const BlockRecord record = memory.record(block);
+    if (memory.span_at(block, record.lease) != nullptr &&
+        record.cells_in_use() != memory.count_entries(block, record.lease.class_number())) {
+      claims.push_back({block, record.lease});
     }
-    if ((block + 1) % kBlocksPerSlice == 0) co_await spans_.pause({});
+    if ((block + 1) % kBlocksPerSlice == 0) co_await spans_.sleep({});
   }
-  co_await spans_.lease(self, holds);
-  co_await spans_.release(self, holds);
+  co_await spans_.lease(self, claims);
+  co_await spans_.release(self, claims);
 }
 
 }  // namespace nessie::internal

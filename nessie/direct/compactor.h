@@ -15,11 +15,12 @@ class Compactor {
   using Callback = std::function<void(Result<void>)>;
 
   /// `recall_leases` asks every session to return its own.
-  Compactor(Spans& spans, Sweeper& sweeper, std::function<void()> recall_leases)
+  Compactor(SpanProcessor& spans, Sweeper& sweeper, std::function<void()> recall_leases)
       : spans_(spans), sweeper_(sweeper), recall_leases_(std::move(recall_leases)) {}
 
-  /// `done` gets kNoMemory if the node is full. Success reserves nothing: others may be quicker.
-  /// Unless it is `urgent`, the node only gathers some memory if much lies scattered.
+  /// Asks for room for an entry of this class. `done` gets kNoMemory if the node is full. Success
+  /// reserves nothing: others may be quicker. Unless it is `urgent`, the node only gathers some
+  /// memory if much lies scattered.
   void request(unsigned class_number, bool urgent, Callback done);
 
   /// Runs for as long as the node does.
@@ -33,20 +34,20 @@ class Compactor {
   };
 
   Task<bool> make_room(NodeConnection& self, unsigned class_number);
-  Task<> make_slack(NodeConnection& self, unsigned class_number);
-  [[nodiscard]] std::vector<Hold> plan(const BlockSnapshot& survey, std::size_t blocks,
-                                       bool evicting);
-  Task<> clear(NodeConnection& self, std::vector<Hold> holds, Treatment treatment,
+  Task<> defragment(NodeConnection& self, unsigned class_number);
+  [[nodiscard]] std::vector<BlockClaim> plan(const BlockSnapshot& snapshot, std::size_t blocks,
+                                             bool evicting);
+  Task<> clear(NodeConnection& self, std::vector<BlockClaim> claims, EntryAction action,
                LeaseAllocator::Role role);
-  Task<> run_round(NodeConnection& self, std::vector<Hold> holds, Treatment treatment);
-  Task<> scrape(NodeConnection& self);
+  Task<> run_round(NodeConnection& self, std::vector<BlockClaim> claims, EntryAction action);
+  Task<> reclaim_all(NodeConnection& self);
   Task<> recount(NodeConnection& self);
 
-  Spans& spans_;
+  SpanProcessor& spans_;
   Sweeper& sweeper_;
   std::function<void()> recall_leases_;
   Queue<Request> requests_;
-  std::uint32_t hand_ = 0;  ///< Where eviction goes on.
+  std::uint32_t eviction_cursor_ = 0;  ///< The next block to evict from.
   Time refused_at_{};
 };
 

@@ -25,11 +25,11 @@ DirectMember::DirectMember(rocketnet::Worker& worker, const NodeOptions& options
                            rocketnet::Region region, const Description& description,
                            const std::string& own_address, const TestHooks& hooks)
     : shard_map_(description.shard_map),
-      shard_(
-          worker,
-          Store(std::move(region), description.info, options.evict || options.cluster.accept_loss),
-          own_routes(description, own_address), own_client_options(options), hooks) {
-  spans_.context().scheduler.spawn(peer_watch_.purge_for_ever());
+      shard_(worker,
+             ShardMemory(std::move(region), description.info,
+                         options.evict || options.cluster.accept_loss),
+             own_routes(description, own_address), own_client_options(options), hooks) {
+  spans_.context().scheduler.spawn(peer_monitor_.purge_for_ever());
 }
 
 // Its tasks run on the shard's scheduler, and refer to members that are destroyed before the shard.
@@ -39,10 +39,10 @@ bool DirectMember::handle(Caller& caller, const RpcMessage& message) {
   if (caller.shard == nullptr) return false;
   if (const auto amend = message.as<AmendRequest>();
       amend && amend->change == ConfigChange::kAcceptLoss) {
-    store_.losses().accept();
+    memory_.losses().accept();
   } else if (const auto leaving = message.as<LeavingEmptyRequest>();
              leaving && leaving->node < kMaxNodes) {
-    store_.first_incarnation(leaving->node) = 0;
+    memory_.first_incarnation(leaving->node) = 0;
   } else {
     return false;
   }
@@ -52,7 +52,7 @@ bool DirectMember::handle(Caller& caller, const RpcMessage& message) {
 
 void DirectMember::advance() {
   shard_.advance();
-  peer_watch_.update();
+  peer_monitor_.update();
 }
 
 Result<void> DirectMember::drain() {
@@ -73,11 +73,11 @@ Duration DirectMember::begin_stop() {
 Task<> DirectMember::run_stop() {
   co_await shard_.hand_over_values();
   // The second pass is for clients that were slow to hear.
-  co_await spans_.pause(std::chrono::milliseconds(100));
+  co_await spans_.sleep(std::chrono::milliseconds(100));
   const bool handed_over = co_await shard_.hand_over_values();
   const bool keys_left = co_await holds_keys();
-  if (!keys_left && store_.losses().lost_keys() == 0 && !store_.losses().wiped()) {
-    co_await peer_watch_.announce_leaving_empty();
+  if (!keys_left && memory_.losses().lost_keys() == 0 && !memory_.losses().wiped()) {
+    co_await peer_monitor_.announce_leaving_empty();
   }
   stopped_ = true;
   if (!handed_over) co_return;
@@ -87,30 +87,30 @@ Task<> DirectMember::run_stop() {
 
 Task<> DirectMember::run_drain() {
   const std::size_t nodes = spans_.context().nodes();
-  if (nodes > 1) co_await spans_.pause(kStopSignalSpread);
+  if (nodes > 1) co_await spans_.sleep(kStopSignalSpread);
   for (;;) {
     bool all = true;
     for (unsigned node = 0; node < nodes && all; ++node) {
-      if (node != store_.number()) all = co_await stops_or_is_dead(node);
+      if (node != memory_.number()) all = co_await stops_or_is_dead(node);
     }
     store_stops_ = all;
     if (all) break;
     const bool has_keys = co_await holds_keys();
     if (!has_keys) {
       const bool handed_over = co_await shard_.hand_over_values();
-      if (handed_over || store_.info().evicts != 0) break;
+      if (handed_over || memory_.info().evicts != 0) break;
       drain_progress_ =
           fail(Errc::kWouldBlock,
                "this node holds values of other nodes' keys, and those nodes have no room "
                "for them or do not answer; erase keys, or stop the whole store");
-      co_await spans_.pause(std::chrono::milliseconds(500));
+      co_await spans_.sleep(std::chrono::milliseconds(500));
       continue;
     }
     drain_progress_ =
         fail(Errc::kWouldBlock,
              "this node's keys would be lost, since without --etcd no other can take them "
              "over; it waits for the store's other nodes to be stopped too");
-    co_await spans_.pause(std::chrono::milliseconds(100));
+    co_await spans_.sleep(std::chrono::milliseconds(100));
   }
   drain_progress_ = {};
 }
@@ -127,10 +127,10 @@ Task<bool> DirectMember::stops_or_is_dead(unsigned node) {
 
 Task<bool> DirectMember::holds_keys() {
   constexpr std::uint64_t kSlotsPerSlice = 65536;
-  if (store_.info().evicts != 0) co_return false;
-  for (std::uint64_t slot = 0; slot < store_.layout().slots(); ++slot) {
-    if (!store_.slot(slot).empty()) co_return true;
-    if ((slot + 1) % kSlotsPerSlice == 0) co_await spans_.pause({});
+  if (memory_.info().evicts != 0) co_return false;
+  for (std::uint64_t slot = 0; slot < memory_.layout().slots(); ++slot) {
+    if (!memory_.slot(slot).empty()) co_return true;
+    if ((slot + 1) % kSlotsPerSlice == 0) co_await spans_.sleep({});
   }
   co_return false;
 }

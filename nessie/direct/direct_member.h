@@ -1,7 +1,7 @@
 #pragma once
 
 #include "direct/direct_shard.h"
-#include "direct/peer_watch.h"
+#include "direct/peer_monitor.h"
 #include "shard/store_member.h"
 
 namespace nessie::internal {
@@ -20,7 +20,7 @@ class DirectMember final : public StoreMember {
   ~DirectMember() override;
 
   [[nodiscard]] DirectShard* shard() override { return &shard_; }
-  [[nodiscard]] Description describe() override { return {store_.info(), shard_map_}; }
+  [[nodiscard]] Description describe() override { return {memory_.info(), shard_map_}; }
   [[nodiscard]] NodeStatus status() override { return {{}, shard_.statistics()}; }
   bool handle(Caller& caller, const RpcMessage& message) override;
   void advance() override;
@@ -33,7 +33,7 @@ class DirectMember final : public StoreMember {
   [[nodiscard]] Result<void> stop_outcome() const override { return stop_outcome_; }
 
   /// Whether it has yet to hear from its peers if it is replacing a node that had keys.
-  [[nodiscard]] bool awaits_peers() const { return store_.losses().undecided(); }
+  [[nodiscard]] bool awaits_peers() const { return memory_.losses().undecided(); }
 
  private:
   Task<> run_drain();
@@ -44,9 +44,9 @@ class DirectMember final : public StoreMember {
 
   const ShardMap shard_map_;
   DirectShard shard_;
-  Store& store_ = shard_.store();
-  Spans& spans_ = shard_.spans();
-  PeerWatch peer_watch_{spans_, shard_.sweeper()};
+  ShardMemory& memory_ = shard_.memory();
+  SpanProcessor& spans_ = shard_.spans();
+  PeerMonitor peer_monitor_{spans_, shard_.sweeper()};
 
   bool draining_ = false;
   Result<void> drain_progress_ = fail(asking_the_others());

@@ -13,24 +13,24 @@ struct DirectShard::Session final : Caller::Session {
   OperationQueue::CallerState operations;
 };
 
-DirectShard::DirectShard(rocketnet::Worker& worker, Store store,
+DirectShard::DirectShard(rocketnet::Worker& worker, ShardMemory memory,
                          const std::shared_ptr<ShardMapCache>& shard_map,
                          const ClientOptions& options, const TestHooks& hooks)
-    : store_(std::move(store)),
+    : memory_(std::move(memory)),
       serving_(worker, shard_map, options, nullptr, hooks),
       upkeep_(worker, shard_map, options, nullptr, hooks),
       sweeper_(spans_, lease_owners_,
                [this](std::uint64_t session) { return is_connected(session); }),
       compactor_(spans_, sweeper_, [this] { recall_leases(); }) {
   for (Engine* const engine : {&serving_, &upkeep_}) {
-    engine->context().own_node = store_.number();
-    engine->context().losses = &store_.losses();
+    engine->context().own_node = memory_.number();
+    engine->context().losses = &memory_.losses();
   }
   Scheduler& scheduler = upkeep_.context().scheduler;
   scheduler.spawn(sweeper_.watch_orphans());
   scheduler.spawn(sweeper_.sweep_for_ever());
   scheduler.spawn(compactor_.serve());
-  scheduler.spawn(census_.serve());
+  scheduler.spawn(usage_.serve());
 }
 
 void DirectShard::abort() {
@@ -44,7 +44,7 @@ DirectShard::Session& DirectShard::session_of(Caller& caller) {
 
 Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
   rocketnet::Connection& connection = caller.connection();
-  const auto region = connection.expose(store_.region(), rocketnet::Access::kAll);
+  const auto region = connection.expose(memory_.region(), rocketnet::Access::kAll);
   if (!region) return fail(region.error());
   // From here on, no compare-and-swap that the session sent earlier can land.
   if (const auto earlier = callers_.find(request.session); earlier != callers_.end()) {
@@ -57,11 +57,11 @@ Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
   session.maps_memory = connection.one_sided() && connection.atomic_domain().empty();
   caller.shard = this;
   callers_[request.session] = &caller;
-  store_.counts.sessions = callers_.size();
-  somebody_joined_ = true;
+  memory_.counts.sessions = callers_.size();
+  caller_joined_ = true;
   if (closing_) caller.notify(ClosingNotice{});
 
-  NodeInfo info = store_.info();
+  NodeInfo info = memory_.info();
   info.region = *region;
   info.owner = session.lease_owner;
   return info;
@@ -70,7 +70,7 @@ Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
 void DirectShard::leave(Caller& caller) {
   const Session& session = session_of(caller);
   callers_.erase(session.id);
-  store_.counts.sessions = callers_.size();
+  memory_.counts.sessions = callers_.size();
   if (session.said_goodbye) return lease_owners_.forget(session.lease_owner);
   // One that was cut off at a limit may only be stopped, and says when it has let go.
   lease_owners_.abandon(session.lease_owner,
@@ -80,7 +80,7 @@ void DirectShard::leave(Caller& caller) {
 
 void DirectShard::operate(Caller& caller, Responder responder, const OperateRequest& request,
                           Bytes key, Bytes value) {
-  ++store_.counts.requests;
+  ++memory_.counts.requests;
   operations_.push(caller, session_of(caller).operations, std::move(responder), request, key,
                    value);
 }
@@ -98,7 +98,7 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
     lease_owners_.settle(session_of(caller).id);
     sweeper_.note_orphan();
   } else if (message.as<LeakedNotice>()) {
-    sweeper_.suspect_all();
+    sweeper_.audit_all();
   } else {
     return false;
   }
@@ -119,7 +119,7 @@ void DirectShard::make_room(Caller& caller, Responder responder, const MakeRoomR
 }
 
 void DirectShard::count_keys(CountCallback done) {
-  census_.request([done = std::move(done)](const NodeStatistics& counted) { done(counted.keys); });
+  usage_.request([done = std::move(done)](const NodeStatistics& counted) { done(counted.keys); });
 }
 
 void DirectShard::recall_leases() {
@@ -132,7 +132,7 @@ void DirectShard::recall_leases() {
 void DirectShard::advance() {
   serving_.refresh_time();
   upkeep_.refresh_time();
-  if (std::exchange(somebody_joined_, false)) {
+  if (std::exchange(caller_joined_, false)) {
     // The newcomer may be a node that has just started.
     for (unsigned node = 0; node < upkeep_.context().nodes(); ++node) {
       serving_.cluster().dial(node);
@@ -158,13 +158,13 @@ Task<bool> DirectShard::hand_over_values() {
   if (self == nullptr) co_return false;
   const Pin pin = self->pin();
   // Until its own client has heard, it would take this node for a place to move values to.
-  while (self->takes_values()) co_await spans_.pause(std::chrono::milliseconds(1));
-  std::vector<Hold> holds;
-  for (std::uint32_t block = 0; block < store_.layout().blocks; ++block) {
-    const LeaseWord lease = store_.record(block).lease;
-    if (lease.is_head()) holds.push_back({block, lease});
+  while (self->takes_values()) co_await spans_.sleep(std::chrono::milliseconds(1));
+  std::vector<BlockClaim> claims;
+  for (std::uint32_t block = 0; block < memory_.layout().blocks; ++block) {
+    const LeaseWord lease = memory_.record(block).lease;
+    if (lease.is_head()) claims.push_back({block, lease});
   }
-  const bool complete = co_await spans_.treat(*self, holds, Treatment::kHandOver);
+  const bool complete = co_await spans_.process(*self, claims, EntryAction::kHandOver);
   co_return complete;
 }
 

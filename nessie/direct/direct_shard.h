@@ -3,9 +3,9 @@
 #include <memory>
 #include <unordered_map>
 
-#include "direct/census.h"
 #include "direct/compactor.h"
 #include "direct/operation_queue.h"
+#include "direct/usage_counter.h"
 
 namespace nessie::internal {
 
@@ -15,7 +15,7 @@ namespace nessie::internal {
 class DirectShard final : public Shard {
  public:
   /// `worker` must outlive it. The engines reach the store's nodes, this one too, by `shard_map`.
-  DirectShard(rocketnet::Worker& worker, Store store,
+  DirectShard(rocketnet::Worker& worker, ShardMemory memory,
               const std::shared_ptr<ShardMapCache>& shard_map, const ClientOptions& options,
               const TestHooks& hooks);
   ~DirectShard() override { abort(); }
@@ -25,7 +25,7 @@ class DirectShard final : public Shard {
   [[nodiscard]] Result<NodeInfo> join(Caller& caller, const JoinRequest& request) override;
   void leave(Caller& caller) override;
   /// Sweeps, since what a stopped client has unlinked but not freed would stay until it wakes.
-  void on_stalled(Caller& /*caller*/) override { sweeper_.suspect_all(); }
+  void on_stalled(Caller& /*caller*/) override { sweeper_.audit_all(); }
   void operate(Caller& caller, Responder responder, const OperateRequest& request, Bytes key,
                Bytes value) override;
   bool handle(Caller& caller, const RpcMessage& message) override;
@@ -39,10 +39,10 @@ class DirectShard final : public Shard {
   /// nodes. Gives whether all of them have left.
   Task<bool> hand_over_values();
 
-  [[nodiscard]] Store& store() { return store_; }
-  [[nodiscard]] Spans& spans() { return spans_; }
+  [[nodiscard]] ShardMemory& memory() { return memory_; }
+  [[nodiscard]] SpanProcessor& spans() { return spans_; }
   [[nodiscard]] Sweeper& sweeper() { return sweeper_; }
-  [[nodiscard]] NodeStatistics statistics() const { return census_.latest(); }
+  [[nodiscard]] NodeStatistics statistics() const { return usage_.latest(); }
   /// Whether any operation that a caller asked for is running.
   [[nodiscard]] bool has_open_operations() const { return serving_.open() > 0; }
 
@@ -57,17 +57,17 @@ class DirectShard final : public Shard {
   void make_room(Caller& caller, Responder responder, const MakeRoomRequest& request);
   void recall_leases();
 
-  Store store_;
+  ShardMemory memory_;
   LeaseOwners lease_owners_;
   Engine serving_;
   Engine upkeep_;
   OperationQueue operations_{serving_};
-  Spans spans_{store_, upkeep_};
+  SpanProcessor spans_{memory_, upkeep_};
   Sweeper sweeper_;
   Compactor compactor_;
-  Census census_{spans_};
+  UsageCounter usage_{spans_};
   std::unordered_map<std::uint64_t, Caller*> callers_;  ///< By session.
-  bool somebody_joined_ = false;
+  bool caller_joined_ = false;
   bool closing_ = false;
 };
 

@@ -9,10 +9,11 @@
 
 namespace nessie::internal {
 
-/// The names under which leases may be held: one for each connection that has joined, and one for
+/// The ids under which leases may be held: one for each connection that has joined, and one for
 /// each that ended without a goodbye and whose leases have not been taken back yet.
 class LeaseOwners {
  public:
+  /// An id whose connection has ended without a goodbye.
   struct Orphan {
     std::uint64_t session = 0;
     std::uint32_t owner = 0;

@@ -5,8 +5,8 @@
 
 #include "format/common.h"
 
-// Whoever was given TLS must not be led off it by an address that a peer names. `shm://` never
-// leaves the host, so it neither asks for TLS nor falls short of it.
+// Checks that keep a caller that was given TLS from following a peer's address off it. `shm://`
+// never leaves the host, so it neither asks for TLS nor falls short of it.
 
 namespace nessie::internal {
 

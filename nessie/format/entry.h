@@ -30,11 +30,11 @@ constexpr bool is_coded(SchemeCode scheme) {
   return scheme_of(scheme).kind == Scheme::Kind::kCoded;
 }
 
-/// Begins an entry; the key and then the value follow. Nothing in an entry changes while the
+/// The header of an entry; the key and then the value follow. Nothing in an entry changes while the
 /// index points to it.
 struct EntryHeader {
   Version version = 0;
-  /// Names this copy, whereas compaction keeps the version. The cell's side word holds it too.
+  /// Identifies this copy, whereas compaction keeps the version. The cell's side word holds it too.
   std::uint64_t stamp = 0;
   std::int64_t expiry_ms = 0;
   std::uint64_t checksum = 0;
@@ -58,7 +58,8 @@ static_assert(sizeof(EntryHeader) == 40 && kMaxKeyBytes <= UINT16_MAX);
 
 inline constexpr std::size_t kMaxEntryBytes = sizeof(EntryHeader) + kMaxKeyBytes + kMaxValueBytes;
 
-/// Covers the value, every other field of the header, and the key through its hash.
+/// An entry's checksum. It covers the value, every other field of the header, and the key through
+/// its hash.
 inline std::uint64_t checksum_of(const EntryHeader& header, std::uint64_t key_hash, Bytes value) {
   // The value is hashed without a seed, because XXH3 first expands a seed into 192 bytes.
   std::uint64_t sum = hash_bytes(value, 0) ^ key_hash;

@@ -8,8 +8,8 @@
 #include "format/slot.h"
 #include "nessie/node.h"
 
-// A node lends one region: its view of the other nodes, two words about itself, the block table,
-// the index, the blocks.
+// The layout of a shard's region. In order, it holds the node's view of the other nodes, the loss
+// flag, the count of leased blocks, the block table, the index and the blocks.
 
 namespace nessie::internal {
 
@@ -28,7 +28,8 @@ struct View {
 /// Marks the leaseholders that are nodes. Their leases do not count towards `Layout::lease_limit`.
 inline constexpr std::uint32_t kNodeOwnerBit = 1U << 31;
 
-/// Says what a block is and who may allocate in it. Changed only by compare-and-swap.
+/// The word that says what a block is and who may allocate in it. It is changed only by
+/// compare-and-swap.
 struct LeaseWord {
   static constexpr std::uint8_t kFree = 0;
   static constexpr std::uint8_t kTail = 255;  ///< A later block of a span, or of a claim to one.
@@ -52,11 +53,12 @@ struct LeaseWord {
   [[nodiscard]] std::uint64_t bits() const { return std::bit_cast<std::uint64_t>(*this); }
 };
 
+/// One row of the block table.
 struct BlockRecord {
   LeaseWord lease;
   std::uint64_t freed = 0;  ///< Whoever frees a cell adds 1.
 
-  /// A hint, good enough to choose a span by. The side table has the truth.
+  /// An estimate that is good enough to choose a span by. The side table is exact.
   [[nodiscard]] unsigned cells_in_use() const {
     const auto count = static_cast<std::int16_t>(lease.filled - freed);
     return static_cast<unsigned>(std::clamp<int>(count, 0, size_class(lease.class_number()).cells));
@@ -64,19 +66,20 @@ struct BlockRecord {
 };
 static_assert(sizeof(BlockRecord) == 16);
 
-/// Where a key can be in its home's index.
+/// The slots that a key can have in its home's index, and its filter bits.
 struct KeySlots {
   std::array<std::uint64_t, kMaxWays> at{};
   unsigned filter = 0;
 };
 
+/// The sizes of a region's parts, and the offsets that follow from them.
 struct Layout {
   std::uint64_t salt = 0;  ///< Secret, so that nobody can choose keys that collide.
   std::uint64_t slots_per_way = 0;
   std::uint32_t ways = 0;
   std::uint32_t blocks = 0;
 
-  /// The last blocks are kept for compaction, which needs somewhere to put things down.
+  /// The last blocks are kept for compaction, which needs free cells to move entries to.
   [[nodiscard]] std::uint32_t open_blocks() const { return blocks - std::max(2U, blocks / 32); }
   /// The most blocks that clients may have leased together. A lease cannot be taken from a client
   /// that is stopped, since it might write there on waking.
@@ -84,9 +87,9 @@ struct Layout {
   [[nodiscard]] std::uint64_t slots() const { return slots_per_way * ways; }
 
   static constexpr std::uint64_t view_offset(unsigned node) { return node * sizeof(View); }
-  /// Of a word that is not 0 while a key that is missing from the index may be lost.
+  /// The offset of a word that is not 0 while a key that is missing from the index may be lost.
   static constexpr std::uint64_t loss_flag_offset() { return view_offset(kMaxNodes); }
-  /// Of the signed count of blocks that clients have leased, on a cache line of its own.
+  /// The offset of the signed count of blocks that clients have leased, on a cache line of its own.
   static constexpr std::uint64_t leased_count_offset() { return loss_flag_offset() + 64; }
   static constexpr std::uint64_t lease_offset(std::uint32_t block) {
     return leased_count_offset() + 64 + block * sizeof(BlockRecord);
@@ -113,7 +116,7 @@ struct Layout {
     return place.code < kSizeClasses.codes && place.block + place.shape().blocks <= blocks;
   }
 
-  /// Each way has its own part of the index, so a key's slots are distinct.
+  /// Finds a key's slots. Each way has its own part of the index, so a key's slots are distinct.
   void locate(std::string_view key, KeySlots& slots) const {
     spread(hash_bytes(bytes_of(key), salt), slots);
   }

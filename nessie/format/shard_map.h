@@ -56,7 +56,7 @@ struct ShardMap {
 /// Nothing if the bytes are not a map that any store could have.
 [[nodiscard]] std::optional<ShardMap> decode_shard_map(Bytes bytes);
 
-/// The fields that add up over nodes.
+/// The fields of a `SchemeStatus` that add up over nodes.
 inline constexpr std::array kSchemeCounts{&SchemeStatus::keys,
                                           &SchemeStatus::value_bytes,
                                           &SchemeStatus::redundant_bytes,

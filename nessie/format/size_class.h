@@ -17,6 +17,7 @@ inline constexpr unsigned kBlockBits = 20;
 inline constexpr std::size_t kMaxClasses = 254;
 inline constexpr std::size_t kMaxSideTableBytes = 10 * kKiB;
 
+/// The geometry of a span whose cells have one size.
 struct SizeClass {
   std::uint32_t cell_bytes = 0;
   std::uint16_t cells = 0;   ///< In a span.
@@ -29,8 +30,8 @@ struct SizeClass {
   [[nodiscard]] constexpr std::size_t footprint() const { return span_bytes() / cells; }
 };
 
-/// Every cell of every class has a code, so that a pointer tells a reader how much to read and
-/// no directory of blocks has to be kept in step.
+/// The table of all size classes. Every cell of every class has a code, so that a pointer tells a
+/// reader how much to read and no directory of blocks has to be kept in step.
 struct SizeClasses {
   std::array<SizeClass, kMaxClasses> all{};
   unsigned count = 0;
@@ -51,7 +52,7 @@ inline unsigned class_for(std::size_t entry_bytes) {
   return number;
 }
 
-/// One cell of one node.
+/// The position of a cell within a region.
 struct CellAddress {
   std::uint32_t block = 0;  ///< The first of its span.
   std::uint32_t code = 0;

@@ -7,7 +7,8 @@
 
 namespace nessie::internal {
 
-/// The entry of an UNRESTORED slot has a header and a key, but only the home can give its value.
+/// The state of an index slot. The entry of an UNRESTORED slot has a header and a key, but only the
+/// home can give its value.
 enum class SlotState : std::uint8_t { kEmpty = 0, kLive = 1, kMoving = 2, kUnrestored = 3 };
 
 inline constexpr unsigned kFilterBits = 6;
@@ -30,7 +31,8 @@ struct Slot {
             std::uint64_t{place.code} << kCodeAt | std::uint64_t{place.block} << kBlockAt |
             epoch << kEpochAt | std::uint64_t{node} << kNodeAt};
   }
-  /// The noise makes a recurrence of the word unlikely even once the counter has wrapped.
+  /// An EMPTY word. The noise makes a recurrence of the word unlikely even once the counter has
+  /// wrapped.
   static Slot vacant(std::uint64_t noise) { return Slot{noise}.as(SlotState::kEmpty); }
 
   [[nodiscard]] Slot as(SlotState state) const {

@@ -56,10 +56,10 @@ NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
                        const std::vector<std::string>& listening, std::uint64_t seed) {
   Random random(seed);
   const auto same_host = [](const std::string& address) { return address.starts_with("shm:"); };
-  const std::chrono::milliseconds usual_grace(std::ranges::all_of(listening, same_host) ? 1 : 10);
+  const std::chrono::milliseconds default_grace(std::ranges::all_of(listening, same_host) ? 1 : 10);
   NodeInfo info{.incarnation = (random.next() & ~kEpochMask) | (kEpochMask + 1),
                 .layout = layout,
-                .grace_ns = options.grace.value_or(usual_grace).count(),
+                .grace_ns = options.grace.value_or(default_grace).count(),
                 .region = {},
                 .evicts = static_cast<std::uint8_t>(options.evict),
                 .has_local_endpoint = static_cast<std::uint8_t>(options.shortcut)};

@@ -38,7 +38,7 @@ bool CellAllocator::claim(CellAddress place, ItemId owner) {
 }
 
 void CellAllocator::occupy(Span& span, std::size_t cell, ItemId owner) {
-  ROCKET_CHECK(span.owners[cell] == kNoItem);
+  ROCKET_DCHECK(span.owners[cell] == kNoItem);
   span.free_bits[cell / 64] &= ~(std::uint64_t{1} << cell % 64);
   span.owners[cell] = owner;
   ++span.used;
@@ -77,8 +77,8 @@ void CellAllocator::set_closed(std::uint32_t block, bool closed) {
 
 std::optional<std::uint32_t> CellAllocator::find_gap(std::uint32_t blocks) const {
   for (const auto& [start, end] : gaps_) {
-    const bool fenced = start < fence_.second && start + blocks > fence_.first;
-    const std::uint32_t first = fenced ? fence_.second : start;
+    const bool excluded = start < excluded_.second && start + blocks > excluded_.first;
+    const std::uint32_t first = excluded ? excluded_.second : start;
     if (first + blocks <= end) return first;
   }
   return std::nullopt;

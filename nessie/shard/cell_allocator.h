@@ -15,6 +15,7 @@ namespace nessie::internal {
 /// state outside the blocks, so it serves for a shard's region and for a coded heap alike.
 class CellAllocator {
  public:
+  /// Adjacent blocks that are cut into cells of one class.
   struct Span {
     unsigned class_number = 0;
     unsigned used = 0;
@@ -34,7 +35,7 @@ class CellAllocator {
   explicit CellAllocator(std::uint32_t blocks);
 
   [[nodiscard]] std::optional<CellAddress> allocate(unsigned class_number, ItemId owner);
-  /// Takes this very cell. Returns false if it, or its span's room, is otherwise used.
+  /// Allocates the cell at `place`. Returns false if it, or its span's room, is otherwise used.
   [[nodiscard]] bool claim(CellAddress place, ItemId owner);
   /// The cell must have been allocated.
   [[nodiscard]] ItemId owner_of(CellAddress place) const {
@@ -42,7 +43,7 @@ class CellAllocator {
   }
   /// Takes the cell from `owner`. It cannot be used again before `release`.
   void disown(CellAddress place, ItemId owner) {
-    ROCKET_CHECK(owner_of(place) == owner);
+    ROCKET_DCHECK(owner_of(place) == owner);
     spans_[place.block]->owners[place.cell()] = kNoItem;
   }
   void release(CellAddress place);
@@ -64,10 +65,10 @@ class CellAllocator {
   void set_closed(std::uint32_t block, bool closed);
 
   /// Keeps new spans out of these blocks, until the next call.
-  void fence(std::uint32_t first, std::uint32_t end) { fence_ = {first, end}; }
+  void exclude_blocks(std::uint32_t first, std::uint32_t end) { excluded_ = {first, end}; }
 
   [[nodiscard]] std::size_t free_blocks() const { return free_blocks_; }
-  /// In spans that are not closed.
+  /// The number of free cells in spans that are not closed.
   [[nodiscard]] std::size_t free_cells(unsigned class_number) const {
     return free_lists_[class_number].free_cells;
   }
@@ -76,7 +77,7 @@ class CellAllocator {
   static constexpr std::uint32_t kNoHead = UINT32_MAX;
 
   struct FreeList {
-    std::vector<std::uint32_t> spans;  ///< That had room when they were listed.
+    std::vector<std::uint32_t> spans;  ///< Those that had room when they were listed.
     std::size_t free_cells = 0;
   };
 
@@ -89,7 +90,7 @@ class CellAllocator {
   std::uint32_t blocks_;
   std::size_t free_blocks_;
   std::map<std::uint32_t, std::uint32_t> gaps_;  ///< From each one's first block to its end.
-  std::pair<std::uint32_t, std::uint32_t> fence_{};
+  std::pair<std::uint32_t, std::uint32_t> excluded_{};
   std::vector<std::unique_ptr<Span>> spans_;  ///< By block.
   std::vector<std::uint32_t> heads_;          ///< By block.
   std::vector<FreeList> free_lists_;          ///< By class.

@@ -42,7 +42,7 @@ struct Item {
 /// stores, in the format that clients read, since nobody else may write there.
 class HashIndex {
  public:
-  /// The keys of one scheme.
+  /// The totals and the coded heap of the keys that have one scheme.
   struct Group {
     SchemeStatus tally;
     CellAllocator coded_heap{kCodedBlocks};
@@ -59,9 +59,9 @@ class HashIndex {
     return hash_bytes(bytes_of(key), info_.layout.salt);
   }
   [[nodiscard]] ItemId find(std::string_view key, std::uint64_t hash) const;
-  /// A new item, with a slot kept for it. kNoItem if the index is full.
+  /// Makes an item and reserves a slot for it. Returns kNoItem if the index is full.
   [[nodiscard]] ItemId add(std::uint64_t hash);
-  /// Empties its slot, and frees its id.
+  /// Empties the item's slot, and frees its id.
   void remove(ItemId id);
   /// An item whose erasure would make room for a key with this hash, or kNoItem.
   [[nodiscard]] ItemId eviction_candidate(std::uint64_t hash);
@@ -79,7 +79,7 @@ class HashIndex {
   /// Sets the item, and keeps the tallies.
   void update(ItemId id, const Item& after);
 
-  /// What readers find for the item.
+  /// The slot word that readers find for the item.
   [[nodiscard]] Slot published(ItemId id) const { return slot(slot_of(id)); }
   /// Points the item's slot at its present entry.
   void publish(ItemId id);

@@ -20,7 +20,7 @@ void HashIndex::compact(unsigned class_number) {
   if (!gained) clear_window(wanted);
 }
 
-/// Those whose entries fit in the other spans of their class, the sparsest first.
+/// Empties the spans whose entries fit in the other spans of their class, the sparsest first.
 bool HashIndex::empty_sparse_spans(std::size_t budget) {
   const auto fits_elsewhere = [this](const CellAllocator::Span& span) {
     return !span.closed && cells_.free_cells(span.class_number) >= span.shape().cells;
@@ -42,7 +42,7 @@ bool HashIndex::empty_sparse_spans(std::size_t budget) {
   return gained > 0;
 }
 
-/// There are enough free blocks, but not side by side.
+/// Empties the cheapest run of `blocks` blocks, for when the free ones are not side by side.
 void HashIndex::clear_window(std::uint32_t blocks) {
   // A span that is cut by the window moves whole, so its blocks weigh more the longer it is.
   const auto weight = [this](std::uint32_t block) -> std::uint64_t {
@@ -67,16 +67,17 @@ void HashIndex::clear_window(std::uint32_t blocks) {
     heads.push_back(*head);
     cells_.set_closed(*head, true);
   }
-  cells_.fence(first, first + blocks);
+  cells_.exclude_blocks(first, first + blocks);
   bool cleared = true;
   for (const std::uint32_t head : heads) {
     cleared = cleared && evacuate(head);
     if (!cleared) cells_.set_closed(head, false);
   }
-  cells_.fence(0, 0);
+  cells_.exclude_blocks(0, 0);
 }
 
-/// Leaves the span closed if all that remains in it is waiting to be freed.
+/// Moves a span's entries out. It leaves the span closed if all that remains in it is waiting to be
+/// freed.
 bool HashIndex::evacuate(std::uint32_t block) {
   const CellAllocator::Span& span = *cells_.span(block);
   cells_.set_closed(block, true);

@@ -25,7 +25,7 @@ Result<void> MutationLog::admits(unsigned depth) const {
 
 void MutationLog::replace(ItemId id, std::optional<CellAddress> place, Responder responder,
                           const Outcome& outcome) {
-  ROCKET_CHECK(!place || index_.cells().owner_of(*place) == id);
+  ROCKET_DCHECK(!place || index_.cells().owner_of(*place) == id);
   const Item before = index_.item(id);
   Item after = before;
   after.place = place.value_or(before.place);

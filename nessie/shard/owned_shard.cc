@@ -40,11 +40,6 @@ Time OwnedShard::read_clock() {
   return scheduler_.now();
 }
 
-Task<> OwnedShard::sleep(Duration delay) {
-  WaitGroup timer(scheduler_, Time::max());
-  co_await timer.sleep(delay);
-}
-
 Result<NodeInfo> OwnedShard::join(Caller& caller, const JoinRequest& /*request*/) {
   // Nobody gets at the index before it is complete, so that a read lease covers all earlier reads.
   if (auto serving = ownership_.check_serving(read_clock()); !serving) return fail(serving.error());

@@ -52,7 +52,6 @@ class OwnedShard final : public Shard {
   static Progress refuse(const Request& request, const Error& error);
   /// Reads the clock anew, as every check of a lease or start of a grace period must.
   Time read_clock();
-  Task<> sleep(Duration delay);
   void retry_waiting(Time now);
 
   // owned_shard_operations.cc

@@ -95,6 +95,7 @@ Task<> OwnedShard::serve_counts() {
 Task<std::uint64_t> OwnedShard::count_unexpired() {
   constexpr ItemId kSlice = 16384;
   constexpr ItemId kAhead = 8;
+  WaitGroup timer(scheduler_, Time::max());
   std::uint64_t keys = 0;
   const Expiry now = expires_in({});
   for (ItemId id = 0; id < index_.id_limit(); ++id) {
@@ -103,7 +104,7 @@ Task<std::uint64_t> OwnedShard::count_unexpired() {
     const Item& item = index_.item(id);
     const bool expired = item.expiring && index_.header(item.place).expiry() <= now;
     keys += item.state != Item::State::kFree && !expired ? 1 : 0;
-    if ((id + 1) % kSlice == 0) co_await sleep({});
+    if ((id + 1) % kSlice == 0) co_await timer.sleep({});
   }
   co_return keys;
 }
@@ -111,8 +112,9 @@ Task<std::uint64_t> OwnedShard::count_unexpired() {
 Task<> OwnedShard::expire_for_ever() {
   using std::chrono::milliseconds;
   constexpr ItemId kSlice = 4096;
+  WaitGroup timer(scheduler_, Time::max());
   for (;;) {
-    co_await sleep(milliseconds(250));
+    co_await timer.sleep(milliseconds(250));
     for (ItemId id = 0; id < index_.id_limit() && index_.expiring() > 0 &&
                         ownership_.check_serving(read_clock());) {
       const std::uint64_t before = index_.counts.expired;
@@ -123,7 +125,7 @@ Task<> OwnedShard::expire_for_ever() {
           discard(id, index_.counts.expired);
         }
       }
-      co_await sleep(milliseconds(index_.counts.expired != before ? 1 : 20));
+      co_await timer.sleep(milliseconds(index_.counts.expired != before ? 1 : 20));
     }
   }
 }

@@ -223,7 +223,7 @@ class World {
     } else if (fault == Fault::kKillNode && node_died_at_ == 0) {
       const auto node = static_cast<unsigned>(below(scenario_.nodes));
       const auto knows_it = [&](const auto& other) {
-        return other->direct()->store().view(node).incarnation() != 0;
+        return other->direct()->memory().view(node).incarnation() != 0;
       };
       death_unnoticed_ = !std::ranges::all_of(nodes_, knows_it);
       simulation_.party(nodes_[node]->worker).kill();
@@ -345,9 +345,9 @@ class World {
       sum.entries += statistics.entries;
       return;
     }
-    const internal::Store& store = node.direct()->store();
-    store.count_spans(0, store.layout().blocks, sum);
-    sum.leased_bytes += store.leased_count() * internal::kBlockBytes;
+    const internal::ShardMemory& memory = node.direct()->memory();
+    memory.count_spans(0, memory.layout().blocks, sum);
+    sum.leased_bytes += memory.leased_count() * internal::kBlockBytes;
   }
 
   testing::AssertionResult memory_returns(unsigned present) {

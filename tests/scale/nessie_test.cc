@@ -78,7 +78,7 @@ class SimulatedStore {
   }
 
   [[nodiscard]] std::string key_at(unsigned home) const { return test::key_at(home, peers_); }
-  [[nodiscard]] const internal::Layout& layout() const { return store_of(hosts_[0]).layout(); }
+  [[nodiscard]] const internal::Layout& layout() const { return memory_of(hosts_[0]).layout(); }
 
  private:
   struct Host {
@@ -87,13 +87,13 @@ class SimulatedStore {
     std::unique_ptr<NodeServer> server;
   };
 
-  static internal::Store& store_of(const Host& host) {
-    return dynamic_cast<internal::DirectShard&>(*host.server->member()->shard()).store();
+  static internal::ShardMemory& memory_of(const Host& host) {
+    return dynamic_cast<internal::DirectShard&>(*host.server->member()->shard()).memory();
   }
 
   static bool knows_all(unsigned nodes, const Host& host) {
     for (unsigned node = 0; node < nodes; ++node) {
-      if (store_of(host).view(node).incarnation() == 0) return false;
+      if (memory_of(host).view(node).incarnation() == 0) return false;
     }
     return true;
   }

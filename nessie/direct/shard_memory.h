@@ -12,12 +12,13 @@
 
 namespace nessie::internal {
 
-/// A node's memory, as the node itself reads it. Words that clients swap are changed only through
-/// a link, as they do, because an RDMA adapter's atomics are not atomic with the CPU's.
-class Store {
+/// A direct shard's region, as the node's own CPU reads it. Words that clients swap are changed
+/// only through a connection, as they do, because an RDMA adapter's atomics are not atomic with the
+/// CPU's.
+class ShardMemory {
  public:
   /// With `ignores_losses`, a key that is lost reads as absent.
-  Store(rocketnet::Region region, const NodeInfo& info, bool ignores_losses)
+  ShardMemory(rocketnet::Region region, const NodeInfo& info, bool ignores_losses)
       : region_(std::move(region)),
         info_(info),
         losses_(region_.data() + Layout::loss_flag_offset(), layout().slots(), ignores_losses) {
@@ -34,13 +35,13 @@ class Store {
     info_.views[node] = view;
     rocketnet::internal::word_at(region_.data() + Layout::view_offset(node)).store(view.bits);
   }
-  /// Of `NodeInfo::first_incarnations`.
+  /// The peer's entry in `NodeInfo::first_incarnations`.
   [[nodiscard]] std::uint64_t& first_incarnation(unsigned node) {
     return info_.first_incarnations[node];
   }
   [[nodiscard]] Losses& losses() { return losses_; }
 
-  /// What clients say that they have leased, in blocks.
+  /// The number of blocks that clients say they have leased.
   [[nodiscard]] std::uint64_t leased_count() const { return word(Layout::leased_count_offset()); }
   [[nodiscard]] Slot slot(std::uint64_t number) const {
     return {word(layout().slot_offset(number))};
@@ -61,15 +62,15 @@ class Store {
   [[nodiscard]] Bytes cell(CellAddress place) const {
     return region_.bytes().subspan(layout().entry_offset(place), place.shape().cell_bytes);
   }
-  /// It needs no lease, but may then be that of whatever has replaced the entry.
+  /// The entry's expiry field. Without a lease, it may be that of whatever has replaced the entry.
   [[nodiscard]] std::uint64_t expiry_word(CellAddress place) const {
     return word(layout().entry_offset(place) + offsetof(EntryHeader, expiry_ms));
   }
-  /// Exact, from the span's side table.
+  /// The exact number of entries in a span, from its side table.
   [[nodiscard]] unsigned count_entries(std::uint32_t block, unsigned class_number) const;
 
-  /// Clears where any class would keep its side table, as a free block must have it.
-  void wipe(std::uint32_t block);
+  /// Zeroes the bytes where any class would keep its side table, as a free block requires.
+  void clear_side_table(std::uint32_t block);
 
   /// Adds what the spans that start from block `first` up to `end` hold.
   void count_spans(std::uint32_t first, std::uint32_t end, NodeStatistics& statistics) const;

@@ -1,10 +1,10 @@
-#include "direct/store.h"
+#include "direct/shard_memory.h"
 
 #include <cstring>
 
 namespace nessie::internal {
 
-unsigned Store::count_entries(std::uint32_t block, unsigned class_number) const {
+unsigned ShardMemory::count_entries(std::uint32_t block, unsigned class_number) const {
   const std::uint64_t table = layout().block_offset(block);
   unsigned count = 0;
   for (unsigned cell = 0; cell < size_class(class_number).cells; ++cell) {
@@ -13,11 +13,12 @@ unsigned Store::count_entries(std::uint32_t block, unsigned class_number) const 
   return count;
 }
 
-void Store::wipe(std::uint32_t block) {
+void ShardMemory::clear_side_table(std::uint32_t block) {
   std::memset(region_.data() + layout().block_offset(block), 0, kMaxSideTableBytes);
 }
 
-void Store::count_spans(std::uint32_t first, std::uint32_t end, NodeStatistics& statistics) const {
+void ShardMemory::count_spans(std::uint32_t first, std::uint32_t end,
+                              NodeStatistics& statistics) const {
   for (std::uint32_t block = first; block < end; ++block) {
     const LeaseWord lease = record(block).lease;
     const SizeClass* const shape = span_at(block, lease);

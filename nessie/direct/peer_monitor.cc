@@ -1,49 +1,49 @@
-#include "direct/peer_watch.h"
+#include "direct/peer_monitor.h"
 
 #include "rocketnet/log.h"
 
 namespace nessie::internal {
 
-void PeerWatch::update() {
-  Store& store = spans_.store();
+void PeerMonitor::update() {
+  ShardMemory& memory = spans_.memory();
   look_for_predecessor();
   for (unsigned node = 0; node < spans_.context().nodes(); ++node) {
-    if (node == store.number()) continue;
+    if (node == memory.number()) continue;
     warn_of_disagreement(node);
     const NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr && !spans_.cluster().refuses(node)) continue;
-    const View old = store.view(node);
+    const View old = memory.view(node);
     const std::uint64_t incarnation = link != nullptr ? link->info().incarnation & ~kEpochMask : 0;
     if (incarnation == old.incarnation()) continue;
 
     const bool died = old.incarnation() != 0;
-    store.set_view(node, {incarnation | ((old.epoch() + (died ? 1 : 0)) & kEpochMask)});
-    if (store.first_incarnation(node) == 0) store.first_incarnation(node) = incarnation;
+    memory.set_view(node, {incarnation | ((old.epoch() + (died ? 1 : 0)) & kEpochMask)});
+    if (memory.first_incarnation(node) == 0) memory.first_incarnation(node) = incarnation;
     if (!died) continue;
     rocketnet::log(rocketnet::LogLevel::kWarning,
                    "node " + spans_.context().shard_map_cache->routes()[node] +
                        " has ended; its keys, and any values that it still held, are lost");
     purge_due_ = true;
     spans_.context().scheduler.notify(this);
-    sweeper_.suspect_all();
+    sweeper_.audit_all();
   }
 }
 
-void PeerWatch::look_for_predecessor() {
-  Store& store = spans_.store();
-  Losses& losses = store.losses();
+void PeerMonitor::look_for_predecessor() {
+  ShardMemory& memory = spans_.memory();
+  Losses& losses = memory.losses();
   const bool was_wiped = losses.wiped();
   bool waiting = false;
   for (unsigned node = 0; node < asked_.size(); ++node) {
-    if (asked_[node] || node == store.number()) continue;
+    if (asked_[node] || node == memory.number()) continue;
     const NodeConnection* const link = spans_.cluster().link(node);
     if (link == nullptr) {
       waiting = waiting || !spans_.cluster().failure(node);
       continue;
     }
     asked_[node] = true;
-    const std::uint64_t first = link->info().first_incarnations[store.number()];
-    if (first != 0 && first != store.info().incarnation) losses.note_wiped();
+    const std::uint64_t first = link->info().first_incarnations[memory.number()];
+    if (first != 0 && first != memory.info().incarnation) losses.note_wiped();
   }
   if (losses.wiped() && !was_wiped) {
     rocketnet::log(rocketnet::LogLevel::kWarning,
@@ -55,9 +55,9 @@ void PeerWatch::look_for_predecessor() {
   }
 }
 
-Task<> PeerWatch::announce_leaving_empty() {
+Task<> PeerMonitor::announce_leaving_empty() {
   Context& context = spans_.context();
-  const unsigned self = spans_.store().number();
+  const unsigned self = spans_.memory().number();
   WaitGroup group(context.scheduler, context.scheduler.now() + kDecisionTimeout);
   std::vector<PendingCall<LeavingEmptyRequest>> calls(context.nodes());
   for (unsigned node = 0; node < context.nodes(); ++node) {
@@ -67,7 +67,7 @@ Task<> PeerWatch::announce_leaving_empty() {
   co_await group.wait();
 }
 
-void PeerWatch::warn_of_disagreement(unsigned node) {
+void PeerMonitor::warn_of_disagreement(unsigned node) {
   const std::optional<Error>& failure = spans_.cluster().failure(node);
   const bool wrong =
       failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied);
@@ -75,9 +75,9 @@ void PeerWatch::warn_of_disagreement(unsigned node) {
   warned_[node] = wrong;
 }
 
-Task<> PeerWatch::purge_for_ever() {
+Task<> PeerMonitor::purge_for_ever() {
   constexpr std::uint64_t kSlotsPerSlice = 16384;
-  const std::uint64_t slots = spans_.store().layout().slots();
+  const std::uint64_t slots = spans_.memory().layout().slots();
   WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
     while (!purge_due_) co_await group.wait_for(this);
@@ -93,7 +93,7 @@ Task<> PeerWatch::purge_for_ever() {
   }
 }
 
-Task<bool> PeerWatch::purge(NodeConnection& self, std::uint64_t first, std::uint64_t end) {
+Task<bool> PeerMonitor::purge(NodeConnection& self, std::uint64_t first, std::uint64_t end) {
   struct Stale {
     std::uint64_t slot;
     Slot word;
@@ -101,19 +101,19 @@ Task<bool> PeerWatch::purge(NodeConnection& self, std::uint64_t first, std::uint
   };
   const Pin pin = self.pin();
   Context& context = spans_.context();
-  Store& store = spans_.store();
+  ShardMemory& memory = spans_.memory();
   std::vector<Stale> stale;
   for (std::uint64_t slot = first; slot < end; ++slot) {
-    const Slot word = store.slot(slot);
-    if (!word.empty() && word.epoch() != store.view(context.format.node(word)).epoch()) {
+    const Slot word = memory.slot(slot);
+    if (!word.empty() && word.epoch() != memory.view(context.format.node(word)).epoch()) {
       stale.push_back({slot, word, {}});
     }
   }
   WaitGroup group(context.scheduler, context.deadline());
   for (Stale& one : stale) {
-    store.losses().note_lost_value(one.slot, one.word.filter());
+    memory.losses().note_lost_value(one.slot, one.word.filter());
     const Slot vacant = context.format.successor(one.word, Slot::vacant(context.random.next()));
-    self.swap(group, store.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
+    self.swap(group, memory.layout().slot_offset(one.slot), one.word.bits, vacant.bits,
               one.found.bits);
   }
   const bool answered = co_await group.wait();

@@ -6,21 +6,22 @@
 
 namespace nessie::internal {
 
-/// Keeps this node's view of the others, and empties the slots that point into a dead one.
-/// A node is dead once its address refuses connections, or another incarnation answers there.
-/// Silence proves nothing. It also learns from the others whether this node has been dead itself.
-class PeerWatch {
+/// The failure detector of a direct store. It keeps this node's view of the others, and empties the
+/// slots that point into a dead one. A node is dead once its address refuses connections, or
+/// another incarnation answers there. Silence proves nothing. It also learns from the others
+/// whether this node has been dead itself.
+class PeerMonitor {
  public:
-  PeerWatch(Spans& spans, Sweeper& sweeper)
+  PeerMonitor(SpanProcessor& spans, Sweeper& sweeper)
       : spans_(spans),
         sweeper_(sweeper),
         warned_(spans.context().nodes()),
         asked_(spans.context().nodes()),
         decide_by_(spans.context().scheduler.now() + kDecisionTimeout) {
-    spans.store().losses().set_undecided(spans.context().nodes() > 1);
+    spans.memory().losses().set_undecided(spans.context().nodes() > 1);
   }
 
-  /// Cheap. Call it whenever the links may have changed.
+  /// Updates the view, cheaply. Call it whenever the links may have changed.
   void update();
 
   /// Runs for as long as the node does.
@@ -36,7 +37,7 @@ class PeerWatch {
   void warn_of_disagreement(unsigned node);
   Task<bool> purge(NodeConnection& self, std::uint64_t first, std::uint64_t end);
 
-  Spans& spans_;
+  SpanProcessor& spans_;
   Sweeper& sweeper_;
   std::vector<bool> warned_;
   std::vector<bool> asked_;  ///< Whether each peer has said what it knows of a predecessor.

@@ -1,12 +1,12 @@
-#include "direct/census.h"
+#include "direct/usage_counter.h"
 
 #include <algorithm>
 
 namespace nessie::internal {
 namespace {
 
-constexpr std::uint64_t kCensusSliceSlots = 16384;
-constexpr std::uint32_t kCensusSliceBlocks = 64;
+constexpr std::uint64_t kCountedSlotsPerSlice = 16384;
+constexpr std::uint32_t kCountedBlocksPerSlice = 64;
 /// A holder that takes longer has all its values counted, so that it cannot hold the answer up.
 constexpr Duration kFetchTimeout = std::chrono::seconds(1);
 
@@ -19,45 +19,46 @@ bool has_passed(std::uint64_t expiry_word, Expiry now) {
 
 }  // namespace
 
-Census::Census(Spans& spans) : spans_(spans), holders_(spans.context().nodes()) {}
+UsageCounter::UsageCounter(SpanProcessor& spans)
+    : spans_(spans), holders_(spans.context().nodes()) {}
 
-void Census::request(Callback done) {
+void UsageCounter::request(Callback done) {
   waiting_.push_back(std::move(done));
   spans_.context().scheduler.notify(&waiting_);
 }
 
-NodeStatistics Census::latest() const {
-  Store& store = spans_.store();
-  NodeStatistics statistics = store.counts;
+NodeStatistics UsageCounter::latest() const {
+  ShardMemory& memory = spans_.memory();
+  NodeStatistics statistics = memory.counts;
   statistics.keys = counted_.keys;
-  statistics.slots = store.layout().slots();
-  statistics.memory_bytes = store.layout().blocks * kBlockBytes;
+  statistics.slots = memory.layout().slots();
+  statistics.memory_bytes = memory.layout().blocks * kBlockBytes;
   statistics.entries = counted_.entries;
   statistics.used_bytes = counted_.used_bytes;
   statistics.leased_bytes = counted_.leased_bytes;
-  statistics.lost = store.losses().total();
-  statistics.lost_keys = store.losses().lost_keys();
-  statistics.wiped = store.losses().wiped() ? 1 : 0;
+  statistics.lost = memory.losses().total();
+  statistics.lost_keys = memory.losses().lost_keys();
+  statistics.wiped = memory.losses().wiped() ? 1 : 0;
   return statistics;
 }
 
-Task<> Census::serve() {
-  const Layout& layout = spans_.store().layout();
+Task<> UsageCounter::serve() {
+  const Layout& layout = spans_.memory().layout();
   WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
     while (waiting_.empty()) co_await group.wait_for(&waiting_);
     const std::vector<Callback> callers = std::exchange(waiting_, {});
     NodeStatistics counted;
-    for (std::uint64_t first = 0; first < layout.slots(); first += kCensusSliceSlots) {
+    for (std::uint64_t first = 0; first < layout.slots(); first += kCountedSlotsPerSlice) {
       const std::uint64_t keys =
-          co_await count_keys(first, std::min(layout.slots(), first + kCensusSliceSlots));
+          co_await count_keys(first, std::min(layout.slots(), first + kCountedSlotsPerSlice));
       counted.keys += keys;
       co_await group.sleep({});
     }
     for (Holder& holder : holders_) holder.block_table = nullptr;
-    for (std::uint32_t first = 0; first < layout.blocks; first += kCensusSliceBlocks) {
-      spans_.store().count_spans(first, std::min(layout.blocks, first + kCensusSliceBlocks),
-                                 counted);
+    for (std::uint32_t first = 0; first < layout.blocks; first += kCountedBlocksPerSlice) {
+      spans_.memory().count_spans(first, std::min(layout.blocks, first + kCountedBlocksPerSlice),
+                                  counted);
       co_await group.sleep({});
     }
     counted_ = counted;
@@ -65,20 +66,20 @@ Task<> Census::serve() {
   }
 }
 
-Task<std::uint64_t> Census::count_keys(std::uint64_t first, std::uint64_t end) {
-  const Store& store = spans_.store();
+Task<std::uint64_t> UsageCounter::count_keys(std::uint64_t first, std::uint64_t end) {
+  const ShardMemory& memory = spans_.memory();
   const Expiry now = expires_in({});
   std::uint64_t keys = 0;
   for (std::uint64_t slot = first; slot < end; ++slot) {
-    const Slot word = store.slot(slot);
+    const Slot word = memory.slot(slot);
     if (word.empty()) continue;
     const unsigned node = spans_.context().format.node(word);
-    if (node >= holders_.size() || word.epoch() != store.view(node).epoch()) continue;
+    if (node >= holders_.size() || word.epoch() != memory.view(node).epoch()) continue;
     const CellAddress place = word.place();
-    if (node != store.number()) {
+    if (node != memory.number()) {
       holders_[node].places.push_back(place);
-    } else if (store.layout().holds(place) && may_expire(store.record(place.block).lease) &&
-               has_passed(store.expiry_word(place), now)) {
+    } else if (memory.layout().holds(place) && may_expire(memory.record(place.block).lease) &&
+               has_passed(memory.expiry_word(place), now)) {
       continue;
     }
     ++keys;
@@ -92,7 +93,7 @@ Task<std::uint64_t> Census::count_keys(std::uint64_t first, std::uint64_t end) {
   co_return keys;
 }
 
-Task<std::uint64_t> Census::count_expired_at(unsigned node) {
+Task<std::uint64_t> UsageCounter::count_expired_at(unsigned node) {
   constexpr std::size_t kRecordWords = sizeof(BlockRecord) / sizeof(std::uint64_t);
   Holder& holder = holders_[node];
   NodeConnection* const link = spans_.cluster().link(node);
@@ -124,13 +125,13 @@ Task<std::uint64_t> Census::count_expired_at(unsigned node) {
 }
 
 // A read cannot be abandoned without closing its link, so it goes on in a task of its own.
-Task<> Census::fetch_from(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
+Task<> UsageCounter::fetch_from(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
   WaitGroup group(spans_.context().scheduler, Time::max());
   spans_.context().scheduler.spawn(run_fetch(link, fetch));
   if (holders_[link.number()].fetching) co_await group.sleep(kFetchTimeout, fetch.get());
 }
 
-Task<> Census::run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
+Task<> UsageCounter::run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch) {
   const Pin pin = link.pin();
   WaitGroup group(spans_.context().scheduler, Time::max());
   holders_[link.number()].fetching = true;

@@ -4,18 +4,18 @@
 #include <memory>
 #include <vector>
 
-#include "direct/spans.h"
+#include "direct/span_processor.h"
 
 namespace nessie::internal {
 
 /// Counts a node's keys and memory. Clients change both without the node, so it has to walk the
 /// whole index and every side table, which it does in slices, with the node's other work between.
 /// Keys that have expired are left out, whether or not they have been swept.
-class Census {
+class UsageCounter {
  public:
   using Callback = std::function<void(const NodeStatistics&)>;
 
-  explicit Census(Spans& spans);
+  explicit UsageCounter(SpanProcessor& spans);
 
   /// `done` gets the figures of the next count to begin, in a later poll.
   void request(Callback done);
@@ -26,7 +26,7 @@ class Census {
   Task<> serve();
 
  private:
-  /// Reads of equal length from another node.
+  /// One-sided reads of equal length from another node.
   struct Fetch {
     std::vector<std::uint64_t> offsets;
     std::size_t words_each = 1;
@@ -45,7 +45,7 @@ class Census {
   Task<> fetch_from(NodeConnection& link, std::shared_ptr<Fetch> fetch);
   Task<> run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch);
 
-  Spans& spans_;
+  SpanProcessor& spans_;
   std::vector<Callback> waiting_;
   std::vector<Holder> holders_;
   NodeStatistics counted_;

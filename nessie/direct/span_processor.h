@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "client/engine.h"
+#include "direct/shard_memory.h"
+
+namespace nessie::internal {
+
+/// A block that the node means to lease, or has leased: a span's first, or a free one.
+struct BlockClaim {
+  std::uint32_t block = 0;
+  LeaseWord before{};
+  std::uint64_t found = 0;  ///< What the last compare-and-swap of its lease word read.
+};
+
+/// What to do with the entries of a span. All but the last free those that nothing points to.
+enum class EntryAction : std::uint8_t {
+  kAudit,     ///< Look each one up.
+  kExpire,    ///< Look only at those that have expired.
+  kRelocate,  ///< Copy them to other spans.
+  kEvict,     ///< Erase their keys.
+  kHandOver,  ///< Copy those of other nodes' keys to those nodes. It needs no lease.
+};
+
+/// Leases spans and audits, moves or erases their entries, for the sweeper and the compactor. It
+/// acts as a client of its own node: a span that it has leased has no unpublished entry, and every
+/// change to the index is an ordinary operation, conditional on the entry's stamp.
+class SpanProcessor {
+ public:
+  SpanProcessor(ShardMemory& memory, Engine& engine) : memory_(memory), engine_(engine) {}
+
+  [[nodiscard]] ShardMemory& memory() { return memory_; }
+  [[nodiscard]] Context& context() { return engine_.context(); }
+  [[nodiscard]] Cluster& cluster() { return engine_.cluster(); }
+  /// The node's link to itself, or null while that is being made.
+  [[nodiscard]] NodeConnection* self() { return cluster().link(memory_.number()); }
+
+  /// Leases the blocks, and drops from `claims` those that somebody else has.
+  Task<> lease(NodeConnection& self, std::vector<BlockClaim>& claims);
+  /// Returns the leases, with exact counts. Spans that are empty become free blocks.
+  Task<> release(NodeConnection& self, std::vector<BlockClaim>& claims);
+
+  /// Applies `action` to every entry. Returns false if that failed for some.
+  Task<bool> process(NodeConnection& self, std::span<const BlockClaim> claims, EntryAction action);
+
+  /// Lets the node's other work go on.
+  Task<> sleep(Duration delay);
+
+ private:
+  struct Entry;
+
+  void select_entry(NodeConnection& self, CellAddress place, EntryAction action,
+                    std::vector<Entry>& entries);
+  Task<bool> run(NodeConnection& self, std::vector<Entry>& entries, EntryAction action);
+  [[nodiscard]] bool home_is_dead(std::string_view key);
+  [[nodiscard]] bool has_expiring_entry(const BlockClaim& claim) const;
+
+  ShardMemory& memory_;
+  Engine& engine_;
+};
+
+}  // namespace nessie::internal
