@@ -50,6 +50,9 @@ lint_with_biome() { biome ci --error-on-warnings --colors=off "$@"; }
 
 lint_with_clang_format() { clang-format --dry-run --Werror "$@"; }
 
+# A cycle can pass through any file, so it reads them all whichever are named.
+lint_with_includes() { python3 -B "$root/tools/dev.d/check_includes.py" "$root"; }
+
 # run_linter NAME FILE...
 run_linter() {
   local name=$1 started=$SECONDS
@@ -93,6 +96,7 @@ command_lint() {
   fi
   say "Linting"
   run_linter clang-format "${cxx[@]}"
+  run_linter includes "${cxx[@]}"
   run_linter shellcheck "${shell[@]}"
   run_linter ruff "${python[@]}"
   run_linter mypy "${python[@]}"
