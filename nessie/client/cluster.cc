@@ -129,7 +129,7 @@ Task<Result<NodeConnection*>> Cluster::open_link(WaitGroup& group, std::string a
   }
   const rocketnet::ConnectOptions options = node_connect_options(context_.options.network);
   Result<rocketnet::Connection> connection =
-      co_await connect_within(group, context_.worker, std::move(address), options);
+      co_await connect_within(group, context_.worker, address, options);
   if (!connection) co_return fail(connection.error());
   NodeConnection& link =
       *links_.emplace_back(std::make_unique<NodeConnection>(context_, std::move(*connection)));

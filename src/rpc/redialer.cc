@@ -27,8 +27,8 @@ void Redialer::reset() {
   due_at_ = {};
 }
 
-Task<Result<Connection>> connect_within(WaitGroup& group, Worker& worker, std::string address,
-                                        ConnectOptions options) {
+Task<Result<Connection>> connect_within(WaitGroup& group, Worker& worker, std::string_view address,
+                                        const ConnectOptions& options) {
   Result<Connection> outcome = fail(no_answer());
   Redialer redialer(worker, {});
   redialer.dial(address, options, [&outcome, &group](Result<Connection> made) {

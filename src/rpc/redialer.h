@@ -2,7 +2,7 @@
 
 #include <functional>
 #include <memory>
-#include <string>
+#include <string_view>
 
 #include "async/scheduler.h"
 #include "rocketnet/worker.h"
@@ -30,8 +30,9 @@ class Redialer {
   std::shared_ptr<bool> attempt_;  ///< Set during one. Its callback holds this only weakly.
 };
 
-/// Makes one attempt, which ends with kTimeout at the deadline of `group`.
-Task<Result<Connection>> connect_within(WaitGroup& group, Worker& worker, std::string address,
-                                        ConnectOptions options);
+/// Makes one attempt, which ends with kTimeout at the deadline of `group`. `address` and `options`
+/// are read before it returns.
+Task<Result<Connection>> connect_within(WaitGroup& group, Worker& worker, std::string_view address,
+                                        const ConnectOptions& options);
 
 }  // namespace rocketnet::internal
