@@ -1,9 +1,10 @@
-# Programs in C, built as distributions build theirs. The project enables no C compiler, so the
-# C++ one is told the language.
+# Programs in C, built as distributions build theirs. That takes GCC, since Clang leaves glibc's
+# reads unfortified.
+find_program(ROCKET_GUEST_COMPILER gcc REQUIRED)
 function(guest_in_c output source)
   set(path ${PROJECT_BINARY_DIR}/tests/${output})
   add_custom_command(OUTPUT ${path} DEPENDS ${source}
-    COMMAND ${CMAKE_CXX_COMPILER} -x c -std=gnu11 -O1 -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -Wall
+    COMMAND ${ROCKET_GUEST_COMPILER} -std=gnu11 -O1 -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -Wall
             -pthread ${ARGN} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${path})
   set(guests ${guests} ${path} PARENT_SCOPE)
 endfunction()

@@ -46,10 +46,9 @@ TEST_P(NessieBounds, StoppedClientsHoldAnEighthOfTheMemoryAtMost) {
   }
   EXPECT_EQ(totals(client).evicted, 0);
   for (const auto& hoarder : hoarders) {
-    EXPECT_TRUE(eventually([&] {
-      hoarder->resume();
-      return !hoarder->running();
-    }));
+    // Only once: a later SIGCONT would cancel the stop that LeakSanitizer waits for at exit.
+    hoarder->await_stop();
+    hoarder->resume();
     EXPECT_EQ(hoarder->wait(), 0) << hoarder->errors();
   }
 }

@@ -83,7 +83,7 @@ TEST_P(Failover, ASecondLossDuringRepairLosesNothing) {
 }
 
 TEST_P(Failover, ALossBetweenOneParitysUpdateAndTheNextLosesNothing) {
-  start();
+  start({.lease = 1s * scaled(3, 8)});  // The frozen parity must not count as a third loss.
   const Cargo old_values("rewritten", 240, 60 * kKiB);
   const Cargo new_values("rewritten", 240, 60 * kKiB, 1);
   old_values.write(store_->client(), kSrs32);

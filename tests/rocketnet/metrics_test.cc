@@ -32,6 +32,7 @@ TEST(MetricsText, AnyBytesInALabelStayValidAndDistinct) {
       {"a\xc3", R"(a\\xc3)"},
       {"\xc3(", R"(\\xc3()"},
       {"café", "café"},
+      {"\xc0\xaf\xf4\x90\x80\x80", R"(\\xc0\\xaf\\xf4\\x90\\x80\\x80)"},
       {{"\0", 1}, R"(\\x00)"},
       {"\xed\xa0\x80", R"(\\xed\\xa0\\x80)"}};
   for (const auto& [bytes, shown] : cases) {

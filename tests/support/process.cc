@@ -137,6 +137,10 @@ void Process::signal(int number) const {
 
 void Process::stop() {
   signal(SIGSTOP);
+  await_stop();
+}
+
+void Process::await_stop() {
   siginfo_t info{};
   ::waitid(P_PID, id_, &info, WSTOPPED | WEXITED | WNOWAIT);
 }

@@ -61,6 +61,8 @@ class Process {
   void signal(int number) const;
   /// SIGSTOP, returning once it has taken effect.
   void stop();
+  /// Returns once it has stopped, as when it signals itself, or has exited.
+  void await_stop();
   void resume() const;
   /// SIGKILL, returning once the child is gone.
   void kill();
