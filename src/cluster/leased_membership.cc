@@ -125,7 +125,8 @@ Task<Result<void>> LeasedMembership::renew() {
   if (outcome) outcome = co_await change_roles();
   if (!outcome) co_return outcome;
   if (listed_record_.revision != 0 && store_lease_ != 0 && listed_record_.value != record_) {
-    const Result<bool> put = co_await put_and_read(put_of_record());
+    ConditionalPut update = put_of_record();
+    const Result<bool> put = co_await put_and_read(std::move(update));
     if (!put) co_return fail(put.error());
   }
   co_return kept;
@@ -147,7 +148,8 @@ Task<Result<void>> LeasedMembership::register_member() {
   const Result<LeaseId> granted = co_await store_->grant(options_.lease);
   if (!granted) co_return fail(granted.error());
   store_lease_ = *granted;
-  const Result<bool> put = co_await put_and_read(put_of_record());
+  ConditionalPut record = put_of_record();
+  const Result<bool> put = co_await put_and_read(std::move(record));
   if (!put) co_return fail(put.error());
   co_return Result<void>();
 }
@@ -175,7 +177,8 @@ Task<Result<void>> LeasedMembership::apply(const QueuedChange& change) {
     const Result<std::string> next = change.edit();
     if (!next) co_return fail(next.error());
     if (*next == configuration_text_) co_return Result<void>();
-    const Result<bool> put = co_await put_and_read(put_of_configuration(*next));
+    ConditionalPut update = put_of_configuration(*next);
+    const Result<bool> put = co_await put_and_read(std::move(update));
     if (!put) co_return unanswered(put.error());
     // A request that went to two members of etcd may be refused by one since the other took it.
     if (*put || *next == configuration_text_) co_return Result<void>();
@@ -212,7 +215,8 @@ Task<Result<void>> LeasedMembership::read() {
       co_return loaded;
     }
     if (role_lease_.revision != 0 || tried_founding_) co_return configuration_lost();
-    const Result<bool> put = co_await store_->put_if(put_of_configuration(first_configuration()));
+    ConditionalPut first = put_of_configuration(first_configuration());
+    const Result<bool> put = co_await store_->put_if(std::move(first));
     if (!put) co_return fail(put.error());
     tried_founding_ = true;
   }
