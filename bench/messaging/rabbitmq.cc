@@ -15,7 +15,7 @@ namespace {
 using namespace rocket::bench;
 
 constexpr amqp_channel_t kChannel = 1;
-constexpr timeval kTimeout{.tv_sec = kTimeout.count(), .tv_usec = 0};
+constexpr timeval kSocketTimeout{.tv_sec = kTimeout.count(), .tv_usec = 0};
 
 void check(int status) {
   if (status < 0) give_up(fmt::format("RabbitMQ: {}", ::amqp_error_string2(status)));
@@ -36,8 +36,9 @@ class Client {
     const auto endpoint = must(rocketnet::parse_address(run.address)).front();
     amqp_socket_t* const socket = state() ? ::amqp_tcp_socket_new(state()) : nullptr;
     if (socket == nullptr) give_up("RabbitMQ: out of memory");
-    check(::amqp_socket_open_noblock(socket, endpoint.host.c_str(), endpoint.port, &kTimeout));
-    check(::amqp_set_rpc_timeout(state(), &kTimeout));
+    check(
+        ::amqp_socket_open_noblock(socket, endpoint.host.c_str(), endpoint.port, &kSocketTimeout));
+    check(::amqp_set_rpc_timeout(state(), &kSocketTimeout));
     const std::string secret = run_secret();
     check(::amqp_login(state(), "/", 0, AMQP_DEFAULT_FRAME_SIZE, 0, AMQP_SASL_METHOD_PLAIN,
                        secret.empty() ? "guest" : kUser,
@@ -71,7 +72,7 @@ class Client {
   void receive(Take take) {
     ::amqp_maybe_release_buffers(state());
     amqp_envelope_t envelope;
-    check(::amqp_consume_message(state(), &envelope, &kTimeout, 0));
+    check(::amqp_consume_message(state(), &envelope, &kSocketTimeout, 0));
     const std::unique_ptr<amqp_envelope_t, void (*)(amqp_envelope_t*)> owner(
         &envelope, ::amqp_destroy_envelope);
     take({static_cast<const std::byte*>(envelope.message.body.bytes), envelope.message.body.len});
