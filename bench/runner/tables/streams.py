@@ -13,6 +13,7 @@ from runner.web import fetch
 
 NAME = "RocketStreams"
 SEGMENT_BYTES, KEPT, STREAMS = 500_000, 5, 16
+RING_SEGMENTS = 2 * KEPT + 2  # An upper bound: those listed, those just unlisted, and the next.
 CPU_RATE = 0.25e9  # Bytes a second, which both systems sustain.
 SETTLE_S = 0.05  # How far behind an edge may end a run that it has kept up with.
 
@@ -103,9 +104,12 @@ class Pipeline:
             time.sleep(0.01)
         return counts
 
-    def warm_up(self) -> None:
-        """Goes twice round every ring."""
-        self.run(CPU_RATE, 2 * (KEPT + 2) * STREAMS * SEGMENT_BYTES / CPU_RATE)
+    def warm_up(self, rate: float = CPU_RATE) -> None:
+        """Goes twice round every ring, however slow the first touch of its pages is."""
+        wanted = 2 * RING_SEGMENTS * STREAMS * SEGMENT_BYTES
+        sent = 0.0
+        while sent < wanted:
+            sent += self.run(rate, wanted / 2 / CPU_RATE)[0]["bytes"]
 
 
 def cpu(lab: Lab, system: str, transport: str, *flags: Word) -> Figures:
@@ -132,7 +136,9 @@ def cpu(lab: Lab, system: str, transport: str, *flags: Word) -> Figures:
 def sustained(lab: Lab, system: str) -> Figures:
     """Flat out if the edges keep up with that, and otherwise by bisection."""
     pipeline = Pipeline(lab, system, "tcp", 4)
-    pipeline.warm_up()
+    # Segments are kept for a time, so rings grow to suit the highest rate that they have met.
+    for rate in (CPU_RATE,) if lab.settings.smoke else (CPU_RATE, 0, 0):
+        pipeline.warm_up(rate)
     made, kept_up = pipeline.run(0, lab.settings.seconds)
     low, high = 0.0, made["bytes_per_s"]
     best = high if kept_up else 0.0
