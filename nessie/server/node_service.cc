@@ -7,7 +7,7 @@ namespace {
 
 /// A caller needs two. Their replies are long, so it must not be able to pile them up unread.
 constexpr unsigned kMaxGreetings = 16;
-constexpr std::size_t kMaxOpenStatusRequests = 4096;
+constexpr unsigned kMaxOpenStatusRequests = 16;  ///< For each caller.
 
 Error not_a_client() { return {Errc::kProtocol, "this is a Nessie node; check the address"}; }
 
@@ -18,6 +18,7 @@ class NodeService::Channel final : public Caller {
   Channel(NodeService& service, rocketnet::Connection connection)
       : Caller(std::move(connection)), service_(service) {}
 
+  unsigned open_status_requests = 0;  ///< The responder of each pins the caller.
   unsigned greetings = 0;
 
  private:
@@ -68,7 +69,7 @@ void NodeService::receive(Channel& caller, const RpcMessage& message) {
   } else if (const auto join = message.as<JoinRequest>()) {
     greet(caller, responder, join->protocol_version, &*join);
   } else if (message.as<StatusRequest>()) {
-    answer_status(std::move(responder));
+    answer_status(caller, std::move(responder));
   } else if (message.as<PingRequest>()) {
     responder.reply(PingRequest::Reply{stopping_ ? 1U : 0U});
   } else if (shard == nullptr) {
@@ -100,14 +101,15 @@ Result<NodeInfo> NodeService::admit(Channel& caller, const JoinRequest& request)
   return granted;
 }
 
-void NodeService::answer_status(Responder responder) {
-  if (open_status_requests_ >= kMaxOpenStatusRequests) return responder.refuse(too_many_requests());
-  ++open_status_requests_;
-  measure(
-      [this, owed = std::make_shared<Responder>(std::move(responder))](const NodeStatus& status) {
-        --open_status_requests_;
-        owed->respond(encode_report(status));
-      });
+void NodeService::answer_status(Channel& caller, Responder responder) {
+  if (caller.open_status_requests >= kMaxOpenStatusRequests)
+    return responder.refuse(too_many_requests());
+  ++caller.open_status_requests;
+  measure([&caller,
+           owed = std::make_shared<Responder>(std::move(responder))](const NodeStatus& status) {
+    --caller.open_status_requests;
+    owed->respond(encode_report(status));
+  });
 }
 
 void NodeService::measure(std::function<void(NodeStatus)> done) {

@@ -40,13 +40,12 @@ class NodeService {
   void greet(Channel& caller, const Responder& responder, std::uint32_t protocol_version,
              const JoinRequest* join);
   [[nodiscard]] Result<NodeInfo> admit(Channel& caller, const JoinRequest& request);
-  void answer_status(Responder responder);
+  void answer_status(Channel& caller, Responder responder);
 
   // The member is last, so that it is destroyed while the callers that it has pinned still exist.
   CallerBudgets budgets_;
   std::unordered_map<const Channel*, std::unique_ptr<Channel>> callers_;
   std::vector<Channel*> closed_;
-  std::size_t open_status_requests_ = 0;
   bool stopping_ = false;
   std::unique_ptr<StoreMember> member_;
 };

@@ -10,13 +10,15 @@
 namespace rocketnet::internal {
 namespace {
 
-constexpr std::size_t kPartBytes = 256 * kKiB;
 constexpr std::size_t kMaxOpsPerPost = 1024;
 /// A connection takes a batch whole, so a backlog is handed over in pieces of about this size.
 constexpr std::size_t kMaxStagedBytesPerPost = kMiB;
 /// What the buffers for staged sends and for arriving parts may keep for their next use.
 constexpr std::size_t kKeptStagedBytes = 512 * kKiB;
 constexpr std::size_t kKeptPartsBytes = 4 * kMiB;
+/// What a send in the backlog takes beside its own bytes, and what an empty backlog may keep.
+constexpr std::size_t kBacklogEntryBytes = sizeof(Op) + sizeof(Ticket);
+constexpr std::size_t kKeptBacklogBytes = 4 * kKiB;
 /// A message that has not grown for this long gives way to others when memory is short.
 constexpr Duration kStalledAfter = std::chrono::seconds(1);
 
@@ -33,9 +35,9 @@ std::byte* write_prefix(std::byte* to, const RpcMessage& message) {
 
 /// Calls `send` with each piece of `message`, whose body may be too long for one.
 template <class Send>
-void split_into_parts(RpcMessage message, Send send) {
-  for (; message.body.size() > kPartBytes; message.body = message.body.subspan(kPartBytes)) {
-    send(RpcMessage{.kind = RpcKind::kPart, .body = message.body.first(kPartBytes)});
+void split_into_parts(RpcMessage message, std::size_t part_bytes, Send send) {
+  for (; message.body.size() > part_bytes; message.body = message.body.subspan(part_bytes)) {
+    send(RpcMessage{.kind = RpcKind::kPart, .body = message.body.first(part_bytes)});
   }
   send(message);
 }
@@ -63,7 +65,8 @@ void RpcChannel::share(CallerBudgets& budgets) {
 // Sending
 
 void RpcChannel::queue(WaitGroup& group, const RpcMessage& message) {
-  split_into_parts(message, [this](const RpcMessage& part) { stage(part, {}, part.body); });
+  split_into_parts(message, protocol_.part_bytes,
+                   [this](const RpcMessage& part) { stage(part, {}, part.body); });
   add_waiter(group);
 }
 
@@ -75,7 +78,8 @@ void RpcChannel::post(const RpcMessage& message) {
        staged_.size() > 2 * kMaxRpcBodyBytes)) [[unlikely]] {
     return close(too_many_requests());
   }
-  split_into_parts(message, [this](const RpcMessage& part) { post_part(part); });
+  split_into_parts(message, protocol_.part_bytes,
+                   [this](const RpcMessage& part) { post_part(part); });
 }
 
 // A connection that refuses a post later reports a completion or its end, and either flushes.
@@ -92,6 +96,7 @@ void RpcChannel::post_part(const RpcMessage& part) {
   }
   stage(part, part.body, {});
   backlog_.push(last_ticket_);
+  replies_.add(kBacklogEntryBytes);
 }
 
 void RpcChannel::stage(const RpcMessage& part, Bytes copied_body, Bytes borrowed_body) {
@@ -164,7 +169,14 @@ void RpcChannel::release_staged(std::size_t bytes) {
   staged_.consume(bytes);
   replies_.remove(bytes);
   if (!backlog_.empty() || staged_.allocated_bytes() > kKeptStagedBytes) staged_.trim();
-  while (!backlog_.empty() && backlog_.front() <= last_ticket_ - outbox_.size()) backlog_.pop();
+  while (!backlog_.empty() && backlog_.front() <= last_ticket_ - outbox_.size()) {
+    backlog_.pop();
+    replies_.remove(kBacklogEntryBytes);
+  }
+  if (backlog_.empty() && backlog_.allocated_bytes() > kKeptBacklogBytes) [[unlikely]] {
+    backlog_ = {};
+    outbox_.shrink_to_fit();
+  }
 }
 
 void RpcChannel::end_waits(Ticket completed) {
@@ -194,6 +206,7 @@ void RpcChannel::on_message(Bytes bytes) {
   bytes_received_ += bytes.size();
   const auto header = take<RpcHeader>(bytes);
   if (!header || header->kind < RpcKind::kRequest || header->kind > RpcKind::kPart ||
+      (header->kind == RpcKind::kPart && protocol_.max_body_bytes <= protocol_.part_bytes) ||
       header->head_bytes > std::min(bytes.size(), protocol_.max_head_bytes) ||
       parts_.size() + bytes.size() - header->head_bytes > protocol_.max_body_bytes) [[unlikely]] {
     return close(Error(Errc::kProtocol, std::string("a message was neither request nor reply in "

@@ -52,6 +52,9 @@ class RpcChannel : protected ConnectionHandler {
   }
   [[nodiscard]] bool busy() const { return !outbox_.empty() || !waiters_.empty(); }
 
+  /// How many sends from `post` the connection has yet to take.
+  [[nodiscard]] std::size_t backlog() const { return backlog_.size(); }
+
   /// Closes the channel if a group has waited past its deadline: only that frees its memory.
   void enforce_deadlines(Time now);
 

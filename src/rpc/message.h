@@ -19,11 +19,11 @@ namespace rocketnet::internal {
 inline constexpr std::size_t kMaxRpcBodyBytes = 512 * kMiB;
 
 enum class RpcKind : std::uint16_t {
-  kRequest = 1,
-  kReply = 2,
-  kFailure = 3,  ///< A reply whose head is the text of an error.
-  kNotice = 4,
-  kPart = 5,  ///< The leading bytes of the next message's body.
+  kRequest = 0x101,  ///< The first release has 1 to 3 here, and another header.
+  kReply,
+  kFailure,  ///< A reply whose head is the text of an error.
+  kNotice,
+  kPart,  ///< The leading bytes of the next message's body.
 };
 
 struct RpcHeader {
@@ -39,6 +39,8 @@ struct RpcProtocol {
   const char* name;  ///< For error messages.
   std::size_t max_head_bytes;
   std::size_t max_body_bytes;
+  /// A longer body is sent in parts. A server that accepts parts must `share` a budget for them.
+  std::size_t part_bytes = 256 * kKiB;
 };
 
 /// The fields of a message that has none.

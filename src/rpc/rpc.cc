@@ -12,13 +12,16 @@ namespace rocketnet {
 using internal::RpcKind;
 using internal::RpcMessage;
 
+/// A body is never split, so that all that arrives counts towards the listener's budget.
+constexpr internal::RpcProtocol kProtocol{"RocketNet's RPC", kKiB, kMaxRpcBytes, kMaxRpcBytes};
+
 /// An `RpcChannel` with untyped messages and callbacks, on which both ends call.
 class Rpc::Impl final : public internal::RpcChannel, public std::enable_shared_from_this<Impl> {
  public:
   using OnRequest = std::function<void(const Request&)>;
 
   Impl(Worker& worker, Connection connection)
-      : RpcChannel(std::move(connection), {"RocketNet's RPC", kKiB, kMaxRpcBytes}),
+      : RpcChannel(std::move(connection), kProtocol),
         environment_(worker.environment()),
         timer_(worker, [this] { fail_overdue_calls(); }) {}
 
@@ -101,7 +104,9 @@ void Rpc::Impl::on_receive(const RpcMessage& message) {
 void Rpc::Impl::take_request(const RpcMessage& message) {
   const std::size_t slot = message.id % kMaxOpenCalls;
   if (slot >= unanswered_.size()) unanswered_.resize(slot + 1);
-  if (std::exchange(unanswered_[slot], message.id) != 0) {
+  // To its caller, a call is also open while its reply waits here. One request of ours may wait
+  // too.
+  if (std::exchange(unanswered_[slot], message.id) != 0 || backlog() > kMaxOpenCalls) {
     return close(Error(Errc::kProtocol, "more than 1,024 calls were open at once"));
   }
   if (const auto handler = request_handler) {

@@ -311,7 +311,7 @@ TEST_P(NessieStore, NonsenseFromOneCallerHarmsNoOther) {
       const RpcHeader header{
           small(9),
           small(4) == 0 ? static_cast<std::uint32_t>(internal::Method::kOperate) : small(16),
-          small(2) == 0 ? RpcKind::kRequest : static_cast<RpcKind>(1 + small(5)),
+          small(2) == 0 ? RpcKind::kRequest : static_cast<RpcKind>(0x100 + small(7)),
           static_cast<std::uint16_t>(small(8) == 0 ? small(40) : sizeof fields + small(9))};
       (void)caller.post(rocketnet::Op::send(encode(header), rocketnet::bytes_of(rest)));
     }

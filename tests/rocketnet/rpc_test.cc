@@ -118,9 +118,14 @@ TEST_P(Calls, APeerThatBreaksTheProtocolIsDropped) {
   using internal::RpcKind;
   const RpcHeader request{1, 0, RpcKind::kRequest};
   const RpcHeader reply{1, 0, RpcKind::kReply};
-  const std::vector<std::pair<Bytes, const char*>> faults{{bytes_of("hello"), "neither"},
-                                                          {internal::encode(reply), "no call"},
-                                                          {internal::encode(request), "1,024"}};
+  const RpcHeader part{};
+  const std::array<std::uint32_t, 4> request_of_first_release{1, 0, 1, 7};
+  const std::vector<std::pair<Bytes, const char*>> faults{
+      {bytes_of("hello"), "neither"},
+      {internal::encode(part), "neither"},
+      {internal::encode(request_of_first_release), "upgrade"},
+      {internal::encode(reply), "no call"},
+      {internal::encode(request), "1,024"}};
   for (const auto& [message, cause] : faults) {
     Peer near;
     Peer far;
@@ -133,6 +138,31 @@ TEST_P(Calls, APeerThatBreaksTheProtocolIsDropped) {
     EXPECT_ERROR(far.closed, Errc::kProtocol, cause);
     EXPECT_ERROR(near.closed, Errc::kProtocol, cause);
   }
+}
+
+/// On the transports whose sender needs no polling to go on.
+class UnreadReplies : public ConnectedTest {};
+ROCKET_TEST_ON(UnreadReplies, "shm", "tcp");
+
+TEST_P(UnreadReplies, EndTheConnectionOnceMoreWaitThanItMayHaveOpen) {
+  Peer& near = client;
+  Peer& far = server;
+  Rpc service(server_worker, std::move(far.connection));
+  const std::string body(16 * kKiB, 'x');
+  unsigned answered = 0;
+  service.on_request([&](const Request& request) {
+    ++answered;
+    service.reply(request.id, bytes_of(body));
+  });
+  service.on_closed([&](const Error& why) { far.closed = why; });
+  for (std::uint32_t id = 1; id <= 8 * kMaxOpenCalls && !far.closed; ++id) {
+    const internal::RpcHeader request{id, 0, internal::RpcKind::kRequest};
+    if (!near->post(Op::send(internal::encode(request)))) break;
+    near->flush();
+    server_worker.poll();
+  }
+  EXPECT_ERROR(far.closed, Errc::kProtocol, "1,024");
+  EXPECT_GT(answered, kMaxOpenCalls);
 }
 
 TEST(CallTable, AnIdMatchesOnlyItsOwnCall) {
