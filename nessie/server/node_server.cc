@@ -76,6 +76,7 @@ void NodeServer::poll(Duration timeout) {
 
 Result<void> NodeServer::drain() {
   draining_ = true;
+  if (!service_ && membership_) return fail(Errc::kWouldBlock, "the node is joining its store");
   if (!service_) return {};
   service_->note_stopping();
   return service_->member().drain();
@@ -83,6 +84,7 @@ Result<void> NodeServer::drain() {
 
 Result<void> NodeServer::hand_over() {
   draining_ = true;
+  while (!service_ && membership_) poll(std::chrono::milliseconds(10));  // A join has a deadline.
   if (!service_) return {};
   // A member that is stopping is never discarded.
   StoreMember& leaving = service_->member();

@@ -103,8 +103,8 @@ void NodeServer::follow_membership() {
     leave_cluster();
     rejoin_at_ = worker_.now();
   }
-  if (draining_) {
-    leave_cluster();
+  // A join that has begun may have taken a role, which must then be handed over like any other.
+  if (draining_ && !membership_) {
     rejoin_at_ = Time::max();
     return;
   }

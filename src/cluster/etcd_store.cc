@@ -33,7 +33,12 @@ class EtcdStore final : public CoordinationStore {
     return call<bool>([this, put] { return etcd_.put_if(put); });
   }
   Task<Result<LeaseId>> grant(std::chrono::seconds time_to_live) override {
-    return call<LeaseId>([this, time_to_live] { return etcd_.grant(time_to_live); });
+    return call<LeaseId>([this, time_to_live] {
+      return etcd_.grant(time_to_live).map([&](LeaseId lease) {
+        max_silence_ = Duration(time_to_live) / 4;
+        return lease_ = lease;
+      });
+    });
   }
   Task<Result<bool>> keep_alive(LeaseId lease) override {
     return call<bool>([this, lease] { return etcd_.keep_alive(lease); });
@@ -68,10 +73,17 @@ class EtcdStore final : public CoordinationStore {
     wake_.notify_one();
   }
 
+  /// Also keeps the lease alive while the worker is silent, so that a slow name lookup or a large
+  /// allocation there does not cost the member its role. Only the worker's own reads let it serve.
   void run_jobs() {
     std::unique_lock lock(mutex_);
     for (;;) {
-      wake_.wait(lock, [this] { return stopping_ || job_; });
+      if (!wake_.wait_for(lock, max_silence_, [this] { return stopping_ || job_; })) {
+        lock.unlock();
+        if (lease_ != 0) std::ignore = etcd_.keep_alive(lease_);
+        lock.lock();
+        continue;
+      }
       if (stopping_) return;
       lock.unlock();
       job_();
@@ -98,7 +110,9 @@ class EtcdStore final : public CoordinationStore {
     if (thread_.joinable()) thread_.join();
   }
 
-  Etcd etcd_;  ///< The thread's, until that is joined.
+  Etcd etcd_;  ///< This and the next two are the thread's, until that is joined.
+  LeaseId lease_ = 0;
+  Duration max_silence_ = std::chrono::hours(1);
   internal::Fd finished_;
   Watch watch_;
   std::coroutine_handle<> caller_;

@@ -169,6 +169,17 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   EXPECT_EQ(third->view()->config.roles[2], (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
 }
 
+TEST_F(Members, OneWhoseWorkerStallsPastItsLeaseKeepsItsRole) {
+  const auto first = join();
+  rocketnet::Worker stalled_worker;
+  const auto stalled = must(join_membership(
+      stalled_worker, options_, "tcp://127.0.0.1:2", capacity_, [] {}, rocket::test::kTimeout));
+  ASSERT_OK(stalled_worker.poll_until([&] { return stalled->joined().has_value(); },
+                                      rocket::test::kTimeout));
+  idle_for(2 * options_.lease + 500ms);
+  EXPECT_EQ(first->view()->config.roles[1].holder, stalled->id());
+}
+
 TEST_F(Members, OneThatWasReplacedNeverServesAgain) {
   const auto first = join();
   const auto second = join();
