@@ -1,6 +1,6 @@
-#include "core/transport.h"
-
 #include <map>
+
+#include "core/transport.h"
 
 namespace rocketnet::internal {
 namespace {

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "base/system.h"
 #include "base/ip.h"
+#include "base/system.h"
 #include "support/waiting.h"
 
 // Many bare connections at once, and what they cost the test's own process.

@@ -5,8 +5,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "libception/control.h"
 #include "common/seccomp.h"
+#include "libception/control.h"
 #include "soak/client.h"
 #include "soak/stage.h"
 

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 #include <openssl/crypto.h>
 
-#include "base/text.h"
-#include "security/admission.h"
 #include "base/ip.h"
+#include "base/text.h"
 #include "rocketnet/log.h"
+#include "security/admission.h"
 #include "transport/tcp/socket.h"
 
 namespace rocketnet::internal {
