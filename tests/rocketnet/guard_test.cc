@@ -231,7 +231,6 @@ TEST_P(Stranger, OneThatIsSilentOrHangsUpHoldsNobodyElseUp) {
   expect_service();
 }
 
-#if !defined(__SANITIZE_ADDRESS__)  // Its companion, UBSan, needs a pipe to check a virtual call.
 TEST_P(Stranger, RunningOutOfDescriptorsIsLoggedAndPasses) {
   listen(fresh_address());
   const Fd waiting = knock();
@@ -244,7 +243,6 @@ TEST_P(Stranger, RunningOutOfDescriptorsIsLoggedAndPasses) {
   ::setrlimit(RLIMIT_NOFILE, &usual);
   expect_service();
 }
-#endif
 
 using TcpStranger = Stranger;
 ROCKET_TEST_ON(TcpStranger, "tcp");

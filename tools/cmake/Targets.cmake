@@ -23,6 +23,8 @@ if(ROCKET_SANITIZE)
   add_compile_options(-fsanitize=${ROCKET_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=${ROCKET_SANITIZE})
+  # This check opens a pipe, so it reports a false fault in a process that is out of descriptors.
+  add_compile_options(-fno-sanitize=vptr)
   if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     # Clang 14 cannot compile a coroutine with this check, and lacks GCC's macros.
     add_compile_options(-fno-sanitize=function)
