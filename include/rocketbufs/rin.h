@@ -39,8 +39,8 @@ class ROCKET_EXPORT rIn {
   /// Postpones this delivery, from its arrival callback. It and all after it wait, unspliced, and
   /// so does the loss of the peer, until `resume`. Errors: kInvalidArgument (not in that callback).
   [[nodiscard]] Result<void> defer(bid_t bid);
-  /// Passes a deferred delivery to the callback again. Called from another thread while the
-  /// callback runs, it takes effect after the callback's `defer`.
+  /// Passes a deferred delivery to the callback again. Called from any thread while the callback
+  /// runs, it takes effect after the callback's `defer`.
   void resume(bid_t bid);
   /// Lets all that has arrived so far go to the splices with no further callback. Call it in the
   /// arrival callback of a spliced buffer. Errors: as for `defer`.

@@ -98,6 +98,9 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
     if (action_ != CallbackAction::kContinue) [[unlikely]] {
       if (is_deferred()) {
         credit_promptly();  // The sender then knows which delivery was deferred.
+        if (std::exchange(resumed_seq_, std::nullopt) == dispatched_.seq) {
+          action_ = CallbackAction::kContinue;
+        }
         break;
       }
       action_ = CallbackAction::kContinue;
@@ -109,6 +112,15 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
     if (next >= lap_end) next -= ring->bytes;
   }
   schedule();
+}
+
+bool InboundSubscription::resume() {
+  // Clearing the action under the callback would make its deferred delivery count as handled.
+  if (dispatching_ == this) {
+    resumed_seq_ = dispatched_.seq;
+    return false;
+  }
+  return std::exchange(action_, CallbackAction::kContinue) == CallbackAction::kDeferred;
 }
 
 /// Skips and reports overwritten deliveries. It loops, since more may go during the callback.

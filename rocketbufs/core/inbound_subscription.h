@@ -42,6 +42,9 @@ class InboundSubscription final : public LoopJob {
   }
   void set_action(CallbackAction action) { action_ = action; }
   [[nodiscard]] bool is_deferred() const { return action_ == CallbackAction::kDeferred; }
+  /// Ends a deferral, and returns whether there is a delivery to dispatch again. While the data
+  /// callback runs, it only takes effect once that has returned.
+  [[nodiscard]] bool resume();
 
   /// Publishes the deliveries that are consumed or spliced to the source's readers.
   void advance();
@@ -106,6 +109,7 @@ class InboundSubscription final : public LoopJob {
   StreamPosition credited_;
   std::uint64_t credit_requested_seq_ = 0;
   std::optional<RingRequest> ring_request_;
+  std::optional<std::uint64_t> resumed_seq_;  ///< A delivery that was resumed during its callback.
   CallbackAction action_ = CallbackAction::kContinue;
   bool granted_ = false;  ///< Whether the sender may write to the ring.
   bool exposed_ = false;

@@ -108,8 +108,7 @@ void Receiver::mark_ready(InboundSubscription& inbound) {
 void Receiver::resume(bid_t bid) {
   ROCKET_DCHECK(loop().on_loop_thread());
   const auto found = inbounds_.find(bid);
-  if (found == inbounds_.end() || !found->second->is_deferred()) return;
-  found->second->set_action(InboundSubscription::CallbackAction::kContinue);
+  if (found == inbounds_.end() || !found->second->resume()) return;
   mark_ready(*found->second);
   schedule();
 }

@@ -20,6 +20,44 @@ TEST_P(Callbacks, OneThatThrowsClosesItsConnectionAlone) {
   EXPECT_EQ(calls, 1);
 }
 
+TEST_P(Callbacks, ADeferredDeliveryWaitsForResumeAndComesAgain) {
+  Seen<std::string> shown;
+  const auto reader = subscriber(1, 4096);
+  rIn& in = reader->in;
+  in.set_data_arrived_cb([&](bid_t bid, const buf_segment& segment) {
+    if (shown.size() == 0) must(in.defer(bid));
+    shown.add(std::string(segment.text()));
+  });
+  ASSERT_OK(out.create_buffer(1, 4096));
+  for (const char* text : {"a", "b"}) ASSERT_OK(send(out, 1, text));
+  shown.await(1);
+  idle_for(20ms);
+  EXPECT_EQ(shown.all(), Strings{"a"});
+  in.resume(1);
+  EXPECT_EQ(shown.await(3), (Strings{"a", "a", "b"}));
+}
+
+TEST_P(Callbacks, AResumeDuringTheCallbackThatDefersLosesNothing) {
+  Seen<std::string> shown;
+  const auto reader = subscriber(1, 4096);
+  rIn& in = reader->in;
+  const auto resume_elsewhere = [&] {
+    std::thread([&] { in.resume(1); }).join();
+    in.resume(2);  // A call on the worker's thread first runs those that other threads have made.
+  };
+  const auto defer = [&] { must(in.defer(1)); };
+  const std::vector<std::function<void()>> orders{
+      [&] { defer(), in.resume(1); }, [&] { in.resume(1), defer(); },
+      [&] { defer(), resume_elsewhere(); }, [&] { resume_elsewhere(), defer(); }};
+  in.set_data_arrived_cb([&](bid_t, const buf_segment& segment) {
+    if (shown.size() < orders.size()) orders[shown.size()]();
+    shown.add(std::string(segment.text()));
+  });
+  ASSERT_OK(out.create_buffer(1, 4096));
+  for (const char* text : {"a", "b"}) ASSERT_OK(send(out, 1, text));
+  EXPECT_EQ(shown.await(6), (Strings{"a", "a", "a", "a", "a", "b"}));
+}
+
 TEST_P(Callbacks, OneMayDestroyItsOwnObject) {
   auto reader = subscriber(1, 4096);
   std::atomic<int> calls = 0;
