@@ -1,12 +1,12 @@
 # libception_bare(TARGET): for what runs inside or beneath programs that know nothing of
 # sanitizers. Undefined behaviour still traps in a sanitized build, which needs no run-time library.
 function(libception_bare target)
-  target_compile_options(${target} PRIVATE -fno-sanitize=all)
+  target_compile_options(${target} PRIVATE -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
   target_link_options(${target} PRIVATE -fno-sanitize=all)
   if(ROCKET_SANITIZE MATCHES undefined)
     target_compile_options(${target} PRIVATE -fsanitize=undefined
                            -fno-sanitize=vptr$<$<CXX_COMPILER_ID:Clang>:$<COMMA>function>
-                           -fsanitize-undefined-trap-on-error -U_GLIBCXX_ASSERTIONS)
+                           -fsanitize-undefined-trap-on-error)
   endif()
 endfunction()
 

@@ -62,8 +62,8 @@ bool same_place(const Endpoint& a, const Endpoint& b) {
 
 }  // namespace
 
-bool leads_to(const std::string& peer, const std::string& listening) {
-  const auto theirs = parse_address(peer);
+bool leads_to(const std::string& address, const std::string& listening) {
+  const auto theirs = parse_address(address);
   const auto ours = parse_address(listening);
   return theirs && ours && std::ranges::find_first_of(*theirs, *ours, same_place) != theirs->end();
 }
