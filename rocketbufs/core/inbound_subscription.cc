@@ -74,6 +74,7 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
   const SharedRing ring = source_->ring();
   if (!ring) return;
   const Scoped entered(dispatching_, this);
+  const Scoped in_dispatch(in_dispatch_, true);
   const bool overwrites = source_->overwrites();
   const std::uint64_t stop_byte = dispatched_.byte + ring->bytes / 4;
   std::byte* const lap_end = ring->at(0) + ring->bytes;
@@ -104,7 +105,7 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
         break;
       }
       action_ = CallbackAction::kContinue;
-      dispatched_ = source_->head();
+      dispatched_ = head_at_action_;
       break;
     }
     dispatched_ = end;
@@ -116,7 +117,7 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
 
 bool InboundSubscription::resume() {
   // Clearing the action under the callback would make its deferred delivery count as handled.
-  if (dispatching_ == this) {
+  if (in_dispatch_) {
     resumed_seq_ = dispatched_.seq;
     return false;
   }
@@ -138,7 +139,14 @@ void InboundSubscription::report_gap(const InputCallbacks& callbacks) {
 // Consuming
 
 Result<void> InboundSubscription::consume(std::size_t bytes, bool in_own_callback) {
-  if (splices_.load(std::memory_order_relaxed) > 0) return {};
+  if (splices_.load(std::memory_order_relaxed) > 0) {
+    // If the splice ends before this callback does, it does not take the callback's delivery.
+    if (in_own_callback && has_undispatched()) {
+      const std::uint64_t end = source_->after(dispatched_).byte;
+      consumed_inside_ += std::min<std::uint64_t>(bytes, end - std::min(end, consumed_bytes()));
+    }
+    return {};
+  }
   const std::uint64_t held = arrived_bytes_.load(std::memory_order_acquire) - consumed_bytes();
   if (bytes > held && !source_->overwrites()) {
     return fail(Errc::kInvalidArgument, "data_consumed was given more bytes than have arrived");

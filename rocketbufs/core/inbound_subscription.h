@@ -40,7 +40,10 @@ class InboundSubscription final : public LoopJob {
   void credit_promptly() {
     credit_requested_seq_ = std::max(credit_requested_seq_, dispatched_.seq);
   }
-  void set_action(CallbackAction action) { action_ = action; }
+  void set_action(CallbackAction action) {
+    action_ = action;
+    head_at_action_ = source_->head();
+  }
   [[nodiscard]] bool is_deferred() const { return action_ == CallbackAction::kDeferred; }
   /// Ends a deferral, and returns whether there is a delivery to dispatch again. While the data
   /// callback runs, it only takes effect once that has returned.
@@ -111,7 +114,9 @@ class InboundSubscription final : public LoopJob {
   std::optional<RingRequest> ring_request_;
   std::optional<std::uint64_t> resumed_seq_;  ///< A delivery that was resumed during its callback.
   CallbackAction action_ = CallbackAction::kContinue;
-  bool granted_ = false;  ///< Whether the sender may write to the ring.
+  StreamPosition head_at_action_;  ///< More arrives while a callback waits.
+  bool in_dispatch_ = false;  ///< Unlike `dispatching_`, it holds while other callbacks are nested.
+  bool granted_ = false;      ///< Whether the sender may write to the ring.
   bool exposed_ = false;
   bool ended_ = false;
 

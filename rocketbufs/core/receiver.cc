@@ -118,6 +118,15 @@ bool Receiver::has_deferred() const {
                          inbounds_, [](const auto& entry) { return entry.second->is_deferred(); });
 }
 
+bool Receiver::owes_callbacks() const {
+  if (thrown_ || !input_->callbacks.is_open()) return false;
+  const auto callbacks = input_->callbacks.get();
+  if (callbacks->control && !control_channel_.empty()) return true;
+  return callbacks->data && std::ranges::any_of(inbounds_, [](const auto& entry) {
+           return entry.second->has_undispatched() && !entry.second->is_cancelled();
+         });
+}
+
 void Receiver::on_callback_set() {
   ROCKET_DCHECK(loop().on_loop_thread());
   for (const auto& [bid, inbound] : inbounds_) {
@@ -138,6 +147,8 @@ void Receiver::run() {
   }
   if (!ready_.empty()) return schedule();
   if (!ended_ || has_deferred() || !input_->callbacks.get()->lost) return;
+  // It may have come while a callback waited, or before another thread had finished setting one.
+  if (owes_callbacks()) return on_callback_set();
   if (!std::exchange(end_reported_, true)) input_->callbacks.call(&InputCallbacks::lost, *ended_);
 }
 

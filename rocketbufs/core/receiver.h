@@ -43,6 +43,8 @@ class Receiver final : public LoopJob {
   [[nodiscard]] bool on_unsubscribe_ack(bid_t bid);
   void mark_ready(InboundSubscription& inbound);
   [[nodiscard]] bool has_deferred() const;
+  /// Whether something has arrived that a callback is still to be given.
+  [[nodiscard]] bool owes_callbacks() const;
 
   const std::shared_ptr<ConnectionWriter> writer_;
   const std::shared_ptr<InputState> input_;

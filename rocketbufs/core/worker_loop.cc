@@ -26,7 +26,8 @@ void WorkerLoop::enqueue(std::shared_ptr<LoopJob> job) {
 }
 
 void WorkerLoop::dispatch(std::function<void()> task) {
-  if (!on_loop_thread()) return post({.task = std::move(task)});
+  // A task from the inbox cannot drain it again, so what it starts must queue behind the rest.
+  if (!on_loop_thread() || !draining_.empty()) return post({.task = std::move(task)});
   drain_inbox();  // This call may depend on an earlier one from another thread.
   task();
 }

@@ -144,6 +144,46 @@ TEST_P(Callbacks, OneThatWaitsLetsItsSubscriberConnectOnAnyWorker) {
   }
 }
 
+TEST_P(Callbacks, WhatArrivesWhileOneWaitsIsNeitherPassedOverNorOvertakenByTheLoss) {
+  const Ends downstream = connect();
+  Recorder stalled(downstream.near, false);
+  rOut onward(there);
+  ASSERT_OK(onward.add_conn(downstream.far));
+  ASSERT_OK(onward.create_buffer(1, 4096));
+  ASSERT_OK(stalled.in.subscribe(1, 4096));
+  ASSERT_OK(send(onward, 1, "never consumed"));
+  stalled.data.await(1);
+
+  for (const bool control : {false, true}) {
+    const Ends ends = connect();
+    Seen<std::string> shown;
+    rOut origin(here);
+    rIn in(ends.far);
+    in.set_control_msg_cb([&](control_msg message) { shown.add(std::string(message.text())); });
+    in.set_peer_lost_cb([&](const Error&) { shown.add("lost"); });
+    in.set_data_arrived_cb([&](bid_t bid, const buf_segment& segment) {
+      must(in.pass_over(bid));
+      shown.add(std::string(segment.text()));
+      if (shown.size() > 1) return;
+      // A flush polls, so the rest arrives and the connection ends before this returns.
+      EXPECT_TRUE(eventually([&] { return !onward.flush(5ms) && ends.far.error(); }));
+      EXPECT_FALSE(onward.flush(5ms));
+    });
+    ASSERT_OK(origin.add_conn(ends.near));
+    ASSERT_OK(origin.create_buffer(1, 4096));
+    ASSERT_OK(in.subscribe(1, 4096));
+    ASSERT_OK(send(origin, 1, "first"));
+    shown.await(1);
+    ASSERT_OK(control ? origin.send_control_msg("second") : send(origin, 1, "second"));
+    if (!control) {
+      ASSERT_TRUE(eventually([&] { return in.get_buf_ref(1).text() == "firstsecond"; }));
+    }
+    ends.near.close();
+    EXPECT_EQ(shown.await(3), (Strings{"first", "second", "lost"}));
+  }
+  ASSERT_OK(stalled.in.unsubscribe(1));
+}
+
 TEST_P(Callbacks, OneThatWaitsForItselfFailsAtOnce) {
   const Ends ends = connect(here);
   ASSERT_OK(out.add_conn(ends.near));

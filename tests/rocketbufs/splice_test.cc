@@ -107,6 +107,17 @@ TEST_P(Splice, EndedInACallbackItStillSendsWhatCameBefore) {
   EXPECT_EQ(reader->data.await(100), Strings(100, "on"));
 }
 
+TEST_P(Splice, EndedInACallbackItHonoursWhatThatHadConsumed) {
+  Upstream up = upstream(1, kMiB);
+  up.in.set_data_arrived_cb([&](bid_t bid, const buf_segment& segment) {
+    must(up.in.data_consumed(bid, segment.size()));
+    if (segment.text() == "stop") must(out.unsplice(up.in, bid));
+  });
+  ASSERT_OK(out.splice(up.in, 1));
+  for (const char* message : {"on", "stop", "after"}) ASSERT_OK(send(up.origin, 1, message));
+  EXPECT_OK(up.origin.flush(kTimeout));
+}
+
 TEST_P(Splice, AStoppedSubscriberCannotGatherRingsWithoutEnd) {
   const auto reader = subscriber(1, kMiB, false);
   const std::string message(kMiB, 'x');
