@@ -16,6 +16,8 @@
 
 namespace nessie {
 
+/// The most shards of a store. A node has one for each `kMaxNodeBytes` of its memory, or part of
+/// that. With etcd it has only one.
 inline constexpr std::size_t kMaxNodes = 128;
 inline constexpr std::size_t kMaxNodeBytes = 64 * rocketnet::kGiB;
 

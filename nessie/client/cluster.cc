@@ -91,7 +91,7 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& group, unsigned node) {
 
   const bool direct = link->one_sided && link->connection().atomic_domain().empty();
   if (context_.options.shortcut && !direct) {
-    const DescribeRequest describe;
+    const DescribeRequest describe{.shard = node};
     const Result<NodeInfo> info = co_await handshake(group, *link, node, describe);
     if (!info) co_return fail(info.error());
     Result<NodeConnection*> local_link = nullptr;
@@ -107,7 +107,9 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& group, unsigned node) {
     }
   }
 
-  const JoinRequest request{.is_node = context_.is_node() ? 1U : 0U, .session = context_.session};
+  const JoinRequest request{.is_node = static_cast<std::uint16_t>(context_.is_node()),
+                            .shard = static_cast<std::uint16_t>(node),
+                            .session = context_.session};
   const Result<NodeInfo> info = co_await handshake(group, *link, node, request);
   if (!info) co_return fail(info.error());
   link->set_info(*info);
@@ -169,11 +171,12 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
                                       "\"; check the address, and each node's --store");
   }
   if (ours.same_store(theirs) && number == node) return std::nullopt;
-  return Error(Errc::kProtocol, "the nodes disagree on --peers: " + address + " should be number " +
-                                    std::to_string(node + 1) + " of \"" + ours.list_addresses() +
-                                    "\" but is number " + std::to_string(number + 1) + " of \"" +
-                                    theirs.list_addresses() +
-                                    "\"; give every node the same list in the same order");
+  if (theirs.shards_per_node != ours.shards_per_node) return unequal_shards(address);
+  return Error(Errc::kProtocol,
+               "the nodes disagree on --peers: " + address + " should be number " +
+                   std::to_string(ours.node_of(node) + 1) + " of \"" + ours.list_addresses() +
+                   "\" but is number " + std::to_string(theirs.node_of(number) + 1) + " of \"" +
+                   theirs.list_addresses() + "\"; give every node the same list in the same order");
 }
 
 void Cluster::update_placement() {

@@ -66,8 +66,8 @@ void Cluster::check_shard_map(bool behind) {
     context_.scheduler.spawn(renew_read_lease(*healthy));
   } else if (open_fetches_ < kMaxOpenFetches) {
     const ShardMap shard_map = context_.shard_map_cache->shard_map();
-    const std::size_t entry =
-        healthy != nullptr ? healthy->number() : checks_ % shard_map.nodes.size();
+    const std::size_t entry = healthy != nullptr ? shard_map.node_of(healthy->number())
+                                                 : checks_ % shard_map.nodes.size();
     context_.scheduler.spawn(fetch_shard_map(shard_map.nodes[entry].address));
   }
 }
@@ -77,7 +77,7 @@ void Cluster::follow_shard_map() {
   revision_ = shard_map.revision;
   for (unsigned node = 0; node < peers_.size(); ++node) {
     Peer& peer = peers_[node];
-    const ShardMap::Node& entry = shard_map.nodes[node];
+    const ShardMap::Node& entry = shard_map.nodes[shard_map.node_of(node)];
     if (peer.since == entry.since && peer.address == entry.address) continue;
     if (NodeConnection* const old = std::exchange(peer.link, nullptr)) {
       retiring_.push_back({old, old->pin(), context_.scheduler.now() + kAwaitRefusalsFor});

@@ -26,6 +26,7 @@ struct TestHooks {
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
   WritePolicy write_policy = WritePolicy::kDirect;  ///< Of a node without etcd.
+  std::optional<unsigned> shards_per_node{};        ///< The same, whatever its memory.
 };
 
 /// The state that all parts of one engine share. It belongs to the engine's thread.
@@ -60,8 +61,9 @@ struct Context {
 
   rocketnet::Worker& worker;
   const std::shared_ptr<ShardMapCache> shard_map_cache;
-  // Every operation needs these three parts of the map, which never change.
+  // Every operation needs these parts of the map, which never change.
   const std::size_t shards = shard_map_cache->first().shards;
+  const unsigned data_nodes = shard_map_cache->first().data_nodes();
   const WritePolicy write_policy = shard_map_cache->first().write_policy;
   const std::uint64_t key_seed = shard_map_cache->first().store_id;
   const ClientOptions options;

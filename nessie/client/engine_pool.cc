@@ -79,7 +79,7 @@ EnginePool::EnginePool(std::shared_ptr<ShardMapCache> shard_map_cache, const Cli
     : shard_map_cache_(std::move(shard_map_cache)),
       options_(options),
       cache_(options.cache_bytes > 0 ? std::make_shared<Cache>(options.cache_bytes) : nullptr) {
-  engines_[0] = make_pooled(shard_map().shards == 1
+  engines_[0] = make_pooled(shard_map().data_nodes() == 1
                                 ? std::min<Duration>(options.timeout, std::chrono::hours(1))
                                 : std::min(options.timeout, kFirstWait));
   for (unsigned node = 0; node < shard_map().shards; ++node) {

@@ -60,7 +60,7 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
 
 // With several nodes, a client that reads for itself finds large values in its cache or its host.
 std::size_t OperationRunner::largest_reply() const {
-  return context_.nodes() > 1 ? kLargestSentAwayBytes : kLargestRequestedBytes;
+  return context_.data_nodes > 1 ? kLargestSentAwayBytes : kLargestRequestedBytes;
 }
 
 }  // namespace nessie::internal

@@ -17,9 +17,9 @@ Task<ShardMap> latest_shard_map(Cluster& cluster) {
 /// For a node that does not answer: its place in the shard map says what it should be.
 NodeStatus unreachable_status(const ShardMap& shard_map, unsigned entry, const Error& why) {
   NodeStatus status{.address = {}, .statistics = fail(why), .number = entry};
-  if (entry >= shard_map.shards) {
+  if (entry >= shard_map.data_nodes()) {
     status.role = entry < shard_map.roles ? NodeRole::kRedundant : NodeRole::kSpare;
-    status.number -= entry < shard_map.roles ? shard_map.shards : shard_map.roles;
+    status.number -= entry < shard_map.roles ? shard_map.data_nodes() : shard_map.roles;
   }
   return status;
 }
@@ -103,7 +103,7 @@ Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange change, Scheme s
 
   // One that misses this reads the catalogue again before it serves.
   request.change = ConfigChange::kCatchUp;
-  for (unsigned node = 0; node < shard_map.shards; ++node) {
+  for (unsigned node = 0; node < shard_map.data_nodes(); ++node) {
     done = co_await cluster.call_once(shard_map.nodes[node].address, request);
   }
   co_return Result<void>();

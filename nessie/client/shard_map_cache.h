@@ -21,7 +21,7 @@ class ShardMapCache {
         revision_(shard_map.revision),
         latest_(shard_map) {
     for (unsigned shard = 0; shard < first_.shards; ++shard) {
-      routes_.push_back(first_.nodes[shard].address);
+      routes_.push_back(first_.nodes[first_.node_of(shard)].address);
     }
   }
 
@@ -32,8 +32,12 @@ class ShardMapCache {
 
   /// By shard, the address at which to try its owner first.
   [[nodiscard]] const std::vector<std::string>& routes() const { return routes_; }
-  /// Only before the cache is shared.
-  void set_route(unsigned shard, std::string address) { routes_.at(shard) = std::move(address); }
+  /// Sets it for `shard` and the other shards of its node. Only before the cache is shared.
+  void set_route(unsigned shard, const std::string& address) {
+    for (unsigned other = 0; other < routes_.size(); ++other) {
+      if (first_.node_of(other) == first_.node_of(shard)) routes_[other] = address;
+    }
+  }
 
   [[nodiscard]] std::int64_t revision() const { return revision_; }
   [[nodiscard]] ShardMap shard_map() const {
@@ -58,6 +62,12 @@ class ShardMapCache {
   mutable std::mutex mutex_;
   ShardMap latest_;
 };
+
+inline Error unequal_shards(const std::string& address) {
+  return {Errc::kProtocol, address +
+                               " has another number of shards than its peers; give every "
+                               "node a --memory that rounds up to the same multiple of 64 GiB"};
+}
 
 inline Error vacant_role() {
   return {Errc::kPeerLost, "unavailable: a role is vacant; start another node with this --etcd"};

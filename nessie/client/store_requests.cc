@@ -46,9 +46,10 @@ Task<Result<std::vector<SlotReading>>> list_keys(Cluster& cluster, WaitGroup& gr
   co_return changed;
 }
 
-Task<> ask_node(Cluster& cluster, unsigned node, NodeStatus& status) {
+/// A node answers for all its shards, on the connection to any of them.
+Task<> ask_node(Cluster& cluster, unsigned shard, NodeStatus& status) {
   WaitGroup group(cluster.context().scheduler, cluster.context().deadline());
-  const Result<NodeConnection*> link = co_await cluster.reach(group, node);
+  const Result<NodeConnection*> link = co_await cluster.reach(group, shard);
   if (!link) {
     status.statistics = fail(link.error());
     co_return;
@@ -140,12 +141,14 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
 }
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
-  std::vector<NodeStatus> statuses;
-  for (const std::string& address : cluster.context().shard_map_cache->routes())
-    statuses.push_back({address, {}});
+  const ShardMapCache& store = *cluster.context().shard_map_cache;
+  std::vector<NodeStatus> statuses(store.first().data_nodes());
   std::vector<Task<>> requests;
-  for (unsigned node = 0; node < statuses.size(); ++node)
-    requests.push_back(ask_node(cluster, node, statuses[node]));
+  for (unsigned node = 0; node < statuses.size(); ++node) {
+    const unsigned shard = store.first().first_shard_of(node);
+    statuses[node].address = store.routes()[shard];
+    requests.push_back(ask_node(cluster, shard, statuses[node]));
+  }
   for (Task<>& asked : requests) {
     Task<> request = std::move(asked);
     co_await std::move(request);

@@ -61,7 +61,8 @@ Result<void> DirectMember::drain() {
 }
 
 Duration DirectMember::begin_stop() {
-  stopped_ = shard_map_.shards == 1 || store_stops_;
+  stopping_ = true;
+  stopped_ = shard_map_.data_nodes() == 1 || store_stops_;
   if (stopped_) return {};
   stop_outcome_ = fail(Errc::kLost,
                        "some values of other nodes' keys end with this node, as do its own keys: "
@@ -85,41 +86,47 @@ Task<> DirectMember::run_stop() {
   if (keys_left) stop_outcome_ = fail(Errc::kLost, "the keys whose home this node was are lost");
 }
 
+// It goes on after it has succeeded, since the node may still wait for its other shards.
 Task<> DirectMember::run_drain() {
-  const std::size_t nodes = spans_.context().nodes();
+  const unsigned nodes = shard_map_.data_nodes();
   if (nodes > 1) co_await spans_.sleep(kStopSignalSpread);
-  for (;;) {
+  while (!stopping_) {
     bool all = true;
     for (unsigned node = 0; node < nodes && all; ++node) {
-      if (node != memory_.number()) all = co_await stops_or_is_dead(node);
+      if (node != shard_map_.node_of(memory_.number())) all = co_await stops_or_is_dead(node);
     }
     store_stops_ = all;
-    if (all) break;
+    if (all) {
+      drain_progress_ = {};
+      co_return;
+    }
     const bool has_keys = co_await holds_keys();
-    if (!has_keys) {
-      const bool handed_over = co_await shard_.hand_over_values();
-      if (handed_over || memory_.info().evicts != 0) break;
+    if (has_keys) {
+      drain_progress_ =
+          fail(Errc::kWouldBlock,
+               "this node's keys would be lost, since without --etcd no other can take them "
+               "over; it waits for the store's other nodes to be stopped too");
+      co_await spans_.sleep(std::chrono::milliseconds(100));
+      continue;
+    }
+    const bool handed_over = co_await shard_.hand_over_values();
+    drain_progress_ = {};
+    if (!handed_over && memory_.info().evicts == 0) {
       drain_progress_ =
           fail(Errc::kWouldBlock,
                "this node holds values of other nodes' keys, and those nodes have no room "
                "for them or do not answer; erase keys, or stop the whole store");
-      co_await spans_.sleep(std::chrono::milliseconds(500));
-      continue;
     }
-    drain_progress_ =
-        fail(Errc::kWouldBlock,
-             "this node's keys would be lost, since without --etcd no other can take them "
-             "over; it waits for the store's other nodes to be stopped too");
-    co_await spans_.sleep(std::chrono::milliseconds(100));
+    co_await spans_.sleep(std::chrono::milliseconds(500));
   }
-  drain_progress_ = {};
 }
 
 Task<bool> DirectMember::stops_or_is_dead(unsigned node) {
   Cluster& cluster = spans_.cluster();
   WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
-  const Result<NodeConnection*> link = co_await cluster.reach(group, node);
-  if (!link) co_return cluster.refuses(node);
+  const unsigned shard = shard_map_.first_shard_of(node);
+  const Result<NodeConnection*> link = co_await cluster.reach(group, shard);
+  if (!link) co_return cluster.refuses(shard);
   const PingRequest request;
   const Result<PingRequest::Reply> reply = co_await (*link)->call(group, request);
   co_return reply && reply->stopping != 0;

@@ -6,7 +6,7 @@
 
 namespace nessie::internal {
 
-/// A node of a store whose clients write for themselves, under a fixed shard map.
+/// One shard's part in a store whose clients write for themselves, under a fixed shard map.
 ///
 /// Nothing can take its keys over. So when it is drained it stays until it has none and the values
 /// that it holds for other nodes have found room, or until every other node is stopping or dead.
@@ -32,8 +32,8 @@ class DirectMember final : public StoreMember {
   [[nodiscard]] bool has_stopped() const override { return stopped_; }
   [[nodiscard]] Result<void> stop_outcome() const override { return stop_outcome_; }
 
-  /// Whether it has yet to hear from its peers if it is replacing a node that had keys.
-  [[nodiscard]] bool awaits_peers() const { return memory_.losses().undecided(); }
+  /// It has yet to hear from its peers whether it is replacing a node that had keys.
+  [[nodiscard]] bool starting() const override { return memory_.losses().undecided(); }
 
  private:
   Task<> run_drain();
@@ -51,6 +51,7 @@ class DirectMember final : public StoreMember {
   bool draining_ = false;
   Result<void> drain_progress_ = fail(asking_the_others());
   bool store_stops_ = false;  ///< It is the last of its store, or is stopping with all the rest.
+  bool stopping_ = false;
   bool stopped_ = false;
   Result<void> stop_outcome_;
 };

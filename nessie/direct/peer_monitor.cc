@@ -50,9 +50,10 @@ void PeerMonitor::look_for_predecessor() {
                    "this node has restarted without its keys; those that it does not know read as "
                    "lost until they are written, or until `nessie accept-loss`");
   }
-  if (losses.undecided() && (!waiting || spans_.context().scheduler.now() >= decide_by_)) {
-    losses.set_undecided(false);
-  }
+  if (!losses.undecided()) return;
+  const Time now = spans_.context().scheduler.now();
+  if (!decide_by_) decide_by_ = now + kDecisionTimeout;
+  if (!waiting || now >= *decide_by_) losses.set_undecided(false);
 }
 
 Task<> PeerMonitor::announce_leaving_empty() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "direct/sweeper.h"
@@ -16,8 +17,7 @@ class PeerMonitor {
       : spans_(spans),
         sweeper_(sweeper),
         warned_(spans.context().nodes()),
-        asked_(spans.context().nodes()),
-        decide_by_(spans.context().scheduler.now() + kDecisionTimeout) {
+        asked_(spans.context().nodes()) {
     spans.memory().losses().set_undecided(spans.context().nodes() > 1);
   }
 
@@ -41,7 +41,8 @@ class PeerMonitor {
   Sweeper& sweeper_;
   std::vector<bool> warned_;
   std::vector<bool> asked_;  ///< Whether each peer has said what it knows of a predecessor.
-  const Time decide_by_;
+  /// Counted from the first update, since the node may take long to allocate its other shards.
+  std::optional<Time> decide_by_;
   bool purge_due_ = false;
 };
 

@@ -119,7 +119,9 @@ void SpanProcessor::select_entry(NodeConnection& self, CellAddress place, EntryA
   RunOptions run_options{
       .stamp = stamp, .copy = RunOptions::Copy::kWithinNode, .node = memory_.number()};
   if (action == EntryAction::kHandOver) {
-    if (context().home_of(context().hash_of(key)) == memory_.number()) return;
+    const ShardMap& shard_map = context().shard_map_cache->first();
+    const unsigned home = context().home_of(context().hash_of(key));
+    if (shard_map.node_of(home) == shard_map.node_of(memory_.number())) return;
     run_options.copy = RunOptions::Copy::kToHome;
   }
   entries.push_back({place, std::string(key), expired, run_options});

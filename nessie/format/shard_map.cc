@@ -12,7 +12,8 @@ struct ShardMapHead {
   std::uint64_t store_id;
   std::int64_t revision;
   WritePolicy write_policy;
-  std::uint32_t shards;
+  std::uint16_t data_nodes;
+  std::uint16_t shards_per_node;
   std::uint32_t roles;
   std::uint32_t name_bytes;
 };
@@ -41,12 +42,14 @@ struct SchemeRow {
 }  // namespace
 
 ShardMap ShardMap::of_peers(const std::string& store_name, const std::vector<std::string>& peers,
-                            WritePolicy write_policy) {
+                            WritePolicy write_policy, std::uint32_t shards_per_node) {
   // Such nodes start in any order and agree on nothing, so the id can only come from the name.
   ShardMap shard_map{store_name, hash_bytes(bytes_of(store_name), 0), write_policy};
   for (const std::string& peer : peers) shard_map.nodes.push_back({peer});
   if (peers.empty()) shard_map.nodes.emplace_back();
-  shard_map.shards = shard_map.roles = static_cast<std::uint32_t>(shard_map.nodes.size());
+  shard_map.roles = static_cast<std::uint32_t>(shard_map.nodes.size());
+  shard_map.shards = shard_map.roles * shards_per_node;
+  shard_map.shards_per_node = shards_per_node;
   return shard_map;
 }
 
@@ -57,10 +60,13 @@ std::string ShardMap::list_addresses() const {
 }
 
 std::string encode_shard_map(const ShardMap& shard_map) {
-  const ShardMapHead head{
-      shard_map.store_id,     shard_map.revision,
-      shard_map.write_policy, shard_map.shards,
-      shard_map.roles,        static_cast<std::uint32_t>(shard_map.store_name.size())};
+  const ShardMapHead head{shard_map.store_id,
+                          shard_map.revision,
+                          shard_map.write_policy,
+                          static_cast<std::uint16_t>(shard_map.data_nodes()),
+                          static_cast<std::uint16_t>(shard_map.shards_per_node),
+                          shard_map.roles,
+                          static_cast<std::uint32_t>(shard_map.store_name.size())};
   std::string text = std::string(text_of(encode(head))) + shard_map.store_name;
   for (const ShardMap::Node& node : shard_map.nodes) {
     text.append(text_of(encode(NodeHead{node.since, node.address.size()}))).append(node.address);
@@ -70,15 +76,18 @@ std::string encode_shard_map(const ShardMap& shard_map) {
 
 std::optional<ShardMap> decode_shard_map(Bytes bytes) {
   const auto head = take<ShardMapHead>(bytes);
-  if (!head || head->name_bytes > std::min(bytes.size(), kMaxStoreNameBytes) ||
-      head->write_policy > WritePolicy::kOwned || head->shards == 0 || head->shards > head->roles ||
-      head->roles > kMaxNodes) {
+  if (!head) return std::nullopt;
+  const std::uint32_t shards = std::uint32_t{head->data_nodes} * head->shards_per_node;
+  if (head->name_bytes > std::min(bytes.size(), kMaxStoreNameBytes) ||
+      head->write_policy > WritePolicy::kOwned || shards == 0 || shards > kMaxNodes ||
+      head->data_nodes > head->roles || head->roles > kMaxNodes) {
     return std::nullopt;
   }
   ShardMap shard_map{rocketnet::internal::printable(text_of(bytes.first(head->name_bytes))),
                      head->store_id,
                      head->write_policy,
-                     head->shards,
+                     shards,
+                     head->shards_per_node,
                      head->roles,
                      head->revision};
   bytes = bytes.subspan(head->name_bytes);

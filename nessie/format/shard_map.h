@@ -21,7 +21,8 @@ enum class WritePolicy : std::uint32_t {
   kOwned,   ///< Only the shard's owner, through its log. Clients read under a lease.
 };
 
-/// Says which node owns each shard. The shards divide the range of key hashes evenly, in order.
+/// Says which node owns each shard. The shards divide the range of key hashes evenly, in order, and
+/// each data node owns the same number of consecutive ones.
 struct ShardMap {
   struct Node {
     /// Empty while the role is vacant, and for the one node of a direct store without `--peers`.
@@ -34,19 +35,27 @@ struct ShardMap {
   std::uint64_t store_id = 0;  ///< Seeds the hash of keys. No address goes into it.
   WritePolicy write_policy = WritePolicy::kDirect;
   std::uint32_t shards = 0;
-  std::uint32_t roles = 0;    ///< One for each shard, and one for each redundant node.
+  std::uint32_t shards_per_node = 1;
+  std::uint32_t roles = 0;    ///< One for each data node, and one for each redundant node.
   std::int64_t revision = 0;  ///< Rises with every change. A fixed map stays at 0.
   std::vector<Node> nodes{};  ///< By role, and then the spares.
 
   /// The fixed map of a store whose nodes are `peers`, or that has one node if there are none.
   [[nodiscard]] static ShardMap of_peers(const std::string& store_name,
                                          const std::vector<std::string>& peers,
-                                         WritePolicy write_policy = WritePolicy::kDirect);
+                                         WritePolicy write_policy = WritePolicy::kDirect,
+                                         std::uint32_t shards_per_node = 1);
+
+  [[nodiscard]] unsigned data_nodes() const { return shards / shards_per_node; }
+  /// The position in `nodes` of the shard's owner.
+  [[nodiscard]] unsigned node_of(unsigned shard) const { return shard / shards_per_node; }
+  [[nodiscard]] unsigned first_shard_of(unsigned node) const { return node * shards_per_node; }
 
   /// Whether `other` is this map, or another revision of it.
   [[nodiscard]] bool same_store(const ShardMap& other) const {
     return store_id == other.store_id && write_policy == other.write_policy &&
-           shards == other.shards && (write_policy == WritePolicy::kOwned || nodes == other.nodes);
+           shards == other.shards && shards_per_node == other.shards_per_node &&
+           (write_policy == WritePolicy::kOwned || nodes == other.nodes);
   }
   /// The nodes' addresses with commas between, for messages.
   [[nodiscard]] std::string list_addresses() const;

@@ -14,14 +14,14 @@
 
 namespace nessie::internal {
 
-/// What a caller needs to use a node's memory: the fixed part of a `Description`.
+/// What a caller needs to use a shard's memory: the fixed part of a `Description`.
 struct NodeInfo {
   std::uint64_t incarnation = 0;
   Layout layout;
   std::int64_t grace_ns = 0;
   rocketnet::RemoteRegion region;  ///< After a join.
   std::uint32_t owner = 0;         ///< After a join: what to sign leases with.
-  std::uint8_t number = 0;         ///< Its position among the peers.
+  std::uint8_t number = 0;         ///< The shard's, or with etcd the role's.
   std::uint8_t evicts = 0;
   std::uint8_t has_local_endpoint = 0;
   std::uint8_t cpu_atomics = 0;

@@ -68,21 +68,24 @@ struct BareNotice {
 
 // Every store.
 
-/// Asks what a node is. The reply's body is an encoded `Description`.
+/// Asks what a node is. The reply's body is an encoded `Description` of `shard`, or of the node's
+/// first shard if it does not own that one.
 struct DescribeRequest {
   static constexpr Method kMethod = Method::kDescribe;
   using Reply = NoFields;
 
   std::uint32_t protocol_version = kProtocolVersion;
+  std::uint32_t shard = 0;
 };
 
-/// Asks the same, and makes this the connection of a session, with access to the node's memory.
+/// Asks the same, and makes this the connection of a session, with access to the shard's memory.
 struct JoinRequest {
   static constexpr Method kMethod = Method::kJoin;
   using Reply = NoFields;
 
   std::uint32_t protocol_version = kProtocolVersion;
-  std::uint32_t is_node = 0;
+  std::uint16_t is_node = 0;
+  std::uint16_t shard = 0;
   std::uint64_t session = 0;
 };
 

@@ -22,7 +22,8 @@ Result<std::unique_ptr<NodeServer>> NodeServer::start(rocketnet::Worker& worker,
 Result<void> NodeServer::open(const TestHooks& hooks) {
   const bool with_etcd = join_ || !options_.cluster.etcd.empty();
   if (Result<void> usable = check_membership_options(options_, with_etcd); !usable) return usable;
-  const Result<Layout> layout = plan_layout(options_);
+  shards_ = hooks.shards_per_node.value_or(count_shards(options_.memory_bytes));
+  const Result<Layout> layout = plan_layout(options_, shards_);
   if (!layout) return fail(layout.error());
   layout_ = *layout;
   layout_.slots_per_way = hooks.slots_per_way.value_or(layout_.slots_per_way);
@@ -49,23 +50,33 @@ Result<rocketnet::Listener> NodeServer::listen(const std::string& address) {
 
 Result<void> NodeServer::listen_locally(const NodeInfo& info) {
   return listen(local_endpoint_address(info.incarnation)).map([this](rocketnet::Listener listener) {
-    local_listener_ = std::move(listener);
+    local_listeners_.push_back(std::move(listener));
   });
 }
 
-void NodeServer::serve(std::unique_ptr<StoreMember> member) {
-  service_ = std::make_unique<NodeService>(worker_, std::move(member), options_.memory_bytes);
+void NodeServer::serve(NodeService::Members members, unsigned first_shard) {
+  service_ = std::make_unique<NodeService>(worker_, std::move(members), first_shard,
+                                           options_.memory_bytes);
   starting_ = false;
   for (rocketnet::Connection& caller : std::exchange(early_callers_, {})) {
     service_->accept(std::move(caller));
   }
 }
 
+template <class Step>
+Result<void> NodeServer::for_each_member(Step step) const {
+  Result<void> outcome;
+  for (const auto& member : members()) {
+    Result<void> result = std::invoke(step, *member);
+    if (outcome) outcome = std::move(result);
+  }
+  return outcome;
+}
+
 void NodeServer::poll(Duration timeout) {
+  for (const auto& member : members()) timeout = std::min(timeout, member->time_to_next_deadline());
   if (service_ && membership_changed_) {
     timeout = {};
-  } else if (service_) {
-    timeout = std::min(timeout, service_->member().time_to_next_deadline());
   } else if (rejoin_at_ != Time::max()) {
     timeout = std::clamp<Duration>(rejoin_at_ - worker_.now(), {}, timeout);
   }
@@ -79,7 +90,7 @@ Result<void> NodeServer::drain() {
   if (!service_ && membership_) return fail(Errc::kWouldBlock, "the node is joining its store");
   if (!service_) return {};
   service_->note_stopping();
-  return service_->member().drain();
+  return for_each_member(&StoreMember::drain);
 }
 
 Result<void> NodeServer::hand_over() {
@@ -87,17 +98,20 @@ Result<void> NodeServer::hand_over() {
   while (!service_ && membership_) poll(std::chrono::milliseconds(10));  // A join has a deadline.
   if (!service_) return {};
   // A member that is stopping is never discarded.
-  StoreMember& leaving = service_->member();
-  const Time deadline = worker_.deadline_after(leaving.begin_stop());
-  while (!leaving.has_stopped() && worker_.now() < deadline) poll(std::chrono::milliseconds(10));
+  Duration longest{};
+  for (const auto& member : members()) longest = std::max(longest, member->begin_stop());
+  const Time deadline = worker_.deadline_after(longest);
+  while (!std::ranges::all_of(members(), &StoreMember::has_stopped) && worker_.now() < deadline) {
+    poll(std::chrono::milliseconds(10));
+  }
   worker_.poll();  // Sends the last replies.
-  return leaving.stop_outcome();
+  return for_each_member(&StoreMember::stop_outcome);
 }
 
 NodeStatus NodeServer::status() const {
   NodeStatus status{
       .address = {}, .statistics = {}, .role = NodeRole::kSpare, .state = NodeState::kCutOff};
-  if (service_) status = service_->member().status();
+  if (service_) status = service_->status();
   status.address = own_address_;
   return status;
 }
@@ -111,11 +125,11 @@ void NodeServer::measure(const std::function<void(NodeStatus)>& done) {
 }
 
 Result<void> NodeServer::check_health() const {
-  return service_ ? service_->member().check_health() : fail(out_of_touch());
+  return service_ ? for_each_member(&StoreMember::check_health) : fail(out_of_touch());
 }
 
 Result<void> NodeServer::check_ready() const {
-  return service_ ? service_->member().check_ready() : fail(out_of_touch());
+  return service_ ? for_each_member(&StoreMember::check_ready) : fail(out_of_touch());
 }
 
 }  // namespace nessie::internal

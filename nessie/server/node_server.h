@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace nessie::internal {
 
 class ClusterMember;
 
-/// A node without a thread: it listens, becomes a member of its store, and works while it is
+/// A node without a thread: it listens, hosts its shards, and works while it is
 /// polled. Use it only on its worker's thread.
 ///
 /// With etcd, a node that is put out of its role discards all that it holds and joins again as a
@@ -45,8 +46,11 @@ class NodeServer {
   [[nodiscard]] Result<void> hand_over();
 
   [[nodiscard]] const std::vector<std::string>& addresses() const { return addresses_; }
-  /// Null while it is joining again.
-  [[nodiscard]] StoreMember* member() const { return service_ ? &service_->member() : nullptr; }
+  /// Empty while it is joining again.
+  [[nodiscard]] std::span<const std::unique_ptr<StoreMember>> members() const {
+    if (service_) return service_->members();
+    return {};
+  }
   /// The figures that need a count are as the last `measure` left them.
   [[nodiscard]] NodeStatus status() const;
   /// Passes the status to `done`, now or in a later poll.
@@ -68,10 +72,16 @@ class NodeServer {
   [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
   [[nodiscard]] Result<void> listen_locally(const NodeInfo& info);
   [[nodiscard]] bool simulated() const { return worker_.environment() != nullptr; }
-  void serve(std::unique_ptr<StoreMember> member);
+  void serve(NodeService::Members members, unsigned first_shard);
+  /// Calls `step` on every member, and gives the first error.
+  template <class Step>
+  [[nodiscard]] Result<void> for_each_member(Step step) const;
 
   // node_server_static.cc
   [[nodiscard]] Result<void> open_static(const TestHooks& hooks);
+  [[nodiscard]] Result<std::unique_ptr<StoreMember>> open_shard(const ShardMap& shard_map,
+                                                                unsigned shard,
+                                                                const TestHooks& hooks);
   [[nodiscard]] Result<std::string> find_adapter(std::string& loopback_address);
 
   // node_server_etcd.cc
@@ -85,7 +95,8 @@ class NodeServer {
   rocketnet::Worker& worker_;
   const NodeOptions options_;
   JoinCluster join_;  ///< Empty without etcd.
-  Layout layout_;
+  unsigned shards_ = 1;
+  Layout layout_;  ///< Of each shard.
   std::vector<std::string> addresses_;
   std::string own_address_;  ///< As the node reports it.
   bool starting_ = true;
@@ -95,11 +106,11 @@ class NodeServer {
   bool membership_changed_ = false;
   PendingJoin pending_join_;
   Time rejoin_at_ = Time::max();
-  ClusterMember* cluster_member_ = nullptr;  ///< The service's member, with etcd.
+  ClusterMember* cluster_member_ = nullptr;  ///< With etcd, the service's only member.
 
   std::vector<rocketnet::Connection> early_callers_;
   std::unique_ptr<NodeService> service_;
-  rocketnet::Listener local_listener_;
+  std::vector<rocketnet::Listener> local_listeners_;
   std::vector<rocketnet::Listener> listeners_;
 };
 

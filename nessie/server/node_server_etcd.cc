@@ -85,12 +85,14 @@ bool NodeServer::joining() const {
 
 Result<void> NodeServer::finish_join() {
   if (Result<void> joined = membership_->joined(); !joined) return joined;
-  auto made = std::make_unique<ClusterMember>(worker_, options_, *membership_,
-                                              std::exchange(pending_join_.region, {}),
-                                              pending_join_.info, own_address_);
-  cluster_member_ = made.get();
+  auto member = std::make_unique<ClusterMember>(worker_, options_, *membership_,
+                                                std::exchange(pending_join_.region, {}),
+                                                pending_join_.info, own_address_);
+  cluster_member_ = member.get();
   membership_changed_ = true;
-  serve(std::move(made));
+  NodeService::Members only;
+  only.push_back(std::move(member));
+  serve(std::move(only), 0);
   return {};
 }
 
@@ -123,7 +125,7 @@ void NodeServer::follow_membership() {
 void NodeServer::leave_cluster() {
   cluster_member_ = nullptr;
   service_.reset();
-  local_listener_ = {};
+  local_listeners_.clear();
   pending_join_.region = {};
   membership_.reset();
 }

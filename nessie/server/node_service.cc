@@ -1,5 +1,7 @@
 #include "server/node_service.h"
 
+#include <algorithm>
+
 #include "format/rules.h"
 
 namespace nessie::internal {
@@ -11,13 +13,25 @@ constexpr unsigned kMaxOpenStatusRequests = 16;  ///< For each caller.
 
 Error not_a_client() { return {Errc::kProtocol, "this is a Nessie node; check the address"}; }
 
+void add_shard(NodeStatistics& node, const NodeStatistics& shard) {
+  using S = NodeStatistics;
+  for (const auto count : {&S::keys, &S::slots, &S::memory_bytes, &S::entries, &S::used_bytes,
+                           &S::leased_bytes, &S::requests, &S::swept, &S::compacted, &S::expired,
+                           &S::evicted, &S::lost, &S::lost_keys}) {
+    node.*count += shard.*count;
+  }
+  node.sessions = std::max(node.sessions, shard.sessions);  // Each joins every shard.
+  node.wiped |= shard.wiped;
+}
+
 }  // namespace
 
 class NodeService::Channel final : public Caller {
  public:
   Channel(NodeService& service, rocketnet::Connection connection)
-      : Caller(std::move(connection)), service_(service) {}
+      : Caller(std::move(connection)), member(service.members_.front().get()), service_(service) {}
 
+  StoreMember* member;                ///< That of the shard which it has joined, or else the first.
   unsigned open_status_requests = 0;  ///< The responder of each pins the caller.
   unsigned greetings = 0;
 
@@ -34,11 +48,13 @@ class NodeService::Channel final : public Caller {
   NodeService& service_;
 };
 
-NodeService::NodeService(rocketnet::Worker& worker, std::unique_ptr<StoreMember> member,
+NodeService::NodeService(rocketnet::Worker& worker, Members members, unsigned first_shard,
                          std::size_t memory_bytes)
-    : budgets_(worker, memory_bytes, memory_full()), member_(std::move(member)) {}
+    : budgets_(worker, memory_bytes, memory_full()),
+      first_shard_(first_shard),
+      members_(std::move(members)) {}
 
-// Replies that are on their way borrow the member's memory, so the connections end first.
+// Replies that are on their way borrow the members' memory, so the connections end first.
 NodeService::~NodeService() {
   for (const auto& [key, caller] : callers_) caller->connection() = {};
 }
@@ -46,16 +62,44 @@ NodeService::~NodeService() {
 void NodeService::accept(rocketnet::Connection connection) {
   auto caller = std::make_unique<Channel>(*this, std::move(connection));
   // A log must get through however much the clients hold, so there the budgets begin with a join.
-  if (!member_->replicates()) caller->share(budgets_);
+  if (!caller->member->replicates()) caller->share(budgets_);
   const Channel* const key = caller.get();
   callers_.emplace(key, std::move(caller));
 }
 
 void NodeService::advance() {
-  member_->advance();
+  for (const auto& member : members_) member->advance();
   std::erase_if(closed_, [this](const Channel* caller) {
     return !caller->pinned() && callers_.erase(caller) > 0;
   });
+}
+
+template <class Request>
+void NodeService::greet(Channel& caller, const Responder& responder, const Request& request) {
+  if (++caller.greetings > kMaxGreetings) return caller.close(not_a_client());
+  if (request.protocol_version != kProtocolVersion) return responder.refuse(other_version());
+  // A caller that has come to the wrong node learns that from the description.
+  const unsigned position = request.shard - first_shard_;
+  StoreMember& member = *members_[position < members_.size() ? position : 0];
+  Description description = member.describe();
+  if constexpr (std::is_same_v<Request, JoinRequest>) {
+    const Result<NodeInfo> granted = admit(caller, member, request);
+    if (!granted) return responder.refuse(granted.error());
+    description.info = *granted;
+  }
+  responder.respond(encode_description(description));
+}
+
+Result<NodeInfo> NodeService::admit(Channel& caller, StoreMember& member,
+                                    const JoinRequest& request) {
+  if (caller.shard != nullptr) return fail(Errc::kProtocol, "a connection may join only once");
+  Shard* const shard = member.shard();
+  if (shard == nullptr) return fail(not_a_home());
+  Result<NodeInfo> granted = shard->join(caller, request);
+  if (!granted) return granted;
+  caller.member = &member;
+  caller.share(budgets_);
+  return granted;
 }
 
 void NodeService::receive(Channel& caller, const RpcMessage& message) {
@@ -65,40 +109,18 @@ void NodeService::receive(Channel& caller, const RpcMessage& message) {
     shard->operate(caller, std::move(responder), *operation, message.key_after(*operation),
                    message.body);
   } else if (const auto greeting = message.as<DescribeRequest>()) {
-    greet(caller, responder, greeting->protocol_version, nullptr);
+    greet(caller, responder, *greeting);
   } else if (const auto join = message.as<JoinRequest>()) {
-    greet(caller, responder, join->protocol_version, &*join);
+    greet(caller, responder, *join);
   } else if (message.as<StatusRequest>()) {
     answer_status(caller, std::move(responder));
   } else if (message.as<PingRequest>()) {
     responder.reply(PingRequest::Reply{stopping_ ? 1U : 0U});
   } else if (shard == nullptr) {
-    if (!member_->handle(caller, message)) caller.close(not_a_client());
-  } else if (!shard->handle(caller, message) && !member_->handle(caller, message)) {
+    if (!caller.member->handle(caller, message)) caller.close(not_a_client());
+  } else if (!shard->handle(caller, message) && !caller.member->handle(caller, message)) {
     responder.refuse(unknown_request());
   }
-}
-
-void NodeService::greet(Channel& caller, const Responder& responder, std::uint32_t protocol_version,
-                        const JoinRequest* join) {
-  if (++caller.greetings > kMaxGreetings) return caller.close(not_a_client());
-  if (protocol_version != kProtocolVersion) return responder.refuse(other_version());
-  Description description = member_->describe();
-  if (join != nullptr) {
-    const Result<NodeInfo> granted = admit(caller, *join);
-    if (!granted) return responder.refuse(granted.error());
-    description.info = *granted;
-  }
-  responder.respond(encode_description(description));
-}
-
-Result<NodeInfo> NodeService::admit(Channel& caller, const JoinRequest& request) {
-  if (caller.shard != nullptr) return fail(Errc::kProtocol, "a connection may join only once");
-  Shard* const shard = member_->shard();
-  if (shard == nullptr) return fail(not_a_home());
-  Result<NodeInfo> granted = shard->join(caller, request);
-  if (granted) caller.share(budgets_);
-  return granted;
 }
 
 void NodeService::answer_status(Channel& caller, Responder responder) {
@@ -112,14 +134,31 @@ void NodeService::answer_status(Channel& caller, Responder responder) {
   });
 }
 
+NodeStatus NodeService::status() const {
+  NodeStatus status = members_.front()->status();
+  for (const auto& member : std::span(members_).subspan(1)) {
+    add_shard(*status.statistics, *member->status().statistics);
+  }
+  return status;
+}
+
 void NodeService::measure(std::function<void(NodeStatus)> done) {
-  Shard* const shard = member_->shard();
-  if (shard == nullptr) return done(member_->status());
-  shard->count_keys([this, done = std::move(done)](std::uint64_t keys) {
-    NodeStatus status = member_->status();
-    if (status.role == NodeRole::kData) status.statistics->keys = keys;
-    done(std::move(status));
-  });
+  if (members_.front()->shard() == nullptr) return done(status());
+  struct Count {
+    std::function<void(NodeStatus)> done;
+    std::size_t shards_left;
+    std::uint64_t keys = 0;
+  };
+  const auto count = std::make_shared<Count>(Count{std::move(done), members_.size()});
+  for (const auto& member : members_) {
+    member->shard()->count_keys([this, count](std::uint64_t keys) {
+      count->keys += keys;
+      if (--count->shards_left > 0) return;
+      NodeStatus counted = status();
+      if (counted.role == NodeRole::kData) counted.statistics->keys = count->keys;
+      count->done(std::move(counted));
+    });
+  }
 }
 
 }  // namespace nessie::internal

@@ -10,25 +10,30 @@
 namespace nessie::internal {
 
 /// The RPC service of a node. It owns the callers' connections, answers the requests that every
-/// node has in common, and passes the others to the caller's shard or to the `StoreMember`.
+/// node has in common, and passes the others to the caller's shard or to its `StoreMember`.
 /// Only its worker's thread uses it.
 class NodeService {
  public:
-  /// The callers' buffers are bounded so as to fit the largest value of `memory_bytes`.
-  NodeService(rocketnet::Worker& worker, std::unique_ptr<StoreMember> member,
+  using Members = std::vector<std::unique_ptr<StoreMember>>;
+
+  /// `members` are those of consecutive shards, from `first_shard` on. The callers' buffers are
+  /// bounded so as to fit the largest value of `memory_bytes`.
+  NodeService(rocketnet::Worker& worker, Members members, unsigned first_shard,
               std::size_t memory_bytes);
   NodeService(const NodeService&) = delete;
   NodeService& operator=(const NodeService&) = delete;
   /// Ends as a crash would.
   ~NodeService();
 
-  [[nodiscard]] StoreMember& member() { return *member_; }
+  [[nodiscard]] const Members& members() const { return members_; }
 
   void accept(rocketnet::Connection connection);
-  /// Advances the member, and frees the callers that have closed. Never call it from a handler.
+  /// Advances the members, and frees the callers that have closed. Never call it from a handler.
   void advance();
 
-  /// Passes the node's status to `done` with a fresh count of its keys, now or in a later poll.
+  /// The node's status, with the sums of its shards' statistics. It has no address.
+  [[nodiscard]] NodeStatus status() const;
+  /// Passes that to `done` with a fresh count of its keys, now or in a later poll.
   void measure(std::function<void(NodeStatus)> done);
   /// From now on, pings are told that the node has been asked to stop.
   void note_stopping() { stopping_ = true; }
@@ -37,17 +42,19 @@ class NodeService {
   class Channel;
 
   void receive(Channel& caller, const RpcMessage& message);
-  void greet(Channel& caller, const Responder& responder, std::uint32_t protocol_version,
-             const JoinRequest* join);
-  [[nodiscard]] Result<NodeInfo> admit(Channel& caller, const JoinRequest& request);
+  template <class Request>
+  void greet(Channel& caller, const Responder& responder, const Request& request);
+  [[nodiscard]] Result<NodeInfo> admit(Channel& caller, StoreMember& member,
+                                       const JoinRequest& request);
   void answer_status(Channel& caller, Responder responder);
 
-  // The member is last, so that it is destroyed while the callers that it has pinned still exist.
+  // The members are last, so that they are destroyed while the callers that they pin still exist.
   CallerBudgets budgets_;
   std::unordered_map<const Channel*, std::unique_ptr<Channel>> callers_;
   std::vector<Channel*> closed_;
   bool stopping_ = false;
-  std::unique_ptr<StoreMember> member_;
+  const unsigned first_shard_;
+  Members members_;
 };
 
 }  // namespace nessie::internal

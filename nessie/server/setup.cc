@@ -8,6 +8,9 @@ namespace nessie::internal {
 Result<void> check_membership_options(const NodeOptions& options, bool with_etcd) {
   const ClusterOptions& cluster = options.cluster;
   if (with_etcd) {
+    if (options.memory_bytes > kMaxNodeBytes) {
+      return fail(Errc::kInvalidArgument, "with --etcd, --memory must be at most 64 GiB");
+    }
     if (options.peers.empty()) return {};
     return fail(Errc::kInvalidArgument, "with --etcd the nodes find each other; leave --peers out");
   }
@@ -24,7 +27,12 @@ Result<void> check_membership_options(const NodeOptions& options, bool with_etcd
   return check_store_name(cluster.name);
 }
 
-Result<Layout> plan_layout(const NodeOptions& options) {
+unsigned count_shards(std::size_t memory_bytes) {
+  const std::size_t shards = (std::max<std::size_t>(memory_bytes, 1) - 1) / kMaxNodeBytes + 1;
+  return static_cast<unsigned>(shards);
+}
+
+Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
   // A little under the load at which inserts begin to fail, for 2, 3 and 4 ways.
   constexpr std::array<std::uint64_t, kMaxWays + 1> kPercentFull{0, 0, 40, 85, 92};
   constexpr std::uint64_t kMaxKeys = std::uint64_t{1} << 32;
@@ -32,11 +40,14 @@ Result<Layout> plan_layout(const NodeOptions& options) {
   if (options.listen.empty()) {
     return fail(Errc::kInvalidArgument, "say where to listen, such as --listen shm://demo");
   }
-  if (options.memory_bytes < kMiB || options.memory_bytes > kMaxNodeBytes) {
-    return fail(
-        Errc::kInvalidArgument,
-        "--memory must be from 1 MiB to 64 GiB; to lend more, run several nodes on the host");
+  // Every shard maps the others, so the address space that a node needs grows with the square.
+  constexpr unsigned kMaxShardsPerNode = 16;
+  if (shards > kMaxShardsPerNode) {
+    return fail(Errc::kInvalidArgument,
+                "--memory must be at most 1 TiB; to lend more, run several nodes on the host");
   }
+  const std::size_t memory_bytes = options.memory_bytes / shards;
+  if (memory_bytes < kMiB) return fail(Errc::kInvalidArgument, "--memory must be at least 1 MiB");
   if (options.ways < 2 || options.ways > kMaxWays) {
     return fail(Errc::kInvalidArgument, "--ways must be 2, 3 or 4");
   }
@@ -45,11 +56,12 @@ Result<Layout> plan_layout(const NodeOptions& options) {
       (*options.grace < Duration::zero() || *options.grace > std::chrono::seconds(1))) {
     return fail(Errc::kInvalidArgument, "--grace must be from 0 to 1s");
   }
-  const std::uint64_t keys = options.keys != 0 ? options.keys : options.memory_bytes / 128;
+  const std::uint64_t keys =
+      options.keys != 0 ? (options.keys + shards - 1) / shards : memory_bytes / 128;
   return Layout{.slots_per_way =
                     keys * 100 / kPercentFull.at(options.ways) / options.ways + kSpareSlotsPerWay,
                 .ways = options.ways,
-                .blocks = static_cast<std::uint32_t>(options.memory_bytes / kBlockBytes)};
+                .blocks = static_cast<std::uint32_t>(memory_bytes / kBlockBytes)};
 }
 
 NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,

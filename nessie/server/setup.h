@@ -13,8 +13,11 @@ namespace nessie::internal {
 /// Refuses the options that mean nothing with etcd, or without it. Errors: kInvalidArgument.
 [[nodiscard]] Result<void> check_membership_options(const NodeOptions& options, bool with_etcd);
 
-/// Errors: kInvalidArgument.
-[[nodiscard]] Result<Layout> plan_layout(const NodeOptions& options);
+/// How many shards a node needs, since a slot can point only so far into one.
+[[nodiscard]] unsigned count_shards(std::size_t memory_bytes);
+
+/// The layout of each of a node's `shards`. Errors: kInvalidArgument.
+[[nodiscard]] Result<Layout> plan_layout(const NodeOptions& options, unsigned shards);
 
 /// Describes a new incarnation that listens on `listening`. The caller fills in its number.
 [[nodiscard]] NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,

@@ -14,7 +14,7 @@ StandaloneMember::StandaloneMember(rocketnet::Worker& worker, rocketnet::Region 
 NodeStatus StandaloneMember::status() {
   return {.address = {},
           .statistics = shard_.index().measure(),
-          .number = shard_.index().info().number};
+          .number = shard_map_.node_of(shard_.index().info().number)};
 }
 
 bool StandaloneMember::handle(Caller& caller, const RpcMessage& message) {

@@ -6,7 +6,7 @@
 
 namespace nessie::internal {
 
-/// A node that owns an `OwnedShard` for life, under a fixed shard map and without etcd.
+/// A member that owns an `OwnedShard` for life, under a fixed shard map and without etcd.
 ///
 /// Its log has no sink, so a restart loses its keys without anybody noticing. That is why no
 /// setting of a node selects it.

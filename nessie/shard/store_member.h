@@ -16,8 +16,9 @@ inline Error asking_the_others() {
 
 inline Error not_a_home() { return {Errc::kPeerLost, "unavailable: the node is not a data node"}; }
 
-/// A node's part in its store: the shard that it owns, if any, its dealings with the other nodes,
-/// and how it leaves. Only its worker's thread calls it, and no call waits.
+/// A part that a node has in its store: at most one shard, its dealings with the other nodes, and
+/// how it leaves. A node has one for each of its shards, and always at least one. Only its worker's
+/// thread calls it, and no call waits.
 class StoreMember {
  public:
   StoreMember() = default;
@@ -43,6 +44,9 @@ class StoreMember {
   [[nodiscard]] virtual Duration time_to_next_deadline() = 0;
 
   // The defaults below suit a member that depends on nobody, and that nobody depends on.
+
+  /// Whether `Node::start` should go on waiting. That ends within a bounded time.
+  [[nodiscard]] virtual bool starting() const { return false; }
 
   /// As `Node`'s.
   [[nodiscard]] virtual Result<void> check_health() const { return {}; }

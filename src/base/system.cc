@@ -1,8 +1,11 @@
 #include "base/system.h"
 
 #include <fmt/core.h>
+#include <sys/sysinfo.h>
 
 #include <system_error>
+
+#include "rocketnet/units.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -41,6 +44,15 @@ std::pair<Errc, std::string_view> classify(int cause) {
 Error system_error(std::string_view what, int cause) {
   const auto [code, remedy] = classify(cause);
   return {code, fmt::format("{}: {}{}", what, std::generic_category().message(cause), remedy)};
+}
+
+Result<void> check_fits_in_memory(std::string_view what, std::size_t bytes) {
+  struct sysinfo info {};
+  ::sysinfo(&info);
+  const std::uint64_t installed = std::uint64_t{info.totalram + info.totalswap} * info.mem_unit;
+  if (bytes <= installed) return {};
+  return fail(Errc::kNoMemory, fmt::format("{} of {} exceeds this host's {} of memory", what,
+                                           format_size(bytes), format_size(installed)));
 }
 
 }  // namespace rocketnet::internal

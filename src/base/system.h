@@ -37,6 +37,10 @@ class Fd {
 /// "`what`: strerror; remedy", with the code that fits `cause`.
 [[nodiscard]] Error system_error(std::string_view what, int cause = errno);
 
+/// Refuses `what` if the host has less memory and swap than `bytes`. Reserving that much would
+/// bring the out-of-memory killer rather than an error. Errors: kNoMemory.
+[[nodiscard]] Result<void> check_fits_in_memory(std::string_view what, std::size_t bytes);
+
 inline bool would_block(int cause) { return cause == EAGAIN || cause == EINTR; }
 
 }  // namespace rocketnet::internal

@@ -5,7 +5,6 @@
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/sysinfo.h>
 
 #include <array>
 
@@ -31,12 +30,6 @@ Result<void> bind_to_node(const Mapping& mapping, unsigned node) {
   }
   return fail(Errc::kInvalidArgument,
               fmt::format("cannot place memory on NUMA node {}; lscpu lists the nodes", node));
-}
-
-std::uint64_t installed_bytes() {
-  struct sysinfo info {};
-  ::sysinfo(&info);
-  return std::uint64_t{info.totalram + info.totalswap} * info.mem_unit;
 }
 
 /// Most systems give shared memory transparent huge pages only when asked to collapse it (from
@@ -87,11 +80,7 @@ Memory::~Memory() {
 
 Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOptions& options) {
   if (bytes == 0) return fail(Errc::kInvalidArgument, "a region needs at least one byte");
-  // Reserving more than exists would bring the out-of-memory killer rather than an error.
-  if (bytes > installed_bytes()) {
-    return fail(Errc::kNoMemory, fmt::format("a region of {} exceeds this host's {} of memory",
-                                             format_size(bytes), format_size(installed_bytes())));
-  }
+  if (auto fits = check_fits_in_memory("a region", bytes); !fits) return fail(fits.error());
   bytes = round_up(bytes, options.huge_pages ? kHugePageBytes : page_bytes());
   auto file = create_memory_file("rocket-region", bytes, options.huge_pages);
   auto mapping = file ? map_file(*file, bytes, options) : fail(file.error());

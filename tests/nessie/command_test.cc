@@ -110,6 +110,11 @@ TEST(NessieCommand, BadUsageNamesItsCause) {
   const std::vector<std::pair<Arguments, std::string>> cases{
       {{"serve"}, "--listen"},
       {{"serve", "--listen", address, "--memory", "1k"}, "1 MiB"},
+      {{"serve", "--listen", address, "--memory", "1025G"}, "1 TiB"},
+      {{"serve", "--listen", address, "--memory", "1024G", "--peers",
+        address + ",shm://a,shm://b,shm://c,shm://d,shm://e,shm://f,shm://g,shm://h"},
+       "128 shards"},
+      {{"serve", "--listen", address, "--memory", "65G", "--etcd", "http://127.0.0.1:1"}, "64 GiB"},
       {{"serve", "--listen", address, "--ways", "9"}, "2, 3 or 4"},
       {{"serve", "--listen", address, "--peers", "shm://a,shm://b"}, "--self"},
       {{"serve", "--listen", address, "--peers", address + "," + address}, "twice"},

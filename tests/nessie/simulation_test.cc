@@ -35,6 +35,9 @@ struct Scenario {
   std::optional<std::pair<Fault, unsigned>> aimed{};
   InjectedFault fault = InjectedFault::kNone;
   WritePolicy write_policy = WritePolicy::kDirect;
+  unsigned shards_per_node = 1;
+
+  [[nodiscard]] unsigned shards() const { return nodes * shards_per_node; }
 
   /// An index of 4 to 12 slots a node, with about as many keys.
   static Scenario of(std::uint64_t seed) {
@@ -100,9 +103,14 @@ class World {
     rocketnet::Worker worker;
     std::unique_ptr<NodeServer> server;
 
-    /// Null under the owned policy.
-    [[nodiscard]] internal::DirectShard* direct() const {
-      return dynamic_cast<internal::DirectShard*>(server->member()->shard());
+    /// None under the owned policy.
+    [[nodiscard]] std::vector<internal::DirectShard*> direct_shards() const {
+      std::vector<internal::DirectShard*> shards;
+      for (const auto& member : server->members()) {
+        if (auto* shard = dynamic_cast<internal::DirectShard*>(member->shard()))
+          shards.push_back(shard);
+      }
+      return shards;
     }
   };
   struct SimClient {
@@ -123,14 +131,15 @@ class World {
     return {.slots_per_way = scenario_.slots_per_way,
             .checksums = false,
             .fault = scenario_.fault,
-            .write_policy = scenario_.write_policy};
+            .write_policy = scenario_.write_policy,
+            .shards_per_node = scenario_.shards_per_node};
   }
 
   void start_node(unsigned number) {
     nodes_[number] = nullptr;
     nodes_[number] = std::make_unique<SimNode>(clock_.worker_options());
     NodeOptions options = node_options(peers_[number], peers_);
-    options.memory_bytes = kMiB;
+    options.memory_bytes = scenario_.shards_per_node * kMiB;
     options.ways = scenario_.ways;
     options.grace = scenario_.grace;
     nodes_[number]->server = must(NodeServer::start(nodes_[number]->worker, options, hooks()));
@@ -147,12 +156,12 @@ class World {
     options.filter_bits = below(2) == 0;  // Without them, every key collides with every other.
     options.multiple_reads = below(4) != 0;
     internal::TestHooks rig = hooks();
-    if (below(4) != 0) rig.local_node = static_cast<unsigned>(below(scenario_.nodes));
+    if (below(4) != 0) rig.local_node = static_cast<unsigned>(below(scenario_.shards()));
     const auto cache = below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr;
     client->engine = std::make_unique<Engine>(
         client->worker,
-        std::make_shared<internal::ShardMapCache>(
-            internal::ShardMap::of_peers(ClusterOptions().name, peers_, scenario_.write_policy)),
+        std::make_shared<internal::ShardMapCache>(internal::ShardMap::of_peers(
+            ClusterOptions().name, peers_, scenario_.write_policy, scenario_.shards_per_node)),
         options, cache, rig);
     client->engine->cluster().dial(0);
     client->worker.poll();  // Which makes it a party to the simulation.
@@ -196,7 +205,7 @@ class World {
   void keep_keys_moving(SimClient& client) {
     if (scenario_.write_policy != WritePolicy::kDirect) return;
     internal::NodeConnection* const home =
-        client.engine->cluster().link(static_cast<unsigned>(below(peers_.size())));
+        client.engine->cluster().link(static_cast<unsigned>(below(scenario_.shards())));
     if (client.shoving || home == nullptr || below(16) != 0) return;
     client.engine->context().scheduler.spawn(shove(client, *home, below(home->layout().slots())));
   }
@@ -223,7 +232,13 @@ class World {
     } else if (fault == Fault::kKillNode && node_died_at_ == 0) {
       const auto node = static_cast<unsigned>(below(scenario_.nodes));
       const auto knows_it = [&](const auto& other) {
-        return other->direct()->memory().view(node).incarnation() != 0;
+        return std::ranges::all_of(other->direct_shards(), [&](internal::DirectShard* shard) {
+          for (unsigned i = 0; i < scenario_.shards_per_node; ++i) {
+            if (shard->memory().view(node * scenario_.shards_per_node + i).incarnation() == 0)
+              return false;
+          }
+          return true;
+        });
       };
       death_unnoticed_ = !std::ranges::all_of(nodes_, knows_it);
       simulation_.party(nodes_[node]->worker).kill();
@@ -302,7 +317,9 @@ class World {
     // An owned shard gives up on a request that has waited for about half a second.
     const Time given_up = now_ + 1s;
     const auto serving = [&](const auto& node) {
-      return node->direct() != nullptr ? node->direct()->has_open_operations() : now_ < given_up;
+      if (scenario_.write_policy == WritePolicy::kOwned) return now_ < given_up;
+      return std::ranges::any_of(node->direct_shards(),
+                                 &internal::DirectShard::has_open_operations);
     };
     do {  // Requests outlive those who made them.
       now_ += scenario_.write_policy == WritePolicy::kDirect ? 10 * kTick : 5ms;
@@ -341,13 +358,12 @@ class World {
     const NodeStatistics statistics = must(node.server->status().statistics);
     sum.swept += statistics.swept;
     sum.compacted += statistics.compacted;
-    if (node.direct() == nullptr) {
-      sum.entries += statistics.entries;
-      return;
+    if (node.direct_shards().empty()) sum.entries += statistics.entries;
+    for (internal::DirectShard* const shard : node.direct_shards()) {
+      const internal::ShardMemory& memory = shard->memory();
+      memory.count_spans(0, memory.layout().blocks, sum);
+      sum.leased_bytes += memory.leased_count() * internal::kBlockBytes;
     }
-    const internal::ShardMemory& memory = node.direct()->memory();
-    memory.count_spans(0, memory.layout().blocks, sum);
-    sum.leased_bytes += memory.leased_count() * internal::kBlockBytes;
   }
 
   testing::AssertionResult memory_returns(unsigned present) {
@@ -479,6 +495,16 @@ TEST_P(Linearizability, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt)
     scenario.timeout = 4ms;
   });
   EXPECT_GT(tally.unanswered, 0);
+}
+
+TEST_P(Linearizability, NodesWithSeveralShardsBehaveAsThoseWithOne) {
+  const Tally tally = explore(GetParam(), scaled(100, 3), [](Scenario& scenario) {
+    scenario.nodes = std::min(scenario.nodes, 2U);
+    scenario.shards_per_node = 2 + scenario.seed % 2;
+    scenario.faults = {Fault::kStall, Fault::kStall, Fault::kKill};
+    if (direct() && scenario.nodes > 1) scenario.faults.push_back(Fault::kKillNode);
+  });
+  EXPECT_GT(tally.answered, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(NessieSimulation, Linearizability,

@@ -88,7 +88,7 @@ class SimulatedStore {
   };
 
   static internal::ShardMemory& memory_of(const Host& host) {
-    return dynamic_cast<internal::DirectShard&>(*host.server->member()->shard()).memory();
+    return dynamic_cast<internal::DirectShard&>(*host.server->members().front()->shard()).memory();
   }
 
   static bool knows_all(unsigned nodes, const Host& host) {
@@ -146,7 +146,7 @@ class NessieScale : public TransportTest {
     for (const NodeStatus& node : status) EXPECT_EQ(must(node.statistics).sessions, 2 * nodes + 3);
     EXPECT_EQ(must(status.back().statistics).entries, 1);
     const NodeOptions alone{.listen = {"sim://alone"}, .memory_bytes = kMiB};
-    EXPECT_EQ(store.layout().region_bytes(), must(internal::plan_layout(alone)).region_bytes());
+    EXPECT_EQ(store.layout().region_bytes(), must(internal::plan_layout(alone, 1)).region_bytes());
   }
 };
 ROCKET_TEST_ON(NessieScale, "sim");
