@@ -17,7 +17,8 @@ struct Measure {
   std::size_t tolerance;
 };
 
-constexpr std::array kMeasures{Measure{"descriptors", &Footprint::descriptors, 4},
+// A node has up to eight descriptors fewer while some of its callers are being restarted.
+constexpr std::array kMeasures{Measure{"descriptors", &Footprint::descriptors, 8},
                                Measure{"mappings", &Footprint::mappings, 12},
                                Measure{"KiB", &Footprint::private_kib, 2048}};
 

@@ -81,7 +81,7 @@ TEST(Soak, TakesARisingFloorForALeakButNotAPeakOrAWarmUp) {
     return Growth::of(samples).value().excess();
   };
   EXPECT_EQ(excess([](std::size_t i) { return i; }), "[descriptors][mappings][KiB]");
-  EXPECT_EQ(excess([](std::size_t i) { return i / 4; }), "[descriptors]");
+  EXPECT_EQ(excess([](std::size_t i) { return i / 3; }), "[descriptors]");
   EXPECT_EQ(excess([](std::size_t i) { return std::min<std::size_t>(i, 30); }), "");
   EXPECT_EQ(excess([](std::size_t i) { return i == 90 ? 500 : 10; }), "");
 }
