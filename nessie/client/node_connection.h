@@ -18,10 +18,10 @@ class NodeConnection final : public RpcClient {
   /// Stores the node's reply to a join.
   void set_info(const NodeInfo& info) { info_ = info; }
 
-  void read(WaitGroup& group, std::uint64_t offset, MutableBytes into) {
+  [[gnu::always_inline]] void read(WaitGroup& group, std::uint64_t offset, MutableBytes into) {
     queue(group, Op::read(into, info_.region.at(offset)));
   }
-  void write(WaitGroup& group, std::uint64_t offset, Bytes from) {
+  [[gnu::always_inline]] void write(WaitGroup& group, std::uint64_t offset, Bytes from) {
     queue(group, Op::write(from, info_.region.at(offset)));
   }
   void swap(WaitGroup& group, std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,

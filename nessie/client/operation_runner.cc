@@ -65,7 +65,8 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
   op_ = &operation;
   run_options_ = &run_options;
   hash_ = hash;
-  sink_ = {operation.buffer, operation.text, run_options.value_limit, run_options.replies};
+  // Assigning would copy a temporary just after its fields were stored, which stalls.
+  new (&sink_) Sink{operation.buffer, operation.text, run_options.value_limit, run_options.replies};
   declined_ = referred_ = postponed_ = false;
   group_.set_deadline(deadline);
   ++context_.statistics.operations;

@@ -74,7 +74,7 @@ void OperationRunner::prepare(NodeConnection& home) {
   index_.set_key(home, op_->key, hash_);
   losses_seen_.reset();
   if (op_->verb != Verb::kPut || derives() || cell_) return;
-  std::ignore = derive_value({});  // A put cannot fail here.
+  mutation_ = mutation_of_put(Write::of(*op_), context_.random.next(), Scheme());
   NodeConnection& holder = preferred_holder(home);
   if (holder.takes_values() && home.knows(holder)) cell_ = holder.allocator().take(class_needed());
   if (cell_) stage(home);

@@ -87,6 +87,15 @@ inline Result<std::int64_t> add_to(std::string_view text, std::int64_t delta) {
   return number;
 }
 
+/// What a put leaves if it takes nothing from the key's entry.
+inline Mutation mutation_of_put(const Write& write, Version new_version, Scheme default_scheme) {
+  return {.outcome = {.version = new_version,
+                      .bytes = write.value.size(),
+                      .expiry = write.expiry,
+                      .scheme = write.scheme.value_or(default_scheme)},
+          .value = write.value};
+}
+
 /// What a write other than an erasure leaves, if `refusal_of` allows it. `present` is the key's
 /// entry or null, and `old_value` its value if the write reads that. An increment's value is put in
 /// `digits`, which may be where `old_value` is. Errors: those of `add_to`.
@@ -94,11 +103,9 @@ inline Result<Mutation> mutation_of(const Write& write, const EntryHeader* prese
                                     std::string_view old_value, Version new_version,
                                     Scheme default_scheme, std::string& digits) {
   const bool inherits = present != nullptr && write.reads_value();
-  Mutation mutation{.outcome = {.version = new_version,
-                                .expiry = write.expiry,
-                                .scheme = write.scheme.value_or(
-                                    inherits ? scheme_of(present->scheme) : default_scheme)},
-                    .value = inherits ? old_value : write.value};
+  Mutation mutation =
+      mutation_of_put(write, new_version, inherits ? scheme_of(present->scheme) : default_scheme);
+  if (inherits) mutation.value = old_value;
   if (write.expiry == kKeepExpiry) {
     mutation.outcome.expiry = present != nullptr ? present->expiry() : kNever;
   }

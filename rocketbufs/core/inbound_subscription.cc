@@ -140,11 +140,7 @@ void InboundSubscription::report_gap(const InputCallbacks& callbacks) {
 
 Result<void> InboundSubscription::consume(std::size_t bytes, bool in_own_callback) {
   if (splices_.load(std::memory_order_relaxed) > 0) {
-    // If the splice ends before this callback does, it does not take the callback's delivery.
-    if (in_own_callback && has_undispatched()) {
-      const std::uint64_t end = source_->after(dispatched_).byte;
-      consumed_inside_ += std::min<std::uint64_t>(bytes, end - std::min(end, consumed_bytes()));
-    }
+    if (in_own_callback) consume_spliced(bytes);
     return {};
   }
   const std::uint64_t held = arrived_bytes_.load(std::memory_order_acquire) - consumed_bytes();
@@ -156,6 +152,13 @@ Result<void> InboundSubscription::consume(std::size_t bytes, bool in_own_callbac
                 std::memory_order_release);
   if (!in_own_callback) schedule();
   return {};
+}
+
+// If the splice ends before this callback does, it does not take the callback's delivery.
+[[gnu::noinline]] void InboundSubscription::consume_spliced(std::size_t bytes) {
+  if (!has_undispatched()) return;
+  const std::uint64_t end = source_->after(dispatched_).byte;
+  consumed_inside_ += std::min<std::uint64_t>(bytes, end - std::min(end, consumed_bytes()));
 }
 
 buf_segment InboundSubscription::unconsumed() {

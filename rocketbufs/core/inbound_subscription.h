@@ -91,6 +91,7 @@ class InboundSubscription final : public LoopJob {
   void run() override;
   bool tick() override;
 
+  void consume_spliced(std::size_t bytes);
   void send_credit(StreamPosition tail);
   [[nodiscard]] StreamPosition last_credit();
   void replace_ring();

@@ -21,7 +21,7 @@ class SpinLock {
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
-  void contend() {
+  [[gnu::noinline]] void contend() {
     constexpr unsigned kSpins = 64;  // Past this, the holder is probably waiting for our core.
     unsigned tries = 0;
     while (held_.load(std::memory_order_relaxed) ||

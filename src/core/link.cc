@@ -73,7 +73,7 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
   // The commonest post, with none of the loops and errors that make the general one slow.
   if (batch.size() != 1 || batch[0].kind != OpKind::kSend) return post_any(batch);
   const std::size_t bytes = batch[0].bytes + batch[0].suffix.size();
-  if (bytes + sizeof(FrameHeader) > known_room_ || error_ || !dirty_ || in_forked_child() ||
+  if (bytes + sizeof(FrameHeader) > known_room_ || in_forked_child() ||
       posted_ - completed_ >= kMaxOutstanding) {
     return post_any(batch);
   }
@@ -263,6 +263,7 @@ std::size_t Link::replay_held() {
 std::size_t Link::flush_and_notify() {
   flush();
   dirty_ = false;
+  known_room_ = 0;
   std::size_t events = held_.empty() ? 0 : replay_held();
   if (admission_.budget && open_) enforce_budget();
   if (completed_ > reported_ || (refused_ && !short_of_memory_ && !ended() &&
@@ -425,6 +426,7 @@ void Link::abort(const Error& why) {
 void Link::lose(const Error& why) {
   if (ended()) return;
   error_ = why;
+  known_room_ = 0;
   end_is_due_ = open_;
   held_answer_.reset();
   leave_budget();

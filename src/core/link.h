@@ -208,7 +208,9 @@ class Link : public std::enable_shared_from_this<Link> {
   Ticket posted_ = 0;
   Ticket completed_ = 0;
   Ticket reported_ = 0;
-  std::size_t known_room_ = 0;  ///< In the backlog, for messages, without asking the transport.
+  /// Room in the backlog for messages that need no further check. It is 0 unless the link is dirty
+  /// and has no error.
+  std::size_t known_room_ = 0;
   Counters counters_;
   std::optional<Error> error_;
 
