@@ -18,7 +18,8 @@ void IndexProtocol::set_key(NodeConnection& home, std::string_view key, std::uin
 void IndexProtocol::release() {
   constexpr std::size_t kKeptBytes = 256 * kKiB;
   home_pin_ = {};
-  for (Way& way : ways_) {
+  for (; pinned_ != 0; pinned_ &= pinned_ - 1) {
+    Way& way = ways_[static_cast<unsigned>(std::countr_zero(pinned_))];
     way.pin = {};
     if (way.storage.size() > kKeptBytes) way.storage = std::vector<std::byte>();
   }

@@ -133,6 +133,7 @@ class IndexProtocol {
 
   Time begun_{};
   Ways candidates_ = 0;  ///< Their filter bits match, and their entries can be read.
+  Ways pinned_ = 0;      ///< The candidates of every attempt since `release`.
   Ways unreadable_ = 0;  ///< Their filter bits match, but their entries cannot be read.
   unsigned live_ = kNoWay;
   unsigned moving_ = kNoWay;

@@ -31,7 +31,10 @@ Task<Step> IndexProtocol::lookup(Intent intent, const Sink* sink) {
     const Ways confirmed =
         !writing ? 0 : all_ways() & ~(std::has_single_bit(candidates_) ? candidates_ : 0);
     queue_entry_reads(sink != nullptr);
-    if (intent == Intent::kRead && sink != nullptr) queue_guessed_value(*sink);
+    if (intent == Intent::kRead && sink != nullptr &&
+        ways_[first_of(candidates_)].holder->last_value_bytes != 0) {
+      queue_guessed_value(*sink);
+    }
     queue_reads(confirmed);
     answered = co_await group_.wait();
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
@@ -74,6 +77,7 @@ void IndexProtocol::pick_candidates() {
     if (way.holder != nullptr) way.pin = way.holder->pin();
     (way.holder != nullptr ? candidates_ : unreadable_) |= 1U << number;
   }
+  pinned_ |= candidates_;
 }
 
 Cache::Observation IndexProtocol::observation(unsigned way, Time when) const {
@@ -116,9 +120,7 @@ void IndexProtocol::queue_entry_reads(bool with_value) {
 void IndexProtocol::queue_guessed_value(const Sink& sink) {
   const Way& way = ways_[first_of(candidates_)];
   NodeConnection& holder = *way.holder;
-  if (holder.last_value_bytes == 0 || !std::has_single_bit(candidates_) ||
-      !context_.options.filter_bits)
-    return;
+  if (!std::has_single_bit(candidates_) || !context_.options.filter_bits) return;
   const CellAddress place = way.word.place();
   const std::size_t head_bytes = sizeof(EntryHeader) + key_.size();
   if (way.fetched.size() > head_bytes ||
