@@ -95,7 +95,10 @@ void InboundSubscription::dispatch_deliveries(const InputCallbacks& callbacks,
     segment.position = dispatched_.byte;
     segment.vecs[0] = {next, end.byte - dispatched_.byte};
     callbacks.data(bid_, segment);
-    if (end.seq <= dispatched_.seq) break;  // The callback removed itself, and then waited.
+    if (end.seq <= dispatched_.seq) [[unlikely]] {  // The callback removed itself, and then waited.
+      if (!is_deferred()) action_ = CallbackAction::kContinue;
+      break;
+    }
     if (action_ != CallbackAction::kContinue) [[unlikely]] {
       if (is_deferred()) {
         credit_promptly();  // The sender then knows which delivery was deferred.

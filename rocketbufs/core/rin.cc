@@ -49,7 +49,11 @@ struct rIn::Impl {
   void set(Member InputCallbacks::*member, Member callback) {
     InternalAccess::handle(connection).pool->throw_if_inherited();
     receiver->input()->callbacks.set(member, std::move(callback));
-    receiver->input()->has_data_callback = receiver->input()->callbacks.get()->data != nullptr;
+    // Setters on two threads must not leave the flag stale. `latest` is dropped after the lock.
+    std::unique_lock held(lock);
+    const auto latest = receiver->input()->callbacks.get();
+    receiver->input()->has_data_callback = latest->data != nullptr;
+    held.unlock();
     receiver->loop().dispatch([to = receiver] { to->on_callback_set(); });
   }
 
