@@ -38,7 +38,7 @@ struct OperationQueue::Exchange {
 OperationQueue::OperationQueue(Engine& engine) : engine_(engine) {}
 OperationQueue::~OperationQueue() = default;
 
-void OperationQueue::push(Caller& caller, CallerState& state, Responder responder,
+void OperationQueue::push(Caller& caller, CallerState& state, Responder&& responder,
                           const OperateRequest& request, Bytes key, Bytes value) {
   const bool crowded = exchanges_.size() - free_.size() >= kCrowdedAt;
   if (state.open_ >= (crowded ? kMaxOpenWhenCrowded : kMaxOpenPerCaller)) {

@@ -29,8 +29,8 @@ class OperationQueue {
   ~OperationQueue();
 
   /// Copies the operation, or refuses it. Closes a caller that has too many open.
-  void push(Caller& caller, CallerState& state, Responder responder, const OperateRequest& request,
-            Bytes key, Bytes value);
+  void push(Caller& caller, CallerState& state, Responder&& responder,
+            const OperateRequest& request, Bytes key, Bytes value);
   /// Starts the operations that have arrived. Never call it from one of the worker's handlers.
   void dispatch();
   [[nodiscard]] bool can_dispatch() const {

@@ -24,13 +24,21 @@ Bytes encode(const T& value) {
   return {reinterpret_cast<const std::byte*>(&value), sizeof value};
 }
 
+/// Copies `value` off the front of `bytes`, if they hold one. A hot path prefers this to `take`,
+/// whose result the compiler may build field by field and then copy whole, which stalls.
+template <WireStruct T>
+[[nodiscard]] bool take_into(Bytes& bytes, T& value) {
+  if (bytes.size() < sizeof value) return false;
+  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
+  bytes = bytes.subspan(sizeof value);
+  return true;
+}
+
 /// Copies a `T` off the front of `bytes`, if they hold one.
 template <WireStruct T>
 std::optional<T> take(Bytes& bytes) {
-  if (bytes.size() < sizeof(T)) return std::nullopt;
   T value;
-  std::memcpy(static_cast<void*>(&value), bytes.data(), sizeof value);
-  bytes = bytes.subspan(sizeof value);
+  if (!take_into(bytes, value)) return std::nullopt;
   return value;
 }
 

@@ -35,11 +35,16 @@ std::byte* write_prefix(std::byte* to, const RpcMessage& message) {
 
 /// Calls `send` with each piece of `message`, whose body may be too long for one.
 template <class Send>
-void split_into_parts(RpcMessage message, std::size_t part_bytes, Send send) {
-  for (; message.body.size() > part_bytes; message.body = message.body.subspan(part_bytes)) {
-    send(RpcMessage{.kind = RpcKind::kPart, .body = message.body.first(part_bytes)});
+void split_into_parts(const RpcMessage& message, std::size_t part_bytes, Send send) {
+  // Copying a message just after its fields were stored would stall.
+  if (message.body.size() <= part_bytes) [[likely]] {
+    return send(message);
   }
-  send(message);
+  RpcMessage rest = message;
+  for (; rest.body.size() > part_bytes; rest.body = rest.body.subspan(part_bytes)) {
+    send(RpcMessage{.kind = RpcKind::kPart, .body = rest.body.first(part_bytes)});
+  }
+  send(rest);
 }
 
 }  // namespace
@@ -204,21 +209,22 @@ void RpcChannel::close(const Error& why) {
 
 void RpcChannel::on_message(Bytes bytes) {
   bytes_received_ += bytes.size();
-  const auto header = take<RpcHeader>(bytes);
-  if (!header || header->kind < RpcKind::kRequest || header->kind > RpcKind::kPart ||
-      (header->kind == RpcKind::kPart && protocol_.max_body_bytes <= protocol_.part_bytes) ||
-      header->head_bytes > std::min(bytes.size(), protocol_.max_head_bytes) ||
-      parts_.size() + bytes.size() - header->head_bytes > protocol_.max_body_bytes) [[unlikely]] {
+  RpcHeader header;
+  if (!take_into(bytes, header) || header.kind < RpcKind::kRequest ||
+      header.kind > RpcKind::kPart ||
+      (header.kind == RpcKind::kPart && protocol_.max_body_bytes <= protocol_.part_bytes) ||
+      header.head_bytes > std::min(bytes.size(), protocol_.max_head_bytes) ||
+      parts_.size() + bytes.size() - header.head_bytes > protocol_.max_body_bytes) [[unlikely]] {
     return close(Error(Errc::kProtocol, std::string("a message was neither request nor reply in "
                                                     "this version of ") +
                                             protocol_.name +
                                             "; check the address, or upgrade the older side"));
   }
-  RpcMessage message{.kind = header->kind,
-                     .id = header->id,
-                     .method = header->method,
-                     .head = bytes.first(header->head_bytes),
-                     .body = bytes.subspan(header->head_bytes)};
+  RpcMessage message{.kind = header.kind,
+                     .id = header.id,
+                     .method = header.method,
+                     .head = bytes.first(header.head_bytes),
+                     .body = bytes.subspan(header.head_bytes)};
   if (message.kind != RpcKind::kPart && parts_.empty() && !dropped_) return on_receive(message);
 
   if (!dropped_) append_part(message.body);
