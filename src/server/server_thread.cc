@@ -15,7 +15,8 @@ Result<void> ServerThread::start(std::function<void(Duration)> poll, std::functi
   try {
     thread_ = std::thread([this, poll = std::move(poll), finish = std::move(finish)] {
       ::pthread_setname_np(::pthread_self(), thread_name_.c_str());
-      while (!stopping_.load(std::memory_order_relaxed)) poll(std::chrono::hours(1));
+      // `finish` destroys what the caller of `stop` may just have read, so it must acquire.
+      while (!stopping_.load(std::memory_order_acquire)) poll(std::chrono::hours(1));
       finish();
     });
   } catch (const std::system_error& exception) {
