@@ -77,6 +77,17 @@ TEST_F(ServerThreadTest, FinishesOnceAndThenRefusesCalls) {
   EXPECT_ERROR(thread_.check_health(), Errc::kClosed, "has stopped");
 }
 
+// This poll never touches the worker, so the thread sanitizer sees whether `stop` alone orders it.
+TEST(ServerThread, FinishesAfterAllThatTheStoppingThreadDid) {
+  int written = 0;
+  int seen = 0;
+  ServerThread thread("the server", "server-test", {});
+  ASSERT_OK(thread.start([](Duration) { std::this_thread::yield(); }, [&] { seen = written; }));
+  written = 1;
+  EXPECT_OK(thread.stop());
+  EXPECT_EQ(seen, 1);
+}
+
 TEST(BackgroundThread, RunsTasksOnItsOwnThread) {
   std::promise<bool> was_current;
   BackgroundThread thread;
