@@ -47,7 +47,7 @@ Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& group, unsigned node) {
 
   const Error cause = peer.failure.value_or(Error(Errc::kTimeout, "it does not answer"));
   if (cause.code() == Errc::kProtocol || cause.code() == Errc::kDenied) co_return fail(cause);
-  if (peer.address.empty()) co_return fail(cause);
+  if (peer.address.empty()) co_return fail(vacant_role());
   co_return fail(Errc::kPeerLost,
                  "unavailable: node " + peer.address + " is down: " + std::string(cause.message()));
 }
