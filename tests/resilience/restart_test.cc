@@ -1,6 +1,7 @@
 // Nodes that are asked to stop: in turn, together, and when they cannot be spared.
 
 #include <csignal>
+#include <future>
 
 #include "resilience/store.h"
 
@@ -79,6 +80,24 @@ TEST_F(Restart, ANodeThatIsNeededStaysAndServesUntilAnotherHasStarted) {
   EXPECT_EQ(home.wait(), 0);
   store.add(fixed_addresses("tcp", 1)[0]);
   EXPECT_TRUE(cargo.intact(store.client()));
+}
+
+TEST_F(Restart, AGetThatIsDiallingWhenTheRoleFallsVacantWaitsForTheNextHolder) {
+  Store store("tcp",
+              {.data = 2, .redundant = 1, .spares = 0, .schemes = {kTwoCopies}, .lease = 4s});
+  const std::string key = store.key_at(0);
+  must(store.client().put(key, "value"));
+  ClientOptions options = client_options();
+  options.timeout = kTimeout;
+  options.network.hello_timeout = kTimeout;
+  const std::string other = store.config().roles.at(1).address;
+  store.holder(0).stop();  // It accepts connections, and answers none.
+  Client client = must(Client::connect(other, options));
+  auto value = std::async(std::launch::async, [&] { return client.get(key); });
+  EXPECT_TRUE(eventually([&] { return store.config().roles.at(0).address.empty(); }));
+  EXPECT_EQ(value.wait_for(500ms), std::future_status::timeout);
+  store.add(fixed_addresses("tcp", 1)[0]);
+  EXPECT_EQ(value.get(), "value");
 }
 
 TEST_F(Restart, UnprotectedKeysWaitForASpareAndASecondSignalGivesThemUp) {
