@@ -45,7 +45,7 @@ Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& group, unsigned node) {
   while (peer.dialling && !group.overdue()) co_await group.wait_for(&peer);
   if (NodeConnection* const found = link(node)) co_return found;
 
-  const Error cause = peer.failure.value_or(Error(Errc::kTimeout, "it does not answer"));
+  const Error cause = peer.failure.value_or(rocketnet::internal::no_answer());
   if (cause.code() == Errc::kProtocol || cause.code() == Errc::kDenied) co_return fail(cause);
   if (peer.address.empty()) co_return fail(vacant_role());
   co_return fail(Errc::kPeerLost,

@@ -88,7 +88,6 @@ TEST_F(Restart, AGetThatIsDiallingWhenTheRoleFallsVacantWaitsForTheNextHolder) {
   const std::string key = store.key_at(0);
   must(store.client().put(key, "value"));
   ClientOptions options = client_options();
-  options.timeout = kTimeout;
   options.network.hello_timeout = kTimeout;
   const std::string other = store.config().roles.at(1).address;
   store.holder(0).stop();  // It accepts connections, and answers none.
