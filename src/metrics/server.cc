@@ -3,13 +3,12 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <ctime>
-#include <deque>
 #include <filesystem>
 #include <fstream>
 
 #include "base/ip.h"
+#include "http/unsent_texts.h"
 #include "rocketnet/log.h"
 #include "rocketnet/metrics.h"
 
@@ -34,31 +33,6 @@ void add_process(Metrics& metrics) {
   metrics.gauge("rocket_build_info", "The suite's version", 1, {{"version", version()}});
 }
 
-/// The pages that scrapers have yet to take. Past a bound on their sum, the oldest are cut off.
-class UnsentPages {
- public:
-  http::Reply::StreamedBody add(std::string text) {
-    constexpr std::size_t kMaxBytes = 32 * kMiB;
-    std::erase_if(pages_, [](const auto& page) { return page.expired(); });
-    std::size_t total = text.size();
-    for (const auto& page : pages_) total += page.lock()->size();
-    for (; total > kMaxBytes && !pages_.empty(); pages_.pop_front()) {
-      total -= std::exchange(*pages_.front().lock(), {}).size();
-    }
-    text.shrink_to_fit();
-    const auto page = std::make_shared<std::string>(std::move(text));
-    pages_.push_back(page);
-    const auto read = [page](std::size_t offset, MutableBytes piece) {
-      if (!page->empty()) std::memcpy(piece.data(), page->data() + offset, piece.size());
-      return !page->empty();
-    };
-    return {page->size(), read};
-  }
-
- private:
-  std::deque<std::weak_ptr<std::string>> pages_;
-};
-
 }  // namespace
 
 struct MetricsServer::State {
@@ -82,7 +56,7 @@ struct MetricsServer::State {
     return {MHD_HTTP_OK,
             {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"},
              {"Cache-Control", "no-store"}},
-            pages.add(metrics.text())};
+            pages.body(metrics.text())};
   } catch (const std::exception& thrown) {
     return http::text_reply(MHD_HTTP_SERVICE_UNAVAILABLE, thrown.what());
   } catch (...) {  // It must not unwind into libmicrohttpd.
@@ -91,7 +65,7 @@ struct MetricsServer::State {
 
   MetricsSource source;
   internal::Port port;
-  UnsentPages pages;
+  http::UnsentTexts pages;
   std::string url;
   internal::HttpDaemon daemon{nullptr, nullptr};  ///< Last, so that its thread ends first.
 };

@@ -79,7 +79,7 @@ class EdgeServer final : public HlsServer {
   std::map<RsId, Ring> rings_;  ///< Only the manager's callbacks use it.
   mutable std::mutex mutex_;
   Streams streams_;
-  ResponseTextCache texts_;
+  UnsentTexts texts_;
 
   std::atomic<std::uint64_t> received_bytes_ = 0;
   std::atomic<std::uint64_t> missed_ = 0;

@@ -6,7 +6,7 @@
 
 #include "streams/hls/edge_files.h"
 #include "streams/hls/playlist.h"
-#include "streams/hls/response_text_cache.h"
+#include "streams/hls/web_server.h"
 
 namespace rs::internal {
 

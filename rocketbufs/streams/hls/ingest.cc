@@ -10,7 +10,7 @@
 #include "streams/hls/ingest_stream.h"
 #include "streams/hls/node_status.h"
 #include "streams/hls/paths.h"
-#include "streams/hls/response_text_cache.h"
+#include "streams/hls/web_server.h"
 
 namespace rs {
 namespace internal {
@@ -131,7 +131,7 @@ class IngestServer final : public HlsServer {
   std::atomic<std::uint64_t> cut_off_ = 0;
   std::atomic<unsigned> recent_warnings_ = 0;
 
-  ResponseTextCache texts_;
+  UnsentTexts texts_;
   WebServer web_;
   BackgroundThread ticker_;
 };

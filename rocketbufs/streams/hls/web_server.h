@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "http/server.h"
+#include "http/unsent_texts.h"
 #include "rocketbufs/hls.h"
 
 namespace rs::internal {
@@ -16,7 +17,9 @@ using rocketnet::http::HandlerResult;
 using rocketnet::http::method_not_allowed;
 using rocketnet::http::Reply;
 using rocketnet::http::Request;
+using rocketnet::http::SharedText;
 using rocketnet::http::text_reply;
+using rocketnet::http::UnsentTexts;
 
 class SocketRelay;
 
