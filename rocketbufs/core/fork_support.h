@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <utility>
-
 #include "base/fork.h"
 #include "rocketnet/result.h"
 
@@ -12,6 +9,7 @@
 namespace rocketbufs::internal {
 
 using rocketnet::internal::ForkDetector;
+using rocketnet::internal::make_fork_safe;
 
 inline constexpr rocketnet::Literal kInherited =
     "this object was made before fork and belongs to the parent; in the child, make a new Runtime "
@@ -19,15 +17,6 @@ inline constexpr rocketnet::Literal kInherited =
 
 inline rocketnet::Failure fail_inherited() {
   return rocketnet::fail(rocketnet::Errc::kInvalidArgument, kInherited);
-}
-
-/// Makes an object that is destroyed as usual in this process, and never in a child of `fork`.
-template <class T, class... Arguments>
-std::shared_ptr<T> make_fork_safe(Arguments&&... arguments) {
-  return {new T(std::forward<Arguments>(arguments)...), [origin = ForkDetector()](T* object) {
-            std::unique_ptr<T> owned(object);
-            if (origin.in_child()) rocketnet::internal::never_destroy(std::move(owned));
-          }};
 }
 
 }  // namespace rocketbufs::internal

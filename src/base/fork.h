@@ -48,6 +48,15 @@ inline void never_destroy(std::shared_ptr<const void> object) {
   kept->next = head.exchange(kept);
 }
 
+/// Makes an object that is destroyed as usual in this process, and never in a child of `fork`.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_fork_safe(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [origin = ForkDetector()](T* object) {
+            std::unique_ptr<T> owned(object);
+            if (origin.in_child()) never_destroy(std::move(owned));
+          }};
+}
+
 /// The one mutex of `Tag`, for state that a whole process shares. `fork` waits for it, so a child
 /// never finds it locked. Take no other such mutex while holding it, and so do not log.
 template <class Tag>

@@ -7,6 +7,13 @@ namespace rocketnet::internal {
 namespace {
 
 struct RunningDaemon {
+  RunningDaemon(Port served, http::Handlers given, HttpAdmission::Options rules)
+      : port(std::move(served)), handlers(std::move(given)), admission(std::move(rules)) {}
+  ~RunningDaemon() {
+    admission.stop();
+    if (daemon != nullptr) MHD_stop_daemon(daemon);
+  }
+
   static MHD_Result on_request(void* running, MHD_Connection* connection, const char* path,
                                const char* method, const char* /*version*/, const char* piece,
                                std::size_t* piece_bytes, void** state) {
@@ -19,24 +26,15 @@ struct RunningDaemon {
                                  *state);
   }
 
-  static void stop(void* running) {
-    std::unique_ptr<RunningDaemon> self(static_cast<RunningDaemon*>(running));
-    // Stopping it would shut the parent's sockets down, and wait for the parent's threads.
-    if (self->fork_detector.in_child()) return never_destroy(std::move(self));
-    self->admission.stop();
-    if (self->daemon != nullptr) MHD_stop_daemon(self->daemon);
-  }
-
-  const Port& port;
+  Port port;
   const http::Handlers handlers;
   HttpAdmission admission;
   MHD_Daemon* daemon = nullptr;
-  ForkDetector fork_detector{};
 };
 
 }  // namespace
 
-Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,
+Result<HttpServer> start_http(Port port, const TlsOptions& tls, unsigned flags,
                               unsigned max_connections, http::Handlers handlers,
                               std::vector<MHD_OptionItem> options) {
   HttpAdmission::Options admission{.password = port.asks_password ? port.secret : Secret(),
@@ -54,24 +52,23 @@ Result<HttpDaemon> start_http(Port& port, const TlsOptions& tls, unsigned flags,
     options.insert(options.end(), {{MHD_OPTION_HTTPS_MEM_CERT, 0, identity.certificate.data()},
                                    {MHD_OPTION_HTTPS_MEM_KEY, 0, identity.key.data()}});
   }
-  HttpDaemon owner(
-      new RunningDaemon{port, std::move(handlers), HttpAdmission(std::move(admission))},
-      RunningDaemon::stop);
-  auto& running = *static_cast<RunningDaemon*>(owner.get());
+  const std::string where = port.host_and_port();
+  // Stopping it in a child would shut the parent's sockets down, and wait for the parent's threads.
+  const auto running =
+      make_fork_safe<RunningDaemon>(std::move(port), std::move(handlers), std::move(admission));
   options.insert(
       options.end(),
       {{MHD_OPTION_NOTIFY_CONNECTION,
-        reinterpret_cast<std::intptr_t>(&HttpAdmission::on_connection), &running.admission},
+        reinterpret_cast<std::intptr_t>(&HttpAdmission::on_connection), &running->admission},
        {MHD_OPTION_NOTIFY_COMPLETED, reinterpret_cast<std::intptr_t>(&http::end_request), nullptr},
        {MHD_OPTION_CONNECTION_LIMIT, max_connections, nullptr},
-       {MHD_OPTION_LISTEN_SOCKET, port.socket.release(), nullptr},
+       {MHD_OPTION_LISTEN_SOCKET, running->port.socket.release(), nullptr},
        {MHD_OPTION_END, 0, nullptr}});
-  running.daemon = MHD_start_daemon(flags, 0, nullptr, nullptr, RunningDaemon::on_request, &running,
-                                    MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
-  if (running.daemon == nullptr) {
-    return fail(system_error("cannot serve HTTP at " + port.host_and_port()));
-  }
-  return owner;
+  running->daemon =
+      MHD_start_daemon(flags, 0, nullptr, nullptr, RunningDaemon::on_request, running.get(),
+                       MHD_OPTION_ARRAY, options.data(), MHD_OPTION_END);
+  if (running->daemon == nullptr) return fail(system_error("cannot serve HTTP at " + where));
+  return HttpServer{(running->port.uses_tls() ? "https://" : "http://") + where, running};
 }
 
 }  // namespace rocketnet::internal

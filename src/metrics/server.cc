@@ -64,10 +64,8 @@ struct MetricsServer::State {
   }
 
   MetricsSource source;
-  internal::Port port;
   http::UnsentTexts pages;
-  std::string url;
-  internal::HttpDaemon daemon{nullptr, nullptr};  ///< Last, so that its thread ends first.
+  internal::HttpServer server;  ///< Last, so that its thread ends first.
 };
 
 Result<MetricsServer> MetricsServer::start(std::string_view address, const NetworkOptions& network,
@@ -83,15 +81,13 @@ Result<MetricsServer> MetricsServer::start(std::string_view address, const Netwo
   State& state = *server.state_;
   state.source = std::move(source);
   port->asks_password = !internal::is_loopback(port->endpoint) && !network.insecure;
-  state.url = fmt::format("{}://{}", port->uses_tls() ? "https" : "http", port->host_and_port());
-  state.port = std::move(*port);
-  auto daemon =
-      start_http(state.port, network.tls, MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, kMaxScrapers,
-                 {.on_request = std::bind_front(&State::answer, &state), .replies_at_once = true},
-                 {{MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, nullptr}});
-  if (!daemon) return refuse(daemon.error());
-  state.daemon = std::move(*daemon);
-  log(LogLevel::kInfo, fmt::format("metrics at {}/metrics", state.url));
+  auto started = start_http(
+      std::move(*port), network.tls, MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, kMaxScrapers,
+      {.on_request = std::bind_front(&State::answer, &state), .replies_at_once = true},
+      {{MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, nullptr}});
+  if (!started) return refuse(started.error());
+  state.server = std::move(*started);
+  log(LogLevel::kInfo, fmt::format("metrics at {}/metrics", server.url()));
   return server;
 }
 
@@ -100,7 +96,7 @@ MetricsServer::MetricsServer(MetricsServer&&) noexcept = default;
 MetricsServer& MetricsServer::operator=(MetricsServer&&) noexcept = default;
 MetricsServer::~MetricsServer() = default;
 
-std::string MetricsServer::url() const { return state_ ? state_->url : ""; }
+std::string MetricsServer::url() const { return state_ ? state_->server.url : ""; }
 
 Setting metrics_setting(std::string& address) {
   return {"metrics", "HOST:PORT", "Serve Prometheus's /metrics, and /health and /ready, here",

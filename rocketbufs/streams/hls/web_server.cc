@@ -36,10 +36,8 @@ WebServer::WebServer(const HttpOptions& options, const rocketnet::NetworkOptions
   const unsigned waiting =
       role == Role::kUploads ? MHD_USE_POLL_INTERNAL_THREAD : MHD_USE_EPOLL_INTERNAL_THREAD;
   std::vector<MHD_OptionItem> items{
-
       {MHD_OPTION_CONNECTION_TIMEOUT, std::clamp<std::intptr_t>(seconds, 1, 1 << 20), nullptr},
       {MHD_OPTION_CONNECTION_MEMORY_LIMIT, buffer_bytes, nullptr},
-
       {MHD_OPTION_UNESCAPE_CALLBACK, reinterpret_cast<std::intptr_t>(&keep_escapes), nullptr}};
   if (threads > 1) items.push_back({MHD_OPTION_THREAD_POOL_SIZE, threads, nullptr});
   rocketnet::http::Handlers handlers{std::move(handler)};
@@ -53,12 +51,11 @@ WebServer::WebServer(const HttpOptions& options, const rocketnet::NetworkOptions
   }
 
   for (const std::string& address : options.addresses) {
-    auto& [port, daemon] = listeners_.emplace_back(
-        ListeningPort{must(rocketnet::internal::open_port(address, network))});
+    auto port = must(rocketnet::internal::open_port(address, network));
     port.asks_password = role == Role::kUploads;
     if (role == Role::kUploads) must(check_exposure(port, network));
-    daemon = must(start_http(port, network.tls, waiting | MHD_USE_ITC, options.max_connections,
-                             handlers, items));
+    listeners_.push_back(must(start_http(std::move(port), network.tls, waiting | MHD_USE_ITC,
+                                         options.max_connections, handlers, items)));
   }
 }
 
@@ -66,10 +63,7 @@ WebServer::~WebServer() = default;
 
 std::vector<std::string> WebServer::urls() const {
   std::vector<std::string> all;
-  for (const auto& listener : listeners_) {
-    all.push_back((listener.port.uses_tls() ? "https://" : "http://") +
-                  listener.port.host_and_port());
-  }
+  for (const auto& listener : listeners_) all.push_back(listener.url);
   return all;
 }
 

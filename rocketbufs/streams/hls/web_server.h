@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -43,13 +42,8 @@ class WebServer {
   [[nodiscard]] std::vector<std::string> urls() const;
 
  private:
-  struct ListeningPort {
-    rocketnet::internal::Port port;
-    rocketnet::internal::HttpDaemon daemon{nullptr, nullptr};
-  };
-
   std::unique_ptr<SocketRelay> relay_;  ///< Only a server of uploads has one.
-  std::list<ListeningPort> listeners_;
+  std::vector<rocketnet::internal::HttpServer> listeners_;
 };
 
 }  // namespace rs::internal
