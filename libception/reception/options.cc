@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 using rocketnet::format_size;
 using rocketnet::into;
 using rocketnet::quote;
+using rocketnet::internal::appending;
 using rocketnet::internal::folded;
 
 constexpr std::array<std::string_view, 4> kModeNames{"both", "serialize", "prefetch", "observe"};
@@ -73,13 +74,6 @@ Result<std::string> parse_device(std::string_view text) {
   const fs::path name = (typed.is_absolute() ? fs::canonical(typed, error) : typed).filename();
   if (!name.empty() && fs::exists("/sys/class/block" / name / "dev", error)) return name.string();
   return fail(Errc::kInvalidArgument, quote(text) + " is not a block device; lsblk lists them");
-}
-
-template <class Parser>
-auto appending(std::vector<std::string>& target, Parser parse) {
-  return [&target, parse](std::string_view text) {
-    return parse(text).map([&](std::string value) { target.push_back(std::move(value)); });
-  };
 }
 
 /// Returns the host's memory, or the lowest limit of the cgroups that are charged for our caching.

@@ -1,3 +1,4 @@
+#include "base/parsers.h"
 #include "rocketbufs/streams.h"
 #include "streams/stream_receiver.h"
 
@@ -27,23 +28,19 @@ RsOptions options_in(const std::string& path) {
 
 void add_settings(rocketnet::Settings& settings, RsOptions& options) {
   using rocketnet::into;
-  const auto onto = [](std::vector<std::string>& list) {
-    return [&list](std::string_view text) {
-      return rocketnet::parse_text(text).map(
-          [&](std::string word) { list.push_back(std::move(word)); });
-    };
-  };
-  settings.insert(settings.end(),
-                  {{"node", "NAME", "What the nodes upstream call this one",
-                    into(options.node, rocketnet::parse_text)},
-                   {"listen", "ADDR", "Where nodes downstream connect; may be repeated",
-                    onto(options.listen), true},
-                   {"upstream", "ADDR", "A node to receive from; may be repeated",
-                    onto(options.upstream), true},
-                   {"inbound", "NAME", "A stream to receive, or * for all; may be repeated",
-                    onto(options.inbound), true},
-                   {"ring-size", "SIZE", "The ring of a stream that is given no size (default 8M)",
-                    into(options.ring_bytes, rocketnet::parse_size)}});
+  using rocketnet::parse_text;
+  using rocketnet::internal::appending;
+  settings.insert(
+      settings.end(),
+      {{"node", "NAME", "What the nodes upstream call this one", into(options.node, parse_text)},
+       {"listen", "ADDR", "Where nodes downstream connect; may be repeated",
+        appending(options.listen, parse_text), true},
+       {"upstream", "ADDR", "A node to receive from; may be repeated",
+        appending(options.upstream, parse_text), true},
+       {"inbound", "NAME", "A stream to receive, or * for all; may be repeated",
+        appending(options.inbound, parse_text), true},
+       {"ring-size", "SIZE", "The ring of a stream that is given no size (default 8M)",
+        into(options.ring_bytes, rocketnet::parse_size)}});
   rocketnet::Settings inherited;
   add_settings(inherited, options.runtime);
   for (rocketnet::Setting& setting : inherited) {

@@ -33,6 +33,14 @@ auto one_of(const char* first, Names... others) {
   return one_of<Enum>(std::array<std::string_view, 1 + sizeof...(Names)>{first, others...});
 }
 
+/// Like `into`, for a setting that may be repeated: each value is appended to `list`.
+template <class T, class Parser>
+auto appending(std::vector<T>& list, Parser parse) {
+  return [&list, parse](std::string_view text) {
+    return parse(text).map([&](T value) { list.push_back(std::move(value)); });
+  };
+}
+
 /// For a switch such as `--no-shortcut`, which turns an option off.
 inline Result<bool> parse_negated(std::string_view text) {
   return parse_switch(text).map(std::logical_not());
