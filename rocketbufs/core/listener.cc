@@ -75,51 +75,40 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const st
 }  // namespace
 }  // namespace internal
 
+/// What only the application's `Listener` holds. Destroying it closes the listener.
 class Listener::Impl {
  public:
-  explicit Impl(std::shared_ptr<internal::LoopPool> pool) : pool_(std::move(pool)) {
-    state_->pool = pool_;
+  explicit Impl(std::shared_ptr<internal::LoopPool> owner) : pool(std::move(owner)) {
+    state->pool = pool;
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
 
   ~Impl() {
-    state_->callbacks.close();
-    state_->schedule_waiting();
-    pool_->loops().front()->dispatch([state = state_] { state->listener = {}; });
-    pool_->wait_for_loops();  // This makes the address free again on return.
+    state->callbacks.close();
+    state->schedule_waiting();
+    pool->loops().front()->dispatch([closed = state] { closed->listener = {}; });
+    pool->wait_for_loops();  // This makes the address free again on return.
   }
 
-  Result<void> listen(std::string_view address) {
-    const internal::Promise<std::string> listening;
-    pool_->loops().front()->dispatch([listening, state = state_, wanted = std::string(address),
-                                      loops = pool_->loops(), budget = pool_->budget()] {
-      listening.set(internal::listen(state, wanted, loops, budget));
-    });
-    return listening.await(*pool_, pool_->options().block_timeout).map([this](std::string taken) {
-      address_ = std::move(taken);
-    });
-  }
-
-  void set_callback(std::function<void(Connection&)> callback) {
-    pool_->throw_if_inherited();
-    state_->callbacks.set(&internal::ListenerState::Callbacks::accepted, std::move(callback));
-    state_->schedule_waiting();
-  }
-
-  [[nodiscard]] const std::string& address() const { return address_; }
-
- private:
-  const std::shared_ptr<internal::LoopPool> pool_;
-  const std::shared_ptr<internal::ListenerState> state_ =
+  const std::shared_ptr<internal::LoopPool> pool;
+  const std::shared_ptr<internal::ListenerState> state =
       std::make_shared<internal::ListenerState>();
-  std::string address_;
+  std::string address;
 };
 
 Result<Listener> Listener::open(std::string_view address, const Runtime& runtime) {
   if (runtime.is_inherited()) return internal::fail_inherited();
   auto impl = internal::make_fork_safe<Impl>(internal::InternalAccess::pool(runtime));
-  return impl->listen(address).map([&] { return Listener(std::move(impl)); });
+  internal::LoopPool& pool = *impl->pool;
+  const internal::Promise<std::string> listening;
+  pool.loops().front()->dispatch(
+      [listening, state = impl->state, wanted = std::string(address), loops = pool.loops(),
+       budget = pool.budget()] { listening.set(internal::listen(state, wanted, loops, budget)); });
+  return listening.await(pool, pool.options().block_timeout).map([&](std::string taken) {
+    impl->address = std::move(taken);
+    return Listener(std::move(impl));
+  });
 }
 
 Listener::Listener(std::string_view address, const Runtime& runtime)
@@ -129,9 +118,11 @@ Listener::Listener(std::string_view address, Protocol protocol)
     : Listener(internal::with_scheme(address, protocol)) {}
 
 void Listener::set_conn_cb(std::function<void(Connection&)> callback) {
-  impl_->set_callback(std::move(callback));
+  impl_->pool->throw_if_inherited();
+  impl_->state->callbacks.set(&internal::ListenerState::Callbacks::accepted, std::move(callback));
+  impl_->state->schedule_waiting();
 }
 
-const std::string& Listener::address() const { return impl_->address(); }
+const std::string& Listener::address() const { return impl_->address; }
 
 }  // namespace rocketbufs
