@@ -3,9 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "base/byte_budget.h"
-#include "base/check.h"
-#include "base/codec.h"
+#include "core/common.h"
 #include "rocketbufs/rocketbufs.h"
 #include "rocketbufs/streams.h"
 #include "rocketnet/log.h"
@@ -61,10 +59,8 @@ inline Result<void> check_name(std::string_view name) {
 }
 
 inline rocketbufs::buf_segment segment_of(const RsChunk& chunk, bid_t bid) {
-  return {.vecs = {{chunk.data, chunk.size}, {}},
-          .vec_count = 1,
-          .bid = bid,
-          .position = chunk.position};
+  return rocketbufs::internal::make_segment(bid, chunk.position,
+                                            {static_cast<std::byte*>(chunk.data), chunk.size});
 }
 
 }  // namespace rs::internal

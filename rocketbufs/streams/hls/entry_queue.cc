@@ -233,8 +233,7 @@ std::optional<ReadyEntry> EntryQueue::try_ready(const PendingEntry& item, Upload
   if (item.segment.is_foreign) base_host_ = host_of(entry.uri);
   if (!range) ready.bytes = file->bytes;
   // A piece is served as a file of its own. It keeps a range even if that is all of it, since
-  // ffmpeg
-  // stumbles over a playlist that has entries both with one and without.
+  // ffmpeg stumbles over a playlist that has entries both with one and without.
   if (range) entry.range->offset -= file->offset.value_or(0);
   return ready;
 }
