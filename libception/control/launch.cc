@@ -79,8 +79,8 @@ Fd watch_for_stop_signals() {
   return Fd(::signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
-void write_status(Fd pipe, std::string_view status_pipe) {
-  std::ignore = ::write(pipe.get(), status_pipe.data(), status_pipe.size());
+void write_status(Fd pipe, std::string_view status) {
+  std::ignore = ::write(pipe.get(), status.data(), status.size());
 }
 
 /// Finds processes that will call a socket but have no shim yet: they are still being loaded, or

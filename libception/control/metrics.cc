@@ -10,12 +10,13 @@ namespace libception {
 namespace {
 
 struct MetricField {
-  const char* name;
+  std::string_view name;
   std::uint64_t Counters::*field;
   const char* help;
 };
 
-constexpr std::array<MetricField, 9> kTotals{{
+/// As Prometheus has it, a counter's name ends in "_total" and a time's in "_seconds".
+constexpr std::array<MetricField, sizeof(Counters) / sizeof(std::uint64_t)> kDeviceMetrics{{
     {"reception_hits_total", &Counters::hits, "Calls whose data was cached or on its way"},
     {"reception_misses_total", &Counters::misses, "Calls whose data was not"},
     {"reception_small_reads_total", &Counters::small_reads, "Fetches that were not widened"},
@@ -25,22 +26,16 @@ constexpr std::array<MetricField, 9> kTotals{{
     {"reception_fetched_bytes_total", &Counters::fetched_bytes, "Read from the disk"},
     {"reception_used_bytes_total", &Counters::used_bytes, "Fetched, and then read by a program"},
     {"reception_wasted_bytes_total", &Counters::wasted_bytes, "Fetched, and evicted or abandoned"},
-}};
-
-constexpr std::array<MetricField, 4> kLevels{{
     {"reception_streams", &Counters::streams, "Streams remembered"},
     {"reception_queued", &Counters::queued, "Fetches waiting"},
     {"reception_reading", &Counters::reading, "Fetches under way"},
     {"reception_most_queued", &Counters::most_queued, "The longest queue so far"},
-}};
-
-constexpr std::array<MetricField, 4> kMicroseconds{{
     {"reception_wait_p50_seconds", &Counters::wait_p50_us, "Of the last 1,024 waits for a turn"},
     {"reception_wait_p99_seconds", &Counters::wait_p99_us, "Of the last 1,024 waits for a turn"},
     {"reception_read_p50_seconds", &Counters::read_p50_us, "Of the last 1,024 fetches"},
     {"reception_read_p99_seconds", &Counters::read_p99_us, "Of the last 1,024 fetches"},
 }};
-static_assert((kTotals.size() + kLevels.size() + kMicroseconds.size()) * 8 == sizeof(Counters));
+static_assert(!kDeviceMetrics.back().name.empty(), "each counter needs a metric");
 
 }  // namespace
 
@@ -51,16 +46,14 @@ void add_metrics(rocketnet::Metrics& metrics, const Stats& stats) {
   metrics.counter("reception_refused_total", "Calls that made no sense or came past a limit",
                   static_cast<double>(stats.refused));
   for (const DeviceStats& device : stats.devices) {
-    const auto value_of = [&](const MetricField& metric) {
-      return static_cast<double>(device.counters.*metric.field);
-    };
     const rocketnet::Metrics::Labels labels{{"device", device.name}};
-    for (const MetricField& each : kTotals)
-      metrics.counter(each.name, each.help, value_of(each), labels);
-    for (const MetricField& each : kLevels)
-      metrics.gauge(each.name, each.help, value_of(each), labels);
-    for (const MetricField& each : kMicroseconds) {
-      metrics.gauge(each.name, each.help, value_of(each) / 1e6, labels);
+    for (const auto& [name, field, help] : kDeviceMetrics) {
+      const auto value = static_cast<double>(device.counters.*field);
+      if (name.ends_with("_total")) {
+        metrics.counter(name, help, value, labels);
+      } else {
+        metrics.gauge(name, help, name.ends_with("_seconds") ? value / 1e6 : value, labels);
+      }
     }
   }
 }
