@@ -19,16 +19,7 @@ DiskThread::DiskThread(const Options& options, std::size_t depth, std::function<
     : depth_(depth),
       wake_(std::move(wake)),
       scheduler_(options.deadline, options.small_share),
-      thread_([this] { run(); }) {}
-
-DiskThread::~DiskThread() {
-  {
-    const Lock lock(mutex_);
-    stopping_ = true;
-  }
-  work_.notify_one();
-  thread_.join();
-}
+      thread_(std::bind_front(&DiskThread::run, this)) {}
 
 void DiskThread::add(DiskJob job, bool ordered) {
   {
@@ -73,16 +64,20 @@ void DiskThread::push_event(const Event& event) {
   if (events_.size() == 1) wake_();
 }
 
-void DiskThread::run() {
+void DiskThread::run(const std::stop_token& stop) {
+  const std::stop_callback on_stop(stop, [this] {
+    const Lock lock(mutex_);
+    work_.notify_one();
+  });
   Lock lock(mutex_);
-  while (!stopping_) {
+  while (!stop.stop_requested()) {
     // Only the present jobs are admitted, so that a flood of new ones cannot keep the disk idle.
     for (std::size_t left = incoming_.size(); left > 0 && !incoming_.empty(); --left) admit(lock);
     while (!scheduler_.empty() && has_room()) start(*scheduler_.take(Clock::now()), lock);
     if (!reading_.empty()) {
       await_piece(lock);
     } else {
-      work_.wait(lock, [&] { return stopping_ || !incoming_.empty(); });
+      work_.wait(lock, [&] { return stop.stop_requested() || !incoming_.empty(); });
     }
   }
 }

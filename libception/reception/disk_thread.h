@@ -13,7 +13,7 @@
 namespace libception {
 
 /// The thread that reads from one device. Its methods are for one other thread, and never wait
-/// for the disk.
+/// for the disk. Destroying it drops what is queued, and waits for the piece that is being read.
 class DiskThread {
  public:
   struct Event {
@@ -26,10 +26,6 @@ class DiskThread {
   /// `depth` is how many windows the device reads at a time. `wake` is called on the new thread
   /// whenever there are events to take.
   DiskThread(const Options& options, std::size_t depth, std::function<void()> wake);
-  DiskThread(const DiskThread&) = delete;
-  DiskThread& operator=(const DiskThread&) = delete;
-  /// Drops what is queued, and waits for the piece that is being read.
-  ~DiskThread();
 
   /// Queues a job, whose `position` is its volume's start. If not `ordered`, it starts when it can.
   void add(DiskJob job, bool ordered);
@@ -52,7 +48,7 @@ class DiskThread {
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  void run();
+  void run(const std::stop_token& stop);
   void admit(Lock& lock);
   [[nodiscard]] bool has_room() const;
   void start(DiskJob job, Lock& lock);
@@ -69,8 +65,7 @@ class DiskThread {
   DiskScheduler scheduler_;
   std::vector<Event> events_;
   FetchId contiguous_expected_ = 0;
-  bool stopping_ = false;
-  std::thread thread_;
+  std::jthread thread_;  ///< Last, so that it ends first.
 };
 
 }  // namespace libception

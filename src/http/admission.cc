@@ -48,16 +48,8 @@ struct HttpAdmission::Client {
 };
 
 HttpAdmission::HttpAdmission(Options options)
-    : options_(std::move(options)), timer_thread_([this] { run_timers(); }) {}
-
-void HttpAdmission::stop() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_one();
-  if (timer_thread_.joinable()) timer_thread_.join();
-}
+    : options_(std::move(options)),
+      timer_thread_(std::bind_front(&HttpAdmission::run_timers, this)) {}
 
 HttpAdmission::Client* HttpAdmission::client_of(MHD_Connection* connection) {
   return static_cast<Client*>(
@@ -143,8 +135,13 @@ bool HttpAdmission::authenticate(MHD_Connection* connection, Client& client) {
 
 // The timer thread
 
-void HttpAdmission::run_timers() {
+void HttpAdmission::run_timers(const std::stop_token& stop) {
   ::pthread_setname_np(::pthread_self(), "rocket-http");
+  const std::stop_callback on_stop(stop, [this] {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
+  });
   std::unique_lock lock(mutex_);
   for (;;) {
     const auto now = Clock::now();

@@ -29,12 +29,9 @@ class HttpAdmission {
   };
 
   explicit HttpAdmission(Options options);
-  HttpAdmission(const HttpAdmission&) = delete;
-  HttpAdmission& operator=(const HttpAdmission&) = delete;
-  ~HttpAdmission() { stop(); }
 
   /// Releases the delayed answers, which must happen before the daemon stops.
-  void stop();
+  void stop() { timer_thread_ = {}; }
 
   /// libmicrohttpd's callback, whose first argument is this object.
   static void on_connection(void* admission, MHD_Connection* connection, void** context,
@@ -61,7 +58,7 @@ class HttpAdmission {
   void close(Client* client);
   /// Returns false if the request is held back. It is then offered again.
   [[nodiscard]] bool authenticate(MHD_Connection* connection, Client& client);
-  void run_timers();
+  void run_timers(const std::stop_token& stop);
   void make_room(Clock::time_point now);
 
   const Options options_;
@@ -74,7 +71,7 @@ class HttpAdmission {
   std::list<Pending> pending_;  ///< Connections with no authorized request yet, oldest first.
   std::deque<Delayed> delayed_;
   bool stopping_ = false;
-  std::thread timer_thread_;
+  std::jthread timer_thread_;  ///< Last, so that it ends first.
 };
 
 }  // namespace rocketnet::internal

@@ -111,13 +111,7 @@ struct SocketRelay::RelayedSocket {
 
 SocketRelay::SocketRelay() : wake_(::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
   if (!wake_) throw rocketnet::Exception(rocketnet::internal::system_error("cannot serve uploads"));
-  thread_ = std::thread([this] { run(); });
-}
-
-SocketRelay::~SocketRelay() {
-  is_stopping_ = true;
-  wake();
-  thread_.join();
+  thread_ = std::jthread(std::bind_front(&SocketRelay::run, this));
 }
 
 void SocketRelay::wake() const { ::eventfd_write(wake_.get(), 1); }
@@ -157,11 +151,12 @@ void SocketRelay::record_upload(int socket, bool awaits_replies) {
   by_socket_.erase(found);
 }
 
-void SocketRelay::run() {
+void SocketRelay::run(const std::stop_token& stop) {
+  const std::stop_callback on_stop(stop, [this] { wake(); });
   std::vector<std::shared_ptr<RelayedSocket>> links;
   std::vector<pollfd> sockets;
   std::vector<char> scratch(kRelayPieceBytes);
-  while (!is_stopping_) {
+  while (!stop.stop_requested()) {
     if (const std::lock_guard lock(mutex_); !adopted_.empty()) {
       links.insert(links.end(), adopted_.begin(), adopted_.end());
       adopted_.clear();

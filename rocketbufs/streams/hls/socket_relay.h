@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,9 +20,6 @@ class SocketRelay {
  public:
   /// Throws `rocketnet::Exception`.
   SocketRelay();
-  SocketRelay(const SocketRelay&) = delete;
-  SocketRelay& operator=(const SocketRelay&) = delete;
-  ~SocketRelay();
 
   /// Moves a newly accepted socket to the relay, and points its descriptor at the relay. If
   /// descriptors are short, the socket stays as it is.
@@ -37,15 +33,14 @@ class SocketRelay {
  private:
   struct RelayedSocket;
 
-  void run();
+  void run(const std::stop_token& stop);
   void wake() const;
 
   rocketnet::internal::Fd wake_;
-  std::atomic<bool> is_stopping_ = false;
   std::mutex mutex_;  ///< Guards these two.
   std::map<int, std::weak_ptr<RelayedSocket>> by_socket_;
   std::vector<std::shared_ptr<RelayedSocket>> adopted_;  ///< Those that the thread has yet to take.
-  std::thread thread_;
+  std::jthread thread_;                                  ///< Last, so that it ends first.
 };
 
 }  // namespace rs::internal
