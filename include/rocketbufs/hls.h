@@ -63,7 +63,8 @@ class ROCKET_EXPORT HlsServer {
   [[nodiscard]] virtual Result<void> check_health() const = 0;
 };
 
-// Errors: kInvalidArgument; kExists (an address is taken); kDenied (it would need a secret).
+// Errors: kInvalidArgument; kExists (an address is taken); kDenied (it would need a secret); kLimit
+// (a thread cannot be started).
 
 /// Starts an ingest node, which takes `PUT`, `POST` and `DELETE` of `/STREAM/FILE`.
 [[nodiscard]] ROCKET_EXPORT Result<std::unique_ptr<HlsServer>> start_ingest(

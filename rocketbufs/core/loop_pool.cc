@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/thread.h"
 #include "core/ring.h"
 #include "core/ring_budget.h"
 
@@ -57,6 +58,9 @@ LoopPool::LoopPool(const Options& options)
       if (!options.cpus.empty())
         rocketnet::must(pin(thread, options.cpus[i % options.cpus.size()]));
     }
+  } catch (const std::system_error& exception) {
+    stop();
+    throw rocketnet::Exception(rocketnet::internal::cannot_start_thread(exception));
   } catch (...) {
     stop();
     throw;

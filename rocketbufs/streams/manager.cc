@@ -1,4 +1,5 @@
 #include "base/parsers.h"
+#include "base/thread.h"
 #include "rocketbufs/streams.h"
 #include "streams/stream_receiver.h"
 
@@ -71,7 +72,9 @@ struct RsManager::Impl {
   internal::StreamReceiver receiver;
 };
 
-RsManager::RsManager(const RsOptions& options) : impl_(std::make_unique<Impl>(options)) {}
+RsManager::RsManager(const RsOptions& options)
+    : impl_(rocketnet::must(
+          rocketnet::internal::catch_errors([&] { return std::make_unique<Impl>(options); }))) {}
 RsManager::RsManager(const std::string& config_path) : RsManager(options_in(config_path)) {}
 
 /// Callbacks may use any part of the manager, so all of them end before any part is destroyed.

@@ -1,6 +1,7 @@
 #include "http/server.h"
 
 #include "base/fork.h"
+#include "base/thread.h"
 #include "http/admission.h"
 
 namespace rocketnet::internal {
@@ -54,8 +55,12 @@ Result<HttpServer> start_http(Port port, const TlsOptions& tls, unsigned flags,
   }
   const std::string where = port.host_and_port();
   // Stopping it in a child would shut the parent's sockets down, and wait for the parent's threads.
-  const auto running =
-      make_fork_safe<RunningDaemon>(std::move(port), std::move(handlers), std::move(admission));
+  const auto made = catch_errors([&] {
+    return make_fork_safe<RunningDaemon>(std::move(port), std::move(handlers),
+                                         std::move(admission));
+  });
+  if (!made) return fail(made.error());
+  const std::shared_ptr<RunningDaemon>& running = *made;
   options.insert(
       options.end(),
       {{MHD_OPTION_NOTIFY_CONNECTION,

@@ -16,7 +16,8 @@ struct HttpServer {
 };
 
 /// Serves `port`, with HTTPS if that `uses_tls`, behind an `HttpAdmission`. `flags` and `options`
-/// are libmicrohttpd's. Errors: kInvalidArgument (the certificate), and those of `system_error`.
+/// are libmicrohttpd's. Errors: kInvalidArgument (the certificate), kLimit (no thread), and those
+/// of `system_error`.
 [[nodiscard]] Result<HttpServer> start_http(Port port, const TlsOptions& tls, unsigned flags,
                                             unsigned max_connections, http::Handlers handlers,
                                             std::vector<MHD_OptionItem> options);

@@ -5,6 +5,7 @@
 #include "crowd.h"
 #include "support/certificates.h"
 #include "support/http.h"
+#include "support/no_new_threads.h"
 #include "support/results.h"
 
 namespace rocket::test {
@@ -122,6 +123,12 @@ TEST_F(MetricsPort, ASourceMayLeaveOutAFunctionOrThrowAnything) {
   const MetricsServer throwing = must(MetricsServer::start(
       "127.0.0.1:0", {}, {.collect = [](Metrics&) -> Result<void> { throw Unusual(); }}));
   EXPECT_EQ(fetch(throwing.url() + "/metrics").status, 503);
+}
+
+TEST_F(MetricsPort, AThreadThatCannotStartIsAnError) {
+  if (!NoNewThreads::kWorks) GTEST_SKIP() << "not under a sanitizer";
+  const NoNewThreads shortage;
+  EXPECT_ERROR(start("127.0.0.1:0"), Errc::kLimit, "cannot start a thread");
 }
 
 TEST_F(MetricsPort, ServesHttps) {

@@ -6,11 +6,22 @@
 
 #include "streams/command_fixture.h"
 #include "streams/hls_fixture.h"
+#include "support/no_new_threads.h"
 
 namespace rocket::test {
 namespace {
 
 using HlsReports = Hls;
+
+TEST_F(HlsReports, AThreadThatCannotStartIsAnError) {
+  if (!NoNewThreads::kWorks) GTEST_SKIP() << "not under a sanitizer";
+  const NoNewThreads shortage;
+  EXPECT_ERROR(rs::start_ingest(options), Errc::kLimit, "cannot start a thread");
+  EXPECT_ERROR(rs::start_edge({.node = {.upstream = options.node.listen}, .http = options.http}),
+               Errc::kLimit, "cannot start a thread");
+  EXPECT_THROW(rs::RsManager{options.node}, rocketnet::Exception);
+  EXPECT_THROW(rocketbufs::Runtime{}, rocketnet::Exception);
+}
 
 TEST_F(HlsReports, AStreamWhoseEncoderDiesHasNoRateAndAGrowingLagOnEveryNode) {
   start();

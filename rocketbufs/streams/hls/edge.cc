@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "base/thread.h"
 #include "server/background_thread.h"
 #include "streams/hls/edge_stream.h"
 #include "streams/hls/node_status.h"
@@ -328,7 +329,7 @@ Result<void> EdgeServer::check_health() const {
 }  // namespace
 }  // namespace internal
 
-Result<std::unique_ptr<HlsServer>> start_edge(const EdgeOptions& options) try {
+Result<std::unique_ptr<HlsServer>> start_edge(const EdgeOptions& options) {
   if (options.node.upstream.empty()) {
     return rocketnet::fail(Errc::kInvalidArgument,
                            "give the address of an ingest node, or of another edge");
@@ -338,10 +339,10 @@ Result<std::unique_ptr<HlsServer>> start_edge(const EdgeOptions& options) try {
     return rocketnet::fail(Errc::kInvalidArgument,
                            rocketnet::quote(name) + " cannot name a stream; give one such as cam");
   }
-  rocketnet::must(internal::check_memory_budget(options.node));
-  return std::make_unique<internal::EdgeServer>(options);
-} catch (const rocketnet::Exception& thrown) {
-  return rocketnet::fail(thrown.error());
+  return rocketnet::internal::catch_errors([&]() -> std::unique_ptr<HlsServer> {
+    rocketnet::must(internal::check_memory_budget(options.node));
+    return std::make_unique<internal::EdgeServer>(options);
+  });
 }
 
 }  // namespace rs

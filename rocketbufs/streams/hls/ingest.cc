@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 
+#include "base/thread.h"
 #include "server/background_thread.h"
 #include "streams/hls/ingest_stream.h"
 #include "streams/hls/node_status.h"
@@ -474,11 +475,11 @@ Result<void> check_ingest_options(const IngestOptions& options) {
 }  // namespace
 }  // namespace internal
 
-Result<std::unique_ptr<HlsServer>> start_ingest(const IngestOptions& options) try {
-  rocketnet::must(internal::check_ingest_options(options));
-  return std::make_unique<internal::IngestServer>(options);
-} catch (const rocketnet::Exception& thrown) {
-  return rocketnet::fail(thrown.error());
+Result<std::unique_ptr<HlsServer>> start_ingest(const IngestOptions& options) {
+  return rocketnet::internal::catch_errors([&]() -> std::unique_ptr<HlsServer> {
+    rocketnet::must(internal::check_ingest_options(options));
+    return std::make_unique<internal::IngestServer>(options);
+  });
 }
 
 }  // namespace rs
