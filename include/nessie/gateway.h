@@ -27,14 +27,16 @@ struct GatewayOptions {
   rocketnet::WorkerOptions worker{};
   /// A longer command is a protocol error. At most 1 GiB, which is the default.
   std::optional<std::size_t> max_command_bytes{};
+  /// The clients are dealt among this many threads, from 1 to 16. The bounds above are for the sum.
+  unsigned threads = 1;
 };
 
 /// For a port beside a node of `memory_bytes`: sets the bounds on buffers and commands that are
 /// not set, so that the port never holds far more than the node could store.
 ROCKET_EXPORT void scale_limits(GatewayOptions& options, std::size_t memory_bytes);
 
-/// Appends the settings that fill `options`, which must outlive them, but for `network` and
-/// `worker`.
+/// Appends the settings that fill `options`, which must outlive them, but for `network`,
+/// `worker` and `threads`.
 ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, GatewayOptions& options);
 
 /// A Redis port in front of a store, on threads of its own. It is an ordinary client and keeps no
@@ -52,7 +54,7 @@ class ROCKET_EXPORT Gateway {
   /// With the real port in place of 0.
   [[nodiscard]] const std::string& address() const;
 
-  /// Succeeds if the thread that serves Redis clients answers. Errors: kTimeout.
+  /// Succeeds if every thread that serves Redis clients answers. Errors: kTimeout.
   [[nodiscard]] Result<void> check_health() const;
 
   /// Adds the `nessie_resp_` figures.

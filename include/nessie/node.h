@@ -16,10 +16,12 @@
 
 namespace nessie {
 
-/// The most shards of a store. A node has one for each `kMaxNodeBytes` of its memory, or part of
-/// that. With etcd it has only one.
+/// The most shards of a store. Each of a node's threads has one for each `kMaxNodeBytes` of its
+/// part of the memory, or part of that. With etcd a node has only one.
 inline constexpr std::size_t kMaxNodes = 128;
 inline constexpr std::size_t kMaxNodeBytes = 64 * rocketnet::kGiB;
+/// The most threads of a node or a gateway.
+inline constexpr unsigned kMaxThreads = 16;
 
 /// The settings of a `Node`. Each has a flag of `nessie serve`.
 struct NodeOptions {
@@ -51,12 +53,15 @@ struct NodeOptions {
   ClusterOptions cluster{};
   rocketnet::NetworkOptions network{};
   rocketnet::WorkerOptions worker{};
+  /// The keys and the memory are divided among this many threads: the same number on all `peers`,
+  /// and 1 with etcd. Each further thread listens on the next port, or on `shm://NAME.1` and so on.
+  unsigned threads = 1;
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
 ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, NodeOptions& options);
 
-/// A node of a store: it lends this process's memory, and serves on a thread of its own.
+/// A node of a store: it lends this process's memory, and serves on threads of its own.
 /// The keys whose home it is, and the values that it holds, end with the process, unless a scheme
 /// protects them.
 class ROCKET_EXPORT Node {
@@ -70,10 +75,10 @@ class ROCKET_EXPORT Node {
   ~Node();
 
   /// The addresses that it listens on: those of `NodeOptions::listen`, with the real port in place
-  /// of 0.
+  /// of 0. Clients find those of its further threads by themselves.
   [[nodiscard]] const std::vector<std::string>& addresses() const;
 
-  // Any thread may call these four. Each fails with kTimeout if the node's thread is stuck, and
+  // Any thread may call these four. Each fails with kTimeout if one of its threads is stuck, and
   // with kClosed after `stop`.
 
   /// What `Client::status` would say of this node.

@@ -171,7 +171,7 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
                                       "\"; check the address, and each node's --store");
   }
   if (ours.same_store(theirs) && number == node) return std::nullopt;
-  if (theirs.shards_per_node != ours.shards_per_node) return unequal_shards(address);
+  if (!theirs.divides_nodes_like(ours)) return unequal_shards(address);
   return Error(Errc::kProtocol,
                "the nodes disagree on --peers: " + address + " should be number " +
                    std::to_string(ours.node_of(node) + 1) + " of \"" + ours.list_addresses() +
@@ -180,12 +180,20 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
 }
 
 void Cluster::update_placement() {
-  local_ = nullptr;
+  NodeConnection* local = nullptr;
   can_write_ = true;
   for (const Peer& peer : peers_) {
     if (peer.link == nullptr) continue;
     can_write_ = can_write_ && peer.link->has_atomics();
-    if (peer.link->local && (local_ == nullptr || !local_->open())) local_ = peer.link;
+    if (peer.link->local && (local == nullptr || !local->open())) local = peer.link;
+  }
+  // The values are spread over all the shards of that node, so that they fill evenly.
+  const ShardMap& shard_map = context_.shard_map_cache->first();
+  const unsigned first =
+      local != nullptr ? shard_map.first_shard_of(shard_map.node_of(local->number())) : 0;
+  for (unsigned shard = 0; shard < peers_.size(); ++shard) {
+    NodeConnection* const sibling = link(first + shard % shard_map.shards_per_node);
+    peers_[shard].local = sibling != nullptr && sibling->local ? sibling : local;
   }
 }
 

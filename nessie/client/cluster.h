@@ -48,8 +48,9 @@ class Cluster {
 
   /// The node that this session would rather write a value to than `home`, if there is one.
   [[nodiscard]] NodeConnection* nearer_than(const NodeConnection& home) const {
-    const bool better = local_ != nullptr && !home.local && local_->takes_values();
-    return better && context_.options.placement == Placement::kLocal ? local_ : nullptr;
+    if (home.local || context_.options.placement != Placement::kLocal) return nullptr;
+    NodeConnection* const local = peers_[home.number()].local;
+    return local != nullptr && local->takes_values() ? local : nullptr;
   }
   /// False if some node's memory is in another atomic domain, so that nodes must do the writing.
   [[nodiscard]] bool can_write() const { return can_write_; }
@@ -87,6 +88,7 @@ class Cluster {
  private:
   struct Peer {
     NodeConnection* link = nullptr;
+    NodeConnection* local = nullptr;  ///< A shard on this host, for the values of this one's keys.
     std::string address;
     std::uint64_t since = 0;  ///< The epoch in which the node at that address took the role.
     bool dialling = false;
@@ -125,7 +127,6 @@ class Cluster {
   Context& context_;
   std::vector<std::unique_ptr<NodeConnection>> links_;
   std::vector<Peer> peers_;
-  NodeConnection* local_ = nullptr;
   bool can_write_ = true;
   Time idle_check_at_{};
 

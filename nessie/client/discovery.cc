@@ -81,7 +81,7 @@ Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::s
     }
     if (same_store(expected, found)) continue;
     if (expected.shard_map.nodes.size() > 1 && expected.shard_map.nodes == found.shard_map.nodes &&
-        expected.shard_map.shards_per_node != found.shard_map.shards_per_node) {
+        !expected.shard_map.divides_nodes_like(found.shard_map)) {
       return fail(unequal_shards(seed.address));
     }
     return fail(Errc::kProtocol, first.address + " (\"" + expected.shard_map.store_name +

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "format/address.h"
 #include "format/rules.h"
 #include "format/shard_map.h"
 
@@ -21,7 +22,7 @@ class ShardMapCache {
         revision_(shard_map.revision),
         latest_(shard_map) {
     for (unsigned shard = 0; shard < first_.shards; ++shard) {
-      routes_.push_back(first_.nodes[first_.node_of(shard)].address);
+      routes_.push_back(first_.address_of(shard));
     }
   }
 
@@ -35,7 +36,9 @@ class ShardMapCache {
   /// Sets it for `shard` and the other shards of its node. Only before the cache is shared.
   void set_route(unsigned shard, const std::string& address) {
     for (unsigned other = 0; other < routes_.size(); ++other) {
-      if (first_.node_of(other) == first_.node_of(shard)) routes_[other] = address;
+      if (first_.node_of(other) != first_.node_of(shard)) continue;
+      const auto route = worker_address(address, first_.worker_of(shard), first_.worker_of(other));
+      if (route) routes_[other] = *route;
     }
   }
 
@@ -64,9 +67,10 @@ class ShardMapCache {
 };
 
 inline Error unequal_shards(const std::string& address) {
-  return {Errc::kProtocol, address +
-                               " has another number of shards than its peers; give every "
-                               "node a --memory that rounds up to the same multiple of 64 GiB"};
+  return {Errc::kProtocol,
+          address +
+              " has another number of shards or threads than its peers; give every node the "
+              "same --threads, and a --memory that rounds up to the same multiple of 64 GiB"};
 }
 
 inline Error vacant_role() {

@@ -46,24 +46,18 @@ Task<Result<std::vector<SlotReading>>> list_keys(Cluster& cluster, WaitGroup& gr
   co_return changed;
 }
 
-/// A node answers for all its shards, on the connection to any of them.
-Task<> ask_node(Cluster& cluster, unsigned shard, NodeStatus& status) {
+/// A worker answers for all its shards, on the connection to any of them.
+Task<Result<NodeStatistics>> ask_worker(Cluster& cluster, unsigned shard) {
   WaitGroup group(cluster.context().scheduler, cluster.context().deadline());
   const Result<NodeConnection*> link = co_await cluster.reach(group, shard);
-  if (!link) {
-    status.statistics = fail(link.error());
-    co_return;
-  }
+  if (!link) co_return fail(link.error());
   std::string body;
   const StatusRequest request;
   const Result<NoFields> reply = co_await (*link)->call(group, request, &body);
-  if (!reply) {
-    status.statistics = fail(reply.error().within("unavailable"));
-  } else if (const std::optional<NodeStatus> report = decode_report(bytes_of(body))) {
-    status.statistics = report->statistics;
-  } else {
-    status.statistics = fail(other_version());
-  }
+  if (!reply) co_return fail(reply.error().within("unavailable"));
+  const std::optional<NodeStatus> report = decode_report(bytes_of(body));
+  if (!report) co_return fail(other_version());
+  co_return report->statistics;
 }
 
 template <class Request>
@@ -142,16 +136,23 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {
   const ShardMapCache& store = *cluster.context().shard_map_cache;
-  std::vector<NodeStatus> statuses(store.first().data_nodes());
-  std::vector<Task<>> requests;
-  for (unsigned node = 0; node < statuses.size(); ++node) {
-    const unsigned shard = store.first().first_shard_of(node);
-    statuses[node].address = store.routes()[shard];
-    requests.push_back(ask_node(cluster, shard, statuses[node]));
+  const ShardMap& shard_map = store.first();
+  std::vector<Task<Result<NodeStatistics>>> requests;
+  for (unsigned shard = 0; shard < shard_map.shards; shard += shard_map.shards_per_worker()) {
+    requests.push_back(ask_worker(cluster, shard));
   }
-  for (Task<>& asked : requests) {
-    Task<> request = std::move(asked);
-    co_await std::move(request);
+  std::vector<NodeStatus> statuses;
+  for (unsigned worker = 0; worker < requests.size(); ++worker) {
+    Task<Result<NodeStatistics>> request = std::move(requests[worker]);
+    const Result<NodeStatistics> part = co_await std::move(request);
+    if (worker % shard_map.workers_per_node == 0) {
+      const unsigned shard = worker * shard_map.shards_per_worker();
+      statuses.push_back({store.routes()[shard], part});
+    } else if (!part) {
+      statuses.back().statistics = part;
+    } else if (statuses.back().statistics) {
+      add_statistics(*statuses.back().statistics, *part);
+    }
   }
   co_return statuses;
 }

@@ -1,7 +1,5 @@
 #include "direct/peer_monitor.h"
 
-#include "rocketnet/log.h"
-
 namespace nessie::internal {
 
 void PeerMonitor::update() {
@@ -20,9 +18,9 @@ void PeerMonitor::update() {
     memory.set_view(node, {incarnation | ((old.epoch() + (died ? 1 : 0)) & kEpochMask)});
     if (memory.first_incarnation(node) == 0) memory.first_incarnation(node) = incarnation;
     if (!died) continue;
-    rocketnet::log(rocketnet::LogLevel::kWarning,
-                   "node " + spans_.context().shard_map_cache->routes()[node] +
-                       " has ended; its keys, and any values that it still held, are lost");
+    report(node, rocketnet::LogLevel::kWarning,
+           "node " + spans_.context().shard_map_cache->routes()[node] +
+               " has ended; its keys, and any values that it still held, are lost");
     purge_due_ = true;
     spans_.context().scheduler.notify(this);
     sweeper_.audit_all();
@@ -72,8 +70,13 @@ void PeerMonitor::warn_of_disagreement(unsigned node) {
   const std::optional<Error>& failure = spans_.cluster().failure(node);
   const bool wrong =
       failure && (failure->code() == Errc::kProtocol || failure->code() == Errc::kDenied);
-  if (wrong && !warned_[node]) rocketnet::log(rocketnet::LogLevel::kError, failure->message());
+  if (wrong && !warned_[node]) report(node, rocketnet::LogLevel::kError, failure->message());
   warned_[node] = wrong;
+}
+
+void PeerMonitor::report(unsigned node, rocketnet::LogLevel level, std::string_view text) {
+  const unsigned shards = spans_.context().shard_map_cache->first().shards_per_node;
+  if (node % shards == 0 && spans_.memory().number() % shards == 0) rocketnet::log(level, text);
 }
 
 Task<> PeerMonitor::purge_for_ever() {

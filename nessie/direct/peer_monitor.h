@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "direct/sweeper.h"
+#include "rocketnet/log.h"
 
 namespace nessie::internal {
 
@@ -35,6 +36,8 @@ class PeerMonitor {
 
   void look_for_predecessor();
   void warn_of_disagreement(unsigned node);
+  /// Logs news of a peer once for each pair of nodes, however many shards they have.
+  void report(unsigned node, rocketnet::LogLevel level, std::string_view text);
   Task<bool> purge(NodeConnection& self, std::uint64_t first, std::uint64_t end);
 
   SpanProcessor& spans_;

@@ -9,7 +9,38 @@ bool in_the_clear(const rocketnet::Endpoint& endpoint) {
   return endpoint.scheme != "tls" && endpoint.scheme != "shm";
 }
 
+/// Returns false if there is no such endpoint.
+bool shift(rocketnet::Endpoint& endpoint, unsigned from, unsigned to) {
+  if (endpoint.port != 0) {
+    if (endpoint.port <= from || endpoint.port - from + to > UINT16_MAX) return false;
+    endpoint.port = static_cast<std::uint16_t>(endpoint.port - from + to);
+    return true;
+  }
+  const auto suffix = [](unsigned worker) {
+    return worker == 0 ? "" : "." + std::to_string(worker);
+  };
+  if (!endpoint.host.ends_with(suffix(from))) return false;
+  endpoint.host.resize(endpoint.host.size() - suffix(from).size());
+  endpoint.host += suffix(to);
+  return true;
+}
+
 }  // namespace
+
+Result<std::string> worker_address(const std::string& address, unsigned from, unsigned to) {
+  if (from == to || address.empty()) return address;
+  auto endpoints = rocketnet::parse_address(address);
+  if (!endpoints) return fail(endpoints.error());
+  std::string shifted;
+  for (rocketnet::Endpoint& endpoint : *endpoints) {
+    if (!shift(endpoint, from, to)) {
+      return fail(Errc::kInvalidArgument,
+                  address + " leaves no port for each of the node's threads; give a lower one");
+    }
+    shifted.append(shifted.empty() ? "" : "|").append(to_string(endpoint));
+  }
+  return shifted;
+}
 
 bool demands_tls(const std::vector<std::string>& addresses) {
   bool has_tls = false;

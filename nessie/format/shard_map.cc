@@ -1,6 +1,7 @@
 #include "format/shard_map.h"
 
 #include "base/text.h"
+#include "format/address.h"
 #include "format/entry.h"
 #include "nessie/node.h"
 
@@ -15,7 +16,8 @@ struct ShardMapHead {
   std::uint16_t data_nodes;
   std::uint16_t shards_per_node;
   std::uint32_t roles;
-  std::uint32_t name_bytes;
+  std::uint16_t name_bytes;
+  std::uint16_t workers_per_node;
 };
 
 /// The address follows.
@@ -42,7 +44,8 @@ struct SchemeRow {
 }  // namespace
 
 ShardMap ShardMap::of_peers(const std::string& store_name, const std::vector<std::string>& peers,
-                            WritePolicy write_policy, std::uint32_t shards_per_node) {
+                            WritePolicy write_policy, std::uint32_t shards_per_node,
+                            std::uint32_t workers_per_node) {
   // Such nodes start in any order and agree on nothing, so the id can only come from the name.
   ShardMap shard_map{store_name, hash_bytes(bytes_of(store_name), 0), write_policy};
   for (const std::string& peer : peers) shard_map.nodes.push_back({peer});
@@ -50,7 +53,12 @@ ShardMap ShardMap::of_peers(const std::string& store_name, const std::vector<std
   shard_map.roles = static_cast<std::uint32_t>(shard_map.nodes.size());
   shard_map.shards = shard_map.roles * shards_per_node;
   shard_map.shards_per_node = shards_per_node;
+  shard_map.workers_per_node = workers_per_node;
   return shard_map;
+}
+
+std::string ShardMap::address_of(unsigned shard) const {
+  return worker_address(nodes[node_of(shard)].address, 0, worker_of(shard)).value_or("");
 }
 
 std::string ShardMap::list_addresses() const {
@@ -66,7 +74,8 @@ std::string encode_shard_map(const ShardMap& shard_map) {
                           static_cast<std::uint16_t>(shard_map.data_nodes()),
                           static_cast<std::uint16_t>(shard_map.shards_per_node),
                           shard_map.roles,
-                          static_cast<std::uint32_t>(shard_map.store_name.size())};
+                          static_cast<std::uint16_t>(shard_map.store_name.size()),
+                          static_cast<std::uint16_t>(shard_map.workers_per_node)};
   std::string text = std::string(text_of(encode(head))) + shard_map.store_name;
   for (const ShardMap::Node& node : shard_map.nodes) {
     text.append(text_of(encode(NodeHead{node.since, node.address.size()}))).append(node.address);
@@ -80,7 +89,8 @@ std::optional<ShardMap> decode_shard_map(Bytes bytes) {
   const std::uint32_t shards = std::uint32_t{head->data_nodes} * head->shards_per_node;
   if (head->name_bytes > std::min(bytes.size(), kMaxStoreNameBytes) ||
       head->write_policy > WritePolicy::kOwned || shards == 0 || shards > kMaxNodes ||
-      head->data_nodes > head->roles || head->roles > kMaxNodes) {
+      head->data_nodes > head->roles || head->roles > kMaxNodes || head->workers_per_node == 0 ||
+      head->shards_per_node % head->workers_per_node != 0) {
     return std::nullopt;
   }
   ShardMap shard_map{rocketnet::internal::printable(text_of(bytes.first(head->name_bytes))),
@@ -90,6 +100,7 @@ std::optional<ShardMap> decode_shard_map(Bytes bytes) {
                      head->shards_per_node,
                      head->roles,
                      head->revision};
+  shard_map.workers_per_node = head->workers_per_node;
   bytes = bytes.subspan(head->name_bytes);
   while (const auto node = take<NodeHead>(bytes)) {
     if (node->address_bytes > bytes.size()) return std::nullopt;
@@ -99,6 +110,17 @@ std::optional<ShardMap> decode_shard_map(Bytes bytes) {
   }
   if (shard_map.roles > shard_map.nodes.size()) return std::nullopt;
   return shard_map;
+}
+
+void add_statistics(NodeStatistics& sum, const NodeStatistics& part) {
+  using S = NodeStatistics;
+  for (const auto count : {&S::keys, &S::slots, &S::memory_bytes, &S::entries, &S::used_bytes,
+                           &S::leased_bytes, &S::requests, &S::swept, &S::compacted, &S::expired,
+                           &S::evicted, &S::lost, &S::lost_keys}) {
+    sum.*count += part.*count;
+  }
+  sum.sessions = std::max(sum.sessions, part.sessions);  // Each joins every shard.
+  sum.wiped |= part.wiped;
 }
 
 std::string encode_report(const NodeStatus& status) {

@@ -22,7 +22,8 @@ enum class WritePolicy : std::uint32_t {
 };
 
 /// Says which node owns each shard. The shards divide the range of key hashes evenly, in order, and
-/// each data node owns the same number of consecutive ones.
+/// each data node owns the same number of consecutive ones. A node divides its own among its
+/// workers in the same way.
 struct ShardMap {
   struct Node {
     /// Empty while the role is vacant, and for the one node of a direct store without `--peers`.
@@ -39,22 +40,35 @@ struct ShardMap {
   std::uint32_t roles = 0;    ///< One for each data node, and one for each redundant node.
   std::int64_t revision = 0;  ///< Rises with every change. A fixed map stays at 0.
   std::vector<Node> nodes{};  ///< By role, and then the spares.
+  std::uint32_t workers_per_node = 1;
 
   /// The fixed map of a store whose nodes are `peers`, or that has one node if there are none.
   [[nodiscard]] static ShardMap of_peers(const std::string& store_name,
                                          const std::vector<std::string>& peers,
                                          WritePolicy write_policy = WritePolicy::kDirect,
-                                         std::uint32_t shards_per_node = 1);
+                                         std::uint32_t shards_per_node = 1,
+                                         std::uint32_t workers_per_node = 1);
 
   [[nodiscard]] unsigned data_nodes() const { return shards / shards_per_node; }
   /// The position in `nodes` of the shard's owner.
   [[nodiscard]] unsigned node_of(unsigned shard) const { return shard / shards_per_node; }
   [[nodiscard]] unsigned first_shard_of(unsigned node) const { return node * shards_per_node; }
+  [[nodiscard]] unsigned shards_per_worker() const { return shards_per_node / workers_per_node; }
+  /// Which of its node's workers owns the shard.
+  [[nodiscard]] unsigned worker_of(unsigned shard) const {
+    return shard % shards_per_node / shards_per_worker();
+  }
+  /// Where the shard's worker listens. Empty if the map has no address for it.
+  [[nodiscard]] std::string address_of(unsigned shard) const;
+
+  [[nodiscard]] bool divides_nodes_like(const ShardMap& other) const {
+    return shards_per_node == other.shards_per_node && workers_per_node == other.workers_per_node;
+  }
 
   /// Whether `other` is this map, or another revision of it.
   [[nodiscard]] bool same_store(const ShardMap& other) const {
     return store_id == other.store_id && write_policy == other.write_policy &&
-           shards == other.shards && shards_per_node == other.shards_per_node &&
+           shards == other.shards && divides_nodes_like(other) &&
            (write_policy == WritePolicy::kOwned || nodes == other.nodes);
   }
   /// The nodes' addresses with commas between, for messages.
@@ -75,7 +89,10 @@ inline constexpr std::array kSchemeCounts{&SchemeStatus::keys,
                                           &SchemeStatus::lost_keys,
                                           &SchemeStatus::wiped_homes};
 
-/// A node's answer to kStatus. It leaves out the address, and needs the statistics.
+/// Adds the statistics of a shard or a worker to those of others of the same node.
+void add_statistics(NodeStatistics& sum, const NodeStatistics& part);
+
+/// A worker's answer to kStatus. It leaves out the address, and needs the statistics.
 [[nodiscard]] std::string encode_report(const NodeStatus& status);
 [[nodiscard]] std::optional<NodeStatus> decode_report(Bytes bytes);
 

@@ -68,7 +68,7 @@ struct BareNotice {
 
 // Every store.
 
-/// Asks what a node is. The reply's body is an encoded `Description` of `shard`, or of the node's
+/// Asks what a node is. The reply's body is an encoded `Description` of `shard`, or of the worker's
 /// first shard if it does not own that one.
 struct DescribeRequest {
   static constexpr Method kMethod = Method::kDescribe;
@@ -135,7 +135,7 @@ struct OperateRequest {
   [[nodiscard]] Expiry expiry() const { return Expiry(std::chrono::milliseconds(expiry_ms)); }
 };
 
-/// The reply's body is a `NodeStatus`, as `encode_report` gives it.
+/// The reply's body is a `NodeStatus`, as `encode_report` gives it, for the shards of one worker.
 struct StatusRequest {
   static constexpr Method kMethod = Method::kStatus;
   using Reply = NoFields;

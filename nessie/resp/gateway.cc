@@ -3,13 +3,15 @@
 #include "base/thread.h"
 #include "resp/commands.h"
 #include "resp/server.h"
-#include "server/server_thread.h"
+#include "server/setup.h"
+#include "server/worker_group.h"
 
 namespace nessie {
 namespace {
 
 namespace redis = internal::redis;
 namespace resp = rocketnet::resp;
+using rocketnet::internal::StreamListener;
 
 constexpr std::size_t kOverlapWindow = 32;
 constexpr Duration kDrainTimeout = std::chrono::seconds(5);
@@ -39,10 +41,52 @@ resp::ServerOptions server_options(const GatewayOptions& options) {
   server.limits = {.word_bytes = kMaxValueBytes, .command_bytes = command_bytes(options)};
   server.backlog_bytes = std::min(server.backlog_bytes, server.limits.command_bytes);
   server.flushed_by_owner = true;
+  server.workers = options.threads;
   server.multi_as_batch = options.multi_as_batch;
   server.batch_hint = ", or start the server with --resp-multi-as-batch";
   return server;
 }
+
+/// What one thread of a gateway has: a session with the store, and the connections dealt to it.
+class GatewayWorker {
+ public:
+  GatewayWorker(Client& client, rocketnet::Worker& worker, std::shared_ptr<StreamListener> listener,
+                const GatewayOptions& options)
+      : backend_(client, worker),
+        server_(worker, std::move(listener), service(options.overlap ? kOverlapWindow : 1),
+                server_options(options)) {}
+
+  [[nodiscard]] const resp::Server& server() const { return server_; }
+  [[nodiscard]] std::uint64_t failures() const { return backend_.failures; }
+
+  void poll(Duration timeout) {
+    backend_.poll(timeout);
+    server_.flush();
+  }
+
+  void drain() {
+    server_.drain();
+    const auto deadline = rocketnet::deadline_after(kDrainTimeout);
+    while (!server_.connections().empty() && rocketnet::Clock::now() < deadline) {
+      poll(deadline - rocketnet::Clock::now());
+    }
+    backend_.abandon();  // Its operations borrow from the connections.
+  }
+
+ private:
+  resp::Service service(std::size_t window) {
+    resp::Service service{.name = "nessie"};
+    for (const redis::Command& command : commands_) service.commands.push_back(command.spec);
+    service.make_handler = [this, window](resp::Connection& connection) {
+      return std::make_unique<redis::RedisHandler>(backend_, commands_, connection, window);
+    };
+    return service;
+  }
+
+  const std::vector<redis::Command> commands_ = all_commands();
+  redis::Backend backend_;
+  resp::Server server_;
+};
 
 }  // namespace
 
@@ -57,53 +101,28 @@ class Gateway::Impl {
  public:
   /// Throws `rocketnet::Exception`.
   Impl(Client& client, const GatewayOptions& options)
-      : thread_("the Redis port", "nessie-redis", options.worker),
-        backend_(client, thread_.worker()),
-        server_(must(resp::Server::listen(thread_.worker(), options.listen,
-                                          service(options.overlap ? kOverlapWindow : 1),
-                                          server_options(options)))) {
+      : group("the Redis port", "nessie-redis", options.worker, options.threads) {
+    const auto listener = must(StreamListener::open(options.listen, server_options(options)));
+    for (unsigned index = 0; index < group.size(); ++index) {
+      workers.push_back(
+          std::make_unique<GatewayWorker>(client, group.worker(index), listener, options));
+    }
     rocketnet::must(
-        thread_.start([this](Duration timeout) { poll(timeout); }, [this] { drain(); }));
+        group.start([this](unsigned index, Duration timeout) { workers[index]->poll(timeout); },
+                    [this](unsigned index) { workers[index]->drain(); }));
   }
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
-  ~Impl() { (void)thread_.stop(); }
+  ~Impl() { (void)group.stop(); }
 
-  [[nodiscard]] rocketnet::internal::ServerThread& thread() { return thread_; }
-  [[nodiscard]] const resp::Server& server() const { return *server_; }
-  [[nodiscard]] std::uint64_t failures() const { return backend_.failures; }
-
- private:
-  resp::Service service(std::size_t window) {
-    resp::Service service{.name = "nessie"};
-    for (const redis::Command& command : commands_) service.commands.push_back(command.spec);
-    service.make_handler = [this, window](resp::Connection& connection) {
-      return std::make_unique<redis::RedisHandler>(backend_, commands_, connection, window);
-    };
-    return service;
-  }
-
-  void drain() {
-    server_->drain();
-    const auto deadline = rocketnet::deadline_after(kDrainTimeout);
-    while (!server_->connections().empty() && rocketnet::Clock::now() < deadline) {
-      poll(deadline - rocketnet::Clock::now());
-    }
-    backend_.abandon();  // Its operations borrow from the connections.
-  }
-
-  void poll(Duration timeout) {
-    backend_.poll(timeout);
-    server_->flush();
-  }
-
-  const std::vector<redis::Command> commands_ = all_commands();
-  rocketnet::internal::ServerThread thread_;
-  redis::Backend backend_;
-  const std::unique_ptr<resp::Server> server_;
+  rocketnet::internal::WorkerGroup group;
+  std::vector<std::unique_ptr<GatewayWorker>> workers;
 };
 
 Result<Gateway> Gateway::start(Client& client, const GatewayOptions& options) {
+  if (auto usable = internal::check_threads(options.threads); !usable) {
+    return rocketnet::fail(usable.error());
+  }
   return rocketnet::internal::catch_errors(
       [&] { return Gateway(std::make_unique<Impl>(client, options)); });
 }
@@ -117,18 +136,20 @@ Gateway& Gateway::operator=(Gateway&& other) noexcept {
 }
 
 Gateway::~Gateway() {
-  if (impl_ && impl_->thread().inherited()) rocketnet::internal::never_destroy(std::move(impl_));
+  if (impl_ && impl_->group.inherited()) rocketnet::internal::never_destroy(std::move(impl_));
 }
 
-const std::string& Gateway::address() const { return impl_->server().address(); }
+const std::string& Gateway::address() const { return impl_->workers[0]->server().address(); }
 
-Result<void> Gateway::check_health() const { return impl_->thread().check_health(); }
+Result<void> Gateway::check_health() const { return impl_->group.check_health(); }
 
 void Gateway::add_metrics(rocketnet::Metrics& metrics) const {
-  impl_->server().statistics().add_to(metrics, "nessie");
+  impl_->workers[0]->server().statistics().add_to(metrics, "nessie");
+  std::uint64_t failures = 0;
+  for (const auto& worker : impl_->workers) failures += worker->failures();
   metrics.counter("nessie_resp_store_failures_total",
                   "Redis commands that the store refused or could not serve",
-                  static_cast<double>(impl_->failures()));
+                  static_cast<double>(failures));
 }
 
 void add_settings(rocketnet::Settings& settings, GatewayOptions& options) {

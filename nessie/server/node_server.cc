@@ -1,40 +1,83 @@
 #include "server/node_server.h"
 
 #include <algorithm>
+#include <array>
 
+#include "format/address.h"
 #include "replication/member/cluster_member.h"
+#include "rocketnet/address.h"
 #include "server/setup.h"
 
 namespace nessie::internal {
 
-NodeServer::NodeServer(rocketnet::Worker& worker, NodeOptions options, JoinCluster join)
-    : worker_(worker), options_(std::move(options)), join_(std::move(join)) {}
+NodeServer::NodeServer(rocketnet::Worker& worker, NodeOptions options, const Layout& layout)
+    : worker_(worker), options_(std::move(options)), layout_(layout) {}
 
 NodeServer::~NodeServer() = default;
 
 Result<std::unique_ptr<NodeServer>> NodeServer::start(rocketnet::Worker& worker,
                                                       const NodeOptions& options,
                                                       const TestHooks& hooks, JoinCluster join) {
-  std::unique_ptr<NodeServer> server(new NodeServer(worker, options, std::move(join)));
-  return server->open(hooks).map([&] { return std::move(server); });
+  return start_group(std::array{&worker}, options, hooks, std::move(join)).map([](Group group) {
+    return std::move(group.front());
+  });
 }
 
-Result<void> NodeServer::open(const TestHooks& hooks) {
-  const bool with_etcd = join_ || !options_.cluster.etcd.empty();
-  if (Result<void> usable = check_membership_options(options_, with_etcd); !usable) return usable;
-  shards_ = hooks.shards_per_node.value_or(count_shards(options_.memory_bytes));
-  const Result<Layout> layout = plan_layout(options_, shards_);
+Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* const> workers,
+                                                  const NodeOptions& options,
+                                                  const TestHooks& hooks, JoinCluster join) {
+  ROCKET_CHECK(workers.size() == options.threads);
+  const bool with_etcd = join || !options.cluster.etcd.empty();
+  const unsigned shards =
+      hooks.shards_per_node.value_or(count_shards(options.memory_bytes, options.threads));
+  Result<Layout> layout = check_membership_options(options, with_etcd).and_then([&] {
+    return plan_layout(options, shards);
+  });
   if (!layout) return fail(layout.error());
-  layout_ = *layout;
-  layout_.slots_per_way = hooks.slots_per_way.value_or(layout_.slots_per_way);
-  for (const std::string& address : options_.listen) {
-    Result<rocketnet::Listener> listener = listen(address);
-    if (!listener) return fail(listener.error());
-    addresses_.push_back(listener->address());
-    listeners_.push_back(std::move(*listener));
+  layout->slots_per_way = hooks.slots_per_way.value_or(layout->slots_per_way);
+  const Result<NodeOptions> part = options_of_worker(options);
+  if (!part) return fail(part.error());
+
+  Group group;
+  for (rocketnet::Worker* const worker : workers) {
+    group.emplace_back(new NodeServer(*worker, *part, *layout));
   }
-  own_address_ = addresses_.front();
-  return with_etcd ? open_with_etcd() : open_static(hooks);
+  for (const std::string& address : options.listen) {
+    Result<std::vector<rocketnet::Listener>> listeners = listen_together(group, address);
+    if (!listeners) return fail(listeners.error());
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      group[i]->addresses_.push_back((*listeners)[i].address());
+      group[i]->listeners_.push_back(std::move((*listeners)[i]));
+    }
+  }
+  for (const auto& server : group) server->own_address_ = server->addresses_.front();
+  group.front()->join_ = std::move(join);
+  const Result<void> opened =
+      with_etcd ? group.front()->open_with_etcd() : open_static(group, shards, hooks);
+  return opened.map([&] { return std::move(group); });
+}
+
+Result<std::vector<rocketnet::Listener>> NodeServer::listen_together(const Group& group,
+                                                                     const std::string& address) {
+  // The ports after one that the kernel has picked may be taken, and then it must pick again.
+  constexpr int kMaxAttempts = 64;
+  const auto endpoints = rocketnet::parse_address(address);
+  const bool any_port = endpoints && std::ranges::count(*endpoints, 0, &rocketnet::Endpoint::port);
+  for (int attempt = 1;; ++attempt) {
+    std::vector<rocketnet::Listener> listeners;
+    Result<rocketnet::Listener> next = group.front()->listen(address);
+    if (!next) return fail(next.error());
+    while (next) {
+      listeners.push_back(std::move(*next));
+      const auto index = static_cast<unsigned>(listeners.size());
+      if (index == group.size()) return listeners;
+      next = worker_address(listeners.front().address(), 0, index).and_then([&](const auto& own) {
+        return group[index]->listen(own);
+      });
+    }
+    if (any_port && attempt < kMaxAttempts) continue;
+    return fail(next.error().within("with --threads, each thread listens on the next port"));
+  }
 }
 
 Result<rocketnet::Listener> NodeServer::listen(const std::string& address) {

@@ -14,8 +14,9 @@ namespace nessie::internal {
 
 class ClusterMember;
 
-/// A node without a thread: it listens, hosts its shards, and works while it is
-/// polled. Use it only on its worker's thread.
+/// One worker's part of a node: it listens, hosts its shards, and works while it is polled. It has
+/// no thread, and is used only on its worker's. The servers of one node share no state: they reach
+/// each other's shards as they do another node's.
 ///
 /// With etcd, a node that is put out of its role discards all that it holds and joins again as a
 /// spare. Until it has, it has no `StoreMember` and accepts nobody.
@@ -25,8 +26,16 @@ class NodeServer {
   using JoinCluster = std::function<Result<std::unique_ptr<Membership>>(
       std::string, Capacity, std::function<void()>, Duration)>;
 
-  /// `worker` must outlive it, and is polled meanwhile. `join` stands in for etcd.
+  using Group = std::vector<std::unique_ptr<NodeServer>>;
+
+  /// Starts a node with a server on each of `workers`, which are `options.threads` in number. They
+  /// must outlive it, and are polled meanwhile. `join` stands in for etcd.
   /// Errors: as `Node::start`.
+  [[nodiscard]] static Result<Group> start_group(std::span<rocketnet::Worker* const> workers,
+                                                 const NodeOptions& options,
+                                                 const TestHooks& hooks = {},
+                                                 JoinCluster join = {});
+  /// The same for a node that has one worker.
   [[nodiscard]] static Result<std::unique_ptr<NodeServer>> start(rocketnet::Worker& worker,
                                                                  const NodeOptions& options,
                                                                  const TestHooks& hooks = {},
@@ -67,8 +76,10 @@ class NodeServer {
     NodeInfo info;
   };
 
-  NodeServer(rocketnet::Worker& worker, NodeOptions options, JoinCluster join);
-  [[nodiscard]] Result<void> open(const TestHooks& hooks);
+  NodeServer(rocketnet::Worker& worker, NodeOptions options, const Layout& layout);
+  /// Has the first server listen on `address`, and each of the others on its `worker_address`.
+  [[nodiscard]] static Result<std::vector<rocketnet::Listener>> listen_together(
+      const Group& group, const std::string& address);
   [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
   [[nodiscard]] Result<void> listen_locally(const NodeInfo& info);
   [[nodiscard]] bool simulated() const { return worker_.environment() != nullptr; }
@@ -78,7 +89,10 @@ class NodeServer {
   [[nodiscard]] Result<void> for_each_member(Step step) const;
 
   // node_server_static.cc
-  [[nodiscard]] Result<void> open_static(const TestHooks& hooks);
+  [[nodiscard]] static Result<void> open_static(const Group& group, unsigned shards,
+                                                const TestHooks& hooks);
+  [[nodiscard]] Result<void> open_shards(const ShardMap& shard_map, unsigned first_shard,
+                                         const TestHooks& hooks);
   [[nodiscard]] Result<std::unique_ptr<StoreMember>> open_shard(const ShardMap& shard_map,
                                                                 unsigned shard,
                                                                 const TestHooks& hooks);
@@ -94,11 +108,12 @@ class NodeServer {
 
   rocketnet::Worker& worker_;
   const NodeOptions options_;
-  JoinCluster join_;  ///< Empty without etcd.
-  unsigned shards_ = 1;
-  Layout layout_;  ///< Of each shard.
+  JoinCluster join_;     ///< Empty without etcd.
+  const Layout layout_;  ///< Of each shard.
   std::vector<std::string> addresses_;
   std::string own_address_;  ///< As the node reports it.
+  /// Where the node's other workers reach this one. Empty if there are none, and in a simulation.
+  std::string private_address_;
   bool starting_ = true;
   bool draining_ = false;
 

@@ -12,36 +12,61 @@
 
 namespace nessie::internal {
 
-Result<void> NodeServer::open_static(const TestHooks& hooks) {
+Result<void> NodeServer::open_static(const Group& group, unsigned shards, const TestHooks& hooks) {
+  const NodeServer& first = *group.front();
+  const NodeOptions& options = first.options_;
   const auto membership = rocketnet::cluster::StaticMembership::create(
-      split_list(join_list(options_.peers)), addresses_, options_.self, kMaxNodes);
+      split_list(join_list(options.peers)), first.addresses_, options.self, kMaxNodes);
   if (!membership) return fail(membership.error());
-  ShardMap shard_map =
-      ShardMap::of_peers(options_.cluster.name, membership->peers, hooks.write_policy, shards_);
+  ShardMap shard_map = ShardMap::of_peers(options.cluster.name, membership->peers,
+                                          hooks.write_policy, shards, options.threads);
   if (shard_map.shards > kMaxNodes) {
     return fail(Errc::kInvalidArgument,
-                "a store has at most 128 shards, one for each 64 GiB or less of a node's --memory; "
-                "give it fewer nodes or less memory");
+                "a store has at most 128 shards, and each thread of a node has one for each 64 GiB "
+                "or less; give it fewer nodes, fewer --threads or less --memory");
   }
-  const std::size_t bytes = shards_ * layout_.region_bytes();
+  const std::size_t bytes = shards * first.layout_.region_bytes();
   if (auto fits = rocketnet::internal::check_fits_in_memory("a node", bytes); !fits) return fits;
   // The clients of an owned shard go only by the map.
   if (hooks.write_policy == WritePolicy::kOwned && membership->peers.empty()) {
-    shard_map.nodes.front().address = own_address_;
+    shard_map.nodes.front().address = first.own_address_;
+  }
+  // The node's other addresses may need a certificate that it would not accept from itself.
+  if (group.size() > 1 && !first.simulated()) {
+    auto listeners = listen_together(group, local_endpoint_address(first.worker_.random_seed()));
+    if (!listeners) return fail(listeners.error());
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      group[i]->private_address_ = (*listeners)[i].address();
+      group[i]->listeners_.push_back(std::move((*listeners)[i]));
+    }
   }
 
-  const unsigned first_shard = shard_map.first_shard_of(membership->self);
+  unsigned shard = shard_map.first_shard_of(membership->self);
+  for (const auto& server : group) {
+    if (Result<void> opened = server->open_shards(shard_map, shard, hooks); !opened) return opened;
+    shard += shard_map.shards_per_worker();
+  }
+  // Only now do they start to wait for their peers, since allocating the shards may take long.
+  for (const auto& server : group) server->service_->advance();
+  const auto starting = [](const auto& server) {
+    return std::ranges::any_of(server->members(), &StoreMember::starting);
+  };
+  while (!first.simulated() && std::ranges::any_of(group, starting)) {
+    for (const auto& server : group)
+      server->poll(std::chrono::microseconds(10'000 / options.threads));
+  }
+  return {};
+}
+
+Result<void> NodeServer::open_shards(const ShardMap& shard_map, unsigned first_shard,
+                                     const TestHooks& hooks) {
   NodeService::Members opened;
-  for (unsigned shard = first_shard; shard < first_shard + shards_; ++shard) {
-    Result<std::unique_ptr<StoreMember>> member = open_shard(shard_map, shard, hooks);
+  for (unsigned i = 0; i < shard_map.shards_per_worker(); ++i) {
+    Result<std::unique_ptr<StoreMember>> member = open_shard(shard_map, first_shard + i, hooks);
     if (!member) return fail(member.error());
     opened.push_back(std::move(*member));
   }
   serve(std::move(opened), first_shard);
-  service_->advance();
-  while (!simulated() && std::ranges::any_of(members(), &StoreMember::starting)) {
-    poll(std::chrono::milliseconds(10));
-  }
   return {};
 }
 
@@ -56,6 +81,7 @@ Result<std::unique_ptr<StoreMember>> NodeServer::open_shard(const ShardMap& shar
     loopback_address = local_endpoint_address(info.incarnation);
     if (auto listening = listen_locally(info); !listening) return fail(listening.error());
   }
+  if (!private_address_.empty()) loopback_address = private_address_;
   const bool direct = shard_map.write_policy == WritePolicy::kDirect;
   const Result<std::string> adapter = direct ? find_adapter(loopback_address) : std::string();
   if (!adapter) return fail(adapter.error());

@@ -13,17 +13,6 @@ constexpr unsigned kMaxOpenStatusRequests = 16;  ///< For each caller.
 
 Error not_a_client() { return {Errc::kProtocol, "this is a Nessie node; check the address"}; }
 
-void add_shard(NodeStatistics& node, const NodeStatistics& shard) {
-  using S = NodeStatistics;
-  for (const auto count : {&S::keys, &S::slots, &S::memory_bytes, &S::entries, &S::used_bytes,
-                           &S::leased_bytes, &S::requests, &S::swept, &S::compacted, &S::expired,
-                           &S::evicted, &S::lost, &S::lost_keys}) {
-    node.*count += shard.*count;
-  }
-  node.sessions = std::max(node.sessions, shard.sessions);  // Each joins every shard.
-  node.wiped |= shard.wiped;
-}
-
 }  // namespace
 
 class NodeService::Channel final : public Caller {
@@ -137,7 +126,7 @@ void NodeService::answer_status(Channel& caller, Responder responder) {
 NodeStatus NodeService::status() const {
   NodeStatus status = members_.front()->status();
   for (const auto& member : std::span(members_).subspan(1)) {
-    add_shard(*status.statistics, *member->status().statistics);
+    add_statistics(*status.statistics, *member->status().statistics);
   }
   return status;
 }

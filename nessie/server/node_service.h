@@ -9,9 +9,9 @@
 
 namespace nessie::internal {
 
-/// The RPC service of a node. It owns the callers' connections, answers the requests that every
-/// node has in common, and passes the others to the caller's shard or to its `StoreMember`.
-/// Only its worker's thread uses it.
+/// The RPC service of one of a node's workers. It owns the callers' connections, answers the
+/// requests that every node has in common, and passes the others to the caller's shard or to its
+/// `StoreMember`. Only its worker's thread uses it.
 class NodeService {
  public:
   using Members = std::vector<std::unique_ptr<StoreMember>>;
@@ -31,7 +31,7 @@ class NodeService {
   /// Advances the members, and frees the callers that have closed. Never call it from a handler.
   void advance();
 
-  /// The node's status, with the sums of its shards' statistics. It has no address.
+  /// The node's status, with the sums of this worker's shards' statistics. It has no address.
   [[nodiscard]] NodeStatus status() const;
   /// Passes that to `done` with a fresh count of its keys, now or in a later poll.
   void measure(std::function<void(NodeStatus)> done);

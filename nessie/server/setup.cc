@@ -5,11 +5,33 @@
 
 namespace nessie::internal {
 
+Result<void> check_threads(unsigned threads) {
+  if (threads >= 1 && threads <= kMaxThreads) return {};
+  return fail(Errc::kInvalidArgument, "--threads must be from 1 to 16");
+}
+
+Result<NodeOptions> options_of_worker(NodeOptions options) {
+  constexpr std::size_t kMinBufferedBytes = 16 * kMiB;
+  std::optional<std::size_t>& buffered = options.network.max_buffered_bytes;
+  buffered = buffered.value_or(rocketnet::kDefaultMaxBufferedBytes) / options.threads;
+  if (options.threads > 1 && *buffered < kMinBufferedBytes) {
+    return fail(Errc::kInvalidArgument,
+                "--max-buffered must be at least 16M for each of --threads");
+  }
+  options.memory_bytes /= options.threads;
+  return options;
+}
+
 Result<void> check_membership_options(const NodeOptions& options, bool with_etcd) {
   const ClusterOptions& cluster = options.cluster;
   if (with_etcd) {
     if (options.memory_bytes > kMaxNodeBytes) {
       return fail(Errc::kInvalidArgument, "with --etcd, --memory must be at most 64 GiB");
+    }
+    if (options.threads > 1) {
+      return fail(
+          Errc::kInvalidArgument,
+          "with --etcd a node has one thread; leave --threads out, or give it to a gateway");
     }
     if (options.peers.empty()) return {};
     return fail(Errc::kInvalidArgument, "with --etcd the nodes find each other; leave --peers out");
@@ -27,9 +49,10 @@ Result<void> check_membership_options(const NodeOptions& options, bool with_etcd
   return check_store_name(cluster.name);
 }
 
-unsigned count_shards(std::size_t memory_bytes) {
-  const std::size_t shards = (std::max<std::size_t>(memory_bytes, 1) - 1) / kMaxNodeBytes + 1;
-  return static_cast<unsigned>(shards);
+unsigned count_shards(std::size_t memory_bytes, unsigned threads) {
+  const std::size_t each =
+      (std::max<std::size_t>(memory_bytes, 1) - 1) / threads / kMaxNodeBytes + 1;
+  return static_cast<unsigned>(each) * threads;
 }
 
 Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
@@ -41,13 +64,13 @@ Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
     return fail(Errc::kInvalidArgument, "say where to listen, such as --listen shm://demo");
   }
   // Every shard maps the others, so the address space that a node needs grows with the square.
-  constexpr unsigned kMaxShardsPerNode = 16;
-  if (shards > kMaxShardsPerNode) {
+  if (options.memory_bytes > 16 * kMaxNodeBytes) {
     return fail(Errc::kInvalidArgument,
                 "--memory must be at most 1 TiB; to lend more, run several nodes on the host");
   }
   const std::size_t memory_bytes = options.memory_bytes / shards;
-  if (memory_bytes < kMiB) return fail(Errc::kInvalidArgument, "--memory must be at least 1 MiB");
+  if (memory_bytes < kMiB)
+    return fail(Errc::kInvalidArgument, "--memory must be at least 1 MiB for each thread");
   if (options.ways < 2 || options.ways > kMaxWays) {
     return fail(Errc::kInvalidArgument, "--ways must be 2, 3 or 4");
   }

@@ -10,11 +10,18 @@
 
 namespace nessie::internal {
 
+/// For a node or a gateway. Errors: kInvalidArgument.
+[[nodiscard]] Result<void> check_threads(unsigned threads);
+
+/// `options` with one thread's part of the node's memory and buffers. Errors: kInvalidArgument.
+[[nodiscard]] Result<NodeOptions> options_of_worker(NodeOptions options);
+
 /// Refuses the options that mean nothing with etcd, or without it. Errors: kInvalidArgument.
 [[nodiscard]] Result<void> check_membership_options(const NodeOptions& options, bool with_etcd);
 
-/// How many shards a node needs, since a slot can point only so far into one.
-[[nodiscard]] unsigned count_shards(std::size_t memory_bytes);
+/// How many shards a node needs, since a slot can point only so far into one, and each thread has
+/// as many as the others.
+[[nodiscard]] unsigned count_shards(std::size_t memory_bytes, unsigned threads);
 
 /// The layout of each of a node's `shards`. Errors: kInvalidArgument.
 [[nodiscard]] Result<Layout> plan_layout(const NodeOptions& options, unsigned shards);

@@ -180,7 +180,7 @@ class RedisClient final : public resp::Handler {
 
 RedisPort::RedisPort(const BrokerOptions& broker, const Options& options, Router& router,
                      RedisCounters& counters, std::function<void()> on_subscribed)
-    : thread_("the Redis port", "rbmq-redis", options.worker),
+    : workers_("the Redis port", "rbmq-redis", options.worker),
       channels_(broker,
                 options.network.max_buffered_bytes.value_or(rocketnet::kDefaultMaxBufferedBytes),
                 router, tasks_, counters, std::move(on_subscribed)) {}
@@ -209,18 +209,19 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
   settings.limits = {.word_bytes = kMaxMessageBytes,
                      .command_bytes = kMaxMessageBytes + rocketbufs::kMiB};
   settings.flushed_by_owner = true;
-  auto server = resp::Server::listen(port->thread_.worker(), broker.resp_address,
+  auto server = resp::Server::listen(port->workers_.worker(), broker.resp_address,
                                      std::move(service), settings);
   if (!server) return fail(server.error());
   port->server_ = std::move(*server);
   RedisPort* const self = port.get();
-  return self->thread_
-      .start([self](Duration timeout) { self->poll(timeout); }, [self] { self->server_.reset(); })
+  return self->workers_
+      .start([self](unsigned, Duration timeout) { self->poll(timeout); },
+             [self](unsigned) { self->server_.reset(); })
       .map([&] { return std::move(port); });
 }
 
 void RedisPort::poll(Duration timeout) {
-  thread_.worker().poll(timeout);
+  workers_.worker().poll(timeout);
   tasks_.run();
   server_->flush();
 }

@@ -5,7 +5,7 @@
 
 #include "rbmq/redis_channels.h"
 #include "resp/server.h"
-#include "server/server_thread.h"
+#include "server/worker_group.h"
 
 namespace rbmq::internal {
 
@@ -23,7 +23,7 @@ class RedisPort {
   RedisPort(const RedisPort&) = delete;
   RedisPort& operator=(const RedisPort&) = delete;
   /// Drops its clients.
-  ~RedisPort() { (void)thread_.stop(); }
+  ~RedisPort() { (void)workers_.stop(); }
 
   [[nodiscard]] const std::string& address() const { return server_->address(); }
   [[nodiscard]] rocketnet::resp::ServerStatistics statistics() const {
@@ -32,7 +32,7 @@ class RedisPort {
   /// Takes no more commands, and closes each connection once its output has left.
   void drain();
   [[nodiscard]] bool is_responsive(Duration timeout) {
-    return thread_.check_health({}, timeout).has_value();
+    return workers_.check_health({}, timeout).has_value();
   }
 
  private:
@@ -40,8 +40,8 @@ class RedisPort {
             RedisCounters& counters, std::function<void()> on_subscribed);
   void poll(Duration timeout);
 
-  rocketnet::internal::ServerThread thread_;
-  TaskQueue tasks_{thread_.worker()};
+  rocketnet::internal::WorkerGroup workers_;
+  TaskQueue tasks_{workers_.worker()};
   RedisChannels channels_;
   std::unique_ptr<rocketnet::resp::Server> server_;
 };

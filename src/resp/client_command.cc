@@ -1,6 +1,6 @@
 // CLIENT and its subcommands.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -60,11 +60,9 @@ void client_info(Connection& connection, Words /*words*/) {
 }
 
 void client_list(Connection& connection, Words /*words*/) {
-  std::string lines;
-  for (const auto& [id, other] : connection.server().connections()) {
-    lines += static_cast<const Connection&>(*other).describe();
-  }
-  connection.reply().verbatim(lines);
+  connection.visit_clients(&Connection::describe, [](Writer reply, const auto& lines) {
+    reply.verbatim(fmt::to_string(fmt::join(lines, "")));
+  });
 }
 
 void client_kill(Connection& connection, Words words) {
@@ -74,14 +72,15 @@ void client_kill(Connection& connection, Words words) {
         "ERR syntax error; use CLIENT KILL ID id, or CLIENT KILL ADDR host:port");
     return;
   }
-  std::int64_t killed = 0;
-  for (const auto& [id, other] : connection.server().connections()) {
-    if (other.get() == &connection || words[3] != (by_id ? std::to_string(id) : other->peer()))
-      continue;
-    other->close();
-    ++killed;
-  }
-  connection.reply().integer(killed);
+  const auto kill = [by_id, own = connection.id(),
+                     wanted = std::string(words[3].substr(0, kQuotedBytes))](Connection& other) {
+    const bool matches = wanted == (by_id ? std::to_string(other.id()) : other.peer());
+    if (!matches || other.id() == own) return std::optional<std::string>();
+    other.close();
+    return std::optional(other.peer());
+  };
+  connection.visit_clients(
+      kill, [](Writer reply, const auto& killed) { reply.integer(std::ssize(killed)); });
 }
 
 void client_reply(Connection& connection, Words words) {

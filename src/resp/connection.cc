@@ -73,6 +73,7 @@ bool Connection::dispatch() {
   CommandStatus status = CommandStatus::kDone;
   if (command->run != nullptr) {
     command->run(*this, words);
+    if (visit_) status = CommandStatus::kPending;
   } else {
     status = handler_->on_command(command->number, words);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,6 +40,9 @@ struct Batch {
 /// `Handler`, and of its public calls only `finish` and `reset` run that.
 class Connection final : public internal::StreamConnection {
  public:
+  using Visit = std::function<std::optional<std::string>(Connection&)>;
+  using Answer = void (*)(Writer, const std::vector<std::string>&);
+
   Connection(Server& server, std::uint64_t id, internal::Fd socket, std::string peer);
 
   [[nodiscard]] Protocol protocol() const { return client_.protocol; }
@@ -62,10 +66,14 @@ class Connection final : public internal::StreamConnection {
   void reset();
   /// Its line of CLIENT LIST.
   [[nodiscard]] std::string describe() const;
+  /// Runs `visit` on every client of the port, each on its own thread, and then `answer` here with
+  /// the texts that it gave. The command stays open meanwhile, and fails if a thread is stuck.
+  void visit_clients(const Visit& visit, Answer answer);
   void destroy_handler() { handler_.reset(); }
 
  private:
   using Command = CommandTable::Entry;
+  struct OpenVisit;
 
   void run_requests() override;
   [[nodiscard]] std::size_t expected_request_bytes() const override {
@@ -88,14 +96,16 @@ class Connection final : public internal::StreamConnection {
   void refuse_unknown(Words words);
   void refuse(std::string_view text);
   void add_to_batch(Words words);
+  void end_visit();
 
-  const Server& redis_;
+  Server& redis_;
   Parser parser_;  ///< Its words are the held command.
   ClientState client_;
   std::optional<Batch> batch_;
   std::size_t batch_commands_left_ = 0;
   std::optional<Error> parse_error_;  ///< To be reported once earlier commands are answered.
   const Command* last_command_ = nullptr;
+  std::shared_ptr<OpenVisit> visit_;  ///< Other threads hold it only weakly, and never lock it.
 
   bool running_ = false;
   bool retrying_ = false;   ///< The held command has been checked, and was answered `kRetry`.

@@ -10,14 +10,14 @@ namespace rocketnet::resp {
 
 Result<std::unique_ptr<Server>> Server::listen(Worker& worker, std::string_view address,
                                                Service service, const ServerOptions& options) {
-  return bind(address, options).map([&](Binding binding) {
-    return std::unique_ptr<Server>(
-        new Server(worker, std::move(binding), std::move(service), options));
+  return internal::StreamListener::open(address, options).map([&](auto listener) {
+    return std::make_unique<Server>(worker, std::move(listener), std::move(service), options);
   });
 }
 
-Server::Server(Worker& worker, Binding binding, Service service, const ServerOptions& options)
-    : StreamServer(worker, std::move(binding), options,
+Server::Server(Worker& worker, std::shared_ptr<internal::StreamListener> listener, Service service,
+               const ServerOptions& options)
+    : StreamServer(worker, std::move(listener), options,
                    {.name = "Redis", .full_reply = "-ERR max number of clients reached\r\n"}),
       redis_options_(options),
       service_(std::move(service)),
@@ -37,17 +37,22 @@ std::unique_ptr<internal::StreamConnection> Server::make_connection(std::uint64_
 }
 
 ServerStatistics Server::statistics() const {
-  ServerStatistics statistics{.connections = counters().connections.get(),
-                              .accepted = counters().accepted.get(),
-                              .refused = counters().refused.get(),
-                              .wrong_passwords = counters().wrong_passwords.get(),
-                              .protocol_errors = counters().protocol_errors.get(),
-                              .received_bytes = counters().received_bytes.get(),
-                              .sent_bytes = counters().sent_bytes.get()};
+  ServerStatistics sum{.connections = listener().open_connections(), .calls = {}};
   for (const CommandTable::Entry& entry : commands_.entries()) {
-    statistics.calls.emplace_back(entry.spec.name, entry.calls.get());
+    sum.calls.emplace_back(entry.spec.name, 0);
   }
-  return statistics;
+  for (const StreamServer* const server : listener().servers()) {
+    const Counters& counters = server->counters();
+    sum.accepted += counters.accepted.get();
+    sum.refused += counters.refused.get();
+    sum.wrong_passwords += counters.wrong_passwords.get();
+    sum.protocol_errors += counters.protocol_errors.get();
+    sum.received_bytes += counters.received_bytes.get();
+    sum.sent_bytes += counters.sent_bytes.get();
+    const auto& entries = static_cast<const Server*>(server)->commands_.entries();
+    for (std::size_t i = 0; i < entries.size(); ++i) sum.calls[i].second += entries[i].calls.get();
+  }
+  return sum;
 }
 
 void ServerStatistics::add_to(Metrics& metrics, const std::string& prefix) const {

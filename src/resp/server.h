@@ -39,18 +39,21 @@ struct ServerStatistics {
   void add_to(Metrics& metrics, const std::string& prefix) const;
 };
 
-/// A Redis port. It answers HELLO, AUTH, PING, ECHO, QUIT, RESET, SELECT, CLIENT, COMMAND, CONFIG,
-/// INFO and MULTI, and passes the other commands to a `Service`.
+/// One worker's part of a Redis port. It answers HELLO, AUTH, PING, ECHO, QUIT, RESET, SELECT,
+/// CLIENT, COMMAND, CONFIG, INFO and MULTI, and passes the other commands to a `Service`.
 class Server final : public internal::StreamServer {
  public:
-  /// Errors: those of `bind`.
+  /// Opens a port that has one worker. Errors: those of `StreamListener::open`.
   [[nodiscard]] static Result<std::unique_ptr<Server>> listen(Worker& worker,
                                                               std::string_view address,
                                                               Service service,
                                                               const ServerOptions& options = {});
+  /// All the servers of a listener have the same options and the same commands.
+  Server(Worker& worker, std::shared_ptr<internal::StreamListener> listener, Service service,
+         const ServerOptions& options);
   ~Server() override;
 
-  /// Any thread may call it.
+  /// Those of the whole port. Any thread may call it.
   [[nodiscard]] ServerStatistics statistics() const;
 
   [[nodiscard]] const ServerOptions& options() const { return redis_options_; }
@@ -59,8 +62,6 @@ class Server final : public internal::StreamServer {
   [[nodiscard]] Clock::time_point started_at() const { return started_at_; }
 
  private:
-  Server(Worker& worker, Binding binding, Service service, const ServerOptions& options);
-
   [[nodiscard]] std::unique_ptr<internal::StreamConnection> make_connection(
       std::uint64_t id, internal::Fd socket, std::string peer) override;
 

@@ -26,7 +26,7 @@ void StreamConnection::update_charges() {
   output_charge_.resize(closed ? 0 : output_.private_bytes() + socket_->allocated_bytes());
   long_replies_ |= output_charge_.exceeds_allowance();
   if (socket_full_) output_.count_shared();
-  if (closed && budget().overdraft == id_) budget().overdraft = 0;
+  if (closed && budget().overdraft == id_) server_.end_overdraft();
 }
 
 void StreamConnection::release_memory() {
@@ -37,7 +37,7 @@ void StreamConnection::release_memory() {
     // A buffer that is still filling would only have to grow again.
     if (std::exchange(ran_request_, false)) {
       input_.shrink();
-      if (overdrawn) budget().overdraft = 0;
+      if (overdrawn) server_.end_overdraft();
     }
   }
   if (output_charge_.exceeds_allowance() && budget().output_is_short()) return trim_output();
@@ -99,15 +99,19 @@ void StreamServer::start_stall_checks() {
 
 void StreamServer::wake_waiters() {
   auto& readers = budget_.awaiting_input;
-  while (!readers.empty() && (budget_.overdraft == 0 || !budget_.input_is_short())) {
+  while (!readers.empty()) {
+    claims_overdraft_ = true;
+    const bool may_overdraw = budget_.overdraft == 0 && listener_->claim_overdraft(*this);
+    if (!may_overdraw && budget_.input_is_short()) break;
     StreamConnection* const reader = find(readers.front());
     readers.pop_front();
     if (reader == nullptr) continue;
-    if (budget_.overdraft == 0) budget_.overdraft = reader->id();
+    if (may_overdraw) budget_.overdraft = reader->id();
     reader->awaits_input_budget_ = reader->ran_request_ = false;
     reader->stalled_for_ = {};
     reader->schedule_flush();
   }
+  if (claims_overdraft_ && budget_.overdraft == 0 && readers.empty()) end_overdraft();
   for (const bool long_replies : {false, true}) {
     auto& writers = budget_.awaiting_output.at(long_replies);
     for (; !writers.empty() && !budget_.output_is_full(long_replies); writers.pop_front()) {
@@ -119,21 +123,34 @@ void StreamServer::wake_waiters() {
   }
 }
 
+void StreamServer::review_budget() {
+  wake_waiters();
+  if (budget_.overdraft != 0 && listener_->overdraft_is_contended()) start_stall_checks();
+}
+
+void StreamServer::end_overdraft() {
+  budget_.overdraft = 0;
+  claims_overdraft_ = false;
+  listener_->release_overdraft(*this);
+}
+
 // Holding memory is no fault until another connection is waiting for it.
 void StreamServer::close_stalled() {
+  const bool others_wait = budget_.overdraft != 0 && listener_->overdraft_is_contended();
   for (const auto& [id, connection] : connections_) {
     connection->note_progress();
     const bool holds_input =
-        id == budget_.overdraft ||
-        (connection->input_charge_.exceeds_allowance() && connection->unread_bytes() > 0);
-    if (!budget_.awaiting_input.empty() && holds_input &&
-        connection->stalled_for_ >= options_.network.stall_after) {
+        connection->input_charge_.exceeds_allowance() && connection->unread_bytes() > 0;
+    const bool in_the_way = id == budget_.overdraft
+                                ? others_wait || !budget_.awaiting_input.empty()
+                                : holds_input && !budget_.awaiting_input.empty();
+    if (in_the_way && connection->stalled_for_ >= options_.network.stall_after) {
       connection->drop(kOutOfBuffers);
     }
   }
   shed_output(true);
   wake_waiters();
-  if (!budget_.awaiting_input.empty() || !budget_.awaiting_output[0].empty() ||
+  if (others_wait || !budget_.awaiting_input.empty() || !budget_.awaiting_output[0].empty() ||
       !budget_.awaiting_output[1].empty()) {
     stall_check_.start(kStallCheckInterval);
   }

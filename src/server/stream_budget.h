@@ -15,7 +15,8 @@ namespace rocketnet::internal {
 /// the connections that wait for it, by id. Half is for input and half for output.
 ///
 /// While the input's half is full, no buffer grows but one, whose connection has the `overdraft`
-/// until its request has run. So some request can always be completed, whatever its size.
+/// until its request has run. So some request can always be completed, whatever its size. The
+/// servers of one listener take turns at that, so the overdraft does not grow with their number.
 /// While the output's half is full, no request that adds to it begins. Its last quarter is kept for
 /// connections whose replies have been short, so that those need not queue behind the others.
 struct StreamBudget {

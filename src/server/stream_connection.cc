@@ -19,17 +19,17 @@ StreamConnection::StreamConnection(StreamServer& server, std::uint64_t id, Fd so
     : server_(server),
       id_(id),
       peer_(std::move(peer)),
-      socket_(std::in_place, std::move(socket), server.tls_ ? server.tls_->get() : nullptr),
+      socket_(std::in_place, std::move(socket), server.listener_->tls()),
       watch_(std::in_place, server.worker_, socket_->descriptor(),
              [this](Readiness ready) { on_ready(ready); }),
       output_(budget().shared),
+      authenticated_(server.port().secret.empty()),
       input_charge_(budget().input, StreamBudget::kAllowanceBytes),
       output_charge_(budget().output, StreamBudget::kAllowanceBytes),
       accepted_at_(server.coarse_now_),
+      unauthenticated_since_(accepted_at_),
       received_at_(accepted_at_),
-      sent_at_(accepted_at_) {
-  reset_authentication();
-}
+      sent_at_(accepted_at_) {}
 
 // Input
 
@@ -59,7 +59,7 @@ void StreamConnection::receive() {
   if (got == 0) return end_input();
   if (got < 0) {
     if (would_block(errno)) return;
-    if (const auto failure = socket_->failure()) server_.log_.refused(peer_, *failure);
+    if (const auto failure = socket_->failure()) server_.listener_->log().refused(peer_, *failure);
     return close();
   }
   const auto count = static_cast<std::size_t>(got);
@@ -93,23 +93,22 @@ void StreamConnection::finish() {
 // Authentication
 
 bool StreamConnection::authenticate(std::string_view password, bool user_exists) {
-  const Secret& secret = server_.port_.secret;
+  const Secret& secret = server_.port().secret;
   if (user_exists && (secret.empty() || same_secret(password, secret.get()))) {
-    if (!secret.empty() && server_.guesses_.suspects(peer_)) delay();
-    authenticated_ = true;
-    server_.unauthenticated_.erase(id_);
+    if (!secret.empty() && server_.listener_->guesses().suspects(peer_)) delay();
+    if (!std::exchange(authenticated_, true)) server_.listener_->forget_unauthenticated(id_);
     return true;
   }
   server_.counters_.wrong_passwords.add();
-  server_.guesses_.note_failure(peer_, Error(Errc::kDenied, "wrong password or user"));
+  server_.listener_->guesses().note_failure(peer_, Error(Errc::kDenied, "wrong password or user"));
   delay();
   return false;
 }
 
 void StreamConnection::reset_authentication() {
-  authenticated_ = server_.port_.secret.empty();
+  if (server_.port().secret.empty() || !std::exchange(authenticated_, false)) return;
   unauthenticated_since_ = server_.coarse_now_;
-  if (!authenticated_ && phase_ != Phase::kClosed) server_.unauthenticated_.insert(id_);
+  if (phase_ != Phase::kClosed) server_.listener_->note_unauthenticated(id_, server_);
 }
 
 void StreamConnection::delay() {
@@ -128,7 +127,7 @@ void StreamConnection::delay() {
 void StreamConnection::reply_borrowed(std::string_view bytes,
                                       const std::shared_ptr<const void>& owner) {
   output_.borrow(bytes, owner, false);
-  budget().largest_reply = std::max(budget().largest_reply, bytes.size());
+  expect_reply(bytes.size());
   update_charges();
 }
 
@@ -263,13 +262,13 @@ void StreamConnection::close() {
   output_.consume(output_.size());
   pushed_bytes_ = 0;
   trim_output();
-  server_.unauthenticated_.erase(id_);
+  if (!authenticated_) server_.listener_->forget_unauthenticated(id_);
   schedule_flush();
 }
 
 void StreamConnection::drop(std::string_view why) {
   if (phase_ == Phase::kClosed) return;
-  server_.log_.warn(
+  server_.listener_->log().warn(
       fmt::format("dropped the {} client {}: {}", server_.protocol_.name, peer_, why));
   close();
 }

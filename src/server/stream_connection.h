@@ -104,6 +104,10 @@ class StreamConnection {
     ++open_requests_;
     ++budget().open_requests;
   }
+  /// Tells the budget that the reply to an open request may be this long.
+  void expect_reply(std::size_t bytes) {
+    budget().largest_reply = std::max(budget().largest_reply, bytes);
+  }
   [[nodiscard]] int open_requests() const { return open_requests_; }
   [[nodiscard]] bool input_budget_is_full() const { return budget().input.left() == 0; }
   /// Counts malformed input, and closes once the output has left.
@@ -174,7 +178,7 @@ class StreamConnection {
   OutputBuffer output_;
 
   Phase phase_ = Phase::kOpen;
-  bool authenticated_ = false;
+  bool authenticated_;
   bool flush_scheduled_ = false;
   bool needs_input_ = true;     ///< The input holds no whole request.
   bool input_ended_ = false;    ///< Nothing more will be read.

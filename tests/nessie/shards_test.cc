@@ -5,8 +5,8 @@
 #include "base/system.h"
 #include "nessie/rig.h"
 #include "server/node_server.h"
-#include "server/server_thread.h"
 #include "server/setup.h"
+#include "server/worker_group.h"
 
 namespace nessie::test {
 namespace {
@@ -16,25 +16,25 @@ class ShardedNode {
  public:
   ShardedNode(const NodeOptions& options, unsigned shards)
       : server_(must(
-            internal::NodeServer::start(thread_.worker(), options, {.shards_per_node = shards}))) {
-    must(thread_.start([this](Duration timeout) { server_->poll(timeout); },
-                       [this] { outcome_ = server_->hand_over(); }));
+            internal::NodeServer::start(group_.worker(), options, {.shards_per_node = shards}))) {
+    must(group_.start([this](unsigned, Duration timeout) { server_->poll(timeout); },
+                      [this](unsigned) { outcome_ = server_->hand_over(); }));
   }
   ShardedNode(const ShardedNode&) = delete;
   ShardedNode& operator=(const ShardedNode&) = delete;
-  ~ShardedNode() { std::ignore = thread_.stop(); }
+  ~ShardedNode() { std::ignore = group_.stop(); }
 
   Result<void> drain(Duration timeout) {
-    return thread_.drain(timeout, [this] { return server_->drain(); });
+    return group_.drain(timeout, [this](unsigned) { return server_->drain(); });
   }
   Result<void> stop() {
-    must(thread_.stop());
+    must(group_.stop());
     server_.reset();
     return outcome_;
   }
 
  private:
-  rocketnet::internal::ServerThread thread_{"the node", "sharded-node", {}};
+  rocketnet::internal::WorkerGroup group_{"the node", "sharded-node", {}};
   std::unique_ptr<internal::NodeServer> server_;
   Result<void> outcome_;
 };
@@ -129,9 +129,11 @@ TEST_P(NessieShards, PeersWithUnequalNumbersOfShardsAreNamed) {
 NESSIE_LONG_TEST_ON(NessieShards, "shm", "tcp");
 
 TEST(NessieShardCount, RisesWithEach64GiB) {
-  EXPECT_EQ(internal::count_shards(kMiB), 1);
-  EXPECT_EQ(internal::count_shards(kMaxNodeBytes), 1);
-  EXPECT_EQ(internal::count_shards(kMaxNodeBytes + 1), 2);
+  EXPECT_EQ(internal::count_shards(kMiB, 1), 1);
+  EXPECT_EQ(internal::count_shards(kMaxNodeBytes, 1), 1);
+  EXPECT_EQ(internal::count_shards(kMaxNodeBytes + 1, 1), 2);
+  EXPECT_EQ(internal::count_shards(3 * kMaxNodeBytes, 3), 3);
+  EXPECT_EQ(internal::count_shards(3 * kMaxNodeBytes + 1, 3), 6);
 }
 
 TEST(NessieShardCount, TheShardsTogetherMustFitInTheHostsMemory) {

@@ -158,6 +158,62 @@ TEST(NessieRedis, ThreeGatewaysCountExactlyAndSurviveTheDeathOfAFourth) {
   EXPECT_EQ(clients[8].call({"STRLEN", "s"}), ":4500\r\n");
 }
 
+TEST(NessieRedis, ThreadsCountExactlyAndActAsOnePort) {
+  constexpr int kClients = 6;
+  constexpr int kDepth = 100;
+  const std::string store = fresh_address("shm");
+  auto node = NessieServer::serving({"--listen", store, "--threads", "2"});
+  NessieServer gateway({"gateway", store, "--threads", "3", "--resp-max-connections",
+                        std::to_string(kClients), "--metrics", "127.0.0.1:0"});
+  std::deque<RawClient> clients;
+  for (const NessieServer* const port : {&gateway, &node}) {
+    for (int i = 0; i < kClients; ++i) clients.emplace_back(port->address);
+  }
+  for (RawClient& client : clients) client.write(repeated("INCR n\r\nAPPEND s x\r\n", kDepth));
+  std::set<std::string> sums;
+  for (RawClient& client : clients) {
+    for (int i = 0; i < kDepth; ++i) {
+      sums.insert(client.read());
+      ASSERT_TRUE(client.read().starts_with(':'));
+    }
+  }
+  EXPECT_EQ(sums.size(), 1200);
+  EXPECT_EQ(clients.back().call({"STRLEN", "s"}), ":1200\r\n");
+  EXPECT_EQ(clients.back().call({"DBSIZE"}), ":2\r\n");
+
+  EXPECT_EQ(RawClient(gateway.address).read(), "-ERR max number of clients reached\r\n");
+  for (RawClient& client : clients) client.write("CLIENT LIST\r\n");
+  for (RawClient& client : clients) {
+    const std::string list = client.read();
+    EXPECT_EQ(std::ranges::count(list, '\n'), kClients + 2) << list;
+  }
+  const std::string url = gateway.process.await_line("metrics at ");
+  EXPECT_CONTAINS(fetch(url).body, "nessie_resp_commands_total{command=\"incr\"} 600");
+  EXPECT_EQ(clients[0].call({"CLIENT", "KILL", "ID", "2"}), ":1\r\n");
+  EXPECT_EQ(clients[1].read(), "");
+  EXPECT_EQ(gateway.process.terminate(), 0) << gateway.process.errors();
+  EXPECT_EQ(node.process.terminate(), 0) << node.process.errors();
+}
+
+TEST(NessieRedis, ThreadsTakeTurnsAtCommandsThatExceedTheirBuffers) {
+  const std::string store = fresh_address("shm");
+  const auto node = NessieServer::serving({"--listen", store, "--memory", "64M"});
+  NessieServer gateway(
+      {"gateway", store, "--threads", "4", "--max-buffered", "16M", "--stall-after", "60s"});
+  const std::string value(3 * kMiB, 'v');
+  std::vector<std::jthread> writers;
+  for (int i = 0; i < 4; ++i) {
+    writers.emplace_back([&, key = std::to_string(i)] {
+      RawClient client(gateway.address);
+      for (int round = 0; round < 3; ++round)
+        EXPECT_EQ(client.call({"SET", key, value}), "+OK\r\n");
+      EXPECT_TRUE(client.call({"GET", key}) == bulk(value));
+    });
+  }
+  writers.clear();
+  EXPECT_EQ(gateway.process.terminate(), 0) << gateway.process.errors();
+}
+
 TEST(NessieRedis, APipelineTakesEffectInOrderAcrossKeys) {
   const std::string store = fresh_address("shm");
   const NessieServer node({"serve", "--listen", store, "--keys", "1000"});
@@ -328,6 +384,7 @@ TEST(NessieRedis, BadUsageNamesItsCause) {
       {{"gateway", fresh_address("shm")}, "--resp"},
       {{"gateway", fresh_address("shm"), "--config", config},
        "nessie.toml:2: \"resp-max-connections\""},
+      {{"gateway", fresh_address("shm"), "--threads", "17"}, "--threads"},
       {{"serve", "--resp", "6379"}, "HOST:PORT"},
       {{"serve", "--resp", "tls://127.0.0.1:0"}, "--tls-cert"}};
   for (auto [words, cause] : cases) {

@@ -113,16 +113,17 @@ class RespServer : public testing::Test {
     resp::Connection& connection;
   };
 
+  Service service() {
+    return {.name = "puppet",
+            .commands = {{"fill", 2},
+                         {"wait", -2, CommandSpec::kOverlaps},
+                         {"gate", 2},
+                         {"listen", 1, CommandSpec::kWhileSubscribed}},
+            .make_handler = [this](auto& own) { return std::make_unique<Puppet>(*this, own); }};
+  }
+
   Result<std::unique_ptr<Server>> listen(std::string_view address) {
-    return Server::listen(
-        worker_, address,
-        {.name = "puppet",
-         .commands = {{"fill", 2},
-                      {"wait", -2, CommandSpec::kOverlaps},
-                      {"gate", 2},
-                      {"listen", 1, CommandSpec::kWhileSubscribed}},
-         .make_handler = [this](auto& own) { return std::make_unique<Puppet>(*this, own); }},
-        options_);
+    return Server::listen(worker_, address, service(), options_);
   }
 
   RawClient connect() {
@@ -521,6 +522,112 @@ TEST_F(RespServer, DrainingAnswersWhatWasReadAndThenCloses) {
   EXPECT_EQ(client.read(), bulk("a"));
   EXPECT_EQ(client.read(), "+PONG\r\n");
   EXPECT_EQ(client.read(), "");
+}
+
+/// A port with two workers. The test polls both, so it decides when the second one is stuck.
+class SharedRespServer : public RespServer {
+ protected:
+  void start() {
+    options_.workers = 2;
+    const auto listener = must(internal::StreamListener::open("127.0.0.1:0", options_));
+    server_ = std::make_unique<Server>(worker_, listener, service(), options_);
+    second_ = std::make_unique<Server>(second_worker_, listener, service(), options_);
+  }
+
+  /// Returns once the port has accepted or refused it, so that clients are dealt in order.
+  RawClient join() {
+    const auto seen = [&] {
+      return server_->statistics().accepted + server_->statistics().refused;
+    };
+    const std::uint64_t before = seen();
+    RawClient client(server_->address(), both_);
+    EXPECT_TRUE(eventually([&] { return seen() > before; }, both_));
+    return client;
+  }
+
+  Worker second_worker_;
+  const Workers both_{&worker_, &second_worker_};
+  std::unique_ptr<Server> second_;
+};
+
+TEST_F(SharedRespServer, DealsToTheWorkerWithFewestAndLimitsAndCountsTheSum) {
+  options_.max_connections = 3;
+  start();
+  RawClient first = join();
+  RawClient second = join();
+  RawClient third = join();
+  EXPECT_EQ(join().read(), "-ERR max number of clients reached\r\n");
+  EXPECT_EQ(server_->connections().size(), 2);
+  EXPECT_EQ(first.call({"PING"}), "+PONG\r\n");
+  EXPECT_CONTAINS(second.call({"INFO"}), "connected_clients:3");
+  EXPECT_CONTAINS(third.call({"INFO"}), "total_commands_processed:3");
+
+  EXPECT_EQ(second.call({"QUIT"}), "+OK\r\n");
+  ASSERT_TRUE(eventually([&] { return second_->connections().empty(); }, both_));
+  RawClient fourth = join();
+  EXPECT_EQ(fourth.call({"CLIENT", "ID"}), ":4\r\n");
+  EXPECT_EQ(second_->connections().size(), 1);
+}
+
+TEST_F(SharedRespServer, AClientWithoutThePasswordLosesItsPlaceOnAnyWorker) {
+  options_.max_connections = 2;
+  options_.network.secret = "open-sesame-0123";
+  start();
+  RawClient member = join();
+  EXPECT_EQ(member.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  RawClient silent = join();
+  RawClient newcomer = join();
+  EXPECT_EQ(silent.read(), "");
+  EXPECT_EQ(newcomer.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(join().read(), "-ERR max number of clients reached\r\n");
+}
+
+TEST_F(SharedRespServer, ListsAndKillsTheClientsOfEveryWorker) {
+  start();
+  RawClient first = join();
+  RawClient second = join();
+  EXPECT_EQ(second.call({"CLIENT", "SETNAME", "far"}), "+OK\r\n");
+  first.write("CLIENT LIST\r\nCLIENT KILL ID 1\r\nCLIENT KILL ID 2\r\nPING\r\n");
+  const std::string list = first.read();
+  EXPECT_CONTAINS(list, "id=1 ");
+  EXPECT_CONTAINS(list, "name=far ");
+  EXPECT_EQ(first.read(), ":0\r\n");
+  EXPECT_EQ(first.read(), ":1\r\n");
+  EXPECT_EQ(first.read(), "+PONG\r\n");
+  EXPECT_EQ(second.read(), "");
+}
+
+TEST_F(SharedRespServer, AListFailsWhileAWorkerIsStuckAndItsLateAnswerIsIgnored) {
+  start();
+  RawClient client = connect();  // It polls only the first worker.
+  EXPECT_CONTAINS(client.call({"CLIENT", "LIST"}), "-ERR one of the port's threads");
+  idle_for(5ms, both_);
+  EXPECT_EQ(client.call({"PING"}), "+PONG\r\n");
+}
+
+TEST_F(SharedRespServer, OnlyOneCommandOfAllWorkersExceedsTheBudgetAndOneThatStallsGivesWay) {
+  options_.network.max_buffered_bytes = 16 * kMiB;
+  options_.network.stall_after = 500ms;
+  start();
+  // It fits in the input's half of the whole budget, but not in one worker's part of that.
+  const std::string command = encode_command({"GATE", std::string(6 * kMiB, 'e'), "too many"});
+  RawClient stalled = join();
+  RawClient client = join();
+  stalled.write(std::string_view(command).substr(0, command.size() - 1));
+  ASSERT_TRUE(eventually([&] { return server_->statistics().received_bytes == command.size() - 1; },
+                         both_));
+  client.write(command);
+  EXPECT_TRUE(client.read().starts_with("-ERR wrong number"));
+  ASSERT_TRUE(log_.has("--max-buffered"));
+  EXPECT_EQ(stalled.read(), "");
+}
+
+TEST_F(SharedRespServer, AClientThatIsDealtToADrainedWorkerIsClosed) {
+  start();
+  RawClient first = join();
+  second_->drain();
+  EXPECT_EQ(join().read(), "");
+  EXPECT_EQ(first.call({"PING"}), "+PONG\r\n");
 }
 
 }  // namespace

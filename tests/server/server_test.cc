@@ -1,10 +1,12 @@
 // The server layer's threads and budget. tests/resp covers the stream server.
 
+#include <array>
 #include <future>
+#include <set>
 
 #include "base/byte_budget.h"
 #include "server/background_thread.h"
-#include "server/server_thread.h"
+#include "server/worker_group.h"
 #include "support/results.h"
 
 namespace rocketnet::internal {
@@ -40,51 +42,67 @@ TEST(ByteBudget, AllowsTheAllowanceAndAnyDecreaseEvenWhenOverrun) {
   EXPECT_EQ(budget.used(), 200);
 }
 
-class ServerThreadTest : public testing::Test {
+class WorkerGroupTest : public testing::Test {
  protected:
+  static constexpr unsigned kSize = 3;
+
   void SetUp() override {
-    ASSERT_OK(thread_.start([this](Duration timeout) { thread_.worker().poll(timeout); },
-                            [this] { ++finishes_; }));
+    ASSERT_OK(group_.start(
+        [this](unsigned index, Duration timeout) { group_.worker(index).poll(timeout); },
+        [this](unsigned index) { ++finishes_.at(index); }));
   }
 
-  int finishes_ = 0;
-  ServerThread thread_{"the server", "server-test", {}};
+  std::array<int, kSize> finishes_{};
+  WorkerGroup group_{"the server", "server-test", {}, kSize};
 };
 
-TEST_F(ServerThreadTest, IsUnhealthyOnlyWhileItsThreadIsStuck) {
-  std::promise<void> release;
-  ASSERT_OK(thread_.worker().submit([stuck = release.get_future().share()] { stuck.wait(); }));
-  EXPECT_ERROR(thread_.check_health({}, 10ms), Errc::kTimeout, "the server's thread");
-  release.set_value();
-  EXPECT_OK(thread_.check_health({}, 1min));
+TEST_F(WorkerGroupTest, AsksEachWorkerOnAThreadOfItsOwn) {
+  const auto threads = must(group_.ask_all<std::thread::id>(
+      1min, [](unsigned, const auto& reply) { reply(std::this_thread::get_id()); }));
+  std::set<std::thread::id> distinct(threads.begin(), threads.end());
+  distinct.insert(std::this_thread::get_id());
+  EXPECT_EQ(distinct.size(), kSize + 1);
 }
 
-TEST_F(ServerThreadTest, RepeatsADrainUntilItSucceedsAndIsThenNotReady) {
-  EXPECT_OK(thread_.check_ready({}));
-  int steps = 0;
-  EXPECT_OK(thread_.drain(1min, [&]() -> Result<void> {
-    if (++steps < 3) return fail(Errc::kWouldBlock, "busy");
+TEST_F(WorkerGroupTest, IsUnhealthyOnlyWhileAnyThreadIsStuck) {
+  for (unsigned index = 0; index < kSize; ++index) {
+    std::promise<void> release;
+    ASSERT_OK(
+        group_.worker(index).submit([stuck = release.get_future().share()] { stuck.wait(); }));
+    EXPECT_ERROR(group_.check_health({}, 10ms), Errc::kTimeout, "the server's thread");
+    release.set_value();
+    EXPECT_OK(group_.check_health({}, 1min));
+  }
+}
+
+TEST_F(WorkerGroupTest, RepeatsADrainUntilAllSucceedTogetherAndIsThenNotReady) {
+  EXPECT_OK(group_.check_ready({}));
+  std::array<unsigned, kSize> rounds{};
+  EXPECT_OK(group_.drain(1min, [&](unsigned index) -> Result<void> {
+    // Each worker fails in one round, the last one after it has succeeded twice.
+    if (rounds.at(index)++ == index) return fail(Errc::kWouldBlock, "busy");
     return {};
   }));
-  EXPECT_EQ(steps, 3);
-  EXPECT_ERROR(thread_.check_ready({}), Errc::kWouldBlock, "is stopping");
+  EXPECT_EQ(rounds, (std::array{4U, 4U, 4U}));
+  EXPECT_ERROR(group_.check_ready({}), Errc::kWouldBlock, "is stopping");
 }
 
-TEST_F(ServerThreadTest, FinishesOnceAndThenRefusesCalls) {
-  EXPECT_OK(thread_.stop());
-  EXPECT_OK(thread_.stop());
-  EXPECT_EQ(finishes_, 1);
-  EXPECT_ERROR(thread_.check_health(), Errc::kClosed, "has stopped");
+TEST_F(WorkerGroupTest, FinishesEachWorkerOnceAndThenRefusesCalls) {
+  EXPECT_OK(group_.stop());
+  EXPECT_OK(group_.stop());
+  EXPECT_EQ(finishes_, (std::array{1, 1, 1}));
+  EXPECT_ERROR(group_.check_health(), Errc::kClosed, "has stopped");
 }
 
 // This poll never touches the worker, so the thread sanitizer sees whether `stop` alone orders it.
-TEST(ServerThread, FinishesAfterAllThatTheStoppingThreadDid) {
+TEST(WorkerGroup, FinishesAfterAllThatTheStoppingThreadDid) {
   int written = 0;
   int seen = 0;
-  ServerThread thread("the server", "server-test", {});
-  ASSERT_OK(thread.start([](Duration) { std::this_thread::yield(); }, [&] { seen = written; }));
+  WorkerGroup group("the server", "server-test", {});
+  ASSERT_OK(group.start([](unsigned, Duration) { std::this_thread::yield(); },
+                        [&](unsigned) { seen = written; }));
   written = 1;
-  EXPECT_OK(thread.stop());
+  EXPECT_OK(group.stop());
   EXPECT_EQ(seen, 1);
 }
 

@@ -110,6 +110,7 @@ struct ServeJob {
       // It waits for callers and never for its own node, and a long spin for those wins nothing.
       const WorkerOptions worker{node_options.worker.wait, node_options.worker.spin / 16};
       port_options.network = node_options.network;
+      port_options.threads = node_options.threads;
       scale_limits(port_options, node_options.memory_bytes);
       port.emplace(
           side_door,
@@ -192,6 +193,8 @@ cli::Command gateway_command() {
   const auto job = std::make_shared<GatewayJob>();
   Settings settings;
   add_settings(settings, job->port_options);
+  settings.push_back({"threads", "N", "The threads that serve Redis clients (default 1)",
+                      count_into(job->port_options.threads, 1, kMaxThreads)});
   settings.push_back(metrics_setting(job->metrics_address));
   add_settings(settings, job->client_options);
   return {.name = "gateway",
