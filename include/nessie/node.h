@@ -17,7 +17,7 @@
 namespace nessie {
 
 /// The most shards of a store. Each of a node's threads has one for each `kMaxNodeBytes` of its
-/// part of the memory, or part of that. With etcd a node has only one.
+/// part of the memory, or part of that.
 inline constexpr std::size_t kMaxNodes = 128;
 inline constexpr std::size_t kMaxNodeBytes = 64 * rocketnet::kGiB;
 /// The most threads of a node or a gateway.

@@ -26,7 +26,7 @@ struct TestHooks {
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
   WritePolicy write_policy = WritePolicy::kDirect;  ///< Of a node without etcd.
-  std::optional<unsigned> shards_per_node{};        ///< The same, whatever its memory.
+  std::optional<unsigned> shards_per_node{};        ///< Of any node, whatever its memory.
 };
 
 /// The state that all parts of one engine share. It belongs to the engine's thread.

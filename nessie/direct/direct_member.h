@@ -19,8 +19,10 @@ class DirectMember final : public StoreMember {
                const TestHooks& hooks);
   ~DirectMember() override;
 
-  [[nodiscard]] DirectShard* shard() override { return &shard_; }
-  [[nodiscard]] Description describe() override { return {memory_.info(), shard_map_}; }
+  [[nodiscard]] std::vector<Shard*> shards() override { return {&shard_}; }
+  [[nodiscard]] Description describe(unsigned /*shard*/) override {
+    return {memory_.info(), shard_map_};
+  }
   [[nodiscard]] NodeStatus status() override { return {{}, shard_.statistics()}; }
   bool handle(Caller& caller, const RpcMessage& message) override;
   void advance() override;

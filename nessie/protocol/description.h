@@ -21,7 +21,7 @@ struct NodeInfo {
   std::int64_t grace_ns = 0;
   rocketnet::RemoteRegion region;  ///< After a join.
   std::uint32_t owner = 0;         ///< After a join: what to sign leases with.
-  std::uint8_t number = 0;         ///< The shard's, or with etcd the role's.
+  std::uint8_t number = 0;         ///< The shard's.
   std::uint8_t evicts = 0;
   std::uint8_t has_local_endpoint = 0;
   std::uint8_t cpu_atomics = 0;

@@ -16,8 +16,8 @@ namespace nessie::internal {
 struct Envelope {
   std::uint64_t addressee = 0;  ///< The `Role::since` of the node that it is meant for.
   std::uint64_t term = 0;       ///< The sender's.
-  std::uint32_t shard = 0;      ///< The sender's.
-  std::uint32_t unused = 0;
+  std::uint32_t shard = 0;      ///< The sender's, within its coding group. That is its role.
+  std::uint32_t group = 0;
 };
 
 inline std::optional<Envelope> envelope_of(const RpcMessage& message) {

@@ -68,8 +68,8 @@ struct BareNotice {
 
 // Every store.
 
-/// Asks what a node is. The reply's body is an encoded `Description` of `shard`, or of the worker's
-/// first shard if it does not own that one.
+/// Asks what a node is. The reply's body is an encoded `Description` of `shard`, or of another if
+/// the worker does not own that one.
 struct DescribeRequest {
   static constexpr Method kMethod = Method::kDescribe;
   using Reply = NoFields;

@@ -28,8 +28,8 @@ class PeerClient::Socket final : public RpcClient {
   PeerClient& peer_;
 };
 
-PeerClient::PeerClient(NodeContext& context)
-    : context_(context), redialer_(context.worker, kDialEvery) {}
+PeerClient::PeerClient(NodeContext& context, unsigned group)
+    : context_(context), group_(group), redialer_(context.worker, kDialEvery) {}
 
 void PeerClient::disconnect(const Error& why) {
   if (socket_) socket_->close(why);

@@ -10,13 +10,13 @@
 
 namespace nessie::internal {
 
-/// A node's connection to another member. It dials again by itself.
+/// A node's connection to another member, for one coding group. It dials again by itself.
 class PeerClient {
  public:
   /// Generous, since a node that is really silent is replaced, and that ends the wait.
   static constexpr Duration kAnswerTimeout = std::chrono::seconds(30);
 
-  explicit PeerClient(NodeContext& context);
+  PeerClient(NodeContext& context, unsigned group);
   PeerClient(const PeerClient&) = delete;
   PeerClient& operator=(const PeerClient&) = delete;
 
@@ -27,6 +27,7 @@ class PeerClient {
   /// Counts `elapsed` as silence, and sends a heartbeat if that has lasted.
   void check_heartbeat(Duration elapsed);
 
+  [[nodiscard]] unsigned group() const { return group_; }
   [[nodiscard]] bool vacant() const { return holder_.holder == 0; }
   [[nodiscard]] const Role& holder() const { return holder_; }
   [[nodiscard]] bool up() const { return socket_ && socket_->open(); }
@@ -75,13 +76,16 @@ class PeerClient {
   class Socket;
 
   static Error no_answer() { return {Errc::kPeerLost, "the node does not answer"}; }
-  [[nodiscard]] Envelope envelope() const { return {holder_.since, context_.term, context_.role}; }
+  [[nodiscard]] Envelope envelope() const {
+    return {holder_.since, context_.term, context_.role, group_};
+  }
   void dial();
   void warn(const Error& why);
   void send_heartbeat();
   void take_notice(const RpcMessage& message);
 
   NodeContext& context_;
+  const unsigned group_;
   Role holder_;
   std::unique_ptr<RpcClient> socket_;
   rocketnet::internal::Redialer redialer_;
@@ -94,7 +98,7 @@ class PeerClient {
   Duration leaving_for_{};
 };
 
-/// A connection for each role. That of the node's own role is vacant.
+/// One group's connection for each role. That of the node's own role is vacant.
 using RolePeers = std::vector<std::unique_ptr<PeerClient>>;
 
 }  // namespace nessie::internal

@@ -4,14 +4,14 @@
 #include <array>
 
 #include "format/address.h"
-#include "replication/member/cluster_member.h"
 #include "rocketnet/address.h"
 #include "server/setup.h"
 
 namespace nessie::internal {
 
-NodeServer::NodeServer(rocketnet::Worker& worker, NodeOptions options, const Layout& layout)
-    : worker_(worker), options_(std::move(options)), layout_(layout) {}
+NodeServer::NodeServer(rocketnet::Worker& worker, NodeOptions options, const Layout& layout,
+                       unsigned shards)
+    : worker_(worker), options_(std::move(options)), layout_(layout), shards_(shards) {}
 
 NodeServer::~NodeServer() = default;
 
@@ -40,7 +40,7 @@ Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* c
 
   Group group;
   for (rocketnet::Worker* const worker : workers) {
-    group.emplace_back(new NodeServer(*worker, *part, *layout));
+    group.emplace_back(new NodeServer(*worker, *part, *layout, shards));
   }
   for (const std::string& address : options.listen) {
     Result<std::vector<rocketnet::Listener>> listeners = listen_together(group, address);
@@ -53,7 +53,7 @@ Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* c
   for (const auto& server : group) server->own_address_ = server->addresses_.front();
   group.front()->join_ = std::move(join);
   const Result<void> opened =
-      with_etcd ? group.front()->open_with_etcd() : open_static(group, shards, hooks);
+      with_etcd ? group.front()->open_with_etcd() : open_static(group, hooks);
   return opened.map([&] { return std::move(group); });
 }
 
@@ -97,9 +97,8 @@ Result<void> NodeServer::listen_locally(const NodeInfo& info) {
   });
 }
 
-void NodeServer::serve(NodeService::Members members, unsigned first_shard) {
-  service_ = std::make_unique<NodeService>(worker_, std::move(members), first_shard,
-                                           options_.memory_bytes);
+void NodeServer::serve(NodeService::Members members) {
+  service_ = std::make_unique<NodeService>(worker_, std::move(members), options_.memory_bytes);
   starting_ = false;
   for (rocketnet::Connection& caller : std::exchange(early_callers_, {})) {
     service_->accept(std::move(caller));

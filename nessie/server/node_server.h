@@ -7,12 +7,10 @@
 #include <vector>
 
 #include "client/context.h"
-#include "replication/membership/membership.h"
+#include "replication/member/cluster_member.h"
 #include "server/node_service.h"
 
 namespace nessie::internal {
-
-class ClusterMember;
 
 /// One worker's part of a node: it listens, hosts its shards, and works while it is polled. It has
 /// no thread, and is used only on its worker's. The servers of one node share no state: they reach
@@ -70,27 +68,20 @@ class NodeServer {
   [[nodiscard]] Result<void> check_ready() const;
 
  private:
-  /// An attempt to join through etcd, and the memory that the node is to lend if it succeeds.
-  struct PendingJoin {
-    rocketnet::Region region;
-    NodeInfo info;
-  };
-
-  NodeServer(rocketnet::Worker& worker, NodeOptions options, const Layout& layout);
+  NodeServer(rocketnet::Worker& worker, NodeOptions options, const Layout& layout, unsigned shards);
   /// Has the first server listen on `address`, and each of the others on its `worker_address`.
   [[nodiscard]] static Result<std::vector<rocketnet::Listener>> listen_together(
       const Group& group, const std::string& address);
   [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
   [[nodiscard]] Result<void> listen_locally(const NodeInfo& info);
   [[nodiscard]] bool simulated() const { return worker_.environment() != nullptr; }
-  void serve(NodeService::Members members, unsigned first_shard);
+  void serve(NodeService::Members members);
   /// Calls `step` on every member, and gives the first error.
   template <class Step>
   [[nodiscard]] Result<void> for_each_member(Step step) const;
 
   // node_server_static.cc
-  [[nodiscard]] static Result<void> open_static(const Group& group, unsigned shards,
-                                                const TestHooks& hooks);
+  [[nodiscard]] static Result<void> open_static(const Group& group, const TestHooks& hooks);
   [[nodiscard]] Result<void> open_shards(const ShardMap& shard_map, unsigned first_shard,
                                          const TestHooks& hooks);
   [[nodiscard]] Result<std::unique_ptr<StoreMember>> open_shard(const ShardMap& shard_map,
@@ -108,8 +99,9 @@ class NodeServer {
 
   rocketnet::Worker& worker_;
   const NodeOptions options_;
-  JoinCluster join_;     ///< Empty without etcd.
-  const Layout layout_;  ///< Of each shard.
+  JoinCluster join_;       ///< Empty without etcd.
+  const Layout layout_;    ///< Of each shard.
+  const unsigned shards_;  ///< Of the whole node.
   std::vector<std::string> addresses_;
   std::string own_address_;  ///< As the node reports it.
   /// Where the node's other workers reach this one. Empty if there are none, and in a simulation.
@@ -119,7 +111,7 @@ class NodeServer {
 
   std::unique_ptr<Membership> membership_;
   bool membership_changed_ = false;
-  PendingJoin pending_join_;
+  std::vector<ShardRegion> pending_regions_;  ///< What it is to lend if its join succeeds.
   Time rejoin_at_ = Time::max();
   ClusterMember* cluster_member_ = nullptr;  ///< With etcd, the service's only member.
 

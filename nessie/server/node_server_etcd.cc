@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "cluster/addresses.h"
-#include "replication/member/cluster_member.h"
 #include "rocketnet/log.h"
 #include "server/node_server.h"
 #include "server/setup.h"
@@ -43,6 +42,7 @@ Result<void> NodeServer::open_with_etcd() {
       rocketnet::cluster::advertised_address(addresses_.front(), options_.self);
   if (!advertised) return fail(advertised.error());
   own_address_ = *advertised;
+  if (auto fits = check_size(options_.cluster.data_nodes, shards_, layout_); !fits) return fits;
   if (!join_) {
     join_ = [this](std::string address, Capacity capacity, std::function<void()> on_update,
                    Duration timeout) {
@@ -58,20 +58,22 @@ Result<void> NodeServer::open_with_etcd() {
 }
 
 Result<void> NodeServer::begin_join(Duration timeout) {
-  NodeInfo info = new_node_info(options_, layout_, addresses_, worker_.random_seed());
-  info.number = UINT8_MAX;
-  info.cpu_atomics = 1;
-  Result<rocketnet::Region> region = create_region(options_, layout_, {});
-  if (!region) return fail(region.error());
-  // A spare has time now for the page faults that would slow a takeover. It is only a hint.
-  if (!simulated()) ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
-  if (options_.shortcut) {
-    if (Result<void> listening = listen_locally(info); !listening) return listening;
+  while (pending_regions_.size() < shards_) {
+    NodeInfo info = new_node_info(options_, layout_, addresses_, worker_.random_seed());
+    info.number = UINT8_MAX;
+    info.cpu_atomics = 1;
+    Result<rocketnet::Region> region = create_region(options_, layout_, {});
+    if (!region) return fail(region.error());
+    // A spare has time now for the page faults that would slow a takeover. It is only a hint.
+    if (!simulated()) ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
+    if (options_.shortcut) {
+      if (Result<void> listening = listen_locally(info); !listening) return listening;
+    }
+    pending_regions_.push_back({std::move(*region), info});
   }
-  pending_join_ = {std::move(*region), info};
 
   auto membership = join_(
-      own_address_, {layout_.blocks * kBlockBytes, layout_.slots()},
+      own_address_, {layout_.blocks * kBlockBytes, layout_.slots(), shards_},
       [this] { membership_changed_ = true; }, timeout);
   if (!membership) return fail(membership.error());
   membership_ = std::move(*membership);
@@ -86,13 +88,12 @@ bool NodeServer::joining() const {
 Result<void> NodeServer::finish_join() {
   if (Result<void> joined = membership_->joined(); !joined) return joined;
   auto member = std::make_unique<ClusterMember>(worker_, options_, *membership_,
-                                                std::exchange(pending_join_.region, {}),
-                                                pending_join_.info, own_address_);
+                                                std::exchange(pending_regions_, {}), own_address_);
   cluster_member_ = member.get();
   membership_changed_ = true;
   NodeService::Members only;
   only.push_back(std::move(member));
-  serve(std::move(only), 0);
+  serve(std::move(only));
   return {};
 }
 
@@ -126,7 +127,7 @@ void NodeServer::leave_cluster() {
   cluster_member_ = nullptr;
   service_.reset();
   local_listeners_.clear();
-  pending_join_.region = {};
+  pending_regions_.clear();
   membership_.reset();
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/system.h"
 #include "cluster/addresses.h"
 #include "cluster/static_membership.h"
 #include "direct/direct_member.h"
@@ -12,21 +11,15 @@
 
 namespace nessie::internal {
 
-Result<void> NodeServer::open_static(const Group& group, unsigned shards, const TestHooks& hooks) {
+Result<void> NodeServer::open_static(const Group& group, const TestHooks& hooks) {
   const NodeServer& first = *group.front();
   const NodeOptions& options = first.options_;
   const auto membership = rocketnet::cluster::StaticMembership::create(
       split_list(join_list(options.peers)), first.addresses_, options.self, kMaxNodes);
   if (!membership) return fail(membership.error());
   ShardMap shard_map = ShardMap::of_peers(options.cluster.name, membership->peers,
-                                          hooks.write_policy, shards, options.threads);
-  if (shard_map.shards > kMaxNodes) {
-    return fail(Errc::kInvalidArgument,
-                "a store has at most 128 shards, and each thread of a node has one for each 64 GiB "
-                "or less; give it fewer nodes, fewer --threads or less --memory");
-  }
-  const std::size_t bytes = shards * first.layout_.region_bytes();
-  if (auto fits = rocketnet::internal::check_fits_in_memory("a node", bytes); !fits) return fits;
+                                          hooks.write_policy, first.shards_, options.threads);
+  if (auto fits = check_size(shard_map.roles, first.shards_, first.layout_); !fits) return fits;
   // The clients of an owned shard go only by the map.
   if (hooks.write_policy == WritePolicy::kOwned && membership->peers.empty()) {
     shard_map.nodes.front().address = first.own_address_;
@@ -66,7 +59,7 @@ Result<void> NodeServer::open_shards(const ShardMap& shard_map, unsigned first_s
     if (!member) return fail(member.error());
     opened.push_back(std::move(*member));
   }
-  serve(std::move(opened), first_shard);
+  serve(std::move(opened));
   return {};
 }
 

@@ -37,11 +37,8 @@ class NodeService::Channel final : public Caller {
   NodeService& service_;
 };
 
-NodeService::NodeService(rocketnet::Worker& worker, Members members, unsigned first_shard,
-                         std::size_t memory_bytes)
-    : budgets_(worker, memory_bytes, memory_full()),
-      first_shard_(first_shard),
-      members_(std::move(members)) {}
+NodeService::NodeService(rocketnet::Worker& worker, Members members, std::size_t memory_bytes)
+    : budgets_(worker, memory_bytes, memory_full()), members_(std::move(members)) {}
 
 // Replies that are on their way borrow the members' memory, so the connections end first.
 NodeService::~NodeService() {
@@ -67,10 +64,9 @@ template <class Request>
 void NodeService::greet(Channel& caller, const Responder& responder, const Request& request) {
   if (++caller.greetings > kMaxGreetings) return caller.close(not_a_client());
   if (request.protocol_version != kProtocolVersion) return responder.refuse(other_version());
-  // A caller that has come to the wrong node learns that from the description.
-  const unsigned position = request.shard - first_shard_;
-  StoreMember& member = *members_[position < members_.size() ? position : 0];
-  Description description = member.describe();
+  // All workers have as many shards. A caller at the wrong one learns that from the description.
+  StoreMember& member = *members_[request.shard % members_.size()];
+  Description description = member.describe(request.shard);
   if constexpr (std::is_same_v<Request, JoinRequest>) {
     const Result<NodeInfo> granted = admit(caller, member, request);
     if (!granted) return responder.refuse(granted.error());
@@ -82,9 +78,9 @@ void NodeService::greet(Channel& caller, const Responder& responder, const Reque
 Result<NodeInfo> NodeService::admit(Channel& caller, StoreMember& member,
                                     const JoinRequest& request) {
   if (caller.shard != nullptr) return fail(Errc::kProtocol, "a connection may join only once");
-  Shard* const shard = member.shard();
-  if (shard == nullptr) return fail(not_a_home());
-  Result<NodeInfo> granted = shard->join(caller, request);
+  const std::vector<Shard*> shards = member.shards();
+  if (shards.empty()) return fail(not_a_home());
+  Result<NodeInfo> granted = shards[request.shard % shards.size()]->join(caller, request);
   if (!granted) return granted;
   caller.member = &member;
   caller.share(budgets_);
@@ -132,15 +128,19 @@ NodeStatus NodeService::status() const {
 }
 
 void NodeService::measure(std::function<void(NodeStatus)> done) {
-  if (members_.front()->shard() == nullptr) return done(status());
+  std::vector<Shard*> shards;
+  for (const auto& member : members_) {
+    std::ranges::copy(member->shards(), std::back_inserter(shards));
+  }
+  if (shards.empty()) return done(status());
   struct Count {
     std::function<void(NodeStatus)> done;
     std::size_t shards_left;
     std::uint64_t keys = 0;
   };
-  const auto count = std::make_shared<Count>(Count{std::move(done), members_.size()});
-  for (const auto& member : members_) {
-    member->shard()->count_keys([this, count](std::uint64_t keys) {
+  const auto count = std::make_shared<Count>(Count{std::move(done), shards.size()});
+  for (Shard* const shard : shards) {
+    shard->count_keys([this, count](std::uint64_t keys) {
       count->keys += keys;
       if (--count->shards_left > 0) return;
       NodeStatus counted = status();

@@ -16,10 +16,9 @@ class NodeService {
  public:
   using Members = std::vector<std::unique_ptr<StoreMember>>;
 
-  /// `members` are those of consecutive shards, from `first_shard` on. The callers' buffers are
-  /// bounded so as to fit the largest value of `memory_bytes`.
-  NodeService(rocketnet::Worker& worker, Members members, unsigned first_shard,
-              std::size_t memory_bytes);
+  /// `members` are in the order of their shards. The callers' buffers are bounded so as to fit the
+  /// largest value of `memory_bytes`.
+  NodeService(rocketnet::Worker& worker, Members members, std::size_t memory_bytes);
   NodeService(const NodeService&) = delete;
   NodeService& operator=(const NodeService&) = delete;
   /// Ends as a crash would.
@@ -53,7 +52,6 @@ class NodeService {
   std::unordered_map<const Channel*, std::unique_ptr<Channel>> callers_;
   std::vector<Channel*> closed_;
   bool stopping_ = false;
-  const unsigned first_shard_;
   Members members_;
 };
 

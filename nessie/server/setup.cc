@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/system.h"
+
 namespace nessie::internal {
 
 Result<void> check_threads(unsigned threads) {
@@ -25,9 +27,6 @@ Result<NodeOptions> options_of_worker(NodeOptions options) {
 Result<void> check_membership_options(const NodeOptions& options, bool with_etcd) {
   const ClusterOptions& cluster = options.cluster;
   if (with_etcd) {
-    if (options.memory_bytes > kMaxNodeBytes) {
-      return fail(Errc::kInvalidArgument, "with --etcd, --memory must be at most 64 GiB");
-    }
     if (options.threads > 1) {
       return fail(
           Errc::kInvalidArgument,
@@ -85,6 +84,15 @@ Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
                     keys * 100 / kPercentFull.at(options.ways) / options.ways + kSpareSlotsPerWay,
                 .ways = options.ways,
                 .blocks = static_cast<std::uint32_t>(memory_bytes / kBlockBytes)};
+}
+
+Result<void> check_size(unsigned homes, unsigned shards, const Layout& layout) {
+  if (std::uint64_t{homes} * shards > kMaxNodes) {
+    return fail(Errc::kInvalidArgument,
+                "a store has at most 128 shards, and each thread of a node has one for each 64 GiB "
+                "or less; give it fewer nodes, fewer --threads or less --memory");
+  }
+  return rocketnet::internal::check_fits_in_memory("a node", shards * layout.region_bytes());
 }
 
 NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,

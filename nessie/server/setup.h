@@ -26,6 +26,10 @@ namespace nessie::internal {
 /// The layout of each of a node's `shards`. Errors: kInvalidArgument.
 [[nodiscard]] Result<Layout> plan_layout(const NodeOptions& options, unsigned shards);
 
+/// Whether a store can have `homes` nodes with `shards` each, and this host one such node.
+/// Errors: kInvalidArgument, kNoMemory.
+[[nodiscard]] Result<void> check_size(unsigned homes, unsigned shards, const Layout& layout);
+
 /// Describes a new incarnation that listens on `listening`. The caller fills in its number.
 [[nodiscard]] NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
                                      const std::vector<std::string>& listening, std::uint64_t seed);

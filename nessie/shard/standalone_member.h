@@ -16,8 +16,10 @@ class StandaloneMember final : public StoreMember {
   StandaloneMember(rocketnet::Worker& worker, rocketnet::Region region, Description description);
   ~StandaloneMember() override { scheduler_.cancel_all(); }
 
-  [[nodiscard]] OwnedShard* shard() override { return &shard_; }
-  [[nodiscard]] Description describe() override { return {shard_.index().info(), shard_map_}; }
+  [[nodiscard]] std::vector<Shard*> shards() override { return {&shard_}; }
+  [[nodiscard]] Description describe(unsigned /*shard*/) override {
+    return {shard_.index().info(), shard_map_};
+  }
   [[nodiscard]] NodeStatus status() override;
   bool handle(Caller& caller, const RpcMessage& message) override;
   void advance() override;

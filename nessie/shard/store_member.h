@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <vector>
 
 #include "shard/shard.h"
 
@@ -16,9 +17,9 @@ inline Error asking_the_others() {
 
 inline Error not_a_home() { return {Errc::kPeerLost, "unavailable: the node is not a data node"}; }
 
-/// A part that a node has in its store: at most one shard, its dealings with the other nodes, and
-/// how it leaves. A node has one for each of its shards, and always at least one. Only its worker's
-/// thread calls it, and no call waits.
+/// A part that a node has in its store: the shards that come and go together, its dealings with the
+/// other nodes, and how it leaves. With etcd a node has one, and otherwise one for each shard. Only
+/// its worker's thread calls it, and no call waits.
 class StoreMember {
  public:
   StoreMember() = default;
@@ -27,9 +28,10 @@ class StoreMember {
   /// Ends as a crash would.
   virtual ~StoreMember() = default;
 
-  /// Null for a spare or a redundant node. Once there is one, it lasts as long as the member.
-  [[nodiscard]] virtual Shard* shard() = 0;
-  [[nodiscard]] virtual Description describe() = 0;
+  /// In order. Empty for a spare or a redundant node. Each lasts as long as the member.
+  [[nodiscard]] virtual std::vector<Shard*> shards() = 0;
+  /// Describes the one at `shard`, modulo their number, or the node if it has none.
+  [[nodiscard]] virtual Description describe(unsigned shard) = 0;
   /// Has no address, and the figures that need a count are as the last one left them.
   [[nodiscard]] virtual NodeStatus status() = 0;
 

@@ -62,8 +62,10 @@ struct Tally {
 /// One seed: rounds of faults, each of which the store must survive and then repair.
 class FailoverRun {
  public:
-  FailoverRun(std::uint64_t seed, Tally& tally, std::string removed_safeguard = {})
+  FailoverRun(std::uint64_t seed, Tally& tally, std::string removed_safeguard = {},
+              unsigned shards_per_node = 1)
       : seed_(seed),
+        shards_per_node_(shards_per_node),
         tally_(tally),
         network_({.seed = seed, .steps_per_poll = 4}),
         timeline_(random_.next()),
@@ -86,6 +88,27 @@ class FailoverRun {
            << problem << history_.first_loss << ordered.message() << "\n"
            << shape_.data_nodes << "+" << shape_.redundant_nodes << " nodes under "
            << to_string(shape_.schemes[0]) << story_;
+  }
+
+  /// In place of `run`: stops each node in turn, and starts it again.
+  void expect_rolling_restart_keeps_unprotected_keys() {
+    constexpr unsigned kUnprotectedKeys = 24;
+    start_nodes();
+    ASSERT_EQ(await_repair(), "");
+    Client& client =
+        clients_.emplace_back(timeline_, addresses(), simulated_client_options(Mode::kClient, 10s))
+            .client;
+    for (unsigned key = 0; key < kUnprotectedKeys; ++key) {
+      const std::string name = std::to_string(key);
+      ASSERT_OK(client.run(Operation::put(name, name).with_scheme({})));
+    }
+    for (Host& host : hosts_) {
+      strike(Fault::kStop, host);
+      ASSERT_EQ(await_repair(), "") << story_;
+      for (unsigned key = 0; key < kUnprotectedKeys; ++key) {
+        ASSERT_EQ(client.get(std::to_string(key)), std::to_string(key)) << seed_ << story_;
+      }
+    }
   }
 
   /// Equal for two runs only if they took the same steps at the same times.
@@ -116,7 +139,8 @@ class FailoverRun {
 
   void start_node(Host& host) {
     NodeOptions options = simulated_node_options(host.address);
-    options.keys = 32;
+    options.keys = std::uint64_t{32} * shards_per_node_;
+    options.memory_bytes *= shards_per_node_;
     options.cluster = {.data_nodes = shape_.data_nodes,
                        .redundant_nodes = shape_.redundant_nodes,
                        .lease = kLease,
@@ -130,17 +154,28 @@ class FailoverRun {
                                        etcd_.connect(worker, host.path, kLease / 2));
     };
     host = {host.address};
-    host.node = std::make_unique<SimulatedNode>(timeline_, options, join, drift());
+    host.node =
+        std::make_unique<SimulatedNode>(timeline_, options, join, drift(), shards_per_node_);
+  }
+
+  void start_nodes() {
+    for (auto count = shape_.roles() + 1 + random_.below(2); count > 0; --count) {
+      start_node(hosts_.emplace_back(Host{fmt::format("sim://node-{}", hosts_.size())}));
+    }
+  }
+
+  [[nodiscard]] std::string addresses() const {
+    std::string list;
+    for (const Host& host : hosts_) list += host.address + ",";
+    return list;
   }
 
   void start_clients() {
-    std::string addresses;
-    for (const Host& host : hosts_) addresses += host.address + ",";
     for (unsigned number = 0; number < kClients; ++number) {
       const Mode mode = number == 0 ? Mode::kClient : kModes.at(random_.below(kModes.size()));
       const Duration timeout = random_.below(2) == 0 ? 500ms : 5s;
       BackgroundClient& client = clients_.emplace_back(
-          timeline_, addresses, simulated_client_options(mode, timeout), drift());
+          timeline_, addresses(), simulated_client_options(mode, timeout), drift());
       // etcd may be slower than a short timeout.
       while (number == 0 && !client.client.create_scheme(shape_.schemes[1])) continue;
       workloads_.emplace_back(client, Player(seed_, number, kKeys, lengths_), history_,
@@ -150,9 +185,7 @@ class FailoverRun {
 
   /// Returns what went wrong, if anything did.
   std::string play() {
-    for (auto count = shape_.roles() + 1 + random_.below(2); count > 0; --count) {
-      start_node(hosts_.emplace_back(Host{fmt::format("sim://node-{}", hosts_.size())}));
-    }
+    start_nodes();
     if (std::string problem = await_repair(); !problem.empty()) return problem;
     start_clients();
     timeline_.run_for(kLease);  // Until then no node replaces another.
@@ -343,6 +376,7 @@ class FailoverRun {
   }
 
   const std::uint64_t seed_;
+  const unsigned shards_per_node_;
   Tally& tally_;
   rocket::sim::Simulation network_;
   rocket::sim::Random& random_ = network_.random();
@@ -406,6 +440,24 @@ TEST_F(FailoverSimulation, HistoriesStayLinearizableAndNoAcknowledgedWriteIsLost
   EXPECT_GT(tally_.role_changes, count);
   EXPECT_GT(tally_.unanswered, 0);
   EXPECT_EQ(std::ranges::count(tally_.faults, 0U), 0) << "some kind of fault never struck";
+}
+
+TEST_F(FailoverSimulation, HistoriesStayLinearizableWithSeveralShardsOnEachNode) {
+  const std::uint64_t first = setting("ROCKET_TEST_SEED", 1);
+  const std::uint64_t count = setting("ROCKET_TEST_SEEDS", scaled(100, 5));
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    EXPECT_TRUE(FailoverRun(seed, tally_, {}, 2 + seed % 2).run())
+        << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
+  }
+  if (count < 100) return;
+  EXPECT_GT(tally_.role_changes, count);
+  EXPECT_EQ(std::ranges::count(tally_.faults, 0U), 0) << "some kind of fault never struck";
+}
+
+TEST_F(FailoverSimulation, AHomeThatStopsHandsOverTheUnprotectedKeysOfAllItsShards) {
+  for (std::uint64_t seed = 1; seed <= scaled(20, 2); ++seed) {
+    FailoverRun(seed, tally_, {}, 3).expect_rolling_restart_keeps_unprotected_keys();
+  }
 }
 
 TEST_F(FailoverSimulation, RemovingASafeguardFailsASeed) {

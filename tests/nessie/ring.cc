@@ -150,7 +150,7 @@ void Ring::start_host() {
                            internal::Capacity capacity, std::function<void()> on_update, Duration) {
     return registry_->join({&worker, std::move(address), std::move(on_update)}, capacity);
   };
-  hosts_.push_back(std::make_unique<SimulatedNode>(timeline_, options, join));
+  hosts_.push_back(std::make_unique<SimulatedNode>(timeline_, options, join, 0, shape_.shards));
 }
 
 SimulatedNode& Ring::holder(unsigned role) {
@@ -186,9 +186,16 @@ unsigned Ring::home_of(std::string_view key) const {
 }
 
 std::string Ring::key_at(unsigned shard, unsigned variant) const {
+  return key_in_group(shard, 0, variant);
+}
+
+std::string Ring::key_in_group(unsigned role, unsigned group, unsigned variant) const {
+  const ClusterConfig& config = registry_->config;
   for (unsigned attempt = 0;; ++attempt) {
     std::string key = fmt::format("key {}, try {}", variant, attempt);
-    if (home_of(key) == shard) return key;
+    const std::uint64_t hash = internal::hash_bytes(rocketnet::bytes_of(key), config.store);
+    const std::uint64_t shard = internal::scale(hash, config.tolerance_records.size());
+    if (shard == config.shard_of(role, group)) return key;
   }
 }
 
@@ -273,6 +280,6 @@ void Ring::refuse_amendments(bool refusing) {
   registry_->change([&] { registry_->refusing = refusing; });
 }
 
-unsigned Ring::depths(unsigned role) { return registry_->config.tolerance_records.at(role).depths; }
+unsigned Ring::depths(unsigned role) { return registry_->config.recorded_depths(role); }
 
 }  // namespace nessie::test

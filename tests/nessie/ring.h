@@ -20,6 +20,7 @@ class Ring {
     std::size_t memory_bytes = 4 * kMiB;
     std::uint64_t keys = 0;
     bool evict = false;
+    unsigned shards = 1;  ///< Of each node.
   };
   using Roles = std::vector<unsigned>;
 
@@ -36,6 +37,8 @@ class Ring {
   [[nodiscard]] unsigned home_of(std::string_view key) const;
   /// A key whose home has this role; another for each `variant`.
   [[nodiscard]] std::string key_at(unsigned shard, unsigned variant = 0) const;
+  /// The same, in one of that home's coding groups.
+  [[nodiscard]] std::string key_in_group(unsigned role, unsigned group, unsigned variant = 0) const;
   [[nodiscard]] NodeStatus status(unsigned role);
   /// Summed over the roles, which must all be held.
   [[nodiscard]] SchemeStatus status(Scheme scheme);
@@ -60,7 +63,7 @@ class Ring {
 
   /// While this is set, etcd answers reads but takes no amendment.
   void refuse_amendments(bool refusing);
-  /// That of the role's `ToleranceRecord`.
+  /// Those of the role's `ToleranceRecord`s.
   [[nodiscard]] unsigned depths(unsigned role);
 
  private:

@@ -251,6 +251,31 @@ TEST_F(Failover, AnyTwoRolesMayBeLostAgainAndAgain) {
   }
 }
 
+TEST_F(Failover, NodesWithSeveralShardsRestoreEveryCodingGroupAndReportTheSum) {
+  constexpr unsigned kKeysEach = 150;
+  Ring ring({.memory_bytes = 6 * kMiB, .shards = 3});
+  Client client = connect_with(ring, {kRep3});
+  Model model;
+  for (const Ring::Roles& lost : {Ring::Roles{0, 1}, {2, 3}, {0, 4}}) {
+    for (const Scheme scheme : {kSrs32, kRep3}) model.fill(client, kKeysEach, scheme);
+    ring.kill(lost);
+    ring.replace(lost);
+    ASSERT_TRUE(model.held_by(client)) << "during the repair";
+    ring.await_repair();
+    for (const Mode mode : kModes) {
+      Client reader = ring.connect(mode);
+      EXPECT_TRUE(model.held_by(reader));
+    }
+  }
+  for (const Scheme scheme : {kSrs32, kRep3}) {
+    EXPECT_EQ(ring.status(scheme).keys, kKeysEach);
+    EXPECT_EQ(ring.status(scheme).tolerance, 2);
+  }
+  EXPECT_EQ(must(ring.status(0).statistics).memory_bytes, 6 * kMiB);
+  EXPECT_EQ(totals(client).keys, 2 * kKeysEach);
+  EXPECT_ERROR(client.drop_scheme(kRep3), Errc::kExists, "150 keys");
+}
+
 TEST_F(Failover, CopiesBeyondTheRedundantNodesLieOnDataNodes) {
   Ring ring({.data_nodes = 3, .redundant_nodes = 1, .scheme = kRep3});
   Client client = ring.connect();

@@ -13,9 +13,10 @@ ClientOptions in_process(ClientOptions options, rocket::sim::Process& process) {
 }  // namespace
 
 SimulatedNode::SimulatedNode(Timeline& timeline, const NodeOptions& options, const Join& join,
-                             std::int64_t drift_ppm)
+                             std::int64_t drift_ppm, unsigned shards)
     : process(timeline, drift_ppm),
-      server(must(Server::start(worker, options, {}, std::bind_front(join, std::ref(worker))))) {
+      server(must(Server::start(worker, options, {.shards_per_node = shards},
+                                std::bind_front(join, std::ref(worker))))) {
   process.start(worker, [this] { server->poll(Duration::max()); });
 }
 

@@ -25,7 +25,7 @@ class SimulatedNode {
       rocketnet::Worker&, std::string, internal::Capacity, std::function<void()>, Duration)>;
 
   SimulatedNode(Timeline& timeline, const NodeOptions& options, const Join& join,
-                std::int64_t drift_ppm = 0);
+                std::int64_t drift_ppm = 0, unsigned shards = 1);
 
   [[nodiscard]] const std::string& address() const { return server->addresses().front(); }
 

@@ -107,7 +107,7 @@ class World {
     [[nodiscard]] std::vector<internal::DirectShard*> direct_shards() const {
       std::vector<internal::DirectShard*> shards;
       for (const auto& member : server->members()) {
-        if (auto* shard = dynamic_cast<internal::DirectShard*>(member->shard()))
+        if (auto* shard = dynamic_cast<internal::DirectShard*>(member->shards().front()))
           shards.push_back(shard);
       }
       return shards;

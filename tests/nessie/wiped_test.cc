@@ -48,6 +48,19 @@ TEST_F(Wiped, AHomeCallsUnknownKeysLostInEveryModeUntilTheLossIsAccepted) {
   EXPECT_ERROR(clients[0].get(key), Errc::kNotFound);
 }
 
+TEST_F(Wiped, OnlyTheShardThatHadUnprotectedKeysIsWiped) {
+  Ring ring({.shards = 2});
+  Client client = ring.connect(Mode::kClient);
+  const std::string key = ring.key_in_group(0, 1);
+  must(put_unprotected(client, key));
+  ring.lose({0});
+  EXPECT_ERROR(client.get(key), Errc::kLost, "accept-loss");
+  EXPECT_ERROR(client.get(ring.key_in_group(0, 0)), Errc::kNotFound);
+  EXPECT_EQ(ring.status(Scheme{}).wiped_homes, 1);
+  ASSERT_OK(client.accept_loss());
+  EXPECT_ERROR(client.get(key), Errc::kNotFound);
+}
+
 TEST_F(Wiped, OnlyAPlainPutOrEraseSettlesAnUnknownKey) {
   Ring ring(kPair);
   Client client = ring.connect(Mode::kClient);

@@ -9,7 +9,7 @@ rocket_test(resilience_parts THREADED SOURCES buffer_pool_test.cc code_test.cc c
             membership_test.cc LIBRARIES resilience_test_support)
 
 rocket_test(resilience SHARDS 3 SOURCES store.cc failover_test.cc fencing_test.cc replacement_test.cc
-            restart_test.cc usage_test.cc
+            restart_test.cc shards_test.cc usage_test.cc
             LIBRARIES resilience_test_support nessie_test_support resp_test_support
                       nlohmann_json::nlohmann_json
             DEPENDS nessie_command)

@@ -253,6 +253,8 @@ TEST_F(Members, OptionsThatCannotWorkAreRefusedWithTheirRemedy) {
 
   --capacity_.slots;
   EXPECT_ERROR(try_join(options_), kBad, "the same --memory and --keys");
+  capacity_ = {kMiB, 1000, 2};
+  EXPECT_ERROR(try_join(options_), kBad, "1 on the store's nodes and 2 on this one");
 }
 
 }  // namespace

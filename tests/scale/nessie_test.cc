@@ -88,7 +88,8 @@ class SimulatedStore {
   };
 
   static internal::ShardMemory& memory_of(const Host& host) {
-    return dynamic_cast<internal::DirectShard&>(*host.server->members().front()->shard()).memory();
+    return dynamic_cast<internal::DirectShard&>(*host.server->members().front()->shards().front())
+        .memory();
   }
 
   static bool knows_all(unsigned nodes, const Host& host) {

@@ -10,9 +10,9 @@
 
 namespace nessie::internal {
 
-/// The data that a node holds for the homes that it follows: a record of each protected key,
-/// copies, and parities. protocol/peer_requests.h describes the requests. Each fails with kDenied
-/// if it is from a home that has been replaced.
+/// The data that a node holds for the homes that it follows in one coding group: a record of each
+/// protected key, copies, and parities. protocol/peer_requests.h describes the requests. Each fails
+/// with kDenied if it is from a home that has been replaced.
 class ReplicaStore {
  public:
   explicit ReplicaStore(NodeContext& context);

@@ -2,7 +2,7 @@
 
 namespace nessie::internal {
 
-Donor::Donor(NodeContext& context) : context_(context), peer_(context) {
+Donor::Donor(NodeContext& context, unsigned group) : context_(context), peer_(context, group) {
   const Role& role = context.config().roles[context.role];
   peer_.follow({role.donor, role.donor_address});
 }
@@ -11,6 +11,11 @@ bool Donor::gone() {
   const bool lapsed = peer_.unreachable() && !context_.view->is_present(peer_.holder().holder);
   if (peer_.dead() || lapsed) peer_.follow({});
   return peer_.vacant();
+}
+
+bool Donor::has_unique_keys() const {
+  const ClusterConfig& config = context_.config();
+  return (config.tolerance_records[config.shard_of(context_.role, peer_.group())].depths & 1) != 0;
 }
 
 Task<Result<std::string>> Donor::ask(HandOverRequest::Step step, std::uint32_t start, Bytes ids) {

@@ -10,7 +10,7 @@ namespace nessie::internal {
 /// order to stop, and stays until its keys have been fetched. Only it has the unprotected ones.
 class Donor {
  public:
-  explicit Donor(NodeContext& context);
+  Donor(NodeContext& context, unsigned group);
 
   void tick(Time now) { peer_.tick(now); }
   void check_heartbeat(Duration elapsed) { peer_.check_heartbeat(elapsed); }
@@ -19,12 +19,14 @@ class Donor {
   [[nodiscard]] bool gone();
   /// Whether it has been silent for so long that any other source is better.
   [[nodiscard]] bool silent() const { return peer_.unreachable(); }
+  /// Whether the shard may have unprotected keys, for which there is no other source.
+  [[nodiscard]] bool has_unique_keys() const;
 
   /// As kList. Errors: kPeerLost.
   Task<Result<std::string>> list(ItemId first);
   /// As kFetchCopies. A value longer than `kHandOverPieceBytes` must be asked for alone.
   Task<Result<std::string>> fetch(std::span<const ItemId> ids);
-  /// Tells it that it may end.
+  /// Tells it that this shard no longer needs it.
   Task<> release();
 
  private:

@@ -69,8 +69,9 @@ void LossTracker::write_record(Time now) {
   if (now < write_at_ || std::exchange(writing_, true)) return;
   write_at_ = now + Duration(context_.config().lease) / 10;
   context_.membership.amend(
-      [role = context_.role, term = context_.term, next = next_](ClusterConfig& config) {
-        ToleranceRecord& record = config.tolerance_records[role];
+      [role = context_.role, shard = index_.info().number, term = context_.term,
+       next = next_](ClusterConfig& config) {
+        ToleranceRecord& record = config.tolerance_records[shard];
         if (config.roles[role].since == term && record.edition < next.edition) {
           record = {next.edition, next.depths, record.wiped | next.wiped};
         }

@@ -35,7 +35,7 @@ class LossTracker {
 
  private:
   [[nodiscard]] const ToleranceRecord& recorded() const {
-    return context_.config().tolerance_records[context_.role];
+    return context_.config().tolerance_records[index_.info().number];
   }
   [[nodiscard]] bool is_recorded() const { return recorded().edition == next_.edition; }
   void revise(unsigned depths);

@@ -9,7 +9,7 @@ namespace nessie::internal {
 namespace {
 
 StoreShape shape_of(const ClusterConfig& config) {
-  return {config.store, config.data_nodes, config.memory_bytes, config.slots};
+  return {config.store, config.data_nodes * config.groups, config.memory_bytes, config.slots};
 }
 
 }  // namespace
@@ -21,7 +21,7 @@ ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers,
              context.worker.random_seed()),
       replicator_(context, index_, role_peers),
       loss_tracker_(context, index_, replicator_),
-      donor_(context),
+      donor_(context, info.number % context.config().groups),
       repairer_(context, role_peers, index_, replicator_, shard_.log(), donor_) {
   shard_.log().add_sink(replicator_, 1);
   context.scheduler.spawn(begin());
@@ -47,7 +47,7 @@ Task<> ReplicatedShard::begin() {
 
 bool ReplicatedShard::depends_on_donor() {
   return !context_.accepts_loss() && !donor_.gone() && (!taken_over_ || index_.unrestored() > 0) &&
-         (context_.config().tolerance_records[context_.role].depths & 1) != 0;
+         donor_.has_unique_keys();
 }
 
 Result<void> ReplicatedShard::check_serving(Time now) const {
@@ -82,12 +82,12 @@ Time ReplicatedShard::advance(Time now) {
 void ReplicatedShard::report(NodeCondition& condition) const {
   condition.serving = !recovering();
   condition.restored = taken_over_ && index_.unrestored() == 0;
-  condition.depths = loss_tracker_.held();
+  condition.depths = depths();
 }
 
 void ReplicatedShard::report(NodeStatus& status) {
-  status.statistics = index_.measure();
-  status.statistics->wiped = wiped() ? 1 : 0;
+  add_statistics(*status.statistics, index_.measure());
+  status.statistics->wiped |= wiped() ? 1 : 0;
   for (const auto& [scheme, group] : index_.groups()) {
     status.statistics->lost_keys += group.tally.lost_keys;
     auto row = std::ranges::find(status.schemes, scheme_of(scheme), &SchemeStatus::scheme);
@@ -95,21 +95,22 @@ void ReplicatedShard::report(NodeStatus& status) {
     if (row == status.schemes.end()) row = status.schemes.insert(row, {scheme_of(scheme)});
     for (const auto count : kSchemeCounts) (*row).*count += group.tally.*count;
   }
-  for (SchemeStatus& row : status.schemes) {
-    for (unsigned position = 0; position < row.scheme.extra; ++position) {
-      const PeerClient& peer = replicator_.peer(position);
-      const bool reliable = replicator_.in_sync(position) && peer.up() &&
-                            context_.view->is_present(peer.holder().holder);
-      row.tolerance += reliable ? 1 : 0;
-    }
-    if (row.unrestored_keys > 0 && row.tolerance > 0) --row.tolerance;
-    row.wiped_homes = loss_tracker_.wiped() >> row.scheme.extra & 1;
-  }
   if (recovering()) {
     status.state = NodeState::kRecovering;
-  } else if (index_.unrestored() > 0) {
+  } else if (index_.unrestored() > 0 && status.state == NodeState::kReady) {
     status.state = NodeState::kRepairing;
   }
+}
+
+void ReplicatedShard::report(SchemeStatus& row) {
+  unsigned reliable = 0;
+  for (unsigned position = 0; position < row.scheme.extra; ++position) {
+    const PeerClient& peer = replicator_.peer(position);
+    const bool alive = peer.up() && context_.view->is_present(peer.holder().holder);
+    reliable += alive && replicator_.in_sync(position) ? 1 : 0;
+  }
+  row.tolerance = std::min(row.tolerance, reliable);
+  row.wiped_homes |= loss_tracker_.wiped() >> row.scheme.extra & 1;
 }
 
 }  // namespace nessie::internal

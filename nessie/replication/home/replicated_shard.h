@@ -8,10 +8,12 @@
 
 namespace nessie::internal {
 
-/// A data role: an `OwnedShard` that is held under a lease and logs to its followers. It first
-/// takes the shard over from the role's last holder, and repairs the values while it serves.
+/// One of a data role's shards: an `OwnedShard` that is held under a lease and logs to its
+/// followers. It first takes the shard over from the role's last holder, and repairs the values
+/// while it serves.
 class ReplicatedShard final : private Ownership {
  public:
+  /// `role_peers` are those of the coding group that `info.number` is in.
   ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region,
                   const NodeInfo& info);
 
@@ -21,6 +23,8 @@ class ReplicatedShard final : private Ownership {
   /// While it is stopped it refuses operations, so its keys are final once it is idle.
   void set_stopped(bool stopped) { stopping_ = stopped; }
   [[nodiscard]] bool idle() const { return shard_.log().idle(); }
+  /// As `ToleranceRecord::depths`, for the keys that it has now.
+  [[nodiscard]] unsigned depths() const { return loss_tracker_.held(); }
   /// Whether it does not serve yet.
   [[nodiscard]] bool recovering() const {
     return !taken_over_ || context_.worker.now() < context_.view->serve_from;
@@ -46,6 +50,8 @@ class ReplicatedShard final : private Ownership {
 
   /// Adds its statistics, state and tallies.
   void report(NodeStatus& status);
+  /// Lowers the tolerance to the number of followers that it can rely on, and notes any wipe.
+  void report(SchemeStatus& row);
   void report(NodeCondition& condition) const;
 
  private:

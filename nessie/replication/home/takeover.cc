@@ -71,8 +71,7 @@ Task<std::string> fetch_page(Listing& listing, ItemId first) {
   Donor& donor = listing.donor;
   unsigned& source = listing.source;
   while (source == 0) {
-    const bool unique = (context.config().tolerance_records[context.role].depths & 1) != 0;
-    if (donor.gone() || (donor.silent() && !unique)) break;
+    if (donor.gone() || (donor.silent() && !donor.has_unique_keys())) break;
     Result<std::string> page = co_await donor.list(first);
     if (page) co_return std::move(*page);
     co_await context.pause(kTakeoverRetry);

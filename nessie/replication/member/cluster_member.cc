@@ -37,11 +37,11 @@ Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment, 
 }  // namespace
 
 ClusterMember::ClusterMember(rocketnet::Worker& worker, const NodeOptions& options,
-                             Membership& membership, rocketnet::Region region, const NodeInfo& info,
+                             Membership& membership, std::vector<ShardRegion> regions,
                              std::string address)
     : context_{worker, options, membership},
-      region_(std::move(region)),
-      info_(info),
+      regions_(std::move(regions)),
+      info_(regions_.front().info),
       address_(std::move(address)) {
   context_.needs_tls = demands_tls({address_});
   if (!context_.view->role) rocketnet::log(rocketnet::LogLevel::kInfo, "spare");
@@ -53,20 +53,32 @@ bool ClusterMember::follow_view() {
   context_.view = context_.membership.view();
   if (context_.view->deposed && !departure_) return false;
   peers_.follow_view();
-  if (context_.view->role && !replica_store_) take_role(*context_.view->role);
+  if (context_.view->role && replica_stores_.empty()) take_role(*context_.view->role);
   return true;
 }
 
 void ClusterMember::take_role(unsigned role) {
   ROCKET_CHECK(context_.term == 0);  // A member has one role and one term.
-  const unsigned data_nodes = context_.config().data_nodes;
-  rocketnet::log(rocketnet::LogLevel::kInfo, "role " + context_.config().name_of(role));
+  const ClusterConfig& config = context_.config();
+  ROCKET_CHECK(regions_.size() == config.groups);
+  rocketnet::log(rocketnet::LogLevel::kInfo, "role " + config.name_of(role));
   context_.role = role;
-  context_.term = info_.since = context_.config().roles[role].since;
-  info_.number = static_cast<std::uint8_t>(role);
-  replica_store_.emplace(context_);
-  rocketnet::Region region = std::exchange(region_, {});
-  if (role < data_nodes) shard_.emplace(context_, peers_.role_peers(), std::move(region), info_);
+  context_.term = config.roles[role].since;
+  for (unsigned group = 0; group < config.groups; ++group) {
+    replica_stores_.emplace_back(context_);
+    if (role >= config.data_nodes) continue;
+    auto& [region, info] = regions_[group];
+    info.since = context_.term;
+    info.number = static_cast<std::uint8_t>(config.shard_of(role, group));
+    shards_.emplace_back(context_, peers_.role_peers(group), std::move(region), info);
+  }
+  regions_.clear();
+}
+
+std::vector<Shard*> ClusterMember::shards() {
+  std::vector<Shard*> all;
+  for (ReplicatedShard& shard : shards_) all.push_back(&shard.shard());
+  return all;
 }
 
 void ClusterMember::advance() {
@@ -76,12 +88,14 @@ void ClusterMember::advance() {
   const Time now = scheduler.now();
   if (now >= ticked_at_ + kTickInterval) tick(now);
   peers_.tick(now);
-  if (shard_) shard_->donor().tick(now);
+  for (ReplicatedShard& shard : shards_) shard.donor().tick(now);
   scheduler.wake_sleepers();
   while (scheduler.run_ready()) continue;
   Time next = ticked_at_ + kTickInterval;
   // One that has given its role up has nothing more to say to the followers.
-  if (shard_ && !context_.view->deposed) next = std::min(next, shard_->advance(now));
+  if (!context_.view->deposed) {
+    for (ReplicatedShard& shard : shards_) next = std::min(next, shard.advance(now));
+  }
   advance_at_ = scheduler.has_ready() ? now : std::min(next, scheduler.next_wakeup());
 }
 
@@ -95,19 +109,23 @@ void ClusterMember::tick(Time now) {
   // Time in which this thread did not run says nothing of the others.
   const Duration elapsed = std::min(now - std::exchange(ticked_at_, now), 2 * kTickInterval);
   peers_.check_heartbeat(elapsed);
-  if (shard_) shard_->donor().check_heartbeat(elapsed);
+  for (ReplicatedShard& shard : shards_) shard.donor().check_heartbeat(elapsed);
   context_.membership.report(self().condition, peers_.dead());
 }
 
 Member ClusterMember::self() const {
   Member member{context_.membership.id(), address_};
   NodeCondition& condition = member.condition;
-  condition.serving = replica_store_.has_value();
+  for (std::size_t group = 0; group < replica_stores_.size(); ++group) {
+    NodeCondition part{.serving = true};
+    replica_stores_[group].report(part);
+    if (!shards_.empty()) shards_[group].report(part);
+    if (group == 0) condition = part;
+    condition.add_group(part);
+  }
   condition.stopping = departure_.has_value();
   condition.unreachable = peers_.unreachable();
   condition.unheard = peers_.unheard();
-  if (replica_store_) replica_store_->report(condition);
-  if (shard_) shard_->report(condition);
   return member;
 }
 
@@ -115,7 +133,7 @@ Departure& ClusterMember::depart() {
   if (departure_) return *departure_;
   peers_.watch_all();
   departure_.emplace(
-      context_, peers_, shard_, [this] { return self(); }, probers_);
+      context_, peers_, shards_, [this] { return self(); }, probers_);
   context_.membership.report(self().condition, peers_.dead());
   return *departure_;
 }
@@ -136,7 +154,7 @@ Duration ClusterMember::begin_stop() {
 bool ClusterMember::handle(Caller& caller, const RpcMessage& message) {
   context_.check_thread();
   if (message.as<ReadLeaseRequest>()) {
-    grant_read_lease(Responder(caller, message));
+    grant_read_lease(caller, Responder(caller, message));
   } else if (const auto amendment = message.as<AmendRequest>()) {
     amend(Responder(caller, message), *amendment);
   } else if (const std::optional<Envelope> from = envelope_of(message)) {
@@ -152,7 +170,7 @@ void ClusterMember::receive_from_node(Caller& caller, const Envelope& from,
   const Responder responder(caller, message);
   if (const auto batch = message.as<BatchHead>()) {
     Result<void> taken = check_addressee(from);
-    if (taken) taken = replica_store_->append(from, *batch, message.body);
+    if (taken) taken = replica_stores_[from.group].append(from, *batch, message.body);
     const std::uint32_t error = taken ? 0 : static_cast<std::uint32_t>(taken.error().code());
     caller.post(RpcMessage::of(AppendAck{batch->number, batch->stream, error}));
   } else if (const auto heartbeat = message.as<Heartbeat>()) {
@@ -161,7 +179,9 @@ void ClusterMember::receive_from_node(Caller& caller, const Envelope& from,
   } else if (const auto probe = message.as<ProbeRequest>()) {
     answer_probe(responder, *probe);
   } else if (const auto unpin = message.as<UnpinNotice>()) {
-    if (check_addressee(from) && shard_) shard_->unpin(from.shard, unpin->request);
+    if (check_addressee(from) && !shards_.empty()) {
+      shards_[from.group].unpin(from.shard, unpin->request);
+    }
   } else {
     Result<std::string> reply = answer_node(from, message);
     responder.respond(reply);
@@ -170,7 +190,7 @@ void ClusterMember::receive_from_node(Caller& caller, const Envelope& from,
 }
 
 Result<void> ClusterMember::check_addressee(const Envelope& from) {
-  if (replica_store_ && from.addressee == context_.term) return {};
+  if (from.group < replica_stores_.size() && from.addressee == context_.term) return {};
   context_.membership.refresh();
   return fail(Errc::kPeerLost, "the node does not hold that role");
 }
@@ -180,9 +200,9 @@ Result<std::string> ClusterMember::answer_node(const Envelope& from, const RpcMe
     return answer_successor(from, *step, message.body);
   if (auto held = check_addressee(from); !held) return fail(held.error());
   const auto data = message.as<DataRequest>();
-  if (!data) return replica_store_->answer(from, message);
-  if (!shard_) return fail(not_a_home());
-  return shard_->read_coded_heap(from.shard, *data, message.body);
+  if (!data) return replica_stores_[from.group].answer(from, message);
+  if (shards_.empty()) return fail(not_a_home());
+  return shards_[from.group].read_coded_heap(from.shard, *data, message.body);
 }
 
 void ClusterMember::note_heartbeat(const Heartbeat& heartbeat) {
@@ -199,8 +219,7 @@ void ClusterMember::answer_probe(const Responder& responder, const ProbeRequest&
   note_heartbeat(probe.from);
   const bool known = context_.view->is_present(probe.from.sender);
   const std::optional<unsigned> role = context_.config().role_of(probe.from.sender);
-  if ((probe.flags & ProbeRequest::kHoldWrites) != 0 && role)
-    peers_.role_peers()[*role]->note_leaving();
+  if ((probe.flags & ProbeRequest::kHoldWrites) != 0 && role) peers_.note_leaving(*role);
   if ((probe.flags & ProbeRequest::kStoreStops) != 0 && (known || role) && departure_) {
     departure_->note_store_stops();
   }
@@ -210,17 +229,19 @@ void ClusterMember::answer_probe(const Responder& responder, const ProbeRequest&
 Result<std::string> ClusterMember::answer_successor(const Envelope& from,
                                                     const HandOverRequest& request, Bytes body) {
   if (request.donor != context_.membership.id() || !departure_ || !departure_->donating() ||
-      from.shard != context_.role || from.term <= context_.term) {
+      from.shard != context_.role || from.group >= shards_.size() || from.term <= context_.term) {
     return fail(Errc::kPeerLost, "the node is not handing that role over");
   }
-  if (request.step == HandOverRequest::kList) return shard_->list_keys(request.start);
-  if (request.step == HandOverRequest::kFetch) return shard_->copy_values(body, request.start);
-  departure_->note_released();
+  ReplicatedShard& shard = shards_[from.group];
+  if (request.step == HandOverRequest::kList) return shard.list_keys(request.start);
+  if (request.step == HandOverRequest::kFetch) return shard.copy_values(body, request.start);
+  departure_->note_released(from.group);
   return std::string();
 }
 
-Description ClusterMember::describe() {
-  return {shard_ ? shard_->shard().index().info() : info_, shard_map()};
+Description ClusterMember::describe(unsigned shard) {
+  if (shards_.empty()) return {info_, shard_map()};
+  return {shards_[shard % shards_.size()].shard().index().info(), shard_map()};
 }
 
 ShardMap ClusterMember::shard_map() const {
@@ -228,7 +249,8 @@ ShardMap ClusterMember::shard_map() const {
   ShardMap shard_map{.store_name = context_.options.cluster.name,
                      .store_id = config.store,
                      .write_policy = WritePolicy::kOwned,
-                     .shards = config.data_nodes,
+                     .shards = config.data_nodes * config.groups,
+                     .shards_per_node = config.groups,
                      .roles = static_cast<std::uint32_t>(config.roles.size()),
                      .revision = context_.view->revision};
   for (const Role& role : config.roles) {
@@ -240,13 +262,15 @@ ShardMap ClusterMember::shard_map() const {
   return shard_map;
 }
 
-void ClusterMember::grant_read_lease(const Responder& responder) {
+void ClusterMember::grant_read_lease(const Caller& caller, const Responder& responder) {
   const Time now = context_.worker.now();
-  const Duration left =
-      shard_ && shard_->check_serving(now) ? context_.view->serve_until - now : Duration();
-  responder.reply(ReadLeaseRequest::Reply{.duration_ns = left.count(),
-                                          .revision = context_.view->revision,
-                                          .wiped = shard_ && shard_->wiped() ? 1U : 0U});
+  ReadLeaseRequest::Reply reply{.revision = context_.view->revision};
+  for (ReplicatedShard& shard : shards_) {
+    if (&shard.shard() != caller.shard) continue;
+    if (shard.check_serving(now)) reply.duration_ns = (context_.view->serve_until - now).count();
+    reply.wiped = shard.wiped() ? 1 : 0;
+  }
+  responder.reply(reply);
 }
 
 void ClusterMember::amend(Responder responder, const AmendRequest& request) {
@@ -269,11 +293,17 @@ NodeStatus ClusterMember::status() {
     status.schemes.push_back({entry.scheme, entry.scheme == config.catalog.default_scheme});
   }
   const MembershipView& view = *context_.view;
-  if (replica_store_ && !view.deposed) {
-    status.role = shard_ ? NodeRole::kData : NodeRole::kRedundant;
-    status.number = context_.role - (shard_ ? 0 : config.data_nodes);
-    if (shard_) shard_->report(status);
-    replica_store_->report(status);
+  if (!replica_stores_.empty() && !view.deposed) {
+    status.role = shards_.empty() ? NodeRole::kRedundant : NodeRole::kData;
+    status.number = context_.role - (shards_.empty() ? config.data_nodes : 0);
+    for (ReplicatedShard& shard : shards_) shard.report(status);
+    for (const ReplicaStore& store : replica_stores_) store.report(status);
+  }
+  for (SchemeStatus& row : status.schemes) {
+    if (status.role != NodeRole::kData) break;
+    row.tolerance = row.scheme.extra;
+    for (ReplicatedShard& shard : shards_) shard.report(row);
+    if (row.unrestored_keys > 0 && row.tolerance > 0) --row.tolerance;
   }
   if (status.state != NodeState::kRecovering) {
     if (departure_) status.state = NodeState::kStopping;
@@ -294,7 +324,7 @@ Result<void> ClusterMember::check_health() const {
     return fail(Errc::kPeerLost, "the store's nodes cannot reach this one at " + address_ +
                                      ", or it cannot reach them; check --self and the network");
   }
-  if (shard_ && !context_.view->deposed && shard_->recovering()) {
+  if (!context_.view->deposed && std::ranges::any_of(shards_, &ReplicatedShard::recovering)) {
     return fail(Errc::kWouldBlock, "the node is taking over a role, and does not serve yet");
   }
   return {};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <set>
@@ -16,21 +17,27 @@ inline Error out_of_touch() {
   return {Errc::kPeerLost, "the node has lost touch with etcd; check that etcd is running"};
 }
 
+/// The untouched memory of a shard that a node may come to own.
+struct ShardRegion {
+  rocketnet::Region region;
+  NodeInfo info;
+};
+
 /// A node of a store with etcd, from when it joins as a spare until it is put out of the one role
-/// that it gets. It passes the other nodes' messages to that role's parts.
+/// that it gets. It passes the other nodes' messages to that role's parts in their coding group.
 class ClusterMember final : public StoreMember {
  public:
-  /// `worker`, `options` and `membership` must outlive it. `region` is untouched, and as `info`
-  /// describes it. Others reach the node at `address`.
+  /// `worker`, `options` and `membership` must outlive it. `regions` has one for each coding
+  /// group. Others reach the node at `address`.
   ClusterMember(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-                rocketnet::Region region, const NodeInfo& info, std::string address);
+                std::vector<ShardRegion> regions, std::string address);
   ~ClusterMember() override;
 
   /// Takes the membership's latest view. Returns false if the member has to be discarded.
   [[nodiscard]] bool follow_view();
 
-  [[nodiscard]] Shard* shard() override { return shard_ ? &shard_->shard() : nullptr; }
-  [[nodiscard]] Description describe() override;
+  [[nodiscard]] std::vector<Shard*> shards() override;
+  [[nodiscard]] Description describe(unsigned shard) override;
   [[nodiscard]] NodeStatus status() override;
   bool handle(Caller& caller, const RpcMessage& message) override;
   [[nodiscard]] bool replicates() const override { return true; }
@@ -64,18 +71,18 @@ class ClusterMember final : public StoreMember {
   [[nodiscard]] Result<std::string> answer_node(const Envelope& from, const RpcMessage& message);
 
   [[nodiscard]] ShardMap shard_map() const;
-  void grant_read_lease(const Responder& responder);
+  void grant_read_lease(const Caller& caller, const Responder& responder);
   void amend(Responder responder, const AmendRequest& request);
 
   NodeContext context_;
-  rocketnet::Region region_;  ///< Until it has a role.
-  NodeInfo info_;
+  std::vector<ShardRegion> regions_;  ///< Until it has a role.
+  const NodeInfo info_;               ///< What it tells callers while it has no shard.
   const std::string address_;
   Peers peers_{context_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.
   Time ticked_at_ = context_.worker.now();
-  std::optional<ReplicaStore> replica_store_;
-  std::optional<ReplicatedShard> shard_;
+  std::deque<ReplicaStore> replica_stores_;  ///< By group, once it has a role.
+  std::deque<ReplicatedShard> shards_;       ///< The same, if that is a data role.
   std::optional<Departure> departure_;
   bool draining_ = false;
   Time advance_at_{};

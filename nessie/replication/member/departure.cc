@@ -20,9 +20,9 @@ rocketnet::Failure waiting(std::string text) { return fail(Errc::kWouldBlock, st
 
 }  // namespace
 
-Departure::Departure(NodeContext& context, Peers& peers, std::optional<ReplicatedShard>& shard,
+Departure::Departure(NodeContext& context, Peers& peers, std::deque<ReplicatedShard>& shards,
                      std::function<Member()> self, const std::set<MemberId>& probers)
-    : context_(context), peers_(peers), shard_(shard), self_(std::move(self)), probers_(probers) {
+    : context_(context), peers_(peers), shards_(shards), self_(std::move(self)), probers_(probers) {
   context.scheduler.spawn(run());
 }
 
@@ -35,8 +35,19 @@ Result<void> Departure::outcome() const {
 
 void Departure::stop_waiting() {
   must_end_ = true;
-  if (shard_) shard_->set_stopped(true);
+  set_stopped(true);
 }
+
+void Departure::note_released(unsigned group) {
+  released_groups_.insert(group);
+  released_ = released_ || released_groups_.size() == shards_.size();
+}
+
+void Departure::set_stopped(bool stopped) {
+  for (ReplicatedShard& shard : shards_) shard.set_stopped(stopped);
+}
+
+bool Departure::idle() const { return std::ranges::all_of(shards_, &ReplicatedShard::idle); }
 
 Task<> Departure::run() {
   // The membership takes no role once it has heard that the node is stopping, and this waits for
@@ -70,14 +81,14 @@ Task<> Departure::run() {
       const Result<Plan> planned = plan(found);
       if (planned) co_await give_role_up();
       if (!planned) progress_ = fail(planned.error());
-      if (shard_ && !resignation_ && !must_end_) shard_->set_stopped(false);
+      if (!resignation_ && !must_end_) set_stopped(false);
     }
     if (last) break;
     co_await context_.pause(kProbeInterval);
   }
   if (store_stops_) {
     rocketnet::log(rocketnet::LogLevel::kInfo, "the whole store is stopping; its keys end with it");
-  } else if (shard_ && !must_end_) {
+  } else if (!shards_.empty() && !must_end_) {
     co_await context_.pause(kClientNoticeTime);
   }
   progress_ = {};
@@ -143,7 +154,7 @@ Result<void> Departure::check_harmless(const ProbeResults& probed) const {
   if (probed.members.back().condition.has_unprotected_keys() && !context_.accepts_loss()) {
     return waiting("its keys under the scheme none would be lost");
   }
-  if (shard_ && shard_->depends_on_donor()) {
+  if (std::ranges::any_of(shards_, &ReplicatedShard::depends_on_donor)) {
     return waiting("the keys that it is being handed would be lost");
   }
   return check_recoverable(config, probed.members, probed.view->deposed ? 0 : only(context_.role));
@@ -158,13 +169,13 @@ Result<Departure::Plan> Departure::plan(const ProbeResults& probed) const {
   });
   // While the store can repair itself, it is let finish, which keeps its margin for real failures.
   // That could take for ever if this node is what holds the repair up.
-  const bool hinders =
-      probed.view->is_unreachable(context_.membership.id()) || (shard_ && shard_->failed());
+  const bool hinders = probed.view->is_unreachable(context_.membership.id()) ||
+                       std::ranges::any_of(shards_, &ReplicatedShard::failed);
   if ((spare || all_answer) && !hinders) {
     if (const Result<void> repaired = check_repaired(config, probed.members); !repaired) {
       return waiting("it waits for the store's repair: " + std::string(repaired.error().message()));
     }
-    if (spare && shard_) return Plan::kDonate;
+    if (spare && !shards_.empty()) return Plan::kDonate;
   }
   const Result<void> harmless = check_harmless(probed);
   if (harmless) return Plan::kVacate;
@@ -174,22 +185,26 @@ Result<Departure::Plan> Departure::plan(const ProbeResults& probed) const {
 
 // Writes may have changed the answer, so they are stopped and it is asked again.
 Task<> Departure::give_role_up() {
-  if (shard_) shard_->set_stopped(true);
+  set_stopped(true);
   std::ignore = co_await peers_.probe_members(ProbeRequest::kHoldWrites);
   co_await context_.pause(kWriteSettleTime);
   for (const Time deadline = context_.worker.now() + kDepartureStepTimeout;
-       shard_ && !shard_->idle() && context_.worker.now() < deadline;) {
+       !idle() && context_.worker.now() < deadline;) {
     co_await context_.pause(kDeparturePollInterval);
   }
   const ProbeResults found = co_await probe_members(0);
   const Result<Plan> planned = plan(found);
-  const bool final = shard_ && shard_->idle() && found.members.back().condition.restored;
+  const bool final = idle() && found.members.back().condition.restored;
   if (!planned || must_end_ || store_stops_ || (*planned == Plan::kDonate && !final)) co_return;
 
   donating_ = *planned == Plan::kDonate;
   resignation_epoch_ = found.view->config.epoch;
+  std::vector<unsigned> final_depths;  // By group.
+  for (const ReplicatedShard& shard : shards_) {
+    if (final) final_depths.push_back(shard.depths());
+  }
   resignation_ = [self = found.members.back(), role = context_.role, epoch = resignation_epoch_,
-                  donating = donating_, final](ClusterConfig& config) {
+                  donating = donating_, final_depths](ClusterConfig& config) {
     if (config.epoch != epoch || config.roles[role].holder != self.id) return Result<void>();
     config.vacate(role);
     if (donating) {
@@ -197,9 +212,10 @@ Task<> Departure::give_role_up() {
       config.roles[role].donor_address = self.address;
     }
     // A depth that is no longer used would make the successor report a loss that never was.
-    if (final) {
-      ++config.tolerance_records[role].edition;
-      config.tolerance_records[role].depths = self.condition.depths;
+    for (unsigned group = 0; group < final_depths.size(); ++group) {
+      ToleranceRecord& record = config.tolerance_records[config.shard_of(role, group)];
+      ++record.edition;
+      record.depths = final_depths[group];
     }
     return Result<void>();
   };

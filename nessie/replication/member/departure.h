@@ -1,8 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <set>
 
 #include "replication/home/replicated_shard.h"
@@ -19,7 +19,7 @@ namespace nessie::internal {
 class Departure {
  public:
   /// `self` gives this node's present condition. `probers` are the members that have reached it.
-  Departure(NodeContext& context, Peers& peers, std::optional<ReplicatedShard>& shard,
+  Departure(NodeContext& context, Peers& peers, std::deque<ReplicatedShard>& shards,
             std::function<Member()> self, const std::set<MemberId>& probers);
 
   /// Succeeds once the node may end. Errors: kWouldBlock, which says what it waits for.
@@ -31,8 +31,8 @@ class Departure {
 
   /// Whether its keys are final, so that a successor may fetch them.
   [[nodiscard]] bool donating() const { return donating_; }
-  /// The successor has them all.
-  void note_released() { released_ = true; }
+  /// The successor has all those of one coding group.
+  void note_released(unsigned group);
   /// Another member has found that all are stopping.
   void note_store_stops() { store_stops_ = true; }
 
@@ -43,6 +43,9 @@ class Departure {
     std::vector<Member> members;
   };
   enum class Plan : std::uint8_t { kVacate, kDonate };
+
+  void set_stopped(bool stopped);
+  [[nodiscard]] bool idle() const;
 
   Task<> run();
   Task<ProbeResults> probe_members(std::uint32_t flags);
@@ -61,7 +64,7 @@ class Departure {
 
   NodeContext& context_;
   Peers& peers_;
-  std::optional<ReplicatedShard>& shard_;
+  std::deque<ReplicatedShard>& shards_;  ///< Empty unless it has a data role.
   std::function<Member()> self_;
   const std::set<MemberId>& probers_;
 
@@ -73,7 +76,8 @@ class Departure {
   bool amending_ = false;
   bool must_end_ = false;
   bool donating_ = false;
-  bool released_ = false;
+  std::set<unsigned> released_groups_;
+  bool released_ = false;  ///< The successor has every key.
   bool store_stops_ = false;
 };
 

@@ -23,14 +23,23 @@ Task<std::optional<Member>> ask_condition(PeerClient& peer, ProbeRequest request
 
 }  // namespace
 
-Peers::Peers(NodeContext& context) : context_(context), role_peers_(context.config().roles.size()) {
-  for (auto& peer : role_peers_) peer = std::make_unique<PeerClient>(context);
+Peers::Peers(NodeContext& context) : context_(context), role_peers_(context.config().groups) {
+  for (unsigned group = 0; group < role_peers_.size(); ++group) {
+    role_peers_[group].resize(context.config().roles.size());
+    for (auto& peer : role_peers_[group]) peer = std::make_unique<PeerClient>(context, group);
+  }
+}
+
+void Peers::note_leaving(unsigned role) {
+  for (const RolePeers& peers : role_peers_) peers[role]->note_leaving();
 }
 
 template <class Visit>
 void Peers::for_each_peer(Visit visit) const {
-  for (const auto& peer : role_peers_) {
-    if (!peer->vacant()) visit(*peer);
+  for (const RolePeers& peers : role_peers_) {
+    for (const auto& peer : peers) {
+      if (!peer->vacant()) visit(*peer);
+    }
   }
   for (const auto& [id, peer] : others_) visit(*peer);
 }
@@ -51,9 +60,10 @@ void Peers::follow_view() {
     return id != self && (all_ || watches(view.config, self, id));
   };
   const Role nobody;
-  for (unsigned role = 0; role < role_peers_.size(); ++role) {
+  for (unsigned role = 0; role < view.config.roles.size(); ++role) {
     const Role& held = view.config.roles[role];
-    role_peers_[role]->follow(held.holder == 0 || watched(held.holder) ? held : nobody);
+    const Role& followed = held.holder == 0 || watched(held.holder) ? held : nobody;
+    for (const RolePeers& peers : role_peers_) peers[role]->follow(followed);
   }
   // Nobody else would notice that the address of a store's only node leads nowhere.
   const bool alone = view.present.size() == 1 && !all_;
@@ -67,7 +77,7 @@ void Peers::follow_view() {
   });
   for (const Member& member : view.present) {
     if (!wanted(member.id) || others_.contains(member.id)) continue;
-    (others_[member.id] = std::make_shared<PeerClient>(context_))
+    (others_[member.id] = std::make_shared<PeerClient>(context_, 0))
         ->follow({member.id, member.address});
   }
 }
@@ -84,7 +94,8 @@ template <class Test>
 std::vector<MemberId> Peers::members_where(Test test) const {
   std::vector<MemberId> members;
   for_each_peer([&](const PeerClient& peer) {
-    if (std::invoke(test, peer)) members.push_back(peer.holder().holder);
+    const MemberId id = peer.holder().holder;
+    if (std::invoke(test, peer) && std::ranges::count(members, id) == 0) members.push_back(id);
   });
   return members;
 }
@@ -99,7 +110,9 @@ Task<std::vector<Member>> Peers::probe_members(std::uint32_t flags) {
   const auto kept = others_;  // A member may go while it is being asked.
   const ProbeRequest request{{context_.membership.id(), context_.config().epoch}, flags};
   std::vector<Task<std::optional<Member>>> requests;
-  for_each_peer([&](PeerClient& peer) { requests.push_back(ask_condition(peer, request)); });
+  for_each_peer([&](PeerClient& peer) {
+    if (peer.group() == 0) requests.push_back(ask_condition(peer, request));
+  });
   std::vector<Member> members;
   for (auto& asked : requests) {
     Task<std::optional<Member>> pending = std::move(asked);

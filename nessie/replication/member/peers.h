@@ -9,12 +9,15 @@
 namespace nessie::internal {
 
 /// A node's connections to the members that it `watches`, and what they show of those members.
+/// Each coding group has its own, and a fault on any of them counts against the member.
 class Peers {
  public:
   explicit Peers(NodeContext& context);
 
-  /// A connection for each role. A role that this node does not watch seems vacant.
-  [[nodiscard]] RolePeers& role_peers() { return role_peers_; }
+  /// A role that this node does not watch seems vacant.
+  [[nodiscard]] RolePeers& role_peers(unsigned group) { return role_peers_[group]; }
+  /// The holder of `role` is about to leave.
+  void note_leaving(unsigned role);
   /// From now on it connects to every member.
   void watch_all();
   /// Call it whenever the context has a new view. Never call this or `tick` from a handler.
@@ -44,7 +47,7 @@ class Peers {
   [[nodiscard]] std::vector<MemberId> members_where(Test test) const;
 
   NodeContext& context_;
-  RolePeers role_peers_;
+  std::vector<RolePeers> role_peers_;  ///< By group.
   std::map<MemberId, Shared> others_;  ///< To members without a role.
   std::shared_ptr<const MembershipView> followed_;
   bool all_ = false;

@@ -24,6 +24,9 @@ Result<void> check_shape(const ClusterConfig& config) {
         Errc::kInvalidArgument,
         fmt::format("--data-nodes and --redundant-nodes may come to {} at most", kMaxRoles));
   }
+  if (config.groups == 0 || std::uint64_t{config.data_nodes} * config.groups > kMaxNodes) {
+    return fail(Errc::kInvalidArgument, fmt::format("a store has 1 to {} shards", kMaxNodes));
+  }
   if (config.lease < kShortestLease || config.lease > kMaxLease) {
     return fail(Errc::kInvalidArgument, "--lease must be whole seconds, from 2s to 1h");
   }
@@ -80,6 +83,7 @@ ClusterConfig read_cluster_config(const nlohmann::json& json) {
   config.lease = std::chrono::seconds(json.at("lease_seconds").get<std::int64_t>());
   config.memory_bytes = json.at("memory_bytes");
   config.slots = json.at("slots");
+  config.groups = json.value("groups", 1U);
   config.epoch = json.at("epoch");
   config.catalog = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))};
   rocketnet::must(check_shape(config));
@@ -109,6 +113,14 @@ const SchemeCatalog::Entry* SchemeCatalog::find(Scheme scheme) const {
 std::string ClusterConfig::name_of(unsigned role) const {
   return role < data_nodes ? fmt::format("data {}", role)
                            : fmt::format("redundant {}", role - data_nodes);
+}
+
+unsigned ClusterConfig::recorded_depths(unsigned role) const {
+  unsigned depths = 0;
+  for (unsigned group = 0; group < groups; ++group) {
+    depths |= tolerance_records[shard_of(role, group)].depths;
+  }
+  return depths;
 }
 
 unsigned ClusterConfig::presumed_depths() const {
@@ -163,13 +175,15 @@ Result<ClusterConfig> first_cluster_config(const ClusterOptions& options, Capaci
   config.redundant_nodes = options.redundant_nodes;
   config.memory_bytes = capacity.memory_bytes;
   config.slots = capacity.slots;
+  config.groups = capacity.shards;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(options.lease);
   if (seconds == options.lease) config.lease = seconds;
   const Scheme scheme = options.scheme.value_or(Scheme{});
   return check_shape(config).and_then([&] { return config.create(scheme); }).map([&] {
     config.roles.resize(config.data_nodes + config.redundant_nodes);
     config.catalog.default_scheme = scheme;
-    config.tolerance_records.assign(config.data_nodes, {.depths = config.presumed_depths()});
+    config.tolerance_records.assign(std::size_t{config.data_nodes} * config.groups,
+                                    {.depths = config.presumed_depths()});
     return config;
   });
 }
@@ -182,6 +196,7 @@ std::string encode_cluster_config(const ClusterConfig& config) {
                       {"lease_seconds", config.lease.count()},
                       {"memory_bytes", config.memory_bytes},
                       {"slots", config.slots},
+                      {"groups", config.groups},
                       {"epoch", config.epoch},
                       {"default_scheme", to_string(config.catalog.default_scheme)}};
   for (const Role& role : config.roles) {
@@ -211,7 +226,7 @@ Result<ClusterConfig> decode_cluster_config(std::string_view text) {
   };
   try {
     const auto json = nlohmann::json::parse(text);
-    // Format 1 only lacks the donors. It outlasts the nodes that wrote it.
+    // Format 1 only lacks the donors and the groups. It outlasts the nodes that wrote it.
     if (json.at("format") != kClusterConfigFormat && json.at("format") != 1) {
       return fail(Errc::kProtocol,
                   "the store was founded by another version of Nessie; run that version, or found "
@@ -220,7 +235,7 @@ Result<ClusterConfig> decode_cluster_config(std::string_view text) {
     ClusterConfig config = read_cluster_config(json);
     const SchemeCatalog& catalog = config.catalog;
     if (config.roles.size() != config.data_nodes + config.redundant_nodes ||
-        config.tolerance_records.size() != config.data_nodes) {
+        config.tolerance_records.size() != std::size_t{config.data_nodes} * config.groups) {
       return damaged("its roles do not match its counts of nodes");
     }
     if (catalog.entries.size() > SchemeCatalog::kMaxSchemes || !catalog.find(Scheme{}) ||

@@ -36,33 +36,45 @@ struct SchemeCatalog {
   friend bool operator==(const SchemeCatalog&, const SchemeCatalog&) = default;
 };
 
-/// A record of which kinds of scheme a data role's keys have. It is kept in etcd, so that it
+/// A record of which kinds of scheme a shard's keys have. It is kept in etcd, so that it
 /// outlasts the holder and all its followers. Bit t stands for the schemes of *depth* t, which
 /// survive t losses.
 struct ToleranceRecord {
   std::uint64_t edition = 0;  ///< The holder raises it, so that its changes cannot swap places.
-  unsigned depths = 0;        ///< The role may have keys under these.
+  unsigned depths = 0;        ///< The shard may have keys under these.
   unsigned wiped = 0;         ///< Such keys went with their records, and nobody has accepted that.
   friend bool operator==(const ToleranceRecord&, const ToleranceRecord&) = default;
 };
 
-/// The memory and the index slots of a node. Each must have as much as the founder, since a spare
-/// may get any role.
+/// The memory and the index slots of each of a node's shards. Since a spare may get any role, every
+/// node must have as many shards as the founder, and none smaller.
 struct Capacity {
   std::uint64_t memory_bytes = 0;
   std::uint64_t slots = 0;
+  unsigned shards = 1;
 };
 
 /// All that a store's nodes must agree on. It is one key in etcd, changed by compare-and-swap.
 /// Roles 0 to S - 1 are those of the data nodes, and the next D those of the redundant nodes.
+///
+/// The data nodes' first shards form one *coding group*, their second shards another, and so on.
+/// Copies and parities never leave their group, so each stripe spans distinct nodes. A role is held
+/// for all the groups at once.
 struct ClusterConfig : rocketnet::cluster::Configuration {
   unsigned data_nodes = 0;
   unsigned redundant_nodes = 0;
-  std::uint64_t memory_bytes = 0;  ///< With `slots`, the founder's `Capacity`.
+  std::uint64_t memory_bytes = 0;  ///< With the next two, the founder's `Capacity`.
   std::uint64_t slots = 0;
-  std::vector<ToleranceRecord> tolerance_records;  ///< By data role.
+  unsigned groups = 1;
+  std::vector<ToleranceRecord> tolerance_records;  ///< By `shard_of`.
   SchemeCatalog catalog;
 
+  /// The number in the shard map of a data role's shard.
+  [[nodiscard]] unsigned shard_of(unsigned role, unsigned group) const {
+    return role * groups + group;
+  }
+  /// The `ToleranceRecord::depths` of all of a data role's shards.
+  [[nodiscard]] unsigned recorded_depths(unsigned role) const;
   /// The role's name in messages, such as "data 0".
   [[nodiscard]] std::string name_of(unsigned role) const;
   /// The depths that every role is taken to have: the default scheme's, so that its writes never

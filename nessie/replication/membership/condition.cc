@@ -165,7 +165,7 @@ Result<void> check_recoverable(const ClusterConfig& config, MemberList members, 
   for (const unsigned shard : down) {
     if (config.roles[shard].since == 0) continue;
     const unsigned depths =
-        restored(shard) ? conditions[shard]->depths : config.tolerance_records[shard].depths;
+        restored(shard) ? conditions[shard]->depths : config.recorded_depths(shard);
     for (const auto& [scheme, closing] : config.catalog.entries) {
       if (scheme.extra == 0 || (depths >> scheme.extra & 1) == 0 ||
           followers_suffice(config, conditions, leaving, shard, scheme,

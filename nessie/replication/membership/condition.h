@@ -14,11 +14,12 @@
 
 namespace nessie::internal {
 
-/// Bit i stands for role i, or for the shard of data role i.
+/// Bit i stands for role i, or for the shards of data role i.
 using RoleSet = std::uint64_t;
 constexpr RoleSet only(unsigned role) { return RoleSet{1} << role; }
 
-/// A node's own account of what it holds. The default claims nothing.
+/// A node's own account of what it holds. The default claims nothing. It speaks for all its coding
+/// groups, and claims only what is true of each, so the rules below err on the safe side.
 struct NodeCondition {
   bool serving = false;   ///< It has taken up a role.
   bool restored = false;  ///< It is a home, and has every one of its values.
@@ -30,6 +31,14 @@ struct NodeCondition {
   /// The members that it watches and has not heard from lately. Unset until it has begun to watch.
   std::optional<std::vector<MemberId>> unheard{};
 
+  /// Takes in what another of the node's groups holds.
+  void add_group(const NodeCondition& group) {
+    serving = serving && group.serving;
+    restored = restored && group.restored;
+    depths |= group.depths;
+    synced_shards &= group.synced_shards;
+    occupied_shards |= group.occupied_shards;
+  }
   [[nodiscard]] bool has_unprotected_keys() const { return (depths & 1) != 0; }
   friend bool operator==(const NodeCondition&, const NodeCondition&) = default;
 };

@@ -75,13 +75,22 @@ class StoreMembership final : public Membership, private LeasedMembership {
   }
 
   [[nodiscard]] Result<void> check_options(const ClusterConfig& config) const {
+    if (proposed_.groups != config.groups) {
+      return fail(
+          Errc::kInvalidArgument,
+          fmt::format("a node has a shard for each 64 GiB, which makes {} on the store's nodes "
+                      "and {} on this one; give it the same --memory",
+                      config.groups, proposed_.groups));
+    }
     if (proposed_.memory_bytes < config.memory_bytes || proposed_.slots < config.slots) {
       return fail(
           Errc::kInvalidArgument,
           fmt::format("the store's nodes have {} of memory and {} index slots, and this one "
                       "has {} and {}; give it the same --memory and --keys",
-                      rocketnet::format_size(config.memory_bytes), config.slots,
-                      rocketnet::format_size(proposed_.memory_bytes), proposed_.slots));
+                      rocketnet::format_size(config.memory_bytes * config.groups),
+                      config.slots * config.groups,
+                      rocketnet::format_size(proposed_.memory_bytes * config.groups),
+                      proposed_.slots * config.groups));
     }
     if (flags_of(config) == flags_of(proposed_)) return {};
     return fail(
@@ -161,7 +170,7 @@ class StoreMembership final : public Membership, private LeasedMembership {
     if (accepts_loss_ || (alive == nullptr && std::ranges::count(dead_, holder) != 0)) return {};
     // Unprotected keys of a node that may be dead must not keep its protected ones unavailable.
     const bool only_unprotected =
-        role < view_.config.data_nodes && view_.config.tolerance_records[role].depths == 1;
+        role < view_.config.data_nodes && view_.config.recorded_depths(role) == 1;
     if (alive != nullptr ? alive->condition.has_unprotected_keys() : only_unprotected) {
       return fail(Errc::kWouldBlock, "its keys under the scheme none would be lost");
     }
