@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <new>
-#include <system_error>
 
 #include "client/discovery.h"
 
@@ -65,11 +64,9 @@ Result<std::unique_ptr<EnginePool>> EnginePool::connect(std::string_view address
   if (options.timeout <= Duration::zero())
     return fail(Errc::kInvalidArgument, "the timeout must be above 0");
   try {
-    return std::make_unique<EnginePool>(rocketnet::must(discover(addresses, options)), options);
-  } catch (const rocketnet::Exception& exception) {
-    return fail(exception.error());
-  } catch (const std::system_error& exception) {
-    return fail(cannot_start_thread(exception));
+    return rocketnet::internal::catch_errors([&] {
+      return std::make_unique<EnginePool>(rocketnet::must(discover(addresses, options)), options);
+    });
   } catch (const std::bad_alloc&) {
     return fail(Errc::kNoMemory, "cannot allocate memory for the client");
   }

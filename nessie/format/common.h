@@ -26,7 +26,6 @@ using rocketnet::kKiB;
 using rocketnet::kMiB;
 using rocketnet::Op;
 using rocketnet::text_of;
-using rocketnet::internal::cannot_start_thread;
 using rocketnet::internal::encode;
 using rocketnet::internal::Pin;
 using rocketnet::internal::put_bytes;

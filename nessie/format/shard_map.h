@@ -89,7 +89,7 @@ inline constexpr std::array kSchemeCounts{&SchemeStatus::keys,
                                           &SchemeStatus::lost_keys,
                                           &SchemeStatus::wiped_homes};
 
-/// Adds the statistics of a shard or a worker to those of others of the same node.
+/// Adds the statistics of a shard, a worker or a node to those of others of the same store.
 void add_statistics(NodeStatistics& sum, const NodeStatistics& part);
 
 /// A worker's answer to kStatus. It leaves out the address, and needs the statistics.

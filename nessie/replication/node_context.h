@@ -4,11 +4,13 @@
 #include <thread>
 
 #include "nessie/node.h"
-#include "replication/buffer_pool.h"
 #include "replication/membership/membership.h"
 #include "rocketnet/worker.h"
+#include "server/buffer_pool.h"
 
 namespace nessie::internal {
+
+using rocketnet::internal::BufferPool;
 
 /// The state that the parts of a replicated node share. It is rebuilt when the node rejoins, and
 /// belongs to the thread that polls `worker`.
@@ -18,7 +20,7 @@ struct NodeContext {
   Membership& membership;
   std::shared_ptr<const MembershipView> view = membership.view();
   Scheduler scheduler{worker};
-  BufferPool reply_buffers{};  ///< For replies to and from other nodes.
+  BufferPool reply_buffers = BufferPool();  ///< For replies to and from other nodes.
   unsigned role = 0;
   std::uint64_t term = 0;  ///< The epoch in which it took that role, or 0 while it is a spare.
   bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.

@@ -2,28 +2,12 @@
 
 namespace nessie::internal::redis {
 
-std::string ValuePool::take() {
-  if (spare_.empty()) return {};
-  std::string value = std::move(spare_.back());
-  spare_.pop_back();
-  spare_bytes_ -= value.capacity();
-  return value;
-}
-
-void ValuePool::give(std::string value) {
-  constexpr std::size_t kMaxSpareBytes = 16 * kMiB;
-  const bool has_storage = value.capacity() > std::string().capacity();
-  if (!has_storage || spare_bytes_ + value.capacity() > kMaxSpareBytes) return;
-  spare_bytes_ += value.capacity();
-  spare_.push_back(std::move(value));
-}
-
-std::shared_ptr<const std::string> ValuePool::share(std::string value) {
+std::shared_ptr<const std::string> Backend::share(std::string value) {
   struct SharedValue {
-    SharedValue(ValuePool& owner, std::string text) : pool(owner), value(std::move(text)) {}
+    SharedValue(Backend& owner, std::string text) : backend(owner), value(std::move(text)) {}
     SharedValue(const SharedValue&) = delete;
-    ~SharedValue() { pool.give(std::move(value)); }
-    ValuePool& pool;
+    ~SharedValue() { backend.values.recycle(std::move(value)); }
+    Backend& backend;
     std::string value;
   };
   const auto shared = std::make_shared<SharedValue>(*this, std::move(value));

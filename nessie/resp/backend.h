@@ -10,21 +10,9 @@
 #include "format/common.h"
 #include "nessie/client.h"
 #include "server/background_thread.h"
+#include "server/buffer_pool.h"
 
 namespace nessie::internal::redis {
-
-/// Strings for values on their way out. One that is used again is neither allocated nor cleared.
-class ValuePool {
- public:
-  [[nodiscard]] std::string take();
-  void give(std::string value);
-  /// Gives `value` back when the last owner has gone, which must be before the pool does.
-  [[nodiscard]] std::shared_ptr<const std::string> share(std::string value);
-
- private:
-  std::vector<std::string> spare_;
-  std::size_t spare_bytes_ = 0;
-};
 
 /// Lets one command at a time read, change and write a key. It only spares them failing each
 /// other's writes: versions make each atomic, also against other gateways.
@@ -74,7 +62,11 @@ class Backend {
   /// Like `statuses`, but earlier ones will do if the store was slow to give them.
   [[nodiscard]] const std::vector<NodeStatus>& recent_statuses(Time since);
 
-  ValuePool values;
+  /// Recycles `value` when the last owner has gone, which must be before the backend does.
+  [[nodiscard]] std::shared_ptr<const std::string> share(std::string value);
+
+  /// For values on their way out. It keeps any string that has memory of its own.
+  rocketnet::internal::BufferPool values{16 * kMiB, std::string().capacity() + 1};
   KeyLocks key_locks;
   /// Commands that the store failed. Any thread may read it.
   std::atomic<std::uint64_t> failures = 0;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "format/shard_map.h"
 #include "resp/commands.h"
 #include "resp/glob.h"
 
@@ -154,7 +155,6 @@ struct Totals {
 };
 
 Totals add_up(const std::vector<NodeStatus>& nodes) {
-  using S = NodeStatistics;
   Totals totals{.nodes = nodes.size()};
   for (const NodeStatus& node : nodes) {
     if (!node.statistics) {
@@ -162,10 +162,7 @@ Totals add_up(const std::vector<NodeStatus>& nodes) {
       continue;
     }
     ++totals.nodes_up;
-    for (const auto field :
-         {&S::keys, &S::memory_bytes, &S::used_bytes, &S::expired, &S::evicted}) {
-      totals.sum.*field += (*node.statistics).*field;
-    }
+    add_statistics(totals.sum, *node.statistics);
   }
   return totals;
 }

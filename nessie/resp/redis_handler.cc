@@ -18,7 +18,7 @@ resp::CommandStatus RedisHandler::start_operation(Operation operation) {
   PendingOperation& pending = pending_[started_++];
   pending.operation = std::move(operation);
   if (pending.operation.verb == Verb::kGet) {
-    pending.value = backend_.values.take();
+    pending.value = backend_.values.take_uncleared();
     pending.operation.text = &pending.value;
   }
   backend_.start(pending.operation, [this, &pending](Operation&) { complete(pending); });
@@ -37,7 +37,7 @@ void RedisHandler::complete(PendingOperation& pending) {
       reply().ok();
     } else {
       is_absent(operation.result) ? void(reply().null()) : reply_failure(operation.result.error());
-      if (reads) backend_.values.give(std::move(value));
+      if (reads) backend_.values.recycle(std::move(value));
     }
     if (++answered_ == started_) answered_ = started_ = 0;
     connection_.finish();
@@ -83,11 +83,11 @@ void RedisHandler::reply_value(std::string value) {
   constexpr std::size_t kMaxCopyBytes = 16 * kKiB;
   // A string that is much too large for its value would hold more memory than the reply counts for.
   if (value.size() > kMaxCopyBytes && value.capacity() <= 4 * value.size()) {
-    const auto shared = backend_.values.share(std::move(value));
+    const auto shared = backend_.share(std::move(value));
     return connection_.reply_bulk(*shared, shared);
   }
   reply().bulk(value);
-  backend_.values.give(std::move(value));
+  backend_.values.recycle(std::move(value));
 }
 
 std::string RedisHandler::error_reply(const Error& error) {

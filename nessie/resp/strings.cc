@@ -48,7 +48,7 @@ Task<> run_getrange(RedisHandler& handler, Words words) {
   const auto first = parse_integer(words[2]);
   const auto last = parse_integer(words[3]);
   if (!first || !last) co_return handler.refuse(resp::kNotAnInteger);
-  std::string value = handler.backend().values.take();
+  std::string value = handler.backend().values.take_uncleared();
   Operation get = Operation::get(words[1], value);
   co_await handler.run(get);
   if (get.result || is_absent(get.result)) {
@@ -56,7 +56,7 @@ Task<> run_getrange(RedisHandler& handler, Words words) {
   } else {
     handler.reply_failure(get.result.error());
   }
-  handler.backend().values.give(std::move(value));
+  handler.backend().values.recycle(std::move(value));
 }
 
 /// Writes `part` into the value at `offset`, or with none at its end, and answers with the length.

@@ -18,10 +18,13 @@ class Update {
   using Decision = std::function<std::optional<Operation>()>;
 
   Update(RedisHandler& handler, std::string_view key, Reads reads)
-      : value(handler.backend().values.take()), handler_(handler), key_(key), reads_(reads) {}
+      : value(handler.backend().values.take_uncleared()),
+        handler_(handler),
+        key_(key),
+        reads_(reads) {}
   Update(const Update&) = delete;
   Update& operator=(const Update&) = delete;
-  ~Update() { handler_.backend().values.give(std::move(value)); }
+  ~Update() { handler_.backend().values.recycle(std::move(value)); }
 
   /// Gives false if the store failed, which has then been answered.
   Task<bool> run(Decision decide);

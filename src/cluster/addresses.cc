@@ -1,27 +1,14 @@
 #include "cluster/addresses.h"
 
 #include <ifaddrs.h>
-#include <netdb.h>
-#include <netinet/in.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
 
-#include "rocketnet/address.h"
+#include "base/ip.h"
 
 namespace rocketnet::cluster {
 namespace {
-
-std::string numeric_host(const sockaddr* address) {
-  std::array<char, NI_MAXHOST> host{};
-  if (address == nullptr || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
-    return {};
-  const socklen_t length =
-      address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-  ::getnameinfo(address, length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return host.data();
-}
 
 std::vector<std::string> interface_hosts() {
   ifaddrs* first = nullptr;
@@ -29,8 +16,9 @@ std::vector<std::string> interface_hosts() {
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
   std::vector<std::string> hosts;
   for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
-    if (std::string host = numeric_host(item->ifa_addr); !host.empty())
-      hosts.push_back(std::move(host));
+    const int family = item->ifa_addr != nullptr ? item->ifa_addr->sa_family : AF_UNSPEC;
+    if (family != AF_INET && family != AF_INET6) continue;
+    hosts.push_back(internal::to_endpoint({}, item->ifa_addr).host);
   }
   return hosts;
 }
@@ -43,11 +31,8 @@ bool is_wildcard(const Endpoint& endpoint) {
 std::vector<std::string> hosts_of(const Endpoint& endpoint) {
   if (is_wildcard(endpoint)) return interface_hosts();
   std::vector<std::string> hosts{endpoint.host};
-  addrinfo* first = nullptr;
-  if (::getaddrinfo(endpoint.host.c_str(), nullptr, nullptr, &first) != 0) return hosts;
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(first, ::freeaddrinfo);
-  for (const addrinfo* item = first; item != nullptr; item = item->ai_next) {
-    hosts.push_back(numeric_host(item->ai_addr));
+  for (const Endpoint& found : internal::resolve_host(endpoint).value_or(std::vector<Endpoint>())) {
+    hosts.push_back(found.host);
   }
   return hosts;
 }

@@ -4,11 +4,11 @@
 
 #include <condition_variable>
 #include <mutex>
-#include <system_error>
 #include <thread>
 
 #include "base/check.h"
 #include "base/system.h"
+#include "base/thread.h"
 #include "cluster/etcd.h"
 #include "rocketnet/events.h"
 
@@ -132,12 +132,9 @@ Result<std::unique_ptr<CoordinationStore>> open_etcd_store(Worker& worker,
   if (!etcd) return fail(etcd.error());
   internal::Fd finished(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!finished) return fail(internal::system_error("cannot create an event for etcd's replies"));
-  try {
+  return internal::catch_errors([&]() -> std::unique_ptr<CoordinationStore> {
     return std::make_unique<EtcdStore>(worker, std::move(*etcd), std::move(finished));
-  } catch (const std::system_error& exception) {
-    return fail(Errc::kLimit, "cannot start a thread: " + exception.code().message() +
-                                  "; raise the limit on processes (ulimit -u) or on memory");
-  }
+  });
 }
 
 }  // namespace rocketnet::cluster

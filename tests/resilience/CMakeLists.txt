@@ -5,7 +5,7 @@ target_include_directories(resilience_test_support PUBLIC ${PROJECT_SOURCE_DIR}/
 target_link_libraries(resilience_test_support PUBLIC Rocket::nessie rocket_test_support)
 target_precompile_headers(resilience_test_support REUSE_FROM rocket_test_support)
 
-rocket_test(resilience_parts THREADED SOURCES buffer_pool_test.cc code_test.cc condition_test.cc
+rocket_test(resilience_parts THREADED SOURCES code_test.cc condition_test.cc
             membership_test.cc LIBRARIES resilience_test_support)
 
 rocket_test(resilience SHARDS 3 SOURCES store.cc failover_test.cc fencing_test.cc replacement_test.cc

@@ -6,6 +6,7 @@
 
 #include "base/byte_budget.h"
 #include "server/background_thread.h"
+#include "server/buffer_pool.h"
 #include "server/worker_group.h"
 #include "support/results.h"
 
@@ -40,6 +41,21 @@ TEST(ByteBudget, AllowsTheAllowanceAndAnyDecreaseEvenWhenOverrun) {
   EXPECT_FALSE(small.try_resize(11));
   EXPECT_TRUE(large.try_resize(200));
   EXPECT_EQ(budget.used(), 200);
+}
+
+TEST(BufferPool, HoldsABoundedNumberOfBytesAfterEveryBurst) {
+  constexpr std::size_t kEach = 256 * kKiB;
+  BufferPool buffers(2 * kMiB);
+  for (int burst = 0; burst < 2; ++burst) {
+    for (int i = 0; i < 32; ++i) buffers.recycle(std::string(kEach, 'x'));
+    std::size_t kept = 0;
+    for (int i = 0; i < 32; ++i) {
+      const std::string buffer = buffers.take();
+      EXPECT_EQ(buffer, "");
+      if (buffer.capacity() >= kEach) kept += buffer.capacity();
+    }
+    EXPECT_EQ(kept, 2 * kMiB);
+  }
 }
 
 class WorkerGroupTest : public testing::Test {
