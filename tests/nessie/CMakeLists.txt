@@ -12,7 +12,8 @@ rocket_test(nessie_simulation SHARDS 2 SOURCES simulation_test.cc shard_test.cc
 rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support
             DEPENDS nessie_command)
 rocket_test(nessie_ring SHARDS 2 SOURCES simulated_store.cc ring.cc ring_test.cc wiped_test.cc
-            replica_store_test.cc failover_simulation_test.cc LIBRARIES nessie_test_support)
+            replica_store_test.cc coding_groups_test.cc failover_simulation_test.cc
+            LIBRARIES nessie_test_support)
 
 rocket_program(nessie_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/nessie.cc
                LIBRARIES Rocket::nessie)
