@@ -86,17 +86,17 @@ rdma_event_channel* rdma_create_event_channel() {
   return REAL(rdma_create_event_channel)();
 }
 
-ibv_context** rdma_get_devices(int* length) {
+ibv_context** rdma_get_devices(int* num_devices) {
   start();
   const InsideLibrary inside;
-  ibv_context** const list = REAL(rdma_get_devices)(length);
+  ibv_context** const list = REAL(rdma_get_devices)(num_devices);
   if (list == nullptr) return nullptr;
   int kept = 0;
   for (ibv_context** next = list; *next != nullptr; ++next) {
     if (!state_of((*next)->device).removed) list[kept++] = current_context(*next);
   }
   list[kept] = nullptr;
-  if (length != nullptr) *length = kept;
+  if (num_devices != nullptr) *num_devices = kept;
   return list;
 }
 
@@ -107,12 +107,12 @@ void rdma_free_devices(ibv_context** list) {
 }
 
 int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context,
-                   rdma_port_space space) {
-  if (InsideLibrary::now()) return REAL(rdma_create_id)(channel, id, context, space);
+                   rdma_port_space ps) {
+  if (InsideLibrary::now()) return REAL(rdma_create_id)(channel, id, context, ps);
   start();
   if (every_device_is_removed()) return minus_one_with(ENODEV);
   const LockedIdentifiers identifiers;
-  const int result = REAL(rdma_create_id)(channel, id, context, space);
+  const int result = REAL(rdma_create_id)(channel, id, context, ps);
   if (result == 0 && channel != nullptr) identifiers->known[*id] = {};
   return result;
 }
@@ -142,8 +142,8 @@ int rdma_bind_addr(rdma_cm_id* id, sockaddr* address) {
   return after_binding(id, forward(REAL(rdma_bind_addr), id, address));
 }
 
-int rdma_resolve_addr(rdma_cm_id* id, sockaddr* source, sockaddr* destination, int timeout_ms) {
-  return forward(REAL(rdma_resolve_addr), id, source, destination, timeout_ms);
+int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int timeout_ms) {
+  return forward(REAL(rdma_resolve_addr), id, src_addr, dst_addr, timeout_ms);
 }
 
 int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
@@ -156,36 +156,36 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
   return result;
 }
 
-int rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {
+int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   if (is_followed(id)) {
     if (answer_connect(id)) return 0;
-    note_queue_pair(id, parameters);
+    note_queue_pair(id, conn_param);
   }
-  return forward(REAL(rdma_connect), id, parameters);
+  return forward(REAL(rdma_connect), id, conn_param);
 }
 
-int rdma_accept(rdma_cm_id* id, rdma_conn_param* parameters) {
+int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   if (is_followed(id)) {
     if (is_on_failed_device(id)) return minus_one_with(ENETDOWN);
-    note_queue_pair(id, parameters);
+    note_queue_pair(id, conn_param);
   }
-  return forward(REAL(rdma_accept), id, parameters);
+  return forward(REAL(rdma_accept), id, conn_param);
 }
 
-int rdma_reject(rdma_cm_id* id, const void* data, std::uint8_t bytes) {
-  return forward(REAL(rdma_reject), id, data, bytes);
+int rdma_reject(rdma_cm_id* id, const void* data, std::uint8_t private_data_len) {
+  return forward(REAL(rdma_reject), id, data, private_data_len);
 }
 
 int rdma_establish(rdma_cm_id* id) { return forward(REAL(rdma_establish), id); }
 
 int rdma_disconnect(rdma_cm_id* id) { return forward(REAL(rdma_disconnect), id); }
 
-int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* attributes, int* mask) {
-  return forward(REAL(rdma_init_qp_attr), id, attributes, mask);
+int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* mask) {
+  return forward(REAL(rdma_init_qp_attr), id, qp_attr, mask);
 }
 
-int rdma_set_option(rdma_cm_id* id, int level, int name, void* value, std::size_t bytes) {
-  return forward(REAL(rdma_set_option), id, level, name, value, bytes);
+int rdma_set_option(rdma_cm_id* id, int level, int name, void* optval, std::size_t optlen) {
+  return forward(REAL(rdma_set_option), id, level, name, optval, optlen);
 }
 
 int rdma_notify(rdma_cm_id* id, ibv_event_type event) {

@@ -121,20 +121,20 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   return REAL(ibv_create_comp_channel)(context);
 }
 
-ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* cq_context,
-                      ibv_comp_channel* channel, int vector) {
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int vector) {
   count(&Counters::other_slow_calls);
   if (is_removed(context)) return null_with(EIO);
   if (vector < 0 || vector >= context->num_comp_vectors) return null_with(EINVAL);
   tally([&](Counters& counters) { counters.vectors |= std::uint64_t{1} << vector % 64; });
   const int real_vectors = LockedObjects()->contexts.at(context).real_vectors;
-  return REAL(ibv_create_cq)(context, entries, cq_context, channel, vector % real_vectors);
+  return REAL(ibv_create_cq)(context, cqe, cq_context, channel, vector % real_vectors);
 }
 
-int ibv_resize_cq(ibv_cq* cq, int entries) {
+int ibv_resize_cq(ibv_cq* cq, int cqe) {
   count(&Counters::other_slow_calls);
   if (is_removed(cq->context)) return error_number(EIO);
-  return REAL(ibv_resize_cq)(cq, entries);
+  return REAL(ibv_resize_cq)(cq, cqe);
 }
 
 int ibv_destroy_cq(ibv_cq* cq) {

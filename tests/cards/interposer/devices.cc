@@ -110,9 +110,9 @@ ibv_context* original_context(ibv_context* context) {
 
 extern "C" {
 
-ibv_device** ibv_get_device_list(int* length) {
+ibv_device** ibv_get_device_list(int* num_devices) {
   start();
-  ibv_device** const list = REAL(ibv_get_device_list)(length);
+  ibv_device** const list = REAL(ibv_get_device_list)(num_devices);
   if (list == nullptr) return nullptr;
   const LockedObjects objects;
   int kept = 0;
@@ -124,7 +124,7 @@ ibv_device** ibv_get_device_list(int* length) {
     if (!entry->second.removed || InsideLibrary::now()) list[kept++] = device;
   }
   list[kept] = nullptr;
-  if (length != nullptr) *length = kept;
+  if (num_devices != nullptr) *num_devices = kept;
   return list;
 }
 
@@ -139,10 +139,10 @@ int ibv_close_device(ibv_context* context) {
   return REAL(ibv_close_device)(context);
 }
 
-int ibv_query_device(ibv_context* context, ibv_device_attr* limits) {
+int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   if (is_removed(context)) return error_number(EIO);
-  const int result = REAL(ibv_query_device)(context, limits);
-  if (result == 0) describe(*limits);
+  const int result = REAL(ibv_query_device)(context, device_attr);
+  if (result == 0) describe(*device_attr);
   return result;
 }
 

@@ -10,9 +10,8 @@ namespace rocket::cards {
 namespace {
 
 std::set<ibv_device*> devices_named(const std::string& name) {
-  // A fault may come before the program has listed the devices. This list is never freed, so that
-  // the devices stay where they are.
-  [[maybe_unused]] static ibv_device** const listed = ibv_get_device_list(nullptr);
+  // A fault may come before the program has listed the devices.
+  if (ibv_device** const list = ibv_get_device_list(nullptr)) REAL(ibv_free_device_list)(list);
   std::set<ibv_device*> found;
   const LockedObjects objects;
   for (const auto& [device, state] : objects->devices) {

@@ -39,38 +39,37 @@ ibv_pd* ibv_alloc_pd(ibv_context* context) {
   return REAL(ibv_alloc_pd)(context);
 }
 
-int ibv_dealloc_pd(ibv_pd* domain) {
+int ibv_dealloc_pd(ibv_pd* pd) {
   if (!InsideLibrary::now()) count(&Counters::other_slow_calls);
-  ibv_context* const context = domain->context;
-  return after_release(context, REAL(ibv_dealloc_pd)(domain));
+  ibv_context* const context = pd->context;
+  return after_release(context, REAL(ibv_dealloc_pd)(pd));
 }
 
-ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t bytes, std::uint64_t iova,
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                          unsigned access) {
-  if (is_removed(domain->context)) return null_with(EIO);
+  if (is_removed(pd->context)) return null_with(EIO);
   if (registration_must_fail()) return null_with(ENOMEM);
-  wait_for_firmware(bytes);
-  ibv_mr* const region = REAL(ibv_reg_mr_iova2)(domain, address, bytes, iova, access);
+  wait_for_firmware(length);
+  ibv_mr* const region = REAL(ibv_reg_mr_iova2)(pd, address, length, iova, access);
   if (region == nullptr) return nullptr;
-  if (has(kReusedKeys)) region->rkey = issue_alias(domain->context->device, region->rkey);
-  count_registration({.bytes = bytes, .iova = iova, .access = access});
+  if (has(kReusedKeys)) region->rkey = issue_alias(pd->context->device, region->rkey);
+  count_registration({.bytes = length, .iova = iova, .access = access});
   return region;
 }
 
-ibv_mr* ibv_reg_mr_iova(ibv_pd* domain, void* address, std::size_t bytes, std::uint64_t iova,
+ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
                         int access) {
-  return ibv_reg_mr_iova2(domain, address, bytes, iova, access);
+  return ibv_reg_mr_iova2(pd, address, length, iova, access);
 }
 
-ibv_mr* ibv_reg_mr(ibv_pd* domain, void* address, std::size_t bytes, int access) {
-  return ibv_reg_mr_iova2(domain, address, bytes, reinterpret_cast<std::uintptr_t>(address),
-                          access);
+ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, std::size_t length, int access) {
+  return ibv_reg_mr_iova2(pd, address, length, reinterpret_cast<std::uintptr_t>(address), access);
 }
 
-int ibv_dereg_mr(ibv_mr* region) {
-  const ibv_mr was = *region;
+int ibv_dereg_mr(ibv_mr* mr) {
+  const ibv_mr was = *mr;
   wait_for_firmware();
-  if (const int result = REAL(ibv_dereg_mr)(region); result != 0) return result;
+  if (const int result = REAL(ibv_dereg_mr)(mr); result != 0) return result;
   free_alias(was.context->device, was.rkey);
   count(&Counters::deregistrations);
   adjust(&Counters::registered_bytes, -static_cast<std::int64_t>(was.length));

@@ -41,33 +41,33 @@ bool try_to_forget(ibv_qp* qp) {
 
 extern "C" {
 
-ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* shape) {
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   count(&Counters::qp_creates);
   wait_for_firmware();
-  if (is_removed(domain->context)) return null_with(EIO);
-  if (has(kEfa) && shape->qp_type != IBV_QPT_UD) return null_with(EOPNOTSUPP);
-  if (card().inline_bytes != 0 && shape->cap.max_inline_data > card().inline_bytes) {
+  if (is_removed(pd->context)) return null_with(EIO);
+  if (has(kEfa) && qp_init_attr->qp_type != IBV_QPT_UD) return null_with(EOPNOTSUPP);
+  if (card().inline_bytes != 0 && qp_init_attr->cap.max_inline_data > card().inline_bytes) {
     return null_with(EINVAL);
   }
-  ibv_qp* const qp = REAL(ibv_create_qp)(domain, shape);
+  ibv_qp* const qp = REAL(ibv_create_qp)(pd, qp_init_attr);
   if (qp == nullptr) return nullptr;
-  limit_inline(shape->cap);
-  LockedObjects()->queue_pairs[{qp->context, qp->qp_num}] = {qp, shape->sq_sig_all != 0};
+  limit_inline(qp_init_attr->cap);
+  LockedObjects()->queue_pairs[{qp->context, qp->qp_num}] = {qp, qp_init_attr->sq_sig_all != 0};
   return qp;
 }
 
-int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* wanted, int mask) {
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
   count(&Counters::qp_modifies);
   wait_for_firmware();
   if (is_removed(qp->context)) return error_number(EIO);
   const auto enters = [&](ibv_qp_state state) {
-    return (mask & IBV_QP_STATE) != 0 && wanted->qp_state == state;
+    return (mask & IBV_QP_STATE) != 0 && attr->qp_state == state;
   };
   if ((enters(IBV_QPS_RTR) || enters(IBV_QPS_RTS)) && state_of(qp->context->device).failed) {
     return error_number(ENETDOWN);
   }
   // The move to INIT always carries access flags, so the queue pair is open from then on.
-  ibv_qp_attr given = *wanted;
+  ibv_qp_attr given = *attr;
   if (has(kOpenQueuePairs)) {
     given.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   }
@@ -85,12 +85,12 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* wanted, int mask) {
   return 0;
 }
 
-int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* state, int mask, ibv_qp_init_attr* shape) {
+int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init_attr) {
   if (is_removed(qp->context)) return error_number(EIO);
-  const int result = REAL(ibv_query_qp)(qp, state, mask, shape);
+  const int result = REAL(ibv_query_qp)(qp, attr, mask, init_attr);
   if (result != 0) return result;
-  limit_inline(state->cap);
-  limit_inline(shape->cap);
+  limit_inline(attr->cap);
+  limit_inline(init_attr->cap);
   return 0;
 }
 

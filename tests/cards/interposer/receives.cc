@@ -74,22 +74,22 @@ void retire_all(Receives& receives) {
 
 extern "C" {
 
-ibv_srq* ibv_create_srq(ibv_pd* domain, ibv_srq_init_attr* shape) {
+ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
   count(&Counters::other_slow_calls);
-  if (is_removed(domain->context)) return null_with(EIO);
+  if (is_removed(pd->context)) return null_with(EIO);
   if (has(kNoSharedReceives)) return null_with(EOPNOTSUPP);
-  return REAL(ibv_create_srq)(domain, shape);
+  return REAL(ibv_create_srq)(pd, srq_init_attr);
 }
 
-int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* attributes, int mask) {
+int ibv_modify_srq(ibv_srq* srq, ibv_srq_attr* srq_attr, int mask) {
   count(&Counters::other_slow_calls);
   if (is_removed(srq->context)) return error_number(EIO);
-  return REAL(ibv_modify_srq)(srq, attributes, mask);
+  return REAL(ibv_modify_srq)(srq, srq_attr, mask);
 }
 
-int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
+int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* srq_attr) {
   if (is_removed(srq->context)) return error_number(EIO);
-  return REAL(ibv_query_srq)(srq, attributes);
+  return REAL(ibv_query_srq)(srq, srq_attr);
 }
 
 int ibv_destroy_srq(ibv_srq* srq) {

@@ -26,13 +26,13 @@ void rename_library(std::array<char, PATH_MAX>& path) {
 
 }  // namespace
 
-extern "C" char* realpath(const char* path, char* resolved) noexcept {
+extern "C" char* realpath(const char* name, char* resolved) noexcept {
   static auto* const real =
       reinterpret_cast<char* (*)(const char*, char*)>(::dlsym(RTLD_NEXT, "realpath"));
   // The oldest version of the function, which `dlsym` may find, needs a buffer.
   std::array<char, PATH_MAX> buffer;
   buffer[0] = '\0';
-  if (real(path, buffer.data()) == nullptr) {
+  if (real(name, buffer.data()) == nullptr) {
     // Some callers read the part that glibc did resolve.
     if (resolved != nullptr && buffer[0] != '\0') std::strcpy(resolved, buffer.data());
     return nullptr;
