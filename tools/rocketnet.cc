@@ -25,7 +25,7 @@ struct Doctor {
     Settings settings{{"json", "", "Report as JSON", into(json, parse_switch)}};
     add_settings(settings, options.network);
     return {.name = "doctor",
-            .summary = "Check this host's RDMA devices and limits, and try a peer",
+            .summary = "Check this host's RDMA cards and limits, and try them or a peer",
             .examples = {"rocketnet doctor", "rocketnet doctor shm://trial --json",
                          "rocketnet doctor rdma://192.0.2.1:7400 --secret-file secret"},
             .arguments = {{"ADDR", "A `rocketnet serve` to try every operation against",
@@ -36,10 +36,9 @@ struct Doctor {
 
   [[nodiscard]] Result<void> run() const {
     std::vector<Finding> findings = examine_host();
-    if (!address.empty()) {
-      const std::vector<Finding> peer_findings = examine_peer(address, options);
-      findings.insert(findings.end(), peer_findings.begin(), peer_findings.end());
-    }
+    const std::vector<Finding> tried =
+        address.empty() ? examine_cards(options.network) : examine_peer(address, options);
+    findings.insert(findings.end(), tried.begin(), tried.end());
     return cli::print_findings(findings, json);
   }
 };

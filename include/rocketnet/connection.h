@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,7 +16,8 @@
 namespace rocketnet {
 namespace internal {
 class Link;
-}
+struct PinState;
+}  // namespace internal
 
 /// Operations are numbered from 1 in the order posted, and complete in that order.
 using Ticket = std::uint64_t;
@@ -52,6 +54,19 @@ class ROCKET_EXPORT ConnectionHandler {
   virtual void on_closed(const Error& /*why*/) {}
 };
 
+/// Keeps a region registered with a connection's RDMA card. See `Connection::pin`.
+class ROCKET_EXPORT RegionPin {
+ public:
+  RegionPin() = default;
+  explicit RegionPin(std::shared_ptr<internal::PinState> state) : state_(std::move(state)) {}
+
+  /// Whether the card is done, so that `expose` will not wait for it.
+  [[nodiscard]] bool ready() const;
+
+ private:
+  std::shared_ptr<internal::PinState> state_;
+};
+
 /// A reliable connection with the interface, and only the promises, of an RDMA queue pair:
 ///
 /// - Messages and immediates arrive in order, and after every write posted before them.
@@ -80,7 +95,8 @@ class ROCKET_EXPORT Connection {
 
   /// Queues all of `batch` or none, and returns the ticket of its last operation. What is queued
   /// leaves together, by the next `flush` or `Worker::poll`; over `shm://`, one-sided operations
-  /// are done on return. Errors: kWouldBlock, kTooLarge, kInvalidArgument, or why it ended.
+  /// are done on return. Errors: kWouldBlock, kTooLarge, kInvalidArgument, kUnsupported (see
+  /// `has_atomics`), or why it ended.
   [[nodiscard]] Result<Ticket> post(std::span<const Op> batch);
   [[nodiscard]] Result<Ticket> post(const Op& op) { return post({&op, 1}); }
   void flush();
@@ -95,12 +111,19 @@ class ROCKET_EXPORT Connection {
   [[nodiscard]] Result<void> wait(Ticket ticket, Duration timeout);
 
   /// Lets the peer use `region`, and keeps it alive, until `revoke` or the end of the connection.
-  /// kAtomic is left out of the result if the region has another atomic domain.
+  /// kAtomic is left out of the result if the region has another atomic domain, or without
+  /// `has_atomics`.
   /// Errors: kInvalidArgument, kLimit, kNoMemory (RDMA could not pin it), or why it ended.
   [[nodiscard]] Result<RemoteRegion> expose(const Region& region, Access access);
 
-  /// Over `shm://` this only asks the peer. Over RDMA the key dies when the last connection that
-  /// shares it (same device, region and access) has revoked it or ended.
+  /// Over RDMA, `expose` and `revoke` wait while the card registers the region or lets go of it.
+  /// This has another thread do both, for as long as the result lives. Unless that is `ready` at
+  /// once, as on every other transport, `on_ready` runs in a later poll. `expose` reports a
+  /// failure.
+  [[nodiscard]] RegionPin pin(const Region& region, Access access, std::function<void()> on_ready);
+
+  /// Over `shm://` this only asks the peer. So it does over RDMA while the region is pinned or
+  /// exposed with the same access on another connection of the card, and for a moment after.
   void revoke(const RemoteRegion& region);
 
   /// Ends the connection now, freeing all posted memory. The peer is told `why` if that takes no
@@ -113,6 +136,8 @@ class ROCKET_EXPORT Connection {
   [[nodiscard]] const std::string& tag() const;
   /// The `RegionOptions::atomic_domain` that a local region needs for this peer's atomics.
   [[nodiscard]] std::string atomic_domain() const;
+  /// False if the RDMA card at either end has no compare-and-swap and fetch-and-add.
+  [[nodiscard]] bool has_atomics() const;
   /// Whether reads, writes and atomics proceed without the peer's CPU.
   [[nodiscard]] bool one_sided() const;
   [[nodiscard]] bool stalled() const;

@@ -21,8 +21,12 @@ struct Finding {
   std::string remedy{};  ///< Empty when there is nothing to do.
 };
 
-/// This host's RDMA devices, ports and GIDs, and the limits that the transports depend on.
+/// This host's RDMA cards with their quirks, ports and GIDs, and the limits that the transports
+/// depend on.
 [[nodiscard]] ROCKET_EXPORT std::vector<Finding> examine_host();
+
+/// Tries each kind of operation on each of this host's RDMA cards, through a connection to itself.
+[[nodiscard]] ROCKET_EXPORT std::vector<Finding> examine_cards(const NetworkOptions& network = {});
 
 /// Connects to a `TrialServer`, then tries and times each kind of operation against it.
 [[nodiscard]] ROCKET_EXPORT std::vector<Finding> examine_peer(std::string_view address,

@@ -26,8 +26,8 @@ enum class OpKind : std::uint8_t {
 /// One operation for `Connection::post`. Make it with the functions below.
 ///
 /// Local memory belongs to the connection from the post until the operation completes or the
-/// connection ends; only `send` copies at once. Any memory will do, but over RDMA a large transfer
-/// is fast only from or into a `Region`.
+/// connection ends; only `send` copies at once. Any memory will do, but over RDMA a transfer is
+/// copied unless it is from or into a `Region`.
 struct Op {
   OpKind kind = OpKind::kFence;
   bool confirm = true;

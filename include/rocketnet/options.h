@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "rocketnet/config.h"
 #include "rocketnet/export.h"
@@ -17,6 +18,7 @@ class Environment;
 }  // namespace internal
 
 inline constexpr std::size_t kMaxTagBytes = 256;
+inline constexpr std::size_t kMaxCards = 4;
 inline constexpr std::size_t kMinSecretBytes = 16;
 inline constexpr std::size_t kMaxSecretBytes = 4096;
 inline constexpr std::size_t kDefaultMaxBufferedBytes = 256 * kMiB;
@@ -42,6 +44,13 @@ struct RdmaOptions {
   std::uint8_t ack_timeout = 17;
   /// Resends before the peer counts as dead. At most 6: Soft-RoCE reads 7 as "for ever".
   std::uint8_t retries = 6;
+  /// The IP addresses of the local cards to use, at most `kMaxCards`. A caller dials from the one
+  /// that is nearest to the listener's address. Where both ends name several, large transfers are
+  /// striped over them. If empty, the route to the peer picks one card.
+  std::vector<std::string> cards{};
+  /// Lets the card reorder its writes to memory that is read only after a completion. That is much
+  /// faster on some hosts, and slower on others.
+  bool relaxed_ordering = false;
 };
 
 /// The settings of `tls://`, and of other ports given as `tls://HOST:PORT`. The files are PEM.

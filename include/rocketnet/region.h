@@ -34,10 +34,14 @@ struct RegionOptions {
   bool reserve = true;
   /// Takes 2 MiB pages from the kernel's pool (`vm.nr_hugepages`).
   bool huge_pages = false;
+  /// By default the pages move to the node of the first RDMA card that uses them.
   std::optional<unsigned> numa_node{};
   /// Who performs atomics on the region: the CPU if empty, else the RDMA device of this name.
   /// The two are not atomic with each other. See `Connection::atomic_domain`.
   std::string atomic_domain{};
+  /// Promises that peers' writes are read only after the message or immediate that follows them.
+  /// With `RdmaOptions::relaxed_ordering`, they may then take effect in any order.
+  bool relaxed_ordering = false;
 };
 
 /// Zero-filled, page-aligned memory that every transport can use without a staging copy.
@@ -59,6 +63,7 @@ class ROCKET_EXPORT Region {
 
  private:
   friend class Connection;
+  friend class Listener;
   std::shared_ptr<internal::Memory> memory_;
   MutableBytes bytes_;
 };

@@ -33,6 +33,11 @@ class ROCKET_EXPORT Listener {
   /// The alternative that was taken, with the real port in place of 0.
   [[nodiscard]] const std::string& address() const;
 
+  /// Registers `region` with the listener's RDMA cards now, and for as long as the region lives, so
+  /// that exposing it with `access` never stalls a worker. It takes time in proportion to the size.
+  /// Other transports have nothing to do. Errors: kInvalidArgument, kNoMemory.
+  [[nodiscard]] Result<void> pin(const Region& region, Access access);
+
   /// From now on `worker`, which must outlive the listener, takes its turn at new callers. Their
   /// connections belong to it, and `on_accept` runs on its thread.
   void share_with(Worker& worker, std::function<void(Connection)> on_accept);

@@ -1,35 +1,17 @@
 #include "cluster/addresses.h"
 
-#include <ifaddrs.h>
-
 #include <algorithm>
-#include <memory>
 
 #include "base/ip.h"
 
 namespace rocketnet::cluster {
 namespace {
 
-std::vector<std::string> interface_hosts() {
-  ifaddrs* first = nullptr;
-  if (::getifaddrs(&first) != 0) return {};
-  const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> owner(first, ::freeifaddrs);
-  std::vector<std::string> hosts;
-  for (const ifaddrs* item = first; item != nullptr; item = item->ifa_next) {
-    const int family = item->ifa_addr != nullptr ? item->ifa_addr->sa_family : AF_UNSPEC;
-    if (family != AF_INET && family != AF_INET6) continue;
-    hosts.push_back(internal::to_endpoint({}, item->ifa_addr).host);
-  }
-  return hosts;
-}
-
-bool is_wildcard(const Endpoint& endpoint) {
-  return endpoint.host == "0.0.0.0" || endpoint.host == "::";
-}
+using internal::is_wildcard;
 
 /// The numeric hosts that `endpoint` stands for.
 std::vector<std::string> hosts_of(const Endpoint& endpoint) {
-  if (is_wildcard(endpoint)) return interface_hosts();
+  if (is_wildcard(endpoint)) return internal::interface_hosts();
   std::vector<std::string> hosts{endpoint.host};
   for (const Endpoint& found : internal::resolve_host(endpoint).value_or(std::vector<Endpoint>())) {
     hosts.push_back(found.host);

@@ -4,6 +4,8 @@
 
 namespace rocketnet {
 
+bool RegionPin::ready() const { return !state_ || state_->ready; }
+
 Connection& Connection::operator=(Connection&& other) noexcept {
   const Connection replaced(std::exchange(link_, std::move(other.link_)));
   return *this;
@@ -42,6 +44,10 @@ Result<RemoteRegion> Connection::expose(const Region& region, Access access) {
   return link_->expose(region.memory_, access);
 }
 
+RegionPin Connection::pin(const Region& region, Access access, std::function<void()> on_ready) {
+  return RegionPin(link_->pin(region.memory_, access, std::move(on_ready)));
+}
+
 void Connection::revoke(const RemoteRegion& region) { link_->revoke(region.key); }
 
 void Connection::close(const Error& why) { link_->close(why); }
@@ -51,6 +57,8 @@ const std::string& Connection::peer() const { return link_->peer(); }
 const std::string& Connection::tag() const { return link_->tag(); }
 
 std::string Connection::atomic_domain() const { return link_->atomic_domain(); }
+
+bool Connection::has_atomics() const { return link_->has_atomics(); }
 
 bool Connection::one_sided() const { return !link_->fed_by_socket(); }
 

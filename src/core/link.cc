@@ -11,13 +11,17 @@ constexpr std::size_t kMaxHeldBytes = 4 * kMiB;
 constexpr std::size_t kMaxHead = sizeof(FrameHeader) + sizeof(AtomicBody);
 static_assert(kMaxBacklogBytes <= kMaxSendBytes, "a message that fits the backlog is not checked");
 
-Result<void> check(const Op& op) {
+Result<void> check(const Op& op, bool has_atomics) {
   switch (op.kind) {
     case OpKind::kSend:
       if (op.bytes + op.suffix.size() <= kMaxSendBytes) return {};
       return fail(Errc::kTooLarge, "a message is limited to 1 MiB; write more into a region");
     case OpKind::kCompareSwap:
     case OpKind::kFetchAdd:
+      if (!has_atomics) {
+        return fail(Errc::kUnsupported,
+                    "the RDMA card at one end has no atomics; run rocketnet doctor, or use tcp://");
+      }
       if (op.remote.offset % sizeof(std::uint64_t) == 0) return {};
       return fail(Errc::kInvalidArgument, "an atomic's offset must be a multiple of 8");
     default:
@@ -103,7 +107,7 @@ Result<Ticket> Link::post(std::span<const Op> batch) {
     return fail(Errc::kWouldBlock, "the connection's queue is full; poll, then retry");
   }
   for (const Op& op : batch) {
-    if (auto valid = check(op); !valid) [[unlikely]] {
+    if (auto valid = check(op, has_atomics_); !valid) [[unlikely]] {
       return fail(valid.error());
     }
   }
@@ -138,13 +142,30 @@ Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access 
   reactor().check_thread();
   if (in_forked_child()) return fail(inherited_error());
   if (error_) return fail(*error_);
-  if (!memory) return fail(Errc::kInvalidArgument, "the region is empty; use Region::create");
-  if (memory->options().atomic_domain != atomic_domain()) {
-    access = access & (Access::kRead | Access::kWrite);
-  }
+  if (!memory) return fail(empty_region_error());
+  access = usable_access(*memory, access);
   return grant(memory, access).map([&](std::uint32_t key) {
     return RemoteRegion{key, access, memory->mapping()->shape().bytes};
   });
+}
+
+Access Link::usable_access(const Memory& memory, Access access) const {
+  if (has_atomics_ && memory.options().atomic_domain == atomic_domain()) return access;
+  return access & (Access::kRead | Access::kWrite);
+}
+
+std::shared_ptr<PinState> Link::pin(const std::shared_ptr<Memory>& memory, Access access,
+                                    std::function<void()> on_ready) {
+  reactor().check_thread();
+  if (in_forked_child() || ended() || !memory) return nullptr;
+  const auto state = std::make_shared<PinState>(PinState{.on_ready = std::move(on_ready)});
+  start_pin(memory, usable_access(*memory, access), state);
+  return state;
+}
+
+void Link::report_pin(PinState& state) {
+  const auto on_ready = std::exchange(state.on_ready, nullptr);
+  if (on_ready && !ended()) notify(on_ready);
 }
 
 void Link::revoke(std::uint32_t key) {
@@ -319,7 +340,7 @@ void Link::on_control(Bytes body) {
     reject_frame();
   } else if (*kind == Control::kGoodbye) {
     const auto code = take<std::uint8_t>(body).value_or(0);
-    lose(decode_error(code, body).within("the peer says"));
+    on_goodbye(decode_error(code, body).within("the peer says"));
   } else if (!open_) {
     advance_handshake(*kind, body);
   } else if (*kind == Control::kPing && backlog_bytes() < kMaxBacklogBytes) {
@@ -338,20 +359,23 @@ void Link::advance_handshake(Control kind, Bytes body) {
   const bool was_trusted = trusted();
   auto answer = handshake_.value().advance(kind, body);
   const bool newly_trusted = trusted() && !was_trusted;
-  if (kind != Control::kProof || !must_delay_answer(answer)) {
-    return answer_handshake(answer, newly_trusted);
-  }
-  held_answer_ = std::make_unique<Timer>(
-      reactor().loop(), [this, answer, newly_trusted] { answer_handshake(answer, newly_trusted); });
+  if (kind != Control::kProof) return answer_handshake(answer, newly_trusted);
+  answer_proof(answer.map([](const auto&) {}),
+               [this, answer, newly_trusted] { answer_handshake(answer, newly_trusted); });
+}
+
+void Link::answer_proof(const Result<void>& proof, std::function<void()> answer) {
+  if (!must_delay_answer(proof)) return answer();
+  held_answer_ = std::make_unique<Timer>(reactor().loop(), std::move(answer));
   held_answer_->start(GuessLimiter::kDelay);
 }
 
-bool Link::must_delay_answer(const Result<Handshake::Message>& answer) {
+bool Link::must_delay_answer(const Result<void>& proof) {
   if (!admission_.guesses || setup_.secret.empty()) return false;
-  if (answer) return admission_.guesses->suspects(peer_);
-  if (answer.error().code() != Errc::kDenied) return false;
-  admission_.guesses->note_failure(peer_, answer.error());
-  on_open_ = nullptr;  // All that it would do is to log the failure again.
+  if (proof) return admission_.guesses->suspects(peer_);
+  if (proof.error().code() != Errc::kDenied) return false;
+  admission_.guesses->note_failure(peer_, proof.error());
+  end_unreported();  // That would only log the failure again.
   return true;
 }
 
@@ -434,9 +458,9 @@ void Link::lose(const Error& why) {
   mark_dirty();
 }
 
-void Link::lose_peer() {
-  lose(Error(Errc::kPeerLost, open_ ? "the peer died or dropped the connection"
-                                    : "the peer hung up before finishing its hello"));
+Error Link::hang_up_error() const {
+  if (open_) return {Errc::kPeerLost, "the peer died or dropped the connection"};
+  return {Errc::kPeerLost, "the peer hung up before finishing its hello"};
 }
 
 void Link::close(const Error& why) {

@@ -38,18 +38,25 @@ struct Admission {
   std::shared_ptr<BufferBudget> budget;
 };
 
+/// The implementation of a `RegionPin`.
+struct PinState {
+  bool ready = false;
+  std::function<void()> on_ready;
+  std::shared_ptr<const void> registration{};
+};
+
 /// The implementation of a `Connection`: the handshake, liveness, tickets and events, which are the
 /// same on every transport. A transport derives from it and moves the bytes. link_budget.cc keeps
 /// it within its listener's `BufferBudget`.
 ///
 /// The reactor keeps a link until the turn after it ends, so a handler may close it at any time.
-class Link : public std::enable_shared_from_this<Link> {
+class Link : public Pollable, public std::enable_shared_from_this<Link> {
  public:
   using OnOpen = std::function<void(Result<Connection>)>;
 
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
-  virtual ~Link() = default;
+  ~Link() override = default;
 
   /// Starts the handshake. `on_open` runs once, unless the worker is destroyed first.
   void begin(Role role, std::string tag, OnOpen on_open);
@@ -68,6 +75,8 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] Result<Ticket> post(std::span<const Op> batch);
   void flush();
   [[nodiscard]] Result<RemoteRegion> expose(const std::shared_ptr<Memory>& memory, Access access);
+  [[nodiscard]] std::shared_ptr<PinState> pin(const std::shared_ptr<Memory>& memory, Access access,
+                                              std::function<void()> on_ready);
   void revoke(std::uint32_t key);
   void close(const Error& why);
   [[nodiscard]] bool in_forked_child() const { return fork_.in_child(); }
@@ -79,20 +88,17 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Reactor& reactor() const { return *setup_.reactor; }
   [[nodiscard]] virtual std::string atomic_domain() const { return {}; }
+  [[nodiscard]] bool has_atomics() const { return has_atomics_; }
   /// The peer's worker performs our operations, and only the kernel can tell us of its answers.
   [[nodiscard]] virtual bool fed_by_socket() const { return false; }
 
-  // For the reactor.
-  /// Handles a bounded amount of input, and returns how much. The reactor calls it each turn while
-  /// the link is on its hot list, or is one of very few sockets.
-  virtual std::size_t poll() { return 0; }
-  /// Leaves the hot list, if nothing is waiting.
-  [[nodiscard]] bool cool();
+  // For the reactor, which also polls a link each turn while it is one of very few sockets.
+  [[nodiscard]] bool cool() final;
   /// Sends what is queued and reports what has changed. The reactor calls it after `mark_dirty`.
   std::size_t flush_and_notify();
   void tick();
   void abandon();
-  [[nodiscard]] bool idle() const { return silent_ > Duration::zero(); }
+  [[nodiscard]] bool idle() const final { return silent_ > Duration::zero(); }
   [[nodiscard]] bool finished() const { return finished_; }
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
 
@@ -111,12 +117,19 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] virtual Result<std::uint32_t> grant(const std::shared_ptr<Memory>& memory,
                                                     Access access) = 0;
   virtual void withdraw(std::uint32_t key) = 0;
+  /// Does the slow part of `grant` ahead. If that takes until later, it then calls `report_pin`.
+  virtual void start_pin(const std::shared_ptr<Memory>& /*memory*/, Access /*access*/,
+                         const std::shared_ptr<PinState>& state) {
+    state->ready = true;
+  }
   /// Stops all use of posted and exposed memory, and gives up descriptors.
   virtual void shut() = 0;
   /// Handles a frame of one of the transport's own types. Returns false to end `receive`.
   virtual bool on_frame(const FrameHeader& header, Bytes body);
   /// Runs once the peer has proved the secret.
   virtual void on_trusted() {}
+  /// Ends the link, now or soon, because the peer has said goodbye.
+  virtual void on_goodbye(const Error& why) { lose(why); }
   /// Arranges for a descriptor to announce the next arrival. False if one is already here.
   [[nodiscard]] virtual bool arm() { return true; }
   /// Each tick: looks for a dead peer, and gives back memory if the link is `idle`.
@@ -147,7 +160,14 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Ends the link without telling the peer, which cannot be reached.
   void lose(const Error& why);
   /// Ends the link because the peer went without a goodbye.
-  void lose_peer();
+  void lose_peer() { lose(hang_up_error()); }
+  [[nodiscard]] Error hang_up_error() const;
+  /// Runs `answer`, to a caller's `proof` of the secret: now, or later if guesses must be slowed.
+  void answer_proof(const Result<void>& proof, std::function<void()> answer);
+  void report_pin(PinState& state);
+  /// Has the listener hear nothing of a link that is about to end before it has opened.
+  void end_unreported() { on_open_ = nullptr; }
+  void disable_atomics() { has_atomics_ = false; }
   /// Aborts the link because of a malformed frame. Returns false.
   bool reject_frame();
   /// Puts the link on the reactor's hot list, which is polled each turn.
@@ -163,16 +183,18 @@ class Link : public std::enable_shared_from_this<Link> {
   [[nodiscard]] bool trusted() const { return handshake_ && handshake_->trusted(); }
   [[nodiscard]] bool is_open() const { return open_ && !ended(); }
   [[nodiscard]] Ticket posted() const { return posted_; }
+  [[nodiscard]] const LinkSetup& setup() const { return setup_; }
   [[nodiscard]] const NetworkOptions& network() const { return setup_.network; }
 
  private:
   [[nodiscard]] Result<Ticket> post_any(std::span<const Op> batch);
 
+  [[nodiscard]] Access usable_access(const Memory& memory, Access access) const;
   void join_dirty();
   void on_control(Bytes body);
   void advance_handshake(Control kind, Bytes body);
   /// Returns whether the answer to the caller's proof must wait.
-  [[nodiscard]] bool must_delay_answer(const Result<Handshake::Message>& answer);
+  [[nodiscard]] bool must_delay_answer(const Result<void>& proof);
   void answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted);
   void deliver_message(Bytes message);
   void hold_event(FrameType type, Bytes body);
@@ -228,6 +250,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   const std::uint64_t serial_ = reactor().next_serial();
 
+  bool has_atomics_ = true;
   bool established_ = false;
   bool open_ = false;
   bool end_is_due_ = false;  ///< The handler has yet to hear of the end.

@@ -27,6 +27,10 @@ class ListenerImpl {
 
   [[nodiscard]] const std::string& address() const { return address_; }
 
+  [[nodiscard]] Result<void> pin(Memory& memory, Access access) {
+    if (fork_.in_child()) return fail(inherited_error());
+    return acceptor_->pin(memory, access);
+  }
   void share_with(std::shared_ptr<Reactor> reactor, OnAccept on_accept);
 
  private:

@@ -18,6 +18,11 @@ Result<std::size_t> parse_buffer_limit(std::string_view text) {
   });
 }
 
+Result<std::vector<std::string>> parse_cards(std::string_view text) {
+  const std::vector<std::string> cards = internal::split_list(text);
+  return internal::check_options({.rdma = {.cards = cards}}).map([&] { return cards; });
+}
+
 }  // namespace
 
 void add_port_settings(Settings& settings, NetworkOptions& options) {
@@ -64,7 +69,11 @@ void add_settings(Settings& settings, NetworkOptions& options) {
        {"rdma-ack-timeout", "N", "Resend after 4.096 us times 2^N (default 17)",
         count_into(options.rdma.ack_timeout, 0, 31)},
        {"rdma-retries", "N", "Resends before a peer counts as dead (default 6)",
-        count_into(options.rdma.retries, 0, 6)}});
+        count_into(options.rdma.retries, 0, 6)},
+       {"rdma-cards", "IP,...", "The local cards to dial from and stripe over (default: by route)",
+        into(options.rdma.cards, parse_cards)},
+       {"rdma-relaxed-ordering", "", "Let the card reorder PCIe writes where that is safe",
+        into(options.rdma.relaxed_ordering, parse_switch)}});
 }
 
 void add_settings(Settings& settings, WorkerOptions& options) {

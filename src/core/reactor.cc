@@ -180,7 +180,7 @@ std::size_t Reactor::sleep(Clock::time_point deadline) {
 
 bool Reactor::arm() {
   if (!dirty_.empty() || (!pollers_.empty() && !pollers_.arm())) return false;
-  std::erase_if(hot_, [](Link* link) { return link->cool(); });
+  std::erase_if(hot_, [](Pollable* source) { return source->cool(); });
   // With `wake`: each stores its own flag and then loads the other's, so one sees the other.
   asleep_.store(true);
   return hot_.empty() && !woken_.load();
@@ -199,6 +199,14 @@ Result<void> Reactor::submit(std::function<void()> task) {
   }
   wake();
   return {};
+}
+
+void Reactor::hand_over(std::function<void()> task) {
+  {
+    const std::lock_guard lock(tasks_mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  wake();
 }
 
 std::size_t Reactor::run_tasks() {
@@ -249,7 +257,7 @@ void Reactor::retire(Link& link) {
 
 void Reactor::tick() {
   for (const auto& [serial, link] : links_) link->tick();
-  std::erase_if(hot_, [](Link* link) { return link->idle() && link->cool(); });
+  std::erase_if(hot_, [](Pollable* source) { return source->idle() && source->cool(); });
   if (!links_.empty()) ticker_.start(kTick);
 }
 
@@ -261,7 +269,13 @@ void Reactor::shut_down() {
   const auto links = std::exchange(links_, {});
   for (const auto& [serial, link] : links) link->abandon();
   std::exchange(kept_, {});
-  std::exchange(tasks_, {});
+  std::exchange(shared_states_, {});
+  std::vector<std::function<void()>> unrun;
+  {
+    const std::lock_guard lock(tasks_mutex_);  // Another thread may still be handing one over.
+    unrun.swap(tasks_);
+  }
+  unrun.clear();
   std::exchange(running_tasks_, {});
   hot_.clear();
   socket_links_.clear();

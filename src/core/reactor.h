@@ -7,11 +7,13 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <typeindex>
 #include <unordered_set>
 #include <vector>
 
 #include "base/check.h"
 #include "base/fork.h"
+#include "core/pollable.h"
 #include "core/poller_set.h"
 #include "core/spin_history.h"
 #include "rocketnet/events.h"
@@ -43,6 +45,8 @@ class Reactor {
   [[nodiscard]] Result<void> poll_until(const std::function<bool()>& done, Duration timeout);
   [[nodiscard]] bool arm();
   [[nodiscard]] Result<void> submit(std::function<void()> task);
+  /// A `submit` that cannot fail, for tasks whose number their sender bounds.
+  void hand_over(std::function<void()> task);
   void wake();
   /// Closes every link and drops what is waiting, which breaks the cycles of ownership.
   void shut_down();
@@ -62,11 +66,20 @@ class Reactor {
   void keep(std::shared_ptr<void> object) { kept_.insert(std::move(object)); }
   void release(const std::shared_ptr<void>& object) { kept_.erase(object); }
 
+  /// What a transport's links on this reactor share. It is made on first use, and lasts until
+  /// shutdown.
+  template <class State>
+  State& shared_state() {
+    std::shared_ptr<void>& state = shared_states_[typeid(State)];
+    if (!state) state = std::make_shared<State>();
+    return *static_cast<State*>(state.get());
+  }
+
   // For links, which call `add_dirty` and `add_hot` only when not on that list.
   [[nodiscard]] std::uint64_t next_serial() { return ++links_made_; }
   void adopt(std::shared_ptr<Link> link);
   void add_dirty(Link& link) { dirty_.push_back(&link); }
-  void add_hot(Link& link) { hot_.push_back(&link); }
+  void add_hot(Pollable& source) { hot_.push_back(&source); }
   /// Makes this turn, or the next, look at the descriptors.
   void ask_kernel_soon() { kernel_polled_at_ = 0; }
 
@@ -95,7 +108,8 @@ class Reactor {
   std::map<std::uint64_t, std::shared_ptr<Link>> links_;
   std::uint64_t links_made_ = 0;
   std::unordered_set<std::shared_ptr<void>> kept_;
-  std::vector<Link*> hot_;
+  std::map<std::type_index, std::shared_ptr<void>> shared_states_;
+  std::vector<Pollable*> hot_;
   std::vector<Link*> dirty_;
   std::vector<Link*> flushing_;
   std::vector<Link*> socket_links_;

@@ -20,6 +20,8 @@ class Acceptor {
 
   virtual ~Acceptor() = default;
   [[nodiscard]] virtual Endpoint endpoint() const = 0;
+  /// As `Listener::pin`.
+  [[nodiscard]] virtual Result<void> pin(Memory& /*memory*/, Access /*access*/) { return {}; }
   /// Lets go of what a forked child can close without its parent noticing.
   virtual void close_in_child() {}
 };

@@ -13,6 +13,11 @@ namespace rocketnet {
 
 const std::string& Listener::address() const { return impl_->address(); }
 
+Result<void> Listener::pin(const Region& region, Access access) {
+  if (!region) return fail(internal::empty_region_error());
+  return impl_->pin(*region.memory_, access);
+}
+
 void Listener::share_with(Worker& worker, std::function<void(Connection)> on_accept) {
   impl_->share_with(worker.reactor_, std::move(on_accept));
 }

@@ -11,6 +11,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/text.h"
+
 namespace rocketnet {
 namespace internal {
 namespace {
@@ -44,6 +46,19 @@ void diagnose_gids(const std::string& subject, const PortInfo& port, Findings& f
   }
 }
 
+std::string describe(const DeviceInfo& device) {
+  const char* const vendor = device.vendor == kMellanox   ? "Mellanox "
+                             : device.vendor == kIntel    ? "Intel "
+                             : device.vendor == kBroadcom ? "Broadcom "
+                                                          : "";
+  return fmt::format(
+      "{}{:04x}:{:04x}, {}, firmware {}, {}, up to {} queue pairs", vendor, device.vendor,
+      device.part, device.driver.empty() ? "in software" : "driver " + device.driver,
+      printable(device.firmware),
+      device.numa_node ? fmt::format("NUMA node {}", *device.numa_node) : "no NUMA node",
+      device.max_queue_pairs);
+}
+
 void diagnose_device(const DeviceInfo& device, Findings& findings) {
   if (device.unusable) {
     findings.push_back({Verdict::kProblem, device.name, std::string(device.unusable->message()),
@@ -51,12 +66,25 @@ void diagnose_device(const DeviceInfo& device, Findings& findings) {
                         "--device /dev/infiniband"});
     return;
   }
-  findings.push_back(
-      {Verdict::kOk, device.name, fmt::format("up to {} queue pairs", device.max_queue_pairs)});
+  findings.push_back({Verdict::kOk, device.name, describe(device)});
+  if (device.unsupported) {
+    findings.push_back({Verdict::kWarning, device.name + " protocol",
+                        std::string(device.unsupported->message()),
+                        device.vendor == kIntel
+                            ? "devlink dev param set pci/ADDRESS name enable_iwarp value false "
+                              "cmode runtime, and then the same with enable_roce and true"
+                            : "use another card, or tcp://"});
+    return;
+  }
+  for (const Quirks::Note& quirk : device.quirks) {
+    findings.push_back(
+        {Verdict::kOk, device.name + " quirk", quirk.fault + ", so " + quirk.response});
+  }
   if (!device.atomics) {
     findings.push_back({Verdict::kWarning, device.name + " atomics",
-                        "the device has no compare-and-swap or fetch-and-add",
-                        "use another device, or tcp://, for programs that need them"});
+                        "the card has no working compare-and-swap and fetch-and-add, so a Nessie "
+                        "node does its clients' writes",
+                        "for programs of your own that need them, use another card or tcp://"});
   }
   for (const PortInfo& port : device.ports) {
     const std::string subject = fmt::format("{} port {}", device.name, port.number);
@@ -69,7 +97,7 @@ void diagnose_device(const DeviceInfo& device, Findings& findings) {
     findings.push_back({Verdict::kOk, subject,
                         fmt::format("active, {}, MTU {}", port.ethernet ? "Ethernet" : "InfiniBand",
                                     port.mtu_bytes)});
-    if (!device.iwarp) diagnose_gids(subject, port, findings);  // iWARP routes by IP alone.
+    diagnose_gids(subject, port, findings);
   }
 }
 
@@ -79,6 +107,10 @@ void diagnose_rdma(const HostInfo& info, Findings& findings) {
                         "for rdma://, build with -DROCKET_WITH_RDMA=ON"});
     return;
   }
+  const auto& release = info.rdma.library_release;
+  findings.push_back({Verdict::kOk, "verbs library",
+                      release ? fmt::format("rdma-core {}", *release)
+                              : "of an unknown release, so the faults of all are allowed for"});
   const auto& devices = info.rdma.devices;
   for (const std::string& name : info.kernel_devices) {
     const auto same = [&](const DeviceInfo& device) { return device.name == name; };
@@ -97,10 +129,12 @@ void diagnose_rdma(const HostInfo& info, Findings& findings) {
   bool any_active = false;
   for (const DeviceInfo& device : devices) {
     diagnose_device(device, findings);
-    for (const PortInfo& port : device.ports) any_active = any_active || port.active;
+    any_active =
+        any_active || (!device.unsupported && std::ranges::any_of(device.ports, &PortInfo::active));
   }
   if (!any_active) {
-    findings.push_back({Verdict::kProblem, "RDMA ports", "none is active, so rdma:// cannot work",
+    findings.push_back({Verdict::kProblem, "RDMA ports",
+                        "none is active on a card that can serve, so rdma:// cannot work",
                         "see the findings for each device and port"});
   }
   if (const auto& why = info.rdma.no_connection_manager) {

@@ -90,6 +90,30 @@ class SelfTest final : public ConnectionHandler {
     return write_and_read_back(bytes).map([](auto times) { return times.second; });
   }
 
+  /// From and into memory that is in no region.
+  Result<Duration> copy_both_ways(std::size_t bytes) {
+    const Bytes pattern = fresh_pattern(bytes);
+    heap_.assign(pattern.begin(), pattern.end());
+    heap_.resize(2 * bytes);
+    const MutableBytes heap(heap_);
+    return perform_and_compare(std::array{Op::write(heap.first(bytes), remote_.at(0)),
+                                          Op::read(heap.last(bytes), remote_.at(0))},
+                               heap.last(bytes), pattern);
+  }
+
+  /// Many requests behind one doorbell, with empty ones among them.
+  Result<Duration> batch(std::size_t bytes) {
+    const Bytes sent = fresh_pattern(bytes);
+    const MutableBytes back = local_.bytes().last(bytes);
+    std::vector<Op> operations;
+    for (std::size_t at = 0; at < bytes; at += kSmallBytes) {
+      operations.push_back(Op::write(sent.subspan(at, kSmallBytes), remote_.at(at)));
+      operations.push_back(Op::fence());
+      operations.push_back(Op::read(back.subspan(at, kSmallBytes), remote_.at(at)));
+    }
+    return perform_and_compare(operations, back, sent);
+  }
+
   Result<Duration> write_with_imm(std::size_t bytes) {
     const Bytes sent = fresh_pattern(bytes);
     const internal::SelfTestReceipt expected{round_, static_cast<std::uint32_t>(bytes)};
@@ -126,9 +150,17 @@ class SelfTest final : public ConnectionHandler {
     return pattern;
   }
 
-  Result<Duration> perform(const Op& op) {
+  Result<Duration> perform(const Op& op) { return perform({&op, 1}); }
+
+  Result<Duration> perform_and_compare(std::span<const Op> operations, Bytes got, Bytes expected) {
+    return perform(operations).and_then([&](Duration took) {
+      return verified(std::ranges::equal(got, expected), took);
+    });
+  }
+
+  Result<Duration> perform(std::span<const Op> operations) {
     const auto start = Clock::now();
-    return connection_.post(op)
+    return connection_.post(operations)
         .and_then([&](Ticket ticket) { return connection_.wait(ticket, timeout()); })
         .map([&]() -> Duration { return Clock::now() - start; });
   }
@@ -167,6 +199,7 @@ class SelfTest final : public ConnectionHandler {
   ConnectOptions options_;
   Worker worker_;
   Region local_;
+  std::vector<std::byte> heap_;
   RemoteRegion remote_;
   std::optional<std::vector<std::byte>> inbox_;
   std::uint32_t round_ = 0;
@@ -190,13 +223,16 @@ constexpr std::array kMeasurements{
     Measurement{"WRITE", &SelfTest::write, kSmallBytes},
     Measurement{"READ", &SelfTest::read, kSmallBytes},
     Measurement{"WRITE with immediate", &SelfTest::write_with_imm, kSmallBytes},
+    Measurement{"batch with fences", &SelfTest::batch, 16 * kSmallBytes},
+    Measurement{"large SEND and reply", &SelfTest::send, kLargeBytes / 4},
+    Measurement{"WRITE and READ by copy", &SelfTest::copy_both_ways, kLargeBytes},
     Measurement{"large WRITE", &SelfTest::write, kLargeBytes},
     Measurement{"large READ", &SelfTest::read, kLargeBytes}};
 
 Finding measure(SelfTest& test, const Measurement& measurement) {
   if (measurement.atomic && !test.has_atomics()) {
-    return {Verdict::kWarning, measurement.subject, "the peer's device has no atomics",
-            "use another device, or tcp://, for programs that need them"};
+    return {Verdict::kWarning, measurement.subject, "the card at one end has no atomics",
+            "for programs of your own that need them, use another card or tcp://"};
   }
   std::vector<Duration> times;
   const auto deadline = deadline_after(kTimePerOperation);

@@ -17,9 +17,13 @@ inline Error too_many_regions() {
   return {Errc::kLimit, "a connection can expose 65,536 regions; revoke some"};
 }
 
+constexpr bool is_atomic(OpKind kind) {
+  return kind == OpKind::kCompareSwap || kind == OpKind::kFetchAdd;
+}
+
 constexpr Access access_needed(OpKind kind) {
   if (kind == OpKind::kRead) return Access::kRead;
-  if (kind == OpKind::kCompareSwap || kind == OpKind::kFetchAdd) return Access::kAtomic;
+  if (is_atomic(kind)) return Access::kAtomic;
   return Access::kWrite;
 }
 

@@ -21,13 +21,15 @@ Directory& directory() {
   return *state;
 }
 
-Result<void> bind_to_node(const Mapping& mapping, unsigned node) {
+bool set_node_policy(const Mapping& mapping, int policy, unsigned node) {
   std::array<std::uint64_t, 16> mask{};
   if (node < 64 * mask.size()) mask.at(node / 64) = std::uint64_t{1} << (node % 64);
-  if (::syscall(SYS_mbind, mapping.data(), mapping.shape().bytes, MPOL_BIND, mask.data(),
-                64 * mask.size() + 1, 0) == 0) {
-    return {};
-  }
+  return ::syscall(SYS_mbind, mapping.data(), mapping.shape().bytes, policy, mask.data(),
+                   64 * mask.size() + 1, MPOL_MF_MOVE) == 0;
+}
+
+Result<void> bind_to_node(const Mapping& mapping, unsigned node) {
+  if (set_node_policy(mapping, MPOL_BIND, node)) return {};
   return fail(Errc::kInvalidArgument,
               fmt::format("cannot place memory on NUMA node {}; lscpu lists the nodes", node));
 }
@@ -95,6 +97,10 @@ Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOp
   const std::lock_guard lock(process_mutex<Directory>());
   directory().by_address[memory->mapping_->data()] = memory;
   return memory;
+}
+
+void Memory::prefer_node(unsigned node) {
+  if (!has_node_.exchange(true)) set_node_policy(*mapping_, MPOL_PREFERRED, node);
 }
 
 std::shared_ptr<Memory> Memory::holding(Bytes range) {

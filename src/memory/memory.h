@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -35,13 +36,22 @@ class Memory {
   [[nodiscard]] const std::shared_ptr<const Mapping>& mapping() const { return mapping_; }
   [[nodiscard]] const RegionOptions& options() const { return options_; }
 
-  /// Runs `use` under a lock on the `State` that `owner`, a device, keeps with this region.
-  template <class State, class Use>
-  auto with_state(const void* owner, Use use) {
+  /// Moves the pages to `node` where that is possible, unless they have been given a node already.
+  void prefer_node(unsigned node);
+
+  /// Asks every card that gives peers `access` to the region to keep it registered.
+  void mark_pinned(Access access) { pinned_ |= 1U << static_cast<unsigned>(access); }
+  [[nodiscard]] bool is_pinned(Access access) const {
+    return (pinned_ >> static_cast<unsigned>(access) & 1U) != 0;
+  }
+
+  /// The `State` that `owner`, a device, keeps with this region.
+  template <class State>
+  State& state_of(const void* owner) {
     const std::lock_guard lock(mutex_);
     std::shared_ptr<void>& state = states_[owner];
     if (!state) state = std::make_shared<State>();
-    return use(*static_cast<State*>(state.get()));
+    return *static_cast<State*>(state.get());
   }
 
  private:
@@ -49,9 +59,15 @@ class Memory {
   Fd file_;
   std::shared_ptr<const Mapping> mapping_;
   RegionOptions options_;
+  std::atomic<bool> has_node_{options_.numa_node.has_value()};
+  std::atomic<unsigned> pinned_{0};  ///< A bit for each combination of rights.
   std::mutex mutex_;
   std::map<const void*, std::shared_ptr<void>> states_;
 };
+
+inline Error empty_region_error() {
+  return {Errc::kInvalidArgument, "the region is empty; use Region::create"};
+}
 
 /// Copies to or from memory that others are using. An aligned word moves whole.
 inline void copy_shared(std::byte* to, const std::byte* from, std::size_t bytes) {

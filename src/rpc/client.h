@@ -68,6 +68,7 @@ class RpcClient : public RpcChannel {
   /// Called for each message that is not a reply. By default that closes the channel.
   virtual void on_notice(const RpcMessage& message);
   void on_receive(const RpcMessage& message) override;
+  void on_close() override { expire_calls(Time::max()); }
 
   /// The outcome of the open call that `message` answers, or null.
   [[nodiscard]] CallOutcome* outcome_for(const RpcMessage& message);
@@ -89,7 +90,6 @@ class RpcClient : public RpcChannel {
   [[nodiscard]] bool add_call(WaitGroup& group, CallOutcome& outcome, MutableBytes fields,
                               RpcMessage& request);
   void on_dropped(const RpcMessage& message, const Error& why) override;
-  void on_close() override { expire_calls(Time::max()); }
 
   CallTable<OpenCall, kMaxCalls> calls_;
 };

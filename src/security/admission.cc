@@ -31,6 +31,18 @@ Result<void> check_options(const NetworkOptions& network) {
     return fail(Errc::kInvalidArgument,
                 "the memory for buffers must be at least 16 MiB, as in 16M");
   }
+  if (network.rdma.cards.size() > kMaxCards) {
+    return fail(Errc::kInvalidArgument, "a connection can use 4 RDMA cards; name fewer");
+  }
+  for (const std::string& card : network.rdma.cards) {
+    if (!is_ip_address(card)) {
+      return fail(Errc::kInvalidArgument,
+                  quote(card) + " is not an IP address; name an RDMA card by one, as in 192.0.2.1");
+    }
+    if (std::ranges::count(network.rdma.cards, card) > 1) {
+      return fail(Errc::kInvalidArgument, "the RDMA card " + card + " is named twice");
+    }
+  }
   return {};
 }
 

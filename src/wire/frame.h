@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -27,11 +28,11 @@ enum class FrameType : std::uint8_t {
 
   // shm://
   kNotice = 10,  ///< A `NoticeBody`.
-  kRevoke = 11,  ///< A key.
+  kRevoke = 11,  ///< A key. Also on rdma://.
 
   // rdma://
-  kWritePrefix = 12,  ///< Bytes to add to the next immediate's length: its write was split.
-  kProbeKey = 13,     ///< The key of a known word, which shows the byte order of atomics.
+  kGrant = 15,      ///< A `GrantBody`.
+  kPathOffer = 16,  ///< A `PathOfferBody`, then an address as text.
 };
 
 inline constexpr std::uint8_t kFlagConfirm = 1;
@@ -69,6 +70,23 @@ struct NoticeBody {
   std::uint32_t bytes;
 };
 static_assert(sizeof(NoticeBody) == 8 && kMaxTransferBytes <= UINT32_MAX);
+
+/// What a card needs to reach the region of `key` over one of the connection's paths.
+struct GrantBody {
+  std::uint32_t key;
+  std::uint32_t path;
+  std::uint32_t card_key;
+  std::uint32_t reserved;
+  std::uint64_t base;  ///< The card's address for the region's first byte.
+};
+static_assert(sizeof(GrantBody) == 24);
+
+/// A listener's invitation to open one more path, to another of its cards.
+struct PathOfferBody {
+  std::uint32_t path;
+  std::array<std::byte, 32> token;  ///< Takes the place of the secret on that path.
+};
+static_assert(sizeof(PathOfferBody) == 36);
 
 /// The longest control frame, and so all that an unauthenticated peer can make us hold.
 inline constexpr std::size_t kMaxControlBytes = 1024;

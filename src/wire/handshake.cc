@@ -26,6 +26,32 @@ Failure malformed() { return fail(Errc::kProtocol, "the peer's hello is malforme
 
 }  // namespace
 
+Mac make_proof(std::string_view secret, Role prover, std::string_view transcript) {
+  Mac mac{};
+  if (secret.empty()) return mac;
+  // Naming the prover keeps one end's proof from being reflected as the other's.
+  std::string text = prover == Role::kCaller ? "rocketnet caller" : "rocketnet listener";
+  text.append(transcript);
+  ROCKET_CHECK(HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
+                    reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+                    reinterpret_cast<unsigned char*>(mac.data()), nullptr) != nullptr);
+  return mac;
+}
+
+Result<void> check_proof(Bytes proof, const Mac& expected) {
+  ROCKET_CHECK(proof.size() <= expected.size());
+  if (CRYPTO_memcmp(proof.data(), expected.data(), proof.size()) == 0) return {};
+  return fail(Errc::kDenied, "the two ends have different secrets; give both the same file");
+}
+
+Result<void> check_both_have_secret(bool caller_has, bool listener_has) {
+  if (caller_has == listener_has) return {};
+  return fail(Errc::kDenied,
+              fmt::format("only the {} has a secret; give both ends the same one, with "
+                          "--secret-file or ROCKET_SECRET_FILE",
+                          listener_has ? "listener" : "caller"));
+}
+
 Handshake::Handshake(Role role, std::string secret, std::string tag)
     : role_(role),
       secret_(std::move(secret)),
@@ -77,37 +103,23 @@ Result<void> Handshake::accept_hello(Bytes body) {
   const auto hello_body = take<HelloBody>(body);
   if (!hello_body) return malformed();
   theirs_ = *hello_body;
-  if ((theirs_.has_secret != 0) == !secret_.empty()) return {};
-  return fail(Errc::kDenied,
-              fmt::format("only the {} has a secret; give both ends the same one, with "
-                          "--secret-file or ROCKET_SECRET_FILE",
-                          calling == secret_.empty() ? "listener" : "caller"));
+  const bool peer_has = theirs_.has_secret != 0;
+  return calling ? check_both_have_secret(!secret_.empty(), peer_has)
+                 : check_both_have_secret(peer_has, !secret_.empty());
 }
 
 Result<void> Handshake::accept_proof(Role prover, Bytes body) {
   const auto proof = take<Mac>(body);
   if (!proof || body.size() > kMaxTagBytes) return malformed();
   if (prover == Role::kCaller) tag_ = text_of(body);
-  if (CRYPTO_memcmp(proof->data(), proof_of(prover).data(), proof->size()) != 0) {
-    return fail(Errc::kDenied, "the two ends have different secrets; give both the same file");
-  }
-  trusted_ = true;
-  return {};
+  return check_proof(*proof, proof_of(prover)).map([this] { trusted_ = true; });
 }
 
-Handshake::Mac Handshake::proof_of(Role prover) const {
-  Mac mac{};
-  if (secret_.empty()) return mac;
+Mac Handshake::proof_of(Role prover) const {
   const bool calling = role_ == Role::kCaller;
-  // Naming the prover keeps one end's proof from being reflected as the other's.
-  std::string transcript = prover == Role::kCaller ? "rocketnet caller" : "rocketnet listener";
-  transcript.append(text_of(encode(calling ? mine_ : theirs_)))
-      .append(text_of(encode(calling ? theirs_ : mine_)))
-      .append(tag_);
-  ROCKET_CHECK(HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()),
-                    reinterpret_cast<const unsigned char*>(transcript.data()), transcript.size(),
-                    reinterpret_cast<unsigned char*>(mac.data()), nullptr) != nullptr);
-  return mac;
+  std::string transcript(text_of(encode(calling ? mine_ : theirs_)));
+  transcript.append(text_of(encode(calling ? theirs_ : mine_))).append(tag_);
+  return make_proof(secret_, prover, transcript);
 }
 
 }  // namespace rocketnet::internal

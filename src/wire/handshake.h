@@ -36,6 +36,15 @@ static_assert(sizeof(HelloBody) == 36);
 
 enum class Role { kCaller, kListener };
 
+using Mac = std::array<std::byte, 32>;
+
+/// The HMAC by which `prover` shows that it knows `secret`. It is all zeros without a secret.
+[[nodiscard]] Mac make_proof(std::string_view secret, Role prover, std::string_view transcript);
+/// Compares the leading bytes of a proof in constant time. Errors: kDenied.
+[[nodiscard]] Result<void> check_proof(Bytes proof, const Mac& expected);
+/// Errors: kDenied, if only one end has a secret.
+[[nodiscard]] Result<void> check_both_have_secret(bool caller_has, bool listener_has);
+
 /// The exchange that opens a connection, with no input or output of its own.
 ///
 /// The caller proves the secret first, so an attacker gets nothing to guess at offline. The closing
@@ -58,8 +67,6 @@ class Handshake {
   [[nodiscard]] const std::string& tag() const { return tag_; }
 
  private:
-  using Mac = std::array<std::byte, 32>;
-
   [[nodiscard]] Result<void> accept_hello(Bytes body);
   [[nodiscard]] Result<void> accept_proof(Role prover, Bytes body);
   [[nodiscard]] Mac proof_of(Role prover) const;

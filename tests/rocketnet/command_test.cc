@@ -41,8 +41,11 @@ TEST_P(SelfTest, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
   EXPECT_CONTAINS(refused.output, "-> give both ends the same --secret-file");
 
   const Outcome tried = doctor(folder.write("same", "open-sesame-0123\r\n"));
+  const bool atomics = scheme() != "rdma" || card_has_atomics();
+  EXPECT_CONTAINS(tried.output,
+                  atomics ? "ok       compare-and-swap" : "warning  compare-and-swap");
   for (const char* subject :
-       {"compare-and-swap", "SEND and reply", "WRITE with immediate", "large READ"}) {
+       {"batch with fences", "SEND and reply", "WRITE with immediate", "large READ"}) {
     EXPECT_CONTAINS(tried.output, std::string("ok       ") + subject);
   }
   EXPECT_EQ(server.terminate(), 0) << server.errors();
@@ -50,6 +53,7 @@ TEST_P(SelfTest, TheDoctorTriesEveryOperationAndNamesAWrongSecret) {
 }
 
 TEST_P(SelfTest, TheManualsExampleRuns) {
+  if (scheme() == "rdma" && !card_has_atomics()) GTEST_SKIP() << "the card has no atomics";
   const TempDir folder;
   Process example(
       {built("examples/remote_counter"), fresh_address()},
@@ -113,6 +117,10 @@ TEST(Command, BadUsageExitsWith2AndFailureWith3) {
   for (const char* flag : {"--hello-timeout", "--stall-after", "--dead-after"}) {
     expect_exit({"doctor", flag, "0s"}, 2, "above zero");
   }
+  expect_exit({"doctor", "--rdma-cards", "192.0.2.1, mlx5_0"}, 2,
+              "\"mlx5_0\" is not an IP address");
+  expect_exit({"doctor", "--rdma-cards", "::1,::1"}, 2, "named twice");
+  expect_exit({"doctor", "--rdma-cards", "::1,::2,::3,::4,::5"}, 2, "can use 4");
   expect_exit({"doctor", "--max-buffered", "512"}, 2, "at least 16 MiB");
   expect_exit({"serve", "--listen", "tcp://0.0.0.0:0"}, 3, "needs a secret");
   expect_exit({"serve", "--listen", "tcp://0.0.0.0:0", "--insecure=No"}, 3, "needs a secret");

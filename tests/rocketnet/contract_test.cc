@@ -44,6 +44,7 @@ TEST_P(Contract, WritesAndReadsOfEverySizeTouchExactlyTheirBytes) {
 }
 
 TEST_P(Contract, AtomicsReturnTheWordAsItWas) {
+  if (atomics_are_refused()) return;
   const RemoteAddress word = lend(4096).at(4088);
   constexpr std::uint64_t kValue = 0x1122334455667788;
   std::uint64_t previous = 1;
@@ -101,7 +102,10 @@ TEST_P(Contract, ReadsAndAtomicsSeeTheWritesBeforeThemInABatch) {
     const std::array batch{
         Op::write(bytes_of(stale), remote.at(8)), Op::write(bytes_of(data), remote.at(8)),
         Op::write(std::as_bytes(std::span(&round, 1)), remote.at(0)),
-        Op::read(writable(copy), remote.at(8)), Op::fetch_add(remote.at(0), 1, previous)};
+        Op::read(writable(copy), remote.at(8)),
+        client->has_atomics()
+            ? Op::fetch_add(remote.at(0), 1, previous)
+            : Op::read(std::as_writable_bytes(std::span(&previous, 1)), remote.at(0))};
     ASSERT_OK(finish(client, must(client->post(batch))));
     EXPECT_TRUE(copy == data);
     EXPECT_EQ(previous, round);
@@ -155,6 +159,7 @@ TEST_P(Contract, RandomMixturesOfOperationsAgreeWithAModel) {
 }
 
 TEST_P(Contract, AtomicsFromTwoConnectionsLoseNoUpdate) {
+  if (atomics_are_refused()) return;
   const RemoteRegion remote = lend(8);
   Peer near;
   Peer far;
@@ -171,6 +176,7 @@ TEST_P(Contract, AtomicsFromTwoConnectionsLoseNoUpdate) {
 }
 
 TEST_P(Contract, ARegionOfAnotherAtomicDomainIsRefusedAtomicsOnly) {
+  if (atomics_are_refused()) return;
   EXPECT_EQ(server->atomic_domain().empty(), scheme() != "rdma");
   region = must(Region::create(8, {.atomic_domain = scheme() == "rdma" ? "" : "mlx5_0"}));
   const RemoteRegion remote = must(server->expose(region, Access::kAll));
@@ -229,7 +235,10 @@ TEST_P(Contract, OneSidedOperationsNeedNoPollAtTheTarget) {
 }
 
 TEST_P(Contract, CountersCountOperationsBatchesAndBytes) {
+  if (atomics_are_refused()) return;
   const RemoteRegion remote = lend(4096);
+  post(server, Op::send(bytes_of("the key")));
+  await([&] { return !client.messages.empty(); });
   std::string into(5, '-');
   std::uint64_t previous = 0;
   const std::array batch{

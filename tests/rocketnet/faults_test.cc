@@ -21,8 +21,12 @@ TEST_P(Faults, AnInvalidOperationRefusesItsWholeBatchAndKeepsTheConnection) {
     return client->post(std::array{Op::send(bytes_of("never")), op});
   };
   EXPECT_ERROR(after_a_send(Op::send(bytes_of(large), bytes_of("x"))), Errc::kTooLarge, "1 MiB");
-  EXPECT_ERROR(after_a_send(Op::fetch_add(remote.at(4), 1, previous)), Errc::kInvalidArgument,
-               "multiple of 8");
+  const auto misaligned = after_a_send(Op::fetch_add(remote.at(4), 1, previous));
+  if (client->has_atomics()) {
+    EXPECT_ERROR(misaligned, Errc::kInvalidArgument, "multiple of 8");
+  } else {
+    EXPECT_ERROR(misaligned, Errc::kUnsupported, "no atomics");
+  }
   EXPECT_ERROR(after_a_send(Op::read({region.data(), kMaxTransferBytes + 1}, remote.at(0))),
                Errc::kTooLarge, "1 GiB");
   EXPECT_ERROR(client->post(std::vector(kMaxOutstanding + 1, Op::fence())), Errc::kTooLarge);
@@ -108,6 +112,7 @@ TEST_P(Faults, AWrongKeyRightOrBoundEndsThatConnectionOnly) {
     Peer far;
     join(near, far);
     const Op op = mistake.make(must(far->expose(region, mistake.access)));
+    if (op.kind == OpKind::kFetchAdd && !near->has_atomics()) continue;
     ASSERT_OK(near->post(std::array{Op::fence(), op, Op::send(two)}));
     await([&] { return near.closed && far.closed; });
     EXPECT_ERROR(near.closed, Errc::kRemoteAccess, mistake.cause);

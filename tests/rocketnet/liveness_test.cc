@@ -99,7 +99,10 @@ TEST_P(Liveness, AStoppedPeerIsStalledButNotDeadAndLosesNothing) {
     std::string copy(2, '-');
     EXPECT_OK(perform(Op::write(bytes_of("on"), remote.at(8))));
     EXPECT_OK(perform(Op::read(writable(copy), remote.at(8))));
-    EXPECT_OK(perform(Op::compare_swap(remote.at(0), 0, 5, previous)));
+    EXPECT_OK(
+        perform(peer->has_atomics()
+                    ? Op::compare_swap(remote.at(0), 0, 5, previous)
+                    : Op::read(std::as_writable_bytes(std::span(&previous, 1)), remote.at(0))));
     EXPECT_EQ(std::pair(copy, previous), std::pair(std::string("on"), std::uint64_t{0}));
   }
   const std::size_t sent = fill_the_connection();

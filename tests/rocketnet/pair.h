@@ -121,6 +121,17 @@ struct Pair {
     return must(server->expose(region, access));
   }
 
+  /// On a card without atomics, checks that they are refused and returns true.
+  bool atomics_are_refused() {
+    if (client->has_atomics()) return false;
+    const RemoteRegion remote = lend(8);
+    EXPECT_EQ(remote.access, Access::kRead | Access::kWrite);
+    std::uint64_t previous = 0;
+    EXPECT_ERROR(client->post(Op::fetch_add(remote.at(0), 1, previous)), Errc::kUnsupported);
+    EXPECT_OK(perform(Op::fence()));
+    return true;
+  }
+
   Worker client_worker;
   Worker server_worker;
   Listener listener;

@@ -96,6 +96,7 @@ TEST_P(Threads, AWorkerRunsInsideAnotherLoop) {
 }
 
 TEST_P(Threads, ClientsOnSeveralThreadsShareARegionAndLoseNoUpdate) {
+  if (scheme() == "rdma" && !card_has_atomics()) GTEST_SKIP() << "the card has no atomics";
   constexpr std::size_t kEach = 200;
   const EchoServer server(fresh_address(), WaitPolicy::kAdaptive);
   std::vector<std::uint64_t> seen(4 * kEach);

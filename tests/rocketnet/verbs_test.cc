@@ -12,6 +12,7 @@
 #include "support/logs.h"
 #include "support/process.h"
 #include "transport/rdma/cm.h"
+#include "transport/rdma/cm_hello.h"
 
 namespace rocket::test {
 namespace {
@@ -19,25 +20,34 @@ namespace {
 using Verbs = ConnectedTest;
 ROCKET_TEST_ON(Verbs, "rdma");
 
-TEST_P(Verbs, AKeyLivesUntilTheLastConnectionThatSharesItRevokesIt) {
+TEST_P(Verbs, AKeyIsItsConnectionsOwnThoughTheyShareARegistration) {
   const RemoteRegion remote = lend(4096);
   Peer near;
   Peer far;
   join(near, far);
   const RemoteRegion same = must(far->expose(region, Access::kAll));
-  ASSERT_EQ(same.key, remote.key);
   server->revoke(remote);
-  EXPECT_OK(perform(near, Op::write(bytes_of("x"), same.at(0))));
-  far->close();
+  post(server, Op::send(bytes_of("revoked")));
+  await([&] { return !client.messages.empty(); });
   EXPECT_ERROR(perform(Op::write(bytes_of("y"), remote.at(0))), Errc::kRemoteAccess);
+  EXPECT_OK(perform(near, Op::write(bytes_of("x"), same.at(0))));
+  EXPECT_ERROR(perform(near, Op::write(bytes_of("z"), remote.at(0))), Errc::kRemoteAccess);
   EXPECT_EQ(text_at(region, 0, 1), "x");
 }
 
-TEST_P(Verbs, ACallerThatIsNotRocketNetIsRejectedByName) {
+TEST_P(Verbs, AKeyThatIsNeverGrantedEndsTheConnectionInTime) {
+  Peer near;
+  Peer far;
+  join(near, far, {{.insecure = true, .hello_timeout = 2s}});
+  const RemoteRegion remote = must(far->expose(must(Region::create(8)), Access::kWrite));
+  EXPECT_ERROR(perform(near, Op::write(bytes_of("x"), {remote.key + 1, 0})), Errc::kRemoteAccess);
+}
+
+TEST_P(Verbs, ACallerOfAnotherVersionIsRejectedByName) {
   const LogCapture log;
   const auto id = must(internal::CmId::create());
+  std::optional<internal::CmEvent> event;
   const auto next_event = [&] {
-    std::optional<internal::CmEvent> event;
     await([&] { return (event = id.next_event()).has_value(); });
     return event->type;
   };
@@ -51,7 +61,8 @@ TEST_P(Verbs, ACallerThatIsNotRocketNetIsRejectedByName) {
       .private_data = &newer, .private_data_len = sizeof newer, .qp_num = 1000};
   ASSERT_EQ(rdma_connect(id.get(), &parameters), 0);
   EXPECT_EQ(next_event(), RDMA_CM_EVENT_REJECTED);
-  EXPECT_CONTAINS(log.text(), "not RocketNet, or is another version");
+  EXPECT_CONTAINS(log.text(), "version 99 of rdma://");
+  EXPECT_CONTAINS(internal::connect_error(*event).message(), "upgrade the older side");
   EXPECT_OK(perform(Op::fence()));
 }
 
@@ -70,12 +81,12 @@ ROCKET_ROLE(short_of_locked_memory) {
   // later.
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
   const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  const rlimit limit{2 * kMiB, 2 * kMiB};
+  const rlimit limit{4 * kMiB, 4 * kMiB};
   if (::syscall(SYS_capset, &header, none.data()) != 0 || ::setrlimit(RLIMIT_MEMLOCK, &limit) != 0)
     return 1;
   Pair pair;
   pair.open(fresh_address("rdma"));
-  const auto refused = pair.server->expose(must(Region::create(4 * kMiB)), Access::kRead);
+  const auto refused = pair.server->expose(must(Region::create(8 * kMiB)), Access::kRead);
   fmt::print("{}\n", refused ? "pinned" : refused.error().message());
   must(pair.perform(Op::write(bytes_of("x"), pair.lend(1).at(0))));
   for (const Finding& finding : examine_host()) fmt::print("{}\n", finding.detail);
@@ -85,9 +96,9 @@ ROCKET_ROLE(short_of_locked_memory) {
 TEST_P(Verbs, ALowLockedMemoryLimitIsNamedWithItsRemedyAndKeepsTheConnection) {
   const Outcome outcome = run(role("short_of_locked_memory"));
   EXPECT_EQ(outcome.status, 0) << outcome.errors;
-  EXPECT_CONTAINS(outcome.output, "cannot pin 4 MiB for RDMA: the locked-memory limit is 2 MiB");
+  EXPECT_CONTAINS(outcome.output, "cannot pin 8 MiB for RDMA: the locked-memory limit is 4 MiB");
   EXPECT_CONTAINS(outcome.output, "LimitMEMLOCK");
-  EXPECT_CONTAINS(outcome.output, "limited to 2 MiB; RDMA pins");
+  EXPECT_CONTAINS(outcome.output, "limited to 4 MiB; RDMA pins");
 }
 
 /// The guest's second device.
@@ -109,7 +120,7 @@ TEST_P(TwoDevices, OneRegionServesBothAndTcpButOnlyItsOwnDoesAtomics) {
   const Region local = must(Region::create(data.size()));
   fill(local, data);
   ASSERT_OK(perform(Op::write(local.bytes(), remote.at(0))));
-  EXPECT_EQ(remote.access, Access::kAll);
+  EXPECT_EQ(allows(remote.access, Access::kAtomic), server->has_atomics());
 
   for (const std::string& address :
        {"rdma://" + second_host() + ":0", test::fresh_address("tcp")}) {

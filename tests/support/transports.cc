@@ -16,6 +16,16 @@ std::string rdma_host() {
   return host == nullptr ? "" : host;
 }
 
+bool card_has_atomics() {
+  static const bool kHasAtomics = [] {
+    rocketnet::Worker worker;
+    const auto listener = must(
+        worker.listen(fresh_address("rdma"), [](rocketnet::Connection) {}, {network_options()}));
+    return must(worker.connect(listener.address(), {network_options()})).has_atomics();
+  }();
+  return kHasAtomics;
+}
+
 std::vector<std::string> usable(std::vector<std::string> schemes) {
   if (rdma_host().empty()) std::erase(schemes, "rdma");
   return schemes;

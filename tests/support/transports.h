@@ -27,6 +27,8 @@ namespace rocket::test {
 
 /// Empty if the tests have no RDMA device.
 [[nodiscard]] std::string rdma_host();
+/// Whether a connection through that device has atomics.
+[[nodiscard]] bool card_has_atomics();
 [[nodiscard]] std::vector<std::string> usable(std::vector<std::string> schemes);
 
 /// Somewhere to listen: a new name, or port 0. Connect to the address that the listener reports.

@@ -7,11 +7,12 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 #include <span>
 
 #include "base/system.h"
-#include "transport/rdma/device.h"
+#include "transport/rdma/verbs.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -54,8 +55,7 @@ PortInfo query_port(ibv_context* context, std::uint8_t number) {
 }
 
 DeviceInfo query_device(ibv_device* device) {
-  DeviceInfo info{.name = ibv_get_device_name(device),
-                  .iwarp = device->transport_type == IBV_TRANSPORT_IWARP};
+  DeviceInfo info{.name = ibv_get_device_name(device)};
   const VerbsPtr<ibv_context, ibv_close_device> context(ibv_open_device(device));
   ibv_device_attr limits{};
   if (const int cause = context ? ibv_query_device(context.get(), &limits) : errno;
@@ -63,7 +63,20 @@ DeviceInfo query_device(ibv_device* device) {
     info.unusable = system_error("cannot open the device", cause);
     return info;
   }
-  info.atomics = limits.atomic_cap != IBV_ATOMIC_NONE;
+  if (const auto usable = check_protocol(protocol_of(*device)); !usable) {
+    info.unsupported = usable.error();
+  }
+  info.vendor = limits.vendor_id;
+  info.part = limits.vendor_part_id;
+  std::error_code absent;  // A software device has no driver of this kind.
+  info.driver = std::filesystem::read_symlink(
+                    std::filesystem::path(device->ibdev_path) / "device/driver", absent)
+                    .filename();
+  info.firmware = limits.fw_ver;
+  info.numa_node = numa_node_of(*device);
+  Quirks quirks = quirks_of(identify(*device, limits));
+  info.atomics = quirks.atomics;
+  info.quirks = std::move(quirks.notes);
   info.max_queue_pairs = limits.max_qp;
   for (int number = 1; number <= limits.phys_port_cnt; ++number) {
     info.ports.push_back(query_port(context.get(), static_cast<std::uint8_t>(number)));
@@ -74,14 +87,10 @@ DeviceInfo query_device(ibv_device* device) {
 }  // namespace
 
 RdmaInfo query_rdma() {
-  RdmaInfo info;
-  int count = 0;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> devices(ibv_get_device_list(&count),
-                                                                     ibv_free_device_list);
-  if (!devices || count == 0) return info;
-  for (ibv_device* device : std::span(devices.get(), count)) {
-    info.devices.push_back(query_device(device));
-  }
+  RdmaInfo info{.library_release = library_release()};
+  const CardList cards;
+  for (ibv_device* device : cards.all()) info.devices.push_back(query_device(device));
+  if (info.devices.empty()) return info;
   const std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel(
       rdma_create_event_channel(), rdma_destroy_event_channel);
   if (!channel) info.no_connection_manager = system_error("cannot open /dev/infiniband/rdma_cm");

@@ -1,70 +1,75 @@
 #pragma once
 
 #include <memory>
-#include <span>
+#include <mutex>
+#include <optional>
 
-#include "rocketnet/options.h"
-#include "transport/rdma/cm.h"
-#include "transport/rdma/device.h"
+#include "transport/rdma/completion_queue.h"
 
 namespace rocketnet::internal {
 
-// The first two are part of the wire format.
-inline constexpr std::uint32_t kReceiveSlots = 64;
-inline constexpr std::size_t kSlotBytes = 2 * kKiB;
-inline constexpr std::uint32_t kSendDepth = 256;
-inline constexpr std::size_t kStagingBytes = 64 * kKiB;
+/// The attributes that take a queue pair to one state, as the connection manager gives them.
+struct StateChange {
+  ibv_qp_attr attributes{};
+  int mask = 0;
+};
 
-/// Set in the id of a receive, whose other bits are its slot. A send's id is its number.
-inline constexpr std::uint64_t kReceiveTag = std::uint64_t{1} << 63;
+/// What the connection manager has agreed with the peer, and our own settings.
+struct Connected {
+  StateChange to_receive;
+  StateChange to_send;
+  std::optional<ibv_ece> peer_options;  ///< The vendor's own, where the peer offers any.
+  std::optional<std::uint8_t> traffic_class;
+  std::uint8_t ack_timeout = 0;
+  std::uint8_t retries = 0;
+};
 
-/// A reliable-connection queue pair with its buffers and a completion queue of its own, sized so
-/// that it cannot overrun.
+/// A reliable-connection queue pair. We move it through its states ourselves, and not the
+/// connection manager, so that the slow calls can be made on the setup thread.
 ///
-/// We move it through its states ourselves. Left to rdma_cm, it would accept reads and writes from
-/// a peer that has not yet proved the secret.
+/// Any thread may make the slow calls. The others are for the worker, between `create` having
+/// returned and `destroy` being called.
 class QueuePair {
  public:
-  /// On the device that `id` has resolved to. Every receive is posted on return.
-  [[nodiscard]] static Result<std::unique_ptr<QueuePair>> create(const CmId& id);
+  explicit QueuePair(std::shared_ptr<QueueObjects> shared) : shared_(std::move(shared)) {}
 
-  /// The parameters for `rdma_connect` or `rdma_accept`.
-  [[nodiscard]] rdma_conn_param parameters(const RdmaOptions& options) const;
-  /// Moves the pair to RTR and RTS, once `id` knows the peer's parameters.
-  [[nodiscard]] Result<void> start(const CmId& id, const RdmaOptions& options);
-  [[nodiscard]] Result<void> allow_remote_access();
+  // Slow calls.
+  [[nodiscard]] Result<void> create(StateChange to_init);
+  /// Lets it receive and send. Where the card allows, the peer's reads and writes are refused yet.
+  [[nodiscard]] Result<void> start(Connected connected);
+  [[nodiscard]] Result<void> allow_remote_access(bool atomics);
+  /// On return, the card makes no more use of any memory for it.
+  void stop();
+  /// As `is_destroyed`.
+  [[nodiscard]] bool destroy();
 
   [[nodiscard]] Result<void> post_sends(ibv_send_wr& first);
-  [[nodiscard]] Result<void> post_receives(std::span<const std::uint32_t> slots);
-  /// Returns the entries that it filled.
-  [[nodiscard]] std::span<ibv_wc> poll(std::span<ibv_wc> into);
+  [[nodiscard]] Result<void> post_receives(ibv_recv_wr& first);
 
-  /// The next completion will make `descriptor` readable.
-  void request_event();
-  void consume_events();
-  [[nodiscard]] int descriptor() const { return channel_->fd; }
-
-  [[nodiscard]] Device& device() const { return *device_; }
-  [[nodiscard]] const Registration& buffers() const { return *buffers_; }
-  [[nodiscard]] MutableBytes slot(std::uint32_t index) const;
-  [[nodiscard]] MutableBytes staging() const;
+  [[nodiscard]] const Device& device() const { return *shared_->device; }
+  [[nodiscard]] std::uint32_t number() const { return number_; }
+  /// Reads and atomics that we, and the peer, may have in flight.
+  [[nodiscard]] std::uint8_t reads_out() const { return reads_out_; }
+  [[nodiscard]] std::uint8_t reads_in() const { return reads_in_; }
+  /// The vendor's own options that it can use, or after `start` those that it does use.
+  [[nodiscard]] const std::optional<ibv_ece>& vendor_options() const { return vendor_options_; }
   [[nodiscard]] std::size_t max_inline_bytes() const { return max_inline_bytes_; }
-  [[nodiscard]] std::size_t max_message_bytes() const { return max_message_bytes_; }
+  [[nodiscard]] std::size_t max_message_bytes() const { return port_.max_msg_sz; }
 
  private:
-  [[nodiscard]] Result<void> create_queues();
-  [[nodiscard]] Result<void> move_to(ibv_qp_state state, const CmId& id,
-                                     const RdmaOptions& options);
+  [[nodiscard]] Result<void> modify(StateChange change, const char* what);
+  void query_vendor_options();
 
-  Device* device_ = nullptr;
-  SharedRegistration buffers_;
-  VerbsPtr<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
-  VerbsPtr<ibv_cq, ibv_destroy_cq> completions_;
+  std::mutex mutex_;  ///< Orders the slow calls.
+  std::shared_ptr<QueueObjects> shared_;
   VerbsPtr<ibv_qp, ibv_destroy_qp> pair_;
-  std::uint8_t reads_out_ = 0;  ///< Reads and atomics that we may have in flight.
-  std::uint8_t reads_in_ = 0;   ///< Reads and atomics that the peer may have in flight.
+  bool stopped_ = false;
+  std::uint32_t number_ = 0;
+  ibv_port_attr port_{};
+  std::uint8_t reads_out_ = 0;
+  std::uint8_t reads_in_ = 0;
+  std::optional<ibv_ece> vendor_options_;
   std::size_t max_inline_bytes_ = 0;
-  std::size_t max_message_bytes_ = 0;
 };
 
 }  // namespace rocketnet::internal

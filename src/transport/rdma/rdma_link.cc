@@ -1,281 +1,241 @@
 #include "transport/rdma/rdma_link.h"
 
-#include <arpa/inet.h>
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <thread>
 
-#include "memory/key_table.h"
-#include "rocketnet/log.h"
+#include "base/random.h"
 
 namespace rocketnet::internal {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kCompletionsPerTurn = 32;
+/// Limits the time that one worker spends on the goodbyes of peers that cannot be reached.
+struct GoodbyeWaits {
+  Clock::time_point brief_until{};
+};
 
-Error cm_failure(const CmEvent& event) {
-  constexpr int kRejectedByProgram = 28;
-  if (event.type == RDMA_CM_EVENT_ADDR_ERROR && event.status == -ENODEV) return no_device_error();
-  if (event.type != RDMA_CM_EVENT_REJECTED) {
-    return {Errc::kPeerLost, fmt::format("cannot reach the peer ({}, status {}); run rocketnet "
-                                         "doctor on both hosts",
-                                         rdma_event_str(event.type), event.status)};
-  }
-  if (event.status != kRejectedByProgram) return system_error("cannot connect", ECONNREFUSED);
-  return {Errc::kProtocol, "the listener rejected the connection; its log says why"};
-}
+bool has_failed(const std::shared_ptr<Path>& path) { return path->failure().has_value(); }
 
 }  // namespace
 
-RdmaLink::RdmaLink(LinkSetup setup, std::string peer, CmId id)
-    : Link(std::move(setup), std::move(peer)), id_(std::move(id)) {
-  cm_watch_.emplace(reactor().loop(), id_->descriptor(), [this](Readiness) {
-    const auto event = id_->next_event();
-    if (const auto handled = event ? on_cm_event(*event) : Result<void>(); !handled) {
-      pair_works_ = false;
-      lose(handled.error());
-    }
-  });
-}
+RdmaLink::RdmaLink(LinkSetup setup, std::string peer)
+    : Link(std::move(setup), std::move(peer)),
+      // Another connection's key is then refused, and not taken for one of ours.
+      first_key_(static_cast<std::uint32_t>(entropy() >> 33) + 2 * kMaxExposedRegions) {}
 
-// Connecting
-
-Result<void> RdmaLink::on_cm_event(const CmEvent& event) {
-  rdma_cm_id* const id = id_->get();
-  switch (event.type) {
-    case RDMA_CM_EVENT_ADDR_RESOLVED:
-      return checked(rdma_resolve_route(id, kResolveTimeoutMs), "cannot find a route");
-    case RDMA_CM_EVENT_ROUTE_RESOLVED:
-      return create_pair().and_then([&] {
-        rdma_conn_param parameters = pair_->parameters(network().rdma);
-        return checked(rdma_connect(id, &parameters), "cannot connect");
-      });
-    case RDMA_CM_EVENT_CONNECT_RESPONSE:
-      if (event.hello != CmHello{}) {
-        return fail(Errc::kProtocol, "the listener is not RocketNet, or is another version");
-      }
-      return pair_->start(*id_, network().rdma)
-          .and_then([&] { return checked(rdma_establish(id), "cannot connect"); })
-          .map([this] {
-            pair_works_ = true;
-            established();
-          });
-    case RDMA_CM_EVENT_DISCONNECTED:
-      pair_works_ = false;
-      while (take_completions() > 0) {  // The peer's last frames, and perhaps its goodbye.
-      }
-      lose_peer();
-      return {};
-    case RDMA_CM_EVENT_ESTABLISHED:
-    case RDMA_CM_EVENT_TIMEWAIT_EXIT:
-    case RDMA_CM_EVENT_ADDR_CHANGE:
-      return {};
-    default:
-      return fail(cm_failure(event));
-  }
-}
-
-Result<void> RdmaLink::accept() {
-  return create_pair()
-      .and_then([this] { return pair_->start(*id_, network().rdma); })
-      .and_then([this] {
-        rdma_conn_param parameters = pair_->parameters(network().rdma);
-        return checked(rdma_accept(id_->get(), &parameters), "cannot accept");
-      })
-      .map([this] {
-        pair_works_ = true;
-        established();
-      });
-}
-
-Result<void> RdmaLink::create_pair() {
-  return QueuePair::create(*id_).map([this](std::unique_ptr<QueuePair> pair) {
-    pair_ = std::move(pair);
-    engine_ = std::make_unique<SendEngine>(*pair_);
-    device_name_ = pair_->device().name();
-    log(LogLevel::kDebug, fmt::format("{} is reached through {} port {}", peer(), device_name_,
-                                      id_->get()->port_num));
-    pair_->request_event();
-    completion_watch_.emplace(reactor().loop(), pair_->descriptor(), [this](Readiness) {
-      pair_->consume_events();
-      event_requested_ = false;
-      heat();
-    });
-  });
+std::weak_ptr<RdmaLink> RdmaLink::weak() {
+  return std::static_pointer_cast<RdmaLink>(shared_from_this());
 }
 
 void RdmaLink::on_trusted() {
-  if (const auto allowed = pair_->allow_remote_access(); !allowed) return abort(allowed.error());
-  engine_->add_frame(FrameType::kProbeKey, encode(pair_->device().probe_key()));
+  if (listener_) return;
+  opening_access_ = true;
+  main_path().allow_remote_access([this] {
+    opening_access_ = false;
+    offer_paths();
+    mark_dirty();
+  });
 }
 
 // Sending
 
 void RdmaLink::enqueue(std::span<const Op> batch, Ticket first) {
-  for (const Op& op : batch) engine_->add(op, first++);
+  for (const Op& op : batch) engine_.add(op, first++);
 }
 
 void RdmaLink::enqueue_control(Bytes head, Bytes tail) {
-  engine_->add_frame(FrameType::kControl, head, tail);
+  engine_.add_frame(FrameType::kControl, head, tail);
 }
 
 void RdmaLink::transmit() {
-  while (pair_works_ && engine_->wants_to_post()) {
-    const auto posted = engine_->post();
-    if (!posted) {
-      pair_works_ = false;
-      return lose(posted.error());
+  if (ending_ || opening_access_) return;
+  const Result<void> posted = engine_.post();
+  complete_through(engine_.completed());
+  for (const PathSlot& slot : slots_) {
+    if (!slot.path || !slot.path->was_ready()) continue;
+    RdmaSendQueue& sends = slot.path->sends();
+    for (std::uint32_t count = sends.take_doorbells(); count > 0; --count) count_doorbell();
+    if (sends.failure()) slot.path->mark_failed(*sends.failure());
+  }
+  if (!posted) end_after_stopping(posted.error());
+}
+
+/// Stopping a queue pair drops its sends. The peer's card acknowledges them without its CPU, so
+/// this wait is one round trip unless the peer cannot be reached.
+void RdmaLink::transmit_last() {
+  if (ending_) return;
+  Path& path = main_path();
+  opening_access_ = false;
+  path.sends().release_reserve();
+  transmit();
+  Clock::time_point& brief_until = reactor().shared_state<GoodbyeWaits>().brief_until;
+  const bool brief = stalled() || Clock::now() < brief_until;
+  const auto deadline = deadline_after(brief ? 100us : 20ms);
+  while (path.works() && path.sends().in_flight()) {
+    if (Clock::now() >= deadline) {
+      if (!brief) brief_until = deadline_after(10s);
+      return;
     }
-    if (!*posted) return;
-    count_doorbell();
-    heat();
+    std::this_thread::yield();
+    path.collect();
+    std::ignore = path.sends().retire();
   }
 }
 
 // Completions
 
-std::size_t RdmaLink::poll() { return paused() ? 0 : take_completions(); }
-
-std::size_t RdmaLink::take_completions() {
-  if (!pair_) return 0;
-  std::array<ibv_wc, kCompletionsPerTurn> storage;  // NOLINT(*-member-init): the device fills it.
-  std::array<std::uint32_t, kCompletionsPerTurn> slots;  // NOLINT(*-member-init)
-  std::uint32_t freed = 0;
-  const auto completions = pair_->poll(storage);
-  for (const ibv_wc& completion : completions) {
-    if (completion.status != IBV_WC_SUCCESS) {
-      on_failure(completion);
-    } else if ((completion.wr_id & kReceiveTag) != 0) {
-      on_receive(completion);
-      slots[freed++] = static_cast<std::uint32_t>(completion.wr_id);
-    } else {
-      engine_->retire(completion.wr_id);
-      complete_through(engine_->completed());
-    }
-    if (ended()) return 1;
-  }
-  if (completions.empty()) return 0;
-  if (const auto posted = pair_->post_receives(std::span(slots).first(freed)); !posted) {
-    abort(posted.error());
-    return 1;
-  }
-  engine_->owe_credits(freed);
-  mark_dirty();
-  return completions.size();
+bool RdmaLink::needs_serving(Path& path) const {
+  if (path.stopping()) return false;
+  return path.failure() || (path.was_ready() && path.receives().has_arrival() && !paused());
 }
 
-void RdmaLink::on_receive(const ibv_wc& completion) {
-  const std::uint32_t imm =
-      (completion.wc_flags & IBV_WC_WITH_IMM) != 0 ? ntohl(completion.imm_data) : 0;
-  if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) {
-    return deliver_write(imm, std::size_t{std::exchange(write_prefix_, 0)} + completion.byte_len);
+std::size_t RdmaLink::poll() {
+  if (const auto failed = std::ranges::find_if(attempts_, has_failed); failed != attempts_.end()) {
+    on_dial_failed(*std::shared_ptr(*failed));
+    return 1;
   }
-  if (!engine_->add_credits(imm)) {
-    reject_frame();
-    return;
+  std::size_t served = 0;
+  for (const PathSlot& slot : slots_) {
+    if (const auto path = slot.path; path && needs_serving(*path)) {
+      serve(*path);
+      ++served;
+    }
   }
-  // A handler that closes the link hands the slot back to the pool while still reading its message.
-  const Bytes slot = pair_->slot(static_cast<std::uint32_t>(completion.wr_id));
-  const MutableBytes copy =
-      reactor().scratch().first(std::min<std::size_t>(completion.byte_len, slot.size()));
-  put_bytes(copy.data(), slot.first(copy.size()));
-  receive(copy);
+  return served;
+}
+
+bool RdmaLink::arm() {
+  return std::ranges::none_of(attempts_, has_failed) &&
+         std::ranges::none_of(slots_, [this](const PathSlot& slot) {
+           return slot.path && needs_serving(*slot.path);
+         });
+}
+
+void RdmaLink::serve(Path& path) {
+  if (path.stopping()) return;
+  if (path.failure()) path.collect();  // The peer's last frames, and perhaps its goodbye.
+  take_completions(path);
+  if (path.stopping()) return;
+  if (path.failure()) return on_path_failure(path);
+  if (!path.was_ready()) return;
+  if (const auto posted = path.receives().post(); !posted) path.mark_failed(posted.error());
+}
+
+void RdmaLink::take_completions(Path& path) {
+  if (ended() || !path.was_ready()) return;
+  complete_through(path.sends().retire());
+  mark_dirty();
+  // What a failed path holds is bounded, and has to be counted before the connection can go on.
+  while (path.receives().has_arrival() && !ended() && !peer_said_goodbye_ &&
+         (!paused() || !path.works())) {
+    Bytes data;
+    const ReceiveQueue::Arrival arrival = path.receives().take(data);
+    if (arrival.is_write) {
+      deliver_write(arrival.imm, std::size_t{std::exchange(write_prefix_, 0)} + arrival.bytes);
+    } else {
+      on_send(path, data);
+    }
+  }
+}
+
+void RdmaLink::on_send(Path& path, Bytes data) {
+  SendHeader header;
+  bool valid = take_into(data, header) && path.sends().add_credits(header.credits);
+  if (header.wants_credits != 0) path.receives().note_demand();
+  if (valid && header.kind == SendHeader::Kind::kFrames) {
+    receive(data);
+  } else if (header.kind == SendHeader::Kind::kWritePrefix) {
+    write_prefix_ = header.value;
+  } else {
+    valid = valid && header.kind == SendHeader::Kind::kPathFailed && trusted() &&
+            header.path != path.number() && on_failure_report(header.path, header.value);
+  }
+  if (!valid) reject_frame();
 }
 
 bool RdmaLink::on_frame(const FrameHeader& header, Bytes body) {
-  const auto value = take<std::uint32_t>(body);
-  if (value && header.type == FrameType::kWritePrefix) {
-    write_prefix_ = *value;
-  } else if (value && header.type == FrameType::kProbeKey) {
-    engine_->set_probe_key(*value);
-  } else {
-    return reject_frame();
+  bool valid = false;
+  if (header.type == FrameType::kGrant) {
+    const auto grant = take<GrantBody>(body);
+    valid = grant && trusted() && engine_.keys().add(*grant);
+  } else if (header.type == FrameType::kRevoke) {
+    const auto key = take<std::uint32_t>(body);
+    valid = key && trusted();
+    if (valid) engine_.keys().remove(*key);
+  } else if (header.type == FrameType::kPathOffer) {
+    const auto offer = take<PathOfferBody>(body);
+    valid = offer && trusted() && take_offer(*offer, text_of(body));
   }
-  return true;
-}
-
-/// Only the first failure says anything: the rest are the queue being flushed.
-void RdmaLink::on_failure(const ibv_wc& completion) {
-  pair_works_ = false;
-  if ((completion.wr_id & kReceiveTag) == 0 && completion.status != IBV_WC_WR_FLUSH_ERR) {
-    engine_->retire(completion.wr_id - 1);
-    complete_through(engine_->completed());
-  }
-  switch (completion.status) {
-    case IBV_WC_REM_ACCESS_ERR:
-    case IBV_WC_REM_INV_REQ_ERR:
-      return lose(Error(Errc::kRemoteAccess,
-                        "the peer's device refused an operation: its key is unknown or revoked, "
-                        "lacks that right, or it is out of the region's bounds"));
-    case IBV_WC_WR_FLUSH_ERR:
-      return lose(Error(Errc::kPeerLost,
-                        "the queue pair failed; the peer may have used a wrong key or bound"));
-    default:
-      return lose(Error(Errc::kPeerLost, fmt::format("the peer died or cannot be reached ({})",
-                                                     ibv_wc_status_str(completion.status))));
-  }
-}
-
-/// A completion that came before the request raises no event, so the queue must be polled once
-/// more.
-bool RdmaLink::arm() {
-  if (!pair_ || std::exchange(event_requested_, true)) return true;
-  pair_->request_event();
-  return false;
+  return valid || reject_frame();
 }
 
 void RdmaLink::on_tick() {
+  if (ending_) return;
+  for (const PathSlot& slot : slots_) {
+    if (slot.path && slot.path->works()) slot.path->receives().tick();
+  }
+  waited_for_grant_ = engine_.waits_for_grant() ? waited_for_grant_ + kTick : Duration();
+  if (waited_for_grant_ > network().hello_timeout + kTick) {
+    return abort(Error(Errc::kRemoteAccess, "an operation's key is unknown to the peer"));
+  }
   if (!idle()) return;
-  engine_->trim();
-  // An idle queue pair has no keepalive. A stopped peer's device still answers this; a dead one's
+  engine_.trim();
+  // An idle queue pair has no keepalive. A stopped peer's card still answers this; a dead one's
   // does not.
-  if (stalled() && !engine_->in_flight()) {
-    engine_->probe_liveness();
+  if (Path& path = main_path(); stalled() && path.works() && !path.sends().in_flight()) {
+    path.sends().add_liveness_probe();
+    path.sends().post();
     mark_dirty();
   }
 }
 
-// Regions and closing
+// Closing
 
-Result<std::uint32_t> RdmaLink::grant(const std::shared_ptr<Memory>& memory, Access access) {
-  if (exposed_.size() >= kMaxExposedRegions) return fail(too_many_regions());
-  return pair_->device().expose(*memory, access).map([this](SharedRegistration registration) {
-    const std::uint32_t key = registration->mr->rkey;
-    return exposed_.emplace(key, std::move(registration))->first;
-  });
+void RdmaLink::on_goodbye(const Error& why) {
+  if (std::exchange(peer_said_goodbye_, true)) return;
+  end_after_stopping(why);
+  ending_ = why;
 }
 
-void RdmaLink::withdraw(std::uint32_t key) {
-  if (const auto found = exposed_.find(key); found != exposed_.end()) exposed_.erase(found);
-}
-
-/// Destroying a queue pair drops its sends. The peer's device acknowledges them without its CPU,
-/// so this wait is microseconds unless the peer is dead.
-void RdmaLink::transmit_last() {
-  engine_->release_reserve();
-  transmit();
-  const auto deadline = deadline_after(50ms);
-  std::array<ibv_wc, kCompletionsPerTurn> storage{};
-  while (pair_works_ && engine_->in_flight() && Clock::now() < deadline) {
-    for (const ibv_wc& completion : pair_->poll(storage)) {
-      if (completion.status != IBV_WC_SUCCESS) return;
-      if ((completion.wr_id & kReceiveTag) == 0) engine_->retire(completion.wr_id);
+void RdmaLink::end_after_stopping(const Error& why) {
+  if (ending_ || ended()) return;
+  ending_ = why;
+  const auto finish = [this] {
+    for (const PathSlot& slot : slots_) {
+      const auto path = slot.path;
+      if (!path) continue;
+      take_completions(*path);
+      const auto& failure = path->failure();
+      if (failure && failure->cause == Path::Cause::kMistake) ending_ = failure->why;
     }
-    std::this_thread::yield();
+    all_stopped_ = true;
+    lose(ending_.value());
+  };
+  const auto stopping = std::make_shared<std::size_t>(0);
+  for (PathSlot& slot : slots_) {
+    slot.offer.reset();
+    if (!slot.path) continue;
+    ++*stopping;
+    slot.path->stop([stopping, finish] {
+      if (--*stopping == 0) finish();
+    });
   }
 }
 
+/// The caller may free posted memory next, or count on the peer's writes having ceased. Only then
+/// is it worth waiting for the card.
 void RdmaLink::shut() {
-  pair_works_ = false;
-  completion_watch_.reset();
-  cm_watch_.reset();
-  if (pair_) rdma_disconnect(id_->get());
-  pair_.reset();
-  engine_.reset();
-  exposed_.clear();
-  id_.reset();
+  const bool has_exposed = next_key_ != first_key_;
+  for (PathSlot& slot : slots_) {
+    slot.offer.reset();
+    if (!slot.path) continue;
+    Path& path = *slot.path;
+    path.close(!all_stopped_ && path.was_ready() && (has_exposed || path.sends().load() > 0));
+  }
+  drop_attempts();
+  engine_ = {};
+  release_exposures();
 }
 
 }  // namespace rocketnet::internal

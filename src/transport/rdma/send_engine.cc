@@ -1,227 +1,159 @@
 #include "transport/rdma/send_engine.h"
 
-#include <arpa/inet.h>
-
 #include <algorithm>
 
 namespace rocketnet::internal {
 namespace {
 
-/// Kept for sends that only return credit, of which two can be unanswered. Without them, two ends
-/// that had both run out could never tell each other of their free receives.
-constexpr std::uint32_t kReservedCredits = 4;
-/// Memory outside any region is copied through the staging ring up to here, and pinned above.
-constexpr std::size_t kMaxStagedBytes = 16 * kKiB;
-constexpr std::size_t kRequestsPerDoorbell = 64;
-
-bool is_atomic(const Op& op) {
-  return op.kind == OpKind::kCompareSwap || op.kind == OpKind::kFetchAdd;
-}
-
-ibv_wr_opcode opcode_of(OpKind kind) {
-  switch (kind) {
-    case OpKind::kRead:
-      return IBV_WR_RDMA_READ;
-    case OpKind::kWriteWithImm:
-      return IBV_WR_RDMA_WRITE_WITH_IMM;
-    case OpKind::kCompareSwap:
-      return IBV_WR_ATOMIC_CMP_AND_SWP;
-    case OpKind::kFetchAdd:
-      return IBV_WR_ATOMIC_FETCH_AND_ADD;
-    default:
-      return IBV_WR_RDMA_WRITE;  // A fence is a write of nothing.
-  }
-}
+/// Striping costs a round trip in which nothing else moves, so a shorter transfer gains nothing.
+constexpr std::size_t kMinStripedBytes = 256 * kKiB;
+constexpr std::size_t kStripeBytes = 128 * kKiB;
+/// A path takes its next stripe as earlier ones complete, so a faster card carries more of them.
+constexpr std::size_t kMaxStripedLoad = 4 * kStripeBytes;
 
 }  // namespace
-
-SendEngine::SendEngine(QueuePair& pair) : pair_(pair) {
-  // Requests point into both, so neither may move.
-  requests_.reserve(kRequestsPerDoorbell);
-  parts_.reserve(kRequestsPerDoorbell);
-}
 
 void SendEngine::add(const Op& op, Ticket ticket) {
   if (op.kind == OpKind::kSend) {
     return add_frame(FrameType::kMessage, {op.local, op.bytes}, op.suffix, ticket);
   }
-  if (is_atomic(op) && probe_key_ != 0) {
-    Op probe = op;  // Its result is never copied out.
-    probe.kind = OpKind::kFetchAdd;
-    probe.remote = {std::exchange(probe_key_, 0), 0};
-    probe.operand = 0;
-    waiting_.push({probe, 0, true});
-  }
-  Op rest = op;
-  while (rest.bytes > pair_.max_message_bytes()) {
-    Op piece = rest;
-    piece.bytes = pair_.max_message_bytes();
-    if (piece.kind == OpKind::kWriteWithImm) piece.kind = OpKind::kWrite;
-    waiting_.push({piece});
-    rest.local += piece.bytes;
-    rest.remote.offset += piece.bytes;
-    rest.bytes -= piece.bytes;
-  }
-  if (op.kind == OpKind::kWriteWithImm && rest.bytes < op.bytes) {
-    add_frame(FrameType::kWritePrefix, encode(static_cast<std::uint32_t>(op.bytes - rest.bytes)));
-  }
-  waiting_.push({rest, ticket});
+  waiting_.push({op, ticket});
 }
 
 void SendEngine::add_frame(FrameType type, Bytes head, Bytes tail, Ticket ticket) {
   const std::size_t bytes = append_frame(stream_, type, head, tail);
   // Small frames share a send, and so a credit.
-  if (waiting_.empty() || waiting_.back().op.kind != OpKind::kSend ||
-      waiting_.back().op.bytes + bytes > kSlotBytes) {
+  if (waiting_.empty() || waiting_.back().op.kind != OpKind::kSend || !waiting_.back().completes ||
+      waiting_.back().op.bytes + bytes > kFrameBytesPerSend) {
     waiting_.push({Op::send({})});
   }
   waiting_.back().op.bytes += bytes;
   waiting_.back().ticket = std::max(waiting_.back().ticket, ticket);
 }
 
-Result<bool> SendEngine::post() {
-  requests_.clear();
-  parts_.clear();
-  const std::uint32_t reserve = closing_ ? 0 : kReservedCredits;
-  const auto has_room = [this] {
-    return posted_.size() < kSendDepth && requests_.size() < kRequestsPerDoorbell;
-  };
-  if (std::exchange(liveness_due_, false) && has_room()) open_request(IBV_WR_RDMA_WRITE, {});
-  while (!waiting_.empty() && has_room()) {
-    Work& work = waiting_.front();
-    const bool sending = work.op.kind == OpKind::kSend;
-    if ((sending || work.op.kind == OpKind::kWriteWithImm) && credits_ <= reserve) break;
-    const Result<bool> built = sending ? build_send(work) : build_transfer(work);
-    if (!built) return built;
-    if (!*built) break;
-    if (!sending || work.op.bytes == 0) waiting_.pop();
-  }
-  if (credits_owed_ >= kReceiveSlots / 2 && credits_ > 0 && has_room()) {
-    open_request(IBV_WR_SEND_WITH_IMM, {});
-  }
-  if (requests_.empty()) return false;
-  requests_.back().send_flags |= IBV_SEND_SIGNALED;
-  return pair_.post_sends(requests_.front()).map([] { return true; });
-}
-
-ibv_send_wr& SendEngine::open_request(ibv_wr_opcode opcode, PostedRequest posted) {
-  posted.staged_until = staged_;
-  posted_.push(std::move(posted));
-  ibv_send_wr* const previous = requests_.empty() ? nullptr : &requests_.back();
-  ibv_send_wr& request = requests_.emplace_back();
-  if (previous != nullptr) previous->next = &request;
-  request.wr_id = retired_ + posted_.size();
-  request.opcode = opcode;
-  request.sg_list = &parts_.emplace_back();
-  if (opcode == IBV_WR_SEND_WITH_IMM) request.imm_data = htonl(std::exchange(credits_owed_, 0));
-  if (opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM) --credits_;
-  return request;
-}
-
-bool SendEngine::build_send(Work& work) {
-  const std::size_t bytes = std::min(work.op.bytes, kSlotBytes);
-  std::byte* const staged = stage(bytes);
-  if (staged == nullptr) return false;
-  put_bytes(staged, stream_.bytes().first(bytes));
-  stream_.consume(bytes);
-  work.op.bytes -= bytes;
-
-  ibv_send_wr& request =
-      open_request(IBV_WR_SEND_WITH_IMM, {.ticket = work.op.bytes == 0 ? work.ticket : 0});
-  request.num_sge = 1;
-  *request.sg_list = pair_.buffers().sge({staged, bytes});
-  if (bytes <= pair_.max_inline_bytes()) {
-    request.send_flags = IBV_SEND_INLINE;
-    request.sg_list->addr = reinterpret_cast<std::uintptr_t>(staged);
-  }
-  return true;
-}
-
-Result<bool> SendEngine::build_transfer(const Work& work) {
-  const Op& op = work.op;
-  const MutableBytes local(op.local, op.bytes);
-  const bool inbound = op.kind == OpKind::kRead || is_atomic(op);
-  const bool inlined = !inbound && op.bytes <= pair_.max_inline_bytes();
-  PostedRequest posted{
-      .ticket = work.ticket, .is_atomic = is_atomic(op), .is_probe = work.is_probe};
-  ibv_sge part{reinterpret_cast<std::uintptr_t>(op.local), static_cast<std::uint32_t>(op.bytes), 0};
-
-  if (!inlined && op.bytes > 0) {
-    if (!posted.is_atomic) posted.memory = cached(local);
-    if (!posted.memory && op.bytes > kMaxStagedBytes) {
-      auto covered = pair_.device().register_local(local, inbound);
-      if (!covered) return fail(covered.error());
-      posted.memory = std::move(*covered);
-      if (posted.memory->pages) recent_[next_recent_++ % recent_.size()] = posted.memory;
+Result<void> SendEngine::post() {
+  if (!notices_.empty()) post_notices();
+  if (!waiting_.empty()) return_credits();
+  Result<void> outcome;
+  waits_for_grant_ = false;
+  while (!suspended_ && !waiting_.empty()) {
+    // The peer's other cards are other atomic domains.
+    if (main_ != 0 && is_atomic(waiting_.front().op.kind)) {
+      outcome = fail(Errc::kPeerLost, "the card that performed this connection's atomics failed");
+      break;
     }
-    if (posted.memory) {
-      part = posted.memory->sge(local);
-    } else {
-      std::byte* const staged = stage(op.bytes);
-      if (staged == nullptr) return false;
-      part = pair_.buffers().sge({staged, op.bytes});
-      posted.staged = staged;
-      posted.copy_to = inbound ? local : MutableBytes{};
-      if (!inbound) put_bytes(staged, local);
+    const Progress progress = advance(waiting_.front());
+    if (progress == Progress::kBlocked) break;
+    if (progress == Progress::kDone) waiting_.pop();
+  }
+  // Paths on one card build their chains in the same place, so the one that has begun goes first.
+  paths_[main_]->post();
+  for (unsigned path = 0; path < kMaxCards; ++path) {
+    if (path != main_ && paths_[path] != nullptr) paths_[path]->post();
+  }
+  return outcome;
+}
+
+/// Operations take all the room that there is, so behind a backlog of them credits would never go.
+void SendEngine::return_credits() {
+  for (unsigned path = 0; path < kMaxCards; ++path) {
+    if (path != main_ && paths_[path] != nullptr) paths_[path]->post();
+  }
+  if (waiting_.front().op.kind != OpKind::kSend) paths_[main_]->add_due_credits();
+}
+
+void SendEngine::post_notices() {
+  for (RdmaSendQueue* const path : paths_) {
+    if (path == nullptr) continue;
+    while (!notices_.empty() && path->add_notice(notices_.back())) notices_.pop_back();
+    path->post();
+  }
+}
+
+SendEngine::Progress SendEngine::advance(Work& work) {
+  RdmaSendQueue& main = *paths_[main_];
+  if (work.op.kind == OpKind::kSend) return main.add_frames(work, stream_);
+  if (!work.striped && should_stripe(work.op)) {
+    if (operations_in_flight()) return Progress::kBlocked;
+    work.striped = true;
+    work.prefix_sent = false;
+  }
+  if (work.striped) return advance_stripes(work);
+  const auto target = work.op.bytes == 0 ? Target{} : keys_.find(work.op.remote.key, main_);
+  waits_for_grant_ = !target;
+  return target ? main.add_transfer(work, *target, work.op.bytes) : Progress::kBlocked;
+}
+
+bool SendEngine::should_stripe(const Op& op) const {
+  if (op.bytes < kMinStripedBytes) return false;
+  unsigned usable = 0;
+  for (unsigned path = 0; path < kMaxCards; ++path) {
+    if (paths_[path] != nullptr && keys_.find(op.remote.key, path)) ++usable;
+  }
+  return usable > 1;
+}
+
+bool SendEngine::operations_in_flight() const {
+  return std::ranges::any_of(
+      paths_, [](const RdmaSendQueue* path) { return path != nullptr && path->load() > 0; });
+}
+
+SendEngine::Progress SendEngine::advance_stripes(Work& work) {
+  paths_[main_]->post();
+  if (work.op.bytes == 0) {
+    for (RdmaSendQueue* const path : paths_) {
+      if (path == nullptr) continue;
+      const bool flushing = path->add_flush();
+      path->post();
+      if (!flushing) return Progress::kBlocked;
+    }
+    if (operations_in_flight()) return Progress::kBlocked;
+    work.striped = false;
+    if (work.op.kind == OpKind::kWriteWithImm) return Progress::kPartial;  // The immediate is left.
+    if (work.completes) completed_ = work.ticket;
+    return Progress::kDone;
+  }
+  Progress progress = Progress::kBlocked;
+  waits_for_grant_ = true;
+  for (unsigned number = 0; number < kMaxCards && work.op.bytes > 0; ++number) {
+    RdmaSendQueue* const path = paths_[number];
+    const auto target = path == nullptr ? std::nullopt : keys_.find(work.op.remote.key, number);
+    if (!target) continue;
+    waits_for_grant_ = false;
+    const std::size_t goal = work.op.bytes - std::min(work.op.bytes, kStripeBytes);
+    while (work.op.bytes > goal && path->load() < kMaxStripedLoad &&
+           path->add_transfer(work, *target, work.op.bytes - goal) != Progress::kBlocked) {
+      progress = Progress::kPartial;
+    }
+    path->post();
+  }
+  return progress;
+}
+
+void SendEngine::suspend_path(unsigned path) {
+  paths_.at(path) = nullptr;
+  suspended_ = true;
+  while (paths_.at(main_) == nullptr) main_ = (main_ + 1) % kMaxCards;
+}
+
+void SendEngine::resume(RdmaSendQueue::Unfinished unfinished) {
+  suspended_ = false;
+  unfinished.frames.append(stream_.bytes());
+  stream_ = std::move(unfinished.frames);
+  if (!waiting_.empty()) {
+    Work& front = waiting_.front();
+    front.prefix_sent = false;
+    // Stripes that the failed card had acknowledged may never have reached memory.
+    if (front.striped && front.op.kind != OpKind::kRead) {
+      front.op.local -= front.bytes_before;
+      front.op.remote.offset -= front.bytes_before;
+      front.op.bytes += std::exchange(front.bytes_before, 0);
+      unfinished.work.clear();
     }
   }
-
-  ibv_send_wr& request = open_request(opcode_of(op.kind), std::move(posted));
-  *request.sg_list = part;
-  request.num_sge = op.bytes > 0 ? 1 : 0;
-  request.send_flags = inlined && op.bytes > 0 ? IBV_SEND_INLINE : 0;
-  request.imm_data = htonl(op.imm);
-  if (is_atomic(op)) {
-    request.wr.atomic = {op.remote.offset, op.operand, op.desired, op.remote.key};
-  } else {
-    request.wr.rdma = {op.remote.offset, op.remote.key};
-  }
-  return true;
-}
-
-std::byte* SendEngine::stage(std::size_t bytes) {
-  bytes = round_up(bytes, kCacheLine);
-  const bool wraps = staged_ % kStagingBytes + bytes > kStagingBytes;
-  const std::uint64_t start = wraps ? round_up(staged_, kStagingBytes) : staged_;
-  if (start + bytes - unstaged_ > kStagingBytes) return nullptr;
-  staged_ = start + bytes;
-  return pair_.staging().data() + start % kStagingBytes;
-}
-
-SharedRegistration SendEngine::cached(Bytes bytes) const {
-  for (const auto& entry : recent_) {
-    // A live registration keeps its pages mapped, so its addresses cannot have been reused.
-    if (auto registration = entry.lock(); registration && registration->holds(bytes)) {
-      return registration;
-    }
-  }
-  return nullptr;
-}
-
-void SendEngine::retire(std::uint64_t id) {
-  for (; retired_ < id && !posted_.empty(); ++retired_) {
-    const PostedRequest posted = posted_.pop();
-    Bytes result(posted.staged, posted.copy_to.size());
-    if (posted.is_atomic) {
-      // Some devices return the word big-endian.
-      const auto word = take<std::uint64_t>(result).value();
-      if (posted.is_probe) {
-        swap_atomics_ = word == __builtin_bswap64(kProbeValue);
-      } else {
-        put_bytes(posted.copy_to.data(), encode(swap_atomics_ ? __builtin_bswap64(word) : word));
-      }
-    } else {
-      put_bytes(posted.copy_to.data(), result);
-    }
-    unstaged_ = posted.staged_until;
-    completed_ = std::max(completed_, posted.ticket);
-  }
-}
-
-bool SendEngine::add_credits(std::uint32_t count) {
-  if (count > kReceiveSlots - credits_) return false;
-  credits_ += count;
-  return true;
+  Queue<Work> later = std::exchange(waiting_, {});
+  for (const Work& work : unfinished.work) waiting_.push(work);
+  while (!later.empty()) waiting_.push(later.pop());
 }
 
 }  // namespace rocketnet::internal

@@ -4,94 +4,63 @@
 #include <vector>
 
 #include "base/queue.h"
-#include "rocketnet/connection.h"
-#include "transport/rdma/queue_pair.h"
-#include "wire/frame.h"
+#include "transport/rdma/send_queue.h"
 
 namespace rocketnet::internal {
 
-/// Turns operations and frames into work requests, in order, as the send queue has room and the
-/// peer has receives posted. One doorbell carries all that can go, and only the last is signalled.
+/// Keeps a connection's operations and frames in order until its paths have room for them.
+///
+/// The main path carries all but large transfers. Those are striped over every path, one transfer
+/// at a time, since paths are unordered among themselves.
 class SendEngine {
  public:
-  explicit SendEngine(QueuePair& pair);
-
   void add(const Op& op, Ticket ticket);
   void add_frame(FrameType type, Bytes head, Bytes tail = {}, Ticket ticket = 0);
+  /// Goes on the first path that has room, ahead of whatever waits.
+  void add_notice(SendHeader notice) { notices_.push_back(notice); }
 
-  /// A write of nothing, ahead of whatever waits for credit.
-  void probe_liveness() { liveness_due_ = true; }
+  /// Posts all that can go. Errors: kPeerLost, for an atomic after the first path has failed.
+  [[nodiscard]] Result<void> post();
 
-  /// Lets any send spend the last credits, so that a goodbye need not wait for more.
-  void release_reserve() { closing_ = true; }
+  /// `queue` must last until `suspend_path`.
+  void add_path(unsigned path, RdmaSendQueue& queue) { paths_.at(path) = &queue; }
+  /// Stops using a path. No operation is posted on any until `resume`.
+  void suspend_path(unsigned path);
+  /// Goes on, starting with what the suspended path left unfinished.
+  void resume(RdmaSendQueue::Unfinished unfinished);
+  [[nodiscard]] bool suspended() const { return suspended_; }
+  [[nodiscard]] unsigned main_path() const { return main_; }
 
-  /// Returns whether it rang the doorbell.
-  [[nodiscard]] Result<bool> post();
-  /// The work request of this id has succeeded, and so have all before it.
-  void retire(std::uint64_t id);
-
-  /// The peer has posted `count` more receives. False if it cannot have.
-  [[nodiscard]] bool add_credits(std::uint32_t count);
-  /// We have posted `count` more receives, which the next send will tell the peer.
-  void owe_credits(std::uint32_t count) { credits_owed_ += count; }
-  /// The first atomic will be preceded by one on this key, to learn the device's byte order.
-  void set_probe_key(std::uint32_t key) { probe_key_ = key; }
-
+  [[nodiscard]] RemoteKeys& keys() { return keys_; }
+  /// The next operation uses a key whose grant has not arrived.
+  [[nodiscard]] bool waits_for_grant() const { return waits_for_grant_; }
+  /// The last striped transfer that has completed. Each path's queue reports all other tickets.
   [[nodiscard]] Ticket completed() const { return completed_; }
+
   [[nodiscard]] std::size_t backlog_bytes() const { return stream_.size(); }
-  [[nodiscard]] bool in_flight() const { return !posted_.empty(); }
-  [[nodiscard]] bool wants_to_post() const {
-    return !waiting_.empty() || liveness_due_ || credits_owed_ >= kReceiveSlots / 2;
-  }
   [[nodiscard]] std::size_t allocated_bytes() const { return stream_.allocated_bytes(); }
   void trim() { stream_.trim(); }
   void shrink() { stream_.shrink(); }
 
  private:
-  /// An operation, a piece of one, or (kSend) the next `op.bytes` of `stream_`.
-  struct Work {
-    Op op;
-    Ticket ticket = 0;  ///< 0 if its completion completes no operation.
-    bool is_probe = false;
-  };
+  using Progress = RdmaSendQueue::Progress;
 
-  /// A posted work request.
-  struct PostedRequest {
-    Ticket ticket = 0;
-    std::uint64_t staged_until = 0;
-    const std::byte* staged = nullptr;  ///< Where the result lands, if `copy_to` is not empty.
-    MutableBytes copy_to;
-    bool is_atomic = false;
-    bool is_probe = false;
-    SharedRegistration memory;
-  };
+  [[nodiscard]] Progress advance(Work& work);
+  [[nodiscard]] Progress advance_stripes(Work& work);
+  [[nodiscard]] bool should_stripe(const Op& op) const;
+  [[nodiscard]] bool operations_in_flight() const;
+  void return_credits();
+  void post_notices();
 
-  [[nodiscard]] bool build_send(Work& work);
-  [[nodiscard]] Result<bool> build_transfer(const Work& work);
-  ibv_send_wr& open_request(ibv_wr_opcode opcode, PostedRequest posted);
-  [[nodiscard]] std::byte* stage(std::size_t bytes);
-  [[nodiscard]] SharedRegistration cached(Bytes bytes) const;
-
-  QueuePair& pair_;
+  std::array<RdmaSendQueue*, kMaxCards> paths_{};
+  unsigned main_ = 0;
+  bool suspended_ = false;
+  bool waits_for_grant_ = false;
+  RemoteKeys keys_;
   Queue<Work> waiting_;
   ByteQueue stream_;
-  Queue<PostedRequest> posted_;
-  std::uint64_t retired_ = 0;
+  std::vector<SendHeader> notices_;
   Ticket completed_ = 0;
-
-  std::vector<ibv_send_wr> requests_;
-  std::vector<ibv_sge> parts_;
-  std::uint64_t staged_ = 0;
-  std::uint64_t unstaged_ = 0;
-  std::array<std::weak_ptr<const Registration>, 8> recent_;
-  std::size_t next_recent_ = 0;
-
-  std::uint32_t credits_ = kReceiveSlots;
-  std::uint32_t credits_owed_ = 0;
-  std::uint32_t probe_key_ = 0;
-  bool liveness_due_ = false;
-  bool closing_ = false;
-  bool swap_atomics_ = false;
 };
 
 }  // namespace rocketnet::internal
