@@ -113,6 +113,8 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& group, unsigned node) {
   const Result<NodeInfo> info = co_await handshake(group, *link, node, request);
   if (!info) co_return fail(info.error());
   link->set_info(*info);
+  link->asks_for_atomics =
+      context_.is_node() && info->cpu_atomics != 0 && !link->connection().has_atomics();
   if (context_.owners_write()) link->read_lease.until = {};
   link->read(group, Layout::view_offset(node), storage_of(link->view(node)));
   link->flush();
@@ -225,6 +227,7 @@ void Cluster::tick() {
   for (const auto& link : links_) {
     link->enforce_deadlines(now);
     link->expire_calls(now);
+    link->expire_atomics(now);
     if (idle_check) link->allocator().return_leases(true);
     link->allocator().flush_returns();
   }
@@ -254,7 +257,8 @@ void Cluster::drop_closed_links() {
 bool Cluster::has_pending_work() const {
   return connection_waiters_ > 0 || std::ranges::any_of(links_, [](const auto& link) {
            return link->open() &&
-                  (link->busy() || link->expects_reply() || !link->allocator().nothing_to_return());
+                  (link->busy() || link->expects_reply() || link->expects_atomics() ||
+                   !link->allocator().nothing_to_return());
          });
 }
 

@@ -17,7 +17,30 @@ Task<> NodeConnection::refresh_views(WaitGroup& group, Context& context) {
   if (answered) info_.views = views;
 }
 
+void NodeConnection::ask(WaitGroup& group, const AtomicNotice& atomic, std::uint64_t& found) {
+  queue(group, RpcMessage::of(atomic));  // Behind the writes that it may be about to publish.
+  if (!open()) return;
+  group.begin();
+  asked_atomics_.push({&group, &found});
+}
+
+void NodeConnection::expire_atomics(Time now) {
+  for (std::size_t i = 0; i < asked_atomics_.size(); ++i) {
+    if (asked_atomics_[i].group->deadline() <= now) return close(rocketnet::internal::no_answer());
+  }
+}
+
+void NodeConnection::on_close() {
+  while (expects_atomics()) asked_atomics_.pop().group->end(false);
+  RpcClient::on_close();
+}
+
 void NodeConnection::on_notice(const RpcMessage& message) {
+  if (const auto result = message.as<AtomicResultNotice>(); result && expects_atomics()) {
+    const AskedAtomic asked = asked_atomics_.pop();
+    *asked.found = result->found;
+    return asked.group->end(true);
+  }
   const bool closing = message.as<ClosingNotice>().has_value();
   if (!closing && !message.as<ReturnLeasesNotice>()) return RpcClient::on_notice(message);
   closing_ = closing_ || closing;

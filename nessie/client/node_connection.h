@@ -26,11 +26,17 @@ class NodeConnection final : public RpcClient {
   }
   void swap(WaitGroup& group, std::uint64_t offset, std::uint64_t expected, std::uint64_t desired,
             std::uint64_t& found) {
+    if (asks_for_atomics) return ask(group, {offset, expected, desired, 1}, found);
     queue(group, Op::compare_swap(info_.region.at(offset), expected, desired, found));
   }
   void add(WaitGroup& group, std::uint64_t offset, std::uint64_t addend, std::uint64_t& found) {
+    if (asks_for_atomics) return ask(group, {.offset = offset, .operand = addend}, found);
     queue(group, Op::fetch_add(info_.region.at(offset), addend, found));
   }
+  /// Closes the connection if an atomic that the node was asked for is overdue, as it is closed for
+  /// any other operation: only that keeps the atomic from taking effect later.
+  void expire_atomics(Time now);
+  [[nodiscard]] bool expects_atomics() const { return !asked_atomics_.empty(); }
 
   [[nodiscard]] const NodeInfo& info() const { return info_; }
   [[nodiscard]] const Layout& layout() const { return info_.layout; }
@@ -38,7 +44,7 @@ class NodeConnection final : public RpcClient {
   [[nodiscard]] std::uint32_t owner() const { return info_.owner; }
   [[nodiscard]] Duration grace() const { return Duration(info_.grace_ns); }
   [[nodiscard]] bool has_atomics() const {
-    return allows(info_.region.access, rocketnet::Access::kAtomic);
+    return asks_for_atomics || allows(info_.region.access, rocketnet::Access::kAtomic);
   }
   [[nodiscard]] bool takes_values() const { return open() && !closing_ && has_atomics(); }
 
@@ -56,6 +62,9 @@ class NodeConnection final : public RpcClient {
   bool mapped = false;     ///< Its memory is in this process: operations end as they are posted.
   bool one_sided = false;  ///< Operations need nothing of the node's CPU.
   bool local = false;      ///< It is on this host.
+  /// The node's CPU performs our atomics, because a card cannot. Only nodes ask that of one
+  /// another: a client does better to have the node make its whole write.
+  bool asks_for_atomics = false;
   bool had_large_value = false;
   std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
   Time full_until{};
@@ -73,8 +82,16 @@ class NodeConnection final : public RpcClient {
   ReadLease read_lease;
 
  private:
-  void on_notice(const RpcMessage& message) override;
+  struct AskedAtomic {
+    WaitGroup* group = nullptr;
+    std::uint64_t* found = nullptr;
+  };
 
+  void ask(WaitGroup& group, const AtomicNotice& atomic, std::uint64_t& found);
+  void on_notice(const RpcMessage& message) override;
+  void on_close() override;
+
+  Queue<AskedAtomic> asked_atomics_;
   NodeInfo info_;
   LeaseAllocator allocator_;
   bool closing_ = false;

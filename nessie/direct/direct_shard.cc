@@ -92,6 +92,10 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
   } else if (const auto query = message.as<IsPresentRequest>()) {
     Responder(caller, message)
         .reply(IsPresentRequest::Reply{is_connected(query->session) ? 1U : 0U});
+  } else if (const auto atomic = message.as<AtomicNotice>()) {
+    const std::optional<std::uint64_t> found = memory_.apply(*atomic);
+    if (!found) return false;
+    caller.post(RpcMessage::of(AtomicResultNotice{*found}));
   } else if (message.as<GoodbyeNotice>()) {
     session_of(caller).said_goodbye = true;
   } else if (message.as<SettledNotice>()) {

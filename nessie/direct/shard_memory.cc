@@ -13,6 +13,18 @@ unsigned ShardMemory::count_entries(std::uint32_t block, unsigned class_number) 
   return count;
 }
 
+std::optional<std::uint64_t> ShardMemory::apply(const AtomicNotice& atomic) {
+  if (info_.cpu_atomics == 0 || atomic.offset >= region_.size() ||
+      atomic.offset % sizeof(std::uint64_t) != 0) {
+    return std::nullopt;
+  }
+  const auto target = rocketnet::internal::word_at(region_.data() + atomic.offset);
+  if (atomic.is_swap == 0) return target.fetch_add(atomic.operand);
+  std::uint64_t found = atomic.operand;
+  target.compare_exchange_strong(found, atomic.desired);
+  return found;
+}
+
 void ShardMemory::clear_side_table(std::uint32_t block) {
   std::memset(region_.data() + layout().block_offset(block), 0, kMaxSideTableBytes);
 }

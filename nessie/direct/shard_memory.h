@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "client/losses.h"
 #include "nessie/statistics.h"
 #include "protocol/description.h"
+#include "protocol/requests.h"
 #include "rocketnet/region.h"
 
 namespace nessie::internal {
@@ -68,6 +70,10 @@ class ShardMemory {
   }
   /// The exact number of entries in a span, from its side table.
   [[nodiscard]] unsigned count_entries(std::uint32_t block, unsigned class_number) const;
+
+  /// Performs a peer's atomic, and returns the word as it was. Nothing if it is no aligned word of
+  /// the region, or the region's atomics are a card's.
+  [[nodiscard]] std::optional<std::uint64_t> apply(const AtomicNotice& atomic);
 
   /// Zeroes the bytes where any class would keep its side table, as a free block requires.
   void clear_side_table(std::uint32_t block);

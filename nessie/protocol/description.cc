@@ -58,15 +58,4 @@ std::string join_list(const std::vector<std::string>& items) {
   return text;
 }
 
-std::vector<std::string> split_list(std::string_view text) {
-  std::vector<std::string> items;
-  while (!text.empty()) {
-    const std::string_view piece = text.substr(0, text.find_first_of(",\n"));
-    const std::string_view item = rocketnet::internal::trim(piece);
-    if (!item.empty()) items.emplace_back(item);
-    text.remove_prefix(std::min(text.size(), piece.size() + 1));
-  }
-  return items;
-}
-
 }  // namespace nessie::internal

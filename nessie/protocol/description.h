@@ -62,7 +62,6 @@ Task<Result<Description>> request_description(RpcClient& client, WaitGroup& grou
 
 /// `items` with commas between.
 [[nodiscard]] std::string join_list(const std::vector<std::string>& items);
-/// The reverse. Drops white space and empty items.
-[[nodiscard]] std::vector<std::string> split_list(std::string_view text);
+using rocketnet::internal::split_list;
 
 }  // namespace nessie::internal

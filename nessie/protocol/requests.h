@@ -58,6 +58,9 @@ enum class Method : std::uint32_t {
   kFetchParity,
   kUnpin,
   kHandOver,
+
+  kAtomic,
+  kAtomicResult,
 };
 
 /// A notice that has no fields.
@@ -194,6 +197,23 @@ struct LeavingEmptyRequest {
   using Reply = NoFields;
 
   std::uint32_t node = 0;
+};
+
+/// From a peer whose card, or ours, has no atomics: performs one on the shard's memory.
+struct AtomicNotice {
+  static constexpr Method kMethod = Method::kAtomic;
+
+  std::uint64_t offset = 0;
+  std::uint64_t operand = 0;  ///< What a compare-and-swap expects, or a fetch-and-add adds.
+  std::uint64_t desired = 0;
+  std::uint64_t is_swap = 0;
+};
+
+/// Answers the oldest `AtomicNotice` that has had no answer.
+struct AtomicResultNotice {
+  static constexpr Method kMethod = Method::kAtomicResult;
+
+  std::uint64_t found = 0;
 };
 
 /// To a node: the session holds no lease, and has no unlinked cell left to free.

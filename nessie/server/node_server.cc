@@ -5,6 +5,7 @@
 
 #include "format/address.h"
 #include "rocketnet/address.h"
+#include "rocketnet/log.h"
 #include "server/setup.h"
 
 namespace nessie::internal {
@@ -95,6 +96,17 @@ Result<void> NodeServer::listen_locally(const NodeInfo& info) {
   return listen(local_endpoint_address(info.incarnation)).map([this](rocketnet::Listener listener) {
     local_listeners_.push_back(std::move(listener));
   });
+}
+
+void NodeServer::pin(const rocketnet::Region& region, WritePolicy write_policy) {
+  using rocketnet::Access;
+  const Access access = write_policy == WritePolicy::kDirect ? Access::kAll : Access::kRead;
+  for (rocketnet::Listener& listener : listeners_) {
+    // The node may have other ways in, and a join over RDMA will report the same error.
+    if (const Result<void> pinned = listener.pin(region, access); !pinned) {
+      rocketnet::log(rocketnet::LogLevel::kWarning, pinned.error().message());
+    }
+  }
 }
 
 void NodeServer::serve(NodeService::Members members) {

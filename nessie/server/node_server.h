@@ -74,6 +74,8 @@ class NodeServer {
       const Group& group, const std::string& address);
   [[nodiscard]] Result<rocketnet::Listener> listen(const std::string& address);
   [[nodiscard]] Result<void> listen_locally(const NodeInfo& info);
+  /// Has the RDMA cards register a shard's memory now, so that no caller's join waits for that.
+  void pin(const rocketnet::Region& region, WritePolicy write_policy);
   [[nodiscard]] bool simulated() const { return worker_.environment() != nullptr; }
   void serve(NodeService::Members members);
   /// Calls `step` on every member, and gives the first error.

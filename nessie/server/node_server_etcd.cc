@@ -66,6 +66,7 @@ Result<void> NodeServer::begin_join(Duration timeout) {
     if (!region) return fail(region.error());
     // A spare has time now for the page faults that would slow a takeover. It is only a hint.
     if (!simulated()) ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
+    pin(*region, WritePolicy::kOwned);
     if (options_.shortcut) {
       if (Result<void> listening = listen_locally(info); !listening) return listening;
     }

@@ -81,6 +81,7 @@ Result<std::unique_ptr<StoreMember>> NodeServer::open_shard(const ShardMap& shar
   info.cpu_atomics = static_cast<std::uint8_t>(adapter->empty());
   Result<rocketnet::Region> region = create_region(options_, layout_, *adapter);
   if (!region) return fail(region.error());
+  pin(*region, shard_map.write_policy);
 
   const Description description{info, shard_map};
   if (!direct) return std::make_unique<StandaloneMember>(worker_, std::move(*region), description);
@@ -97,6 +98,7 @@ Result<std::string> NodeServer::find_adapter(std::string& loopback_address) {
   Error error(Errc::kUnsupported, "no interface has an address");
   for (const std::string& address : rocketnet::cluster::concrete_addresses(*rdma)) {
     const auto loop = worker_.connect(address, {.network = options_.network, .retry_for = {}});
+    if (loop && !loop->has_atomics()) return std::string();
     if (loop) {
       loopback_address = address;
       return loop->atomic_domain();

@@ -146,6 +146,14 @@ bool ConnectionWriter::tick() {
 
 // Regions
 
+rocketnet::RegionPin ConnectionWriter::pin(const rocketnet::Region& region, LoopJob& waiter) {
+  ROCKET_DCHECK(loop().on_loop_thread());
+  if (!open_) return {};
+  return connection_.pin(region, rocketnet::Access::kWrite, [job = waiter.weak_from_this()] {
+    if (const auto alive = job.lock()) alive->schedule();
+  });
+}
+
 Result<std::uint32_t> ConnectionWriter::expose(const rocketnet::Region& region) {
   ROCKET_DCHECK(loop().on_loop_thread());
   if (!open_) return fail(error().value());

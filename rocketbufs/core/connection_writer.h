@@ -52,6 +52,8 @@ class ConnectionWriter final : public LoopJob {
   void add_unread(std::size_t bytes);
   void remove_unread(std::size_t bytes);
 
+  /// Readies a region for `expose`, off this loop. If that takes time, `waiter` is then scheduled.
+  [[nodiscard]] rocketnet::RegionPin pin(const rocketnet::Region& region, LoopJob& waiter);
   /// Exposes a region for remote writes and returns its key. It counts users, as rings share slabs.
   [[nodiscard]] Result<std::uint32_t> expose(const rocketnet::Region& region);
   void revoke(const rocketnet::Region& region);

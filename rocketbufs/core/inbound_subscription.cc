@@ -223,6 +223,7 @@ void InboundSubscription::run() {
        tail.seq - credited_.seq >= deliveries_in(source_->ring()->bytes) / 4);
   if (batch_is_full || replaceable || credited_.seq < credit_requested_seq_) send_credit(tail);
   if (replaceable) replace_ring();
+  if (next_ring_) grant_when_pinned();
 }
 
 bool InboundSubscription::tick() {
@@ -256,7 +257,7 @@ bool InboundSubscription::on_ring_request(const RingRequest& request) {
     return false;
   }
   // A fixed ring is requested once. An elastic one may be released, and requested again at once.
-  if ((ring_request_ && ring_request_->min_bytes > 0) ||
+  if ((ring_request_ && ring_request_->min_bytes > 0) || next_ring_ ||
       (!size_.is_elastic && (granted_ || request.min_bytes == 0)))
     return false;
   ring_request_ = request;
@@ -267,6 +268,7 @@ bool InboundSubscription::on_ring_request(const RingRequest& request) {
 
 void InboundSubscription::replace_ring() {
   const RingRequest request = ring_request_.value();
+  const auto earlier_pins = pins_;  // A ring that is granted again need not be registered again.
   withdraw_ring();
   SharedRing held = source_->swap_ring(nullptr, false);
   if (request.min_bytes == 0) return ring_request_.reset();
@@ -280,13 +282,21 @@ void InboundSubscription::replace_ring() {
   if (ring && !*ring) return loop().start_ticking(*this);  // The budget may schedule us sooner.
   ring_request_.reset();
   input_->store->budget().cancel_wait(*this);
-  const auto granted = ring ? grant(std::move(*ring), request.overwrite != 0) : fail(ring.error());
+  if (!ring) return writer_->abort(ring.error());
+  next_ring_ = std::move(*ring);
+  pins_ = {writer_->pin(next_ring_->region, *this), writer_->pin(next_ring_->claim, *this)};
+}
+
+void InboundSubscription::grant_when_pinned() {
+  if (!std::ranges::all_of(pins_, &rocketnet::RegionPin::ready)) return;
+  const Result<void> granted = grant(std::exchange(next_ring_, nullptr));
   if (!granted) writer_->abort(granted.error());
 }
 
 Result<SharedRing> InboundSubscription::make_fixed_ring(bool overwrite) const {
   // The claim runs a quarter of the ring ahead, so the other three quarters must hold `size_`.
-  auto ring = make_mirrored_ring(overwrite ? size_.bytes + (size_.bytes + 2) / 3 : size_.bytes);
+  auto ring =
+      make_mirrored_ring(overwrite ? size_.bytes + (size_.bytes + 2) / 3 : size_.bytes, !overwrite);
   if (!ring) return fail(ring.error());
   if (overwrite) {
     auto claim = rocketnet::Region::create(sizeof(std::uint64_t));
@@ -296,7 +306,8 @@ Result<SharedRing> InboundSubscription::make_fixed_ring(bool overwrite) const {
   return std::make_shared<const Ring>(std::move(*ring));
 }
 
-Result<void> InboundSubscription::grant(SharedRing ring, bool overwrite) {
+Result<void> InboundSubscription::grant(SharedRing ring) {
+  const bool overwrite = static_cast<bool>(ring->claim);
   const auto key = writer_->expose(ring->region);
   const auto claim_key = key && overwrite ? writer_->expose(ring->claim) : key;
   if (!claim_key) return fail(claim_key.error());
@@ -313,12 +324,14 @@ void InboundSubscription::withdraw_ring() {
   input_->granted_bytes -= source_->ring()->bytes;
   writer_->revoke(source_->ring()->region);
   if (source_->overwrites()) writer_->revoke(source_->ring()->claim);
+  pins_ = {};
 }
 
 // Ending
 
 void InboundSubscription::stop_receiving() {
   granted_ = false;
+  if (std::exchange(next_ring_, nullptr)) pins_ = {};
   if (std::exchange(ring_request_, std::nullopt)) input_->store->budget().cancel_wait(*this);
 }
 

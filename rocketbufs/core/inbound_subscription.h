@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <optional>
@@ -96,7 +97,8 @@ class InboundSubscription final : public LoopJob {
   [[nodiscard]] StreamPosition last_credit();
   void replace_ring();
   [[nodiscard]] Result<SharedRing> make_fixed_ring(bool overwrite) const;
-  [[nodiscard]] Result<void> grant(SharedRing ring, bool overwrite);
+  void grant_when_pinned();
+  [[nodiscard]] Result<void> grant(SharedRing ring);
   void report_gap(const InputCallbacks& callbacks);
   void refuse_size(std::size_t bytes);
 
@@ -113,6 +115,8 @@ class InboundSubscription final : public LoopJob {
   StreamPosition credited_;
   std::uint64_t credit_requested_seq_ = 0;
   std::optional<RingRequest> ring_request_;
+  SharedRing next_ring_;                      ///< It is granted once it has been pinned.
+  std::array<rocketnet::RegionPin, 2> pins_;  ///< Of the ring and its claim.
   std::optional<std::uint64_t> resumed_seq_;  ///< A delivery that was resumed during its callback.
   CallbackAction action_ = CallbackAction::kContinue;
   StreamPosition head_at_action_;  ///< More arrives while a callback waits.

@@ -6,8 +6,9 @@
 
 namespace rocketbufs::internal {
 
-Result<Ring> make_mirrored_ring(std::size_t bytes) {
-  return rocketnet::Region::create(bytes, {.mirrored = true}).map([](rocketnet::Region region) {
+Result<Ring> make_mirrored_ring(std::size_t bytes, bool relaxed_ordering) {
+  const rocketnet::RegionOptions options{.mirrored = true, .relaxed_ordering = relaxed_ordering};
+  return rocketnet::Region::create(bytes, options).map([](rocketnet::Region region) {
     const std::size_t size = region.size();
     return Ring{.region = std::move(region), .bytes = size};
   });
@@ -82,7 +83,7 @@ SharedRing RingStore::cut_slice(std::size_t bytes, RingBudget::Purpose purpose, 
     RingBudget::Charge charge = budget_->charge({slice_bytes, most, purpose, is_exempt}, waiter);
     if (!charge.lease) return nullptr;
     slab_bytes = charge.bytes;
-    auto region = rocketnet::Region::create(slab_bytes);
+    auto region = rocketnet::Region::create(slab_bytes, {.relaxed_ordering = true});
     if (!region) {
       budget_->record_failure(region.error(), purpose, waiter);
       return nullptr;

@@ -10,8 +10,9 @@
 
 namespace rocketbufs::internal {
 
-/// Makes a ring of at least `bytes`, outside any budget.
-[[nodiscard]] Result<Ring> make_mirrored_ring(std::size_t bytes);
+/// Makes a ring of at least `bytes`, outside any budget. A ring in overwrite mode is checked
+/// against its claim while it is being written, and so cannot have `relaxed_ordering`.
+[[nodiscard]] Result<Ring> make_mirrored_ring(std::size_t bytes, bool relaxed_ordering = true);
 
 /// The allocator of one owner's elastic rings. Any thread may use it.
 ///

@@ -58,8 +58,8 @@ TEST_P(NessieCost, AGetTakesTwoRoundTripsAndAnUpdateThreeWithOneSwap) {
   const Node node = start(fresh_address());
   Client client = uncached(node);
   const Cost update = least_cost_of(client, [&] { must(client.put("key", "value")); });
-  EXPECT_EQ(update.round_trips, 3);
-  EXPECT_EQ(update.atomics, 1);
+  EXPECT_EQ(update.round_trips, clients_can_write(scheme()) ? 3 : 1);
+  EXPECT_EQ(update.atomics, clients_can_write(scheme()) ? 1 : 0);
   const Cost get = least_cost_of(client, [&] { must(client.get("key")); });
   EXPECT_EQ(get.round_trips, 2);
   EXPECT_EQ(get.atomics, 0);
@@ -114,6 +114,7 @@ TEST_P(NessieCost, FilterBitsAndMultipleReadsSpareTheReadingOfOtherKeys) {
 }
 
 TEST_P(NessieCost, AMigrationMovesNoValue) {
+  if (!clients_can_write(scheme())) GTEST_SKIP() << "the card has no atomics";
   constexpr std::size_t kBytes = 16 * kKiB;
   const Node node = start(fresh_address(), {}, 100);
   Client client = uncached(node);

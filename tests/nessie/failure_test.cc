@@ -239,6 +239,7 @@ NESSIE_LONG_TEST_ON(NessieFailure, "shm", "tcp");
 class NessieOneSided : public TransportTest {};
 
 TEST_P(NessieOneSided, AClientGoesOnWhileItsNodeIsStopped) {
+  if (!clients_can_write(scheme())) GTEST_SKIP() << "the card has no atomics";
   const std::string address = fixed_addresses(scheme(), 1).front();
   const auto node = serve(address, {}, {"--keys", "100"});
   Client client = connect(address);

@@ -12,6 +12,8 @@ unsigned scaled([[maybe_unused]] unsigned full, unsigned reduced) {
 #endif
 }
 
+bool clients_can_write(const std::string& scheme) { return scheme != "rdma" || card_has_atomics(); }
+
 NodeOptions node_options(const std::string& address, const std::vector<std::string>& peers) {
   return {.listen = {address},
           .peers = peers,

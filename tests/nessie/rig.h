@@ -42,6 +42,9 @@ inline constexpr std::array kModes{Mode::kClient, Mode::kHybrid, Mode::kServer, 
 /// `full`, or `reduced` where everything is many times slower: under a sanitizer, and in the guest.
 [[nodiscard]] unsigned scaled(unsigned full, unsigned reduced);
 
+/// False on an RDMA card without atomics, where a node makes its clients' writes.
+[[nodiscard]] bool clients_can_write(const std::string& scheme);
+
 /// A small node that offers no shortcut, so that its clients really use `address`.
 [[nodiscard]] NodeOptions node_options(const std::string& address,
                                        const std::vector<std::string>& peers = {});

@@ -58,7 +58,8 @@ TEST_P(NessieStore, PutsGetsAndErases) {
 
 TEST_P(NessieStore, TheModeDecidesWhoDoesTheWork) {
   const Node node = must(Node::start(node_options(fresh_address())));
-  const std::array<unsigned, 4> requests{0, 1, 2, scheme() == "tcp" ? 2U : 0U};
+  const unsigned own = clients_can_write(scheme()) ? 0 : 1;
+  const std::array<unsigned, 4> requests{own, 1, 2, scheme() == "tcp" ? 2U : own};
   for (std::size_t i = 0; i < kModes.size(); ++i) {
     Client client = connect(node, kModes.at(i));
     const std::uint64_t before = totals(client).requests;
@@ -227,7 +228,7 @@ TEST_P(NessieFull, TheIndexFillsTo88PercentThenRefusesAndLosesNothing) {
   if (options.keys >= 5000) {  // A smaller table's fill is a matter of luck.
     EXPECT_GE(count * 100, slots * 88);
   }
-  EXPECT_GT(client.statistics().migrations, 0);
+  EXPECT_EQ(client.statistics().migrations > 0, clients_can_write(scheme()));
   expect_filled(client, count, 8);
   EXPECT_OK(client.put("0", "an update needs no slot"));
 }
