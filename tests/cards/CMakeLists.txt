@@ -19,3 +19,10 @@ set_target_properties(rocket_cards PROPERTIES LINK_DEPENDS ${exports}
 # Linking it ahead of the verbs libraries has the effect of preloading it.
 rocket_test(cards SOURCES cards_test.cc faults_test.cc rig.cc
             LIBRARIES rocket_cards PkgConfig::rdma ${CMAKE_DL_LIBS})
+
+# The suite on imitated cards.
+rocket_test(transport_on_cards
+            SOURCES transport/connecting_test.cc transport/costs_test.cc transport/nessie_test.cc
+                    transport/striping_test.cc transport/vendors_test.cc
+            LIBRARIES rocket_cards nessie_test_support PkgConfig::rdma ${CMAKE_DL_LIBS}
+            DEPENDS nessie_command rocketnet_command)

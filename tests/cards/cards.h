@@ -22,6 +22,7 @@ struct Registration {
   std::uint64_t bytes;
   std::uint64_t iova;
   std::uint64_t access;  ///< The `IBV_ACCESS_*` flags.
+  std::uint64_t key;     ///< The remote one.
 };
 
 struct DeviceTraffic {

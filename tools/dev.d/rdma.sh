@@ -32,15 +32,15 @@ prepare_guest() {
     "$root/tools/rdma-vm" --prepare
 }
 
-# run_rdma_tests FOLDER FILTER PROGRAM...: all in one boot, if it takes the guest.
+# run_rdma_tests RUNNER FOLDER FILTER PROGRAM...: all in one boot, if it takes the guest.
 run_rdma_tests() {
-  local folder=$1 address
-  shift
+  local runner=$1 folder=$2 address
+  shift 2
   if address=$(host_rdma_address); then
     echo "Using this host's RDMA device at $address"
-    ROCKET_TEST_RDMA_HOST=$address "$root/tools/dev.d/rdma-tests" "$@"
+    ROCKET_TEST_RDMA_HOST=$address "$runner" "$@"
   else
     echo "Using Soft-RoCE in a guest"
-    (cd "$folder" && "$root/tools/rdma-vm" --timeout 1500 -- "$root/tools/dev.d/rdma-tests" "$@")
+    (cd "$folder" && "$root/tools/rdma-vm" --timeout 1500 -- "$runner" "$@")
   fi
 }

@@ -4,7 +4,7 @@ passed=0 failed=0 skipped=0
 failed_layers=()
 only=() filter='*'
 # Those that mostly wait come first, while there is compiling to fill the time.
-all_layers=(release rdma bench asan asan-rdma tsan fuzz install)
+all_layers=(release rdma cards bench asan asan-rdma tsan fuzz install)
 
 # Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
 without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
@@ -58,8 +58,9 @@ run_ctest() {
   return "$status"
 }
 
+# run_with_rdma PRESET [RUNNER]
 run_with_rdma() {
-  local folder log programs name paths=() status=0 passed_before=$passed skipped_before=$skipped
+  local folder log programs name excused paths=() status=0 passed_before=$passed skipped_before=$skipped
   if ! host_rdma_address >/dev/null && ! prepare_guest; then
     printf '\n%s\n' "!!!!!!!! THE RDMA TESTS DID NOT RUN: this host has no RDMA device, and cannot" \
       "!!!!!!!! boot the Soft-RoCE guest, for the reason above. See docs/rdma.md." >&2
@@ -68,18 +69,20 @@ run_with_rdma() {
     return
   fi
   folder=$(folder_of "$1")
-  log=$folder/rdma-tests.log
+  log=$folder/$(basename "${2:-rdma-tests}")${ROCKET_CARD:+-$ROCKET_CARD}.log
   build_programs "$1" || return
   for name in "${programs[@]}"; do
     [[ ! -x $folder/tests/$name ]] || paths+=("$folder/tests/$name")
   done
-  run_rdma_tests "$folder" "$filter" "${paths[@]}" 2>&1 | tee "$log" |
+  run_rdma_tests "${2:-$root/tools/dev.d/rdma-tests}" "$folder" "$filter" "${paths[@]}" 2>&1 | tee "$log" |
     grep -a --line-buffered -vE '^(\[( RUN +| +OK |-+|=+|  PASSED  )\]|Note: |Running main|$)' ||
     status=${PIPESTATUS[0]}
   tally "$log"
   echo "$((passed - passed_before)) tests passed on rdma://; the log is $log"
-  # A host without apt may lack etcd. Any other skip here would hide that verbs went untested.
-  if ((skipped - skipped_before > $(grep -ac '^etcd is not installed' "$log"))); then
+  # A host without apt may lack etcd, and a card atomics. Any other skip here would hide that verbs
+  # went untested.
+  excused=$(grep -acE '^(etcd is not installed|the card has no atomics)' "$log" || true)
+  if ((skipped - skipped_before > excused)); then
     echo "A test was skipped although there is an RDMA device." >&2
     return 1
   fi
@@ -89,6 +92,7 @@ run_with_rdma() {
 
 layer_release() { run_ctest release; }
 layer_rdma() { run_with_rdma release; }
+layer_cards() { run_with_rdma release "$root/tools/dev.d/card-tests"; }
 layer_asan() { run_ctest asan; }
 layer_asan-rdma() { run_with_rdma asan; }
 layer_tsan() { run_ctest tsan -L threaded; }

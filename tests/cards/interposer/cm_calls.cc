@@ -45,7 +45,10 @@ void note_queue_pair(rdma_cm_id* id, const rdma_conn_param* parameters) {
   const std::uint32_t number = id->qp != nullptr ? id->qp->qp_num : parameters->qp_num;
   LockedIdentifiers()->known.at(id).qp_number = number;
   const LockedObjects objects;
-  if (QueuePair* const pair = objects->find(id->verbs, number)) pair->has_peer = true;
+  // The program may have made the pair in a context of its own.
+  for (auto& [key, pair] : objects->queue_pairs) {
+    if (key.first->device == id->verbs->device && key.second == number) pair.has_peer = true;
+  }
 }
 
 /// Answers an attempt to connect that is not to reach the listener. Returns false for any other.

@@ -76,6 +76,7 @@ void clear_faults(const Words&) {
   identifiers->event_faults.clear();
   identifiers->rewritten_rejects = identifiers->rejected_connects = {};
   LockedObjects()->registrations_to_fail = 0;
+  LockedObjects()->destroys_to_fail = 0;
 }
 
 void reset_counters(const Words&) {
@@ -96,6 +97,8 @@ constexpr Command kCommands[] = {
     {"reset-counters", reset_counters},
     {"fail-registrations N",
      [](const Words& words) { LockedObjects()->registrations_to_fail = words.number(1); }},
+    {"fail-destroys N",
+     [](const Words& words) { LockedObjects()->destroys_to_fail = words.number(1); }},
     {"rewrite-rejects N REASON",
      [](const Words& words) { LockedIdentifiers()->rewritten_rejects = rejections_in(words); }},
     {"reject-connects N REASON",

@@ -49,8 +49,12 @@ int take_completions(Objects& objects, ibv_cq* cq, int capacity, ibv_wc* complet
     return objects.contexts.at(cq->context).real_ops.poll_cq(cq, capacity, completions);
   }
   int taken = 0;
-  for (; taken < capacity && !held.empty() && held.front().due <= Clock::now(); held.pop_front()) {
-    completions[taken++] = held.front().completion;
+  while (taken < capacity && !held.empty() && held.front().due <= Clock::now()) {
+    const HeldCompletion next = held.front();
+    held.pop_front();
+    completions[taken++] = next.completion;
+    // Soft-RoCE finishes a chain within the call that posts it. A wire finishes it bit by bit.
+    if (has(kSlow) && !next.awaited && (next.completion.opcode & IBV_WC_RECV) == 0) break;
   }
   return taken;
 }
@@ -141,7 +145,10 @@ int ibv_destroy_cq(ibv_cq* cq) {
   count(&Counters::other_slow_calls);
   ibv_context* const context = cq->context;
   auto record = LockedObjects()->held.extract(cq);
+  ibv_comp_channel* const channel = cq->channel;
   const int result = REAL(ibv_destroy_cq)(cq);
+  // The library counts a queue off its channel only if the kernel has said that it is destroyed.
+  if (channel != nullptr && is_removed(context)) ++channel->refcnt;
   if (result != 0) LockedObjects()->held.insert(std::move(record));
   return after_release(context, result);
 }

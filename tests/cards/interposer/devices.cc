@@ -39,6 +39,7 @@ int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* state, st
   const auto real = LockedObjects()->contexts.at(context).real_query_port;
   const int result = real(context, port, state, size);
   if (result != 0 || InsideLibrary::now()) return result;
+  if (has(kSmallMtu)) state->active_mtu = IBV_MTU_512;
   if (has(kEfa)) state->link_layer = IBV_LINK_LAYER_UNSPECIFIED;
   if (state_of(context->device).failed) {
     constexpr std::uint8_t kDisabled = 3;

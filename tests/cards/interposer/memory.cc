@@ -53,7 +53,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uin
   ibv_mr* const region = REAL(ibv_reg_mr_iova2)(pd, address, length, iova, access);
   if (region == nullptr) return nullptr;
   if (has(kReusedKeys)) region->rkey = issue_alias(pd->context->device, region->rkey);
-  count_registration({.bytes = length, .iova = iova, .access = access});
+  count_registration({.bytes = length, .iova = iova, .access = access, .key = region->rkey});
   return region;
 }
 
@@ -67,6 +67,7 @@ ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, std::size_t length, int access) {
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
+  if (LockedObjects()->destroy_must_fail()) return error_number(EBUSY);
   const ibv_mr was = *mr;
   wait_for_firmware();
   if (const int result = REAL(ibv_dereg_mr)(mr); result != 0) return result;

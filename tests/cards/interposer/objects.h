@@ -56,6 +56,14 @@ struct Objects {
   std::map<ibv_srq*, Receives> shared_receives;
   std::map<ibv_cq*, std::deque<HeldCompletion>> held;
   std::size_t registrations_to_fail = 0;
+  std::size_t destroys_to_fail = 0;
+
+  /// Whether the next call to destroy a registration or a queue pair is to leave it be.
+  [[nodiscard]] bool destroy_must_fail() {
+    if (destroys_to_fail == 0) return false;
+    --destroys_to_fail;
+    return true;
+  }
 
   /// Null for one that `ibv_create_qp` did not make, or that has been destroyed.
   [[nodiscard]] QueuePair* find(ibv_context* context, std::uint32_t number) {

@@ -34,6 +34,7 @@ constexpr Profile kProfiles[] = {
     {"cm", {}},
     {"removal", {}},
     {"slow", {kSlow}},
+    {"small-mtu", {kSmallMtu}},
 };
 
 constexpr Card kRealCard;

@@ -24,6 +24,7 @@ enum Quirk : unsigned {
   kIwarp = 1U << 11,
   kEfa = 1U << 12,
   kSlow = 1U << 13,
+  kSmallMtu = 1U << 14,
 };
 
 /// The sum of the chosen profiles. A zero leaves the real device's value alone.

@@ -95,6 +95,7 @@ int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init
 }
 
 int ibv_destroy_qp(ibv_qp* qp) {
+  if (LockedObjects()->destroy_must_fail()) return error_number(ETIMEDOUT);
   count(&Counters::qp_destroys);
   wait_for_firmware();
   ibv_context* const context = qp->context;
