@@ -27,7 +27,8 @@ struct GatewayOptions {
   rocketnet::WorkerOptions worker{};
   /// A longer command is a protocol error. At most 1 GiB, which is the default.
   std::optional<std::size_t> max_command_bytes{};
-  /// The clients are dealt among this many threads, from 1 to 16. The bounds above are for the sum.
+  /// The clients are dealt among this many threads, from 1 to 16. The bounds above are for the sum,
+  /// though one reply on each thread may exceed them.
   unsigned threads = 1;
 };
 

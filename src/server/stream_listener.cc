@@ -99,7 +99,9 @@ bool StreamListener::make_room() {
   const auto oldest = unauthenticated_.extract(unauthenticated_.begin());
   lock.unlock();
   const auto evict = [id = oldest.key()](StreamServer& server) {
-    if (StreamConnection* const connection = server.find(id)) {
+    // On another thread, it may have given the password since.
+    StreamConnection* const connection = server.find(id);
+    if (connection != nullptr && !connection->authenticated()) {
       connection->drop("the port is full, and it had waited longest without giving the password");
     }
   };

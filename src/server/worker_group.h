@@ -53,9 +53,11 @@ class WorkerGroup {
   [[nodiscard]] Result<std::vector<Answer>> ask_all(Duration timeout, Ask ask) {
     if (const Result<void> running = check_running(); !running) return fail(running.error());
     const Clock::time_point deadline = deadline_after(timeout);
+    // Kept here too, or a `reply` that is dropped uncalled would make its future throw.
+    std::vector<std::shared_ptr<std::promise<Answer>>> promises;
     std::vector<std::future<Answer>> futures;
     for (unsigned index = 0; index < size(); ++index) {
-      const auto promise = std::make_shared<std::promise<Answer>>();
+      const auto promise = promises.emplace_back(std::make_shared<std::promise<Answer>>());
       futures.push_back(promise->get_future());
       const auto reply = [promise](Answer answer) { promise->set_value(std::move(answer)); };
       // A queue that is full has not been polled for long, which is the same fault.

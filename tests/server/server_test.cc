@@ -80,6 +80,11 @@ TEST_F(WorkerGroupTest, AsksEachWorkerOnAThreadOfItsOwn) {
   EXPECT_EQ(distinct.size(), kSize + 1);
 }
 
+TEST_F(WorkerGroupTest, AQuestionThatIsDroppedUnansweredTimesOut) {
+  EXPECT_ERROR(group_.ask_all<int>(std::chrono::milliseconds(200), [](unsigned, const auto&) {}),
+               Errc::kTimeout);
+}
+
 TEST_F(WorkerGroupTest, IsUnhealthyOnlyWhileAnyThreadIsStuck) {
   for (unsigned index = 0; index < kSize; ++index) {
     std::promise<void> release;
