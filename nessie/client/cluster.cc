@@ -113,8 +113,9 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& group, unsigned node) {
   const Result<NodeInfo> info = co_await handshake(group, *link, node, request);
   if (!info) co_return fail(info.error());
   link->set_info(*info);
+  // A node that holds our values must be able to change our index, to move or expire them.
   link->asks_for_atomics =
-      context_.is_node() && info->cpu_atomics != 0 && !link->connection().has_atomics();
+      context_.own_cpu_atomics && info->cpu_atomics != 0 && !link->connection().has_atomics();
   if (context_.owners_write()) link->read_lease.until = {};
   link->read(group, Layout::view_offset(node), storage_of(link->view(node)));
   link->flush();

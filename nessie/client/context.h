@@ -78,6 +78,8 @@ struct Context {
 
   // A node sets these in its own engines.
   unsigned own_node = 0;
+  /// Peers can have this node's CPU perform their atomics.
+  bool own_cpu_atomics = false;
   Losses* losses = nullptr;
 };
 

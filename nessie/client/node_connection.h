@@ -33,8 +33,8 @@ class NodeConnection final : public RpcClient {
     if (asks_for_atomics) return ask(group, {.offset = offset, .operand = addend}, found);
     queue(group, Op::fetch_add(info_.region.at(offset), addend, found));
   }
-  /// Closes the connection if an atomic that the node was asked for is overdue, as it is closed for
-  /// any other operation: only that keeps the atomic from taking effect later.
+  /// Closes the connection if an atomic that the node was asked for is overdue, as for any other
+  /// operation.
   void expire_atomics(Time now);
   [[nodiscard]] bool expects_atomics() const { return !asked_atomics_.empty(); }
 

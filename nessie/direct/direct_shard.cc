@@ -24,6 +24,7 @@ DirectShard::DirectShard(rocketnet::Worker& worker, ShardMemory memory,
       compactor_(spans_, sweeper_, [this] { recall_leases(); }) {
   for (Engine* const engine : {&serving_, &upkeep_}) {
     engine->context().own_node = memory_.number();
+    engine->context().own_cpu_atomics = memory_.info().cpu_atomics != 0;
     engine->context().losses = &memory_.losses();
   }
   Scheduler& scheduler = upkeep_.context().scheduler;

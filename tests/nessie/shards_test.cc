@@ -92,7 +92,10 @@ TEST_P(NessieShards, PeersWithUnequalNumbersOfShardsAreNamed) {
   const auto first = start(0);
   const auto second = start(1, 1);
   for (const std::string& given : {peers_[0], peers_[1], peers_[0] + "," + peers_[1]}) {
-    EXPECT_ERROR(Client::connect(given, client_options()), Errc::kProtocol, "--memory");
+    // A client that hears too late from the other node takes it for down, and connects.
+    EXPECT_TRUE(eventually([&] {
+      return failed_with(Client::connect(given, client_options()), Errc::kProtocol, "--memory");
+    }));
   }
 }
 

@@ -118,7 +118,10 @@ TEST_P(NessieThreads, PeersWithUnequalNumbersOfThreadsAreNamed) {
   const Node first = start(peers[0], peers);
   const Node second = start(peers[1], peers, 2);
   for (const std::string& given : {peers[0], peers[1], peers[0] + "," + peers[1]}) {
-    EXPECT_ERROR(Client::connect(given, client_options()), Errc::kProtocol, "--threads");
+    // A client that hears too late from the other node takes it for down, and connects.
+    EXPECT_TRUE(eventually([&] {
+      return failed_with(Client::connect(given, client_options()), Errc::kProtocol, "--threads");
+    }));
   }
 }
 

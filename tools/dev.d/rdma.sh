@@ -32,15 +32,15 @@ prepare_guest() {
     "$root/tools/rdma-vm" --prepare
 }
 
-# run_rdma_tests RUNNER FOLDER FILTER PROGRAM...: all in one boot, if it takes the guest.
+# run_rdma_tests SCRIPT FOLDER FILTER PROGRAM...: all in one boot, if it takes the guest.
 run_rdma_tests() {
-  local runner=$1 folder=$2 address
+  local script=$1 folder=$2 address
   shift 2
   if address=$(host_rdma_address); then
     echo "Using this host's RDMA device at $address"
-    ROCKET_TEST_RDMA_HOST=$address "$runner" "$@"
+    ROCKET_TEST_RDMA_HOST=$address "$script" "$@"
   else
     echo "Using Soft-RoCE in a guest"
-    (cd "$folder" && "$root/tools/rdma-vm" --timeout 1500 -- "$runner" "$@")
+    (cd "$folder" && "$root/tools/rdma-vm" --timeout 1500 -- "$script" "$@")
   fi
 }

@@ -58,7 +58,7 @@ run_ctest() {
   return "$status"
 }
 
-# run_with_rdma PRESET [RUNNER]
+# run_with_rdma PRESET [SCRIPT]
 run_with_rdma() {
   local folder log programs name excused paths=() status=0 passed_before=$passed skipped_before=$skipped
   if ! host_rdma_address >/dev/null && ! prepare_guest; then

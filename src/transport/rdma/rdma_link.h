@@ -29,9 +29,12 @@ class RdmaLink final : public Link, private Path::Owner {
  private:
   /// A listener's end of a further path, until the caller has dialled it.
   struct Offer {
+    Offer(CmId listening, std::string secret)
+        : id(std::move(listening)), token(std::move(secret)) {}
+
     CmId id;
     std::string token;
-    std::optional<Watch> watch{};
+    std::optional<Watch> watch;
   };
 
   struct PathSlot {

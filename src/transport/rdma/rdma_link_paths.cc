@@ -48,14 +48,15 @@ Result<void> RdmaLink::dial(const Endpoint& listener) {
 }
 
 Result<void> RdmaLink::dial_next() {
-  for (;;) {
+  for (std::size_t tried = 1;; ++tried) {
     const std::size_t cards = unused_cards_.size();
-    const Duration timeout = kFirstAnswerTimeout * (1U << dials_ / std::max<std::size_t>(cards, 1));
+    const Duration timeout =
+        kFirstAnswerTimeout * (1U << (dials_ / std::max<std::size_t>(cards, 1)));
     const std::string source = cards == 0 ? "" : unused_cards_[dials_ % cards];
     ++dials_;
     auto path = Path::dial(setup_of_path(0, setup().secret.get()), source, *listener_, timeout);
     if (path) attempts_.push_back(*path);
-    if (path || dials_ >= cards) return path.map([](const auto&) {});
+    if (path || tried >= cards) return path.map([](const auto&) {});
   }
 }
 

@@ -74,7 +74,7 @@ SendEngine::Progress SendEngine::advance(Work& work) {
   RdmaSendQueue& main = *paths_[main_];
   if (work.op.kind == OpKind::kSend) return main.add_frames(work, stream_);
   if (!work.striped && should_stripe(work.op)) {
-    if (operations_in_flight()) return Progress::kBlocked;
+    if (!main.add_flush() || operations_in_flight()) return Progress::kBlocked;
     work.striped = true;
     work.prefix_sent = false;
   }

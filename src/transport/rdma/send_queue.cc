@@ -128,7 +128,7 @@ RdmaSendQueue::Progress RdmaSendQueue::add_transfer(Work& work, Target target,
 
   const std::size_t bytes = piece.bytes;
   if (!add_piece(std::move(request), target)) return Progress::kBlocked;
-  needs_flush_ = needs_flush_ || (work.striped && op.kind != OpKind::kRead);
+  needs_flush_ = needs_flush_ || (bytes > 0 && !is_inbound(op.kind));
   op.local += bytes;
   op.remote.offset += bytes;
   op.bytes -= bytes;

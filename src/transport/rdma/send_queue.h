@@ -59,7 +59,7 @@ class RdmaSendQueue {
   [[nodiscard]] Progress add_transfer(Work& work, Target target, std::size_t max_bytes);
   /// A SEND of a header alone, which may spend the last credits.
   [[nodiscard]] bool add_notice(SendHeader header);
-  /// Follows striped writes with a read. A write's completion says only that the peer's card has
+  /// Follows the writes so far with a read. A write's completion says only that the peer's card has
   /// the bytes; the read's says that its memory has. False if it is needed and there is no room.
   [[nodiscard]] bool add_flush();
   /// A SEND that only returns credits, if they are due.

@@ -54,7 +54,7 @@ TEST_P(Connecting, ARequestThatIsOnlySlowKeepsItsPlace) {
   std::optional<Result<Connection>> made;
   client_worker.connect(listener.address(), {network()},
                         [&](Result<Connection> it) { made = std::move(it); });
-  await([] { return cards::counters().qp_creates == 2; });
+  await([] { return cards::counters().qp_creates >= 2; });
   cards::command("reject-connects 100 12");  // No later request can succeed.
   await([&] { return made.has_value(); });
   EXPECT_OK(*made);

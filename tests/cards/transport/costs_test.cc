@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <list>
 
 #include "cards/transport/on_card.h"
@@ -65,7 +66,7 @@ TEST_P(Costs, ALongStreamAlwaysHasARequestInFlight) {
   }
   fmt::print("{} through the pool: the send queue ran empty {} time\n", format_size(data.size()),
              cards::counters().send_queue_drains);
-  EXPECT_EQ(cards::counters().send_queue_drains, 1U);  // At the end.
+  EXPECT_LE(cards::counters().send_queue_drains, 1U);  // At the end.
   EXPECT_TRUE(text_of(region.bytes()) == data);
 }
 

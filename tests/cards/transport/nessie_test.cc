@@ -11,16 +11,22 @@ namespace {
 
 class NessieOnCards : public CardTest {
  protected:
-  /// Two nodes. The first has no room for large values, so those of its keys lie on the second.
-  void start_store(const std::string& profiles = {}) {
+  /// Two nodes. The first has no room for large values.
+  void start_nodes(const std::array<std::string, 2>& profiles) {
     for (unsigned node = 0; node < 2; ++node) {
       Arguments words{command("nessie"), "serve",    "--listen",
                       peers_[node],      "--peers",  peers_[0] + "," + peers_[1],
                       "--no-shortcut",   "--memory", node == 0 ? "1M" : "16M"};
       for (const std::string& flag : network_flags()) words.push_back(flag);
-      nodes_.push_back(std::make_unique<Process>(words, with_cards(profiles, control(node))));
+      nodes_.push_back(
+          std::make_unique<Process>(words, with_cards(profiles.at(node), control(node))));
       nodes_.back()->await_line("listening on ");
     }
+  }
+
+  /// The values of the first node's keys lie on the second.
+  void start_store(const std::string& profiles = {}) {
+    start_nodes({profiles, profiles});
     Client writer = connect(peers_[0]);
     for (unsigned i = 0; i < 3; ++i) {
       ASSERT_TRUE(eventually([&] { return writer.put(key_at(0, peers_, i), value_).has_value(); }));
@@ -104,6 +110,15 @@ TEST_P(NessieOnCards, NodesWithoutAtomicsStillLendEachOtherRoom) {
   // Twice the second node's memory, so the first must also free what it has put there.
   Client user = connect(peers_[0]);
   for (int i = 0; i < 30; ++i) must(user.put(key_at(0, peers_), value_));
+}
+
+TEST_P(NessieOnCards, ANodeWithAtomicsPutsNoValueWhereItCouldNeverBeMoved) {
+  start_nodes({"", "irdma-44"});
+  Client user = connect(peers_[0], Mode::kServer);
+  ASSERT_TRUE(eventually([&] { return user.put(key_at(1, peers_), "small").has_value(); }));
+  idle_for(1s);  // The nodes have joined each other by now.
+  EXPECT_ERROR(user.put(key_at(0, peers_), value_), Errc::kNoMemory);
+  EXPECT_OK(user.put(key_at(0, peers_), "small"));
 }
 
 TEST_P(NessieOnCards, LargeValuesCauseNoRegistrationOnceWarm) {

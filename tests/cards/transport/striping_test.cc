@@ -79,6 +79,14 @@ TEST_P(Striping, AWriteIsCompleteOnlyOnceEachCardHasBeenReadFrom) {
   for (const char* card : {"rxe0", "rxe1"}) {
     EXPECT_EQ(cards::counters().traffic(card).read_bytes, 8U) << card;
   }
+
+  // So is a small write, before another card may touch the same bytes.
+  ASSERT_OK(perform(Op::write(bytes_of("small"), remote.at(0))));
+  cards::command("reset-counters");
+  std::string copy(kMiB, '-');
+  ASSERT_OK(perform(Op::read(writable(copy), remote.at(0))));
+  const cards::Counters counted = cards::counters();
+  EXPECT_EQ(counted.traffic("rxe0").read_bytes + counted.traffic("rxe1").read_bytes, kMiB + 8);
 }
 
 TEST_P(Striping, AWriteCarriesOnWhicheverCardFails) {
@@ -171,6 +179,14 @@ TEST_P(Striping, TheLossOfBothCardsEndsTheConnection) {
   cards::command("break-connections");
   await([&] { return client.closed && server.closed; });
   EXPECT_ERROR(client.closed, Errc::kPeerLost);
+}
+
+TEST_P(Striping, AStaleRequestIsRepeatedThoughAnotherCardIsUnusable) {
+  listen(fresh_address());
+  NetworkOptions options = network();
+  options.rdma.cards = {"203.0.113.1", rdma_host()};  // No interface has the first.
+  cards::command("reject-connects 2 10");
+  EXPECT_OK(dial(listener.address(), {options}));
 }
 
 TEST_P(Striping, ACallerDialsFromTheCardThatItIsGiven) {
