@@ -133,8 +133,18 @@ void Path::close(bool stop_now) {
   answer_timer_.reset();
   if (pair_ && stop_now) pair_->stop();
   if (receives_) rdma_disconnect(id_->get());
+  auto id = std::make_shared<CmId>(std::move(*id_));
   id_.reset();
-  if (shared_ != nullptr) shared_->remove(member_id_, [pair = pair_] { return pair->destroy(); });
+  if (shared_ == nullptr) {
+    SetupThread::for_identifiers().release(std::move(id));
+  } else {
+    // The identifier goes last, by when its disconnect has left and need not be cancelled.
+    shared_->remove(member_id_, [pair = pair_, id = std::move(id)]() mutable {
+      const bool destroyed = pair->destroy();
+      SetupThread::for_identifiers().release(std::move(id));
+      return destroyed;
+    });
+  }
   setup_.reactor.reset();
 }
 

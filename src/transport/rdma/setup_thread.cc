@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <csignal>
 #include <thread>
 
@@ -38,10 +39,18 @@ SetupThread::SetupThread() {
 }
 
 Result<void> SetupThread::start() {
-  return catch_errors([] { return std::pair(&for_queues(), &for_regions()); }).map([](auto) {});
+  return catch_errors([] {
+           return std::array{&for_queues(), &for_regions(), &for_identifiers()};
+         })
+      .map([](auto) {});
 }
 
 SetupThread& SetupThread::for_queues() {
+  static auto* const thread = new SetupThread;
+  return *thread;
+}
+
+SetupThread& SetupThread::for_identifiers() {
   static auto* const thread = new SetupThread;
   return *thread;
 }

@@ -12,12 +12,15 @@ namespace rocketnet::internal {
 /// does. It runs tasks in order. Any thread may use it, and it lasts as long as the process.
 class SetupThread {
  public:
-  /// Starts both threads, unless they run already. Errors: kLimit.
+  /// Starts the three threads, unless they run already. Errors: kLimit.
   [[nodiscard]] static Result<void> start();
   /// For queue pairs, buffers and the cards' events.
   [[nodiscard]] static SetupThread& for_queues();
   /// For regions, which may take seconds each and must not hold up a connection.
   [[nodiscard]] static SetupThread& for_regions();
+  /// For destroying the connection manager's identifiers. The kernel has that wait until the card
+  /// has sent their last message, which a card in trouble may never do.
+  [[nodiscard]] static SetupThread& for_identifiers();
 
   SetupThread();
 
