@@ -92,9 +92,11 @@ TEST_P(NessieShards, PeersWithUnequalNumbersOfShardsAreNamed) {
   const auto first = start(0);
   const auto second = start(1, 1);
   for (const std::string& given : {peers_[0], peers_[1], peers_[0] + "," + peers_[1]}) {
-    // A client that hears too late from the other node takes it for down, and connects.
+    // A client that hears too late from the other node connects, and learns on first use.
     EXPECT_TRUE(eventually([&] {
-      return failed_with(Client::connect(given, client_options()), Errc::kProtocol, "--memory");
+      auto client = Client::connect(given, client_options());
+      return failed_with(client.and_then([](Client& it) { return it.ping(); }), Errc::kProtocol,
+                         "--memory");
     }));
   }
 }

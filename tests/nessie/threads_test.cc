@@ -118,9 +118,11 @@ TEST_P(NessieThreads, PeersWithUnequalNumbersOfThreadsAreNamed) {
   const Node first = start(peers[0], peers);
   const Node second = start(peers[1], peers, 2);
   for (const std::string& given : {peers[0], peers[1], peers[0] + "," + peers[1]}) {
-    // A client that hears too late from the other node takes it for down, and connects.
+    // A client that hears too late from the other node connects, and learns on first use.
     EXPECT_TRUE(eventually([&] {
-      return failed_with(Client::connect(given, client_options()), Errc::kProtocol, "--threads");
+      auto client = Client::connect(given, client_options());
+      return failed_with(client.and_then([](Client& it) { return it.ping(); }), Errc::kProtocol,
+                         "--threads");
     }));
   }
 }
