@@ -1,5 +1,6 @@
 """RocketStreams beside the same pipeline over Redis, and its edge beside nginx."""
 
+import contextlib
 import os
 import re
 import time
@@ -169,13 +170,23 @@ def start_nginx(lab: Lab, segments: list[bytes]) -> str:
     return f"http://{LOOPBACK}:{port}"
 
 
+def fetch_when_served(url: str) -> bytes:
+    """On a busy host an edge may pause for a while before it has every stream."""
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        with contextlib.suppress(TrialError):
+            return fetch(url)
+        time.sleep(0.01)
+    return fetch(url)
+
+
 def delivery(lab: Lab, system: str, *flags: Word) -> Figures:
     pipeline = Pipeline(lab, "rocketstreams", "shm", 1, *flags)
     pipeline.run(0, 0)
-    pipeline.settled()
     url = pipeline.edges[0].url
+    segments = [fetch_when_served(f"{url}/c{stream}/s0.ts") for stream in range(STREAMS)]
     if system == "nginx":
-        url = start_nginx(lab, [fetch(f"{url}/c{stream}/s0.ts") for stream in range(STREAMS)])
+        url = start_nginx(lab, segments)
     script = lab.here.write("turns.lua", EACH_IN_TURN.format(streams=STREAMS))
     seconds = max(1, round(lab.settings.seconds))
     text = lab.start(lab.peer("wrk"), "-t2", "-c32", f"-d{seconds}s", "-s", script, url).output()
