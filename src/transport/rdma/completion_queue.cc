@@ -33,7 +33,7 @@ Result<void> create_objects(QueueObjects& objects, const std::string& card) {
 
 Result<SharedRegistration> register_block(QueueObjects& objects, bool relaxed_ordering) {
   if (objects.failure) return fail(*objects.failure);
-  auto block = Memory::create(BufferPool::kBlockBytes, {}).and_then([&](const auto& memory) {
+  auto block = Memory::create(RegisteredPool::kBlockBytes, {}).and_then([&](const auto& memory) {
     return register_memory(*objects.device, *memory, {.relaxed_ordering = relaxed_ordering});
   });
   if (block) objects.blocks.push_back(*block);
@@ -114,7 +114,7 @@ void CompletionQueue::on_opened(const Result<void>& opened) {
   heat();
 }
 
-void CompletionQueue::grow(BufferPool& pool) {
+void CompletionQueue::grow(RegisteredPool& pool) {
   SetupThread::for_queues().run(
       [objects = objects_, relaxed = relaxed_ordering_] {
         return register_block(*objects, relaxed);

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/reactor.h"
-#include "transport/rdma/buffer_pool.h"
 #include "transport/rdma/device.h"
+#include "transport/rdma/registered_pool.h"
 #include "transport/rdma/sizes.h"
 
 namespace rocketnet::internal {
@@ -70,8 +70,8 @@ class CompletionQueue final : public Pollable,
 
   [[nodiscard]] const std::shared_ptr<QueueObjects>& objects() const { return objects_; }
   [[nodiscard]] bool relaxed_ordering() const { return relaxed_ordering_; }
-  [[nodiscard]] BufferPool& slots() { return slots_; }
-  [[nodiscard]] BufferPool& chunks() { return chunks_; }
+  [[nodiscard]] RegisteredPool& slots() { return slots_; }
+  [[nodiscard]] RegisteredPool& chunks() { return chunks_; }
 
   std::size_t borrowed_requests = 0;
   std::uint32_t busy_receivers = 0;  ///< The paths that want more slots than their own.
@@ -91,7 +91,7 @@ class CompletionQueue final : public Pollable,
 
   void open();
   void on_opened(const Result<void>& opened);
-  void grow(BufferPool& pool);
+  void grow(RegisteredPool& pool);
   std::size_t record_completions();
   void on_device_failure(const DeviceFailure& failure);
 
@@ -100,8 +100,8 @@ class CompletionQueue final : public Pollable,
   const std::string card_;
   const bool relaxed_ordering_;
   std::shared_ptr<QueueObjects> objects_ = std::make_shared<QueueObjects>();
-  BufferPool slots_{kSlotBytes, kSharedSlots, [this] { grow(slots_); }};
-  BufferPool chunks_{kChunkBytes, kSharedChunks, [this] { grow(chunks_); }};
+  RegisteredPool slots_{kSlotBytes, kSharedSlots, [this] { grow(slots_); }};
+  RegisteredPool chunks_{kChunkBytes, kSharedChunks, [this] { grow(chunks_); }};
   std::unordered_map<MemberId, Entry> members_;
   MemberId last_id_ = 0;
   std::vector<MemberId> due_;

@@ -54,7 +54,7 @@ void ReceiveQueue::resize() {
   if (wants_more) set_busy(true);
   const std::uint32_t share =
       busy_ ? std::min(kOwnSlots + kSharedSlots / shared_.busy_receivers, kMaxSlots) : kOwnSlots;
-  BufferPool& pool = shared_.slots();
+  RegisteredPool& pool = shared_.slots();
   for (; slots_ > share && !unposted_.empty(); --slots_) {
     pool.put_back(unposted_.back());
     pool.end_borrowing();
@@ -83,7 +83,7 @@ void ReceiveQueue::tick() {
 
 void ReceiveQueue::release() {
   set_busy(false);
-  BufferPool& pool = shared_.slots();
+  RegisteredPool& pool = shared_.slots();
   while (!posted_.empty()) pool.put_back(posted_.pop());
   for (const Buffer slot : std::exchange(unposted_, {})) pool.put_back(slot);
   pool.end_borrowing(slots_ - kOwnSlots);

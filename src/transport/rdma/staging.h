@@ -4,7 +4,7 @@
 
 #include "base/queue.h"
 #include "base/sync.h"
-#include "transport/rdma/buffer_pool.h"
+#include "transport/rdma/registered_pool.h"
 #include "transport/rdma/sizes.h"
 
 namespace rocketnet::internal {
@@ -15,7 +15,7 @@ namespace rocketnet::internal {
 class Staging {
  public:
   /// Takes the path's own chunk, which must be available.
-  explicit Staging(BufferPool& pool) : pool_(pool) { chunks_.push({pool_.take()}); }
+  explicit Staging(RegisteredPool& pool) : pool_(pool) { chunks_.push({pool_.take()}); }
 
   /// Room for up to `kChunkBytes`, for the request of this number. Null if there is none now, which
   /// happens only while some request is in flight.
@@ -51,7 +51,7 @@ class Staging {
     std::uint64_t last_request = 0;
   };
 
-  BufferPool& pool_;
+  RegisteredPool& pool_;
   Queue<Chunk> chunks_;
   std::size_t used_ = 0;  ///< Of the newest chunk.
 };

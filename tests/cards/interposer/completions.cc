@@ -148,7 +148,10 @@ int ibv_destroy_cq(ibv_cq* cq) {
   ibv_comp_channel* const channel = cq->channel;
   const int result = REAL(ibv_destroy_cq)(cq);
   // The library counts a queue off its channel only if the kernel has said that it is destroyed.
-  if (channel != nullptr && is_removed(context)) ++channel->refcnt;
+  if (channel != nullptr && is_removed(context)) {
+    ++channel->refcnt;
+    LockedObjects()->stuck_channels.push_back(channel);
+  }
   if (result != 0) LockedObjects()->held.insert(std::move(record));
   return after_release(context, result);
 }

@@ -55,6 +55,7 @@ struct Objects {
   std::map<std::pair<ibv_context*, std::uint32_t>, QueuePair> queue_pairs;
   std::map<ibv_srq*, Receives> shared_receives;
   std::map<ibv_cq*, std::deque<HeldCompletion>> held;
+  std::deque<ibv_comp_channel*> stuck_channels;  ///< Nobody can free them, so they are no leak.
   std::size_t registrations_to_fail = 0;
   std::size_t destroys_to_fail = 0;
 

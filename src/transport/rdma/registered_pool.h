@@ -17,13 +17,13 @@ struct Buffer {
 
 /// Registered buffers of one size, which the connections of a worker share. Each connection has a
 /// few of its own, and borrows more while it is busy. It belongs to the worker's thread.
-class BufferPool {
+class RegisteredPool {
  public:
   /// The pool grows by this much at a time, and never shrinks.
   static constexpr std::size_t kBlockBytes = 256 * kKiB;
 
   /// `grow` must start to register a block, and later call `add_block`.
-  BufferPool(std::size_t buffer_bytes, std::size_t max_borrowed, std::function<void()> grow)
+  RegisteredPool(std::size_t buffer_bytes, std::size_t max_borrowed, std::function<void()> grow)
       : buffer_bytes_(buffer_bytes), max_borrowed_(max_borrowed), grow_(std::move(grow)) {}
 
   /// Sets `count` buffers aside for a new connection, and grows if need be.

@@ -1,18 +1,18 @@
-#include "transport/rdma/buffer_pool.h"
+#include "transport/rdma/registered_pool.h"
 
 namespace rocketnet::internal {
 
-void BufferPool::reserve(std::size_t count) {
+void RegisteredPool::reserve(std::size_t count) {
   reserved_ += count;
   while (capacity_ + blocks_awaited_ * buffers_per_block() < reserved_ + borrowed_) start_growing();
 }
 
-Result<void> BufferPool::check_available(std::size_t count) const {
+Result<void> RegisteredPool::check_available(std::size_t count) const {
   if (free_.size() >= count) return {};
   return fail(failure_.value_or(verbs_error("cannot pin buffers for RDMA", ENOMEM)));
 }
 
-bool BufferPool::borrow() {
+bool RegisteredPool::borrow() {
   if (borrowed_ >= max_borrowed_) return false;
   if (reserved_ + borrowed_ < capacity_) {
     ++borrowed_;
@@ -23,19 +23,19 @@ bool BufferPool::borrow() {
   return false;
 }
 
-Buffer BufferPool::take() {
+Buffer RegisteredPool::take() {
   ROCKET_DCHECK(!free_.empty());
   const Buffer buffer = free_.back();
   free_.pop_back();
   return buffer;
 }
 
-void BufferPool::start_growing() {
+void RegisteredPool::start_growing() {
   ++blocks_awaited_;
   grow_();
 }
 
-void BufferPool::add_block(const Result<SharedRegistration>& block) {
+void RegisteredPool::add_block(const Result<SharedRegistration>& block) {
   --blocks_awaited_;
   if (!block) {
     failure_ = block.error();
