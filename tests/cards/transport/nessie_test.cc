@@ -63,7 +63,12 @@ class NessieOnCards : public CardTest {
   const std::string value_ = random_bytes(kMiB);
   std::vector<std::unique_ptr<Process>> nodes_;
 };
+// In the emulated guest the address sanitizer would make each of these take up to a minute.
+#ifdef __SANITIZE_ADDRESS__
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(NessieOnCards);
+#else
 ROCKET_TEST_IN_GUEST(NessieOnCards);
+#endif
 
 TEST_P(NessieOnCards, NoKeyVanishesWhenALiveHostRejectsTheRedial) {
   start_store();
@@ -148,7 +153,9 @@ TEST_P(NessieOnCards, LargeValuesCauseNoRegistrationOnceWarm) {
 }
 
 TEST_P(NessieOnCards, ABatchOfGetsRingsOneDoorbellForEachRoundTrip) {
-  const Node node = must(Node::start(node_options(fresh_address())));
+  NodeOptions options = node_options(fresh_address());
+  options.grace = 1s;  // A get that outlasts it checks its slot again, in a third round trip.
+  const Node node = must(Node::start(options));
   ClientOptions uncached = client_options();
   uncached.cache_bytes = 0;
   Client user = must(Client::connect(node.addresses().front(), uncached));
