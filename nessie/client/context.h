@@ -14,6 +14,7 @@
 namespace nessie::internal {
 
 class Cache;
+class Holds;
 class Losses;
 
 /// A safeguard to leave out, so that a test can show that its checker notices.
@@ -81,6 +82,7 @@ struct Context {
   /// Peers can have this node's CPU perform their atomics.
   bool own_cpu_atomics = false;
   Losses* losses = nullptr;
+  Holds* holds = nullptr;
 };
 
 }  // namespace nessie::internal

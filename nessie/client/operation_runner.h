@@ -23,6 +23,9 @@ struct RunOptions {
   bool only_from_home = false;
   std::size_t value_limit = kMaxValueBytes;
   Account* replies = nullptr;
+  /// Makes a read one-sided. If it finds no key, it leaves a number here: two that are equal and
+  /// not 0 show that the key was absent all the time between.
+  std::uint64_t* absence = nullptr;
 };
 
 /// Runs operations, one after another: decides who does the work, and retries until the deadline.

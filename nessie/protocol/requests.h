@@ -25,7 +25,7 @@ using rocketnet::internal::RpcMessage;
 using rocketnet::internal::Sink;
 using rocketnet::internal::too_many_requests;
 
-inline constexpr std::uint32_t kProtocolVersion = 2;
+inline constexpr std::uint32_t kProtocolVersion = 3;
 
 /// The numbers travel between peers. The first two never change, so that versions can be compared.
 enum class Method : std::uint32_t {
@@ -61,6 +61,14 @@ enum class Method : std::uint32_t {
 
   kAtomic,
   kAtomicResult,
+
+  kScan,
+  kUsed,
+  kTransact,
+  kPrepare,
+  kDecide,
+  kInquire,
+  kDump,
 };
 
 /// A notice that has no fields.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/sync.h"
+#include "format/rules.h"
 
 namespace nessie::internal {
 namespace {
@@ -18,6 +19,7 @@ HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const Store
                      std::uint64_t seed)
     : region_(std::move(region)),
       info_(info),
+      store_id_(store.id),
       format_(store.shards),
       random_(seed),
       max_keys_(std::min<std::uint64_t>(
@@ -126,6 +128,39 @@ ItemId HashIndex::eviction_candidate(std::uint64_t hash) {
   const ItemId neighbour = slot_owners_[slots_of(hash).at.at(random_.below(info_.layout.ways))];
   return neighbour != kNoItem || items_.empty() ? neighbour
                                                 : static_cast<ItemId>(random_.below(items_.size()));
+}
+
+Result<void> HashIndex::load(EntryHeader header, Bytes key, Bytes value) {
+  unload(key);
+  const ItemId id = add(hash_of(text_of(key)));
+  if (id == kNoItem) return fail(index_full());
+  header.key_bytes = static_cast<std::uint16_t>(key.size());
+  header.value_bytes = static_cast<std::uint32_t>(value.size());
+  const auto place = cells_.allocate(class_for(header.entry_bytes()), id);
+  if (!place) {
+    remove(id);
+    return fail(memory_full());
+  }
+  header.stamp = random_.next();
+  header.checksum = checksum_of(header, hash_bytes(key, store_id_), value);
+  write_entry(*place, header, key, value);
+  Item loaded = item(id);
+  loaded.place = *place;
+  loaded.scheme = header.scheme;
+  loaded.state = Item::State::kLive;
+  update(id, loaded);
+  publish(id);
+  return {};
+}
+
+void HashIndex::unload(Bytes key) {
+  const ItemId id = find(text_of(key), hash_of(text_of(key)));
+  if (id == kNoItem) return;
+  Item erased = item(id);
+  erased.state = Item::State::kFree;
+  update(id, erased);
+  cells_.release(erased.place);
+  remove(id);
 }
 
 bool HashIndex::adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddress coded,

@@ -66,6 +66,12 @@ class HashIndex {
   /// An item whose erasure would make room for a key with this hash, or kNoItem.
   [[nodiscard]] ItemId eviction_candidate(std::uint64_t hash);
 
+  /// Gives a key this entry, outside the log, while the shard has no readers. It draws the stamp
+  /// and computes the checksum. Errors: kNoMemory, kLimit.
+  [[nodiscard]] Result<void> load(EntryHeader header, Bytes key, Bytes value);
+  /// Erases the key in the same way, if it is there.
+  void unload(Bytes key);
+
   /// Enters a key of an earlier owner under the id that it had, without its value or a slot. Ids
   /// must rise. Returns false if they do not, or if the key does not fit.
   [[nodiscard]] bool adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddress coded,
@@ -151,6 +157,7 @@ class HashIndex {
 
   rocketnet::Region region_;
   NodeInfo info_;
+  const std::uint64_t store_id_;
   SlotFormat format_;
   Random random_;
   std::uint64_t max_keys_;

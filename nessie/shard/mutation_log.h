@@ -19,6 +19,9 @@ struct LogRecord {
   Item before;
   /// Its value before. Meaningful if that was live, or is now being marked as lost.
   Bytes old_value;
+  /// The next change belongs with this one, and follows before the worker is polled again. A sink
+  /// that takes depth 0 keeps all of such a run or none of it, and acknowledges it whole.
+  bool continued = false;
 };
 
 /// A destination of a shard's changes, such as its followers. It gets them in the order of their

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "protocol/requests.h"
+
+// The messages of transactions. docs/transactions.md has the protocol.
+
+namespace nessie::internal {
+
+/// A transaction's limits. The bytes are those of its encoded steps, and of its reply.
+inline constexpr std::size_t kMaxTransactionKeys = 1U << 20;
+inline constexpr std::size_t kMaxTransactionBytes = 120 * kMiB;
+
+/// In place of a version that a step expects.
+inline constexpr Version kAbsent = 0;
+
+/// What a transaction does with one key. The key and the value follow it.
+struct StepHead {
+  enum class Action : std::uint8_t { kCheck, kRead, kPut, kErase };
+
+  Version expected = kAbsent;
+  Version version = 0;  ///< For a put: the new one, which the client draws.
+  std::int64_t expiry_ms = 0;
+  std::uint32_t value_bytes = 0;
+  std::uint16_t key_bytes = 0;
+  SchemeCode scheme = kNoSchemeGiven;
+  Action action = Action::kCheck;
+  std::uint8_t conditional = 0;  ///< The transaction fails unless the key is as `expected`.
+  std::array<std::uint8_t, 6> unused{};
+
+  [[nodiscard]] bool writes() const { return action >= Action::kPut; }
+};
+
+/// A step, which borrows its key and value.
+struct TransactionStep {
+  StepHead head;
+  std::string_view key;
+  std::string_view value;
+
+  /// Sets the lengths in the encoded head.
+  void append_to(std::string& steps) const {
+    StepHead sized = head;
+    sized.key_bytes = static_cast<std::uint16_t>(key.size());
+    sized.value_bytes = static_cast<std::uint32_t>(value.size());
+    steps.append(text_of(encode(sized))).append(key).append(value);
+  }
+};
+
+/// What a step found, or a put left. A read's value follows it.
+struct StepResult {
+  std::uint32_t step = 0;  ///< Its position in the request.
+  std::uint32_t unused = 0;
+  OperateReply found;  ///< The version is `kAbsent` if there was no such key.
+};
+
+/// Has a home run steps on distinct keys, of any shards and in any order, as one atomic change. It
+/// goes to the lowest of their shards. The body is the steps. The reply's body has a `StepResult`
+/// for each read and each erasure, in any order.
+///
+/// Errors, none with any effect: kExists (a key is not as expected), kPeerLost (unavailable, or the
+/// keys stayed held; ask again), kWouldBlock, kNoMemory, kLimit, kTooLarge, kLost, kUnsupported,
+/// kInvalidArgument. After kTimeout it may have been committed.
+struct TransactRequest {
+  static constexpr Method kMethod = Method::kTransact;
+  using Reply = NoFields;
+};
+
+/// Lets a dump of a live store have each transaction whole. The state belongs to the connection.
+struct DumpRequest {
+  enum class Phase : std::uint32_t {
+    /// The shard starts to record the keys that transactions write.
+    kBegin,
+    /// The reply's body is some of those keys, which are forgotten, each after its length in two
+    /// bytes. An empty body means that there are no more. While the shard is paused, the reply
+    /// waits for the transactions that hold keys there.
+    kCollect,
+    /// The shard starts no more transactions, and replies once those that it had started have
+    /// ended. It resumes by itself after two seconds without a request.
+    kPause,
+    /// The shard resumes and stops recording. Errors: kTimeout, if it had resumed by itself.
+    kEnd,
+  };
+  static constexpr Method kMethod = Method::kDump;
+  using Reply = NoFields;
+
+  Phase phase = Phase::kBegin;
+};
+
+}  // namespace nessie::internal
