@@ -87,4 +87,14 @@ struct NodeStatus {
   std::vector<SchemeStatus> schemes{};
 };
 
+/// How far a store with etcd has got with `Client::resize` or `Client::retire`.
+struct ResizeStatus {
+  unsigned data_nodes = 0;        ///< Those that serve now.
+  unsigned target = 0;            ///< Those that it is to have, or 0 if no change is under way.
+  std::uint64_t keys = 0;         ///< Of the data nodes that answered.
+  std::uint64_t copied_keys = 0;  ///< It starts again from 0 if a node fails.
+  std::string waiting_for{};      ///< Why nothing is being copied, if that is so.
+  std::string failure{};          ///< Why the last change was given up, if it was.
+};
+
 }  // namespace nessie
