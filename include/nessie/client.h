@@ -152,6 +152,21 @@ class ROCKET_EXPORT Client {
   /// it does not know. This lets them read as absent again. Errors: kPeerLost, kTimeout.
   [[nodiscard]] Result<void> accept_loss();
 
+  /// Starts to change the number of data nodes of a store with etcd, which serves meanwhile. It
+  /// takes spares, and leaves the nodes that it drops as spares. The present number cancels a
+  /// change. Errors: kInvalidArgument (too few nodes for that, or for a scheme), kUnsupported.
+  [[nodiscard]] Result<void> resize(unsigned data_nodes);
+  /// Starts to take the node at `address` out of the store for good. A spare gets its role; without
+  /// one, the store has one data node less. Errors: as `resize`; kNotFound; kExists (a change is
+  /// under way).
+  [[nodiscard]] Result<void> retire(std::string_view address);
+  /// Errors: kPeerLost, kUnsupported.
+  [[nodiscard]] Result<ResizeStatus> resize_status();
+  /// Waits until no such change is under way, and passes the status to `on_progress` five times a
+  /// second. Errors: kTimeout (the change goes on); kNoMemory (it was given up); kUnsupported.
+  [[nodiscard]] Result<ResizeStatus> await_resize(
+      Duration timeout, const std::function<void(const ResizeStatus&)>& on_progress = {});
+
   /// The keys in the next `slots` slots (at most 65,536) of the index; start with cursor 0.
   /// A key that is there throughout is listed once, unless an insert moves it meanwhile.
   [[nodiscard]] Result<ScanPage> scan(std::uint64_t cursor, std::size_t slots = 1024);
