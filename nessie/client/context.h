@@ -18,12 +18,12 @@ class Holds;
 class Losses;
 
 /// A safeguard to leave out, so that a test can show that its checker notices.
-enum class InjectedFault : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck };
+enum class InjectedFault : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck, kNoShapeCheck };
 
 /// What a simulation sets to reach states that are rare or hidden in a real store.
 struct TestHooks {
   std::optional<unsigned> local_node{};
-  std::optional<std::uint64_t> slots_per_way{};  ///< Fewer than any real index has.
+  std::optional<IndexGeometry> index{};  ///< Smaller than any real one.
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
   WritePolicy write_policy = WritePolicy::kDirect;  ///< Of a node without etcd.

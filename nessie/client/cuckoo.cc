@@ -12,7 +12,7 @@ constexpr std::size_t kMaxVisitsBeforeEvicting = 48;
 
 /// The slots that a search has visited, as one-sided reads found them.
 struct RemoteSlots {
-  const Layout& layout;
+  const IndexGeometry& index;
   std::vector<SlotReading> readings{};  ///< By visit.
 
   [[nodiscard]] bool is_free(std::size_t visit) const {
@@ -21,7 +21,8 @@ struct RemoteSlots {
   }
   [[nodiscard]] std::optional<KeySlots> slots_of_occupant(std::size_t visit) const {
     if (!readings[visit].header) return std::nullopt;
-    return layout.slots_of(readings[visit].key());
+    const SlotReading& reading = readings[visit];
+    return index.slots_in(index.segment_of_slot(reading.slot), index.hash_of(reading.key()));
   }
 };
 
@@ -52,10 +53,11 @@ Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& group, NodeConnection& hom
                          KeySlots wanted) {
   // Our view of the other nodes may be too old to follow the pointers that we will meet.
   co_await home.refresh_views(group, cluster.context());
-  const bool evicts = home.info().evicts != 0;
-  RemoteSlots slots{home.layout()};
+  RemoteSlots slots{home.layout().index};
+  const bool can_grow = slots.index.can_grow(home.index_shape);
+  const bool evicts = home.info().evicts != 0 && !can_grow;
   CuckooSearch search;
-  search.start(wanted, home.layout().ways,
+  search.start(wanted, home.layout().index.ways,
                evicts ? kMaxVisitsBeforeEvicting : CuckooSearch::kMaxVisits);
 
   std::optional<std::size_t> goal;
@@ -71,14 +73,16 @@ Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& group, NodeConnection& hom
     if (!has_empty) co_await read_keys(cluster, group, home, level);
     goal = search.advance(slots);
   }
-  if (!goal && evicts) goal = cluster.context().random.below(home.layout().ways);
+  if (!goal && evicts) goal = cluster.context().random.below(home.layout().index.ways);
   if (goal) {
     co_await shift_towards(cluster, group, home, search, slots, *goal);
     co_return true;
   }
   // Where the search saw every slot that it could reach, one that changed may have hidden more.
-  const auto changed = [](const SlotReading& one) { return !one.header && !one.head.empty(); };
-  co_return !search.truncated() && std::ranges::any_of(slots.readings, changed);
+  const auto changed = [](const SlotReading& one) {
+    return one.word.held() || (!one.header && !one.head.empty());
+  };
+  co_return !can_grow && !search.truncated() && std::ranges::any_of(slots.readings, changed);
 }
 
 }  // namespace nessie::internal

@@ -12,7 +12,11 @@ void IndexProtocol::set_key(NodeConnection& home, std::string_view key, std::uin
   home_pin_ = home.pin();
   key_ = key;
   hash_ = hash;
-  home.layout().locate(key, slots_);
+  const IndexGeometry& index = home.layout().index;
+  index_hash_ = index.hash_of(key);
+  shape_ = seen_shape_ = home.index_shape;
+  segment_ = index.segment_of(index_hash_, shape_);
+  index.spread(index_hash_, segment_, slots_);
 }
 
 void IndexProtocol::release() {
@@ -27,7 +31,7 @@ void IndexProtocol::release() {
 
 unsigned IndexProtocol::target() const {
   if (found()) return committed();
-  for (unsigned way = 0; way < home_->layout().ways; ++way) {
+  for (unsigned way = 0; way < home_->layout().index.ways; ++way) {
     if (ways_[way].word.empty()) return way;
   }
   return kNoWay;
@@ -40,10 +44,31 @@ void IndexProtocol::queue_reads(Ways ways) {
   }
 }
 
-// A home raises the flag before it empties a lost key's slot, so a read after the scan sees it.
-void IndexProtocol::queue_loss_flag_read() {
+// A home raises the loss flag before it empties a lost key's slot, and changes the shape before it
+// empties the slot of a key that has gone to another segment. So reads after the scan see both.
+void IndexProtocol::queue_header_reads() {
+  if (home_->layout().index.resizable()) {
+    home_->read(group_, Layout::shape_offset(), storage_of(seen_shape_));
+  }
   if (context_.owners_write() || context_.nodes() < 2) return;
   home_->read(group_, Layout::loss_flag_offset(), storage_of(loss_flag_));
+}
+
+bool IndexProtocol::segment_confirmed() {
+  const IndexGeometry& index = home_->layout().index;
+  if (seen_shape_ == shape_) return true;
+  if (!index.can_take(seen_shape_)) return false;
+  home_->index_shape = seen_shape_;
+  return (seen_shape_.turns == shape_.turns &&
+          index.segment_of(index_hash_, seen_shape_) == segment_) ||
+         context_.hooks.fault == InjectedFault::kNoShapeCheck;
+}
+
+std::uint64_t IndexProtocol::digest() const {
+  std::uint64_t sum = mix(home_->info().incarnation ^ IndexShape{segment_, shape_.turns}.bits());
+  for (unsigned way = 0; way < home_->layout().index.ways; ++way)
+    sum = mix(sum ^ ways_[way].word.bits);
+  return sum | 1;
 }
 
 bool IndexProtocol::unchanged(Ways ways) const {
@@ -76,14 +101,14 @@ Task<Step> IndexProtocol::swap(unsigned way, Slot content) {
 Task<Step> IndexProtocol::confirm() {
   if (context_.hooks.fault == InjectedFault::kNoConfirm) co_return Step::kDone;
   queue_reads(all_ways());
-  queue_loss_flag_read();
+  queue_header_reads();
   const bool answered = co_await group_.wait();
-  co_return answered&& unchanged(all_ways()) ? Step::kDone : Step::kRetry;
+  co_return answered&& segment_confirmed() && unchanged(all_ways()) ? Step::kDone : Step::kRetry;
 }
 
 Task<Step> IndexProtocol::fence_around(unsigned target) {
   const Ways others = all_ways() & ~(1U << target);
-  for (unsigned way = 0; way < home_->layout().ways; ++way) {
+  for (unsigned way = 0; way < home_->layout().index.ways; ++way) {
     if (way == target) continue;
     if (ways_[way].word.empty() && context_.hooks.fault != InjectedFault::kNoBump) {
       queue_swap(way, Slot::vacant(context_.random.next()));
@@ -91,8 +116,9 @@ Task<Step> IndexProtocol::fence_around(unsigned target) {
       queue_reads(1U << way);
     }
   }
+  if (!found()) queue_header_reads();
   const bool answered = co_await group_.wait();
-  co_return answered&& unchanged(others) ? Step::kDone : Step::kRetry;
+  co_return answered&& segment_confirmed() && unchanged(others) ? Step::kDone : Step::kRetry;
 }
 
 void IndexProtocol::queue_commit(const Cell& cell) {
@@ -115,6 +141,15 @@ bool IndexProtocol::finish_commit() {
   return true;
 }
 
+void IndexProtocol::plan_hold(KeyHold& hold) const {
+  hold.hash = index_hash_;
+  hold.slot = slots_.at[target()];
+  hold.before = ways_[target()].word;
+  hold.stamp = found() ? entry_.stamp : 0;
+  hold.word =
+      context_.format.successor(hold.before, Slot::held_for(slots_.filter, context_.random.next()));
+}
+
 Task<> IndexProtocol::repair() {
   Slot content = Slot::vacant(context_.random.next());
   if (live_ == kNoWay) {
@@ -133,7 +168,7 @@ Task<Step> IndexProtocol::migrate(std::uint64_t from, std::uint64_t to) {
     co_await repair();
     co_return Step::kRetry;
   }
-  const auto destination = static_cast<unsigned>(to / home_->layout().slots_per_way);
+  const auto destination = home_->layout().index.way_of(to);
   if (committed_slot() != from || slots_.at[destination] != to ||
       !ways_[destination].word.empty()) {
     co_return Step::kRetry;

@@ -7,13 +7,15 @@
 
 #include "client/cache.h"
 #include "client/cluster.h"
+#include "client/holds.h"
 #include "format/entry.h"
 
 namespace nessie::internal {
 
 /// How a part of an attempt ended. After kRetry there is nothing to roll back.
-/// kAskHome is a retry that only the key's home can make.
-enum class Step : std::uint8_t { kDone, kRetry, kFailed, kAskHome };
+/// kAskHome is a retry that only the key's home can make, and kHeld one that the home has to wait
+/// for as well, unless it owns the shard.
+enum class Step : std::uint8_t { kDone, kRetry, kFailed, kAskHome, kHeld };
 
 /// The one-sided reads and compare-and-swaps by which a client finds and changes one key in a
 /// node's cuckoo index. Each key has one candidate slot in each *way*. docs/nessie-design.md
@@ -42,10 +44,6 @@ class IndexProtocol {
   [[nodiscard]] bool found() const { return live_ != kNoWay || moving_ != kNoWay; }
   [[nodiscard]] bool moving() const { return moving_ != kNoWay; }
   [[nodiscard]] const EntryHeader& entry() const { return entry_; }
-  /// Whether the key was found, but only its home can say what its value is.
-  [[nodiscard]] bool unrestored() const {
-    return moving() && ways_[moving_].word.state() == SlotState::kUnrestored;
-  }
   /// False if the sink would not take the value.
   [[nodiscard]] bool delivered() const { return delivered_; }
   /// The index's number for the slot that the key is committed in.
@@ -53,14 +51,14 @@ class IndexProtocol {
   /// Whether a write has a slot to go to: the key's own, or an empty one.
   [[nodiscard]] bool has_target() const { return target() != kNoWay; }
 
-  /// Reads all the slots again.
+  /// After a `confirm`: a number that is not 0, and changes with any of the key's slots.
+  [[nodiscard]] std::uint64_t digest() const;
+
+  /// Reads all the slots again, and checks that they are still the key's.
   Task<Step> confirm();
   /// Before an insert: confirms the slots other than the target, and bumps the empty ones, which
   /// fails every insert or move that is already aimed at them.
-  Task<Step> fence() {
-    queue_loss_flag_read();
-    return fence_around(target());
-  }
+  Task<Step> fence() { return fence_around(target()); }
   /// After `confirm` or `fence`: whether a key that was not found may be lost.
   [[nodiscard]] bool home_has_losses() const { return loss_flag_ != 0; }
 
@@ -68,6 +66,8 @@ class IndexProtocol {
   void queue_commit(const Cell& cell);
   /// Says whether that swap succeeded, and if so retires the entry that it replaced.
   [[nodiscard]] bool finish_commit();
+  /// In place of a commit: fills `hold` in with the swap that holds the target.
+  void plan_hold(KeyHold& hold) const;
 
   /// Finishes or undoes a move, whether or not its mover lives.
   Task<> repair();
@@ -78,6 +78,9 @@ class IndexProtocol {
 
   [[nodiscard]] NodeConnection& home() const { return *home_; }
   [[nodiscard]] const KeySlots& slots() const { return slots_; }
+  /// The shape by which those were found, and their segment.
+  [[nodiscard]] IndexShape shape() const { return shape_; }
+  [[nodiscard]] std::uint32_t segment() const { return segment_; }
   /// Why a step gave kFailed.
   [[nodiscard]] const Error& error() const { return error_; }
 
@@ -95,7 +98,7 @@ class IndexProtocol {
     std::vector<std::byte> storage;
   };
 
-  [[nodiscard]] Ways all_ways() const { return (1U << home_->layout().ways) - 1; }
+  [[nodiscard]] Ways all_ways() const { return (1U << home_->layout().index.ways) - 1; }
   [[nodiscard]] unsigned committed() const { return live_ != kNoWay ? live_ : moving_; }
   [[nodiscard]] unsigned target() const;
   [[nodiscard]] std::uint64_t offset_of(unsigned way) const {
@@ -103,7 +106,8 @@ class IndexProtocol {
   }
 
   void queue_reads(Ways ways);
-  void queue_loss_flag_read();
+  void queue_header_reads();
+  [[nodiscard]] bool segment_confirmed();
   [[nodiscard]] bool unchanged(Ways ways) const;
   void queue_swap(unsigned way, Slot content);
   [[nodiscard]] bool swapped(unsigned way);
@@ -112,6 +116,8 @@ class IndexProtocol {
 
   // index_protocol_lookup.cc
   void pick_candidates();
+  [[nodiscard]] bool may_hold_key(unsigned way) const;
+  Task<Step> resolve_held();
   [[nodiscard]] bool served_from_cache(const Sink& sink);
   void queue_entry_reads(bool with_value);
   void queue_guessed_value(const Sink& sink);
@@ -129,12 +135,17 @@ class IndexProtocol {
   Pin home_pin_;
   std::string_view key_;
   std::uint64_t hash_ = 0;
+  std::uint64_t index_hash_ = 0;
+  IndexShape shape_;  ///< It was read before the attempt began.
+  IndexShape seen_shape_;
+  std::uint32_t segment_ = 0;
   KeySlots slots_;
 
   Time begun_{};
   Ways candidates_ = 0;  ///< Their filter bits match, and their entries can be read.
   Ways pinned_ = 0;      ///< The candidates of every attempt since `release`.
   Ways unreadable_ = 0;  ///< Their filter bits match, but their entries cannot be read.
+  Ways held_ = 0;        ///< The home holds them, perhaps for this key.
   unsigned live_ = kNoWay;
   unsigned moving_ = kNoWay;
   EntryHeader entry_;

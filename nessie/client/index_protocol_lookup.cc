@@ -26,7 +26,7 @@ Task<Step> IndexProtocol::lookup(Intent intent, const Sink* sink) {
   pick_candidates();
   if (cacheable && served_from_cache(*sink)) co_return Step::kDone;
 
-  if (candidates_ != 0) {
+  if (candidates_ != 0 && (!writing || held_ == 0)) {
     // A lone candidate is the target if it is the key, and the commit will compare that one.
     const Ways confirmed =
         !writing ? 0 : all_ways() & ~(std::has_single_bit(candidates_) ? candidates_ : 0);
@@ -40,11 +40,12 @@ Task<Step> IndexProtocol::lookup(Intent intent, const Sink* sink) {
     if (!answered || !unchanged(confirmed)) co_return Step::kRetry;
     identify();
   }
-  if (unreadable_ != 0 && (writing || !found())) {
-    const Step step = co_await resolve_unreadable(first_of(unreadable_));
+  if ((held_ | unreadable_) != 0 && (writing || !found())) {
+    Task<Step> resolving = held_ != 0 ? resolve_held() : resolve_unreadable(first_of(unreadable_));
+    const Step step = co_await std::move(resolving);
     co_return step;
   }
-  if (!found() || unrestored()) co_return Step::kDone;
+  if (!found()) co_return Step::kDone;
 
   const bool declined = intent == Intent::kReadIfHome && ways_[committed()].holder != home_;
   if (sink != nullptr && !declined && queue_value_read(*sink)) {
@@ -63,21 +64,45 @@ Task<Step> IndexProtocol::lookup(Intent intent, const Sink* sink) {
 }
 
 void IndexProtocol::pick_candidates() {
-  candidates_ = unreadable_ = 0;
+  candidates_ = unreadable_ = held_ = 0;
   live_ = moving_ = kNoWay;
   delivered_ = from_cache_ = false;
   guessed_bytes_ = 0;
-  for (unsigned number = 0; number < home_->layout().ways; ++number) {
+  for (unsigned number = 0; number < home_->layout().index.ways; ++number) {
     Way& way = ways_[number];
     way.word = way.seen;
-    if (way.word.empty() || (way.word.filter() != slots_.filter && context_.options.filter_bits)) {
+    if (!way.word.points()) {
+      if (may_hold_key(number)) held_ |= 1U << number;
       continue;
     }
+    if (way.word.filter() != slots_.filter && context_.options.filter_bits) continue;
     way.holder = cluster_.holder(*home_, way.word);
     if (way.holder != nullptr) way.pin = way.holder->pin();
     (way.holder != nullptr ? candidates_ : unreadable_) |= 1U << number;
   }
   pinned_ |= candidates_;
+}
+
+/// For a slot that is EMPTY or HELD.
+bool IndexProtocol::may_hold_key(unsigned way) const {
+  const Slot word = ways_[way].word;
+  if (word.empty()) {
+    // A split writes every slot of a new segment, so zeros there are memory that is out of use.
+    return word.bits == 0 && segment_ >= home_->layout().index.min_segments() &&
+           !context_.owners_write();
+  }
+  if (word.is_held_for_all()) return true;
+  if (word.filter() != slots_.filter) return false;
+  const bool own = context_.holds != nullptr && home_->number() == context_.own_node;
+  const KeyHold* const hold = own ? context_.holds->find(slots_.at[way], word) : nullptr;
+  return hold == nullptr || hold->key == key_;
+}
+
+/// The segment may be one that has been merged away, which is held for ever.
+Task<Step> IndexProtocol::resolve_held() {
+  queue_header_reads();
+  const bool answered = co_await group_.wait();
+  co_return answered&& segment_confirmed() ? Step::kHeld : Step::kRetry;
 }
 
 Cache::Observation IndexProtocol::observation(unsigned way, Time when) const {

@@ -20,6 +20,7 @@ void Losses::note_lost_value(std::uint64_t slot, unsigned filter) {
   if (ignored_) return;
   ++lost_keys_;
   marks_.resize(slots_);
+  slot %= slots_;
   const auto mark = static_cast<std::uint8_t>(filter + 1);
   marks_[slot] = marks_[slot] == 0 || marks_[slot] == mark ? mark : kAnyFilter;
   overwritten_.erase(overwritten_.lower_bound({slot, 0}), overwritten_.lower_bound({slot + 1, 0}));
@@ -52,22 +53,22 @@ bool Losses::marked(std::uint64_t slot, unsigned filter) const {
 Losses::KeyState Losses::classify(const KeySlots& slots, unsigned ways,
                                   std::uint64_t key_hash) const {
   for (unsigned way = 0; way < ways; ++way) {
-    if (marked(slots.at[way], slots.filter) && !overwritten_.contains({slots.at[way], key_hash})) {
+    const std::uint64_t slot = slots.at[way] % slots_;
+    if (marked(slot, slots.filter) && !overwritten_.contains({slot, key_hash})) {
       return KeyState::kValueLost;
     }
   }
   if (wiped_) {
-    return overwritten_.contains({slots.at[0], key_hash}) ? KeyState::kAbsent
-                                                          : KeyState::kHomeWiped;
+    return overwritten_.contains({slots.at[0] % slots_, key_hash}) ? KeyState::kAbsent
+                                                                   : KeyState::kHomeWiped;
   }
   return undecided_ && !was_wiped_ ? KeyState::kUndecided : KeyState::kAbsent;
 }
 
 void Losses::note_overwritten(const KeySlots& slots, unsigned ways, std::uint64_t key_hash) {
   for (unsigned way = 0; way < ways && overwritten_.size() < kMaxOverwritten; ++way) {
-    if (marked(slots.at[way], slots.filter) || (wiped_ && way == 0)) {
-      overwritten_.emplace(slots.at[way], key_hash);
-    }
+    const std::uint64_t slot = slots.at[way] % slots_;
+    if (marked(slot, slots.filter) || (wiped_ && way == 0)) overwritten_.emplace(slot, key_hash);
   }
 }
 

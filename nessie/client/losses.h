@@ -19,6 +19,8 @@ class Losses {
  public:
   enum class KeyState : std::uint8_t { kAbsent, kUndecided, kValueLost, kHomeWiped };
 
+  /// `slots` is the least that the index has. A slot beyond those is recorded as the one that it
+  /// descends from, so splits and merges change nothing here.
   /// With `ignored`, losses are only counted, and the keys read as absent.
   Losses(std::byte* flag, std::uint64_t slots, bool ignored);
 

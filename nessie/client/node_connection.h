@@ -68,6 +68,7 @@ class NodeConnection final : public RpcClient {
   bool had_large_value = false;
   std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
   Time full_until{};
+  IndexShape index_shape;  ///< As last read.
 
   /// How long reads of the node are valid. Its memory stays readable after it has been replaced.
   struct ReadLease {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/losses.h"
+#include "format/reserved_key.h"
 #include "format/rules.h"
 
 namespace nessie::internal {
@@ -34,10 +35,13 @@ const char* misused_field(const Operation& op) {
   return nullptr;
 }
 
+}  // namespace
+
 std::optional<Error> check_operation(const Operation& op, bool has_schemes, bool by_node) {
   if (op.key.size() > kMaxKeyBytes) {
     return Error(Errc::kTooLarge, "the key is over the limit of 16 KiB; use a hash of it");
   }
+  if (is_reserved(op.key)) return reserved_key();
   if (op.value.size() > kMaxValueBytes) {
     return Error(Errc::kTooLarge, "the value is over the limit of 512 MiB; split it among keys");
   }
@@ -54,8 +58,6 @@ std::optional<Error> check_operation(const Operation& op, bool has_schemes, bool
   return std::nullopt;
 }
 
-}  // namespace
-
 Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadline,
                             const RunOptions& run_options) {
   if (auto error = check_operation(operation, context_.owners_write(), run_options.by_node)) {
@@ -67,7 +69,10 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
   hash_ = hash;
   // Assigning would copy a temporary just after its fields were stored, which stalls.
   new (&sink_) Sink{operation.buffer, operation.text, run_options.value_limit, run_options.replies};
-  declined_ = referred_ = postponed_ = false;
+  referred_ = postponed_ = false;
+  held_since_ = Time::max();
+  declined_ = run_options.absence != nullptr;
+  if (declined_) *run_options.absence = 0;
   group_.set_deadline(deadline);
   ++context_.statistics.operations;
 
@@ -85,8 +90,11 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
       // The node is down, and `step` says what follows.
     } else if (should_ask(*home)) {
       step = co_await ask(*home);
-    } else if (!reads()) {
-      step = co_await write(*home);
+    } else if (!reads() || run_options.hold != nullptr) {
+      Task<Step> writing = run_options.hold == nullptr ? write(*home)
+                           : reads()                   ? hold_key(*home)
+                                                       : stage_for_hold(*home);
+      step = co_await std::move(writing);
     } else {
       index_.set_key(*home, operation.key, hash);
       step = co_await index_.lookup(run_options.only_from_home ? IndexProtocol::Intent::kReadIfHome
@@ -101,7 +109,9 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
       }
       if (step == Step::kDone) step = answer_read();
     }
-    if (step == Step::kAskHome) step = refer_to_home();
+    const bool waited = step == Step::kHeld && run_options.by_node;
+    if (waited) step = co_await await_release();
+    if (step == Step::kAskHome || step == Step::kHeld) step = refer_to_home();
     if (step == Step::kFailed) refuse(index_.error());
     if (step != Step::kRetry) break;
 
@@ -115,7 +125,7 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
       refuse(Error(Errc::kTimeout, "unavailable: the operation could not be finished in time"));
       break;
     }
-    co_await back_off(attempt);
+    co_await back_off(waited ? 0 : attempt);
   }
   release();
 }
@@ -168,17 +178,32 @@ Step OperationRunner::refer_to_home() {
   return refuse(Error(Errc::kPeerLost, "unavailable: the key's node has yet to note a loss"));
 }
 
+/// Waits at a node for a hold to end. The node's upkeep gives up soon, since the holder may be
+/// waiting for the room that it is making.
+Task<Step> OperationRunner::await_release() {
+  constexpr Duration kLookAgainAfter = std::chrono::milliseconds(1);
+  constexpr Duration kUpkeepPatience = std::chrono::milliseconds(10);
+  const Time now = context_.scheduler.now();
+  held_since_ = std::min(held_since_, now);
+  if (group_.overdue() || (run_options_->stamp != 0 && now - held_since_ > kUpkeepPatience)) {
+    co_return refuse(key_held());
+  }
+  co_await group_.sleep(kLookAgainAfter, context_.holds);
+  co_return group_.overdue() ? refuse(key_held()) : Step::kRetry;
+}
+
 std::optional<Step> OperationRunner::classify_loss() {
   using enum Losses::KeyState;
   Losses* const losses = context_.losses_of(index_.home().number());
   if (losses == nullptr) return Step::kAskHome;
-  const unsigned ways = index_.home().layout().ways;
+  const unsigned ways = index_.home().layout().index.ways;
   const Losses::KeyState state = losses->classify(index_.slots(), ways, hash_);
   if (state == kAbsent) return std::nullopt;
   if (state == kUndecided) return Step::kRetry;
 
   const bool blind = Write::of(*op_).is_blind();
-  if (blind && op_->verb == Verb::kPut) {
+  if (run_options_->hold != nullptr ? run_options_->hold->blind
+                                    : blind && op_->verb == Verb::kPut) {
     losses_seen_ = losses->total();
     return std::nullopt;
   }
@@ -203,6 +228,9 @@ Step OperationRunner::answer_read() {
     if (const std::optional<Step> step = check_for_loss()) return *step;
   }
   index_.home().had_large_value = present() && index_.entry().value_bytes > largest_reply();
+  if (!present() && run_options_->absence != nullptr) {
+    *run_options_->absence = index_.found() ? index_.entry().version : index_.digest();
+  }
   if (!present()) return refuse(Error(Errc::kNotFound, "no such key"));
   if (op_->verb == Verb::kGet && !index_.delivered()) {
     if (run_options_->replies != nullptr) return refuse(Error(Errc::kWouldBlock, ""));

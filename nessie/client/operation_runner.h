@@ -26,7 +26,14 @@ struct RunOptions {
   /// Makes a read one-sided. If it finds no key, it leaves a number here: two that are equal and
   /// not 0 show that the key was absent all the time between.
   std::uint64_t* absence = nullptr;
+  /// For a transaction at the key's home. A put only writes the entry, into `hold->cell`. A read
+  /// holds the key, whether or not it is present, unless it fails with another error.
+  KeyHold* hold = nullptr;
 };
+
+/// Why `op` cannot be run on any key, if so.
+[[nodiscard]] std::optional<Error> check_operation(const Operation& op, bool has_schemes,
+                                                   bool by_node);
 
 /// Runs operations, one after another: decides who does the work, and retries until the deadline.
 /// Clients and nodes run this same code, which is why the modes can be mixed.
@@ -49,7 +56,7 @@ class OperationRunner {
   [[nodiscard]] bool present() const;
   [[nodiscard]] std::optional<Error> refusal() const;
   [[nodiscard]] bool only_home_knows(const NodeConnection& home) const {
-    return index_.found() ? index_.unrestored() : home.read_lease.wiped;
+    return !index_.found() && home.read_lease.wiped;
   }
   Step refuse(Error error);
   Step postpone(Error error);
@@ -60,6 +67,7 @@ class OperationRunner {
   }
   [[nodiscard]] std::optional<Step> classify_loss();
   Step refer_to_home();
+  Task<Step> await_release();
   Step answer_read();
   WaitGroup::Awaiter back_off(unsigned attempt);
   void release();
@@ -85,6 +93,10 @@ class OperationRunner {
   Step finish_write(bool answered);
   [[nodiscard]] unsigned class_needed() const { return mutation_.class_needed(op_->key); }
 
+  // operation_runner_hold.cc
+  Task<Step> stage_for_hold(NodeConnection& home);
+  Task<Step> hold_key(NodeConnection& home);
+
   Cluster& cluster_;
   Context& context_;
   WaitGroup group_;
@@ -97,6 +109,7 @@ class OperationRunner {
   bool declined_ = false;  ///< The node has told the client to read for itself.
   bool referred_ = false;  ///< The index shows that only the node can answer.
   bool postponed_ = false;
+  Time held_since_{};
   /// Set while a put replaces a value that may be lost: `Losses::total` at that moment.
   std::optional<std::uint64_t> losses_seen_;
 

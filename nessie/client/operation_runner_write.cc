@@ -96,7 +96,14 @@ Task<Step> OperationRunner::free_target() {
   if (may_have_room) co_return Step::kRetry;
   const Step step = co_await index_.confirm();  // The scan may have missed the key as it moved.
   if (step != Step::kDone) co_return step;
-  co_return refuse(index_full());
+  if (!index_.home().layout().index.can_grow(index_.home().index_shape)) {
+    co_return refuse(index_full());
+  }
+  if (context_.holds != nullptr && index_.home().number() == context_.own_node) {
+    context_.holds->want_split(index_.segment(), index_.shape());
+    context_.scheduler.notify(context_.holds->split_topic());
+  }
+  co_return Step::kHeld;
 }
 
 Result<void> OperationRunner::derive_value(const Sink& old_value) {
@@ -177,7 +184,7 @@ Step OperationRunner::finish_write(bool answered) {
   cell_.disown();
   // If more has been lost meanwhile, that may include this very value.
   if (losses_seen_ && *losses_seen_ == context_.losses->total()) [[unlikely]] {
-    context_.losses->note_overwritten(index_.slots(), index_.home().layout().ways, hash_);
+    context_.losses->note_overwritten(index_.slots(), index_.home().layout().index.ways, hash_);
   }
   op_->result = op_->verb == Verb::kErase ? Outcome{} : mutation_.outcome;
   return Step::kDone;

@@ -13,12 +13,12 @@ Task<bool> read_words(WaitGroup& group, NodeConnection& home, std::span<SlotRead
 Task<bool> read_keys(Cluster& cluster, WaitGroup& group, NodeConnection& home,
                      std::span<SlotReading> readings) {
   constexpr std::size_t kUsualHeadBytes = 128;
-  const Layout& layout = home.layout();
+  const IndexGeometry& index = home.layout().index;
   bool complete = true;
   // A key's length is in its header, so a long key takes a second round.
   for (int round = 0; round < 2; ++round) {
     for (SlotReading& reading : readings) {
-      if (reading.word.empty()) continue;
+      if (!reading.word.points()) continue;
       NodeConnection* const holder = cluster.holder(home, reading.word);
       complete = complete && holder != nullptr;
       if (holder == nullptr) continue;
@@ -40,7 +40,8 @@ Task<bool> read_keys(Cluster& cluster, WaitGroup& group, NodeConnection& home,
     reading.header = parse_header(bytes_of(reading.head), reading.word.place().shape().cell_bytes);
     if (reading.header &&
         (reading.header->head_bytes() > reading.head.size() ||
-         layout.slots_of(reading.key()).at[reading.slot / layout.slots_per_way] != reading.slot)) {
+         index.slots_in(index.segment_of_slot(reading.slot), index.hash_of(reading.key()))
+                 .at[index.way_of(reading.slot)] != reading.slot)) {
       reading.header.reset();
     }
   }

@@ -2,48 +2,51 @@
 
 #include <algorithm>
 
-#include "client/index_protocol.h"
-#include "client/slot_reading.h"
+#include "protocol/scan.h"
 
 namespace nessie::internal {
 namespace {
 
-// A cursor is a node's number and then a slot's.
-constexpr unsigned kSlotBits = 48;
-constexpr std::size_t kMaxSlotsPerPage = 65536;
+/// What `Client::scan` is given and gives. It is below 2^53, so any language can hold it.
+struct ScanCursor {
+  static constexpr unsigned kShardBits = 7;
+  static constexpr unsigned kShardAt = kSegmentBits + ScanRequest::kTagBits;
+  static constexpr unsigned kCountAt = kShardAt + kShardBits;
+  static_assert(kMaxNodes == 1U << kShardBits && kCountAt + kShardBits == 53);
 
-/// Adds the keys in these slots to `keys`. Returns the slots that changed as they were read.
-Task<Result<std::vector<SlotReading>>> list_keys(Cluster& cluster, WaitGroup& group,
-                                                 NodeConnection& home,
-                                                 std::vector<SlotReading> readings,
-                                                 std::vector<std::string>& keys) {
-  Context& context = cluster.context();
-  co_await home.refresh_views(group, context);
-  bool read = co_await read_words(group, home, readings);
-  std::erase_if(readings, [](const SlotReading& reading) { return reading.word.empty(); });
-  if (read) read = co_await read_keys(cluster, group, home, readings);
-  std::vector<SlotReading> again;
-  for (const SlotReading& reading : readings) again.push_back({.slot = reading.slot});
-  if (read) read = co_await read_words(group, home, again);
-  if (!read)
-    co_return fail(Errc::kPeerLost, "unavailable: a node that holds some of the keys is down");
+  std::uint64_t last_shard = 0;  ///< Of the store, when the scan began.
+  unsigned shard = 0;
+  ScanRequest::Reply place;
 
-  std::vector<SlotReading> changed;
-  IndexProtocol index(cluster, group);
-  for (std::size_t i = 0; i < readings.size(); ++i) {
-    const SlotReading& reading = readings[i];
-    Step step = again[i].word == reading.word ? Step::kDone : Step::kRetry;
-    bool listed = step == Step::kDone && reading.header && !reading.header->expired();
-    if (listed && reading.word.state() == SlotState::kMoving) {
-      // A mover that died may have left the key in two slots.
-      index.set_key(home, reading.key(), context.hash_of(reading.key()));
-      step = co_await index.lookup(IndexProtocol::Intent::kRead, nullptr);
-      listed = step == Step::kDone && index.found() && index.committed_slot() == reading.slot;
-    }
-    if (listed) keys.emplace_back(reading.key());
-    if (step != Step::kDone) changed.push_back({.slot = reading.slot});
+  [[nodiscard]] static ScanCursor decode(std::uint64_t bits) {
+    return {bits >> kCountAt,
+            static_cast<unsigned>((bits >> kShardAt) % kMaxNodes),
+            {static_cast<std::uint32_t>(bits % ScanRange::kEnd),
+             static_cast<std::uint32_t>(bits >> kSegmentBits) % (1U << ScanRequest::kTagBits)}};
   }
-  co_return changed;
+  [[nodiscard]] std::uint64_t encode() const {
+    return last_shard << kCountAt | std::uint64_t{shard} << kShardAt |
+           std::uint64_t{place.tag} << kSegmentBits | place.position;
+  }
+};
+
+/// Asks a shard's home for a page, and adds its keys to `keys`.
+Task<Result<ScanRequest::Reply>> ask_for_page(Cluster& cluster, WaitGroup& group, unsigned shard,
+                                              ScanRequest request, std::vector<std::string>& keys) {
+  const Result<NodeConnection*> home = co_await cluster.reach(group, shard);
+  if (!home) co_return fail(home.error());
+  const Pin pin = (*home)->pin();
+  std::string body;
+  const Sink sink{.text = &body};
+  PendingCall<ScanRequest> call;
+  call.sink = &sink;
+  (*home)->post_call(group, call, request);
+  const bool answered = co_await group.wait();
+  if (!answered) co_return fail(Errc::kPeerLost, "unavailable: the keys' node does not answer");
+  if (call.error) co_return fail(*call.error);
+  Bytes list = bytes_of(body);
+  while (const auto key = take_key(list)) keys.emplace_back(*key);
+  co_return call.reply;
 }
 
 /// A worker answers for all its shards, on the connection to any of them.
@@ -104,34 +107,35 @@ Task<Result<void>> accept_losses(Cluster& cluster) {
 
 Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::size_t slots) {
   Context& context = cluster.context();
-  const auto node = static_cast<unsigned>(cursor >> kSlotBits);
-  const std::uint64_t first = cursor % (std::uint64_t{1} << kSlotBits);
-  if (node >= context.nodes()) {
+  ScanCursor at = ScanCursor::decode(cursor);
+  if (at.last_shard >= kMaxNodes || at.shard > at.last_shard) {
     co_return fail(Errc::kInvalidArgument,
                    "the cursor is not from a scan of this store; start from 0");
   }
+  ScanPage page;
   WaitGroup group(context.scheduler, context.deadline());
-  const Result<NodeConnection*> home = co_await cluster.reach(group, node);
-  if (!home) co_return fail(home.error());
-  const Pin pin = (*home)->pin();
-  const std::uint64_t total = (*home)->layout().slots();
-  const std::uint64_t end =
-      std::min(total, first + std::clamp<std::size_t>(slots, 1, kMaxSlotsPerPage));
-
-  ScanPage page{.keys = {}, .cursor = cursor + (end - first)};
-  if (end == total) page.cursor = std::uint64_t{(node + 1) % context.nodes()} << kSlotBits;
-  std::vector<SlotReading> unread;
-  for (std::uint64_t slot = first; slot < end; ++slot) unread.push_back({.slot = slot});
-  while (!unread.empty()) {
-    if (group.overdue()) co_return fail(Errc::kTimeout, "the keys kept changing; try again");
-    auto changed = co_await list_keys(cluster, group, **home, std::move(unread), page.keys);
-    if (!changed) co_return fail(changed.error());
-    unread = std::move(*changed);
+  for (;;) {
+    // With another number of shards the keys have other homes, so the scan starts again.
+    if (at.last_shard != context.nodes() - 1) at = {context.nodes() - 1, 0, {}};
+    const ScanRequest request{
+        at.place.position, at.place.tag,
+        static_cast<std::uint32_t>(std::min<std::size_t>(slots, ScanRequest::kMaxSlots))};
+    const auto reply = co_await ask_for_page(cluster, group, at.shard, request, page.keys);
+    if (reply) {
+      at.place = *reply;
+      break;
+    }
+    const Errc code = reply.error().code();
+    const bool may_pass =
+        code == Errc::kWouldBlock || (code == Errc::kPeerLost && context.owners_write());
+    if (!may_pass || group.overdue()) co_return fail(reply.error());
+    cluster.note_waiting();
+    co_await group.sleep(std::chrono::milliseconds(10));
+    if (group.overdue()) co_return fail(reply.error());
   }
-  // A read lease that is granted later will do, since a node never gets back a role that it has
-  // lost.
-  const Result<void> leased = co_await cluster.await_read_lease(group, **home);
-  co_return leased.map([&] { return std::move(page); });
+  if (at.place.position >= ScanRange::kEnd) at = {at.last_shard, at.shard + 1, {}};
+  page.cursor = at.shard > at.last_shard ? 0 : at.encode();
+  co_return page;
 }
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {

@@ -135,7 +135,9 @@ Task<bool> DirectMember::stops_or_is_dead(unsigned node) {
 Task<bool> DirectMember::holds_keys() {
   constexpr std::uint64_t kSlotsPerSlice = 65536;
   if (memory_.info().evicts != 0) co_return false;
-  for (std::uint64_t slot = 0; slot < memory_.layout().slots(); ++slot) {
+  const Pin shape = shard_.segments().pin_shape();
+  while (shard_.segments().resizing()) co_await spans_.sleep(std::chrono::milliseconds(1));
+  for (std::uint64_t slot = 0; slot < memory_.slots(); ++slot) {
     if (!memory_.slot(slot).empty()) co_return true;
     if ((slot + 1) % kSlotsPerSlice == 0) co_await spans_.sleep({});
   }

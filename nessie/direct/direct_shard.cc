@@ -26,7 +26,9 @@ DirectShard::DirectShard(rocketnet::Worker& worker, ShardMemory memory,
     engine->context().own_node = memory_.number();
     engine->context().own_cpu_atomics = memory_.info().cpu_atomics != 0;
     engine->context().losses = &memory_.losses();
+    engine->context().holds = &holds_;
   }
+  serving_.context().scheduler.spawn(segments_.serve());
   Scheduler& scheduler = upkeep_.context().scheduler;
   scheduler.spawn(sweeper_.watch_orphans());
   scheduler.spawn(sweeper_.sweep_for_ever());
@@ -90,6 +92,8 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
   if (const auto room = message.as<MakeRoomRequest>();
       room && room->size_class < kSizeClasses.count) {
     make_room(caller, Responder(caller, message), *room);
+  } else if (const auto scan = message.as<ScanRequest>()) {
+    segments_.scan(Responder(caller, message), *scan);
   } else if (const auto query = message.as<IsPresentRequest>()) {
     Responder(caller, message)
         .reply(IsPresentRequest::Reply{is_connected(query->session) ? 1U : 0U});

@@ -5,6 +5,7 @@
 
 #include "direct/compactor.h"
 #include "direct/operation_queue.h"
+#include "direct/segment_keeper.h"
 #include "direct/usage_counter.h"
 
 namespace nessie::internal {
@@ -42,6 +43,7 @@ class DirectShard final : public Shard {
   [[nodiscard]] ShardMemory& memory() { return memory_; }
   [[nodiscard]] SpanProcessor& spans() { return spans_; }
   [[nodiscard]] Sweeper& sweeper() { return sweeper_; }
+  [[nodiscard]] SegmentKeeper& segments() { return segments_; }
   [[nodiscard]] NodeStatistics statistics() const { return usage_.latest(); }
   /// Whether any operation that a caller asked for is running.
   [[nodiscard]] bool has_open_operations() const { return serving_.open() > 0; }
@@ -59,13 +61,15 @@ class DirectShard final : public Shard {
 
   ShardMemory memory_;
   LeaseOwners lease_owners_;
+  Holds holds_;
   Engine serving_;
   Engine upkeep_;
   OperationQueue operations_{serving_};
   SpanProcessor spans_{memory_, upkeep_};
   Sweeper sweeper_;
   Compactor compactor_;
-  UsageCounter usage_{spans_};
+  SegmentKeeper segments_{serving_.cluster(), memory_};
+  UsageCounter usage_{spans_, segments_};
   std::unordered_map<std::uint64_t, Caller*> callers_;  ///< By session.
   bool caller_joined_ = false;
   bool closing_ = false;

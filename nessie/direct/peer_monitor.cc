@@ -81,16 +81,17 @@ void PeerMonitor::report(unsigned node, rocketnet::LogLevel level, std::string_v
 
 Task<> PeerMonitor::purge_for_ever() {
   constexpr std::uint64_t kSlotsPerSlice = 16384;
-  const std::uint64_t slots = spans_.memory().layout().slots();
+  const ShardMemory& memory = spans_.memory();
   WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
     while (!purge_due_) co_await group.wait_for(this);
     purge_due_ = false;
-    for (std::uint64_t first = 0; first < slots;) {
+    // A split or a merge drops the stale pointers that it meets, so none can move behind this walk.
+    for (std::uint64_t first = 0; first < memory.slots();) {
       NodeConnection* const self = spans_.self();
       bool done = false;
       if (self != nullptr)
-        done = co_await purge(*self, first, std::min(slots, first + kSlotsPerSlice));
+        done = co_await purge(*self, first, std::min(memory.slots(), first + kSlotsPerSlice));
       if (done) first += kSlotsPerSlice;
       co_await group.sleep(std::chrono::milliseconds(done ? 0 : 1));
     }
@@ -109,7 +110,7 @@ Task<bool> PeerMonitor::purge(NodeConnection& self, std::uint64_t first, std::ui
   std::vector<Stale> stale;
   for (std::uint64_t slot = first; slot < end; ++slot) {
     const Slot word = memory.slot(slot);
-    if (!word.empty() && word.epoch() != memory.view(context.format.node(word)).epoch()) {
+    if (word.points() && word.epoch() != memory.view(context.format.node(word)).epoch()) {
       stale.push_back({slot, word, {}});
     }
   }

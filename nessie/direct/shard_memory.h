@@ -23,7 +23,8 @@ class ShardMemory {
   ShardMemory(rocketnet::Region region, const NodeInfo& info, bool ignores_losses)
       : region_(std::move(region)),
         info_(info),
-        losses_(region_.data() + Layout::loss_flag_offset(), layout().slots(), ignores_losses) {
+        losses_(region_.data() + Layout::loss_flag_offset(), layout().index.slots({}),
+                ignores_losses) {
     set_view(number(), {info_.incarnation});
   }
 
@@ -45,6 +46,11 @@ class ShardMemory {
 
   /// The number of blocks that clients say they have leased.
   [[nodiscard]] std::uint64_t leased_count() const { return word(Layout::leased_count_offset()); }
+  [[nodiscard]] IndexShape shape() const {
+    return std::bit_cast<IndexShape>(word(Layout::shape_offset()));
+  }
+  /// How many slots the index has now.
+  [[nodiscard]] std::uint64_t slots() const { return layout().index.slots(shape()); }
   [[nodiscard]] Slot slot(std::uint64_t number) const {
     return {word(layout().slot_offset(number))};
   }

@@ -19,8 +19,8 @@ bool has_passed(std::uint64_t expiry_word, Expiry now) {
 
 }  // namespace
 
-UsageCounter::UsageCounter(SpanProcessor& spans)
-    : spans_(spans), holders_(spans.context().nodes()) {}
+UsageCounter::UsageCounter(SpanProcessor& spans, SegmentKeeper& segments)
+    : spans_(spans), segments_(segments), holders_(spans.context().nodes()) {}
 
 void UsageCounter::request(Callback done) {
   waiting_.push_back(std::move(done));
@@ -31,7 +31,7 @@ NodeStatistics UsageCounter::latest() const {
   ShardMemory& memory = spans_.memory();
   NodeStatistics statistics = memory.counts;
   statistics.keys = counted_.keys;
-  statistics.slots = memory.layout().slots();
+  statistics.slots = memory.slots();
   statistics.memory_bytes = memory.layout().blocks * kBlockBytes;
   statistics.entries = counted_.entries;
   statistics.used_bytes = counted_.used_bytes;
@@ -49,12 +49,16 @@ Task<> UsageCounter::serve() {
     while (waiting_.empty()) co_await group.wait_for(&waiting_);
     const std::vector<Callback> callers = std::exchange(waiting_, {});
     NodeStatistics counted;
-    for (std::uint64_t first = 0; first < layout.slots(); first += kCountedSlotsPerSlice) {
+    Pin shape = segments_.pin_shape();
+    while (segments_.resizing()) co_await group.sleep(std::chrono::microseconds(100));
+    const std::uint64_t slots = spans_.memory().slots();
+    for (std::uint64_t first = 0; first < slots; first += kCountedSlotsPerSlice) {
       const std::uint64_t keys =
-          co_await count_keys(first, std::min(layout.slots(), first + kCountedSlotsPerSlice));
+          co_await count_keys(first, std::min(slots, first + kCountedSlotsPerSlice));
       counted.keys += keys;
       co_await group.sleep({});
     }
+    shape = {};
     for (Holder& holder : holders_) holder.block_table = nullptr;
     for (std::uint32_t first = 0; first < layout.blocks; first += kCountedBlocksPerSlice) {
       spans_.memory().count_spans(first, std::min(layout.blocks, first + kCountedBlocksPerSlice),
@@ -71,7 +75,7 @@ Task<std::uint64_t> UsageCounter::count_keys(std::uint64_t first, std::uint64_t 
   const Expiry now = expires_in({});
   std::uint64_t keys = 0;
   for (std::uint64_t slot = first; slot < end; ++slot) {
-    const Slot word = memory.slot(slot);
+    const Slot word = segments_.word_behind(slot);
     if (word.empty()) continue;
     const unsigned node = spans_.context().format.node(word);
     if (node >= holders_.size() || word.epoch() != memory.view(node).epoch()) continue;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "direct/segment_keeper.h"
 #include "direct/span_processor.h"
 
 namespace nessie::internal {
@@ -15,7 +16,7 @@ class UsageCounter {
  public:
   using Callback = std::function<void(const NodeStatistics&)>;
 
-  explicit UsageCounter(SpanProcessor& spans);
+  UsageCounter(SpanProcessor& spans, SegmentKeeper& segments);
 
   /// `done` gets the figures of the next count to begin, in a later poll.
   void request(Callback done);
@@ -46,6 +47,7 @@ class UsageCounter {
   Task<> run_fetch(NodeConnection& link, std::shared_ptr<Fetch> fetch);
 
   SpanProcessor& spans_;
+  SegmentKeeper& segments_;
   std::vector<Callback> waiting_;
   std::vector<Holder> holders_;
   NodeStatistics counted_;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "format/layout.h"
+#include "format/index_geometry.h"
 
 namespace nessie::internal {
 
@@ -50,6 +50,21 @@ class CuckooSearch {
     }
     level_ = end;
     return std::nullopt;
+  }
+
+  /// The whole search, for a caller that can read any slot at once. It calls `move(from, to)` for
+  /// each key of the chain, the last first, and returns the slot of `wanted` that this leaves free.
+  template <SlotReader Reader, class Move>
+  [[nodiscard]] std::optional<std::uint64_t> make_room(const KeySlots& wanted, unsigned ways,
+                                                       Reader& reader, Move move) {
+    std::optional<std::size_t> goal;
+    for (start(wanted, ways); !goal && !exhausted();) goal = advance(reader);
+    if (!goal) return std::nullopt;
+    Visit hole = visits_[*goal];
+    for (; hole.parent != kNoParent; hole = visits_[hole.parent]) {
+      move(visits_[hole.parent].slot, hole.slot);
+    }
+    return hole.slot;
   }
 
   /// The current level is the visits from this one on.

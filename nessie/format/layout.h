@@ -1,19 +1,15 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <string_view>
 
-#include "format/hash.h"
-#include "format/slot.h"
+#include "format/index_geometry.h"
 #include "nessie/node.h"
 
 // The layout of a shard's region. In order, it holds the node's view of the other nodes, the loss
-// flag, the count of leased blocks, the block table, the index and the blocks.
+// flag, the index's shape, the count of leased blocks, the block table, the index and the blocks.
 
 namespace nessie::internal {
 
-inline constexpr unsigned kMaxWays = 4;
 static_assert(kMaxNodeBytes == kBlockBytes << kBlockBits);
 
 /// What a home node believes of another node: its incarnation, or 0 if none is known to be
@@ -66,29 +62,24 @@ struct BlockRecord {
 };
 static_assert(sizeof(BlockRecord) == 16);
 
-/// The slots that a key can have in its home's index, and its filter bits.
-struct KeySlots {
-  std::array<std::uint64_t, kMaxWays> at{};
-  unsigned filter = 0;
-};
-
 /// The sizes of a region's parts, and the offsets that follow from them.
 struct Layout {
-  std::uint64_t salt = 0;  ///< Secret, so that nobody can choose keys that collide.
-  std::uint64_t slots_per_way = 0;
-  std::uint32_t ways = 0;
+  IndexGeometry index;
   std::uint32_t blocks = 0;
+  std::uint32_t unused = 0;
 
   /// The last blocks are kept for compaction, which needs free cells to move entries to.
   [[nodiscard]] std::uint32_t open_blocks() const { return blocks - std::max(2U, blocks / 32); }
   /// The most blocks that clients may have leased together. A lease cannot be taken from a client
   /// that is stopped, since it might write there on waking.
   [[nodiscard]] std::int64_t lease_limit() const { return std::max(32U, blocks / 8); }
-  [[nodiscard]] std::uint64_t slots() const { return slots_per_way * ways; }
+  /// The most slots that the index can have.
+  [[nodiscard]] std::uint64_t slots() const { return index.first_slot(index.max_segments()); }
 
   static constexpr std::uint64_t view_offset(unsigned node) { return node * sizeof(View); }
   /// The offset of a word that is not 0 while a key that is missing from the index may be lost.
   static constexpr std::uint64_t loss_flag_offset() { return view_offset(kMaxNodes); }
+  static constexpr std::uint64_t shape_offset() { return loss_flag_offset() + sizeof(IndexShape); }
   /// The offset of the signed count of blocks that clients have leased, on a cache line of its own.
   static constexpr std::uint64_t leased_count_offset() { return loss_flag_offset() + 64; }
   static constexpr std::uint64_t lease_offset(std::uint32_t block) {
@@ -114,22 +105,6 @@ struct Layout {
 
   [[nodiscard]] bool holds(CellAddress place) const {
     return place.code < kSizeClasses.codes && place.block + place.shape().blocks <= blocks;
-  }
-
-  /// Finds a key's slots. Each way has its own part of the index, so a key's slots are distinct.
-  void locate(std::string_view key, KeySlots& slots) const {
-    spread(hash_bytes(bytes_of(key), salt), slots);
-  }
-  void spread(std::uint64_t hash, KeySlots& slots) const {
-    slots.filter = static_cast<unsigned>(hash % (1U << kFilterBits));
-    for (unsigned way = 0; way < ways; ++way) {
-      slots.at[way] = way * slots_per_way + scale(mix(hash + way * kGoldenRatio), slots_per_way);
-    }
-  }
-  [[nodiscard]] KeySlots slots_of(std::string_view key) const {
-    KeySlots slots;
-    locate(key, slots);
-    return slots;
   }
 };
 

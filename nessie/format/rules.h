@@ -127,6 +127,12 @@ inline Error no_schemes() {
   return {Errc::kUnsupported, "this store has no schemes; start its nodes with --etcd"};
 }
 
+inline Error key_held() {
+  return {Errc::kPeerLost,
+          "unavailable: the key is held by a transaction that waits for another node, or its part "
+          "of the index cannot grow while a node is down"};
+}
+
 inline Error memory_full() {
   return {Errc::kNoMemory,
           "the store's memory is full, or has no gap for a value this large; erase keys, or start "
@@ -135,8 +141,8 @@ inline Error memory_full() {
 
 inline Error index_full() {
   return {Errc::kLimit,
-          "the index of the key's node is full; erase keys, or start the node with more --keys or "
-          "with --evict"};
+          "the index of the key's node is as large as its memory allows, and full; erase keys, or "
+          "start the node with more --memory or with --evict"};
 }
 
 }  // namespace nessie::internal

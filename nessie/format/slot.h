@@ -7,9 +7,9 @@
 
 namespace nessie::internal {
 
-/// The state of an index slot. The entry of an UNRESTORED slot has a header and a key, but only the
-/// home can give its value.
-enum class SlotState : std::uint8_t { kEmpty = 0, kLive = 1, kMoving = 2, kUnrestored = 3 };
+/// The state of an index slot. A HELD one is the home's: it points nowhere, and only the home can
+/// say what a key that may be in it has.
+enum class SlotState : std::uint8_t { kEmpty = 0, kLive = 1, kMoving = 2, kHeld = 3 };
 
 inline constexpr unsigned kFilterBits = 6;
 inline constexpr unsigned kEpochBits = 2;
@@ -35,11 +35,23 @@ struct Slot {
   /// wrapped.
   static Slot vacant(std::uint64_t noise) { return Slot{noise}.as(SlotState::kEmpty); }
 
+  /// A HELD word for one key. It differs from others by `noise`.
+  static Slot held_for(unsigned filter, std::uint64_t noise = 0) {
+    const std::uint64_t free_bits = (std::uint64_t{1} << kEpochAt) - (1U << kCodeAt);
+    return Slot{std::uint64_t{filter} << kFilterAt | (noise & free_bits)}.as(SlotState::kHeld);
+  }
+  /// A HELD word that may stand for any key. Its epoch tells it from the other kind.
+  static Slot held_for_all() { return Slot{kEpochMask << kEpochAt}.as(SlotState::kHeld); }
+
   [[nodiscard]] Slot as(SlotState state) const {
     return {(bits & ~std::uint64_t{3}) | static_cast<std::uint64_t>(state)};
   }
   [[nodiscard]] SlotState state() const { return static_cast<SlotState>(field(0, 2)); }
   [[nodiscard]] bool empty() const { return state() == SlotState::kEmpty; }
+  [[nodiscard]] bool held() const { return state() == SlotState::kHeld; }
+  [[nodiscard]] bool is_held_for_all() const { return held() && epoch() != 0; }
+  /// Whether it leads to an entry.
+  [[nodiscard]] bool points() const { return !empty() && !held(); }
   [[nodiscard]] unsigned filter() const { return field(kFilterAt, kFilterBits); }
   [[nodiscard]] unsigned epoch() const { return field(kEpochAt, kEpochBits); }
   [[nodiscard]] CellAddress place() const {

@@ -10,13 +10,10 @@ namespace nessie::internal {
 namespace {
 
 bool plausible(const Description& description) {
-  constexpr std::uint64_t kMaxSlotsPerWay = std::uint64_t{1} << 40;
   const NodeInfo& info = description.info;
   const Layout& layout = info.layout;
-  return layout.ways >= 2 && layout.ways <= kMaxWays && layout.slots_per_way > 0 &&
-         layout.slots_per_way < kMaxSlotsPerWay && layout.blocks > 2 &&
-         layout.blocks <= 1U << kBlockBits && info.grace_ns >= 0 &&
-         Duration(info.grace_ns) <= std::chrono::hours(1) &&
+  return layout.index.plausible() && layout.blocks > 2 && layout.blocks <= 1U << kBlockBits &&
+         info.grace_ns >= 0 && Duration(info.grace_ns) <= std::chrono::hours(1) &&
          (description.shard_map.write_policy == WritePolicy::kOwned ||
           info.number < description.shard_map.shards);
 }

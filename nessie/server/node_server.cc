@@ -35,7 +35,7 @@ Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* c
     return plan_layout(options, shards);
   });
   if (!layout) return fail(layout.error());
-  layout->slots_per_way = hooks.slots_per_way.value_or(layout->slots_per_way);
+  layout->index = hooks.index.value_or(layout->index);
   const Result<NodeOptions> part = options_of_worker(options);
   if (!part) return fail(part.error());
 

@@ -53,6 +53,12 @@ void NodeService::accept(rocketnet::Connection connection) {
   callers_.emplace(key, std::move(caller));
 }
 
+void NodeService::for_each_caller(const Shard& shard, const std::function<void(Caller&)>& visit) {
+  for (const auto& [key, caller] : callers_) {
+    if (caller->shard == &shard && caller->open()) visit(*caller);
+  }
+}
+
 void NodeService::advance() {
   for (const auto& member : members_) member->advance();
   std::erase_if(closed_, [this](const Channel* caller) {

@@ -27,6 +27,8 @@ class NodeService {
   [[nodiscard]] const Members& members() const { return members_; }
 
   void accept(rocketnet::Connection connection);
+  /// Visits the open callers that have joined `shard`. `visit` may close them.
+  void for_each_caller(const Shard& shard, const std::function<void(Caller&)>& visit);
   /// Advances the members, and frees the callers that have closed. Never call it from a handler.
   void advance();
 

@@ -1,7 +1,6 @@
 #include "server/setup.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/system.h"
 
@@ -55,10 +54,7 @@ unsigned count_shards(std::size_t memory_bytes, unsigned threads) {
 }
 
 Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
-  // A little under the load at which inserts begin to fail, for 2, 3 and 4 ways.
-  constexpr std::array<std::uint64_t, kMaxWays + 1> kPercentFull{0, 0, 40, 85, 92};
   constexpr std::uint64_t kMaxKeys = std::uint64_t{1} << 32;
-  constexpr std::uint64_t kSpareSlotsPerWay = 32;  // A small table has more luck in it.
   if (options.listen.empty()) {
     return fail(Errc::kInvalidArgument, "say where to listen, such as --listen shm://demo");
   }
@@ -78,12 +74,9 @@ Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
       (*options.grace < Duration::zero() || *options.grace > std::chrono::seconds(1))) {
     return fail(Errc::kInvalidArgument, "--grace must be from 0 to 1s");
   }
-  const std::uint64_t keys =
-      options.keys != 0 ? (options.keys + shards - 1) / shards : memory_bytes / 128;
-  return Layout{.slots_per_way =
-                    keys * 100 / kPercentFull.at(options.ways) / options.ways + kSpareSlotsPerWay,
-                .ways = options.ways,
-                .blocks = static_cast<std::uint32_t>(memory_bytes / kBlockBytes)};
+  return Layout{
+      .index = plan_index(memory_bytes, (options.keys + shards - 1) / shards, options.ways),
+      .blocks = static_cast<std::uint32_t>(memory_bytes / kBlockBytes)};
 }
 
 Result<void> check_size(unsigned homes, unsigned shards, const Layout& layout) {
@@ -106,7 +99,7 @@ NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
                 .region = {},
                 .evicts = static_cast<std::uint8_t>(options.evict),
                 .has_local_endpoint = static_cast<std::uint8_t>(options.shortcut)};
-  info.layout.salt = random.next();
+  info.layout.index.salt = random.next();
   return info;
 }
 

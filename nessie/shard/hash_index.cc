@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/sync.h"
+#include "format/reserved_key.h"
 #include "format/rules.h"
 
 namespace nessie::internal {
@@ -22,20 +23,14 @@ HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const Store
       store_id_(store.id),
       format_(store.shards),
       random_(seed),
-      max_keys_(std::min<std::uint64_t>(
-          std::min(info.layout.slots(), store.slots) * kMaxPercentFull.at(info.layout.ways) / 100,
-          kNoItem)),
+      max_keys_(std::min<std::uint64_t>(std::min(info.layout.slots(), store.slots) *
+                                            kMaxPercentFull.at(info.layout.index.ways) / 100,
+                                        kNoItem)),
       cells_(static_cast<std::uint32_t>(
-          std::min<std::uint64_t>(info.layout.blocks, store.memory_bytes / kBlockBytes))),
-      slot_owners_(info.layout.slots(), kNoItem) {
+          std::min<std::uint64_t>(info.layout.blocks, store.memory_bytes / kBlockBytes))) {
+  std::ranges::fill(slot_owners_.range(0, geometry().slots(shape_)), kNoItem);
   info_.views[info.number] = {info.incarnation};
   word_at(region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
-}
-
-KeySlots HashIndex::slots_of(std::uint64_t hash) const {
-  KeySlots slots;
-  info_.layout.spread(hash, slots);
-  return slots;
 }
 
 Slot HashIndex::slot(std::uint64_t number) const {
@@ -44,13 +39,20 @@ Slot HashIndex::slot(std::uint64_t number) const {
 }
 
 void HashIndex::set_slot(std::uint64_t number, Slot content) {
+  // A slot whose memory was given back must not count up through the same words again.
+  const Slot old = slot(number).bits != 0 ? slot(number) : Slot{random_.next()};
   word_at(region_.data() + info_.layout.slot_offset(number))
-      .store(format_.successor(slot(number), content).bits, std::memory_order_release);
+      .store(format_.successor(old, content).bits, std::memory_order_release);
+}
+
+void HashIndex::vacate(std::uint64_t number) {
+  set_slot(number, Slot::vacant(random_.next()));
+  slot_owners_[number] = kNoItem;
 }
 
 ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
   const KeySlots slots = slots_of(hash);
-  const auto ways = std::span(slots.at).first(info_.layout.ways);
+  const auto ways = std::span(slots.at).first(info_.layout.index.ways);
   for (const std::uint64_t at : ways) {
     __builtin_prefetch(&slot_owners_[at]);
     __builtin_prefetch(region_.data() + info_.layout.slot_offset(at));
@@ -64,8 +66,8 @@ ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
   return kNoItem;
 }
 
-std::uint64_t HashIndex::slot_of(ItemId id) const {
-  const KeySlots slots = slots_of(items_[id].hash);
+std::uint64_t HashIndex::slot_in(std::uint32_t segment, ItemId id) const {
+  const KeySlots slots = geometry().slots_in(segment, items_[id].hash);
   unsigned way = 0;
   while (slot_owners_[slots.at.at(way)] != id) ++way;
   return slots.at[way];
@@ -73,61 +75,63 @@ std::uint64_t HashIndex::slot_of(ItemId id) const {
 
 struct HashIndex::LocalSlots {
   const HashIndex& index;
+  std::uint32_t segment;
 
   [[nodiscard]] ItemId owner(std::size_t visit) const {
     return index.slot_owners_[index.search_.visits()[visit].slot];
   }
   [[nodiscard]] bool is_free(std::size_t visit) const { return owner(visit) == kNoItem; }
   [[nodiscard]] std::optional<KeySlots> slots_of_occupant(std::size_t visit) const {
-    return index.slots_of(index.items_[owner(visit)].hash);
+    return index.geometry().slots_in(segment, index.items_[owner(visit)].hash);
   }
 };
 
-bool HashIndex::assign_slot(ItemId id) {
-  const LocalSlots slots{*this};
-  std::optional<std::size_t> goal;
-  search_.start(slots_of(items_[id].hash), info_.layout.ways);
-  while (!goal && !search_.exhausted()) goal = search_.advance(slots);
-  if (!goal) return false;
-
+bool HashIndex::assign_slot_in(std::uint32_t segment, ItemId id) {
+  const LocalSlots slots{*this, segment};
   // A key is in its new slot before it leaves the old, so a reader that misses it sees a change.
-  CuckooSearch::Visit hole = search_.visits()[*goal];
-  while (hole.parent != CuckooSearch::kNoParent) {
-    const CuckooSearch::Visit source = search_.visits()[hole.parent];
-    slot_owners_[hole.slot] = slot_owners_[source.slot];
-    set_slot(hole.slot, slot(source.slot));
-    set_slot(source.slot, Slot::vacant(random_.next()));
-    hole = source;
+  const auto move = [this](std::uint64_t from, std::uint64_t to) {
+    slot_owners_[to] = slot_owners_[from];
+    set_slot(to, slot(from));
+    vacate(from);
+  };
+  const std::optional<std::uint64_t> hole = search_.make_room(
+      geometry().slots_in(segment, items_[id].hash), geometry().ways, slots, move);
+  if (hole) slot_owners_[*hole] = id;
+  return hole.has_value();
+}
+
+bool HashIndex::assign_slot(ItemId id) {
+  const std::uint64_t hash = items_[id].hash;
+  while (!assign_slot_in(geometry().segment_of(hash, shape_), id)) {
+    // Segments are split in turn, so those before the full one come first.
+    const std::uint32_t full = geometry().segment_of(hash, shape_);
+    do {
+      if (!split()) return false;
+    } while (IndexGeometry::parent_of(segments() - 1) != full);
   }
-  slot_owners_[hole.slot] = id;
   return true;
 }
 
 ItemId HashIndex::add(std::uint64_t hash) {
-  if (items_.size() - free_ids_.size() >= max_keys_) return kNoItem;
-  if (free_ids_.empty()) {
-    free_ids_.push_back(id_limit());
-    items_.emplace_back();
-  }
-  const ItemId id = free_ids_.back();
-  items_[id] = {.hash = hash, .place = {}, .coded = {}};
-  if (!assign_slot(id)) return kNoItem;
-  free_ids_.pop_back();
-  return id;
+  if (items_.count() >= max_keys_) return kNoItem;
+  reserve(items_.count() + 1);
+  const ItemId id = items_.allocate();
+  items_[id].hash = hash;
+  if (assign_slot(id)) return id;
+  items_.free(id);
+  return kNoItem;
 }
 
 void HashIndex::remove(ItemId id) {
-  const std::uint64_t at = slot_of(id);
-  set_slot(at, Slot::vacant(random_.next()));
-  slot_owners_[at] = kNoItem;
-  items_[id] = {};
-  free_ids_.push_back(id);
+  vacate(slot_of(id));
+  items_.free(id);
 }
 
 ItemId HashIndex::eviction_candidate(std::uint64_t hash) {
-  const ItemId neighbour = slot_owners_[slots_of(hash).at.at(random_.below(info_.layout.ways))];
-  return neighbour != kNoItem || items_.empty() ? neighbour
-                                                : static_cast<ItemId>(random_.below(items_.size()));
+  const ItemId neighbour =
+      slot_owners_[slots_of(hash).at.at(random_.below(info_.layout.index.ways))];
+  return neighbour != kNoItem || id_limit() == 0 ? neighbour
+                                                 : static_cast<ItemId>(random_.below(id_limit()));
 }
 
 Result<void> HashIndex::load(EntryHeader header, Bytes key, Bytes value) {
@@ -149,6 +153,7 @@ Result<void> HashIndex::load(EntryHeader header, Bytes key, Bytes value) {
   loaded.scheme = header.scheme;
   loaded.state = Item::State::kLive;
   update(id, loaded);
+  if (item(id).reserved) inherited_records_.insert(id);
   publish(id);
   return {};
 }
@@ -159,13 +164,14 @@ void HashIndex::unload(Bytes key) {
   Item erased = item(id);
   erased.state = Item::State::kFree;
   update(id, erased);
+  inherited_records_.erase(id);
   cells_.release(erased.place);
   remove(id);
 }
 
 bool HashIndex::adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddress coded,
                       Item::State state) {
-  if (id < items_.size()) return false;
+  if (id < id_limit() || id >= info_.layout.slots()) return false;
   const auto place = cells_.allocate(class_for(header.entry_bytes()), id);
   if (!place) return false;
   write_entry(*place, header, key, {});
@@ -178,20 +184,18 @@ bool HashIndex::adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddre
     cells_.release(*place);
     return false;
   }
-  while (items_.size() < id) {
-    free_ids_.push_back(id_limit());
-    items_.emplace_back();
-  }
-  items_.emplace_back();
+  items_.claim(id);
   update(id, item);
+  if (items_[id].reserved) inherited_records_.insert(id);
   return true;
 }
 
 bool HashIndex::assign_slots(ItemId first, ItemId end) {
   constexpr ItemId kAhead = 8;
+  reserve(items_.count());
   for (ItemId id = first; id < end; ++id) {
     const KeySlots soon = slots_of(items_[std::min(id + kAhead, id_limit() - 1)].hash);
-    for (unsigned way = 0; way < info_.layout.ways; ++way) {
+    for (unsigned way = 0; way < info_.layout.index.ways; ++way) {
       __builtin_prefetch(&slot_owners_[soon.at[way]]);
       __builtin_prefetch(region_.data() + info_.layout.slot_offset(soon.at[way]));
     }
@@ -203,10 +207,10 @@ bool HashIndex::assign_slots(ItemId first, ItemId end) {
 }
 
 void HashIndex::change_salt() {
-  info_.layout.salt = random_.next();
-  std::ranges::fill(slot_owners_, kNoItem);
-  for (std::uint64_t at = 0; at < slot_owners_.size(); ++at) set_slot(at, {});
-  for (Item& item : items_) {
+  info_.layout.index.salt = random_.next();
+  for (std::uint64_t at = 0; at < geometry().slots(shape_); ++at) vacate(at);
+  for (ItemId id = 0; id < id_limit(); ++id) {
+    Item& item = items_[id];
     if (item.state != Item::State::kFree) item.hash = hash_of(text_of(key(item.place)));
   }
 }
@@ -216,12 +220,15 @@ void HashIndex::update(ItemId id, const Item& after) {
   tally(item, UINT64_MAX);
   item = after;
   item.expiring = item.state != Item::State::kFree && header(item.place).expiry() != kNever;
+  if (item.state != Item::State::kFree) item.reserved = is_reserved(text_of(key(item.place)));
   tally(item, 1);
 }
 
 /// `sign` is 1, or its negative.
 void HashIndex::tally(const Item& item, std::uint64_t sign) {
   if (item.state == Item::State::kFree) return;
+  if (item.state == Item::State::kUnrestored) unrestored_ += sign;
+  if (item.reserved) return;
   SchemeStatus& sums = group(item.scheme).tally;
   const std::uint64_t bytes = sign * header(item.place).value_bytes;
   sums.keys += sign;
@@ -234,14 +241,18 @@ void HashIndex::tally(const Item& item, std::uint64_t sign) {
   if (item.state == Item::State::kUnrestored) {
     sums.unrestored_keys += sign;
     sums.unrestored_bytes += bytes;
-    unrestored_ += sign;
   }
 }
 
 void HashIndex::publish(ItemId id) {
   const Item& item = items_[id];
-  const Slot word = Slot::live(slots_of(item.hash).filter, info_.number, 0, item.place);
-  set_slot(slot_of(id), item.state == Item::State::kLive ? word : word.as(SlotState::kUnrestored));
+  if (item.state != Item::State::kLive) return hold(id);
+  set_slot(slot_of(id),
+           Slot::live(IndexGeometry::filter_of(item.hash), info_.number, 0, item.place));
+}
+
+void HashIndex::hold(ItemId id) {
+  set_slot(slot_of(id), Slot::held_for(IndexGeometry::filter_of(items_[id].hash)));
 }
 
 void HashIndex::write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value) {
@@ -286,7 +297,7 @@ std::uint64_t HashIndex::keys() const {
 
 NodeStatistics HashIndex::measure() const {
   NodeStatistics statistics = counts;
-  statistics.slots = info_.layout.slots();
+  statistics.slots = geometry().slots(shape_);
   statistics.memory_bytes = cells_.blocks() * kBlockBytes;
   statistics.keys = keys();
   for (std::uint32_t block = 0; block < cells_.high_water(); ++block) {

@@ -2,13 +2,17 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
 #include "format/cuckoo_search.h"
 #include "protocol/description.h"
+#include "protocol/scan.h"
 #include "rocketnet/region.h"
 #include "shard/cell_allocator.h"
+#include "shard/index_pages.h"
+#include "shard/item_table.h"
 
 namespace nessie::internal {
 
@@ -19,23 +23,6 @@ struct StoreShape {
   /// A shard keeps within these two, so that it fits on any node that may take it over.
   std::uint64_t memory_bytes = UINT64_MAX;
   std::uint64_t slots = UINT64_MAX;
-};
-
-/// A key's state as of its last logged change. Readers see its slot, which lags while it is `busy`.
-struct Item {
-  enum class State : std::uint8_t { kFree, kLive, kUnrestored, kLost };
-
-  std::uint64_t hash = 0;
-  CellAddress place;  ///< Of its entry, which has the key whatever the state.
-  CellAddress coded;  ///< In its coded heap, if it is in one. The replicating sink sets it.
-  SchemeCode scheme = 0;
-  State state = State::kFree;
-  bool busy = false;  ///< A change to it waits for the sinks.
-  bool expiring = false;
-
-  [[nodiscard]] bool in_coded_heap() const {
-    return is_coded(scheme) && (state == State::kLive || state == State::kUnrestored);
-  }
 };
 
 /// The cuckoo index and the entries of an owned shard. It writes the shard's region with plain
@@ -56,10 +43,11 @@ class HashIndex {
   [[nodiscard]] const NodeInfo& info() const { return info_; }
 
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
-    return hash_bytes(bytes_of(key), info_.layout.salt);
+    return geometry().hash_of(key);
   }
   [[nodiscard]] ItemId find(std::string_view key, std::uint64_t hash) const;
-  /// Makes an item and reserves a slot for it. Returns kNoItem if the index is full.
+  /// Makes an item and reserves a slot for it. Returns kNoItem if the index is full, and cannot
+  /// grow.
   [[nodiscard]] ItemId add(std::uint64_t hash);
   /// Empties the item's slot, and frees its id.
   void remove(ItemId id);
@@ -80,7 +68,7 @@ class HashIndex {
   [[nodiscard]] bool assign_slots(ItemId first, ItemId end);
   void change_salt();
 
-  [[nodiscard]] ItemId id_limit() const { return static_cast<ItemId>(items_.size()); }
+  [[nodiscard]] ItemId id_limit() const { return items_.limit(); }
   [[nodiscard]] Item& item(ItemId id) { return items_[id]; }
   /// Sets the item, and keeps the tallies.
   void update(ItemId id, const Item& after);
@@ -89,6 +77,22 @@ class HashIndex {
   [[nodiscard]] Slot published(ItemId id) const { return slot(slot_of(id)); }
   /// Points the item's slot at its present entry.
   void publish(ItemId id);
+  /// Sends the item's readers to the home, until it is published or removed.
+  void hold(ItemId id);
+
+  /// The records of transactions that were loaded or adopted. The shard must act on them, and
+  /// remove them from here, before it serves.
+  [[nodiscard]] std::set<ItemId>& inherited_records() { return inherited_records_; }
+
+  // hash_index_segments.cc
+  /// Grows to the size for this many keys. That is only quicker than growing as they come.
+  void reserve(std::uint64_t keys);
+  /// These two add a segment or remove the last one, and return false if that cannot be done.
+  bool split();
+  bool merge();
+  /// Merges some segments if they are sparse, and gives memory back. Returns whether there is more.
+  bool shrink();
+  [[nodiscard]] ScanRequest::Reply list_keys(const ScanRequest& request, std::string& keys) const;
 
   [[nodiscard]] CellAllocator& cells() { return cells_; }
   [[nodiscard]] const EntryHeader& header(CellAddress place) const {
@@ -144,11 +148,21 @@ class HashIndex {
   [[nodiscard]] std::byte* cell(CellAddress place) const {
     return region_.data() + info_.layout.entry_offset(place);
   }
-  [[nodiscard]] KeySlots slots_of(std::uint64_t hash) const;
+  [[nodiscard]] const IndexGeometry& geometry() const { return info_.layout.index; }
+  [[nodiscard]] std::uint32_t segments() const { return geometry().segments(shape_); }
+  [[nodiscard]] KeySlots slots_of(std::uint64_t hash) const {
+    return geometry().slots_in(geometry().segment_of(hash, shape_), hash);
+  }
   [[nodiscard]] Slot slot(std::uint64_t number) const;
   void set_slot(std::uint64_t number, Slot content);
-  [[nodiscard]] std::uint64_t slot_of(ItemId id) const;
+  void vacate(std::uint64_t number);
+  [[nodiscard]] std::uint64_t slot_in(std::uint32_t segment, ItemId id) const;
+  [[nodiscard]] std::uint64_t slot_of(ItemId id) const {
+    return slot_in(geometry().segment_of(items_[id].hash, shape_), id);
+  }
+  [[nodiscard]] bool assign_slot_in(std::uint32_t segment, ItemId id);
   [[nodiscard]] bool assign_slot(ItemId id);
+  void set_shape(IndexShape shape);
   void tally(const Item& item, std::uint64_t sign);
 
   [[nodiscard]] bool empty_sparse_spans(std::size_t budget);
@@ -163,9 +177,12 @@ class HashIndex {
   std::uint64_t max_keys_;
   CellAllocator cells_;
 
-  std::vector<Item> items_;
-  std::vector<ItemId> free_ids_;
-  std::vector<ItemId> slot_owners_;  ///< By slot. The slot's word may still be EMPTY.
+  IndexShape shape_;
+  IndexPages pages_{region_, info_.layout};
+  ItemTable items_{info_.layout.slots()};
+  /// By slot, for the segments in use. The slot's word may still be EMPTY.
+  ReservedArray<ItemId> slot_owners_{info_.layout.slots()};
+  std::set<ItemId> inherited_records_;
   CuckooSearch search_;
   std::map<SchemeCode, Group> groups_;
   std::uint64_t unrestored_ = 0;

@@ -63,6 +63,7 @@ void MutationLog::append(const Item& before, const Item& after, Bytes old_value,
   // One change at a time to each key is what lets changes of different depths commit out of order.
   ROCKET_CHECK(!before.busy);
   index_.update(pending.id, after);
+  if (on_change) on_change(pending.id);
   pending.sequence = ++sequence_;
   const unsigned depth = std::max(depth_of(before.scheme), depth_of(after.scheme));
   if (!delays(depth)) return publish(pending, {});

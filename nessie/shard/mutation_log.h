@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -83,6 +84,9 @@ class MutationLog {
 
   /// Publishes and answers what the sinks have acknowledged. Returns whether there was any.
   bool commit();
+
+  /// Told of every change as it is logged, once the index has it. It may be empty.
+  std::function<void(ItemId)> on_change;
 
  private:
   struct Subscription {

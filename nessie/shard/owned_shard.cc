@@ -69,6 +69,22 @@ void OwnedShard::operate(Caller& /*caller*/, Responder responder, const OperateR
   waiting_.push_back({std::move(request), std::move(storage)});
 }
 
+bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
+  const auto scan = message.as<ScanRequest>();
+  if (!scan) return false;
+  const Responder responder(caller, message);
+  std::string keys;
+  const ScanRequest::Reply reply = index_.list_keys(*scan, keys);
+  if (const Result<void> serving = ownership_.check_serving(read_clock()); !serving) {
+    responder.refuse(serving.error());
+  } else if (!responder.has_room_for(keys.size())) {
+    responder.refuse(buffers_full());
+  } else {
+    responder.reply(reply, bytes_of(keys));
+  }
+  return true;
+}
+
 void OwnedShard::retry_waiting(Time now) {
   retry_at_ = now + kRetryWaitingEvery;
   const Duration timeout = kMaxWait + 4 * Duration(index_.info().grace_ns);
@@ -87,8 +103,12 @@ Time OwnedShard::advance(Time now, bool unblocked) {
   if (index_.has_newly_retired()) index_.start_grace_period(read_clock());
   unblocked = index_.recycle(now) || unblocked;
   if (!waiting_.empty() && (unblocked || now >= retry_at_)) retry_waiting(now);
-  if (waiting_.empty()) return now + kIdleAdvanceEvery;
-  return std::min(retry_at_, index_.recycle_at());
+  if (now >= shrink_at_) {
+    // Until it serves, the index may have been sized for keys that have yet to come.
+    const bool more = ownership_.check_serving(now) && index_.shrink();
+    shrink_at_ = now + (more ? Duration() : kIdleAdvanceEvery);
+  }
+  return waiting_.empty() ? shrink_at_ : std::min({shrink_at_, retry_at_, index_.recycle_at()});
 }
 
 }  // namespace nessie::internal

@@ -22,6 +22,7 @@ class OwnedShard final : public Shard {
   void leave(Caller& /*caller*/) override { --index_.counts.sessions; }
   void operate(Caller& caller, Responder responder, const OperateRequest& message, Bytes key,
                Bytes value) override;
+  bool handle(Caller& caller, const RpcMessage& message) override;
   void count_keys(CountCallback done) override;
 
   /// Commits, recycles cells, and retries the waiting operations, at once if `unblocked` says that
@@ -85,6 +86,7 @@ class OwnedShard final : public Shard {
   std::vector<WaitingRequest> waiting_;
   std::size_t waiting_bytes_ = 0;
   Time retry_at_{};
+  Time shrink_at_{};
   Time make_room_at_{};
   std::uint32_t eviction_cursor_ = 0;  ///< The next block to evict from.
 };

@@ -1,5 +1,6 @@
 // How an owned shard runs the operations that clients send to it.
 
+#include "format/reserved_key.h"
 #include "format/rules.h"
 #include "shard/owned_shard.h"
 
@@ -39,6 +40,7 @@ OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
   if (message.verb > Verb::kMove || message.condition > Condition::kIfVersion) {
     return refuse(request, Error(Errc::kInvalidArgument, "the operation is of an unknown kind"));
   }
+  if (is_reserved(request.key)) return refuse(request, reserved_key());
   const std::uint64_t hash = index_.hash_of(request.key);
   const ItemId id = index_.find(request.key, hash);
   if (message.verb == Verb::kGet || message.verb == Verb::kInspect) return read(request, id, hash);
@@ -48,13 +50,12 @@ OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
 OwnedShard::Progress OwnedShard::read(const Request& request, ItemId id, std::uint64_t hash) {
   const Slot word = id != kNoItem ? index_.published(id) : Slot();
   if (word.empty() && ownership_.may_have_lost(hash)) return refuse(request, perhaps_lost());
-  if (word.empty() || index_.header(word.place()).expired()) {
+  if (word.held() && index_.item(id).busy) return Progress::kWait;
+  if (word.empty() || index_.header(word.held() ? index_.item(id).place : word.place()).expired()) {
     return refuse(request, Error(Errc::kNotFound, "no such key"));
   }
-  if (word.state() == SlotState::kUnrestored) {
-    const Item& item = index_.item(id);
-    if (item.busy) return Progress::kWait;
-    if (item.state == Item::State::kLost) return refuse(request, value_lost());
+  if (word.held()) {
+    if (index_.item(id).state == Item::State::kLost) return refuse(request, value_lost());
     ownership_.restore_first(id);
     return Progress::kWait;
   }

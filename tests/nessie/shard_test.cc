@@ -84,7 +84,7 @@ struct RecordingSink final : LogSink {
 
 class MutationLogTest : public testing::Test {
  protected:
-  static constexpr Layout kLayout{.slots_per_way = 16, .ways = 3, .blocks = 16};
+  static constexpr Layout kLayout{.index = {.slots_per_way = 16, .ways = 3}, .blocks = 16};
 
   ItemId put(std::string_view key, std::string_view value, Scheme scheme = {}) {
     ItemId id = index_.find(key, index_.hash_of(key));

@@ -24,6 +24,7 @@ struct Scenario {
   unsigned clients = 3;
   unsigned ways = 3;
   unsigned slots_per_way = 2;
+  unsigned max_segment_bits = 0;
   unsigned keys = 6;
   unsigned moves = 100;
   Lengths lengths{7000, 30000, 30000};
@@ -67,6 +68,7 @@ struct Tally {
   std::uint64_t cache_hits = 0;
   std::uint64_t swept = 0;
   std::uint64_t compacted = 0;
+  std::uint64_t merges = 0;
 };
 
 class World {
@@ -128,7 +130,9 @@ class World {
   std::uint64_t below(std::uint64_t bound) { return simulation_.random().below(bound); }
 
   internal::TestHooks hooks() {
-    return {.slots_per_way = scenario_.slots_per_way,
+    return {.index = {{.slots_per_way = scenario_.slots_per_way,
+                       .ways = static_cast<std::uint16_t>(scenario_.ways),
+                       .max_bits = static_cast<std::uint8_t>(scenario_.max_segment_bits)}},
             .checksums = false,
             .fault = scenario_.fault,
             .write_policy = scenario_.write_policy,
@@ -207,7 +211,8 @@ class World {
     internal::NodeConnection* const home =
         client.engine->cluster().link(static_cast<unsigned>(below(scenario_.shards())));
     if (client.shoving || home == nullptr || below(16) != 0) return;
-    client.engine->context().scheduler.spawn(shove(client, *home, below(home->layout().slots())));
+    client.engine->context().scheduler.spawn(
+        shove(client, *home, below(home->layout().index.slots(home->index_shape))));
   }
 
   void poll(SimClient& client) {
@@ -259,6 +264,22 @@ class World {
     if (scenario_.aimed->first == Fault::kStall) victim.stalled_until = now_ + 1000 * kTick;
   }
 
+  void keep_resizing() {
+    using Job = internal::SegmentKeeper::Job;
+    if (below(20) != 0) return;
+    const std::uint64_t slots = must(nodes_.front()->server->status().statistics).slots;
+    tally_.merges += std::exchange(slots_, slots) > slots ? 1 : 0;
+    const auto members = nodes_[below(nodes_.size())]->server->members();
+    internal::Shard* const shard = members[below(members.size())]->shards().front();
+    const bool splits = below(5) < 2;
+    if (auto* const owned = dynamic_cast<internal::OwnedShard*>(shard)) {
+      splits ? owned->index().split() : owned->index().merge();
+    } else {
+      auto& keeper = dynamic_cast<internal::DirectShard&>(*shard).segments();
+      keeper.force(splits ? Job::kSplit : Job::kMerge);
+    }
+  }
+
   bool play() {
     const auto busy = [](const auto& client) { return client->engine->open() > 0; };
     for (unsigned turn = 0;
@@ -266,6 +287,7 @@ class World {
       if (turn == 5'000'000) return false;
       now_ += kTick;
       if (below(3) == 0) nodes_[below(nodes_.size())]->server->poll({});
+      if (scenario_.max_segment_bits > 0) keep_resizing();
       if (scenario_.aimed) strike_aimed();
       std::unique_ptr<SimClient>& client = clients_[below(clients_.size())];
       if (client->stalled_until > now_) continue;
@@ -396,6 +418,7 @@ class World {
   std::int64_t order_ = 0;
   std::int64_t node_died_at_ = 0;
   std::optional<std::uint64_t> first_step_;
+  std::uint64_t slots_ = 0;
   bool death_unnoticed_ = false;
   bool struck_ = false;
   std::string trouble_;
@@ -404,6 +427,9 @@ class World {
 /// Runs `count` seeds, from `$ROCKET_TEST_SEED` or 1, each in a scenario that `adjust` may change.
 Tally explore(WritePolicy write_policy, unsigned count,
               const std::function<void(Scenario&)>& adjust) {
+  if (const char* const seeds = std::getenv("ROCKET_TEST_SEEDS")) {
+    count = static_cast<unsigned>(must(rocketnet::parse_count(seeds)));
+  }
   const char* const chosen = std::getenv("ROCKET_TEST_SEED");
   const std::uint64_t first = chosen != nullptr ? must(rocketnet::parse_count(chosen)) : 1;
   Tally tally;
@@ -415,9 +441,9 @@ Tally explore(WritePolicy write_policy, unsigned count,
   }
   fmt::print(
       "{} seeds: {} answered, {} not; {} migrations, {} repairs, {} late reads, {} cache hits, "
-      "{} entries swept, {} compacted\n",
+      "{} entries swept, {} compacted; {} merges\n",
       count, tally.answered, tally.unanswered, tally.migrations, tally.repairs, tally.late_reads,
-      tally.cache_hits, tally.swept, tally.compacted);
+      tally.cache_hits, tally.swept, tally.compacted, tally.merges);
   return tally;
 }
 
@@ -507,6 +533,17 @@ TEST_P(Linearizability, NodesWithSeveralShardsBehaveAsThoseWithOne) {
   EXPECT_GT(tally.answered, 0);
 }
 
+TEST_P(Linearizability, TheIndexSplitsAndMergesUnderEveryFault) {
+  const Tally tally = explore(GetParam(), scaled(100, 4), [](Scenario& scenario) {
+    scenario.max_segment_bits = 3;
+    scenario.slots_per_way = 2;
+    scenario.keys = scenario.nodes * scenario.ways * 2;
+    scenario.timeout = 10s;
+    scenario.faults = {Fault::kStall, Fault::kStall, Fault::kKill, Fault::kCut};
+  });
+  EXPECT_GT(tally.merges + scaled(0, 1), 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(NessieSimulation, Linearizability,
                          testing::Values(WritePolicy::kDirect, WritePolicy::kOwned),
                          [](const testing::TestParamInfo<WritePolicy>& policy) {
@@ -548,8 +585,8 @@ TEST(NessieSimulation, AClientMayBeKilledOrStalledAfterAnyStep) {
 TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
   if (scaled(0, 1) == 1)
     GTEST_SKIP() << "it takes hundreds of seeds, and runs in the release build";
-  for (const InjectedFault fault :
-       {InjectedFault::kNoBump, InjectedFault::kNoConfirm, InjectedFault::kNoLateCheck}) {
+  for (const InjectedFault fault : {InjectedFault::kNoBump, InjectedFault::kNoConfirm,
+                                    InjectedFault::kNoLateCheck, InjectedFault::kNoShapeCheck}) {
     Tally tally;
     std::string complaint;
     std::uint64_t seed = 0;
@@ -557,6 +594,7 @@ TEST(NessieSimulation, TheCheckerNoticesEachMissingSafeguard) {
       complaint = World({.seed = seed,
                          .clients = 4,
                          .ways = 2,
+                         .max_segment_bits = fault == InjectedFault::kNoShapeCheck ? 2U : 0U,
                          .keys = 3,
                          .moves = 200,
                          .lengths = {30000, 30000, 30000},
