@@ -30,7 +30,8 @@ struct RegionOptions {
   /// Maps the memory twice, back to back, so that a range that wraps around is contiguous.
   /// Offsets, local and remote, then run to twice the size.
   bool mirrored = false;
-  /// Commits the pages now, so that a shortage is an error here and not a signal later.
+  /// Commits the pages now, so that a shortage is an error here and not a signal later. Otherwise
+  /// the region is sparse: a page is committed by `Region::commit`, or when it is first touched.
   bool reserve = true;
   /// Takes 2 MiB pages from the kernel's pool (`vm.nr_hugepages`).
   bool huge_pages = false;
@@ -43,6 +44,16 @@ struct RegionOptions {
   /// With `RdmaOptions::relaxed_ordering`, they may then take effect in any order.
   bool relaxed_ordering = false;
 };
+
+/// The host's memory, or that of the process's cgroup where that is less.
+struct HostMemory {
+  std::size_t total_bytes = 0;
+  /// What could be committed now, less a margin that keeps the out-of-memory killer away.
+  std::size_t available_bytes = 0;
+};
+
+/// The figures may be 20 ms old. Any thread may call it.
+[[nodiscard]] ROCKET_EXPORT HostMemory host_memory();
 
 /// Zero-filled, page-aligned memory that every transport can use without a staging copy.
 ///
@@ -60,6 +71,17 @@ class ROCKET_EXPORT Region {
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }
   [[nodiscard]] MutableBytes bytes() const { return bytes_; }
   explicit operator bool() const { return memory_ != nullptr; }
+
+  /// Whether it was created without `RegionOptions::reserve`. If not, the next two do nothing.
+  [[nodiscard]] bool sparse() const;
+  /// Commits the pages of a range, and keeps their contents. Each aligned 2 MiB within it becomes a
+  /// huge page if the kernel has one, which takes a fraction of a millisecond. Others may use the
+  /// range meanwhile. Errors: kInvalidArgument, kNoMemory (the host or the cgroup is short).
+  [[nodiscard]] Result<void> commit(std::size_t offset, std::size_t bytes) const;
+  /// Gives the whole pages within a range back to the system. They read as zeros afterwards, for
+  /// peers too, and reading one commits it again. Pages that an RDMA card has pinned are only
+  /// zeroed.
+  void release(std::size_t offset, std::size_t bytes) const;
 
  private:
   friend class Connection;

@@ -63,9 +63,13 @@ Result<Mapping> Mapping::create(const Fd& file, Shape shape) {
   return mapping;
 }
 
-void Mapping::populate() const {
+void Mapping::populate(std::size_t offset, std::size_t bytes) const {
+  const std::size_t lead = offset % page_bytes();
   // Only a hint: kernels before 5.14 refuse it, and the pages then fault in on first use.
-  ::madvise(data_, shape_.bytes, shape_.writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+  ::madvise(data_ + offset - lead, bytes + lead,
+            shape_.writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
+
+void Mapping::leave_out_of_core_dumps() const { ::madvise(data_, extent().size(), MADV_DONTDUMP); }
 
 }  // namespace rocketnet::internal

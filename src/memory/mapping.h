@@ -45,7 +45,10 @@ class Mapping {
   [[nodiscard]] static Result<Mapping> create(const Fd& file, Shape shape);
 
   /// Fills the page tables now, sparing the data path a fault for each page.
-  void populate() const;
+  void populate() const { populate(0, shape_.bytes); }
+  void populate(std::size_t offset, std::size_t bytes) const;
+  /// For a sparse file: a core dump reads every page, and so would commit them all.
+  void leave_out_of_core_dumps() const;
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }

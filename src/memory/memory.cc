@@ -6,7 +6,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <array>
+
+#include "memory/host_memory.h"
 
 namespace rocketnet {
 namespace internal {
@@ -37,13 +40,24 @@ Result<void> bind_to_node(const Mapping& mapping, unsigned node) {
 /// Most systems give shared memory transparent huge pages only when asked to collapse it (from
 /// Linux 6.1), which needs a page in each. They spare random access its TLB misses, and make
 /// pages cheaper to lend to a socket.
-void ask_for_huge_pages(const Fd& file, const Mapping& mapping) {
+void ask_for_huge_pages(const Fd& file, const Mapping& mapping, std::size_t offset,
+                        std::size_t end) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older C libraries do not name.
 
-  for (std::size_t at = 0; at + kHugePageBytes <= mapping.shape().bytes; at += kHugePageBytes) {
+  for (std::size_t at = round_up(offset, kHugePageBytes); at + kHugePageBytes <= end;
+       at += kHugePageBytes) {
     if (::posix_fallocate(file.get(), static_cast<off_t>(at), 1) != 0) return;
     if (::madvise(mapping.data() + at, kHugePageBytes, kCollapse) != 0 && errno != EAGAIN) return;
   }
+}
+
+Result<void> allocate_pages(const Fd& file, std::size_t offset, std::size_t bytes) {
+  int cause = EINTR;
+  while (cause == EINTR) {
+    cause = ::posix_fallocate(file.get(), static_cast<off_t>(offset), static_cast<off_t>(bytes));
+  }
+  if (cause == 0) return {};
+  return fail(system_error("cannot reserve " + format_size(bytes), cause));
 }
 
 Result<Mapping> map_file(const Fd& file, std::size_t bytes, const RegionOptions& options) {
@@ -55,11 +69,11 @@ Result<Mapping> map_file(const Fd& file, std::size_t bytes, const RegionOptions&
   // Where the system allows it, transparent huge pages spare random access its TLB misses.
   if (bytes >= kHugePageBytes) ::madvise(mapping->data(), bytes, MADV_HUGEPAGE);
   if (options.reserve) {
-    if (!options.huge_pages) ask_for_huge_pages(file, *mapping);
-    int cause = EINTR;
-    while (cause == EINTR) cause = ::posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
-    if (cause != 0) return fail(system_error("cannot reserve " + format_size(bytes), cause));
+    if (!options.huge_pages) ask_for_huge_pages(file, *mapping, 0, bytes);
+    if (auto allocated = allocate_pages(file, 0, bytes); !allocated) return fail(allocated.error());
     mapping->populate();
+  } else {
+    mapping->leave_out_of_core_dumps();
   }
   return mapping;
 }
@@ -82,7 +96,11 @@ Memory::~Memory() {
 
 Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOptions& options) {
   if (bytes == 0) return fail(Errc::kInvalidArgument, "a region needs at least one byte");
-  if (auto fits = check_fits_in_memory("a region", bytes); !fits) return fail(fits.error());
+  // A sparse region takes only address space, of which no process has this much.
+  constexpr std::size_t kMaxSparseBytes = std::size_t{1} << 47;
+  if (options.reserve || bytes > kMaxSparseBytes) {
+    if (auto fits = check_fits_in_memory("a region", bytes); !fits) return fail(fits.error());
+  }
   bytes = round_up(bytes, options.huge_pages ? kHugePageBytes : page_bytes());
   auto file = create_memory_file("rocket-region", bytes, options.huge_pages);
   auto mapping = file ? map_file(*file, bytes, options) : fail(file.error());
@@ -97,6 +115,31 @@ Result<std::shared_ptr<Memory>> Memory::create(std::size_t bytes, const RegionOp
   const std::lock_guard lock(process_mutex<Directory>());
   directory().by_address[memory->mapping_->data()] = memory;
   return memory;
+}
+
+Result<void> Memory::commit(std::size_t offset, std::size_t bytes) {
+  // The kernel would not refuse: it would kill some process to find the pages.
+  if (!draw_host_memory(bytes)) {
+    return fail(Errc::kNoMemory, fmt::format("the host cannot spare another {}; free some of its "
+                                             "memory, or raise the cgroup's limit",
+                                             format_size(bytes)));
+  }
+  if (!options_.huge_pages) ask_for_huge_pages(file_, *mapping_, offset, offset + bytes);
+  return allocate_pages(file_, offset, bytes).map([&] { mapping_->populate(offset, bytes); });
+}
+
+void Memory::release(std::size_t offset, std::size_t bytes) {
+  const std::size_t page = options_.huge_pages ? kHugePageBytes : page_bytes();
+  const std::size_t first = round_up(offset, page);
+  const std::size_t end = (offset + bytes) / page * page;
+  if (first >= end) return;
+  // A card would go on using the pages that it has registered, unseen by the CPU.
+  const std::lock_guard lock(mutex_);
+  if (!states_.empty() ||
+      ::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(first), static_cast<off_t>(end - first)) != 0) {
+    std::memset(mapping_->data() + first, 0, end - first);
+  }
 }
 
 void Memory::prefer_node(unsigned node) {
@@ -124,6 +167,20 @@ Result<Region> Region::create(std::size_t bytes, const RegionOptions& options) {
     region.memory_ = std::move(memory);
     return region;
   });
+}
+
+bool Region::sparse() const { return memory_ != nullptr && !memory_->options().reserve; }
+
+Result<void> Region::commit(std::size_t offset, std::size_t bytes) const {
+  if (offset > size() || bytes > size() - offset) {
+    return fail(Errc::kInvalidArgument, "the range to commit does not lie within the region");
+  }
+  if (!sparse() || bytes == 0) return {};
+  return memory_->commit(offset, bytes);
+}
+
+void Region::release(std::size_t offset, std::size_t bytes) const {
+  if (sparse() && offset < size()) memory_->release(offset, std::min(bytes, size() - offset));
 }
 
 }  // namespace rocketnet

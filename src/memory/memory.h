@@ -36,6 +36,10 @@ class Memory {
   [[nodiscard]] const std::shared_ptr<const Mapping>& mapping() const { return mapping_; }
   [[nodiscard]] const RegionOptions& options() const { return options_; }
 
+  /// As `Region`'s, for a range that lies within a sparse region.
+  [[nodiscard]] Result<void> commit(std::size_t offset, std::size_t bytes);
+  void release(std::size_t offset, std::size_t bytes);
+
   /// Moves the pages to `node` where that is possible, unless they have been given a node already.
   void prefer_node(unsigned node);
 

@@ -265,8 +265,11 @@ Result<void> ShmLink::accept_side_message(const ReceivedSideMessage& received) {
   const Mapping::Shape shape{side_message.region.bytes, (side_message.flags & kGrantMirrored) != 0,
                              (access & (Access::kWrite | Access::kAtomic)) != Access::kNone};
   return Mapping::create(received.files[0], shape).map([&](Mapping mapping) {
-    if ((side_message.flags & kGrantReserved) != 0 && shape.bytes <= kMaxPopulatedBytes)
+    if ((side_message.flags & kGrantReserved) == 0) {
+      mapping.leave_out_of_core_dumps();
+    } else if (shape.bytes <= kMaxPopulatedBytes) {
       mapping.populate();
+    }
     imported_.put(side_message.region.key, std::make_shared<const Mapping>(std::move(mapping)),
                   access);
   });
