@@ -30,19 +30,25 @@ void count_traffic(NodeConnection& link, ClientStatistics& statistics) {
 
 }  // namespace
 
-Cluster::Cluster(Context& context) : context_(context), peers_(context.nodes()) {
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+Cluster::Cluster(Context& context)
+    : context_(context), peers_(context.has_fixed_map() ? context.nodes() : kMaxNodes) {
+  for (unsigned node = 0; node < context_.nodes(); ++node) {
     peers_[node].address = context.shard_map_cache->routes()[node];
   }
-  if (context.owners_write()) follow_shard_map();
+  if (!context.has_fixed_map()) follow_shard_map();
 }
 
 Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& group, unsigned node) {
   Peer& peer = peers_[node];
-  const Duration rest = context_.owners_write() ? kSpareFailFastFor : kFailFastFor;
+  const Duration rest = context_.has_fixed_map() ? kFailFastFor : kSpareFailFastFor;
   if (!peer.failure || context_.scheduler.now() - peer.failed_at >= rest) dial(node);
   const Pin waiting(connection_waiters_);
+  const std::uint64_t generation = context_.generation;
   while (peer.dialling && !group.overdue()) co_await group.wait_for(&peer);
+  // The caller has chosen the shard by a count that may no longer hold.
+  if (context_.generation != generation) {
+    co_return fail(Errc::kPeerLost, "unavailable: the store has just been resized");
+  }
   if (NodeConnection* const found = link(node)) co_return found;
 
   const Error cause = peer.failure.value_or(rocketnet::internal::no_answer());
@@ -159,7 +165,7 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
   const ShardMap& ours = context_.shard_map_cache->first();
   const ShardMap& theirs = description.shard_map;
   const unsigned number = description.info.number;
-  if (context_.owners_write()) {
+  if (!ours.fixed()) {
     const bool same_store = context_.shard_map_cache->merge(theirs);
     if (same_store && number == node && description.info.since == peers_[node].since) {
       return std::nullopt;
@@ -174,6 +180,8 @@ std::optional<Error> Cluster::mismatch(const Description& description, unsigned 
                                       "\"; check the address, and each node's --store");
   }
   if (ours.same_store(theirs) && number == node) return std::nullopt;
+  if (theirs.fixed() && theirs.write_policy != ours.write_policy)
+    return unequal_durability(address);
   if (!theirs.divides_nodes_like(ours)) return unequal_shards(address);
   return Error(Errc::kProtocol,
                "the nodes disagree on --peers: " + address + " should be number " +
@@ -194,7 +202,7 @@ void Cluster::update_placement() {
   const ShardMap& shard_map = context_.shard_map_cache->first();
   const unsigned first =
       local != nullptr ? shard_map.first_shard_of(shard_map.node_of(local->number())) : 0;
-  for (unsigned shard = 0; shard < peers_.size(); ++shard) {
+  for (unsigned shard = 0; shard < context_.nodes(); ++shard) {
     NodeConnection* const sibling = link(first + shard % shard_map.shards_per_node);
     peers_[shard].local = sibling != nullptr && sibling->local ? sibling : local;
   }
@@ -209,7 +217,7 @@ void Cluster::hold_in_doubt(unsigned home, Cell cell) {
 void Cluster::resolve_doubts(Peer& peer) {
   if (!std::exchange(peer.in_doubt, false)) return;
   peer.doubtful_cells.clear();
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+  for (unsigned node = 0; node < context_.nodes(); ++node) {
     if (NodeConnection* const current = link(node)) current->notify(LeakedNotice{});
   }
 }
@@ -234,7 +242,7 @@ void Cluster::tick() {
   }
   if (context_.owners_write()) track_roles(now);
   drop_closed_links();
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+  for (unsigned node = 0; node < context_.nodes(); ++node) {
     if (!peers_[node].failure || now - peers_[node].failed_at >= kRedialAfter) dial(node);
   }
 }
@@ -245,7 +253,7 @@ void Cluster::drop_closed_links() {
     count_traffic(*link, context_.statistics);
     return true;
   });
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+  for (unsigned node = 0; node < context_.nodes(); ++node) {
     NodeConnection* const current = link(node);
     if (!peers_[node].unsettled || current == nullptr) continue;
     const auto earlier = [&](const auto& old) { return !old->open() && old->number() == node; };
@@ -277,7 +285,7 @@ void Cluster::return_leases() {
 
 void Cluster::send_goodbye(WaitGroup& group) {
   if (std::ranges::any_of(peers_, &Peer::in_doubt)) return;
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+  for (unsigned node = 0; node < context_.nodes(); ++node) {
     NodeConnection* const current = link(node);
     if (current == nullptr || !current->allocator().holds_nothing()) continue;
     current->notify(GoodbyeNotice{});

@@ -21,7 +21,8 @@ class Cluster {
     NodeConnection* const current = peers_[node].link;
     return current != nullptr && current->open() ? current : nullptr;
   }
-  /// Connects if need be. Errors: kPeerLost, kProtocol, kDenied.
+  /// Connects if need be. Errors: kPeerLost, also if the store was resized meanwhile; kProtocol,
+  /// kDenied.
   Task<Result<NodeConnection*>> reach(WaitGroup& group, unsigned node);
   /// Starts to connect, unless that is done or under way.
   void dial(unsigned node);
@@ -38,6 +39,7 @@ class Cluster {
 
   /// The link through which to follow a pointer in `home`'s index, if there is one now.
   [[nodiscard]] NodeConnection* holder(NodeConnection& home, Slot word) const {
+    if (context_.owners_write()) return home.layout().holds(word.place()) ? &home : nullptr;
     const unsigned node = context_.format.node(word);
     NodeConnection* const found = node < peers_.size() ? link(node) : nullptr;
     const bool valid = found != nullptr && home.knows(*found) &&
@@ -69,7 +71,7 @@ class Cluster {
   Task<> refresh_shard_map(WaitGroup& group);
   /// Makes one request on a connection of its own, and returns the body of the reply.
   template <class Request>
-  Task<Result<std::string>> call_once(std::string address, Request request);
+  Task<Result<std::string>> call_once(std::string address, Request request, Bytes payload = {});
 
   void flush();
   /// Enforces deadlines, recycles, and reconnects. Call it about every millisecond while busy.
@@ -126,6 +128,7 @@ class Cluster {
 
   Context& context_;
   std::vector<std::unique_ptr<NodeConnection>> links_;
+  /// By shard. Tasks refer to them, so where a store may grow there are as many as it can have.
   std::vector<Peer> peers_;
   bool can_write_ = true;
   Time idle_check_at_{};
@@ -142,7 +145,7 @@ class Cluster {
 };
 
 template <class Request>
-Task<Result<std::string>> Cluster::call_once(std::string address, Request request) {
+Task<Result<std::string>> Cluster::call_once(std::string address, Request request, Bytes payload) {
   if (address.empty()) co_return fail(vacant_role());
   WaitGroup group(context_.scheduler, context_.deadline());
   const Result<NodeConnection*> opened = co_await open_link(group, std::move(address));
@@ -155,7 +158,7 @@ Task<Result<std::string>> Cluster::call_once(std::string address, Request reques
   const Sink sink{.text = &body, .limit = kMiB};
   PendingCall<Request> call;
   call.sink = &sink;
-  link.post_call(group, call, request);
+  link.post_call(group, call, request, {}, payload);
   const bool answered = co_await group.wait();
   link.close(Error(Errc::kClosed, "the client has its answer"));
   if (!answered) co_return fail(Errc::kTimeout, "unavailable: it does not answer");

@@ -22,10 +22,12 @@ constexpr unsigned kMaxOpenFetches = 128;
 
 void Cluster::track_roles(Time now) {
   const ShardMapCache& shard_map_cache = *context_.shard_map_cache;
-  if (shard_map_cache.revision() != revision_) follow_shard_map();
+  const bool fixed = context_.has_fixed_map();
+  if (!fixed && shard_map_cache.revision() != revision_) follow_shard_map();
   close_retired_links(now);
   bool suspect = false;
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+  bool behind = heard_revision_ > revision_;
+  for (unsigned node = 0; node < context_.nodes(); ++node) {
     NodeConnection* const current = link(node);
     suspect = suspect || current == nullptr;
     if (current == nullptr) continue;
@@ -39,8 +41,7 @@ void Cluster::track_roles(Time now) {
     suspect = suspect || read_lease.withheld || slow;
     waiting_ = waiting_ || slow;
   }
-  const bool behind = heard_revision_ > revision_;
-  if (!suspect && !behind) return;
+  if (fixed || (!suspect && !behind)) return;
   if (now - checked_at_ <
       (waiting_ || connection_waiters_ > 0 || behind ? kCheckInterval : kIdleCheckInterval))
     return;
@@ -53,8 +54,8 @@ void Cluster::track_roles(Time now) {
 void Cluster::check_shard_map(bool behind) {
   ++checks_;
   NodeConnection* healthy = nullptr;
-  for (std::size_t i = 0; i < peers_.size(); ++i) {
-    NodeConnection* const current = link(static_cast<unsigned>((checks_ + i) % peers_.size()));
+  for (std::size_t i = 0; i < context_.nodes(); ++i) {
+    NodeConnection* const current = link(static_cast<unsigned>((checks_ + i) % context_.nodes()));
     if (current == nullptr || current->read_lease.asking) continue;
     if (!current->read_lease.withheld) {
       healthy = current;
@@ -66,18 +67,23 @@ void Cluster::check_shard_map(bool behind) {
     context_.scheduler.spawn(renew_read_lease(*healthy));
   } else if (open_fetches_ < kMaxOpenFetches) {
     const ShardMap shard_map = context_.shard_map_cache->shard_map();
-    const std::size_t entry = healthy != nullptr ? shard_map.node_of(healthy->number())
-                                                 : checks_ % shard_map.nodes.size();
-    context_.scheduler.spawn(fetch_shard_map(shard_map.nodes[entry].address));
+    const std::size_t entry = healthy != nullptr ? shard_map.node_of(healthy->number()) : checks_;
+    context_.scheduler.spawn(
+        fetch_shard_map(shard_map.nodes[entry % shard_map.nodes.size()].address));
   }
 }
 
 void Cluster::follow_shard_map() {
   const ShardMap shard_map = context_.shard_map_cache->shard_map();
   revision_ = shard_map.revision;
-  for (unsigned node = 0; node < peers_.size(); ++node) {
+  const std::size_t shards_before = std::exchange(context_.shards, shard_map.shards);
+  context_.data_nodes = shard_map.data_nodes();
+  context_.generation = shard_map.generation;
+  const ShardMap::Node nobody;
+  for (unsigned node = 0; node < std::max(shards_before, context_.shards); ++node) {
     Peer& peer = peers_[node];
-    const ShardMap::Node& entry = shard_map.nodes[shard_map.node_of(node)];
+    const ShardMap::Node& entry =
+        node < shard_map.shards ? shard_map.nodes[shard_map.node_of(node)] : nobody;
     if (peer.since == entry.since && peer.address == entry.address) continue;
     if (NodeConnection* const old = std::exchange(peer.link, nullptr)) {
       retiring_.push_back({old, old->pin(), context_.scheduler.now() + kAwaitRefusalsFor});
@@ -127,7 +133,9 @@ Task<Result<void>> Cluster::await_read_lease(WaitGroup& group, NodeConnection& l
   while (context_.scheduler.now() >= read_lease.until) {
     if (!link.open() || group.overdue()) {
       co_return fail(Errc::kPeerLost,
-                     "unavailable: the key's node is silent, or has lost touch with etcd");
+                     context_.has_fixed_map()
+                         ? "unavailable: the key's node is silent"
+                         : "unavailable: the key's node is silent, or has lost touch with etcd");
     }
     waiting_ = true;
     if (!read_lease.asking && context_.scheduler.now() >= read_lease.renew_at) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,11 @@
 #include "client/shard_map_cache.h"
 #include "nessie/client.h"
 #include "protocol/description.h"
+
+namespace rocketnet::storage {
+class FileSystem;
+struct JournalOptions;
+}  // namespace rocketnet::storage
 
 namespace nessie::internal {
 
@@ -26,8 +32,11 @@ struct TestHooks {
   std::optional<IndexGeometry> index{};  ///< Smaller than any real one.
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
-  WritePolicy write_policy = WritePolicy::kDirect;  ///< Of a node without etcd.
-  std::optional<unsigned> shards_per_node{};        ///< Of any node, whatever its memory.
+  WritePolicy write_policy = WritePolicy::kDirect;        ///< Of a node without etcd.
+  std::optional<unsigned> shards_per_node{};              ///< Of any node, whatever its memory.
+  rocketnet::storage::FileSystem* file_system = nullptr;  ///< Null for the kernel's.
+  /// Makes segments and slices small.
+  std::function<void(rocketnet::storage::JournalOptions&)> tune_journal{};
 };
 
 /// The state that all parts of one engine share. It belongs to the engine's thread.
@@ -44,6 +53,8 @@ struct Context {
 
   [[nodiscard]] std::size_t nodes() const { return shards; }
   [[nodiscard]] bool owners_write() const { return write_policy == WritePolicy::kOwned; }
+  /// As `ShardMap::fixed`.
+  [[nodiscard]] bool has_fixed_map() const { return shard_map_cache->first().fixed(); }
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
     return hash_bytes(bytes_of(key), key_seed);
   }
@@ -62,9 +73,11 @@ struct Context {
 
   rocketnet::Worker& worker;
   const std::shared_ptr<ShardMapCache> shard_map_cache;
-  // Every operation needs these parts of the map, which never change.
-  const std::size_t shards = shard_map_cache->first().shards;
-  const unsigned data_nodes = shard_map_cache->first().data_nodes();
+  // Every operation needs these parts of the map. A resize changes the first three, during any
+  // wait; the `Cluster` keeps them up to date.
+  std::size_t shards = shard_map_cache->first().shards;
+  unsigned data_nodes = shard_map_cache->first().data_nodes();
+  std::uint64_t generation = shard_map_cache->first().generation;
   const WritePolicy write_policy = shard_map_cache->first().write_policy;
   const std::uint64_t key_seed = shard_map_cache->first().store_id;
   const ClientOptions options;
@@ -73,7 +86,7 @@ struct Context {
   Scheduler scheduler;
   Random random;  ///< Also the source of versions and stamps.
   const std::uint64_t session = random.next();
-  const SlotFormat format{nodes()};
+  const SlotFormat format{nodes()};  ///< Of use only where clients write.
   const rocketnet::internal::ForkDetector fork;
   ClientStatistics statistics;
 

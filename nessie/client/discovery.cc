@@ -62,9 +62,8 @@ Seeds ask_all(rocketnet::Worker& worker, const std::vector<std::string>& address
 }
 
 bool same_store(const Description& a, const Description& b) {
-  // Direct nodes that are each alone have equal maps.
-  const bool alone =
-      a.shard_map.write_policy == WritePolicy::kDirect && a.shard_map.nodes.front().address.empty();
+  // Nodes that are each alone have equal maps.
+  const bool alone = a.shard_map.fixed() && a.shard_map.nodes.front().address.empty();
   return a.shard_map.same_store(b.shard_map) &&
          (!alone || a.info.incarnation == b.info.incarnation);
 }
@@ -80,9 +79,13 @@ Result<void> check_agreement(const Seeds& seeds, const Seed& first, const std::s
                                        "\"; check the address");
     }
     if (same_store(expected, found)) continue;
-    if (expected.shard_map.nodes.size() > 1 && expected.shard_map.nodes == found.shard_map.nodes &&
-        !expected.shard_map.divides_nodes_like(found.shard_map)) {
-      return fail(unequal_shards(seed.address));
+    if (expected.shard_map.nodes.size() > 1 && expected.shard_map.nodes == found.shard_map.nodes) {
+      if (expected.shard_map.write_policy != found.shard_map.write_policy) {
+        return fail(unequal_durability(seed.address));
+      }
+      if (!expected.shard_map.divides_nodes_like(found.shard_map)) {
+        return fail(unequal_shards(seed.address));
+      }
     }
     return fail(Errc::kProtocol, first.address + " (\"" + expected.shard_map.store_name +
                                      "\") and " + seed.address + " (\"" +
@@ -100,7 +103,7 @@ std::shared_ptr<ShardMapCache> shard_map_of(const Seeds& seeds, const Descriptio
     const auto& seed = seeds[left - 1];
     if (!seed.described()) continue;
     const Description& description = **seed.answer;
-    if (first.shard_map.write_policy == WritePolicy::kOwned) {
+    if (!first.shard_map.fixed()) {
       cache->merge(description.shard_map);
     } else {
       cache->set_route(description.info.number, seed.address);

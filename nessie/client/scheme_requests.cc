@@ -91,7 +91,7 @@ Task<std::vector<NodeStatus>> ask_for_reports(Cluster& cluster) {
 }
 
 Task<Result<void>> amend_schemes(Cluster& cluster, ConfigChange change, Scheme scheme) {
-  if (!cluster.context().owners_write()) co_return fail(no_schemes());
+  if (cluster.context().has_fixed_map()) co_return fail(no_schemes());
   const ShardMap shard_map = co_await latest_shard_map(cluster);
   AmendRequest request{change, code_of(scheme)};
   Result<std::string> done;

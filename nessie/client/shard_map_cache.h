@@ -26,8 +26,8 @@ class ShardMapCache {
     }
   }
 
-  /// The map that it began with. All but its revision and its nodes hold for ever, and under the
-  /// direct write policy those do too. It takes no lock, so a child of `fork` may call it.
+  /// The map that it began with. Its store and write policy hold for ever, and without etcd
+  /// the rest does too. It takes no lock, so a child of `fork` may call it.
   [[nodiscard]] const ShardMap& first() const { return first_; }
   [[nodiscard]] bool needs_tls() const { return needs_tls_; }
 
@@ -71,6 +71,12 @@ inline Error unequal_shards(const std::string& address) {
           address +
               " has another number of shards or threads than its peers; give every node the "
               "same --threads, and a --memory that rounds up to the same multiple of 64 GiB"};
+}
+
+inline Error unequal_durability(const std::string& address) {
+  return {Errc::kProtocol, address +
+                               " has a --data-dir and its peers have none, or the reverse; give "
+                               "every node one, or none"};
 }
 
 inline Error vacant_role() {

@@ -12,6 +12,7 @@ namespace {
 struct ShardMapHead {
   std::uint64_t store_id;
   std::int64_t revision;
+  std::uint64_t generation;
   WritePolicy write_policy;
   std::uint16_t data_nodes;
   std::uint16_t shards_per_node;
@@ -70,6 +71,7 @@ std::string ShardMap::list_addresses() const {
 std::string encode_shard_map(const ShardMap& shard_map) {
   const ShardMapHead head{shard_map.store_id,
                           shard_map.revision,
+                          shard_map.generation,
                           shard_map.write_policy,
                           static_cast<std::uint16_t>(shard_map.data_nodes()),
                           static_cast<std::uint16_t>(shard_map.shards_per_node),
@@ -101,6 +103,7 @@ std::optional<ShardMap> decode_shard_map(Bytes bytes) {
                      head->roles,
                      head->revision};
   shard_map.workers_per_node = head->workers_per_node;
+  shard_map.generation = head->generation;
   bytes = bytes.subspan(head->name_bytes);
   while (const auto node = take<NodeHead>(bytes)) {
     if (node->address_bytes > bytes.size()) return std::nullopt;

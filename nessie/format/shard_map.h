@@ -26,7 +26,7 @@ enum class WritePolicy : std::uint32_t {
 /// workers in the same way.
 struct ShardMap {
   struct Node {
-    /// Empty while the role is vacant, and for the one node of a direct store without `--peers`.
+    /// Empty while the role is vacant, and for the one node of a store without `--peers`.
     std::string address;
     std::uint64_t since = 0;  ///< The epoch in which the role last changed hands.
     friend bool operator==(const Node&, const Node&) = default;
@@ -41,6 +41,8 @@ struct ShardMap {
   std::int64_t revision = 0;  ///< Rises with every change. A fixed map stays at 0.
   std::vector<Node> nodes{};  ///< By role, and then the spares.
   std::uint32_t workers_per_node = 1;
+  /// Changes with each resize, which replaces all the shards, and perhaps their number.
+  std::uint64_t generation = 0;
 
   /// The fixed map of a store whose nodes are `peers`, or that has one node if there are none.
   [[nodiscard]] static ShardMap of_peers(const std::string& store_name,
@@ -49,6 +51,8 @@ struct ShardMap {
                                          std::uint32_t shards_per_node = 1,
                                          std::uint32_t workers_per_node = 1);
 
+  /// Whether the store has no etcd, so that no shard ever changes hands.
+  [[nodiscard]] bool fixed() const { return write_policy == WritePolicy::kDirect || revision == 0; }
   [[nodiscard]] unsigned data_nodes() const { return shards / shards_per_node; }
   /// The position in `nodes` of the shard's owner.
   [[nodiscard]] unsigned node_of(unsigned shard) const { return shard / shards_per_node; }
@@ -68,8 +72,8 @@ struct ShardMap {
   /// Whether `other` is this map, or another revision of it.
   [[nodiscard]] bool same_store(const ShardMap& other) const {
     return store_id == other.store_id && write_policy == other.write_policy &&
-           shards == other.shards && divides_nodes_like(other) &&
-           (write_policy == WritePolicy::kOwned || nodes == other.nodes);
+           divides_nodes_like(other) &&
+           (!fixed() || (shards == other.shards && nodes == other.nodes));
   }
   /// The nodes' addresses with commas between, for messages.
   [[nodiscard]] std::string list_addresses() const;

@@ -173,6 +173,26 @@ struct HandOverRequest {
 };
 inline constexpr std::size_t kHandOverPieceBytes = 4 * kMiB;
 
+// From a home to a home of the next generation.
+
+/// The body is keys as they are now, each a `CopiedKey`, the key and the value. The reply's body is
+/// how many of them were taken, in 32 bits; the rest are to be sent again. An empty one succeeds
+/// only once all that was taken is as safe as its scheme promises.
+/// Errors: kNoMemory or kLimit, if the keys do not fit; others pass.
+struct CopyKeysRequest {
+  static constexpr Method kMethod = Method::kCopyKeys;
+  using Reply = NoFields;
+
+  std::uint64_t number = 0;  ///< Rises, so that one which was delayed cannot undo a later one.
+};
+
+struct CopiedKey {
+  enum class State : std::uint64_t { kLive, kErased, kLost };  // Only a live one has its value.
+
+  EntryHeader entry;
+  State state = State::kLive;
+};
+
 inline Error garbled() {
   return {Errc::kProtocol, "a message between nodes was malformed or out of place"};
 }

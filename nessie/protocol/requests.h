@@ -25,7 +25,7 @@ using rocketnet::internal::RpcMessage;
 using rocketnet::internal::Sink;
 using rocketnet::internal::too_many_requests;
 
-inline constexpr std::uint32_t kProtocolVersion = 3;
+inline constexpr std::uint32_t kProtocolVersion = 4;
 
 /// The numbers travel between peers. The first two never change, so that versions can be compared.
 enum class Method : std::uint32_t {
@@ -69,6 +69,10 @@ enum class Method : std::uint32_t {
   kDecide,
   kInquire,
   kDump,
+
+  kResize,
+  kCopyKeys,
+  kCompareFolder,
 };
 
 /// A notice that has no fields.
@@ -245,6 +249,30 @@ struct ReadLeaseRequest {
     std::int64_t revision = 0;     ///< Of the node's shard map.
     std::uint64_t wiped = 0;       ///< A key that is not in the index may have been lost.
   };
+};
+
+/// Changes the store's data nodes, or asks how that goes. The reply's body is a `ResizeReport`.
+struct ResizeRequest {
+  static constexpr Method kMethod = Method::kResize;
+  using Reply = NoFields;
+  enum Action : std::uint32_t {
+    kProgress,  ///< Answered at once, from a configuration that may be a moment old.
+    kStatus,    ///< Answered from the latest.
+    kResize,
+    kRetire,  ///< The body is the node's address.
+  };
+
+  Action action = kProgress;
+  std::uint32_t data_nodes = 0;
+};
+
+/// As `ResizeStatus`, with one node's keys. What the store waits for follows, or with a target of 0
+/// why the change was given up.
+struct ResizeReport {
+  std::uint32_t data_nodes = 0;
+  std::uint32_t target = 0;
+  std::uint64_t keys = 0;
+  std::uint64_t copied_keys = 0;
 };
 
 inline constexpr rocketnet::internal::RpcProtocol kNessieRpc{
