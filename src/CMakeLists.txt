@@ -44,6 +44,18 @@ rocket_unit(rocket_internal cluster cluster/*.cc EXCEPT ${etcd_sources})
 target_include_directories(rocket_internal INTERFACE .)
 target_link_libraries(rocket_internal PUBLIC Rocket::rocketnet PRIVATE ${common_libraries})
 
+# Storage is a unit of that archive too. Not every distribution builds xxHash with its run-time choice
+# of instructions.
+include(CheckLibraryExists)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+check_library_exists(xxhash XXH3_64bits_withSeed_dispatch "" ROCKET_XXH3_DISPATCH)
+if(ROCKET_XXH3_DISPATCH)
+  set_source_files_properties(storage/frame.cc PROPERTIES COMPILE_DEFINITIONS ROCKET_XXH3_DISPATCH)
+endif()
+rocket_unit(rocket_internal storage storage/*.cc)
+set_source_files_properties(storage/frame.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(rocket_internal PRIVATE PkgConfig::xxhash)
+
 # The etcd backend is apart, so that only its users need libcurl.
 if(ROCKET_BUILD_NESSIE)
   find_package(CURL REQUIRED)

@@ -23,6 +23,13 @@ inline constexpr std::size_t kMaxNodeBytes = 64 * rocketnet::kGiB;
 /// The most threads of a node or a gateway.
 inline constexpr unsigned kMaxThreads = 16;
 
+/// When a node with a data directory acknowledges a write.
+enum class SyncMode : std::uint8_t {
+  kAlways,    ///< Once it is on the disk. Nothing is lost, even when the power fails.
+  kInterval,  ///< Once the kernel has it. A power failure loses about `sync_interval` of writes.
+  kSnapshot,  ///< At once. Any crash loses the writes that followed the last snapshot.
+};
+
 /// The settings of a `Node`. Each has a flag of `nessie serve`.
 struct NodeOptions {
   /// The addresses to serve on.
@@ -56,6 +63,16 @@ struct NodeOptions {
   /// The keys and the memory are divided among this many threads: the same number on all `peers`,
   /// and 1 with etcd. Each further thread listens on the next port, or on `shm://NAME.1` and so on.
   unsigned threads = 1;
+  /// The folder in which the node keeps its keys, made if it is missing. Empty for a node that
+  /// keeps nothing. All the nodes of a store have one, each its own, or none has.
+  std::string data_dir{};
+  SyncMode sync = SyncMode::kAlways;
+  Duration sync_interval = std::chrono::seconds(1);  ///< With `SyncMode::kInterval`.
+  /// Writes a snapshot this often, if anything has changed. By default that is every minute with
+  /// `SyncMode::kSnapshot`, and otherwise only when the log has grown long.
+  std::optional<Duration> snapshot_interval{};
+  /// Serves what `data_dir` holds, though one of `peers` knows that the node has had later writes.
+  bool accept_loss = false;
 };
 
 /// Appends the settings that fill `options`, which must outlive them.
@@ -63,11 +80,13 @@ ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, NodeOptions& opti
 
 /// A node of a store: it lends this process's memory, and serves on threads of its own.
 /// The keys whose home it is, and the values that it holds, end with the process, unless a scheme
-/// protects them.
+/// protects them or it has a data directory.
 class ROCKET_EXPORT Node {
  public:
-  /// Returns once it is listening; its peers may start later.
-  /// Errors: kInvalidArgument, kNoMemory, kRefused (no etcd), and those of `Worker::listen`.
+  /// Returns once it has loaded its data directory and is listening; its peers may start later.
+  /// Errors: kInvalidArgument, kNoMemory, kRefused (no etcd), and those of `Worker::listen`. For
+  /// the data directory: kExists (in use), kLost (damaged, or out of date), kUnsupported (of a
+  /// later format), kDenied, kLimit (the disk is full), kSystem.
   [[nodiscard]] static Result<Node> start(const NodeOptions& options);
   Node(Node&& other) noexcept;
   Node& operator=(Node&& other) noexcept;
@@ -94,8 +113,8 @@ class ROCKET_EXPORT Node {
   [[nodiscard]] Result<void> drain(Duration timeout);
 
   /// Ends the node without waiting for the rest of the store. Without etcd, it first hands the
-  /// values that it holds for other nodes' keys over to those nodes.
-  /// Errors: kLost (data has ended with the node, in a store that goes on).
+  /// values that it holds for other nodes' keys over to those nodes, or syncs its data directory.
+  /// Errors: kLost (data has ended with the node, in a store that goes on or was to keep it).
   [[nodiscard]] Result<void> stop();
 
  private:

@@ -17,6 +17,32 @@ auto append_to(std::vector<std::string>& list) {
   };
 }
 
+auto sync_into(NodeOptions& options) {
+  return [&options](std::string_view text) -> Result<void> {
+    const std::string word = rocketnet::internal::folded(text);
+    const Result<Duration> interval = rocketnet::parse_duration(text);
+    if (word == "snapshot") {
+      options.sync = SyncMode::kSnapshot;
+    } else if (word == "always" || interval == Duration::zero()) {
+      options.sync = SyncMode::kAlways;
+    } else if (interval) {
+      options.sync = SyncMode::kInterval;
+      options.sync_interval = *interval;
+    } else {
+      return rocketnet::fail(
+          Errc::kInvalidArgument,
+          rocketnet::quote(text) + " is not always, snapshot or a time, such as 1s");
+    }
+    return {};
+  };
+}
+
+/// An empty one most likely comes from a variable that is not set, and would keep nothing.
+Result<std::string> parse_folder(std::string_view text) {
+  if (!rocketnet::internal::trim(text).empty()) return std::string(text);
+  return rocketnet::fail(Errc::kInvalidArgument, "the folder's name is empty");
+}
+
 }  // namespace
 
 void add_settings(rocketnet::Settings& settings, ClientOptions& options) {
@@ -48,6 +74,16 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
       {{"listen", "ADDR", "Where to serve; may be repeated", append_to(options.listen), true},
        {"memory", "SIZE", "Memory for keys and values (default 256M)",
         into(options.memory_bytes, rocketnet::parse_size)},
+       {"data-dir", "DIR", "Keep the keys in this folder, so that they survive a restart",
+        into(options.data_dir, parse_folder)},
+       {"sync", "WHEN",
+        "When writes reach the disk: always (default), a time such as 1s, or snapshot",
+        sync_into(options)},
+       {"snapshot-every", "TIME",
+        "Write a snapshot this often (default: as the log grows; 1m with --sync snapshot)",
+        into(options.snapshot_interval, rocketnet::parse_duration)},
+       {"accept-loss", "", "Serve --data-dir though a peer knows that it lacks later writes",
+        into(options.accept_loss, rocketnet::parse_switch)},
        {"keys", "N", "How many keys the index must hold (default: one per 128 bytes of memory)",
         into(options.keys, rocketnet::parse_size)},
        {"threads", "N",
