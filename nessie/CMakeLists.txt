@@ -17,6 +17,10 @@ file(GLOB resilience_sources shard/*.cc replication/*.cc replication/home/*.cc r
 set_source_files_properties(${resilience_sources} PROPERTIES UNITY_GROUP resilience)
 set_source_files_properties(${client_sources} PROPERTIES UNITY_GROUP client)
 set_source_files_properties(${node_sources} PROPERTIES UNITY_GROUP node)
+file(GLOB transaction_sources transaction/*.cc)
+set_source_files_properties(${transaction_sources} PROPERTIES UNITY_GROUP transaction)
+file(GLOB durability_sources durability/*.cc)
+set_source_files_properties(${durability_sources} PROPERTIES UNITY_GROUP durability)
 file(GLOB resp_sources resp/*.cc)
 set_source_files_properties(${resp_sources} PROPERTIES UNITY_GROUP resp)
 

@@ -11,21 +11,21 @@ namespace {
 struct ScanCursor {
   static constexpr unsigned kShardBits = 7;
   static constexpr unsigned kShardAt = kSegmentBits + ScanRequest::kTagBits;
-  static constexpr unsigned kCountAt = kShardAt + kShardBits;
-  static_assert(kMaxNodes == 1U << kShardBits && kCountAt + kShardBits == 53);
+  static constexpr unsigned kGenerationAt = kShardAt + kShardBits;
+  static_assert(kMaxNodes == 1U << kShardBits && kGenerationAt + kShardBits == 53);
 
-  std::uint64_t last_shard = 0;  ///< Of the store, when the scan began.
+  std::uint64_t generation = 0;  ///< The low bits of that of the shard map.
   unsigned shard = 0;
   ScanRequest::Reply place;
 
   [[nodiscard]] static ScanCursor decode(std::uint64_t bits) {
-    return {bits >> kCountAt,
+    return {bits >> kGenerationAt,
             static_cast<unsigned>((bits >> kShardAt) % kMaxNodes),
             {static_cast<std::uint32_t>(bits % ScanRange::kEnd),
              static_cast<std::uint32_t>(bits >> kSegmentBits) % (1U << ScanRequest::kTagBits)}};
   }
   [[nodiscard]] std::uint64_t encode() const {
-    return last_shard << kCountAt | std::uint64_t{shard} << kShardAt |
+    return generation << kGenerationAt | std::uint64_t{shard} << kShardAt |
            std::uint64_t{place.tag} << kSegmentBits | place.position;
   }
 };
@@ -108,22 +108,26 @@ Task<Result<void>> accept_losses(Cluster& cluster) {
 Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::size_t slots) {
   Context& context = cluster.context();
   ScanCursor at = ScanCursor::decode(cursor);
-  if (at.last_shard >= kMaxNodes || at.shard > at.last_shard) {
+  const auto is_current = [&] { return at.generation == context.generation % kMaxNodes; };
+  if (at.generation >= kMaxNodes || (is_current() && at.shard >= context.nodes())) {
     co_return fail(Errc::kInvalidArgument,
                    "the cursor is not from a scan of this store; start from 0");
   }
   ScanPage page;
   WaitGroup group(context.scheduler, context.deadline());
   for (;;) {
-    // With another number of shards the keys have other homes, so the scan starts again.
-    if (at.last_shard != context.nodes() - 1) at = {context.nodes() - 1, 0, {}};
+    // After a resize the keys have other homes, so the scan starts again.
+    if (!is_current()) at = {context.generation % kMaxNodes, 0, {}};
+    const std::size_t shards = context.nodes();
     const ScanRequest request{
         at.place.position, at.place.tag,
         static_cast<std::uint32_t>(std::min<std::size_t>(slots, ScanRequest::kMaxSlots))};
     const auto reply = co_await ask_for_page(cluster, group, at.shard, request, page.keys);
     if (reply) {
       at.place = *reply;
-      break;
+      if (at.place.position >= ScanRange::kEnd) at = {at.generation, at.shard + 1, {}};
+      page.cursor = at.shard == shards ? 0 : at.encode();
+      co_return page;
     }
     const Errc code = reply.error().code();
     const bool may_pass =
@@ -133,9 +137,6 @@ Task<Result<ScanPage>> scan_index(Cluster& cluster, std::uint64_t cursor, std::s
     co_await group.sleep(std::chrono::milliseconds(10));
     if (group.overdue()) co_return fail(reply.error());
   }
-  if (at.place.position >= ScanRange::kEnd) at = {at.last_shard, at.shard + 1, {}};
-  page.cursor = at.shard > at.last_shard ? 0 : at.encode();
-  co_return page;
 }
 
 Task<std::vector<NodeStatus>> ask_for_status(Cluster& cluster) {

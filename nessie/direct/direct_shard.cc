@@ -21,7 +21,11 @@ DirectShard::DirectShard(rocketnet::Worker& worker, ShardMemory memory,
       upkeep_(worker, shard_map, options, nullptr, hooks),
       sweeper_(spans_, lease_owners_,
                [this](std::uint64_t session) { return is_connected(session); }),
-      compactor_(spans_, sweeper_, [this] { recall_leases(); }) {
+      compactor_(spans_, sweeper_, [this] { recall_leases(); }),
+      transactions_(
+          serving_.context().scheduler, participant_,
+          {shard_map->first().store_id, shard_map->first().shards, memory_.number()},
+          [this]() -> Cluster& { return serving_.cluster(); }, worker.random_seed()) {
   for (Engine* const engine : {&serving_, &upkeep_}) {
     engine->context().own_node = memory_.number();
     engine->context().own_cpu_atomics = memory_.info().cpu_atomics != 0;
@@ -72,6 +76,7 @@ Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
 
 void DirectShard::leave(Caller& caller) {
   const Session& session = session_of(caller);
+  transactions_.leave(caller);
   callers_.erase(session.id);
   memory_.counts.sessions = callers_.size();
   if (session.said_goodbye) return lease_owners_.forget(session.lease_owner);
@@ -109,7 +114,7 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
   } else if (message.as<LeakedNotice>()) {
     sweeper_.audit_all();
   } else {
-    return false;
+    return transactions_.handle(caller, message);
   }
   return true;
 }
@@ -149,13 +154,14 @@ void DirectShard::advance() {
     }
   }
   operations_.dispatch();
+  transactions_.advance();
   serving_.advance();
   upkeep_.advance();
   operations_.flush();
 }
 
 Duration DirectShard::time_to_next_deadline() {
-  if (operations_.can_dispatch()) return {};
+  if (operations_.can_dispatch() || transactions_.has_arrivals()) return {};
   return std::min(serving_.time_to_next_deadline(), upkeep_.time_to_next_deadline());
 }
 

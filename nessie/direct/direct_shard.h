@@ -4,9 +4,11 @@
 #include <unordered_map>
 
 #include "direct/compactor.h"
+#include "direct/direct_participant.h"
 #include "direct/operation_queue.h"
 #include "direct/segment_keeper.h"
 #include "direct/usage_counter.h"
+#include "transaction/transaction_manager.h"
 
 namespace nessie::internal {
 
@@ -46,7 +48,9 @@ class DirectShard final : public Shard {
   [[nodiscard]] SegmentKeeper& segments() { return segments_; }
   [[nodiscard]] NodeStatistics statistics() const { return usage_.latest(); }
   /// Whether any operation that a caller asked for is running.
-  [[nodiscard]] bool has_open_operations() const { return serving_.open() > 0; }
+  [[nodiscard]] bool has_open_operations() const {
+    return serving_.open() > 0 || !transactions_.drained();
+  }
 
  private:
   struct Session;
@@ -70,6 +74,8 @@ class DirectShard final : public Shard {
   Compactor compactor_;
   SegmentKeeper segments_{serving_.cluster(), memory_};
   UsageCounter usage_{spans_, segments_};
+  DirectParticipant participant_{serving_.cluster()};
+  TransactionManager transactions_;
   std::unordered_map<std::uint64_t, Caller*> callers_;  ///< By session.
   bool caller_joined_ = false;
   bool closing_ = false;

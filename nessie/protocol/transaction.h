@@ -5,9 +5,10 @@
 #include <string_view>
 #include <vector>
 
+#include "format/rules.h"
 #include "protocol/requests.h"
 
-// The messages of transactions. docs/transactions.md has the protocol.
+// The messages of transactions. docs/transactions-internals.md has the protocol.
 
 namespace nessie::internal {
 
@@ -30,9 +31,14 @@ struct StepHead {
   SchemeCode scheme = kNoSchemeGiven;
   Action action = Action::kCheck;
   std::uint8_t conditional = 0;  ///< The transaction fails unless the key is as `expected`.
-  std::array<std::uint8_t, 6> unused{};
+  // The coordinator sets these two.
+  std::uint16_t shard = 0;
+  std::uint32_t position = 0;  ///< In the request.
 
   [[nodiscard]] bool writes() const { return action >= Action::kPut; }
+  /// Whether it does the same whatever the key held, and so may replace a value that is lost.
+  [[nodiscard]] bool is_blind() const { return writes() && conditional == 0; }
+  [[nodiscard]] Expiry expiry() const { return Expiry(std::chrono::milliseconds(expiry_ms)); }
 };
 
 /// A step, which borrows its key and value.
@@ -41,6 +47,10 @@ struct TransactionStep {
   std::string_view key;
   std::string_view value;
 
+  /// What a put leaves.
+  [[nodiscard]] Mutation mutation(Scheme scheme) const {
+    return {{head.version, value.size(), head.expiry(), 0, scheme}, value};
+  }
   /// Sets the lengths in the encoded head.
   void append_to(std::string& steps) const {
     StepHead sized = head;

@@ -14,6 +14,11 @@ using rocketnet::internal::word_at;
 /// A successor hashes with another salt, so a home stops short of the load at which luck decides.
 constexpr std::array<std::uint64_t, kMaxWays + 1> kMaxPercentFull{0, 0, 42, 86, 93};
 
+std::uint64_t most_keys(const Layout& layout, std::uint64_t slots) {
+  return std::min<std::uint64_t>(
+      std::min(layout.slots(), slots) * kMaxPercentFull.at(layout.index.ways) / 100, kNoItem);
+}
+
 }  // namespace
 
 HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const StoreShape& store,
@@ -23,14 +28,24 @@ HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const Store
       store_id_(store.id),
       format_(store.shards),
       random_(seed),
-      max_keys_(std::min<std::uint64_t>(std::min(info.layout.slots(), store.slots) *
-                                            kMaxPercentFull.at(info.layout.index.ways) / 100,
-                                        kNoItem)),
+      max_keys_(most_keys(info.layout, store.slots)),
       cells_(static_cast<std::uint32_t>(
           std::min<std::uint64_t>(info.layout.blocks, store.memory_bytes / kBlockBytes))) {
   std::ranges::fill(slot_owners_.range(0, geometry().slots(shape_)), kNoItem);
   info_.views[info.number] = {info.incarnation};
   word_at(region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
+}
+
+void HashIndex::raise_limits(std::uint64_t /*memory_bytes*/, std::uint64_t slots) {
+  max_keys_ = std::max(max_keys_, most_keys(info_.layout, slots));
+}
+
+void HashIndex::prefetch(std::uint64_t hash) const {
+  const KeySlots slots = slots_of(hash);
+  for (const std::uint64_t at : std::span(slots.at).first(geometry().ways)) {
+    __builtin_prefetch(&slot_owners_[at]);
+    __builtin_prefetch(region_.data() + info_.layout.slot_offset(at));
+  }
 }
 
 Slot HashIndex::slot(std::uint64_t number) const {
@@ -135,8 +150,9 @@ ItemId HashIndex::eviction_candidate(std::uint64_t hash) {
 }
 
 Result<void> HashIndex::load(EntryHeader header, Bytes key, Bytes value) {
-  unload(key);
-  const ItemId id = add(hash_of(text_of(key)));
+  const std::uint64_t hash = hash_of(text_of(key));
+  if (find(text_of(key), hash) != kNoItem) unload(key);
+  const ItemId id = add(hash);
   if (id == kNoItem) return fail(index_full());
   header.key_bytes = static_cast<std::uint16_t>(key.size());
   header.value_bytes = static_cast<std::uint32_t>(value.size());
@@ -228,8 +244,9 @@ void HashIndex::update(ItemId id, const Item& after) {
 void HashIndex::tally(const Item& item, std::uint64_t sign) {
   if (item.state == Item::State::kFree) return;
   if (item.state == Item::State::kUnrestored) unrestored_ += sign;
-  if (item.reserved) return;
   SchemeStatus& sums = group(item.scheme).tally;
+  if (item.reserved) return;
+  entry_bytes_ += sign * header(item.place).entry_bytes();
   const std::uint64_t bytes = sign * header(item.place).value_bytes;
   sums.keys += sign;
   if (item.expiring) expiring_ += sign;
@@ -257,6 +274,11 @@ void HashIndex::hold(ItemId id) {
 
 void HashIndex::write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value) {
   put_bytes(put_bytes(put_bytes(cell(place), encode(header)), key), value);
+}
+
+void HashIndex::write_entry(CellAddress place, std::string_view key, const Mutation& mutation) {
+  write_entry(place, mutation.header(key, hash_bytes(bytes_of(key), store_id_), random_.next()),
+              bytes_of(key), bytes_of(mutation.value));
 }
 
 void HashIndex::retire(CellAddress place, ItemId owner) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "format/cuckoo_search.h"
+#include "format/rules.h"
 #include "protocol/description.h"
 #include "protocol/scan.h"
 #include "rocketnet/region.h"
@@ -46,6 +47,8 @@ class HashIndex {
     return geometry().hash_of(key);
   }
   [[nodiscard]] ItemId find(std::string_view key, std::uint64_t hash) const;
+  /// Starts to bring what `find` and `add` will read for this hash into the cache.
+  void prefetch(std::uint64_t hash) const;
   /// Makes an item and reserves a slot for it. Returns kNoItem if the index is full, and cannot
   /// grow.
   [[nodiscard]] ItemId add(std::uint64_t hash);
@@ -67,6 +70,9 @@ class HashIndex {
   /// Gives adopted items slots. If one finds none, `change_salt` and start again from the first.
   [[nodiscard]] bool assign_slots(ItemId first, ItemId end);
   void change_salt();
+
+  /// Lets the shard use more of its region, since every node that may take it over has that much.
+  void raise_limits(std::uint64_t memory_bytes, std::uint64_t slots);
 
   [[nodiscard]] ItemId id_limit() const { return items_.limit(); }
   [[nodiscard]] Item& item(ItemId id) { return items_[id]; }
@@ -105,6 +111,8 @@ class HashIndex {
     return {cell(place) + header(place).head_bytes(), header(place).value_bytes};
   }
   void write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value);
+  /// The same for a new entry, whose stamp it draws.
+  void write_entry(CellAddress place, std::string_view key, const Mutation& mutation);
 
   /// Gives up a cell of `owner` that no slot points to. Readers may still be reading it, so it is
   /// freed only by `start_grace_period` and, when that has passed, `recycle`.
@@ -129,6 +137,8 @@ class HashIndex {
   [[nodiscard]] const std::map<SchemeCode, Group>& groups() const { return groups_; }
   /// Includes those that have expired.
   [[nodiscard]] std::uint64_t keys() const;
+  /// The sum of the lengths of their entries.
+  [[nodiscard]] std::uint64_t entry_bytes() const { return entry_bytes_; }
   [[nodiscard]] std::uint64_t unrestored() const { return unrestored_; }
   [[nodiscard]] std::uint64_t expiring() const { return expiring_; }
   [[nodiscard]] NodeStatistics measure() const;
@@ -185,6 +195,7 @@ class HashIndex {
   std::set<ItemId> inherited_records_;
   CuckooSearch search_;
   std::map<SchemeCode, Group> groups_;
+  std::uint64_t entry_bytes_ = 0;
   std::uint64_t unrestored_ = 0;
   std::uint64_t expiring_ = 0;
 

@@ -19,13 +19,13 @@ class IndexPages {
     const std::uint64_t end = end_for(slots);
     if (end <= end_) return;
     const std::uint64_t first = std::max(start_, end_ / kStep * kStep);
-    end_ = std::max(first, end);
+    if (region_.commit(first, end - first)) end_ = end;
   }
   /// Gives back the pages beyond this many slots, which must all be out of use.
   void trim(std::uint64_t slots) {
     const std::uint64_t end = end_for(slots);
     if (end >= end_) return;
-    end_ = end;
+    region_.release(end, std::exchange(end_, end) - end);
   }
 
  private:

@@ -25,13 +25,23 @@ Result<void> MutationLog::admits(unsigned depth) const {
 
 void MutationLog::replace(ItemId id, std::optional<CellAddress> place, Responder responder,
                           const Outcome& outcome) {
+  replace(place, {.id = id, .responder = std::move(responder), .outcome = outcome});
+}
+
+void MutationLog::replace(ItemId id, std::optional<CellAddress> place, CommitWaiter& waiter,
+                          bool continued) {
+  waiter.group.begin();
+  replace(place, {.id = id, .waiter = &waiter, .continued = continued});
+}
+
+void MutationLog::replace(std::optional<CellAddress> place, Pending&& pending) {
+  const ItemId id = pending.id;
   ROCKET_DCHECK(!place || index_.cells().owner_of(*place) == id);
   const Item before = index_.item(id);
   Item after = before;
   after.place = place.value_or(before.place);
   after.state = place ? Item::State::kLive : Item::State::kFree;
   after.scheme = place ? index_.header(*place).scheme : SchemeCode{0};
-  Pending pending{.id = id, .responder = std::move(responder), .outcome = outcome};
   Bytes old_value;
   if (before.state != Item::State::kFree) {
     pending.old_place = before.place;
@@ -70,7 +80,7 @@ void MutationLog::append(const Item& before, const Item& after, Bytes old_value,
 
   index_.item(pending.id).busy = true;
   pending.offset = logged_bytes_;
-  const LogRecord record{sequence_, pending.id, depth, before, old_value};
+  const LogRecord record{sequence_, pending.id, depth, before, old_value, pending.continued};
   for (const auto& [sink, min_depth] : sinks_) {
     if (depth >= min_depth) logged_bytes_ += sink->append(record);
   }
@@ -92,6 +102,13 @@ bool MutationLog::commit() {
   if (std::exchange(committed_, committed) == committed) return any;
   for (const Subscription& subscription : sinks_) subscription.sink->on_commit(committed);
   return any;
+}
+
+void MutationLog::refuse_pending(const Error& why) {
+  for (Queue<Pending>& queue : pending_) {
+    for (std::size_t i = 0; i < queue.size(); ++i)
+      std::exchange(queue[i].responder, {}).refuse(why);
+  }
 }
 
 bool MutationLog::commit_depth(unsigned depth) {
@@ -117,6 +134,10 @@ void MutationLog::publish(const Pending& pending, const Result<void>& stored) {
     index_.publish(pending.id);
   }
   if (pending.old_place) index_.retire(*pending.old_place, pending.id);
+  if (pending.waiter != nullptr) {
+    if (!stored) pending.waiter->outcome = stored;
+    return pending.waiter->group.end(true);
+  }
   if (!stored) return pending.responder.refuse(stored.error());
   pending.responder.reply(OperateReply::of(pending.outcome));
 }

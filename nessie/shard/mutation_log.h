@@ -46,6 +46,14 @@ class LogSink {
   virtual void on_commit(std::uint64_t sequence) = 0;
 };
 
+/// Lets a task wait until some changes have been published. It must last until then.
+struct CommitWaiter {
+  explicit CommitWaiter(Scheduler& scheduler) : group(scheduler, Time::max()) {}
+
+  WaitGroup group;
+  Result<void> outcome;  ///< As `LogSink::check_stored`.
+};
+
 /// The one way to change an owned shard's keys. It numbers each change, passes it to the sinks that
 /// it concerns, and publishes it to readers once they all have it. A change is never taken back.
 ///
@@ -77,6 +85,8 @@ class MutationLog {
   /// the change is published.
   void replace(ItemId id, std::optional<CellAddress> place, Responder responder = {},
                const Outcome& outcome = {});
+  /// The same for a task. `continued` is as `LogRecord`'s.
+  void replace(ItemId id, std::optional<CellAddress> place, CommitWaiter& waiter, bool continued);
   /// Gives an unrestored item its value. That is no change to the sinks, which have it already.
   void restore(ItemId id, Bytes value);
   /// Records that an unrestored item's value is gone. `residue` is what the sinks take it to be.
@@ -84,6 +94,9 @@ class MutationLog {
 
   /// Publishes and answers what the sinks have acknowledged. Returns whether there was any.
   bool commit();
+  /// Gives `why` to the writers of the changes that wait for the sinks. Those stay as they are, and
+  /// are published if the sinks acknowledge them after all.
+  void refuse_pending(const Error& why);
 
   /// Told of every change as it is logged, once the index has it. It may be empty.
   std::function<void(ItemId)> on_change;
@@ -100,8 +113,11 @@ class MutationLog {
     std::optional<CellAddress> old_place{};
     Responder responder{};
     Outcome outcome{};
+    CommitWaiter* waiter = nullptr;
+    bool continued = false;
   };
 
+  void replace(std::optional<CellAddress> place, Pending&& pending);
   void append(const Item& before, const Item& after, Bytes old_value, Pending&& pending);
   bool commit_depth(unsigned depth);
   void publish(const Pending& pending, const Result<void>& stored);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rocketnet/log.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -14,8 +16,8 @@ constexpr std::size_t kMaxWaitingBytes = 2 * kMaxValueBytes;
 
 Error kept_waiting() {
   return {Errc::kPeerLost,
-          "unavailable: the key's node is waiting for another node, for etcd, or for the value's "
-          "repair"};
+          "unavailable: the key's node is waiting for another node, for etcd, for its disk, for a "
+          "transaction, or for the value's repair"};
 }
 
 }  // namespace
@@ -24,10 +26,67 @@ OwnedShard::OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Re
                        const NodeInfo& info, const StoreShape& store, std::uint64_t seed)
     : scheduler_(scheduler),
       ownership_(ownership),
-      store_id_(store.id),
       random_(seed),
-      index_(std::move(region), info, store, random_.next()) {
+      index_(std::move(region), info, store, random_.next()),
+      transactions_(
+          scheduler, participant_, {store.id, store.shards, info.number},
+          [this]() -> Cluster& { return peers(); }, random_.next()) {
   scheduler.spawn(expire_for_ever());
+}
+
+// Open calls point into the tasks of the transactions.
+OwnedShard::~OwnedShard() {
+  if (peers_) peers_->abort();
+}
+
+void OwnedShard::set_peers(rocketnet::Worker& worker, const NodeOptions& options,
+                           std::function<std::shared_ptr<ShardMapCache>()> shard_map) {
+  connect_to_peers_ = [&worker, &options, shard_map = std::move(shard_map)] {
+    const ClientOptions own{.shortcut = options.shortcut, .network = options.network};
+    return std::make_unique<Engine>(worker, shard_map(), own, nullptr);
+  };
+}
+
+Cluster& OwnedShard::peers() {
+  if (!peers_) peers_ = connect_to_peers_();
+  return peers_->cluster();
+}
+
+OwnedParticipant::Room OwnedShard::room_for_transactions() {
+  return {.make_cell =
+              [this](unsigned class_number, Time since) {
+                const Request request{{}, {}, {}, {}, since};
+                return make_room(request, class_number, read_clock()) == Progress::kWait;
+              },
+          .make_slot =
+              [this](std::uint64_t hash) {
+                Request request{};
+                return make_slot(request, hash) == Progress::kWait;
+              }};
+}
+
+Task<> OwnedShard::recover_transactions() {
+  std::vector<std::string> records = co_await participant_.read_inherited_records();
+  const Result<void> recovered = co_await transactions_.recover(std::move(records));
+  if (recovered) co_return index_.inherited_records().clear();
+  rocketnet::log(rocketnet::LogLevel::kError,
+                 recovered.error().within("the shard cannot serve").message());
+}
+
+Time OwnedShard::advance_transactions(Time now) {
+  if (!recovery_ && !index_.inherited_records().empty() && ownership_.check_serving(now)) {
+    recovery_ = recover_transactions();
+  }
+  transactions_.advance();
+  if (!peers_) return Time::max();
+  peers_->refresh_time();
+  peers_->advance();
+  return now + peers_->time_to_next_deadline();
+}
+
+void OwnedShard::leave(Caller& caller) {
+  --index_.counts.sessions;
+  transactions_.leave(caller);
 }
 
 OwnedShard::Progress OwnedShard::refuse(const Request& request, const Error& error) {
@@ -42,7 +101,8 @@ Time OwnedShard::read_clock() {
 
 Result<NodeInfo> OwnedShard::join(Caller& caller, const JoinRequest& /*request*/) {
   // Nobody gets at the index before it is complete, so that a read lease covers all earlier reads.
-  if (auto serving = ownership_.check_serving(read_clock()); !serving) return fail(serving.error());
+  if (auto serving = participant_.check_serving(read_clock()); !serving)
+    return fail(serving.error());
   const auto region = caller.connection().expose(index_.region(), rocketnet::Access::kRead);
   if (!region) return fail(region.error());
   caller.shard = this;
@@ -71,11 +131,11 @@ void OwnedShard::operate(Caller& /*caller*/, Responder responder, const OperateR
 
 bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
   const auto scan = message.as<ScanRequest>();
-  if (!scan) return false;
+  if (!scan) return transactions_.handle(caller, message);
   const Responder responder(caller, message);
   std::string keys;
   const ScanRequest::Reply reply = index_.list_keys(*scan, keys);
-  if (const Result<void> serving = ownership_.check_serving(read_clock()); !serving) {
+  if (const Result<void> serving = participant_.check_serving(read_clock()); !serving) {
     responder.refuse(serving.error());
   } else if (!responder.has_room_for(keys.size())) {
     responder.refuse(buffers_full());
@@ -99,16 +159,21 @@ void OwnedShard::retry_waiting(Time now) {
 }
 
 Time OwnedShard::advance(Time now, bool unblocked) {
+  const Time peers_due = advance_transactions(now);
   unblocked = log_.commit() || unblocked;
   if (index_.has_newly_retired()) index_.start_grace_period(read_clock());
   unblocked = index_.recycle(now) || unblocked;
+  if (unblocked) participant_.wake();
+  unblocked = participant_.has_released() || unblocked;
   if (!waiting_.empty() && (unblocked || now >= retry_at_)) retry_waiting(now);
   if (now >= shrink_at_) {
     // Until it serves, the index may have been sized for keys that have yet to come.
     const bool more = ownership_.check_serving(now) && index_.shrink();
     shrink_at_ = now + (more ? Duration() : kIdleAdvanceEvery);
   }
-  return waiting_.empty() ? shrink_at_ : std::min({shrink_at_, retry_at_, index_.recycle_at()});
+  if (scheduler_.has_ready()) return now;
+  const Time next = std::min(shrink_at_, peers_due);
+  return waiting_.empty() ? next : std::min({next, retry_at_, index_.recycle_at()});
 }
 
 }  // namespace nessie::internal

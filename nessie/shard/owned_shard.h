@@ -3,9 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "shard/mutation_log.h"
-#include "shard/ownership.h"
+#include "client/engine.h"
+#include "shard/owned_participant.h"
 #include "shard/shard.h"
+#include "transaction/transaction_manager.h"
 
 namespace nessie::internal {
 
@@ -17,9 +18,15 @@ class OwnedShard final : public Shard {
   /// first. `region` is untouched, and as `info` describes it. `seed` decides the versions.
   OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Region region,
              const NodeInfo& info, const StoreShape& store, std::uint64_t seed);
+  ~OwnedShard() override;
+
+  /// Says how to reach the other shards, which a transaction that spans them needs. `worker` and
+  /// `options` must outlive it. `shard_map` is called when the first such transaction comes.
+  void set_peers(rocketnet::Worker& worker, const NodeOptions& options,
+                 std::function<std::shared_ptr<ShardMapCache>()> shard_map);
 
   [[nodiscard]] Result<NodeInfo> join(Caller& caller, const JoinRequest& request) override;
-  void leave(Caller& /*caller*/) override { --index_.counts.sessions; }
+  void leave(Caller& caller) override;
   void operate(Caller& caller, Responder responder, const OperateRequest& message, Bytes key,
                Bytes value) override;
   bool handle(Caller& caller, const RpcMessage& message) override;
@@ -33,6 +40,7 @@ class OwnedShard final : public Shard {
   [[nodiscard]] const HashIndex& index() const { return index_; }
   [[nodiscard]] MutationLog& log() { return log_; }
   [[nodiscard]] const MutationLog& log() const { return log_; }
+  [[nodiscard]] TransactionManager& transactions() { return transactions_; }
 
  private:
   struct Request {
@@ -54,6 +62,10 @@ class OwnedShard final : public Shard {
   /// Reads the clock anew, as every check of a lease or start of a grace period must.
   Time read_clock();
   void retry_waiting(Time now);
+  [[nodiscard]] OwnedParticipant::Room room_for_transactions();
+  [[nodiscard]] Cluster& peers();
+  Task<> recover_transactions();
+  Time advance_transactions(Time now);
 
   // owned_shard_operations.cc
   Progress attempt(Request& request, Time now);
@@ -74,10 +86,14 @@ class OwnedShard final : public Shard {
 
   Scheduler& scheduler_;
   Ownership& ownership_;
-  const std::uint64_t store_id_;
   Random random_;
   HashIndex index_;
   MutationLog log_{index_};
+  OwnedParticipant participant_{scheduler_, ownership_, index_, log_, room_for_transactions()};
+  std::function<std::unique_ptr<Engine>()> connect_to_peers_;
+  std::unique_ptr<Engine> peers_;
+  TransactionManager transactions_;
+  std::optional<Task<>> recovery_;
   std::string digits_;  ///< The value of the increment that is being prepared.
 
   std::vector<CountCallback> awaiting_count_;

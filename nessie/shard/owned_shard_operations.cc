@@ -7,18 +7,6 @@
 namespace nessie::internal {
 namespace {
 
-Error value_lost() {
-  return {Errc::kLost,
-          "the value is lost: more nodes failed than its scheme survives; put or erase the key"};
-}
-
-Error perhaps_lost() {
-  return {
-      Errc::kLost,
-      "the key may be lost: its node failed with keys that their scheme did not protect enough; "
-      "put or erase it, or run `nessie accept-loss` to let all such keys read as absent"};
-}
-
 Write write_of(const OperateRequest& message, Bytes value) {
   Write write{.verb = message.verb,
               .condition = message.condition,
@@ -34,7 +22,7 @@ Write write_of(const OperateRequest& message, Bytes value) {
 
 OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
   const OperateRequest& message = request.message;
-  if (const Result<void> serving = ownership_.check_serving(now); !serving) {
+  if (const Result<void> serving = participant_.check_serving(now); !serving) {
     return refuse(request, serving.error());
   }
   if (message.verb > Verb::kMove || message.condition > Condition::kIfVersion) {
@@ -71,7 +59,11 @@ OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_
   const Write write = write_of(request.message, request.value);
   const bool erases = write.verb == Verb::kErase;
   const Item* const item = id != kNoItem ? &index_.item(id) : nullptr;
-  if (item != nullptr && item->busy) return Progress::kWait;
+  if ((item != nullptr && item->busy) || participant_.is_locked(hash)) {
+    // It would wait in vain for a disk that has failed.
+    const Result<void> admitted = log_.admits(0);
+    return admitted ? Progress::kWait : refuse(request, admitted.error());
+  }
   if (item == nullptr && ownership_.may_have_lost(hash)) {
     if (!write.is_blind()) return refuse(request, perhaps_lost());
     if (erases) ownership_.note_erased(hash);
@@ -137,10 +129,7 @@ OwnedShard::Progress OwnedShard::store(Request& request, ItemId id, std::uint64_
     if (inserts) index_.remove(id);
     return make_room(request, class_number, now);
   }
-  const Bytes key = bytes_of(request.key);
-  const EntryHeader header =
-      mutation.header(request.key, hash_bytes(key, store_id_), random_.next());
-  index_.write_entry(*place, header, key, bytes_of(mutation.value));
+  index_.write_entry(*place, request.key, mutation);
   log_.replace(id, place, std::move(request.responder), mutation.outcome);
   return Progress::kDone;
 }

@@ -8,6 +8,18 @@
 
 namespace nessie::internal {
 
+inline Error value_lost() {
+  return {Errc::kLost,
+          "the value is lost: more nodes failed than its scheme survives; put or erase the key"};
+}
+
+inline Error perhaps_lost() {
+  return {
+      Errc::kLost,
+      "the key may be lost: its node failed with keys that their scheme did not protect enough; "
+      "put or erase it, or run `nessie accept-loss` to let all such keys read as absent"};
+}
+
 /// The terms on which a node holds an `OwnedShard`: when it may serve, which schemes it offers, and
 /// what an earlier owner may have lost. The shard calls it on its own thread.
 ///

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "shard/mutation_log.h"
+#include "shard/ownership.h"
+#include "transaction/participant.h"
+
+namespace nessie::internal {
+
+/// Transactions on an owned shard. A lock on a key's hash keeps other writers away, and a HELD slot
+/// the readers of a key that is to change. Its records are keys of the shard, so every sink of the
+/// log keeps them without knowing what they are.
+class OwnedParticipant final : public Participant {
+ public:
+  /// What the shard does when it is full. Each returns whether it is worth trying again later.
+  struct Room {
+    std::function<bool(unsigned class_number, Time since)> make_cell;
+    std::function<bool(std::uint64_t hash)> make_slot;
+  };
+
+  /// The references must outlive it.
+  OwnedParticipant(Scheduler& scheduler, Ownership& ownership, HashIndex& index, MutationLog& log,
+                   Room room);
+
+  /// Also fails until the inherited transactions hold their keys again.
+  [[nodiscard]] Result<void> check_serving(Time now) const;
+  [[nodiscard]] Result<void> check_serving() override { return check_serving(now()); }
+  Task<Result<void>> hold(Part& part) override;
+  Task<Result<void>> commit(Part& part) override;
+  Task<> abort(Part& part) override;
+  Task<Result<void>> record_promise(Part& part) override;
+  Task<Result<void>> record_decision(Part& part) override;
+  Task<> erase_decision(std::uint64_t id) override;
+
+  /// The values of the index's inherited records, once they have been restored.
+  Task<std::vector<std::string>> read_inherited_records();
+
+  [[nodiscard]] bool is_locked(std::uint64_t hash) const {
+    return !locks_.empty() && locks_.contains(hash);
+  }
+  /// Whether it has let go of any key since the last call.
+  [[nodiscard]] bool has_released() { return std::exchange(released_, false); }
+  /// Lets the transactions that wait try again.
+  void wake() {
+    if (waiting_ > 0) scheduler_.notify(this);
+  }
+
+ private:
+  struct Key {
+    std::uint64_t hash = 0;
+    bool locked = false;
+    ItemId id = kNoItem;  ///< Set while the item is busy for a write that has yet to be logged.
+    std::optional<CellAddress> place{};
+  };
+  struct Keys;
+
+  Time now();
+  Task<> wait();
+  /// The next three give false if they have to be tried again later.
+  [[nodiscard]] Result<bool> try_hold(Part& part, std::size_t number, Time since);
+  [[nodiscard]] Result<bool> try_reserve(Part& part, std::size_t number, ItemId id, Time since);
+  [[nodiscard]] Result<bool> try_write_entry(Key& key, ItemId id, std::string_view name,
+                                             const Mutation& mutation, Time since);
+  Task<Result<void>> apply(Keys& keys);
+  void release_items(Keys& keys);
+  void unlock(Part& part);
+
+  // owned_participant_records.cc
+  Task<Result<void>> put_record(Part& part, TransactionRecord::Kind kind);
+  Task<> erase_record(TransactionRecord::Kind kind, std::uint64_t id);
+  Task<> await_serving();
+
+  Scheduler& scheduler_;
+  Ownership& ownership_;
+  HashIndex& index_;
+  MutationLog& log_;
+  const Room room_;
+  std::unordered_map<std::uint64_t, const Part*> locks_;
+  unsigned waiting_ = 0;
+  bool released_ = false;
+};
+
+struct OwnedParticipant::Keys final : Part::Holding {
+  static Keys& of(Part& part) { return static_cast<Keys&>(*part.holding); }
+
+  std::vector<Key> by_step;
+  std::size_t writes = 0;
+  unsigned depth = 0;  ///< The greatest among the old and new schemes of the keys that change.
+  bool recorded = false;
+};
+
+}  // namespace nessie::internal
