@@ -50,11 +50,26 @@ unpack_programs() {
   rm -r "$downloads"
 }
 
+# Debian 12 has no Valkey, so it comes from conda-forge, where micromamba is installed. Only the one
+# program is linked, since the package also calls it redis-server.
+provide_valkey() {
+  if ! hash micromamba 2>/dev/null; then
+    echo "tools/dev: there is no valkey-server, nor micromamba to fetch it. What needs it is skipped" >&2
+    return
+  fi
+  install_once "$programs_folder/valkey" from_conda_forge valkey-server=9.1.0
+  mkdir -p "$programs_folder/bin"
+  ln -sf ../valkey/bin/valkey-server "$programs_folder/bin/valkey-server"
+}
+
 # provide_programs NAME...: puts each on the PATH. One that the host has is used as it is.
 provide_programs() {
   local name missing=()
   [[ :$PATH: == *:$programs_folder/bin:* ]] || PATH=$PATH:/usr/sbin:/sbin:$programs_folder/bin
-  for name; do hash "$name" 2>/dev/null || missing+=("$name"); done
+  for name; do
+    hash "$name" 2>/dev/null && continue
+    if [[ $name == valkey-server ]]; then provide_valkey; else missing+=("$name"); fi
+  done
   if ((${#missing[@]} > 0)); then
     if has_apt; then
       unpack_programs "${missing[@]}" || return

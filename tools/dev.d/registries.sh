@@ -1,4 +1,5 @@
-# What comes from PyPI and npm, into build/. Fixed versions keep a new release from failing old code.
+# What comes from PyPI, npm and conda-forge, into build/. Fixed versions keep a new release from
+# failing old code.
 
 # install_once FOLDER INSTALLER PACKAGE...: does nothing if those very packages are there.
 install_once() {
@@ -11,6 +12,11 @@ install_once() {
 }
 
 from_pypi() { python3 -m venv --clear "$1" && "$1/bin/pip" install -q "${@:2}"; }
+
+from_conda_forge() {
+  rm -rf "$1"
+  micromamba create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" >&2
+}
 
 from_npm() {
   # Node.js from elsewhere than Debian brings an npm that conflicts with Debian's.
