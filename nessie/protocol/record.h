@@ -30,7 +30,7 @@ struct RecordHeader {
 static_assert(sizeof(RecordHeader) == 24);
 
 /// A key's whole state, or its erasure. It borrows the key and the value.
-struct Record {
+struct KeyRecord {
   std::string_view key{};
   Bytes value{};
   Version version = 0;
@@ -38,10 +38,12 @@ struct Record {
   SchemeCode scheme = 0;
   bool erased = false;
 
-  [[nodiscard]] static Record of(const EntryHeader& entry, Bytes key, Bytes value) {
+  [[nodiscard]] static KeyRecord of(const EntryHeader& entry, Bytes key, Bytes value) {
     return {text_of(key), value, entry.version, entry.expiry(), entry.scheme};
   }
-  [[nodiscard]] static Record erasure(std::string_view key) { return {.key = key, .erased = true}; }
+  [[nodiscard]] static KeyRecord erasure(std::string_view key) {
+    return {.key = key, .erased = true};
+  }
 
   /// Has no stamp and no checksum.
   [[nodiscard]] EntryHeader entry_header() const {
@@ -57,7 +59,7 @@ struct Record {
 };
 
 /// Writes `record.encoded_bytes()` at `to`.
-inline void encode_record(const Record& record, std::byte* to) {
+inline void encode_record(const KeyRecord& record, std::byte* to) {
   const RecordHeader header{
       record.version, record.expiry.time_since_epoch().count(),
       record.erased ? RecordHeader::kErased : static_cast<std::uint32_t>(record.value.size()),
@@ -66,7 +68,7 @@ inline void encode_record(const Record& record, std::byte* to) {
 }
 
 /// Takes a record off the front of `bytes`, which may be anything. Nothing if they hold none.
-[[nodiscard]] inline std::optional<Record> take_record(Bytes& bytes) {
+[[nodiscard]] inline std::optional<KeyRecord> take_record(Bytes& bytes) {
   RecordHeader header;
   if (!rocketnet::internal::take_into(bytes, header)) return std::nullopt;
   const bool erased = header.value_bytes == RecordHeader::kErased;
@@ -78,9 +80,9 @@ inline void encode_record(const Record& record, std::byte* to) {
   const Bytes key = bytes.first(header.key_bytes);
   const Bytes value = bytes.subspan(key.size(), value_bytes);
   bytes = bytes.subspan(key.size() + value.size());
-  return Record{text_of(key),   value,
-                header.version, Expiry(std::chrono::milliseconds(header.expiry_ms)),
-                header.scheme,  erased};
+  return KeyRecord{text_of(key),   value,
+                   header.version, Expiry(std::chrono::milliseconds(header.expiry_ms)),
+                   header.scheme,  erased};
 }
 
 inline Error malformed_record() { return {Errc::kLost, "a frame holds a malformed record"}; }
@@ -90,7 +92,7 @@ inline Error malformed_record() { return {Errc::kLost, "a frame holds a malforme
 template <class Visit>
 [[nodiscard]] Result<void> for_each_record(Bytes payload, Visit visit) {
   while (!payload.empty()) {
-    const std::optional<Record> record = take_record(payload);
+    const std::optional<KeyRecord> record = take_record(payload);
     if (!record) return fail(malformed_record());
     if (Result<void> visited = visit(*record); !visited) return visited;
   }

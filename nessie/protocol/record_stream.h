@@ -17,7 +17,7 @@ class RecordStreamWriter {
   explicit RecordStreamWriter(storage::ByteSink sink)
       : stream_({.kind = storage::FileKind::kStream, .content = kRecordContent}, std::move(sink)) {}
 
-  [[nodiscard]] Result<void> add(const Record& record) {
+  [[nodiscard]] Result<void> add(const KeyRecord& record) {
     encode_record(record, stream_.extend(record.encoded_bytes()));
     return stream_.flush_if_full();
   }
@@ -39,14 +39,14 @@ class RecordStreamReader {
   /// The next record, whose bytes last until the next call, or nothing at the stream's proper end.
   /// No record is given before its checksum has matched.
   /// Errors: the source's, kLost (damaged or cut short), kUnsupported (a later format).
-  [[nodiscard]] Result<std::optional<Record>> next() {
+  [[nodiscard]] Result<std::optional<KeyRecord>> next() {
     while (rest_.empty()) {
       const Result<std::optional<Bytes>> payload = stream_.next();
       if (!payload) return fail(payload.error());
       if (!*payload) return std::nullopt;
       rest_ = **payload;
     }
-    const std::optional<Record> record = take_record(rest_);
+    const std::optional<KeyRecord> record = take_record(rest_);
     if (!record) return fail(stream_.reject_frame(malformed_record().message()));
     return record;
   }
