@@ -215,26 +215,21 @@ TEST_P(NessieFull, FullMemoryRefusesLosesNothingAndRecovers) {
   }
 }
 
-TEST_P(NessieFull, TheIndexFillsTo88PercentThenRefusesAndLosesNothing) {
+TEST_P(NessieFull, TheSmallestKeysFillTheMemoryWhateverTheHint) {
   NodeOptions options = node_options(fresh_address());
-  options.keys = scheme() == "shm" ? scaled(50'000, 5000) : scaled(5000, 500);
+  options.keys = 1;
+  options.memory_bytes = kMiB;
   const Node node = must(Node::start(options));
   Client client = connect(node);
-  const auto [count, error] = fill(client, 8);
-  EXPECT_ERROR(error, Errc::kLimit, "--keys");
-  EXPECT_GE(count, options.keys);
-  const std::uint64_t slots = totals(client).slots;
-  fmt::print("{} keys in {} slots\n", count, slots);
-  if (options.keys >= 5000) {  // A smaller table's fill is a matter of luck.
-    EXPECT_GE(count * 100, slots * 88);
-  }
+  const auto [count, error] = fill(client, scheme() == "shm" ? 8 : 300);
+  EXPECT_ERROR(error, Errc::kNoMemory, "--memory");
+  EXPECT_GT(totals(client).used_bytes, kMiB * 80 / 100);
   EXPECT_EQ(client.statistics().migrations > 0, clients_can_write(scheme()));
-  expect_filled(client, count, 8);
-  EXPECT_OK(client.put("0", "an update needs no slot"));
+  expect_filled(client, count, scheme() == "shm" ? 8 : 300);
 }
 
 TEST_P(NessieFull, AnEvictingStoreTakesEveryWrite) {
-  for (const std::size_t bytes : {8, 20'000}) {  // The index runs out, and then the memory.
+  for (const std::size_t bytes : {8, 20'000}) {
     NodeOptions options = node_options(fresh_address());
     options.evict = true;
     options.keys = 200;

@@ -8,13 +8,13 @@
 #
 # Needs spin and gcc. LIMIT is the most seconds one search may take (600);
 # ONLY is a pattern that selects searches by their switches.
-# The switches are described at the top of index.pml.
+# The switches are described at the top of each model.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit 2
-cp "$here/index.pml" "$here/published.pml" .
+cp "$here/index.pml" "$here/published.pml" "$here/segments.pml" .
 status=0
 
 # search EXPECTED MODEL "SWITCHES" "GCC FLAGS" "PAN FLAGS"
@@ -95,4 +95,11 @@ for m in NO_COUNTER NO_CONFIRM_ABSENT NO_CONFIRM_WRITE NO_CONFIRM_MOVE \
   mutant "$m"
 done
 search obstruction_free index.pml "CLIENTS=2 NO_REPAIR" -O0 "-m1000000 -w20"
+
+echo "Splits, merges and holds, and then one safeguard removed"
+for policy in DIRECT OWNED; do search holds segments.pml "SEGMENTS $policy" -O0 "-m1000000 -w20"; done
+for m in NO_SHAPE_CHECK NO_TURNS NO_HOLD RELEASE_FIRST ZERO_IS_EMPTY IGNORE_HELD \
+  "OWNED NO_TURNS" "OWNED RELEASE_FIRST"; do
+  search linearizable segments.pml "SEGMENTS $m" -O0 "-m1000000 -w20"
+done
 exit $status
