@@ -5,13 +5,17 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
+#include "nessie/dump.h"
 #include "nessie/operation.h"
 #include "nessie/statistics.h"
+#include "nessie/transaction.h"
 #include "rocketnet/config.h"
 #include "rocketnet/export.h"
 #include "rocketnet/options.h"
@@ -87,6 +91,17 @@ class ROCKET_EXPORT Session {
   /// more. Errors: kWouldBlock (1,024 are open), kClosed, kInvalidArgument (after `fork`).
   [[nodiscard]] Result<void> start(Operation& operation, std::function<void(Operation&)> done);
 
+  /// An empty transaction for the next two calls. Each of those counts as one operation, takes its
+  /// turn on each of its keys, and has the errors of `start`. Until `done` runs, the transaction
+  /// and the batch must stay where they are, and further calls on it fail with kInvalidArgument.
+  [[nodiscard]] Transaction begin();
+  /// As `Transaction::run`.
+  [[nodiscard]] Result<void> start(Transaction& transaction, std::span<Operation> batch,
+                                   std::function<void()> done);
+  /// As `Transaction::commit`.
+  [[nodiscard]] Result<void> commit(Transaction& transaction,
+                                    std::function<void(Result<void>)> done);
+
   /// As `Worker::poll`, but returns how many of this session's operations ended.
   std::size_t poll(Duration timeout = {});
 
@@ -100,6 +115,7 @@ class ROCKET_EXPORT Session {
  private:
   friend class Client;
   explicit Session(std::unique_ptr<internal::SessionDriver> driver);
+  [[nodiscard]] Result<void> check_room(const Transaction* transaction) const;
   std::unique_ptr<internal::SessionDriver> driver_;
 };
 
@@ -138,6 +154,15 @@ class ROCKET_EXPORT Client {
                                                Expiry expiry = kKeepExpiry);
   [[nodiscard]] Result<void> move(std::string_view key, Scheme scheme);
 
+  /// Calls `body` with a `Transaction&` and commits, again and again while that conflicts. So the
+  /// body should change nothing else. It returns nothing or any `Result`, which is returned here.
+  /// If it gives an error or throws, nothing is written, and that is passed on only once its reads
+  /// have proved consistent. Errors: those of `Transaction::commit`, but never for one conflict.
+  template <class Body>
+  [[nodiscard]] auto transact(Body&& body);
+  /// An empty transaction, for a caller who retries for itself.
+  [[nodiscard]] Transaction begin();
+
   /// Lets values be given `scheme`; if they can be already, does nothing.
   /// Errors, of the next three too: kUnsupported (the store has no etcd), kPeerLost, kTimeout.
   /// Of this one: kInvalidArgument (the store has too few nodes for it), kLimit.
@@ -171,6 +196,18 @@ class ROCKET_EXPORT Client {
   /// A key that is there throughout is listed once, unless an insert moves it meanwhile.
   [[nodiscard]] Result<ScanPage> scan(std::uint64_t cursor, std::size_t slots = 1024);
 
+  /// Writes every key that is there throughout, while the store serves. Each transaction is in the
+  /// dump whole or not at all, for which the nodes hold new ones back briefly at the end. After an
+  /// error the dump lacks its end, unless that is kLost: then it has every key but those lost.
+  /// Errors: kLost, those of a get and of `write`; kPeerLost if a node fails or is replaced
+  /// meanwhile.
+  [[nodiscard]] Result<DumpProgress> dump(const DumpOptions& options);
+  /// Puts a dump's keys, with new versions, and leaves the store's other keys alone. It is not
+  /// atomic: after an error, the records before it have been put. Errors: kLost (the dump is
+  /// damaged or cut short), kUnsupported (a later format, or a scheme that the store lacks),
+  /// kNoMemory (also if the store evicted keys), those of a put and of `read`.
+  [[nodiscard]] Result<DumpProgress> restore(const RestoreOptions& options);
+
   /// A handle for asynchronous use that shares this client's cache. `worker` must outlive it.
   [[nodiscard]] Session session(rocketnet::Worker& worker);
 
@@ -185,7 +222,25 @@ class ROCKET_EXPORT Client {
 
  private:
   explicit Client(std::unique_ptr<internal::EnginePool> engines);
+  /// `body` returns whether its writes are to be made.
+  [[nodiscard]] Result<void> retry(const std::function<bool(Transaction&)>& body);
   std::unique_ptr<internal::EnginePool> engines_;
 };
+
+template <class Body>
+auto Client::transact(Body&& body) {
+  using Returned = std::invoke_result_t<Body&, Transaction&>;
+  if constexpr (std::is_void_v<Returned>) {
+    return retry([&](Transaction& transaction) {
+      body(transaction);
+      return true;
+    });
+  } else {
+    std::optional<Returned> returned;
+    const Result<void> ended = retry(
+        [&](Transaction& transaction) { return returned.emplace(body(transaction)).has_value(); });
+    return ended ? std::move(*returned) : Returned(rocketnet::fail(ended.error()));
+  }
+}
 
 }  // namespace nessie

@@ -1,20 +1,21 @@
 #include "nessie/client.h"
 
+#include <exception>
+
+#include "client/dump.h"
 #include "client/engine_pool.h"
 #include "client/scheme_requests.h"
 #include "client/session_driver.h"
 #include "client/store_requests.h"
+#include "client/transaction_runner.h"
 
 namespace nessie {
 namespace {
 
 using internal::Engine;
 using internal::SessionDriver;
-
-Error used_after_fork() {
-  return {Errc::kInvalidArgument,
-          "the client belongs to the process that called fork; call Client::connect in this one"};
-}
+using internal::TransactionRunner;
+using internal::used_after_fork;
 
 /// A session that is made in a child of `fork` has no driver.
 bool inherited(const std::unique_ptr<SessionDriver>& driver) {
@@ -60,7 +61,7 @@ Session::~Session() {
   if (driver_ && inherited(driver_)) rocketnet::internal::never_destroy(std::move(driver_));
 }
 
-Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
+Result<void> Session::check_room(const Transaction* transaction) const {
   if (inherited(driver_)) return rocketnet::fail(used_after_fork());
   Engine& engine = driver_->engine();
   if (engine.closing()) return rocketnet::fail(Errc::kClosed, "the session has been closed");
@@ -68,7 +69,36 @@ Result<void> Session::start(Operation& operation, std::function<void(Operation&)
     return rocketnet::fail(Errc::kWouldBlock, "1,024 operations are open; poll until some end");
   }
   engine.refresh_time();
-  engine.start(operation, std::move(done));
+  if (transaction == nullptr) return {};
+  if (transaction->runner_->busy()) return rocketnet::fail(internal::transaction_busy());
+  if (transaction->runner_->state().belongs_to(engine.context())) return {};
+  return rocketnet::fail(Errc::kInvalidArgument, "the transaction was begun on another store");
+}
+
+Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
+  if (Result<void> room = check_room(nullptr); !room) return room;
+  driver_->engine().start(operation, std::move(done));
+  driver_->note_work();
+  return {};
+}
+
+Transaction Session::begin() {
+  Transaction transaction(std::make_unique<TransactionRunner>());
+  if (!inherited(driver_)) transaction.runner_->open(driver_->engine().context(), nullptr);
+  return transaction;
+}
+
+Result<void> Session::start(Transaction& transaction, std::span<Operation> batch,
+                            std::function<void()> done) {
+  if (Result<void> room = check_room(&transaction); !room) return room;
+  transaction.runner_->start_batch(driver_->engine(), batch, std::move(done));
+  driver_->note_work();
+  return {};
+}
+
+Result<void> Session::commit(Transaction& transaction, std::function<void(Result<void>)> done) {
+  if (Result<void> room = check_room(&transaction); !room) return room;
+  transaction.runner_->start_commit(driver_->engine(), std::move(done));
   driver_->note_work();
   return {};
 }
@@ -161,6 +191,36 @@ Result<void> Client::move(std::string_view key, Scheme scheme) {
   return run(Operation::move(key, scheme)).map([](const Outcome&) {});
 }
 
+Transaction Client::begin() {
+  Transaction transaction(std::make_unique<TransactionRunner>());
+  transaction.runner_->open(*engines_);
+  return transaction;
+}
+
+Result<void> Client::retry(const std::function<bool(Transaction&)>& body) {
+  // Each thread keeps the memory of its last transaction for its next.
+  thread_local std::unique_ptr<TransactionRunner> spare;
+  Transaction transaction(spare ? std::move(spare) : std::make_unique<TransactionRunner>());
+  transaction.runner_->open(*engines_);
+  Result<void> ended;
+  std::exception_ptr thrown;
+  do {
+    bool wanted = false;
+    thrown = nullptr;
+    try {
+      wanted = body(transaction);
+    } catch (...) {
+      thrown = std::current_exception();
+      if (!thrown) throw;  // The thread is being cancelled.
+    }
+    if (!wanted) transaction.discard_writes();
+    ended = transaction.commit();
+  } while (!ended && ended.error().code() == Errc::kAborted);
+  spare = std::move(transaction.runner_);
+  if (ended && thrown) std::rethrow_exception(thrown);
+  return ended;
+}
+
 Result<void> Client::create_scheme(Scheme scheme) {
   return amend(*engines_, internal::ConfigChange::kCreate, scheme);
 }
@@ -176,14 +236,12 @@ Result<void> Client::set_default_scheme(Scheme scheme) {
 }
 
 Result<void> Client::accept_loss() {
-  if (engines_->shard_map().write_policy == internal::WritePolicy::kDirect)
-    return await_task(*engines_, internal::accept_losses);
+  if (engines_->shard_map().fixed()) return await_task(*engines_, internal::accept_losses);
   return amend(*engines_, internal::ConfigChange::kAcceptLoss, {});
 }
 
 Result<std::vector<SchemeStatus>> Client::schemes() {
-  if (engines_->shard_map().write_policy == internal::WritePolicy::kDirect)
-    return rocketnet::fail(internal::no_schemes());
+  if (engines_->shard_map().fixed()) return rocketnet::fail(internal::no_schemes());
   const std::vector<NodeStatus> nodes = status();
   std::vector<SchemeStatus> sums = sum_schemes(nodes);
   if (sums.empty()) return rocketnet::fail(nodes.front().statistics.error());
@@ -195,6 +253,22 @@ Result<ScanPage> Client::scan(std::uint64_t cursor, std::size_t slots) {
                     [&](internal::Cluster& cluster) { return scan_index(cluster, cursor, slots); });
 }
 
+Result<DumpProgress> Client::dump(const DumpOptions& options) {
+  if (engines_->inherited()) return rocketnet::fail(used_after_fork());
+  // Connections of its own, since the nodes' records for the dump end with them.
+  return rocketnet::internal::catch_errors([&] {
+    rocketnet::Worker worker(engines_->options().worker);
+    const std::unique_ptr<Engine> engine = engines_->make_engine(worker);
+    const Result<DumpProgress> dumped = dump_store(*this, *engine, options);
+    engine->close();
+    return rocketnet::must(dumped);
+  });
+}
+
+Result<DumpProgress> Client::restore(const RestoreOptions& options) {
+  return internal::restore_store(*this, options);
+}
+
 Session Client::session(rocketnet::Worker& worker) {
   if (engines_->inherited()) return Session(nullptr);
   return Session(std::make_unique<SessionDriver>(engines_->make_engine(worker)));
@@ -203,7 +277,7 @@ Session Client::session(rocketnet::Worker& worker) {
 std::vector<NodeStatus> Client::status() {
   if (engines_->inherited()) return {{{}, rocketnet::fail(used_after_fork())}};
   const auto engine = engines_->take();
-  if (engine->context().owners_write()) return engine->await(ask_for_reports(engine->cluster()));
+  if (!engine->context().has_fixed_map()) return engine->await(ask_for_reports(engine->cluster()));
   return engine->await(internal::ask_for_status(engine->cluster()));
 }
 

@@ -22,60 +22,94 @@ Engine::Engine(rocketnet::Worker& worker, std::shared_ptr<ShardMapCache> shard_m
 void Engine::abort() {
   cluster_.close_all();  // Until now, posted operations own memory in the tasks.
   jobs_.clear();
+  lent_runners_.clear();
   context_.scheduler.cancel_all();
 }
 
-void Engine::start(Operation& operation, Callback done, const RunOptions* run_options) {
+Engine::Job& Engine::take_job() {
   ROCKET_CHECK(open_ < kMaxOpen);
   if (spare_.empty()) spare_.push_back(jobs_.emplace_back(std::make_unique<Job>(cluster_)).get());
   Job& job = *spare_.back();
   spare_.pop_back();
   ++open_;
+  return job;
+}
+
+void Engine::start(Operation& operation, Callback done, const RunOptions* run_options) {
+  Job& job = take_job();
   job.operation = &operation;
   job.run_options = run_options != nullptr ? run_options : &kClientRunOptions;
   if (done) job.done = std::move(done);
   job.hash = context_.hash_of(operation.key);
   job.deadline = context_.deadline();
   job.writes = operation.verb != Verb::kGet && operation.verb != Verb::kInspect;
-  if (lock_of(job).queued > 0 || !admit(job)) {
-    ++lock_of(job).queued;
-    queued_.push_back(&job);
-  }
+  admit_or_queue(job);
 }
 
-bool Engine::admit(Job& job) {
-  KeyLock& lock = lock_of(job);
-  if (lock.writing != 0 || (job.writes && lock.readers > 0)) return false;
-  if (job.writes) {
-    lock.writing = 1;
-  } else {
-    ++lock.readers;
+void Engine::start(MultiKeyWork& work) {
+  using KeyUse = MultiKeyWork::KeyUse;
+  Job& job = take_job();
+  job.work = &work;
+  uses_.clear();
+  work.list_keys(uses_);
+  for (KeyUse& use : uses_) use.hash %= kKeyLocks;
+  // Of the uses of one lock, one that writes comes first, and so is the one that stays.
+  std::ranges::sort(uses_, {}, [](KeyUse use) { return 2 * use.hash + (use.writes ? 0 : 1); });
+  job.locks.assign(uses_.begin(), std::ranges::unique(uses_, {}, &KeyUse::hash).begin());
+  if (uses_.capacity() > kKeyLocks) uses_ = std::vector<KeyUse>();
+  admit_or_queue(job);
+}
+
+OperationRunner* Engine::borrow_runner() {
+  if (idle_runners_.empty()) {
+    if (lent_runners_.size() == kMaxLentRunners) return nullptr;
+    return lent_runners_.emplace_back(std::make_unique<OperationRunner>(cluster_)).get();
   }
+  OperationRunner* const runner = idle_runners_.back();
+  idle_runners_.pop_back();
+  return runner;
+}
+
+void Engine::admit_or_queue(Job& job) {
+  bool free = true;
+  for_each_lock(job, [&](const KeyLock& lock, bool writes) {
+    free = free && lock.queued == 0 && lock.is_free(writes);
+  });
+  if (free) return admit(job);
+  for_each_lock(job, [](KeyLock& lock, bool /*writes*/) { ++lock.queued; });
+  queued_.push_back(&job);
+}
+
+void Engine::admit(Job& job) {
+  for_each_lock(job, [](KeyLock& lock, bool writes) { lock.lock(writes); });
   running_.push_back(&job);
-  job.task = job.runner.run(*job.operation, job.hash, job.deadline, *job.run_options);
-  return true;
+  job.task = job.work != nullptr
+                 ? job.work->run(*this, job.runner)
+                 : job.runner.run(*job.operation, job.hash, job.deadline, *job.run_options);
 }
 
 void Engine::admit_queued() {
   std::erase_if(queued_, [this](Job* job) {
-    KeyLock& lock = lock_of(*job);
-    if (lock.blocked == 0 && admit(*job)) {
-      --lock.queued;
-      return true;
-    }
-    lock.blocked = 1;
-    return false;
+    bool free = true;
+    for_each_lock(*job, [&](const KeyLock& lock, bool writes) {
+      free = free && lock.blocked == 0 && lock.is_free(writes);
+    });
+    for_each_lock(*job, [free](KeyLock& lock, bool /*writes*/) {
+      free ? void(--lock.queued) : void(lock.blocked = 1);
+    });
+    if (free) admit(*job);
+    return free;
   });
-  for (const Job* job : queued_) lock_of(*job).blocked = 0;
+  for (const Job* job : queued_) {
+    for_each_lock(*job, [](KeyLock& lock, bool /*writes*/) { lock.blocked = 0; });
+  }
 }
 
 std::size_t Engine::finish_jobs() {
   std::erase_if(running_, [this](Job* job) {
     if (!job->task.done()) return false;
     job->task = {};
-    KeyLock& lock = lock_of(*job);
-    lock.writing = 0;
-    if (!job->writes) --lock.readers;
+    for_each_lock(*job, [](KeyLock& lock, bool writes) { lock.unlock(writes); });
     ended_.push(job);
     return true;
   });
@@ -86,7 +120,11 @@ std::size_t Engine::finish_jobs() {
     Job* const job = ended_.pop();
     --open_;
     spare_.push_back(job);
-    if (job->done) std::exchange(job->done, {})(*job->operation);
+    if (job->work != nullptr) {
+      std::exchange(job->work, nullptr)->finish(*this);
+    } else if (job->done) {
+      std::exchange(job->done, {})(*job->operation);
+    }
   }
   return count;
 }

@@ -9,12 +9,33 @@
 
 namespace nessie::internal {
 
+class Engine;
+
+/// Work on any number of keys. An engine counts it as one operation, and keeps it in order with the
+/// others on each of those keys.
+class MultiKeyWork {
+ public:
+  struct KeyUse {
+    std::uint64_t hash = 0;
+    bool writes = false;
+  };
+
+  virtual ~MultiKeyWork() = default;
+  virtual void list_keys(std::vector<KeyUse>& uses) = 0;
+  /// Called in its turn. `runner` is its own until the task ends.
+  virtual Task<> run(Engine& engine, OperationRunner& runner) = 0;
+  /// Called after that, as an operation's callback is. There is room to start one more.
+  virtual void finish(Engine& engine) = 0;
+};
+
 /// Runs many operations at once on one thread, so that they share round trips. Each session has
 /// one, a `Client` has a pool of them, and a direct node has two.
 class Engine {
  public:
   using Callback = std::function<void(Operation&)>;
   static constexpr std::size_t kMaxOpen = 1024;
+  /// A node allows each caller this many requests beyond `kMaxOpen`.
+  static constexpr std::size_t kMaxLentRunners = 255;
 
   Engine(rocketnet::Worker& worker, std::shared_ptr<ShardMapCache> shard_map_cache,
          ClientOptions options, std::shared_ptr<Cache> cache, const TestHooks& hooks = {});
@@ -25,7 +46,13 @@ class Engine {
   /// Needs `open() < kMaxOpen`. `operation` and `run_options` must last until it ends, in a later
   /// `advance`.
   void start(Operation& operation, Callback done = {}, const RunOptions* run_options = nullptr);
+  /// The same for `work`.
+  void start(MultiKeyWork& work);
   [[nodiscard]] std::size_t open() const { return open_; }
+
+  /// Another runner, so that work can read keys side by side, or null if all are lent.
+  [[nodiscard]] OperationRunner* borrow_runner();
+  void return_runner(OperationRunner& runner) { idle_runners_.push_back(&runner); }
 
   /// Does all that can be done without waiting, and returns how many operations ended.
   /// Never call it from one of the worker's handlers.
@@ -77,6 +104,9 @@ class Engine {
     std::uint64_t hash = 0;
     Time deadline{};
     bool writes = false;
+    MultiKeyWork* work = nullptr;  ///< In place of an operation.
+    /// For work: each lock once, with its number in place of a hash.
+    std::vector<MultiKeyWork::KeyUse> locks;
   };
   /// A readers-writer lock for the keys that hash to it, which keeps their operations in order.
   struct KeyLock {
@@ -84,10 +114,23 @@ class Engine {
     std::uint16_t queued : 14 = 0;
     std::uint16_t writing : 1 = 0;
     std::uint16_t blocked : 1 = 0;  ///< Set during `admit_queued`, once a job stays queued.
+
+    [[nodiscard]] bool is_free(bool to_write) const {
+      return writing == 0 && (!to_write || readers == 0);
+    }
+    void lock(bool to_write) { to_write ? void(writing = 1) : void(++readers); }
+    void unlock(bool to_write) { to_write ? void(writing = 0) : void(--readers); }
   };
 
-  KeyLock& lock_of(const Job& job) { return key_locks_[job.hash % kKeyLocks]; }
-  [[nodiscard]] bool admit(Job& job);
+  /// Calls `visit` with each lock that the job needs, and whether it is to write.
+  template <class Visit>
+  void for_each_lock(const Job& job, Visit visit) {
+    if (job.work == nullptr) return visit(key_locks_[job.hash % kKeyLocks], job.writes);
+    for (const MultiKeyWork::KeyUse& use : job.locks) visit(key_locks_[use.hash], use.writes);
+  }
+  Job& take_job();
+  void admit_or_queue(Job& job);
+  void admit(Job& job);
   void admit_queued();
   std::size_t finish_jobs();
   void wait(Duration timeout);
@@ -96,6 +139,9 @@ class Engine {
 
   Context context_;
   Cluster cluster_;
+  std::vector<std::unique_ptr<OperationRunner>> lent_runners_;
+  std::vector<OperationRunner*> idle_runners_;
+  std::vector<MultiKeyWork::KeyUse> uses_;
   std::vector<std::unique_ptr<Job>> jobs_;
   std::vector<Job*> spare_;
   std::vector<Job*> running_;

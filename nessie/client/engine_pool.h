@@ -11,6 +11,11 @@
 
 namespace nessie::internal {
 
+inline Error used_after_fork() {
+  return {Errc::kInvalidArgument,
+          "the client belongs to the process that called fork; call Client::connect in this one"};
+}
+
 /// The engines behind a `Client`, for any number of threads. A thread keeps to the engine that it
 /// used last, so locks are uncontended; another is made only when all are in use at once. A
 /// background thread polls the engines that nobody is using.
@@ -42,6 +47,8 @@ class EnginePool {
   /// In a child of `fork`, only `shard_map` may be called, and no destructor.
   [[nodiscard]] bool inherited() const { return fork_.in_child(); }
   [[nodiscard]] const ShardMap& shard_map() const { return shard_map_cache_->first(); }
+
+  [[nodiscard]] const ClientOptions& options() const { return options_; }
 
   [[nodiscard]] Handle take();
   [[nodiscard]] std::unique_ptr<Engine> make_engine(rocketnet::Worker& worker) const;

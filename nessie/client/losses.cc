@@ -59,10 +59,10 @@ Losses::KeyState Losses::classify(const KeySlots& slots, unsigned ways,
     }
   }
   if (wiped_) {
-    return overwritten_.contains({slots.at[0] % slots_, key_hash}) ? KeyState::kAbsent
+    return overwritten_.contains({slots.at[0] % slots_, key_hash}) ? KeyState::kNotLost
                                                                    : KeyState::kHomeWiped;
   }
-  return undecided_ && !was_wiped_ ? KeyState::kUndecided : KeyState::kAbsent;
+  return undecided_ && !was_wiped_ ? KeyState::kUndecided : KeyState::kNotLost;
 }
 
 void Losses::note_overwritten(const KeySlots& slots, unsigned ways, std::uint64_t key_hash) {

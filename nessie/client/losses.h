@@ -17,7 +17,7 @@ namespace nessie::internal {
 /// that they do not find.
 class Losses {
  public:
-  enum class KeyState : std::uint8_t { kAbsent, kUndecided, kValueLost, kHomeWiped };
+  enum class KeyState : std::uint8_t { kNotLost, kUndecided, kValueLost, kHomeWiped };
 
   /// `slots` is the least that the index has. A slot beyond those is recorded as the one that it
   /// descends from, so splits and merges change nothing here.

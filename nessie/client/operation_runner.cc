@@ -198,7 +198,7 @@ std::optional<Step> OperationRunner::classify_loss() {
   if (losses == nullptr) return Step::kAskHome;
   const unsigned ways = index_.home().layout().index.ways;
   const Losses::KeyState state = losses->classify(index_.slots(), ways, hash_);
-  if (state == kAbsent) return std::nullopt;
+  if (state == kNotLost) return std::nullopt;
   if (state == kUndecided) return Step::kRetry;
 
   const bool blind = Write::of(*op_).is_blind();

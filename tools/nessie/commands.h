@@ -19,6 +19,8 @@ namespace cli = rocket::cli;
 [[nodiscard]] cli::Command get_command();
 [[nodiscard]] cli::Command put_command();
 [[nodiscard]] cli::Command del_command();
+[[nodiscard]] cli::Command dump_command();
+[[nodiscard]] cli::Command restore_command();
 [[nodiscard]] cli::Command move_command();
 [[nodiscard]] cli::Command scheme_command();
 [[nodiscard]] cli::Command accept_loss_command();

@@ -7,6 +7,7 @@ int main(int argc, char** argv) {
   return cli::run({"nessie",
                    "A key-value store whose clients need no server CPU",
                    {serve_command(), gateway_command(), get_command(), put_command(), del_command(),
-                    move_command(), scheme_command(), accept_loss_command(), status_command()}},
+                    move_command(), dump_command(), restore_command(), scheme_command(),
+                    accept_loss_command(), status_command()}},
                   argc, argv);
 }

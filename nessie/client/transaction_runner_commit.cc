@@ -1,0 +1,178 @@
+// A transaction's commit, its requests to a node, and what follows a conflict.
+
+#include <algorithm>
+#include <climits>
+
+#include "client/transaction_runner.h"
+
+namespace nessie::internal {
+
+Task<> TransactionRunner::run_commit(Engine& engine, OperationRunner& runner) {
+  const auto writes = [this](const TransactionKey& key) { return state_.writes(key); };
+  const std::optional<Error> failure = state_.failure();
+  verdict_ = {};
+  erased_ = 0;
+  if (failure && failure->code() == Errc::kPeerLost) {
+    verdict_ = fail(*failure);
+  } else if (state_.conflicted()) {
+    verdict_ = fail(transaction_conflict());
+  } else if (std::ranges::any_of(state_.keys(), writes)) {
+    co_await ask_to_commit(engine.cluster());
+  } else {
+    // Inconsistent reads may be what led to a failure, such as a key that is too long.
+    co_await check_reads(engine, runner);
+    if (verdict_ && failure) verdict_ = fail(*failure);
+  }
+  release_buffers();
+  if (!verdict_ && verdict_.error().code() == Errc::kAborted) {
+    note_conflict(engine.context());
+  } else if (!verdict_ || !options.keeps_state) {
+    reset();
+  }
+}
+
+Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
+  using Action = StepHead::Action;
+  const std::span<TransactionKey> keys = state_.keys();
+  const bool checks_absences =
+      !is_removed(cluster.context().worker.environment(), "checks of absences");
+  bool writes = false;
+  pass_.clear();
+  steps_.clear();
+  for (std::uint32_t position = 0; position < keys.size(); ++position) {
+    const TransactionKey& key = keys[position];
+    const bool checked = key.is_checked() && (checks_absences || key.seen.version != kAbsent);
+    TransactionStep step{{.expected = checked ? key.seen.version : kAbsent}, key.name, {}};
+    step.head.conditional = checked ? 1 : 0;
+    if (state_.writes(key) && key.current.version == kAbsent) {
+      step.head.action = Action::kErase;
+    } else if (state_.writes(key)) {
+      step.head.action = Action::kPut;
+      step.head.version = key.current.version;
+      step.head.expiry_ms = key.current.expiry.time_since_epoch().count();
+      step.head.scheme = code_of(key.current.scheme);
+      step.value = key.value;
+    } else if (!checked) {
+      continue;
+    }
+    writes = writes || step.head.writes();
+    step.append_to(steps_);
+    pass_.push_back(position);
+  }
+  verdict_ = co_await send_steps(cluster, writes);
+  const auto count = [this](TransactionKey&, const Outcome& found, std::string_view) {
+    erased_ += found.version != kAbsent ? 1 : 0;
+  };
+  // It has been committed, whatever the rest of the reply is like.
+  if (verdict_) (void)for_each_result(false, count);
+  if (!verdict_ && verdict_.error().code() == Errc::kExists)
+    verdict_ = fail(transaction_conflict());
+}
+
+Task<Result<void>> TransactionRunner::send_steps(Cluster& cluster, bool writes) {
+  constexpr Duration kResendAfter = std::chrono::milliseconds(10);
+  Context& context = cluster.context();
+  WaitGroup group(context.scheduler, context.deadline());
+  const Sink sink{.text = &reply_,
+                  .limit = options.max_read_bytes + pass_.size() * sizeof(StepResult)};
+  const TransactRequest request;
+  ++context.statistics.operations;
+  for (;;) {
+    unsigned lowest = UINT_MAX;
+    for (const std::uint32_t position : pass_) {
+      lowest = std::min(lowest, context.home_of(state_.keys()[position].hash));
+    }
+    Result<NodeConnection*> home = cluster.link(lowest);
+    if (*home == nullptr) home = co_await cluster.reach(group, lowest);
+    // Without etcd no other node steps in, so there is nothing to wait for.
+    if (!home && context.has_fixed_map()) co_return fail(home.error());
+
+    PendingCall<TransactRequest> call;
+    call.sink = &sink;
+    if (home) {
+      const Pin pin = (*home)->pin();
+      (*home)->read_lease.used = true;
+      ++context.statistics.requests;
+      (*home)->queue_call(group, call, request, Bytes(), bytes_of(steps_));
+      const bool answered = co_await group.wait();
+      if (answered && !call.error) co_return Result<void>();
+      if (!answered) call.error = Error(Errc::kTimeout, "unavailable: a node did not answer");
+    } else {
+      call.error = home.error();
+    }
+
+    if (call.error->code() == Errc::kTimeout && writes) {
+      co_return fail(Errc::kTimeout,
+                     "unavailable: a node did not answer, so the transaction may or may not have "
+                     "been committed");
+    }
+    if (call.error->code() == Errc::kTimeout) {
+      call.error = Error(Errc::kPeerLost, call.error->message());
+    }
+    if (call.error->code() != Errc::kPeerLost && call.error->code() != Errc::kWouldBlock) {
+      co_return fail(*call.error);
+    }
+    if (!context.has_fixed_map()) cluster.note_waiting();
+    co_await group.sleep(kResendAfter);
+    // A request that is sent with no time left for its answer would have an unknown outcome.
+    if (group.deadline() - context.scheduler.now() < kResendAfter) co_return fail(*call.error);
+  }
+}
+
+bool TransactionRunner::for_each_result(
+    bool with_values,
+    const std::function<void(TransactionKey&, const Outcome&, std::string_view)>& visit) {
+  for (Bytes rest = bytes_of(reply_); !rest.empty();) {
+    const std::optional<StepResult> result = take<StepResult>(rest);
+    if (!result || result->step >= pass_.size()) return false;
+    const bool present = result->found.version != kAbsent;
+    const std::size_t bytes = with_values && present ? result->found.value_bytes : 0;
+    if (bytes > rest.size()) return false;
+    visit(state_.keys()[pass_[result->step]], present ? result->found.outcome() : Outcome(),
+          text_of(rest.first(bytes)));
+    rest = rest.subspan(bytes);
+  }
+  return true;
+}
+
+void TransactionRunner::note_conflict(Context& context) {
+  constexpr std::uint64_t kFirstBackOffNs = 16'000;
+  constexpr std::size_t kManyKeys = 64;
+  ++context.statistics.retries;
+  const Time now = context.scheduler.now();
+  if (conflicts_++ == 0) {
+    give_up_at_ = rocketnet::internal::saturating_add(now, options.timeout);
+  } else if (now >= give_up_at_) {
+    verdict_ = fail(Errc::kWouldBlock,
+                    "other clients kept changing the keys that the transaction read; try again");
+    return reset();
+  }
+
+  // One that only reads and keeps failing, or is likely to, reads its keys under the nodes' holds
+  // next time, which cannot conflict.
+  std::vector<std::string> names;
+  const std::span<TransactionKey> keys = state_.keys();
+  std::size_t bytes = 0;
+  for (const TransactionKey& key : keys) bytes += key.is_checked() ? key.current.bytes : 0;
+  wants_snapshot_ =
+      (conflicts_ > 1 || keys.size() > kManyKeys) && bytes <= options.max_read_bytes &&
+      std::ranges::none_of(keys, [this](const TransactionKey& key) { return state_.writes(key); });
+  for (TransactionKey& key : keys) {
+    if (wants_snapshot_ && key.is_checked()) names.push_back(std::move(key.name));
+  }
+  state_.clear();
+  for (const std::string& name : names) state_.hint(name);
+  // Contending clients can fail each other for ever, so the pause is random and grows.
+  if (conflicts_ > 1) {
+    pause_ = Duration(context.random.below(kFirstBackOffNs << std::min(conflicts_ - 2, 10U)));
+  }
+}
+
+void TransactionRunner::release_buffers() {
+  constexpr std::size_t kMaxKeptBytes = 64 * kKiB;
+  if (steps_.capacity() > kMaxKeptBytes) std::string().swap(steps_);
+  if (reply_.capacity() > kMaxKeptBytes) std::string().swap(reply_);
+  if (pass_.capacity() > kMaxKeptBytes) pass_ = std::vector<std::uint32_t>();
+}
+
+}  // namespace nessie::internal
