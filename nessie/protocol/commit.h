@@ -49,10 +49,11 @@ struct DecideRequest {
   std::uint64_t commit = 0;
 };
 
-enum class Verdict : std::uint64_t { kUndecided, kCommitted, kAborted };
+enum class Verdict : std::uint64_t { kUndecided, kCommitted, kAborted, kUnknown };
 
 /// Asks another of a transaction's homes about it. Only the coordinator answers kUndecided. Any
 /// other that has yet to hear answers kAborted, and from then on believes only its own inquiries.
+/// One that has nothing of the transaction answers kUnknown.
 struct InquireRequest {
   static constexpr Method kMethod = Method::kInquire;
   struct Reply {

@@ -51,20 +51,25 @@ Task<> TransactionManager::await_outcome(OpenPart& part) {
 // The coordinator comes first: if it knows nothing of the transaction, it will never decide to
 // commit. It may have forgotten that it did, though, so the others are asked too.
 Task<Verdict> TransactionManager::inquire(OpenPart& part) {
+  TransactionHead forgetful;
   for (unsigned shard = 0; shard < place_.shards; ++shard) {
-    if (shard == place_.shard || !part.head.has(shard)) continue;
+    if (shard == place_.shard || !part.head.has(shard) || forgetful.has(shard)) continue;
     const unsigned fences = part.fences;
     const InquireRequest request{part.head.id};
     const Result<InquireRequest::Reply> reply = co_await call(shard, request, kInquireTimeout);
     if (part.verdict != Verdict::kUndecided || (!reply && !is_gone(shard))) {
       co_return Verdict::kUndecided;
     }
-    const Verdict verdict = reply ? reply->verdict : Verdict::kAborted;
+    const Verdict verdict = reply ? reply->verdict : Verdict::kUnknown;
     // Whoever was told meanwhile that this home has not committed may abort on the strength of it.
     if (verdict == Verdict::kCommitted && part.fences == fences) co_return verdict;
-    if (verdict != Verdict::kAborted) co_return Verdict::kUndecided;
+    if (verdict != Verdict::kAborted && verdict != Verdict::kUnknown) co_return Verdict::kUndecided;
     if (!part.writes) break;
     ++part.fences;
+    if (verdict != Verdict::kUnknown) continue;
+    // It may have passed a commit on to a home that was asked before it, and then died.
+    forgetful.add(shard);
+    shard = part.head.coordinator();
   }
   co_return Verdict::kAborted;
 }
@@ -85,7 +90,7 @@ void TransactionManager::answer_decision(Responder responder, const DecideReques
 Verdict TransactionManager::answer_inquiry(std::uint64_t id) {
   if (decisions_.contains(id) || committed_.contains(id)) return Verdict::kCommitted;
   const auto found = parts_.find(id);
-  if (found == parts_.end()) return Verdict::kAborted;
+  if (found == parts_.end()) return Verdict::kUnknown;
   OpenPart& part = *found->second;
   if (part.verdict != Verdict::kUndecided || part.head.coordinator() == place_.shard) {
     return part.verdict;
