@@ -40,6 +40,7 @@ void Cluster::track_roles(Time now) {
     const bool slow = read_lease.asking && now - read_lease.asked_at > kSuspectAfter;
     suspect = suspect || read_lease.withheld || slow;
     waiting_ = waiting_ || slow;
+    behind = behind || current->closing();
   }
   if (fixed || (!suspect && !behind)) return;
   if (now - checked_at_ <

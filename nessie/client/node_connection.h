@@ -46,6 +46,8 @@ class NodeConnection final : public RpcClient {
   [[nodiscard]] bool has_atomics() const {
     return asks_for_atomics || allows(info_.region.access, rocketnet::Access::kAtomic);
   }
+  /// The node has said that this shard is ending.
+  [[nodiscard]] bool closing() const { return closing_; }
   [[nodiscard]] bool takes_values() const { return open() && !closing_ && has_atomics(); }
 
   /// This node's view of `node`, as last read.

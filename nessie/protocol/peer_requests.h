@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -57,6 +58,10 @@ struct ProbeRequest {
 
 // From a home to its followers.
 
+/// For each position among a home's followers, the last committed change that went to it. A
+/// follower that has not got that far has an old disk. All zeros in a store without disks.
+using RequiredChanges = std::array<std::uint64_t, kMaxDepth>;
+
 /// A batch of the log. The body is its changes, and an `AppendAck` comes back.
 struct BatchHead {
   static constexpr Method kMethod = Method::kAppend;
@@ -72,6 +77,8 @@ struct BatchHead {
   std::uint64_t discardable = 0;  ///< Nobody will ask to go back before this one.
   std::uint32_t stream = 0;       ///< From 1, within the term.
   std::uint32_t flags = 0;
+  std::uint64_t base = 0;  ///< The `through` that the follower must have had before.
+  RequiredChanges required{};
 };
 
 struct AppendAck {
@@ -93,6 +100,10 @@ struct SealRequest {
 struct SealReply {
   std::uint64_t through = 0;
   std::uint64_t in_sync = 0;
+  // What a home has told it last, which exposes the old disks of others.
+  std::uint64_t term = 0;
+  std::uint64_t committed = 0;
+  RequiredChanges required{};
 };
 
 /// Asks for a page of a shard's keys. The reply's body is the `ItemId` to go on from, or kNoItem,

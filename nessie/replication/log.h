@@ -63,6 +63,12 @@ struct Change {
 /// not have.
 [[nodiscard]] std::optional<Change> take_change(Bytes& bytes, const ClusterConfig& config);
 
+inline void raise(RequiredChanges& required, const RequiredChanges& heard) {
+  for (unsigned position = 0; position < kMaxDepth; ++position) {
+    required[position] = std::max(required[position], heard[position]);
+  }
+}
+
 /// The limit on a reply with values. It is more than the largest cell of a protected value.
 inline constexpr std::size_t kMaxFetchedBytes = 2 * kMaxProtectedBytes;
 

@@ -5,6 +5,7 @@
 
 #include "nessie/node.h"
 #include "replication/membership/membership.h"
+#include "replication/node_journal.h"
 #include "rocketnet/worker.h"
 #include "server/buffer_pool.h"
 
@@ -25,6 +26,12 @@ struct NodeContext {
   std::uint64_t term = 0;  ///< The epoch in which it took that role, or 0 while it is a spare.
   bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.
 
+  std::uint64_t slots = 0;  ///< Of its own shards. No home's shard may use more.
+
+  NodeJournal* journal = nullptr;  ///< Null without a data directory, and while it is a spare.
+  /// Until then it waits for absent nodes, whose disks might show its own to be old.
+  Time patient_until{};
+
   /// Unset until the first tick, since another thread may start the node than serves it.
   std::thread::id thread{};
 
@@ -35,6 +42,9 @@ struct NodeContext {
 
   /// The configuration in `view`. The reference must not be kept across a wait.
   [[nodiscard]] const ClusterConfig& config() const { return view->config; }
+
+  /// Whether etcd knows that the disk has this term, so that no earlier copy can pass for it.
+  [[nodiscard]] bool disk_is_registered() const { return config().roles[role].disk_term == term; }
 
   /// A store that evicts may drop any key at any time, so its readers expect no more.
   [[nodiscard]] bool accepts_loss() const { return options.cluster.accept_loss || options.evict; }

@@ -54,7 +54,7 @@ Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* c
   for (const auto& server : group) server->own_address_ = server->addresses_.front();
   group.front()->join_ = std::move(join);
   const Result<void> opened =
-      with_etcd ? group.front()->open_with_etcd() : open_static(group, hooks);
+      with_etcd ? group.front()->open_with_etcd(hooks) : open_static(group, hooks);
   return opened.map([&] { return std::move(group); });
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/context.h"
-#include "replication/member/cluster_member.h"
+#include "replication/member/cluster_node.h"
 #include "server/node_service.h"
 
 namespace nessie::internal {
@@ -92,7 +92,8 @@ class NodeServer {
   [[nodiscard]] Result<std::string> find_adapter(std::string& loopback_address);
 
   // node_server_etcd.cc
-  [[nodiscard]] Result<void> open_with_etcd();
+  [[nodiscard]] Result<void> open_with_etcd(const TestHooks& hooks);
+  [[nodiscard]] Result<std::vector<ShardRegion>> make_regions();
   [[nodiscard]] Result<void> begin_join(Duration timeout);
   [[nodiscard]] bool joining() const;
   [[nodiscard]] Result<void> finish_join();
@@ -111,11 +112,13 @@ class NodeServer {
   bool starting_ = true;
   bool draining_ = false;
 
+  TestHooks hooks_;
+  std::unique_ptr<DataDirectory> directory_;
   std::unique_ptr<Membership> membership_;
   bool membership_changed_ = false;
   std::vector<ShardRegion> pending_regions_;  ///< What it is to lend if its join succeeds.
   Time rejoin_at_ = Time::max();
-  ClusterMember* cluster_member_ = nullptr;  ///< With etcd, the service's only member.
+  ClusterNode* cluster_node_ = nullptr;  ///< With etcd, the service's only member.
 
   std::vector<rocketnet::Connection> early_callers_;
   std::unique_ptr<NodeService> service_;

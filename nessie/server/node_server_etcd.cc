@@ -1,7 +1,5 @@
 // How a node joins a store with etcd, and joins it again after losing its role.
 
-#include <sys/mman.h>
-
 #include "cluster/addresses.h"
 #include "rocketnet/log.h"
 #include "server/node_server.h"
@@ -37,7 +35,8 @@ void log_default_scheme(const ClusterOptions& options, Scheme actual) {
 
 }  // namespace
 
-Result<void> NodeServer::open_with_etcd() {
+Result<void> NodeServer::open_with_etcd(const TestHooks& hooks) {
+  hooks_ = hooks;
   const Result<std::string> advertised =
       rocketnet::cluster::advertised_address(addresses_.front(), options_.self);
   if (!advertised) return fail(advertised.error());
@@ -46,8 +45,8 @@ Result<void> NodeServer::open_with_etcd() {
   if (!join_) {
     join_ = [this](std::string address, Capacity capacity, std::function<void()> on_update,
                    Duration timeout) {
-      return join_membership(worker_, with_defaults(options_), std::move(address), capacity,
-                             std::move(on_update), timeout);
+      return join_membership(worker_, with_defaults(options_), std::move(address),
+                             std::move(capacity), std::move(on_update), timeout);
     };
   }
   if (Result<void> begun = begin_join(kFirstJoinTimeout); !begun) return begun;
@@ -57,25 +56,38 @@ Result<void> NodeServer::open_with_etcd() {
   });
 }
 
-Result<void> NodeServer::begin_join(Duration timeout) {
-  while (pending_regions_.size() < shards_) {
+Result<std::vector<ShardRegion>> NodeServer::make_regions() {
+  std::vector<ShardRegion> regions;
+  while (regions.size() < shards_) {
     NodeInfo info = new_node_info(options_, layout_, addresses_, worker_.random_seed());
     info.number = UINT8_MAX;
     info.cpu_atomics = 1;
     Result<rocketnet::Region> region = create_region(options_, layout_, {});
     if (!region) return fail(region.error());
-    // A spare has time now for the page faults that would slow a takeover. It is only a hint.
-    if (!simulated()) ::madvise(region->data(), region->size(), MADV_POPULATE_WRITE);
     pin(*region, WritePolicy::kOwned);
-    if (options_.shortcut) {
-      if (Result<void> listening = listen_locally(info); !listening) return listening;
-    }
-    pending_regions_.push_back({std::move(*region), info});
+    Result<rocketnet::Listener> listener;
+    if (options_.shortcut) listener = listen(local_endpoint_address(info.incarnation));
+    if (!listener) return fail(listener.error());
+    regions.push_back({std::move(*region), info, std::move(*listener)});
   }
+  return regions;
+}
+
+Result<void> NodeServer::begin_join(Duration timeout) {
+  Capacity capacity{layout_.blocks * kBlockBytes, layout_.slots(), shards_};
+  if (!options_.data_dir.empty()) {
+    auto directory = DataDirectory::open(worker_, options_, hooks_);
+    if (!directory) return fail(directory.error());
+    directory_ = std::move(*directory);
+    capacity.durable = true;
+    capacity.claims = directory_->claims();
+  }
+  Result<std::vector<ShardRegion>> regions = make_regions();
+  if (!regions) return fail(regions.error());
+  pending_regions_ = std::move(*regions);
 
   auto membership = join_(
-      own_address_, {layout_.blocks * kBlockBytes, layout_.slots(), shards_},
-      [this] { membership_changed_ = true; }, timeout);
+      own_address_, std::move(capacity), [this] { membership_changed_ = true; }, timeout);
   if (!membership) return fail(membership.error());
   membership_ = std::move(*membership);
   return {};
@@ -88,9 +100,14 @@ bool NodeServer::joining() const {
 
 Result<void> NodeServer::finish_join() {
   if (Result<void> joined = membership_->joined(); !joined) return joined;
-  auto member = std::make_unique<ClusterMember>(worker_, options_, *membership_,
-                                                std::exchange(pending_regions_, {}), own_address_);
-  cluster_member_ = member.get();
+  NodeSetup setup{worker_, options_, own_address_, pending_regions_.front().info, directory_.get()};
+  ClusterNode::Host host{[this] { return make_regions(); },
+                         [this](const Shard& shard, const std::function<void(Caller&)>& visit) {
+                           service_->for_each_caller(shard, visit);
+                         }};
+  auto member = std::make_unique<ClusterNode>(std::move(setup), std::move(host), *membership_,
+                                              std::exchange(pending_regions_, {}));
+  cluster_node_ = member.get();
   membership_changed_ = true;
   NodeService::Members only;
   only.push_back(std::move(member));
@@ -100,10 +117,12 @@ Result<void> NodeServer::finish_join() {
 
 void NodeServer::follow_membership() {
   if (service_) {
-    if (!std::exchange(membership_changed_, false) || cluster_member_->follow_view()) return;
-    rocketnet::log(rocketnet::LogLevel::kWarning,
-                   "this node was silent or unreachable past its lease and has lost its role; it "
-                   "discards what it held, and joins again as a spare");
+    if (!std::exchange(membership_changed_, false) || cluster_node_->follow_view()) return;
+    if (!cluster_node_->dropped()) {
+      rocketnet::log(rocketnet::LogLevel::kWarning,
+                     "this node was silent or unreachable past its lease and has lost its role; it "
+                     "discards what it held, and joins again as a spare");
+    }
     leave_cluster();
     rejoin_at_ = worker_.now();
   }
@@ -125,11 +144,11 @@ void NodeServer::follow_membership() {
 }
 
 void NodeServer::leave_cluster() {
-  cluster_member_ = nullptr;
+  cluster_node_ = nullptr;
   service_.reset();
-  local_listeners_.clear();
   pending_regions_.clear();
   membership_.reset();
+  directory_.reset();
 }
 
 }  // namespace nessie::internal

@@ -22,6 +22,9 @@ struct Role {
   /// The holder before, if it gave the role up and stays until this one has fetched its data.
   MemberId donor = 0;
   std::string donor_address{};
+  /// Where members have disks: one that was last used in an earlier term than this is out of date.
+  std::uint64_t disk_term = 0;
+  bool disk_behind = false;  ///< The role has been vacant since, so the others went on without it.
   friend bool operator==(const Role&, const Role&) = default;
 };
 
@@ -42,7 +45,13 @@ struct Configuration {
   }
 
   /// Takes the role from its holder, which begins an epoch.
-  void vacate(unsigned role) { roles[role] = {0, "", ++epoch, true}; }
+  void vacate(unsigned role) {
+    roles[role] = {.address = {},
+                   .since = ++epoch,
+                   .inherited = true,
+                   .disk_term = roles[role].disk_term,
+                   .disk_behind = true};
+  }
 
   /// Gives the role to `member`, which begins an epoch. The donor of a vacant role stays.
   void assign(unsigned role, MemberId member, std::string address) {
@@ -51,7 +60,17 @@ struct Configuration {
     next.holder = member;
     next.address = std::move(address);
     next.inherited = next.since != 0;
-    next.since = ++epoch;
+    next.disk_term = next.since = ++epoch;
+    next.disk_behind = false;
+  }
+
+  /// The same for a member that has the last holder's disk. That stays good until the member has
+  /// written its new term there, and raises `disk_term`.
+  void reassign(unsigned role, MemberId member, std::string address) {
+    const Role before = roles[role];
+    assign(role, member, std::move(address));
+    roles[role].disk_term = before.disk_term;
+    roles[role].disk_behind = before.disk_behind;
   }
 
   friend bool operator==(const Configuration&, const Configuration&) = default;

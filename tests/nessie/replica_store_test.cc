@@ -12,6 +12,8 @@ constexpr SchemeCode kCode = code_of(Scheme::coded(1, 1));
 /// With one data node, the parity is the coded heap itself.
 class Follower : public testing::Test, private Membership {
  protected:
+  Follower() { replica_store_.attach(context_); }
+
   Result<void> append(std::uint64_t number, std::string_view delta, std::uint64_t term = 1,
                       std::uint64_t committed = 0) {
     Change change{{.sequence = number, .depth = 1}, bytes_of("k"), bytes_of(delta), {}};
@@ -51,7 +53,7 @@ class Follower : public testing::Test, private Membership {
   rocketnet::Worker worker_;
   NodeOptions options_;
   NodeContext context_{.worker = worker_, .options = options_, .membership = *this, .role = 1};
-  ReplicaStore replica_store_{context_};
+  ReplicaStore replica_store_{context_.config(), 1, 0};
 };
 
 TEST_F(Follower, AddsADeltaOnceHoweverOftenItIsSent) {

@@ -144,13 +144,14 @@ Ring::~Ring() = default;
 void Ring::start_host() {
   NodeOptions options = simulated_node_options(fmt::format("sim://node-{}", hosts_made_++));
   options.memory_bytes = shape_.memory_bytes;
-  options.keys = shape_.keys;
+  internal::TestHooks hooks{.shards_per_node = shape_.shards};
+  if (shape_.keys != 0) hooks.index = {.slots_per_way = shape_.keys * 2 / 5 + 32, .ways = 3};
   options.evict = shape_.evict;
   const auto join = [this](rocketnet::Worker& worker, std::string address,
                            internal::Capacity capacity, std::function<void()> on_update, Duration) {
     return registry_->join({&worker, std::move(address), std::move(on_update)}, capacity);
   };
-  hosts_.push_back(std::make_unique<SimulatedNode>(timeline_, options, join, 0, shape_.shards));
+  hosts_.push_back(std::make_unique<SimulatedNode>(timeline_, options, join, 0, hooks));
 }
 
 SimulatedNode& Ring::holder(unsigned role) {

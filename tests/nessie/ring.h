@@ -18,7 +18,7 @@ class Ring {
     unsigned redundant_nodes = 2;
     Scheme scheme = Scheme::coded(3, 2);
     std::size_t memory_bytes = 4 * kMiB;
-    std::uint64_t keys = 0;
+    std::uint32_t keys = 0;  ///< If set, the index holds little more than these, and cannot grow.
     bool evict = false;
     unsigned shards = 1;  ///< Of each node.
   };

@@ -210,7 +210,7 @@ TEST_F(Schemes, AFullIndexRefusesAndFitsItsSuccessor) {
 }
 
 TEST_F(Schemes, EvictedAndExpiredKeysLeaveTheFollowersToo) {
-  for (const std::uint64_t keys : {50, 5000}) {
+  for (const std::uint32_t keys : {50U, 5000U}) {
     Ring ring({1, 1, Scheme::coded(1, 1), kMiB, keys, true});
     Client client = ring.connect();
     for (int i = 0; i < 300; ++i)

@@ -13,10 +13,9 @@ ClientOptions in_process(ClientOptions options, rocket::sim::Process& process) {
 }  // namespace
 
 SimulatedNode::SimulatedNode(Timeline& timeline, const NodeOptions& options, const Join& join,
-                             std::int64_t drift_ppm, unsigned shards)
+                             std::int64_t drift_ppm, const internal::TestHooks& hooks)
     : process(timeline, drift_ppm),
-      server(must(Server::start(worker, options, {.shards_per_node = shards},
-                                std::bind_front(join, std::ref(worker))))) {
+      server(must(Server::start(worker, options, hooks, std::bind_front(join, std::ref(worker))))) {
   process.start(worker, [this] { server->poll(Duration::max()); });
 }
 
@@ -89,6 +88,11 @@ void Workload::record() {
   const Result<Outcome>& result = move_.operation.result;
   if (!result && result.error().code() == Errc::kLost && history_.first_loss.empty()) {
     history_.first_loss = move_.key + ": " + std::string(result.error().message());
+  }
+  const std::array answers{Errc::kNotFound, Errc::kExists, Errc::kInvalidArgument};
+  if (!result && std::ranges::count(answers, result.error().code()) == 0 &&
+      history_.first_failure.empty()) {
+    history_.first_failure = move_.key + ": " + std::string(result.error().message());
   }
   // A move changes neither value nor version, so it has no place in the history.
   if (move_.operation.verb != Verb::kMove) {

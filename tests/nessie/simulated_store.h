@@ -25,7 +25,7 @@ class SimulatedNode {
       rocketnet::Worker&, std::string, internal::Capacity, std::function<void()>, Duration)>;
 
   SimulatedNode(Timeline& timeline, const NodeOptions& options, const Join& join,
-                std::int64_t drift_ppm = 0, unsigned shards = 1);
+                std::int64_t drift_ppm = 0, const internal::TestHooks& hooks = {});
 
   [[nodiscard]] const std::string& address() const { return server->addresses().front(); }
 
@@ -64,8 +64,9 @@ class BackgroundClient {
 /// What the clients of a run have asked and been told.
 struct SharedHistory {
   std::vector<Event> events;
-  std::int64_t clock = 0;  ///< Orders the starts and the ends.
-  std::string first_loss;  ///< The first kLost.
+  std::int64_t clock = 0;     ///< Orders the starts and the ends.
+  std::string first_loss;     ///< The first kLost.
+  std::string first_failure;  ///< The first error that says nothing of the key.
 };
 
 /// Makes random operations through a client, one at a time, in bursts.

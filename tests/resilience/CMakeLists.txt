@@ -15,3 +15,6 @@ rocket_test(resilience SHARDS 3 SOURCES store.cc failover_test.cc fencing_test.c
             DEPENDS nessie_command)
 target_compile_definitions(resilience_test PRIVATE
                            ROLLING_RESTART_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/rolling_restart.sh")
+
+rocket_test(resilience_simulation SHARDS 2 SOURCES ../nessie/simulated_store.cc
+            simulated_restart_test.cc simulated_resize_test.cc LIBRARIES nessie_test_support)

@@ -24,6 +24,8 @@ namespace cli = rocket::cli;
 [[nodiscard]] cli::Command move_command();
 [[nodiscard]] cli::Command scheme_command();
 [[nodiscard]] cli::Command accept_loss_command();
+[[nodiscard]] cli::Command resize_command();
+[[nodiscard]] cli::Command retire_command();
 [[nodiscard]] cli::Command status_command();
 
 /// A table, or JSON.

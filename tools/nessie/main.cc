@@ -8,6 +8,6 @@ int main(int argc, char** argv) {
                    "A key-value store whose clients need no server CPU",
                    {serve_command(), gateway_command(), get_command(), put_command(), del_command(),
                     move_command(), dump_command(), restore_command(), scheme_command(),
-                    accept_loss_command(), status_command()}},
+                    accept_loss_command(), resize_command(), retire_command(), status_command()}},
                   argc, argv);
 }

@@ -38,6 +38,18 @@ void Parity::prefetch_cell(unsigned shard, CellAddress place) const {
   }
 }
 
+std::vector<std::uint64_t> Parity::chunk_numbers() const {
+  std::vector<std::uint64_t> numbers;
+  for (const auto& entry : chunks_) numbers.push_back(entry.first);
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
+MutableBytes Parity::chunk(std::uint64_t number) {
+  const auto found = chunks_.find(number);
+  return found != chunks_.end() ? MutableBytes(found->second.bytes) : MutableBytes();
+}
+
 void Parity::read(std::span<const Range> ranges, std::string& out) const {
   for (const Range& range : ranges) {
     for (std::uint64_t offset = range.offset; offset < range.end();) {

@@ -29,6 +29,11 @@ class Parity {
   void undo(unsigned shard, CellAddress place, Bytes delta, std::span<const Range> ranges,
             MutableBytes read) const;
 
+  /// The numbers of the chunks that it has, in order.
+  [[nodiscard]] std::vector<std::uint64_t> chunk_numbers() const;
+  /// Empty if it has no such chunk.
+  [[nodiscard]] MutableBytes chunk(std::uint64_t number);
+
   [[nodiscard]] std::size_t bytes() const { return chunks_.size() * Code::kChunkBytes; }
 
  private:

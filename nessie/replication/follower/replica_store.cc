@@ -15,23 +15,27 @@ bool in_coded_heap(const Record& record) {
 
 }  // namespace
 
-ReplicaStore::ReplicaStore(NodeContext& context)
-    : context_(context), replicas_(context.config().data_nodes) {
-  const ClusterConfig& config = context.config();
+ReplicaStore::ReplicaStore(const ClusterConfig& shape, unsigned role, unsigned group)
+    : shape_(shape), group_(group), replicas_(shape.data_nodes) {
   for (unsigned shard = 0; shard < replicas_.size(); ++shard) {
     unsigned& position = replicas_[shard].position;
-    while (position < follower_count(config) &&
-           follower_role(config, shard, position) != context.role) {
+    while (position < follower_count(shape) && follower_role(shape, shard, position) != role) {
       ++position;
     }
   }
 }
 
+void ReplicaStore::attach(NodeContext& context) {
+  context_ = &context;
+  journal_ = context.journal;
+  if (journal_ != nullptr) journal_->add_part(*this);
+}
+
 Result<ReplicaStore::ShardReplica*> ReplicaStore::replica_for(const Envelope& from) {
   if (from.shard >= replicas_.size()) return fail(garbled());
   ShardReplica& replica = replicas_[from.shard];
-  if (from.term < std::max(replica.term, context_.config().roles[from.shard].since) &&
-      !rocketnet::internal::is_removed(context_.worker.environment(), "fencing by term")) {
+  if (from.term < std::max(replica.term, context_->config().roles[from.shard].since) &&
+      !rocketnet::internal::is_removed(context_->worker.environment(), "fencing by term")) {
     return fail(Errc::kDenied, "the sender has lost its role");
   }
   if (from.term != replica.term) {
@@ -52,7 +56,14 @@ Result<void> ReplicaStore::append(const Envelope& from, const BatchHead& head, B
   if (head.stream != replica.stream || !replica.following) return fail(stream_unknown());
   // A delta that is added twice is undone, so a batch that was sent again must not be.
   if (head.number <= replica.number) return {};
-  if (head.number != replica.number + 1) return fail(garbled());
+  if (head.number != replica.number + 1) {
+    if (journal_ == nullptr) return fail(garbled());
+    // Batches that change nothing are not stored. Any other gap means that the disk is an old one.
+    if (!replica.filled || head.base != replica.through) {
+      discard(replica);
+      return fail(stream_unknown());
+    }
+  }
 
   if (!apply_all(from.shard, changes)) {
     discard(replica);
@@ -67,18 +78,28 @@ Result<void> ReplicaStore::append(const Envelope& from, const BatchHead& head, B
     discard_all();
     return fail(stream_unknown());
   }
+  const bool news = !changes.empty() || head.flags != 0 || head.through != replica.through ||
+                    head.committed > replica.committed;
   replica.number = head.number;
   replica.through = head.through;
   replica.committed = std::max(replica.committed, head.committed);
-  if ((head.flags & BatchHead::kSynced) != 0) replica.synced_from = head.through;
+  replica.batch_term = from.term;
+  raise(replica.required, head.required);
+  replica.confirmed = true;
+  if ((head.flags & BatchHead::kSynced) != 0 && !replica.synced_from) {
+    replica.synced_from = head.through;
+    replica.filled = true;
+  }
   extend_tail(replica, head, changes);
+  if (journal_ != nullptr && news) store_batch(from.shard, head, changes);
   return {};
 }
 
 Result<void> ReplicaStore::open_stream(ShardReplica& replica, const BatchHead& head) {
   if ((head.flags & BatchHead::kFresh) != 0) {
     discard(replica);
-  } else if ((head.flags & BatchHead::kResumed) == 0 || !replica.synced_from) {
+  } else if ((head.flags & BatchHead::kResumed) == 0 || !replica.synced_from ||
+             head.base != replica.through) {
     return fail(stream_unknown());
   }
   replica.stream = head.stream;
@@ -92,7 +113,7 @@ bool ReplicaStore::apply_all(unsigned shard, Bytes changes) {
   constexpr std::size_t kAhead = 2;
   std::vector<ReplicaEntry>& items = replicas_[shard].items;
   batch_.clear();
-  while (const auto change = take_change(changes, context_.config())) {
+  while (const auto change = take_change(changes, shape_)) {
     const ItemId id = batch_.emplace_back(*change).record.item;
     if (id >= items.size()) items.resize(id + std::size_t{1});
     __builtin_prefetch(&items[id]);
@@ -169,9 +190,11 @@ void ReplicaStore::extend_tail(ShardReplica& replica, const BatchHead& head, Byt
 void ReplicaStore::discard(ShardReplica& replica) {
   if (replica.coded_items > 0) {
     discard_all();
-  } else {
-    forget(replica);
+    return;
   }
+  const auto shard = static_cast<unsigned>(&replica - replicas_.data());
+  if (journal_ != nullptr) journal_->append({JournalKind::kForgetShard, group_, shard}, {});
+  forget(replica);
 }
 
 void ReplicaStore::forget(ShardReplica& replica) {
@@ -186,6 +209,7 @@ void ReplicaStore::forget(ShardReplica& replica) {
 }
 
 void ReplicaStore::discard_all() {
+  if (journal_ != nullptr) journal_->append({JournalKind::kForgetGroup, group_}, {});
   parities_.clear();
   for (ShardReplica& replica : replicas_) forget(replica);
 }
@@ -195,8 +219,10 @@ Parity& ReplicaStore::parity(SchemeCode scheme, unsigned position) {
 }
 
 void ReplicaStore::report(NodeCondition& condition) const {
+  const bool patient = context_->worker.now() < context_->patient_until;
   for (unsigned shard = 0; shard < replicas_.size(); ++shard) {
-    if (replicas_[shard].synced_from) condition.synced_shards |= only(shard);
+    const bool trusted = replicas_[shard].confirmed || !patient;
+    if (replicas_[shard].synced_from && trusted) condition.synced_shards |= only(shard);
     if (replicas_[shard].entry_count > 0) condition.occupied_shards |= only(shard);
   }
 }
@@ -208,7 +234,7 @@ void ReplicaStore::report(NodeStatus& status) const {
     if (parities_.contains(scheme)) row.redundant_bytes += parities_.at(scheme).bytes();
   }
   const auto filling = [this](const ShardReplica& replica) {
-    return replica.position < follower_count(context_.config()) && !replica.synced_from;
+    return replica.position < follower_count(shape_) && !(replica.synced_from && replica.confirmed);
   };
   if (status.state == NodeState::kReady && std::ranges::any_of(replicas_, filling)) {
     status.state = NodeState::kRepairing;

@@ -13,9 +13,17 @@ namespace nessie::internal {
 /// The data that a node holds for the homes that it follows in one coding group: a record of each
 /// protected key, copies, and parities. protocol/peer_requests.h describes the requests. Each fails
 /// with kDenied if it is from a home that has been replaced.
-class ReplicaStore {
+class ReplicaStore final : private JournalPart {
  public:
-  explicit ReplicaStore(NodeContext& context);
+  /// An empty one for `role`, in a store with the counts of nodes and slots of `shape`.
+  ReplicaStore(const ClusterConfig& shape, unsigned role, unsigned group);
+  /// Puts it to work. It must not move afterwards. Only `replay` and `resume` may come before.
+  void attach(NodeContext& context);
+
+  /// Applies one of its records from a journal. Returns false if that makes no sense.
+  [[nodiscard]] bool replay(const JournalHead& head, Bytes body);
+  /// Follows a restart. If it is `behind`, it is not in sync until each home says so again.
+  void resume(std::uint64_t slots, bool behind);
 
   [[nodiscard]] Result<void> append(const Envelope& from, const BatchHead& head, Bytes changes);
   /// Answers a `SealRequest`, `ListRequest`, `CopiesRequest` or `ParityRequest`.
@@ -46,6 +54,19 @@ class ReplicaStore {
     Queue<Batch> tail;
     std::uint64_t dropped_through = 0;
     std::uint64_t committed = 0;
+    // These matter only with disks.
+    std::uint64_t batch_term = 0;  ///< Of the last batch that it took.
+    RequiredChanges required{};
+    bool filled = false;     ///< It has had the whole snapshot.
+    bool confirmed = false;  ///< The home has gone on from it since this node started.
+  };
+  /// The body of kReplicaState, and the start of kReplicaBatch's.
+  struct StoredReplica;
+  /// How far a snapshot has got: through the entries of each shard, and then the chunks.
+  struct Walk {
+    unsigned shard = 0;
+    ItemId item = 0;
+    std::vector<std::pair<SchemeCode, std::uint64_t>> chunks{};
   };
 
   [[nodiscard]] Result<ShardReplica*> replica_for(const Envelope& from);
@@ -58,6 +79,15 @@ class ReplicaStore {
   void forget(ShardReplica& replica);
   [[nodiscard]] Parity& parity(SchemeCode scheme, unsigned position);
 
+  // replica_store_disk.cc
+  [[nodiscard]] static StoredReplica stored(const ShardReplica& replica);
+  static void restore(ShardReplica& replica, const StoredReplica& state);
+  void store_batch(unsigned shard, const BatchHead& head, Bytes changes);
+  [[nodiscard]] bool replay_chunk(Bytes body);
+  [[nodiscard]] std::uint64_t snapshot_bytes() const override;
+  void begin_snapshot() override;
+  bool continue_snapshot(std::size_t bytes) override;
+
   // replica_store_recovery.cc
   template <class Visit>
   void for_each_in_tail(ShardReplica& replica, std::uint64_t after, Visit visit);
@@ -67,7 +97,11 @@ class ReplicaStore {
   [[nodiscard]] Result<std::string> read_parity(unsigned position, const ParityRequest& request,
                                                 Bytes body);
 
-  NodeContext& context_;
+  ClusterConfig shape_;
+  unsigned group_;
+  NodeContext* context_ = nullptr;
+  NodeJournal* journal_ = nullptr;
+  Walk walk_;
   std::vector<ShardReplica> replicas_;  ///< By shard.
   std::map<SchemeCode, Parity> parities_;
   std::map<SchemeCode, std::size_t> entry_bytes_;

@@ -23,14 +23,16 @@ void ReplicaStore::for_each_in_tail(ShardReplica& replica, std::uint64_t after, 
   for (std::size_t i = 0; i < replica.tail.size(); ++i) {
     if (replica.tail[i].through <= after) continue;
     Bytes rest = bytes_of(replica.tail[i].changes);
-    while (const auto change = take_change(rest, context_.config())) {
+    while (const auto change = take_change(rest, shape_)) {
       if (change->record.sequence > after) visit(*change);
     }
   }
 }
 
 std::string ReplicaStore::seal(ShardReplica& replica) {
-  std::string reply(text_of(encode(SealReply{replica.through, replica.synced_from ? 1U : 0U})));
+  const SealReply head{replica.through, replica.synced_from ? 1U : 0U, replica.batch_term,
+                       replica.committed, replica.required};
+  std::string reply(text_of(encode(head)));
   if (replica.synced_from) {
     for_each_in_tail(replica, replica.committed,
                      [&](const Change& change) { change.append_to(reply); });
@@ -44,11 +46,11 @@ Result<std::string> ReplicaStore::list(const ShardReplica& replica, ItemId first
     items[std::min<std::size_t>(id + 8, items.size() - 1)].prefetch_head();
     return items[id].empty() ? std::nullopt : std::optional(items[id].describe(id));
   };
-  return encode_key_page(context_.reply_buffers.take(), first, items.size(), describe);
+  return encode_key_page(context_->reply_buffers.take(), first, items.size(), describe);
 }
 
 Result<std::string> ReplicaStore::copies(const ShardReplica& replica, Bytes body) {
-  std::string reply = context_.reply_buffers.take();
+  std::string reply = context_->reply_buffers.take();
   while (const auto id = take<ItemId>(body)) {
     if (reply.size() > kMaxFetchedBytes) return fail(garbled());
     if (*id >= replica.items.size() || replica.items[*id].empty()) {
@@ -63,7 +65,7 @@ Result<std::string> ReplicaStore::copies(const ShardReplica& replica, Bytes body
 
 Result<std::string> ReplicaStore::read_parity(unsigned position, const ParityRequest& request,
                                               Bytes body) {
-  if (!is_coded(request.scheme) || !fits(context_.config(), request.scheme) ||
+  if (!is_coded(request.scheme) || !fits(context_->config(), request.scheme) ||
       position >= depth_of(request.scheme)) {
     return fail(garbled());
   }
@@ -78,7 +80,7 @@ Result<std::string> ReplicaStore::read_parity(unsigned position, const ParityReq
   }
   const auto ranges = take_ranges(body);
   if (!ranges) return fail(garbled());
-  std::string reply = context_.reply_buffers.take();
+  std::string reply = context_->reply_buffers.take();
   reply.append(text_of(encode(uncovered)));
   if (uncovered != 0) return reply;
   for (const LogPosition& log_position : log_positions) {

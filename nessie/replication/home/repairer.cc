@@ -51,7 +51,8 @@ void Repairer::want(ItemId id) {
 Task<> Repairer::run_task(std::uint16_t task_id, Queue<ItemId>& queue) {
   while (index_.unrestored() > 0) {
     const Ids ids = take_batch(queue);
-    if (ids.empty() || mutation_log_.congested()) {
+    if (ids.empty() || mutation_log_.congested() ||
+        (context_.journal != nullptr && context_.journal->congested())) {
       co_await context_.pause(kRepairRetry, &queue);
     } else {
       co_await restore(ids, task_id);
@@ -167,6 +168,7 @@ bool Repairer::offer(ItemId id, Bytes value) {
     return false;
   }
   mutation_log_.restore(id, value);
+  if (HomeDisk* const disk = replicator_.disk()) disk->store_item(id);
   progressed_ = true;
   return true;
 }

@@ -15,21 +15,25 @@ StoreShape shape_of(const ClusterConfig& config) {
 }  // namespace
 
 ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers,
-                                 rocketnet::Region region, const NodeInfo& info)
+                                 rocketnet::Region region, const NodeInfo& info, HomeImage image)
     : context_(context),
       shard_(context.scheduler, *this, std::move(region), info, shape_of(context.config()),
              context.worker.random_seed()),
-      replicator_(context, index_, role_peers),
+      disk_(context.journal == nullptr
+                ? nullptr
+                : std::make_unique<HomeDisk>(context, index_, info.number % context.config().groups,
+                                             std::move(image))),
+      replicator_(context, index_, role_peers, disk_.get()),
       loss_tracker_(context, index_, replicator_),
       donor_(context, info.number % context.config().groups),
       repairer_(context, role_peers, index_, replicator_, shard_.log(), donor_) {
-  shard_.log().add_sink(replicator_, 1);
+  shard_.log().add_sink(replicator_, disk_ ? 0 : 1);
   context.scheduler.spawn(begin());
 }
 
 Task<> ReplicatedShard::begin() {
   const Result<void> done =
-      co_await take_over(context_, index_, replicator_, loss_tracker_, donor_);
+      co_await take_over(context_, index_, shard_.log(), replicator_, loss_tracker_, donor_);
   if (!done) {
     rocketnet::log(rocketnet::LogLevel::kError,
                    done.error().within("cannot take the role over; stop this node").message());
@@ -51,11 +55,30 @@ bool ReplicatedShard::depends_on_donor() {
 }
 
 Result<void> ReplicatedShard::check_serving(Time now) const {
-  if (taken_over_ && !stopping_ && context_.view->may_serve(now)) return {};
+  if (taken_over_ && !stopping_ && !restrictions_.frozen && context_.view->may_serve(now))
+    return {};
   return fail(why_not_serving());
 }
 
+Duration ReplicatedShard::grant_read_lease(Time now) {
+  if (!check_serving(now)) return {};
+  Duration granted = context_.view->serve_until - now;
+  if (restrictions_.short_leases) granted = std::min(granted, short_lease());
+  leased_until_ = std::max(leased_until_, now + granted);
+  return granted;
+}
+
+void ReplicatedShard::restrict(const Restrictions& restrictions) {
+  restrictions_ = restrictions;
+  shard_.transactions().set_paused(restrictions.paused);
+}
+
+bool ReplicatedShard::drained() {
+  return shard_.transactions().drained() && index_.inherited_records().empty();
+}
+
 Error ReplicatedShard::why_not_serving() const {
+  if (restrictions_.frozen) return {Errc::kPeerLost, "unavailable: the store is being resized"};
   if (stopping_) return {Errc::kPeerLost, "unavailable: the key's node is stopping"};
   if (recovering()) {
     return {Errc::kPeerLost, "unavailable: the key's node is still taking over"};
@@ -67,13 +90,17 @@ Error ReplicatedShard::why_not_serving() const {
 Result<Scheme> ReplicatedShard::choose_scheme(std::optional<Scheme> requested) const {
   const SchemeCatalog& catalog = context_.config().catalog;
   if (!requested) return catalog.default_scheme;
-  const SchemeCatalog::Entry* const listed = catalog.find(*requested);
-  if (listed != nullptr && !listed->closing) return *requested;
+  // A program that names a code goes on working when the store shrinks below its K.
+  const bool resized = context_.config().generation != 0;
+  const Scheme scheme = resized ? context_.config().narrowed(*requested) : *requested;
+  const SchemeCatalog::Entry* const listed = catalog.find(scheme);
+  if (listed != nullptr && !listed->closing) return scheme;
   return fail(Errc::kUnsupported, "the store does not have the scheme " + to_string(*requested) +
                                       "; create it with `nessie scheme create`");
 }
 
 Time ReplicatedShard::advance(Time now) {
+  if (disk_) disk_->collect();
   if (taken_over_) loss_tracker_.tick(now);
   const Time next = shard_.advance(now, repairer_.progressed());
   return replicator_.flush(now) ? now : next;
@@ -83,6 +110,10 @@ void ReplicatedShard::report(NodeCondition& condition) const {
   condition.serving = !recovering();
   condition.restored = taken_over_ && index_.unrestored() == 0;
   condition.depths = depths();
+  if (!disk_) return;
+  condition.intact =
+      condition.restored || (disk_->intact() && context_.worker.now() >= context_.patient_until);
+  condition.held_up = (!taken_over_ || !idle()) && replicator_.lacks_follower();
 }
 
 void ReplicatedShard::report(NodeStatus& status) {

@@ -13,9 +13,10 @@ namespace nessie::internal {
 /// while it serves.
 class ReplicatedShard final : private Ownership {
  public:
-  /// `role_peers` are those of the coding group that `info.number` is in.
+  /// `role_peers` are those of the coding group that `info.number` is in. `image` is what the
+  /// context's journal has of the shard, if there is a journal.
   ReplicatedShard(NodeContext& context, RolePeers& role_peers, rocketnet::Region region,
-                  const NodeInfo& info);
+                  const NodeInfo& info, HomeImage image = {});
 
   /// Succeeds if it has taken over, and may answer at `now`. Errors: kPeerLost.
   [[nodiscard]] Result<void> check_serving(Time now) const override;
@@ -33,6 +34,33 @@ class ReplicatedShard final : private Ownership {
   [[nodiscard]] bool failed() const { return failed_; }
   /// Whether its donor has unprotected keys that it has yet to fetch.
   [[nodiscard]] bool depends_on_donor();
+
+  /// For how long a client may read the shard from `now` on.
+  [[nodiscard]] Duration grant_read_lease(Time now);
+
+  // What a `Migration` does to a shard whose keys it copies.
+
+  /// The terms on which it serves meanwhile.
+  struct Restrictions {
+    bool throttled = false;  ///< Writes that store a value wait.
+    bool short_leases = false;
+    bool paused = false;  ///< It starts no transaction.
+    bool frozen = false;  ///< It refuses all operations and read leases.
+  };
+  void restrict(const Restrictions& restrictions);
+  /// No read lease that it has granted lasts beyond this.
+  [[nodiscard]] Time leased_until() const { return leased_until_; }
+  [[nodiscard]] Duration short_lease() const { return Duration(context_.config().lease) / 20; }
+  /// Whether no transaction concerns it.
+  [[nodiscard]] bool drained();
+
+  // What it does to one of the next generation, in replicated_shard_import.cc.
+
+  /// Whether it has taken over, and all its followers are in sync.
+  [[nodiscard]] bool formed() const;
+  /// As `CopyKeysRequest`, from the data node `source`.
+  [[nodiscard]] Result<std::string> import_keys(unsigned source, const CopyKeysRequest& request,
+                                                Bytes body);
 
   /// Another home's kFetchData and kUnpin, in replicated_shard_coded_heap.cc.
   [[nodiscard]] Result<std::string> read_coded_heap(unsigned asker, const DataRequest& request,
@@ -57,9 +85,13 @@ class ReplicatedShard final : private Ownership {
  private:
   Task<> begin();
   [[nodiscard]] Error why_not_serving() const;
+  /// Gives false if the key has to wait.
+  [[nodiscard]] Result<bool> import_key(const CopiedKey& copied, Bytes key, Bytes value);
 
   [[nodiscard]] Result<Scheme> choose_scheme(std::optional<Scheme> requested) const override;
-  [[nodiscard]] bool admits(unsigned depth) override { return loss_tracker_.admits(depth); }
+  [[nodiscard]] bool admits(unsigned depth) override {
+    return loss_tracker_.admits(depth) && !restrictions_.throttled;
+  }
   [[nodiscard]] bool may_have_lost(std::uint64_t hash) const override {
     return loss_tracker_.may_have_lost(hash);
   }
@@ -69,6 +101,7 @@ class ReplicatedShard final : private Ownership {
   NodeContext& context_;
   OwnedShard shard_;
   HashIndex& index_ = shard_.index();
+  std::unique_ptr<HomeDisk> disk_;
   Replicator replicator_;
   LossTracker loss_tracker_;
   Donor donor_;
@@ -76,6 +109,9 @@ class ReplicatedShard final : private Ownership {
   bool taken_over_ = false;
   bool failed_ = false;
   bool stopping_ = false;
+  Restrictions restrictions_;
+  Time leased_until_{};
+  std::map<unsigned, std::uint64_t> imported_;  ///< The last `CopyKeysRequest` of each source.
 };
 
 }  // namespace nessie::internal

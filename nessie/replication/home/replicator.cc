@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "replication/code/code.h"
+#include "rocketnet/log.h"
 
 namespace nessie::internal {
 namespace {
@@ -19,33 +20,11 @@ constexpr Duration kMaxPin = std::chrono::seconds(5);
 
 static_assert(SchemeCatalog::kMaxExtra == kMaxDepth);
 
-/// The item as a change, with its value if a follower needs that.
-Change describe(HashIndex& index, ItemId id) {
-  const Item& item = index.item(id);
-  Change change;
-  Record& record = change.record;
-  record.item = id;
-  record.depth = static_cast<std::uint8_t>(depth_of(item.scheme));
-  if (item.state == Item::State::kFree || record.depth == 0) {
-    record.flags = Record::kErased;
-    return change;
-  }
-  record.entry = index.header(item.place);
-  record.coded = item.coded;
-  change.key = index.key(item.place);
-  if (item.state == Item::State::kLost) {
-    record.flags = Record::kLost;
-  } else {
-    change.fresh = index.value(item.place);
-    record.fresh_bytes = record.entry.value_bytes;
-  }
-  return change;
-}
-
 }  // namespace
 
-Replicator::Replicator(NodeContext& context, HashIndex& index, RolePeers& role_peers)
-    : context_(context), index_(index), followers_(follower_count(context.config())) {
+Replicator::Replicator(NodeContext& context, HashIndex& index, RolePeers& role_peers,
+                       HomeDisk* disk)
+    : context_(context), index_(index), disk_(disk), followers_(follower_count(context.config())) {
   for (unsigned position = 0; position < followers(); ++position) {
     Follower& follower = followers_[position];
     follower.peer = role_peers[follower_role(context.config(), context.role, position)].get();
@@ -67,11 +46,11 @@ void Replicator::start_stream(Follower& follower, Phase phase, std::uint32_t fla
               .unacknowledged = {}};
 }
 
-void Replicator::resume(unsigned position, std::string_view changes, std::uint64_t through) {
+void Replicator::resume(unsigned position, std::uint64_t base, std::string_view changes) {
   Follower& follower = followers_[position];
-  ROCKET_CHECK(!begun_ && through >= sequence_);
-  sequence_ = through;
+  ROCKET_CHECK(!begun_ && base <= sequence_);
   start_stream(follower, Phase::kSynced, BatchHead::kResumed);
+  follower.head.through = base;
   follower.open.append(changes);
   seal(follower);
 }
@@ -87,7 +66,14 @@ void Replicator::begin() {
   committed_ = sequence_;
 }
 
+bool Replicator::lacks_follower() const {
+  return std::ranges::any_of(followers_, [](const Follower& follower) {
+    return !follower.peer->vacant() && !follower.peer->answers();
+  });
+}
+
 Result<void> Replicator::admits(unsigned depth) const {
+  if (disk_ != nullptr && !context_.journal->status()) return context_.journal->status();
   for (const Follower& follower : std::span(followers_).first(depth)) {
     if (follower.peer->leaving()) {
       return fail(Errc::kPeerLost, "unavailable: a node that the scheme needs is stopping");
@@ -120,7 +106,15 @@ Change Replicator::encode_change(const LogRecord& record) {
   }
 
   // Followers that the old scheme had and the new one has not take this as the key's erasure.
-  Change change = describe(index_, record.id);
+  // The home's disk may need the value from them, should the change be cut short.
+  Change change = image_of(index_, record.id);
+  if (disk_ == nullptr && change.record.depth == 0) {
+    change = {
+        {.item = record.id, .flags = Record::kErased, .entry = {}, .coded = {}, .stale_coded = {}},
+        {},
+        {},
+        {}};
+  }
   change.record.sequence = record.sequence;
   change.record.depth = static_cast<std::uint8_t>(record.depth);
   if (same_cell) {
@@ -148,7 +142,8 @@ std::size_t Replicator::append(const LogRecord& record) {
   const Change change = encode_change(record);
   const std::size_t bytes =
       sizeof(Record) + change.key.size() + change.fresh.size() + change.stale.size();
-  logged_bytes_ += bytes;
+  if (record.depth > 0) logged_bytes_ += bytes;
+  if (disk_ != nullptr) disk_->append(change);
   for (Follower& follower : std::span(followers_).first(change.record.depth)) {
     if (follower.phase == Phase::kIdle) continue;
     follower.due = true;
@@ -160,7 +155,7 @@ std::size_t Replicator::append(const LogRecord& record) {
 }
 
 std::uint64_t Replicator::acknowledged(unsigned depth) const {
-  std::uint64_t least = sequence_;
+  std::uint64_t least = disk_ != nullptr ? disk_->synced() : sequence_;
   for (const Follower& follower : std::span(followers_).first(depth)) {
     if (!follower.peer->vacant()) least = std::min(least, follower.acknowledged);
   }
@@ -178,6 +173,7 @@ Result<void> Replicator::check_stored(unsigned depth) const {
 void Replicator::on_commit(std::uint64_t sequence) {
   // The log also numbers the changes that go to no follower.
   committed_ = std::min(sequence, sequence_);
+  if (disk_ != nullptr) disk_->on_commit(committed_);
   while (!vacated_.empty() && vacated_.front().sequence <= committed_) {
     const VacatedCell cell = vacated_.pop();
     index_.group(cell.scheme).coded_heap.release(cell.place);
@@ -193,7 +189,24 @@ LogPosition Replicator::pin(std::uint32_t holder, unsigned depth) {
 
 bool Replicator::in_sync(unsigned position) const {
   const Follower& follower = followers_[position];
-  return follower.phase == Phase::kSynced && follower.holder_since == follower.peer->holder().since;
+  if (follower.phase != Phase::kSynced || follower.peer->vacant()) return false;
+  // A holder that has returned counts until it says that it lacks the stream.
+  return disk_ != nullptr || follower.holder_since == follower.peer->holder().since;
+}
+
+void Replicator::follow_holder(Follower& follower) {
+  const bool vacant = follower.peer->vacant();
+  const std::uint64_t since = follower.peer->holder().since;
+  if (follower.phase == Phase::kIdle || (!vacant && follower.holder_since == since)) return;
+  if (disk_ == nullptr || (vacant && !begun_)) return start_stream(follower, Phase::kIdle, 0);
+  if (vacant) return;
+  follower.holder_since = since;
+  // Changes may have committed without it, so it is in sync only after all that is waiting.
+  for (std::size_t i = 0; i < follower.unacknowledged.size(); ++i) {
+    follower.unacknowledged[i].head.flags &= ~std::uint32_t{BatchHead::kSynced};
+  }
+  if (follower.phase >= Phase::kAnnounced) follower.head.flags |= BatchHead::kSynced;
+  follower.due = true;
 }
 
 bool Replicator::flush(Time now) {
@@ -203,12 +216,14 @@ bool Replicator::flush(Time now) {
   bool more = false;
   for (unsigned position = 0; position < followers(); ++position) {
     Follower& follower = followers_[position];
-    const bool gone =
-        follower.peer->vacant() || follower.holder_since != follower.peer->holder().since;
-    if (gone && follower.phase != Phase::kIdle) start_stream(follower, Phase::kIdle, 0);
+    follow_holder(follower);
     if (follower.phase == Phase::kIdle) {
       if (!begun_ || follower.peer->vacant()) continue;
       start_stream(follower, Phase::kSendingSnapshot, BatchHead::kFresh);
+      if (disk_ != nullptr && index_.keys() > 0) {
+        rocketnet::log(rocketnet::LogLevel::kInfo,
+                       "node " + follower.peer->holder().address + " is sent its share anew");
+      }
     }
     if (follower.phase == Phase::kSendingSnapshot) more = send_snapshot(follower, position) || more;
     // A snapshot has the effects of uncommitted changes, and the follower could not hand those
@@ -220,6 +235,7 @@ bool Replicator::flush(Time now) {
     }
     send(follower, now);
   }
+  if (disk_ != nullptr) disk_->flush();
   return more;
 }
 
@@ -230,7 +246,7 @@ bool Replicator::send_snapshot(Follower& follower, unsigned position) {
     const Item& item = index_.item(follower.cursor);
     if (item.state == Item::State::kFree || depth_of(item.scheme) <= position) continue;
     if (item.state == Item::State::kUnrestored) return false;
-    describe(index_, follower.cursor).append_to(follower.open);
+    image_of(index_, follower.cursor).append_to(follower.open);
     follower.due = true;
     if (follower.open.size() >= kFullBatchBytes) seal(follower);
   }
@@ -242,7 +258,8 @@ bool Replicator::send_snapshot(Follower& follower, unsigned position) {
 
 void Replicator::seal(Follower& follower) {
   ROCKET_CHECK(committed_ <= sequence_ && follower.head.through <= sequence_);
-  follower.head.through = sequence_;
+  follower.head.base = std::exchange(follower.head.through, sequence_);
+  if (disk_ != nullptr) follower.head.required = disk_->image().state().required;
   follower.head.committed = follower.head.discardable = committed_;
   for (const auto& [holder, pin] : pins_) {
     follower.head.discardable = std::min(follower.head.discardable, pin.sequence);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "replication/home/home_disk.h"
 #include "replication/peer_client.h"
 #include "shard/mutation_log.h"
 
@@ -12,24 +13,29 @@ namespace nessie::internal {
 /// The log sink that streams a shard's changes to each follower, as copies or as the XOR deltas of
 /// an erasure code. A new follower is first sent a snapshot: every key that it should hold, in the
 /// order of their ids, while changes to those already sent keep flowing.
+///
+/// With a data directory it also writes every change to the home's disk. A follower may then return
+/// with what it had, so its stream goes on when its role changes hands, unless it refuses that.
 class Replicator final : public LogSink {
  public:
   /// About the most of the log that followers are made to keep.
   static constexpr std::size_t kMaxTailBytes = MutationLog::kMaxUncommittedBytes;
 
-  Replicator(NodeContext& context, HashIndex& index, RolePeers& role_peers);
+  Replicator(NodeContext& context, HashIndex& index, RolePeers& role_peers, HomeDisk* disk);
 
   // Taking over. Until `begin`, followers get nothing but what `resume` gives them.
 
-  /// Goes on from the sealed stream of a follower that is in sync, with the changes that it lacks.
-  void resume(unsigned position, std::string_view changes, std::uint64_t through);
+  /// Numbers the changes on from this one.
+  void continue_after(std::uint64_t sequence) { sequence_ = sequence; }
+  /// Goes on from the stream of a follower that was sealed in sync at `base`, with what it lacks.
+  void resume(unsigned position, std::uint64_t base, std::string_view changes);
   /// Whether every follower that was resumed has them, or has since been given up on.
   [[nodiscard]] bool reconciled() const;
   void begin();
 
   // A change of depth d goes to the first d followers.
 
-  /// Errors: kPeerLost.
+  /// Errors: kPeerLost, and those of the disk.
   [[nodiscard]] Result<void> admits(unsigned depth) const override;
   std::size_t append(const LogRecord& record) override;
   /// Passes over vacant roles.
@@ -37,6 +43,11 @@ class Replicator final : public LogSink {
   /// Errors: kTimeout, if one of those roles is vacant.
   [[nodiscard]] Result<void> check_stored(unsigned depth) const override;
   void on_commit(std::uint64_t sequence) override;
+
+  /// Null without a data directory.
+  [[nodiscard]] HomeDisk* disk() const { return disk_; }
+  /// Whether some follower's role is held by a node that is down.
+  [[nodiscard]] bool lacks_follower() const;
 
   /// The number of the last change that it was given.
   [[nodiscard]] std::uint64_t sequence() const { return sequence_; }
@@ -96,6 +107,7 @@ class Replicator final : public LogSink {
 
   [[nodiscard]] Change encode_change(const LogRecord& record);
   void start_stream(Follower& follower, Phase phase, std::uint32_t flags);
+  void follow_holder(Follower& follower);
   bool send_snapshot(Follower& follower, unsigned position);
   void seal(Follower& follower);
   void send(Follower& follower, Time now);
@@ -103,6 +115,7 @@ class Replicator final : public LogSink {
 
   NodeContext& context_;
   HashIndex& index_;
+  HomeDisk* const disk_;
   std::vector<Follower> followers_;
   bool begun_ = false;
   std::uint64_t sequence_ = 0;

@@ -2,61 +2,117 @@
 
 #include <algorithm>
 
+#include "rocketnet/log.h"
+
 namespace nessie::internal {
 namespace {
 
 constexpr Duration kTakeoverRetry = std::chrono::milliseconds(10);
 
-/// A follower that holds all that it should, up to the end of its log.
+/// A follower that says that it holds all that it should, up to the end of its log.
 struct SealedFollower {
   unsigned position = 0;
   std::uint64_t since = 0;
-  std::uint64_t through = 0;
+  SealReply log;
   std::string tail;
 };
 
+/// Where the log ends, once all have every change that any had.
+struct LogEnd {
+  std::uint64_t through = 0;
+  RequiredChanges required{};
+};
+
+/// With disks an absent node may keep its role for long, and one that has no key need not be had.
+bool may_pass_over(NodeContext& context, const PeerClient& peer, unsigned position) {
+  return context.journal != nullptr && !peer.up() &&
+         context.worker.now() >= context.patient_until &&
+         context.config().recorded_depths(context.role) >> (position + 1) == 0;
+}
+
 Task<std::optional<SealedFollower>> seal_follower(NodeContext& context, PeerClient& peer,
                                                   unsigned position) {
-  while (!peer.vacant()) {
+  while (!peer.vacant() && !may_pass_over(context, peer, position)) {
     const std::uint64_t since = peer.holder().since;
     const SealRequest request;
     const Result<std::string> reply = co_await peer.ask(request);
     Bytes bytes = reply ? bytes_of(*reply) : Bytes();
     if (const auto head = take<SealReply>(bytes)) {
       if (head->in_sync == 0) break;
-      co_return SealedFollower{position, since, head->through, std::string(text_of(bytes))};
+      co_return SealedFollower{position, since, *head, std::string(text_of(bytes))};
     }
     co_await context.pause(kTakeoverRetry);
   }
   co_return std::nullopt;
 }
 
-// A change that any sealed follower has is completed at the others. One that none has was not
-// committed, and no later change depends on it, since its key and cells stayed busy.
-void roll_forward(const ClusterConfig& config, Replicator& replicator,
-                  const std::vector<SealedFollower>& sealed_followers) {
-  std::map<std::uint64_t, Change> changes;
-  std::uint64_t through = 0;
-  for (const SealedFollower& sealed : sealed_followers) {
-    through = std::max(through, sealed.through);
-    Bytes rest = bytes_of(sealed.tail);
-    while (const auto change = take_change(rest, config))
-      changes[change->record.sequence] = *change;
+// A committed change was on every disk that it concerns. So one that lacks a change which another
+// knows to be committed has been put back from a copy.
+LogEnd exclude_old_disks(NodeContext& context, HomeDisk& disk,
+                         std::vector<SealedFollower>& sealed_followers) {
+  const HomeState own = disk.image().state();
+  LogEnd end{own.through, own.required};
+  if (rocketnet::internal::is_removed(context.worker.environment(), "check for old disks")) {
+    return end;
   }
   for (const SealedFollower& sealed : sealed_followers) {
-    if (replicator.peer(sealed.position).holder().since != sealed.since) continue;
+    end.through = std::max(end.through, sealed.log.through);
+    raise(end.required, sealed.log.required);
+    if (disk.current() && sealed.log.term >= own.term && sealed.log.committed > own.through) {
+      rocketnet::log(rocketnet::LogLevel::kWarning,
+                     "the data directory is out of date; the other nodes' keys replace it");
+      disk.mark_outdated();
+    }
+  }
+  std::erase_if(sealed_followers, [&](const SealedFollower& sealed) {
+    return sealed.log.through < end.required[sealed.position];
+  });
+  return end;
+}
+
+// A change that any sealed follower has is completed at the others. One that none has was not
+// committed, and no later change depends on it, since its key and cells stayed busy.
+LogEnd roll_forward(NodeContext& context, Replicator& replicator,
+                    std::vector<SealedFollower>& sealed_followers) {
+  HomeDisk* const disk = replicator.disk();
+  LogEnd end = disk != nullptr ? exclude_old_disks(context, *disk, sealed_followers) : LogEnd();
+  std::map<std::uint64_t, Change> changes;
+  const auto gather = [&](Bytes tail) {
+    while (const auto change = take_change(tail, context.config())) {
+      changes[change->record.sequence] = *change;
+    }
+  };
+  const std::string own_tail(disk != nullptr ? text_of(disk->image().tail()) : "");
+  gather(bytes_of(own_tail));
+  for (const SealedFollower& sealed : sealed_followers) {
+    end.through = std::max(end.through, sealed.log.through);
+    gather(bytes_of(sealed.tail));
+  }
+  for (const auto& [sequence, change] : changes) {
+    RequiredChanges required{};
+    std::fill_n(required.begin(), std::min<unsigned>(change.record.depth, kMaxDepth), sequence);
+    raise(end.required, required);
+    if (disk != nullptr && disk->current() && sequence > disk->image().state().through) {
+      disk->roll_forward(change);
+    }
+  }
+  replicator.continue_after(end.through);
+  for (const SealedFollower& sealed : sealed_followers) {
+    const PeerClient& peer = replicator.peer(sealed.position);
+    if (peer.vacant() || (disk == nullptr && peer.holder().since != sealed.since)) continue;
     std::string lacking;
     for (const auto& [sequence, change] : changes) {
-      if (sequence > sealed.through && change.record.depth > sealed.position) {
+      if (sequence > sealed.log.through && change.record.depth > sealed.position) {
         change.append_to(lacking);
       }
     }
-    replicator.resume(sealed.position, lacking, through);
+    replicator.resume(sealed.position, sealed.log.through, lacking);
   }
+  return end;
 }
 
-/// Where the list of keys comes from. Source 0 is the donor, and the followers come next. Each has
-/// every key that a later one has, so those under a depth below `source` are missed.
+/// Where the list of keys comes from. Source 0 is the disk or the donor, and the followers come
+/// next. Each has every key that a later one has, so those under a depth below `source` are missed.
 struct Listing {
   NodeContext& context;
   Replicator& replicator;
@@ -70,6 +126,10 @@ Task<std::string> fetch_page(Listing& listing, ItemId first) {
   Replicator& replicator = listing.replicator;
   Donor& donor = listing.donor;
   unsigned& source = listing.source;
+  if (HomeDisk* const disk = replicator.disk(); disk != nullptr && disk->current()) {
+    co_await context.pause({});
+    co_return disk->list(first);
+  }
   while (source == 0) {
     if (donor.gone() || (donor.silent() && !donor.has_unique_keys())) break;
     Result<std::string> page = co_await donor.list(first);
@@ -131,20 +191,23 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
 
 }  // namespace
 
-Task<Result<void>> take_over(NodeContext& context, HashIndex& index, Replicator& replicator,
-                             LossTracker& loss_tracker, Donor& donor) {
+Task<Result<void>> take_over(NodeContext& context, HashIndex& index, MutationLog& log,
+                             Replicator& replicator, LossTracker& loss_tracker, Donor& donor) {
   std::vector<SealedFollower> sealed_followers;
   for (unsigned position = 0; position < replicator.followers(); ++position) {
     std::optional<SealedFollower> sealed =
         co_await seal_follower(context, replicator.peer(position), position);
     if (sealed) sealed_followers.push_back(std::move(*sealed));
   }
-  roll_forward(context.config(), replicator, sealed_followers);
+  const LogEnd end = roll_forward(context, replicator, sealed_followers);
   while (!replicator.reconciled()) co_await context.pause(std::chrono::milliseconds(1));
   Listing listing{context, replicator, donor};
   const Result<void> loaded = co_await load_keys(listing, index);
   if (!loaded) co_return loaded;
+  HomeDisk* const disk = replicator.disk();
+  if (disk != nullptr) co_await disk->reconcile(log);
   co_await loss_tracker.inherit(listing.source);
+  if (disk != nullptr) co_await disk->begin(end.through, end.required);
   replicator.begin();
   co_return Result<void>();
 }

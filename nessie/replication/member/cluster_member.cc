@@ -11,6 +11,11 @@ namespace {
 constexpr Duration kTickInterval = std::chrono::milliseconds(200);
 constexpr Duration kMaxWindDown = std::chrono::seconds(5);
 
+/// Other changes of the configuration do not concern clients. A revision of 0 is a fixed map's.
+std::int64_t map_revision(const ClusterConfig& config) {
+  return static_cast<std::int64_t>(config.epoch) + 1;
+}
+
 Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment, Scheme scheme,
                                  const MembershipView& view) {
   switch (amendment) {
@@ -24,6 +29,7 @@ Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment, 
       return config.remove(scheme);
     case ConfigChange::kAcceptLoss:
       for (ToleranceRecord& record : config.tolerance_records) record.wiped = 0;
+      for (ToleranceRecord& record : config.resize.tolerance_records) record.wiped = 0;
       for (const MemberId holder : view.irreplaceable) {
         if (const auto role = config.role_of(holder)) config.vacate(*role);
       }
@@ -36,15 +42,13 @@ Result<void> edit_cluster_config(ClusterConfig& config, ConfigChange amendment, 
 
 }  // namespace
 
-ClusterMember::ClusterMember(rocketnet::Worker& worker, const NodeOptions& options,
-                             Membership& membership, std::vector<ShardRegion> regions,
-                             std::string address)
-    : context_{worker, options, membership},
-      regions_(std::move(regions)),
-      info_(regions_.front().info),
-      address_(std::move(address)) {
+ClusterMember::ClusterMember(const NodeSetup& setup, Membership& membership,
+                             std::vector<ShardRegion> regions)
+    : setup_(setup),
+      context_{setup.worker, setup.options, membership},
+      regions_(std::move(regions)) {
   context_.needs_tls = demands_tls({address_});
-  if (!context_.view->role) rocketnet::log(rocketnet::LogLevel::kInfo, "spare");
+  context_.slots = setup.info.layout.slots();
 }
 
 ClusterMember::~ClusterMember() { context_.scheduler.cancel_all(); }
@@ -54,25 +58,63 @@ bool ClusterMember::follow_view() {
   if (context_.view->deposed && !departure_) return false;
   peers_.follow_view();
   if (context_.view->role && replica_stores_.empty()) take_role(*context_.view->role);
+  for (ReplicatedShard& shard : shards_) {
+    shard.shard().index().raise_limits(context_.config().memory_bytes, context_.config().slots);
+  }
   return true;
 }
 
 void ClusterMember::take_role(unsigned role) {
   ROCKET_CHECK(context_.term == 0);  // A member has one role and one term.
   const ClusterConfig& config = context_.config();
-  ROCKET_CHECK(regions_.size() == config.groups);
-  rocketnet::log(rocketnet::LogLevel::kInfo, "role " + config.name_of(role));
+  const Role& taken = config.roles[role];
+  using Past = RoleRecord::Past;
+  const Past past = taken.disk_behind ? Past::kBehind : Past::kWhole;
+  const RoleRecord record{.store = config.store,
+                          .generation = config.generation,
+                          .term = taken.since,
+                          .slots = context_.slots,
+                          .role = role,
+                          .data_nodes = config.data_nodes,
+                          .redundant_nodes = config.redundant_nodes,
+                          .groups = config.groups,
+                          .past = taken.disk_term < taken.since ? past : Past::kVoid};
+  RoleImage image;
+  if (setup_.directory == nullptr) {
+    ROCKET_CHECK(image.begin_term(record));
+  } else if (!open_journal(record, image)) {
+    return;
+  }
+  // That of the next generation is no news until the store switches to it.
+  if (context_.view->serve_from != Time::max()) {
+    const bool returns = journal_ && record.past != Past::kVoid;
+    rocketnet::log(rocketnet::LogLevel::kInfo,
+                   "role " + config.name_of(role) + (returns ? ", from the data directory" : ""));
+  }
   context_.role = role;
-  context_.term = config.roles[role].since;
-  for (unsigned group = 0; group < config.groups; ++group) {
-    replica_stores_.emplace_back(context_);
-    if (role >= config.data_nodes) continue;
-    auto& [region, info] = regions_[group];
+  context_.term = taken.since;
+  replica_stores_ = std::move(image.replica_stores);
+  for (ReplicaStore& store : replica_stores_) store.attach(context_);
+  if (image.homes.empty()) regions_.clear();
+  ROCKET_CHECK(regions_.size() == image.homes.size());
+  for (unsigned group = 0; group < regions_.size(); ++group) {
+    NodeInfo& info = regions_[group].info;
     info.since = context_.term;
     info.number = static_cast<std::uint8_t>(config.shard_of(role, group));
-    shards_.emplace_back(context_, peers_.role_peers(group), std::move(region), info);
+    shards_.emplace_back(context_, peers_.role_peers(group), std::move(regions_[group].region),
+                         info, std::move(image.homes[group]));
+    shards_.back().shard().set_peers(context_.worker, context_.options, [this] {
+      return std::make_shared<ShardMapCache>(shard_map(), context_.needs_tls);
+    });
   }
-  regions_.clear();
+}
+
+std::vector<ShardRegion> ClusterMember::take_regions() {
+  return shards_.empty() ? std::exchange(regions_, {}) : std::vector<ShardRegion>();
+}
+
+bool ClusterMember::formed() const {
+  return context_.term != 0 && std::ranges::all_of(shards_, &ReplicatedShard::formed);
 }
 
 std::vector<Shard*> ClusterMember::shards() {
@@ -87,6 +129,7 @@ void ClusterMember::advance() {
   scheduler.time_passed();
   const Time now = scheduler.now();
   if (now >= ticked_at_ + kTickInterval) tick(now);
+  if (journal_) follow_journal(now);
   peers_.tick(now);
   for (ReplicatedShard& shard : shards_) shard.donor().tick(now);
   scheduler.wake_sleepers();
@@ -95,6 +138,11 @@ void ClusterMember::advance() {
   // One that has given its role up has nothing more to say to the followers.
   if (!context_.view->deposed) {
     for (ReplicatedShard& shard : shards_) next = std::min(next, shard.advance(now));
+  }
+  if (journal_) {
+    const std::uint64_t synced = journal_->synced();
+    journal_->advance(now);
+    next = journal_->synced() != synced ? now : std::min(next, journal_->next_deadline());
   }
   advance_at_ = scheduler.has_ready() ? now : std::min(next, scheduler.next_wakeup());
 }
@@ -123,6 +171,7 @@ Member ClusterMember::self() const {
     if (group == 0) condition = part;
     condition.add_group(part);
   }
+  condition.generation = context_.config().generation;
   condition.stopping = departure_.has_value();
   condition.unreachable = peers_.unreachable();
   condition.unheard = peers_.unheard();
@@ -172,9 +221,11 @@ void ClusterMember::receive_from_node(Caller& caller, const Envelope& from,
     Result<void> taken = check_addressee(from);
     if (taken) taken = replica_stores_[from.group].append(from, *batch, message.body);
     const std::uint32_t error = taken ? 0 : static_cast<std::uint32_t>(taken.error().code());
-    caller.post(RpcMessage::of(AppendAck{batch->number, batch->stream, error}));
+    acknowledge(caller, {batch->number, batch->stream, error});
   } else if (const auto heartbeat = message.as<Heartbeat>()) {
     note_heartbeat(*heartbeat);
+    // A node whose disk has failed falls silent, so that it is replaced if that loses nothing.
+    if (!check_disk()) return;
     caller.post(RpcMessage::of(HeartbeatAck{context_.membership.id()}));
   } else if (const auto probe = message.as<ProbeRequest>()) {
     answer_probe(responder, *probe);
@@ -240,7 +291,7 @@ Result<std::string> ClusterMember::answer_successor(const Envelope& from,
 }
 
 Description ClusterMember::describe(unsigned shard) {
-  if (shards_.empty()) return {info_, shard_map()};
+  if (shards_.empty()) return {setup_.info, shard_map()};
   return {shards_[shard % shards_.size()].shard().index().info(), shard_map()};
 }
 
@@ -252,7 +303,8 @@ ShardMap ClusterMember::shard_map() const {
                      .shards = config.data_nodes * config.groups,
                      .shards_per_node = config.groups,
                      .roles = static_cast<std::uint32_t>(config.roles.size()),
-                     .revision = context_.view->revision};
+                     .revision = map_revision(config),
+                     .generation = config.generation};
   for (const Role& role : config.roles) {
     shard_map.nodes.push_back({role.holder != 0 ? role.address : "", role.since});
   }
@@ -264,10 +316,10 @@ ShardMap ClusterMember::shard_map() const {
 
 void ClusterMember::grant_read_lease(const Caller& caller, const Responder& responder) {
   const Time now = context_.worker.now();
-  ReadLeaseRequest::Reply reply{.revision = context_.view->revision};
+  ReadLeaseRequest::Reply reply{.revision = map_revision(context_.config())};
   for (ReplicatedShard& shard : shards_) {
     if (&shard.shard() != caller.shard) continue;
-    if (shard.check_serving(now)) reply.duration_ns = (context_.view->serve_until - now).count();
+    reply.duration_ns = shard.grant_read_lease(now).count();
     reply.wiped = shard.wiped() ? 1 : 0;
   }
   responder.reply(reply);
@@ -320,6 +372,7 @@ bool ClusterMember::cut_off() const {
 
 Result<void> ClusterMember::check_health() const {
   if (cut_off()) return fail(out_of_touch());
+  if (Result<void> usable = check_disk(); !usable) return usable;
   if (context_.view->is_unreachable(context_.membership.id())) {
     return fail(Errc::kPeerLost, "the store's nodes cannot reach this one at " + address_ +
                                      ", or it cannot reach them; check --self and the network");
@@ -343,7 +396,8 @@ Result<void> ClusterMember::check_ready() const {
     has_spare = has_spare || !view.config.role_of(member.id);
   }
   if (auto repaired = check_repaired(view.config, view.present); !repaired) return repaired;
-  if (needs_spare && !has_spare && !context_.accepts_loss() && view.present.size() > 1) {
+  if (needs_spare && !has_spare && !view.config.durable && !context_.accepts_loss() &&
+      view.present.size() > 1) {
     return fail(Errc::kWouldBlock,
                 "there is no spare to take keys under the scheme none; start one more node");
   }

@@ -8,6 +8,7 @@
 
 #include "replication/follower/replica_store.h"
 #include "replication/home/replicated_shard.h"
+#include "replication/member/data_directory.h"
 #include "replication/member/departure.h"
 #include "shard/store_member.h"
 
@@ -21,20 +22,38 @@ inline Error out_of_touch() {
 struct ShardRegion {
   rocketnet::Region region;
   NodeInfo info;
+  rocketnet::Listener local_listener{};  ///< For the clients on its host, if it meets them so.
 };
 
-/// A node of a store with etcd, from when it joins as a spare until it is put out of the one role
-/// that it gets. It passes the other nodes' messages to that role's parts in their coding group.
+/// What stays the same for a node from one generation of its store to the next.
+struct NodeSetup {
+  rocketnet::Worker& worker;
+  const NodeOptions& options;
+  std::string address;  ///< At which others reach it.
+  NodeInfo info;        ///< What it tells callers while it has no shard.
+  DataDirectory* directory = nullptr;
+};
+
+/// A node's part in one generation of a store with etcd, from when it is a spare until it is put
+/// out of the one role that it gets. It passes the other nodes' messages to that role's parts in
+/// their coding group.
 class ClusterMember final : public StoreMember {
  public:
-  /// `worker`, `options` and `membership` must outlive it. `regions` has one for each coding
-  /// group. Others reach the node at `address`.
-  ClusterMember(rocketnet::Worker& worker, const NodeOptions& options, Membership& membership,
-                std::vector<ShardRegion> regions, std::string address);
+  /// `setup` and `membership` must outlive it. `regions` has one for each coding group, or none if
+  /// it can get no data role.
+  ClusterMember(const NodeSetup& setup, Membership& membership, std::vector<ShardRegion> regions);
   ~ClusterMember() override;
 
   /// Takes the membership's latest view. Returns false if the member has to be discarded.
   [[nodiscard]] bool follow_view();
+
+  /// Those that it has not used.
+  [[nodiscard]] std::vector<ShardRegion> take_regions();
+  [[nodiscard]] std::deque<ReplicatedShard>& homes() { return shards_; }
+  /// Whether it has its role, and each of its shards has all its followers.
+  [[nodiscard]] bool formed() const;
+  /// Errors: why it cannot use its data directory, unless that is only for lack of room.
+  [[nodiscard]] Result<void> check_disk() const;
 
   [[nodiscard]] std::vector<Shard*> shards() override;
   [[nodiscard]] Description describe(unsigned shard) override;
@@ -58,6 +77,13 @@ class ClusterMember final : public StoreMember {
   /// Starts to leave the store, unless it has done so. Never call it from a worker's handler.
   Departure& depart();
   void take_role(unsigned role);
+
+  // cluster_member_disk.cc
+  [[nodiscard]] Result<void> open_journal(const RoleRecord& record, RoleImage& image);
+  /// Sends the acknowledgement once all that the node has taken is on its disk.
+  void acknowledge(Caller& caller, const AppendAck& ack);
+  void follow_journal(Time now);
+
   /// Checks on the other members, and tells the membership of this one.
   void tick(Time now);
   [[nodiscard]] Member self() const;
@@ -74,10 +100,22 @@ class ClusterMember final : public StoreMember {
   void grant_read_lease(const Caller& caller, const Responder& responder);
   void amend(Responder responder, const AmendRequest& request);
 
+  struct OwedAck {
+    std::uint64_t record = 0;  ///< Of the journal.
+    Caller* caller = nullptr;
+    Pin pin{};
+    AppendAck ack{};
+  };
+
+  const NodeSetup& setup_;
+  const std::string& address_ = setup_.address;
   NodeContext context_;
-  std::vector<ShardRegion> regions_;  ///< Until it has a role.
-  const NodeInfo info_;               ///< What it tells callers while it has no shard.
-  const std::string address_;
+  std::vector<ShardRegion> regions_;  ///< The memory goes to the shards, and the listeners stay.
+  std::unique_ptr<NodeJournal> journal_;
+  Result<void> journal_opened_;
+  std::uint64_t term_record_ = 0;  ///< The one in the journal that begins this term.
+  bool registering_disk_ = false;
+  Queue<OwedAck> owed_acks_;
   Peers peers_{context_};
   std::set<MemberId> probers_;  ///< The members that have reached this one.
   Time ticked_at_ = context_.worker.now();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "replication/membership/resize_rules.h"
 #include "rocketnet/log.h"
 
 namespace nessie::internal {
@@ -51,10 +52,19 @@ bool Departure::idle() const { return std::ranges::all_of(shards_, &ReplicatedSh
 
 Task<> Departure::run() {
   // The membership takes no role once it has heard that the node is stopping, and this waits for
-  // that.
+  // that. Nor may a resize that counts on the node give it one.
   co_await context_.pause({});
-  const Membership::Edit nothing = [](ClusterConfig&) { return Result<void>(); };
-  co_await amend(nothing);
+  const Membership::Edit withdraw = [](ClusterConfig& config) {
+    end_attempt(config);
+    return Result<void>();
+  };
+  co_await amend(withdraw);
+  if (context_.config().durable) {
+    if (context_.term != 0) co_await stop_writes();
+    if (!shards_.empty() && !must_end_) co_await context_.pause(kClientNoticeTime);
+    harmless_ = progress_ = {};
+    co_return;
+  }
   if (context_.term == 0 && !context_.membership.view()->role) {
     harmless_ = progress_ = {};
     co_return;
@@ -183,8 +193,7 @@ Result<Departure::Plan> Departure::plan(const ProbeResults& probed) const {
                  "; it waits for another node to be started with this --etcd");
 }
 
-// Writes may have changed the answer, so they are stopped and it is asked again.
-Task<> Departure::give_role_up() {
+Task<> Departure::stop_writes() {
   set_stopped(true);
   std::ignore = co_await peers_.probe_members(ProbeRequest::kHoldWrites);
   co_await context_.pause(kWriteSettleTime);
@@ -192,6 +201,11 @@ Task<> Departure::give_role_up() {
        !idle() && context_.worker.now() < deadline;) {
     co_await context_.pause(kDeparturePollInterval);
   }
+}
+
+// Writes may have changed the answer, so they are stopped and it is asked again.
+Task<> Departure::give_role_up() {
+  co_await stop_writes();
   const ProbeResults found = co_await probe_members(0);
   const Result<Plan> planned = plan(found);
   const bool final = idle() && found.members.back().condition.restored;

@@ -16,6 +16,9 @@ namespace nessie::internal {
 /// It asks the other members what they hold, again and again, until it may give its role up. It
 /// does that on condition that no role has changed hands since it asked, so nodes that are stopped
 /// together leave one at a time. If they are all stopping, they end at once instead.
+///
+/// A node with a data directory loses nothing by ending. It lets its writes end, and keeps its
+/// role.
 class Departure {
  public:
   /// `self` gives this node's present condition. `probers` are the members that have reached it.
@@ -59,6 +62,7 @@ class Departure {
   [[nodiscard]] Result<void> check_harmless(const ProbeResults& probed) const;
   /// Errors: kWouldBlock, which says what to wait for.
   [[nodiscard]] Result<Plan> plan(const ProbeResults& probed) const;
+  Task<> stop_writes();
   Task<> give_role_up();
   [[nodiscard]] Result<void> check_succeeded(const ProbeResults& probed);
 

@@ -57,7 +57,7 @@ void Peers::follow_view() {
   if (last && same_members(*last, view)) return;
   const MemberId self = context_.membership.id();
   const auto watched = [&](MemberId id) {
-    return id != self && (all_ || watches(view.config, self, id));
+    return id != self && !view.retired && (all_ || watches(view.config, self, id));
   };
   const Role nobody;
   for (unsigned role = 0; role < view.config.roles.size(); ++role) {
@@ -66,7 +66,7 @@ void Peers::follow_view() {
     for (const RolePeers& peers : role_peers_) peers[role]->follow(followed);
   }
   // Nobody else would notice that the address of a store's only node leads nowhere.
-  const bool alone = view.present.size() == 1 && !all_;
+  const bool alone = view.present.size() == 1 && !all_ && !view.retired;
   const auto wanted = [&](MemberId id) {
     if (id == self) return alone;
     return view.is_present(id) && !view.config.role_of(id) && watched(id);

@@ -10,7 +10,7 @@
 namespace nessie::internal {
 namespace {
 
-constexpr int kClusterConfigFormat = 2;
+constexpr int kClusterConfigFormat = 3;
 constexpr std::chrono::seconds kShortestLease{2};  // etcd's own, at its default election timeout.
 constexpr std::chrono::seconds kMaxLease{3600};
 
@@ -71,7 +71,54 @@ rocketnet::Failure no_such(Scheme scheme) {
                           to_string(scheme)));
 }
 
-/// Throws what nlohmann-json and `must` throw.
+nlohmann::json write_roles(const std::vector<Role>& roles) {
+  auto list = nlohmann::json::array();
+  for (const Role& role : roles) {
+    list.push_back({{"holder", role.holder},
+                    {"address", role.address},
+                    {"since", role.since},
+                    {"inherited", role.inherited},
+                    {"donor", role.donor},
+                    {"donor_address", role.donor_address},
+                    {"disk_term", role.disk_term},
+                    {"disk_behind", role.disk_behind}});
+  }
+  return list;
+}
+
+nlohmann::json write_records(const std::vector<ToleranceRecord>& records) {
+  auto list = nlohmann::json::array();
+  for (const ToleranceRecord& one : records) {
+    list.push_back({{"edition", one.edition}, {"depths", one.depths}, {"wiped", one.wiped}});
+  }
+  return list;
+}
+
+// These throw what nlohmann-json and `must` throw.
+
+std::vector<Role> read_roles(const nlohmann::json& json) {
+  std::vector<Role> roles;
+  for (const auto& role : json.at("roles")) {
+    roles.push_back({role.at("holder"), role.at("address"), role.at("since"), role.at("inherited"),
+                     role.value("donor", MemberId{0}), role.value("donor_address", ""),
+                     role.value("disk_term", std::uint64_t{0}), role.value("disk_behind", false)});
+  }
+  return roles;
+}
+
+std::vector<ToleranceRecord> read_records(const nlohmann::json& json) {
+  std::vector<ToleranceRecord> records;
+  for (const auto& one : json.at("inventories")) {
+    records.push_back({one.at("edition"), one.at("depths"), one.at("wiped")});
+  }
+  return records;
+}
+
+bool has_its_roles(const ClusterConfig& config) {
+  return config.roles.size() == config.data_nodes + config.redundant_nodes &&
+         config.tolerance_records.size() == std::size_t{config.data_nodes} * config.groups;
+}
+
 ClusterConfig read_cluster_config(const nlohmann::json& json) {
   const auto scheme_at = [](const nlohmann::json& text) {
     return rocketnet::must(parse_scheme(text.get<std::string>()));
@@ -87,18 +134,24 @@ ClusterConfig read_cluster_config(const nlohmann::json& json) {
   config.epoch = json.at("epoch");
   config.catalog = {.entries = {}, .default_scheme = scheme_at(json.at("default_scheme"))};
   rocketnet::must(check_shape(config));
-  for (const auto& role : json.at("roles")) {
-    config.roles.push_back({role.at("holder"), role.at("address"), role.at("since"),
-                            role.at("inherited"), role.value("donor", MemberId{0}),
-                            role.value("donor_address", "")});
-  }
-  for (const auto& one : json.at("inventories")) {
-    config.tolerance_records.push_back({one.at("edition"), one.at("depths"), one.at("wiped")});
-  }
+  config.roles = read_roles(json);
+  config.tolerance_records = read_records(json);
+  config.durable = json.value("durable", false);
+  config.generation = json.value("generation", std::uint64_t{0});
+  config.retired = json.value("retired", std::vector<MemberId>());
   for (const auto& entry : json.at("schemes")) {
     const Scheme scheme = scheme_at(entry.at("scheme"));
     rocketnet::must(check_fit(config, scheme));
     config.catalog.entries.push_back({scheme, entry.at("closing")});
+  }
+  if (json.contains("resize")) {
+    const auto& resize = json.at("resize");
+    config.resize = {resize.at("data_nodes"), resize.at("retiring"), resize.at("failure"),
+                     resize.at("attempt"),    resize.at("step"),     read_roles(resize),
+                     read_records(resize)};
+  }
+  if (config.resize.data_nodes != 0 || config.resizing()) {
+    rocketnet::must(config.check_data_nodes(config.resize.data_nodes));
   }
   return config;
 }
@@ -127,8 +180,51 @@ unsigned ClusterConfig::presumed_depths() const {
   return (1U << catalog.default_scheme.extra) & ~1U;
 }
 
+Scheme ClusterConfig::narrowed(Scheme scheme) const {
+  if (scheme.data > data_nodes) scheme.data = static_cast<std::uint8_t>(data_nodes);
+  return scheme;
+}
+
+ClusterConfig ClusterConfig::resized() const {
+  ClusterConfig next = *this;
+  next.data_nodes = resize.data_nodes;
+  next.generation = resize.attempt;
+  next.roles = resize.roles;
+  next.tolerance_records = resize.tolerance_records;
+  next.resize = {};
+  next.catalog = {.entries = {}, .default_scheme = next.narrowed(catalog.default_scheme)};
+  for (const auto& [scheme, closing] : catalog.entries) {
+    const auto same = entry_of(next.catalog, next.narrowed(scheme));
+    if (same == next.catalog.entries.end()) {
+      next.catalog.entries.push_back({next.narrowed(scheme), closing});
+    } else {
+      same->closing = same->closing && closing;
+    }
+  }
+  return next;
+}
+
+Result<void> ClusterConfig::check_data_nodes(unsigned count) const {
+  if (count == 0) return fail(Errc::kInvalidArgument, "a store needs at least one data node");
+  ClusterConfig next = *this;
+  next.data_nodes = count;
+  if (auto shaped = check_shape(next); !shaped) return shaped;
+  for (const auto& [scheme, closing] : catalog.entries) {
+    if (check_fit(next, next.narrowed(scheme))) continue;
+    return fail(Errc::kInvalidArgument,
+                fmt::format("{} needs {} data and redundant nodes, and {} would be left; drop that "
+                            "scheme first, or keep more nodes",
+                            to_string(scheme), scheme.extra + 1, count + redundant_nodes));
+  }
+  return {};
+}
+
 Result<void> ClusterConfig::create(Scheme scheme) {
   if (auto fits = check_fit(*this, scheme); !fits) return fits;
+  if (resize.data_nodes != 0 && scheme.extra >= resize.data_nodes + redundant_nodes) {
+    return fail(Errc::kInvalidArgument,
+                "the store is shrinking to fewer nodes than " + to_string(scheme) + " needs");
+  }
   if (const auto entry = entry_of(catalog, scheme); entry != catalog.entries.end()) {
     entry->closing = false;
   } else if (catalog.entries.size() >= SchemeCatalog::kMaxSchemes) {
@@ -169,13 +265,15 @@ Result<void> ClusterConfig::remove(Scheme scheme) {
   return {};
 }
 
-Result<ClusterConfig> first_cluster_config(const ClusterOptions& options, Capacity capacity) {
+Result<ClusterConfig> first_cluster_config(const ClusterOptions& options,
+                                           const Capacity& capacity) {
   ClusterConfig config;
   config.data_nodes = options.data_nodes;
   config.redundant_nodes = options.redundant_nodes;
   config.memory_bytes = capacity.memory_bytes;
   config.slots = capacity.slots;
   config.groups = capacity.shards;
+  config.durable = capacity.durable;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(options.lease);
   if (seconds == options.lease) config.lease = seconds;
   const Scheme scheme = options.scheme.value_or(Scheme{});
@@ -197,19 +295,21 @@ std::string encode_cluster_config(const ClusterConfig& config) {
                       {"memory_bytes", config.memory_bytes},
                       {"slots", config.slots},
                       {"groups", config.groups},
+                      {"durable", config.durable},
                       {"epoch", config.epoch},
+                      {"generation", config.generation},
+                      {"retired", config.retired},
+                      {"roles", write_roles(config.roles)},
+                      {"inventories", write_records(config.tolerance_records)},
                       {"default_scheme", to_string(config.catalog.default_scheme)}};
-  for (const Role& role : config.roles) {
-    json["roles"].push_back({{"holder", role.holder},
-                             {"address", role.address},
-                             {"since", role.since},
-                             {"inherited", role.inherited},
-                             {"donor", role.donor},
-                             {"donor_address", role.donor_address}});
-  }
-  for (const ToleranceRecord& one : config.tolerance_records) {
-    json["inventories"].push_back(
-        {{"edition", one.edition}, {"depths", one.depths}, {"wiped", one.wiped}});
+  if (const Resize& resize = config.resize; resize != Resize()) {
+    json["resize"] = {{"data_nodes", resize.data_nodes},
+                      {"retiring", resize.retiring},
+                      {"failure", resize.failure},
+                      {"attempt", resize.attempt},
+                      {"step", resize.step},
+                      {"roles", write_roles(resize.roles)},
+                      {"inventories", write_records(resize.tolerance_records)}};
   }
   for (const SchemeCatalog::Entry& entry : config.catalog.entries) {
     json["schemes"].push_back({{"scheme", to_string(entry.scheme)}, {"closing", entry.closing}});
@@ -226,16 +326,15 @@ Result<ClusterConfig> decode_cluster_config(std::string_view text) {
   };
   try {
     const auto json = nlohmann::json::parse(text);
-    // Format 1 only lacks the donors and the groups. It outlasts the nodes that wrote it.
-    if (json.at("format") != kClusterConfigFormat && json.at("format") != 1) {
+    // Earlier formats only lack fields. They outlast the nodes that wrote them.
+    if (const int format = json.at("format"); format < 1 || format > kClusterConfigFormat) {
       return fail(Errc::kProtocol,
                   "the store was founded by another version of Nessie; run that version, or found "
                   "another store with --store");
     }
     ClusterConfig config = read_cluster_config(json);
     const SchemeCatalog& catalog = config.catalog;
-    if (config.roles.size() != config.data_nodes + config.redundant_nodes ||
-        config.tolerance_records.size() != std::size_t{config.data_nodes} * config.groups) {
+    if (!has_its_roles(config) || (config.resizing() && !has_its_roles(config.resized()))) {
       return damaged("its roles do not match its counts of nodes");
     }
     if (catalog.entries.size() > SchemeCatalog::kMaxSchemes || !catalog.find(Scheme{}) ||

@@ -46,12 +46,42 @@ struct ToleranceRecord {
   friend bool operator==(const ToleranceRecord&, const ToleranceRecord&) = default;
 };
 
-/// The memory and the index slots of each of a node's shards. Since a spare may get any role, every
-/// node must have as many shards as the founder, and none smaller.
+/// The role whose data a node has found in its data directory, and the last term that it held it.
+struct DiskClaim {
+  std::uint64_t store = 0;
+  std::uint64_t generation = 0;
+  std::uint64_t term = 0;
+  std::uint64_t role = 0;
+};
+
+/// What a node brings to its store. Since a spare may get any role, every node must have as many
+/// shards as the others, and none smaller than the store's.
 struct Capacity {
-  std::uint64_t memory_bytes = 0;
+  std::uint64_t memory_bytes = 0;  ///< Of each shard.
   std::uint64_t slots = 0;
   unsigned shards = 1;
+  bool durable = false;  ///< It has a data directory.
+  std::vector<DiskClaim> claims{};
+};
+
+/// A change to the data nodes that has been asked for. docs/resizing-design.md has the protocol.
+struct Resize {
+  enum class Phase : std::uint8_t { kCopying, kDraining, kFrozen };
+  static constexpr std::uint64_t kPhases = 3;
+
+  unsigned data_nodes = 0;  ///< 0 if there is none.
+  std::string retiring{};   ///< The address of a node that is to have no role afterwards.
+  std::string failure{};    ///< Why the last one was given up.
+
+  /// The epoch in which the last attempt began. It holds only while that epoch lasts, so any change
+  /// of role ends it. The fields below belong to it.
+  std::uint64_t attempt = 0;
+  std::uint64_t step = 0;  ///< Goes through the phases, and round again if it has to back off.
+  std::vector<Role> roles{};
+  std::vector<ToleranceRecord> tolerance_records{};
+
+  [[nodiscard]] Phase phase() const { return static_cast<Phase>(step % kPhases); }
+  friend bool operator==(const Resize&, const Resize&) = default;
 };
 
 /// All that a store's nodes must agree on. It is one key in etcd, changed by compare-and-swap.
@@ -63,11 +93,31 @@ struct Capacity {
 struct ClusterConfig : rocketnet::cluster::Configuration {
   unsigned data_nodes = 0;
   unsigned redundant_nodes = 0;
-  std::uint64_t memory_bytes = 0;  ///< With the next two, the founder's `Capacity`.
+  std::uint64_t memory_bytes = 0;  ///< With the next three, a `Capacity` that every node has.
   std::uint64_t slots = 0;
   unsigned groups = 1;
+  bool durable = false;
   std::vector<ToleranceRecord> tolerance_records;  ///< By `shard_of`.
   SchemeCatalog catalog;
+  /// Names the present shards: 0 at first, and then the `Resize::attempt` that made them.
+  std::uint64_t generation = 0;
+  Resize resize;
+  std::vector<MemberId> retired;  ///< The latest members that are to take no role.
+
+  /// Whether an attempt to resize holds.
+  [[nodiscard]] bool resizing() const { return resize.attempt != 0 && resize.attempt == epoch; }
+  /// The configuration as that attempt would leave it.
+  [[nodiscard]] ClusterConfig resized() const;
+  /// Succeeds if the store and its schemes can do with this many data nodes.
+  /// Errors: kInvalidArgument.
+  [[nodiscard]] Result<void> check_data_nodes(unsigned count) const;
+  /// A code cannot span more data nodes than there are, so its K comes down to their number.
+  [[nodiscard]] Scheme narrowed(Scheme scheme) const;
+  /// Whether the disk is that of the role's last holder, and no copy from before it last started.
+  [[nodiscard]] bool honours(const DiskClaim& claim) const {
+    return claim.store == store && claim.generation == generation && claim.role < roles.size() &&
+           claim.term >= roles[claim.role].disk_term;
+  }
 
   /// The number in the shard map of a data role's shard.
   [[nodiscard]] unsigned shard_of(unsigned role, unsigned group) const {
@@ -108,7 +158,7 @@ inline unsigned follower_role(const ClusterConfig& config, unsigned shard, unsig
 
 /// The configuration of a new store. The caller draws its `store`. Errors: kInvalidArgument.
 [[nodiscard]] Result<ClusterConfig> first_cluster_config(const ClusterOptions& options,
-                                                         Capacity capacity = {});
+                                                         const Capacity& capacity = {});
 
 /// The JSON that is kept in etcd.
 [[nodiscard]] std::string encode_cluster_config(const ClusterConfig& config);

@@ -77,7 +77,14 @@ std::string encode_member(const Member& member) {
                       {"depths", condition.depths},
                       {"whole", condition.synced_shards},
                       {"occupied", condition.occupied_shards},
-                      {"unreachable", condition.unreachable}};
+                      {"unreachable", condition.unreachable},
+                      {"intact", condition.intact},
+                      {"held_up", condition.held_up},
+                      {"generation", condition.generation},
+                      {"resize_attempt", condition.resize_attempt},
+                      {"resize_step", condition.resize_step},
+                      {"memory_bytes", member.memory_bytes},
+                      {"slots", member.slots}};
   if (condition.unheard) json["unheard"] = *condition.unheard;
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
@@ -90,6 +97,13 @@ std::optional<Member> decode_member(std::string_view text) {
                   {json.at("serving"), json.at("restored"), json.at("stopping"), json.at("depths"),
                    json.at("whole"), json.at("occupied"),
                    json.at("unreachable").get<std::vector<MemberId>>()}};
+    member.condition.intact = json.at("intact");
+    member.condition.held_up = json.at("held_up");
+    member.condition.generation = json.at("generation");
+    member.condition.resize_attempt = json.at("resize_attempt");
+    member.condition.resize_step = json.at("resize_step");
+    member.memory_bytes = json.at("memory_bytes");
+    member.slots = json.at("slots");
     if (json.contains("unheard")) {
       member.condition.unheard = json["unheard"].get<std::vector<MemberId>>();
     }
@@ -160,7 +174,8 @@ Result<void> check_recoverable(const ClusterConfig& config, MemberList members, 
   };
   std::vector<unsigned> down;
   for (unsigned shard = 0; shard < config.data_nodes; ++shard) {
-    if (!restored(shard) || (leaving & only(shard)) != 0) down.push_back(shard);
+    const bool intact = conditions[shard] != nullptr && conditions[shard]->intact;
+    if (!(restored(shard) || intact) || (leaving & only(shard)) != 0) down.push_back(shard);
   }
   for (const unsigned shard : down) {
     if (config.roles[shard].since == 0) continue;

@@ -30,11 +30,21 @@ struct NodeCondition {
   std::vector<MemberId> unreachable{};  ///< Members that it has long failed to reach.
   /// The members that it watches and has not heard from lately. Unset until it has begun to watch.
   std::optional<std::vector<MemberId>> unheard{};
+  /// It is a home that is taking its role back, and has its values on its disk.
+  bool intact = false;
+  /// It is a home whose takeover or writes wait for a follower that is down.
+  bool held_up = false;
+  std::uint64_t generation = 0;  ///< Of the shards that the fields above speak of.
+  /// It has done its part in this step of this attempt to resize. The attempt is 0 if in none.
+  std::uint64_t resize_attempt = 0;
+  std::uint64_t resize_step = 0;
 
   /// Takes in what another of the node's groups holds.
   void add_group(const NodeCondition& group) {
     serving = serving && group.serving;
     restored = restored && group.restored;
+    intact = intact && group.intact;
+    held_up = held_up || group.held_up;
     depths |= group.depths;
     synced_shards &= group.synced_shards;
     occupied_shards |= group.occupied_shards;
@@ -47,6 +57,8 @@ struct Member {
   MemberId id = 0;
   std::string address;
   NodeCondition condition{};
+  std::uint64_t memory_bytes = 0;  ///< With the next, from its `Capacity`. Only etcd is told.
+  std::uint64_t slots = 0;
   friend bool operator==(const Member&, const Member&) = default;
 };
 using MemberList = std::span<const Member>;

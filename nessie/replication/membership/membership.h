@@ -18,6 +18,8 @@ struct MembershipView : rocketnet::cluster::RoleLease {
   std::vector<MemberId> unreachable;
   /// Holders that are gone or unreachable, but are not replaced since that would lose data.
   std::vector<MemberId> irreplaceable;
+  /// This member has been retired. No such member counts as present.
+  bool retired = false;
 
   [[nodiscard]] bool is_present(MemberId member) const {
     return find_member(present, member) != nullptr;
@@ -34,6 +36,9 @@ struct MembershipView : rocketnet::cluster::RoleLease {
 /// others cannot reach. If there is no spare, the other holders vacate an expired role, unless more
 /// than D are gone: those may yet return with the only copies. A holder that may be alive is never
 /// replaced if protected keys would be lost with it.
+///
+/// Where nodes have disks, a dead holder may return too, so it is replaced only if no key would be
+/// lost. A node that has a role's disk takes that role back at once.
 class Membership {
  public:
   using Edit = std::function<Result<void>(ClusterConfig&)>;
