@@ -37,6 +37,7 @@ struct KeyHold {
   bool blind = false;       ///< The key is to be replaced whatever it holds, so it may be lost.
   /// Set if it may be lost: `Losses::total` at that moment.
   std::optional<std::uint64_t> losses_seen;
+  Time give_up_at = Time::max();  ///< How long to wait for another hold on the key.
   bool in_transit = false;  ///< The swap that makes or ends the hold may be on its way.
   bool frozen = false;      ///< Its segment is held, so it may move and must not end.
 

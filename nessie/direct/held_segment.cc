@@ -125,7 +125,7 @@ Task<Result<void>> HeldSegment::hold() {
   if (!identified) co_return identified;
   for (std::size_t i = 0; i < occupants_.size(); ++i) {
     Occupant& occupant = occupants_[i];
-    if (occupant.known || !occupant.word.points()) continue;
+    if (!occupant.word.points() || (occupant.known && !is_dead(occupant.word))) continue;
     // Its node is dead, or it points to no entry at all.
     memory_.losses().note_lost_value(first_ + i, occupant.word.filter());
     occupant.word = {};

@@ -95,6 +95,7 @@ Task<> PeerMonitor::purge_for_ever() {
       if (done) first += kSlotsPerSlice;
       co_await group.sleep(std::chrono::milliseconds(done ? 0 : 1));
     }
+    if (purge_due_) co_await group.sleep(std::chrono::milliseconds(200), this);
   }
 }
 
@@ -108,8 +109,10 @@ Task<bool> PeerMonitor::purge(NodeConnection& self, std::uint64_t first, std::ui
   Context& context = spans_.context();
   ShardMemory& memory = spans_.memory();
   std::vector<Stale> stale;
+  bool met_hold = false;  // It may end by putting a stale pointer back.
   for (std::uint64_t slot = first; slot < end; ++slot) {
     const Slot word = memory.slot(slot);
+    met_hold = met_hold || word.held();
     if (word.points() && word.epoch() != memory.view(context.format.node(word)).epoch()) {
       stale.push_back({slot, word, {}});
     }
@@ -122,6 +125,7 @@ Task<bool> PeerMonitor::purge(NodeConnection& self, std::uint64_t first, std::ui
               one.found.bits);
   }
   const bool answered = co_await group.wait();
+  purge_due_ = purge_due_ || met_hold;
   co_return answered;
 }
 

@@ -9,7 +9,7 @@ struct SplitLoads {
   std::uint64_t first = 0;
   std::uint64_t last = 0;  ///< Safely below the load at which a segment's inserts begin to fail.
 };
-constexpr std::array<SplitLoads, kMaxWays + 1> kSplitLoads{{{}, {}, {24, 34}, {64, 80}, {72, 88}}};
+constexpr std::array<SplitLoads, kMaxWays + 1> kSplitLoads{{{}, {}, {20, 26}, {64, 80}, {72, 88}}};
 
 std::uint32_t reverse_segment_bits(std::uint32_t bits) {
   std::uint32_t reversed = 0;
@@ -52,15 +52,16 @@ ScanRange IndexGeometry::scan_range(IndexShape shape, std::uint32_t position,
 
 IndexGeometry plan_index(std::uint64_t memory_bytes, std::uint64_t expected_keys, unsigned ways) {
   // Smaller segments would differ too much in their load, and larger ones be held for too long.
-  constexpr std::uint64_t kLeastSlotsPerWay = 512;
+  // With two ways a table may overflow at any load, but the less often the larger it is.
+  const std::uint64_t least_per_way = ways == 2 ? 4096 : 512;
   // Clients go on inserting while their node is stopped or busy, so it starts with room for many.
   constexpr std::uint64_t kDefaultKeys = 400'000;
   const SplitLoads& loads = kSplitLoads.at(ways);
   const std::uint64_t most_keys = std::max(memory_bytes / size_class(0).footprint(), expected_keys);
-  const std::uint64_t per_way = std::max(most_keys * 100 / loads.last / ways, kLeastSlotsPerWay);
+  const std::uint64_t per_way = std::max(most_keys * 100 / loads.last / ways, least_per_way);
 
   IndexGeometry index{.ways = static_cast<std::uint16_t>(ways)};
-  index.max_bits = static_cast<std::uint8_t>(std::bit_width(per_way / kLeastSlotsPerWay) - 1);
+  index.max_bits = static_cast<std::uint8_t>(std::bit_width(per_way / least_per_way) - 1);
   index.slots_per_way = static_cast<std::uint32_t>(((per_way - 1) >> index.max_bits) + 1);
   const std::uint64_t keys = expected_keys != 0 ? expected_keys : kDefaultKeys;
   while (index.resizable() && index.slots({}) * loads.first < keys * 100) ++index.min_bits;
