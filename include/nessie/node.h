@@ -71,8 +71,6 @@ struct NodeOptions {
   /// Writes a snapshot this often, if anything has changed. By default that is every minute with
   /// `SyncMode::kSnapshot`, and otherwise only when the log has grown long.
   std::optional<Duration> snapshot_interval{};
-  /// Serves what `data_dir` holds, though one of `peers` knows that the node has had later writes.
-  bool accept_loss = false;
 };
 
 /// Appends the settings that fill `options`, which must outlive them.

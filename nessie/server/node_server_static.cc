@@ -5,11 +5,58 @@
 #include "cluster/addresses.h"
 #include "cluster/static_membership.h"
 #include "direct/direct_member.h"
+#include "durability/durable_node.h"
 #include "server/node_server.h"
 #include "server/setup.h"
 #include "shard/standalone_member.h"
 
 namespace nessie::internal {
+namespace {
+
+/// The members of a node that has a data directory, in the order of their shards.
+std::vector<DurableMember*> durable_members_of(const NodeServer::Group& group) {
+  std::vector<DurableMember*> members;
+  for (const auto& server : group) {
+    for (const auto& member : server->members()) {
+      members.push_back(static_cast<DurableMember*>(member.get()));
+    }
+  }
+  return members;
+}
+
+Result<void> load_shards(const NodeServer::Group& group, const NodeOptions& options,
+                         const NodeIdentity& identity, rocketnet::Worker& worker,
+                         const TestHooks& hooks) {
+  const Result<NodeFolder> folder = open_node_folder(
+      hooks.file_system != nullptr ? *hooks.file_system : storage::local_file_system(),
+      options.data_dir, identity, worker.random_seed());
+  storage::JournalOptions journal_options = journal_options_of(options);
+  if (hooks.tune_journal) hooks.tune_journal(journal_options);
+  Result<void> loaded = folder.and_then([&](const NodeFolder& locked) {
+    return open_durable_members(durable_members_of(group), locked, worker.now(), options,
+                                journal_options, worker.environment() != nullptr);
+  });
+  if (loaded || loaded.error().code() != Errc::kLost) return loaded;
+  return fail(Errc::kLost, std::string(loaded.error().message()) +
+                               "; restore a backup, or see what `nessie check` can salvage");
+}
+
+/// Polls the servers until their members have heard from their peers, or have given up on that.
+Result<void> await_start(const NodeServer::Group& group, bool durable) {
+  const auto starting = [](const auto& server) {
+    return std::ranges::any_of(server->members(), &StoreMember::starting);
+  };
+  while (std::ranges::any_of(group, starting)) {
+    for (const auto& server : group) server->poll(std::chrono::microseconds(10'000 / group.size()));
+  }
+  if (!durable) return {};
+  for (const DurableMember* const member : durable_members_of(group)) {
+    if (Result<void> current = member->check_current(); !current) return current;
+  }
+  return {};
+}
+
+}  // namespace
 
 Result<void> NodeServer::open_static(const Group& group, const TestHooks& hooks) {
   const NodeServer& first = *group.front();
@@ -17,13 +64,12 @@ Result<void> NodeServer::open_static(const Group& group, const TestHooks& hooks)
   const auto membership = rocketnet::cluster::StaticMembership::create(
       split_list(join_list(options.peers)), first.addresses_, options.self, kMaxNodes);
   if (!membership) return fail(membership.error());
-  ShardMap shard_map = ShardMap::of_peers(options.cluster.name, membership->peers,
-                                          hooks.write_policy, first.shards_, options.threads);
+  if (Result<void> valid = check_durability_options(options); !valid) return valid;
+  const bool durable = !options.data_dir.empty();
+  const ShardMap shard_map = ShardMap::of_peers(options.cluster.name, membership->peers,
+                                                durable ? WritePolicy::kOwned : hooks.write_policy,
+                                                first.shards_, options.threads);
   if (auto fits = check_size(shard_map.roles, first.shards_, first.layout_); !fits) return fits;
-  // The clients of an owned shard go only by the map.
-  if (hooks.write_policy == WritePolicy::kOwned && membership->peers.empty()) {
-    shard_map.nodes.front().address = first.own_address_;
-  }
   // The node's other addresses may need a certificate that it would not accept from itself.
   if (group.size() > 1 && !first.simulated()) {
     auto listeners = listen_together(group, local_endpoint_address(first.worker_.random_seed()));
@@ -39,16 +85,15 @@ Result<void> NodeServer::open_static(const Group& group, const TestHooks& hooks)
     if (Result<void> opened = server->open_shards(shard_map, shard, hooks); !opened) return opened;
     shard += shard_map.shards_per_worker();
   }
-  // Only now do they start to wait for their peers, since allocating the shards may take long.
-  for (const auto& server : group) server->service_->advance();
-  const auto starting = [](const auto& server) {
-    return std::ranges::any_of(server->members(), &StoreMember::starting);
-  };
-  while (!first.simulated() && std::ranges::any_of(group, starting)) {
-    for (const auto& server : group)
-      server->poll(std::chrono::microseconds(10'000 / options.threads));
+  if (durable) {
+    const NodeIdentity identity{shard_map.store_name, shard_map.store_id, shard_map.roles,
+                                membership->self, first.shards_};
+    Result<void> loaded = load_shards(group, options, identity, first.worker_, hooks);
+    if (!loaded) return loaded;
   }
-  return {};
+  // Only now do they start to wait for their peers, since preparing the shards may take long.
+  for (const auto& server : group) server->service_->advance();
+  return first.simulated() ? Result<void>() : await_start(group, durable);
 }
 
 Result<void> NodeServer::open_shards(const ShardMap& shard_map, unsigned first_shard,
@@ -84,7 +129,14 @@ Result<std::unique_ptr<StoreMember>> NodeServer::open_shard(const ShardMap& shar
   pin(*region, shard_map.write_policy);
 
   const Description description{info, shard_map};
-  if (!direct) return std::make_unique<StandaloneMember>(worker_, std::move(*region), description);
+  if (!options_.data_dir.empty()) {
+    return std::make_unique<DurableMember>(worker_, options_, std::move(*region), description,
+                                           loopback_address);
+  }
+  if (!direct) {
+    return std::make_unique<StandaloneMember>(worker_, options_, std::move(*region), description,
+                                              loopback_address);
+  }
   return std::make_unique<DirectMember>(worker_, options_, std::move(*region), description,
                                         loopback_address, hooks);
 }

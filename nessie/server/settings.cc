@@ -82,8 +82,6 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
        {"snapshot-every", "TIME",
         "Write a snapshot this often (default: as the log grows; 1m with --sync snapshot)",
         into(options.snapshot_interval, rocketnet::parse_duration)},
-       {"accept-loss", "", "Serve --data-dir though a peer knows that it lacks later writes",
-        into(options.accept_loss, rocketnet::parse_switch)},
        {"keys", "N", "How many keys the index must hold (default: one per 128 bytes of memory)",
         into(options.keys, rocketnet::parse_size)},
        {"threads", "N",

@@ -2,14 +2,23 @@
 
 #include <algorithm>
 
+#include "client/shard_map_cache.h"
+
 namespace nessie::internal {
 
-StandaloneMember::StandaloneMember(rocketnet::Worker& worker, rocketnet::Region region,
-                                   Description description)
+StandaloneMember::StandaloneMember(rocketnet::Worker& worker, const NodeOptions& options,
+                                   rocketnet::Region region, Description description,
+                                   const std::string& own_address)
     : worker_(worker),
       shard_map_(std::move(description.shard_map)),
-      shard_(scheduler_, ownership_, std::move(region), description.info,
-             {.id = shard_map_.store_id, .shards = shard_map_.shards}, worker.random_seed()) {}
+      shard_(scheduler_, *this, std::move(region), description.info,
+             {.id = shard_map_.store_id, .shards = shard_map_.shards}, worker.random_seed()) {
+  shard_.set_peers(worker, options, [this, own_address] {
+    auto routes = std::make_shared<ShardMapCache>(shard_map_);
+    routes->set_route(shard_.index().info().number, own_address);
+    return routes;
+  });
+}
 
 NodeStatus StandaloneMember::status() {
   return {.address = {},
@@ -23,9 +32,8 @@ bool StandaloneMember::handle(Caller& caller, const RpcMessage& message) {
     return true;
   }
   if (!message.as<ReadLeaseRequest>()) return false;
-  // The shard never has another owner, so any duration is safe.
-  constexpr Duration kReadLease = std::chrono::hours(1);
-  Responder(caller, message).reply(ReadLeaseRequest::Reply{.duration_ns = kReadLease.count()});
+  const Duration lease = check_serving(worker_.now()) ? read_lease() : Duration();
+  Responder(caller, message).reply(ReadLeaseRequest::Reply{.duration_ns = lease.count()});
   return true;
 }
 

@@ -20,24 +20,23 @@ std::uint64_t checksum(Bytes bytes, std::uint64_t seed = 0) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-std::uint64_t checksum(const FileHeader& header) {
-  return checksum(encode(header).first(offsetof(FileHeader, checksum)));
-}
-
 std::uint32_t checksum(FrameHeader frame, const FileHeader& file, std::uint64_t offset) {
   frame.header_checksum = 0;
   return static_cast<std::uint32_t>(checksum(encode(frame), file.checksum + offset));
 }
 
 Error later_format(std::string_view name, std::uint32_t found, std::uint32_t known, bool intact) {
-  return {Errc::kUnsupported,
-          fmt::format("{} is of format {}, later than the {} that this release reads; use a later "
-                      "release{}",
-                      name, found, known,
-                      intact ? "" : ", unless the file is damaged at offset 0, as it seems")};
+  const std::string text =
+      fmt::format("is of format {}, later than the {} that this release reads", found, known);
+  if (!intact) return damaged(name, 0, "its header's checksum does not match, or it " + text);
+  return {Errc::kUnsupported, fmt::format("{} {}; use a later release", name, text)};
 }
 
 }  // namespace
+
+std::uint64_t checksum_of(const FileHeader& header) {
+  return checksum(encode(header).first(offsetof(FileHeader, checksum)));
+}
 
 FileHeader make_file_header(const FileLabel& label) {
   FileHeader header{.kind = label.kind,
@@ -45,7 +44,7 @@ FileHeader make_file_header(const FileLabel& label) {
                     .id = label.id,
                     .number = label.number,
                     .detail = label.detail};
-  header.checksum = checksum(header);
+  header.checksum = checksum_of(header);
   return header;
 }
 
@@ -56,7 +55,7 @@ Result<FileHeader> parse_file_header(Bytes bytes, FileKind kind, Content content
   if (!has_magic) return fail(damaged(name, 0, "it does not begin with the magic number"));
   FileHeader header;
   if (!internal::take_into(bytes, header)) return fail(damaged(name, 0, "its header is cut short"));
-  const bool intact = header.checksum == checksum(header);
+  const bool intact = header.checksum == checksum_of(header);
   if (header.version > kFormatVersion) {
     return fail(later_format(name, header.version, kFormatVersion, intact));
   }

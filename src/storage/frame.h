@@ -67,6 +67,7 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 32);
 
+[[nodiscard]] std::uint64_t checksum_of(const FileHeader& header);
 [[nodiscard]] FileHeader make_file_header(const FileLabel& label);
 
 /// Checks the first bytes of a file. Errors begin with `name`: kLost (it is damaged, or is not such

@@ -27,9 +27,17 @@ Result<FrameFile> FrameFile::open(const Folder& folder, std::string_view name, F
   FrameFile opened(std::move(*file), quote(folder.path_of(name)), *size);
   const Result<FileHeader> header =
       parse_file_header(Bytes(start).first(*count), kind, content, opened.name_);
-  if (!header) return fail(header.error());
-  opened.header_ = *header;
-  return opened;
+  std::memcpy(static_cast<void*>(&opened.header_), start.data(), start.size());
+  if (header) return opened;
+
+  // The frames need only the header's checksum, and damage may have spared that or its sources.
+  opened.header_damage_ = header.error();
+  for (const std::uint64_t checksum : {opened.header_.checksum, checksum_of(opened.header_)}) {
+    opened.header_.checksum = checksum;
+    const bool readable = opened.frame_at(sizeof(FileHeader)).value_or(std::nullopt).has_value();
+    if (readable && header.error().code() == Errc::kLost) return opened;
+  }
+  return fail(header.error());
 }
 
 Result<Bytes> FrameFile::window(std::uint64_t offset, std::uint64_t count) {

@@ -21,11 +21,13 @@ class FrameFile {
     [[nodiscard]] std::uint64_t bytes() const { return sizeof(FrameHeader) + payload.size(); }
   };
 
-  /// Errors: also those of `parse_file_header`.
+  /// Errors: also those of `parse_file_header`, unless the frames can be read in spite of one.
   [[nodiscard]] static Result<FrameFile> open(const Folder& folder, std::string_view name,
                                               FileKind kind, Content content);
 
   [[nodiscard]] const FileHeader& header() const { return header_; }
+  /// That error, if there was one. Then only the header's checksum can be relied on.
+  [[nodiscard]] const std::optional<Error>& header_damage() const { return header_damage_; }
   [[nodiscard]] std::uint64_t size() const { return size_; }
   /// Its path in quotes, for messages.
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -47,6 +49,7 @@ class FrameFile {
   std::string name_;
   std::uint64_t size_;
   FileHeader header_;
+  std::optional<Error> header_damage_;
   std::vector<std::byte> buffer_;
   std::uint64_t buffer_offset_ = 0;
   std::size_t buffered_ = 0;

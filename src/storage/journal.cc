@@ -37,11 +37,7 @@ Result<std::unique_ptr<Journal>> Journal::open(Worker& worker, Folder folder,
       SegmentWriter::open(folder, options.content, state,
                           {log_options.reserve_bytes, !log_options.sync_interval.has_value()});
   if (!writer) return fail(writer.error());
-  if (state.torn) {
-    log(LogLevel::kWarning, quote(folder.path_of(segment_name(state.last_segment.number))) +
-                                " ends with an unfinished write, which is cut off at offset " +
-                                std::to_string(state.end));
-  }
+  if (state.torn) log(LogLevel::kWarning, describe_tear(folder, state));
   const Result<JournalFiles> files = list_journal(folder);
   if (!files) return fail(files.error());
   Result<void> tidied = remove_files_before(folder, state.snapshot);
@@ -92,7 +88,7 @@ void Journal::advance(Time now) {
   }
   if (options_.snapshots_only) {
     ignored_.clear();
-    if (filling_.payload_bytes() < kMaxSnapshotBacklogBytes) acknowledged_ = appended_;
+    if (!closing_ && filling_.payload_bytes() < kMaxSnapshotBacklogBytes) acknowledged_ = appended_;
   }
   if (closing_ && phase_ == Phase::kIdle && snapshot_due() == Time::max()) {
     log_.close();

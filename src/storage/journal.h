@@ -88,9 +88,13 @@ class Journal {
   /// Has the log synced now, whatever the interval.
   void request_sync() { log_.request_sync(); }
 
+  /// Why the last snapshot failed, if it did.
+  [[nodiscard]] const Result<void>& snapshot_status() const { return snapshot_status_; }
   /// Has a snapshot begun as soon as none is being written, and written at full speed. It is how a
   /// change of the state that no record describes becomes durable.
   void request_snapshot() { requested_ = true; }
+  /// Has the present snapshot, if there is one, written at full speed and retried if it fails.
+  void hurry_snapshot() { hurried_ = true; }
   /// Holds from `request_snapshot` until that snapshot is durable, and during any other.
   [[nodiscard]] bool snapshot_pending() const { return requested_ || phase_ != Phase::kIdle; }
 
@@ -99,8 +103,11 @@ class Journal {
   /// When `advance` is due, though nothing wakes the worker.
   [[nodiscard]] Time next_deadline() const;
 
-  /// Starts to make all that was appended durable, and to end. Nothing more may be appended.
-  void close() { closing_ = true; }
+  /// Starts to make all that was appended durable, and to end. What is appended later may never be
+  /// acknowledged.
+  void close() {
+    if (!std::exchange(closing_, true)) acknowledged_ = appended_;
+  }
   [[nodiscard]] bool closed() const { return log_.closed() && phase_ == Phase::kIdle; }
   /// Once it has closed. Errors: kLost (records were acknowledged that are not durable).
   [[nodiscard]] Result<void> close_outcome() const;

@@ -105,7 +105,7 @@ void Log::finish_job(Time now) {
 
 void Log::start_sync(Time now) {
   if (!sync_thread_ || sync_thread_->busy() || just_synced_ || closing_) return;
-  const bool due = now >= sync_at_ || (sync_through_ > synced_ && sync_through_ <= acknowledged_);
+  const bool due = now >= sync_at_ || sync_through_ > synced_;
   if (synced_ == acknowledged_) sync_at_ = Time::max();
   if (synced_ == acknowledged_ || !(due || wants_roll())) return;
   sync_at_ = Time::max();

@@ -63,7 +63,8 @@ class Log {
   void request_roll() { roll_past_ = synced_position_.segment; }
   [[nodiscard]] bool rolling() const { return synced_position_.segment <= roll_past_; }
 
-  /// Starts to write and sync all that it has, and to end the log. Nothing more may be appended.
+  /// Starts to write and sync all that it has, and to end the log. What follows may never be
+  /// written.
   void close() { closing_ = true; }
   [[nodiscard]] bool closed() const { return closed_ || (closing_ && failed()); }
 

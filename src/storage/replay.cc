@@ -54,6 +54,9 @@ class Replayer {
     Result<FrameFile> file = FrameFile::open(
         folder_, kind == FileKind::kLog ? segment_name(number) : snapshot_name(number), kind,
         content_);
+    if (file && file->header_damage()) {
+      return report(*file->header_damage()).map([&] { return std::optional(std::move(*file)); });
+    }
     if (file && !std::exchange(has_id_, true)) state_.id = file->header().id;
     if (file && (file->header().id != state_.id || file->header().number != number)) {
       file = fail(Errc::kLost, file->name() + " does not belong with the files before it");
@@ -134,8 +137,9 @@ class Replayer {
       Result<std::optional<FrameFile>> file = open(FileKind::kLog, number);
       if (!file) return fail(file.error());
       if (previous) {
-        done = follows && *file ? read_sealed(*previous, (*file)->header().detail)
-                                : read_open(*previous, false);
+        done = follows && *file && !(*file)->header_damage()
+                   ? read_sealed(*previous, (*file)->header().detail)
+                   : read_open(*previous, false);
         bytes_before_ += previous->size();
       }
       if (!done) return done;
@@ -206,6 +210,12 @@ class Replayer {
 
 Result<JournalState> replay(const Folder& folder, Content content, const ReplayHandlers& handlers) {
   return Replayer(folder, content, handlers).run();
+}
+
+std::string describe_tear(const Folder& folder, const JournalState& state) {
+  return quote(folder.path_of(segment_name(state.last_segment.number))) +
+         " ends with an unfinished write at offset " + std::to_string(state.end) +
+         ", which is ignored";
 }
 
 }  // namespace rocketnet::storage

@@ -40,4 +40,7 @@ struct JournalState {
 [[nodiscard]] Result<JournalState> replay(const Folder& folder, Content content,
                                           const ReplayHandlers& handlers);
 
+/// A sentence on the unfinished write of a journal that is `torn`.
+[[nodiscard]] std::string describe_tear(const Folder& folder, const JournalState& state);
+
 }  // namespace rocketnet::storage

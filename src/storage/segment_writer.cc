@@ -37,8 +37,9 @@ Result<std::unique_ptr<File>> create_segment(const Folder& folder, const FileHea
 
 }  // namespace
 
-Result<void> SegmentWriter::create(const Folder& folder, Content content, std::uint64_t id) {
-  const FileHeader header = make_file_header({FileKind::kLog, content, id, 1});
+Result<void> SegmentWriter::create(const Folder& folder, Content content, std::uint64_t id,
+                                   std::uint64_t number) {
+  const FileHeader header = make_file_header({FileKind::kLog, content, id, number});
   return create_segment(folder, header, 0).map([](const std::unique_ptr<File>&) {});
 }
 

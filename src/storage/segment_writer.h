@@ -23,7 +23,8 @@ struct SegmentOptions {
 class SegmentWriter {
  public:
   /// Writes a segment that has no frames, as the last of a new journal.
-  [[nodiscard]] static Result<void> create(const Folder& folder, Content content, std::uint64_t id);
+  [[nodiscard]] static Result<void> create(const Folder& folder, Content content, std::uint64_t id,
+                                           std::uint64_t number = 1);
   /// Goes on from a replay, after making all that it has read durable. That needs no free room.
   [[nodiscard]] static Result<SegmentWriter> open(Folder folder, Content content,
                                                   const JournalState& state,

@@ -134,6 +134,21 @@ TEST_F(Journals, SalvagingSkipsOnlyTheDamagedFrame) {
   EXPECT_EQ(flaws, 1U);
 }
 
+TEST_F(Journals, SalvagingLosesNoRecordToDamageInAFilesHeader) {
+  fill();
+  const Rows expected = table->rows;
+  ASSERT_OK(close());
+  for (const std::string& path : disk.files()) {
+    for (std::size_t at = 0; at < sizeof(FileHeader); ++at) {
+      disk.set_contents(path, flipped(path, at));
+      unsigned flaws = 0;
+      ASSERT_EQ(must(read_back([&](const auto&) { ++flaws; })), expected) << path << " at " << at;
+      ASSERT_EQ(flaws, 1U);
+      disk.set_contents(path, flipped(path, at));
+    }
+  }
+}
+
 TEST_F(Journals, ConcurrentRecordsShareOneSync) {
   ASSERT_OK(open());
   ASSERT_TRUE(set(0, "first"));

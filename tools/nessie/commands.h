@@ -27,6 +27,7 @@ namespace cli = rocket::cli;
 [[nodiscard]] cli::Command resize_command();
 [[nodiscard]] cli::Command retire_command();
 [[nodiscard]] cli::Command status_command();
+[[nodiscard]] cli::Command check_command();
 
 /// A table, or JSON.
 [[nodiscard]] std::string describe(const std::vector<SchemeStatus>& schemes, bool json);

@@ -101,6 +101,10 @@ struct ServeJob {
     if (has_port) node_options.listen.push_back(side_door);
     Node node = must(Node::start(node_options));
     log(LogLevel::kInfo, "a node of the store " + quote(node_options.cluster.name));
+    if (node_options.data_dir.empty()) {
+      log(LogLevel::kInfo,
+          "this node keeps nothing on disk; --data-dir makes keys survive a restart");
+    }
     for (std::size_t i = 0; i < std::max<std::size_t>(given, 1); ++i) {
       log(LogLevel::kInfo, "listening on " + node.addresses()[i]);
     }
@@ -180,6 +184,7 @@ cli::Command serve_command() {
           .summary = "Lend memory to a store",
           .examples = {"nessie serve --listen shm://demo",
                        "nessie serve --listen shm://demo --resp 127.0.0.1:6379",
+                       "nessie serve --listen tcp://127.0.0.1:7500 --data-dir /var/lib/nessie",
                        "nessie serve --listen tcp://127.0.0.1:7500 --memory 4G --keys 10M",
                        ("nessie serve --listen tcp://127.0.0.1:7500 --etcd http://127.0.0.1:2379 "
                         "--data-nodes 3 --redundant-nodes 2 --scheme srs:3,2"),
