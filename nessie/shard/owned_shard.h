@@ -71,7 +71,7 @@ class OwnedShard final : public Shard {
   Progress attempt(Request& request, Time now);
   Progress read(const Request& request, ItemId id, std::uint64_t hash);
   Progress write(Request& request, ItemId id, std::uint64_t hash, Time now);
-  [[nodiscard]] Result<Mutation> prepare(const Write& write, const Item* present);
+  [[nodiscard]] Result<Mutation> prepare(Write write, const Item* present);
   Progress store(Request& request, ItemId id, std::uint64_t hash, const Mutation& mutation,
                  Time now);
 

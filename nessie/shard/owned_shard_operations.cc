@@ -102,9 +102,10 @@ OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_
 }
 
 /// `present` is the key's item, or null if it is absent or has expired.
-Result<Mutation> OwnedShard::prepare(const Write& write, const Item* present) {
+Result<Mutation> OwnedShard::prepare(Write write, const Item* present) {
   const Result<Scheme> scheme = ownership_.choose_scheme(write.scheme);
   if (!scheme) return fail(scheme.error());
+  if (write.scheme) write.scheme = *scheme;  // A resize may have narrowed the code.
   const EntryHeader* const header = present != nullptr ? &index_.header(present->place) : nullptr;
   const Bytes old_value = present != nullptr ? index_.value(present->place) : MutableBytes();
   Result<Mutation> mutation =

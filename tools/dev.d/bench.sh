@@ -9,7 +9,7 @@ compile_with_benchmarks() {
 
 build_benchmarks() {
   need_packages peers
-  need_programs memcached nats-server nginx redis-server
+  need_programs memcached nats-server nginx redis-server valkey-server
   compile_with_benchmarks tools/all bench/all
 }
 
