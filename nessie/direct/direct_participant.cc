@@ -62,10 +62,13 @@ Task<Result<void>> DirectParticipant::hold_keys(Part& part, OperationRunner& run
     KeyHold& hold = Keys::of(part)[i];
     hold.key = step.key;
     hold.blind = step.head.is_blind();
+    // The runner gets the usual time, since a read that is overdue would close the node's links.
+    hold.give_up_at = part.deadline;
+    if (i > 0 && context_.scheduler.now() >= part.deadline) co_return fail(key_held());
     Operation read = step.head.action == StepHead::Action::kRead ? Operation::get(step.key, value)
                                                                  : Operation::inspect(step.key);
     const RunOptions options{.value_limit = kMaxTransactionBytes, .hold = &hold};
-    co_await runner.run(read, context_.hash_of(step.key), part.deadline, options);
+    co_await runner.run(read, context_.hash_of(step.key), context_.deadline(), options);
     if (!hold.word.held()) co_return fail(read.result.error());
     const Result<void> noted = part.note_found(step, read.result ? &*read.result : nullptr, value);
     if (!noted) co_return noted;

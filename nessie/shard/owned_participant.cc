@@ -44,6 +44,10 @@ Task<Result<void>> OwnedParticipant::hold(Part& part) {
   bool warned = false;
   Time since = scheduler_.now();
   for (std::size_t number = 0; number < part.steps.size();) {
+    // Making room may log erasures, which a home that has stopped must not do.
+    if (part.recovered) co_await await_serving();
+    const Result<void> serving = part.recovered ? Result<void>() : check_serving(scheduler_.now());
+    if (!serving) co_return serving;
     const Result<bool> held = try_hold(part, number, since);
     if (!held && !part.recovered) co_return fail(held.error());
     if (!held && !std::exchange(warned, true)) {
@@ -122,6 +126,7 @@ Result<bool> OwnedParticipant::try_reserve(Part& part, std::size_t number, ItemI
   }
   if (puts) {
     if (!ownership_.admits(new_depth)) return false;
+    key.depth = new_depth;
     Result<bool> written =
         try_write_entry(key, id, step.key, step.mutation(scheme_of(step.head.scheme)), since);
     if (!written.value_or(false)) return written;
@@ -183,8 +188,13 @@ Task<Result<void>> OwnedParticipant::apply(Keys& keys) {
   std::size_t logged = 0;
   for (Key& key : keys.by_step) {
     if (key.id == kNoItem) continue;
-    if (keys.recorded && (logged % kKeysPerSlice == 0 || log_.congested())) {
-      while (log_.congested()) co_await wait();
+    // While the outcome was in doubt, the record of which tolerances are in use may have lapsed.
+    const auto must_wait = [&] {
+      return log_.congested() || (key.place && !ownership_.admits(key.depth));
+    };
+    if (keys.recorded && logged % kKeysPerSlice == 0) co_await await_serving();
+    while (keys.recorded && must_wait()) {
+      co_await wait();
       co_await await_serving();
     }
     const bool continued = ++logged < keys.writes && !keys.recorded;

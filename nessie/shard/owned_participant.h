@@ -53,6 +53,7 @@ class OwnedParticipant final : public Participant {
     bool locked = false;
     ItemId id = kNoItem;  ///< Set while the item is busy for a write that has yet to be logged.
     std::optional<CellAddress> place{};
+    unsigned depth = 0;  ///< Of the scheme of the entry at `place`.
   };
   struct Keys;
 

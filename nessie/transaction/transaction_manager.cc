@@ -59,6 +59,11 @@ bool TransactionManager::drained() const {
   return arrivals_.empty() && std::ranges::all_of(tasks_, &Task<>::done);
 }
 
+unsigned TransactionManager::shard_of(std::string_view key) const {
+  if (place_.shards == 1) return 0;
+  return static_cast<unsigned>(scale(hash_bytes(bytes_of(key), place_.store_id), place_.shards));
+}
+
 void TransactionManager::spawn(Task<> task) {
   if (!task.done()) tasks_.push_back(std::move(task));
 }

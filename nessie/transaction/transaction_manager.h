@@ -10,6 +10,23 @@
 
 namespace nessie::internal {
 
+/// The ids of the latest transactions that ended in some way.
+class RecentIds {
+ public:
+  void add(std::uint64_t id) {
+    if (in_order_.size() == kMaxIds) ids_.erase(in_order_.pop());
+    ids_.insert(id);
+    in_order_.push(id);
+  }
+  [[nodiscard]] bool contains(std::uint64_t id) const { return ids_.contains(id); }
+
+ private:
+  static constexpr std::size_t kMaxIds = 65536;
+
+  std::unordered_set<std::uint64_t> ids_;
+  Queue<std::uint64_t> in_order_;
+};
+
 /// One shard's side of transactions, under either write policy: it coordinates those that clients
 /// send to it, and takes part in those of other homes. docs/transactions-internals.md has the
 /// protocol. Only the shard's thread uses it.
@@ -63,6 +80,7 @@ class TransactionManager {
     std::string steps;
   };
 
+  [[nodiscard]] unsigned shard_of(std::string_view key) const;
   void spawn(Task<> task);
   Time now();
   Task<> pause(Duration delay, const void* topic = nullptr);
@@ -92,7 +110,6 @@ class TransactionManager {
   Task<Verdict> inquire(OpenPart& part);
   void answer_decision(Responder responder, const DecideRequest& request);
   [[nodiscard]] Verdict answer_inquiry(std::uint64_t id);
-  void remember_commit(std::uint64_t id);
 
   Scheduler& scheduler_;
   Participant& participant_;
@@ -109,8 +126,8 @@ class TransactionManager {
   std::unordered_map<std::uint64_t, OpenPart*> parts_;  ///< Those that span shards, by id.
   std::unordered_set<std::uint64_t> decisions_;  ///< Commits that others have yet to hear of.
   /// The latest commits, for when a coordinator is lost along with its decision.
-  std::unordered_set<std::uint64_t> committed_;
-  Queue<std::uint64_t> committed_in_order_;
+  RecentIds committed_;
+  RecentIds aborted_;  ///< By this shard as coordinator, which is final.
   std::vector<Task<>> tasks_;
 };
 

@@ -21,10 +21,7 @@ Result<std::vector<TransactionManager::Share>> TransactionManager::divide(OpenPa
   for (std::uint32_t i = 0; i < steps.size(); ++i) {
     StepHead& head = steps[i].head;
     head.position = i;
-    head.shard = static_cast<std::uint16_t>(
-        place_.shards == 1
-            ? 0
-            : scale(hash_bytes(bytes_of(steps[i].key), place_.store_id), place_.shards));
+    head.shard = static_cast<std::uint16_t>(shard_of(steps[i].key));
     part.head.add(head.shard);
     part.writes = part.writes || head.writes();
   }
@@ -76,6 +73,7 @@ Task<> TransactionManager::coordinate(OpenPart& part, const Responder& responder
                       : responder.refuse(outcome.error());
   }
   parts_.erase(part.head.id);
+  if (asks_others) aborted_.add(part.head.id);
   responder.refuse(outcome.error());
   // A home that does not hear this finds it out by asking.
   Task<bool> telling = tell_all(asks_others ? part.head : TransactionHead(), false, false);

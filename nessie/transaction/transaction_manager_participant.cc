@@ -1,5 +1,7 @@
 // What a shard does in a transaction that another coordinates, or that it has inherited.
 
+#include <algorithm>
+
 #include "transaction/transaction_manager.h"
 
 namespace nessie::internal {
@@ -7,13 +9,13 @@ namespace {
 
 constexpr Duration kInquireEvery = std::chrono::milliseconds(100);
 constexpr Duration kInquireTimeout = std::chrono::seconds(1);
-constexpr std::size_t kMaxRememberedCommits = 65536;
 
 }  // namespace
 
 Task<> TransactionManager::take_part(OpenPart& part, const Responder& responder) {
+  const auto is_own = [this](const auto& step) { return shard_of(step.key) == place_.shard; };
   if (!part.head.has(place_.shard) || part.head.coordinator() == place_.shard ||
-      !parts_.emplace(part.head.id, &part).second) {
+      !std::ranges::all_of(part.steps, is_own) || !parts_.emplace(part.head.id, &part).second) {
     co_return responder.refuse(Error(Errc::kInvalidArgument, "the steps are not for this shard"));
   }
   Result<void> prepared = co_await participant_.hold(part);
@@ -38,7 +40,7 @@ Task<> TransactionManager::await_outcome(OpenPart& part) {
   }
   bool committed = part.verdict == Verdict::kCommitted;
   if (committed) {
-    if (part.writes) remember_commit(part.head.id);
+    if (part.writes) committed_.add(part.head.id);
     const Result<void> done = co_await commit(part);
     committed = done.has_value();
   } else {
@@ -64,7 +66,7 @@ Task<Verdict> TransactionManager::inquire(OpenPart& part) {
     // Whoever was told meanwhile that this home has not committed may abort on the strength of it.
     if (verdict == Verdict::kCommitted && part.fences == fences) co_return verdict;
     if (verdict != Verdict::kAborted && verdict != Verdict::kUnknown) co_return Verdict::kUndecided;
-    if (!part.writes) break;
+    if (!part.writes || (verdict == Verdict::kAborted && shard == part.head.coordinator())) break;
     ++part.fences;
     if (verdict != Verdict::kUnknown) continue;
     // It may have passed a commit on to a home that was asked before it, and then died.
@@ -90,21 +92,15 @@ void TransactionManager::answer_decision(Responder responder, const DecideReques
 Verdict TransactionManager::answer_inquiry(std::uint64_t id) {
   if (decisions_.contains(id) || committed_.contains(id)) return Verdict::kCommitted;
   const auto found = parts_.find(id);
-  if (found == parts_.end()) return Verdict::kUnknown;
+  if (found == parts_.end()) return aborted_.contains(id) ? Verdict::kAborted : Verdict::kUnknown;
   OpenPart& part = *found->second;
-  if (part.verdict != Verdict::kUndecided || part.head.coordinator() == place_.shard) {
-    return part.verdict;
+  if (part.head.coordinator() == place_.shard) {
+    // It aborts an inherited promise for lack of a decision, which a crash may have lost.
+    return part.verdict == Verdict::kAborted ? Verdict::kUnknown : part.verdict;
   }
+  if (part.verdict != Verdict::kUndecided) return part.verdict;
   ++part.fences;
   return Verdict::kAborted;
-}
-
-void TransactionManager::remember_commit(std::uint64_t id) {
-  if (committed_in_order_.size() == kMaxRememberedCommits) {
-    committed_.erase(committed_in_order_.pop());
-  }
-  committed_.insert(id);
-  committed_in_order_.push(id);
 }
 
 Task<Result<void>> TransactionManager::recover(std::vector<std::string> records) {
