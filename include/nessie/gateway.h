@@ -17,8 +17,6 @@ struct GatewayOptions {
   /// HOST:PORT, or tls://HOST:PORT.
   std::string listen{};
   std::size_t max_connections = 16384;
-  /// Runs MULTI ... EXEC as a batch that is not atomic, instead of refusing it.
-  bool multi_as_batch = false;
   /// Lets a pipeline's GETs and SETs share round trips to the store. Replies keep their order, and
   /// so do the commands on each key, but those on different keys may take effect in any order.
   bool overlap = false;

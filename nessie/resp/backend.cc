@@ -14,15 +14,15 @@ std::shared_ptr<const std::string> Backend::share(std::string value) {
   return {shared, &shared->value};
 }
 
-bool KeyLocks::lock(std::string_view key, std::function<void()> on_locked) {
-  Stripe& stripe = stripe_of(key);
+bool KeyLocks::lock(std::size_t number, std::function<void()> on_locked) {
+  Stripe& stripe = stripes_[number];
   if (!std::exchange(stripe.busy, true)) return true;
   stripe.waiting.push(std::move(on_locked));
   return false;
 }
 
-void KeyLocks::unlock(std::string_view key) {
-  Stripe& stripe = stripe_of(key);
+void KeyLocks::unlock(std::size_t number) {
+  Stripe& stripe = stripes_[number];
   stripe.busy = !stripe.waiting.empty();
   if (stripe.busy) stripe.waiting.pop()();
 }
@@ -32,19 +32,48 @@ Backend::Backend(Client& client, rocketnet::Worker& worker)
   background_.start();
 }
 
-void Backend::start(Operation& operation, Callback done) {
+template <class Start>
+void Backend::in_turn(Start start) {
   if (abandoned_) return;
-  if (!waiting_.empty() || session_->open() == kMaxOpen) {
-    return waiting_.push({&operation, std::move(done)});
+  if (!waiting_.empty() || session_->open() == kMaxOpen) return waiting_.push(std::move(start));
+  ROCKET_CHECK(start());
+}
+
+void Backend::start(Operation& operation, Callback done) {
+  in_turn([this, &operation, done = std::move(done)]() mutable {
+    return session_->start(operation, std::move(done));
+  });
+}
+
+void Backend::start(Transaction& transaction, std::span<Operation> batch,
+                    std::function<void()> done) {
+  in_turn([this, &transaction, batch, done = std::move(done)]() mutable {
+    return session_->start(transaction, batch, std::move(done));
+  });
+}
+
+void Backend::commit(Transaction& transaction, std::function<void(Result<void>)> done) {
+  in_turn([this, &transaction, done = std::move(done)]() mutable {
+    return session_->commit(transaction, std::move(done));
+  });
+}
+
+Transaction Backend::take_transaction() {
+  if (spare_transactions_.empty()) return session_->begin();
+  Transaction transaction = std::move(spare_transactions_.back());
+  spare_transactions_.pop_back();
+  return transaction;
+}
+
+void Backend::recycle(Transaction transaction) {
+  constexpr std::size_t kMaxSpares = 64;
+  if (spare_transactions_.size() < kMaxSpares) {
+    spare_transactions_.push_back(std::move(transaction));
   }
-  ROCKET_CHECK(session_->start(operation, std::move(done)));
 }
 
 void Backend::poll(Duration timeout) {
-  while (!waiting_.empty() && session_->open() < kMaxOpen) {
-    auto [operation, done] = waiting_.pop();
-    ROCKET_CHECK(session_->start(*operation, std::move(done)));
-  }
+  while (!waiting_.empty() && session_->open() < kMaxOpen) ROCKET_CHECK(waiting_.pop()());
   session_->poll(timeout);
 }
 

@@ -14,24 +14,30 @@
 
 namespace nessie::internal::redis {
 
+/// How long a command may go on losing races. Each means that another client's write was made, so
+/// only this one can starve.
+inline constexpr Duration kConflictTimeout = std::chrono::seconds(30);
+
 /// Lets one command at a time read, change and write a key. It only spares them failing each
-/// other's writes: versions make each atomic, also against other gateways.
+/// other's writes: versions make each atomic, also against other gateways. Keys share locks, and
+/// whoever needs several takes them in rising order.
 class KeyLocks {
  public:
+  [[nodiscard]] static std::size_t number_of(std::string_view key) {
+    return std::hash<std::string_view>()(key) % kLocks;
+  }
   /// Returns true if the caller has the lock now. Otherwise `on_locked` runs when it has.
-  [[nodiscard]] bool lock(std::string_view key, std::function<void()> on_locked);
-  void unlock(std::string_view key);
+  [[nodiscard]] bool lock(std::size_t number, std::function<void()> on_locked);
+  void unlock(std::size_t number);
 
  private:
+  static constexpr std::size_t kLocks = 4096;
   struct Stripe {
     bool busy = false;
     Queue<std::function<void()>> waiting;
   };
-  [[nodiscard]] Stripe& stripe_of(std::string_view key) {
-    return stripes_[std::hash<std::string_view>()(key) % stripes_.size()];
-  }
 
-  std::vector<Stripe> stripes_ = std::vector<Stripe>(4096);
+  std::vector<Stripe> stripes_ = std::vector<Stripe>(kLocks);
 };
 
 /// The session with the store that a gateway's connections share. It belongs to the worker's
@@ -48,6 +54,12 @@ class Backend {
 
   /// Starts an operation as `Session::start` does, but queues it if too many are open.
   void start(Operation& operation, Callback done);
+  /// The same for the steps of a transaction.
+  void start(Transaction& transaction, std::span<Operation> batch, std::function<void()> done);
+  void commit(Transaction& transaction, std::function<void(Result<void>)> done);
+  /// An empty transaction. Recycle it once it is empty again.
+  [[nodiscard]] Transaction take_transaction();
+  void recycle(Transaction transaction);
   /// Runs `work`, which may make the client's blocking calls, on another thread, and then `done`
   /// here.
   void run_in_background(std::function<void()> work, std::function<void()> done);
@@ -74,10 +86,15 @@ class Backend {
  private:
   static constexpr std::size_t kMaxOpen = 1024;
 
+  /// Calls `start`, which must own what it uses, as soon as the session has room.
+  template <class Start>
+  void in_turn(Start start);
+
   Client& client_;
   rocketnet::Worker& worker_;
   std::optional<Session> session_;
-  Queue<std::pair<Operation*, Callback>> waiting_;
+  Queue<std::function<Result<void>()>> waiting_;
+  std::vector<Transaction> spare_transactions_;
 
   std::vector<NodeStatus> statuses_;
   Time query_began_{};

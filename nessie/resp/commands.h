@@ -13,6 +13,7 @@ namespace nessie::internal::redis {
 [[nodiscard]] std::span<const Command> expiry_commands();
 [[nodiscard]] std::span<const Command> many_key_commands();
 [[nodiscard]] std::span<const Command> keyspace_commands();
+[[nodiscard]] std::span<const Command> exec_commands();
 
 inline constexpr unsigned kReads = resp::CommandSpec::kReadOnly;
 inline constexpr unsigned kWrites = resp::CommandSpec::kWrite;

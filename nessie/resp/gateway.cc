@@ -20,7 +20,7 @@ std::vector<redis::Command> all_commands() {
   std::vector<redis::Command> commands;
   for (const auto family :
        {redis::set_commands(), redis::string_commands(), redis::expiry_commands(),
-        redis::many_key_commands(), redis::keyspace_commands()}) {
+        redis::many_key_commands(), redis::keyspace_commands(), redis::exec_commands()}) {
     commands.insert(commands.end(), family.begin(), family.end());
   }
   return commands;
@@ -42,8 +42,6 @@ resp::ServerOptions server_options(const GatewayOptions& options) {
   server.backlog_bytes = std::min(server.backlog_bytes, server.limits.command_bytes);
   server.flushed_by_owner = true;
   server.workers = options.threads;
-  server.multi_as_batch = options.multi_as_batch;
-  server.batch_hint = ", or start the server with --resp-multi-as-batch";
   return server;
 }
 
@@ -76,6 +74,7 @@ class GatewayWorker {
  private:
   resp::Service service(std::size_t window) {
     resp::Service service{.name = "nessie"};
+    service.has_transactions = true;
     for (const redis::Command& command : commands_) service.commands.push_back(command.spec);
     service.make_handler = [this, window](resp::Connection& connection) {
       return std::make_unique<redis::RedisHandler>(backend_, commands_, connection, window);
@@ -163,8 +162,6 @@ void add_settings(rocketnet::Settings& settings, GatewayOptions& options) {
        {"resp-max-command", "SIZE",
         "The longest Redis command (default 1G, or less on a small node)",
         into(options.max_command_bytes, rocketnet::parse_size)},
-       {"resp-multi-as-batch", "", "Run MULTI ... EXEC as a batch that is not atomic",
-        into(options.multi_as_batch, rocketnet::parse_switch)},
        {"resp-overlap", "", "Let a pipeline's GETs and SETs on different keys pass each other",
         into(options.overlap, rocketnet::parse_switch)}});
 }

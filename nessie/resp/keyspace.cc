@@ -1,5 +1,6 @@
 // Commands on the whole store. They use the client's blocking calls, so they run on the background
-// thread, a page of the index at a time, and take turns there.
+// thread, a page of the index at a time, and take turns there. Inside MULTI they see that
+// transaction's writes, but it does not conflict with the keys that others add or erase meanwhile.
 
 #include <fmt/core.h>
 
@@ -7,6 +8,7 @@
 #include <charconv>
 
 #include "format/shard_map.h"
+#include "resp/command_transaction.h"
 #include "resp/commands.h"
 #include "resp/glob.h"
 
@@ -62,9 +64,28 @@ Task<bool> continue_scan(RedisHandler& handler, Scan& scan, std::size_t count = 
     max_slots -= std::min(slots, max_slots);
     slots = std::min((scan.seen == 0 ? 8 : 2) * slots, kMaxPageSlots);
   } while (!scan.error && scan.cursor != 0 && scan.seen < count && max_slots > 0 &&
-           (scan.erases || !handler.closed()));
+           (scan.erases || handler.transaction != nullptr || !handler.closed()));
   if (scan.error) handler.reply_failure(*scan.error);
   co_return !scan.error;
+}
+
+void drop_repeats(std::vector<std::string>& keys) {
+  std::ranges::sort(keys);
+  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+}
+
+/// Takes out the keys that the transaction has erased. Those that it has put join the last page.
+void apply_writes(TransactionState& state, Scan& scan) {
+  std::erase_if(scan.keys, [&](const std::string& name) {
+    const TransactionKey* const key = state.find(name);
+    return key != nullptr && key->written && (scan.cursor == 0 || !key->present());
+  });
+  if (scan.cursor != 0) return;
+  for (const TransactionKey& key : state.keys()) {
+    if (key.written && key.present() && resp::glob_matches(scan.pattern, key.name)) {
+      scan.keys.push_back(key.name);
+    }
+  }
 }
 
 void reply_keys(resp::Writer reply, const std::vector<std::string>& keys) {
@@ -99,6 +120,7 @@ Task<> run_scan(RedisHandler& handler, Words words) {
   if (wants_strings) {
     const bool done = co_await continue_scan(handler, scan, *count, kMaxSlotsPerCall);
     if (!done) co_return;
+    if (handler.transaction != nullptr) apply_writes(handler.transaction->state(), scan);
   }
   reply_keys(handler.reply().array(2).bulk(std::to_string(wants_strings ? scan.cursor : 0)),
              scan.keys);
@@ -109,12 +131,9 @@ Task<> run_keys(RedisHandler& handler, Words words) {
   Scan scan{.pattern = words[1]};
   const bool done = co_await continue_scan(handler, scan);
   if (!done) co_return;
-  // An insert may have moved a key to a later page.
-  const auto drop_repeats = [&keys = scan.keys] {
-    std::ranges::sort(keys);
-    keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
-  };
-  co_await handler.run_in_background(std::ref(drop_repeats));
+  if (handler.transaction != nullptr) apply_writes(handler.transaction->state(), scan);
+  const auto work = [&] { drop_repeats(scan.keys); };
+  co_await handler.run_in_background(std::ref(work));
   reply_keys(handler.reply(), scan.keys);
 }
 
@@ -128,16 +147,33 @@ Result<void> accept_any_loss(Client& client) {
   return std::ranges::any_of(client.status(), has_losses) ? client.accept_loss() : Result<void>();
 }
 
+/// A store with more keys than a transaction may have makes it fail.
+Task<> flush_within(RedisHandler& handler, TransactionState& state) {
+  Scan scan;
+  do {
+    scan.keys.clear();
+    scan.seen = 0;
+    const bool done = co_await continue_scan(handler, scan, kMaxPageSlots);
+    if (!done) co_return;
+    for (const std::string& key : scan.keys) state.erase_unread(key);
+  } while (scan.cursor != 0 && !state.failure());
+  for (const TransactionKey& key : state.keys()) {
+    if (key.present()) state.erase_unread(key.name);
+  }
+  handler.reply().ok();
+}
+
 Task<> run_flush(RedisHandler& handler, Words words) {
   if (words.size() > 2 ||
       (words.size() == 2 && !is_word(words[1], "sync") && !is_word(words[1], "async"))) {
     co_return handler.refuse(resp::kSyntaxError);
   }
-  // An insert may move a key to a page that has been passed. It does so only in a crowded index,
-  // which the first pass does not leave.
+  if (handler.transaction != nullptr) {
+    co_await flush_within(handler, handler.transaction->state());
+    co_return;
+  }
   Scan scan{.erases = true};
-  bool done = co_await continue_scan(handler, scan);
-  if (done && scan.seen > 0) done = co_await continue_scan(handler, scan);
+  const bool done = co_await continue_scan(handler, scan);
   if (!done) co_return;
   Result<void> accepted;
   const auto accept = [&] { accepted = accept_any_loss(handler.backend().client()); };
@@ -167,9 +203,27 @@ Totals add_up(const std::vector<NodeStatus>& nodes) {
   return totals;
 }
 
+/// Changes the count by the keys that the transaction has added and erased.
+void count_writes(Client& client, TransactionState& state, Totals& totals) {
+  std::vector<Operation> looks;
+  for (const TransactionKey& key : state.keys()) {
+    if (key.written) looks.push_back(Operation::inspect(key.name));
+    if (key.written && key.present()) ++totals.sum.keys;
+  }
+  client.run(looks);
+  for (const Operation& look : looks) {
+    if (look.result && totals.sum.keys > 0) --totals.sum.keys;
+    if (!look.result && !is_absent(look.result)) totals.error = look.result.error();
+  }
+}
+
 Task<> run_dbsize(RedisHandler& handler, Words /*words*/) {
   Totals totals;
-  const auto work = [&, now = Clock::now()] { totals = add_up(handler.backend().statuses(now)); };
+  const auto work = [&, now = Clock::now()] {
+    totals = add_up(handler.backend().statuses(now));
+    if (handler.transaction == nullptr) return;
+    count_writes(handler.backend().client(), handler.transaction->state(), totals);
+  };
   co_await handler.run_in_background(std::ref(work));
   if (totals.error) co_return handler.reply_failure(*totals.error);
   handler.reply().integer(static_cast<std::int64_t>(totals.sum.keys));

@@ -1,9 +1,15 @@
 #include "resp/redis_handler.h"
 
+#include "resp/command_transaction.h"
+
 namespace nessie::internal::redis {
 
 resp::CommandStatus RedisHandler::on_command(std::size_t command, Words words) {
   const Command& chosen = commands_[command];
+  if (replayed_.has_reply() && chosen.uses_store()) [[unlikely]] {
+    replayed_.send_next(connection_.reply());
+    return resp::CommandStatus::kDone;
+  }
   if (chosen.as_operation != nullptr) {
     if (auto operation = chosen.as_operation(words)) return start_operation(std::move(*operation));
   }
@@ -30,21 +36,48 @@ void RedisHandler::complete(PendingOperation& pending) {
   pending.done = true;
   while (answered_ < started_ && std::exchange(pending_[answered_].done, false)) {
     auto& [operation, value, done] = pending_[answered_];
-    const bool reads = operation.verb == Verb::kGet;
-    if (operation.result && reads) {
-      reply_value(std::move(value));
-    } else if (operation.result) {
-      reply().ok();
-    } else {
-      is_absent(operation.result) ? void(reply().null()) : reply_failure(operation.result.error());
-      if (reads) backend_.values.recycle(std::move(value));
-    }
+    reply_to(operation, std::move(value));
     if (++answered_ == started_) answered_ = started_ = 0;
     connection_.finish();
   }
 }
 
+void RedisHandler::reply_to(const Operation& operation, std::string&& value) {
+  const bool reads = operation.verb == Verb::kGet;
+  if (operation.result && reads) {
+    reply_value(std::move(value));
+  } else if (operation.result) {
+    reply().ok();
+  } else {
+    is_absent(operation.result) ? void(reply().null()) : reply_failure(operation.result.error());
+    if (reads) backend_.values.recycle(std::move(value));
+  }
+}
+
+Task<> RedisHandler::run_command(const Command& command, Words words) {
+  if (command.as_operation != nullptr) {
+    if (auto operation = command.as_operation(words)) return run_operation(std::move(*operation));
+  }
+  return command.run(*this, words);
+}
+
+Task<> RedisHandler::run_operation(Operation operation) {
+  std::string value;
+  if (operation.verb == Verb::kGet) {
+    value = backend_.values.take_uncleared();
+    operation.text = &value;
+  }
+  co_await run(operation);
+  reply_to(operation, std::move(value));
+}
+
+void RedisHandler::replay_with(HeldReplies replies) {
+  replayed_ = std::move(replies);
+  connection_.run_batch();
+}
+
 RedisHandler::Wait RedisHandler::run(std::span<Operation> operations) {
+  if (transaction != nullptr) return transaction->run_operations(operations);
   waits_ += operations.size();
   for (Operation& operation : operations) {
     backend_.start(operation, [this](Operation&) { end_wait(); });
@@ -58,9 +91,13 @@ RedisHandler::Wait RedisHandler::run_in_background(std::function<void()> work) {
   return {*this};
 }
 
-RedisHandler::Wait RedisHandler::lock_key(std::string_view key) {
-  if (!backend_.key_locks.lock(key, [this] { end_wait(); })) ++waits_;
+RedisHandler::Wait RedisHandler::lock(std::size_t number) {
+  if (transaction == nullptr && !backend_.key_locks.lock(number, [this] { end_wait(); })) ++waits_;
   return {*this};
+}
+
+void RedisHandler::unlock(std::size_t number) {
+  if (transaction == nullptr) backend_.key_locks.unlock(number);
 }
 
 RedisHandler::Wait RedisHandler::room_to_reply() {
@@ -79,10 +116,20 @@ void RedisHandler::end_wait() {
   connection_.finish();
 }
 
+resp::Writer RedisHandler::reply() {
+  return transaction == nullptr ? connection_.reply()
+                                : transaction->replies.writer(connection_.protocol());
+}
+
+void RedisHandler::reply_failure(const Error& error) {
+  transaction == nullptr ? refuse(error_reply(error)) : transaction->state().fail_with(error);
+}
+
 void RedisHandler::reply_value(std::string value) {
   constexpr std::size_t kMaxCopyBytes = 16 * kKiB;
   // A string that is much too large for its value would hold more memory than the reply counts for.
-  if (value.size() > kMaxCopyBytes && value.capacity() <= 4 * value.size()) {
+  if (value.size() > kMaxCopyBytes && value.capacity() <= 4 * value.size() &&
+      transaction == nullptr) {
     const auto shared = backend_.share(std::move(value));
     return connection_.reply_bulk(*shared, shared);
   }

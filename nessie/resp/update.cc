@@ -7,15 +7,14 @@
 namespace nessie::internal::redis {
 
 Task<bool> Update::run(Decision decide) {
-  // A lost race means that another client's write was made, so only this one can starve.
-  constexpr Duration kTimeout = std::chrono::seconds(30);
-  co_await handler_.lock_key(key_);
-  const Time deadline = Clock::now() + kTimeout;
+  const std::size_t lock = KeyLocks::number_of(key_);
+  co_await handler_.lock(lock);
+  const Time deadline = Clock::now() + kConflictTimeout;
   Result<void> outcome;
   do {
     outcome = co_await attempt(decide);
   } while (!outcome && outcome.error().code() == Errc::kExists && Clock::now() < deadline);
-  handler_.backend().key_locks.unlock(key_);
+  handler_.unlock(lock);
   if (!outcome) handler_.reply_failure(outcome.error());
   co_return outcome.has_value();
 }

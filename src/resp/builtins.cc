@@ -114,15 +114,14 @@ void run_info(Connection& connection, Words words) {
 }
 
 void run_multi(Connection& connection, Words /*words*/) {
-  if (!connection.server().options().multi_as_batch) {
+  if (!connection.server().service().has_transactions) {
     // A client that has sent more did not wait for this answer, and takes what follows for a
     // transaction. One that did wait is free to go on without.
     if (connection.unread_bytes() > 0)
       connection.batch() = Batch{.refused = true, .has_errors = true};
-    connection.reply().error(fmt::format(
+    connection.reply().error(
         "ERR MULTI is refused, since nothing here is atomic across commands; use a plain pipeline, "
-        "such as redis-py's pipeline(transaction=False){}",
-        connection.server().options().batch_hint));
+        "such as redis-py's pipeline(transaction=False)");
   } else if (connection.batch()) {
     connection.reply().error("ERR MULTI calls can not be nested");
   } else {
@@ -131,19 +130,12 @@ void run_multi(Connection& connection, Words /*words*/) {
   }
 }
 
-void run_exec(Connection& connection, Words /*words*/) {
-  if (!connection.batch()) {
-    connection.reply().error("ERR EXEC without MULTI");
-  } else if (connection.batch()->has_errors) {
-    connection.batch().reset();
-    connection.reply().error("EXECABORT Transaction discarded because of previous errors.");
-  } else {
-    connection.run_batch();
-  }
-}
+/// For a service without transactions, whose only batches are those that were refused.
+void run_exec(Connection& connection, Words /*words*/) { ROCKET_CHECK(!check_exec(connection)); }
 
 void run_discard(Connection& connection, Words /*words*/) {
-  if (std::exchange(connection.batch(), std::nullopt)) {
+  if (connection.batch()) {
+    connection.end_batch();
     connection.reply().ok();
   } else {
     connection.reply().error("ERR DISCARD without MULTI");
@@ -153,7 +145,8 @@ void run_discard(Connection& connection, Words /*words*/) {
 }  // namespace
 
 std::span<const Builtin> builtins() {
-  constexpr unsigned kAlways = CommandSpec::kNoAuth | CommandSpec::kWhileSubscribed;
+  constexpr unsigned kNotQueued = CommandSpec::kNotQueued;
+  constexpr unsigned kAlways = CommandSpec::kNoAuth | CommandSpec::kWhileSubscribed | kNotQueued;
   static constexpr Builtin kBuiltins[] = {{{"hello", -1, CommandSpec::kNoAuth}, run_hello},
                                           {{"auth", -2, CommandSpec::kNoAuth}, run_auth},
                                           {{"ping", -1, CommandSpec::kWhileSubscribed}, run_ping},
@@ -163,11 +156,11 @@ std::span<const Builtin> builtins() {
                                           {{"command", -1}, run_command},
                                           {{"config", -2}, run_config},
                                           {{"info", -1}, run_info},
-                                          {{"quit", -1, kAlways}, run_quit, true},
-                                          {{"reset", 1, kAlways}, run_reset, true},
-                                          {{"multi", 1}, run_multi, true},
-                                          {{"exec", 1}, run_exec, true},
-                                          {{"discard", 1}, run_discard, true}};
+                                          {{"quit", -1, kAlways}, run_quit},
+                                          {{"reset", 1, kAlways}, run_reset},
+                                          {{"multi", 1, kNotQueued}, run_multi},
+                                          {{"exec", 1, kNotQueued}, run_exec},
+                                          {{"discard", 1, kNotQueued}, run_discard}};
   return kBuiltins;
 }
 

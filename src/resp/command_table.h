@@ -16,7 +16,6 @@ namespace rocketnet::resp {
 struct Builtin {
   CommandSpec spec;
   void (*run)(Connection&, Words) = nullptr;
-  bool skips_batch = false;  ///< It runs at once even after MULTI.
 };
 
 /// The server's commands and a service's, by name in any letter case.

@@ -106,7 +106,7 @@ bool Connection::check_command(const Command* command, Words words) {
   } else if (command == nullptr) {
     refuse_unknown(words);
   } else if (!command->takes(words.size())) {
-    refuse(wrong_arity(command->spec.name));
+    refuse_arity(command->spec.name);
   } else if (!authenticated() && !command->has(CommandSpec::kNoAuth)) {
     refuse("NOAUTH Authentication required.");
   } else if (client_.in_subscriber_mode() && !command->has(CommandSpec::kWhileSubscribed)) {
@@ -116,8 +116,8 @@ bool Connection::check_command(const Command* command, Words words) {
                     command->spec.name));
   } else if (batch_ && batch_->refused && command->run == nullptr) {
     refuse("ERR not run, since MULTI was refused; EXEC or DISCARD ends the transaction");
-  } else if (batch_ && !batch_->refused && !command->skips_batch) {
-    add_to_batch(words);
+  } else if (batch_ && !batch_->refused && !command->has(CommandSpec::kNotQueued)) {
+    add_to_batch(*command, words);
   } else {
     return true;
   }
@@ -137,6 +137,13 @@ void Connection::refuse_unknown(Words words) {
                      words[0].substr(0, kQuotedBytes), rest));
 }
 
+void Connection::refuse_arity(std::string_view name) {
+  const std::string text = wrong_arity(name);
+  if (name != "exec") return refuse(text);
+  end_batch();
+  reply().error(fmt::format("{} because of: {}", kDiscarded, text.substr(text.find(' ') + 1)));
+}
+
 void Connection::refuse(std::string_view text) {
   if (batch_) batch_->has_errors = true;
   reply().error(text);
@@ -144,29 +151,70 @@ void Connection::refuse(std::string_view text) {
 
 // MULTI and EXEC
 
-void Connection::add_to_batch(Words words) {
-  std::size_t bytes = batch_->encoded.size();
-  for (const std::string_view word : words) bytes += word.size();
-  if (bytes > redis_.options().backlog_bytes) {
-    return refuse(fmt::format("ERR the batch is over the limit of {}; send it without MULTI",
-                              format_size(redis_.options().backlog_bytes)));
+void Batch::for_each(const std::function<void(std::size_t, Words)>& visit) const {
+  // The parser changes only inline commands, and these are arrays.
+  const std::string_view text = text_of(encoded.bytes());
+  std::span<char> rest(const_cast<char*>(text.data()), text.size());
+  Parser parser;
+  for (const CommandTable::Entry* const command : commands) {
+    const Result<std::size_t> bytes = parser.parse(rest, Limits());
+    ROCKET_CHECK(bytes && *bytes > 0);
+    if (command->run == nullptr) visit(command->number, parser.words());
+    rest = rest.subspan(*bytes);
   }
-  if (bytes > internal::StreamBudget::kAllowanceBytes && input_budget_is_full()) {
-    return refuse("ERR the port's memory for buffers is full; send the batch without MULTI");
+}
+
+bool check_exec(Connection& connection) {
+  if (!connection.batch()) {
+    connection.reply().error("ERR EXEC without MULTI");
+  } else if (connection.batch()->has_errors) {
+    connection.end_batch();
+    connection.reply().error(fmt::format("{} because of previous errors.", kDiscarded));
+  } else {
+    return true;
+  }
+  return false;
+}
+
+bool Connection::can_hold(std::size_t bytes) const {
+  return bytes <= max_held_bytes() &&
+         (bytes <= internal::StreamBudget::kAllowanceBytes || !input_budget_is_full());
+}
+
+void Connection::add_to_batch(const Command& command, Words words) {
+  constexpr std::size_t kFramingBytes = 16;
+  std::size_t bytes = batch_->encoded.size() + kFramingBytes;
+  for (const std::string_view word : words) bytes += word.size() + kFramingBytes;
+  if (bytes > max_held_bytes()) {
+    return refuse(fmt::format("ERR the transaction's commands are over the limit of {}; split it",
+                              format_size(max_held_bytes())));
+  }
+  if (!can_hold(bytes)) {
+    return refuse("ERR the port's memory for buffers is full; try a shorter transaction");
   }
   Writer writer = Writer(batch_->encoded, Protocol::kResp2).array(words.size());
   for (const std::string_view word : words) writer.bulk(word);
-  ++batch_->count;
+  batch_->commands.push_back(&command);
   reply().status("QUEUED");
 }
 
 void Connection::run_batch() {
   if (!input().prepend(text_of(batch_->encoded.bytes()))) {
-    return drop("there is no memory for its batch");
+    return drop("there is no memory for its transaction's commands");
   }
-  reply().array(batch_->count);
-  batch_commands_left_ = batch_->count + 1;  // Each takes one off as it starts.
+  reply().array(batch_->commands.size());
+  batch_commands_left_ = batch_->commands.size() + 1;  // Each takes one off as it starts.
+}
+
+void Connection::end_batch() {
   batch_.reset();
+  handler_->on_batch_end();
+}
+
+std::size_t Connection::protocol_bytes() const {
+  const std::size_t batch_bytes =
+      batch_ ? batch_->encoded.allocated_bytes() + batch_->commands.capacity() * sizeof(void*) : 0;
+  return parser_.allocated_bytes() + batch_bytes + (handler_ ? handler_->held_bytes() : 0);
 }
 
 // Replies
@@ -195,7 +243,7 @@ void Connection::set_subscriptions(std::size_t channels, std::size_t patterns) {
 
 void Connection::reset() {
   handler_->on_reset();
-  batch_.reset();
+  end_batch();
   client_ = {};
   muted_ = false;
   reset_authentication();

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "resp/server.h"
 #include "server/stream_connection.h"
@@ -30,11 +31,18 @@ struct ClientState {
 
 /// The commands between MULTI and EXEC.
 struct Batch {
+  /// Calls `visit` with each that is the service's: its place in `Service::commands`, and its
+  /// words. Their bytes last as long as the batch, and the span only for the call.
+  void for_each(const std::function<void(std::size_t, Words)>& visit) const;
+
   bool refused = false;     ///< MULTI was refused, so the commands sent with it must not run.
   bool has_errors = false;  ///< A command was unknown or malformed.
-  std::size_t count = 0;
+  std::vector<const CommandTable::Entry*> commands{};
   internal::ByteQueue encoded{};
 };
+
+/// Answers an EXEC that has no batch to run, or a faulty one, and then returns false.
+[[nodiscard]] bool check_exec(Connection& connection);
 
 /// One Redis client: parses its commands, checks them and runs them in order. It outlives its
 /// `Handler`, and of its public calls only `finish` and `reset` run that.
@@ -55,12 +63,22 @@ class Connection final : public internal::StreamConnection {
   /// With any, RESP2 allows only `kWhileSubscribed` commands, and PING answers with an array.
   void set_subscriptions(std::size_t channels, std::size_t patterns);
 
+  using StreamConnection::expect_reply;
+
+  // For a service's EXEC.
+  [[nodiscard]] std::optional<Batch>& batch() { return batch_; }
+  /// Begins EXEC's reply, and has the batch's commands run ahead of whatever else has been read.
+  void run_batch();
+  /// Drops the batch, if there is one, and tells the handler.
+  void end_batch();
+  /// The most that may be kept for a transaction: of its commands, of its replies, and the like.
+  [[nodiscard]] std::size_t max_held_bytes() const { return redis_.options().backlog_bytes; }
+  /// Whether that limit and the port's budget allow so many now.
+  [[nodiscard]] bool can_hold(std::size_t bytes) const;
+
   // For the server and its built-in commands.
   [[nodiscard]] const Server& server() const { return redis_; }
   [[nodiscard]] ClientState& client() { return client_; }
-  [[nodiscard]] std::optional<Batch>& batch() { return batch_; }
-  /// Runs the batch's commands ahead of whatever else has been read.
-  void run_batch();
   [[nodiscard]] bool in_batch() const { return batch_commands_left_ > 0; }
   void unmute() { muted_ = false; }
   void reset();
@@ -79,9 +97,7 @@ class Connection final : public internal::StreamConnection {
   [[nodiscard]] std::size_t expected_request_bytes() const override {
     return parser_.expected_bytes();
   }
-  [[nodiscard]] std::size_t protocol_bytes() const override {
-    return parser_.allocated_bytes() + (batch_ ? batch_->encoded.allocated_bytes() : 0);
-  }
+  [[nodiscard]] std::size_t protocol_bytes() const override;
   void trim_protocol() override { parser_.trim(); }
   void on_drained() override;
   void on_closing() override;
@@ -94,8 +110,9 @@ class Connection final : public internal::StreamConnection {
   /// Returns false if the command must not run now, in which case it has been answered.
   [[nodiscard]] bool check_command(const Command* command, Words words);
   void refuse_unknown(Words words);
+  void refuse_arity(std::string_view name);
   void refuse(std::string_view text);
-  void add_to_batch(Words words);
+  void add_to_batch(const Command& command, Words words);
   void end_visit();
 
   Server& redis_;

@@ -19,10 +19,6 @@ namespace rocketnet::resp {
 
 struct ServerOptions : internal::StreamOptions {
   Limits limits{};
-  /// Runs MULTI ... EXEC as a batch that is not atomic, instead of refusing it.
-  bool multi_as_batch = false;
-  /// Appended to the refusal, by a program that has a flag for the above.
-  std::string batch_hint{};
 };
 
 struct ServerStatistics {
@@ -40,7 +36,7 @@ struct ServerStatistics {
 };
 
 /// One worker's part of a Redis port. It answers HELLO, AUTH, PING, ECHO, QUIT, RESET, SELECT,
-/// CLIENT, COMMAND, CONFIG, INFO and MULTI, and passes the other commands to a `Service`.
+/// CLIENT, COMMAND, CONFIG, INFO, MULTI and DISCARD, and passes the other commands to a `Service`.
 class Server final : public internal::StreamServer {
  public:
   /// Opens a port that has one worker. Errors: those of `StreamListener::open`.

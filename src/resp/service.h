@@ -27,6 +27,7 @@ struct CommandSpec {
     kWhileSubscribed = 8,  ///< Allowed on a RESP2 connection that has subscriptions.
     kOverlaps = 16,        ///< May be offered while earlier commands are `kOverlapping`.
     kNoAuth = 32,
+    kNotQueued = 64,  ///< Runs at once even after MULTI.
   };
 
   std::string_view name;  ///< In lower case, and at most 16 bytes.
@@ -40,6 +41,7 @@ struct CommandSpec {
 // Redis's own texts, which clients match.
 inline constexpr std::string_view kSyntaxError = "ERR syntax error";
 inline constexpr std::string_view kNotAnInteger = "ERR value is not an integer or out of range";
+inline constexpr std::string_view kDiscarded = "EXECABORT Transaction discarded";
 [[nodiscard]] std::string wrong_arity(std::string_view command);
 /// How much of a client's word an error repeats.
 inline constexpr std::size_t kQuotedBytes = 128;
@@ -75,7 +77,11 @@ class Handler {
   virtual void on_drained() {}
   /// RESET: forget the subscriptions and the like. The server replies.
   virtual void on_reset() {}
+  /// EXEC, DISCARD or RESET has ended a transaction, if there was one.
+  virtual void on_batch_end() {}
   virtual void on_close() {}
+  /// What it keeps between commands for its client, which counts as that client's input.
+  [[nodiscard]] virtual std::size_t held_bytes() const { return 0; }
 };
 
 /// A product's commands, and the factory of its handlers.
@@ -86,6 +92,8 @@ struct Service {
   std::function<std::unique_ptr<Handler>(Connection&)> make_handler;
   /// Optional additions to INFO.
   std::function<std::vector<InfoSection>()> info{};
+  /// Its commands include an EXEC that is atomic. Otherwise MULTI is refused.
+  bool has_transactions = false;
 };
 
 }  // namespace rocketnet::resp

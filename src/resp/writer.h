@@ -27,6 +27,7 @@ class Writer {
   /// Text that is meant for people, such as INFO's.
   Writer& verbatim(std::string_view text);
   Writer& null() { return raw(modern() ? "_\r\n" : "$-1\r\n"); }
+  Writer& null_array() { return raw(modern() ? "_\r\n" : "*-1\r\n"); }
 
   Writer& array(std::size_t count) { return header('*', count); }
   Writer& map(std::size_t pairs) { return modern() ? header('%', pairs) : array(2 * pairs); }

@@ -7,6 +7,6 @@ set_source_files_properties(clients.cc PROPERTIES COMPILE_DEFINITIONS
 rocket_test(resp SOURCES server_test.cc LIBRARIES resp_test_support)
 
 if(TARGET nessie_command)
-  rocket_test(nessie_redis THREADED SOURCES gateway_test.cc differential_test.cc
+  rocket_test(nessie_redis THREADED SOURCES gateway_test.cc differential_test.cc transaction_test.cc
               LIBRARIES resp_test_support DEPENDS nessie_command)
 endif()

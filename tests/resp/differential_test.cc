@@ -13,9 +13,29 @@ class CommandMaker {
  public:
   explicit CommandMaker(std::uint64_t seed) : random_(seed) {}
 
-  Arguments next() {
+  Arguments next() { return make(pick(kShapes)); }
+
+  /// A transaction, perhaps with watches before it and mistakes in it.
+  std::vector<Arguments> next_transaction() {
+    std::vector<Arguments> commands;
+    // The watched keys are present, since a write near an absent one in the index may count for it.
+    if (one_in(2)) commands = {{"MSET", "a", "1", "b", "v"}, {"WATCH", "a", "b"}};
+    for (auto count = random_() % 3; count > 0; --count) {
+      commands.push_back(make(pick(kShapesWhileWatching)));
+    }
+    commands.push_back({"MULTI"});
+    for (auto count = random_() % 7; count > 0; --count) {
+      commands.push_back(one_in(12) ? make(pick({"WATCH key", "UNWATCH", "MULTI"})) : next());
+    }
+    if (one_in(10)) commands.push_back(make(pick({"DISCARD", "EXEC extra"})));
+    commands.push_back({"EXEC"});
+    return commands;
+  }
+
+ private:
+  Arguments make(std::string_view shape) {
     Arguments words;
-    for (std::string_view shape = pick(kShapes); !shape.empty();) {
+    while (!shape.empty()) {
       const std::string_view part = shape.substr(0, shape.find(' '));
       shape.remove_prefix(std::min(shape.size(), part.size() + 1));
       add(words, part);
@@ -26,8 +46,10 @@ class CommandMaker {
     return words;
   }
 
- private:
   // Words in lower case stand for choices.
+  static constexpr const char* kShapesWhileWatching[] = {
+      "GET key",     "SET key value",  "SETNX key value", "GETDEL key", "INCR key", "PERSIST key",
+      "DEL key key", "RENAME key key", "UNWATCH",         "DISCARD",    "EXEC"};
   static constexpr const char* kShapes[] = {"GET key",
                                             "GET key",
                                             "SET key value",
@@ -42,6 +64,12 @@ class CommandMaker {
                                             "GETEX key options",
                                             "MGET key key key",
                                             "MSET key value key number",
+                                            "MSET key value",
+                                            "MSETNX key value key number",
+                                            "MGET key",
+                                            "RENAME key key",
+                                            "RENAMENX key key",
+                                            "COPY key key copying",
                                             "DEL key key",
                                             "UNLINK key",
                                             "EXISTS key key key",
@@ -119,6 +147,11 @@ class CommandMaker {
   }
 
   void add(Arguments& words, std::string_view kind) {
+    if (kind == "copying") {
+      if (one_in(2)) words.emplace_back("replace");
+      if (one_in(4)) words.insert(words.end(), {"DB", pick({"0", "0", "99", "x"})});
+      return;
+    }
     if (kind != "options" && kind != "conditions") return words.push_back(choose(kind));
     for (auto count = random_() % 3; count > 0; --count) {
       const std::string option =
@@ -161,20 +194,52 @@ bool agree(std::string name, const std::string& ours, const std::string& theirs)
   return from_clock && one > 0 && other > 0 && std::abs(one - other) <= 60'000 / unit;
 }
 
+/// The first `count` values in `text`, which it takes off. A bulk string is not looked into.
+std::string take_values(std::string_view& text, std::int64_t count) {
+  std::size_t end = 0;
+  for (; count > 0 && end < text.size(); --count) {
+    const std::int64_t number = std::strtoll(text.data() + end + 1, nullptr, 10);
+    const char type = text[end];
+    end = text.find("\r\n", end) + 2;
+    if (type == '$' && number >= 0) end += number + 2;
+    if (type == '*' && number > 0) count += number;
+  }
+  const std::string values(text.substr(0, end));
+  text.remove_prefix(values.size());
+  return values;
+}
+
+/// The same for an EXEC of the commands that have these names.
+bool agree_on_each(const Arguments& names, std::string_view ours, std::string_view theirs) {
+  const std::string header = fmt::format("*{}\r\n", names.size());
+  if (!ours.starts_with(header) || !theirs.starts_with(header)) return ours == theirs;
+  ours.remove_prefix(header.size());
+  theirs.remove_prefix(header.size());
+  return std::ranges::all_of(names, [&](const std::string& name) {
+    return agree(name, take_values(ours, 1), take_values(theirs, 1));
+  });
+}
+
 void compare(RawClient& ours, RawClient& theirs, std::uint64_t seed) {
   CommandMaker maker(seed);
-  for (std::size_t round = 0; round < 300; ++round) {
-    std::vector<Arguments> pipeline(1 + round % 20);
+  for (std::size_t round = 0; round < 500; ++round) {
+    std::vector<Arguments> pipeline(1 + round / 2 % 20);
+    for (Arguments& words : pipeline) words = maker.next();
+    if (round % 2 == 1) pipeline = maker.next_transaction();
     std::string encoded;
-    for (Arguments& words : pipeline) encoded += encode_command(words = maker.next());
+    for (const Arguments& words : pipeline) encoded += encode_command(words);
     ours.write(encoded);
     theirs.write(encoded);
+    Arguments queued;
     for (const Arguments& words : pipeline) {
       const std::string our_reply = ours.read();
       const std::string their_reply = theirs.read();
-      ASSERT_TRUE(agree(words[0], our_reply, their_reply))
+      if (their_reply == "+QUEUED\r\n") queued.push_back(words[0]);
+      ASSERT_TRUE(words[0] == "EXEC" ? agree_on_each(queued, our_reply, their_reply)
+                                     : agree(words[0], our_reply, their_reply))
           << "seed " << seed << ", round " << round << ": "
-          << testing::PrintToString(words).substr(0, 300)
+          << testing::PrintToString(words).substr(0, 300) << " in "
+          << testing::PrintToString(pipeline).substr(0, 1000)
           << "\nNessie: " << our_reply.substr(0, 300) << "\nRedis: " << their_reply.substr(0, 300);
     }
   }

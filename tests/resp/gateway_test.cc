@@ -70,16 +70,16 @@ pipe = r.pipeline(transaction=False)
 for i in range(300): pipe.set(i, bytes([i % 256]) * 50000).get(i)
 assert pipe.execute()[1::2] == [bytes([i % 256]) * 50000 for i in range(300)]
 assert len(set(r.scan_iter('[0-9]*'))) == 300
-try:
-    r.pipeline().set('in a transaction', 1).execute()
-    assert False
-except redis.ResponseError as error:
-    assert 'transaction=False' in str(error), error
-assert not r.exists('in a transaction')
-)"));
-  const auto lenient = NessieServer::serving({"--resp-multi-as-batch"});
-  output_of(redis_py(lenient.address, R"(
-assert connect().pipeline().set('n', 1).incr('n').get('n').execute() == [True, 2, b'2']
+assert r.pipeline().set('n', 1).incr('n').get('n').execute() == [True, 2, b'2']
+assert r.pipeline().set('n', 3).incr('a').execute(raise_on_error=False)[0] and r.get('n') == b'3'
+runs = []
+def double(pipe):
+    n = int(pipe.get('n'))
+    runs.append(n)
+    if len(runs) == 1: connect().set('n', 5)
+    pipe.multi()
+    pipe.set('n', 2 * n)
+assert r.transaction(double, 'n') == [True] and runs == [3, 5] and r.get('n') == b'10'
 )"));
 }
 
@@ -95,8 +95,12 @@ assert.deepEqual(await r.mget('a', 'b'), ['x', null]);
 assert.deepEqual(await r.pipeline().incr('n').append('n', '0').get('n').exec(),
                  [[null, 1], [null, 2], [null, '10']]);
 assert.deepEqual((await r.scanStream().toArray()).flat().sort(), ['a', 'n']);
-await assert.rejects(r.multi().del('a').exec());
-assert.equal(await r.exists('a'), 1);
+assert.deepEqual(await r.multi().del('a').incr('n').exec(), [[null, 1], [null, 11]]);
+await assert.rejects(r.multi().del('n').call('bogus').exec(), /EXECABORT/);
+await r.watch('n');
+await connect().incr('n');
+assert.equal(await r.multi().del('n').exec(), null);
+assert.equal(await r.get('n'), '12');
 assert.equal(await r.quit(), 'OK');
 )"));
 }

@@ -490,17 +490,6 @@ TEST_F(RespServer, MultiIsRefusedAlongWithWhatWasSentBehindIt) {
   EXPECT_EQ(client.call({"FILL", "1"}), bulk("x"));
 }
 
-TEST_F(RespServer, MultiCanRunAsABatch) {
-  options_.multi_as_batch = true;
-  RawClient client = connect();
-  client.write("MULTI\r\nFILL 1\r\nPING\r\nEXEC\r\nMULTI\r\nFILL 2\r\nFILL\r\nEXEC\r\n");
-  for (const char* reply : {"+OK", "+QUEUED", "+QUEUED", "*2\r\n$1\r\nx\r\n+PONG\r\n", "+OK",
-                            "+QUEUED", "-ERR wrong number", "-EXECABORT"}) {
-    EXPECT_TRUE(client.read().starts_with(reply)) << reply;
-  }
-  EXPECT_EQ(offers_, 1);
-}
-
 TEST_F(RespServer, TlsCarriesLargeWordsAndTurnsPlainClientsAway) {
   RESP_NEEDS("redis-cli");
   options_.network.tls = test_certificate();
