@@ -1,2 +1,2 @@
-rocket_test(docs SOURCES pages_test.cc snippets_test.cc LIBRARIES Rocket::rocketbufs
+rocket_test(docs SOURCES pages_test.cc snippets_test.cc LIBRARIES Rocket::rocketbufs Rocket::nessie
             DEPENDS rocketnet_command rbmq rocketstreams nessie_command libception reception)

@@ -8,6 +8,8 @@
 #include <future>
 #include <iostream>
 
+#include "nessie/client.h"
+#include "nessie/node.h"
 #include "rocketbufs/rocketbufs.h"
 #include "rocketbufs/streams.h"
 #include "rocketnet/worker.h"
@@ -103,6 +105,34 @@ TEST(Snippet, OfOverwriteMode) {
     must(out.flush(kTimeout));
   }
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "hello\n");
+}
+
+TEST(Snippet, OfTransactions) {
+  const nessie::Node node = must(nessie::Node::start({.listen = {fresh_address("shm")}}));
+  nessie::Client store = must(nessie::Client::connect(node.addresses().front()));
+  must(store.put("alice", "100"));
+
+  const auto paid = store.transact([](nessie::Transaction& bank) {
+    if (must(bank.increment("alice", -30)) < 0) throw std::runtime_error("too little money");
+    must(bank.increment("bob", 30));
+  });
+
+  EXPECT_TRUE(paid);
+  EXPECT_EQ(store.get("bob"), "30");
+  rocketnet::Worker worker;
+  nessie::Session session = store.session(worker);
+  std::optional<nessie::Result<void>> committed;
+
+  nessie::Transaction transaction = session.begin();
+  std::string value;
+  nessie::Operation get = nessie::Operation::get("alice", value);
+  must(session.start(transaction, {&get, 1}, [&] {
+    transaction.put("copy of alice", get.result ? value : "none");
+    must(session.commit(transaction, [&](nessie::Result<void> result) { committed = result; }));
+  }));
+
+  EXPECT_TRUE(eventually([&] { return committed.has_value(); }, {&worker}));
+  EXPECT_EQ(store.get("copy of alice"), "70");
 }
 
 /// Provides what the snippet leaves to the reader.

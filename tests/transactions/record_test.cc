@@ -1,0 +1,51 @@
+// The records of unfinished transactions lie in data directories, so every later release must open
+// the samples. Never change a sample: add one for a new format.
+
+#include "nessie/rig.h"
+#include "support/source.h"
+#include "transaction/part.h"
+
+namespace nessie::test {
+namespace {
+
+using internal::StepHead;
+using internal::TransactionRecord;
+
+std::string sample_record(const std::string& name) {
+  return read_file(in_source("tests/transactions/samples/1/" + name));
+}
+
+TEST(StoredRecord, OfAPromiseIsOpened) {
+  const std::string bytes = sample_record("promise");
+  const TransactionRecord record = must(internal::decode_record(bytes));
+  EXPECT_EQ(record.kind, TransactionRecord::Kind::kPrepared);
+  EXPECT_EQ(record.head.id, 0x0123456789abcdef);
+  EXPECT_EQ(record.head.coordinator(), 1);
+  EXPECT_TRUE(record.head.has(70) && !record.head.has(2));
+
+  const std::vector<internal::TransactionStep> steps = must(internal::decode_steps(record.steps));
+  ASSERT_EQ(steps.size(), 3);
+  EXPECT_EQ(steps[0].head.action, StepHead::Action::kPut);
+  EXPECT_EQ(steps[0].key, "alice");
+  EXPECT_EQ(steps[0].value, "70");
+  EXPECT_EQ(steps[0].head.version, 12);
+  EXPECT_EQ(steps[0].head.expiry(), Expiry(4'000'000'000'000ms));
+  EXPECT_EQ(internal::scheme_of(steps[0].head.scheme), Scheme::replicated(3));
+  EXPECT_EQ(steps[1].head.action, StepHead::Action::kErase);
+  EXPECT_EQ(steps[1].key, "bob");
+  EXPECT_EQ(steps[2].head.action, StepHead::Action::kCheck);
+  EXPECT_EQ(steps[2].head.expected, 13);
+}
+
+TEST(StoredRecord, OfADecisionIsOpenedUnlessItsFormatIsLater) {
+  std::string bytes = sample_record("decision");
+  const TransactionRecord record = must(internal::decode_record(bytes));
+  EXPECT_EQ(record.kind, TransactionRecord::Kind::kCommitted);
+  EXPECT_EQ(record.head.id, 0x0123456789abcdef);
+  EXPECT_EQ(record.steps, "");
+  ++bytes[0];
+  EXPECT_ERROR(internal::decode_record(bytes), Errc::kProtocol, "later format");
+}
+
+}  // namespace
+}  // namespace nessie::test

@@ -1,0 +1,264 @@
+// Native and Redis clients move money between accounts on several nodes, while processes are
+// killed. Every read of all the accounts, and every dump, must find the same sum.
+
+#include <random>
+
+#include "resilience/store.h"
+#include "resp/clients.h"
+
+namespace nessie::test {
+namespace {
+
+constexpr unsigned kAccounts = 16;
+/// So little that accounts are often empty, and then their keys are erased.
+constexpr std::int64_t kOpeningBalance = 3;
+constexpr std::int64_t kTotal = kAccounts * kOpeningBalance;
+constexpr unsigned kNativeTellers = 2;
+constexpr unsigned kGateways = 2;
+/// Other keys, so that a dump takes a while to get from one account to the next.
+constexpr unsigned kFillerKeys = 3000;
+
+std::string account(std::uint64_t number) { return fmt::format("account:{}", number % kAccounts); }
+/// Counts a teller's transfers, as part of each.
+std::string counter(unsigned teller) { return fmt::format("transfers:{}", teller); }
+
+Result<std::int64_t> read_sum(Client& client) {
+  std::array<std::string, kAccounts> keys;
+  std::array<std::string, kAccounts> values;
+  std::vector<Operation> gets;
+  for (unsigned at = 0; at < kAccounts; ++at) {
+    gets.push_back(Operation::get(keys[at] = account(at), values[at]));
+  }
+  return client.transact([&](Transaction& transaction) {
+    transaction.run(gets);
+    std::int64_t sum = 0;
+    for (const Operation& get : gets) sum += get.result ? std::stoll(*get.text) : 0;
+    return Result<std::int64_t>(sum);
+  });
+}
+
+Result<void> transfer(Client& client, unsigned teller, std::uint64_t from, std::uint64_t to) {
+  return client.transact([&](Transaction& transaction) {
+    const std::int64_t left = must(transaction.increment(account(from), -1));
+    if (left < 0) return transaction.discard_writes();
+    if (left == 0) transaction.erase(account(from));
+    must(transaction.increment(account(to)));
+    must(transaction.increment(counter(teller)));
+  });
+}
+
+/// Its arguments are the store and its own number. It ends if it finds anything wrong.
+ROCKET_ROLE(teller) {
+  const auto teller = static_cast<unsigned>(std::stoul(arguments.at(1)));
+  ClientOptions options = client_options(teller == 0 ? Mode::kClient : Mode::kAuto);
+  options.timeout = 10s;
+  options.worker.wait = rocketnet::WaitPolicy::kSleep;
+  Client client = must(Client::connect(arguments.at(0), options));
+  std::mt19937_64 random(std::random_device{}());
+  for (const auto end = Clock::now() + 2h; Clock::now() < end;) {
+    const Result<std::int64_t> sum = random() % 4 == 0 ? read_sum(client) : kTotal;
+    const Result<void> moved =
+        sum ? transfer(client, teller, random(), random()) : rocketnet::fail(sum.error());
+    const Errc code = moved ? Errc::kTimeout : moved.error().code();
+    const bool expected =
+        code == Errc::kTimeout || code == Errc::kPeerLost || code == Errc::kWouldBlock;
+    if (sum.value_or(kTotal) != kTotal || !expected) {
+      fmt::print(stderr, "the sum is {}; {}\n", sum.value_or(-1),
+                 moved ? "" : moved.error().message());
+      return 1;
+    }
+    std::this_thread::sleep_for(moved ? 200us : 10ms);
+  }
+  return 0;
+}
+
+/// The sum of the bulk strings in a reply. Nothing for an error.
+std::optional<std::int64_t> sum_of_reply(const std::string& reply) {
+  if (reply.empty() || reply.starts_with('-')) return std::nullopt;
+  std::int64_t sum = 0;
+  for (std::size_t at = 0; (at = reply.find('$', at)) != std::string::npos; ++at) {
+    if (reply[at + 1] != '-') sum += std::stoll(reply.substr(reply.find('\n', at) + 1));
+  }
+  return sum;
+}
+
+/// Makes a transfer, and now and then an audit. False if the gateway has gone.
+bool act_as_redis_teller(RawClient& redis, unsigned teller, std::mt19937_64& random) {
+  const std::string from = account(random());
+  const std::string to = account(random());
+  if (redis.call({"WATCH", from}).empty()) return false;
+  const std::int64_t balance = sum_of_reply(redis.call({"GET", from})).value_or(0);
+  std::vector<Arguments> pipeline{{"MULTI"}};
+  if (balance > 0) {
+    pipeline.push_back(balance == 1 ? Arguments{"DEL", from}
+                                    : Arguments{"SET", from, std::to_string(balance - 1)});
+    pipeline.insert(pipeline.end(), {{"INCR", to}, {"INCR", counter(teller)}});
+  }
+  pipeline.push_back({"EXEC"});
+
+  // An audit by MGET, or by a GET of each account inside MULTI.
+  const bool by_mget = random() % 2 == 0;
+  pipeline.push_back({by_mget ? "MGET" : "MULTI"});
+  for (unsigned at = 0; at < kAccounts; ++at) {
+    by_mget ? pipeline.back().push_back(account(at)) : pipeline.push_back({"GET", account(at)});
+  }
+  if (!by_mget) pipeline.push_back({"EXEC"});
+
+  std::string encoded;
+  std::string reply;
+  for (const Arguments& words : pipeline) encoded += encode_command(words);
+  redis.write(encoded);
+  for (std::size_t count = 0; count < pipeline.size(); ++count) reply = redis.read();
+  EXPECT_EQ(sum_of_reply(reply).value_or(kTotal), kTotal) << reply;
+  return !reply.empty();
+}
+
+/// The accounts, and the processes and threads that use them.
+class Bank {
+ public:
+  explicit Bank(std::string addresses)
+      : addresses_(std::move(addresses)), client_(connect(addresses_, Mode::kAuto)) {
+    const auto open_accounts = [](Transaction& transaction) {
+      for (unsigned at = 0; at < kAccounts; ++at) {
+        transaction.put(account(at), std::to_string(kOpeningBalance));
+      }
+      for (unsigned at = 0; at < scaled(kFillerKeys, 300); ++at) {
+        transaction.put(std::to_string(at), "filler");
+      }
+    };
+    EXPECT_TRUE(eventually([&] { return client_.transact(open_accounts).has_value(); }));
+    for (unsigned at = 0; at < kNativeTellers; ++at) {
+      commands_.push_back(role("teller", {addresses_, std::to_string(at)}));
+    }
+    for (unsigned at = 0; at < kGateways; ++at) {
+      const std::string port = fixed_host_and_port();
+      commands_.push_back({command("nessie"), "gateway", addresses_, "--resp", port, "--wait=sleep",
+                           "--mode", at == 0 ? "client" : "auto"});
+      redis_tellers_.emplace_back(run_redis_teller, port, kNativeTellers + at);
+    }
+    for (const Arguments& words : commands_) clients_.push_back(std::make_unique<Process>(words));
+  }
+
+  /// In each round it kills a client, and calls `kill_node`, while a dump may be under way. Then it
+  /// takes a dump that must succeed.
+  void run(unsigned rounds, const std::function<void(unsigned round)>& kill_node) {
+    if (const char* const chosen = std::getenv("ROCKET_TEST_SEEDS")) {
+      rounds = static_cast<unsigned>(must(rocketnet::parse_count(chosen)));
+    }
+    for (unsigned round = 0; round < rounds && !testing::Test::HasFailure(); ++round) {
+      ASSERT_TRUE(all_tellers_advance()) << "round " << round;
+      Process disturbed({command("nessie"), "dump", addresses_});
+      std::this_thread::sleep_for(1ms * (std::random_device{}() % 100));
+      const std::size_t victim = round % clients_.size();
+      clients_[victim]->kill();
+      kill_node(round);
+      clients_[victim] = std::make_unique<Process>(commands_[victim]);
+      if (disturbed.wait() == 0) check_dump(disturbed.output());
+
+      ASSERT_TRUE(all_tellers_advance()) << "round " << round;
+      const rocket::test::Outcome dumped = nessie_command({"dump", addresses_});
+      ASSERT_EQ(dumped.status, 0) << dumped.errors;
+      check_dump(dumped.output);
+    }
+    redis_tellers_.clear();
+    clients_.clear();
+    EXPECT_EQ(must(read_sum(client_)), kTotal);
+  }
+
+ private:
+  static void run_redis_teller(const std::stop_token& stop, const std::string& port,
+                               unsigned teller) {
+    std::mt19937_64 random(std::random_device{}());
+    while (!stop.stop_requested()) {
+      try {
+        RawClient redis(port);
+        while (!stop.stop_requested() && act_as_redis_teller(redis, teller, random)) {
+          std::this_thread::sleep_for(200us);
+        }
+      } catch (const rocketnet::Exception&) {
+        // The gateway has yet to listen again.
+      }
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+
+  testing::AssertionResult all_tellers_advance() {
+    for (unsigned teller = 0; teller < clients_.size(); ++teller) {
+      std::optional<std::int64_t> first;
+      const bool advanced = eventually([&] {
+        std::this_thread::sleep_for(5ms);
+        const Result<std::string> text = client_.get(counter(teller));
+        if (text && !first) first = std::stoll(*text);
+        return !clients_[teller]->running() || (text && std::stoll(*text) >= *first + 3);
+      });
+      if (advanced && clients_[teller]->running()) continue;
+      return testing::AssertionFailure()
+             << "teller " << teller << (advanced ? " ended" : " is stuck") << ":\n"
+             << clients_[teller]->errors();
+    }
+    return testing::AssertionSuccess();
+  }
+
+  static void check_dump(const std::string& dump) {
+    const Node scratch = must(Node::start(node_options(fresh_address("shm"))));
+    const auto restored = rocket::test::run(
+        {command("nessie"), "restore", scratch.addresses().front(), "--schemes", "default"}, dump);
+    ASSERT_EQ(restored.status, 0) << restored.errors;
+    Client client = connect(scratch);
+    EXPECT_EQ(must(read_sum(client)), kTotal) << "in a dump";
+    EXPECT_GT(totals(client).keys, scaled(kFillerKeys, 300));
+  }
+
+  const std::string addresses_;
+  Client client_;
+  std::vector<Arguments> commands_;
+  std::vector<std::unique_ptr<Process>> clients_;  ///< By teller: itself, or its gateway.
+  std::vector<std::jthread> redis_tellers_;
+};
+
+TEST(Transfers, KeepTheirSumWhereClientsWriteForThemselves) {
+  const auto peers = fixed_addresses("shm", 3);
+  std::vector<std::unique_ptr<Process>> nodes;
+  for (const std::string& peer : peers) {
+    nodes.push_back(serve(peer, peers, {"--memory", "32M", "--wait=sleep"}));
+  }
+  // A node of such a store cannot die without its keys, so it is only held up.
+  Bank(peers[0]).run(scaled(4, 1), [&](unsigned round) {
+    nodes[round % nodes.size()]->stop();
+    std::this_thread::sleep_for(50ms);
+    nodes[round % nodes.size()]->resume();
+  });
+}
+
+TEST(Transfers, KeepTheirSumWhileNodesWithDataDirectoriesAreKilled) {
+  const TempDir folder;
+  const auto peers = fixed_addresses("tcp", 3);
+  const auto start = [&](unsigned node) {
+    return serve(
+        peers[node], peers,
+        {"--memory", "32M", "--wait=sleep", "--data-dir", folder.path(std::to_string(node))});
+  };
+  std::array nodes{start(0), start(1), start(2)};
+  // The first node coordinates most of the transactions, and the last none across nodes.
+  Bank(peers[1]).run(scaled(4, 1), [&](unsigned round) {
+    const std::vector<unsigned> victims[] = {{0}, {1}, {0, 1, 2}, {2}, {0}};
+    for (const unsigned node : victims[round % 5]) nodes[node]->kill();
+    for (const unsigned node : victims[round % 5]) nodes[node] = start(node);
+  });
+}
+
+TEST(Transfers, KeepTheirSumWhileSparesReplaceKilledNodes) {
+  NESSIE_NEEDS_ETCD();
+  Store store("tcp", {.data = 3, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
+  Bank(store.addresses()).run(1, [&](unsigned round) {
+    const unsigned role = std::array{0U, 1U, 0U, 2U, 3U}[round % 5];
+    const internal::ClusterConfig before = store.config();
+    store.kill({role});
+    store.await_successor(role, before);
+    store.restart_dead();
+    store.await_whole();
+  });
+}
+
+}  // namespace
+}  // namespace nessie::test
