@@ -40,13 +40,14 @@ struct NodeOptions {
   /// Which of `peers` this is. Needed only if `listen` does not show it.
   /// With etcd, the address that others are to use, if that is not the first of `listen`.
   std::string self{};
-  /// The memory for keys and values. The index comes on top, at under 10 bytes a key.
-  std::size_t memory_bytes = 256 * rocketnet::kMiB;
+  /// The most memory for keys and values. It is taken as needed and given back, and the index comes
+  /// on top. 0 means the default that `memory_limit` gives.
+  std::size_t memory_bytes = 0;
   /// How many keys the index must hold. 0 means one for every 128 bytes of memory.
   std::uint64_t keys = 0;
   /// The number of index slots that a key can be in: 2, 3 or 4.
   unsigned ways = 3;
-  /// When full, drops other keys to make room, like a cache, instead of refusing the write.
+  /// When full, drops the least used keys, like a cache, instead of refusing the write.
   bool evict = false;
   /// How long a replaced value stays intact. A slower reader pays one more round trip; safety
   /// does not depend on it. By default 1 ms if only `shm://` is served, and else 10 ms.
@@ -75,6 +76,11 @@ struct NodeOptions {
 
 /// Appends the settings that fill `options`, which must outlive them.
 ROCKET_EXPORT void add_settings(rocketnet::Settings& settings, NodeOptions& options);
+
+/// `options.memory_bytes`, or if that is 0 the default: half the memory of the host or the cgroup,
+/// a quarter with etcd, and 256 MiB where it must be committed at the start (`rdma://`,
+/// `huge_pages`).
+[[nodiscard]] ROCKET_EXPORT std::size_t memory_limit(const NodeOptions& options);
 
 /// A node of a store: it lends this process's memory, and serves on threads of its own.
 /// The keys whose home it is, and the values that it holds, end with the process, unless a scheme

@@ -236,7 +236,7 @@ void Cluster::tick() {
   for (const auto& link : links_) {
     link->enforce_deadlines(now);
     link->expire_calls(now);
-    link->expire_atomics(now);
+    link->tick(now);
     if (idle_check) link->allocator().return_leases(true);
     link->allocator().flush_returns();
   }
@@ -287,6 +287,7 @@ void Cluster::send_goodbye(WaitGroup& group) {
   if (std::ranges::any_of(peers_, &Peer::in_doubt)) return;
   for (unsigned node = 0; node < context_.nodes(); ++node) {
     NodeConnection* const current = link(node);
+    if (current != nullptr) current->uses().send();
     if (current == nullptr || !current->allocator().holds_nothing()) continue;
     current->notify(GoodbyeNotice{});
     if (!current->mapped) current->queue(group, Op::fence());

@@ -44,6 +44,8 @@ class IndexProtocol {
   [[nodiscard]] bool found() const { return live_ != kNoWay || moving_ != kNoWay; }
   [[nodiscard]] bool moving() const { return moving_ != kNoWay; }
   [[nodiscard]] const EntryHeader& entry() const { return entry_; }
+  /// The node that has that entry.
+  [[nodiscard]] NodeConnection& holder() const { return *ways_[committed()].holder; }
   /// False if the sink would not take the value.
   [[nodiscard]] bool delivered() const { return delivered_; }
   /// The index's number for the slot that the key is committed in.

@@ -53,9 +53,10 @@ Task<Result<Cell>> LeaseAllocator::obtain(WaitGroup& group, unsigned class_numbe
   const unsigned refusals = list.refusals;
   while (link_.takes_values()) {
     if (Cell cell = take(class_number)) co_return cell;
-    if (list.refusals != refusals ||
-        size_class(class_number).blocks > link_.layout().open_blocks()) {
+    if (size_class(class_number).blocks > link_.layout().open_blocks())
       co_return fail(memory_full());
+    if (list.refusals != refusals) {
+      co_return fail(list.host_is_short ? host_memory_short() : memory_full());
     }
     if (context_.scheduler.now() < list.denied_until) {
       co_return fail(Errc::kWouldBlock, "clients have leased all that they may");
@@ -124,7 +125,6 @@ Task<> LeaseAllocator::send_returns() {
       const Retired entry = retired_.pop();
       link_.swap(group, layout.side_offset(entry.place), entry.stamp, 0, ignored_[used++]);
       link_.add(group, Layout::freed_offset(entry.place.block), 1, ignored_[used++]);
-      recycled_bytes_ += entry.place.shape().cell_bytes;
     }
     co_await group.wait();
   }

@@ -107,7 +107,10 @@ class LeaseAllocator {
     std::size_t cells = 0;
     std::size_t wanted = 0;  ///< Grows while refills follow each other closely.
     std::uint32_t cursor = 0;
-    std::uint64_t recycled_at_wrap = 0;
+    std::uint32_t turn_at = 0;  ///< Where the cursor next considers going back to the start.
+    // Since it last did:
+    std::uint64_t gained_bytes = 0;
+    std::uint64_t passed_spans = 0;  ///< Of this class.
     Time refilled_at;
     Time denied_until;  ///< The limit on leases left no room for this class a moment ago.
     unsigned waiting = 0;
@@ -115,6 +118,7 @@ class LeaseAllocator {
     bool refilling = false;
     bool selective = true;  ///< Skips spans that are nearly full.
     bool used = false;
+    bool host_is_short = false;  ///< As of the last search.
   };
   struct Retired {
     CellAddress place;
@@ -137,7 +141,9 @@ class LeaseAllocator {
     unsigned class_number = 0;
     std::size_t gained = 0;
     std::uint64_t leased_count = 0;  ///< The node's count of leased blocks, as last seen.
-    bool denied = false;             ///< By the limit on leases.
+    std::uint64_t reach = 0;
+    Ceiling ceiling;
+    bool denied = false;  ///< By the limit on leases.
     std::vector<BlockRecord> records;
     std::vector<std::uint64_t> found;
     std::vector<std::uint64_t> side_words;
@@ -147,6 +153,7 @@ class LeaseAllocator {
   // lease_allocator_spans.cc
   Task<> refill(unsigned class_number);
   Task<> find_spans(WaitGroup& group, Search& search);
+  [[nodiscard]] static bool should_go_back(FreeList& list, const SizeClass& shape);
   Task<> scan_blocks(WaitGroup& group, Search& search, std::uint32_t first, std::uint32_t end);
   [[nodiscard]] std::size_t spans_allowed(const Search& search) const;
   std::size_t choose(Search& search, std::uint32_t first, std::size_t max_claims);
@@ -176,7 +183,6 @@ class LeaseAllocator {
   Queue<Retired> retired_;
   Queue<Batch> batches_;
   std::uint64_t freed_count_ = 0;
-  std::uint64_t recycled_bytes_ = 0;
   std::size_t unbatched_weight_ = 0;
   bool sending_ = false;
   std::vector<std::uint64_t> ignored_;

@@ -35,6 +35,7 @@ Task<> LeaseAllocator::refill(unsigned class_number) {
   search.class_number = class_number;
   search.gained = 0;
   search.denied = false;
+  search.ceiling = {.blocks = UINT32_MAX};
 
   if (!returning_.empty()) flush_returns();  // Until they are back, they count towards the limit.
   co_await find_spans(group, search);
@@ -71,23 +72,33 @@ Task<> LeaseAllocator::find_spans(WaitGroup& group, Search& search) {
   FreeList& list = free_lists_[search.class_number];
   const std::uint32_t open_blocks = link_.layout().open_blocks();
 
-  // Once a third of what lies behind has been freed, going back keeps the working set small and
-  // leaves untouched blocks for other classes.
-  if (recycled_bytes_ - list.recycled_at_wrap > list.cursor * kBlockBytes / 3 + 4 * kBlockBytes) {
+  if (role_ == Role::kClient && should_go_back(list, size_class(search.class_number))) {
     list.cursor = open_blocks;
   }
   // Scans the rest of the table, then all of it, and then all of it for any free cell.
   for (int passes = 0; passes < 3 && search.gained == 0 && !search.denied; ++passes) {
     if (list.cursor >= open_blocks) {
       list.cursor = 0;
-      list.recycled_at_wrap = recycled_bytes_;
+      list.gained_bytes = list.passed_spans = 0;
       list.selective = passes < 2;
     }
     co_await scan_blocks(group, search, list.cursor, open_blocks);
   }
   if (search.gained == 0 && role_ == Role::kCompactorWithReserve) {
-    co_await scan_blocks(group, search, open_blocks, link_.layout().blocks);
+    co_await scan_blocks(group, search, open_blocks, link_.layout().all_blocks());
   }
+  list.host_is_short = search.ceiling.blocks < open_blocks;
+}
+
+// Blocks that have never been used cost the node memory, so a client looks behind it again before
+// it takes more, whoever has freed cells there. It does so only once it has gained enough since the
+// last time to be worth reading the table for.
+bool LeaseAllocator::should_go_back(FreeList& list, const SizeClass& shape) {
+  if (list.cursor < list.turn_at) return false;
+  const std::uint64_t worth = list.passed_spans * shape.blocks / 64 + list.cursor / 1024 + 4;
+  if (list.gained_bytes >= worth * kBlockBytes) return true;
+  list.turn_at = list.cursor + list.cursor / 32 + 8;
+  return false;
 }
 
 Task<> LeaseAllocator::scan_blocks(WaitGroup& group, Search& search, std::uint32_t first,
@@ -104,8 +115,14 @@ Task<> LeaseAllocator::scan_blocks(WaitGroup& group, Search& search, std::uint32
     link_.read(group, Layout::lease_offset(first),
                std::as_writable_bytes(std::span(search.records)));
     link_.read(group, Layout::leased_count_offset(), storage_of(search.leased_count));
+    link_.read(group, Layout::reach_offset(), storage_of(search.reach));
+    link_.read(group, Layout::ceiling_offset(), storage_of(search.ceiling));
     const bool read = co_await group.wait();
     if (!read) break;
+    if (first >= std::max<std::uint64_t>(search.reach, search.ceiling.blocks)) {
+      list.cursor = end;
+      break;
+    }
     const std::size_t allowed = spans_allowed(search);
     search.denied = allowed == 0;
     first += static_cast<std::uint32_t>(choose(search, first, allowed));
@@ -144,10 +161,13 @@ void LeaseAllocator::count_leases(WaitGroup& group, std::int64_t blocks, std::ui
 
 /// Fills `search.claims` from the window, and returns how many blocks it has dealt with.
 std::size_t LeaseAllocator::choose(Search& search, std::uint32_t first, std::size_t max_claims) {
-  const FreeList& list = free_lists_[search.class_number];
+  FreeList& list = free_lists_[search.class_number];
   const SizeClass& shape = size_class(search.class_number);
   const std::span<const BlockRecord> records = search.records;
-  const unsigned least = list.selective ? std::max(1, shape.cells / 8) : 1;
+  // Eviction frees an eighth of each span, and compaction is to fill every one.
+  const int share = link_.info().evicts != 0 ? 12 : 4;
+  const unsigned least =
+      list.selective && role_ == Role::kClient ? std::max(1, shape.cells / share) : 1;
   const std::size_t needed = std::max<std::size_t>({list.wanted, list.waiting, 1});
   search.claims.clear();
   std::size_t at = 0;
@@ -155,16 +175,18 @@ std::size_t LeaseAllocator::choose(Search& search, std::uint32_t first, std::siz
                                        expected_cells < needed &&
                                        search.claims.size() < max_claims;) {
     const LeaseWord word = records[at].lease;
-    const bool fresh = all_free(records.subspan(at, shape.blocks));
+    const bool fresh = first + at + shape.blocks <= search.ceiling.blocks &&
+                       all_free(records.subspan(at, shape.blocks));
     unsigned cells = fresh ? shape.cells : 0;
     if (word.kind == LeaseWord::head(search.class_number).kind && word.owner == 0) {
       cells = shape.cells - records[at].cells_in_use();
+      ++list.passed_spans;
     }
     if (cells < least) {
       // A gap that is too short at its start is too short all along.
       do {
         ++at;
-      } while (word.bits() == 0 && records[at].lease.bits() == 0);
+      } while (word.bits() == 0 && at < records.size() && records[at].lease.bits() == 0);
       continue;
     }
     search.claims.push_back({.block = first + static_cast<std::uint32_t>(at),
@@ -185,6 +207,10 @@ Task<> LeaseAllocator::claim(WaitGroup& group, Search& search) {
   search.found.resize(search.records.size());
   search.side_words.assign(search.claims.size() * shape.cells, 0);
 
+  const std::uint32_t end = search.claims.back().block + shape.blocks;
+  if (const std::uint64_t more = Layout::reach_needed(search.reach, end); more != 0) {
+    link_.add(group, Layout::reach_offset(), more, search.reach);
+  }
   for (Claim& claim : search.claims) queue_claim(group, search, claim, true);
   bool answered = co_await group.wait();
   if (!answered) co_return;
@@ -213,7 +239,12 @@ Task<> LeaseAllocator::claim(WaitGroup& group, Search& search) {
                search.leased_count);
   answered = co_await group.wait();
   for (const Claim& claim : search.claims) {
-    if (answered && claim.won) add_lease(search, claim);
+    if (!answered || !claim.won) continue;
+    add_lease(search, claim);
+    if (claim.fresh && search.ceiling.notice_blocks != 0) {
+      link_.uses().note_blocks(claim.block, claim.block + shape.blocks,
+                               search.ceiling.notice_blocks);
+    }
   }
 }
 
@@ -263,6 +294,7 @@ void LeaseAllocator::add_lease(Search& search, const Claim& claim) {
   list.leases.push(&lease);
   list.cells += free;
   search.gained += free;
+  list.gained_bytes += free * size_class(search.class_number).footprint();
 }
 
 // A writer that can reuse only its own retired cells waits out a grace period again and again,
@@ -284,6 +316,7 @@ Task<> LeaseAllocator::request_room(WaitGroup& group, Search& search) {
   }
   return_leases();
   co_await drain(group);
+  link_.uses().send();  // The node may be about to choose what to evict.
   const MakeRoomRequest request{.size_class = search.class_number};
   const Result<NoFields> made = co_await link_.call(group, request);
   if (!made && made.error().code() == Errc::kNoMemory) {

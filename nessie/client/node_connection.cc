@@ -24,7 +24,8 @@ void NodeConnection::ask(WaitGroup& group, const AtomicNotice& atomic, std::uint
   asked_atomics_.push({&group, &found});
 }
 
-void NodeConnection::expire_atomics(Time now) {
+void NodeConnection::tick(Time now) {
+  uses_.tick(now);
   for (std::size_t i = 0; i < asked_atomics_.size(); ++i) {
     if (asked_atomics_[i].group->deadline() <= now) return close(rocketnet::internal::no_answer());
   }
@@ -41,6 +42,7 @@ void NodeConnection::on_notice(const RpcMessage& message) {
     *asked.found = result->found;
     return asked.group->end(true);
   }
+  if (message.as<UsedAckNotice>()) return uses_.on_acknowledged();
   const bool closing = message.as<ClosingNotice>().has_value();
   if (!closing && !message.as<ReturnLeasesNotice>()) return RpcClient::on_notice(message);
   closing_ = closing_ || closing;

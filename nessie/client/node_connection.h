@@ -4,6 +4,7 @@
 
 #include "client/context.h"
 #include "client/lease_allocator.h"
+#include "client/use_reporter.h"
 
 namespace nessie::internal {
 
@@ -16,7 +17,10 @@ class NodeConnection final : public RpcClient {
       : RpcClient(std::move(connection), kNessieRpc), allocator_(context, *this) {}
 
   /// Stores the node's reply to a join.
-  void set_info(const NodeInfo& info) { info_ = info; }
+  void set_info(const NodeInfo& info) {
+    info_ = info;
+    if (info.evicts != 0) uses_.report_keys();
+  }
 
   [[gnu::always_inline]] void read(WaitGroup& group, std::uint64_t offset, MutableBytes into) {
     queue(group, Op::read(into, info_.region.at(offset)));
@@ -33,9 +37,9 @@ class NodeConnection final : public RpcClient {
     if (asks_for_atomics) return ask(group, {.offset = offset, .operand = addend}, found);
     queue(group, Op::fetch_add(info_.region.at(offset), addend, found));
   }
-  /// Closes the connection if an atomic that the node was asked for is overdue, as for any other
-  /// operation.
-  void expire_atomics(Time now);
+  /// Reports the uses that have gathered. Closes the connection if an atomic that the node was
+  /// asked for is overdue, as for any other operation.
+  void tick(Time now);
   [[nodiscard]] bool expects_atomics() const { return !asked_atomics_.empty(); }
 
   [[nodiscard]] const NodeInfo& info() const { return info_; }
@@ -60,6 +64,7 @@ class NodeConnection final : public RpcClient {
   }
 
   [[nodiscard]] LeaseAllocator& allocator() { return allocator_; }
+  [[nodiscard]] UseReporter& uses() { return uses_; }
 
   bool mapped = false;     ///< Its memory is in this process: operations end as they are posted.
   bool one_sided = false;  ///< Operations need nothing of the node's CPU.
@@ -97,6 +102,7 @@ class NodeConnection final : public RpcClient {
   Queue<AskedAtomic> asked_atomics_;
   NodeInfo info_;
   LeaseAllocator allocator_;
+  UseReporter uses_{*this};
   bool closing_ = false;
   Time views_read_at_{};
 };

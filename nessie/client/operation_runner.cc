@@ -239,6 +239,7 @@ Step OperationRunner::answer_read() {
     return refuse(Error(Errc::kTooLarge,
                         "the value is longer than the buffer; inspect the key for its length"));
   }
+  if (op_->verb == Verb::kGet) index_.holder().uses().note_key(hash_);
   op_->result = index_.entry().outcome();
   return Step::kDone;
 }

@@ -182,6 +182,7 @@ Step OperationRunner::finish_write(bool answered) {
   }
   if (!index_.finish_commit()) return Step::kRetry;
   cell_.disown();
+  if (cell_ && run_options_->stamp == 0) cell_.link().uses().note_key(hash_);
   // If more has been lost meanwhile, that may include this very value.
   if (losses_seen_ && *losses_seen_ == context_.losses->total()) [[unlikely]] {
     context_.losses->note_overwritten(index_.slots(), index_.home().layout().index.ways, hash_);

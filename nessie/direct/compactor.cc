@@ -7,8 +7,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr unsigned kMaxRounds = 64;
-constexpr std::size_t kMaxBlocksPerRound = 256;
 /// Long enough for an idle client to notice that its leases are wanted.
 constexpr Duration kRecallWait = milliseconds(60);
 constexpr unsigned kMaxReclaims = 8;
@@ -17,21 +15,44 @@ constexpr Duration kQuickRefusalsFor = milliseconds(1000);
 
 }  // namespace
 
+Compactor::Compactor(SpanProcessor& spans, Sweeper& sweeper, std::function<void()> recall_leases)
+    : spans_(spans),
+      memory_(spans.memory()),
+      sweeper_(sweeper),
+      recall_leases_(std::move(recall_leases)),
+      policy_(spans.context().key_seed, memory_.info().incarnation,
+              [this] { return memory_.census().entries; }) {}
+
 void Compactor::request(unsigned class_number, bool urgent, Callback done) {
   requests_.push({class_number, urgent, std::move(done)});
   spans_.context().scheduler.notify(&requests_);
 }
 
+void Compactor::note_uses(const UsedNotice& notice, Bytes hashes) {
+  if (memory_.info().evicts != 0) policy_.note_uses(hashes, spans_.context().scheduler.now());
+  if (notice.blocks == 0 || std::uint64_t{notice.first_block} + notice.blocks > memory_.reach())
+    return;
+  memory_.pages().prepare(notice.first_block, notice.blocks);
+  memory_.update_ceiling();
+}
+
 Task<> Compactor::serve() {
   WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
-    while (requests_.empty()) co_await group.wait_for(&requests_);
+    if (requests_.empty()) {
+      const Duration interval = BlockPages::survey_interval(memory_.reach());
+      co_await group.sleep(interval, &requests_);
+    }
     NodeConnection* const self = spans_.self();
     if (self == nullptr) {
       co_await group.sleep(milliseconds(1));
       continue;
     }
     const Pin pin = self->pin();
+    if (requests_.empty()) {
+      co_await give_back(*self);
+      continue;
+    }
     const Request request = requests_.pop();
     bool made = true;
     if (request.urgent) {
@@ -45,76 +66,93 @@ Task<> Compactor::serve() {
 }
 
 Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
-  const ShardMemory& memory = spans_.memory();
   const std::size_t blocks = size_class(class_number).blocks;
-  const Time begun = spans_.context().scheduler.now();
-  const bool may_wait = begun - refused_at_ >= kQuickRefusalsFor;
+  const bool evicts = memory_.info().evicts != 0;
+  const bool may_wait = spans_.context().scheduler.now() - refused_at_ >= kQuickRefusalsFor;
+  // Enough to slide every span twice, and a bound in case writers keep taking what is gained.
+  const std::size_t max_rounds = 128 + memory_.reach() / 128;
   unsigned reclaims = 0;
-  for (unsigned round = 0; round < kMaxRounds && self.open(); ++round) {
-    const BlockSnapshot snapshot(memory);
-    if (snapshot.has_room(class_number)) co_return true;
-
-    // A cache would rather evict than copy much to gain little.
-    const bool evicting = memory.info().evicts != 0 &&
-                          (snapshot.reclaimable_blocks() < blocks + memory.layout().blocks / 8 ||
-                           round >= kMaxRounds / 8);
-    std::vector<BlockClaim> claims = plan(snapshot, blocks, evicting);
-    if (claims.empty()) {
-      recall_leases_();
-      if (!may_wait || reclaims >= (snapshot.has_leases() ? kMaxReclaims : 1)) break;
-      ++reclaims;
-      co_await reclaim_all(self);
-      continue;
-    }
-    co_await run_round(self, std::move(claims),
-                       evicting ? EntryAction::kEvict : EntryAction::kRelocate);
+  for (std::size_t round = 0; round < max_rounds && self.open(); ++round) {
+    memory_.update_ceiling();
+    const BlockMap map = memory_.map();
+    if (map.has_room(class_number)) co_return true;
+    if (blocks > memory_.pages().ceiling()) break;
     if (round % 4 == 3) recall_leases_();
+
+    bool progressed = false;
+    if (const std::size_t share = EvictionPolicy::blocks_to_evict(map, blocks);
+        evicts && share > 0) {
+      progressed = co_await evict(self, map, share);
+    }
+    if (progressed) continue;
+    const BlockMap::Plan plan = map.plan_gap(blocks);
+    progressed = co_await run_round(self, plan);
+    if (progressed) continue;
+
+    recall_leases_();
+    if (!may_wait || reclaims >= (map.has_fixed() ? kMaxReclaims : 1)) break;
+    ++reclaims;
+    co_await reclaim_all(self);
+    // What is leased may stand between the gaps, and a cache would rather evict than refuse.
+    if (evicts && reclaims > 1) {
+      const BlockMap later = memory_.map();
+      if (!later.has_room(class_number)) co_await evict(self, later, blocks);
+    }
   }
   if (may_wait) refused_at_ = spans_.context().scheduler.now();
   co_return false;
 }
 
 Task<> Compactor::defragment(NodeConnection& self, unsigned class_number) {
-  const BlockSnapshot snapshot(spans_.memory());
+  memory_.update_ceiling();
+  const BlockMap map = memory_.map();
   const std::size_t blocks = size_class(class_number).blocks;
-  if (snapshot.reclaimable_blocks() < blocks + spans_.memory().layout().blocks / 8) co_return;
-  std::vector<BlockClaim> claims = plan(snapshot, blocks, false);
-  co_await run_round(self, std::move(claims), EntryAction::kRelocate);
+  if (map.reclaimable_blocks() < blocks + map.used_blocks() / 8) co_return;
+  const BlockMap::Plan plan = map.plan_gap(blocks);
+  co_await run_round(self, plan);
 }
 
-/// Empties `claims`, and then moves on whatever had to go to the reserve meanwhile.
-Task<> Compactor::run_round(NodeConnection& self, std::vector<BlockClaim> claims,
-                            EntryAction action) {
-  co_await clear(self, std::move(claims), action, LeaseAllocator::Role::kCompactorWithReserve);
-  std::vector<BlockClaim> in_reserve = BlockSnapshot(spans_.memory()).in_reserve();
-  co_await clear(self, std::move(in_reserve), EntryAction::kRelocate,
-                 LeaseAllocator::Role::kCompactor);
-}
-
-std::vector<BlockClaim> Compactor::plan(const BlockSnapshot& snapshot, std::size_t blocks,
-                                        bool evicting) {
-  const std::size_t usual_blocks =
-      std::min<std::size_t>(spans_.memory().layout().blocks / 32, kMaxBlocksPerRound);
-  if (evicting) {
-    std::vector<BlockClaim> claims = snapshot.choose(blocks, usual_blocks, eviction_cursor_);
-    if (!claims.empty()) eviction_cursor_ = claims.back().block + 1;
-    return claims;
+Task<bool> Compactor::evict(NodeConnection& self, const BlockMap& map, std::size_t blocks) {
+  const NodeStatistics& counts = memory_.counts;
+  const std::uint64_t before = counts.evicted + counts.expired + counts.swept;
+  policy_.start_round(map, blocks, [this](CellAddress place) { return memory_.key_at(place); });
+  for (const BlockExtent* span = policy_.next_span(map); span != nullptr && self.open();
+       span = policy_.next_span(map)) {
+    std::vector<BlockClaim> claims = spans_.claims_for({span, 1});
+    co_await spans_.lease(self, claims);
+    co_await spans_.process(self, claims, EntryAction::kEvict, &policy_);
+    co_await spans_.release(self, claims);
   }
-  if (snapshot.reclaimable_blocks() < blocks) return {};
-  return snapshot.choose(blocks, std::min(usual_blocks, snapshot.reclaimable_blocks() / 2),
-                         std::nullopt);
+  WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
+  co_await self.allocator().drain(group);
+  co_return counts.evicted + counts.expired + counts.swept != before;
 }
 
-Task<> Compactor::clear(NodeConnection& self, std::vector<BlockClaim> claims, EntryAction action,
-                        LeaseAllocator::Role role) {
-  if (claims.empty()) co_return;
+/// Carries out `plan`, and then moves on whatever had to go to the reserve meanwhile.
+Task<bool> Compactor::run_round(NodeConnection& self, const BlockMap::Plan& plan) {
+  const bool cleared = co_await clear(self, plan, LeaseAllocator::Role::kCompactorWithReserve);
+  if (memory_.reach() <= memory_.layout().open_blocks()) co_return cleared;
+  const BlockMap::Plan way_back = memory_.map().plan_return();
+  const bool returned = co_await clear(self, way_back, LeaseAllocator::Role::kCompactor);
+  co_return cleared || returned;
+}
+
+Task<bool> Compactor::clear(NodeConnection& self, const BlockMap::Plan& plan,
+                            LeaseAllocator::Role role) {
+  std::vector<BlockClaim> claims = spans_.claims_for(plan);
+  if (claims.empty()) co_return false;
   self.allocator().set_role(role);
   co_await spans_.lease(self, claims);
-  co_await spans_.process(self, claims, action);
+  co_await spans_.process(self, claims, EntryAction::kRelocate);
   self.allocator().return_leases();
   WaitGroup group(spans_.context().scheduler, spans_.context().deadline());
   co_await self.allocator().drain(group);
+  const bool emptied = std::ranges::any_of(claims, [this](const BlockClaim& claim) {
+    return claim.before.is_head() &&
+           memory_.count_entries(claim.block, claim.before.class_number()) == 0;
+  });
   co_await spans_.release(self, claims);
+  co_return emptied;
 }
 
 /// The last resort before a refusal: reclaims what is leased, leaked, expired or miscounted.
@@ -126,12 +164,11 @@ Task<> Compactor::reclaim_all(NodeConnection& self) {
 
 Task<> Compactor::recount(NodeConnection& self) {
   constexpr std::uint32_t kBlocksPerSlice = 256;
-  const ShardMemory& memory = spans_.memory();
   std::vector<BlockClaim> claims;
-  for (std::uint32_t block = 0; block < memory.layout().blocks; ++block) {
-    const BlockRecord record = memory.record(block);
-    if (memory.span_at(block, record.lease) != nullptr &&
-        record.cells_in_use() != memory.count_entries(block, record.lease.class_number())) {
+  for (std::uint32_t block = 0; block < memory_.reach(); ++block) {
+    const BlockRecord record = memory_.record(block);
+    if (memory_.span_at(block, record.lease) != nullptr &&
+        record.cells_in_use() != memory_.count_entries(block, record.lease.class_number())) {
       claims.push_back({block, record.lease});
     }
     if ((block + 1) % kBlocksPerSlice == 0) co_await spans_.sleep({});

@@ -3,25 +3,27 @@
 #include <functional>
 #include <vector>
 
-#include "direct/block_snapshot.h"
 #include "direct/sweeper.h"
+#include "shard/eviction_policy.h"
 
 namespace nessie::internal {
 
 /// Makes room when a writer finds none, by emptying sparse spans. That is how memory moves between
-/// size classes. In a store that evicts, it also chooses what goes.
+/// size classes. In a store that evicts, it also drops the keys that its `EvictionPolicy` chooses.
+/// While nobody asks for room, it gives back the memory that the shard no longer needs.
 class Compactor {
  public:
   using Callback = std::function<void(Result<void>)>;
 
   /// `recall_leases` asks every session to return its own.
-  Compactor(SpanProcessor& spans, Sweeper& sweeper, std::function<void()> recall_leases)
-      : spans_(spans), sweeper_(sweeper), recall_leases_(std::move(recall_leases)) {}
+  Compactor(SpanProcessor& spans, Sweeper& sweeper, std::function<void()> recall_leases);
 
   /// Asks for room for an entry of this class. `done` gets kNoMemory if the node is full. Success
   /// reserves nothing: others may be quicker. Unless it is `urgent`, the node only gathers some
   /// memory if much lies scattered.
   void request(unsigned class_number, bool urgent, Callback done);
+  /// Takes a client's notice and its body, which may be anything.
+  void note_uses(const UsedNotice& notice, Bytes hashes);
 
   /// Runs for as long as the node does.
   Task<> serve();
@@ -35,19 +37,23 @@ class Compactor {
 
   Task<bool> make_room(NodeConnection& self, unsigned class_number);
   Task<> defragment(NodeConnection& self, unsigned class_number);
-  [[nodiscard]] std::vector<BlockClaim> plan(const BlockSnapshot& snapshot, std::size_t blocks,
-                                             bool evicting);
-  Task<> clear(NodeConnection& self, std::vector<BlockClaim> claims, EntryAction action,
-               LeaseAllocator::Role role);
-  Task<> run_round(NodeConnection& self, std::vector<BlockClaim> claims, EntryAction action);
+  /// These three give whether they changed anything.
+  Task<bool> evict(NodeConnection& self, const BlockMap& map, std::size_t blocks);
+  Task<bool> run_round(NodeConnection& self, const BlockMap::Plan& plan);
+  Task<bool> clear(NodeConnection& self, const BlockMap::Plan& plan, LeaseAllocator::Role role);
   Task<> reclaim_all(NodeConnection& self);
   Task<> recount(NodeConnection& self);
 
+  // compactor_trimming.cc
+  Task<> give_back(NodeConnection& self);
+  Task<> release_chunk(NodeConnection& self, const BlockMap& map, std::uint32_t chunk);
+
   SpanProcessor& spans_;
+  ShardMemory& memory_;
   Sweeper& sweeper_;
   std::function<void()> recall_leases_;
+  EvictionPolicy policy_;
   Queue<Request> requests_;
-  std::uint32_t eviction_cursor_ = 0;  ///< The next block to evict from.
   Time refused_at_{};
 };
 

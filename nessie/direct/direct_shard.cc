@@ -97,6 +97,9 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
   if (const auto room = message.as<MakeRoomRequest>();
       room && room->size_class < kSizeClasses.count) {
     make_room(caller, Responder(caller, message), *room);
+  } else if (const auto used = message.as<UsedNotice>()) {
+    compactor_.note_uses(*used, message.body);
+    caller.post(RpcMessage::of(UsedAckNotice{}));
   } else if (const auto scan = message.as<ScanRequest>()) {
     segments_.scan(Responder(caller, message), *scan);
   } else if (const auto query = message.as<IsPresentRequest>()) {
@@ -175,7 +178,7 @@ Task<bool> DirectShard::hand_over_values() {
   // Until its own client has heard, it would take this node for a place to move values to.
   while (self->takes_values()) co_await spans_.sleep(std::chrono::milliseconds(1));
   std::vector<BlockClaim> claims;
-  for (std::uint32_t block = 0; block < memory_.layout().blocks; ++block) {
+  for (std::uint32_t block = 0; block < memory_.reach(); ++block) {
     const LeaseWord lease = memory_.record(block).lease;
     if (lease.is_head()) claims.push_back({block, lease});
   }

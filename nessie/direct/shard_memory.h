@@ -11,6 +11,7 @@
 #include "protocol/description.h"
 #include "protocol/requests.h"
 #include "rocketnet/region.h"
+#include "shard/block_pages.h"
 
 namespace nessie::internal {
 
@@ -24,8 +25,10 @@ class ShardMemory {
       : region_(std::move(region)),
         info_(info),
         losses_(region_.data() + Layout::loss_flag_offset(), layout().index.slots({}),
-                ignores_losses) {
+                ignores_losses),
+        pages_(region_, layout()) {
     set_view(number(), {info_.incarnation});
+    update_ceiling();
   }
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
@@ -43,6 +46,24 @@ class ShardMemory {
     return info_.first_incarnations[node];
   }
   [[nodiscard]] Losses& losses() { return losses_; }
+
+  [[nodiscard]] BlockPages& pages() { return pages_; }
+  /// Tells the clients anew how many blocks the host has memory for.
+  void update_ceiling();
+
+  /// No block from this one on has been leased.
+  [[nodiscard]] std::uint32_t reach() const {
+    return static_cast<std::uint32_t>(
+        std::min<std::uint64_t>(word(Layout::reach_offset()), layout().all_blocks()));
+  }
+  /// A snapshot of the block table, in which whatever is leased is fixed.
+  [[nodiscard]] BlockMap map() const;
+  /// What can be had more cheaply from the block table.
+  struct Census {
+    std::uint64_t entries = 0;      ///< An estimate, which takes leased spans for full.
+    std::uint64_t fingerprint = 0;  ///< Changes when the table does.
+  };
+  [[nodiscard]] Census census() const;
 
   /// The number of blocks that clients say they have leased.
   [[nodiscard]] std::uint64_t leased_count() const { return word(Layout::leased_count_offset()); }
@@ -62,7 +83,7 @@ class ShardMemory {
   [[nodiscard]] const SizeClass* span_at(std::uint32_t block, LeaseWord lease) const {
     if (!lease.is_head()) return nullptr;
     const SizeClass& shape = size_class(lease.class_number());
-    return block + shape.blocks <= layout().blocks ? &shape : nullptr;
+    return block + shape.blocks <= layout().all_blocks() ? &shape : nullptr;
   }
   [[nodiscard]] std::uint64_t stamp(CellAddress place) const {
     return word(layout().side_offset(place));
@@ -70,6 +91,8 @@ class ShardMemory {
   [[nodiscard]] Bytes cell(CellAddress place) const {
     return region_.bytes().subspan(layout().entry_offset(place), place.shape().cell_bytes);
   }
+  /// The key in a cell that is in use. Without a lease, it may be any bytes of the cell.
+  [[nodiscard]] std::optional<std::string_view> key_at(CellAddress place) const;
   /// The entry's expiry field. Without a lease, it may be that of whatever has replaced the entry.
   [[nodiscard]] std::uint64_t expiry_word(CellAddress place) const {
     return word(layout().entry_offset(place) + offsetof(EntryHeader, expiry_ms));
@@ -98,6 +121,8 @@ class ShardMemory {
   rocketnet::Region region_;
   NodeInfo info_;
   Losses losses_;
+  BlockPages pages_;
+  std::uint32_t ceiling_ = 0;
 };
 
 }  // namespace nessie::internal

@@ -28,9 +28,29 @@ Task<> SpanProcessor::sleep(Duration delay) {
   co_await group.sleep(delay);
 }
 
+std::vector<BlockClaim> SpanProcessor::claims_for(std::span<const BlockExtent> plan) const {
+  std::vector<BlockClaim> claims;
+  for (const BlockExtent& extent : plan) {
+    for (std::uint32_t block = extent.block; extent.is_gap() && block < extent.end(); ++block) {
+      claims.push_back({block});
+    }
+    const LeaseWord lease = memory_.record(extent.block).lease;
+    if (extent.is_span() && lease.kind == LeaseWord::head(extent.class_number).kind) {
+      claims.push_back({extent.block, lease});
+    }
+  }
+  return claims;
+}
+
 Task<> SpanProcessor::lease(NodeConnection& self, std::vector<BlockClaim>& claims) {
   WaitGroup group(context().scheduler, context().deadline());
   std::erase_if(claims, [](const BlockClaim& claim) { return claim.before.owner != 0; });
+  if (claims.empty()) co_return;
+  const std::uint32_t end = std::ranges::max(claims, {}, &BlockClaim::block).block + 1;
+  std::uint64_t ignored = 0;
+  if (const std::uint64_t more = Layout::reach_needed(memory_.reach(), end); more != 0) {
+    self.add(group, Layout::reach_offset(), more, ignored);
+  }
   for (BlockClaim& claim : claims) {
     self.swap(group, Layout::lease_offset(claim.block), claim.before.bits(),
               leased_word(claim, self).bits(), claim.found);
@@ -83,14 +103,14 @@ bool SpanProcessor::has_expiring_entry(const BlockClaim& claim) const {
 }
 
 Task<bool> SpanProcessor::process(NodeConnection& self, std::span<const BlockClaim> claims,
-                                  EntryAction action) {
+                                  EntryAction action, EvictionPolicy* policy) {
   std::vector<Entry> entries;
   bool complete = true;
   for (const BlockClaim& claim : claims) {
     const SizeClass* const shape = memory_.span_at(claim.block, claim.before);
     for (unsigned cell = 0; shape != nullptr && cell < shape->cells && self.open(); ++cell) {
       select_entry(self, CellAddress::of(claim.block, claim.before.class_number(), cell), action,
-                   entries);
+                   policy, entries);
       if (entries.size() >=
           std::clamp<std::size_t>(kBatchBytes / shape->cell_bytes, 1, kBatchEntries)) {
         const bool done = co_await run(self, entries, action);
@@ -103,7 +123,7 @@ Task<bool> SpanProcessor::process(NodeConnection& self, std::span<const BlockCla
 }
 
 void SpanProcessor::select_entry(NodeConnection& self, CellAddress place, EntryAction action,
-                                 std::vector<Entry>& entries) {
+                                 EvictionPolicy* policy, std::vector<Entry>& entries) {
   const std::uint64_t stamp = memory_.stamp(place);
   if (stamp == 0) return;
   const Bytes cell = memory_.cell(place);
@@ -116,6 +136,7 @@ void SpanProcessor::select_entry(NodeConnection& self, CellAddress place, EntryA
   const bool expired = header->expired();
   if (action == EntryAction::kExpire && !expired) return;
   const std::string_view key = text_of(cell.subspan(sizeof(EntryHeader), header->key_bytes));
+  if (action == EntryAction::kEvict && !policy->selects(key, place.shape(), expired)) return;
   RunOptions run_options{
       .stamp = stamp, .copy = RunOptions::Copy::kWithinNode, .node = memory_.number()};
   if (action == EntryAction::kHandOver) {

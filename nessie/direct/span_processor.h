@@ -6,6 +6,7 @@
 
 #include "client/engine.h"
 #include "direct/shard_memory.h"
+#include "shard/eviction_policy.h"
 
 namespace nessie::internal {
 
@@ -21,7 +22,7 @@ enum class EntryAction : std::uint8_t {
   kAudit,     ///< Look each one up.
   kExpire,    ///< Look only at those that have expired.
   kRelocate,  ///< Copy them to other spans.
-  kEvict,     ///< Erase their keys.
+  kEvict,     ///< Erase the keys that a policy selects.
   kHandOver,  ///< Copy those of other nodes' keys to those nodes. It needs no lease.
 };
 
@@ -38,13 +39,16 @@ class SpanProcessor {
   /// The node's link to itself, or null while that is being made.
   [[nodiscard]] NodeConnection* self() { return cluster().link(memory_.number()); }
 
+  /// The claims to a plan's gaps, and to those of its spans that are still there.
+  [[nodiscard]] std::vector<BlockClaim> claims_for(std::span<const BlockExtent> plan) const;
   /// Leases the blocks, and drops from `claims` those that somebody else has.
   Task<> lease(NodeConnection& self, std::vector<BlockClaim>& claims);
   /// Returns the leases, with exact counts. Spans that are empty become free blocks.
   Task<> release(NodeConnection& self, std::vector<BlockClaim>& claims);
 
-  /// Applies `action` to every entry. Returns false if that failed for some.
-  Task<bool> process(NodeConnection& self, std::span<const BlockClaim> claims, EntryAction action);
+  /// Applies `action` to every entry. Returns false if that failed for some. kEvict needs `policy`.
+  Task<bool> process(NodeConnection& self, std::span<const BlockClaim> claims, EntryAction action,
+                     EvictionPolicy* policy = nullptr);
 
   /// Lets the node's other work go on.
   Task<> sleep(Duration delay);
@@ -53,7 +57,7 @@ class SpanProcessor {
   struct Entry;
 
   void select_entry(NodeConnection& self, CellAddress place, EntryAction action,
-                    std::vector<Entry>& entries);
+                    EvictionPolicy* policy, std::vector<Entry>& entries);
   Task<bool> run(NodeConnection& self, std::vector<Entry>& entries, EntryAction action);
   [[nodiscard]] bool home_is_dead(std::string_view key);
   [[nodiscard]] bool has_expiring_entry(const BlockClaim& claim) const;

@@ -18,10 +18,7 @@ constexpr Duration kRestAfterExpiries = milliseconds(150);
 
 Sweeper::Sweeper(SpanProcessor& spans, LeaseOwners& lease_owners,
                  std::function<bool(std::uint64_t)> is_connected)
-    : spans_(spans),
-      lease_owners_(lease_owners),
-      is_connected_(std::move(is_connected)),
-      needs_audit_(spans.memory().layout().blocks) {}
+    : spans_(spans), lease_owners_(lease_owners), is_connected_(std::move(is_connected)) {}
 
 Task<> Sweeper::watch_orphans() {
   WaitGroup group(spans_.context().scheduler, Time::max());
@@ -61,7 +58,7 @@ Task<> Sweeper::revoke_leases(NodeConnection& self, std::vector<std::uint32_t> o
   const ShardMemory& memory = spans_.memory();
   std::ranges::sort(owners);
   std::vector<BlockClaim> claims;
-  for (std::uint32_t block = 0; block < memory.layout().blocks;) {
+  for (std::uint32_t block = 0, end = memory.reach(); block < end;) {
     const LeaseWord lease = memory.record(block).lease;
     const bool gone =
         std::ranges::binary_search(owners, lease.owner) || !lease_owners_.knows(lease.owner);
@@ -98,7 +95,7 @@ Task<> Sweeper::correct_leased_count() {
   const std::uint64_t claimed = memory.leased_count();
   if (self == nullptr || claimed == 0) co_return;
   std::uint64_t blocks = 0;
-  for (std::uint32_t block = 0; block < memory.layout().blocks; ++block) {
+  for (std::uint32_t block = 0, end = memory.reach(); block < end; ++block) {
     const LeaseWord lease = memory.record(block).lease;
     if (lease.is_head() && lease.held_by_client())
       blocks += size_class(lease.class_number()).blocks;
@@ -112,7 +109,7 @@ Task<> Sweeper::correct_leased_count() {
 }
 
 void Sweeper::audit_all() {
-  needs_audit_.assign(needs_audit_.size(), true);
+  needs_audit_.assign(spans_.memory().reach(), true);
   spans_.context().scheduler.notify(&needs_audit_);
 }
 
@@ -134,7 +131,9 @@ Task<> Sweeper::sweep(bool paced) {
   WaitGroup group(scheduler, Time::max());
   Time rested = scheduler.now();
   std::vector<BlockClaim> claims;
-  for (std::uint32_t block = 0; block < memory.layout().blocks && self->open(); ++block) {
+  const std::uint32_t end = memory.reach();
+  needs_audit_.resize(std::max<std::size_t>(needs_audit_.size(), end));
+  for (std::uint32_t block = 0; block < end && self->open(); ++block) {
     const LeaseWord lease = memory.record(block).lease;
     if (!lease.is_head()) needs_audit_[block] = false;
     if (!lease.is_head() || (!needs_audit_[block] && lease.expiring == 0)) continue;

@@ -43,7 +43,6 @@ NodeStatistics UsageCounter::latest() const {
 }
 
 Task<> UsageCounter::serve() {
-  const Layout& layout = spans_.memory().layout();
   WaitGroup group(spans_.context().scheduler, Time::max());
   for (;;) {
     while (waiting_.empty()) co_await group.wait_for(&waiting_);
@@ -60,9 +59,9 @@ Task<> UsageCounter::serve() {
     }
     shape = {};
     for (Holder& holder : holders_) holder.block_table = nullptr;
-    for (std::uint32_t first = 0; first < layout.blocks; first += kCountedBlocksPerSlice) {
-      spans_.memory().count_spans(first, std::min(layout.blocks, first + kCountedBlocksPerSlice),
-                                  counted);
+    for (std::uint32_t first = 0; first < spans_.memory().reach();
+         first += kCountedBlocksPerSlice) {
+      spans_.memory().count_spans(first, first + kCountedBlocksPerSlice, counted);
       co_await group.sleep({});
     }
     counted_ = counted;
@@ -104,20 +103,25 @@ Task<std::uint64_t> UsageCounter::count_expired_at(unsigned node) {
   if (link == nullptr || holder.fetching) co_return 0;
   const Pin pin = link->pin();
   const Layout& layout = link->layout();
-  if (!holder.block_table) {
+  // Only the part of the table that is in use has pages, and reading the rest would commit it.
+  std::erase_if(holder.places, [&](CellAddress place) { return !layout.holds(place); });
+  std::size_t blocks = 0;
+  for (const CellAddress place : holder.places)
+    blocks = std::max<std::size_t>(blocks, place.block + 1);
+  if (blocks == 0) co_return 0;
+  if (!holder.block_table || holder.block_table->words_each < blocks * kRecordWords) {
     holder.block_table = std::make_shared<Fetch>();
     holder.block_table->offsets.push_back(Layout::lease_offset(0));
-    holder.block_table->words_each = layout.blocks * kRecordWords;
+    holder.block_table->words_each =
+        std::min<std::size_t>(blocks + blocks / 4, layout.all_blocks()) * kRecordWords;
     co_await fetch_from(*link, holder.block_table);
   }
+  if (!holder.block_table->succeeded) co_return 0;
   const std::vector<std::uint64_t>& table = holder.block_table->words;
-  // The node may have been replaced by one of another size since the table was read.
-  if (!holder.block_table->succeeded || table.size() != layout.blocks * kRecordWords) co_return 0;
 
   const auto expiries = std::make_shared<Fetch>();
   for (const CellAddress place : holder.places) {
-    if (layout.holds(place) &&
-        may_expire(std::bit_cast<LeaseWord>(table[place.block * kRecordWords]))) {
+    if (may_expire(std::bit_cast<LeaseWord>(table[place.block * kRecordWords]))) {
       expiries->offsets.push_back(layout.entry_offset(place) + offsetof(EntryHeader, expiry_ms));
     }
   }

@@ -6,11 +6,13 @@
 #include "nessie/node.h"
 
 // The layout of a shard's region. In order, it holds the node's view of the other nodes, the loss
-// flag, the index's shape, the count of leased blocks, the block table, the index and the blocks.
+// flag, the index's shape, the count of leased blocks, the reach, the ceiling, the block table, the
+// index and the blocks. It is laid out for the most that it may hold, and is mostly sparse.
 
 namespace nessie::internal {
 
 static_assert(kMaxNodeBytes == kBlockBytes << kBlockBits);
+inline constexpr std::uint32_t kBlocksPerHugePage = 2 * kMiB / kBlockBytes;
 
 /// What a home node believes of another node: its incarnation, or 0 if none is known to be
 /// alive, and in the low bits the epoch that pointers to that incarnation carry.
@@ -62,14 +64,26 @@ struct BlockRecord {
 };
 static_assert(sizeof(BlockRecord) == 16);
 
+/// The word in which a direct shard's node says which free blocks may be leased.
+struct Ceiling {
+  std::uint32_t blocks = 0;  ///< Those before this one: its host has no memory for the others.
+  /// If not 0, it would like a `UsedNotice` as a client moves on to each run of this many.
+  std::uint32_t notice_blocks = 0;
+};
+
 /// The sizes of a region's parts, and the offsets that follow from them.
 struct Layout {
   IndexGeometry index;
-  std::uint32_t blocks = 0;
-  std::uint32_t unused = 0;
+  std::uint32_t blocks = 0;  ///< The limit on the shard's memory.
+  /// Further ones in a sparse region, to which compaction moves entries for a moment.
+  std::uint32_t spare_blocks = 0;
 
-  /// The last blocks are kept for compaction, which needs free cells to move entries to.
-  [[nodiscard]] std::uint32_t open_blocks() const { return blocks - std::max(2U, blocks / 32); }
+  [[nodiscard]] std::uint32_t all_blocks() const { return blocks + spare_blocks; }
+  /// Those that clients may lease. The rest are compaction's reserve, which comes out of the limit
+  /// if there are too few spare ones.
+  [[nodiscard]] std::uint32_t open_blocks() const {
+    return std::min(blocks, all_blocks() - std::max(2U, blocks / 32));
+  }
   /// The most blocks that clients may have leased together. A lease cannot be taken from a client
   /// that is stopped, since it might write there on waking.
   [[nodiscard]] std::int64_t lease_limit() const { return std::max(32U, blocks / 8); }
@@ -82,6 +96,14 @@ struct Layout {
   static constexpr std::uint64_t shape_offset() { return loss_flag_offset() + sizeof(IndexShape); }
   /// The offset of the signed count of blocks that clients have leased, on a cache line of its own.
   static constexpr std::uint64_t leased_count_offset() { return loss_flag_offset() + 64; }
+  /// The offset of the *reach*: no block from that one on has ever been leased, so no walk of the
+  /// table need go further. Whoever means to lease such a block adds to the reach first.
+  static constexpr std::uint64_t reach_offset() { return leased_count_offset() + 8; }
+  static constexpr std::uint64_t ceiling_offset() { return leased_count_offset() + 16; }
+  /// What to add to a reach that was read as `reach`, before leasing the blocks up to `end`.
+  static constexpr std::uint64_t reach_needed(std::uint64_t reach, std::uint32_t end) {
+    return end <= reach ? 0 : end - reach + kBlocksPerHugePage;
+  }
   static constexpr std::uint64_t lease_offset(std::uint32_t block) {
     return leased_count_offset() + 64 + block * sizeof(BlockRecord);
   }
@@ -89,10 +111,11 @@ struct Layout {
     return lease_offset(block) + offsetof(BlockRecord, freed);
   }
   [[nodiscard]] std::uint64_t slot_offset(std::uint64_t slot) const {
-    return lease_offset(blocks) + slot * sizeof(Slot);
+    return lease_offset(all_blocks()) + slot * sizeof(Slot);
   }
   [[nodiscard]] std::uint64_t block_offset(std::uint32_t block) const {
-    return (slot_offset(slots()) / kBlockBytes + 1 + block) * kBlockBytes;
+    const std::uint64_t huge_pages = slot_offset(slots()) / kBlockBytes / kBlocksPerHugePage + 1;
+    return (huge_pages * kBlocksPerHugePage + block) * kBlockBytes;
   }
   [[nodiscard]] std::uint64_t side_offset(CellAddress place) const {
     return block_offset(place.block) + place.cell() * sizeof(std::uint64_t);
@@ -101,10 +124,10 @@ struct Layout {
     const SizeClass& shape = place.shape();
     return block_offset(place.block) + shape.cells_offset + place.cell() * shape.cell_bytes;
   }
-  [[nodiscard]] std::uint64_t region_bytes() const { return block_offset(blocks); }
+  [[nodiscard]] std::uint64_t region_bytes() const { return block_offset(all_blocks()); }
 
   [[nodiscard]] bool holds(CellAddress place) const {
-    return place.code < kSizeClasses.codes && place.block + place.shape().blocks <= blocks;
+    return place.code < kSizeClasses.codes && place.block + place.shape().blocks <= all_blocks();
   }
 };
 

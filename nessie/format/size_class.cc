@@ -14,10 +14,17 @@ constexpr SizeClass cut(std::size_t blocks, std::size_t cells) {
       .cells_offset = static_cast<std::uint16_t>(side_table)};
 }
 
+/// Small entries have a class for every 8% or less, which takes nearly all the codes.
+constexpr std::size_t kFinestUpToBytes = kKiB;
+
 /// The class after one of `previous` bytes. Its smallest entry may cost 54 bytes and 14.5% more
 /// than its key and value, which leaves 10 bytes of the promised 64 for the index. Short spans
 /// are easier to find room for, so it takes the shortest that is a worthwhile step up.
 constexpr SizeClass next_class(std::size_t previous) {
+  if (previous < kFinestUpToBytes) {
+    const std::size_t wanted = previous + std::max<std::size_t>(previous / 12 & ~7U, 8);
+    return cut(1, (kBlockBytes - 56) / (wanted + 8));
+  }
   const std::size_t data = previous + 1 - sizeof(EntryHeader);
   const std::size_t allowed = data + data * 145 / 1000 + 54;
   for (std::size_t blocks = previous / kBlockBytes + 1;; ++blocks) {

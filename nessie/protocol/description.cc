@@ -12,7 +12,8 @@ namespace {
 bool plausible(const Description& description) {
   const NodeInfo& info = description.info;
   const Layout& layout = info.layout;
-  return layout.index.plausible() && layout.blocks > 2 && layout.blocks <= 1U << kBlockBits &&
+  return layout.index.plausible() && layout.blocks > 2 &&
+         std::uint64_t{layout.blocks} + layout.spare_blocks <= 1U << kBlockBits &&
          info.grace_ns >= 0 && Duration(info.grace_ns) <= std::chrono::hours(1) &&
          (description.shard_map.write_policy == WritePolicy::kOwned ||
           info.number < description.shard_map.shards);

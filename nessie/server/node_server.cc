@@ -27,16 +27,18 @@ Result<std::unique_ptr<NodeServer>> NodeServer::start(rocketnet::Worker& worker,
 Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* const> workers,
                                                   const NodeOptions& options,
                                                   const TestHooks& hooks, JoinCluster join) {
+  NodeOptions sized = options;
+  sized.memory_bytes = memory_limit(options);
   ROCKET_CHECK(workers.size() == options.threads);
   const bool with_etcd = join || !options.cluster.etcd.empty();
   const unsigned shards =
-      hooks.shards_per_node.value_or(count_shards(options.memory_bytes, options.threads));
+      hooks.shards_per_node.value_or(count_shards(sized.memory_bytes, options.threads));
   Result<Layout> layout = check_membership_options(options, with_etcd).and_then([&] {
-    return plan_layout(options, shards);
+    return plan_layout(sized, shards);
   });
   if (!layout) return fail(layout.error());
   layout->index = hooks.index.value_or(layout->index);
-  const Result<NodeOptions> part = options_of_worker(options);
+  const Result<NodeOptions> part = options_of_worker(sized);
   if (!part) return fail(part.error());
 
   Group group;

@@ -72,7 +72,8 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
   settings.insert(
       settings.end(),
       {{"listen", "ADDR", "Where to serve; may be repeated", append_to(options.listen), true},
-       {"memory", "SIZE", "Memory for keys and values (default 256M)",
+       {"memory", "SIZE",
+        "The most memory for keys and values, taken as needed (default: half the host's)",
         into(options.memory_bytes, rocketnet::parse_size)},
        {"data-dir", "DIR", "Keep the keys in this folder, so that they survive a restart",
         into(options.data_dir, parse_folder)},
@@ -91,7 +92,7 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
         append_to(options.peers), true},
        {"self", "ADDR", "The address that others know this node by, if --listen does not show it",
         into(options.self, rocketnet::parse_text)},
-       {"evict", "", "When full, drop other keys instead of refusing the write",
+       {"evict", "", "When full, drop the least used keys instead of refusing the write",
         into(options.evict, rocketnet::parse_switch)},
        {"ways", "N", "The slots that a key can be in: 2, 3 (default) or 4",
         rocketnet::count_into(options.ways)},

@@ -1,10 +1,42 @@
 #include "server/setup.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "base/system.h"
+#include "rocketnet/address.h"
 
-namespace nessie::internal {
+namespace nessie {
+namespace {
+
+/// An RDMA card, like the kernel's pool of huge pages, needs all of a region to be there.
+bool commits_at_start(const NodeOptions& options) {
+  return options.huge_pages || std::ranges::any_of(options.listen, [](const std::string& address) {
+           const auto endpoints = rocketnet::parse_address(address);
+           return endpoints &&
+                  std::ranges::count(*endpoints, "rdma", &rocketnet::Endpoint::scheme) > 0;
+         });
+}
+
+}  // namespace
+
+std::size_t memory_limit(const NodeOptions& options) {
+  using rocketnet::kMiB;
+  if (options.memory_bytes != 0) return options.memory_bytes;
+  if (commits_at_start(options)) return 256 * kMiB;
+  // The index comes on top, and with etcd so do the copies and parities of other nodes' values.
+  std::size_t bytes = rocketnet::host_memory().total_bytes / (options.cluster.etcd.empty() ? 2 : 4);
+  const std::size_t threads = std::clamp(options.threads, 1U, kMaxThreads);
+  if (rlimit space{}; ::getrlimit(RLIMIT_AS, &space) == 0) {
+    // A region is up to three times its limit. The node maps it, and each thread twice more.
+    bytes = std::min<std::size_t>(bytes, space.rlim_cur / 8 / (2 * threads + 1));
+  }
+  const std::size_t step = bytes >= rocketnet::kGiB ? 64 * kMiB : kMiB;
+  return std::clamp(bytes / step * step, threads * kMiB, threads * kMaxNodeBytes);
+}
+
+namespace internal {
 
 Result<void> check_threads(unsigned threads) {
   if (threads >= 1 && threads <= kMaxThreads) return {};
@@ -74,9 +106,17 @@ Result<Layout> plan_layout(const NodeOptions& options, unsigned shards) {
       (*options.grace < Duration::zero() || *options.grace > std::chrono::seconds(1))) {
     return fail(Errc::kInvalidArgument, "--grace must be from 0 to 1s");
   }
+  const auto blocks = static_cast<std::uint32_t>(memory_bytes / kBlockBytes);
+  // Address space is free, so the reserve can hold the largest value that the shard can.
+  const std::uint32_t largest = size_class(kSizeClasses.count - 1).blocks;
+  const std::uint32_t spare = std::max(std::min(blocks, 2 * largest), blocks / 32);
   return Layout{
       .index = plan_index(memory_bytes, (options.keys + shards - 1) / shards, options.ways),
-      .blocks = static_cast<std::uint32_t>(memory_bytes / kBlockBytes)};
+      .blocks = blocks,
+      .spare_blocks =
+          commits_at_start(options)
+              ? 0
+              : std::min(spare, (1U << kBlockBits) - std::min(blocks, 1U << kBlockBits))};
 }
 
 Result<void> check_size(unsigned homes, unsigned shards, const Layout& layout) {
@@ -85,7 +125,8 @@ Result<void> check_size(unsigned homes, unsigned shards, const Layout& layout) {
                 "a store has at most 128 shards, and each thread of a node has one for each 64 GiB "
                 "or less; give it fewer nodes, fewer --threads or less --memory");
   }
-  return rocketnet::internal::check_fits_in_memory("a node", shards * layout.region_bytes());
+  return rocketnet::internal::check_fits_in_memory(
+      "a node", std::size_t{shards} * layout.blocks * kBlockBytes);
 }
 
 NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
@@ -105,11 +146,14 @@ NodeInfo new_node_info(const NodeOptions& options, const Layout& layout,
 
 Result<rocketnet::Region> create_region(const NodeOptions& options, const Layout& layout,
                                         const std::string& atomic_domain) {
-  auto region = rocketnet::Region::create(
-      layout.region_bytes(), {.huge_pages = options.huge_pages, .atomic_domain = atomic_domain});
+  auto region =
+      rocketnet::Region::create(layout.region_bytes(), {.reserve = commits_at_start(options),
+                                                        .huge_pages = options.huge_pages,
+                                                        .atomic_domain = atomic_domain});
   if (region) return region;
   return fail(
       region.error().within("cannot lend " + rocketnet::format_size(layout.region_bytes())));
 }
 
-}  // namespace nessie::internal
+}  // namespace internal
+}  // namespace nessie

@@ -5,14 +5,18 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <vector>
 
 #include "format/item.h"
+#include "shard/block_pages.h"
 
 namespace nessie::internal {
 
-/// A slab allocator for one writer, which also records the item that owns each cell. It keeps its
-/// state outside the blocks, so it serves for a shard's region and for a coded heap alike.
+/// A slab allocator for one writer, which also records the item that owns each cell. It serves for
+/// a shard's region, whose pages it commits, and for a coded heap, which has none. It fills the
+/// lowest spans first, so that the highest come free.
 class CellAllocator {
  public:
   /// Adjacent blocks that are cut into cells of one class.
@@ -22,7 +26,9 @@ class CellAllocator {
     bool listed = false;
     bool closed = false;  ///< It is being emptied, and takes no more.
     std::vector<std::uint64_t> free_bits;
-    std::vector<ItemId> owners;  ///< kNoItem for a cell that is free, or waits to be.
+    std::span<ItemId> owners;  ///< kNoItem for a cell that is free, or waits to be.
+    /// Holds those in a coded heap. In a region they lie in the side table, and go with its pages.
+    std::vector<ItemId> storage;
 
     [[nodiscard]] const SizeClass& shape() const { return size_class(class_number); }
   };
@@ -32,9 +38,19 @@ class CellAllocator {
     ItemId owner = kNoItem;
   };
 
+  /// For a coded heap.
   explicit CellAllocator(std::uint32_t blocks);
+  /// For a region, of whose blocks it uses no more than `limit`, but for a moment in compaction.
+  CellAllocator(const rocketnet::Region& region, const Layout& layout, std::uint64_t limit);
+  /// Lets it use this many blocks, if that is more and the region has them.
+  void raise_limit(std::uint64_t blocks);
 
   [[nodiscard]] std::optional<CellAddress> allocate(unsigned class_number, ItemId owner);
+  /// For an entry that is to give up its present cell, and so may go beyond the limit.
+  [[nodiscard]] std::optional<CellAddress> allocate_for_move(unsigned class_number, ItemId owner,
+                                                             bool may_use_reserve);
+  /// Whether `allocate` would succeed.
+  [[nodiscard]] bool has_room(unsigned class_number) const;
   /// Allocates the cell at `place`. Returns false if it, or its span's room, is otherwise used.
   [[nodiscard]] bool claim(CellAddress place, ItemId owner);
   /// The cell must have been allocated.
@@ -64,33 +80,49 @@ class CellAllocator {
   [[nodiscard]] std::optional<std::uint32_t> head_of(std::uint32_t block) const;
   void set_closed(std::uint32_t block, bool closed);
 
-  /// Keeps new spans out of these blocks, until the next call.
-  void exclude_blocks(std::uint32_t first, std::uint32_t end) { excluded_ = {first, end}; }
+  /// Keeps new spans out of a plan's blocks, until the next call.
+  void exclude(std::span<const BlockExtent> plan);
 
-  [[nodiscard]] std::size_t free_blocks() const { return free_blocks_; }
-  /// The number of free cells in spans that are not closed.
-  [[nodiscard]] std::size_t free_cells(unsigned class_number) const {
-    return free_lists_[class_number].free_cells;
-  }
+  // These are for a region.
+  [[nodiscard]] BlockPages& pages() { return *pages_; }
+  /// The host has no memory for the free blocks from this one on.
+  [[nodiscard]] std::uint32_t ceiling() const { return pages_ ? pages_->ceiling() : all_blocks_; }
+  /// A snapshot, in which the spans that are closed or `pinned` are fixed.
+  [[nodiscard]] BlockMap map(const std::set<std::uint32_t>& pinned) const;
+  [[nodiscard]] bool is_free(std::uint32_t first, std::uint32_t blocks) const;
+  /// How many cells it has allocated and released.
+  [[nodiscard]] std::uint64_t changes() const { return changes_; }
 
  private:
   static constexpr std::uint32_t kNoHead = UINT32_MAX;
 
+  struct Run {
+    std::uint32_t first = 0;
+    std::uint32_t end = 0;
+  };
   struct FreeList {
-    std::vector<std::uint32_t> spans;  ///< Those that had room when they were listed.
+    std::vector<std::uint32_t> spans;  ///< A min-heap of those that had room when they were listed.
     std::size_t free_cells = 0;
   };
 
-  [[nodiscard]] std::optional<std::uint32_t> find_gap(std::uint32_t blocks) const;
+  [[nodiscard]] std::optional<CellAddress> allocate_within(Run run, unsigned class_number,
+                                                           ItemId owner);
+  [[nodiscard]] std::optional<std::uint32_t> find_gap(std::uint32_t blocks, Run run) const;
   [[nodiscard]] bool open_span(std::uint32_t block, unsigned class_number);
   void remove_span(std::uint32_t block);
   void list(std::uint32_t block);
   void occupy(Span& span, std::size_t cell, ItemId owner);
 
   std::uint32_t blocks_;
-  std::size_t free_blocks_;
+  std::uint32_t most_blocks_;  ///< What the limit can be raised to.
+  std::uint32_t all_blocks_;   ///< With the reserve.
+  std::uint32_t used_blocks_ = 0;
+  std::uint64_t changes_ = 0;
+  std::byte* first_block_ = nullptr;  ///< With the next, null in a coded heap.
+  std::unique_ptr<BlockPages> pages_;
   std::map<std::uint32_t, std::uint32_t> gaps_;  ///< From each one's first block to its end.
-  std::pair<std::uint32_t, std::uint32_t> excluded_{};
+  std::map<std::uint32_t, std::uint32_t>
+      excluded_;                              ///< From the end of each run to its first block.
   std::vector<std::unique_ptr<Span>> spans_;  ///< By block.
   std::vector<std::uint32_t> heads_;          ///< By block.
   std::vector<FreeList> free_lists_;          ///< By class.

@@ -29,14 +29,14 @@ HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const Store
       format_(store.shards),
       random_(seed),
       max_keys_(most_keys(info.layout, store.slots)),
-      cells_(static_cast<std::uint32_t>(
-          std::min<std::uint64_t>(info.layout.blocks, store.memory_bytes / kBlockBytes))) {
+      cells_(region_, info.layout, store.memory_bytes / kBlockBytes) {
   std::ranges::fill(slot_owners_.range(0, geometry().slots(shape_)), kNoItem);
   info_.views[info.number] = {info.incarnation};
   word_at(region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
 }
 
-void HashIndex::raise_limits(std::uint64_t /*memory_bytes*/, std::uint64_t slots) {
+void HashIndex::raise_limits(std::uint64_t memory_bytes, std::uint64_t slots) {
+  cells_.raise_limit(memory_bytes / kBlockBytes);
   max_keys_ = std::max(max_keys_, most_keys(info_.layout, slots));
 }
 

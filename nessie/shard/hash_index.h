@@ -127,12 +127,6 @@ class HashIndex {
   /// When the next are due, or `Time::max()`.
   [[nodiscard]] Time recycle_at();
 
-  // hash_index_compaction.cc
-  /// Moves entries so that there will be room for this class after the grace period, if it can.
-  void compact(unsigned class_number);
-  /// How many blocks one round of compaction or eviction aims to free.
-  [[nodiscard]] std::uint32_t blocks_per_round() const;
-
   [[nodiscard]] Group& group(SchemeCode scheme);
   [[nodiscard]] const std::map<SchemeCode, Group>& groups() const { return groups_; }
   /// Includes those that have expired.
@@ -174,10 +168,6 @@ class HashIndex {
   [[nodiscard]] bool assign_slot(ItemId id);
   void set_shape(IndexShape shape);
   void tally(const Item& item, std::uint64_t sign);
-
-  [[nodiscard]] bool empty_sparse_spans(std::size_t budget);
-  void clear_window(std::uint32_t blocks);
-  [[nodiscard]] bool evacuate(std::uint32_t block);
 
   rocketnet::Region region_;
   NodeInfo info_;

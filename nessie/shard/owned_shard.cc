@@ -30,7 +30,8 @@ OwnedShard::OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Re
       index_(std::move(region), info, store, random_.next()),
       transactions_(
           scheduler, participant_, {store.id, store.shards, info.number},
-          [this]() -> Cluster& { return peers(); }, random_.next()) {
+          [this]() -> Cluster& { return peers(); }, random_.next()),
+      reclaimer_(scheduler, index_, owner_for_reclaimer(), store.id, info.incarnation) {
   scheduler.spawn(expire_for_ever());
 }
 
@@ -56,7 +57,7 @@ OwnedParticipant::Room OwnedShard::room_for_transactions() {
   return {.make_cell =
               [this](unsigned class_number, Time since) {
                 const Request request{{}, {}, {}, {}, since};
-                return make_room(request, class_number, read_clock()) == Progress::kWait;
+                return make_room(request, class_number) == Progress::kWait;
               },
           .make_slot =
               [this](std::uint64_t hash) {
@@ -130,6 +131,11 @@ void OwnedShard::operate(Caller& /*caller*/, Responder responder, const OperateR
 }
 
 bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
+  if (message.as<UsedNotice>()) {
+    reclaimer_.note_uses(message.body);
+    caller.post(RpcMessage::of(UsedAckNotice{}));
+    return true;
+  }
   const auto scan = message.as<ScanRequest>();
   if (!scan) return transactions_.handle(caller, message);
   const Responder responder(caller, message);

@@ -5,6 +5,7 @@
 
 #include "client/engine.h"
 #include "shard/owned_participant.h"
+#include "shard/reclaimer.h"
 #include "shard/shard.h"
 #include "transaction/transaction_manager.h"
 
@@ -41,6 +42,7 @@ class OwnedShard final : public Shard {
   [[nodiscard]] MutationLog& log() { return log_; }
   [[nodiscard]] const MutationLog& log() const { return log_; }
   [[nodiscard]] TransactionManager& transactions() { return transactions_; }
+  [[nodiscard]] Reclaimer& reclaimer() { return reclaimer_; }
 
  private:
   struct Request {
@@ -70,15 +72,14 @@ class OwnedShard final : public Shard {
   // owned_shard_operations.cc
   Progress attempt(Request& request, Time now);
   Progress read(const Request& request, ItemId id, std::uint64_t hash);
-  Progress write(Request& request, ItemId id, std::uint64_t hash, Time now);
+  Progress write(Request& request, ItemId id, std::uint64_t hash);
   [[nodiscard]] Result<Mutation> prepare(Write write, const Item* present);
-  Progress store(Request& request, ItemId id, std::uint64_t hash, const Mutation& mutation,
-                 Time now);
+  Progress store(Request& request, ItemId id, std::uint64_t hash, const Mutation& mutation);
 
   // owned_shard_eviction.cc
-  Progress make_room(const Request& request, unsigned class_number, Time now);
+  [[nodiscard]] Reclaimer::Owner owner_for_reclaimer();
+  Progress make_room(const Request& request, unsigned class_number);
   Progress make_slot(Request& request, std::uint64_t hash);
-  void evict(std::uint32_t blocks);
   bool discard(ItemId id, std::uint64_t& count);
   Task<> expire_for_ever();
   Task<> serve_counts();
@@ -93,6 +94,7 @@ class OwnedShard final : public Shard {
   std::function<std::unique_ptr<Engine>()> connect_to_peers_;
   std::unique_ptr<Engine> peers_;
   TransactionManager transactions_;
+  Reclaimer reclaimer_;
   std::optional<Task<>> recovery_;
   std::string digits_;  ///< The value of the increment that is being prepared.
 
@@ -103,8 +105,6 @@ class OwnedShard final : public Shard {
   std::size_t waiting_bytes_ = 0;
   Time retry_at_{};
   Time shrink_at_{};
-  Time make_room_at_{};
-  std::uint32_t eviction_cursor_ = 0;  ///< The next block to evict from.
 };
 
 }  // namespace nessie::internal

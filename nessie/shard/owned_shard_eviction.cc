@@ -8,30 +8,20 @@
 
 namespace nessie::internal {
 
-OwnedShard::Progress OwnedShard::make_room(const Request& request, unsigned class_number,
-                                           Time now) {
-  const Duration grace(index_.info().grace_ns);
-  const std::uint32_t blocks = size_class(class_number).blocks;
-  if (blocks > index_.cells().blocks()) return refuse(request, memory_full());
-  // What one round sets free is not free before the grace period is over.
-  if (now >= make_room_at_) {
-    const std::uint64_t compacted = index_.counts.compacted;
-    const bool evicts = index_.info().evicts != 0;
-    if (evicts) {
-      evict(std::max(blocks, index_.blocks_per_round()));
-    } else {
-      index_.compact(class_number);
-    }
-    if (evicts || index_.counts.compacted != compacted) {
-      make_room_at_ = now + grace + grace / 4 + std::chrono::milliseconds(1);
-    }
-  }
-  const bool may_free_more =
-      index_.recycle_at() != Time::max() || !log_.idle() || now < make_room_at_;
-  const bool within_timeout = now - request.arrived < std::chrono::milliseconds(250) + 3 * grace;
-  return index_.info().evicts != 0 || (may_free_more && within_timeout)
-             ? Progress::kWait
-             : refuse(request, memory_full());
+Reclaimer::Owner OwnedShard::owner_for_reclaimer() {
+  return {.serving = [this] { return ownership_.check_serving(read_clock()).has_value(); },
+          .logging = [this] { return !log_.idle(); },
+          .evict = [this](ItemId id) { return discard(id, index_.counts.evicted); },
+          .on_answer =
+              [this] {
+                retry_at_ = {};
+                participant_.wake();
+              }};
+}
+
+OwnedShard::Progress OwnedShard::make_room(const Request& request, unsigned class_number) {
+  const Result<void> asked = reclaimer_.request(class_number, request.arrived);
+  return asked ? Progress::kWait : refuse(request, asked.error());
 }
 
 OwnedShard::Progress OwnedShard::make_slot(Request& request, std::uint64_t hash) {
@@ -45,27 +35,12 @@ OwnedShard::Progress OwnedShard::make_slot(Request& request, std::uint64_t hash)
   return Progress::kWait;
 }
 
-void OwnedShard::evict(std::uint32_t blocks) {
-  CellAllocator& cells = index_.cells();
-  if (eviction_cursor_ + blocks > cells.blocks()) eviction_cursor_ = 0;
-  for (const std::uint32_t end = eviction_cursor_ + blocks; eviction_cursor_ < end;) {
-    const auto head = cells.head_of(eviction_cursor_++);
-    if (!head) continue;
-    const CellAllocator::Span& span = *cells.span(*head);
-    eviction_cursor_ = *head + span.shape().blocks;
-    bool emptied = true;
-    for (const ItemId id : span.owners) {
-      emptied = (id == kNoItem || discard(id, index_.counts.evicted)) && emptied;
-    }
-    cells.set_closed(*head, emptied);
-  }
-}
-
 /// Erases the item and counts it, unless that cannot be done now.
 bool OwnedShard::discard(ItemId id, std::uint64_t& count) {
   if (id == kNoItem) return false;
   const Item& item = index_.item(id);
-  if (item.state == Item::State::kFree || item.busy || log_.congested() ||
+  if (item.state == Item::State::kFree || item.busy || item.reserved ||
+      participant_.is_locked(item.hash) || log_.congested() ||
       (item.state == Item::State::kUnrestored && is_coded(item.scheme)) ||
       !log_.admits(depth_of(item.scheme))) {
     return false;
@@ -103,7 +78,7 @@ Task<std::uint64_t> OwnedShard::count_unexpired() {
     if (soon.expiring) __builtin_prefetch(&index_.header(soon.place));
     const Item& item = index_.item(id);
     const bool expired = item.expiring && index_.header(item.place).expiry() <= now;
-    keys += item.state != Item::State::kFree && !expired ? 1 : 0;
+    keys += item.state != Item::State::kFree && !item.reserved && !expired ? 1 : 0;
     if ((id + 1) % kSlice == 0) co_await timer.sleep({});
   }
   co_return keys;

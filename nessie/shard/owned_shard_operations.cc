@@ -32,7 +32,7 @@ OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
   const std::uint64_t hash = index_.hash_of(request.key);
   const ItemId id = index_.find(request.key, hash);
   if (message.verb == Verb::kGet || message.verb == Verb::kInspect) return read(request, id, hash);
-  return write(request, id, hash, now);
+  return write(request, id, hash);
 }
 
 OwnedShard::Progress OwnedShard::read(const Request& request, ItemId id, std::uint64_t hash) {
@@ -51,11 +51,12 @@ OwnedShard::Progress OwnedShard::read(const Request& request, ItemId id, std::ui
   if (value.size() > request.message.value_limit || !request.responder.has_room_for(value.size())) {
     return refuse(request, Error(Errc::kWouldBlock, ""));
   }
+  if (request.message.verb == Verb::kGet) reclaimer_.note_use(request.key);
   request.responder.reply(OperateReply::of(index_.header(word.place()).outcome()), value);
   return Progress::kDone;
 }
 
-OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_t hash, Time now) {
+OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_t hash) {
   const Write write = write_of(request.message, request.value);
   const bool erases = write.verb == Verb::kErase;
   const Item* const item = id != kNoItem ? &index_.item(id) : nullptr;
@@ -93,8 +94,7 @@ OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_
     if (log_.congested()) return Progress::kWait;
   }
   if (!erases) {
-    return ownership_.admits(new_depth) ? store(request, id, hash, *mutation, now)
-                                        : Progress::kWait;
+    return ownership_.admits(new_depth) ? store(request, id, hash, *mutation) : Progress::kWait;
   }
   ownership_.note_erased(hash);
   log_.replace(id, std::nullopt, std::move(request.responder));
@@ -119,7 +119,7 @@ Result<Mutation> OwnedShard::prepare(Write write, const Item* present) {
 }
 
 OwnedShard::Progress OwnedShard::store(Request& request, ItemId id, std::uint64_t hash,
-                                       const Mutation& mutation, Time now) {
+                                       const Mutation& mutation) {
   const bool inserts = id == kNoItem;
   if (inserts) id = index_.add(hash);
   if (id == kNoItem) return make_slot(request, hash);
@@ -128,9 +128,10 @@ OwnedShard::Progress OwnedShard::store(Request& request, ItemId id, std::uint64_
   const std::optional<CellAddress> place = index_.cells().allocate(class_number, id);
   if (!place) {
     if (inserts) index_.remove(id);
-    return make_room(request, class_number, now);
+    return make_room(request, class_number);
   }
   index_.write_entry(*place, request.key, mutation);
+  reclaimer_.note_use(request.key);
   log_.replace(id, place, std::move(request.responder), mutation.outcome);
   return Progress::kDone;
 }

@@ -27,7 +27,7 @@ TEST(NessieCommand, OneAddressMakesACompleteStore) {
   const auto empty = nessie({"get", address, ""});
   EXPECT_EQ(empty.status, 0);
   EXPECT_EQ(empty.output, "");
-  EXPECT_CONTAINS(nessie({"status", address}).output, "256 MiB");
+  EXPECT_CONTAINS(nessie({"status", address}).output, rocketnet::format_size(memory_limit({})));
   EXPECT_CONTAINS(nessie({"status", address, "--json"}).output, "\"keys\": 3");
 
   EXPECT_EQ(nessie({"del", address, "greeting"}).status, 0);

@@ -115,7 +115,7 @@ struct ServeJob {
       const WorkerOptions worker{node_options.worker.wait, node_options.worker.spin / 16};
       port_options.network = node_options.network;
       port_options.threads = node_options.threads;
-      scale_limits(port_options, node_options.memory_bytes);
+      scale_limits(port_options, memory_limit(node_options));
       port.emplace(
           side_door,
           ClientOptions{
