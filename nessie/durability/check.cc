@@ -14,6 +14,8 @@ namespace {
 
 class FolderChecker {
  public:
+  using Names = std::vector<std::string>;
+
   FolderChecker(storage::FileSystem& file_system, storage::Folder root,
                 std::vector<std::string> names)
       : file_system_(file_system), root_(std::move(root)), names_(std::move(names)) {}
@@ -143,34 +145,37 @@ class FolderChecker {
     return header.content;
   }
 
-  /// Checks the checksums, without looking into the payloads.
-  Result<void> check_etcd_node() {
-    ReadingProgress progress(
-        "checking " + rocketnet::quote(root_.path()),
-        static_cast<std::size_t>(std::ranges::count_if(names_, [](const auto& name) {
-          return name != "cluster" && is_name_of_etcd_node(name);
-        })));
-    std::size_t journals = 0;
-    for (const std::string& name : names_) {
-      if (!is_name_of_etcd_node(name)) continue;
-      Result<void> done;
-      if (name == "cluster") {
-        const Result<std::string> text = root_.read_document(name, content_of(root_, {name}));
-        if (!text) done = note(text.error());
-      } else {
-        const storage::Folder folder = root_.child(name);
-        done = folder.list().and_then([&](const Names& files) {
-          return check_journal(folder, content_of(folder, files),
-                               {.on_payload = [](Bytes) { return Result<void>(); },
-                                .on_progress = progress.handler(journals++)});
-        });
-      }
-      if (!done) return done;
+  /// The folders of the journals that a node with etcd would read. Others are half made or half
+  /// removed.
+  Result<Names> list_generations() {
+    const std::string file(kGenerationListFile);
+    if (!has(file)) return note_missing(file).map([] { return Names(); });
+    const Result<std::string> list = root_.read_document(file, content_of(root_, {file}));
+    if (!list) return note(list.error()).map([] { return Names(); });
+    Names folders;
+    for (Bytes rest = bytes_of(*list); const auto generation = take<std::uint64_t>(rest);) {
+      folders.push_back(std::string(kGenerationFolderPrefix) + std::to_string(*generation));
     }
-    return {};
+    return folders;
   }
 
-  using Names = std::vector<std::string>;
+  /// Checks the checksums, without looking into the payloads.
+  Result<void> check_etcd_node() {
+    const Result<Names> folders = list_generations();
+    if (!folders) return fail(folders.error());
+    ReadingProgress progress("checking " + rocketnet::quote(root_.path()), folders->size());
+    Result<void> done;
+    for (std::size_t i = 0; done && i < folders->size(); ++i) {
+      const storage::Folder folder = root_.child((*folders)[i]);
+      const auto check = [&](const Names& files) {
+        return check_journal(folder, content_of(folder, files),
+                             {.on_payload = [](Bytes) { return Result<void>(); },
+                              .on_progress = progress.handler(i)});
+      };
+      done = has((*folders)[i]) ? folder.list().and_then(check) : note_missing((*folders)[i]);
+    }
+    return done;
+  }
 
   storage::FileSystem& file_system_;
   const storage::Folder root_;

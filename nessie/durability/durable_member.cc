@@ -43,6 +43,11 @@ Result<void> DurableMember::check_serving(Time now) const {
   if (has_served_) return {};
   // Erasing an evicted key logs nothing, so the files must forget it first.
   const bool forgetting = recovered_.dropped_keys > 0 && sink_ && journal().snapshot_pending();
+  if (forgetting && !(journal().status() && journal().snapshot_status())) {
+    const Result<void>& cause =
+        journal().status() ? journal().snapshot_status() : journal().status();
+    return fail(Errc::kPeerLost, "unavailable: " + std::string(cause.error().message()));
+  }
   if (sink_ && now >= serve_at_ && !awaits_peers() && !forgetting) return {};
   return fail(Errc::kPeerLost, "unavailable: the key's node is starting");
 }

@@ -14,6 +14,8 @@ namespace nessie::internal {
 inline constexpr std::string_view kLineageFile = "peers";
 inline constexpr storage::Content kLineageContent{{'P', 'E', 'E', 'R'}, 1};
 
+inline std::int64_t wall_clock_ms() { return expires_in({}).time_since_epoch().count(); }
+
 /// How far a shard's journal had got in one *run*, which lasts from a start of its node to the end.
 struct RunMark {
   std::uint64_t run = 0;  ///< Random. 0 in a mark that says nothing.

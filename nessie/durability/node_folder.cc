@@ -7,6 +7,7 @@
 #include <set>
 
 #include "durability/journal_builder.h"
+#include "durability/lineage.h"
 #include "durability/progress.h"
 #include "format/reserved_key.h"
 #include "format/shard_map.h"
@@ -82,6 +83,43 @@ Result<void> create_shards(const Folder& folder, unsigned shards, Random& random
   return {};
 }
 
+/// Of the whole store.
+std::uint64_t shard_of(const KeyRecord& record, const NodeIdentity& identity, unsigned shards) {
+  const std::uint64_t hash = hash_bytes(bytes_of(record.key), identity.store_id);
+  return scale(hash, std::uint64_t{identity.nodes} * shards);
+}
+
+/// For a folder that does not say whose it is.
+Result<void> check_placement(const Folder& folder, unsigned shards, const NodeIdentity& identity) {
+  for (unsigned shard = 0; shard < shards; ++shard) {
+    const auto check = [&](const KeyRecord& record) -> Result<void> {
+      if (is_reserved(record.key) ||
+          shard_of(record, identity, shards) == identity.number * shards + shard) {
+        return {};
+      }
+      return fail(Errc::kInvalidArgument,
+                  quote(folder.path()) +
+                      " holds keys that are not this node's; give it the --store "
+                      "and the --peers that its node had");
+    };
+    const Result<storage::JournalState> read =
+        storage::replay(folder.child(shard_folder_name(shard, shards)), kRecordContent,
+                        {[&](Bytes bytes) { return for_each_record(bytes, check); }});
+    if (!read) return fail(read.error());
+  }
+  return {};
+}
+
+/// The runs of the old shards mean nothing to a new one, and peers may still remember them.
+Result<void> forgive_earlier_runs(const Folder& old_shard, const Folder& new_shard) {
+  return read_lineage(old_shard).and_then([&](const Lineage& old) {
+    if (old.runs.empty() && old.horizon_ms == 0) return Result<void>();
+    Lineage lineage;
+    lineage.horizon_ms = wall_clock_ms();
+    return new_shard.write_document(kLineageFile, kLineageContent, encode_lineage(lineage));
+  });
+}
+
 /// Copies every record to the shard that its key has under `identity`. No key changes its node.
 Result<void> divide_anew(const Folder& folder, unsigned old_shards, const NodeIdentity& identity,
                          Random& random) {
@@ -92,6 +130,9 @@ Result<void> divide_anew(const Folder& folder, unsigned old_shards, const NodeId
   for (unsigned shard = 0; shard < identity.shards; ++shard) {
     const Result<Folder> child = folder.make_child(shard_folder_name(shard, identity.shards));
     if (!child) return fail(child.error());
+    Result<void> forgiven =
+        forgive_earlier_runs(folder.child(shard_folder_name(0, old_shards)), *child);
+    if (!forgiven) return forgiven;
     builders.push_back(std::make_unique<JournalBuilder>(*child, random.next()));
   }
   ReadingProgress progress(action, old_shards);
@@ -103,9 +144,7 @@ Result<void> divide_anew(const Folder& folder, unsigned old_shards, const NodeId
         if (record.erased) open_transactions.erase(std::string(record.key));
         return {};
       }
-      const std::uint64_t hash = hash_bytes(bytes_of(record.key), identity.store_id);
-      const std::uint64_t home = scale(hash, std::uint64_t{identity.nodes} * identity.shards);
-      return builders[home % identity.shards]->add(record);
+      return builders[shard_of(record, identity, identity.shards) % identity.shards]->add(record);
     };
     const Result<storage::JournalState> read =
         storage::replay(folder.child(shard_folder_name(shard, old_shards)), kRecordContent,
@@ -189,7 +228,7 @@ unsigned count_in_shard_folder_name(std::string_view name) {
 }
 
 bool is_name_of_etcd_node(std::string_view name) {
-  return name == "cluster" || name.starts_with("generation-");
+  return name == kGenerationListFile || name.starts_with(kGenerationFolderPrefix);
 }
 
 Result<NodeFolder> open_node_folder(storage::FileSystem& file_system, const std::string& path,
@@ -200,6 +239,7 @@ Result<NodeFolder> open_node_folder(storage::FileSystem& file_system, const std:
   if (!found) return fail(found.error());
   Result<void> ready = check_owner(*root, *found, identity);
   if (ready) ready = remove_shards_unless(*root, found->shards);
+  if (ready && found->nodes == 0) ready = check_placement(*root, found->shards, identity);
   if (ready && found->shards != identity.shards) {
     Random random(seed);
     ready = found->shards == 0 ? create_shards(*root, identity.shards, random)

@@ -16,6 +16,9 @@ namespace nessie::internal {
 
 inline constexpr std::string_view kIdentityFile = "node";
 inline constexpr storage::Content kIdentityContent{{'N', 'O', 'D', 'E'}, 1};
+/// What a node with etcd has instead.
+inline constexpr std::string_view kGenerationListFile = "cluster";
+inline constexpr std::string_view kGenerationFolderPrefix = "generation-";
 
 /// What decides which keys a folder holds. No address is part of it, so a node may move.
 struct NodeIdentity {

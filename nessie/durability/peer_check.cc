@@ -14,8 +14,6 @@ constexpr Duration kPeerAnswerTimeout = std::chrono::seconds(2);
 constexpr Duration kTellPeersEvery = std::chrono::milliseconds(500);
 constexpr Duration kSaveMarksEvery = std::chrono::seconds(5);
 
-std::int64_t wall_clock_ms() { return expires_in({}).time_since_epoch().count(); }
-
 }  // namespace
 
 Result<std::unique_ptr<PeerCheck>> PeerCheck::open(rocketnet::Worker& worker,

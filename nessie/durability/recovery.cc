@@ -77,7 +77,9 @@ class ShardLoader {
     };
     std::unordered_map<Digest, std::uint64_t, FirstHalf> last;
     std::uint64_t count = 0;
+    bool has_reserved = false;
     const auto note = [&](const KeyRecord& record) {
+      has_reserved = has_reserved || is_reserved(record.key);
       last[digest_of(record)] = ++count;
       if (is_gone(record)) last.erase(digest_of(record));
       return Result<void>();
@@ -85,17 +87,25 @@ class ShardLoader {
     auto noted = replay([&](Bytes bytes) { return for_each_record(bytes, note); });
     if (!noted) return noted;
 
-    count = 0;
+    bool reserved = true;
     const auto load_if_last = [&](const KeyRecord& record) -> Result<void> {
       const auto found = last.find(digest_of(record));
       ++count;
-      if (found == last.end() || found->second != count || load(record)) return {};
+      if (found == last.end() || found->second != count) return {};
+      if (is_reserved(record.key) != reserved || load(record)) return {};
       ++dropped_keys_;
       if (index_.info().evicts != 0 && !is_reserved(record.key)) return {};
       return fail(Errc::kNoMemory, "the keys in " + rocketnet::quote(folder_.path()) +
                                        " do not fit in memory; start the node with more --memory");
     };
-    return replay([&](Bytes bytes) { return for_each_record(bytes, load_if_last); });
+    const auto load_pass = [&] {
+      count = 0;
+      return replay([&](Bytes bytes) { return for_each_record(bytes, load_if_last); });
+    };
+    // The records of transactions go first, since they cannot be evicted.
+    if (auto loaded = has_reserved ? load_pass() : noted; !loaded) return loaded;
+    reserved = false;
+    return load_pass();
   }
 
   const storage::Folder& folder_;

@@ -42,7 +42,8 @@ void StandaloneMember::advance() {
   const Time now = scheduler_.now();
   scheduler_.wake_sleepers();
   while (scheduler_.run_ready()) continue;
-  advance_at_ = std::min(shard_.advance(now), scheduler_.next_wakeup());
+  advance_at_ = shard_.advance(now);  // It may start tasks, which then sleep.
+  advance_at_ = std::min(advance_at_, scheduler_.next_wakeup());
 }
 
 Duration StandaloneMember::time_to_next_deadline() {

@@ -135,7 +135,8 @@ class LocalFileSystem final : public FileSystem {
 
   Result<void> sync_folder(const std::string& path) override {
     const Fd fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (!fd || ::fsync(fd.get()) != 0) return fail(sync_error(path, errno));
+    if (!fd) return fail(file_error("open", path, errno));
+    if (::fsync(fd.get()) != 0) return fail(sync_error(path, errno));
     return {};
   }
 
@@ -164,7 +165,12 @@ FileSystem& local_file_system() {
 Error file_error(std::string_view action, std::string_view path, int cause) {
   const std::string text =
       fmt::format("cannot {} {}: {}", action, quote(path), std::generic_category().message(cause));
-  if (cause == ENOSPC || cause == EDQUOT) return {Errc::kLimit, text + "; make room on the disk"};
+  if (cause == ENOSPC || cause == EDQUOT) {
+    return {Errc::kLimit, text + "; the disk is full, so make room on it"};
+  }
+  if (cause == EMFILE || cause == ENFILE) {
+    return {Errc::kLimit, text + "; raise ulimit -n (LimitNOFILE= under systemd)"};
+  }
   if (cause == EACCES || cause == EPERM || cause == EROFS) {
     return {Errc::kDenied, text + "; check the folder's owner, permissions and mount"};
   }

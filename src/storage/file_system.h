@@ -53,7 +53,8 @@ enum class OpenMode : std::uint8_t {
   kCreate,  ///< For reading and writing, as an empty file, whether or not there was one.
 };
 
-/// Errors: kLimit (the disk or a quota is full), kDenied, and otherwise kSystem.
+/// Errors: kLimit (the disk or a quota is full, or there is no descriptor), kDenied, and otherwise
+/// kSystem.
 class FileSystem {
  public:
   FileSystem() = default;
@@ -74,7 +75,7 @@ class FileSystem {
   [[nodiscard]] virtual Result<void> make_folder(const std::string& path) = 0;
   /// The names in the folder, in order.
   [[nodiscard]] virtual Result<std::vector<std::string>> list(const std::string& path) = 0;
-  /// Makes the folder's names durable. Its error is never one of a full disk.
+  /// Makes the folder's names durable. After kLimit nothing has been tried.
   [[nodiscard]] virtual Result<void> sync_folder(const std::string& path) = 0;
   /// Errors: also kExists (somebody else has the lock).
   [[nodiscard]] virtual Result<std::unique_ptr<FolderLock>> lock(const std::string& path) = 0;
@@ -89,7 +90,7 @@ class FileSystem {
 [[nodiscard]] Error sync_error(std::string_view path, int cause);
 [[nodiscard]] Error folder_in_use(std::string_view path);
 
-/// Whether the call may be made again once there is room.
+/// Whether the call may be made again once there is room, on the disk or for a descriptor.
 [[nodiscard]] inline bool is_disk_full(const Error& error) { return error.code() == Errc::kLimit; }
 
 }  // namespace rocketnet::storage

@@ -40,6 +40,27 @@ Result<FrameFile> FrameFile::open(const Folder& folder, std::string_view name, F
   return fail(header.error());
 }
 
+Result<std::size_t> FrameFile::read(std::uint64_t offset, MutableBytes into) {
+  constexpr std::uint64_t kBlockBytes = 4 * kKiB;
+  Result<std::size_t> whole = file_->read(offset, into);
+  if (whole) return whole;
+  for (std::size_t done = 0; done < into.size();) {
+    const std::uint64_t at = offset + done;
+    const MutableBytes piece =
+        into.subspan(done, std::min(into.size() - done, kBlockBytes - at % kBlockBytes));
+    const Result<std::size_t> count = file_->read(at, piece);
+    if (count && *count < piece.size()) return done + *count;
+    if (!count && !on_bad_block_)
+      return fail(count.error().within("at offset " + std::to_string(at)));
+    if (!count) std::ranges::fill(piece, std::byte{0});
+    if (!count && bad_blocks_.insert(at / kBlockBytes).second) {
+      on_bad_block_(damaged(name_, at, count.error().message()));
+    }
+    done += piece.size();
+  }
+  return into.size();
+}
+
 Result<Bytes> FrameFile::window(std::uint64_t offset, std::uint64_t count) {
   if (offset >= size_) return Bytes();
   count = std::min(count, size_ - offset);
@@ -56,7 +77,7 @@ Result<Bytes> FrameFile::window(std::uint64_t offset, std::uint64_t count) {
   buffer_offset_ = offset;
   buffered_ = kept;
   const Result<std::size_t> more =
-      file_->read(offset + kept, MutableBytes(buffer_).subspan(kept, wanted - kept));
+      read(offset + kept, MutableBytes(buffer_).subspan(kept, wanted - kept));
   if (!more) return fail(more.error());
   buffered_ += *more;
   if (buffered_ < wanted) return fail(Errc::kSystem, name_ + " has shrunk while it was read");

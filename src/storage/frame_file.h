@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,6 +34,11 @@ class FrameFile {
   /// Its path in quotes, for messages.
   [[nodiscard]] const std::string& name() const { return name_; }
 
+  /// From now on a block that cannot be read is passed to `report`, once, and reads as zeros.
+  void tolerate_bad_blocks(std::function<void(const Error&)> report) {
+    on_bad_block_ = std::move(report);
+  }
+
   /// Nothing if no intact frame starts there.
   [[nodiscard]] Result<std::optional<Frame>> frame_at(std::uint64_t offset);
   /// The offset of the first intact frame from `offset` on, or else the file's size.
@@ -44,12 +51,15 @@ class FrameFile {
 
   /// The bytes from `offset` on that are in memory: at least `count`, unless the file ends first.
   [[nodiscard]] Result<Bytes> window(std::uint64_t offset, std::uint64_t count);
+  [[nodiscard]] Result<std::size_t> read(std::uint64_t offset, MutableBytes into);
 
   std::unique_ptr<File> file_;
   std::string name_;
   std::uint64_t size_;
   FileHeader header_;
   std::optional<Error> header_damage_;
+  std::function<void(const Error&)> on_bad_block_;
+  std::set<std::uint64_t> bad_blocks_;
   std::vector<std::byte> buffer_;
   std::uint64_t buffer_offset_ = 0;
   std::size_t buffered_ = 0;

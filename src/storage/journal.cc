@@ -11,8 +11,6 @@ namespace {
 
 /// A snapshot's frame is this many slices.
 constexpr std::size_t kSlicesPerFrame = 4;
-/// Without a log, records wait for their acknowledgement while this much is yet to be written.
-constexpr std::size_t kMaxSnapshotBacklogBytes = 16 * kMiB;
 /// Each start makes a segment, however short, so their number calls for a snapshot too.
 constexpr std::uint64_t kMaxShortSegments = 256;
 constexpr Duration kFirstSnapshotRetry = std::chrono::seconds(1);
@@ -71,10 +69,7 @@ const Result<void>& Journal::status() const {
 std::byte* Journal::append(std::size_t bytes, std::uint64_t sequence) {
   appended_ = sequence;
   bytes_since_begin_ += bytes;
-  if (!options_.snapshots_only) {
-    file_bytes_ += bytes;
-    return log_.append(bytes, sequence);
-  }
+  if (!options_.snapshots_only) return log_.append(bytes, sequence);
   // The changes that are made during the walk go between its slices, which makes the file exact.
   return (phase_ == Phase::kWalking ? filling_ : ignored_).extend(bytes);
 }
@@ -88,7 +83,11 @@ void Journal::advance(Time now) {
   }
   if (options_.snapshots_only) {
     ignored_.clear();
-    if (!closing_ && filling_.payload_bytes() < kMaxSnapshotBacklogBytes) acknowledged_ = appended_;
+    // Changes that outran the walk would make its file grow without bound.
+    const bool behind = phase_ == Phase::kWalking &&
+                        (filling_.payload_bytes() >= options_.max_backlog_bytes ||
+                         bytes_since_begin_ > walked_bytes_ / 2 + options_.max_backlog_bytes);
+    if (!closing_ && !behind) acknowledged_ = appended_;
   }
   if (closing_ && phase_ == Phase::kIdle && snapshot_due() == Time::max()) {
     log_.close();
@@ -109,10 +108,12 @@ Time Journal::snapshot_due() const {
     return needed && !last_chance_ ? Time() : Time::max();
   }
   if (!log_.status()) return Time::max();
-  const std::uint64_t live = source_.snapshot_bytes();
-  const bool wasteful = file_bytes_ > live + std::max(live, options_.min_garbage_bytes) ||
-                        log_.synced_position().segment - first_segment_ >
-                            kMaxShortSegments + file_bytes_ / options_.log.segment_bytes;
+  const std::uint64_t live = source_.snapshot_bytes() + underestimate_;
+  const std::uint64_t stored = file_bytes_ + log_.bytes_written() - log_bytes_counted_;
+  const std::uint64_t segments = log_.synced_position().segment - first_segment_;
+  const bool wasteful = stored > live + std::max(live, options_.min_garbage_bytes) ||
+                        (segments > kMaxShortSegments &&
+                         segments - kMaxShortSegments > stored / options_.log.segment_bytes);
   if (requested_ || wasteful) return retry_at_;
   if (!options_.snapshot_interval || !has_unsaved_changes()) return Time::max();
   return std::max(retry_at_,
@@ -162,6 +163,7 @@ void Journal::begin_walk(Time now) {
   phase_ = Phase::kWalking;
   began_at_ = now;
   began_after_ = appended_;
+  log_bytes_at_begin_ = log_.bytes_written();
   walked_bytes_ = bytes_since_begin_ = 0;
   number_ = log_.synced_position().segment;
   writer_.emplace(folder_, FileLabel{FileKind::kSnapshot, options_.content, id_, number_,
@@ -191,7 +193,9 @@ void Journal::finish_job(Time now) {
   }
   if (phase_ == Phase::kPublishing) {
     saved_ = options_.snapshots_only ? ended_after_ : began_after_;
-    file_bytes_ = writer_->bytes_written() + (options_.snapshots_only ? 0 : bytes_since_begin_);
+    file_bytes_ = writer_->bytes_written();
+    log_bytes_counted_ = log_bytes_at_begin_;
+    underestimate_ = walked_bytes_ - std::min(walked_bytes_, source_.snapshot_bytes());
     first_segment_ = number_;
     last_snapshot_at_ = now;
     snapshot_status_ = {};

@@ -38,6 +38,9 @@ struct JournalOptions {
   std::optional<Duration> snapshot_interval{};
   /// One is also begun when the files are twice as long as it would be, and longer by this much.
   std::uint64_t min_garbage_bytes = 64 * kMiB;
+  /// Without a log, records wait for their acknowledgement while they are this far ahead of a
+  /// snapshot that is being written.
+  std::size_t max_backlog_bytes = 16 * kMiB;
   std::size_t slice_bytes = 64 * kKiB;
   /// A snapshot is written at this rate, plus twice that at which records are appended.
   std::uint64_t snapshot_bytes_per_second = 32 * kMiB;
@@ -143,8 +146,13 @@ class Journal {
   std::uint64_t appended_ = 0;
   std::uint64_t acknowledged_ = 0;  ///< Without a log.
   std::uint64_t saved_ = 0;         ///< The last record that the latest snapshot is sure to show.
-  std::uint64_t file_bytes_;        ///< About how long the latest snapshot and its log are.
-  std::uint64_t first_segment_;     ///< Of that log.
+  /// How long the files were when the log had written `log_bytes_counted_`, leaving out those that
+  /// the latest snapshot replaces.
+  std::uint64_t file_bytes_;
+  std::uint64_t log_bytes_counted_ = 0;
+  std::uint64_t first_segment_;  ///< Of those files.
+  /// How much longer the latest snapshot was than its source had said.
+  std::uint64_t underestimate_ = 0;
   bool closing_ = false;
 
   Phase phase_ = Phase::kIdle;
@@ -157,6 +165,7 @@ class Journal {
   Duration retry_after_{};
   Time began_at_{};
   std::uint64_t number_ = 0;
+  std::uint64_t log_bytes_at_begin_ = 0;
   std::uint64_t walked_bytes_ = 0;
   std::uint64_t bytes_since_begin_ = 0;  ///< Appended during the present snapshot.
   std::uint64_t began_after_ = 0;        ///< The last record before the walk.

@@ -9,6 +9,8 @@ namespace rocketnet::storage {
 namespace {
 
 constexpr Duration kRetryWhileFullEvery = std::chrono::milliseconds(100);
+constexpr unsigned kLingerTurns = 8;
+constexpr Duration kLongestLinger = std::chrono::microseconds(40);
 
 }  // namespace
 
@@ -24,15 +26,25 @@ Log::Log(Worker& worker, SegmentWriter writer, const LogOptions& options)
 void Log::advance(Time now) {
   if (writer_thread_.collect()) finish_job(now);
   if (sync_thread_ && sync_thread_->collect()) finish_sync(now);
+  lingering_ = should_linger(now);
   if (failed() || closed() || writer_thread_.busy()) return;
   start_sync(now);
-  start_job(now);
+  if (!lingering_) start_job(now);
+}
+
+// A caller's batch may take the worker a few turns to read. If the first of its records had a frame
+// to themselves, the rest would wait for two syncs.
+bool Log::should_linger(Time now) {
+  if (filling_.empty() || stuck_) return false;
+  filling_since_ = std::min(filling_since_, now);
+  return ++quiet_turns_ <= kLingerTurns && now - filling_since_ < kLongestLinger;
 }
 
 Time Log::next_deadline() const {
   const bool syncing = sync_thread_ && sync_thread_->busy();
   const Time due = std::min(writer_thread_.due(), syncing ? sync_thread_->due() : Time::max());
   if (failed() || closed() || writer_thread_.busy()) return due;
+  if (lingering_) return {};
   return std::min({due, retry_at_, syncing ? Time::max() : sync_at_});
 }
 
@@ -60,6 +72,7 @@ void Log::start_job(Time now) {
   if (writes) {
     std::swap(filling_, writing_);
     job_.sequence = appended_;
+    filling_since_ = Time::max();
   }
   job_.closes = closes && filling_.empty();
   if (std::exchange(just_synced_, false)) mark_ = syncing_position_.offset;
@@ -79,13 +92,16 @@ void Log::run_job() {
   if (!outcome) return;
   if (job_.closes || job_.rolls) {
     outcome = job_.closes ? writer_.close() : writer_.roll(options_.reserve_bytes);
-    job_.is_synced = job_.is_synced || outcome.has_value();
+    // After a roll that has failed late, the next write rolls, so no sync may be left to overlap
+    // it.
+    job_.is_synced = job_.is_synced || outcome.has_value() || writer_.synced() == writer_.end();
   }
   if (outcome && !job_.closes) outcome = writer_.refill_reserve();
 }
 
 void Log::finish_job(Time now) {
   if (failed()) return;
+  bytes_written_ = writer_.bytes_written();
   written_position_ = writer_.end();
   synced_position_ = std::max(synced_position_, writer_.synced());
   stuck_ = !writing_.empty();
@@ -126,7 +142,7 @@ void Log::set_status(const Result<void>& outcome, Time now) {
   const bool full = !outcome && is_disk_full(outcome.error());
   if (full) retry_at_ = now + kRetryWhileFullEvery;
   if (outcome) {
-    if (!status_) log(LogLevel::kInfo, "the disk has room again, so writes are taken");
+    if (!status_) log(LogLevel::kInfo, "there is room again, so writes are taken");
     status_ = {};
   } else if (!full) {
     stuck_ = true;
@@ -134,7 +150,7 @@ void Log::set_status(const Result<void>& outcome, Time now) {
                                       "; no write is taken until a restart, so check the disk");
     log(LogLevel::kError, status_.error().message());
   } else if (status_) {
-    status_ = fail(outcome.error().within("the disk is full, so writes are refused"));
+    status_ = fail(outcome.error().within("writes are refused for now"));
     log(LogLevel::kError, status_.error().message());
   }
 }

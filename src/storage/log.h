@@ -36,6 +36,7 @@ class Log {
   /// and must not fall. All that is appended between two calls of `advance` is in one frame.
   [[nodiscard]] std::byte* append(std::size_t bytes, std::uint64_t sequence) {
     appended_ = sequence;
+    quiet_turns_ = 0;
     return filling_.extend(bytes);
   }
 
@@ -48,6 +49,8 @@ class Log {
   [[nodiscard]] std::uint64_t appended() const { return appended_; }
   [[nodiscard]] std::uint64_t acknowledged() const { return acknowledged_; }
   [[nodiscard]] std::uint64_t synced() const { return synced_; }
+  /// About how much its segments have grown since it was opened.
+  [[nodiscard]] std::uint64_t bytes_written() const { return bytes_written_; }
   /// No replay will end before this.
   [[nodiscard]] LogPosition synced_position() const { return synced_position_; }
 
@@ -85,6 +88,7 @@ class Log {
   void start_sync(Time now);
   void finish_sync(Time now);
   [[nodiscard]] bool wants_roll() const;
+  [[nodiscard]] bool should_linger(Time now);
   void set_status(const Result<void>& outcome, Time now);
 
   const LogOptions options_;
@@ -93,6 +97,7 @@ class Log {
   std::uint64_t acknowledged_ = 0;
   std::uint64_t synced_ = 0;
   std::uint64_t sync_through_ = 0;
+  std::uint64_t bytes_written_ = 0;
   LogPosition written_position_;
   LogPosition synced_position_;
   std::uint64_t roll_past_ = 0;
@@ -101,6 +106,9 @@ class Log {
   bool stuck_ = false;
   bool closing_ = false;
   bool closed_ = false;
+  Time filling_since_ = Time::max();
+  unsigned quiet_turns_ = 0;  ///< Calls of `advance` since the last record.
+  bool lingering_ = false;
 
   // These belong to `writer_thread_` while it is busy.
   SegmentWriter writer_;

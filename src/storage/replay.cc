@@ -54,6 +54,10 @@ class Replayer {
     Result<FrameFile> file = FrameFile::open(
         folder_, kind == FileKind::kLog ? segment_name(number) : snapshot_name(number), kind,
         content_);
+    if (file && handlers_.on_damage) file->tolerate_bad_blocks(handlers_.on_damage);
+    if (!file && handlers_.on_damage && file.error().code() == Errc::kSystem) {
+      file = fail(Errc::kLost, file.error().message());
+    }
     if (file && file->header_damage()) {
       return report(*file->header_damage()).map([&] { return std::optional(std::move(*file)); });
     }

@@ -18,13 +18,15 @@ constexpr std::size_t kZeroFillBytes = 512 * kKiB;
 /// The kernel caches a large write in large units, each of which is costly to write to again.
 constexpr std::array<std::byte, 32 * kKiB> kZeros{};
 
+/// `may_be_named` is set if the file may be in the folder, even though this fails.
 Result<std::unique_ptr<File>> create_segment(const Folder& folder, const FileHeader& header,
-                                             std::uint64_t room) {
+                                             std::uint64_t room, bool& may_be_named) {
   const std::string name = segment_name(header.number);
   Result<std::unique_ptr<File>> file = folder.create_temporary(name);
   if (!file) return file;
   Result<void> made = (*file)->write(0, internal::encode(header));
   if (made && room > 0) made = (*file)->allocate(sizeof(FileHeader), room);
+  may_be_named = may_be_named || made.has_value();
   if (made) made = folder.publish(name, **file);
   if (!made) {
     folder.discard_temporary(name);
@@ -40,7 +42,8 @@ Result<std::unique_ptr<File>> create_segment(const Folder& folder, const FileHea
 Result<void> SegmentWriter::create(const Folder& folder, Content content, std::uint64_t id,
                                    std::uint64_t number) {
   const FileHeader header = make_file_header({FileKind::kLog, content, id, number});
-  return create_segment(folder, header, 0).map([](const std::unique_ptr<File>&) {});
+  bool may_be_named = false;
+  return create_segment(folder, header, 0, may_be_named).map([](const std::unique_ptr<File>&) {});
 }
 
 Result<SegmentWriter> SegmentWriter::open(Folder folder, Content content, const JournalState& state,
@@ -54,7 +57,7 @@ Result<SegmentWriter> SegmentWriter::open(Folder folder, Content content, const 
   const Result<std::uint64_t> size = writer.file_->size();
   if (!size) return fail(size.error());
   writer.end_ = writer.synced_ = writer.allocated_ = state.end;
-  writer.inherited_ = *size > sizeof(FileHeader) || writer.header_.version != kFormatVersion ||
+  writer.must_roll_ = *size > sizeof(FileHeader) || writer.header_.version != kFormatVersion ||
                       writer.header_.content.version != content.version;
 
   // The last process may have died before it synced these frames or names. If its sync failed, the
@@ -78,14 +81,9 @@ Result<void> SegmentWriter::rewrite(std::uint64_t from, std::uint64_t to) {
   return {};
 }
 
-bool SegmentWriter::has_room_for(std::size_t payload_bytes) const {
-  return !inherited_ &&
-         end_ + payload_bytes + kOverheadBytes + options_.reserve_bytes <= allocated_;
-}
-
 Result<void> SegmentWriter::make_room(std::uint64_t bytes) {
   bytes += kOverheadBytes;
-  if (inherited_) return roll(bytes);
+  if (must_roll_) return roll(bytes);
   if (end_ + bytes <= allocated_) return {};
   const std::uint64_t wanted = end_ + bytes + options_.reserve_bytes / 2;
   return file_->allocate(allocated_, wanted - allocated_).map([&] { allocated_ = wanted; });
@@ -98,6 +96,7 @@ Result<void> SegmentWriter::write(FrameBuffer& frame) {
   if (written) written = file_->write(end_, bytes);
   if (!written) return written;
   end_ += bytes.size();
+  bytes_written_ += bytes.size() + sizeof(FrameHeader);
   frame.clear();
   return {};
 }
@@ -139,7 +138,7 @@ Result<void> SegmentWriter::roll(std::uint64_t room) {
   synced_ = end_;
   const FileHeader header =
       make_file_header({FileKind::kLog, content_, header_.id, header_.number + 1, end_});
-  Result<std::unique_ptr<File>> next = create_segment(folder_, header, room);
+  Result<std::unique_ptr<File>> next = create_segment(folder_, header, room, must_roll_);
   if (!next) return fail(next.error());
 
   // The end frame lets a replay notice that the next segment is missing.
@@ -151,12 +150,12 @@ Result<void> SegmentWriter::roll(std::uint64_t room) {
   header_ = header;
   end_ = synced_ = zeroed_ = sizeof(FileHeader);
   allocated_ = end_ + room;
-  inherited_ = false;
+  must_roll_ = false;
   return ended || is_disk_full(ended.error()) ? Result<void>() : ended;
 }
 
 Result<void> SegmentWriter::close() {
-  const bool empty = end_ == sizeof(FileHeader) && !inherited_;
+  const bool empty = end_ == sizeof(FileHeader) && !must_roll_;
   // The reserve goes first, since a full disk may need it for the new segment.
   Result<void> closed = file_->resize(empty ? end_ : end_ + 2 * sizeof(FrameHeader));
   if (closed) closed = empty ? sync() : roll(0);

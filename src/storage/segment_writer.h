@@ -32,8 +32,6 @@ class SegmentWriter {
 
   /// Makes sure that `bytes` more can be written. That may start a new segment.
   [[nodiscard]] Result<void> make_room(std::uint64_t bytes);
-  /// Whether a frame with this payload fits without `make_room`, and leaves the reserve whole.
-  [[nodiscard]] bool has_room_for(std::size_t payload_bytes) const;
   /// Tries to restore the reserve.
   [[nodiscard]] Result<void> refill_reserve() { return make_room(options_.reserve_bytes); }
   /// Writes the frame, and clears it if that succeeds.
@@ -51,6 +49,8 @@ class SegmentWriter {
   [[nodiscard]] Result<void> close();
 
   [[nodiscard]] LogPosition end() const { return {header_.number, end_}; }
+  /// Since it was opened, with a mark for each frame.
+  [[nodiscard]] std::uint64_t bytes_written() const { return bytes_written_; }
   /// Every record before this is durable.
   [[nodiscard]] LogPosition synced() const { return {header_.number, synced_}; }
 
@@ -71,8 +71,10 @@ class SegmentWriter {
   std::uint64_t synced_ = 0;
   std::uint64_t allocated_ = 0;
   std::uint64_t zeroed_ = 0;
-  /// An earlier process has written here, and its torn frames may lie beyond the end.
-  bool inherited_ = false;
+  std::uint64_t bytes_written_ = 0;
+  /// No record may follow here: an earlier process's torn frames may lie beyond the end, or the
+  /// next segment may already say where this one ends.
+  bool must_roll_ = false;
 };
 
 }  // namespace rocketnet::storage

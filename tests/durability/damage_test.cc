@@ -3,6 +3,7 @@
 #include "durability/durable_rig.h"
 #include "nessie/data_dir.h"
 #include "protocol/record_stream.h"
+#include "storage/journal.h"
 #include "support/source.h"
 
 namespace nessie::test {
@@ -133,11 +134,35 @@ TEST_F(StoredSample, IsSalvagedIntoANewFolderAndLeftAsItWas) {
   EXPECT_CONTAINS(checked.errors, "has 2 flaws");
   EXPECT_EQ(read_file(file), before);
 
+  EXPECT_ERROR(Node::start(durable_options(peers[1], saved, peers)), Errc::kInvalidArgument,
+               "not this node's");
   Contents rest = expected();
   rest.erase("white");
   EXPECT_EQ(served_from(saved), rest);
   EXPECT_ERROR(check_data_dir(data, {saved}), Errc::kInvalidArgument, "is not empty");
   EXPECT_ERROR(check_data_dir(data, {data}), Errc::kInvalidArgument, "is not empty");
+}
+
+TEST(Check, VerifiesTheJournalsThatANodeWithEtcdLists) {
+  namespace storage = rocketnet::storage;
+  const TempDir data;
+  {
+    const storage::Folder root =
+        must(storage::Folder::open(storage::local_file_system(), data.path()));
+    const std::uint64_t generation = 7;
+    must(root.write_document("cluster", {{'N', 'G', 'E', 'N'}, 1},
+                             rocketnet::text_of(internal::encode(generation))));
+    must(storage::Journal::create(must(root.make_child("generation-7")), {{'N', 'R', 'O', 'L'}, 1},
+                                  1));
+    must(root.make_child("generation-8"));
+  }
+  EXPECT_EQ(must(check_data_dir(data.path())).flaws, 0U);
+  EXPECT_ERROR(Node::start(durable_options(fixed_addresses("shm", 1)[0], data.path())),
+               Errc::kInvalidArgument, "--etcd");
+  data.write("generation-7/log-0000000001", "overwritten");
+  EXPECT_EQ(must(check_data_dir(data.path())).flaws, 1U);
+  std::filesystem::remove_all(data.path("generation-7"));
+  EXPECT_CONTAINS(must(check_data_dir(data.path())).damage.at(0), "generation-7\" is missing");
 }
 
 TEST(Check, RefusesWhatIsNoDataDirectory) {

@@ -18,10 +18,10 @@ class DurablePeers : public testing::Test {
   [[nodiscard]] std::string folder_of(unsigned node) const {
     return folder.path(std::to_string(node));
   }
-  Result<void> start(unsigned node, bool accept_loss = false) {
+  Result<void> start(unsigned node, bool accept_loss = false, unsigned threads = 2) {
     nodes.at(node).reset();
     NodeOptions options = durable_options(peers[node], folder_of(node), peers);
-    options.threads = 2;
+    options.threads = threads;
     options.cluster.accept_loss = accept_loss;
     return Node::start(options).map([&](Node started) { nodes[node] = std::move(started); });
   }
@@ -117,6 +117,15 @@ TEST_F(DurablePeers, ANodeStopsServingWhenAPeerThatKnowsOfItsLossReturns) {
   }));
 }
 
+TEST_F(DurablePeers, AChangeOfThreadsOnOneNodeIsReportedAndCanBeUndone) {
+  stop_second();
+  ASSERT_OK(start(1, false, 3));
+  EXPECT_ERROR(nodes[1]->check_ready(), Errc::kProtocol, "the same --threads");
+  ASSERT_OK(start(1));
+  Client client = connect(peers[1]);
+  EXPECT_TRUE(holds(client, contents));
+}
+
 TEST_F(DurablePeers, AnotherNodesFolderIsRefused) {
   nodes = {};
   replace_folder(folder_of(1), folder_of(0));
@@ -130,7 +139,7 @@ TEST_F(DurablePeers, ThatDisagreeOnHavingADataDirectorySaySo) {
   nodes[1] = must(Node::start(without));
   ASSERT_TRUE(eventually([&] { return !nodes[0]->check_ready(); }));
   EXPECT_ERROR(nodes[0]->check_ready(), Errc::kProtocol, "give every node one, or none");
-  EXPECT_TRUE(logged.has("has no --data-dir"));
+  EXPECT_TRUE(eventually([&] { return logged.has("has no --data-dir"); }));
   for (const std::string& address : peers) {
     EXPECT_ERROR(Client::connect(address, client_options()), Errc::kProtocol, "--data-dir");
   }

@@ -71,6 +71,7 @@ struct Disk::Inode {
   std::string visible;
   std::string durable;
   std::vector<Change> changes;
+  std::uint64_t unreadable = UINT64_MAX;  ///< An offset.
 };
 
 struct Disk::State {
@@ -137,6 +138,7 @@ struct Disk::State {
   std::uint64_t calls_left = UINT64_MAX;
   bool halted = false;
   std::uint64_t syncs_left = UINT64_MAX;
+  std::uint64_t openings_left = UINT64_MAX;
   std::uint64_t retried_syncs = 0;
   std::function<bool(const std::string&)> ignores_sync;
 };
@@ -159,7 +161,9 @@ class Disk::OpenFile final : public storage::File {
 
   rocketnet::Result<std::size_t> read(std::uint64_t offset, rocketnet::MutableBytes into) override {
     const std::lock_guard guard(state_->mutex);
-    if (!usable()) return failure("read", EIO);
+    if (!usable() || (inode_->unreadable >= offset && inode_->unreadable - offset < into.size())) {
+      return failure("read", EIO);
+    }
     if (offset >= inode_->visible.size()) return 0;
     return inode_->visible.copy(reinterpret_cast<char*>(into.data()), into.size(), offset);
   }
@@ -295,6 +299,16 @@ void Disk::fail_sync_after(std::uint64_t syncs) {
   state_->syncs_left = syncs;
 }
 
+void Disk::fail_open_after(std::uint64_t openings) {
+  const std::lock_guard guard(state_->mutex);
+  state_->openings_left = openings;
+}
+
+void Disk::make_unreadable(const std::string& path, std::uint64_t offset) {
+  const std::lock_guard guard(state_->mutex);
+  state_->names.at(path)->unreadable = offset;
+}
+
 std::uint64_t Disk::retried_syncs() const {
   const std::lock_guard guard(state_->mutex);
   return state_->retried_syncs;
@@ -342,6 +356,7 @@ rocketnet::Result<std::unique_ptr<storage::File>> Disk::open(const std::string& 
     return rocketnet::fail(storage::file_error(creates ? "create" : "open", path, cause));
   };
   if (creates ? !state_->step() : state_->halted) return failure(EIO);
+  if (state_->openings_left-- == 0) return failure(EMFILE);
   if (state_->has_folder(path)) return failure(EISDIR);
   if (!state_->names.contains(path)) {
     if (!creates || !state_->has_folder(State::parent_of(path))) return failure(ENOENT);
@@ -404,6 +419,8 @@ rocketnet::Result<std::vector<std::string>> Disk::list(const std::string& path) 
 rocketnet::Result<void> Disk::sync_folder(const std::string& path) {
   const std::lock_guard guard(state_->mutex);
   if (!state_->step()) return rocketnet::fail(storage::sync_error(path, EIO));
+  if (state_->openings_left-- == 0)
+    return rocketnet::fail(storage::file_error("open", path, EMFILE));
   if (state_->ignores_sync && state_->ignores_sync(path)) return {};
   std::erase_if(state_->renamings, [&](const State::Renaming& renaming) {
     if (renaming.folder() != path) return false;

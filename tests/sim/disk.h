@@ -36,6 +36,8 @@ class Disk final : public rocketnet::storage::FileSystem {
   void fail_sync_after(std::uint64_t syncs);
   /// How many syncs of a file have followed one of the same open file that failed.
   [[nodiscard]] std::uint64_t retried_syncs() const;
+  /// Fails one opening of a file or folder for want of a descriptor, after this many more.
+  void fail_open_after(std::uint64_t openings);
   /// Syncs of the files and folders whose paths match succeed and do nothing.
   void ignore_syncs(std::function<bool(const std::string& path)> matches);
 
@@ -46,6 +48,8 @@ class Disk final : public rocketnet::storage::FileSystem {
   [[nodiscard]] std::string contents(const std::string& path) const;
   /// Makes the file and its folders if need be.
   void set_contents(const std::string& path, const std::string& bytes);
+  /// Reads of the byte at `offset` fail.
+  void make_unreadable(const std::string& path, std::uint64_t offset);
   /// Replaces all that it holds with what can be read from `other` now.
   void copy_from(const Disk& other);
 

@@ -36,7 +36,9 @@ class CrashRun {
       }
       if (opened) {
         if (auto good = check_recovery(); !good) return good;
+        rig.disk.fail_open_after(random_.below(12));
         work();
+        rig.disk.fail_open_after(UINT64_MAX);
       }
       rig.table.reset();
       rig.disk.resume();

@@ -149,6 +149,44 @@ TEST_F(Journals, SalvagingLosesNoRecordToDamageInAFilesHeader) {
   }
 }
 
+TEST_F(Journals, ABlockThatCannotBeReadStopsAStartButNotSalvaging) {
+  options.log.segment_bytes = options.min_garbage_bytes = UINT32_MAX;
+  ASSERT_OK(open());
+  for (std::uint32_t row = 0; row < 30; ++row) ASSERT_TRUE(set(row, std::string(1000, 'x')));
+  ASSERT_OK(close());
+  disk.make_unreadable(disk.files().front(), 10'000);
+  EXPECT_ERROR(read_back(), Errc::kSystem, "at offset 8192");
+  std::string flaws;
+  const Rows rows = must(read_back([&](const auto& flaw) { flaws += flaw.message(); }));
+  EXPECT_CONTAINS(flaws, "at offset 8192: cannot read");
+  EXPECT_EQ(rows.size(), 25U);
+}
+
+TEST_F(Journals, AShortageOfDescriptorsPasses) {
+  ASSERT_OK(open());
+  for (std::uint32_t openings = 0; openings < 8; ++openings) {
+    disk.fail_open_after(openings);
+    journal().request_snapshot();
+    ASSERT_TRUE(set(openings, "written meanwhile"));
+    ASSERT_TRUE(run_until([this] { return !journal().snapshot_pending() && journal().status(); }));
+  }
+  const Rows expected = table->rows;
+  table.reset();
+  disk.fail_open_after(UINT64_MAX);
+  disk.power_failure();
+  EXPECT_EQ(must(read_back()), expected);
+}
+
+TEST_F(Journals, WithoutALogWritersCannotOutrunASnapshot) {
+  options.snapshots_only = true;
+  options.max_backlog_bytes = 2000;
+  ASSERT_OK(open());
+  for (std::uint32_t row = 1; row < 200; ++row) ASSERT_TRUE(set(row, std::string(50, 'x')));
+  journal().request_snapshot();
+  for (; journal().snapshot_pending(); now += 1us) ASSERT_TRUE(set(0, std::string(1000, 'x')));
+  EXPECT_LT(disk.used_bytes(), 25'000U);
+}
+
 TEST_F(Journals, ConcurrentRecordsShareOneSync) {
   ASSERT_OK(open());
   ASSERT_TRUE(set(0, "first"));
@@ -231,7 +269,7 @@ TEST_F(Journals, TheFilesStayInProportionToTheLiveData) {
     ASSERT_TRUE(set(write % 200, std::string(1000, 'x')));
     most = std::max(most, disk.used_bytes());
   }
-  EXPECT_LT(most, 4 * 200'000U);
+  EXPECT_LT(most, 900'000U);
 }
 
 TEST(RealJournal, KeepsItsRowsAndItsFolderToItself) {
