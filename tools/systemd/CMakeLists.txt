@@ -1,7 +1,8 @@
-# rocket_unit(NAME COMMAND ARGUMENTS DESCRIPTION [STOP_TIMEOUT time]): installs NAME.service. It
-# names an absolute path, and `cmake --install --prefix` gives the prefix only then.
+# rocket_unit(NAME COMMAND ARGUMENTS DESCRIPTION [STOP_TIMEOUT time] [STATE_FOLDER name]): installs
+# NAME.service, which may write only to /var/lib/STATE_FOLDER. It names an absolute path, and
+# `cmake --install --prefix` gives the prefix only then.
 function(rocket_unit name command arguments description)
-  cmake_parse_arguments(PARSE_ARGV 4 arg "" STOP_TIMEOUT "")
+  cmake_parse_arguments(PARSE_ARGV 4 arg "" "STOP_TIMEOUT;STATE_FOLDER" "")
   if(NOT arg_STOP_TIMEOUT)
     set(arg_STOP_TIMEOUT 90)
   endif()
@@ -14,6 +15,7 @@ function(rocket_unit name command arguments description)
     set(arguments [[${arguments}]])
     set(description [[${description}]])
     set(stop_timeout [[${arg_STOP_TIMEOUT}]])
+    set(state_folder [[${arg_STATE_FOLDER}]])
     configure_file([[${CMAKE_CURRENT_SOURCE_DIR}/server.service.in]] [[${unit}]] @ONLY)")
   install(FILES ${unit} DESTINATION lib/systemd/system)
 endfunction()
@@ -22,7 +24,7 @@ if(ROCKET_BUILD_NESSIE)
   # A node does not stop while that would lose keys, and systemd must not kill it meanwhile.
   rocket_unit(nessie "nessie serve"
               "--listen shm://nessie --listen tcp://127.0.0.1:7500 --shm-group rocket"
-              "A node of the Nessie key-value store" STOP_TIMEOUT infinity)
+              "A node of the Nessie key-value store" STOP_TIMEOUT infinity STATE_FOLDER nessie)
   rocket_unit(nessie-gateway "nessie gateway" "shm://nessie --resp 127.0.0.1:6379"
               "A Redis front end to the Nessie key-value store")
 endif()
