@@ -121,7 +121,7 @@ class Dumper {
   }
 
  private:
-  static constexpr std::size_t kPageSlots = 4096;
+  static constexpr std::size_t kPageSlots = 16384;
   static constexpr std::size_t kKeysAtOnce = 256;
   /// A longer value is read by itself.
   static constexpr std::size_t kMaxBatchedBytes = 128 * kKiB;

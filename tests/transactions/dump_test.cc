@@ -30,6 +30,7 @@ Contents contents_of(Client& client) {
 Node start_node(std::size_t memory_bytes, bool evict = false) {
   NodeOptions options = node_options(fresh_address("shm"));
   options.memory_bytes = memory_bytes;
+  options.keys = 4000;
   options.evict = evict;
   return must(Node::start(options));
 }
@@ -74,8 +75,8 @@ TEST(Dump, CarriesEveryKeyToAStoreOfAnotherShape) {
   EXPECT_CONTAINS(dumped.errors, fmt::format("dumped {} records", scaled(3000, 300) + 2));
 
   const auto peers = fixed_addresses("tcp", 2);
-  const auto first = serve(peers[0], peers, {"--memory", "32M"});
-  const auto second = serve(peers[1], peers, {"--memory", "32M"});
+  const auto first = serve(peers[0], peers, {"--memory", "32M", "--keys", "4000"});
+  const auto second = serve(peers[1], peers, {"--memory", "32M", "--keys", "4000"});
   const auto restored = run_restore(peers[1], dumped.output);
   ASSERT_EQ(restored.status, 0) << restored.errors;
   Client target = connect(peers[0], Mode::kAuto);

@@ -200,7 +200,9 @@ class Bank {
   }
 
   static void check_dump(const std::string& dump) {
-    const Node scratch = must(Node::start(node_options(fresh_address("shm"))));
+    NodeOptions options = node_options(fresh_address("shm"));
+    options.keys = kFillerKeys;
+    const Node scratch = must(Node::start(options));
     const auto restored = rocket::test::run(
         {command("nessie"), "restore", scratch.addresses().front(), "--schemes", "default"}, dump);
     ASSERT_EQ(restored.status, 0) << restored.errors;
@@ -220,7 +222,7 @@ TEST(Transfers, KeepTheirSumWhereClientsWriteForThemselves) {
   const auto peers = fixed_addresses("shm", 3);
   std::vector<std::unique_ptr<Process>> nodes;
   for (const std::string& peer : peers) {
-    nodes.push_back(serve(peer, peers, {"--memory", "32M", "--wait=sleep"}));
+    nodes.push_back(serve(peer, peers, {"--memory", "32M", "--keys", "4000", "--wait=sleep"}));
   }
   // A node of such a store cannot die without its keys, so it is only held up.
   Bank(peers[0]).run(scaled(4, 1), [&](unsigned round) {
@@ -234,9 +236,9 @@ TEST(Transfers, KeepTheirSumWhileNodesWithDataDirectoriesAreKilled) {
   const TempDir folder;
   const auto peers = fixed_addresses("tcp", 3);
   const auto start = [&](unsigned node) {
-    return serve(
-        peers[node], peers,
-        {"--memory", "32M", "--wait=sleep", "--data-dir", folder.path(std::to_string(node))});
+    return serve(peers[node], peers,
+                 {"--memory", "32M", "--keys", "4000", "--wait=sleep", "--data-dir",
+                  folder.path(std::to_string(node))});
   };
   std::array nodes{start(0), start(1), start(2)};
   // The first node coordinates most of the transactions, and the last none across nodes.
