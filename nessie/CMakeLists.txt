@@ -1,13 +1,8 @@
-# Not every distribution builds xxHash with its run-time choice of instructions.
-include(CheckLibraryExists)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-check_library_exists(xxhash XXH3_64bits_withSeed_dispatch "" NESSIE_XXH3_DISPATCH)
-if(NESSIE_XXH3_DISPATCH)
-  target_compile_definitions(PkgConfig::xxhash INTERFACE NESSIE_XXH3_DISPATCH)
-endif()
-
 rocket_library(nessie "A key-value store whose clients do the work")
 target_link_libraries(nessie PRIVATE PkgConfig::xxhash)
+if(ROCKET_XXH3_DISPATCH)
+  target_compile_definitions(nessie PRIVATE ROCKET_XXH3_DISPATCH)
+endif()
 
 # Few translation units: the headers are parsed only a few times, and the client's path can be inlined.
 file(GLOB client_sources client/*.cc format/*.cc protocol/*.cc)

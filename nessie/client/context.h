@@ -66,6 +66,7 @@ struct Context {
   [[nodiscard]] Losses* losses_of(unsigned node) const {
     return node == own_node ? losses : nullptr;
   }
+  [[nodiscard]] Holds* holds_of(unsigned node) const { return node == own_node ? holds : nullptr; }
   /// The deadline of work that starts now.
   [[nodiscard]] Time deadline() {
     return rocketnet::internal::saturating_add(scheduler.now(), options.timeout);

@@ -13,16 +13,25 @@ constexpr std::size_t kMaxVisitsBeforeEvicting = 48;
 /// The slots that a search has visited, as one-sided reads found them.
 struct RemoteSlots {
   const IndexGeometry& index;
+  const Holds* holds;                   ///< Null unless the searcher is the index's own node.
   std::vector<SlotReading> readings{};  ///< By visit.
 
+  /// The transaction's hold that is in the slot, if it can be moved now.
+  [[nodiscard]] KeyHold* movable_hold(const SlotReading& reading) const {
+    if (holds == nullptr || !reading.word.held()) return nullptr;
+    KeyHold* const hold = holds->find(reading.slot, reading.word);
+    return hold != nullptr && !hold->in_transit && !hold->frozen ? hold : nullptr;
+  }
   [[nodiscard]] bool is_free(std::size_t visit) const {
     const SlotReading& reading = readings[visit];
     return reading.word.empty() || (reading.header && reading.header->expired());
   }
   [[nodiscard]] std::optional<KeySlots> slots_of_occupant(std::size_t visit) const {
-    if (!readings[visit].header) return std::nullopt;
     const SlotReading& reading = readings[visit];
-    return index.slots_in(index.segment_of_slot(reading.slot), index.hash_of(reading.key()));
+    const KeyHold* const hold = movable_hold(reading);
+    if (!reading.header && hold == nullptr) return std::nullopt;
+    return index.slots_in(index.segment_of_slot(reading.slot),
+                          hold != nullptr ? hold->hash : index.hash_of(reading.key()));
   }
 };
 
@@ -42,6 +51,13 @@ Task<> shift_towards(Cluster& cluster, WaitGroup& group, NodeConnection& home,
        step == Step::kDone && hole.parent != CuckooSearch::kNoParent;
        hole = search.visits()[hole.parent]) {
     const SlotReading& mover = slots.readings[hole.parent];
+    if (mover.word.held()) {
+      KeyHold* const hold = slots.movable_hold(mover);
+      if (hold == nullptr) break;
+      const bool moved = co_await move_hold(cluster, *hold, hole.slot);
+      if (!moved) break;
+      continue;
+    }
     aim_at(mover);
     step = co_await protocol.migrate(mover.slot, hole.slot);
   }
@@ -53,7 +69,7 @@ Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& group, NodeConnection& hom
                          KeySlots wanted) {
   // Our view of the other nodes may be too old to follow the pointers that we will meet.
   co_await home.refresh_views(group, cluster.context());
-  RemoteSlots slots{home.layout().index};
+  RemoteSlots slots{home.layout().index, cluster.context().holds_of(home.number())};
   const bool can_grow = slots.index.can_grow(home.index_shape);
   const bool evicts = home.info().evicts != 0 && !can_grow;
   CuckooSearch search;
@@ -79,8 +95,9 @@ Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& group, NodeConnection& hom
     co_return true;
   }
   // Where the search saw every slot that it could reach, one that changed may have hidden more.
-  const auto changed = [](const SlotReading& one) {
-    return one.word.held() || (!one.header && !one.head.empty());
+  const auto changed = [&](const SlotReading& one) {
+    return (one.word.held() && slots.movable_hold(one) == nullptr) ||
+           (!one.header && !one.head.empty());
   };
   co_return !can_grow && !search.truncated() && std::ranges::any_of(slots.readings, changed);
 }

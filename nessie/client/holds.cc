@@ -22,4 +22,35 @@ Task<> swap_own_slots(Cluster& cluster, std::span<SlotSwap> swaps) {
   }
 }
 
+// The hold is in its new slot before it leaves the old, so a client that misses it sees a change.
+Task<bool> move_hold(Cluster& cluster, KeyHold& hold, std::uint64_t to) {
+  Context& context = cluster.context();
+  hold.in_transit = hold.frozen = true;
+  SlotSwap arrival{to, {}, {}};
+  bool moved = false;
+  if (NodeConnection* const self = cluster.link(context.own_node)) {
+    const Pin pin = self->pin();
+    WaitGroup group(context.scheduler, context.deadline());
+    self->read(group, self->layout().slot_offset(to), storage_of(arrival.expected));
+    moved = co_await group.wait();
+  }
+  if (moved && arrival.expected.empty()) {
+    arrival.desired = context.format.successor(arrival.expected, hold.word);
+    co_await swap_own_slots(cluster, {&arrival, 1});
+  }
+  moved = moved && arrival.expected.empty() && arrival.succeeded();
+  if (moved) {
+    SlotSwap departure{hold.slot, hold.word,
+                       context.format.successor(hold.word, Slot::vacant(context.random.next()))};
+    co_await swap_own_slots(cluster, {&departure, 1});
+    context.holds->remove(hold);
+    hold.slot = to;
+    hold.word = arrival.desired;
+    context.holds->add(hold);
+  }
+  hold.in_transit = hold.frozen = false;
+  context.scheduler.notify(context.holds);
+  co_return moved;
+}
+
 }  // namespace nessie::internal

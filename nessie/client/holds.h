@@ -38,12 +38,16 @@ struct KeyHold {
   /// Set if it may be lost: `Losses::total` at that moment.
   std::optional<std::uint64_t> losses_seen;
   Time give_up_at = Time::max();  ///< How long to wait for another hold on the key.
-  bool in_transit = false;  ///< The swap that makes or ends the hold may be on its way.
-  bool frozen = false;      ///< Its segment is held, so it may move and must not end.
+  bool in_transit = false;        ///< The swap that makes or ends the hold may be on its way.
+  bool frozen = false;            ///< It may be moving, and must not end.
 
   Mutation mutation;  ///< What a put is to leave,
   Cell cell;          ///< and that entry.
 };
+
+/// Moves a hold to another slot of its key, as an insert moves a key. Gives false if that is taken.
+/// The hold must be neither in transit nor frozen.
+Task<bool> move_hold(Cluster& cluster, KeyHold& hold, std::uint64_t to);
 
 /// What a direct node's own engines know of the slots that it holds. Tasks that wait for a hold to
 /// end sleep on this object.

@@ -93,8 +93,8 @@ bool IndexProtocol::may_hold_key(unsigned way) const {
   }
   if (word.is_held_for_all()) return true;
   if (word.filter() != slots_.filter) return false;
-  const bool own = context_.holds != nullptr && home_->number() == context_.own_node;
-  const KeyHold* const hold = own ? context_.holds->find(slots_.at[way], word) : nullptr;
+  const Holds* const holds = context_.holds_of(home_->number());
+  const KeyHold* const hold = holds != nullptr ? holds->find(slots_.at[way], word) : nullptr;
   return hold == nullptr || hold->key == key_;
 }
 

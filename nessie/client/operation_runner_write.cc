@@ -99,7 +99,7 @@ Task<Step> OperationRunner::free_target() {
   if (!index_.home().layout().index.can_grow(index_.home().index_shape)) {
     co_return refuse(index_full());
   }
-  if (context_.holds != nullptr && index_.home().number() == context_.own_node) {
+  if (context_.holds_of(index_.home().number()) != nullptr) {
     context_.holds->want_split(index_.segment(), index_.shape());
     context_.scheduler.notify(context_.holds->split_topic());
   }

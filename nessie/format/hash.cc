@@ -1,6 +1,6 @@
 #include "format/hash.h"
 
-#ifdef NESSIE_XXH3_DISPATCH
+#ifdef ROCKET_XXH3_DISPATCH
 #include <xxh_x86dispatch.h>
 #else
 #include <xxhash.h>

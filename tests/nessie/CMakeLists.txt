@@ -5,7 +5,7 @@ rocket_unity(nessie_test_support)
 target_precompile_headers(nessie_test_support REUSE_FROM rocket_test_support)
 
 rocket_test(nessie SHARDS 2 SOURCES store_test.cc cost_test.cc failure_test.cc command_test.cc
-            api_test.cc bounds_test.cc loss_test.cc shards_test.cc
+            api_test.cc bounds_test.cc growth_test.cc loss_test.cc shards_test.cc
             LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
 rocket_test(nessie_simulation SHARDS 2 SOURCES simulation_test.cc shard_test.cc
             LIBRARIES nessie_test_support)

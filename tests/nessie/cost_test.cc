@@ -94,8 +94,8 @@ TEST_P(NessieCost, ACachedGetTakesOneRoundTripAndIsNeverStale) {
 TEST_P(NessieCost, FilterBitsAndMultipleReadsSpareTheReadingOfOtherKeys) {
   const Node node = start(fresh_address(), {}, 100);
   Client writer = uncached(node);
-  for (int key = 0; key < 100; ++key)
-    must(writer.put(std::to_string(key), std::string(20'000, 'v')));
+  for (int key = 200; key < 900; ++key)
+    must(writer.put(std::to_string(key), std::string(9000, 'v')));
   const auto bytes_to_miss = [&](bool filter_bits, bool multiple_reads) {
     Client client = uncached(node, [&](ClientOptions& options) {
       options.filter_bits = filter_bits;
@@ -118,6 +118,7 @@ TEST_P(NessieCost, AMigrationMovesNoValue) {
   constexpr std::size_t kBytes = 16 * kKiB;
   const Node node = start(fresh_address(), {}, 100);
   Client client = uncached(node);
+  for (int key = -800; key < 0; ++key) must(client.put(std::to_string(key), ""));
   std::uint64_t migrations = 0;
   for (int key = 0; migrations < 5; ++key) {
     const Cost put =
