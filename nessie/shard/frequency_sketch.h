@@ -8,7 +8,7 @@ namespace nessie::internal {
 
 /// Estimates how often each key has been used lately, whether or not it is stored. It is a
 /// count-min sketch of 4-bit counters, as in TinyLFU, with a key's counters on one cache line. All
-/// counts are halved at intervals, so that old uses fade. It takes 8 to 20 bytes for each key.
+/// counts are halved at intervals, so that old uses fade. It takes 8 to 16 bytes for each key.
 class FrequencySketch {
  public:
   static constexpr unsigned kMaxCount = 15;

@@ -60,7 +60,10 @@ TEST_P(MemoryGrowth, ScatteredSurvivorsArePackedSoThatTheRestCanBeGivenBack) {
   erase_keys(client, kKeys, [](std::uint64_t key) { return key % 16 != 0; });
   EXPECT_TRUE(eventually(
       [&] {
+        // Readers and writers go on while entries move and pages are punched out.
+        EXPECT_EQ(put_keys(client, kKeys, kKeys + 4, 4000), kKeys + 4);
         EXPECT_EQ(count_keys(client, 0, kKeys, 16), kKeys / 16);
+        EXPECT_EQ(count_keys(client, kKeys, kKeys + 4), 4);
         return node.region_bytes() < start + 30 * kMiB;
       },
       {}, 60s))
