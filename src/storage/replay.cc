@@ -69,9 +69,9 @@ class Replayer {
     return report(file.error()).map([] { return std::optional<FrameFile>(); });
   }
 
-  /// Applies the intact frames from `offset` on. Returns the offset of the first that is not, or is
-  /// an end frame, or lies at `limit`.
-  Result<std::uint64_t> apply_frames(FrameFile& file, std::uint64_t offset, std::uint64_t limit) {
+  /// Applies the intact frames from `offset` on, and leaves it at the first that is not, or is an
+  /// end frame, or reaches past `limit`.
+  Result<void> apply_frames(FrameFile& file, std::uint64_t& offset, std::uint64_t limit) {
     while (offset < limit) {
       const Result<std::optional<FrameFile::Frame>> found = file.frame_at(offset);
       if (!found) return fail(found.error());
@@ -84,19 +84,20 @@ class Replayer {
       if (!applied && applied.error().code() == Errc::kLost) {
         applied = report(damaged(file.name(), offset, applied.error().message()));
       }
-      if (!applied) return fail(applied.error());
+      if (!applied) return applied;
       offset += frame.bytes();
       if (handlers_.on_progress) handlers_.on_progress(bytes_before_ + offset, total_bytes_);
     }
-    return offset;
+    return {};
   }
 
-  /// Reports the flaw at `offset`, and returns where to go on.
-  Result<std::uint64_t> skip_damage(FrameFile& file, std::uint64_t offset) {
+  /// Reports the flaw at `offset`, and moves that on to the next intact frame.
+  Result<void> skip_damage(FrameFile& file, std::uint64_t& offset) {
     const bool cut_short = offset + sizeof(FrameHeader) > file.size();
     return report(damaged(file.name(), offset,
                           cut_short ? "it is cut short" : "a frame does not match its checksum"))
-        .and_then([&] { return file.find_frame(offset + 1); });
+        .and_then([&] { return file.find_frame(offset + 1); })
+        .map([&](std::uint64_t next) { offset = next; });
   }
 
   static Result<bool> has_end_frame_at(FrameFile& file, std::uint64_t offset) {
@@ -112,20 +113,20 @@ class Replayer {
     FrameFile& file = **opened;
     state_.snapshot_bytes = file.size();
     if (handlers_.on_snapshot) handlers_.on_snapshot(std::min(file.header().detail, file.size()));
-    Result<std::uint64_t> offset = sizeof(FileHeader);
+    std::uint64_t offset = sizeof(FileHeader);
     do {
-      offset = apply_frames(file, *offset, file.size());
-      if (!offset) break;
-      const Result<bool> ends = has_end_frame_at(file, *offset);
+      if (Result<void> applied = apply_frames(file, offset, file.size()); !applied) return applied;
+      const Result<bool> ends = has_end_frame_at(file, offset);
       if (!ends) return fail(ends.error());
-      const std::uint64_t end = *offset + sizeof(FrameHeader);
-      if (*ends && end < file.size())
+      const std::uint64_t end = offset + sizeof(FrameHeader);
+      if (*ends && end < file.size()) {
         return report(damaged(file.name(), end, "bytes follow its end"));
+      }
       if (*ends) break;
-      offset = skip_damage(file, *offset);
-    } while (offset && *offset < file.size());
+      if (Result<void> skipped = skip_damage(file, offset); !skipped) return skipped;
+    } while (offset < file.size());
     bytes_before_ += file.size();
-    return offset.map([](std::uint64_t) {});
+    return {};
   }
 
   Result<void> read_log(const std::vector<std::uint64_t>& segments) {
@@ -155,12 +156,12 @@ class Replayer {
   /// Reads a segment that was durable up to `end` before the next one was made.
   Result<void> read_sealed(FrameFile& file, std::uint64_t end) {
     state_.log_bytes += file.size();
-    Result<std::uint64_t> offset = sizeof(FileHeader);
+    std::uint64_t offset = sizeof(FileHeader);
     do {
-      offset = apply_frames(file, *offset, end);
-      if (offset && *offset < end) offset = skip_damage(file, *offset);
-    } while (offset && *offset < std::min(end, file.size()));
-    if (!offset) return fail(offset.error());
+      Result<void> done = apply_frames(file, offset, end);
+      if (done && offset < end) done = skip_damage(file, offset);
+      if (!done) return done;
+    } while (offset < std::min(end, file.size()));
     // The file gets this length only once its end frame is durable.
     if (file.size() != end + sizeof(FrameHeader)) return {};
     const Result<bool> ends = has_end_frame_at(file, end);
@@ -173,16 +174,15 @@ class Replayer {
   Result<void> read_open(FrameFile& file, bool is_last) {
     state_.last_segment = file.header();
     state_.synced = sizeof(FileHeader);
-    for (Result<std::uint64_t> offset = sizeof(FileHeader);; offset = skip_damage(file, *offset)) {
-      if (offset) offset = apply_frames(file, *offset, file.size());
-      if (!offset) return fail(offset.error());
-      state_.end = *offset;
-      const Result<bool> ends = has_end_frame_at(file, *offset);
+    for (state_.end = sizeof(FileHeader);;) {
+      if (auto applied = apply_frames(file, state_.end, file.size()); !applied) return applied;
+      const Result<bool> ends = has_end_frame_at(file, state_.end);
       if (!ends) return fail(ends.error());
       if (*ends) return is_last ? report_missing(file.header().number + 1) : Result<void>();
-      const Result<bool> was_durable = is_shown_durable(file, *offset);
+      const Result<bool> was_durable = is_shown_durable(file, state_.end);
       if (!was_durable) return fail(was_durable.error());
       if (!*was_durable) break;
+      if (Result<void> skipped = skip_damage(file, state_.end); !skipped) return skipped;
     }
     state_.log_bytes += state_.end;
     return file.is_zeros_from(state_.end).map([this](bool zeros) { state_.torn = !zeros; });
