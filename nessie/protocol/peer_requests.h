@@ -40,6 +40,7 @@ struct HeartbeatAck {
   static constexpr Method kMethod = Method::kHeartbeatAck;
 
   std::uint64_t member = 0;  ///< The `MemberId` of whoever answers at that address.
+  std::uint64_t disk_full = 0;
 };
 
 /// Asks for a member's state. The reply's body is an encoded `Member`.

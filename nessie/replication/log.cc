@@ -3,9 +3,10 @@
 namespace nessie::internal {
 namespace {
 
-bool plausible_cell(CellAddress place, std::size_t bytes) {
+bool plausible_cell(CellAddress place, std::size_t bytes, const ClusterConfig& config) {
   return place.code < kSizeClasses.codes && place.block < kCodedBlocks &&
-         bytes <= place.shape().cell_bytes && place.shape().cell_bytes <= kMaxFetchedBytes;
+         bytes <= place.shape().cell_bytes &&
+         place.shape().cell_bytes <= std::min<std::uint64_t>(kMaxFetchedBytes, config.memory_bytes);
 }
 
 bool plausible(const Record& record, const ClusterConfig& config) {
@@ -15,9 +16,10 @@ bool plausible(const Record& record, const ClusterConfig& config) {
          entry.value_bytes <= kMaxValueBytes && fits(config, entry.scheme) &&
          fits(config, record.stale_scheme) &&
          (!coded ||
-          plausible_cell(record.coded, std::max(record.fresh_bytes, entry.value_bytes))) &&
-         (record.stale_bytes == 0 || (is_coded(record.stale_scheme) &&
-                                      plausible_cell(record.stale_coded, record.stale_bytes)));
+          plausible_cell(record.coded, std::max(record.fresh_bytes, entry.value_bytes), config)) &&
+         (record.stale_bytes == 0 ||
+          (is_coded(record.stale_scheme) &&
+           plausible_cell(record.stale_coded, record.stale_bytes, config)));
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ Result<std::unique_ptr<NodeJournal>> NodeJournal::open(
 
 void NodeJournal::append(Label label, Pieces body) {
   const JournalHead head = journal_head(++appended_, label, body);
+  if (closing_) return;
   appended_bytes_ += sizeof head + head.bytes;
   write_journal_record(journal_->append(sizeof head + head.bytes, appended_), head, body);
   if (walking_) add_image(label, body);
@@ -42,6 +43,11 @@ void NodeJournal::append(Label label, Pieces body) {
 void NodeJournal::add_image(Label label, Pieces body) {
   const JournalHead head = journal_head(appended_, label, body);
   write_journal_record(slice_.extend(sizeof head + head.bytes), head, body);
+}
+
+void NodeJournal::close() {
+  closing_ = true;
+  journal_->close();
 }
 
 void NodeJournal::advance(Time now) {

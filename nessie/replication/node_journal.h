@@ -112,6 +112,11 @@ class NodeJournal final : private rocketnet::storage::SnapshotSource {
   /// Errors: kLimit (the disk is full, for now), kSystem (for good).
   [[nodiscard]] const Result<void>& status() const { return journal_->status(); }
 
+  /// Ends the log, so that a later replay can tell damage from a torn write. What is appended from
+  /// now on is never synced.
+  void close();
+  [[nodiscard]] bool closed() const { return journal_->closed(); }
+
   void advance(Time now);
   [[nodiscard]] Time next_deadline() const { return journal_->next_deadline(); }
 
@@ -129,6 +134,7 @@ class NodeJournal final : private rocketnet::storage::SnapshotSource {
   std::uint64_t synced_bytes_ = 0;
   /// `synced_bytes_` becomes the second once the first is synced.
   std::pair<std::uint64_t, std::uint64_t> milestone_;
+  bool closing_ = false;
   bool walking_ = false;
   std::size_t walked_parts_ = 0;
   rocketnet::internal::ByteQueue slice_;  ///< The snapshot's next records.

@@ -40,7 +40,7 @@ void PeerClient::follow(const Role& role) {
   disconnect(Error(Errc::kClosed, "the node has been replaced"));
   holder_ = role;
   redialer_.reset();
-  warned_ = identified_ = dead_ = false;
+  warned_ = identified_ = dead_ = disk_full_ = false;
   silence_ = leaving_for_ = {};
 }
 
@@ -98,11 +98,13 @@ void PeerClient::warn(const Error& why) {
 
 void PeerClient::take_notice(const RpcMessage& message) {
   if (const auto ack = message.as<AppendAck>()) {
+    disk_full_ = false;
     if (on_append_ack) on_append_ack(*ack);
   } else if (const auto heartbeat_ack = message.as<HeartbeatAck>()) {
     awaiting_heartbeat_ = false;
     identified_ = heartbeat_ack->member == holder_.holder;
     dead_ = !identified_;
+    disk_full_ = identified_ && heartbeat_ack->disk_full != 0;
     if (identified_) silence_ = {};
   } else {
     disconnect(garbled());

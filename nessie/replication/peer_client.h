@@ -42,6 +42,9 @@ class PeerClient {
   /// Whether its address refuses connections, or another member answers there.
   [[nodiscard]] bool dead() const { return dead_; }
 
+  /// Whether it has said that its disk is full, and acknowledged nothing since.
+  [[nodiscard]] bool disk_full() const { return disk_full_; }
+
   /// The member is about to leave, so that a write to it might never be acknowledged.
   void note_leaving() { leaving_for_ = std::chrono::seconds(1); }
   [[nodiscard]] bool leaving() const { return leaving_for_ > Duration::zero(); }
@@ -93,6 +96,7 @@ class PeerClient {
   bool warned_ = false;
   bool identified_ = false;
   bool dead_ = false;
+  bool disk_full_ = false;
   bool awaiting_heartbeat_ = false;
   Duration silence_{};
   Duration leaving_for_{};

@@ -92,7 +92,8 @@ class NodeServer {
   [[nodiscard]] Result<std::string> find_adapter(std::string& loopback_address);
 
   // node_server_etcd.cc
-  [[nodiscard]] Result<void> open_with_etcd(const TestHooks& hooks);
+  /// With `may_stretch` it takes up to twice its memory, to match a store of larger nodes.
+  [[nodiscard]] Result<void> open_with_etcd(const TestHooks& hooks, bool may_stretch = false);
   [[nodiscard]] Result<std::vector<ShardRegion>> make_regions();
   [[nodiscard]] Result<void> begin_join(Duration timeout);
   [[nodiscard]] bool joining() const;
@@ -113,6 +114,7 @@ class NodeServer {
   bool draining_ = false;
 
   TestHooks hooks_;
+  Layout most_layout_ = layout_;  ///< That of its regions.
   std::unique_ptr<DataDirectory> directory_;
   std::unique_ptr<Membership> membership_;
   bool membership_changed_ = false;

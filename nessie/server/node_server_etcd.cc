@@ -1,6 +1,7 @@
 // How a node joins a store with etcd, and joins it again after losing its role.
 
 #include "cluster/addresses.h"
+#include "durability/durable_node.h"
 #include "rocketnet/log.h"
 #include "server/node_server.h"
 #include "server/setup.h"
@@ -35,13 +36,19 @@ void log_default_scheme(const ClusterOptions& options, Scheme actual) {
 
 }  // namespace
 
-Result<void> NodeServer::open_with_etcd(const TestHooks& hooks) {
+Result<void> NodeServer::open_with_etcd(const TestHooks& hooks, bool may_stretch) {
+  if (Result<void> valid = check_durability_options(options_); !valid) return valid;
   hooks_ = hooks;
   const Result<std::string> advertised =
       rocketnet::cluster::advertised_address(addresses_.front(), options_.self);
   if (!advertised) return fail(advertised.error());
   own_address_ = *advertised;
   if (auto fits = check_size(options_.cluster.data_nodes, shards_, layout_); !fits) return fits;
+  if (may_stretch) {
+    NodeOptions larger = options_;
+    larger.memory_bytes = std::min(2 * options_.memory_bytes, shards_ * kMaxNodeBytes);
+    most_layout_ = plan_layout(larger, shards_).value_or(layout_);
+  }
   if (!join_) {
     join_ = [this](std::string address, Capacity capacity, std::function<void()> on_update,
                    Duration timeout) {
@@ -59,10 +66,10 @@ Result<void> NodeServer::open_with_etcd(const TestHooks& hooks) {
 Result<std::vector<ShardRegion>> NodeServer::make_regions() {
   std::vector<ShardRegion> regions;
   while (regions.size() < shards_) {
-    NodeInfo info = new_node_info(options_, layout_, addresses_, worker_.random_seed());
+    NodeInfo info = new_node_info(options_, most_layout_, addresses_, worker_.random_seed());
     info.number = UINT8_MAX;
     info.cpu_atomics = 1;
-    Result<rocketnet::Region> region = create_region(options_, layout_, {});
+    Result<rocketnet::Region> region = create_region(options_, most_layout_, {});
     if (!region) return fail(region.error());
     pin(*region, WritePolicy::kOwned);
     Result<rocketnet::Listener> listener;
@@ -74,7 +81,8 @@ Result<std::vector<ShardRegion>> NodeServer::make_regions() {
 }
 
 Result<void> NodeServer::begin_join(Duration timeout) {
-  Capacity capacity{layout_.blocks * kBlockBytes, layout_.slots(), shards_};
+  Capacity capacity{layout_.blocks * kBlockBytes, layout_.slots(), shards_,
+                    most_layout_.blocks * kBlockBytes, most_layout_.slots()};
   if (!options_.data_dir.empty()) {
     auto directory = DataDirectory::open(worker_, options_, hooks_);
     if (!directory) return fail(directory.error());

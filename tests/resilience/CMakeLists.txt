@@ -9,7 +9,7 @@ rocket_test(resilience_parts THREADED SOURCES code_test.cc condition_test.cc
             membership_test.cc LIBRARIES resilience_test_support)
 
 rocket_test(resilience SHARDS 3 SOURCES store.cc failover_test.cc fencing_test.cc replacement_test.cc
-            restart_test.cc shards_test.cc usage_test.cc
+            restart_test.cc disk_test.cc resize_test.cc shards_test.cc usage_test.cc
             LIBRARIES resilience_test_support nessie_test_support resp_test_support
                       nlohmann_json::nlohmann_json
             DEPENDS nessie_command)
@@ -18,3 +18,8 @@ target_compile_definitions(resilience_test PRIVATE
 
 rocket_test(resilience_simulation SHARDS 2 SOURCES ../nessie/simulated_store.cc
             simulated_restart_test.cc simulated_resize_test.cc LIBRARIES nessie_test_support)
+
+if(NOT ROCKET_SANITIZE)
+  add_test(NAME resilience_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
+  add_custom_target(resilience_model_test)
+endif()

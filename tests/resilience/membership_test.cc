@@ -52,7 +52,7 @@ TEST(ClusterConfig, ADamagedOneIsRefused) {
                                  {"\"scheme\":\"none\"", "\"scheme\":\"srs:9,9\""},
                                  {"\"epoch\":0", "\"epoch\":[]"},
                                  {"{\"depths\":0,\"edition\":0,\"wiped\":0},", ""},
-                                 {"\"format\":2", "\"format\":3"},
+                                 {"\"format\":3", "\"format\":4"},
                                  {"{", ""}}) {
     std::string bad = good;
     bad.replace(bad.find(from), std::string_view(from).size(), to);
@@ -148,7 +148,7 @@ TEST_F(Members, ASuccessorWaitsOutTheHolderEvenIfItsLeaseEndsEarly) {
   const auto view = spare->view();
   EXPECT_GT(view->serve_from, promised);
   EXPECT_EQ(view->role, 0U);
-  EXPECT_EQ(view->config.roles[0], (Role{spare->id(), "tcp://127.0.0.1:1", 3, true}));
+  EXPECT_EQ(view->config.roles[0], (Role{spare->id(), "tcp://127.0.0.1:1", 3, true, 0, "", 3}));
   EXPECT_FALSE(join()->view()->role);
 }
 
@@ -166,7 +166,7 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   ASSERT_TRUE(eventually([&] { return first->view()->config.roles[2].holder == 0; }));
   EXPECT_EQ(first->view()->config.roles[1].holder, second->id());
   third = join();
-  EXPECT_EQ(third->view()->config.roles[2], (Role{third->id(), "tcp://127.0.0.1:1", 6, true}));
+  EXPECT_EQ(third->view()->config.roles[2], (Role{third->id(), "tcp://127.0.0.1:1", 6, true, 0, "", 6}));
 }
 
 TEST_F(Members, OneWhoseWorkerStallsPastItsLeaseKeepsItsRole) {

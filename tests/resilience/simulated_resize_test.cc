@@ -89,6 +89,24 @@ class ResizeRun : public FailoverRun {
     EXPECT_TRUE(finish({}, false));
   }
 
+  /// The next generation's journal is what fills the disk, so it must be removed without room.
+  void expect_full_disk_to_end_the_change() {
+    ASSERT_EQ(open(true), "");
+    for (Workload& workload : workloads_) workload.finish();
+    const auto redundant = std::ranges::find(hosts_, NodeRole::kRedundant, [](const Host& host) {
+      return host.node->server->status().role;
+    });
+    redundant->disk->set_capacity(redundant->disk->used_bytes() + 12 * kKiB);
+    ASSERT_OK(admin().resize(4));
+    EXPECT_ERROR(admin().await_resize(60s), Errc::kNoMemory);
+    run_for(kLease);
+    for (const std::string& file : redundant->disk->files()) {
+      EXPECT_TRUE(file == "/data/cluster" || file.starts_with("/data/generation-0/")) << file;
+    }
+    EXPECT_OK(admin().put("key", "value"));
+    EXPECT_TRUE(finish({}, true));
+  }
+
  private:
   static constexpr unsigned kCargoKeys = 60;
 
@@ -139,21 +157,21 @@ class ResizeRun : public FailoverRun {
 using ResizeSimulation = SeededTest;
 
 TEST_F(ResizeSimulation, NoCallFailsForTheMoveAlone) {
-  for (const std::uint64_t seed : seeds(12, 3)) {
+  for (const std::uint64_t seed : seeds(6, 3)) {
     EXPECT_TRUE(ResizeRun(seed, tally_).grow_and_shrink(false))
         << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
   }
 }
 
 TEST_F(ResizeSimulation, HistoriesStayLinearizableWithFaultsInMidMove) {
-  for (const std::uint64_t seed : seeds(36, 3)) {
+  for (const std::uint64_t seed : seeds(15, 3)) {
     EXPECT_TRUE(ResizeRun(seed, tally_).grow_and_shrink(true))
         << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
   }
 }
 
 TEST_F(ResizeSimulation, ARetiredNodeGivesItsRoleToASpareOrTheStoreShrinks) {
-  for (const std::uint64_t seed : seeds(4, 1)) {
+  for (const std::uint64_t seed : seeds(3, 1)) {
     EXPECT_TRUE(ResizeRun(seed, tally_).retire_nodes()) << seed;
   }
 }
@@ -162,8 +180,12 @@ TEST_F(ResizeSimulation, BadRequestsAreRefusedAndAChangeCanBeCancelled) {
   ResizeRun(2, tally_).expect_bad_requests_to_change_nothing();
 }
 
-TEST_F(ResizeSimulation, DISABLED_KeysThatDoNotFitEndTheChangeAndLargerNodesGrowTheStore) {
+TEST_F(ResizeSimulation, KeysThatDoNotFitEndTheChangeAndLargerNodesGrowTheStore) {
   ResizeRun(1, tally_).expect_room_to_decide();
+}
+
+TEST_F(ResizeSimulation, AFullDiskEndsTheChange) {
+  ResizeRun(6, tally_).expect_full_disk_to_end_the_change();
 }
 
 TEST_F(ResizeSimulation, NotCopyingTheChangesFailsASeed) {

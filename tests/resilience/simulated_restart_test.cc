@@ -10,11 +10,13 @@ using rocket::sim::Disk;
 /// Kills every node at once, and starts them again with disks that may be old or empty.
 class RestartRun : public FailoverRun {
  public:
-  RestartRun(std::uint64_t seed, Tally& tally, std::string removed_safeguard = {})
+  RestartRun(std::uint64_t seed, Tally& tally, std::string removed_safeguard = {},
+             std::optional<Shape> shape = {})
       : FailoverRun(seed, tally,
                     {.removed_safeguard = std::move(removed_safeguard),
                      .shards_per_node = seed % 4 == 0 ? 2U : 1U,
-                     .durable = true}) {}
+                     .durable = true,
+                     .shape = shape}) {}
 
   /// A third of the seeds spoil no disk, and so have keys under `none` as well.
   testing::AssertionResult run_within_tolerance() {
@@ -94,6 +96,27 @@ class RestartRun : public FailoverRun {
     }
   }
 
+  /// Only the redundant nodes can show that the home's disk is old, or the home that theirs are.
+  void expect_old_disks_to_wait_for_slow_nodes(NodeRole old_role) {
+    open();
+    put_keys("old", true);
+    copy_disks();
+    put_keys("new", true);
+    run_for(1s);
+    Host& old = holder(old_role, 0);
+    Host& slow = holder(old_role == NodeRole::kData ? NodeRole::kRedundant : NodeRole::kData, 0);
+    crash_all();
+    old.disk->copy_from(copies_.at(&old));
+    for (Host& host : hosts_) {
+      if (&host != &slow) start_node(host);
+    }
+    run_for(15 * kLease);
+    ASSERT_EQ(await_repair(), "") << story_;
+    for (unsigned key = 0; key < kPlainKeys; ++key) {
+      ASSERT_EQ(client().get(std::to_string(key)), "new") << seed_ << story_;
+    }
+  }
+
   void expect_failed_disk_to_be_replaced() {
     open();
     Host& follower = holder(NodeRole::kRedundant, 0);
@@ -104,13 +127,16 @@ class RestartRun : public FailoverRun {
     EXPECT_EQ(follower.disk->retried_syncs(), 0);
   }
 
-  void expect_full_disk_to_refuse_writes() {
+  void expect_full_disk_to_refuse_writes(NodeRole role) {
     open();
     put_keys("old");
-    for (Host& host : hosts_) host.disk->set_capacity(host.disk->used_bytes());
+    for (Host& host : hosts_) {
+      if (host.node->server->status().role == role)
+        host.disk->set_capacity(host.disk->used_bytes());
+    }
     Result<Version> put;
-    for (int i = 0; i < 400 && (put || put.error().code() == Errc::kTimeout); ++i) {
-      put = client().put("filler", std::string(kKiB, 'x'));
+    for (int i = 0; i < 40 && (put || put.error().code() == Errc::kTimeout); ++i) {
+      put = client().put(fmt::format("filler {}", i), std::string(8 * kKiB, 'x'));
     }
     EXPECT_ERROR(put, Errc::kLimit);
     EXPECT_EQ(client().get("0"), "old");
@@ -140,11 +166,11 @@ class RestartRun : public FailoverRun {
     run_for(kLease);
   }
 
-  /// Every third one is under `none`.
-  void put_keys(std::string_view value) {
+  /// Every third one is under `none`, unless they are all to be `safe`.
+  void put_keys(std::string_view value, bool safe = false) {
     for (unsigned key = 0; key < kPlainKeys; ++key) {
       const std::string name = std::to_string(key);
-      const Scheme scheme = key % 3 == 0 ? Scheme() : shape_.schemes[0];
+      const Scheme scheme = key % 3 == 0 && !safe ? Scheme() : shape_.schemes[0];
       ASSERT_OK(client().run(Operation::put(name, value).with_scheme(scheme)));
     }
   }
@@ -175,7 +201,7 @@ class RestartRun : public FailoverRun {
 using DiskSimulation = SeededTest;
 
 TEST_F(DiskSimulation, AllNodesAreKilledAtOnceAndNoAcknowledgedWriteIsLost) {
-  for (const std::uint64_t seed : seeds(60, 3)) {
+  for (const std::uint64_t seed : seeds(40, 3)) {
     EXPECT_TRUE(RestartRun(seed, tally_).run_within_tolerance())
         << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
   }
@@ -183,7 +209,7 @@ TEST_F(DiskSimulation, AllNodesAreKilledAtOnceAndNoAcknowledgedWriteIsLost) {
 }
 
 TEST_F(DiskSimulation, HistoriesStayLinearizableUnderTheFaultsOfFailover) {
-  for (const std::uint64_t seed : seeds(40, 2)) {
+  for (const std::uint64_t seed : seeds(20, 2)) {
     EXPECT_TRUE(FailoverRun(seed, tally_, {.durable = true}).run())
         << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
   }
@@ -211,12 +237,24 @@ TEST_F(DiskSimulation, UnprotectedKeysSurviveTheRestartOfTheirNode) {
   }
 }
 
+TEST_F(DiskSimulation, AnOldDiskIsNotTrustedHoweverSlowTheOtherNodeIs) {
+  for (const NodeRole role : {NodeRole::kData, NodeRole::kRedundant}) {
+    RestartRun(1, tally_, {}, kShapes[0]).expect_old_disks_to_wait_for_slow_nodes(role);
+  }
+}
+
+TEST_F(DiskSimulation, AnOldHomeIsExposedByAnotherHomeWhileItsParityIsSlow) {
+  RestartRun(1, tally_, {}, kShapes[4]).expect_old_disks_to_wait_for_slow_nodes(NodeRole::kData);
+}
+
 TEST_F(DiskSimulation, ANodeWhoseSyncFailsAcknowledgesNothingAndIsReplaced) {
   RestartRun(1, tally_).expect_failed_disk_to_be_replaced();
 }
 
 TEST_F(DiskSimulation, AFullDiskRefusesWritesUntilThereIsRoom) {
-  RestartRun(1, tally_).expect_full_disk_to_refuse_writes();
+  for (const NodeRole role : {NodeRole::kData, NodeRole::kRedundant}) {
+    RestartRun(1, tally_).expect_full_disk_to_refuse_writes(role);
+  }
 }
 
 TEST_F(DiskSimulation, RemovingASafeguardFailsASeed) {

@@ -68,6 +68,9 @@ Process& Store::add(const std::string& address, const Arguments& launcher, const
        {serve_command(), Arguments{"--listen", address, "--metrics", "127.0.0.1:0"}, flags}) {
     words.insert(words.end(), more.begin(), more.end());
   }
+  if (shape_.durable) {
+    words.insert(words.end(), {"--data-dir", data_dirs_.path(std::to_string(members_.size()))});
+  }
   members_.push_back({address, words, std::make_unique<Process>(words)});
   members_.back().process->await_line("listening on ");
   return *members_.back().process;
@@ -100,6 +103,11 @@ internal::ClusterConfig Store::config() const {
 }
 
 Process& Store::holder(unsigned role) { return node_at(config().roles.at(role).address); }
+
+std::string Store::data_dir(unsigned role) const {
+  const auto found = std::ranges::find(members_, config().roles.at(role).address, &Member::address);
+  return data_dirs_.path(std::to_string(found - members_.begin()));
+}
 
 Process& Store::node_at(const std::string& address) {
   const auto found = std::ranges::find(members_, address, &Member::address);

@@ -28,6 +28,7 @@ struct Shape {
   std::vector<Scheme> schemes{kSrs32, kRep3};  ///< The first is the default, if any.
   std::chrono::seconds lease{2};
   Arguments flags{"--memory", "64M", "--keys", "20000"};
+  bool durable = false;  ///< Each node has a data directory.
 };
 
 /// Roles are numbered as in the cluster config: the data nodes, then the redundant ones.
@@ -58,6 +59,7 @@ class Store {
   [[nodiscard]] Client connect(Mode mode, rocketnet::Duration timeout = kTimeout) const;
   [[nodiscard]] internal::ClusterConfig config() const;
   [[nodiscard]] Process& holder(unsigned role);
+  [[nodiscard]] std::string data_dir(unsigned role) const;
   [[nodiscard]] Process& node_at(const std::string& address);
   [[nodiscard]] std::size_t resident_bytes() const;
   /// An absent key whose home is that data node. No other client may be writing meanwhile.
@@ -80,6 +82,7 @@ class Store {
   };
 
   Shape shape_;
+  TempDir data_dirs_;
   EtcdServer etcd_;
   std::vector<Member> members_;
   std::string past_logs_;

@@ -221,8 +221,11 @@ Parity& ReplicaStore::parity(SchemeCode scheme, unsigned position) {
 void ReplicaStore::report(NodeCondition& condition) const {
   const bool patient = context_->worker.now() < context_->patient_until;
   for (unsigned shard = 0; shard < replicas_.size(); ++shard) {
-    const bool trusted = replicas_[shard].confirmed || !patient;
-    if (replicas_[shard].synced_from && trusted) condition.synced_shards |= only(shard);
+    const bool confirmed = replicas_[shard].confirmed;
+    if (replicas_[shard].synced_from && (confirmed || !patient)) {
+      condition.synced_shards |= only(shard);
+      if (!confirmed) condition.unconfirmed_shards |= only(shard);
+    }
     if (replicas_[shard].entry_count > 0) condition.occupied_shards |= only(shard);
   }
 }

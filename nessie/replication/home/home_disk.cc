@@ -1,5 +1,7 @@
 #include "replication/home/home_disk.h"
 
+#include "rocketnet/log.h"
+
 namespace nessie::internal {
 
 Change image_of(HashIndex& index, ItemId id) {
@@ -41,7 +43,16 @@ void HomeDisk::store_state(const HomeState& state) {
   image_.set_state(state);
 }
 
-void HomeDisk::mark_outdated() { store_state({}); }
+void HomeDisk::compare(const SealReply& follower) {
+  if (!current() || follower.term < image_.state().term) return;
+  if (follower.committed <= image_.state().through) {
+    vouched_ = true;
+    return;
+  }
+  rocketnet::log(rocketnet::LogLevel::kWarning,
+                 "the data directory is out of date; the other nodes' keys replace it");
+  store_state({});
+}
 
 void HomeDisk::roll_forward(const Change& change) {
   store(JournalKind::kHomeChange, change);

@@ -19,13 +19,14 @@ class HomeDisk final : private JournalPart {
   [[nodiscard]] const HomeImage& image() const { return image_; }
   /// Whether the image is all that the shard had, unless a follower knows better.
   [[nodiscard]] bool current() const { return image_.state().current != 0; }
-  /// Whether it is, with every value, and has yet to be loaded.
-  [[nodiscard]] bool intact() const { return current() && has_all_values_ && !loaded_; }
+  /// Whether a follower has borne that out, and it has every value, and has yet to be loaded.
+  [[nodiscard]] bool intact() const { return current() && vouched_ && has_all_values_ && !loaded_; }
 
   // Taking over, in this order.
 
-  /// From now on the image is good only for the values whose checksums match.
-  void mark_outdated();
+  /// Takes a sealed follower's word. If that knows of a committed change which the image lacks,
+  /// the image is from then on good only for the values whose checksums match.
+  void compare(const SealReply& follower);
   /// Completes a change that only followers have.
   void roll_forward(const Change& change);
   /// A page of the image's keys, as for a `ListRequest`.
@@ -63,6 +64,7 @@ class HomeDisk final : private JournalPart {
   const unsigned group_;
   HomeImage image_;
   const bool has_all_values_ = image_.has_all_values();
+  bool vouched_ = false;
   bool loaded_ = false;   ///< The keys are in the index, and no longer in the image.
   bool changed_ = false;  ///< Since the last `flush`.
   std::uint64_t synced_ = 0;

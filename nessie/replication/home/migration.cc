@@ -12,6 +12,9 @@ constexpr std::size_t kCopyBatchBytes = 192 * kKiB;
 constexpr std::size_t kMaxBacklogBytes = 4 * kMiB;
 constexpr std::size_t kKeyOverheadBytes = 128;
 constexpr unsigned kWalkSliceItems = 4096;
+/// Well within the time for which a client waits by default.
+constexpr Duration kLongestPause = std::chrono::seconds(2);
+constexpr int kStallLeases = 5;
 constexpr Duration kCopyRetry = std::chrono::milliseconds(2);
 constexpr Duration kMigrationTick = std::chrono::milliseconds(10);
 
@@ -121,6 +124,7 @@ Task<bool> Migration::send_batch(Destination& destination) {
     backlog_bytes_ -= bytes;
     if (i < taken) walk_credit_ = std::min(walk_credit_ + bytes / 2, kCopyBatchBytes);
   }
+  if (taken > 0) unstalled_at_ = context_.worker.now();
   destination.confirmed = reply && sent.empty() && destination.keys.empty();
   co_return reply&& taken >= sent.size();
 }
@@ -139,14 +143,23 @@ Task<> Migration::send_for_ever(Destination& destination) {
 
 void Migration::follow_step(const Resize& resize, Time now) {
   if (std::exchange(step_, resize.step) == resize.step) return;
-  const Duration lease = context_.config().lease;
   step_done_ = false;
   phase_ = resize.phase();
   if (phase_ == Resize::Phase::kCopying) {
-    rest_until_ = now + lease;
+    rest_until_ = now + kLongestPause;
     pause_ends_at_ = Time::max();
   } else if (pause_ends_at_ == Time::max()) {
-    pause_ends_at_ = now + lease;
+    pause_ends_at_ = now + kLongestPause;
+  }
+}
+
+// A node that has failed ends the attempt sooner. This is for one that answers, and takes nothing.
+void Migration::check_progress(Time now) {
+  if (backlog_bytes_ <= kMaxBacklogBytes || !shards_.front().check_serving(now))
+    unstalled_at_ = now;
+  if (outcome_ && now - unstalled_at_ > kStallLeases * context_.config().lease) {
+    outcome_ = fail(Errc::kTimeout,
+                    "writes were kept waiting, since some node took no keys; see the logs");
   }
 }
 
@@ -157,7 +170,7 @@ bool Migration::has_done_step(Time now) {
   const auto all_shards = [this](auto test) { return std::ranges::all_of(shards_, test); };
   if (phase_ == Resize::Phase::kCopying) {
     const auto leases_are_short = [now](const ReplicatedShard& shard) {
-      return shard.leased_until() <= now + shard.short_lease();
+      return shard.leased_until() <= now + ReplicatedShard::kShortLease;
     };
     return now >= rest_until_ && all_shards(leases_are_short) &&
            std::ranges::all_of(destinations_, [](const auto& one) { return one.peer.up(); });
@@ -174,6 +187,7 @@ Time Migration::advance(const Resize& resize) {
   scheduler.time_passed();
   const Time now = scheduler.now();
   follow_step(resize, now);
+  check_progress(now);
   for (Destination& destination : destinations_) destination.peer.tick(now);
   const bool more = walk();
   scheduler.wake_sleepers();

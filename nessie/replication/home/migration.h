@@ -52,6 +52,7 @@ class Migration {
   Task<> send_for_ever(Destination& destination);
   Task<bool> send_batch(Destination& destination);
   void append_key(const std::string& key, std::string& body);
+  void check_progress(Time now);
   void follow_step(const Resize& resize, Time now);
   [[nodiscard]] bool has_done_step(Time now);
 
@@ -72,6 +73,7 @@ class Migration {
   bool step_done_ = false;
   Time rest_until_{};  ///< After backing off, it lets clients work until then.
   Time pause_ends_at_ = Time::max();
+  Time unstalled_at_ = context_.worker.now();  ///< When writes last had no cause to wait for it.
   Result<void> outcome_;
 };
 

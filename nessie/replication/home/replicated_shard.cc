@@ -63,7 +63,7 @@ Result<void> ReplicatedShard::check_serving(Time now) const {
 Duration ReplicatedShard::grant_read_lease(Time now) {
   if (!check_serving(now)) return {};
   Duration granted = context_.view->serve_until - now;
-  if (restrictions_.short_leases) granted = std::min(granted, short_lease());
+  if (restrictions_.short_leases) granted = std::min(granted, kShortLease);
   leased_until_ = std::max(leased_until_, now + granted);
   return granted;
 }

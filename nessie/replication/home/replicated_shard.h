@@ -40,6 +40,7 @@ class ReplicatedShard final : private Ownership {
 
   // What a `Migration` does to a shard whose keys it copies.
 
+  static constexpr Duration kShortLease = std::chrono::milliseconds(100);
   /// The terms on which it serves meanwhile.
   struct Restrictions {
     bool throttled = false;  ///< Writes that store a value wait.
@@ -50,7 +51,6 @@ class ReplicatedShard final : private Ownership {
   void restrict(const Restrictions& restrictions);
   /// No read lease that it has granted lasts beyond this.
   [[nodiscard]] Time leased_until() const { return leased_until_; }
-  [[nodiscard]] Duration short_lease() const { return Duration(context_.config().lease) / 20; }
   /// Whether no transaction concerns it.
   [[nodiscard]] bool drained();
 
@@ -111,6 +111,7 @@ class ReplicatedShard final : private Ownership {
   bool stopping_ = false;
   Restrictions restrictions_;
   Time leased_until_{};
+  std::optional<Time> short_of_room_since_;     ///< For a key that is imported.
   std::map<unsigned, std::uint64_t> imported_;  ///< The last `CopyKeysRequest` of each source.
 };
 

@@ -4,6 +4,11 @@
 #include "replication/home/replicated_shard.h"
 
 namespace nessie::internal {
+namespace {
+
+constexpr Duration kWaitForRoom = std::chrono::seconds(2);
+
+}  // namespace
 
 bool ReplicatedShard::formed() const {
   for (unsigned position = 0; position < replicator_.followers(); ++position) {
@@ -66,9 +71,13 @@ Result<bool> ReplicatedShard::import_key(const CopiedKey& copied, Bytes key, Byt
   const std::optional<CellAddress> place = index_.cells().allocate(class_number, id);
   if (!place) {
     if (inserts) index_.remove(id);
-    const bool may_free_more = index_.recycle_at() != Time::max() || !log.idle();
+    if (!short_of_room_since_) short_of_room_since_ = context_.worker.now();
+    // The shard is new, so it has little to gain from compaction.
+    const bool may_free_more = (index_.recycle_at() != Time::max() || !log.idle()) &&
+                               context_.worker.now() < *short_of_room_since_ + kWaitForRoom;
     return may_free_more ? Result<bool>(false) : fail(memory_full());
   }
+  short_of_room_since_.reset();
   if (header.scheme != copied.entry.scheme && !lost) {
     header.checksum = checksum_of(header, hash_bytes(key, context_.config().store), value);
   }

@@ -16,6 +16,9 @@ constexpr std::size_t kSnapshotWindowBytes = 2 * kMiB;
 constexpr unsigned kItemsPerSlice = 16384;
 /// Lets a follower drop its old records, and tells the home if it has discarded the stream.
 constexpr Duration kHeartbeat = std::chrono::milliseconds(200);
+/// A follower can expose an old disk only by the commits that it has heard of. Each costs it a
+/// sync.
+constexpr Duration kCommitNotice = std::chrono::milliseconds(40);
 constexpr Duration kMaxPin = std::chrono::seconds(5);
 
 static_assert(SchemeCatalog::kMaxExtra == kMaxDepth);
@@ -77,6 +80,10 @@ Result<void> Replicator::admits(unsigned depth) const {
   for (const Follower& follower : std::span(followers_).first(depth)) {
     if (follower.peer->leaving()) {
       return fail(Errc::kPeerLost, "unavailable: a node that the scheme needs is stopping");
+    }
+    if (follower.peer->up() && follower.peer->disk_full()) {
+      return fail(Errc::kLimit, "the disk of node " + follower.peer->holder().address +
+                                    ", which the scheme needs, is full; make room there");
     }
     if (follower.peer->up()) continue;
     if (follower.peer->vacant()) {
@@ -272,8 +279,9 @@ void Replicator::seal(Follower& follower) {
 }
 
 void Replicator::send(Follower& follower, Time now) {
-  const bool quiet =
-      begun_ && follower.unacknowledged.empty() && now - follower.sealed_at >= kHeartbeat;
+  const bool has_news = disk_ != nullptr && follower.head.committed < committed_;
+  const bool quiet = begun_ && follower.unacknowledged.empty() &&
+                     now - follower.sealed_at >= (has_news ? kCommitNotice : kHeartbeat);
   if (quiet || (follower.due && follower.unacknowledged.size() < kMaxPartBatchesOut)) {
     seal(follower);
     follower.sealed_at = now;

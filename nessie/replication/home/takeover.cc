@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "rocketnet/log.h"
-
 namespace nessie::internal {
 namespace {
 
@@ -30,14 +28,20 @@ bool may_pass_over(NodeContext& context, const PeerClient& peer, unsigned positi
          context.config().recorded_depths(context.role) >> (position + 1) == 0;
 }
 
-Task<std::optional<SealedFollower>> seal_follower(NodeContext& context, PeerClient& peer,
+bool checks_disks(NodeContext& context) {
+  return !rocketnet::internal::is_removed(context.worker.environment(), "check for old disks");
+}
+
+Task<std::optional<SealedFollower>> seal_follower(NodeContext& context, Replicator& replicator,
                                                   unsigned position) {
+  PeerClient& peer = replicator.peer(position);
   while (!peer.vacant() && !may_pass_over(context, peer, position)) {
     const std::uint64_t since = peer.holder().since;
     const SealRequest request;
     const Result<std::string> reply = co_await peer.ask(request);
     Bytes bytes = reply ? bytes_of(*reply) : Bytes();
     if (const auto head = take<SealReply>(bytes)) {
+      if (replicator.disk() != nullptr && checks_disks(context)) replicator.disk()->compare(*head);
       if (head->in_sync == 0) break;
       co_return SealedFollower{position, since, *head, std::string(text_of(bytes))};
     }
@@ -48,21 +52,13 @@ Task<std::optional<SealedFollower>> seal_follower(NodeContext& context, PeerClie
 
 // A committed change was on every disk that it concerns. So one that lacks a change which another
 // knows to be committed has been put back from a copy.
-LogEnd exclude_old_disks(NodeContext& context, HomeDisk& disk,
+LogEnd exclude_old_disks(NodeContext& context, const HomeDisk& disk,
                          std::vector<SealedFollower>& sealed_followers) {
-  const HomeState own = disk.image().state();
-  LogEnd end{own.through, own.required};
-  if (rocketnet::internal::is_removed(context.worker.environment(), "check for old disks")) {
-    return end;
-  }
+  LogEnd end{disk.image().state().through, disk.image().state().required};
+  if (!checks_disks(context)) return end;
   for (const SealedFollower& sealed : sealed_followers) {
     end.through = std::max(end.through, sealed.log.through);
     raise(end.required, sealed.log.required);
-    if (disk.current() && sealed.log.term >= own.term && sealed.log.committed > own.through) {
-      rocketnet::log(rocketnet::LogLevel::kWarning,
-                     "the data directory is out of date; the other nodes' keys replace it");
-      disk.mark_outdated();
-    }
   }
   std::erase_if(sealed_followers, [&](const SealedFollower& sealed) {
     return sealed.log.through < end.required[sealed.position];
@@ -193,10 +189,15 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
 
 Task<Result<void>> take_over(NodeContext& context, HashIndex& index, MutationLog& log,
                              Replicator& replicator, LossTracker& loss_tracker, Donor& donor) {
-  std::vector<SealedFollower> sealed_followers;
+  // All at once, so that those which answer can speak for the disk while others are waited for.
+  std::vector<Task<std::optional<SealedFollower>>> seals;
   for (unsigned position = 0; position < replicator.followers(); ++position) {
-    std::optional<SealedFollower> sealed =
-        co_await seal_follower(context, replicator.peer(position), position);
+    seals.push_back(seal_follower(context, replicator, position));
+  }
+  std::vector<SealedFollower> sealed_followers;
+  for (auto& started : seals) {
+    Task<std::optional<SealedFollower>> seal = std::move(started);
+    std::optional<SealedFollower> sealed = co_await std::move(seal);
     if (sealed) sealed_followers.push_back(std::move(*sealed));
   }
   const LogEnd end = roll_forward(context, replicator, sealed_followers);

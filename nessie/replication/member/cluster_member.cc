@@ -196,6 +196,7 @@ Result<void> ClusterMember::drain() {
 
 Duration ClusterMember::begin_stop() {
   depart().stop_waiting();
+  ending_ = true;
   advance_at_ = {};
   return kMaxWindDown;
 }
@@ -226,7 +227,8 @@ void ClusterMember::receive_from_node(Caller& caller, const Envelope& from,
     note_heartbeat(*heartbeat);
     // A node whose disk has failed falls silent, so that it is replaced if that loses nothing.
     if (!check_disk()) return;
-    caller.post(RpcMessage::of(HeartbeatAck{context_.membership.id()}));
+    const bool disk_full = journal_ && !journal_->status();
+    caller.post(RpcMessage::of(HeartbeatAck{context_.membership.id(), disk_full ? 1U : 0U}));
   } else if (const auto probe = message.as<ProbeRequest>()) {
     answer_probe(responder, *probe);
   } else if (const auto unpin = message.as<UnpinNotice>()) {

@@ -52,8 +52,8 @@ class ClusterMember final : public StoreMember {
   [[nodiscard]] std::deque<ReplicatedShard>& homes() { return shards_; }
   /// Whether it has its role, and each of its shards has all its followers.
   [[nodiscard]] bool formed() const;
-  /// Errors: why it cannot use its data directory, unless that is only for lack of room.
-  [[nodiscard]] Result<void> check_disk() const;
+  /// Errors: why it cannot write to its data directory now.
+  [[nodiscard]] Result<void> disk_status() const;
 
   [[nodiscard]] std::vector<Shard*> shards() override;
   [[nodiscard]] Description describe(unsigned shard) override;
@@ -68,7 +68,9 @@ class ClusterMember final : public StoreMember {
   [[nodiscard]] Result<void> drain() override;
   /// Lets the writes that are under way end, and finds out whether anything ends with it.
   Duration begin_stop() override;
-  [[nodiscard]] bool has_stopped() const override { return departure_ && departure_->progress(); }
+  [[nodiscard]] bool has_stopped() const override {
+    return departure_ && departure_->progress() && (!journal_ || journal_->closed());
+  }
   [[nodiscard]] Result<void> stop_outcome() const override {
     return departure_ ? departure_->outcome() : Result<void>();
   }
@@ -79,6 +81,8 @@ class ClusterMember final : public StoreMember {
   void take_role(unsigned role);
 
   // cluster_member_disk.cc
+  /// As `disk_status`, but a journal that only lacks room passes.
+  [[nodiscard]] Result<void> check_disk() const;
   [[nodiscard]] Result<void> open_journal(const RoleRecord& record, RoleImage& image);
   /// Sends the acknowledgement once all that the node has taken is on its disk.
   void acknowledge(Caller& caller, const AppendAck& ack);
@@ -123,6 +127,7 @@ class ClusterMember final : public StoreMember {
   std::deque<ReplicatedShard> shards_;       ///< The same, if that is a data role.
   std::optional<Departure> departure_;
   bool draining_ = false;
+  bool ending_ = false;
   Time advance_at_{};
 
   /// By ticket. The membership's callbacks may outlast the callers, so they do not hold these.

@@ -24,10 +24,14 @@ Result<void> ClusterMember::open_journal(const RoleRecord& record, RoleImage& im
   return journal_opened_ = {};
 }
 
+Result<void> ClusterMember::disk_status() const {
+  return journal_ ? journal_->status() : journal_opened_;
+}
+
 Result<void> ClusterMember::check_disk() const {
-  if (!journal_) return journal_opened_;
-  const Result<void>& status = journal_->status();
-  return status || rocketnet::storage::is_disk_full(status.error()) ? Result<void>() : status;
+  const Result<void> status = disk_status();
+  const bool full = !status && journal_ && rocketnet::storage::is_disk_full(status.error());
+  return full ? Result<void>() : status;
 }
 
 void ClusterMember::acknowledge(Caller& caller, const AppendAck& ack) {
@@ -40,6 +44,7 @@ void ClusterMember::acknowledge(Caller& caller, const AppendAck& ack) {
 }
 
 void ClusterMember::follow_journal(Time now) {
+  if (ending_ && departure_->progress()) journal_->close();
   journal_->advance(now);
   if (context_.view->deposed) return;
   if (context_.disk_is_registered()) {

@@ -13,6 +13,8 @@ namespace {
 
 /// How often the configuration is read while clients wait for the end of a resize.
 constexpr Duration kSwitchPollInterval = std::chrono::milliseconds(10);
+/// And before that, however long the lease is, so that the homes pause together.
+constexpr Duration kReadyPollInterval = std::chrono::milliseconds(200);
 constexpr int kLingerLeases = 5;
 
 }  // namespace
@@ -135,7 +137,7 @@ void ClusterNode::advance_attempt() {
   if (next_->member) next_->member->advance();
 
   Result<void> outcome = next_made_;
-  if (outcome && next_->member) outcome = next_->member->check_disk();
+  if (outcome && next_->member) outcome = next_->member->disk_status();
   if (outcome && migration_) outcome = migration_->outcome();
   if (!outcome) {
     const std::string why(outcome.error().message());
@@ -154,9 +156,11 @@ void ClusterNode::advance_attempt() {
   if (has_part && done && std::exchange(done_step_, step) != step) report();
 
   const Time now = setup_.worker.now();
-  if (!has_part || resize.phase() == Resize::Phase::kCopying) return;
+  const bool copying = resize.phase() == Resize::Phase::kCopying;
+  if (!has_part || (copying && !done)) return;
+  if (!copying) refresh_at_ = std::min(refresh_at_, now + kSwitchPollInterval);
   if (now >= refresh_at_) {
-    refresh_at_ = now + kSwitchPollInterval;
+    refresh_at_ = now + (copying ? kReadyPollInterval : kSwitchPollInterval);
     membership_.refresh();
   }
   attempt_due_ = std::min(attempt_due_, refresh_at_);

@@ -13,6 +13,11 @@ constexpr std::string_view kGenerationList = "cluster";
 constexpr storage::Content kGenerationListContent{{'N', 'G', 'E', 'N'}, 1};
 constexpr std::string_view kGenerationPrefix = "generation-";
 
+/// An empty file, which says that the journal is given up though the list still has it.
+std::string removal_mark(std::uint64_t generation) {
+  return "removed-" + std::to_string(generation);
+}
+
 std::string generation_folder(std::uint64_t generation) {
   return std::string(kGenerationPrefix) + std::to_string(generation);
 }
@@ -62,6 +67,7 @@ Result<void> DataDirectory::load() {
   std::set<std::string> listed;
   for (Bytes rest = bytes_of(*list); const auto generation = internal::take<std::uint64_t>(rest);) {
     generations_.insert(*generation);
+    if (std::ranges::count(*names, removal_mark(*generation)) != 0) continue;
     listed.insert(generation_folder(*generation));
     if (auto replayed = replay(*generation); !replayed) return replayed;
   }
@@ -146,19 +152,32 @@ Result<std::unique_ptr<NodeJournal>> DataDirectory::take(const RoleRecord& recor
 void DataDirectory::keep_only(const std::set<std::uint64_t>& generations) {
   if (remover_.busy() && !remover_.collect()) return;
   std::set<std::uint64_t> kept;
-  std::vector<std::string> doomed;
+  std::vector<std::uint64_t> doomed;
   for (const std::uint64_t generation : generations_) {
     if (generations.contains(generation)) {
       kept.insert(generation);
     } else {
       replayed_.erase(generation);
-      doomed.push_back(generation_folder(generation));
+      doomed.push_back(generation);
     }
   }
-  // What cannot be removed now is removed at a later call, or at the next start.
-  if (doomed.empty() || !write_list(std::move(kept))) return;
+  if (doomed.empty()) return;
+  if (!write_list(std::move(kept))) return remove_without_room(doomed.front());
+  // What cannot be removed now is removed at the next start.
   remover_.start([folder = folder_, doomed] {
-    for (const std::string& name : doomed) std::ignore = folder.remove_child(name);
+    for (const std::uint64_t generation : doomed) {
+      std::ignore = folder.remove_child(generation_folder(generation));
+      std::ignore = folder.remove(removal_mark(generation));
+    }
+  });
+}
+
+// The journal may be what fills the disk. A later call writes the list.
+void DataDirectory::remove_without_room(std::uint64_t generation) {
+  remover_.start([folder = folder_, generation] {
+    if (folder.open_file(removal_mark(generation), storage::OpenMode::kCreate) && folder.sync()) {
+      std::ignore = folder.remove_child(generation_folder(generation));
+    }
   });
 }
 

@@ -43,6 +43,7 @@ class DataDirectory {
   [[nodiscard]] Result<void> load();
   [[nodiscard]] Result<void> replay(std::uint64_t generation);
   [[nodiscard]] Result<void> create(std::uint64_t generation);
+  void remove_without_room(std::uint64_t generation);
   [[nodiscard]] Result<void> write_list(std::set<std::uint64_t> generations);
 
   rocketnet::Worker& worker_;

@@ -12,8 +12,11 @@ namespace nessie::internal {
 /// All that a `NodeJournal` holds, as its replay builds it up in memory.
 class RoleImage {
  public:
-  /// A record that needs more than `max_slots` ids counts as damage.
-  explicit RoleImage(std::uint64_t max_slots = kNoItem) : max_slots_(max_slots) {}
+  RoleImage() : RoleImage({.memory_bytes = UINT64_MAX, .slots = kNoItem}) {}
+  /// A record that needs a larger shard than `limit` counts as damage.
+  explicit RoleImage(const Capacity& limit) : max_slots_(limit.slots) {
+    shape_.memory_bytes = limit.memory_bytes;
+  }
 
   /// Applies the records of one frame. Errors: kLost.
   [[nodiscard]] Result<void> replay(Bytes payload);

@@ -60,6 +60,9 @@ struct Capacity {
   std::uint64_t memory_bytes = 0;  ///< Of each shard.
   std::uint64_t slots = 0;
   unsigned shards = 1;
+  /// It has this much, if that is more, but uses it only to match a store whose nodes are larger.
+  std::uint64_t most_memory_bytes = 0;
+  std::uint64_t most_slots = 0;
   bool durable = false;  ///< It has a data directory.
   std::vector<DiskClaim> claims{};
 };

@@ -42,10 +42,23 @@ auto weigh_blame(const ClusterConfig& config, const Member& member,
   return std::tuple(broken, unreachable_by_all, cheapness, complaints, member.id);
 }
 
+/// Whether a follower's old disk would be found out, were the shard taken over without its home.
+bool followers_can_be_trusted(const ClusterConfig& config,
+                              const std::vector<const NodeCondition*>& conditions, unsigned shard) {
+  unsigned unconfirmed = 0;
+  for (unsigned position = 0; position < follower_count(config); ++position) {
+    const NodeCondition* const follower = conditions[follower_role(config, shard, position)];
+    if (follower == nullptr || (follower->synced_shards & only(shard)) == 0) continue;
+    if ((follower->unconfirmed_shards & only(shard)) == 0 || ++unconfirmed == 2) return true;
+  }
+  return false;
+}
+
 /// Whether the keys that `shard` has under `scheme` can be had without its home.
 bool followers_suffice(const ClusterConfig& config,
                        const std::vector<const NodeCondition*>& conditions, RoleSet leaving,
                        unsigned shard, Scheme scheme, unsigned homes_down) {
+  if (!followers_can_be_trusted(config, conditions, shard)) return false;
   const bool coded = scheme.kind == Scheme::Kind::kCoded;
   // A parity is of no use until it covers every shard.
   const RoleSet needed = coded ? ~RoleSet{0} >> (kMaxRoles - config.data_nodes) : only(shard);
@@ -78,6 +91,7 @@ std::string encode_member(const Member& member) {
                       {"whole", condition.synced_shards},
                       {"occupied", condition.occupied_shards},
                       {"unreachable", condition.unreachable},
+                      {"unconfirmed", condition.unconfirmed_shards},
                       {"intact", condition.intact},
                       {"held_up", condition.held_up},
                       {"generation", condition.generation},
@@ -97,6 +111,7 @@ std::optional<Member> decode_member(std::string_view text) {
                   {json.at("serving"), json.at("restored"), json.at("stopping"), json.at("depths"),
                    json.at("whole"), json.at("occupied"),
                    json.at("unreachable").get<std::vector<MemberId>>()}};
+    member.condition.unconfirmed_shards = json.at("unconfirmed");
     member.condition.intact = json.at("intact");
     member.condition.held_up = json.at("held_up");
     member.condition.generation = json.at("generation");

@@ -30,6 +30,8 @@ struct NodeCondition {
   std::vector<MemberId> unreachable{};  ///< Members that it has long failed to reach.
   /// The members that it watches and has not heard from lately. Unset until it has begun to watch.
   std::optional<std::vector<MemberId>> unheard{};
+  /// The synced shards for which it has only the word of its own disk.
+  RoleSet unconfirmed_shards = 0;
   /// It is a home that is taking its role back, and has its values on its disk.
   bool intact = false;
   /// It is a home whose takeover or writes wait for a follower that is down.
@@ -43,6 +45,7 @@ struct NodeCondition {
   void add_group(const NodeCondition& group) {
     serving = serving && group.serving;
     restored = restored && group.restored;
+    unconfirmed_shards |= group.unconfirmed_shards;
     intact = intact && group.intact;
     held_up = held_up || group.held_up;
     depths |= group.depths;

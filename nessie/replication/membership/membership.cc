@@ -28,13 +28,12 @@ std::string flags_of(const ClusterConfig& config) {
 class StoreMembership final : public Membership, private LeasedMembership {
  public:
   StoreMembership(rocketnet::Worker& worker, std::unique_ptr<CoordinationStore> store,
-                  const ClusterOptions& options, ClusterConfig proposed,
-                  std::vector<DiskClaim> claims, std::string address,
-                  std::function<void()> on_update, Duration timeout)
+                  const ClusterOptions& options, ClusterConfig proposed, Capacity capacity,
+                  std::string address, std::function<void()> on_update, Duration timeout)
       : LeasedMembership(worker, std::move(store),
                          {"/nessie/" + options.name + "/", proposed.lease, timeout}),
         proposed_(std::move(proposed)),
-        claims_(std::move(claims)),
+        capacity_(std::move(capacity)),
         address_(std::move(address)),
         accepts_loss_(options.accept_loss),
         on_update_(std::move(on_update)) {
@@ -84,13 +83,13 @@ class StoreMembership final : public Membership, private LeasedMembership {
 
   [[nodiscard]] Result<void> check_options(const ClusterConfig& config) const {
     const auto is_foreign = [&](const DiskClaim& claim) { return claim.store != config.store; };
-    if (std::ranges::any_of(claims_, is_foreign)) {
+    if (std::ranges::any_of(capacity_.claims, is_foreign)) {
       return fail(Errc::kInvalidArgument,
                   "the data directory belongs to another store than the one in etcd; check --store "
                   "and --data-dir, or if etcd has lost its data, restore that");
     }
     const auto is_later = [&](const DiskClaim& claim) { return claim.term > config.epoch; };
-    if (std::ranges::any_of(claims_, is_later)) {
+    if (std::ranges::any_of(capacity_.claims, is_later)) {
       return fail(Errc::kInvalidArgument,
                   "the data directory is newer than what etcd has of the store; give etcd its "
                   "latest data back");
@@ -108,7 +107,8 @@ class StoreMembership final : public Membership, private LeasedMembership {
                       "and {} on this one; give it the same --memory",
                       config.groups, proposed_.groups));
     }
-    if (proposed_.memory_bytes < config.memory_bytes || proposed_.slots < config.slots) {
+    if (std::max(capacity_.memory_bytes, capacity_.most_memory_bytes) < config.memory_bytes ||
+        std::max(capacity_.slots, capacity_.most_slots) < config.slots) {
       return fail(
           Errc::kInvalidArgument,
           fmt::format("the store's nodes have {} of memory and {} index slots, and this one "
@@ -176,7 +176,7 @@ class StoreMembership final : public Membership, private LeasedMembership {
 
   /// The role whose disk this node has.
   [[nodiscard]] std::optional<unsigned> claimed_role() const {
-    for (const DiskClaim& claim : claims_) {
+    for (const DiskClaim& claim : capacity_.claims) {
       if (view_.config.honours(claim)) return static_cast<unsigned>(claim.role);
     }
     return std::nullopt;
@@ -327,7 +327,7 @@ class StoreMembership final : public Membership, private LeasedMembership {
   }
 
   const ClusterConfig proposed_;
-  const std::vector<DiskClaim> claims_;
+  const Capacity capacity_;
   const std::string address_;
   const bool accepts_loss_;
   const std::function<void()> on_update_;
@@ -361,7 +361,7 @@ Result<std::unique_ptr<Membership>> join_membership(rocketnet::Worker& worker,
     store = std::move(*etcd);
   }
   return std::make_unique<StoreMembership>(worker, std::move(store), options, std::move(*proposed),
-                                           std::move(capacity.claims), std::move(address),
+                                           std::move(capacity), std::move(address),
                                            std::move(on_update), timeout);
 }
 
