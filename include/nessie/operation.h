@@ -62,11 +62,12 @@ struct Outcome {
 /// | kUnsupported     | The store does not have the scheme.                      | no          |
 /// | kLost            | The value went with its nodes. Put or erase the key.     | no          |
 /// | kNoMemory        | The store is full, or a get's value cannot be allocated. | no          |
-/// | kLimit           | The home node's index is full.                           | no          |
+/// | kLimit           | The home node's index is full, or its disk.              | no          |
 /// | kWouldBlock      | The node's buffers stayed full until the timeout.        | no          |
 /// | kPeerLost        | Unavailable: a node that the key needs is down.          | no          |
 /// | kProtocol        | The nodes disagree on their peers, or on their version.  | no          |
 /// | kDenied          | A wrong secret or certificate, or a node without TLS.    | no          |
+/// | kSystem          | The node's disk has failed.                              | no          |
 /// | kTimeout         | Unavailable: no answer came.                             | perhaps     |
 struct Operation {
   Verb verb = Verb::kGet;

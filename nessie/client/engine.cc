@@ -9,6 +9,7 @@ using std::chrono::milliseconds;
 
 constexpr Duration kTickInterval = milliseconds(1);
 constexpr Duration kIdleTickInterval = milliseconds(250);
+constexpr std::size_t kMaxKeptUses = 64;
 constexpr RunOptions kClientRunOptions{.by_node = false};
 
 }  // namespace
@@ -16,8 +17,7 @@ constexpr RunOptions kClientRunOptions{.by_node = false};
 Engine::Engine(rocketnet::Worker& worker, std::shared_ptr<ShardMapCache> shard_map_cache,
                ClientOptions options, std::shared_ptr<Cache> cache, const TestHooks& hooks)
     : context_(worker, std::move(shard_map_cache), std::move(options), std::move(cache), hooks),
-      cluster_(context_),
-      key_locks_(kKeyLocks) {}
+      cluster_(context_) {}
 
 void Engine::abort() {
   cluster_.close_all();  // Until now, posted operations own memory in the tasks.
@@ -47,16 +47,9 @@ void Engine::start(Operation& operation, Callback done, const RunOptions* run_op
 }
 
 void Engine::start(MultiKeyWork& work) {
-  using KeyUse = MultiKeyWork::KeyUse;
   Job& job = take_job();
   job.work = &work;
-  uses_.clear();
-  work.list_keys(uses_);
-  for (KeyUse& use : uses_) use.hash %= kKeyLocks;
-  // Of the uses of one lock, one that writes comes first, and so is the one that stays.
-  std::ranges::sort(uses_, {}, [](KeyUse use) { return 2 * use.hash + (use.writes ? 0 : 1); });
-  job.locks.assign(uses_.begin(), std::ranges::unique(uses_, {}, &KeyUse::hash).begin());
-  if (uses_.capacity() > kKeyLocks) uses_ = std::vector<KeyUse>();
+  work.list_keys(job.uses);
   admit_or_queue(job);
 }
 
@@ -81,7 +74,7 @@ void Engine::admit_or_queue(Job& job) {
 }
 
 void Engine::admit(Job& job) {
-  for_each_lock(job, [](KeyLock& lock, bool writes) { lock.lock(writes); });
+  for_each_lock(job, [](KeyLock& lock, bool writes) { ++lock.holders(writes); });
   running_.push_back(&job);
   job.task = job.work != nullptr
                  ? job.work->run(*this, job.runner)
@@ -92,16 +85,16 @@ void Engine::admit_queued() {
   std::erase_if(queued_, [this](Job* job) {
     bool free = true;
     for_each_lock(*job, [&](const KeyLock& lock, bool writes) {
-      free = free && lock.blocked == 0 && lock.is_free(writes);
+      free = free && !lock.blocked && lock.is_free(writes);
     });
     for_each_lock(*job, [free](KeyLock& lock, bool /*writes*/) {
-      free ? void(--lock.queued) : void(lock.blocked = 1);
+      free ? void(--lock.queued) : void(lock.blocked = true);
     });
     if (free) admit(*job);
     return free;
   });
   for (const Job* job : queued_) {
-    for_each_lock(*job, [](KeyLock& lock, bool /*writes*/) { lock.blocked = 0; });
+    for_each_lock(*job, [](KeyLock& lock, bool /*writes*/) { lock.blocked = false; });
   }
 }
 
@@ -109,7 +102,10 @@ std::size_t Engine::finish_jobs() {
   std::erase_if(running_, [this](Job* job) {
     if (!job->task.done()) return false;
     job->task = {};
-    for_each_lock(*job, [](KeyLock& lock, bool writes) { lock.unlock(writes); });
+    for_each_key(*job,
+                 [this](std::uint64_t hash, bool writes) { key_locks_.release(hash, writes); });
+    job->uses.clear();
+    if (job->uses.capacity() > kMaxKeptUses) job->uses.shrink_to_fit();
     ended_.push(job);
     return true;
   });

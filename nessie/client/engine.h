@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/cluster.h"
+#include "client/key_lock_table.h"
 #include "client/operation_runner.h"
 
 namespace nessie::internal {
@@ -92,8 +93,6 @@ class Engine {
   [[nodiscard]] ClientStatistics statistics() const;
 
  private:
-  static constexpr std::size_t kKeyLocks = 8192;
-
   struct Job {
     explicit Job(Cluster& cluster) : runner(cluster) {}
     OperationRunner runner;
@@ -105,28 +104,18 @@ class Engine {
     Time deadline{};
     bool writes = false;
     MultiKeyWork* work = nullptr;  ///< In place of an operation.
-    /// For work: each lock once, with its number in place of a hash.
-    std::vector<MultiKeyWork::KeyUse> locks;
-  };
-  /// A readers-writer lock for the keys that hash to it, which keeps their operations in order.
-  struct KeyLock {
-    std::uint16_t readers = 0;
-    std::uint16_t queued : 14 = 0;
-    std::uint16_t writing : 1 = 0;
-    std::uint16_t blocked : 1 = 0;  ///< Set during `admit_queued`, once a job stays queued.
-
-    [[nodiscard]] bool is_free(bool to_write) const {
-      return writing == 0 && (!to_write || readers == 0);
-    }
-    void lock(bool to_write) { to_write ? void(writing = 1) : void(++readers); }
-    void unlock(bool to_write) { to_write ? void(writing = 0) : void(--readers); }
+    std::vector<MultiKeyWork::KeyUse> uses;
   };
 
-  /// Calls `visit` with each lock that the job needs, and whether it is to write.
+  /// Calls `visit` with the hash of each of the job's keys, and whether it is to write that.
+  template <class Visit>
+  static void for_each_key(const Job& job, Visit visit) {
+    if (job.work == nullptr) return visit(job.hash, job.writes);
+    for (const MultiKeyWork::KeyUse& use : job.uses) visit(use.hash, use.writes);
+  }
   template <class Visit>
   void for_each_lock(const Job& job, Visit visit) {
-    if (job.work == nullptr) return visit(key_locks_[job.hash % kKeyLocks], job.writes);
-    for (const MultiKeyWork::KeyUse& use : job.locks) visit(key_locks_[use.hash], use.writes);
+    for_each_key(job, [&](std::uint64_t hash, bool writes) { visit(key_locks_.at(hash), writes); });
   }
   Job& take_job();
   void admit_or_queue(Job& job);
@@ -141,13 +130,12 @@ class Engine {
   Cluster cluster_;
   std::vector<std::unique_ptr<OperationRunner>> lent_runners_;
   std::vector<OperationRunner*> idle_runners_;
-  std::vector<MultiKeyWork::KeyUse> uses_;
   std::vector<std::unique_ptr<Job>> jobs_;
   std::vector<Job*> spare_;
   std::vector<Job*> running_;
   std::vector<Job*> queued_;
   Queue<Job*> ended_;  ///< Their callbacks have yet to run.
-  std::vector<KeyLock> key_locks_;
+  KeyLockTable key_locks_;
   std::size_t open_ = 0;
   Time tick_at_{};
   Time poll_at_{};

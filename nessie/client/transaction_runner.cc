@@ -108,6 +108,7 @@ void TransactionRunner::finish(Engine& engine) {
     phase_ = Phase::kBackingOff;
     return engine.start(*this);
   }
+  if (std::exchange(dropped_write_, false)) state_.fail_with(transaction_busy());
   // A callback may destroy the transaction.
   if (std::exchange(phase_, Phase::kIdle) == Phase::kReading) {
     if (on_batch_) std::exchange(on_batch_, {})();
@@ -148,12 +149,12 @@ Result<std::int64_t> Transaction::increment(std::string_view key, std::int64_t d
 // These two have no result of their own, so the commit has to tell of a call that came too soon.
 
 void Transaction::put(std::string_view key, std::string_view value, Expiry expiry) {
-  if (runner_->busy()) return runner_->state().fail_with(internal::transaction_busy());
+  if (runner_->busy()) return runner_->note_dropped_write();
   (void)run(Operation::put(key, value, expiry));
 }
 
 void Transaction::erase(std::string_view key) {
-  if (runner_->busy()) return runner_->state().fail_with(internal::transaction_busy());
+  if (runner_->busy()) return runner_->note_dropped_write();
   runner_->state().erase_unread(key);
 }
 

@@ -48,6 +48,9 @@ class TransactionRunner final : private MultiKeyWork {
   void start_commit(Engine& engine, std::function<void(Result<void>)> done);
   [[nodiscard]] bool busy() const { return phase_ != Phase::kIdle; }
 
+  /// Makes the next commit fail, for a write that came while a step was open.
+  void note_dropped_write() { dropped_write_ = true; }
+
   [[nodiscard]] TransactionState& state() { return state_; }
   /// How many keys the last commit erased that had been there.
   [[nodiscard]] std::size_t erased() const { return erased_; }
@@ -108,6 +111,7 @@ class TransactionRunner final : private MultiKeyWork {
   Time give_up_at_{};
   Duration pause_{};
   bool wants_snapshot_ = false;
+  bool dropped_write_ = false;
 };
 
 inline Error transaction_conflict() {

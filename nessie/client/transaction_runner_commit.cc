@@ -41,10 +41,10 @@ Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
   steps_.clear();
   for (std::uint32_t position = 0; position < keys.size(); ++position) {
     const TransactionKey& key = keys[position];
-    const bool checked = key.is_checked() && (checks_absences || key.seen.version != kAbsent);
-    TransactionStep step{{.expected = checked ? key.seen.version : kAbsent}, key.name, {}};
+    const bool checked = key.is_checked() && (checks_absences || key.seen.version != kNoVersion);
+    TransactionStep step{{.expected = checked ? key.expected : kNoVersion}, key.name, {}};
     step.head.conditional = checked ? 1 : 0;
-    if (state_.writes(key) && key.current.version == kAbsent) {
+    if (state_.writes(key) && key.current.version == kNoVersion) {
       step.head.action = Action::kErase;
     } else if (state_.writes(key)) {
       step.head.action = Action::kPut;
@@ -61,7 +61,7 @@ Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
   }
   verdict_ = co_await send_steps(cluster, writes);
   const auto count = [this](TransactionKey&, const Outcome& found, std::string_view) {
-    erased_ += found.version != kAbsent ? 1 : 0;
+    erased_ += found.version != kNoVersion ? 1 : 0;
   };
   // It has been committed, whatever the rest of the reply is like.
   if (verdict_) (void)for_each_result(false, count);
@@ -125,7 +125,7 @@ bool TransactionRunner::for_each_result(
   for (Bytes rest = bytes_of(reply_); !rest.empty();) {
     const std::optional<StepResult> result = take<StepResult>(rest);
     if (!result || result->step >= pass_.size()) return false;
-    const bool present = result->found.version != kAbsent;
+    const bool present = result->found.version != kNoVersion;
     const std::size_t bytes = with_values && present ? result->found.value_bytes : 0;
     if (bytes > rest.size()) return false;
     visit(state_.keys()[pass_[result->step]], present ? result->found.outcome() : Outcome(),

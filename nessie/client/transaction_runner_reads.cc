@@ -122,7 +122,8 @@ void TransactionRunner::take_read(TransactionKey& key, Pass pass, const Operatio
   if (pass == Pass::kStampAbsence || pass == Pass::kCompare) {
     if (pass == Pass::kStampAbsence) key.seen.absence = absence;
     const KeyStamp now{found.version, read.result ? 0 : absence};
-    if (!error && now != key.seen) error = transaction_conflict();
+    if (!error && (now != key.seen || expectation_of(found) != key.expected))
+      error = transaction_conflict();
     if (error && verdict_) verdict_ = fail(std::move(*error));
   } else if (!error) {
     state_.record(key, found, read.verb == Verb::kGet ? ReadDepth::kValue : ReadDepth::kHeader,

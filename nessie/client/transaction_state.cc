@@ -157,7 +157,8 @@ void TransactionState::plan(const Operation& operation) {
 
 void TransactionState::record(TransactionKey& key, const Outcome& found, ReadDepth depth,
                               std::uint64_t absence) {
-  conflicted_ |= key.read != ReadDepth::kNothing && key.seen.version != found.version;
+  conflicted_ |= key.read != ReadDepth::kNothing && key.expected != expectation_of(found);
+  key.expected = expectation_of(found);
   key.current = found;
   key.seen = {found.version, key.present() ? 0 : absence};
   key.read = key.present() ? depth : ReadDepth::kValue;

@@ -16,7 +16,7 @@ enum class ReadDepth : std::uint8_t { kNothing, kHeader, kValue };
 /// What a read found. Two that are equal show that the key did not change between them, unless
 /// both numbers are 0.
 struct KeyStamp {
-  Version version = kAbsent;
+  Version version = kNoVersion;
   std::uint64_t absence = 0;  ///< As `RunOptions::absence`.
 
   bool operator==(const KeyStamp&) const = default;
@@ -24,9 +24,10 @@ struct KeyStamp {
 
 struct KeyProgress {
   std::uint64_t hash = 0;
-  /// The key as the transaction sees it, with its own writes. The version may be `kAbsent`.
+  /// The key as the transaction sees it, with its own writes. The version may be `kNoVersion`.
   Outcome current;
-  KeyStamp seen;  ///< As it was in the store, once it has been read.
+  KeyStamp seen;                  ///< As it was in the store, once it has been read.
+  Version expected = kNoVersion;  ///< The same, as a step gives it.
   ReadDepth read = ReadDepth::kNothing;
   /// Above `kNothing`, the transaction depends on `seen`, and the commit has to check it.
   ReadDepth needed = ReadDepth::kNothing;
@@ -40,7 +41,7 @@ struct KeyProgress {
 struct TransactionKey : KeyProgress {
   /// A key that was read does not expire meanwhile: if it does in the store, the commit fails.
   [[nodiscard]] bool present() const {
-    return current.version != kAbsent &&
+    return current.version != kNoVersion &&
            !(written && current.expiry != kNever && current.expiry <= expires_in({}));
   }
   [[nodiscard]] bool is_checked() const {
@@ -48,7 +49,8 @@ struct TransactionKey : KeyProgress {
   }
   /// Erasing a key that was seen to be absent changes nothing.
   [[nodiscard]] bool changes() const {
-    return written && (current.version != kAbsent || !is_checked() || seen.version != kAbsent);
+    return written &&
+           (current.version != kNoVersion || !is_checked() || seen.version != kNoVersion);
   }
   /// Nothing if it is to take the store's default.
   [[nodiscard]] std::optional<Scheme> scheme() const {

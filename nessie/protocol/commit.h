@@ -32,7 +32,9 @@ struct TransactionHead {
 /// bodies and the errors are as a `TransactRequest`'s.
 struct PrepareRequest {
   static constexpr Method kMethod = Method::kPrepare;
-  using Reply = NoFields;
+  struct Reply {
+    std::uint64_t depth = 0;  ///< How many losses the keys that change there must survive.
+  };
 
   TransactionHead head;
   std::uint64_t writes = 0;  ///< Some shard's steps write.

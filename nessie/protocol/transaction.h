@@ -17,14 +17,20 @@ inline constexpr std::size_t kMaxTransactionKeys = 1U << 20;
 inline constexpr std::size_t kMaxTransactionBytes = 120 * kMiB;
 
 /// In place of a version that a step expects.
-inline constexpr Version kAbsent = 0;
+inline constexpr Version kNoVersion = 0;
+
+/// What a step expects of a key that was found like this. A move keeps the version, so the scheme
+/// is mixed in; under `none` it is just the version.
+inline Version expectation_of(const Outcome& found) {
+  return found.version ^ (code_of(found.scheme) * kGoldenRatio);
+}
 
 /// What a transaction does with one key. The key and the value follow it.
 struct StepHead {
   enum class Action : std::uint8_t { kCheck, kRead, kPut, kErase };
 
-  Version expected = kAbsent;
-  Version version = 0;  ///< For a put: the new one, which the client draws.
+  Version expected = kNoVersion;  ///< Or as `expectation_of` gives it.
+  Version version = 0;            ///< For a put: the new one, which the client draws.
   std::int64_t expiry_ms = 0;
   std::uint32_t value_bytes = 0;
   std::uint16_t key_bytes = 0;
@@ -64,7 +70,7 @@ struct TransactionStep {
 struct StepResult {
   std::uint32_t step = 0;  ///< Its position in the request.
   std::uint32_t unused = 0;
-  OperateReply found;  ///< The version is `kAbsent` if there was no such key.
+  OperateReply found;  ///< The version is `kNoVersion` if there was no such key.
 };
 
 /// Has a home run steps on distinct keys, of any shards and in any order, as one atomic change. It

@@ -39,7 +39,23 @@ void Backend::in_turn(Start start) {
   ROCKET_CHECK(start());
 }
 
+void Backend::defer_operations(std::span<const std::size_t> locks) {
+  for (const std::size_t lock : locks) deferred_.try_emplace(lock);
+}
+
+void Backend::resume_operations(std::span<const std::size_t> locks) {
+  for (const std::size_t lock : locks) {
+    const auto kept = deferred_.extract(lock);
+    if (kept.empty()) continue;
+    for (auto& [operation, done] : kept.mapped()) start(*operation, std::move(done));
+  }
+}
+
 void Backend::start(Operation& operation, Callback done) {
+  if (!deferred_.empty()) [[unlikely]] {
+    const auto kept = deferred_.find(KeyLocks::number_of(operation.key));
+    if (kept != deferred_.end()) return kept->second.push_back({&operation, std::move(done)});
+  }
   in_turn([this, &operation, done = std::move(done)]() mutable {
     return session_->start(operation, std::move(done));
   });

@@ -4,7 +4,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "format/common.h"
@@ -57,6 +59,11 @@ class Backend {
   /// The same for the steps of a transaction.
   void start(Transaction& transaction, std::span<Operation> batch, std::function<void()> done);
   void commit(Transaction& transaction, std::function<void(Result<void>)> done);
+  /// Keeps back the operations on the keys of these `KeyLocks`, which the caller holds. Those take
+  /// no lock, and could otherwise fail a transaction for ever.
+  void defer_operations(std::span<const std::size_t> locks);
+  /// Starts any that were kept back, in order.
+  void resume_operations(std::span<const std::size_t> locks);
   /// An empty transaction. Recycle it once it is empty again.
   [[nodiscard]] Transaction take_transaction();
   void recycle(Transaction transaction);
@@ -94,6 +101,7 @@ class Backend {
   rocketnet::Worker& worker_;
   std::optional<Session> session_;
   Queue<std::function<Result<void>()>> waiting_;
+  std::unordered_map<std::size_t, std::vector<std::pair<Operation*, Callback>>> deferred_;
   std::vector<Transaction> spare_transactions_;
 
   std::vector<NodeStatus> statuses_;

@@ -74,8 +74,7 @@ class QueuedCommands {
     bool stamps = false;
     for (const auto& [key, stamp] : handler_.watched.stamps) {
       state.require(key, ReadDepth::kHeader);
-      // A commit that fails may change the stamps of its own keys, so they count only once.
-      stamps = stamps || (first_attempt_ && stamp.version == kAbsent);
+      stamps = stamps || stamp.version == kNoVersion;
     }
     // One trip to the store then serves most of the commands.
     for_each_key_read([&](const Command&, std::string_view key) { state.hint(key); });
@@ -84,7 +83,6 @@ class QueuedCommands {
     transaction.runner().options.stamps_absences = false;
     if (state.failure()) co_return;
     watch_failed_ = has_watched_key_changed(state);
-    first_attempt_ = false;
     if (watch_failed_) co_return state.clear();
 
     for (const Call& call : calls_) {
@@ -123,15 +121,13 @@ class QueuedCommands {
 
   [[nodiscard]] bool has_watched_key_changed(const TransactionState& state) const {
     return std::ranges::any_of(handler_.watched.stamps, [&](const auto& watched) {
-      const KeyStamp now = state.find(watched.first)->seen;
-      return first_attempt_ ? now != watched.second : now.version != watched.second.version;
+      return state.find(watched.first)->seen != watched.second;
     });
   }
 
   RedisHandler& handler_;
   std::vector<std::string_view> words_;
   std::vector<Call> calls_;
-  bool first_attempt_ = true;
   bool watch_failed_ = false;
 };
 
@@ -149,8 +145,15 @@ Task<> run_queued(RedisHandler& handler) {
   const std::vector<std::size_t> locks = commands.locks();
   for (const std::size_t lock : locks) co_await handler.lock(lock);
   CommandTransaction transaction(handler);
-  const auto attempt = [&] { return commands.attempt(transaction); };
+  bool retries = false;
+  const auto attempt = [&] {
+    // Those that were kept back go first, so none waits for more than one attempt.
+    handler.backend().resume_operations(locks);
+    if (std::exchange(retries, true)) handler.backend().defer_operations(locks);
+    return commands.attempt(transaction);
+  };
   const Result<void> committed = co_await transaction.run(std::ref(attempt));
+  handler.backend().resume_operations(locks);
   for (const std::size_t lock : locks) handler.unlock(lock);
 
   if (!committed) {

@@ -18,10 +18,6 @@ RedisHandler::Wait read_all(CommandTransaction& transaction, Words keys, ReadDep
   return transaction.fetch();
 }
 
-Task<> fetch_all(CommandTransaction& transaction, Words keys, ReadDepth depth) {
-  co_await read_all(transaction, keys, depth);
-}
-
 bool is_present(CommandTransaction& transaction, std::string_view name) {
   const TransactionKey* const key = transaction.state().find(name);
   return key != nullptr && key->present();
@@ -60,6 +56,24 @@ Task<> erase_present(RedisHandler& handler, CommandTransaction& transaction, Wor
   handler.reply().integer(count);
 }
 
+/// Single erasures need no memory and no slots.
+Task<> erase_one_by_one(RedisHandler& handler, Words keys) {
+  constexpr std::size_t kKeysPerRound = 64;
+  std::int64_t count = 0;
+  for (std::vector<Operation> round; !keys.empty(); round.clear()) {
+    for (; !keys.empty() && round.size() < kKeysPerRound; keys = keys.subspan(1)) {
+      round.push_back(Operation::erase(keys[0]));
+    }
+    co_await handler.run(round);
+    for (const Operation& erasure : round) {
+      count += erasure.result ? 1 : 0;
+      if (erasure.result || is_absent(erasure.result)) continue;
+      co_return handler.reply_failure(erasure.result.error());
+    }
+  }
+  handler.reply().integer(count);
+}
+
 /// The node counts the keys, so this cannot conflict, and it can erase keys that are lost.
 Task<> erase_blindly(RedisHandler& handler, Words keys) {
   CommandTransaction transaction(handler);
@@ -68,8 +82,14 @@ Task<> erase_blindly(RedisHandler& handler, Words keys) {
     return Task<>();
   };
   const Result<void> committed = co_await transaction.run(std::ref(attempt));
-  if (!committed) co_return handler.reply_failure(committed.error());
-  handler.reply().integer(static_cast<std::int64_t>(transaction.runner().erased()));
+  if (committed) {
+    handler.reply().integer(static_cast<std::int64_t>(transaction.runner().erased()));
+  } else if (is_full(committed.error())) {
+    // A store that has no room even for the transaction must still be able to lose keys.
+    co_await erase_one_by_one(handler, keys);
+  } else {
+    handler.reply_failure(committed.error());
+  }
 }
 
 Task<> run_del(RedisHandler& handler, Words words) {
@@ -153,17 +173,22 @@ Task<> get_version(RedisHandler& handler, std::string_view key, Version version)
   handler.reply_to(get, std::move(value));
 }
 
-// A value is held once, however often its key is named. If the values are too long to hold, then
-// only their versions are read at one moment, and they follow one by one.
+/// If the values are too long to hold, then only their versions are read, from then on.
+Task<> fetch_values(CommandTransaction& transaction, Words keys, ReadDepth& depth) {
+  co_await read_all(transaction, keys, depth);
+  const std::optional<Error>& failure = transaction.state().failure();
+  if (!failure || failure->code() != Errc::kTooLarge) co_return;
+  transaction.state().clear();
+  depth = ReadDepth::kHeader;
+  co_await read_all(transaction, keys, depth);
+}
+
+// A value is held once, however often its key is named. Those that are not held follow one by one.
 Task<> get_alone(RedisHandler& handler, Words keys) {
   CommandTransaction transaction(handler);
   ReadDepth depth = ReadDepth::kValue;
-  const auto attempt = [&] { return fetch_all(transaction, keys, depth); };
-  Result<void> read = co_await transaction.run(std::ref(attempt));
-  if (!read && read.error().code() == Errc::kTooLarge) {
-    depth = ReadDepth::kHeader;
-    read = co_await transaction.run(std::ref(attempt));
-  }
+  const auto attempt = [&] { return fetch_values(transaction, keys, depth); };
+  const Result<void> read = co_await transaction.run(std::ref(attempt));
   if (!read) co_return handler.reply_failure(read.error());
 
   handler.reply().array(keys.size());

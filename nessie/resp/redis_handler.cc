@@ -139,8 +139,7 @@ void RedisHandler::reply_value(std::string value) {
 
 std::string RedisHandler::error_reply(const Error& error) {
   backend_.failures.fetch_add(1, std::memory_order_relaxed);
-  const bool full = error.code() == Errc::kNoMemory || error.code() == Errc::kLimit;
-  return std::string(full ? "OOM " : "ERR ").append(error.message());
+  return std::string(is_full(error) ? "OOM " : "ERR ").append(error.message());
 }
 
 }  // namespace nessie::internal::redis

@@ -135,6 +135,10 @@ class RedisHandler final : public resp::Handler {
   Task<> task_;
 };
 
+[[nodiscard]] inline bool is_full(const Error& error) {
+  return error.code() == Errc::kNoMemory || error.code() == Errc::kLimit;
+}
+
 /// Whether a read or an erasure failed only because there is no such key.
 [[nodiscard]] inline bool is_absent(const Result<Outcome>& result) {
   return !result && result.error().code() == Errc::kNotFound;

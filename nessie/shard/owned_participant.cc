@@ -135,7 +135,7 @@ Result<bool> OwnedParticipant::try_reserve(Part& part, std::size_t number, ItemI
   }
   index_.item(key.id).busy = true;
   index_.hold(key.id);
-  keys.depth = std::max(keys.depth, depth);
+  part.depth = std::max(part.depth, depth);
   ++keys.writes;
   return true;
 }
@@ -163,7 +163,7 @@ Task<Result<void>> OwnedParticipant::commit(Part& part) {
   Keys& keys = Keys::of(part);
   Result<void> outcome;
   if (!keys.recorded) outcome = check_serving();
-  if (outcome && !keys.recorded && keys.writes > 1 && keys.depth > 0) {
+  if (outcome && !keys.recorded && keys.writes > 1 && part.depth > 0) {
     outcome = co_await record_promise(part);
   }
   if (!outcome) {

@@ -88,7 +88,6 @@ struct OwnedParticipant::Keys final : Part::Holding {
 
   std::vector<Key> by_step;
   std::size_t writes = 0;
-  unsigned depth = 0;  ///< The greatest among the old and new schemes of the keys that change.
   bool recorded = false;
 };
 

@@ -29,7 +29,7 @@ Task<> OwnedParticipant::erase_decision(std::uint64_t id) {
 Task<Result<void>> OwnedParticipant::put_record(Part& part, TransactionRecord::Kind kind) {
   // Other shards rely on the record too, and their keys most likely have the default scheme.
   const unsigned depth = std::max<unsigned>(
-      Keys::of(part).depth,
+      part.depth,
       part.head.spans_shards() ? ownership_.choose_scheme({}).value_or(Scheme()).extra : 0);
   const std::string name = record_key(kind, part.head.id);
   const std::string value =

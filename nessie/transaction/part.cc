@@ -23,7 +23,7 @@ Result<void> Part::note_found(const TransactionStep& step, const Outcome* found,
                               std::string_view value) {
   if (recovered) return {};
   if (step.head.conditional != 0 &&
-      step.head.expected != (found != nullptr ? found->version : kAbsent)) {
+      step.head.expected != (found != nullptr ? expectation_of(*found) : kNoVersion)) {
     return fail(Errc::kExists, "another client has changed a key that the transaction read");
   }
   const bool reads = step.head.action == StepHead::Action::kRead;
@@ -48,7 +48,7 @@ Result<std::vector<TransactionStep>> decode_steps(std::string_view body) {
     const bool whole = rocketnet::internal::take_into(rest, step.head) &&
                        std::size_t{head.key_bytes} + head.value_bytes <= rest.size();
     const bool sound = head.action == StepHead::Action::kPut
-                           ? head.version != kAbsent && head.expiry() != kKeepExpiry
+                           ? head.version != kNoVersion && head.expiry() != kKeepExpiry
                            : head.action <= StepHead::Action::kErase && head.value_bytes == 0;
     if (!whole || !sound || head.key_bytes > kMaxKeyBytes) {
       return fail(Errc::kInvalidArgument, "the transaction has a step of an unknown kind");

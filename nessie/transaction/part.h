@@ -25,6 +25,9 @@ struct Part {
   Time deadline = Time::max();  ///< For getting the keys.
   /// It comes from a record, so its conditions held and it may have been applied in part.
   bool recovered = false;
+  /// The greatest among the old and new schemes of the keys that change. For a coordinator, that
+  /// comes to include the other homes' keys.
+  unsigned depth = 0;
   std::unique_ptr<Holding> holding;
 
   /// Checks a step against what its key has, which is null if it is absent, and adds its result.

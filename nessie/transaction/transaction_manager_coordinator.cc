@@ -88,13 +88,14 @@ Task<Result<void>> TransactionManager::prepare_all(OpenPart& part, std::span<con
   std::string results;
   for (const Share& share : shares) {
     const PrepareRequest request{part.head, part.writes ? 1U : 0U};
-    const Result<NoFields> reply = co_await call(
+    const Result<PrepareRequest::Reply> reply = co_await call(
         share.shard, request, 2 * time_to_hold(share.steps.size()), share.steps, &results);
     if (!reply) outcome = fail(reply.error());
     if (reply && part.results.append(results).size() > kMaxTransactionBytes) {
       outcome = fail(Errc::kTooLarge, "the transaction reads over 120 MiB; split it up");
     }
     if (!outcome) break;
+    part.depth = std::max(part.depth, std::min(static_cast<unsigned>(reply->depth), kMaxDepth));
   }
   if (!part.writes) co_return outcome;
   const Result<void> promised = co_await std::move(promising);

@@ -21,7 +21,7 @@ Task<> TransactionManager::take_part(OpenPart& part, const Responder& responder)
   Result<void> prepared = co_await participant_.hold(part);
   if (prepared && part.writes) prepared = co_await participant_.record_promise(part);
   if (prepared) {
-    responder.reply(NoFields{}, bytes_of(part.results));
+    responder.reply(PrepareRequest::Reply{part.depth}, bytes_of(part.results));
   } else {
     responder.refuse(prepared.error());
     part.verdict = Verdict::kAborted;

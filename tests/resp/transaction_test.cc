@@ -195,6 +195,40 @@ TEST(RedisTransactionLimits, AnMgetTooLongToHoldIsSentValueByValue) {
   EXPECT_CONTAINS(exec_all(client, {mget}), "reads more than the limit of 1 MiB");
 }
 
+TEST(RedisTransactionLimits, DelMakesRoomInAStoreTooFullForATransaction) {
+  const TempDir folder;
+  const auto server =
+      NessieServer::serving({"--listen", fresh_address("shm"), "--memory", "4M", "--threads", "2",
+                             "--data-dir", folder.path("data"), "--sync", "1s"});
+  RawClient client(server.address);
+  Arguments del{"DEL"};
+  for (int key = 0, refusals = 0; refusals < 20; ++key) {
+    const bool stored =
+        client.call({"SET", std::to_string(key), std::string(16'000, 'v')}) == "+OK\r\n";
+    stored ? del.push_back(std::to_string(key)) : void(++refusals);
+  }
+  EXPECT_EQ(client.call(del), fmt::format(":{}\r\n", del.size() - 1));
+}
+
+TEST(RedisContention, PlainWritersOfTheSameGatewayDoNotStarveExec) {
+  const TempDir folder;
+  const auto server = NessieServer::serving({"--data-dir", folder.path("data"), "--sync", "1s"});
+  std::vector<std::jthread> writers;
+  for (int count = 0; count < 3; ++count) {
+    writers.emplace_back([&](const std::stop_token& stop) {
+      RawClient writer(server.address);
+      std::string burst;
+      for (int at = 0; at < 200; ++at) burst += "INCR k\r\n";
+      for (writer.write(burst); !stop.stop_requested(); writer.write("INCR k\r\n")) writer.read();
+    });
+  }
+  RawClient client(server.address);
+  ASSERT_TRUE(eventually([&] { return client.call({"EXISTS", "k"}) == ":1\r\n"; }));
+  for (int round = 0; round < 5; ++round) {
+    ASSERT_TRUE(exec_all(client, {{"INCR", "k"}, {"EXPIRE", "k", "60"}}).starts_with("*2"));
+  }
+}
+
 TEST(RedisScan, ReturnsEveryUntouchedKeyWhileOthersComeAndGo) {
   constexpr int kUntouched = 22'000;
   const NessieServer server({"serve", "--listen", fresh_address("shm"), "--memory", "4M"});

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "client/key_lock_table.h"
 #include "nessie/rig.h"
 
 namespace nessie::test {
@@ -255,6 +256,12 @@ TEST_P(Transactions, ASessionKeepsItsStepsInOrderWithSingleOperations) {
   EXPECT_TRUE(seen_after == "inside");
   EXPECT_TRUE(other_.get(b_) == "inside");
 
+  must(session.commit(transaction, {}));
+  transaction.put(a_, "too soon");
+  ASSERT_TRUE(drain());
+  must(session.commit(transaction, [&](Result<void> result) { committed = std::move(result); }));
+  ASSERT_TRUE(drain());
+  EXPECT_ERROR(committed.value(), Errc::kInvalidArgument, "wait for its callback");
   EXPECT_ERROR(transaction.get(a_), Errc::kInvalidArgument, "Session::start");
 }
 
@@ -266,6 +273,26 @@ TEST_P(Transactions, ASessionMayEndWithAStepOpen) {
   must(session->start(transaction, batch, [] { ADD_FAILURE() << "it was called back"; }));
   session.reset();
   worker.poll();
+}
+
+TEST(KeyLockTable, KeepsEveryLockThroughCollisionsGrowthAndRemoval) {
+  rocket::sim::Random random(1);
+  internal::KeyLockTable table;
+  std::vector<std::uint64_t> held;
+  for (int step = 0; step < 4000; ++step) {
+    if (held.empty() || random.below(5) < 3) {
+      // They crowd around the table's end, so searches wrap.
+      held.push_back((random.below(200) << 32) - 3 + random.below(6));
+      ++table.at(held.back()).readers;
+    } else {
+      std::swap(held[random.below(held.size())], held.back());
+      table.release(held.back(), false);
+      held.pop_back();
+    }
+    if (held.empty()) continue;
+    const std::uint64_t hash = held[random.below(held.size())];
+    ASSERT_EQ(table.at(hash).readers, std::ranges::count(held, hash));
+  }
 }
 
 TEST(TransferExample, PaysOnceAndIsThenRefused) {

@@ -262,5 +262,34 @@ TEST(Transfers, KeepTheirSumWhileSparesReplaceKilledNodes) {
   });
 }
 
+TEST(TransactionsWithEtcd, KeepEachKeysSchemeAndConflictWithAMove) {
+  NESSIE_NEEDS_ETCD();
+  constexpr Scheme kRep2 = Scheme::replicated(2);
+  Store store("tcp", {.data = 2, .redundant = 1, .spares = 0, .schemes = {kRep2}});
+  Client& client = store.client();
+  const auto scheme_of = [&](const char* key) {
+    return to_string(must(client.run(Operation::inspect(key))).scheme);
+  };
+  for (const char* const key : {"moved", "stays", "to move"}) {
+    must(client.run(Operation::put(key, "0").with_scheme({})));
+  }
+  int runs = 0;
+  ASSERT_OK(client.transact([&](Transaction& transaction) {
+    for (const char* const key : {"moved", "stays", "new"}) must(transaction.increment(key));
+    must(transaction.run(Operation::move("to move", kRep2)));
+    if (++runs == 1) must(client.move("moved", kRep2));
+  }));
+  EXPECT_EQ(runs, 2);
+  for (const char* const key : {"moved", "new", "to move"}) EXPECT_EQ(scheme_of(key), "rep:2");
+  EXPECT_EQ(scheme_of("stays"), "none");
+
+  const std::string dump = nessie_command({"dump", store.addresses()}).output;
+  for (const auto& [rule, scheme] : {std::pair("auto", "rep:2"), std::pair("keep", "none")}) {
+    EXPECT_EQ(
+        run({command("nessie"), "restore", store.addresses(), "--schemes", rule}, dump).status, 0);
+    EXPECT_EQ(scheme_of("stays"), scheme);
+  }
+}
+
 }  // namespace
 }  // namespace nessie::test
