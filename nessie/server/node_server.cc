@@ -55,8 +55,9 @@ Result<NodeServer::Group> NodeServer::start_group(std::span<rocketnet::Worker* c
   }
   for (const auto& server : group) server->own_address_ = server->addresses_.front();
   group.front()->join_ = std::move(join);
+  const bool may_stretch = options.memory_bytes == 0 && !commits_at_start(options);
   const Result<void> opened =
-      with_etcd ? group.front()->open_with_etcd(hooks) : open_static(group, hooks);
+      with_etcd ? group.front()->open_with_etcd(hooks, may_stretch) : open_static(group, hooks);
   return opened.map([&] { return std::move(group); });
 }
 

@@ -8,10 +8,8 @@
 #include "rocketnet/address.h"
 
 namespace nessie {
-namespace {
 
-/// An RDMA card, like the kernel's pool of huge pages, needs all of a region to be there.
-bool commits_at_start(const NodeOptions& options) {
+bool internal::commits_at_start(const NodeOptions& options) {
   return options.huge_pages || std::ranges::any_of(options.listen, [](const std::string& address) {
            const auto endpoints = rocketnet::parse_address(address);
            return endpoints &&
@@ -19,12 +17,10 @@ bool commits_at_start(const NodeOptions& options) {
          });
 }
 
-}  // namespace
-
 std::size_t memory_limit(const NodeOptions& options) {
   using rocketnet::kMiB;
   if (options.memory_bytes != 0) return options.memory_bytes;
-  if (commits_at_start(options)) return 256 * kMiB;
+  if (internal::commits_at_start(options)) return 256 * kMiB;
   // The index comes on top, and with etcd so do the copies and parities of other nodes' values.
   std::size_t bytes = rocketnet::host_memory().total_bytes / (options.cluster.etcd.empty() ? 2 : 4);
   const std::size_t threads = std::clamp(options.threads, 1U, kMaxThreads);

@@ -10,6 +10,9 @@
 
 namespace nessie::internal {
 
+/// An RDMA card, like the kernel's pool of huge pages, needs all of a region to be there.
+[[nodiscard]] bool commits_at_start(const NodeOptions& options);
+
 /// For a node or a gateway. Errors: kInvalidArgument.
 [[nodiscard]] Result<void> check_threads(unsigned threads);
 
