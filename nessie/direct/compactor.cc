@@ -70,7 +70,7 @@ Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
   const bool evicts = memory_.info().evicts != 0;
   const bool may_wait = spans_.context().scheduler.now() - refused_at_ >= kQuickRefusalsFor;
   // Enough to slide every span twice, and a bound in case writers keep taking what is gained.
-  const std::size_t max_rounds = 128 + memory_.reach() / 128;
+  const std::size_t max_rounds = 128 + memory_.reach() / 64;
   unsigned reclaims = 0;
   for (std::size_t round = 0; round < max_rounds && self.open(); ++round) {
     memory_.update_ceiling();

@@ -214,11 +214,11 @@ BlockMap::Plan BlockMap::plan_merging(std::size_t budget) const {
   return plan;
 }
 
-/// Finds the stretch with the least to move whose gaps add up to `blocks`, and takes the spans that
-/// follow its first gap. They move into that gap, by way of the reserve if need be, and so push it
-/// towards the next.
+/// Finds the stretch with the least to move whose gaps add up to `blocks`, and clears what follows
+/// its first gap. Those spans move into that gap, by way of the reserve if need be, and so push it
+/// on to join the next ones.
 BlockMap::Plan BlockMap::plan_slide(std::size_t blocks) const {
-  std::size_t best = extents_.size();
+  Window best;
   std::size_t least = SIZE_MAX;
   std::size_t first = 0;
   std::size_t free = 0;
@@ -232,15 +232,15 @@ BlockMap::Plan BlockMap::plan_slide(std::size_t blocks) const {
     for (free += extents_[last].blocks; free >= blocks; ++first) {
       if (!extents_[first].is_gap()) continue;
       const std::size_t load = extents_[last].end() - extents_[first].block - free;
-      if (load < least) best = first;
+      if (load < least) best = {.first = first, .end = last};
       least = std::min(least, load);
       free -= extents_[first].blocks;
     }
   }
   Plan plan;
   std::size_t chosen = 0;
-  for (std::size_t i = best + 1; i < extents_.size() && extents_[i].is_span(); ++i) {
-    chosen += extents_[i].blocks;
+  for (std::size_t i = best.first + 1; i < best.end; ++i) {
+    chosen += extents_[i].is_gap() ? 0 : extents_[i].blocks;
     if (!plan.empty() && chosen > blocks_per_round()) break;
     plan.push_back(extents_[i]);
   }

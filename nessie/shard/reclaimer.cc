@@ -69,7 +69,7 @@ Task<bool> Reclaimer::make_room(Want want) {
   const std::size_t blocks = size_class(class_number).blocks;
   const Duration patience = kWaitForFrees + 3 * Duration(index_.info().grace_ns);
   // Enough to slide every span twice, and a bound in case writers keep taking what is gained.
-  const std::size_t max_rounds = 128 + cells.high_water() / 128;
+  const std::size_t max_rounds = 128 + cells.high_water() / 32;
   Time progressed_at = want.since;
   for (std::size_t round = 0; round < max_rounds && owner_.serving();) {
     if (cells.has_room(class_number)) co_return true;

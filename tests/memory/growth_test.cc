@@ -116,6 +116,19 @@ TEST_P(MemoryGrowth, LargeValuesAreMovedToJoinTheGapsBetweenThem) {
   EXPECT_GT(totals(client).compacted, 0);
 }
 
+TEST_P(MemoryGrowth, HundredsOfSmallGapsAreJoined) {
+  constexpr std::uint64_t kKeys = 2 * 320;
+  MeasuredNode node(GetParam(), {.memory_bytes = 64 * kMiB});
+  Client client = node.connect();
+  // Values of one block and of two, whose spans lie mixed.
+  for (std::uint64_t key = 0; key < kKeys; ++key) {
+    ASSERT_EQ(put_keys(client, key, key + 1, key % 2 == 0 ? 65'000 : 130'000), key + 1);
+  }
+  erase_keys(client, kKeys, [](std::uint64_t key) { return key % 2 == 0; });
+  ASSERT_EQ(put_keys(client, kKeys, kKeys + 1, 24'000'000), kKeys + 1);
+  EXPECT_EQ(count_keys(client, 0, kKeys + 1), kKeys / 2 + 1);
+}
+
 TEST_P(MemoryGrowth, AShortageOfTheHostsMemoryIsAnErrorThatEndsWithIt) {
   const TempDir root;
   std::filesystem::create_directories(root.path("proc"));

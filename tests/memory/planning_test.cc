@@ -33,8 +33,9 @@ TEST(FrequencySketch, KeepsCountsAsItGrowsAndLetsThemFade) {
 /// An index and its reclaimer, with no log between them.
 class ReclaimedIndex {
  public:
-  ReclaimedIndex(std::uint32_t blocks, bool evicts, std::uint64_t seed)
-      : layout_{internal::plan_index(blocks * kBlockBytes, 1000, 3), blocks, blocks},
+  ReclaimedIndex(std::uint32_t blocks, bool evicts, std::uint64_t seed, bool has_reserve = true)
+      : layout_{internal::plan_index(blocks * kBlockBytes, 1000, 3), blocks,
+                has_reserve ? blocks : 0},
         index_(must(rocketnet::Region::create(layout_.region_bytes(), {.reserve = false})),
                {.incarnation = 4,
                 .layout = layout_,
@@ -128,6 +129,31 @@ TEST(Reclaimer, StoresTheLargestValueThatFitsTheFreeBlocksHoweverTheyLie) {
         << "seed " << seed << ", with " << free_blocks << " blocks free";
     ASSERT_TRUE(store.is_intact()) << "seed " << seed;
     ASSERT_LE(store.map().used_blocks(), 200) << "seed " << seed;
+  }
+}
+
+/// Fills a store with values of one block and of `blocks` in turn, and erases the former.
+void leave_gaps_of_one_block(ReclaimedIndex& store, unsigned gaps, std::size_t blocks) {
+  for (unsigned key = 0; key < 2 * gaps; ++key) {
+    ASSERT_TRUE(
+        store.try_put(std::to_string(key), (key % 2 == 0 ? 1 : blocks) * kBlockBytes - 200));
+  }
+  for (unsigned key = 0; key < 2 * gaps; key += 2) store.erase(std::to_string(key));
+}
+
+TEST(Reclaimer, JoinsHundredsOfGapsThatNoValueFits) {
+  ReclaimedIndex store(3 * 320, false, 1);
+  leave_gaps_of_one_block(store, 320, 2);
+  EXPECT_TRUE(store.put("large", 320 * kBlockBytes - 200));
+  EXPECT_TRUE(store.is_intact());
+}
+
+TEST(Reclaimer, WithoutAReserveMovesOnlyWhatFitsAGap) {
+  for (const std::size_t blocks : {1, 2}) {
+    ReclaimedIndex store(static_cast<std::uint32_t>((1 + blocks) * 32), false, 1, false);
+    leave_gaps_of_one_block(store, 32, blocks);
+    EXPECT_EQ(store.put("large", 32 * kBlockBytes - 200), blocks == 1);
+    EXPECT_TRUE(store.is_intact());
   }
 }
 
