@@ -11,6 +11,7 @@ Task<Step> OperationRunner::stage_for_hold(NodeConnection& home) {
   mutation_ = run_options_->hold->mutation;
   const Step step = co_await obtain_cell(home);
   if (!cell_ || step != Step::kDone) co_return step;
+  cell_.link().uses().note_key(hash_);
   run_options_->hold->cell = std::move(cell_);
   op_->result = mutation_.outcome;
   co_return Step::kDone;
@@ -48,6 +49,7 @@ Task<Step> OperationRunner::hold_key(NodeConnection& home) {
     co_return Step::kRetry;
   }
   if (!hold.present) co_return refuse(Error(Errc::kNotFound, "no such key"));
+  if (sink != nullptr) index_.holder().uses().note_key(hash_);
   op_->result = index_.entry().outcome();
   co_return Step::kDone;
 }

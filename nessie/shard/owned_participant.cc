@@ -99,6 +99,7 @@ Result<bool> OwnedParticipant::try_hold(Part& part, std::size_t number, Time sin
   const bool applied = part.recovered && present && item->state == Item::State::kLive &&
                        step.head.action == StepHead::Action::kPut &&
                        found.version == step.head.version && item->scheme == step.head.scheme;
+  if (present && reads) room_.note_use(step.key);
   if (!step.head.writes() || applied) return true;
   Result<bool> reserved = try_reserve(part, number, id, since);
   if (!reserved.value_or(false)) part.results.resize(results);
@@ -155,6 +156,7 @@ Result<bool> OwnedParticipant::try_write_entry(Key& key, ItemId id, std::string_
   index_.write_entry(*key.place, name, mutation);
   if (inserts) index_.item(id).place = *key.place;
   key.id = id;
+  room_.note_use(name);
   return true;
 }
 

@@ -18,6 +18,7 @@ class OwnedParticipant final : public Participant {
   struct Room {
     std::function<bool(unsigned class_number, Time since)> make_cell;
     std::function<bool(std::uint64_t hash)> make_slot;
+    std::function<void(std::string_view key)> note_use;  ///< For eviction.
   };
 
   /// The references must outlive it.

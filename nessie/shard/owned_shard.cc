@@ -63,7 +63,8 @@ OwnedParticipant::Room OwnedShard::room_for_transactions() {
               [this](std::uint64_t hash) {
                 Request request{};
                 return make_slot(request, hash) == Progress::kWait;
-              }};
+              },
+          .note_use = [this](std::string_view key) { reclaimer_.note_use(key); }};
 }
 
 Task<> OwnedShard::recover_transactions() {
