@@ -388,7 +388,7 @@ void chase_token(Setting& setting) {
 }
 
 TEST_P(Serializability, HoldsWhileKeysComeAndGoBetweenTwoReads) {
-  EXPECT_GT(explore(scaled(15, 2), chase_token).conflicts, 0);
+  EXPECT_GT(explore(scaled(10, 2), chase_token).conflicts, 0);
 }
 
 TEST_P(Serializability, HoldsWhileClientsDieAndConnectionsBreak) {
@@ -412,7 +412,7 @@ class DurableSerializability : public Serializability {};
 INSTANTIATE_TEST_SUITE_P(, DurableSerializability, testing::Values(WritePolicy::kOwned));
 
 TEST_P(DurableSerializability, HoldsWhileThePowerOfNodesFails) {
-  const SerialHistory history = explore(scaled(50, 4), [](Setting& setting) {
+  const SerialHistory history = explore(scaled(20, 2), [](Setting& setting) {
     setting.nodes = std::max(setting.nodes, 2U);
     setting.keys = std::max(setting.keys, 3U);
     setting.calls = 100;

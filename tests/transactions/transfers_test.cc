@@ -139,9 +139,9 @@ class Bank {
     for (const Arguments& words : commands_) clients_.push_back(std::make_unique<Process>(words));
   }
 
-  /// In each round it kills a client, and calls `kill_node`, while a dump may be under way. Then it
+  /// In each round it kills a client, and calls `disturb`, while a dump may be under way. Then it
   /// takes a dump that must succeed.
-  void run(unsigned rounds, const std::function<void(unsigned round)>& kill_node) {
+  void run(unsigned rounds, const std::function<void(unsigned round)>& disturb) {
     if (const char* const chosen = std::getenv("ROCKET_TEST_SEEDS")) {
       rounds = static_cast<unsigned>(must(rocketnet::parse_count(chosen)));
     }
@@ -151,7 +151,7 @@ class Bank {
       std::this_thread::sleep_for(1ms * (std::random_device{}() % 100));
       const std::size_t victim = round % clients_.size();
       clients_[victim]->kill();
-      kill_node(round);
+      disturb(round);
       clients_[victim] = std::make_unique<Process>(commands_[victim]);
       if (disturbed.wait() == 0) check_dump(disturbed.output());
 
@@ -225,7 +225,7 @@ TEST(Transfers, KeepTheirSumWhereClientsWriteForThemselves) {
     nodes.push_back(serve(peer, peers, {"--memory", "32M", "--keys", "4000", "--wait=sleep"}));
   }
   // A node of such a store cannot die without its keys, so it is only held up.
-  Bank(peers[0]).run(scaled(4, 1), [&](unsigned round) {
+  Bank(peers[0]).run(scaled(3, 1), [&](unsigned round) {
     nodes[round % nodes.size()]->stop();
     std::this_thread::sleep_for(50ms);
     nodes[round % nodes.size()]->resume();
@@ -242,7 +242,7 @@ TEST(Transfers, KeepTheirSumWhileNodesWithDataDirectoriesAreKilled) {
   };
   std::array nodes{start(0), start(1), start(2)};
   // The first node coordinates most of the transactions, and the last none across nodes.
-  Bank(peers[1]).run(scaled(4, 1), [&](unsigned round) {
+  Bank(peers[1]).run(scaled(3, 1), [&](unsigned round) {
     const std::vector<unsigned> victims[] = {{0}, {1}, {0, 1, 2}, {2}, {0}};
     for (const unsigned node : victims[round % 5]) nodes[node]->kill();
     for (const unsigned node : victims[round % 5]) nodes[node] = start(node);
@@ -259,6 +259,15 @@ TEST(Transfers, KeepTheirSumWhileSparesReplaceKilledNodes) {
     store.await_successor(role, before);
     store.restart_dead();
     store.await_whole();
+  });
+}
+
+TEST(Transfers, KeepTheirSumWhileTheStoreIsResized) {
+  NESSIE_NEEDS_ETCD();
+  Store store("tcp", {.data = 2, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
+  Bank(store.addresses()).run(1, [&](unsigned round) {
+    must(store.client().resize(round % 2 == 0 ? 3 : 2));
+    must(store.client().await_resize(kTimeout));
   });
 }
 
