@@ -166,7 +166,8 @@ TEST_F(Members, WithNoSpareALapsedRoleIsVacatedUnlessTooManyAreGone) {
   ASSERT_TRUE(eventually([&] { return first->view()->config.roles[2].holder == 0; }));
   EXPECT_EQ(first->view()->config.roles[1].holder, second->id());
   third = join();
-  EXPECT_EQ(third->view()->config.roles[2], (Role{third->id(), "tcp://127.0.0.1:1", 6, true, 0, "", 6}));
+  EXPECT_EQ(third->view()->config.roles[2],
+            (Role{third->id(), "tcp://127.0.0.1:1", 6, true, 0, "", 6}));
 }
 
 TEST_F(Members, OneWhoseWorkerStallsPastItsLeaseKeepsItsRole) {

@@ -92,5 +92,21 @@ TEST(ResizedStore, GoesFromThreeDataNodesToFiveAndTwoWithAKillInMidMove) {
   if (std::getenv("ROCKET_TEST_EVERY_LOSS") != nullptr) grow_shrink_and_retire(false);
 }
 
+TEST(ResizedStore, ANodeWithoutAMemoryFlagMatchesAStoreOfLargerNodes) {
+  NESSIE_NEEDS_ETCD();
+  Store store({.data = 1, .redundant = 0, .spares = 0, .schemes = {}, .flags = {}},
+              own_loopback_address());
+  const std::vector<std::string> addresses = fixed_addresses("tcp", 2);
+  const std::size_t usual = memory_limit({.cluster = {.etcd = {store.etcd().url()}}});
+  if (usual > kMaxNodeBytes / 2) GTEST_SKIP() << "a larger node would have two shards";
+  const std::size_t larger = usual + 16 * kMiB;
+  Process& founder = store.add(addresses[0], {}, {"--memory", std::to_string(larger)});
+  store.add(addresses[1]);
+  store.open();
+  EXPECT_EQ(founder.terminate(), 0);
+  ASSERT_OK(store.client().put("key", "value"));
+  EXPECT_EQ(must(store.client().status().at(0).statistics).memory_bytes, larger);
+}
+
 }  // namespace
 }  // namespace nessie::test

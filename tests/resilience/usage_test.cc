@@ -200,11 +200,8 @@ TEST(ResilientCommand, TakesNewCertificatesForEtcdOnSighupUnlessTheyAreBad) {
 TEST(ResilientMemory, IsWithinATenthOfEachSchemesFactor) {
   NESSIE_NEEDS_ETCD();
   Store store("tcp", {.spares = 0, .flags = {"--memory", "160M", "--keys", "30000"}});
-  // A home's memory is resident from the start, so its share is counted by the cells in use. All
-  // the rest is as the kernel sees it, once a first load has filled the buffers.
-  const auto used = [&] {
-    return static_cast<double>(totals(store.client()).used_bytes + store.resident_bytes());
-  };
+  // As the kernel sees it, once a first load has filled the buffers.
+  const auto used = [&] { return static_cast<double>(store.resident_bytes()); };
   const auto growth = [&](Scheme scheme, unsigned keys) {
     const double before = used();
     for (unsigned done = 0; done < keys; done += 60) {
