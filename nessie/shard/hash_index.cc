@@ -74,7 +74,9 @@ ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
   }
   for (const std::uint64_t at : ways) {
     const ItemId id = slot_owners_[at];
-    if (id != kNoItem && items_[id].hash == hash && text_of(this->key(items_[id].place)) == key) {
+    // The filter bits rule out most other keys without a cache miss on their items.
+    if (id == kNoItem || (slot(at).points() && slot(at).filter() != slots.filter)) continue;
+    if (items_[id].hash == hash && text_of(this->key(items_[id].place)) == key) {
       return id;
     }
   }
