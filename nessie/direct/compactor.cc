@@ -21,7 +21,17 @@ Compactor::Compactor(SpanProcessor& spans, Sweeper& sweeper, std::function<void(
       sweeper_(sweeper),
       recall_leases_(std::move(recall_leases)),
       policy_(spans.context().key_seed, memory_.info().incarnation,
-              [this] { return memory_.census().entries; }) {}
+              [this] { return estimate_entries(); }) {}
+
+// A walk of the table takes a few nanoseconds for each block, and is kept to a few percent of a
+// core.
+std::uint64_t Compactor::estimate_entries() {
+  if (const Time now = spans_.context().scheduler.now(); now >= estimated_until_) {
+    estimated_entries_ = memory_.census().entries;
+    estimated_until_ = now + std::chrono::nanoseconds(100) * memory_.reach();
+  }
+  return estimated_entries_;
+}
 
 void Compactor::request(unsigned class_number, bool urgent, Callback done) {
   requests_.push({class_number, urgent, std::move(done)});
@@ -76,7 +86,10 @@ Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
     memory_.update_ceiling();
     const BlockMap map = memory_.map();
     if (map.has_room(class_number)) co_return true;
-    if (blocks > memory_.pages().ceiling()) break;
+    const std::uint32_t ceiling = memory_.pages().ceiling();
+    if (blocks > ceiling) break;
+    if (round >= reclaims + BlockMap::kRoundsInShortage && ceiling < memory_.layout().open_blocks())
+      break;
     if (round % 4 == 3) recall_leases_();
 
     bool progressed = false;
@@ -87,17 +100,15 @@ Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
     if (progressed) continue;
     const BlockMap::Plan plan = map.plan_gap(blocks);
     progressed = co_await run_round(self, plan);
+    if (!progressed && evicts && EvictionPolicy::helps_without_plan(map, blocks)) {
+      progressed = co_await evict(self, map, blocks);
+    }
     if (progressed) continue;
 
     recall_leases_();
     if (!may_wait || reclaims >= (map.has_fixed() ? kMaxReclaims : 1)) break;
     ++reclaims;
     co_await reclaim_all(self);
-    // What is leased may stand between the gaps, and a cache would rather evict than refuse.
-    if (evicts && reclaims > 1) {
-      const BlockMap later = memory_.map();
-      if (!later.has_room(class_number)) co_await evict(self, later, blocks);
-    }
   }
   if (may_wait) refused_at_ = spans_.context().scheduler.now();
   co_return false;

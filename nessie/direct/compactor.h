@@ -35,6 +35,7 @@ class Compactor {
     Callback done;
   };
 
+  [[nodiscard]] std::uint64_t estimate_entries();
   Task<bool> make_room(NodeConnection& self, unsigned class_number);
   Task<> defragment(NodeConnection& self, unsigned class_number);
   /// These three give whether they changed anything.
@@ -55,6 +56,8 @@ class Compactor {
   EvictionPolicy policy_;
   Queue<Request> requests_;
   Time refused_at_{};
+  std::uint64_t estimated_entries_ = 0;
+  Time estimated_until_{};
 };
 
 }  // namespace nessie::internal

@@ -99,6 +99,22 @@ bool BlockMap::has_room(unsigned class_number) const {
   return free_cells_[class_number] > 0 || longest_gap_ >= size_class(class_number).blocks;
 }
 
+std::size_t BlockMap::longest_stretch() const {
+  std::size_t longest = 0;
+  std::size_t length = 0;
+  for (const BlockExtent& extent : extents_) {
+    length = extent.kind == BlockExtent::Kind::kFixed ? 0 : length + extent.blocks;
+    longest = std::max(longest, length);
+  }
+  return longest;
+}
+
+bool BlockMap::has_immovable() const {
+  return std::ranges::any_of(extents_, [this](const BlockExtent& extent) {
+    return extent.is_span() && !can_clear(extent);
+  });
+}
+
 std::size_t BlockMap::reclaimable_blocks() const {
   return free_ + spare_in_spans_ - std::min(stranded_, free_ + spare_in_spans_);
 }

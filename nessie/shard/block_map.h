@@ -37,6 +37,10 @@ class BlockMap {
  public:
   using Plan = std::vector<BlockExtent>;
 
+  /// While the host is short of memory, blocks that come free may be of no use to a writer. It is
+  /// then refused after this many rounds, which keeps it from emptying a cache.
+  static constexpr std::size_t kRoundsInShortage = 4;
+
   struct Bounds {
     std::uint32_t open = 0;     ///< The blocks from here on are compaction's reserve.
     std::uint32_t all = 0;      ///< The end of the reserve.
@@ -55,6 +59,10 @@ class BlockMap {
   /// Whether a writer could get a cell of this class as things are.
   [[nodiscard]] bool has_room(unsigned class_number) const;
   [[nodiscard]] bool has_fixed() const { return has_fixed_; }
+  /// The longest run of blocks in which nothing is fixed.
+  [[nodiscard]] std::size_t longest_stretch() const;
+  /// Whether some span is too large for every gap and for the reserve.
+  [[nodiscard]] bool has_immovable() const;
   [[nodiscard]] std::uint64_t entries() const { return entries_; }
   /// How many blocks are in no gap.
   [[nodiscard]] std::size_t used_blocks() const { return used_; }

@@ -50,6 +50,17 @@ std::uint32_t BlockPages::ceiling() const {
       std::min<std::size_t>((end + affordable) * chunk_blocks_, layout_.all_blocks()));
 }
 
+std::vector<std::pair<std::uint32_t, std::uint32_t>> BlockPages::committed_runs() const {
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> runs;
+  for (std::uint32_t chunk = 0; chunk < chunks_.size(); ++chunk) {
+    if (chunks_[chunk].state == State::kAbsent) continue;
+    const std::uint32_t first = chunk * chunk_blocks_;
+    if (runs.empty() || runs.back().second != first) runs.emplace_back(first, first);
+    runs.back().second += chunk_blocks_;
+  }
+  return runs;
+}
+
 void BlockPages::mark_committed(std::uint32_t chunk) {
   if (std::exchange(chunk_at(chunk).state, State::kCommitted) != State::kAbsent) return;
   ++committed_chunks_;

@@ -28,6 +28,8 @@ class BlockPages {
   [[nodiscard]] bool works_ahead() const { return committer_ != nullptr; }
   /// The host has the memory for all blocks before this one.
   [[nodiscard]] std::uint32_t ceiling() const;
+  /// The runs of blocks that are committed, each as its first block and its end.
+  [[nodiscard]] std::vector<std::pair<std::uint32_t, std::uint32_t>> committed_runs() const;
 
   /// Commits these blocks now, and starts on those that follow. False if the host is short.
   [[nodiscard]] bool commit(std::uint32_t first, std::uint32_t blocks);

@@ -41,7 +41,9 @@ std::optional<CellAddress> CellAllocator::allocate_for_move(unsigned class_numbe
 bool CellAllocator::has_room(unsigned class_number) const {
   const std::uint32_t blocks = size_class(class_number).blocks;
   return free_lists_[class_number].free_cells > 0 ||
-         (used_blocks_ + blocks <= blocks_ && find_gap(blocks, {0, std::min(blocks_, ceiling())}));
+         (used_blocks_ + blocks <= blocks_ &&
+          (find_gap(blocks, {0, std::min(blocks_, ceiling())}) ||
+           (host_is_short() && find_committed_gap(blocks, {0, blocks_}))));
 }
 
 /// Takes any free cell, or else opens a span within `run`.
@@ -57,8 +59,13 @@ std::optional<CellAddress> CellAllocator::allocate_within(Run run, unsigned clas
     std::ranges::pop_heap(listed, std::greater());
   }
   if (listed.empty()) {
-    const auto gap = find_gap(size_class(class_number).blocks, run);
-    if (!gap || !open_span(*gap, class_number)) return std::nullopt;
+    const std::uint32_t blocks = size_class(class_number).blocks;
+    std::optional<std::uint32_t> gap = find_gap(blocks, run);
+    if (!gap) return std::nullopt;
+    if (!open_span(*gap, class_number)) {  // The host is short, but a later gap may have its pages.
+      gap = find_committed_gap(blocks, run);
+      if (!gap || !open_span(*gap, class_number)) return std::nullopt;
+    }
   }
   Span& span = *spans_[listed.front()];
   unsigned word = 0;
@@ -125,7 +132,9 @@ void CellAllocator::exclude(std::span<const BlockExtent> plan) {
 }
 
 std::optional<std::uint32_t> CellAllocator::find_gap(std::uint32_t blocks, Run run) const {
-  for (const auto& [start, end] : gaps_) {
+  auto gap = gaps_.upper_bound(run.first);
+  for (gap = gap == gaps_.begin() ? gap : std::prev(gap); gap != gaps_.end(); ++gap) {
+    const auto [start, end] = *gap;
     std::uint32_t first = std::max(start, run.first);
     if (first + blocks > run.end) break;
     if (first + blocks > end) continue;
@@ -134,6 +143,15 @@ std::optional<std::uint32_t> CellAllocator::find_gap(std::uint32_t blocks, Run r
       first = next->first;
     }
     if (first + blocks <= std::min(end, run.end)) return first;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::uint32_t> CellAllocator::find_committed_gap(std::uint32_t blocks,
+                                                               Run run) const {
+  for (const auto& [first, end] : pages_->committed_runs()) {
+    const auto gap = find_gap(blocks, {std::max(first, run.first), std::min(end, run.end)});
+    if (gap) return gap;
   }
   return std::nullopt;
 }

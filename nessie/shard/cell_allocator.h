@@ -87,6 +87,8 @@ class CellAllocator {
   [[nodiscard]] BlockPages& pages() { return *pages_; }
   /// The host has no memory for the free blocks from this one on.
   [[nodiscard]] std::uint32_t ceiling() const { return pages_ ? pages_->ceiling() : all_blocks_; }
+  /// Whether the host could not supply all that the limit allows.
+  [[nodiscard]] bool host_is_short() const { return ceiling() < blocks_; }
   /// A snapshot, in which the spans that are closed or `pinned` are fixed.
   [[nodiscard]] BlockMap map(const std::set<std::uint32_t>& pinned) const;
   [[nodiscard]] bool is_free(std::uint32_t first, std::uint32_t blocks) const;
@@ -108,6 +110,8 @@ class CellAllocator {
   [[nodiscard]] std::optional<CellAddress> allocate_within(Run run, unsigned class_number,
                                                            ItemId owner);
   [[nodiscard]] std::optional<std::uint32_t> find_gap(std::uint32_t blocks, Run run) const;
+  [[nodiscard]] std::optional<std::uint32_t> find_committed_gap(std::uint32_t blocks,
+                                                                Run run) const;
   [[nodiscard]] bool open_span(std::uint32_t block, unsigned class_number);
   void remove_span(std::uint32_t block);
   void list(std::uint32_t block);

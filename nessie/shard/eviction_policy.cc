@@ -39,7 +39,7 @@ void EvictionPolicy::trim() {
 std::size_t EvictionPolicy::blocks_to_evict(const BlockMap& map, std::size_t blocks) {
   const std::size_t round = blocks_per_round(map);
   const std::size_t reclaimable = map.reclaimable_blocks();
-  if (reclaimable >= blocks + 2 * round) return 0;
+  if (reclaimable >= blocks + 2 * round || map.longest_stretch() < blocks) return 0;
   return std::max(round, blocks - std::min(blocks, reclaimable));
 }
 

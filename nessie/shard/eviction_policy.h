@@ -33,6 +33,10 @@ class EvictionPolicy {
 
   /// How many blocks' worth to evict before compaction is to make a gap of `blocks`. It may be 0.
   [[nodiscard]] static std::size_t blocks_to_evict(const BlockMap& map, std::size_t blocks);
+  /// Whether evicting more can make that gap where compaction has no plan. It cannot unfix a span.
+  [[nodiscard]] static bool helps_without_plan(const BlockMap& map, std::size_t blocks) {
+    return map.has_immovable() && map.longest_stretch() >= blocks;
+  }
   /// The least that is worth a round.
   [[nodiscard]] static std::size_t blocks_per_round(const BlockMap& map) {
     return std::clamp<std::size_t>(map.used_blocks() / 64, 1, 256);

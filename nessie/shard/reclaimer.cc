@@ -1,6 +1,7 @@
 #include "shard/reclaimer.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "format/rules.h"
 
@@ -10,6 +11,8 @@ namespace {
 constexpr Duration kReclaimSlice = std::chrono::milliseconds(1);
 /// How long a writer waits, beyond the grace period, for cells that may be about to come free.
 constexpr Duration kWaitForFrees = std::chrono::milliseconds(250);
+/// How long compaction waits for a busy item, which is mostly so for one write to the sinks.
+constexpr Duration kWaitForBusy = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -28,7 +31,7 @@ Result<void> Reclaimer::request(unsigned class_number, Time since) {
   const CellAllocator& cells = index_.cells();
   if (size_class(class_number).blocks > cells.blocks()) return fail(memory_full());
   if (refused_at_[class_number] >= since || size_class(class_number).blocks > cells.ceiling()) {
-    return fail(cells.ceiling() < cells.blocks() ? host_memory_short() : memory_full());
+    return fail(cells.host_is_short() ? host_memory_short() : memory_full());
   }
   if (std::ranges::count(wanted_, class_number, &Want::class_number) == 0) {
     wanted_.push_back({class_number, since});
@@ -56,7 +59,8 @@ Task<> Reclaimer::serve() {
     const Want want = wanted_.front();
     const bool made = co_await make_room(want);
     // A cache that could evict nothing has only to wait for its sinks, or for a transaction.
-    const bool refused = !made && !(evicts_ && index_.keys() > 0) && owner_.serving();
+    const bool waits = evicts_ && index_.keys() > 0 && !index_.cells().host_is_short();
+    const bool refused = !made && !waits && owner_.serving();
     if (refused) refused_at_[want.class_number] = read_clock();
     wanted_.erase(wanted_.begin());
     if (made || refused) owner_.on_answer();
@@ -73,6 +77,7 @@ Task<bool> Reclaimer::make_room(Want want) {
   Time progressed_at = want.since;
   for (std::size_t round = 0; round < max_rounds && owner_.serving();) {
     if (cells.has_room(class_number)) co_return true;
+    if (round >= BlockMap::kRoundsInShortage && cells.host_is_short()) break;
     const BlockMap now = map();
     const bool progressed = co_await run_round(now, blocks);
     if (progressed) {
@@ -98,18 +103,25 @@ Task<bool> Reclaimer::run_round(const BlockMap& map, std::size_t blocks) {
   if (progressed) co_return true;
 
   BlockMap::Plan plan = map.plan_return();
-  if (plan.empty()) {
-    plan = map.plan_gap(blocks);
-    progressed = co_await clear(plan, true);
-  } else {
-    progressed = co_await clear(plan, false);
+  const bool returns = !plan.empty();
+  if (!returns) plan = map.plan_gap(blocks);
+  progressed = co_await clear(plan, !returns);
+  if (plan.empty() && evicts_ && share == 0 && EvictionPolicy::helps_without_plan(map, blocks)) {
+    progressed = co_await evict(map, blocks);
   }
-  // What is pinned may stand between the gaps, and a cache would rather evict than refuse.
-  if (plan.empty() && evicts_ && share == 0) progressed = co_await evict(map, blocks);
   co_return progressed;
 }
 
+bool Reclaimer::awaits_erasures() const {
+  if (last_victim_ == kNoItem) return false;
+  const Item& item = index_.item(last_victim_);
+  return item.busy && item.state == Item::State::kFree && item.hash == last_victim_hash_;
+}
+
 Task<bool> Reclaimer::evict(const BlockMap& map, std::size_t blocks) {
+  // A victim's cell is retired only when the sinks have its erasure. Were it to go on while they
+  // are stalled, one put could empty the cache.
+  if (awaits_erasures()) co_return false;
   const CellAllocator& cells = index_.cells();
   const auto victim_at = [&](CellAddress place) {
     const CellAllocator::Span* const span = cells.span(place.block);
@@ -121,7 +133,7 @@ Task<bool> Reclaimer::evict(const BlockMap& map, std::size_t blocks) {
     if (victim_at(place) == kNoItem) return std::nullopt;
     return text_of(index_.key(place));
   });
-  ItemId last = kNoItem;
+  bool evicted = false;
   for (const BlockExtent* span = policy_.next_span(map); span != nullptr && owner_.serving();
        span = policy_.next_span(map)) {
     for (unsigned cell = 0; cell < span->shape().cells; ++cell) {
@@ -129,16 +141,17 @@ Task<bool> Reclaimer::evict(const BlockMap& map, std::size_t blocks) {
       const ItemId id = victim_at(place);
       if (id == kNoItem) continue;
       const bool expired = index_.header(place).expired();
+      const std::uint64_t hash = index_.item(id).hash;
       if (policy_.selects(text_of(index_.key(place)), span->shape(), expired) && owner_.evict(id)) {
-        last = id;
+        evicted = true;
+        if (index_.item(id).busy) std::tie(last_victim_, last_victim_hash_) = std::pair(id, hash);
       }
     }
     co_await end_slice();
   }
-  if (last == kNoItem) co_return false;
-  // Its cell is retired only when the sinks have its erasure.
+  if (!evicted) co_return false;
   for (const Time until = read_clock() + kWaitForFrees;
-       index_.item(last).busy && read_clock() < until;) {
+       awaits_erasures() && read_clock() < until;) {
     co_await timer_.sleep(kReclaimSlice);
   }
   co_await await_grace_period();
@@ -159,33 +172,47 @@ Task<bool> Reclaimer::clear(const BlockMap::Plan& plan, bool may_use_reserve) {
   }
   cells.exclude(plan);
   bool emptied = false;
-  for (const BlockExtent& extent : plan) {
-    if (!is_closed(extent)) continue;
-    if (owner_.serving() && evacuate(extent.block, may_use_reserve)) {
-      emptied = true;
-    } else {
-      cells.set_closed(extent.block, false);
+  BlockMap::Plan left = plan;
+  for (Time until = Time::max(); !left.empty();) {
+    const bool last_try = read_clock() >= until;
+    BlockMap::Plan busy;
+    for (const BlockExtent& extent : left) {
+      // One whose busy item was being replaced comes free by itself.
+      emptied = emptied || (extent.is_span() && cells.span(extent.block) == nullptr);
+      if (!is_closed(extent)) continue;
+      const Evacuation outcome =
+          owner_.serving() ? evacuate(extent.block, may_use_reserve) : Evacuation::kFailed;
+      emptied = emptied || outcome == Evacuation::kDone;
+      if (outcome == Evacuation::kBusy && !last_try) {
+        busy.push_back(extent);
+      } else if (outcome != Evacuation::kDone) {
+        if (outcome == Evacuation::kBusy) pinned_spans_.insert(extent.block);
+        cells.set_closed(extent.block, false);
+      }
+      co_await end_slice();
     }
-    co_await end_slice();
+    left = std::move(busy);
+    until = std::min(until, read_clock() + kWaitForBusy);
+    if (!left.empty()) co_await timer_.sleep(kReclaimSlice);
   }
   if (emptied) co_await await_grace_period();
   cells.exclude({});
   co_return emptied;
 }
 
-/// Moves a closed span's entries out. Returns whether all that remains is waiting to be freed.
-bool Reclaimer::evacuate(std::uint32_t block, bool may_use_reserve) {
+/// Moves a closed span's entries out. It is done when all that remains is waiting to be freed.
+Reclaimer::Evacuation Reclaimer::evacuate(std::uint32_t block, bool may_use_reserve) {
   CellAllocator& cells = index_.cells();
   const CellAllocator::Span& span = *cells.span(block);
-  if (!std::ranges::all_of(span.owners,
-                           [this](ItemId id) { return id == kNoItem || is_movable(id); })) {
-    pinned_spans_.insert(block);
-    return false;
-  }
+  Evacuation outcome = Evacuation::kDone;
   for (const ItemId id : span.owners) {
     if (id == kNoItem) continue;
+    if (!is_movable(id)) {
+      outcome = Evacuation::kBusy;
+      continue;
+    }
     const auto place = cells.allocate_for_move(span.class_number, id, may_use_reserve);
-    if (!place) return false;
+    if (!place) return Evacuation::kFailed;
     Item& item = index_.item(id);
     const CellAddress old = std::exchange(item.place, *place);
     index_.write_entry(*place, index_.header(old), index_.key(old),
@@ -194,7 +221,7 @@ bool Reclaimer::evacuate(std::uint32_t block, bool may_use_reserve) {
     index_.retire(old, id);
     ++index_.counts.compacted;
   }
-  return true;
+  return outcome;
 }
 
 Task<> Reclaimer::give_back() {

@@ -40,6 +40,7 @@ class Reclaimer {
   }
 
  private:
+  enum class Evacuation : std::uint8_t { kDone, kBusy, kFailed };
   struct Want {
     unsigned class_number = 0;
     Time since;
@@ -51,7 +52,7 @@ class Reclaimer {
   Task<bool> evict(const BlockMap& map, std::size_t blocks);
   /// Carries out a plan, and gives whether any span was emptied.
   Task<bool> clear(const BlockMap::Plan& plan, bool may_use_reserve);
-  [[nodiscard]] bool evacuate(std::uint32_t block, bool may_use_reserve);
+  [[nodiscard]] Evacuation evacuate(std::uint32_t block, bool may_use_reserve);
   Task<> give_back();
   Task<> await_grace_period();
   Task<> end_slice();
@@ -60,6 +61,7 @@ class Reclaimer {
   [[nodiscard]] bool is_movable(ItemId id) const {
     return !index_.item(id).busy && !index_.item(id).reserved;
   }
+  [[nodiscard]] bool awaits_erasures() const;
   Time read_clock();
 
   Scheduler& scheduler_;
@@ -69,6 +71,8 @@ class Reclaimer {
   EvictionPolicy policy_;
   WaitGroup timer_{scheduler_, Time::max()};
   Time slice_began_{};
+  ItemId last_victim_ = kNoItem;
+  std::uint64_t last_victim_hash_ = 0;
 
   std::vector<Want> wanted_;              ///< In order, and each class once.
   std::vector<Time> refused_at_;          ///< By class.

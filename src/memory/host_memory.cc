@@ -16,12 +16,14 @@ namespace {
 struct CgroupFiles {
   const char* mount;
   const char* limit;
+  const char* throttle;  ///< A limit past which the group is only slowed, though to a crawl.
   const char* usage;
   const char* prefix;  ///< Of the lines in memory.stat that count the groups below it too.
 };
-constexpr CgroupFiles kCgroupV1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
+constexpr CgroupFiles kCgroupV1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes", nullptr,
                                 "/memory.usage_in_bytes", "total_"};
-constexpr CgroupFiles kCgroupV2{"/sys/fs/cgroup", "/memory.max", "/memory.current", ""};
+constexpr CgroupFiles kCgroupV2{"/sys/fs/cgroup", "/memory.max", "/memory.high", "/memory.current",
+                                ""};
 
 struct HostMemoryCache {
   std::string root;
@@ -57,11 +59,14 @@ void apply_cgroup_limits(const std::string& root, const CgroupFiles& files, std:
                          HostMemory& memory) {
   for (;; group.resize(group.rfind('/'))) {
     const std::string folder = root + files.mount + group;
-    const std::size_t limit = number_in_file(folder + files.limit).value_or(SIZE_MAX);
+    std::size_t limit = number_in_file(folder + files.limit).value_or(SIZE_MAX);
+    if (files.throttle != nullptr) {
+      limit = std::min(limit, number_in_file(folder + files.throttle).value_or(SIZE_MAX));
+    }
     if (limit < SIZE_MAX / 4) {
       std::size_t used = number_in_file(folder + files.usage).value_or(0);
-      // The kernel drops cached files before it kills anything.
-      for (const char* const list : {"active_file", "inactive_file"}) {
+      // The kernel drops cached files and their names before it kills anything.
+      for (const char* const list : {"active_file", "inactive_file", "slab_reclaimable"}) {
         const auto cached =
             field_in_file(folder + "/memory.stat", std::string(files.prefix) + list);
         used -= std::min(used, cached.value_or(0));

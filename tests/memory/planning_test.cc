@@ -46,6 +46,7 @@ class ReclaimedIndex {
             scheduler_, index_,
             {[] { return true; }, [] { return false; },
              [this](ItemId id) {
+               if (sink_is_stalled) return log_erasure(id);
                return erase(std::string(rocketnet::text_of(index_.key(index_.item(id).place))));
              },
              [] {}},
@@ -93,8 +94,18 @@ class ReclaimedIndex {
   }
 
   std::map<std::string, std::size_t> sizes;
+  bool sink_is_stalled = false;
+  unsigned logged_erasures = 0;
 
  private:
+  /// Leaves the item as a log does until its sinks have the change.
+  bool log_erasure(ItemId id) {
+    index_.item(id).busy = true;
+    index_.item(id).state = internal::Item::State::kFree;
+    ++logged_erasures;
+    return true;
+  }
+
   internal::Time now_ = internal::Time() + 1h;
   rocket::sim::ManualClock clock_{now_, 1};
   rocketnet::Worker worker_{clock_.worker_options()};
@@ -155,6 +166,36 @@ TEST(Reclaimer, WithoutAReserveMovesOnlyWhatFitsAGap) {
     EXPECT_EQ(store.put("large", 32 * kBlockBytes - 200), blocks == 1);
     EXPECT_TRUE(store.is_intact());
   }
+}
+
+TEST(Reclaimer, ACacheWithoutAReserveEvictsWhatItCannotMove) {
+  ReclaimedIndex store(3 * 32, true, 1, false);
+  leave_gaps_of_one_block(store, 32, 2);
+  EXPECT_TRUE(store.put("large", 8 * kBlockBytes - 200));
+  EXPECT_GT(store.sizes.size(), 16);
+}
+
+TEST(Reclaimer, EvictsNoMoreWhileItsSinkHasYetToTakeTheLastErasures) {
+  ReclaimedIndex store(64, true, 1);
+  unsigned keys = 0;
+  while (store.try_put(std::to_string(keys), 4000)) ++keys;
+  store.sink_is_stalled = true;
+  for (int second = 0; second < 3; ++second) EXPECT_FALSE(store.put("new", 4000));
+  EXPECT_GT(store.logged_erasures, 0);
+  EXPECT_LE(store.logged_erasures, keys / 32);
+}
+
+TEST(Reclaimer, DoesNotEmptyACacheForAValueThatBusyItemsLeaveNoGapFor) {
+  ReclaimedIndex store(64, true, 1);
+  unsigned keys = 0;
+  while (store.try_put(std::to_string(keys), 4000)) ++keys;
+  for (unsigned key = 1; key < keys; key += 2) store.erase(std::to_string(key));
+  for (unsigned key = 0; key < keys; key += 64) store.item(std::to_string(key)).busy = true;
+  EXPECT_FALSE(store.put("large", 8 * kBlockBytes - 200));
+  EXPECT_EQ(store.sizes.size(), keys / 2);
+  for (unsigned key = 0; key < keys; key += 64) store.item(std::to_string(key)).busy = false;
+  EXPECT_TRUE(store.put("large", 8 * kBlockBytes - 200));
+  EXPECT_TRUE(store.is_intact());
 }
 
 TEST(Reclaimer, NeitherMovesNorEvictsWhatIsBusyOrReserved) {

@@ -78,6 +78,12 @@ TEST_F(StagedHost, TheTightestCgroupAboveTheProcessCounts) {
         fmt::format("anon 5\ninactive_file {}\nactive_file {}\n", 300 * kMiB, 100 * kMiB));
   EXPECT_EQ(rocketnet::host_memory().total_bytes, kGiB);
   EXPECT_EQ(rocketnet::host_memory().available_bytes, (1024 - 500 - 64) * kMiB);
+
+  stage("sys/fs/cgroup/outer/inner/memory.high", std::to_string(512 * kMiB));
+  stage("sys/fs/cgroup/outer/inner/memory.current", std::to_string(400 * kMiB));
+  stage("sys/fs/cgroup/outer/inner/memory.stat", fmt::format("slab_reclaimable {}\n", 100 * kMiB));
+  EXPECT_EQ(rocketnet::host_memory().total_bytes, 512 * kMiB);
+  EXPECT_EQ(rocketnet::host_memory().available_bytes, (512 - 300 - 32) * kMiB);
 }
 
 TEST_F(StagedHost, AContainerOfTheFirstCgroupVersionHasItsLimitAtTheTop) {
