@@ -109,7 +109,7 @@ TEST_P(NessieThreads, AThreadedNodeStaysWhileAnyThreadHasAKeyAndItsLossIsKnown) 
 
   second = start(peers[1], peers);
   EXPECT_TRUE(eventually([&] { return failed_with(client.get(last), Errc::kLost); }));
-  must(client.accept_loss());
+  ASSERT_TRUE(eventually([&] { return client.accept_loss().has_value(); }));
   EXPECT_ERROR(client.get(last), Errc::kNotFound);
 }
 

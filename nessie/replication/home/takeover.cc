@@ -151,6 +151,11 @@ bool adopt(HashIndex& index, const Change& change) {
                      record.has_value() ? Item::State::kUnrestored : Item::State::kLost);
 }
 
+bool awaits_memory(HashIndex& index, const Change& change) {
+  const CellAllocator& cells = index.cells();
+  return !cells.has_room(class_for(change.record.entry.entry_bytes())) && cells.host_is_short();
+}
+
 Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
   NodeContext& context = listing.context;
   Task<std::string> coming = fetch_page(listing, 0);
@@ -164,6 +169,11 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
     while (adopted && !rest.empty()) {
       const auto change = take_change(rest, context.config());
       adopted = change && adopt(index, *change);
+      for (bool said = false; change && !adopted && awaits_memory(index, *change); said = true) {
+        if (!said) rocketnet::log(rocketnet::LogLevel::kWarning, host_memory_short().message());
+        co_await context.pause(kTakeoverRetry);
+        adopted = adopt(index, *change);
+      }
     }
     if (adopted) continue;
     if (next != kNoItem) co_await std::move(coming);  // The open call still points into its frame.
