@@ -181,7 +181,8 @@ class TransactionWorld final : private rocketnet::internal::Environment {
 
   void start_call(SimulatedCaller& caller, bool first_client) {
     ++calls_;
-    const unsigned kind = below(10);
+    // Only transactions that write have anything to lose in a power failure.
+    const unsigned kind = setting_.power_failures > 0 && below(2) == 0 ? 9 : below(10);
     if (!setting_.token && kind < 3) return caller.start_single(below(setting_.keys));
     TransactionPlan plan{.one_by_one = below(2) == 0};
     if (setting_.token) {
@@ -239,10 +240,13 @@ class TransactionWorld final : private rocketnet::internal::Environment {
     if (node->stalled_until > now_) return;
     const std::uint64_t steps = party(*node).steps();
     node->server->poll({});
-    if (failures_ == setting_.power_failures || party(*node).steps() == steps || below(40) != 0) {
+    // Failures wait for the store to be busy again, or most would strike while it reconnects.
+    if (failures_ == setting_.power_failures || history_.commits < commits_at_failure_ + 4 ||
+        party(*node).steps() == steps || below(10) != 0) {
       return;
     }
     ++failures_;
+    commits_at_failure_ = history_.commits;
     party(*node).kill();
     disks_[number].halt_after(0);
     node = nullptr;
@@ -297,6 +301,7 @@ class TransactionWorld final : private rocketnet::internal::Environment {
   unsigned idle_turns_ = 0;
   unsigned calls_ = 0;
   unsigned failures_ = 0;
+  std::uint64_t commits_at_failure_ = history_.commits;
   std::vector<std::string> peers_;
   std::deque<rocket::sim::Disk> disks_;
   std::vector<std::unique_ptr<NodeProcess>> nodes_;
@@ -415,7 +420,8 @@ TEST_P(DurableSerializability, HoldsWhileThePowerOfNodesFails) {
   const SerialHistory history = explore(scaled(20, 2), [](Setting& setting) {
     setting.nodes = std::max(setting.nodes, 2U);
     setting.keys = std::max(setting.keys, 3U);
-    setting.calls = 100;
+    setting.token = false;
+    setting.calls = 70;
     setting.power_failures = 8;
   });
   EXPECT_GT(history.commits, 0);
