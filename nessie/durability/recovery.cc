@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "format/reserved_key.h"
+#include "protocol/usage.h"
 #include "rocketnet/log.h"
 
 namespace nessie::internal {
@@ -45,7 +46,10 @@ class ShardLoader {
       return {};
     }
     Result<void> loaded = index_.load(record.entry_header(), bytes_of(record.key), record.value);
-    overflowed_ = !loaded;
+    // Finding the survivors takes memory, and a cache must not drop keys for a passing shortage.
+    host_is_short_ = !loaded && index_.cells().host_is_short();
+    overflowed_ = !loaded && !host_is_short_;
+    if (host_is_short_) return fail(host_memory_short());
     return loaded;
   }
 
@@ -93,6 +97,7 @@ class ShardLoader {
       ++count;
       if (found == last.end() || found->second != count) return {};
       if (is_reserved(record.key) != reserved || load(record)) return {};
+      if (host_is_short_) return fail(host_memory_short());
       ++dropped_keys_;
       if (index_.info().evicts != 0 && !is_reserved(record.key)) return {};
       return fail(Errc::kNoMemory, "the keys in " + rocketnet::quote(folder_.path()) +
@@ -114,6 +119,7 @@ class ShardLoader {
   const std::size_t number_;
   const Expiry now_ = expires_in({});
   bool overflowed_ = false;
+  bool host_is_short_ = false;
   std::uint64_t dropped_keys_ = 0;
 };
 
