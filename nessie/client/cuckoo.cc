@@ -9,6 +9,7 @@ namespace nessie::internal {
 namespace {
 
 constexpr std::size_t kMaxVisitsBeforeEvicting = 48;
+constexpr std::size_t kUsualVisits = 9;  ///< Two levels of three ways.
 
 /// The slots that a search has visited, as one-sided reads found them.
 struct RemoteSlots {
@@ -72,6 +73,7 @@ Task<bool> vacate_one_of(Cluster& cluster, WaitGroup& group, NodeConnection& hom
   RemoteSlots slots{home.layout().index, cluster.context().holds_of(home.number())};
   const bool can_grow = slots.index.can_grow(home.index_shape);
   const bool evicts = home.info().evicts != 0 && !can_grow;
+  slots.readings.reserve(kUsualVisits);
   CuckooSearch search;
   search.start(wanted, home.layout().index.ways,
                evicts ? kMaxVisitsBeforeEvicting : CuckooSearch::kMaxVisits);

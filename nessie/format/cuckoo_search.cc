@@ -8,6 +8,7 @@ namespace nessie::internal {
 void CuckooSearch::start(const KeySlots& wanted, unsigned ways, std::size_t max_visits) {
   ROCKET_CHECK(max_visits <= kMaxVisits);
   visits_.clear();
+  visits_.reserve(std::size_t{ways} * ways);
   buckets_.clear();
   level_ = 0;
   max_visits_ = max_visits;

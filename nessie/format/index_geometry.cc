@@ -7,9 +7,11 @@ namespace {
 /// at which one is split rises through each round, and the work is spread over it.
 struct SplitLoads {
   std::uint64_t first = 0;
-  std::uint64_t last = 0;  ///< Safely below the load at which a segment's inserts begin to fail.
+  std::uint64_t last = 0;  ///< Above this, a client's insert usually has to move other keys.
+  std::uint64_t full = 0;  ///< Safely below the load at which a segment's inserts begin to fail.
 };
-constexpr std::array<SplitLoads, kMaxWays + 1> kSplitLoads{{{}, {}, {20, 26}, {64, 80}, {72, 88}}};
+constexpr std::array<SplitLoads, kMaxWays + 1> kSplitLoads{
+    {{}, {}, {20, 26, 26}, {52, 68, 80}, {62, 78, 88}}};
 
 std::uint32_t reverse_segment_bits(std::uint32_t bits) {
   std::uint32_t reversed = 0;
@@ -58,7 +60,7 @@ IndexGeometry plan_index(std::uint64_t memory_bytes, std::uint64_t expected_keys
   constexpr std::uint64_t kDefaultKeys = 400'000;
   const SplitLoads& loads = kSplitLoads.at(ways);
   const std::uint64_t most_keys = std::max(memory_bytes / size_class(0).footprint(), expected_keys);
-  const std::uint64_t per_way = std::max(most_keys * 100 / loads.last / ways, least_per_way);
+  const std::uint64_t per_way = std::max(most_keys * 100 / loads.full / ways, least_per_way);
 
   IndexGeometry index{.ways = static_cast<std::uint16_t>(ways)};
   index.max_bits = static_cast<std::uint8_t>(std::bit_width(per_way / least_per_way) - 1);

@@ -183,7 +183,7 @@ TEST_P(NessiePlacement, ALocalValueStaysOffTheNetworkAndOutlivesItsWriterAndItsN
 
 ROCKET_TEST_ON(NessiePlacement, "tcp");
 
-TEST(NessieOverhead, IsAtMost54BytesAnEntry15PercentOfTheDataAnd25BytesOfIndex) {
+TEST(NessieOverhead, IsAtMost54BytesAnEntry15PercentOfTheDataAnd31BytesOfIndex) {
   const auto allowed = [](std::size_t data) { return data + 64 + data * 15 / 100; };
   constexpr std::size_t kIndexBytes = 10;
   // The worst case of each class is the least that needs it. Only 257 keys have under two bytes.
@@ -203,7 +203,7 @@ TEST(NessieOverhead, IsAtMost54BytesAnEntry15PercentOfTheDataAnd25BytesOfIndex) 
       must(client.put(fmt::format("{:08}", key), std::string(bytes, 'v')));
     const NodeStatistics statistics = totals(client);
     EXPECT_LE(statistics.used_bytes, options.keys * (allowed(8 + bytes) - kIndexBytes));
-    EXPECT_LE(8 * statistics.slots, options.keys * 25);
+    EXPECT_LE(8 * statistics.slots, options.keys * 31);
   }
 }
 

@@ -197,7 +197,7 @@ TEST(ResilientCommand, TakesNewCertificatesForEtcdOnSighupUnlessTheyAreBad) {
 }
 
 #ifndef __SANITIZE_ADDRESS__  // Its allocator has memory of its own.
-TEST(ResilientMemory, IsWithinATenthOfEachSchemesFactor) {
+TEST(ResilientMemory, IsAtMostATenthOverEachSchemesFactor) {
   NESSIE_NEEDS_ETCD();
   Store store("tcp", {.spares = 0, .flags = {"--memory", "160M", "--keys", "30000"}});
   // As the kernel sees it, once a first load has filled the buffers.
@@ -216,7 +216,9 @@ TEST(ResilientMemory, IsWithinATenthOfEachSchemesFactor) {
   for (const Scheme scheme : {kRep3, kSrs32}) {
     const double factor = growth(scheme, 6000) / plain;
     fmt::print("{} takes {:.3f} times the memory of none\n", to_string(scheme), factor);
-    EXPECT_NEAR(factor, scheme.storage_factor(), scheme.storage_factor() / 10);
+    EXPECT_LT(factor, scheme.storage_factor() * 1.1);
+    // A home rounds each value up to its cell and commits pages ahead, which a copy need not.
+    EXPECT_GT(factor, scheme.storage_factor() * 0.8);
   }
 }
 
