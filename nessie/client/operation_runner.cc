@@ -186,7 +186,8 @@ Task<Step> OperationRunner::await_release() {
   const Time now = context_.scheduler.now();
   held_since_ = std::min(held_since_, now);
   const KeyHold* const hold = run_options_->hold;
-  if (group_.overdue() || (hold != nullptr && now >= hold->give_up_at) || (run_options_->stamp != 0 && now - held_since_ > kUpkeepPatience)) {
+  if (group_.overdue() || (hold != nullptr && now >= hold->give_up_at) ||
+      (run_options_->stamp != 0 && now - held_since_ > kUpkeepPatience)) {
     co_return refuse(key_held());
   }
   co_await group_.sleep(kLookAgainAfter, context_.holds);

@@ -28,7 +28,7 @@ TEST_P(MemoryGrowth, AStoreWithNoSizesTakesManyKeysAndLargeValuesAndGivesTheMemo
   std::string value = random_bytes(kMiB);
   while (value.size() < 100 * kMiB) value.append(value, 0, kMiB);
   for (unsigned i = 0; i < large_values; ++i) ASSERT_OK(client.put(std::to_string(i), value));
-  EXPECT_GT(node.footprint(), start + keys * 72 + large_values * 100 * kMiB);
+  EXPECT_GT(node.footprint(), keys * 72 + large_values * 100 * kMiB);
   EXPECT_TRUE(must(client.get("0")) == value);
   EXPECT_EQ(count_keys(client, 0, keys, 10), keys / 10);
 

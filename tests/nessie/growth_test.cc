@@ -145,6 +145,30 @@ TEST_P(NessieGrowth, AScanReturnsEveryKeyThatStaysWhileOthersComeAndGo) {
   }
 }
 
+TEST_P(NessieGrowth, TransactionsAcrossNodesAndSingleWritesLoseNoneOfEachOthersIncrements) {
+  for (const bool owned : {false, true}) {
+    start(owned);
+    Client client = connect(peers_[0]);
+    const std::string shared = key_at(0, peers_);
+    const std::string other = key_at(1, peers_);
+    const unsigned rounds = scaled(300, 30);
+    std::jthread single([&] {
+      for (unsigned i = 0; i < rounds; ++i) must(client.increment(shared));
+    });
+    for (unsigned i = 0; i < rounds; ++i) {
+      EXPECT_OK(client.transact([&](Transaction& transaction) {
+        must(transaction.increment(shared));
+        must(transaction.increment(other));
+        for (unsigned key = 0; key < 8; ++key) transaction.put(fmt::format("{} {}", i, key), "");
+      }));
+    }
+    single.join();
+    EXPECT_EQ(must(client.get(shared)), std::to_string(2 * rounds));
+    EXPECT_EQ(must(client.get(other)), std::to_string(rounds));
+    EXPECT_EQ(totals(client).keys, 2 + 8 * rounds);
+  }
+}
+
 TEST(NessieGrowthInTransactions, NewKeysThatFillMostOfTheMemoryAreCommittedAtOnce) {
   NodeOptions options = node_options(fresh_address("shm"));
   options.keys = 1;

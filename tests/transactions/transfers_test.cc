@@ -262,6 +262,18 @@ TEST(Transfers, KeepTheirSumWhileSparesReplaceKilledNodes) {
   });
 }
 
+TEST(Transfers, KeepTheirSumWhenAllNodesWithEtcdAreKilledAtOnce) {
+  NESSIE_NEEDS_ETCD();
+  Store store(
+      "tcp",
+      {.data = 2, .redundant = 1, .spares = 0, .schemes = {Scheme::coded(2, 1)}, .durable = true});
+  Bank(store.addresses()).run(1, [&](unsigned /*round*/) {
+    store.kill({0, 1, 2});
+    store.restart_dead();
+    store.await_whole();
+  });
+}
+
 TEST(Transfers, KeepTheirSumWhileTheStoreIsResized) {
   NESSIE_NEEDS_ETCD();
   Store store("tcp", {.data = 2, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
