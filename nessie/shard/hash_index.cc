@@ -76,6 +76,11 @@ ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
     const ItemId id = slot_owners_[at];
     // The filter bits rule out most other keys without a cache miss on their items.
     if (id == kNoItem || (slot(at).points() && slot(at).filter() != slots.filter)) continue;
+    if (slot(at).points()) {
+      // The entry comes into the cache along with the item, and not after it.
+      const CellAddress place = slot(at).place();
+      internal::prefetch({cell(place), std::min<std::size_t>(place.shape().cell_bytes, 512)});
+    }
     if (items_[id].hash == hash && text_of(this->key(items_[id].place)) == key) {
       return id;
     }

@@ -80,10 +80,11 @@ Time OwnedShard::advance_transactions(Time now) {
     recovery_ = recover_transactions();
   }
   transactions_.advance();
-  if (!peers_) return Time::max();
+  const Time next = transactions_.has_arrivals() ? now : Time::max();
+  if (!peers_) return next;
   peers_->refresh_time();
   peers_->advance();
-  return now + peers_->time_to_next_deadline();
+  return std::min(next, now + peers_->time_to_next_deadline());
 }
 
 void OwnedShard::leave(Caller& caller) {

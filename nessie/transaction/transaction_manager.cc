@@ -52,7 +52,11 @@ bool TransactionManager::handle(RpcChannel& caller, const RpcMessage& message) {
 
 void TransactionManager::advance() {
   std::erase_if(tasks_, [](const Task<>& task) { return task.done(); });
-  while (!arrivals_.empty()) spawn(serve(arrivals_.pop()));
+  // Their replies leave before the next ones start, so that a client works while this thread does.
+  constexpr unsigned kStartedAtOnce = 8;
+  for (unsigned started = 0; started < kStartedAtOnce && !arrivals_.empty(); ++started) {
+    spawn(serve(arrivals_.pop()));
+  }
 }
 
 bool TransactionManager::drained() const {
