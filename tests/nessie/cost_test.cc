@@ -118,13 +118,17 @@ TEST_P(NessieCost, AMigrationMovesNoValue) {
   constexpr std::size_t kBytes = 16 * kKiB;
   const Node node = start(fresh_address(), {}, 100);
   Client client = uncached(node);
-  for (int key = -800; key < 0; ++key) must(client.put(std::to_string(key), ""));
+  // The index is then about half full, just short of its first split.
+  const std::uint64_t slots = totals(client).slots;
+  for (unsigned key = 0; key < slots / 2; ++key) must(client.put(fmt::format("small {}", key), ""));
   std::uint64_t migrations = 0;
   for (int key = 0; migrations < 5; ++key) {
     const Cost put =
         cost_of(client, [&] { must(client.put(std::to_string(key), std::string(kBytes, 'v'))); });
     ASSERT_LT(put.bytes, 2 * kBytes);
+    ASSERT_LT(key, 5000);
     migrations += put.migrations;
+    must(client.erase(std::to_string(key)));
   }
 }
 

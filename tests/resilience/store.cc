@@ -1,6 +1,7 @@
 #include "resilience/store.h"
 
 #include <csignal>
+#include <sstream>
 
 #include "cluster/etcd.h"
 #include "protocol/description.h"
@@ -115,9 +116,15 @@ Process& Store::node_at(const std::string& address) {
   return *found->process;
 }
 
-std::size_t Store::resident_bytes() const {
+std::size_t Store::heap_bytes() const {
   std::size_t sum = 0;
-  for (const Member& member : members_) sum += member.process->resident_bytes();
+  for (const Member& member : members_) {
+    std::size_t resident = 0;
+    std::size_t shared = 0;
+    std::istringstream(read_file(fmt::format("/proc/{}/statm", member.process->id()))) >>
+        resident >> resident >> shared;
+    sum += (resident - shared) * ::sysconf(_SC_PAGESIZE);
+  }
   return sum;
 }
 

@@ -61,7 +61,8 @@ class Store {
   [[nodiscard]] Process& holder(unsigned role);
   [[nodiscard]] std::string data_dir(unsigned role) const;
   [[nodiscard]] Process& node_at(const std::string& address);
-  [[nodiscard]] std::size_t resident_bytes() const;
+  /// The nodes' resident memory, without their regions and files.
+  [[nodiscard]] std::size_t heap_bytes() const;
   /// An absent key whose home is that data node. No other client may be writing meanwhile.
   [[nodiscard]] std::string key_at(unsigned role);
 

@@ -197,11 +197,14 @@ TEST(ResilientCommand, TakesNewCertificatesForEtcdOnSighupUnlessTheyAreBad) {
 }
 
 #ifndef __SANITIZE_ADDRESS__  // Its allocator has memory of its own.
-TEST(ResilientMemory, IsAtMostATenthOverEachSchemesFactor) {
+TEST(ResilientMemory, IsWithinATenthOfEachSchemesFactor) {
   NESSIE_NEEDS_ETCD();
   Store store("tcp", {.spares = 0, .flags = {"--memory", "160M", "--keys", "30000"}});
-  // As the kernel sees it, once a first load has filled the buffers.
-  const auto used = [&] { return static_cast<double>(store.resident_bytes()); };
+  // A home commits pages ahead of need, so its share is counted by the cells in use. All the rest
+  // is as the kernel sees it, once a first load has filled the buffers.
+  const auto used = [&] {
+    return static_cast<double>(totals(store.client()).used_bytes + store.heap_bytes());
+  };
   const auto growth = [&](Scheme scheme, unsigned keys) {
     const double before = used();
     for (unsigned done = 0; done < keys; done += 60) {
@@ -216,9 +219,7 @@ TEST(ResilientMemory, IsAtMostATenthOverEachSchemesFactor) {
   for (const Scheme scheme : {kRep3, kSrs32}) {
     const double factor = growth(scheme, 6000) / plain;
     fmt::print("{} takes {:.3f} times the memory of none\n", to_string(scheme), factor);
-    EXPECT_LT(factor, scheme.storage_factor() * 1.1);
-    // A home rounds each value up to its cell and commits pages ahead, which a copy need not.
-    EXPECT_GT(factor, scheme.storage_factor() * 0.8);
+    EXPECT_NEAR(factor, scheme.storage_factor(), scheme.storage_factor() / 10);
   }
 }
 
