@@ -217,11 +217,7 @@ bool HashIndex::assign_slots(ItemId first, ItemId end) {
   constexpr ItemId kAhead = 8;
   reserve(items_.count());
   for (ItemId id = first; id < end; ++id) {
-    const KeySlots soon = slots_of(items_[std::min(id + kAhead, id_limit() - 1)].hash);
-    for (unsigned way = 0; way < info_.layout.index.ways; ++way) {
-      __builtin_prefetch(&slot_owners_[soon.at[way]]);
-      __builtin_prefetch(region_.data() + info_.layout.slot_offset(soon.at[way]));
-    }
+    prefetch(items_[std::min(id + kAhead, id_limit() - 1)].hash);
     if (items_[id].state == Item::State::kFree) continue;
     if (!assign_slot(id)) return false;
     publish(id);
