@@ -10,6 +10,16 @@ set_source_files_properties(${streams} PROPERTIES UNITY_GROUP streams)
 set_source_files_properties(${core} PROPERTIES UNITY_GROUP core)
 set_source_files_properties(${rbmq} PROPERTIES UNITY_GROUP rbmq)
 
+# Stored topics: a unit for each folder.
+foreach(folder common records log replication native groups kafka admin bridge stored)
+  file(GLOB sources rbmq/${folder}/*.cc)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP rbmq_${folder})
+endforeach()
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(batch_codecs REQUIRED IMPORTED_TARGET GLOBAL libisal zlib snappy liblz4 libzstd)
+target_link_libraries(rocketbufs PRIVATE rocket_etcd nlohmann_json::nlohmann_json
+                      PkgConfig::batch_codecs)
+
 # The edge's page is compiled in, so that an edge needs no files.
 set(page_folder ${CMAKE_CURRENT_SOURCE_DIR}/streams/hls/page)
 set(page_files index.html page.css page.js player.js icon.svg)

@@ -57,7 +57,7 @@ set_source_files_properties(storage/frame.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 target_link_libraries(rocket_internal PRIVATE PkgConfig::xxhash)
 
 # The etcd backend is apart, so that only its users need libcurl.
-if(ROCKET_BUILD_NESSIE)
+if(ROCKET_BUILD_NESSIE OR ROCKET_BUILD_ROCKETBUFS)
   find_package(CURL REQUIRED)
   find_package(nlohmann_json REQUIRED)
   add_library(rocket_etcd STATIC)

@@ -109,6 +109,7 @@ class ROCKET_EXPORT Listener {
   ~Listener() = default;
 
  private:
+  friend struct internal::InternalAccess;
   class ROCKET_HIDDEN Impl;
   explicit Listener(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 

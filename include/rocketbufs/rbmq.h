@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rocketbufs/rbmq_records.h"
 #include "rocketbufs/runtime.h"
 #include "rocketbufs/types.h"
 #include "rocketnet/export.h"
@@ -26,13 +27,7 @@ class Metrics;
 
 namespace rbmq {
 
-using rocketbufs::Bytes;
-using rocketbufs::Duration;
-using rocketbufs::Errc;
-using rocketbufs::Error;
-using rocketbufs::MutableBytes;
 using rocketbufs::Options;
-using rocketbufs::Result;
 using rocketbufs::Runtime;
 
 inline constexpr std::size_t kMaxMessageBytes = 64 * rocketbufs::kMiB;
@@ -249,10 +244,35 @@ struct BrokerOptions {
   Duration resp_stall_timeout = std::chrono::seconds(2);
   /// The memory for the records of all topics, subscriptions and groups together.
   std::size_t routing_budget = 1024 * rocketbufs::kMiB;
+
+  /// The folder of the stored topics, made if it is missing. Without one, no topic can be stored.
+  std::string data_dir{};
+  /// Without this, a record is committed once it is on the disk of every in-sync replica. With it,
+  /// that happens once their kernels have it, and a sync follows within this time.
+  std::optional<Duration> sync_interval{};
+  /// The port for Kafka's clients, if any: HOST:PORT or tls://HOST:PORT. It needs `data_dir`.
+  std::string kafka_address{};
+  /// The HOST:PORT that they are told to use, if it is not that one.
+  std::string kafka_advertised{};
+  /// Whether one of their producers creates a topic by naming it.
+  bool kafka_creates_topics = true;
+  /// The URLs of etcd's members. The brokers that share them and `cluster_name` are one cluster,
+  /// and replicate its stored topics. Empty for a broker that is alone.
+  std::vector<std::string> etcd{};
+  std::string cluster_name = "rbmq";
+  /// The address that the other brokers and their clients are to use. By default it is the first of
+  /// `addresses` that is on a network.
+  std::string self{};
+  /// How long a broker may be silent before the others go on without it. From 2 s to 1 h.
+  Duration lease = std::chrono::seconds(2);
+  /// PEM files, for an `https://` etcd: the only authorities to trust, and what to show.
+  std::string etcd_ca{};
+  std::string etcd_cert{};
+  std::string etcd_key{};
 };
 
 /// Splices each publisher's messages to the plain subscribers of their topic, and copies them for
-/// the rest. It keeps nothing on disk.
+/// the rest. With a data directory it also keeps stored topics, on the first worker of its runtime.
 class ROCKET_EXPORT Broker {
  public:
   struct Statistics {
@@ -310,7 +330,10 @@ class ROCKET_EXPORT Broker {
                                                           std::string_view group, bool discard,
                                                           const Runtime& runtime = Runtime());
 
-  /// Starts a broker. Errors: kInvalidArgument, and those of `rocketbufs::Listener::open`.
+  /// Starts a broker, and returns once it has recovered its data directory and joined its cluster.
+  /// Errors: kInvalidArgument, kRefused (no etcd), and those of `rocketbufs::Listener::open`. For
+  /// the data directory: kExists (in use), kLost (damaged), kUnsupported (of a later format),
+  /// kDenied, kLimit (the disk is full), kSystem.
   [[nodiscard]] static Result<Broker> start(const BrokerOptions& options,
                                             const Runtime& runtime = Runtime());
   Broker(Broker&&) noexcept = default;
@@ -328,12 +351,16 @@ class ROCKET_EXPORT Broker {
   [[nodiscard]] const std::vector<std::string>& addresses() const;
   /// Returns the Redis port's address, or an empty string if there is none.
   [[nodiscard]] std::string resp_address() const;
+  /// The same for Kafka's port.
+  [[nodiscard]] const std::string& kafka_address() const;
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] Report report() const;
   /// Adds the Redis port's own counts of connections, commands and refusals.
   void add_resp_metrics(rocketnet::Metrics& metrics) const;
+  /// Adds the figures of stored topics, their groups and Kafka's port. Errors: kTimeout.
+  [[nodiscard]] Result<void> add_stored_metrics(rocketnet::Metrics& metrics) const;
   /// Succeeds if it takes connections, topics and messages, and every worker answers in time.
-  /// Errors: kClosed (it is draining), kTimeout, kLimit, kNoMemory.
+  /// Errors: kClosed (it is draining), kTimeout, kLimit, kNoMemory, and those of its disk and etcd.
   [[nodiscard]] Result<void> check_health(Duration timeout) const;
 
  private:

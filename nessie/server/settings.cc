@@ -8,6 +8,7 @@ namespace {
 
 using rocketnet::into;
 using rocketnet::internal::one_of;
+using rocketnet::internal::parse_folder;
 using rocketnet::internal::parse_negated;
 
 auto append_to(std::vector<std::string>& list) {
@@ -35,12 +36,6 @@ auto sync_into(NodeOptions& options) {
     }
     return {};
   };
-}
-
-/// An empty one most likely comes from a variable that is not set, and would keep nothing.
-Result<std::string> parse_folder(std::string_view text) {
-  if (!rocketnet::internal::trim(text).empty()) return std::string(text);
-  return rocketnet::fail(Errc::kInvalidArgument, "the folder's name is empty");
 }
 
 }  // namespace

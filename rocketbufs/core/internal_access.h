@@ -22,6 +22,13 @@ struct ConnectionHandle {
   const std::shared_ptr<Session> session;
 };
 
+/// Takes the callers of a listener whose tags start with `tag_prefix`, since they do not speak
+/// RocketBufs. `take` runs inside the poll of the connection's worker.
+struct Diversion {
+  std::string_view tag_prefix;
+  std::function<void(rocketnet::Connection, bool on_first_worker)> take;
+};
+
 /// The friend through which the public classes reach one another's private state.
 struct InternalAccess {
   /// Returns the runtime's loops. Throws `rocketnet::Exception` in a child of `fork`.
@@ -35,6 +42,9 @@ struct InternalAccess {
   static Connection connection(std::shared_ptr<LoopPool> pool, std::shared_ptr<Session> session) {
     return Connection(make_fork_safe<ConnectionHandle>(std::move(pool), std::move(session)));
   }
+  /// As `Listener::open`.
+  static Result<Listener> listen(std::string_view address, const Runtime& runtime,
+                                 Diversion diversion);
   /// Returns the subscription to `bid`. Errors: kNotFound.
   static Result<std::shared_ptr<InboundSubscription>> inbound(const rIn& input, bid_t bid);
 };

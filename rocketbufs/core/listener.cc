@@ -40,6 +40,7 @@ struct ListenerState : std::enable_shared_from_this<ListenerState> {
   }
 
   std::weak_ptr<LoopPool> pool;
+  Diversion diversion;
   rocketnet::Listener listener;  ///< Belongs to the first loop.
   CallbackSet<Callbacks> callbacks;
   std::mutex mutex;
@@ -53,9 +54,12 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const st
                            const std::vector<std::shared_ptr<WorkerLoop>>& loops,
                            const std::shared_ptr<RingBudget>& budget) {
   const auto accept_on = [&](const std::shared_ptr<WorkerLoop>& loop) {
-    return [weak = std::weak_ptr(state), loop, budget](rocketnet::Connection connection) {
+    return [weak = std::weak_ptr(state), loop, budget,
+            is_first = loop == loops.front()](rocketnet::Connection connection) {
       const auto open = weak.lock();
       if (!open) return;
+      if (open->diversion.take && connection.tag().starts_with(open->diversion.tag_prefix))
+        return open->diversion.take(std::move(connection), is_first);
       open->schedule(Session::start(loop, budget, std::move(connection), Session::Role::kListener));
     };
   };
@@ -98,14 +102,20 @@ class Listener::Impl {
 };
 
 Result<Listener> Listener::open(std::string_view address, const Runtime& runtime) {
-  if (runtime.is_inherited()) return internal::fail_inherited();
-  auto impl = internal::make_fork_safe<Impl>(internal::InternalAccess::pool(runtime));
-  internal::LoopPool& pool = *impl->pool;
-  const internal::Promise<std::string> listening;
-  pool.loops().front()->dispatch(
-      [listening, state = impl->state, wanted = std::string(address), loops = pool.loops(),
-       budget = pool.budget()] { listening.set(internal::listen(state, wanted, loops, budget)); });
-  return listening.await(pool, pool.options().block_timeout).map([&](std::string taken) {
+  return internal::InternalAccess::listen(address, runtime, {});
+}
+
+Result<Listener> internal::InternalAccess::listen(std::string_view address, const Runtime& runtime,
+                                                  Diversion diversion) {
+  if (runtime.is_inherited()) return fail_inherited();
+  auto impl = make_fork_safe<Listener::Impl>(pool(runtime));
+  impl->state->diversion = std::move(diversion);
+  LoopPool& owner = *impl->pool;
+  const Promise<std::string> listening;
+  owner.loops().front()->dispatch(
+      [listening, state = impl->state, wanted = std::string(address), loops = owner.loops(),
+       budget = owner.budget()] { listening.set(internal::listen(state, wanted, loops, budget)); });
+  return listening.await(owner, owner.options().block_timeout).map([&](std::string taken) {
     impl->address = std::move(taken);
     return Listener(std::move(impl));
   });

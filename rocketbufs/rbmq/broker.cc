@@ -4,6 +4,7 @@
 
 #include "rbmq/broker_core.h"
 #include "rbmq/redis_port.h"
+#include "rbmq/stored/stored_topics.h"
 #include "rocketnet/log.h"
 
 namespace rbmq {
@@ -17,7 +18,7 @@ Result<void> check_options(const BrokerOptions& options, const Options& runtime)
   using rocketbufs::kKiB;
   using rocketbufs::kMiB;
   const auto refuse = [](std::string why) { return fail(Errc::kInvalidArgument, std::move(why)); };
-  if (options.addresses.empty() && options.resp_address.empty())
+  if (options.addresses.empty() && options.resp_address.empty() && options.kafka_address.empty())
     return refuse("a broker needs an address to listen on, such as shm://rbmq");
   if (!options.resp_address.empty() && runtime.threads == 0)
     return refuse("a Redis port needs a runtime with at least one thread");
@@ -39,7 +40,7 @@ Result<void> check_options(const BrokerOptions& options, const Options& runtime)
       Duration::zero()) {
     return refuse("group-grace, stall-timeout and resp-stall-timeout must be 0 or more");
   }
-  return {};
+  return internal::check_stored_options(options);
 }
 
 void warn_of_small_budgets(const BrokerOptions& options, const Options& runtime) {
@@ -59,7 +60,8 @@ class Broker::Impl {
   Impl(const Runtime& workers, const BrokerOptions& options)
       : runtime(workers),
         router(options),
-        core(workers, options, router, [this] { return report(); }) {}
+        core(workers, options, router, [this] { return report(); }),
+        stored(workers, options) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {
@@ -116,6 +118,7 @@ class Broker::Impl {
   std::atomic<bool> draining = false;
   internal::BrokerCore core;
   std::unique_ptr<internal::RedisPort> redis;
+  internal::StoredTopics stored;
   std::vector<std::string> addresses;
   std::vector<rocketbufs::Listener> listeners;
 
@@ -151,6 +154,16 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
   if (auto valid = check_options(options, runtime.options()); !valid) return fail(valid.error());
   warn_of_small_budgets(options, runtime.options());
   auto impl = internal::make_fork_safe<Impl>(runtime, options);
+  for (const std::string& address : options.addresses) {
+    auto listener =
+        rocketbufs::internal::InternalAccess::listen(address, runtime, impl->stored.diversion());
+    if (!listener) return fail(listener.error());
+    impl->addresses.push_back(listener->address());
+    impl->listeners.push_back(std::move(*listener));
+  }
+  // No publisher is served before it is known which topics are stored.
+  if (auto started = impl->stored.start(impl->addresses, {}); !started)
+    return fail(started.error());
   if (!options.resp_address.empty()) {
     auto port =
         internal::RedisPort::open(options, runtime.options(), impl->router, impl->redis_counters,
@@ -158,13 +171,8 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
     if (!port) return fail(port.error());
     impl->redis = std::move(*port);
   }
-  for (const std::string& address : options.addresses) {
-    auto listener = rocketbufs::Listener::open(address, runtime);
-    if (!listener) return fail(listener.error());
-    listener->set_conn_cb(std::bind_front(&internal::BrokerCore::accept, &impl->core));
-    impl->addresses.push_back(listener->address());
-    impl->listeners.push_back(std::move(*listener));
-  }
+  for (rocketbufs::Listener& listener : impl->listeners)
+    listener.set_conn_cb(std::bind_front(&internal::BrokerCore::accept, &impl->core));
   return Broker(std::move(impl));
 }
 
@@ -197,6 +205,7 @@ Result<void> Broker::drain(Duration timeout) {
   auto empty = self.core.check_groups_are_empty();
   self.core.close_subscribers(is_late ? late : why);
   if (code == Errc::kDeadlock) return drained;
+  if (auto closed = self.stored.drain(deadline); !closed) return closed;
   if (!is_late && self.router.accounting.disconnects == disconnects_before) return empty;
   return fail(empty ? late : Error(late.code(), empty.error().within(late.message()).message()));
 }
@@ -208,12 +217,14 @@ Result<void> Broker::check_health(Duration timeout) const {
     return fail(Errc::kTimeout, "one of the broker's workers does not answer");
   if (impl_->redis && !impl_->redis->is_responsive(timeout))
     return fail(Errc::kTimeout, "the Redis port does not answer");
-  return impl_->core.check_capacity();
+  return impl_->core.check_capacity().and_then([&] { return impl_->stored.check_health(timeout); });
 }
 
 const std::vector<std::string>& Broker::addresses() const { return impl_->addresses; }
 
 std::string Broker::resp_address() const { return impl_->redis ? impl_->redis->address() : ""; }
+
+const std::string& Broker::kafka_address() const { return impl_->stored.kafka_address(); }
 
 Broker::Statistics Broker::statistics() const {
   return impl_->origin.in_child() ? Statistics() : impl_->statistics();
@@ -221,6 +232,11 @@ Broker::Statistics Broker::statistics() const {
 
 void Broker::add_resp_metrics(rocketnet::Metrics& metrics) const {
   if (impl_->redis && !impl_->origin.in_child()) impl_->redis->statistics().add_to(metrics, "rbmq");
+}
+
+Result<void> Broker::add_stored_metrics(rocketnet::Metrics& metrics) const {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  return impl_->stored.add_metrics(metrics);
 }
 
 Broker::Report Broker::report() const {

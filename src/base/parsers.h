@@ -46,4 +46,20 @@ inline Result<bool> parse_negated(std::string_view text) {
   return parse_switch(text).map(std::logical_not());
 }
 
+/// An empty one most likely comes from a variable that is not set, and would keep nothing.
+inline Result<std::string> parse_folder(std::string_view text) {
+  if (!trim(text).empty()) return std::string(text);
+  return fail(Errc::kInvalidArgument, "the folder's name is empty");
+}
+
+/// Adds each of a list of etcd's URLs to `urls`, which must outlive the setting.
+inline auto append_urls(std::vector<std::string>& urls) {
+  return [&urls](std::string_view text) -> Result<void> {
+    const std::vector<std::string> more = split_list(text);
+    if (more.empty()) return fail(Errc::kInvalidArgument, "give a URL, as http://127.0.0.1:2379");
+    urls.insert(urls.end(), more.begin(), more.end());
+    return {};
+  };
+}
+
 }  // namespace rocketnet::internal

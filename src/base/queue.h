@@ -71,6 +71,9 @@ class ByteQueue {
     return storage_.get() + end_ - count;
   }
 
+  /// Takes back the last `count` bytes, which the caller did not fill after all.
+  void retract(std::size_t count) { end_ -= count; }
+
   void append(Bytes more) { put_bytes(extend(more.size()), more); }
 
   void consume(std::size_t count) {

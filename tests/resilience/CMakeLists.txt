@@ -1,16 +1,12 @@
 find_package(nlohmann_json REQUIRED)
 
-add_library(resilience_test_support STATIC etcd_server.cc)
-target_include_directories(resilience_test_support PUBLIC ${PROJECT_SOURCE_DIR}/nessie)
-target_link_libraries(resilience_test_support PUBLIC Rocket::nessie rocket_test_support)
-target_precompile_headers(resilience_test_support REUSE_FROM rocket_test_support)
-
 rocket_test(resilience_parts THREADED SOURCES code_test.cc condition_test.cc
-            membership_test.cc LIBRARIES resilience_test_support)
+            membership_test.cc LIBRARIES Rocket::nessie)
+target_include_directories(resilience_parts_test PRIVATE ${PROJECT_SOURCE_DIR}/nessie)
 
 rocket_test(resilience SHARDS 3 SOURCES store.cc failover_test.cc fencing_test.cc replacement_test.cc
             restart_test.cc disk_test.cc resize_test.cc shards_test.cc usage_test.cc
-            LIBRARIES resilience_test_support nessie_test_support resp_test_support
+            LIBRARIES nessie_test_support resp_test_support
                       nlohmann_json::nlohmann_json
             DEPENDS nessie_command)
 target_compile_definitions(resilience_test PRIVATE

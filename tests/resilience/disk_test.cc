@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 TEST(DurableStore, ReturnsWholeWhenAllItsNodesAreKilledAtOnce) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.spares = 0, .durable = true});
   const Cargo coded("coded", 100);
   const Cargo copied("copied", 100);
@@ -53,7 +53,7 @@ TEST(DurableStore, ReturnsWholeWhenAllItsNodesAreKilledAtOnce) {
 }
 
 TEST(DurableStore, RefusesANodeWhoseFolderOrFlagsDoNotFit) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.data = 1, .redundant = 0, .spares = 0, .schemes = {}, .durable = true});
   must(store.client().put("key", std::string(100, 'v')));
   const std::string folder = store.data_dir(0);

@@ -11,7 +11,7 @@ using Roles = std::vector<unsigned>;
 
 class Failover : public TransportTest {
  protected:
-  void SetUp() override { NESSIE_NEEDS_ETCD(); }
+  void SetUp() override { ROCKET_NEEDS_ETCD(); }
 
   void start(const Shape& shape = {}) {
     store_.emplace(scheme(), shape);

@@ -26,7 +26,7 @@ bool becomes_the_spare(Store& store, const std::string& address) {
 
 class Fencing : public TransportTest {
  protected:
-  void SetUp() override { NESSIE_NEEDS_ETCD(); }
+  void SetUp() override { ROCKET_NEEDS_ETCD(); }
 };
 
 TEST_P(Fencing, APausedNodeServesNothingStaleAndComesBackAsASpare) {
@@ -175,7 +175,7 @@ void cut_a_node_off() {
 }
 
 TEST(Partition, ANodeThatIsCutOffServesNothingStaleAndTakesNoWrite) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   if (std::getenv("ROCKET_TEST_OWN_NETWORK") != nullptr) return cut_a_node_off();
   Process inner({"unshare", "--map-root-user", "--net", role("").front(),
                  "--gtest_filter=Partition.*", "--gtest_brief=1"},

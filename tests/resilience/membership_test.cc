@@ -3,7 +3,7 @@
 #include <future>
 #include <set>
 
-#include "resilience/etcd_server.h"
+#include "support/etcd_server.h"
 #include "support/results.h"
 
 namespace nessie::internal {
@@ -63,7 +63,7 @@ TEST(ClusterConfig, ADamagedOneIsRefused) {
 class Members : public testing::Test {
  protected:
   void SetUp() override {
-    NESSIE_NEEDS_ETCD();
+    ROCKET_NEEDS_ETCD();
     etcd_.emplace();
     options_.etcd = {etcd_->url()};
   }
@@ -106,7 +106,7 @@ class Members : public testing::Test {
   }
 
   rocketnet::Worker worker_;
-  std::optional<test::EtcdServer> etcd_;
+  std::optional<rocket::test::EtcdServer> etcd_;
   Capacity capacity_{kMiB, 1000};
   ClusterOptions options_{.data_nodes = 1, .redundant_nodes = 1};
 };
@@ -242,7 +242,7 @@ TEST_F(Members, OptionsThatCannotWorkAreRefusedWithTheirRemedy) {
   EXPECT_ERROR(with([](auto& o) { o.scheme = Scheme::coded(1, 2); }), kBad, "2 redundant nodes");
   EXPECT_ERROR(with([](auto& o) { o.etcd[0].replace(0, 4, "ftp"); }), kBad, "http://HOST:PORT");
 
-  const std::string nobody = test::own_loopback_address() + ":23790";
+  const std::string nobody = rocket::test::own_loopback_address() + ":23790";
   EXPECT_ERROR(try_join({.etcd = {nobody}, .data_nodes = 1}, 0s), Errc::kRefused,
                "check that it is running");
   const auto other = must(with([&](auto& o) {

@@ -8,7 +8,7 @@ namespace {
 const Shape kPairShape{.data = 1, .redundant = 1, .spares = 0, .schemes = {Scheme::replicated(2)}};
 
 class Unreachable : public testing::TestWithParam<unsigned> {
-  void SetUp() override { NESSIE_NEEDS_ETCD(); }
+  void SetUp() override { ROCKET_NEEDS_ETCD(); }
 };
 
 TEST_P(Unreachable, ANodeFailsItsHealthCheckAndASpareTakesItsRole) {
@@ -34,7 +34,7 @@ TEST_P(Unreachable, ANodeFailsItsHealthCheckAndASpareTakesItsRole) {
 INSTANTIATE_TEST_SUITE_P(Role, Unreachable, testing::Values(0, 1));
 
 TEST(Silence, OfMoreNodesThanTheSchemeSurvivesLosesNothing) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Shape shape = kPairShape;
   shape.spares = 2;
   Store store("tcp", shape);
@@ -50,7 +50,7 @@ TEST(Silence, OfMoreNodesThanTheSchemeSurvivesLosesNothing) {
 }
 
 TEST(Silence, OfANodeWithOnlyUnprotectedKeysEndsInReplacementOnceTheLossIsAccepted) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.data = 1, .redundant = 0, .spares = 1, .schemes = {Scheme{}}});
   must(store.client().put("key", "value"));
   const internal::ClusterConfig before = store.config();
@@ -65,7 +65,7 @@ TEST(Silence, OfANodeWithOnlyUnprotectedKeysEndsInReplacementOnceTheLossIsAccept
 }
 
 TEST(StalledEtcdMember, CausesNoErrorAndNoPause) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   const TempDir folder;
   const std::array hosts{own_loopback_address(), own_loopback_address(), own_loopback_address()};
   std::vector<std::unique_ptr<Process>> members;

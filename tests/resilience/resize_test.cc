@@ -86,14 +86,14 @@ void grow_shrink_and_retire(bool durable) {
 }
 
 TEST(ResizedStore, GoesFromThreeDataNodesToFiveAndTwoWithAKillInMidMove) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   grow_shrink_and_retire(true);
   // The simulation covers this too, in less time.
   if (std::getenv("ROCKET_TEST_EVERY_LOSS") != nullptr) grow_shrink_and_retire(false);
 }
 
 TEST(ResizedStore, ANodeWithoutAMemoryFlagMatchesAStoreOfLargerNodes) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store({.data = 1, .redundant = 0, .spares = 0, .schemes = {}, .flags = {}},
               own_loopback_address());
   const std::vector<std::string> addresses = fixed_addresses("tcp", 2);

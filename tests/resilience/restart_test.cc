@@ -43,7 +43,7 @@ void roll(const Shape& shape, bool unprotected) {
 }
 
 class Restart : public testing::Test {
-  void SetUp() override { NESSIE_NEEDS_ETCD(); }
+  void SetUp() override { ROCKET_NEEDS_ETCD(); }
 };
 
 TEST_F(Restart, InTurnLosesNothingOfSixNodesWithACode) {

@@ -3,13 +3,13 @@
 #include <deque>
 
 #include "nessie/sharded_node.h"
-#include "resilience/etcd_server.h"
+#include "support/etcd_server.h"
 
 namespace nessie::test {
 namespace {
 
 TEST(ShardedStore, KeepsEveryKeyThroughAHandOverAndARepairOverSharedMemory) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   constexpr unsigned kKeys = 200;
   const EtcdServer etcd;
   const std::vector<std::string> addresses = fixed_addresses("tcp", 5);

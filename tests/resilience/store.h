@@ -4,7 +4,7 @@
 
 #include "nessie/rig.h"
 #include "replication/membership/cluster_config.h"
-#include "resilience/etcd_server.h"
+#include "support/etcd_server.h"
 #include "support/http.h"
 
 // A resilient store of real processes, and work to keep it busy. Everything throws on failure.

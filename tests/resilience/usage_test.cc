@@ -12,7 +12,7 @@ namespace nessie::test {
 namespace {
 
 TEST(ResilientCommand, CreatesUsesDescribesAndDropsSchemes) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.spares = 1, .schemes = {kSrs32}, .flags = {"--memory", "16M"}});
   const std::string at = store.config().roles[4].address;
   const std::string key = store.key_at(0);
@@ -61,7 +61,7 @@ TEST(ResilientCommand, CreatesUsesDescribesAndDropsSchemes) {
 }
 
 TEST(ResilientCommand, RedisClientsWriteUnderTheDefaultSchemeAndAreToldOfALoss) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.data = 1, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
   const std::string at = store.addresses();
   Process gateway({command("nessie"), "gateway", at, "--resp", "127.0.0.1:0", "--timeout", "60s"});
@@ -86,7 +86,7 @@ TEST(ResilientCommand, RedisClientsWriteUnderTheDefaultSchemeAndAreToldOfALoss) 
 }
 
 TEST(ResilientCommand, RedundantNodesProtectEveryKeyUnlessTheUserSaysOtherwise) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.data = 2, .redundant = 1, .spares = 1, .schemes = {}});
   const std::string at = store.addresses();
   const std::string key = store.key_at(0);
@@ -104,7 +104,7 @@ TEST(ResilientCommand, RedundantNodesProtectEveryKeyUnlessTheUserSaysOtherwise) 
 }
 
 TEST(ResilientCommand, TrustsOnlyTheAuthorityThatItIsGivenForEtcdAndOnlyOverHttps) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   const TempDir own_folder;
   const TempDir system_folder;
   const std::string host = own_loopback_address();
@@ -141,7 +141,7 @@ TEST(ResilientCommand, TrustsOnlyTheAuthorityThatItIsGivenForEtcdAndOnlyOverHttp
 }
 
 TEST(ResilientCommand, AClientThatWasGivenTlsDoesNotFollowANodeIntoTheClear) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store({.data = 1, .redundant = 0, .spares = 0, .schemes = {}}, own_loopback_address());
   const std::string encrypted = fixed_addresses("tls", 1)[0];
   store.add(fixed_addresses("tcp", 1)[0], {}, {"--listen", encrypted});
@@ -155,7 +155,7 @@ TEST(ResilientCommand, AClientThatWasGivenTlsDoesNotFollowANodeIntoTheClear) {
 }
 
 TEST(ResilientCommand, ReachesAnEtcdThatWantsCertificates) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   const TempDir folder;
   const std::string host = own_loopback_address();
   const rocketnet::TlsOptions tls = make_certificate(folder, "IP:" + host);
@@ -173,7 +173,7 @@ TEST(ResilientCommand, ReachesAnEtcdThatWantsCertificates) {
 }
 
 TEST(ResilientCommand, TakesNewCertificatesForEtcdOnSighupUnlessTheyAreBad) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   const TempDir folder;
   const std::string host = own_loopback_address();
   const rocketnet::TlsOptions tls = make_certificate(folder, "IP:" + host);
@@ -198,7 +198,7 @@ TEST(ResilientCommand, TakesNewCertificatesForEtcdOnSighupUnlessTheyAreBad) {
 
 #ifndef __SANITIZE_ADDRESS__  // Its allocator has memory of its own.
 TEST(ResilientMemory, IsWithinATenthOfEachSchemesFactor) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.spares = 0, .flags = {"--memory", "160M", "--keys", "30000"}});
   // A home commits pages ahead of need, so its share is counted by the cells in use. All the rest
   // is as the kernel sees it, once a first load has filled the buffers.
@@ -224,7 +224,7 @@ TEST(ResilientMemory, IsWithinATenthOfEachSchemesFactor) {
 }
 
 TEST(ResilientMemory, OfARedundantNodeIsLittleMoreThanTheHomesEvenForSmallValues) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   constexpr unsigned kKeys = 60'000;
   Store store("tcp", {.data = 1,
                       .redundant = 1,

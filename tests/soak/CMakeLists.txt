@@ -3,7 +3,7 @@ if(NOT ROCKET_SANITIZE)
   find_package(CURL REQUIRED)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   rocket_test(soak SOURCES ${sources}
-              LIBRARIES nessie_test_support resilience_test_support resp_test_support
+              LIBRARIES nessie_test_support resp_test_support
                         Rocket::rocketbufs ception CURL::libcurl
               DEPENDS nessie_command rbmq rocketstreams reception deception)
   target_include_directories(soak_test PRIVATE ${PROJECT_SOURCE_DIR}/libception)

@@ -6,8 +6,8 @@
 
 #include <thread>
 
-#include "resilience/etcd_server.h"
 #include "soak/stage.h"
+#include "support/etcd_server.h"
 
 namespace rocket::soak {
 namespace {
@@ -30,7 +30,7 @@ std::vector<Part> chosen_parts() {
       {"streams", soak_streams},
       {"libception", [](Stage& stage) { soak_libception(stage, Fate::kSpared); }},
       {"libception-killed", [](Stage& stage) { soak_libception(stage, Fate::kKilled); }}};
-  if (nessie::test::EtcdServer::installed()) {
+  if (rocket::test::EtcdServer::installed()) {
     parts.push_back({"nessie-etcd", soak_resilient_nessie});
   } else {
     fmt::print("nessie-etcd is left out: there is no etcd; install etcd-server\n");

@@ -4,10 +4,10 @@
 #include <fmt/core.h>
 
 #include "nessie/rig.h"
-#include "resilience/etcd_server.h"
 #include "rocketnet/address.h"
 #include "soak/client.h"
 #include "soak/stage.h"
+#include "support/etcd_server.h"
 
 namespace rocket::soak {
 namespace store {
@@ -297,7 +297,7 @@ void soak_nessie(Stage& stage) {
 
 void soak_resilient_nessie(Stage& stage) {
   constexpr std::size_t kNodes = 7;
-  const nessie::test::EtcdServer etcd;
+  const rocket::test::EtcdServer etcd;
   std::string seeds;
   for (std::size_t node = 0; node < kNodes; ++node) {
     const std::string scheme = std::array{"shm", "tcp", "tls"}.at(node % 3);

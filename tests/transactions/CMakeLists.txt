@@ -7,7 +7,7 @@ rocket_test(transactions THREADED SOURCES transaction_test.cc dump_test.cc recor
 rocket_test(transactions_simulation SOURCES serial_history.cc simulated_client.cc simulation_test.cc
             LIBRARIES nessie_test_support)
 rocket_test(transfers SOURCES transfers_test.cc ../resilience/store.cc
-            LIBRARIES resilience_test_support nessie_test_support resp_test_support
+            LIBRARIES nessie_test_support resp_test_support
             DEPENDS nessie_command)
 
 rocket_program(transfer_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/transfer.cc

@@ -250,7 +250,7 @@ TEST(Transfers, KeepTheirSumWhileNodesWithDataDirectoriesAreKilled) {
 }
 
 TEST(Transfers, KeepTheirSumWhileSparesReplaceKilledNodes) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.data = 3, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
   Bank(store.addresses()).run(1, [&](unsigned round) {
     const unsigned role = std::array{0U, 1U, 0U, 2U, 3U}[round % 5];
@@ -263,7 +263,7 @@ TEST(Transfers, KeepTheirSumWhileSparesReplaceKilledNodes) {
 }
 
 TEST(Transfers, KeepTheirSumWhenAllNodesWithEtcdAreKilledAtOnce) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store(
       "tcp",
       {.data = 2, .redundant = 1, .spares = 0, .schemes = {Scheme::coded(2, 1)}, .durable = true});
@@ -275,7 +275,7 @@ TEST(Transfers, KeepTheirSumWhenAllNodesWithEtcdAreKilledAtOnce) {
 }
 
 TEST(Transfers, KeepTheirSumWhileTheStoreIsResized) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   Store store("tcp", {.data = 2, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
   Bank(store.addresses()).run(1, [&](unsigned round) {
     must(store.client().resize(round % 2 == 0 ? 3 : 2));
@@ -284,7 +284,7 @@ TEST(Transfers, KeepTheirSumWhileTheStoreIsResized) {
 }
 
 TEST(TransactionsWithEtcd, KeepEachKeysSchemeAndConflictWithAMove) {
-  NESSIE_NEEDS_ETCD();
+  ROCKET_NEEDS_ETCD();
   constexpr Scheme kRep2 = Scheme::replicated(2);
   Store store("tcp", {.data = 2, .redundant = 1, .spares = 0, .schemes = {kRep2}});
   Client& client = store.client();

@@ -45,6 +45,14 @@ LAYERS: dict[str, list[list[str]]] = {
     "rocketbufs": [
         ["include/rocketbufs"],
         ["rocketbufs/core"],
+        ["rocketbufs/rbmq/common"],
+        ["rocketbufs/rbmq/records"],
+        ["rocketbufs/rbmq/log"],
+        ["rocketbufs/rbmq/replication"],
+        ["rocketbufs/rbmq/native"],
+        ["rocketbufs/rbmq/groups"],
+        ["rocketbufs/rbmq/kafka", "rocketbufs/rbmq/admin"],
+        ["rocketbufs/rbmq/stored"],
         ["rocketbufs/rbmq", "rocketbufs/streams"],
     ],
     "libception": [

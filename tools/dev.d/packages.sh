@@ -6,7 +6,8 @@ declare -A package_groups=(
   [build]='g++ cmake ninja-build pkg-config ibverbs-providers libibverbs-dev librdmacm-dev libev-dev
            libssl-dev libxxhash-dev libexpected-dev libfmt-dev libspdlog-dev libtomlplusplus-dev
            libcli11-dev nlohmann-json3-dev libgtest-dev libgmock-dev iproute2
-           libfuse3-dev libmicrohttpd-dev libcurl4-openssl-dev libjerasure-dev libgf-complete-dev'
+           libfuse3-dev libmicrohttpd-dev libcurl4-openssl-dev libjerasure-dev libgf-complete-dev
+           libisal-dev zlib1g-dev libsnappy-dev liblz4-dev libzstd-dev'
   [tests]='apache2-bin curl e2fsprogs ffmpeg procps python3 util-linux-extra? spin
            python3-venv redis-tools openssl chromium-headless-shell?'
   [web]='curl e2fsprogs'

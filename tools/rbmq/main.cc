@@ -2,101 +2,18 @@
 
 #include "base/text.h"
 #include "cli/cli.h"
-#include "cli/stop_signal.h"
 #include "rbmq/commands.h"
 #include "rocketnet/log.h"
 
 namespace {
 
 using namespace rbmq;
+using rbmq::tool::as_client;
 using rocket::cli::Command;
 using rocketnet::fail;
 using rocketnet::into;
 using rocketnet::parse_count;
 using rocketnet::parse_text;
-
-struct BrokerArguments {
-  Options options;
-  BrokerOptions broker;
-  std::string metrics_address;
-  Duration drain_timeout = std::chrono::seconds(5);
-};
-
-Result<void> serve(const BrokerArguments& args) {
-  if (args.broker.addresses.empty() && args.broker.resp_address.empty()) {
-    return fail(Errc::kInvalidArgument,
-                "give an address to listen on, such as --listen shm://rbmq");
-  }
-  if (args.options.threads == 0)
-    return fail(Errc::kInvalidArgument, "--threads must be at least 1");
-  const rocket::cli::StopSignal stop;
-  Broker broker = rocketnet::must(Broker::start(args.broker, Runtime(args.options)));
-  const auto collect = [&](rocketnet::Metrics& metrics) -> Result<void> {
-    tool::add_metrics(metrics, broker.report());
-    broker.add_resp_metrics(metrics);
-    return {};
-  };
-  const auto metrics = rocketnet::must(rocketnet::MetricsServer::start(
-      args.metrics_address, args.options.network,
-      {collect, [&] { return broker.check_health(std::chrono::seconds(2)); }}));
-  for (const std::string& address : broker.addresses()) {
-    rocketnet::log(rocketnet::LogLevel::kInfo, "listening on " + address);
-  }
-  if (const std::string address = broker.resp_address(); !address.empty()) {
-    rocketnet::log(rocketnet::LogLevel::kInfo, "Redis port listening on " + address);
-  }
-  while (!stop.wait(std::chrono::hours(1))) {
-  }
-  return broker.drain(args.drain_timeout);
-}
-
-Command broker_command(BrokerArguments& args) {
-  Command command{
-      .name = "broker",
-      .summary = "Pass messages from publishers to subscribers",
-      .examples = {"rbmq broker --listen shm://rbmq --listen tcp://127.0.0.1:7400",
-                   "rbmq broker --listen shm://rbmq --resp 127.0.0.1:6379 --metrics 127.0.0.1:9400",
-                   "rbmq broker --listen rdma://10.0.0.1:7400 --secret-file /etc/rocket/secret"},
-      .settings = {{"listen", "ADDR", "Where to listen; may be repeated",
-                    rocket::cli::append_to(args.broker.addresses), true},
-                   {"resp", "HOST:PORT", "Serve Redis clients too; tls://HOST:PORT for TLS",
-                    into(args.broker.resp_address, parse_text)},
-                   rocketnet::metrics_setting(args.metrics_address),
-                   {"max-topics", "N", "Topics in use at once, and queues (default 100000)",
-                    into(args.broker.max_topics, parse_count)},
-                   {"queue-size", "SIZE",
-                    "The queue of a group, a lossy subscriber or a Redis client (default 8M)",
-                    into(args.broker.queue_bytes, rocketnet::parse_size)},
-                   {"queue-budget", "SIZE", "Memory for all queues together (default 256M)",
-                    into(args.broker.queue_budget, rocketnet::parse_size)},
-                   {"group-grace", "TIME",
-                    "How long publishers wait for a full group with no member (default 10s)",
-                    into(args.broker.group_grace, rocketnet::parse_duration)},
-                   {"stall-timeout", "TIME",
-                    "Disconnect a client that holds others back, with no progress, for this long; "
-                    "0 for never (default 20s)",
-                    into(args.broker.stall_timeout, rocketnet::parse_duration)},
-                   {"resp-stall-timeout", "TIME", "The same for a Redis subscriber (default 2s)",
-                    into(args.broker.resp_stall_timeout, rocketnet::parse_duration)},
-                   {"routing-budget", "SIZE",
-                    "Memory for records of topics, subscriptions and groups (default 1G)",
-                    into(args.broker.routing_budget, rocketnet::parse_size)},
-                   {"drain-timeout", "TIME", "How long SIGTERM waits for subscribers (default 5s)",
-                    into(args.drain_timeout, rocketnet::parse_duration)}},
-      .run = [&args] { return serve(args); }};
-  rocketbufs::add_settings(command.settings, args.options);
-  return command;
-}
-
-Command as_client(Command command, std::string& address, Options& options) {
-  command.arguments.insert(command.arguments.begin(),
-                           {"ADDR", "The broker's address", into(address, parse_text)});
-  rocketbufs::add_settings(command.settings, options);
-  std::erase_if(command.settings, [](const rocketnet::Setting& setting) {
-    return setting.name == "threads" || setting.name == "cpu" || setting.name == "max-connections";
-  });
-  return command;
-}
 
 Command with_client_settings(Command command, tool::ClientArguments& args) {
   command.settings.push_back({"reconnect-for", "TIME",
@@ -222,20 +139,33 @@ Command stats_command(tool::StatsArguments& args) {
 
 }  // namespace
 
+Command rbmq::tool::as_client(Command command, std::string& address, Options& options) {
+  command.arguments.insert(command.arguments.begin(),
+                           {"ADDR", "The broker's address", into(address, parse_text)});
+  rocketbufs::add_settings(command.settings, options);
+  std::erase_if(command.settings, [](const rocketnet::Setting& setting) {
+    return setting.name == "threads" || setting.name == "cpu" || setting.name == "max-connections";
+  });
+  return command;
+}
+
 void rbmq::tool::log_outage(const std::optional<Error>& why) {
   if (!why) return rocketnet::log(rocketnet::LogLevel::kInfo, "reconnected");
   rocketnet::log(rocketnet::LogLevel::kWarning, std::string(why->message()) + "; reconnecting");
 }
 
 int main(int argc, char** argv) {
-  BrokerArguments broker;
+  tool::BrokerArguments broker;
   tool::PubArguments pub;
   tool::SubArguments sub;
   tool::GroupArguments group;
   tool::StatsArguments stats;
-  return rocket::cli::run({"rbmq",
-                           "Publish and subscribe over shared memory, TCP and RDMA",
-                           {broker_command(broker), pub_command(pub), sub_command(sub),
-                            group_command(group), stats_command(stats)}},
-                          argc, argv);
+  tool::TopicArguments topic;
+  tool::TopicArguments retire;
+  return rocket::cli::run(
+      {"rbmq",
+       "Publish and subscribe over shared memory, TCP and RDMA",
+       {broker_command(broker), pub_command(pub), sub_command(sub), topic_command(topic),
+        group_command(group), retire_command(retire), stats_command(stats)}},
+      argc, argv);
 }

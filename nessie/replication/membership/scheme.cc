@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/parsers.h"
 #include "base/text.h"
 #include "protocol/description.h"
 #include "replication/membership/cluster_config.h"
@@ -50,16 +51,10 @@ std::string to_string(Scheme scheme) {
 void add_settings(rocketnet::Settings& settings, ClusterOptions& options) {
   using rocketnet::into;
   using rocketnet::parse_text;
-  const auto add_urls = [&options](std::string_view text) -> Result<void> {
-    const std::vector<std::string> urls = internal::split_list(text);
-    if (urls.empty()) return fail(Errc::kInvalidArgument, "give a URL, as http://127.0.0.1:2379");
-    options.etcd.insert(options.etcd.end(), urls.begin(), urls.end());
-    return {};
-  };
   settings.insert(
       settings.end(),
-      {{"etcd", "URL,...", "Join the resilient store whose membership this etcd keeps", add_urls,
-        true},
+      {{"etcd", "URL,...", "Join the resilient store whose membership this etcd keeps",
+        rocketnet::internal::append_urls(options.etcd), true},
        {"data-nodes", "S", "With --etcd: how many nodes are homes of keys",
         rocketnet::count_into(options.data_nodes, 1, kMaxRoles)},
        {"redundant-nodes", "D",

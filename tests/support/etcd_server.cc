@@ -1,12 +1,10 @@
-#include "resilience/etcd_server.h"
+#include "support/etcd_server.h"
 
 #include <fmt/core.h>
 
 #include <random>
 
-namespace nessie::test {
-
-using rocket::test::Arguments;
+namespace rocket::test {
 
 std::string own_loopback_address() {
   std::random_device random;
@@ -15,7 +13,7 @@ std::string own_loopback_address() {
 }
 
 bool EtcdServer::installed() {
-  static const bool found = rocket::test::run({"sh", "-c", "command -v etcd"}).status == 0;
+  static const bool found = run({"sh", "-c", "command -v etcd"}).status == 0;
   return found;
 }
 
@@ -47,8 +45,8 @@ void EtcdServer::restart() {
                  "--election-timeout=250"};
   line.insert(line.end(), tls_flags_.begin(), tls_flags_.end());
   // Its gateway calls its own gRPC port, and would ask a proxy for any address but 127.0.0.1.
-  process_.emplace(line, rocket::test::ProcessOptions{.environment = {"no_proxy=*", "NO_PROXY=*"}});
+  process_.emplace(line, ProcessOptions{.environment = {"no_proxy=*", "NO_PROXY=*"}});
   (void)process_->await_line("ready to serve client requests");
 }
 
-}  // namespace nessie::test
+}  // namespace rocket::test

@@ -8,11 +8,11 @@
 #include "support/process.h"
 
 /// Leaves a test, or its fixture's `SetUp`, if etcd is not installed.
-#define NESSIE_NEEDS_ETCD()                     \
-  if (!::nessie::test::EtcdServer::installed()) \
+#define ROCKET_NEEDS_ETCD()                     \
+  if (!::rocket::test::EtcdServer::installed()) \
   GTEST_SKIP() << "etcd is not installed; Debian has it as etcd-server"
 
-namespace nessie::test {
+namespace rocket::test {
 
 /// A loopback address that no other test uses, so that a fixed port on it stays free while its
 /// server is down.
@@ -24,11 +24,10 @@ class EtcdServer {
   [[nodiscard]] static bool installed();
 
   /// Returns once it serves. With `tls_flags` among its flags, it serves HTTPS.
-  explicit EtcdServer(std::string host = own_loopback_address(),
-                      rocket::test::Arguments tls_flags = {});
+  explicit EtcdServer(std::string host = own_loopback_address(), Arguments tls_flags = {});
 
   [[nodiscard]] std::string url() const;
-  [[nodiscard]] rocket::test::Process& process() { return *process_; }
+  [[nodiscard]] Process& process() { return *process_; }
 
   /// Starts it again after `process().kill()`, with the data that it had or with none.
   void restart();
@@ -36,9 +35,9 @@ class EtcdServer {
 
  private:
   std::string host_;
-  rocket::test::Arguments tls_flags_;
-  std::optional<rocket::test::TempDir> folder_;
-  std::optional<rocket::test::Process> process_;
+  Arguments tls_flags_;
+  std::optional<TempDir> folder_;
+  std::optional<Process> process_;
 };
 
-}  // namespace nessie::test
+}  // namespace rocket::test

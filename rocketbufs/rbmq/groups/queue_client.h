@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "rbmq/native/client.h"
+
+// The clients of durable queue groups, without threads or waits, as those of native/client.h are.
+
+namespace rbmq::internal::groups {
+
+/// What a group is given when it is created. Those who join it later change nothing.
+struct GroupSettings {
+  StartPosition from = StartPosition::earliest();
+  /// A record that has failed this often goes to the dead-letter topic. With 0 none ever does.
+  std::uint32_t max_deliveries = 5;
+  std::string dead_letter_topic{};  ///< Empty for the default.
+};
+
+/// A member of a group, which it creates if need be. It follows the coordinator through failovers.
+class MemberEngine {
+ public:
+  struct Options {
+    std::string group;
+    GroupSettings settings{};
+    std::size_t prefetch = 64;
+    /// How long it may hold records and show no progress. With 0 there is no limit.
+    Duration ack_timeout = std::chrono::seconds(30);
+  };
+
+  /// Names one delivery. It is never used twice by one engine.
+  using Ticket = std::uint64_t;
+  struct Delivery {
+    const StoredRecord& record;
+    Ticket ticket = 0;
+    std::uint32_t earlier_deliveries = 0;
+  };
+
+  [[nodiscard]] static std::unique_ptr<MemberEngine> open(Worker& worker, native::ClientSetup setup,
+                                                          std::string topic,
+                                                          const Options& options);
+  MemberEngine() = default;
+  MemberEngine(const MemberEngine&) = delete;
+  MemberEngine& operator=(const MemberEngine&) = delete;
+  /// Leaves at once. What it holds goes to the others.
+  virtual ~MemberEngine() = default;
+
+  /// Whether it has joined, at least once, a group that is durable.
+  [[nodiscard]] virtual bool ready() const = 0;
+  /// As `ConsumerEngine::take`.
+  virtual std::size_t take(const std::function<bool(const Delivery&)>& accept) = 0;
+
+  // These do nothing for a ticket that has been settled.
+  virtual void acknowledge(Ticket ticket) = 0;
+  /// Gives a record back as failed, to be delivered again after `delay`.
+  virtual void hand_back(Ticket ticket, Duration delay) = 0;
+  /// Restarts its `ack_timeout`.
+  virtual void extend() = 0;
+  /// Takes no more, and gives back what `take` has not accepted, which does not count as a failure.
+  virtual void stop_taking() = 0;
+
+  /// Whether every acknowledgement and hand-back so far is committed.
+  [[nodiscard]] virtual bool settled() const = 0;
+  /// A failure is final.
+  [[nodiscard]] virtual const Result<void>& status() const = 0;
+  /// Notified when `ready`, `settled` or `status` has changed, or `take` has more to offer.
+  [[nodiscard]] virtual Signal& changed() = 0;
+};
+
+/// Makes a group before its first member comes. It may exist already.
+[[nodiscard]] Pending create_group(Worker& worker, native::ClientSetup setup, std::string topic,
+                                   std::string group, const GroupSettings& settings,
+                                   std::function<void(Result<void>)> done);
+/// Ends a group, and gives the number of records that it had not finished. Errors: kNotFound,
+/// kExists (it has a member, or such records and `discard` is false).
+[[nodiscard]] Pending delete_group(Worker& worker, native::ClientSetup setup, std::string topic,
+                                   std::string group, bool discard,
+                                   std::function<void(Result<std::uint64_t>)> done);
+
+}  // namespace rbmq::internal::groups
