@@ -6,18 +6,13 @@
 #include <string>
 
 #include "rbmq/native/client.h"
+#include "rocketbufs/rbmq_queue.h"
 
 // The clients of durable queue groups, without threads or waits, as those of native/client.h are.
 
 namespace rbmq::internal::groups {
 
-/// What a group is given when it is created. Those who join it later change nothing.
-struct GroupSettings {
-  StartPosition from = StartPosition::earliest();
-  /// A record that has failed this often goes to the dead-letter topic. With 0 none ever does.
-  std::uint32_t max_deliveries = 5;
-  std::string dead_letter_topic{};  ///< Empty for the default.
-};
+using GroupSettings = QueueGroupOptions;
 
 /// A member of a group, which it creates if need be. It follows the coordinator through failovers.
 class MemberEngine {
@@ -26,7 +21,7 @@ class MemberEngine {
     std::string group;
     GroupSettings settings{};
     std::size_t prefetch = 64;
-    /// How long it may hold records and show no progress. With 0 there is no limit.
+    /// As `QueueMemberOptions`'s.
     Duration ack_timeout = std::chrono::seconds(30);
   };
 
@@ -44,7 +39,8 @@ class MemberEngine {
   MemberEngine() = default;
   MemberEngine(const MemberEngine&) = delete;
   MemberEngine& operator=(const MemberEngine&) = delete;
-  /// Leaves at once. What it holds goes to the others.
+  /// Ends the connection at once. What it holds goes to the others, and unless `leave` came first,
+  /// the coordinator takes it for a crash, which counts against the record that was in hand.
   virtual ~MemberEngine() = default;
 
   /// Whether it has joined, at least once, a group that is durable.
@@ -56,12 +52,17 @@ class MemberEngine {
   virtual void acknowledge(Ticket ticket) = 0;
   /// Gives a record back as failed, to be delivered again after `delay`.
   virtual void hand_back(Ticket ticket, Duration delay) = 0;
+  /// Gives a record back at once, which does not count as a failure.
+  virtual void release(Ticket ticket) = 0;
   /// Restarts its `ack_timeout`.
   virtual void extend() = 0;
   /// Takes no more, and gives back what `take` has not accepted, which does not count as a failure.
   virtual void stop_taking() = 0;
+  /// Does that, and also gives back what has been accepted and not settled. No failure is counted.
+  /// Keep the engine until it is `settled`, to be sure that the coordinator has heard.
+  virtual void leave() = 0;
 
-  /// Whether every acknowledgement and hand-back so far is committed.
+  /// Whether every acknowledgement, hand-back and leaving so far is committed.
   [[nodiscard]] virtual bool settled() const = 0;
   /// A failure is final.
   [[nodiscard]] virtual const Result<void>& status() const = 0;

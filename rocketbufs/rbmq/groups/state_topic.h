@@ -12,9 +12,13 @@ namespace rbmq::internal::groups {
 /// needed. A group belongs to one partition, whose leader is the group's coordinator and holds its
 /// state in memory.
 ///
-/// It belongs to the node's worker. Callbacks run in a later poll, never inside a call.
+/// It belongs to the node's worker. Callbacks run in a later poll, never inside a call, and must
+/// not destroy it.
 class StateTopic {
  public:
+  /// The most that one `write` may hold, by `max_record_bytes`.
+  static constexpr std::size_t kMaxWriteBytes = 16 * kMiB;
+
   /// The state in memory.
   class Owner {
    public:
@@ -26,6 +30,7 @@ class StateTopic {
     /// That was all of them, and `partition_of` succeeds from now on.
     virtual void loaded(PartitionIndex partition) = 0;
     /// It no longer leads `partition`, or must load it again. All that it holds for it is stale.
+    /// Its open writes have failed just before. It may come before `loaded`.
     virtual void unload(PartitionIndex partition) = 0;
   };
 
@@ -49,7 +54,8 @@ class StateTopic {
 
   /// Appends keyed records, all or none, and calls `done` once they are committed. Writes to one
   /// partition end in order. With no records, it waits for the earlier ones. If a write fails and
-  /// may yet be committed, the partition is unloaded and loaded again.
+  /// may yet be committed, the partition is unloaded and loaded again. After any other failure
+  /// it stays loaded, the records are not stored, and later writes may succeed.
   /// Errors: kNotCoordinator, kCoordinatorNotAvailable, kMessageTooLarge.
   [[nodiscard]] virtual Pending write(PartitionIndex partition, std::span<const Record> records,
                                       std::function<void(Outcome<void>)> done) = 0;
