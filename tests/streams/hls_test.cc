@@ -156,6 +156,24 @@ TEST_F(Hls, ARestartedEncoderLosesNothingInWhateverOrderItsUploadsAreTaken) {
   } while (std::ranges::next_permutation(order).found);
 }
 
+TEST_F(Hls, AnOvertakenPlaylistWhoseSegmentsWereNeverListedIsNoRestart) {
+  // The later playlist is the first to be taken, or it follows one that ends before a gap.
+  for (const int first : {0, 1}) {
+    SCOPED_TRACE(first);
+    options.node.listen = {fresh_address("shm")};
+    edge.reset();
+    start();
+    if (first > 0) put_segment(0, 0, kPatient);
+    put("s3.ts", content(3));
+    put("index.m3u8", playlist_of(3, 5, kPatient) + kEnd);
+    put("s2.ts", content(2));
+    put("index.m3u8", playlist_of(first, 2, kPatient));
+    put("s4.ts", content(4));
+    put("s5.ts", content(5));
+    EXPECT_EQ(uris_in(await("index.m3u8", "ENDLIST")), (Lines{"s3.ts", "s4.ts", "s5.ts"}));
+  }
+}
+
 TEST_F(Hls, ASegmentThatTheOldEncoderNeverNamedIsNotTakenForTheNewOnes) {
   start();
   put_segment(0, 0, kPatient);

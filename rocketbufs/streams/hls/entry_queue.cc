@@ -56,6 +56,16 @@ void EntryQueue::accept(Playlist playlist, std::string text, PlaylistLocation lo
   pending_playlist_ = {std::move(playlist), std::move(text), now};
 }
 
+/// Whether the pending playlist came so soon after the last jump that it may have been overtaken.
+bool EntryQueue::has_just_jumped() const {
+  return jump_.from < jump_.until && pending_playlist_->arrived_at - jump_.at <= grace();
+}
+
+void EntryQueue::note_jump(std::uint64_t from, std::uint64_t until) {
+  jump_ = {has_just_jumped() ? std::min(from, jump_.from) : from, until,
+           pending_playlist_->arrived_at};
+}
+
 /// Detects a restart of the encoder: it names, under a number that it has used, a file that it has
 /// uploaded since.
 void EntryQueue::detect_restart(const Playlist& playlist, const UploadStore& store) {
@@ -75,6 +85,8 @@ void EntryQueue::detect_restart(const Playlist& playlist, const UploadStore& sto
     // An upload may also be a retry, a late one, or meant for a later entry of the same name.
     const std::uint64_t number =
         start + static_cast<std::uint64_t>(entry - playlist.entries.begin());
+    const bool is_new_name = version.whole != nullptr && !version.whole->is_versioned;
+    if (is_new_name && has_just_jumped() && number >= jump_.from && number < jump_.until) continue;
     if (carries_on && ((version.whole != nullptr && version.whole->is_repeat) ||
                        std::ranges::count(skipped_, number) > 0 ||
                        std::ranges::count(first_new, playlist.entries.end(), entry->uri,
@@ -89,6 +101,7 @@ void EntryQueue::detect_restart(const Playlist& playlist, const UploadStore& sto
 void EntryQueue::restart(std::uint64_t number, std::uint64_t start_order) {
   waiting_.clear();
   skipped_.clear();
+  note_jump(0, number);
   restart_point_ = {next_number_.value_or(0), last_start_order_, start_order};
   next_number_ = named_until_ = number;
   run_started_at_.reset();
@@ -110,6 +123,9 @@ void EntryQueue::apply_pending_playlist(const UploadStore& store, Clock::time_po
   }
   // After its end, a playlist that still has the old entries is being appended to.
   if (header_.has_ended && start >= named_until_) restart(start, restart_point_.new_start_order);
+  if (start > named_until_) note_jump(named_until_, start);
+  // A window that still grows has dropped nothing, so no playlist of this run starts before it.
+  if (start == jump_.until && start < named_until_ && end > named_until_) jump_ = {};
   if (!next_number_) next_number_ = start;
   if (!run_started_at_) {
     run_started_at_ = now;

@@ -78,7 +78,16 @@ class EntryQueue {
     }
   };
 
+  /// Numbers that a playlist passed over. The playlists that it overtook may still name them.
+  struct Jump {
+    std::uint64_t from = 0;
+    std::uint64_t until = 0;
+    Clock::time_point at{};
+  };
+
   [[nodiscard]] Duration grace() const;
+  void note_jump(std::uint64_t from, std::uint64_t until);
+  [[nodiscard]] bool has_just_jumped() const;
   void renumber_ranges(Playlist& playlist) const;
   void detect_restart(const Playlist& playlist, const UploadStore& store);
   void restart(std::uint64_t number, std::uint64_t start_order);
@@ -104,6 +113,7 @@ class EntryQueue {
   std::optional<std::uint64_t> next_number_;
   std::deque<std::uint64_t> skipped_;  ///< The last few numbers that were given up.
   RestartPoint restart_point_;
+  Jump jump_;
   std::uint64_t last_start_order_ = 0;
   std::optional<Clock::time_point> run_started_at_;
   std::string base_host_;  ///< The other host, if any, under which uploaded segments are named.
