@@ -31,7 +31,7 @@ endif()
 if(ROCKET_BUILD_ROCKETBUFS)
   rocket_unit(rbmq "rbmq broker"
               "--listen shm://rbmq --listen tcp://127.0.0.1:7400 --shm-group rocket"
-              "The RBMQ message broker")
+              "The RBMQ message broker" STATE_FOLDER rbmq)
   rocket_unit(rocketstreams-ingest "rocketstreams ingest"
               "--http 127.0.0.1:8081 --listen shm://rocketstreams --listen tcp://127.0.0.1:7600 \
 --shm-group rocket"
