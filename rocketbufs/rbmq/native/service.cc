@@ -150,7 +150,12 @@ class NativeService final : public LinkService {
     const auto found = metadata.topics.find(name);
     if (found == metadata.topics.end()) return layout;
     const replication::TopicInfo& topic = found->second;
-    const auto config = log::parse_topic_config(topic.config).value_or(log::TopicConfig());
+    log::TopicConfig config;
+    for (const auto& [setting, value] : topic.config) {
+      if (setting == "max.message.bytes")
+        config.max_batch_bytes = rocketnet::parse_size(value).value_or(config.max_batch_bytes);
+      if (setting == "cleanup.policy") config.compacts = value.find("compact") != std::string::npos;
+    }
     layout.topic = topic.id;
     layout.max_batch_bytes = config.max_batch_bytes;
     layout.needs_keys = config.compacts;
