@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdio>
 #include <filesystem>
 #include <system_error>
@@ -74,6 +75,11 @@ class LocalFile final : public File {
     if (::fdatasync(fd_.get()) != 0) return fail(sync_error(path_, errno));
     return {};
   }
+
+  // Without a flag to wait, the call leaves any error for `sync` to report.
+  void start_sync() override { ::sync_file_range(fd_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+  [[nodiscard]] int descriptor() const override { return fd_.get(); }
 
  private:
   const Fd fd_;
@@ -151,6 +157,16 @@ class LocalFileSystem final : public FileSystem {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     return std::make_unique<LocalLock>(std::move(fd));
+  }
+
+  std::uint64_t boot_id() override {
+    const Fd fd(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+    std::string text(36, '\0');
+    if (!fd || ::read(fd.get(), text.data(), text.size()) != std::ssize(text)) return 0;
+    std::erase(text, '-');
+    std::uint64_t id = 0;
+    std::from_chars(text.data(), text.data() + 2 * sizeof id, id, 16);
+    return id;
   }
 };
 

@@ -36,6 +36,10 @@ class File {
   /// Makes the bytes and the size durable. After a failure the kernel may have dropped the writes,
   /// so a later success proves nothing about them. Its error is never one of a full disk.
   [[nodiscard]] virtual Result<void> sync() = 0;
+  /// Starts the writes that `sync` will wait for, so that those of several files overlap.
+  virtual void start_sync() {}
+  /// For `sendfile`, or -1 if the kernel does not know the file.
+  [[nodiscard]] virtual int descriptor() const { return -1; }
 };
 
 /// Keeps others out of a folder until it is destroyed, or its process ends.
@@ -79,6 +83,8 @@ class FileSystem {
   [[nodiscard]] virtual Result<void> sync_folder(const std::string& path) = 0;
   /// Errors: also kExists (somebody else has the lock).
   [[nodiscard]] virtual Result<std::unique_ptr<FolderLock>> lock(const std::string& path) = 0;
+  /// Changes whenever writes that were not synced may have been lost. It is 0 if that is not known.
+  [[nodiscard]] virtual std::uint64_t boot_id() = 0;
 };
 
 /// The kernel's.

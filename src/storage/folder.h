@@ -29,6 +29,7 @@ class Folder {
   /// Removes that folder and the files in it.
   [[nodiscard]] Result<void> remove_child(std::string_view name) const;
 
+  [[nodiscard]] FileSystem& file_system() const { return *file_system_; }
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string path_of(std::string_view name) const;
 

@@ -437,4 +437,9 @@ rocketnet::Result<std::unique_ptr<storage::FolderLock>> Disk::lock(const std::st
   return std::make_unique<Lock>(state_, path);
 }
 
+std::uint64_t Disk::boot_id() {
+  const std::lock_guard guard(state_->mutex);
+  return state_->boot + 1;
+}
+
 }  // namespace rocket::sim

@@ -63,6 +63,8 @@ class Disk final : public rocketnet::storage::FileSystem {
   rocketnet::Result<void> sync_folder(const std::string& path) override;
   rocketnet::Result<std::unique_ptr<rocketnet::storage::FolderLock>> lock(
       const std::string& path) override;
+  /// Each `power_failure` changes it.
+  std::uint64_t boot_id() override;
 
  private:
   struct Inode;

@@ -17,10 +17,41 @@ struct PartitionKey {
   friend auto operator<=>(const PartitionKey&, const PartitionKey&) = default;
 };
 
+/// The sizes that bound a store's memory and the work of its next start.
+struct StoreSizes {
+  std::size_t buffer_bytes = 8 * kMiB;   ///< Of appended batches that wait for the disk.
+  std::size_t cache_bytes = 16 * kMiB;   ///< Of batches that were lately appended or read.
+  std::size_t chunk_bytes = kMiB;        ///< The unit of that cache, and of a read from a file.
+  std::size_t block_bytes = 128 * kKiB;  ///< Between two entries of an index.
+  /// A commit syncs a segment that has gained this much, and copies less to the journal.
+  std::size_t direct_bytes = 256 * kKiB;
+  std::size_t reserve_bytes = 2 * kMiB;  ///< Allocated ahead of the journal's end.
+  // A checkpoint follows once the journal, or all the logs, have grown by this much.
+  std::uint64_t journal_bytes = 32 * kMiB;
+  std::uint64_t checkpoint_bytes = 512 * kMiB;
+  std::size_t key_map_bytes = 16 * kMiB;  ///< For one pass of compaction.
+  std::size_t producers = 1 << 16;        ///< Summed over the logs.
+
+  /// So small that a few records take every path.
+  [[nodiscard]] static StoreSizes tiny() {
+    return {.buffer_bytes = 64 * kKiB,
+            .cache_bytes = 16 * kKiB,
+            .chunk_bytes = 4 * kKiB,
+            .block_bytes = 512,
+            .direct_bytes = 2 * kKiB,
+            .reserve_bytes = 4 * kKiB,
+            .journal_bytes = 16 * kKiB,
+            .checkpoint_bytes = 64 * kKiB,
+            .key_map_bytes = 4 * kKiB};
+  }
+};
+
 struct StoreOptions {
   /// Without this, a record is safe once it is synced. With it, a record is safe once the kernel
   /// has it, and a sync follows within this time.
   std::optional<Duration> sync_interval{};
+  /// Without these, a simulated worker's store has the `tiny` ones and any other the defaults.
+  std::optional<StoreSizes> sizes{};
 };
 
 /// The partitions' logs in one folder, with the threads and the memory that they share. It belongs
@@ -53,8 +84,11 @@ class LogStore {
   /// Fails while the disk is full, and for good once a write or a sync has failed.
   [[nodiscard]] virtual Result<void> status() const = 0;
   /// Whether the last run may have lost records that it had reported safe: it had a
-  /// `sync_interval`, and the host has restarted since without a `close`.
+  /// `sync_interval`, and the host has restarted since without a `close`; or its journal is
+  /// damaged. It stays true in later runs too, until `forget_loss`.
   [[nodiscard]] virtual bool may_have_lost_records() const = 0;
+  /// Says that the caller has durably acted on `may_have_lost_records`.
+  virtual void forget_loss() = 0;
 
   /// Starts to sync all that was appended, and to record what makes the next start quick. Nothing
   /// may be appended afterwards. It is called until it gives another result than kWouldBlock.

@@ -76,10 +76,11 @@ class PartitionLog {
   /// Copies a producer's batch, checks the copy, and gives it the next offsets. A batch that its
   /// idempotent producer has sent before is not added again, and has its first offsets returned.
   /// Errors: those of `RecordReader::check_produced` and `status`; kOutOfOrderSequenceNumber,
-  /// kInvalidProducerEpoch.
+  /// kInvalidProducerEpoch, kInvalidTimestamp, kFencedLeaderEpoch (it is below `last_epoch`).
   [[nodiscard]] virtual Outcome<Appended> append(Bytes batch, Epoch epoch) = 0;
   /// Copies batches from the leader's log, and checks the copies. They start at `end_offset`, or
-  /// later where compaction has left a gap. Errors: kCorruptMessage, and those of `status`.
+  /// later where compaction has left a gap. In a log that holds nothing, the first may also begin
+  /// before `end_offset` and end after it. Errors: kCorruptMessage, and those of `status`.
   [[nodiscard]] virtual Outcome<void> append_replicated(Bytes batches) = 0;
   /// The records before `offset` will never be truncated. Retention and compaction touch no others.
   virtual void set_committed(Offset offset) = 0;
@@ -97,7 +98,8 @@ class PartitionLog {
   /// Stands for the latest time that any record has.
   static constexpr Millis kMaxTime = -3;
   using Found = Outcome<std::optional<TimedOffset>>;
-  /// Finds the first record before `limit` whose time is not before `time`. Errors: as `read`.
+  /// Finds the first record before `limit` whose time is not before `time`. It looks no further
+  /// than `safe_offset`. Errors: as `read`.
   [[nodiscard]] virtual Pending find_time(Millis time, Offset limit,
                                           std::function<void(Found)> done) = 0;
 

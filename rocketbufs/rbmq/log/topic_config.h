@@ -8,6 +8,8 @@
 
 namespace rbmq::internal::log {
 
+inline constexpr Millis kDayMillis = Millis{24} * 60 * 60 * 1000;
+
 /// What a topic's settings mean for its logs.
 struct TopicConfig {
   bool deletes = true;  ///< Retention applies.
@@ -17,6 +19,19 @@ struct TopicConfig {
   std::size_t max_batch_bytes = kDefaultMaxBatchBytes;
   /// Appends are refused while fewer replicas are in sync. A majority is needed in any case.
   unsigned min_in_sync = 1;
+
+  std::uint64_t segment_bytes = 128 * kMiB;
+  Millis segment_ms = 7 * kDayMillis;
+  bool syncs_always = false;  ///< Whatever the broker's `--sync` says.
+  bool stamps_append_time = false;
+  /// How far a record's time may lie before and after the broker's.
+  std::optional<Millis> max_time_before{};
+  std::optional<Millis> max_time_after{};
+
+  Millis delete_retention_ms = kDayMillis;
+  Millis min_compaction_lag_ms = 0;
+  std::optional<Millis> max_compaction_lag_ms{};
+  double min_dirty_ratio = 0.5;
 };
 
 /// Reads a topic's settings, which have Kafka's names. Errors: kInvalidConfig.
