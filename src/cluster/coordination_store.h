@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "async/task.h"
@@ -19,6 +20,19 @@ struct KeyValue {
   std::int64_t revision = 0;  ///< Of its last change.
 };
 
+/// The keys from `begin`, up to but without `end`.
+struct KeyRange {
+  std::string begin;
+  std::string end;
+
+  /// `prefix` is not empty, and does not end in the byte 0xff.
+  [[nodiscard]] static KeyRange under(const std::string& prefix) {
+    KeyRange range{prefix, prefix};
+    ++range.end.back();
+    return range;
+  }
+};
+
 /// A write that takes effect only if some keys have not changed.
 struct ConditionalPut {
   /// Holds if `key` was last changed at `revision`, or with 0 if it is absent.
@@ -31,6 +45,9 @@ struct ConditionalPut {
   std::string value;
   std::vector<Unchanged> conditions{};
   LeaseId lease = 0;  ///< The key is deleted when this ends, unless it is 0.
+  // These take effect in the same step. They have no lease, and no key is named twice.
+  std::vector<std::pair<std::string, std::string>> also_put{};
+  std::vector<KeyRange> also_erase{};
 };
 
 /// A client of a linearizable key-value store with leases, such as etcd.
@@ -42,8 +59,12 @@ class CoordinationStore {
  public:
   virtual ~CoordinationStore() = default;
 
-  /// The keys that begin with `prefix`, in order, at one instant.
-  virtual Task<Result<std::vector<KeyValue>>> list(std::string prefix) = 0;
+  /// The first `limit` keys of `range`, or with 0 all of them, in order, at one instant.
+  virtual Task<Result<std::vector<KeyValue>>> read(KeyRange range, std::size_t limit) = 0;
+  /// All the keys that begin with `prefix`.
+  Task<Result<std::vector<KeyValue>>> list(const std::string& prefix) {
+    return read(KeyRange::under(prefix), 0);
+  }
   /// False if a condition fails.
   virtual Task<Result<bool>> put_if(ConditionalPut put) = 0;
 

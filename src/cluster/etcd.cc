@@ -37,6 +37,10 @@ std::int64_t number_at(const Json& object, const char* field) {
   return std::stoll(object.value(field, "0"));
 }
 
+Json json_of(const KeyRange& range) {
+  return {{"key", to_base64(range.begin)}, {"range_end", to_base64(range.end)}};
+}
+
 Error not_etcd() {
   return {Errc::kProtocol, "the answer is not etcd's; give the client URL of etcd 3.4 or later"};
 }
@@ -75,10 +79,9 @@ Result<Etcd> Etcd::open(const EtcdOptions& options) {
       [](std::unique_ptr<EtcdTransport> transport) { return Etcd(std::move(transport)); });
 }
 
-Result<std::vector<KeyValue>> Etcd::list(const std::string& prefix) {
-  std::string end = prefix;
-  ++end.back();
-  const Json request{{"key", to_base64(prefix)}, {"range_end", to_base64(end)}};
+Result<std::vector<KeyValue>> Etcd::read(const KeyRange& range, std::size_t limit) {
+  Json request = json_of(range);
+  if (limit != 0) request["limit"] = std::to_string(limit);
   return call(*transport_, "kv/range", request, [](const Json& reply) {
     (void)reply.at("header");  // Any other JSON object would pass for an empty list.
     std::vector<KeyValue> pairs;
@@ -101,6 +104,13 @@ Result<bool> Etcd::put_if(const ConditionalPut& put) {
   request["success"][0]["request_put"] = {{"key", to_base64(put.key)},
                                           {"value", to_base64(put.value)},
                                           {"lease", std::to_string(put.lease)}};
+  Json& steps = request["success"];
+  for (const auto& [key, value] : put.also_put) {
+    steps[steps.size()]["request_put"] = {{"key", to_base64(key)}, {"value", to_base64(value)}};
+  }
+  for (const KeyRange& range : put.also_erase) {
+    steps[steps.size()]["request_delete_range"] = json_of(range);
+  }
   return call(*transport_, "kv/txn", request,
               [](const Json& reply) { return reply.value("succeeded", false); });
 }

@@ -20,7 +20,10 @@ class Etcd {
   /// Connects on first use. Errors: kInvalidArgument.
   [[nodiscard]] static Result<Etcd> open(const EtcdOptions& options);
 
-  [[nodiscard]] Result<std::vector<KeyValue>> list(const std::string& prefix);
+  [[nodiscard]] Result<std::vector<KeyValue>> read(const KeyRange& range, std::size_t limit);
+  [[nodiscard]] Result<std::vector<KeyValue>> list(const std::string& prefix) {
+    return read(KeyRange::under(prefix), 0);
+  }
   [[nodiscard]] Result<bool> put_if(const ConditionalPut& put);
   [[nodiscard]] Result<LeaseId> grant(std::chrono::seconds time_to_live);
   [[nodiscard]] Result<bool> keep_alive(LeaseId lease);

@@ -26,8 +26,8 @@ class EtcdStore final : public CoordinationStore {
   EtcdStore& operator=(const EtcdStore&) = delete;
   ~EtcdStore() override { stop_thread(); }
 
-  Task<Result<std::vector<KeyValue>>> list(std::string prefix) override {
-    return call<std::vector<KeyValue>>([this, prefix] { return etcd_.list(prefix); });
+  Task<Result<std::vector<KeyValue>>> read(KeyRange range, std::size_t limit) override {
+    return call<std::vector<KeyValue>>([this, range, limit] { return etcd_.read(range, limit); });
   }
   Task<Result<bool>> put_if(ConditionalPut put) override {
     return call<bool>([this, put] { return etcd_.put_if(put); });

@@ -9,6 +9,7 @@ using rocketnet::Errc;
 using rocketnet::fail;
 using rocketnet::Result;
 using rocketnet::cluster::ConditionalPut;
+using rocketnet::cluster::KeyRange;
 using rocketnet::cluster::KeyValue;
 using rocketnet::cluster::LeaseId;
 using rocketnet::cluster::Task;
@@ -21,11 +22,13 @@ class MemoryStore::Client final : public rocketnet::cluster::CoordinationStore {
         timeout_(timeout),
         timer_(worker, [this] { sleeper_.resume(); }) {}
 
-  Task<Result<std::vector<KeyValue>>> list(std::string prefix) override {
-    return call<std::vector<KeyValue>>([this, prefix] {
+  Task<Result<std::vector<KeyValue>>> read(KeyRange range, std::size_t limit) override {
+    return call<std::vector<KeyValue>>([this, range, limit] {
       std::vector<KeyValue> pairs;
-      for (const auto& [key, entry] : store_.entries_) {
-        if (key.starts_with(prefix)) pairs.push_back(entry.pair);
+      const auto end = store_.entries_.lower_bound(range.end);
+      for (auto next = store_.entries_.lower_bound(range.begin); next != end; ++next) {
+        pairs.push_back(next->second.pair);
+        if (pairs.size() == limit) break;
       }
       return pairs;
     });
@@ -138,6 +141,11 @@ Result<bool> MemoryStore::put_if(const ConditionalPut& put) {
     return fail(Errc::kRefused, "the lease has expired");
   }
   entries_[put.key] = {{put.key, put.value, ++revision_}, put.lease};
+  for (const auto& [key, value] : put.also_put) entries_[key] = {{key, value, revision_}};
+  for (const KeyRange& range : put.also_erase) {
+    entries_.erase(entries_.lower_bound(range.begin), entries_.lower_bound(range.end));
+  }
+  ++writes_;
   return true;
 }
 

@@ -12,6 +12,12 @@ namespace rocket::sim {
 /// twice, and one that has failed may be applied later. It must outlive its clients.
 class MemoryStore {
  public:
+  struct Entry {
+    rocketnet::cluster::KeyValue pair;
+    rocketnet::cluster::LeaseId lease = 0;
+  };
+  using Entries = std::map<std::string, Entry>;
+
   /// One process's way to the store. It must outlive that process's clients.
   struct Path {
     bool open = true;
@@ -31,12 +37,13 @@ class MemoryStore {
   /// not.
   void come_up(bool restarted);
 
+  /// A test may change them, as an operator who wipes the store or restores a backup would.
+  [[nodiscard]] Entries& entries() { return entries_; }
+  /// How many writes have taken effect.
+  [[nodiscard]] std::uint64_t writes() const { return writes_; }
+
  private:
   class Client;
-  struct Entry {
-    rocketnet::cluster::KeyValue pair;
-    rocketnet::cluster::LeaseId lease = 0;
-  };
   struct Lease {
     Duration time_to_live;
     Time expires_at;
@@ -51,7 +58,8 @@ class MemoryStore {
   bool up_ = true;
   std::int64_t revision_ = 0;
   rocketnet::cluster::LeaseId last_lease_ = 0;
-  std::map<std::string, Entry> entries_;
+  std::uint64_t writes_ = 0;
+  Entries entries_;
   std::map<rocketnet::cluster::LeaseId, Lease> leases_;
   std::multimap<Time, rocketnet::cluster::ConditionalPut> late_writes_;
 };

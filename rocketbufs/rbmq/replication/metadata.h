@@ -23,6 +23,10 @@ struct BrokerInfo {
   Endpoints endpoints{};
   bool alive = false;
   bool retiring = false;
+  bool replaced = false;        ///< A broker with another data directory has taken its address.
+  bool given_up = false;        ///< It was retired while it was down, so no election waits for it.
+  std::uint64_t directory = 0;  ///< Random, and kept in its data directory.
+  std::uint64_t incarnation = 0;  ///< Random, and new at each start.
 };
 
 struct PartitionInfo {
@@ -30,6 +34,18 @@ struct PartitionInfo {
   std::vector<BrokerId> in_sync{};
   BrokerId leader = kNoBroker;
   Epoch epoch = 0;
+  /// Those of `replicas` that go once the others are in sync.
+  std::vector<BrokerId> leaving{};
+  /// The last epoch whose leader was allowed to lack committed records, or -1.
+  Epoch lossy_epoch = -1;
+  friend bool operator==(const PartitionInfo&, const PartitionInfo&) = default;
+};
+
+/// What the creator of a topic asked of its replicas.
+enum class Placement : std::uint8_t {
+  kDefault,   ///< Nothing, so they become three once there are three brokers.
+  kCounted,   ///< Their number.
+  kAssigned,  ///< Their brokers, so they move only off one that leaves.
 };
 
 struct TopicInfo {
@@ -37,6 +53,7 @@ struct TopicInfo {
   ConfigMap config{};
   bool is_internal = false;  ///< It holds the state of groups, and no client may write to it.
   std::vector<PartitionInfo> partitions{};
+  Placement placement = Placement::kDefault;
 };
 
 struct Metadata {

@@ -105,6 +105,7 @@ class Node : public LinkService {
   /// Succeeds once `id` and `metadata` are known. Errors: kWouldBlock until then; others for good.
   [[nodiscard]] virtual const Result<void>& joined() const = 0;
   [[nodiscard]] virtual BrokerId id() const = 0;
+  /// It lacks this broker itself once that has been retired.
   [[nodiscard]] virtual const Metadata& metadata() const = 0;
   /// Notified when `joined` or `metadata` has changed, or a term as a leader has begun or ended.
   [[nodiscard]] virtual Signal& changed() = 0;
