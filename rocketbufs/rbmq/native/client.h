@@ -95,6 +95,8 @@ class ConsumerEngine {
     std::vector<std::uint32_t> partitions{};
     /// Every partition starts as after `pause`, even one that is added later.
     bool paused = false;
+    /// From 16 KiB to 4 MiB, for each broker. One batch may exceed it.
+    std::size_t read_ahead_bytes = 4 * kMiB;
   };
 
   [[nodiscard]] static std::unique_ptr<ConsumerEngine> open(Worker& worker, ClientSetup setup,

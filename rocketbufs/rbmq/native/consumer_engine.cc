@@ -22,6 +22,7 @@ class FollowingConsumer final : public ConsumerEngine,
         options_(options),
         topic_(topic),
         within_broker_(setup.within_broker),
+        read_ahead_(usable_read_ahead(options.read_ahead_bytes)),
         queue_(topic_, [this](const RecordQueue::Chunk& chunk) { on_finished(chunk); }),
         retry_delay_(worker),
         retry_(worker, [this] { follow_leaders(); }),
@@ -123,7 +124,7 @@ class FollowingConsumer final : public ConsumerEngine,
     const auto source = std::ranges::find(sources_, chunk.creditor, &Source::number);
     if (source == sources_.end()) return;
     source->owed += chunk.cost;
-    if (source->owed >= kReadAheadBytes / 4) send_credit(*source);
+    if (source->owed >= read_ahead_ / 4) send_credit(*source);
   }
 
   static void send_credit(Source& source) {
@@ -146,7 +147,7 @@ class FollowingConsumer final : public ConsumerEngine,
     // Over a one-sided link it first fetches what lies before the rings, as far as it may read
     // ahead. From then on it does not need the broker to read what is committed.
     if (!is_ready_ && status_ && !cursors_.empty() && unstarted_ == 0 &&
-        (unprimed_ == 0 || queue_.cost() >= kReadAheadBytes)) {
+        (unprimed_ == 0 || queue_.cost() >= read_ahead_)) {
       is_ready_ = has_news_ = true;
     }
     if (std::exchange(has_news_, false) || (status_ && !queue_.empty())) changed_.notify();
@@ -245,7 +246,7 @@ class FollowingConsumer final : public ConsumerEngine,
     if (!tick_.running()) tick_.start(kPatienceTick);
     if (leader == nullptr) return;
     request(*leader, Message::kSubscribe, {partition, ++cursor.attempt, cursor.next.value},
-            {cursor.next.kind, wants_ring(cursor)});
+            {cursor.next.kind, wants_ring(cursor), static_cast<std::uint16_t>(read_ahead_ / kKiB)});
   }
 
   [[nodiscard]] bool wants_ring(const Cursor& cursor) const {
@@ -277,7 +278,7 @@ class FollowingConsumer final : public ConsumerEngine,
     Source& source = source_of(peer);
     if (type == Message::kRecords) {
       // A read from the disk may end after the window has filled.
-      if (source.uncredited > kReadAheadBytes + 2 * kMaxBatchBytes) return false;
+      if (source.uncredited > read_ahead_ + 2 * kMaxBatchBytes) return false;
       source.uncredited += cost_of_records(payload.size());
     }
     if (cursor.peer != &peer || cursor.attempt != head.attempt || cursor.is_refused) {
@@ -396,7 +397,7 @@ class FollowingConsumer final : public ConsumerEngine,
   // The rings
 
   [[nodiscard]] bool wants_more(std::size_t reading_bytes) const override {
-    return queue_.cost() + reading_bytes < kReadAheadBytes;
+    return queue_.cost() + reading_bytes < read_ahead_;
   }
 
   [[nodiscard]] bool is_waiting() const override { return is_waiting_; }
@@ -469,6 +470,7 @@ class FollowingConsumer final : public ConsumerEngine,
   const Options options_;
   const std::string topic_;
   const bool within_broker_;
+  const std::size_t read_ahead_;
   Result<void> status_;
   std::optional<Error> ending_;  ///< What `status_` becomes once the queue is empty.
   bool is_ready_ = false;
@@ -476,7 +478,7 @@ class FollowingConsumer final : public ConsumerEngine,
   std::uint64_t skipped_ = 0;
 
   /// Blocks are rounded up to a power of two.
-  BlockPool pool_{2 * kReadAheadBytes};
+  BlockPool pool_{2 * kMaxReadAheadBytes};
   RecordQueue queue_;
   std::vector<Cursor> cursors_;
   /// Calls of `redirect` for partitions that it has not heard of.

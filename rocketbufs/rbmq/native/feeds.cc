@@ -67,6 +67,7 @@ bool Feeds::on_message(Message type, const Head& head, Bytes payload) {
 bool Feeds::subscribe(const Head& head, Bytes payload) {
   const auto subscription = rocketnet::internal::take<Subscription>(payload);
   if (!subscription || subscription->kind > StartPosition::Kind::kTime) return false;
+  read_ahead_ = usable_read_ahead(subscription->read_ahead_kib * kKiB);
   auto leader = client_.find_leader(head.partition);
   if (!feeds_.contains(head.partition)) {
     const Outcome<void> counted = leader ? client_.add_attempt() : refuse(leader.error());
@@ -153,7 +154,7 @@ void Feeds::end(Feed& feed, const Refusal& why) {
 // Pushing
 
 void Feeds::push() {
-  while (uncredited_ < kReadAheadBytes && client_.link().unsent_bytes() == 0) {
+  while (uncredited_ < read_ahead_ && client_.link().unsent_bytes() == 0) {
     auto& queue = !read_ && !awaits_memory_ && !cold_.empty() ? cold_ : due_;
     if (queue.empty()) return;
     Feed& feed = *queue.pop();
@@ -184,7 +185,7 @@ bool Feeds::serve(Feed& feed) {
   }
   const bool has_memory =
       context_.unsent.left() > 0 && (context_.is_giving_turns || !context_.memory.observed());
-  const auto slice = leader.try_read(feed.next, has_memory ? kSliceBytes : kShortSliceBytes);
+  const auto slice = leader.try_read(feed.next, has_memory ? slice_bytes() : kShortSliceBytes);
   if (slice && (has_memory || slice->bytes.size() <= kShortSliceBytes)) {
     if (slice->end_offset > feed.next) send(feed, *slice);
     return true;
@@ -199,10 +200,12 @@ bool Feeds::serve(Feed& feed) {
   return true;
 }
 
+std::size_t Feeds::slice_bytes() const { return std::min(kSliceBytes, read_ahead_ / 2); }
+
 void Feeds::read(Feed& feed) {
   feed.is_queued = true;
-  client_.set_reading(kSliceBytes);
-  read_ = feed.leader->read(feed.next, kSliceBytes,
+  client_.set_reading(slice_bytes());
+  read_ = feed.leader->read(feed.next, slice_bytes(),
                             [this, &feed, leader = feed.leader, attempt = feed.attempt,
                              from = feed.next](const Outcome<log::Slice>& slice) {
                               read_ = {};

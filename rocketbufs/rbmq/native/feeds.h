@@ -54,6 +54,7 @@ class Feeds {
   void end(Feed& feed, const Refusal& why);
 
   [[nodiscard]] bool serve(Feed& feed);
+  [[nodiscard]] std::size_t slice_bytes() const;
   void read(Feed& feed);
   void send(Feed& feed, const log::Slice& slice);
 
@@ -68,6 +69,7 @@ class Feeds {
   rocketnet::internal::Queue<Feed*> due_;
   rocketnet::internal::Queue<Feed*> cold_;  ///< Those that wait for their turn at the disk.
   Pending read_;
+  std::size_t read_ahead_ = kMaxReadAheadBytes;
   std::size_t uncredited_ = 0;
   std::size_t tails_ = 0;
   bool awaits_memory_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,6 +50,9 @@ struct Head {
 struct Subscription {
   StartPosition::Kind kind{};
   std::uint8_t wants_ring = 0;
+  /// The broker sends no records while those that it has no kCredit for cost this much. The latest
+  /// figure holds for the whole connection.
+  std::uint16_t read_ahead_kib = UINT16_MAX;
 };
 
 inline constexpr Code kDiskIsBehind = Code::kRequestTimedOut;
@@ -56,8 +60,10 @@ inline constexpr Code kDiskIsBehind = Code::kRequestTimedOut;
 /// The batches of an attempt that may be uncommitted. A log recognises no more of them if they are
 /// sent again.
 inline constexpr std::size_t kBatchesInFlight = 5;
-/// A broker sends no records while those that it has no kCredit for cost this much.
-inline constexpr std::size_t kReadAheadBytes = 4 * kMiB;
+inline constexpr std::size_t kMaxReadAheadBytes = 4 * kMiB;
+[[nodiscard]] constexpr std::size_t usable_read_ahead(std::size_t bytes) {
+  return std::clamp(bytes / kKiB * kKiB, 16 * kKiB, kMaxReadAheadBytes);
+}
 [[nodiscard]] constexpr std::size_t cost_of_records(std::size_t bytes) { return bytes + kKiB; }
 
 // A partition's tail is a page of control words and then a ring of whole, committed batches. A

@@ -25,7 +25,8 @@ class NativeService final : public LinkService {
         on_node_(node.changed(), [this] { refresh_.schedule(); }) {}
 
   void accept(rocketnet::Connection connection) override {
-    sessions_.emplace_front(*this, std::move(connection)).place = sessions_.begin();
+    Session& session = sessions_.emplace_front(*this, std::move(connection));
+    session.place = sessions_.begin();
   }
 
   Result<void> drain() override {
@@ -150,12 +151,7 @@ class NativeService final : public LinkService {
     const auto found = metadata.topics.find(name);
     if (found == metadata.topics.end()) return layout;
     const replication::TopicInfo& topic = found->second;
-    log::TopicConfig config;
-    for (const auto& [setting, value] : topic.config) {
-      if (setting == "max.message.bytes")
-        config.max_batch_bytes = rocketnet::parse_size(value).value_or(config.max_batch_bytes);
-      if (setting == "cleanup.policy") config.compacts = value.find("compact") != std::string::npos;
-    }
+    const auto config = log::parse_topic_config(topic.config).value_or(log::TopicConfig());
     layout.topic = topic.id;
     layout.max_batch_bytes = config.max_batch_bytes;
     layout.needs_keys = config.compacts;
