@@ -23,10 +23,15 @@ void StreamConnection::update_charges() {
   // A closed connection's input lasts only until the next flush, or the end of its open requests.
   const bool closed = phase_ == Phase::kClosed;
   input_charge_.resize(closed ? 0 : input_.capacity() + protocol_bytes());
-  output_charge_.resize(closed ? 0 : output_.private_bytes() + socket_->allocated_bytes());
+  output_charge_.resize(
+      closed ? 0 : output_.private_bytes() + socket_->allocated_bytes() + reserved_bytes_);
   long_replies_ |= output_charge_.exceeds_allowance();
   if (socket_full_) output_.count_shared();
   if (closed && budget().overdraft == id_) server_.end_overdraft();
+}
+
+void StreamConnection::reserve_output(std::size_t bytes) {
+  if (std::exchange(reserved_bytes_, bytes) != bytes) update_charges();
 }
 
 void StreamConnection::release_memory() {

@@ -66,10 +66,11 @@ void InputBuffer::shrink() {
 }
 
 void OutputBuffer::borrow(std::string_view bytes, const std::shared_ptr<const void>& owner,
-                          bool is_shared) {
+                          bool is_shared, FilePlace file) {
   constexpr std::size_t kMaxCopyBytes = kKiB;
   if (!owner || bytes.size() <= kMaxCopyBytes) return copied_.append(bytes_of(bytes));
-  borrowed_.push({copied_sent_ + copied_.size(), bytes, owner, bytes.size(), is_shared});
+  borrowed_.push({copied_sent_ + copied_.size(), bytes, owner, bytes.size(), is_shared, file});
+  if (file.descriptor >= 0) ++file_runs_;
   borrowed_bytes_ += bytes.size();
   if (!is_shared) unshared_bytes_ += bytes.size();
 }
@@ -83,6 +84,7 @@ void OutputBuffer::count_shared() {
 
 void OutputBuffer::pop_borrowed() {
   const Borrowed run = borrowed_.pop();
+  if (run.file.descriptor >= 0) --file_runs_;
   if (!run.is_shared) unshared_bytes_ -= run.whole_bytes;
   if (counted_runs_ == 0) return;
   --counted_runs_;
@@ -100,11 +102,21 @@ std::span<const iovec> OutputBuffer::gather(std::span<iovec> parts) {
   for (std::size_t i = 0; i < borrowed_.size() && count < parts.size(); ++i) {
     const std::size_t until = borrowed_[i].after - copied_sent_;
     add(copied.substr(at, until - at));
+    if (borrowed_[i].file.descriptor >= 0) {
+      if (count == 0) add(borrowed_[i].bytes);
+      return parts.first(count);
+    }
     add(borrowed_[i].bytes);
     at = until;
   }
   add(copied.substr(at));
   return parts.first(count);
+}
+
+FilePlace OutputBuffer::first_place() {
+  const Borrowed& run = borrowed_.front();
+  if (run.after > copied_sent_) return {};
+  return {run.file.descriptor, run.file.offset + run.whole_bytes - run.bytes.size()};
 }
 
 void OutputBuffer::consume(std::size_t count) {

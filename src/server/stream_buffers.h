@@ -78,6 +78,12 @@ class SharedBytes {
   std::size_t total_ = 0;
 };
 
+/// Where some bytes also lie in an open file. The descriptor is -1 if they do not.
+struct FilePlace {
+  int descriptor = -1;
+  std::uint64_t offset = 0;
+};
+
 /// The bytes that a connection has yet to send: copies, with borrowed runs among them.
 class OutputBuffer {
  public:
@@ -89,8 +95,9 @@ class OutputBuffer {
   [[nodiscard]] std::size_t size() const { return copied_.size() + borrowed_bytes_; }
   [[nodiscard]] ByteQueue& copied() { return copied_; }
 
-  /// Copies `bytes` if that is cheaper than holding `owner`.
-  void borrow(std::string_view bytes, const std::shared_ptr<const void>& owner, bool is_shared);
+  /// Copies `bytes` if that is cheaper than holding `owner`, which also keeps `file` open.
+  void borrow(std::string_view bytes, const std::shared_ptr<const void>& owner, bool is_shared,
+              FilePlace file = {});
 
   /// The memory that it alone holds.
   [[nodiscard]] std::size_t private_bytes() const {
@@ -99,8 +106,11 @@ class OutputBuffer {
   /// Enters its shared runs in the `SharedBytes`. That allocates, so it is for those that linger.
   void count_shared();
 
-  /// The first runs, in the front of `parts`.
+  /// The first runs, in the front of `parts`. One that lies in a file comes alone.
   [[nodiscard]] std::span<const iovec> gather(std::span<iovec> parts);
+  [[nodiscard]] bool has_file_runs() const { return file_runs_ > 0; }
+  /// Where the first run lies. Some run must lie in a file.
+  [[nodiscard]] FilePlace first_place();
   void consume(std::size_t count);
 
   /// Gives the memory back if nothing is left.
@@ -113,6 +123,7 @@ class OutputBuffer {
     std::shared_ptr<const void> owner;
     std::size_t whole_bytes = 0;
     bool is_shared = false;
+    FilePlace file;  ///< Of the whole run.
   };
 
   void pop_borrowed();
@@ -123,6 +134,7 @@ class OutputBuffer {
   std::uint64_t copied_sent_ = 0;
   std::size_t borrowed_bytes_ = 0;
   std::size_t unshared_bytes_ = 0;
+  std::size_t file_runs_ = 0;
   std::size_t counted_runs_ = 0;  ///< How many at the front `count_shared` has seen.
 };
 

@@ -94,8 +94,12 @@ void StreamConnection::finish() {
 
 bool StreamConnection::authenticate(std::string_view password, bool user_exists) {
   const Secret& secret = server_.port().secret;
-  if (user_exists && (secret.empty() || same_secret(password, secret.get()))) {
-    if (!secret.empty() && server_.listener_->guesses().suspects(peer_)) delay();
+  return note_password(user_exists && (secret.empty() || same_secret(password, secret.get())));
+}
+
+bool StreamConnection::note_password(bool is_right) {
+  if (is_right) {
+    if (!server_.port().secret.empty() && server_.listener_->guesses().suspects(peer_)) delay();
     if (!std::exchange(authenticated_, true)) server_.listener_->forget_unauthenticated(id_);
     return true;
   }
@@ -125,8 +129,11 @@ void StreamConnection::delay() {
 // Output
 
 void StreamConnection::reply_borrowed(std::string_view bytes,
-                                      const std::shared_ptr<const void>& owner) {
-  output_.borrow(bytes, owner, false);
+                                      const std::shared_ptr<const void>& owner, FilePlace file) {
+  // A shorter run is not worth system calls of its own.
+  constexpr std::size_t kMinFileRunBytes = 64 * kKiB;
+  const bool from_file = bytes.size() >= kMinFileRunBytes && socket_->is_plain();
+  output_.borrow(bytes, owner, false, from_file ? file : FilePlace());
   expect_reply(bytes.size());
   update_charges();
 }
@@ -157,11 +164,14 @@ void StreamConnection::send() {
   std::array<iovec, kMaxPartsPerSend> storage;  // NOLINT(*-member-init): filled as far as used.
   while (output_.size() > 0 && !socket_full_) {
     const std::span<const iovec> parts = output_.gather(storage);
-    const ssize_t sent = socket_->write(parts);
-    if (sent < 0 && !would_block(errno)) return close();
-    const auto count = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
     std::size_t offered = 0;
     for (const iovec& part : parts) offered += part.iov_len;
+    const ssize_t sent =
+        output_.has_file_runs()
+            ? socket_->write_plain(parts, output_.first_place(), offered < output_.size())
+            : socket_->write(parts);
+    if (sent < 0 && !would_block(errno)) return close();
+    const auto count = static_cast<std::size_t>(std::max<ssize_t>(sent, 0));
     socket_full_ = count < offered;
     output_.consume(count);
     server_.counters_.sent_bytes.add(count);
@@ -177,6 +187,7 @@ bool StreamConnection::flush() {
   // It still counts as scheduled, so that what it does here does not earn it another flush.
   requests_this_turn_ = 0;
   if (std::exchange(resumed_, false)) paused_ = false;
+  if (owes_replies_) run_requests();
   if (phase_ != Phase::kClosed && !delayed_) send();
   if (drain_mark_ && output_.size() <= *drain_mark_) {
     drain_mark_.reset();
@@ -184,9 +195,10 @@ bool StreamConnection::flush() {
   }
   if (!needs_input_) run_requests();
   if (socket_ && socket_->holds_input() && can_receive()) receive();
-  if (input_ended_ && awaits_request() && !delayed_) close_after_output();
+  if (input_ended_ && awaits_request() && !delayed_ && !owes_replies_) close_after_output();
   if (!is_open()) on_closing();
-  if (phase_ == Phase::kClosing && output_.size() == 0) close();
+  // An early close would tell a guesser as much as an early answer.
+  if (phase_ == Phase::kClosing && output_.size() == 0 && !delayed_) close();
 
   if (phase_ == Phase::kClosed) {
     watch_.reset();
@@ -252,6 +264,11 @@ void StreamConnection::note_protocol_error() {
   close_after_output();
 }
 
+void StreamConnection::note_protocol_error(std::string_view why) {
+  log_drop(why);
+  note_protocol_error();
+}
+
 void StreamConnection::close_after_output() {
   if (is_open()) phase_ = Phase::kClosing;
   schedule_flush();
@@ -268,9 +285,13 @@ void StreamConnection::close() {
 
 void StreamConnection::drop(std::string_view why) {
   if (phase_ == Phase::kClosed) return;
+  log_drop(why);
+  close();
+}
+
+void StreamConnection::log_drop(std::string_view why) {
   server_.listener_->log().warn(
       fmt::format("dropped the {} client {}: {}", server_.protocol_.name, peer_, why));
-  close();
 }
 
 }  // namespace rocketnet::internal

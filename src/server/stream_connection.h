@@ -45,6 +45,8 @@ class StreamConnection {
   [[nodiscard]] bool authenticated() const { return authenticated_; }
   /// Checks the port's password, and delays the connection as `GuessLimiter` asks.
   [[nodiscard]] bool authenticate(std::string_view password, bool user_exists);
+  /// The same for a protocol that has checked a proof of the password itself. Returns `is_right`.
+  bool note_password(bool is_right);
 
   /// Takes no more requests, and closes once the output has left.
   void close_after_output();
@@ -112,8 +114,26 @@ class StreamConnection {
   [[nodiscard]] bool input_budget_is_full() const { return budget().input.left() == 0; }
   /// Counts malformed input, and closes once the output has left.
   void note_protocol_error();
+  /// The same, and logs why, for a protocol that cannot tell the client.
+  void note_protocol_error(std::string_view why);
   /// Makes the client give the password again.
   void reset_authentication();
+
+  // A request that no longer borrows from the input need not be open, and so lets more be read.
+
+  /// While replies to such requests are owed, each flush begins with `run_requests`, and the end of
+  /// the input does not close the connection.
+  void set_owes_replies(bool owes) { owes_replies_ = owes; }
+  /// Whether the client has stopped sending, or the server is draining.
+  [[nodiscard]] bool input_has_ended() const { return input_ended_; }
+  /// Counts `bytes` as output, in place of the last figure, for a reply that is being gathered.
+  void reserve_output(std::size_t bytes);
+  /// How much more the server's long replies may hold.
+  [[nodiscard]] std::size_t output_room() const {
+    const std::size_t room = budget().room_for_long_replies();
+    return room - std::min(room, budget().output_held());
+  }
+  [[nodiscard]] bool output_is_short() const { return budget().output_is_short(); }
 
   // Replying.
 
@@ -128,7 +148,8 @@ class StreamConnection {
     return output_.copied();
   }
   /// Adds `bytes` to the reply without copying them, and holds `owner` until they have left.
-  void reply_borrowed(std::string_view bytes, const std::shared_ptr<const void>& owner);
+  void reply_borrowed(std::string_view bytes, const std::shared_ptr<const void>& owner,
+                      FilePlace file = {});
 
   [[nodiscard]] Clock::time_point accepted_at() const { return accepted_at_; }
   [[nodiscard]] Clock::time_point received_at() const { return received_at_; }
@@ -152,6 +173,7 @@ class StreamConnection {
   void receive();
   void end_input();
   void delay();
+  void log_drop(std::string_view why);
   [[nodiscard]] bool replies_pile_up() const;
   void send();
   /// Returns false when nothing is left of the connection.
@@ -187,6 +209,7 @@ class StreamConnection {
   bool trim_due_ = false;
 
   bool holds_request_ = false;
+  bool owes_replies_ = false;
   bool paused_ = false;
   bool resumed_ = false;
   int open_requests_ = 0;
@@ -194,6 +217,7 @@ class StreamConnection {
 
   ByteBudget::Charge input_charge_;
   ByteBudget::Charge output_charge_;
+  std::size_t reserved_bytes_ = 0;
   std::size_t moved_bytes_ = 0;  ///< In either direction, since the last check for stalls.
   Duration stalled_for_{};
   bool long_replies_ = false;  ///< Its output has passed the allowance since it was last idle.

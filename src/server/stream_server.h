@@ -49,6 +49,7 @@ class StreamServer {
 
   /// Sends, resumes and closes the connections that are due. Not from a request.
   void flush();
+  [[nodiscard]] bool needs_flush() const { return !scheduled_.empty(); }
   /// Takes no more clients or input. Each connection closes once the requests that were read from
   /// it have been answered and all its output has left.
   void drain();

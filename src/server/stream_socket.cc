@@ -1,7 +1,9 @@
 #include "server/stream_socket.h"
 
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
+#include "base/no_sigpipe.h"
 #include "transport/tcp/socket.h"
 
 namespace rocketnet::internal {
@@ -24,14 +26,24 @@ ssize_t StreamSocket::read(std::span<char> into) {
 }
 
 ssize_t StreamSocket::write(std::span<const iovec> from) {
-  if (tls_) return tls_->write(from);
-  if (from.size() == 1) {
-    return ::send(socket_.get(), from[0].iov_base, from[0].iov_len, MSG_NOSIGNAL);
+  return tls_ ? tls_->write(from) : write_plain(from, {}, false);
+}
+
+ssize_t StreamSocket::write_plain(std::span<const iovec> from, FilePlace file, bool more) {
+  if (file.descriptor >= 0) {
+    const NoSigpipe quiet;
+    auto offset = static_cast<off_t>(file.offset);
+    const ssize_t sent = ::sendfile(socket_.get(), file.descriptor, &offset, from[0].iov_len);
+    if (sent != static_cast<ssize_t>(from[0].iov_len)) quiet.discard_pending();
+    // After any other failure the bytes in memory will do, or will show that the socket is broken.
+    if (sent > 0 || (sent < 0 && would_block(errno))) return sent;
   }
+  const int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
+  if (from.size() == 1) return ::send(socket_.get(), from[0].iov_base, from[0].iov_len, flags);
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(from.data());
   message.msg_iovlen = from.size();
-  return ::sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+  return ::sendmsg(socket_.get(), &message, flags);
 }
 
 std::optional<Error> StreamSocket::failure() const { return tls_ ? tls_->failure() : std::nullopt; }

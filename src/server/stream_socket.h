@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/system.h"
+#include "server/stream_buffers.h"
 #include "transport/tls/stream.h"
 
 namespace rocketnet::internal {
@@ -23,6 +24,10 @@ class StreamSocket {
   /// These behave like `read` and `writev`, and set `errno`.
   [[nodiscard]] ssize_t read(std::span<char> into);
   [[nodiscard]] ssize_t write(std::span<const iovec> from);
+  /// The same without TLS. One run that lies in a file goes from the page cache, with no copy.
+  /// With `more`, the kernel waits for the next write to fill its packet.
+  [[nodiscard]] ssize_t write_plain(std::span<const iovec> from, FilePlace file, bool more);
+  [[nodiscard]] bool is_plain() const { return !tls_; }
 
   /// Another read may give more, although the socket does not announce it.
   [[nodiscard]] bool holds_input() const { return holds_input_; }
