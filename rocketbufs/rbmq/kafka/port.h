@@ -16,6 +16,8 @@ struct PortOptions {
   rocketnet::NetworkOptions network{};
   std::size_t max_connections = 16384;
   bool creates_topics = true;  ///< Whether a producer that names a new topic creates it.
+  /// The memory for the members and the offsets of the groups that this broker coordinates.
+  std::size_t max_group_bytes = 256 * kMiB;
 };
 
 /// Serves Kafka's clients, and coordinates their consumer groups. It belongs to its worker.
@@ -27,7 +29,7 @@ class Port : public Service, public groups::GroupSource {
 
   /// With the real port in place of 0.
   [[nodiscard]] virtual const std::string& address() const = 0;
-  /// Fills in what clients are told.
+  /// Fills in what clients are told. `endpoints.address` must have been set.
   virtual void advertise(replication::Endpoints& endpoints) const = 0;
   /// `node` has joined, and must outlive the port.
   virtual void start(replication::Node& node) = 0;
