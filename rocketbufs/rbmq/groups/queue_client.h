@@ -45,8 +45,12 @@ class MemberEngine {
 
   /// Whether it has joined, at least once, a group that is durable.
   [[nodiscard]] virtual bool ready() const = 0;
-  /// As `ConsumerEngine::take`.
+  /// As `ConsumerEngine::take`. `accept` should only pass the record on, since the coordinator
+  /// learns afterwards that it is in hand. It may settle tickets, its own included.
   virtual std::size_t take(const std::function<bool(const Delivery&)>& accept) = 0;
+
+  /// Takes the next record, if one has arrived, and gives it to `use`.
+  virtual bool take_one(const std::function<void(const Delivery&)>& use) = 0;
 
   // These do nothing for a ticket that has been settled.
   virtual void acknowledge(Ticket ticket) = 0;
@@ -64,9 +68,12 @@ class MemberEngine {
 
   /// Whether every acknowledgement, hand-back and leaving so far is committed.
   [[nodiscard]] virtual bool settled() const = 0;
+  /// These count them, for a caller that goes on settling while it waits for the earlier ones.
+  [[nodiscard]] virtual std::uint64_t settlements() const = 0;
+  [[nodiscard]] virtual std::uint64_t committed() const = 0;
   /// A failure is final.
   [[nodiscard]] virtual const Result<void>& status() const = 0;
-  /// Notified when `ready`, `settled` or `status` has changed, or `take` has more to offer.
+  /// Notified when `ready`, `committed` or `status` has changed, or `take` has more to offer.
   [[nodiscard]] virtual Signal& changed() = 0;
 };
 
