@@ -23,10 +23,7 @@ struct SpanProcessor::Entry {
   Operation operation{};
 };
 
-Task<> SpanProcessor::sleep(Duration delay) {
-  WaitGroup group(context().scheduler, Time::max());
-  co_await group.sleep(delay);
-}
+Task<> SpanProcessor::sleep(Duration delay) { return context().scheduler.sleep(delay); }
 
 std::vector<BlockClaim> SpanProcessor::claims_for(std::span<const BlockExtent> plan) const {
   std::vector<BlockClaim> claims;

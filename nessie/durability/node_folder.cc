@@ -85,8 +85,8 @@ Result<void> create_shards(const Folder& folder, unsigned shards, Random& random
 
 /// Of the whole store.
 std::uint64_t shard_of(const KeyRecord& record, const NodeIdentity& identity, unsigned shards) {
-  const std::uint64_t hash = hash_bytes(bytes_of(record.key), identity.store_id);
-  return scale(hash, std::uint64_t{identity.nodes} * shards);
+  return shard_of_key(bytes_of(record.key), identity.store_id,
+                      std::uint64_t{identity.nodes} * shards);
 }
 
 /// For a folder that does not say whose it is.

@@ -16,4 +16,11 @@ using rocketnet::internal::scale;
 /// XXH3, with the widest instructions that this processor has.
 [[nodiscard]] std::uint64_t hash_bytes(Bytes bytes, std::uint64_t seed);
 
+/// Which of a store's `shards` is the home of a key. A client, which has the hash, scales it
+/// itself.
+[[nodiscard]] inline unsigned shard_of_key(Bytes key, std::uint64_t store_id,
+                                           std::uint64_t shards) {
+  return static_cast<unsigned>(scale(hash_bytes(key, store_id), shards));
+}
+
 }  // namespace nessie::internal

@@ -51,8 +51,7 @@ struct NodeContext {
 
   /// Suspends the calling task for `delay`, or until `topic` is notified.
   Task<> pause(Duration delay, const void* topic = nullptr) {
-    WaitGroup group(scheduler, Time::max());
-    co_await group.sleep(delay, topic);
+    return scheduler.sleep(delay, topic);
   }
 };
 

@@ -32,9 +32,8 @@ Result<void> OwnedParticipant::check_serving(Time now) const {
 
 Task<> OwnedParticipant::wait() {
   const Pin counted(waiting_);
-  WaitGroup group(scheduler_, Time::max());
   scheduler_.time_passed();
-  co_await group.sleep(std::chrono::milliseconds(5), this);
+  co_await scheduler_.sleep(std::chrono::milliseconds(5), this);
 }
 
 Task<Result<void>> OwnedParticipant::hold(Part& part) {

@@ -65,7 +65,7 @@ bool TransactionManager::drained() const {
 
 unsigned TransactionManager::shard_of(std::string_view key) const {
   if (place_.shards == 1) return 0;
-  return static_cast<unsigned>(scale(hash_bytes(bytes_of(key), place_.store_id), place_.shards));
+  return shard_of_key(bytes_of(key), place_.store_id, place_.shards);
 }
 
 void TransactionManager::spawn(Task<> task) {
@@ -81,8 +81,7 @@ Time TransactionManager::now() {
 
 Task<> TransactionManager::pause(Duration delay, const void* topic) {
   scheduler_.time_passed();
-  WaitGroup group(scheduler_, Time::max());
-  co_await group.sleep(delay, topic);
+  return scheduler_.sleep(delay, topic);
 }
 
 bool TransactionManager::is_gone(unsigned shard) {

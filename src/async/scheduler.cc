@@ -31,6 +31,11 @@ bool Scheduler::run_ready() {
   return true;
 }
 
+Task<> Scheduler::sleep(Duration delay, const void* topic) {
+  WaitGroup group(*this, Time::max());
+  co_await group.sleep(delay, topic);
+}
+
 void Scheduler::wake_sleepers() {
   if (sleepers_.empty()) return;
   const Time time = now();

@@ -36,6 +36,8 @@ class Scheduler {
   bool run_ready();
   [[nodiscard]] bool has_ready() const { return !ready_.empty(); }
 
+  /// Suspends a task that has no deadline for `delay`, or until `topic` is notified.
+  Task<> sleep(Duration delay, const void* topic = nullptr);
   /// Wakes the sleepers whose time has come.
   void wake_sleepers();
   [[nodiscard]] Time next_wakeup() const;

@@ -55,7 +55,7 @@ void Migration::note_key(HashIndex& index, ItemId id) {
   // The records of transactions are all gone before the shard is frozen.
   if (is_reserved(text_of(key))) return;
   Destination& destination =
-      destinations_[scale(hash_bytes(key, context_.config().store), destinations_.size())];
+      destinations_[shard_of_key(key, context_.config().store, destinations_.size())];
   const std::size_t bytes = index.header(place).entry_bytes() + kKeyOverheadBytes;
   const auto [entry, added] = destination.keys.try_emplace(std::string(text_of(key)), 0);
   backlog_bytes_ += bytes - std::exchange(entry->second, bytes);
@@ -85,7 +85,7 @@ bool Migration::walk() {
 }
 
 void Migration::append_key(const std::string& key, std::string& body) {
-  const auto shard = scale(hash_bytes(bytes_of(key), context_.config().store), shard_count_);
+  const auto shard = shard_of_key(bytes_of(key), context_.config().store, shard_count_);
   HashIndex& index = shards_[shard % shards_.size()].shard().index();
   const ItemId id = index.find(key, index.hash_of(key));
   const Change image = image_of(index, id);
