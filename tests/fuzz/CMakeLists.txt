@@ -17,8 +17,12 @@ foreach(parser m3u8 master_playlist paths playlist playlist_writer stream_index 
 endforeach()
 target_include_directories(hls_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
 target_link_libraries(hls_fuzz PRIVATE fmt::fmt)
-rocket_fuzzer(broker Rocket::rocketbufs)
-target_include_directories(broker_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
+foreach(name broker kafka queue_state)
+  rocket_fuzzer(${name} Rocket::rocketbufs rocket_internal fmt::fmt)
+  target_include_directories(${name}_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs
+                                                  ${PROJECT_SOURCE_DIR}/tests)
+endforeach()
+target_sources(kafka_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests/kafka/memory_node.cc)
 
 set(simulated_disk ${PROJECT_SOURCE_DIR}/tests/sim/disk.cc)
 rocket_fuzzer(journal rocket_internal fmt::fmt)

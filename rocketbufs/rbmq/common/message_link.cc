@@ -150,6 +150,17 @@ void MessageLink::send(std::uint16_t type, Bytes head, Bytes payload,
   send_frame({Kind::kMessage, type}, head, payload, owner);
 }
 
+bool MessageLink::ask_for_room(std::size_t payload_bytes) {
+  if (!unsent_.empty()) return false;
+  // The peer keeps back less than an eighth of the credit, so room for half always comes.
+  if (!peer_ring_ || payload_bytes < kLongPayloadBytes || payload_bytes > peer_ring_->bytes / 2 ||
+      written_ - credited_ + payload_bytes <= peer_ring_->bytes) {
+    return true;
+  }
+  awaits_credit_ = true;
+  return false;
+}
+
 Bytes MessageLink::encode_frame(const Frame& frame, Bytes head) {
   Frame sized = frame;
   sized.head_bytes = static_cast<std::uint32_t>(head.size());
@@ -182,7 +193,7 @@ bool MessageLink::write_to_ring(std::uint16_t type, Bytes head, Bytes payload,
 }
 
 void MessageLink::release_ring_if_idle() {
-  if (std::exchange(written_at_last_check_, written_) != written_)
+  if (std::exchange(written_at_last_check_, written_) != written_ || awaits_credit_)
     return idle_check_.start(kRingIdleTime);
   peer_ring_.reset();
   send_frame({Kind::kRingRelease});
@@ -250,6 +261,7 @@ Result<void> MessageLink::receive(const Frame& frame, Bytes head, Bytes payload)
     case Kind::kRingCredit:
       // Credit for a ring may cross its release.
       if (peer_ring_) credited_ = std::clamp(frame.value, credited_, written_);
+      if (std::exchange(awaits_credit_, false) && unsent_.empty()) handler_->on_room();
       return {};
     case Kind::kRingRelease:
       if (!ring_) return malformed_frame();

@@ -33,7 +33,7 @@ class MessageLink final : private rocketnet::ConnectionHandler {
     virtual void on_message(std::uint16_t type, Bytes head, Bytes payload) = 0;
     /// The last event, unless this end closed first.
     virtual void on_closed(const Error& why) = 0;
-    /// `unsent_bytes` has fallen to 0.
+    /// `unsent_bytes` has fallen to 0, or `ask_for_room` is worth calling again.
     virtual void on_room() {}
     /// As `rocketnet::ConnectionHandler`'s, for operations posted on `connection`.
     virtual void on_completed(rocketnet::Ticket /*ticket*/) {}
@@ -75,6 +75,9 @@ class MessageLink final : private rocketnet::ConnectionHandler {
             const std::shared_ptr<const void>& owner = nullptr);
   /// What `send` has queued. Its caller bounds that.
   [[nodiscard]] std::size_t unsent_bytes() const { return unsent_bytes_; }
+  /// Whether a payload of this size would neither be queued nor find the peer's ring full, which
+  /// costs it two copies. If it would, `on_room` follows.
+  [[nodiscard]] bool ask_for_room(std::size_t payload_bytes);
 
   /// Ends the connection, and tells the peer why. The handler hears no more.
   void close(const Error& why);
@@ -127,6 +130,7 @@ class MessageLink final : private rocketnet::ConnectionHandler {
   std::optional<rocketnet::RemoteRegion> peer_ring_;
   std::uint64_t written_ = 0;
   std::uint64_t credited_ = 0;
+  bool awaits_credit_ = false;
   std::uint64_t written_at_last_check_ = 0;
   rocketnet::Timer idle_check_;
 

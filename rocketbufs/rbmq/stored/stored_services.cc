@@ -72,7 +72,8 @@ Result<std::unique_ptr<StoredServices>> StoredServices::open(
 
 Result<void> StoredServices::try_start() {
   if (!node_->joined()) return node_->joined();
-  const native::ClientSetup self{own_listener_.address(), network_};
+  const native::ClientSetup self{
+      .address = own_listener_.address(), .network = network_, .within_broker = true};
   native_ = native::make_service(worker_, *node_);
   queues_ = groups::QueueService::open(worker_, *node_, self);
   if (kafka_) kafka_->start(*node_);
