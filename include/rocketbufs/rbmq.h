@@ -48,6 +48,9 @@ struct Message {
   Receipt receipt{};
   /// Whether another member of the group was sent it, and may have handled it.
   bool redelivered = false;
+  /// Its key, headers, time, partition and offset. Null unless the topic is stored and the
+  /// subscription is `with_records`.
+  const StoredRecord* record = nullptr;
 
   [[nodiscard]] std::string_view text() const { return rocketnet::text_of(bytes); }
 };
@@ -69,6 +72,11 @@ struct ClientOptions {
 /// While the broker is away, each topic's ring takes messages until it is full; they are sent once
 /// the broker is back. A callback that would have to wait for that fails with kDeadlock.
 ///
+/// On a stored topic each message becomes a record with no key, and is confirmed once it is
+/// committed. One that the topic refuses ends the connection: for good with kTooLarge or
+/// kInvalidArgument (it is compacted), and otherwise as an outage does. `Producer` has keys, and
+/// loses nothing in an outage.
+///
 /// It gives topics that are not in use back to the broker, and opens them again when they are.
 class ROCKET_EXPORT Publisher {
  public:
@@ -87,10 +95,13 @@ class ROCKET_EXPORT Publisher {
 
   /// Opens a topic. Errors: kInvalidArgument, kLimit, kTimeout, or why the broker is gone.
   [[nodiscard]] Result<Topic> topic(std::string_view name);
+  /// Asks whether a topic is stored. Errors: kTimeout, kDeadlock, or why the broker is gone.
+  [[nodiscard]] Result<bool> is_stored(std::string_view topic);
 
   /// Queues a copy, waiting while a slow subscriber holds the topic back. A topic with no
-  /// subscriber drops it. Errors, after which it was not queued: kTooLarge, kTimeout, kLimit (a
-  /// group is full and has no member at work; try again later), those of `topic`.
+  /// subscriber drops it, unless it is stored. Errors, after which it was not queued: kTooLarge,
+  /// kTimeout, kLimit (a group is full and has no member at work; try again later), those of
+  /// `topic`.
   [[nodiscard]] Result<void> publish(Topic topic, Bytes message);
   [[nodiscard]] Result<void> publish(std::string_view topic, Bytes message);
   [[nodiscard]] Result<void> publish(std::string_view topic, std::string_view message) {
@@ -104,14 +115,14 @@ class ROCKET_EXPORT Publisher {
   [[nodiscard]] Result<void> commit(const rocketbufs::buf_segment& segment, std::size_t bytes);
   void abandon(const rocketbufs::buf_segment& segment);
 
-  /// Returns once the broker has passed on or queued every message so far. Errors: kTimeout,
-  /// kDeadlock, kLimit (a full group refuses a topic, whose messages wait for as long as this
-  /// publisher lives), kPeerLost (an outage since the last flush left some unconfirmed; the rest
-  /// have been passed on), or why the broker is gone.
+  /// Returns once the broker has passed on, queued or committed every message so far.
+  /// Errors: kTimeout, kDeadlock, kLimit (a full group refuses a topic, whose messages wait for as
+  /// long as this publisher lives), kPeerLost (an outage since the last flush left some
+  /// unconfirmed; the rest have been passed on), or why the broker is gone.
   [[nodiscard]] Result<void> flush(Duration timeout);
 
-  /// Returns an upper bound on the topic's last messages that the broker has not yet passed on or
-  /// queued, apart from those that `set_unconfirmed_cb` has reported.
+  /// Returns an upper bound on the topic's last messages that the broker has not yet passed on,
+  /// queued or committed, apart from those that `set_unconfirmed_cb` has reported.
   [[nodiscard]] std::uint64_t unconfirmed(Topic topic) const;
 
   /// Waits for `count` subscribers, including wildcards, members of groups and Redis clients.
@@ -149,7 +160,8 @@ inline constexpr std::size_t kMaxPrefetch = 4096;
 struct SubscribeOptions {
   WhenSlow when_slow = WhenSlow::kBlock;
   /// The queue group, if any. Subscriptions with the same pattern and group share one queue, and
-  /// each message goes to one of them. It is named as a topic is, and needs kBlock.
+  /// each message goes to one of them. It is named as a topic is, and needs kBlock. On a stored
+  /// topic's own name it is the durable group, which starts at the oldest record.
   std::string group{};
   /// How many messages a member may hold unacknowledged.
   std::size_t prefetch = 64;
@@ -159,6 +171,9 @@ struct SubscribeOptions {
   /// loses them to the others and reconnects. It doubles each time that happens to a message, so
   /// that a long job ends in time. With 0 there is no limit.
   Duration ack_timeout = std::chrono::seconds(30);
+  /// Whether the messages of stored topics come with `Message::record`. The broker then copies all
+  /// of the subscription's messages, as it does for a wildcard.
+  bool with_records = false;
 };
 
 /// Messages that a subscription did not get.
@@ -188,6 +203,12 @@ class ROCKET_EXPORT Subscriber {
   [[nodiscard]] Result<void> subscribe(std::string_view pattern,
                                        std::function<void(const Message&)> callback,
                                        const SubscribeOptions& options = {});
+  /// Counts as a subscriber of `topic`, until `unsubscribe`, but gets no message. It shows
+  /// `Publisher::wait_for_subscribers` a program that reads a stored topic with a `Consumer`.
+  /// Errors: those of `subscribe`.
+  [[nodiscard]] Result<void> announce(std::string_view topic);
+  /// As `Publisher::is_stored`.
+  [[nodiscard]] Result<bool> is_stored(std::string_view topic);
   /// Ends a subscription, whose callback is not called again. What is unacknowledged goes to
   /// another member. Errors: kNotFound.
   [[nodiscard]] Result<void> unsubscribe(std::string_view pattern);
@@ -319,7 +340,8 @@ class ROCKET_EXPORT Broker {
                                             const Runtime& runtime = Runtime());
 
   /// Makes a group at the broker at `address`, so that it keeps messages before its first member
-  /// comes. It may exist already. Errors: kInvalidArgument, kLimit, and those of `query`.
+  /// comes. It may exist already. On a stored topic's own name it is durable, and starts at the
+  /// oldest record. Errors: kInvalidArgument, kLimit, and those of `query`.
   [[nodiscard]] static Result<void> create_group(std::string_view address, std::string_view pattern,
                                                  std::string_view group,
                                                  const Runtime& runtime = Runtime());

@@ -164,6 +164,16 @@ Result<void> InboundSubscription::consume(std::size_t bytes, bool in_own_callbac
   consumed_inside_ += std::min<std::uint64_t>(bytes, end - std::min(end, consumed_bytes()));
 }
 
+void InboundSubscription::release(std::uint64_t count) {
+  ROCKET_DCHECK(loop().on_loop_thread() && count > 0 && count <= held_);
+  const std::uint64_t end_seq = first_held_.seq + count;
+  const StreamPosition end{end_seq, source_->end_of(end_seq - 1)};
+  consumed_inside_ += end.byte - std::exchange(first_held_, end).byte;
+  held_ -= count;
+  credit_promptly();
+  schedule();
+}
+
 buf_segment InboundSubscription::unconsumed() {
   if (!polled_.exchange(true)) schedule();
   const std::uint64_t from = consumed_bytes();
@@ -188,8 +198,9 @@ void InboundSubscription::advance() {
   const bool spliced = splices_ > 0;
   if ((spliced || polled_) && !input_->has_data_callback) dispatched_ = source_->head();
   const std::uint64_t counted = consumed_bytes();
-  if (spliced || source_->overwrites() || dispatched_.byte <= counted) consumed_ = dispatched_;
-  while (consumed_.seq < dispatched_.seq && source_->end_of(consumed_.seq) <= counted) {
+  const StreamPosition limit = held_ > 0 ? first_held_ : dispatched_;
+  if (spliced || source_->overwrites() || limit.byte <= counted) consumed_ = limit;
+  while (consumed_.seq < limit.seq && source_->end_of(consumed_.seq) <= counted) {
     consumed_ = source_->after(consumed_);
   }
   // Counting spliced bytes as consumed keeps the total right if the splice ends.
@@ -233,7 +244,7 @@ bool InboundSubscription::tick() {
 
 StreamPosition InboundSubscription::last_credit() {
   advance();
-  if (source_->overwrites()) return consumed_;
+  if (source_->overwrites() || held_ > 0) return consumed_;
   // A callback may consume its delivery and then unsubscribe, all before it returns.
   const StreamPosition next =
       has_undispatched() && dispatching_ == this ? source_->after(dispatched_) : dispatched_;

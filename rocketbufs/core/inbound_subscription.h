@@ -50,6 +50,14 @@ class InboundSubscription final : public LoopJob {
   /// callback runs, it only takes effect once that has returned.
   [[nodiscard]] bool resume();
 
+  /// Keeps the delivery whose callback is running unconsumed until `release`, even if it is empty.
+  /// While any is held, so must each later one be, and the input must not be spliced.
+  void hold() {
+    if (held_++ == 0) first_held_ = dispatched_;
+  }
+  /// Consumes the oldest `count` of the held deliveries, and tells the sender at once.
+  void release(std::uint64_t count);
+
   /// Publishes the deliveries that are consumed or spliced to the source's readers.
   void advance();
   /// Sends credit for all that has been consumed, before the subscription ends.
@@ -113,6 +121,8 @@ class InboundSubscription final : public LoopJob {
   StreamPosition dispatched_;
   StreamPosition consumed_;
   StreamPosition credited_;
+  StreamPosition first_held_;
+  std::uint64_t held_ = 0;
   std::uint64_t credit_requested_seq_ = 0;
   std::optional<RingRequest> ring_request_;
   SharedRing next_ring_;                      ///< It is granted once it has been pinned.

@@ -60,11 +60,19 @@ class Broker::Impl {
   Impl(const Runtime& workers, const BrokerOptions& options)
       : runtime(workers),
         router(options),
-        core(workers, options, router, [this] { return report(); }),
+        bridge(options.data_dir.empty() ? nullptr : internal::Bridge::make(workers, router)),
+        core(workers, options, router, bridge.get(), [this] { return report(); }),
         stored(workers, options) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {
+    if (bridge && !draining) {
+      await_commits(runtime.options().linger);
+      // An orderly close would tell the subscribers that they have received everything.
+      if (!finish_feeds(rocketnet::deadline_after(runtime.options().linger)))
+        core.close_subscribers({Errc::kTimeout, "the broker shut down with records unread"});
+    }
+    if (bridge) bridge->stop();
     const auto empty = core.check_groups_are_empty();
     if (!empty && !draining) rocketnet::log(rocketnet::LogLevel::kWarning, empty.error().message());
   }
@@ -111,11 +119,52 @@ class Broker::Impl {
     }
   }
 
+  [[nodiscard]] internal::ServiceFactory bridge_factory() {
+    using internal::BrokerCore;
+    const internal::Bridge::Hooks hooks{
+        std::bind_front(&BrokerCore::on_topic_stored, &core),
+        std::bind_front(&BrokerCore::disconnect_plain_subscribers, &core)};
+    return [this, hooks](auto& /*worker*/, auto& node, const auto& self) {
+      return bridge->start(node, self, hooks);
+    };
+  }
+
+  [[nodiscard]] bool is_committing() const { return bridge && bridge->is_committing(); }
+
+  void await_commits(Duration timeout) const {
+    (void)await([this] { return !is_committing(); }, rocketnet::deadline_after(timeout));
+  }
+
+  /// Waits until subscribers' queues have been given every record that is committed now.
+  [[nodiscard]] Result<void> finish_feeds(rocketnet::Clock::time_point deadline) const {
+    if (!bridge || !is_started) return {};
+    const auto finished = std::make_shared<std::atomic<bool>>();
+    bridge->catch_up_and_pause(
+        [finished](const Result<void>& done) { *finished = done.has_value(); });
+    return await([&] { return finished->load(); }, deadline);
+  }
+
+  /// Passes on all that publishers have sent, to Redis clients first, and closes the Redis port.
+  [[nodiscard]] Result<void> pass_everything_on(rocketnet::Clock::time_point deadline) {
+    auto passed =
+        await([&] { return statistics().publishers == 0 && !is_committing(); }, deadline)
+            .and_then([&] { return redis ? finish_feeds(deadline) : Result<void>(); })
+            .and_then([&] { return await([&] { return queues_are_idle(true); }, deadline); });
+    if (redis) redis->drain();
+    return passed
+        .and_then([&] { return await([&] { return redis_counters.clients == 0; }, deadline); })
+        .and_then([&] { return finish_feeds(deadline); })
+        .and_then([&] { return await([&] { return queues_are_idle(false); }, deadline); })
+        .and_then([&] { return core.flush(deadline - rocketnet::Clock::now()); });
+  }
+
   const internal::ForkDetector origin;
   const Runtime runtime;
   internal::Router router;
   internal::RedisCounters redis_counters;
+  bool is_started = false;
   std::atomic<bool> draining = false;
+  const std::unique_ptr<internal::Bridge> bridge;  ///< Null without a data directory.
   internal::BrokerCore core;
   std::unique_ptr<internal::RedisPort> redis;
   internal::StoredTopics stored;
@@ -127,7 +176,7 @@ class Broker::Impl {
     std::vector<Entry> parts = core.entries();
     for (const auto& queue : router.all()) {
       Entry& entry = parts.emplace_back(queue->entry());
-      if (queue->spec.kind == SubscriptionQueue::Kind::kBridge)
+      if (queue->spec.kind == SubscriptionQueue::Kind::kPlain)
         entry.subscribers = 0;  // The topic's entry counts them.
       if (entry.name.size() > kMaxTopicBytes)
         entry.name.replace(kMaxTopicBytes, std::string::npos, "...");
@@ -162,12 +211,13 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
     impl->listeners.push_back(std::move(*listener));
   }
   // No publisher is served before it is known which topics are stored.
-  if (auto started = impl->stored.start(impl->addresses, {}); !started)
+  if (auto started = impl->stored.start(impl->addresses, impl->bridge_factory()); !started)
     return fail(started.error());
+  impl->is_started = true;
   if (!options.resp_address.empty()) {
-    auto port =
-        internal::RedisPort::open(options, runtime.options(), impl->router, impl->redis_counters,
-                                  [core = &impl->core] { core->on_queue_subscribed(); });
+    auto port = internal::RedisPort::open(options, runtime.options(), impl->router,
+                                          impl->bridge.get(), impl->redis_counters,
+                                          [core = &impl->core] { core->on_queue_subscribed(); });
     if (!port) return fail(port.error());
     impl->redis = std::move(*port);
   }
@@ -184,18 +234,15 @@ Result<void> Broker::drain(Duration timeout) {
   const std::uint64_t disconnects_before = self.router.accounting.disconnects;
   self.draining = true;
   self.listeners.clear();
+  if (self.bridge) self.bridge->stop_members();
+  // A publisher that is cut off first is left in doubt about records that are then committed.
+  self.await_commits(std::min<Duration>(timeout / 4, std::chrono::seconds(1)));
   self.core.close_publishers(why);
-  auto drained = self.await(
-      [&] { return statistics().publishers == 0 && self.queues_are_idle(true); }, deadline);
-  if (self.redis) self.redis->drain();
-  drained =
-      drained
-          .and_then([&] {
-            return self.await(
-                [&] { return self.redis_counters.clients == 0 && self.queues_are_idle(false); },
-                deadline);
-          })
-          .and_then([&] { return self.core.flush(deadline - rocketnet::Clock::now()); });
+  auto drained = self.pass_everything_on(deadline);
+  if (self.bridge) {  // What a durable group's member leaves unacknowledged is not lost.
+    (void)self.await([&] { return !self.bridge->members_hold_records(); },
+                     rocketnet::deadline_after((deadline - rocketnet::Clock::now()) / 2));
+  }
   // A subscriber that has left or died is owed nothing. The flush reports why it went, which may
   // itself be a timeout, so the deadline is checked too.
   const Errc code = drained ? Errc{} : drained.error().code();

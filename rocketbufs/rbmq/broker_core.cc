@@ -13,19 +13,8 @@ using rocketbufs::control_msg;
 
 constexpr std::size_t kMaxWaits = 1024;
 
-Error protocol_error() {
-  return {Errc::kProtocol, "a request to the broker was malformed or out of place"};
-}
-
 Error too_many_subscriptions() {
   return {Errc::kLimit, "a connection has at most 131,072 subscriptions; open another"};
-}
-
-ControlMessage make_reply(const ControlMessage& request, const Result<bid_t>& outcome) {
-  ControlMessage message = outcome ? ControlMessage{.opcode = Opcode::kDone, .bid = *outcome}
-                                   : ControlMessage::of_error(Opcode::kRefused, outcome.error());
-  message.request_id = request.request_id;
-  return message;
 }
 
 /// Logs a client's disconnection. Unless it was orderly, returns the notice for the client's peers.
@@ -60,10 +49,22 @@ Duration tick_period(const BrokerOptions& options) {
 
 }  // namespace
 
+Error protocol_error() {
+  return {Errc::kProtocol, "a request to the broker was malformed or out of place"};
+}
+
+ControlMessage make_reply(const ControlMessage& request, const Result<std::uint64_t>& outcome) {
+  ControlMessage message{Opcode::kDone};
+  if (outcome) message.bid = static_cast<bid_t>(std::min<std::uint64_t>(*outcome, UINT32_MAX));
+  if (!outcome) message = ControlMessage::of_error(Opcode::kRefused, outcome.error());
+  message.request_id = request.request_id;
+  return message;
+}
+
 BrokerCore::BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router,
-                       std::function<Broker::Report()> report)
+                       Bridge* bridge, std::function<Broker::Report()> report)
     : runtime_(runtime),
-      has_redis_port_(!options.resp_address.empty()),
+      needs_plain_senders_(!options.resp_address.empty() || bridge != nullptr),
       queue_budget_(options.queue_budget),
       stall_timeout_(options.stall_timeout),
       group_grace_(options.group_grace),
@@ -71,9 +72,10 @@ BrokerCore::BrokerCore(const Runtime& runtime, const BrokerOptions& options, Rou
       welcome_(make_welcome()),
       report_(std::move(report)),
       router_(router),
+      bridge_(bridge),
       topics_(std::min<std::size_t>(options.max_topics, kFirstQueueBid / 2), kFirstQueueBid,
               router.budget),
-      queues_(options, router, out_),
+      queues_(options, router, out_, bridge),
       out_(runtime, options.queue_budget) {
   out_.set_control_msg_cb([this](Connection& from, control_msg message) {
     on_subscriber_message(from, message.bytes());
@@ -154,7 +156,7 @@ ControlMessage BrokerCore::reply_or_reclaim(const ControlMessage& request,
 
 void BrokerCore::add_publisher(const Connection& connection) {
   const ClientId id = connection.id();
-  PublisherState& publisher = publishers_.try_emplace(id, connection, router_).first->second;
+  PublisherState& publisher = publishers_.try_emplace(id, connection, *this).first->second;
   rocketbufs::rIn& in = publisher.input.in();
   in.set_control_msg_cb(
       [this, id](control_msg message) { on_publisher_message(id, message.bytes()); });
@@ -186,7 +188,7 @@ void BrokerCore::on_publisher_message(ClientId id, Bytes bytes) {
     case Opcode::kCloseTopic:
       return close_topic(id, publisher, message->bid);
     case Opcode::kSync:
-      return send_control(publisher, make_reply(*message, 0));
+      return send_control(publisher, make_reply(*message, router_.is_stored(message->text)));
     default:
       return publisher.input.in().connection().close(protocol_error());
   }
@@ -200,15 +202,10 @@ Result<void> BrokerCore::open_topic(ClientId id, PublisherInput& input,
     topics_.on_client_left(*bid);
     return fail(protocol_error());
   }
-  auto spliced = input.in().subscribe(message.bid, kRingSize).and_then([&] {
-    return out_.splice(input.in(), message.bid, {.as = *bid, .keep_for_first_subscriber = false});
-  });
-  if (spliced) {
-    input.add_topic(message.bid, *bid, message.text);
-    topics_.at(*bid).publishers.emplace(id, message.bid);
-  }
+  auto added = input.add_topic(message.bid, *bid, message.text);
+  if (added) topics_.at(*bid).publishers.emplace(id, message.bid);
   topics_.on_client_left(*bid);
-  return spliced;
+  return added;
 }
 
 void BrokerCore::close_topic(ClientId id, PublisherState& publisher, bid_t publisher_bid) {
@@ -237,6 +234,10 @@ void BrokerCore::complete_waits(ClientId id) {
     const auto& [request, wait] = entry;
     const bid_t bid = publisher.input.topics().at(wait.publisher_bid).bid;
     std::size_t count = out_.subscriber_count(bid);
+    if (bridge_ != nullptr) {  // Stored records reach a subscriber only once it has a sender too.
+      const auto sender = queues_.find(bid);
+      count = sender ? sender->subscribers.load() : 0;
+    }
     for (const auto& queue : router_.match(topics_.at(bid).name, Origin::kNative))
       count += queue->subscribers;
     if (count >= wait.subscribers) send_control(publisher, {Opcode::kDone, request});
@@ -289,19 +290,28 @@ void BrokerCore::on_subscriber_message(Connection& connection, Bytes bytes) {
   SubscriberState& subscriber = subscribers_.at(connection.id());
   switch (message ? message->opcode : Opcode{}) {
     case Opcode::kJoinTopic:
-      return send_control(connection, reply_or_reclaim(*message, join(subscriber, *message)));
     case Opcode::kJoinQueue:
-      return send_control(connection, reply_or_reclaim(*message, add_queue(subscriber, *message)));
+      if (bridge_ == nullptr)
+        return send_control(connection, reply_or_reclaim(*message, join(subscriber, *message)));
+      if (const auto started = start_subscription(subscriber, *message); !started)
+        send_control(connection, reply_or_reclaim(*message, fail(started.error())));
+      return;
     case Opcode::kKeepAlive:
       ++subscriber.activity;
+      for (const auto& [bid, member] : subscriber.members) member->keep_alive();
       return;
     case Opcode::kAcknowledge:
       ++subscriber.activity;
-      if (subscriber.queues.contains(message->bid))
+      if (message->value >= kDurableTicket) {
+        const auto member = subscriber.members.find(message->bid);
+        if (member != subscriber.members.end()) member->second->acknowledge(message->value);
+      } else if (subscriber.queues.contains(message->bid)) {
         queues_.acknowledge(message->bid, message->value);
+      }
       return;
     case Opcode::kSync:
-      return send_control(connection, make_reply(*message, 0));
+      if (message->text.empty()) return sync(subscriber, message->request_id);
+      return send_control(connection, make_reply(*message, router_.is_stored(message->text)));
     case Opcode::kLeave:
       // Otherwise the subscription would remain, with nothing charged for it.
       if (subscriber.buffers.contains(message->bid) && subscriber.topics.count(message->bid) <= 1)
@@ -318,33 +328,40 @@ void BrokerCore::on_admin_message(Connection& connection,
                                   const std::optional<ControlMessage>& message) {
   if (message &&
       (message->opcode == Opcode::kCreateGroup || message->opcode == Opcode::kDeleteGroup))
-    return send_control(connection, change_group(*message));
+    return change_group(connection, *message);
   if (!message || message->opcode != Opcode::kReport) return connection.close(protocol_error());
   std::vector<ControlMessage> messages = to_messages(report_());
   messages.back().request_id = message->request_id;
   for (const ControlMessage& each : messages) send_control(connection, each);
 }
 
-ControlMessage BrokerCore::change_group(const ControlMessage& message) {
+void BrokerCore::change_group(const Connection& connection, const ControlMessage& message) {
+  const auto reply = [this, connection, message](const Result<std::uint64_t>& outcome) {
+    send_control(connection, make_reply(message, outcome));
+  };
   ControlMessage as_queue = message;
   as_queue.value = static_cast<std::uint32_t>(WhenSlow::kBlock);
   const auto request = QueueRequest::parse(as_queue);
-  if (!request) return make_reply(message, fail(request.error()));
+  if (!request) return reply(fail(request.error()));
   const std::lock_guard lock(mutex_);
-  if (stopping_ || request->options.group.empty())
-    return make_reply(message, fail(protocol_error()));
-  if (message.opcode == Opcode::kCreateGroup) {
-    start_routing();
-    return make_reply(message,
-                      queues_.create_group(*request).map([](const auto&) { return bid_t{}; }));
+  if (stopping_ || request->options.group.empty()) return reply(fail(protocol_error()));
+  const bool is_durable = router_.is_stored(request->pattern);
+  if (message.opcode == Opcode::kDeleteGroup) {
+    return is_durable ? delete_durable_group(connection, message, *request)
+                      : reply(queues_.delete_group(*request, message.value == 1));
   }
-  return make_reply(message,
-                    queues_.delete_group(*request, message.value == 1).map([](std::uint64_t count) {
-                      return static_cast<bid_t>(std::min<std::uint64_t>(count, UINT32_MAX));
-                    }));
+  if (is_durable) return bridge_->create_group(*request, reply);
+  start_routing();
+  if (const auto group = queues_.create_group(*request); !group) return reply(fail(group.error()));
+  const Bridge::Watch watch = queues_.watch_of(*request);
+  if (!watch) return reply(0);
+  bridge_->when_ready(watch, [reply](const Result<void>& ready) {
+    reply(ready.map([] { return std::uint64_t{0}; }));
+  });
 }
 
 Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage& message) {
+  if (message.opcode == Opcode::kJoinQueue) return add_queue(subscriber, message);
   if (subscriber.topics.size() >= rocketbufs::kMaxSubscriptions)
     return fail(too_many_subscriptions());
   return topics_.open(message.text, TopicTable::Role::kSubscriber).map([&](bid_t bid) {
@@ -358,13 +375,12 @@ Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage
 Result<bid_t> BrokerCore::add_queue(SubscriberState& subscriber, const ControlMessage& message) {
   if (subscriber.queues.size() >= rocketbufs::kMaxSubscriptions)
     return fail(too_many_subscriptions());
-  return QueueRequest::parse(message)
-      .and_then([&](const QueueRequest& request) {
-        return queues_.subscribe(subscriber.connection, request, subscriber.activity);
-      })
+  const auto request = QueueRequest::parse(message);
+  if (!request) return fail(request.error());
+  return queues_.subscribe(subscriber.connection, *request, subscriber.activity)
       .map([&](bid_t bid) {
         subscriber.queues.insert(bid);
-        start_routing();
+        request->only_announces ? recheck_timer_.start({}) : start_routing();
         return bid;
       });
 }
@@ -393,21 +409,22 @@ void BrokerCore::on_subscription(const Connection& connection, bid_t bid, bool s
   if (is_queue)
     return subscribed ? (void)++subscriber.queues_subscribed : (void)--subscriber.queues_subscribed;
   const TopicTable::Topic* const topic = &topics_.at(bid);
-  update_bridge(bid, *topic);
+  update_plain_sender(bid, *topic);
   for (const auto& [publisher, publisher_bid] : topic->publishers) complete_waits(publisher);
 }
 
-void BrokerCore::update_bridge(bid_t bid, const TopicTable::Topic& topic) {
-  if (!has_redis_port_) return;
-  queues_.update_bridge(bid, topic.name,
-                        std::min(topic.subscribers.size(), out_.subscriber_count(bid)));
+void BrokerCore::update_plain_sender(bid_t bid, const TopicTable::Topic& topic) {
+  if (!needs_plain_senders_) return;
+  queues_.update_plain_sender(bid, topic.name,
+                              std::min(topic.subscribers.size(), out_.subscriber_count(bid)));
 }
 
 void BrokerCore::on_room(bid_t bid) {
   if (const auto queue = (std::lock_guard(mutex_), queues_.find(bid))) queue->on_room(bid);
 }
 
-void BrokerCore::leave(SubscriberState& subscriber, bid_t bid) {
+void BrokerCore::leave(SubscriberState& subscriber, bid_t bid, bool is_orderly) {
+  if (bridge_ != nullptr) leave_stored(subscriber, bid, is_orderly);
   if (subscriber.queues.erase(bid) > 0) return queues_.leave(bid);
   const auto joined = subscriber.topics.find(bid);
   if (joined == subscriber.topics.end()) return;
@@ -415,13 +432,17 @@ void BrokerCore::leave(SubscriberState& subscriber, bid_t bid) {
   TopicTable::Topic& topic = topics_.at(bid);
   --topic.joins;
   if (!subscriber.topics.contains(bid)) topic.subscribers.erase(subscriber.connection.id());
-  update_bridge(bid, topic);
+  update_plain_sender(bid, topic);
   topics_.on_client_left(bid);
 }
 
-/// Closes a subscriber once its queues are empty. The orderly close sends what is in the rings.
 void BrokerCore::drain(SubscriberState& subscriber) {
   if (std::exchange(subscriber.draining, true)) return;
+  bridge_ != nullptr ? drain_stored(subscriber) : close_once_sent(subscriber);
+}
+
+/// Closes a subscriber once its queues are empty. The orderly close sends what is in the rings.
+void BrokerCore::close_once_sent(SubscriberState& subscriber) {
   const std::shared_ptr<void> closer(nullptr, [connection = subscriber.connection](void*) {
     connection.close({Errc::kClosed, "the subscriber has drained"});
   });
@@ -432,7 +453,7 @@ void BrokerCore::drain(SubscriberState& subscriber) {
     queue->hold_until_sent(closer);
   }
   for (const bid_t bid : subscriber.topics) {
-    if (const auto bridge = queues_.find(bid)) bridge->hold_until_sent(closer);
+    if (const auto sender = queues_.find(bid)) sender->hold_until_sent(closer);
   }
 }
 
@@ -458,7 +479,8 @@ void BrokerCore::on_subscriber_lost(const Connection& connection, const Error& w
     }
   }
   while (!subscriber.topics.empty()) leave(subscriber, *subscriber.topics.begin());
-  while (!subscriber.queues.empty()) leave(subscriber, *subscriber.queues.begin());
+  while (!subscriber.queues.empty())
+    leave(subscriber, *subscriber.queues.begin(), why.code() == Errc::kClosed);
 }
 
 // For the broker

@@ -14,13 +14,19 @@
 
 namespace rbmq::internal {
 
+[[nodiscard]] Error protocol_error();
+/// The reply to `request`: a `bid`, or a count, which stops at the largest that fits.
+[[nodiscard]] ControlMessage make_reply(const ControlMessage& request,
+                                        const Result<std::uint64_t>& outcome);
+
 /// The broker's state for native clients and their topics. It never touches a message: publishers'
 /// buffers are spliced into the one rOut that has the subscribers, and `SubscriptionQueue`s do the
 /// rest. Any thread may use it.
 class BrokerCore {
  public:
-  /// `report` produces the reply to kReport. It runs with no lock held.
-  BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router,
+  /// `report` produces the reply to kReport. It runs with no lock held. `bridge` is null in a
+  /// broker that stores no topics, and must otherwise be stopped before this is destroyed.
+  BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router, Bridge* bridge,
              std::function<Broker::Report()> report);
   BrokerCore(const BrokerCore&) = delete;
   BrokerCore& operator=(const BrokerCore&) = delete;
@@ -30,6 +36,10 @@ class BrokerCore {
   void accept(rocketbufs::Connection& connection);
   /// Handles a queue's gaining a subscriber. On return, the queue sees every message that arrives.
   void on_queue_subscribed();
+  /// Handles a topic's becoming stored. On return, no message that arrives for it is spliced.
+  void on_topic_stored(const std::string& topic);
+  /// Disconnects a topic's plain subscribers, which then report a gap.
+  void disconnect_plain_subscribers(const std::string& topic, const Error& why);
 
   /// Disconnects the publishers, and ends the grace period of groups that have no member.
   void close_publishers(const Error& why);
@@ -49,8 +59,8 @@ class BrokerCore {
       bid_t publisher_bid;  ///< The publisher's id for the topic.
       std::size_t subscribers;
     };
-    PublisherState(const rocketbufs::Connection& connection, Router& router)
-        : input(connection, router) {}
+    PublisherState(const rocketbufs::Connection& connection, BrokerCore& core)
+        : input(connection, core.router_, core.out_, core.bridge_) {}
 
     std::map<std::uint32_t, SubscriberWait> waits;  ///< By request id.
     Duration blocking_for{};  ///< Time spent stopped while holding what others need.
@@ -65,7 +75,19 @@ class BrokerCore {
     Duration unsubscribed_for{};  ///< A queue has waited for it to subscribe.
     std::uint64_t activity = 0;   ///< The count of its acknowledgements and keep-alives.
     bool draining = false;
+
+    // The rest is for a broker that stores topics.
+    std::unordered_multimap<bid_t, Bridge::Watch> watches{};
+    std::unordered_map<bid_t, std::unique_ptr<DurableMember>> members{};
+    /// The requests that wait for the bridge, numbered in the order of their arrival.
+    std::set<std::uint64_t> open_steps{};
+    std::uint64_t last_step = 0;
+    /// The id of each kSync that waits, with the last step that it waits for.
+    rocketnet::internal::Queue<std::pair<std::uint32_t, std::uint64_t>> held_syncs{};
   };
+  /// The end of a subscriber's request. It runs with the lock held, if the subscriber is still
+  /// there.
+  using Continuation = std::function<void(SubscriberState&, const Result<void>&)>;
 
   void add_publisher(const rocketbufs::Connection& connection);
   void on_publisher_message(ClientId id, Bytes bytes);
@@ -86,14 +108,31 @@ class BrokerCore {
   [[nodiscard]] Result<bid_t> join(SubscriberState& subscriber, const ControlMessage& message);
   [[nodiscard]] Result<bid_t> add_queue(SubscriberState& subscriber, const ControlMessage& message);
   void start_routing();
-  [[nodiscard]] ControlMessage change_group(const ControlMessage& message);
+  void change_group(const rocketbufs::Connection& connection, const ControlMessage& message);
   void on_subscription(const rocketbufs::Connection& connection, bid_t bid, bool subscribed);
-  void update_bridge(bid_t bid, const TopicTable::Topic& topic);
+  void update_plain_sender(bid_t bid, const TopicTable::Topic& topic);
   void on_room(bid_t bid);
-  void leave(SubscriberState& subscriber, bid_t bid);
+  void leave(SubscriberState& subscriber, bid_t bid, bool is_orderly = true);
   void drain(SubscriberState& subscriber);
+  void close_once_sent(SubscriberState& subscriber);
   [[nodiscard]] std::set<bid_t> topics_of(const SubscriberState& subscriber) const;
   void on_subscriber_lost(const rocketbufs::Connection& connection, const Error& why);
+
+  // These are in broker_core_stored.cc, and need the bridge.
+  [[nodiscard]] Bridge::Done continue_with(SubscriberState& subscriber, Continuation next);
+  void sync(SubscriberState& subscriber, std::uint32_t request_id);
+  void answer_syncs(SubscriberState& subscriber);
+  [[nodiscard]] Result<void> start_subscription(SubscriberState& subscriber,
+                                                const ControlMessage& message);
+  [[nodiscard]] Result<void> start_membership(SubscriberState& subscriber,
+                                              const ControlMessage& message,
+                                              const QueueRequest& request);
+  void refuse_for_now(const SubscriberState& subscriber, const ControlMessage& request,
+                      const Error& why);
+  void leave_stored(SubscriberState& subscriber, bid_t bid, bool is_orderly);
+  void drain_stored(SubscriberState& subscriber);
+  void delete_durable_group(const rocketbufs::Connection& connection, const ControlMessage& message,
+                            const QueueRequest& request);
 
   // These are in broker_core_stalls.cc.
   void tick();
@@ -109,7 +148,7 @@ class BrokerCore {
   void send_control(const rocketbufs::Connection& subscriber, const ControlMessage& message);
 
   const Runtime runtime_;
-  const bool has_redis_port_;  ///< Whether there is a Redis port.
+  const bool needs_plain_senders_;  ///< Whether some messages cannot be spliced.
   const std::size_t queue_budget_;
   const Duration stall_timeout_;
   Duration group_grace_;
@@ -117,6 +156,7 @@ class BrokerCore {
   const ControlMessage welcome_;
   const std::function<Broker::Report()> report_;
   Router& router_;
+  Bridge* const bridge_;
   mutable std::mutex mutex_;
   TopicTable topics_;
   QueueTable queues_;

@@ -1,6 +1,7 @@
 #include "rbmq/client.h"
 
 #include "base/check.h"
+#include "rbmq/topic_names.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal {
@@ -191,6 +192,14 @@ Result<ControlMessage> Client::call(const ControlMessage& request, Duration time
     if (const auto& reply = *replied)
       return reply->opcode == Opcode::kDone ? Result<ControlMessage>(*reply) : fail(reply->error());
   }
+}
+
+Result<bool> Client::is_stored(std::string_view topic) {
+  if (origin.in_child()) return fail_inherited();
+  if (!is_topic(topic)) return false;
+  return call({.opcode = Opcode::kSync, .text = std::string(topic)},
+              runtime_.options().block_timeout)
+      .map([](const ControlMessage& reply) { return reply.bid == 1; });
 }
 
 void Client::sync(Lock& lock) {

@@ -36,6 +36,9 @@ class Client {
   /// Errors: the broker's refusal, kTimeout, kDeadlock, or why the broker is gone.
   [[nodiscard]] Result<ControlMessage> call(const ControlMessage& request, Duration timeout);
 
+  /// As `Publisher::is_stored`.
+  [[nodiscard]] Result<bool> is_stored(std::string_view topic);
+
   void set_peer_lost_cb(PeerLostCallback callback) { replace(on_peer_lost_, std::move(callback)); }
   void set_outage_cb(OutageCallback callback) { replace(on_outage_, std::move(callback)); }
   void set_broker_lost_cb(std::function<void(const Error&)> callback);

@@ -16,6 +16,34 @@ using rocketnet::internal::take;
 
 constexpr std::size_t kEntryCounts = 6;
 
+/// The start of a record's details. The key follows, and then each header's name and value. Each of
+/// those is its length, or `kAbsent`, and its bytes.
+struct DetailsHead {
+  std::uint32_t bytes = 0;  ///< Of all the details.
+  std::uint32_t partition = 0;
+  Offset offset = 0;
+  std::int64_t time_ms = 0;
+  std::uint16_t has_time = 0;
+  std::uint16_t has_value = 0;
+  std::uint32_t headers = 0;
+};
+constexpr std::uint32_t kAbsent = UINT32_MAX;
+
+std::byte* put_field(std::byte* to, const std::optional<Bytes>& field) {
+  using rocketnet::internal::put_bytes;
+  const std::uint32_t length = field ? static_cast<std::uint32_t>(field->size()) : kAbsent;
+  return put_bytes(put_bytes(to, encode(length)), field.value_or(Bytes()));
+}
+
+bool take_field(Bytes& rest, std::optional<Bytes>& field) {
+  const auto length = take<std::uint32_t>(rest);
+  if (!length || (*length != kAbsent && *length > rest.size())) return false;
+  if (*length == kAbsent) return true;
+  field = rest.first(*length);
+  rest = rest.subspan(*length);
+  return true;
+}
+
 /// Applies `visit` to each total, in the order in which they travel.
 template <class Report, class Visit>
 void for_each_total(Report& report, const Visit& visit) {
@@ -61,7 +89,8 @@ Result<void> QueueRequest::check() const {
   if (options.when_slow > WhenSlow::kDisconnect) {
     return fail(Errc::kInvalidArgument, "there is no such choice for a slow subscriber");
   }
-  if (options.group.empty()) return {};
+  if (options.group.empty()) return only_announces ? check_topic(pattern) : Result<void>();
+  if (only_announces) return fail(Errc::kInvalidArgument, "a group's member cannot be announced");
   if (!is_topic(options.group)) {
     return fail(
         Errc::kInvalidArgument,
@@ -87,7 +116,10 @@ ControlMessage QueueRequest::to_message(Opcode opcode) const {
   return {.opcode = opcode,
           .bid = static_cast<bid_t>(options.prefetch),
           .value = static_cast<std::uint32_t>(options.when_slow),
-          .text = pattern + ' ' + options.group + ' ' + std::to_string(timeout_ms)};
+          .text = pattern + ' ' + options.group + ' ' + std::to_string(timeout_ms) +
+                  (only_announces         ? " announce"
+                   : options.with_records ? " records"
+                                          : "")};
 }
 
 Result<QueueRequest> QueueRequest::parse(const ControlMessage& message) {
@@ -104,6 +136,8 @@ Result<QueueRequest> QueueRequest::parse(const ControlMessage& message) {
   std::uint32_t timeout_ms = 0;
   std::from_chars(rest.data(), rest.data() + rest.size(), timeout_ms);
   request.options.ack_timeout = std::chrono::milliseconds(timeout_ms);
+  request.options.with_records = rest.ends_with(" records");
+  request.only_announces = rest.ends_with(" announce");
   return request.check().map([&] { return request; });
 }
 
@@ -111,14 +145,62 @@ void QueuedMessage::write(std::byte* to) const {
   using rocketnet::internal::put_bytes;
   Envelope head = envelope;
   head.topic_bytes = static_cast<std::uint16_t>(topic.size());
-  put_bytes(put_bytes(put_bytes(to, encode(head)), rocketnet::bytes_of(topic)), bytes);
+  head.has_details = details.empty() ? 0 : 1;
+  to = put_bytes(put_bytes(to, encode(head)), rocketnet::bytes_of(topic));
+  put_bytes(put_bytes(to, details), bytes);
 }
 
 std::optional<QueuedMessage> QueuedMessage::parse(Bytes delivery) {
   const auto head = take<Envelope>(delivery);
   if (!head || head->topic_bytes > delivery.size()) return std::nullopt;
-  return QueuedMessage{*head, rocketnet::text_of(delivery.first(head->topic_bytes)),
-                       delivery.subspan(head->topic_bytes)};
+  const std::string_view topic = rocketnet::text_of(delivery.first(head->topic_bytes));
+  const Bytes rest = delivery.subspan(head->topic_bytes);
+  if (head->has_details == 0) return QueuedMessage{*head, topic, rest};
+  Bytes front = rest;
+  const std::size_t bytes = take<std::uint32_t>(front).value_or(0);
+  if (bytes < sizeof(DetailsHead) || bytes > rest.size()) return std::nullopt;
+  return QueuedMessage{*head, topic, rest.subspan(bytes), rest.first(bytes)};
+}
+
+Bytes write_details(const StoredRecord& record, rocketnet::internal::ByteQueue& buffer) {
+  std::size_t bytes = sizeof(DetailsHead) + sizeof kAbsent + record.key.value_or(Bytes()).size();
+  for (const Header& header : record.headers)
+    bytes += 2 * sizeof kAbsent + header.name.size() + header.value.value_or(Bytes()).size();
+  const DetailsHead head{static_cast<std::uint32_t>(bytes),
+                         record.partition,
+                         record.offset,
+                         record.time.value_or(Timestamp()).time_since_epoch().count(),
+                         record.time.has_value(),
+                         record.value.has_value(),
+                         static_cast<std::uint32_t>(record.headers.size())};
+  buffer.consume(buffer.size());
+  std::byte* to = rocketnet::internal::put_bytes(buffer.extend(bytes), encode(head));
+  to = put_field(to, record.key);
+  for (const Header& header : record.headers)
+    to = put_field(put_field(to, rocketnet::bytes_of(header.name)), header.value);
+  return buffer.bytes();
+}
+
+std::optional<StoredRecord> read_details(const QueuedMessage& message,
+                                         std::vector<Header>& headers) {
+  Bytes rest = message.details;
+  StoredRecord record;
+  const auto head = take<DetailsHead>(rest);
+  if (!head || !take_field(rest, record.key)) return std::nullopt;
+  headers.clear();
+  while (headers.size() < head->headers) {
+    std::optional<Bytes> name;
+    std::optional<Bytes> value;
+    if (!take_field(rest, name) || !name || !take_field(rest, value)) return std::nullopt;
+    headers.push_back({rocketnet::text_of(*name), value});
+  }
+  if (head->has_value != 0) record.value = message.bytes;
+  if (head->has_time != 0) record.time = Timestamp(std::chrono::milliseconds(head->time_ms));
+  record.headers = headers;
+  record.topic = message.topic;
+  record.partition = head->partition;
+  record.offset = head->offset;
+  return record;
 }
 
 // Reports

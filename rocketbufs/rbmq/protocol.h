@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/byte_budget.h"
+#include "base/queue.h"
 #include "core/fork_support.h"
 #include "rocketbufs/rbmq.h"
 
@@ -25,18 +26,25 @@ inline constexpr std::string_view kPublisherTag = "rbmq/2 publisher";
 inline constexpr std::string_view kSubscriberTag = "rbmq/2 subscriber";
 inline constexpr std::string_view kAdminTag = "rbmq/2 observer";
 
-/// The header of each delivery from a queue. The topic's name and the payload follow. One with no
-/// topic only reports dropped messages.
+/// The header of each delivery from a queue. The topic's name follows, then any details of a stored
+/// record, and then the payload. One with no topic only reports missed messages.
 struct Envelope {
   std::uint64_t missed = 0;  ///< Messages dropped just before this one.
   std::uint32_t ticket = 0;  ///< What a group's member acknowledges.
   std::uint16_t topic_bytes = 0;
-  std::uint16_t redelivered = 0;
+  std::uint8_t redelivered = 0;
+  std::uint8_t has_details = 0;  ///< Only for a subscription that asked for them.
 };
 static_assert(sizeof(Envelope) == 16);
 
-inline constexpr auto kQueueRingSize =
-    rocketbufs::RingSize::elastic(sizeof(Envelope) + kMaxTopicBytes + kMaxMessageBytes);
+/// From this value up, `Envelope::missed` means that their number is unknown.
+inline constexpr std::uint64_t kUnknownGap = std::uint64_t{1} << 63;
+/// The bit that marks the tickets of a durable group's records.
+inline constexpr std::uint32_t kDurableTicket = 1U << 31;
+inline constexpr std::size_t kMaxDetailBytes = 2 * rocketbufs::kMiB;
+
+inline constexpr auto kQueueRingSize = rocketbufs::RingSize::elastic(
+    sizeof(Envelope) + kMaxTopicBytes + kMaxDetailBytes + kMaxMessageBytes);
 inline constexpr auto kRingSize = rocketbufs::RingSize::elastic(kMaxMessageBytes);
 
 /// The limits on a client's open requests, and on its unread bytes before notices are dropped.
@@ -55,9 +63,13 @@ enum class Opcode : std::uint32_t {
   kCloseTopic = 15,  ///< Closes `bid`, all of whose messages are confirmed. It has no reply.
   // From a subscriber, which uses the broker's ids.
   kJoinTopic = 4,  ///< Answered with the `bid` of the topic named in the text.
-  kSync = 5,   ///< A barrier: its reply shows that all before it is applied. Publishers use it too.
+  /// A barrier: its reply shows that all before it is applied. Publishers use it too. With a text,
+  /// it only asks whether that topic is stored, and the reply's `bid` is 1 if so.
+  kSync = 5,
   kLeave = 6,  ///< Undoes one kJoinTopic or kJoinQueue. It has no reply.
-  kJoinQueue = 11,    ///< Answered with the `bid` of the queue that a `QueueRequest` describes.
+  /// Answered with the `bid` of the queue that a `QueueRequest` describes, and a `value` of 1 if it
+  /// is a durable group's.
+  kJoinQueue = 11,
   kAcknowledge = 12,  ///< Acknowledges the ticket `value` of `bid`. It has no reply.
   kKeepAlive = 16,    ///< It has no reply.
   kDrain = 17,        ///< Asks the broker to send what is queued, and then close the connection.
@@ -92,10 +104,11 @@ struct ControlMessage {
 
 /// A subscription that needs a queue. In its message, `bid` is the prefetch, `value` is
 /// `when_slow`, and the text is the pattern, the group and `ack_timeout` in milliseconds, separated
-/// by spaces.
+/// by spaces. The word `records` or `announce` may follow.
 struct QueueRequest {
   std::string pattern;
   SubscribeOptions options;
+  bool only_announces = false;  ///< It is for `Subscriber::announce`.
 
   /// Checks the pattern and options. Errors: kInvalidArgument.
   [[nodiscard]] Result<void> check() const;
@@ -107,13 +120,23 @@ struct QueuedMessage {
   Envelope envelope;
   std::string_view topic;
   Bytes bytes;
+  Bytes details{};  ///< Of a stored record, from `write_details`.
 
-  [[nodiscard]] std::size_t size() const { return sizeof envelope + topic.size() + bytes.size(); }
+  [[nodiscard]] std::size_t size() const {
+    return sizeof envelope + topic.size() + details.size() + bytes.size();
+  }
   /// Encodes the message into `to`, which has room for `size()` bytes.
   void write(std::byte* to) const;
   /// Decodes the message that fills `delivery`.
   [[nodiscard]] static std::optional<QueuedMessage> parse(Bytes delivery);
 };
+
+/// Encodes a record's key, headers, time and place in `buffer`, which it empties first.
+[[nodiscard]] Bytes write_details(const StoredRecord& record,
+                                  rocketnet::internal::ByteQueue& buffer);
+/// Decodes a message that has details. The record points into it and into `headers`.
+[[nodiscard]] std::optional<StoredRecord> read_details(const QueuedMessage& message,
+                                                       std::vector<Header>& headers);
 
 /// Encodes a report for sending. The last message is the reply.
 [[nodiscard]] std::vector<ControlMessage> to_messages(const Broker::Report& report);

@@ -28,7 +28,10 @@ class Publisher::Impl final : public internal::Client {
       const auto notify = (std::lock_guard(mutex_), record_unconfirmed(bid, count));
       notify();
     });
-    out.set_peer_lost_cb([this](auto& /*broker*/, const Error& why) { on_lost(why); });
+    out.set_peer_lost_cb([this](auto& /*broker*/, const Error& why) {
+      (std::lock_guard(mutex_), last_loss_ = why.message());
+      on_lost(why);
+    });
   }
   ~Impl() {
     stop();
@@ -120,8 +123,8 @@ class Publisher::Impl final : public internal::Client {
       if (unconfirmed_ == 0) return {};
       return fail(Errc::kPeerLost,
                   fmt::format("the broker was lost with messages unconfirmed, which may not "
-                              "have been passed on: {}",
-                              std::exchange(unconfirmed_, 0)));
+                              "have been passed on: {} ({})",
+                              std::exchange(unconfirmed_, 0), last_loss_));
     }
   }
 
@@ -310,6 +313,7 @@ class Publisher::Impl final : public internal::Client {
   bool idle_check_is_due_ = false;
   std::optional<rocketbufs::Timer> idle_timer_;
   std::uint64_t unconfirmed_ = 0;  ///< Counted since the last flush.
+  std::string last_loss_;          ///< Why the last connection ended.
   UnconfirmedCallback on_unconfirmed_;
 
  public:
@@ -326,6 +330,8 @@ Result<Publisher> Publisher::connect(std::string_view address, const Runtime& ru
 Result<Publisher::Topic> Publisher::topic(std::string_view name) {
   return impl_->open(name, true).map([](bid_t bid) { return static_cast<Topic>(bid); });
 }
+
+Result<bool> Publisher::is_stored(std::string_view topic) { return impl_->is_stored(topic); }
 
 Result<void> Publisher::publish(Topic topic, Bytes message) {
   const buf_segment segment = impl_->borrow(topic, message.size(), true);

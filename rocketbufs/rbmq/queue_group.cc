@@ -69,8 +69,24 @@ void QueueGroup::acknowledge(bid_t bid, std::uint32_t ticket) {
 
 void QueueGroup::on_room(bid_t bid) {
   const std::lock_guard lock(mutex_);
-  if (const auto found = members_.find(bid); found != members_.end()) mark_ready(found->second);
+  if (const auto found = members_.find(bid); found != members_.end()) {
+    mark_ready(found->second);
+    if (const auto waiter = std::exchange(found->second.durable_sender, nullptr)) waiter->wake();
+  }
   assign_pending();
+}
+
+bool QueueGroup::send_durable(bid_t bid, const QueuedMessage& message,
+                              const std::shared_ptr<Waiter>& waiter) {
+  const std::lock_guard lock(mutex_);
+  const auto found = members_.find(bid);
+  if (found == members_.end()) return false;
+  Member& member = found->second;
+  const auto sent = send_with_envelope(out_, member.recipient, message);
+  if (sent) return true;
+  if (sent.error().code() != Errc::kWouldBlock) member.recipient.connection.close(sent.error());
+  member.durable_sender = waiter;
+  return false;
 }
 
 /// Queues a member that has room. It may always hold one message, whose ack brings it back here.
@@ -146,6 +162,10 @@ void QueueGroup::assign_pending() {
 bool QueueGroup::try_deliver(const QueuedMessage& message) {
   constexpr std::size_t kLargestOwnBytes = 16 * rocketbufs::kKiB;
   ROCKET_DCHECK(to_redeliver_.empty() || ready_members_.empty());
+  if (message.topic.empty()) [[unlikely]] {  // One member is told of a gap, and acknowledges none.
+    return !ready_members_.empty() &&
+           send_with_envelope(out_, members_.at(ready_members_.front()).recipient, message);
+  }
   Slot* const slot = assign(message, next_order_++);
   if (slot == nullptr) return false;
   if (message.size() > kLargestOwnBytes) {
@@ -169,9 +189,9 @@ QueueGroup::Slot* QueueGroup::assign(QueuedMessage message, std::uint64_t order)
           {.spare = ByteBudget::Charge(accounting_.spare), .ticket = member.free_slots.back()});
     }
     Slot& slot = member.slots[member.free_slots.back()];
-    message.envelope.ticket = slot.ticket += kMaxPrefetch;
+    message.envelope.ticket = slot.ticket = (slot.ticket + kMaxPrefetch) % kDurableTicket;
     // `on_room` queues the member again.
-    if (!send_with_envelope(out_, member.recipient.bid, message)) continue;
+    if (!send_with_envelope(out_, member.recipient, message)) continue;
     member.free_slots.pop_back();
     member.held_bytes += message.size();
     slot.order = order;

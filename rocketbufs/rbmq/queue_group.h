@@ -28,6 +28,11 @@ class QueueGroup final : public SubscriptionQueue {
   /// Acknowledges a message. A ticket that is not outstanding is ignored.
   void acknowledge(bid_t bid, std::uint32_t ticket);
 
+  /// Sends one member a record that the durable group of the same name keeps, and this one does
+  /// not. Returns false if it cannot now, and then wakes `waiter` when it may.
+  [[nodiscard]] bool send_durable(bid_t bid, const QueuedMessage& message,
+                                  const std::shared_ptr<Waiter>& waiter);
+
   /// Advances time by `period`. Appends the overdue members that should be disconnected: those
   /// whose messages another could take, or all of them if `memory_is_short`.
   void tick(Duration period, Duration grace, bool memory_is_short,
@@ -51,7 +56,7 @@ class QueueGroup final : public SubscriptionQueue {
     HeldMessage copy{};  ///< Empty if the slot is free. Its buffer is reused.
     ByteBudget::Charge spare{};
     std::uint64_t order = 0;
-    /// The slot's index, plus `kMaxPrefetch` for each use.
+    /// The slot's index, plus `kMaxPrefetch` for each use, below `kDurableTicket`.
     std::uint32_t ticket = 0;
   };
   struct Member {
@@ -67,6 +72,7 @@ class QueueGroup final : public SubscriptionQueue {
     std::vector<std::uint32_t> free_slots{};
     std::size_t held_bytes = 0;
     bool is_ready = false;
+    std::shared_ptr<Waiter> durable_sender{};  ///< It waits for room in the member's buffer.
 
     [[nodiscard]] std::size_t held() const { return slots.size() - free_slots.size(); }
     [[nodiscard]] bool is_overdue() const;

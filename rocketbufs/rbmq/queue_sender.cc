@@ -4,8 +4,12 @@
 
 namespace rbmq::internal {
 
-Result<void> send_with_envelope(rocketbufs::rOut& out, bid_t bid, const QueuedMessage& message) {
-  const auto segment = out.get_output_segment(bid, message.size(), rocketbufs::NON_BLOCK);
+Result<void> send_with_envelope(rocketbufs::rOut& out, const SubscriptionQueue::Recipient& to,
+                                const QueuedMessage& message) {
+  if (!message.details.empty() && !to.wants_details) [[unlikely]] {
+    return send_with_envelope(out, to, {message.envelope, message.topic, message.bytes});
+  }
+  const auto segment = out.get_output_segment(to.bid, message.size(), rocketbufs::NON_BLOCK);
   if (segment.code == Errc::kNoMemory) {
     return fail(segment.code, "the broker cannot make a ring for a message; raise queue-budget");
   }
@@ -14,7 +18,7 @@ Result<void> send_with_envelope(rocketbufs::rOut& out, bid_t bid, const QueuedMe
 }
 
 bool QueueSender::try_deliver(const QueuedMessage& message) {
-  const auto sent = send_with_envelope(out_, recipient_.bid, message);
+  const auto sent = send_with_envelope(out_, recipient_, message);
   if (!sent && sent.error().code() != Errc::kWouldBlock) recipient_.connection.close(sent.error());
   return sent.has_value();
 }
@@ -27,7 +31,8 @@ void QueueSender::on_overflow() {
                    spec.pattern)});
 }
 
-bool RedisBridge::try_deliver(const QueuedMessage& message) {
+bool PlainSender::try_deliver(const QueuedMessage& message) {
+  if (message.topic.empty()) return true;  // With no envelope, only a disconnection tells of a gap.
   const auto segment = out_.get_output_segment(bid_, message.bytes.size(), rocketbufs::NON_BLOCK);
   if (segment) rocketnet::internal::put_bytes(segment.data(), message.bytes);
   return out_.deliver(segment, message.bytes.size()).has_value();

@@ -26,13 +26,13 @@ class QueueSender final : public SubscriptionQueue {
   const Recipient recipient_;
 };
 
-/// The queue from Redis publishers to a topic's plain subscribers. It sends through a buffer that
-/// shares the topic's id with the topic's splices.
-class RedisBridge final : public SubscriptionQueue {
+/// The queue to a topic's plain subscribers, for what cannot be spliced: the messages of Redis
+/// publishers, and stored records. It sends through a buffer that shares the splices' id.
+class PlainSender final : public SubscriptionQueue {
  public:
-  RedisBridge(QueueAccounting& accounting, const std::string& topic, rocketbufs::rOut& out,
+  PlainSender(QueueAccounting& accounting, const std::string& topic, rocketbufs::rOut& out,
               bid_t bid)
-      : SubscriptionQueue(accounting, {Kind::kBridge, topic}), out_(out), bid_(bid) {
+      : SubscriptionQueue(accounting, {Kind::kPlain, topic}), out_(out), bid_(bid) {
     max_message_bytes_ = accounting.largest_message();
   }
 
@@ -44,7 +44,8 @@ class RedisBridge final : public SubscriptionQueue {
 };
 
 /// Sends a message with its envelope. Errors: kWouldBlock, or why no ring can be made for it.
-[[nodiscard]] Result<void> send_with_envelope(rocketbufs::rOut& out, bid_t bid,
+[[nodiscard]] Result<void> send_with_envelope(rocketbufs::rOut& out,
+                                              const SubscriptionQueue::Recipient& to,
                                               const QueuedMessage& message);
 
 }  // namespace rbmq::internal

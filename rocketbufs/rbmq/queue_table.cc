@@ -13,7 +13,7 @@ Result<bid_t> QueueTable::subscribe(const rocketbufs::Connection& connection,
   do {
     last_bid_ = (last_bid_ + 1) | kFirstQueueBid;
   } while (by_bid_.contains(last_bid_));
-  const SubscriptionQueue::Recipient recipient{connection, last_bid_};
+  const SubscriptionQueue::Recipient recipient{connection, last_bid_, request.options.with_records};
   auto added = out_.create_buffer(recipient.bid, kQueueRingSize).and_then([&] {
     return request.options.group.empty() ? add_queue_sender(recipient, request)
                                          : join_group(recipient, request, activity);
@@ -32,8 +32,10 @@ Result<QueueTable::Subscription> QueueTable::add_queue_sender(
   const std::size_t limit = choice == WhenSlow::kBlock ? kBlockingQueueBytes : queue_bytes_;
   std::shared_ptr<SubscriptionQueue> sender = std::make_shared<QueueSender>(
       router_.accounting,
-      SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, request.pattern, "", choice, limit},
+      SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, request.pattern, "", choice, limit,
+                              recipient.wants_details},
       out_, recipient);
+  if (request.only_announces) sender->close();  // A closed queue still counts its subscriber.
   return router_.add(sender).map([&] { return Subscription{sender}; });
 }
 
@@ -54,7 +56,14 @@ void QueueTable::leave(bid_t bid) {
   if (queue->spec.group.empty()) {
     router_.remove(queue);
   } else {
-    static_cast<QueueGroup&>(*queue).leave(bid);
+    const auto group = std::static_pointer_cast<QueueGroup>(queue);
+    group->leave(bid);
+    // On a stored topic the durable group keeps the records, and this one only carries them.
+    if (group->subscribers == 0 && router_.is_stored(group->spec.pattern) &&
+        group->close_if_empty()) {
+      router_.remove(group);
+      forget_group(group);
+    }
   }
   (void)out_.destroy_buffer(bid);
 }
@@ -64,14 +73,14 @@ void QueueTable::acknowledge(bid_t bid, std::uint32_t ticket) {
   if (!queue.spec.group.empty()) static_cast<QueueGroup&>(queue).acknowledge(bid, ticket);
 }
 
-void QueueTable::update_bridge(bid_t bid, const std::string& topic, std::size_t subscribers) {
-  auto bridge = find(bid);
-  if (subscribers == 0) return bridge ? leave(bid) : void();
-  if (bridge) return bridge->subscribers.store(subscribers);
+void QueueTable::update_plain_sender(bid_t bid, const std::string& topic, std::size_t subscribers) {
+  auto sender = find(bid);
+  if (subscribers == 0) return sender ? leave(bid) : void();
+  if (sender) return sender->subscribers.store(subscribers);
   rocketnet::must(out_.create_buffer(bid, kRingSize, {.keep_for_first_subscriber = false}));
-  by_bid_[bid].queue = bridge = std::make_shared<RedisBridge>(router_.accounting, topic, out_, bid);
-  bridge->subscribers = subscribers;
-  rocketnet::must(router_.add(bridge));
+  by_bid_[bid].queue = sender = std::make_shared<PlainSender>(router_.accounting, topic, out_, bid);
+  sender->subscribers = subscribers;
+  rocketnet::must(router_.add(sender));
 }
 
 std::shared_ptr<SubscriptionQueue> QueueTable::find(bid_t bid) const {
@@ -88,6 +97,12 @@ std::string describe(const SubscriptionQueue& group) {
                      rocketnet::quote(group.spec.pattern));
 }
 
+Error still_holds_messages(const SubscriptionQueue& group) {
+  return {Errc::kExists,
+          fmt::format("{} still holds messages: {}; let a member take them, or give --discard",
+                      describe(group), group.entry().queued)};
+}
+
 }  // namespace
 
 Result<std::shared_ptr<QueueGroup>> QueueTable::create_group(const QueueRequest& request) {
@@ -96,12 +111,24 @@ Result<std::shared_ptr<QueueGroup>> QueueTable::create_group(const QueueRequest&
   const auto made = std::make_shared<QueueGroup>(
       router_.accounting,
       SubscriptionQueue::Spec{SubscriptionQueue::Kind::kNative, name.first, name.second,
-                              WhenSlow::kBlock, queue_bytes_},
+                              WhenSlow::kBlock, queue_bytes_, true},
       out_);
-  return router_.add(made).map([&] { return groups_[name] = made; });
+  Result<Bridge::Watch> watch;
+  if (bridge_ != nullptr && !is_topic(request.pattern))
+    watch = bridge_->watch({Interest::Kind::kWildcard, request.pattern, made});
+  if (!watch) return fail(watch.error());
+  return router_.add(made).map([&] {
+    if (*watch) watches_[name] = *watch;
+    return groups_[name] = made;
+  });
 }
 
-Result<std::uint64_t> QueueTable::delete_group(const QueueRequest& request, bool discard) {
+Bridge::Watch QueueTable::watch_of(const QueueRequest& request) const {
+  const auto found = watches_.find({request.pattern, request.options.group});
+  return found == watches_.end() ? nullptr : found->second;
+}
+
+Result<void> QueueTable::check_deletion(const QueueRequest& request, bool discard) const {
   const auto found = groups_.find({request.pattern, request.options.group});
   if (found == groups_.end()) {
     return fail(
@@ -109,24 +136,31 @@ Result<std::uint64_t> QueueTable::delete_group(const QueueRequest& request, bool
         fmt::format("there is no group {} on {}; rbmq stats lists the groups",
                     rocketnet::quote(request.options.group), rocketnet::quote(request.pattern)));
   }
-  const auto group = found->second;
-  if (group->subscribers > 0) {
+  const QueueGroup& group = *found->second;
+  if (group.subscribers > 0) {
     return fail(Errc::kExists, fmt::format("{} still has members: {}; stop them first",
-                                           describe(*group), group->subscribers.load()));
+                                           describe(group), group.subscribers.load()));
   }
-  if (!discard && !group->close_if_empty()) {
-    return fail(
-        Errc::kExists,
-        fmt::format("{} still holds messages: {}; let a member take them, or give --discard",
-                    describe(*group), group->entry().queued));
-  }
+  return discard || group.entry().queued == 0 ? Result<void>() : fail(still_holds_messages(group));
+}
+
+Result<std::uint64_t> QueueTable::delete_group(const QueueRequest& request, bool discard) {
+  if (auto allowed = check_deletion(request, discard); !allowed) return fail(allowed.error());
+  const auto group = groups_.at({request.pattern, request.options.group});
+  if (!discard && !group->close_if_empty()) return fail(still_holds_messages(*group));
   const std::uint64_t discarded = router_.remove(group);
   router_.accounting.dropped += discarded;
-  refusing_.erase(group.get());
-  groups_.erase(found);
+  forget_group(group);
   rocketnet::log(rocketnet::LogLevel::kInfo,
                  fmt::format("deleted {}; messages discarded: {}", describe(*group), discarded));
   return discarded;
+}
+
+void QueueTable::forget_group(const std::shared_ptr<QueueGroup>& group) {
+  const GroupName name{group->spec.pattern, group->spec.group};
+  refusing_.erase(group.get());
+  watches_.erase(name);
+  groups_.erase(name);
 }
 
 std::vector<QueueGroup::OverdueMember> QueueTable::tick(Duration period, Duration grace,

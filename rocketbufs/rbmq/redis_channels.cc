@@ -62,9 +62,19 @@ class RedisChannels::RedisRelay final : public SubscriptionQueue,
       schedule();
       return false;
     }
+    if (message.topic.empty()) [[unlikely]] {
+      drop_clients();
+      return true;
+    }
     if (!owner_.has_room(*this, waiter_)) return false;
     owner_.fan_out(std::array{this}, message.topic, rocketnet::text_of(message.bytes));
     return true;
+  }
+
+  /// Redis's protocol has no other way to tell of a gap.
+  void drop_clients() {
+    for (RedisSubscriber* client : clients)
+      client->connection.drop("it has missed records of a stored topic");
   }
 
   void schedule() {
@@ -83,21 +93,27 @@ class RedisChannels::RedisRelay final : public SubscriptionQueue,
 };
 
 RedisChannels::RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes,
-                             Router& router, TaskQueue& tasks, RedisCounters& counters,
-                             std::function<void()> on_subscribed)
+                             Router& router, Bridge* bridge, TaskQueue& tasks,
+                             RedisCounters& counters, std::function<void()> on_subscribed)
     : queue_bytes_(options.queue_bytes),
       // Publishers must wait well before the port closes connections for lack of buffers.
       output_budget_(std::min(options.queue_budget, max_buffered_bytes / 8)),
       stall_timeout_(options.resp_stall_timeout),
       router_(router),
+      bridge_(bridge),
       tasks_(tasks),
       counters_(counters),
       on_subscribed_(std::move(on_subscribed)) {}
 
+AppenderTable& RedisChannels::appenders() {
+  if (!appenders_) appenders_ = bridge_->make_appenders(tasks_.worker());
+  return *appenders_;
+}
+
 // Subscriptions
 
 Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_view name,
-                                      bool is_pattern) {
+                                      bool is_pattern, Bridge::Watch watch) {
   if (subscriber.names.at(is_pattern).contains(name)) return {};
   ByteBudget::Charge charge(router_.budget);
   if (!charge.try_resize(kRedisSubscriptionCost + name.size()))
@@ -111,7 +127,8 @@ Result<void> RedisChannels::subscribe(RedisSubscriber& subscriber, std::string_v
     ++generation_;
   }
   if (subscribers_.insert(&subscriber).second) on_subscribers_changed();
-  subscriber.names.at(is_pattern).emplace(name, std::move(charge));
+  subscriber.names.at(is_pattern)
+      .emplace(name, RedisSubscriber::Subscription{std::move(charge), std::move(watch)});
   found->second->clients.push_back(&subscriber);
   // The first call routes a publisher's messages before it can count this subscriber. The second
   // makes a publisher that is waiting for subscribers count again.
@@ -211,10 +228,17 @@ void RedisChannels::find(PublishTargets& targets, std::string_view channel) {
   }
 }
 
+std::size_t RedisChannels::receivers(const PublishTargets& targets) {
+  std::size_t count = 0;
+  for (const auto& queue : targets.route.queues)
+    count += queue->spec.group.empty() ? queue->subscribers.load() : 1;
+  for (const RedisRelay* relay : targets.relays) count += relay->clients.size();
+  return count;
+}
+
 Result<std::size_t> RedisChannels::publish(PublishTargets& targets, std::string_view channel,
                                            std::string_view payload,
                                            const std::shared_ptr<Waiter>& waiter) {
-  find(targets, channel);
   const auto wait = [] { return fail(Errc::kWouldBlock, "a subscriber has no room"); };
   for (const RedisRelay* relay : targets.relays) {
     if (!has_room(*relay, waiter)) return wait();
@@ -227,11 +251,9 @@ Result<std::size_t> RedisChannels::publish(PublishTargets& targets, std::string_
     waiter->end_turn();
     return fail(accepted.error());
   }
-  std::size_t count = 0;
-  for (const auto& queue : targets.route.queues)
-    count += queue->spec.group.empty() ? queue->subscribers.load() : 1;
+  const std::size_t count = receivers(targets);
   targets.route.drop_unless_kept();
-  if (!targets.relays.empty()) count += fan_out(targets.relays, channel, payload);
+  if (!targets.relays.empty()) fan_out(targets.relays, channel, payload);
   counters_.published.add();
   return count;
 }
@@ -247,8 +269,8 @@ bool RedisChannels::has_room(const RedisRelay& relay, const std::shared_ptr<Wait
 }
 
 /// Sends a message, encoded once. A small one is copied to each subscriber, and a large one shared.
-std::size_t RedisChannels::fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
-                                   std::string_view payload) {
+void RedisChannels::fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
+                            std::string_view payload) {
   constexpr std::size_t kSharedBytes = 4 * rocketbufs::kKiB;
   const auto shared = payload.size() >= kSharedBytes ? spare_frame(payload.size()) : nullptr;
   const std::shared_ptr<const void> owner = shared;
@@ -276,7 +298,6 @@ std::size_t RedisChannels::fan_out(std::span<RedisRelay* const> relays, std::str
     count += relay->clients.size();
   }
   counters_.sent.add(count);
-  return count;
 }
 
 /// Returns a free frame. Frames are released roughly in order, so only the oldest is checked.

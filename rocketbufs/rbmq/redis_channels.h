@@ -8,6 +8,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "rbmq/bridge.h"
 #include "rbmq/router.h"
 #include "resp/connection.h"
 #include "rocketnet/events.h"
@@ -42,9 +43,14 @@ class TaskQueue {
 
 /// The subscription state of one Redis client.
 struct RedisSubscriber {
+  struct Subscription {
+    ByteBudget::Charge charge;
+    Bridge::Watch watch;
+  };
+
   rocketnet::resp::Connection& connection;
   /// Its channels, and its patterns.
-  std::array<std::map<std::string, ByteBudget::Charge, std::less<>>, 2> names{};
+  std::array<std::map<std::string, Subscription, std::less<>>, 2> names{};
   WaitQueue blocked_publishers{};  ///< Publishers blocked by its unsent output.
   std::size_t unsent_before = 0;   ///< Its unsent bytes at the last tick.
   /// How long it has had too much unsent. Any progress resets it.
@@ -69,13 +75,19 @@ class RedisChannels {
 
   /// `max_buffered_bytes` is the port's limit on all its buffers.
   RedisChannels(const BrokerOptions& options, std::size_t max_buffered_bytes, Router& router,
-                TaskQueue& tasks, RedisCounters& counters, std::function<void()> on_subscribed);
+                Bridge* bridge, TaskQueue& tasks, RedisCounters& counters,
+                std::function<void()> on_subscribed);
 
-  /// Subscribing or unsubscribing twice changes nothing. Errors: kLimit.
+  /// Subscribing or unsubscribing twice changes nothing. `watch` lasts as long as the subscription.
+  /// Errors: kLimit.
   [[nodiscard]] Result<void> subscribe(RedisSubscriber& subscriber, std::string_view name,
-                                       bool is_pattern);
+                                       bool is_pattern, Bridge::Watch watch);
   void unsubscribe(RedisSubscriber& subscriber, std::string_view name, bool is_pattern);
 
+  /// Brings `targets` up to date for `channel`. The next two calls need that.
+  void find(PublishTargets& targets, std::string_view channel);
+  /// How many subscribers they lead to. A group counts as one.
+  [[nodiscard]] static std::size_t receivers(const PublishTargets& targets);
   /// Publishes to all subscribers or, if any is full, to none. Returns how many get the message.
   /// Errors: kWouldBlock (`waiter` will be woken), and those of `SubscriptionQueue::check_refusal`.
   [[nodiscard]] Result<std::size_t> publish(PublishTargets& targets, std::string_view channel,
@@ -89,16 +101,19 @@ class RedisChannels {
   /// Returns how many channels, or patterns, have a Redis subscriber.
   [[nodiscard]] std::size_t count(bool of_patterns) const { return relays_.at(of_patterns).size(); }
 
+  /// Null in a broker that stores no topics.
+  [[nodiscard]] Bridge* bridge() const { return bridge_; }
+  /// Those of this thread. It needs the bridge.
+  [[nodiscard]] AppenderTable& appenders();
   [[nodiscard]] TaskQueue& tasks() { return tasks_; }
   [[nodiscard]] RedisCounters& counters() { return counters_; }
 
  private:
   using Frame = rocketnet::internal::ByteQueue;
 
-  void find(PublishTargets& targets, std::string_view channel);
   [[nodiscard]] bool has_room(const RedisRelay& relay, const std::shared_ptr<Waiter>& waiter) const;
-  std::size_t fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
-                      std::string_view payload);
+  void fan_out(std::span<RedisRelay* const> relays, std::string_view channel,
+               std::string_view payload);
   [[nodiscard]] std::shared_ptr<Frame> spare_frame(std::size_t bytes);
   void on_subscribers_changed();
   void disconnect_stalled();
@@ -107,6 +122,8 @@ class RedisChannels {
   const std::size_t output_budget_;  ///< The limit on all subscribers' unsent output.
   const Duration stall_timeout_;
   Router& router_;
+  Bridge* const bridge_;
+  std::unique_ptr<AppenderTable> appenders_;
   TaskQueue& tasks_;
   RedisCounters& counters_;
   const std::function<void()> on_subscribed_;

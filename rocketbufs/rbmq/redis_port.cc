@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rbmq/redis_appends.h"
 #include "resp/glob.h"
 
 namespace rbmq::internal {
@@ -26,9 +27,12 @@ enum Command : std::size_t {
 std::vector<resp::CommandSpec> commands() {
   constexpr unsigned kPubSub = resp::CommandSpec::kPubSub;
   constexpr unsigned kAnyTime = kPubSub | resp::CommandSpec::kWhileSubscribed;
-  return {{"publish", 3, kPubSub},        {"subscribe", -2, kAnyTime},
-          {"psubscribe", -2, kAnyTime},   {"unsubscribe", -1, kAnyTime},
-          {"punsubscribe", -1, kAnyTime}, {"pubsub", -2, kPubSub}};
+  return {{"publish", 3, kPubSub | resp::CommandSpec::kOverlaps},
+          {"subscribe", -2, kAnyTime},
+          {"psubscribe", -2, kAnyTime},
+          {"unsubscribe", -1, kAnyTime},
+          {"punsubscribe", -1, kAnyTime},
+          {"pubsub", -2, kPubSub}};
 }
 
 /// The handler of one Redis connection's commands.
@@ -49,10 +53,10 @@ class RedisClient final : public resp::Handler {
 
   CommandStatus on_command(std::size_t command, Words words) override {
     if (command == kPublish) return publish(words[1], words[2]);
+    if (command == kSubscribe || command == kPsubscribe)
+      return subscribe(words.subspan(1), command == kPsubscribe);
     if (command == kPubsub) {
       pubsub(words);
-    } else if (command == kSubscribe || command == kPsubscribe) {
-      subscribe(words.subspan(1), command == kPsubscribe);
     } else {
       unsubscribe(words.subspan(1), command == kPunsubscribe);
     }
@@ -70,6 +74,13 @@ class RedisClient final : public resp::Handler {
   }
 
  private:
+  /// A subscription that waits until the stored topics that it matches are being read.
+  struct Preparation {
+    Bridge::Watch watch;
+    Result<void> outcome;  ///< It is written once, before `is_over`.
+    std::atomic<bool> is_over = false;
+  };
+
   resp::Writer reply() { return self_.connection.reply(); }
 
   bool check_name(std::string_view name) {
@@ -79,6 +90,14 @@ class RedisClient final : public resp::Handler {
   }
 
   CommandStatus publish(std::string_view channel, std::string_view message) {
+    const bool is_valid = channel.size() <= kMaxChannelBytes;
+    if (is_valid) channels_.find(targets_, channel);
+    if (is_valid && targets_.route.stored != 0) [[unlikely]] {
+      return append(channel, message);
+    }
+    if (appends_ && !appends_->end_turn()) [[unlikely]] {
+      return CommandStatus::kRetry;  // Its reply must follow theirs.
+    }
     if (!check_name(channel)) return CommandStatus::kDone;
     const auto count = channels_.publish(targets_, channel, message, waiter_);
     if (count) {
@@ -91,6 +110,13 @@ class RedisClient final : public resp::Handler {
     return CommandStatus::kDone;
   }
 
+  CommandStatus append(std::string_view channel, std::string_view message) {
+    if (!appends_) appends_ = std::make_unique<RedisAppends>(channels_, self_.connection);
+    const std::size_t receivers = RedisChannels::receivers(targets_);
+    targets_.route.drop_unless_kept();
+    return appends_->append(targets_.route.stored, channel, message, receivers);
+  }
+
   void confirm(std::string_view kind, std::optional<std::string_view> name) {
     self_.connection.set_subscriptions(self_.names[0].size(), self_.names[1].size());
     resp::Writer writer = reply();
@@ -99,15 +125,46 @@ class RedisClient final : public resp::Handler {
     writer.integer(static_cast<std::int64_t>(self_.subscriptions()));
   }
 
-  void subscribe(Words names, bool is_pattern) {
-    for (const std::string_view name : names) {
+  /// After kRetry it goes on with the name that had to wait.
+  CommandStatus subscribe(Words names, bool is_pattern) {
+    for (; names_done_ < names.size(); ++names_done_) {
+      const std::string_view name = names[names_done_];
       if (!check_name(name)) continue;
-      if (const auto done = channels_.subscribe(self_, name, is_pattern); !done) {
+      const auto done = prepare(name, is_pattern).and_then([&](Bridge::Watch watch) {
+        return channels_.subscribe(self_, name, is_pattern, std::move(watch));
+      });
+      if (done) {
+        confirm(is_pattern ? "psubscribe" : "subscribe", name);
+      } else if (preparation_) {
+        return CommandStatus::kRetry;
+      } else {
         reply().error(fmt::format("ERR {}", done.error().message()));
-        continue;
       }
-      confirm(is_pattern ? "psubscribe" : "subscribe", name);
     }
+    names_done_ = 0;
+    return CommandStatus::kDone;
+  }
+
+  /// Fails, and leaves a `preparation_`, until the watch is ready.
+  Result<Bridge::Watch> prepare(std::string_view name, bool is_pattern) {
+    Bridge* const bridge = channels_.bridge();
+    if (bridge == nullptr) return nullptr;
+    if (!preparation_) {
+      auto watch = bridge->watch(
+          {is_pattern ? Interest::Kind::kGlob : Interest::Kind::kName, std::string(name)});
+      if (!watch) return watch;
+      preparation_ = std::make_shared<Preparation>();
+      preparation_->watch = *watch;
+      bridge->when_ready(*watch,
+                         [mine = preparation_, waiter = waiter_](const Result<void>& ready) {
+                           mine->outcome = ready;
+                           mine->is_over = true;
+                           waiter->wake();
+                         });
+    }
+    if (!preparation_->is_over) return fail(Errc::kWouldBlock, "a stored topic is being opened");
+    const auto over = std::exchange(preparation_, nullptr);
+    return over->outcome.map([&] { return over->watch; });
   }
 
   void unsubscribe(Words names, bool is_pattern) {
@@ -166,6 +223,9 @@ class RedisClient final : public resp::Handler {
   RedisChannels& channels_;
   RedisSubscriber self_;
   RedisChannels::PublishTargets targets_;
+  std::unique_ptr<RedisAppends> appends_;
+  std::shared_ptr<Preparation> preparation_;
+  std::size_t names_done_ = 0;
   /// The connection, which a queued task holds weakly, since it may outlive the client.
   const std::shared_ptr<resp::Connection*> connection_token_ =
       std::make_shared<resp::Connection*>(&self_.connection);
@@ -179,18 +239,18 @@ class RedisClient final : public resp::Handler {
 }  // namespace
 
 RedisPort::RedisPort(const BrokerOptions& broker, const Options& options, Router& router,
-                     RedisCounters& counters, std::function<void()> on_subscribed)
+                     Bridge* bridge, RedisCounters& counters, std::function<void()> on_subscribed)
     : workers_("the Redis port", "rbmq-redis", options.worker),
       channels_(broker,
                 options.network.max_buffered_bytes.value_or(rocketnet::kDefaultMaxBufferedBytes),
-                router, tasks_, counters, std::move(on_subscribed)) {}
+                router, bridge, tasks_, counters, std::move(on_subscribed)) {}
 
 Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
                                                    const Options& options, Router& router,
-                                                   RedisCounters& counters,
+                                                   Bridge* bridge, RedisCounters& counters,
                                                    std::function<void()> on_subscribed) {
   std::unique_ptr<RedisPort> port(
-      new RedisPort(broker, options, router, counters, std::move(on_subscribed)));
+      new RedisPort(broker, options, router, bridge, counters, std::move(on_subscribed)));
   RedisChannels& channels = port->channels_;
   resp::Service service{.name = "rbmq",
                         .commands = commands(),

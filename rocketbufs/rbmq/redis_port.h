@@ -16,7 +16,7 @@ class RedisPort {
   /// Errors: those of `rocketnet::resp::Server::listen`.
   [[nodiscard]] static Result<std::unique_ptr<RedisPort>> open(const BrokerOptions& broker,
                                                                const Options& options,
-                                                               Router& router,
+                                                               Router& router, Bridge* bridge,
                                                                RedisCounters& counters,
                                                                std::function<void()> on_subscribed);
 
@@ -36,7 +36,7 @@ class RedisPort {
   }
 
  private:
-  RedisPort(const BrokerOptions& broker, const Options& options, Router& router,
+  RedisPort(const BrokerOptions& broker, const Options& options, Router& router, Bridge* bridge,
             RedisCounters& counters, std::function<void()> on_subscribed);
   void poll(Duration timeout);
 

@@ -37,7 +37,7 @@ void Router::Node::remove(NameParts rest, const std::shared_ptr<SubscriptionQueu
 }
 
 Result<void> Router::check_count() const {
-  if (all_.size() - bridges_ < max_count_) return {};
+  if (all_.size() - plain_senders_ < max_count_) return {};
   return fail(Errc::kLimit,
               fmt::format("the broker is at its limit of {} queues; raise max-topics, "
                           "or delete groups that are no longer used",
@@ -53,8 +53,8 @@ Result<void> Router::check_room() const {
 Result<void> Router::add(const std::shared_ptr<SubscriptionQueue>& queue) {
   const std::lock_guard lock(mutex_);
   ByteBudget::Charge charge(budget);
-  if (queue->spec.kind == SubscriptionQueue::Kind::kBridge) {
-    ++bridges_;
+  if (queue->spec.kind == SubscriptionQueue::Kind::kPlain) {
+    ++plain_senders_;
   } else if (auto room = check_count(); !room) {
     return room;
   } else if (!charge.try_resize(kQueueCost + name_cost(queue->spec.pattern))) {
@@ -77,7 +77,7 @@ Result<void> Router::add(const std::shared_ptr<SubscriptionQueue>& queue) {
 
 void Router::stop_routing(const std::shared_ptr<SubscriptionQueue>& queue) {
   if (const std::lock_guard lock(mutex_); all_.erase(queue) > 0) {
-    if (queue->spec.kind == SubscriptionQueue::Kind::kBridge) --bridges_;
+    if (queue->spec.kind == SubscriptionQueue::Kind::kPlain) --plain_senders_;
     globs_.erase(queue);
     if (goes_in_tree(queue->spec)) root_.remove(NameParts(queue->spec.pattern), queue);
     ++generation_;
@@ -89,20 +89,42 @@ std::uint64_t Router::remove(const std::shared_ptr<SubscriptionQueue>& queue) {
   return queue->close();
 }
 
-QueueList Router::match(std::string_view topic, Origin origin) const {
-  QueueList found;
-  if (!is_topic(topic)) return found;
+void Router::fill(Route& route, std::string_view topic, Origin origin) const {
+  using Kind = SubscriptionQueue::Kind;
+  if (!is_topic(topic)) return;
   const std::lock_guard lock(mutex_);
-  root_.collect(NameParts(topic), found);
-  // Splices already serve a bridge's subscribers, and the Redis port serves its own.
-  const auto served = origin == Origin::kNative ? SubscriptionQueue::Kind::kBridge
-                                                : SubscriptionQueue::Kind::kRedisChannel;
-  std::erase_if(found, [&](const auto& queue) { return queue->spec.kind == served; });
-  if (origin == Origin::kRedis) return found;
-  for (const auto& queue : globs_) {
-    if (rocketnet::resp::glob_matches(queue->spec.pattern, topic)) found.push_back(queue);
+  if (!stored_.empty()) {
+    if (const auto found = stored_.find(topic); found != stored_.end())
+      route.stored = found->second;
   }
-  return found;
+  root_.collect(NameParts(topic), route.queues);
+  // Splices already serve plain subscribers, the Redis port serves its own, and each group reads a
+  // log for itself.
+  std::erase_if(route.queues, [&](const auto& queue) {
+    if (origin == Origin::kLog) return !queue->spec.group.empty();
+    return queue->spec.kind == (origin == Origin::kNative ? Kind::kPlain : Kind::kRedisChannel);
+  });
+  if (origin == Origin::kRedis) return;
+  for (const auto& queue : globs_) {
+    if (rocketnet::resp::glob_matches(queue->spec.pattern, topic)) route.queues.push_back(queue);
+  }
+}
+
+QueueList Router::match(std::string_view topic, Origin origin) const {
+  Route route;
+  fill(route, topic, origin);
+  return std::move(route.queues);
+}
+
+void Router::set_stored(const std::string& topic, TopicId id) {
+  const std::lock_guard lock(mutex_);
+  id == 0 ? (void)stored_.erase(topic) : (void)stored_.insert_or_assign(topic, id);
+  ++generation_;
+}
+
+bool Router::is_stored(std::string_view topic) const {
+  const std::lock_guard lock(mutex_);
+  return stored_.contains(topic);
 }
 
 QueueList Router::all() const {

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "rbmq/common/types.h"
 #include "rbmq/subscription_queue.h"
 #include "rbmq/topic_names.h"
 
@@ -11,13 +12,14 @@ namespace rbmq::internal {
 
 using QueueList = std::vector<std::shared_ptr<SubscriptionQueue>>;
 
-enum class Origin : std::uint8_t { kNative, kRedis };
+enum class Origin : std::uint8_t { kNative, kRedis, kLog };
 
 /// The cached list of queues that one sender's messages on one topic go to.
 struct Route {
   QueueList queues;
   std::uint64_t generation = 0;  ///< 0 if the routing budget has no room to cache it.
   ByteBudget::Charge charge{};
+  TopicId stored = 0;  ///< Unless it is 0, publishers' messages go to this stored topic instead.
 
   /// Pushes to every queue or, if one is full, to none. `waiter` will then be woken.
   [[nodiscard]] bool try_send(const QueuedMessage& message,
@@ -56,7 +58,7 @@ class Router {
         budget(options.routing_budget),
         max_count_(options.max_topics) {}
 
-  /// Adds a queue. Errors: kLimit, but never for a bridge, of which a topic has one at most.
+  /// Adds a queue. Errors: kLimit, but never for a `PlainSender`, of which a topic has one at most.
   [[nodiscard]] Result<void> add(const std::shared_ptr<SubscriptionQueue>& queue);
   /// Checks that another queue could be added. Errors: kLimit.
   [[nodiscard]] Result<void> check_room() const;
@@ -69,12 +71,17 @@ class Router {
   void refresh(Route& route, std::string_view topic, Origin origin) {
     const std::uint64_t generation = generation_.load(std::memory_order_acquire);
     if (route.generation == generation) return;
-    route = {match(topic, origin), generation, ByteBudget::Charge(budget)};
+    route = {{}, generation, ByteBudget::Charge(budget)};
+    fill(route, topic, origin);
     if (!route.charge.try_resize(route.queues.capacity() * sizeof(route.queues[0])))
       route.generation = 0;
   }
   [[nodiscard]] QueueList match(std::string_view topic, Origin origin) const;
   [[nodiscard]] QueueList all() const;
+
+  /// Records that a topic is stored or, with an `id` of 0, that it no longer is.
+  void set_stored(const std::string& topic, TopicId id);
+  [[nodiscard]] bool is_stored(std::string_view topic) const;
 
   QueueAccounting accounting;
   ByteBudget budget;  ///< `BrokerOptions::routing_budget`.
@@ -90,6 +97,7 @@ class Router {
   };
 
   [[nodiscard]] Result<void> check_count() const;
+  void fill(Route& route, std::string_view topic, Origin origin) const;
 
   const std::size_t max_count_;
   std::atomic<std::uint64_t> generation_ = 1;
@@ -97,7 +105,8 @@ class Router {
   Node root_;
   std::unordered_set<std::shared_ptr<SubscriptionQueue>> globs_;
   std::unordered_map<std::shared_ptr<SubscriptionQueue>, ByteBudget::Charge> all_;
-  std::size_t bridges_ = 0;
+  std::size_t plain_senders_ = 0;
+  NameMap<TopicId> stored_;
 };
 
 }  // namespace rbmq::internal

@@ -32,14 +32,12 @@ class Subscriber::Impl final : public internal::Client {
     stop();
   }
 
-  Result<void> subscribe(std::string_view pattern, Callback callback,
-                         const SubscribeOptions& options) {
-    const internal::QueueRequest wanted{std::string(pattern), options};
+  Result<void> subscribe(const internal::QueueRequest& wanted, Callback callback) {
     if (auto valid = wanted.check(); !valid) return valid;
     if (!callback) return fail(Errc::kInvalidArgument, "a subscription needs a callback");
     const auto subscription = std::make_shared<Subscription>(wanted, std::move(callback));
     Lock lock(mutex_);
-    if (!by_pattern_.emplace(pattern, subscription).second) {
+    if (!by_pattern_.emplace(wanted.pattern, subscription).second) {
       return fail(Errc::kExists, "the pattern is already subscribed to; unsubscribe first");
     }
     auto established = establish(lock, subscription);
@@ -107,7 +105,9 @@ class Subscriber::Impl final : public internal::Client {
           callback(std::move(handler)),
           in_group(!wanted.options.group.empty()),
           queued(in_group || wanted.options.when_slow != WhenSlow::kBlock ||
+                 wanted.options.with_records || wanted.only_announces ||
                  !internal::is_topic(pattern)),
+          only_announces(wanted.only_announces),
           disconnects(wanted.options.when_slow == WhenSlow::kDisconnect),
           acknowledges(in_group && wanted.options.auto_acknowledge) {
       request = queued ? wanted.to_message()
@@ -119,6 +119,7 @@ class Subscriber::Impl final : public internal::Client {
     const Callback callback;
     const bool in_group;
     const bool queued;  ///< Whether its messages come from a queue, in envelopes.
+    const bool only_announces;
     const bool disconnects;
     const bool acknowledges;
     std::uint64_t granted_by = 0;  ///< The `broker_id` of its last grant.
@@ -130,6 +131,7 @@ class Subscriber::Impl final : public internal::Client {
   struct LastSubscription {
     bid_t bid = 0;
     std::shared_ptr<Subscription> subscription;
+    std::vector<Header> headers{};  ///< Those of the record in hand.
   };
 
   /// The acknowledgement that is due when the callback on this thread returns.
@@ -182,10 +184,10 @@ class Subscriber::Impl final : public internal::Client {
     }
     subscription->bid = reply.bid;
     by_bid_[reply.bid] = subscription;
-    // A group keeps its messages for as long as its broker lives.
-    const bool was_kept = std::exchange(subscription->granted_by, broker_id()) == broker_id() &&
-                          subscription->in_group;
-    if (subscription->outcome && !was_kept)
+    // A group keeps its messages for as long as its broker lives, and a durable one for good.
+    const bool is_same_broker = std::exchange(subscription->granted_by, broker_id()) == broker_id();
+    const bool was_kept = subscription->in_group && (is_same_broker || reply.value == 1);
+    if (subscription->outcome && !was_kept && !subscription->only_announces)
       callbacks.push_back(make_gap_callback(subscription, std::nullopt));
     call_async({Opcode::kSync}, [subscription](const ControlMessage&, PendingCallbacks&) {
       subscription->outcome.emplace();
@@ -244,11 +246,12 @@ class Subscriber::Impl final : public internal::Client {
                const rocketbufs::buf_segment& segment) {
     auto& subscription = latest.subscription;
     if (!subscription || latest.bid != bid || subscription->left.load(std::memory_order_relaxed)) {
-      LastSubscription previous;  // It is destroyed after the lock is released.
+      std::shared_ptr<Subscription> previous;  // It is destroyed after the lock is released.
       const std::lock_guard lock(mutex_);
       const auto found = by_bid_.find(bid);
       const bool wanted = found != by_bid_.end() && !found->second->left;
-      previous = std::exchange(latest, {bid, wanted ? found->second : nullptr});
+      latest.bid = bid;
+      previous = std::exchange(subscription, wanted ? found->second : nullptr);
     }
     // Consuming takes effect on return. It comes first in case the callback unsubscribes.
     (void)in.data_consumed(bid, segment.size());
@@ -257,7 +260,7 @@ class Subscriber::Impl final : public internal::Client {
     subscription->callback({subscription->pattern, segment.bytes()});
   }
 
-  void on_queued_message(const rocketbufs::Connection& connection, const LastSubscription& latest,
+  void on_queued_message(const rocketbufs::Connection& connection, LastSubscription& latest,
                          Bytes delivery) {
     const auto& subscription = latest.subscription;
     const auto parsed = internal::QueuedMessage::parse(delivery);
@@ -266,13 +269,22 @@ class Subscriber::Impl final : public internal::Client {
     Message message{parsed->topic, parsed->bytes, {}, parsed->envelope.redelivered != 0};
     if (subscription->in_group)
       message.receipt = {connection.id(), latest.bid, parsed->envelope.ticket};
-    if (parsed->envelope.missed > 0) {
-      const auto notify =
-          (std::lock_guard(mutex_), make_gap_callback(subscription, parsed->envelope.missed));
+    if (const std::uint64_t missed = parsed->envelope.missed; missed > 0) {
+      const auto count = missed < internal::kUnknownGap ? std::optional(missed) : std::nullopt;
+      const auto notify = (std::lock_guard(mutex_), make_gap_callback(subscription, count));
       notify();
       if (subscription->left) return;
     }
     if (parsed->topic.empty()) return;
+    if (parsed->details.empty()) return handle(subscription, message);
+    const auto record = internal::read_details(*parsed, latest.headers);
+    if (!record)
+      return connection.close(Error(Errc::kProtocol, "the broker sent a malformed record"));
+    message.record = &*record;
+    handle(subscription, message);
+  }
+
+  void handle(const std::shared_ptr<Subscription>& subscription, const Message& message) {
     if (!subscription->acknowledges) return subscription->callback(message);
     PendingAck pending_ack{this, message.receipt};
     const rocketnet::internal::Scoped scope(pending_ack_, &pending_ack);
@@ -299,8 +311,15 @@ Result<void> Subscriber::subscribe(std::string_view pattern,
                                    std::function<void(const Message&)> callback,
                                    const SubscribeOptions& options) {
   if (impl_->origin.in_child()) return internal::fail_inherited();
-  return impl_->subscribe(pattern, std::move(callback), options);
+  return impl_->subscribe({std::string(pattern), options}, std::move(callback));
 }
+
+Result<void> Subscriber::announce(std::string_view topic) {
+  if (impl_->origin.in_child()) return internal::fail_inherited();
+  return impl_->subscribe({std::string(topic), {}, true}, [](const Message&) {});
+}
+
+Result<bool> Subscriber::is_stored(std::string_view topic) { return impl_->is_stored(topic); }
 
 Result<void> Subscriber::unsubscribe(std::string_view pattern) {
   if (impl_->origin.in_child()) return internal::fail_inherited();

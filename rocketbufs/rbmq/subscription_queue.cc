@@ -118,7 +118,7 @@ void SubscriptionQueue::push(const QueuedMessage& message, std::shared_ptr<Share
 bool SubscriptionQueue::deliver_with_gap(QueuedMessage message,
                                          std::shared_ptr<SharedMessage>* shared) {
   shared_copy_ = shared;
-  message.envelope.missed = missed_;
+  message.envelope.missed += missed_;
   if (!try_deliver(message)) return false;
   missed_ = 0;
   return true;

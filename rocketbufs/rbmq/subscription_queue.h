@@ -79,8 +79,8 @@ class SubscriptionQueue {
  public:
   enum class Kind : std::uint8_t {
     kNative,        ///< For native subscribers, from every publisher.
-    kBridge,        ///< For a topic's plain subscribers, from Redis clients.
-    kRedisChannel,  ///< These two are for Redis clients, from native publishers.
+    kPlain,         ///< For a topic's plain subscribers, from Redis clients and from its log.
+    kRedisChannel,  ///< These two are for Redis clients, from native publishers and from logs.
     kRedisPattern,
   };
 
@@ -90,12 +90,14 @@ class SubscriptionQueue {
     std::string group{};
     WhenSlow when_slow = WhenSlow::kBlock;
     std::size_t limit_bytes = kBlockingQueueBytes;
+    bool needs_details = false;  ///< Whether stored records are to be given with their details.
   };
 
   /// A native subscription that the queue delivers to.
   struct Recipient {
     rocketbufs::Connection connection;
     bid_t bid;
+    bool wants_details = false;
   };
 
   SubscriptionQueue(QueueAccounting& accounting, Spec description)
@@ -112,6 +114,7 @@ class SubscriptionQueue {
   /// waiting. Errors: kLimit (temporary), kNoMemory (permanent).
   [[nodiscard]] Result<void> check_refusal(const QueuedMessage& message);
   /// Delivers or queues a message. `shared` starts empty, and is passed to each queue that gets it.
+  /// A message with no topic stands for a gap.
   void push(const QueuedMessage& message, std::shared_ptr<SharedMessage>& shared);
   /// Delivers what it can, after `try_deliver` has refused.
   void flush();

@@ -10,7 +10,7 @@ namespace {
 
 std::size_t topic_cost(std::string_view name, std::size_t publishers, std::size_t joins) {
   return name_cost(name) + publishers * kPublishedTopicCost + joins * kPlainSubscriptionCost +
-         (joins > 0 ? kBridgeCost : 0) + publishers * joins * kSpliceCost;
+         (joins > 0 ? kPlainSenderCost : 0) + publishers * joins * kSpliceCost;
 }
 
 }  // namespace

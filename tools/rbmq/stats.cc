@@ -1,3 +1,5 @@
+// `rbmq stats`, and the metrics that share its figures.
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -97,13 +99,23 @@ void add(rocketnet::Metrics& metrics, std::string_view prefix, const Figure& fig
   metrics.counter(name + "_total", figure.help, value, labels);
 }
 
-}  // namespace
-
 Result<void> print_report(const StatsArguments& args) {
   return Broker::query(args.address, Runtime(args.options))
       .and_then([&](const Broker::Report& report) {
         return rocket::cli::print(args.json ? as_json(report) : as_text(report));
       });
+}
+
+}  // namespace
+
+rocket::cli::Command stats_command(StatsArguments& args) {
+  return as_client({.name = "stats",
+                    .summary = "Show a broker's clients, traffic, topics and queues",
+                    .examples = {"rbmq stats shm://rbmq", "rbmq stats tcp://127.0.0.1:7400 --json"},
+                    .settings = {{"json", "", "Print JSON",
+                                  rocketnet::into(args.json, rocketnet::parse_switch)}},
+                    .run = [&args] { return print_report(args); }},
+                   args.address, args.options);
 }
 
 void add_metrics(rocketnet::Metrics& metrics, const Broker::Report& report) {

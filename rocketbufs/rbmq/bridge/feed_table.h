@@ -1,0 +1,53 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <tuple>
+
+#include "rbmq/bridge/feed.h"
+
+namespace rbmq::internal::bridge {
+
+/// The stored topics that subscribers can see, by name.
+using TopicIds = std::map<std::string, TopicId, std::less<>>;
+
+/// Keeps a feed for each stored topic that an interest matches, and none for any other. It belongs
+/// to the first worker.
+class FeedTable {
+ public:
+  /// Both must outlive it, and it must be told of each change to `topics`.
+  FeedTable(Context& context, const TopicIds& topics) : context_(context), topics_(topics) {}
+
+  void on_created(const std::string& topic);
+  void on_deleted(const std::string& topic);
+
+  // These are for tasks, since they may call back.
+  void add(const Interest& interest);
+  void remove(const Interest& interest);
+  void when_ready(const Interest& interest, Bridge::Done done);
+  void catch_up(const std::vector<Bridge::Watch>& watches, Bridge::Done done);
+  void catch_up_and_pause(Bridge::Done done);
+
+  void add_metrics(rocketnet::Metrics& metrics) const;
+
+ private:
+  /// Wildcards and globs sort before names.
+  using InterestKey = std::tuple<Interest::Kind, std::string, std::shared_ptr<SubscriptionQueue>>;
+  using FeedKey = std::pair<std::string, std::shared_ptr<SubscriptionQueue>>;
+  struct Entry {
+    std::shared_ptr<Feed> feed;
+    std::size_t interests = 0;
+  };
+
+  [[nodiscard]] std::vector<FeedKey> feeds_of(const Interest& interest) const;
+  void need(const FeedKey& key, StartPosition from);
+
+  Context& context_;
+  const TopicIds& topics_;
+  std::map<InterestKey, std::size_t> watches_;
+  std::map<FeedKey, Entry> feeds_;
+  std::list<std::pair<FeedKey, std::shared_ptr<Feed>>>
+      ending_;  ///< Those of topics that have been deleted.
+};
+
+}  // namespace rbmq::internal::bridge
