@@ -2,6 +2,7 @@
 
 #include "rbmq/native/record_queue.h"
 #include "rbmq/native/shared_deferred.h"
+#include "rbmq/native/starts.h"
 #include "rbmq/native/tail_reader.h"
 #include "rbmq/native/topic_links.h"
 #include "rocketnet/log.h"
@@ -165,16 +166,15 @@ class FollowingConsumer final : public ConsumerEngine,
     const std::size_t known = cursors_.size();
     const std::size_t partitions = links_.layout().partitions.size();
     if (known == 0) {
-      if (const auto valid = check_options(partitions); !valid) return end_now(valid.error());
+      if (const auto valid = check_starts(options_, topic_, partitions); !valid)
+        return end_now(valid.error());
     }
     cursors_.resize(partitions, {.is_read = options_.partitions.empty()});
     for (const std::uint32_t partition : options_.partitions) cursors_[partition].is_read = true;
     for (auto partition = static_cast<std::uint32_t>(known); partition < partitions; ++partition) {
       Cursor& cursor = cursors_[partition];
       if (!cursor.is_read) continue;
-      cursor.next = known == 0 ? options_.from : StartPosition::earliest();
-      if (known == 0 && partition < options_.offsets.size() && options_.offsets[partition] >= 0)
-        cursor.next = StartPosition::at(options_.offsets[partition]);
+      cursor.next = known == 0 ? start_of(options_, partition) : StartPosition::earliest();
       if (cursor.next.kind == StartPosition::Kind::kOffset)
         fix_position(partition, cursor.next.value);
       ++unstarted_;
@@ -186,22 +186,6 @@ class FollowingConsumer final : public ConsumerEngine,
       redirect(call.key(), call.mapped());
     }
     follow_leaders();
-  }
-
-  [[nodiscard]] Result<void> check_options(std::size_t partitions) const {
-    std::size_t needed = 0;
-    for (const std::uint32_t partition : options_.partitions)
-      needed = std::max(needed, std::size_t{partition} + 1);
-    for (std::size_t partition = 0; partition < options_.offsets.size(); ++partition) {
-      if (options_.offsets[partition] >= 0) needed = std::max(needed, partition + 1);
-    }
-    if (needed > partitions) {
-      return fail(Errc::kNotFound, fmt::format("the topic {} has no partition {}; it has {}",
-                                               rocketnet::quote(topic_), needed - 1, partitions));
-    }
-    if (options_.from.kind == StartPosition::Kind::kOffset && options_.from.value < 0)
-      return fail(Errc::kInvalidArgument, "an offset cannot be negative");
-    return {};
   }
 
   /// Seeks to `offset`, or pauses if there is none.

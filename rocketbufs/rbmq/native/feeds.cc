@@ -154,7 +154,7 @@ void Feeds::end(Feed& feed, const Refusal& why) {
 // Pushing
 
 void Feeds::push() {
-  while (uncredited_ < read_ahead_ && client_.link().unsent_bytes() == 0) {
+  while (uncredited_ < read_ahead_ && client_.link().ask_for_room(slice_bytes())) {
     auto& queue = !read_ && !awaits_memory_ && !cold_.empty() ? cold_ : due_;
     if (queue.empty()) return;
     Feed& feed = *queue.pop();

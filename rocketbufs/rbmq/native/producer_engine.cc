@@ -252,7 +252,9 @@ class BatchingProducer final : public ProducerEngine, private TopicLinks::Owner 
       const bool has_sealed = lane.in_flight < lane.sealed.size();
       if (!has_sealed && (!lane.open || lane.in_flight >= kEarlyBatches)) break;
       MessageLink& link = *lane.peer->link();
-      if (link.unsent_bytes() > 0) return awaiting_room_.push_back(partition);
+      const std::size_t bytes =
+          has_sealed ? lane.sealed[lane.in_flight]->sealed.size() : lane.open->writer.bytes();
+      if (!link.ask_for_room(bytes)) return awaiting_room_.push_back(partition);
       if (!has_sealed) seal(partition);
       const std::shared_ptr<Batch>& batch = lane.sealed[lane.in_flight++];
       send_message(link, Message::kProduce, {partition, lane.attempt}, batch->sealed, batch);

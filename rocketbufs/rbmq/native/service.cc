@@ -102,7 +102,7 @@ class NativeService final : public LinkService {
     }
 
     void on_room() override {
-      if (client.link().unsent_bytes() == 0) client.on_room();
+      client.on_room();
       if (is_owed_layout) send_layout();
       feeds.push();
     }

@@ -95,7 +95,8 @@ TopicLinks::TopicLinks(Worker& worker, ClientSetup setup, std::string topic,
       first_call_deadline_(worker.deadline_after(setup_.first_call_for.value_or(Duration::max()))),
       first_layout_(worker, [this] { give_up(out_of_patience()); }) {
   peers_.push_back(std::make_unique<Peer>(*this, kNoBroker, setup_.address));
-  if (!setup_.first_call_for) first_layout_.start(setup_.give_up_after);
+  first_layout_.start(std::max({setup_.give_up_after, setup_.network.hello_timeout,
+                                setup_.first_call_for.value_or(Duration::zero())}));
   keep_connected();
 }
 
