@@ -4,8 +4,8 @@
 #include <sys/uio.h>
 
 #include <array>
-#include <csignal>
 
+#include "base/no_sigpipe.h"
 #include "base/sync.h"
 #include "wire/frame.h"
 
@@ -14,30 +14,6 @@ namespace {
 
 /// Small, since it counts against `fs.pipe-user-pages-soft`.
 constexpr int kPipeBytes = 256 * kKiB;
-
-/// `splice` has no MSG_NOSIGNAL, and a library must leave the process's handlers alone.
-class NoSigpipe {
- public:
-  NoSigpipe() {
-    ::sigemptyset(&sigpipe_);
-    ::sigaddset(&sigpipe_, SIGPIPE);
-    ::pthread_sigmask(SIG_BLOCK, &sigpipe_, &before_);
-  }
-  NoSigpipe(const NoSigpipe&) = delete;
-  NoSigpipe& operator=(const NoSigpipe&) = delete;
-  ~NoSigpipe() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-  void discard_pending() const {
-    const int cause = errno;
-    const timespec now{};
-    ::sigtimedwait(&sigpipe_, nullptr, &now);
-    errno = cause;
-  }
-
- private:
-  sigset_t sigpipe_{};
-  sigset_t before_{};
-};
 
 void write_seal(const Mapping& page, std::uint8_t flags) {
   const FrameHeader seal{.type = FrameType::kSeal, .flags = flags};
