@@ -1,6 +1,8 @@
 // Queue groups on a topic that changes under them. The tests put a broker together themselves, so
 // that they can reach its node.
 
+#include <deque>
+
 #include "cluster/coordination_store.h"
 #include "queues/helpers.h"
 #include "rbmq/groups/queue_context.h"
@@ -188,6 +190,27 @@ TEST_F(ChangingTopic, StateOfALaterFormatIsRefused) {
   restart_queues([&] { store({&later, 1}); });
   EXPECT_ERROR(QueueMember::join(address_, "jobs", "workers", {}, stored_options()),
                Errc::kUnsupported, "upgrade");
+}
+
+TEST_F(ChangingTopic, ABrokerRefusesAGroupPastItsLimit) {
+  create_topic();
+  const auto create = [&](const std::string& name) {
+    return rbmq::create_queue_group(address_, "jobs", name, {}, stored_options());
+  };
+  ASSERT_OK(create("workers"));
+  restart_queues([&] {
+    const TopicId topic = node_->metadata().topics.at("jobs").id;
+    std::deque<groups::GroupWriter> writers;
+    std::vector<rbmq::Record> records;
+    for (groups::GroupId id = 2; id < groups::kMaxGroups; ++id) {
+      writers.emplace_back(id).put_info({id, topic, "jobs", std::to_string(id), "dead"});
+      records.push_back(writers.back().records().front());
+    }
+    store(records);
+  });
+  ASSERT_OK(create("workers"));  // It waits for them to be loaded.
+  EXPECT_OK(create("last"));
+  EXPECT_ERROR(create("surplus"), Errc::kLimit, "10000");
 }
 
 TEST_F(ChangingTopic, AGroupReadsNoFurtherAtItsLimitOfUnfinishedRecords) {

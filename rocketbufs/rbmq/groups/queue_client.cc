@@ -89,6 +89,7 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
   template <class Accept>
   bool offer_next(const Accept& accept) {
     wake();
+    if (!redeliveries_.empty()) skip_finished();
     if (inbox_.empty()) return false;
     const RecordHead head = inbox_.head_at(0);
     StoredRecord record;
@@ -101,9 +102,21 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
     const bool is_accepted = accept(Delivery{record, last_ticket_, head.earlier_deliveries});
     is_offering_ = false;
     is_accepted ? inbox_.pop(1, head.bytes) : (void)close_ticket(last_ticket_);
+    if (is_accepted && head.earlier_deliveries > 0) redeliveries_.erase(head.place());
     if (is_accepted && sole_ == head.place()) report_begun(named);
     if (has_stopped_) return_inbox();
     return is_accepted;
+  }
+
+  /// A record may have come back to this member before its late acknowledgement was heard.
+  void skip_finished() {
+    while (!inbox_.empty()) {
+      const RecordHead head = inbox_.head_at(0);
+      const auto found = redeliveries_.find(head.place());
+      if (found == redeliveries_.end() || !found->second) return;
+      redeliveries_.erase(found);
+      inbox_.pop(1, head.bytes);
+    }
   }
 
   std::optional<Settlement> close_ticket(Ticket ticket) {
@@ -138,6 +151,7 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
       unconfirmed_.push_back({head.offset, 0, head.partition, head.failures, Action::kReturn});
       inbox_.pop(1, head.bytes);
     }
+    redeliveries_.clear();
   }
 
   /// It leaves at once, since the record may be about to crash this process.
@@ -193,6 +207,7 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
 
   void drop_inbox() {
     inbox_ = {};
+    redeliveries_.clear();
     sole_.reset();
   }
 
@@ -215,16 +230,8 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
     announce();
     if (std::uint8_t is_sole = 0; type == QueueMessage::kRecords && take_into(head, is_sole))
       return on_records(is_sole != 0, payload);
-    if (std::uint64_t count = 0; type == QueueMessage::kCommitted && take_into(head, count)) {
-      const std::size_t more = count - std::min(count, confirmed_here_);
-      if (more > sent_) return false;
-      unconfirmed_.erase(unconfirmed_.begin(),
-                         unconfirmed_.begin() + static_cast<std::ptrdiff_t>(more));
-      sent_ -= more;
-      confirmed_here_ += more;
-      committed_ += more;
-      return true;
-    }
+    if (std::uint64_t count = 0; type == QueueMessage::kCommitted && take_into(head, count))
+      return on_committed(count);
     if (type != QueueMessage::kTimedOut) return false;
     drop_inbox();
     for (OpenTicket& each : tickets_) each.has_timed_out = true;
@@ -233,11 +240,32 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
     return true;
   }
 
+  bool on_committed(std::uint64_t count) {
+    const std::size_t more = count - std::min(count, confirmed_here_);
+    if (more > sent_) return false;
+    for (std::size_t i = 0; i < more && !redeliveries_.empty(); ++i) {
+      const auto found = redeliveries_.find(unconfirmed_[i].place());
+      if (found != redeliveries_.end())
+        found->second |= unconfirmed_[i].action == Action::kAcknowledge;
+    }
+    unconfirmed_.erase(unconfirmed_.begin(),
+                       unconfirmed_.begin() + static_cast<std::ptrdiff_t>(more));
+    sent_ -= more;
+    confirmed_here_ += more;
+    committed_ += more;
+    return true;
+  }
+
   bool on_records(bool is_sole, Bytes records) {
     const std::size_t before = inbox_.bytes().size();
     if (records.empty() || before > kMaxRecordsBytes || !inbox_.push_received(records))
       return false;
     if (is_sole) sole_ = inbox_.head_at(before).place();
+    for (std::size_t at = before; at < inbox_.bytes().size();) {
+      const RecordHead head = inbox_.head_at(at);
+      if (head.earlier_deliveries > 0) redeliveries_.emplace(head.place(), false);
+      at += head.bytes;
+    }
     if (has_stopped_) return_inbox();
     if (!trim_.running()) trim_.start(std::chrono::seconds(5));
     return true;
@@ -266,6 +294,8 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
   bool was_taking_ = false;  ///< As the coordinator last heard.
 
   RecordQueue inbox_;
+  /// Those of the inbox, and whether this member has finished each since.
+  std::map<Place, bool> redeliveries_;
   std::optional<Place> sole_;        ///< It was dealt while the member held nothing else.
   std::vector<OpenTicket> tickets_;  ///< In order. Closed ones are removed in bulk.
   std::size_t open_tickets_ = 0;

@@ -234,7 +234,8 @@ void RecordQueue::pop(std::size_t records, std::size_t their_bytes) {
 }
 
 void RecordQueue::trim() {
-  if (empty()) *this = RecordQueue();
+  if (empty()) headers_ = std::vector<Header>();
+  if (bytes_.size() < bytes_.allocated_bytes() / 4) bytes_.shrink();
 }
 
 }  // namespace rbmq::internal::groups

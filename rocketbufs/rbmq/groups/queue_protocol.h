@@ -137,7 +137,7 @@ class RecordQueue {
   /// Fills in all of `record` but its topic. It is valid until the next call that is not const.
   void read_front(StoredRecord& record);
   void pop(std::size_t records, std::size_t their_bytes);
-  /// Gives its memory back if it is empty.
+  /// Gives back its spare memory, if that is most of it.
   void trim();
 
  private:
