@@ -1,8 +1,6 @@
 // Core NATS, through its makers' C client.
 
-#include <nats/nats.h>
-
-#include <memory>
+#include "common/nats.h"
 
 #include "common/secret.h"
 #include "messaging/windowed.h"
@@ -10,27 +8,9 @@
 namespace {
 
 using namespace rocket::bench;
-
-constexpr std::int64_t kTimeoutMs = std::chrono::milliseconds(kTimeout).count();
-
-void check(natsStatus status) {
-  if (status != NATS_OK) give_up(std::string("NATS: ") + ::natsStatus_GetText(status));
-}
-
-template <class T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-/// Calls a function that makes a `T` through its first argument.
-template <class T, class... Parameters, class... Arguments>
-Owned<T> make(void (*destroy)(T*), natsStatus (*create)(T**, Parameters...),
-              Arguments... arguments) {
-  T* made = nullptr;
-  check(create(&made, arguments...));
-  return {made, destroy};
-}
+using namespace rocket::bench::nats;
 
 Owned<natsConnection> connect(const std::string& address, bool urgent) {
-  constexpr int kBufferBytes = 256 * 1024;  // The default, 32 KiB, slows large messages.
   const auto options = make(::natsOptions_Destroy, ::natsOptions_Create);
   check(::natsOptions_SetURL(options.get(), address.c_str()));
   if (const std::string secret = run_secret(); !secret.empty()) {
@@ -68,8 +48,7 @@ class Client {
   void receive(Take take) {
     const auto message =
         make(::natsMsg_Destroy, ::natsSubscription_NextMsg, subscription_.get(), kTimeoutMs);
-    const auto size = static_cast<std::size_t>(::natsMsg_GetDataLength(message.get()));
-    take(rocketnet::bytes_of({::natsMsg_GetData(message.get()), size}));
+    take(data_of(*message));
   }
 
  private:

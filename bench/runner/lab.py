@@ -43,6 +43,7 @@ class Settings:
     verbose: bool
     warm_up_share: float = 0.2
     in_guest: bool = False
+    repeats: int = 1
 
     @property
     def warm_up(self) -> float:
@@ -105,6 +106,10 @@ class Process:
         """Why it has failed, if it has."""
         status = self._wait(0)
         return str(self._failure(f"ended with status {status}")) if status else ""
+
+    def transcript(self) -> str:
+        """Its command, and all that it has printed."""
+        return f"+ {self._command}\n{self._log()}"
 
     def _wait(self, seconds: float) -> int | None:
         """In slices, since a host that is silent for long counts as lost."""

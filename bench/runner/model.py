@@ -59,8 +59,9 @@ class Row:
     """Compares our median with the best of the peers' medians.
 
     The ratio is ours over theirs. `target` is its least value or, where lower is better, its
-    greatest. A row without a target, or without peers, only informs. A row with a part "rdma" in
-    its name runs where there is a device: in the Soft-RoCE guest, unless this host has one.
+    greatest. `limit` bounds our own median in the same way, in the metric's unit, whatever the
+    peers do. A row with neither only informs. A row with a part "rdma" in its name runs where
+    there is a device: in the Soft-RoCE guest, unless this host has one.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Row:
     peers: Sequence[Trial] = ()
     target: float | None = None
     published: Published | None = None
+    limit: float | None = None
 
     @property
     def trials(self) -> list[Trial]:

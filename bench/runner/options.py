@@ -75,6 +75,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("rows", nargs="*", metavar="ROW", help="a name, its leading parts or a glob (default all)")
     add("--skip", action="append", default=[], metavar="ROW", help="leave these rows out")
     add("--without", action="append", default=[], metavar="PEER", help="leave this peer out")
+    add("--alone", action="store_true", help="leave every peer out")
     add("--list", action="store_true", help="print the rows' names, and run nothing")
     add("--figure", action="append", metavar="ID", help="repeat a published experiment; see below")
     add("--scale", type=float, metavar="F", help="of a figure's data, rates and times (default 1)")
@@ -138,11 +139,14 @@ def choose_rows(args: argparse.Namespace, presets: list[Preset], scale: float) -
     unwanted = {tidy(name) for text in args.without for name in text.split(",")}
     if unknown := unwanted - set(map(tidy, peers)):
         raise UsageError(f"there is no peer {min(unknown)!r}; there are {', '.join(sorted(peers))}")
+    if args.alone:
+        unwanted = set(map(tidy, peers))
     rows = [
         replace(
             row,
             peers=[peer for peer in row.peers if tidy(peer.system) not in unwanted],
             target=None if args.smoke or unwanted else row.target,
+            limit=None if args.smoke else row.limit,
         )
         for row in rows
         if any(matches(row.name, pattern) for pattern in args.rows or ["*"])
@@ -185,6 +189,7 @@ def make_plan(args: argparse.Namespace) -> Plan:
         verbose=args.verbose,
         warm_up_share=share,
         in_guest="RDMA_VM_ADDR" in os.environ,
+        repeats=repeats,
     )
     reach = Reach(args.transport or "tcp", args.interface, args.host_folder, args.host_timeout)
     return Plan(choose_rows(args, presets, scale), presets, scale, repeats, settings, reach)
@@ -212,4 +217,5 @@ def row_flags(args: argparse.Namespace, plan: Plan) -> list[str]:
     flags = [f"--figure={preset.name}" for preset in plan.presets]
     flags += [f"--scale={plan.scale}"] * bool(plan.presets)
     flags += [f"--transport={args.transport}"] * bool(args.transport)
+    flags += ["--alone"] * args.alone
     return flags + [f"--without={peer}" for peer in args.without]

@@ -13,8 +13,9 @@ from runner.inventory import read
 
 ROOT = Path(__file__).resolve().parents[2]
 
-PACKAGES = """apache2-bin libhiredis-dev libibverbs1 libnats-dev librabbitmq-dev libssl-dev
-libzmq3-dev memcached nats-server nginx perftest rabbitmq-server redis-server ucx-utils""".split()
+PACKAGES = """apache2-bin libhiredis-dev libibverbs1 libnats-dev librabbitmq-dev librdkafka-dev
+libssl-dev libzmq3-dev memcached nats-server nginx perftest rabbitmq-server redis-server
+ucx-utils""".split()
 
 
 def ask(*command: str | Path) -> str:
@@ -30,6 +31,9 @@ def versions(build: Path) -> dict[str, str]:
         "build": cache.get("CMAKE_BUILD_TYPE", ""),
         "compiler": ask(cache.get("CMAKE_CXX_COMPILER", "c++"), "--version").split("\n")[0],
     }
+    for name in ("jetstream", "kafka"):
+        if installed := read(build / name / "installed").split():
+            found[name] = re.split("[:@]", installed[0])[-1]
     listed = ask("dpkg-query", "-W", "-f", "${Package} ${Version}\n", *PACKAGES)
     return found | dict(re.findall(r"(\S+) (\S+)", listed))
 

@@ -26,13 +26,16 @@ def table_of(outcomes: list[Outcome], with_runs: bool = False) -> Table:
 
     def cells(outcome: Outcome) -> list[str]:
         bound, published = "<=" if outcome.lower_is_better else ">=", outcome.published
+        target = "" if outcome.target is None else f"{bound} {outcome.target:g}"
+        if outcome.limit is not None:
+            target = f"{bound} {outcome.limit:g} {outcome.unit}"
         return [
             outcome.label,
             outcome.unit,
             show(outcome.ours) if outcome.ours else "",
             ", ".join(f"{show(peer)} {peer.system}" for peer in outcome.peers),
             with_interval(outcome.ratio, outcome.ratio_interval),
-            "" if outcome.target is None else f"{bound} {outcome.target:g}",
+            target,
             outcome.verdict,
             f"{published.values} [{published.source}]" if published else "",
         ]

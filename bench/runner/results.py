@@ -41,6 +41,7 @@ class Outcome:
     ours: Side | None = None
     peers: list[Side] = field(default_factory=list)  # The best first.
     error: str = ""
+    limit: float | None = None
 
     @property
     def label(self) -> str:
@@ -61,7 +62,7 @@ def judge(row: Row, results: Results) -> Outcome:
     outcome = Outcome(
         row.name, metric.unit, metric.lower_is_better, row.target, samples[0].in_guest
     )
-    outcome.published = row.published
+    outcome.published, outcome.limit = row.published, row.limit
     if broken := [each for each in samples if each.error]:
         worst = min(broken, key=lambda each: each.unavailable)
         outcome.verdict = "skipped" if worst.unavailable else "failed"
@@ -81,12 +82,17 @@ def judge(row: Row, results: Results) -> Outcome:
     )
     outcome.ours = ours
     outcome.peers = sorted(peers, key=lambda side: side.median, reverse=not metric.lower_is_better)
+
+    def verdict(value: float, bound: float) -> str:
+        return "met" if (value <= bound if metric.lower_is_better else value >= bound) else "missed"
+
     if outcome.peers and outcome.peers[0].median:
         ratio = outcome.ratio = ours.median / outcome.peers[0].median
         outcome.ratio_interval = intervals.of_ratio(ours.runs, outcome.peers[0].runs)
         if row.target is not None:
-            met = ratio <= row.target if metric.lower_is_better else ratio >= row.target
-            outcome.verdict = "met" if met else "missed"
+            outcome.verdict = verdict(ratio, row.target)
+    if row.limit is not None:
+        outcome.verdict = verdict(ours.median, row.limit)
     return outcome
 
 

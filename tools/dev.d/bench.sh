@@ -9,7 +9,7 @@ compile_with_benchmarks() {
 
 build_benchmarks() {
   need_packages peers
-  need_programs memcached nats-server nginx redis-server valkey-server
+  need_programs etcd memcached nats-server nginx redis-server valkey-server
   compile_with_benchmarks tools/all bench/all
 }
 
@@ -37,7 +37,11 @@ test_benchmarks() {
   build_benchmarks || return
   # These two cannot run unpacked, and start services. Elsewhere, they are used if the host has them.
   [[ ${CI-} != true ]] || install_packages services || return
-  run_benchmarks --smoke --skip '*/rdma/*' || status=1
+  install_kafka
+  # Kafka takes long to start, so it runs only where one broker that stays up will do.
+  run_benchmarks --smoke --skip '*/rdma/*' --skip log/replicated --skip log/recovery || status=1
+  run_benchmarks --smoke log/replicated/synced log/recovery --alone --output "$build/bench-alone" ||
+    status=1
   "$build/bench/bench_micro" --benchmark_min_time=0.001 || status=1
   with_reno_for_all env "PYTHONPATH=$root/bench" "ROCKET_BUILD_DIR=$build" \
     python3 -B -m unittest discover -v -s "$root/tests/bench" -p '*_test.py' || status=1
@@ -58,6 +62,10 @@ command_bench() {
     return
   fi
   build_benchmarks || die "the build failed"
+  if [[ $'\n'$rows == *$'\nlog/'* ]]; then
+    install_kafka
+    [[ " $* " == *' --alone '* ]] || install_jetstream
+  fi
   # From a network namespace, no other host could be reached.
   if [[ " $* " =~ \ --(hosts|hosts-file|slurm)[\ =] ]]; then exec "${runner[@]}" "$@"; fi
   if address=$(host_rdma_address); then

@@ -12,13 +12,15 @@ declare -A package_groups=(
            python3-venv redis-tools openssl chromium-headless-shell?'
   [web]='curl e2fsprogs'
   [node]='nodejs npm'
+  [java]='default-jdk-headless maven'
+  [kafka_clients]='kcat nftables openssl python3 python3-venv redis-tools'
   [video]='ffmpeg'
   [guest]='qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils zstd'
   [install]='dpkg-dev file git groff-base'
   [sanitizers]='clang libclang-rt-dev?'
   [lint]='clang clang-format clang-tidy shellcheck python3 python3-venv'
   [peer_libraries]='libhiredis-dev libnats-dev librabbitmq-dev libzmq3-dev
-                    libbenchmark-dev'
+                    librdkafka-dev libbenchmark-dev'
   [services]='rabbitmq-server openssh-client openssh-server'
   [peers]='apache2-bin e2fsprogs gnuplot-nox openssl wrk python3 redis-tools perftest ucx-utils'
 )
