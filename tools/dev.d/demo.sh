@@ -1,6 +1,6 @@
 # A tour of the suite on a real file. Each part is a function, listed here.
 
-demo_parts=(demo_rbmq demo_nessie demo_libception demo_streams)
+demo_parts=(demo_rbmq demo_stored_topic demo_nessie demo_libception demo_streams)
 
 # in_background COMMAND...: sets $!. The process ends with the demo, at the latest.
 in_background() { timeout -k 5 600 "$@" & }
@@ -60,6 +60,36 @@ demo_rbmq() {
   wait "$broker" || die "the broker failed. It says: $(<"$scratch/broker.log")"
   echo "These rates include starting the programs and writing the copies. For the transports' own,"
   echo "run tools/dev bench."
+}
+
+# start_stored_broker ADDRESS: sets $! to `timeout`, which leads the broker's process group.
+start_stored_broker() {
+  rm -f "$scratch/stored.log"
+  in_background rbmq broker --listen "$1" --data-dir "$scratch/topics" >"$scratch/stored.log" 2>&1
+  await_log "$scratch/stored.log" 'listening on' >/dev/null
+}
+
+demo_stored_topic() {
+  local address=shm://rocket-demo-$$-stored chunk=$((256 * 1024)) broker records
+  say "RBMQ: the file (up to 64 MiB) in a stored topic, whose broker is killed"
+  head -c 64M "$input" >"$scratch/records"
+  records=$((($(stat -c %s "$scratch/records") + chunk - 1) / chunk))
+  start_stored_broker "$address"
+  broker=$!
+  rbmq topic create "$address" demo || die "the topic was not created"
+  timeout 600 rbmq pub "$address" demo --chunk "$chunk" --log-level warning <"$scratch/records" ||
+    die "the publisher failed"
+  kill -KILL -- "-$broker"
+  wait "$broker" 2>/dev/null || true
+  echo "$records records were confirmed, and at once the broker got SIGKILL. It starts again:"
+  start_stored_broker "$address"
+  broker=$!
+  rbmq topic describe "$address" demo || die "the topic is gone"
+  timeout 60 rbmq sub "$address" demo --from earliest --raw --count "$records" --log-level warning |
+    cmp - "$scratch/records" || die "what the restarted broker holds differs from the file"
+  echo "Read from the start: $(stat -c %s "$scratch/records") bytes, identical. Nothing was lost."
+  kill "$broker"
+  wait "$broker" || die "the broker failed. It says: $(<"$scratch/stored.log")"
 }
 
 demo_nessie() {
