@@ -1,4 +1,4 @@
-# Formatters and linters for C++, shell, Python and the edge's page.
+# Formatters and linters for C++, shell, Python, Go and the edge's page.
 
 venv=$build/venv
 
@@ -48,6 +48,8 @@ biome() { (cd "$root/rocketbufs/streams/hls/page" && "$build/biome/node_modules/
 
 lint_with_biome() { biome ci --error-on-warnings --colors=off "$@"; }
 
+lint_with_gofmt() { provide_go && ! gofmt -d "$@" 2>&1 | grep .; }
+
 lint_with_clang_format() { clang-format --dry-run --Werror "$@"; }
 
 # A cycle can pass through any file, so it reads them all whichever are named.
@@ -63,7 +65,7 @@ run_linter() {
 }
 
 command_lint() {
-  local fix=false file files=() cxx=() units=() shell=() python=() page=() complaints=()
+  local fix=false file files=() cxx=() units=() shell=() python=() go=() page=() complaints=()
   for file; do
     if [[ $file == --fix ]]; then
       fix=true
@@ -78,6 +80,7 @@ command_lint() {
       *.cc) cxx+=("$file") units+=("$file") ;;
       *.c | *.h) cxx+=("$file") ;;
       *.js | *.css | *.html) page+=("$file") ;;
+      *.go) go+=("$file") ;;
       *.py) python+=("$file") ;;
       *) if is_shell_script "$file"; then shell+=("$file"); fi ;;
     esac
@@ -88,6 +91,7 @@ command_lint() {
   ((${#page[@]} == 0)) || install_page_linter
   if $fix; then
     ((${#cxx[@]} == 0)) || clang-format -i "${cxx[@]}"
+    ((${#go[@]} == 0)) || { provide_go && gofmt -w "${go[@]}"; }
     ((${#page[@]} == 0)) || biome format --write "${page[@]}"
     if ((${#python[@]} > 0)); then
       "$venv/bin/ruff" check --no-cache -q --select I --fix "${python[@]}" # Sorts the imports.
@@ -100,6 +104,7 @@ command_lint() {
   run_linter shellcheck "${shell[@]}"
   run_linter ruff "${python[@]}"
   run_linter mypy "${python[@]}"
+  run_linter gofmt "${go[@]}"
   run_linter biome "${page[@]}"
   run_linter clang-tidy "${units[@]}"
   ((${#complaints[@]} == 0)) || die "lint failed: ${complaints[*]}"

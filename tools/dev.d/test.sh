@@ -4,7 +4,7 @@ passed=0 failed=0 skipped=0
 failed_layers=()
 only=() filter='*'
 # Those that mostly wait come first, while there is compiling to fill the time.
-all_layers=(release rdma cards bench asan asan-rdma tsan fuzz install)
+all_layers=(release rdma cards kafka bench asan asan-rdma tsan fuzz install)
 
 # Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
 without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
@@ -117,6 +117,7 @@ layer_install() {
   ((failed == failed_before))
 }
 
+layer_kafka() { test_kafka_clients; }
 layer_bench() { test_benchmarks && passed=$((passed + 1)); }
 
 run_layer() {
@@ -137,6 +138,7 @@ build_ahead() {
   renice -n 10 -p "$BASHPID"
   for layer; do
     case $layer in
+      kafka) prepare_kafka_clients ;;
       bench) compile_with_benchmarks bench/all ;;
       asan | fuzz) compile "$layer" ;;
       tsan) build_programs tsan -L threaded ;;
