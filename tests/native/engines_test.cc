@@ -1,5 +1,7 @@
 // The engines and the service on one worker, over a node that the test controls.
 
+#include <filesystem>
+
 #include "native/figures.h"
 #include "native/memory_node.h"
 #include "rbmq/native/block_pool.h"
@@ -332,6 +334,28 @@ TEST_P(OneEngine, CopiesARecordOnceForManyReadersAndDoesNotWakeThemForEach) {
   EXPECT_EQ(figure("ring_copied_bytes_total"), figure("produced_bytes_total"));
   EXPECT_EQ(figure("pushed_bytes_total"), 0U);
   EXPECT_LT(figure("wakes_total"), 20U * 25);
+}
+
+TEST_P(OneEngine, GivesItsBuffersBackWhenIdle) {
+  const auto regions = [] {
+    const std::filesystem::directory_iterator descriptors("/proc/self/fd");
+    return std::count_if(begin(descriptors), end(descriptors), [](const auto& entry) {
+      std::error_code closed;
+      return read_symlink(entry.path(), closed).string().starts_with("/memfd:rocket-region");
+    });
+  };
+  const auto producer = open_producer();
+  Reader reader = open_reader();
+  const auto idle = regions();
+  send(*producer, 1);
+  read(reader, 1);
+  EXPECT_GT(regions(), idle);
+  EXPECT_TRUE(until([&] {
+    idle_for(100ms, {&worker_});
+    return regions() <= idle;
+  }));
+  send(*producer, 1);
+  read(reader, 2);
 }
 
 TEST_P(OneEngine, WaitsForTheDiskAndThenGoesOn) {

@@ -282,6 +282,7 @@ class FollowingConsumer final : public ConsumerEngine,
     }
     if (type == Message::kRecords) return on_records(source, head, payload);
     if (type != Message::kCaughtUp && type != Message::kTail) return false;
+    if (type == Message::kTail && head.offset != cursor.next.value) return false;
     cursor.is_unreadable = false;
     set_primed(cursor);
     if (type == Message::kCaughtUp) return true;
@@ -387,8 +388,8 @@ class FollowingConsumer final : public ConsumerEngine,
   [[nodiscard]] bool is_waiting() const override { return is_waiting_; }
 
   BlockPool::Block take_block(std::size_t bytes) override {
-    has_received_ = true;
-    if (!trim_.running()) trim_.start(kTrimAfter);
+    has_received_ = trim_.running();
+    if (!has_received_) trim_.start(kTrimAfter);
     BlockPool::Block block = pool_.take(bytes, bytes);
     return block ? std::move(block) : BlockPool::Block(bytes);
   }

@@ -30,7 +30,7 @@ enum class Message : std::uint16_t {
   kStarted = 20,    ///< The subscription starts at `offset`.
   kRecords = 21,    ///< The payload has the batches from `offset` up to the offset `value`.
   kCaughtUp = 22,   ///< All that is committed has been sent, and the rest will be too.
-  kTail = 23,       ///< The rest is in the payload's `RemoteRegion`, from the position `value` on.
+  kTail = 23,       ///< From `offset`, read the payload's `RemoteRegion` at the position `value`.
   kWake = 24,       ///< `value` is the ring's `TailWord`.
 };
 
