@@ -17,7 +17,7 @@ foreach(parser m3u8 master_playlist paths playlist playlist_writer stream_index 
 endforeach()
 target_include_directories(hls_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
 target_link_libraries(hls_fuzz PRIVATE fmt::fmt)
-foreach(name broker kafka queue_state)
+foreach(name broker kafka native queue_state)
   rocket_fuzzer(${name} Rocket::rocketbufs rocket_internal fmt::fmt)
   target_include_directories(${name}_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs
                                                   ${PROJECT_SOURCE_DIR}/tests)
