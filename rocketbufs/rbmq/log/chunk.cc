@@ -39,7 +39,7 @@ struct ChunkPool::Spares {
   void put(std::unique_ptr<Chunk> chunk) {
     chunk->file.reset();
     chunk->ends.clear();
-    chunk->wants_read_ahead = chunk->is_unused = false;
+    chunk->is_cached = chunk->wants_read_ahead = chunk->is_unused = false;
     const std::lock_guard lock(mutex);
     bytes += chunk->capacity;
     chunks.push_back(std::move(chunk));
@@ -91,9 +91,10 @@ void ChunkPool::free_spares() {
 }
 
 void ChunkCache::add(std::shared_ptr<Chunk> chunk) {
-  while (!chunks_.empty() && bytes_ + chunk->capacity > max_bytes_) drop_oldest();
+  while (!chunks_.empty() && bytes_ + chunk->capacity > max_bytes_) drop(chunks_.begin());
   bytes_ += chunk->capacity;
   if (chunk->is_unused) unused_bytes_ += chunk->capacity;
+  chunk->is_cached = true;
   chunks_.push_back(std::move(chunk));
 }
 
@@ -102,13 +103,18 @@ void ChunkCache::note_use(Chunk& chunk) {
 }
 
 void ChunkCache::clear() {
-  while (!chunks_.empty()) drop_oldest();
+  while (!chunks_.empty()) drop(chunks_.begin());
 }
 
-void ChunkCache::drop_oldest() {
-  note_use(*chunks_.front());
-  bytes_ -= chunks_.front()->capacity;
-  chunks_.pop_front();
+void ChunkCache::remove(const std::shared_ptr<Chunk>& chunk) {
+  if (chunk->is_cached) drop(std::ranges::find(chunks_, chunk));
+}
+
+void ChunkCache::drop(std::deque<std::shared_ptr<Chunk>>::iterator chunk) {
+  note_use(**chunk);
+  (*chunk)->is_cached = false;
+  bytes_ -= (*chunk)->capacity;
+  chunks_.erase(chunk);
 }
 
 }  // namespace rbmq::internal::log

@@ -35,6 +35,7 @@ struct Chunk {
   /// Set in a large chunk that was read from this file.
   std::shared_ptr<rocketnet::storage::File> file;
   std::uint64_t file_position = 0;
+  bool is_cached = false;
   bool wants_read_ahead = false;
   bool is_unused = false;  ///< It was read ahead, and nobody has asked for it yet.
 };
@@ -71,10 +72,11 @@ class ChunkCache {
 
   void add(std::shared_ptr<Chunk> chunk);
   void note_use(Chunk& chunk);
+  void remove(const std::shared_ptr<Chunk>& chunk);
   void clear();
 
  private:
-  void drop_oldest();
+  void drop(std::deque<std::shared_ptr<Chunk>>::iterator chunk);
 
   std::size_t max_bytes_;
   std::size_t bytes_ = 0;

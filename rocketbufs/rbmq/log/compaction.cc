@@ -19,7 +19,8 @@ class KeyMap {
   /// False if it is full. The offsets must rise.
   [[nodiscard]] bool put(Bytes key, Offset offset) {
     if (used_ == 0) origin_ = offset - 1;
-    if (offset <= origin_ || offset - origin_ > UINT32_MAX) return false;
+    if (offset <= origin_) return true;
+    if (offset - origin_ > UINT32_MAX) return false;
     const Slot wanted = slot_for(key, static_cast<std::uint32_t>(offset - origin_));
     Slot& slot = slots_[find(wanted)];
     if (slot.distance == 0 && used_ >= slots_.size() * 3 / 4) return false;

@@ -150,6 +150,8 @@ Outcome<void> DiskLog::append_replicated(Bytes batches) {
 
 std::shared_ptr<Chunk> DiskLog::tail_with_room(std::size_t bytes) {
   std::shared_ptr<Chunk> tail = tail_.lock();
+  // Otherwise each of many busy logs would keep a large chunk alive.
+  if (tail && !tail->is_cached) tail.reset();
   if (tail && tail->room().size() >= bytes) return tail;
   // A log earns large chunks by filling smaller ones before the cache drops them.
   const std::size_t earned =
@@ -258,6 +260,7 @@ void DiskLog::attend() {
 
 void DiskLog::store_status_changed() {
   if (changed_.observed()) note_change();
+  if (compaction_ && !status()) compaction_->is_cancelled = true;
   if (context_.flusher.has_failed() && !cuts_.empty()) finish_cut(status());
   if (!state_->segments.empty()) keep_up_soon();
 }

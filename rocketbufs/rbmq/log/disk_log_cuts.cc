@@ -78,14 +78,12 @@ void DiskLog::cut_at(Offset offset, const SegmentReader::Stop& stop) {
   std::vector<SegmentFilePtr> dropped;
   if (stop.place.offset < state_->end) {
     dropped = state_->cut(state_->segment_at(offset), stop.place);
-    // Only what a start has found can still wait for a round.
-    std::erase_if(extents_,
-                  [this](const Extent& extent) { return extent.end.offset > state_->end; });
+
     written_ = state_->end;
     safe_ = std::min(safe_, state_->end);
+    note_new_layout();
     tail_.reset();
     chunks_.clear();
-    note_new_layout();
   }
   if (state_->damage && state_->damage->offset >= state_->end) state_->damage.reset();
   // Damage on the way has cost records that should have stayed.
@@ -110,9 +108,9 @@ void DiskLog::start_generation(Offset offset) {
   state_->start = state_->end = state_->committed = written_ = safe_ = offset;
   needs_image_ = false;
   dirty_since_.reset();
+  note_new_layout();
   tail_.reset();
   chunks_.clear();
-  note_new_layout();
   if (is_on_disk_ || offset > 0) set_marker();
   context_.janitor.remove(dropped);
   note_change();
@@ -149,6 +147,10 @@ void DiskLog::set_marker() {
 void DiskLog::note_new_layout() {
   ++layout_;
   if (compaction_) compaction_->is_cancelled = true;
+  // A deleted file keeps its room on the disk while it is open.
+  for (const std::weak_ptr<Chunk>& known : chunks_) {
+    if (const auto chunk = known.lock(); chunk && chunk->file) context_.cache.remove(chunk);
+  }
   segment_bytes_ = 0;
   for (const Segment& segment : state_->segments) segment_bytes_ += segment.end.position;
 }

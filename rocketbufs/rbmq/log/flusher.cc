@@ -11,15 +11,6 @@ constexpr Duration kFullDiskRetry = std::chrono::milliseconds(250);
 /// The journal is emptied this long after a change, so that an idle store starts with no replay.
 constexpr Duration kCheckpointDelay = std::chrono::seconds(30);
 
-/// Whether the disk has room for more than the next few batches.
-Result<void> probe_room(const storage::Folder& folder, std::size_t bytes) {
-  constexpr std::string_view kName = "room";
-  Result<void> room = folder.create_temporary(kName).and_then(
-      [&](const std::unique_ptr<storage::File>& file) { return file->allocate(0, bytes); });
-  folder.discard_temporary(kName);
-  return room;
-}
-
 }  // namespace
 
 Flusher::Flusher(Worker& worker, SegmentFiles& files, std::optional<Duration> sync_interval,
@@ -29,6 +20,7 @@ Flusher::Flusher(Worker& worker, SegmentFiles& files, std::optional<Duration> sy
       sync_interval_(sync_interval),
       sizes_(sizes),
       hooks_(std::move(hooks)),
+      spare_(files.folder(), sizes),
       writer_(worker, "rbmq-write"),
       committer_(worker, "rbmq-commit"),
       checkpointer_(worker, "rbmq-checkpoint") {}
@@ -41,7 +33,12 @@ Result<void> Flusher::start(std::unique_ptr<Journal> journal, const RunRecord& r
   batches_.emplace_back().commit.run = run;
   batches_.back().due = Time::min();
   finish_commit(journal_->commit(batches_.back().commit));
-  if (status_) std::ignore = files_.folder().remove(kFailureFile);
+  if (status_) {
+    std::ignore = files_.folder().remove(kFailureFile);
+    const Result<void> taken = spare_.take();
+    if (!taken) report(taken.error());
+    holds_spare_ = taken.has_value();
+  }
   return has_failed() ? status_ : Result<void>();
 }
 
@@ -68,7 +65,9 @@ void Flusher::report(const Error& error) {
   const bool was_full = is_full();
   status_ = fail(error);
   is_retrying_ = false;
-  retry_at_ = is_full() ? worker_.deadline_after(kFullDiskRetry) : Time::max();
+  if (is_closing_) ++refusals_while_closing_;
+  retry_at_ =
+      is_full() ? worker_.deadline_after(holds_spare_ ? Duration() : kFullDiskRetry) : Time::max();
   if (was_full && is_full()) return;
   if (has_failed()) {
     status_ = fail(Errc::kSystem, std::string(error.message()) +
@@ -84,8 +83,10 @@ Result<void> Flusher::close() {
     wants_last_checkpoint_ = true;
   }
   if (is_full() && !round_ && waiting_bytes_ + unsynced_bytes_ == 0) return {};
-  if (!status_) return status_;
-  if (wants_last_checkpoint_ || is_checkpointing_ || !waiters_.empty() || round_ ||
+  // The spare room should take what is left, so a full disk gets a few more tries.
+  if (has_failed() || (is_full() && refusals_while_closing_ > 2)) return status_;
+
+  if (!status_ || wants_last_checkpoint_ || is_checkpointing_ || !waiters_.empty() || round_ ||
       !batches_.empty()) {
     return fail(Errc::kWouldBlock, "the logs are being synced");
   }
@@ -99,6 +100,11 @@ std::size_t Flusher::poll() {
     is_retrying_ = is_full();
   }
   if (is_stopped()) return events;
+  // Nothing that needs the spare room is tried again before that is free.
+  if (is_retrying_ && holds_spare_) {
+    release_spare();
+    return events;
+  }
   if (may_start_round()) {
     start_round();
     ++events;
@@ -113,15 +119,16 @@ std::size_t Flusher::poll() {
 
 Time Flusher::due() const {
   const Time earliest = std::min({writer_.due(), committer_.due(), checkpointer_.due(), retry_at_});
-  if (is_stopped()) return earliest;
+  if (is_stopped() || (is_retrying_ && holds_spare_)) return earliest;
   if (may_start_round()) return Time::min();
   const bool awaits_timer = status_ && !is_checkpointing_ && writer_.idle() && committer_.idle();
   return std::min({earliest, commit_due(), awaits_timer ? checkpoint_at_ : Time::max()});
 }
 
 bool Flusher::is_checkpoint_due() const {
-  if (is_checkpointing_ || !status_) return false;
-  return wants_last_checkpoint_ ||
+  if (is_checkpointing_ || is_stopped()) return false;
+  // On a full disk the journal may be all that is left to delete.
+  return wants_last_checkpoint_ || (is_full() && journal_growth_ > 0) ||
          journal_growth_ >= std::max(sizes_.journal_bytes, 2 * snapshot_bytes_) ||
          log_growth_ >= std::max(sizes_.checkpoint_bytes, 16 * snapshot_bytes_) ||
          (checkpoint_at_ != Time::max() && worker_.now() >= checkpoint_at_);
@@ -141,7 +148,7 @@ Time Flusher::commit_due() const {
 }
 
 void Flusher::start_round() {
-  Round& round = round_.emplace();
+  Round& round = round_.emplace(Round{});
   round.shares.reserve(enlisted_.size());
   for (const std::weak_ptr<Client>& enlisted : enlisted_) {
     if (const auto client = enlisted.lock())
@@ -250,11 +257,11 @@ void Flusher::add_to_batch(Batch& batch, const Round::Share& share, Extent exten
   }
   Growth& growth = batch.commit.growths[found->second];
   const bool was_copied = !growth.copied.empty();
-  if (was_copied) copied_bytes_ -= growth.bytes;
+  copied_bytes_ -= growth.copied_bytes();
   growth.end = extent.end;
   growth.committed = share.work.committed;
   growth.bytes += extent.bytes.size();
-  if ((is_new || was_copied) && !defers_syncs() && !extent.bytes.empty() &&
+  if ((is_new || was_copied) && !defers_syncs() && !extent.inherited_from &&
       growth.bytes < sizes_.direct_bytes) {
     growth.copied.push_back(std::move(extent));
     copied_bytes_ += growth.bytes;
@@ -277,8 +284,8 @@ void Flusher::finish_commit(const Result<Journal::Committed>& committed) {
   Batch batch = std::move(batches_.front());
   batches_.pop_front();
   ++commits_;
-  journal_growth_ += committed->frame_bytes;
-  journaled_bytes_ += committed->frame_bytes;
+  journal_growth_ += committed->journal_bytes;
+  journaled_bytes_ += committed->journal_bytes;
   auto next_client = batch.clients.begin();
   for (const Growth& growth : batch.commit.growths) {
     unsynced_bytes_ -= growth.bytes;
@@ -323,14 +330,26 @@ void Flusher::finish_checkpoint(const Checkpoint& checkpoint, const Result<std::
   checkpoint_within(kCheckpointDelay);
 }
 
-/// Takes the next step in getting over a full disk: what is stuck first, and then a probe.
+void Flusher::release_spare() {
+  if (!writer_.idle()) return;
+  writer_.add([this] { return spare_.release(); },
+              [this](const Result<void>& released) {
+                holds_spare_ = false;
+                if (!released) report(released.error());
+              });
+}
+
+/// Takes the next step in getting over a full disk: the spare room goes to what is stuck, and
+/// appends resume once it can be taken back.
 void Flusher::retry() {
   if (!writer_.idle()) return;
+
   if (round_) return write_round();
   if (!batches_.empty() && (batches_.front().due <= worker_.now() || !committer_.idle())) return;
-  writer_.add([this] { return probe_room(files_.folder(), sizes_.reserve_bytes); },
+  writer_.add([this] { return spare_.take(); },
               [this](const Result<void>& room) {
                 if (!room) return report(room.error());
+                holds_spare_ = true;
                 if (!std::exchange(is_retrying_, false)) return;
                 status_ = {};
                 rocketnet::log(rocketnet::LogLevel::kWarning, "the disk has room again");
@@ -343,7 +362,7 @@ void Flusher::add_metrics(rocketnet::Metrics& metrics) const {
     metrics.counter(name, help, static_cast<double>(value));
   };
   count("rbmq_log_appended_bytes_total", "Bytes of batches that were appended.", appended_bytes_);
-  count("rbmq_log_journal_bytes_total", "Bytes that were written to the journal.",
+  count("rbmq_log_journal_bytes_total", "About how many bytes were written to the journal.",
         journaled_bytes_);
   count("rbmq_log_commits_total", "Group commits.", commits_);
   count("rbmq_log_segment_syncs_total", "Syncs of segments and of their folder.", files_.syncs());

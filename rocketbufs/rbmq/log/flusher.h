@@ -7,6 +7,7 @@
 
 #include "rbmq/log/job_queue.h"
 #include "rbmq/log/journal.h"
+#include "rbmq/log/spare_room.h"
 
 namespace rbmq::internal::log {
 
@@ -116,6 +117,7 @@ class Flusher {
   void finish_commit(const Result<Journal::Committed>& committed);
   void start_checkpoint(std::shared_ptr<Checkpoint> checkpoint);
   void finish_checkpoint(const Checkpoint& checkpoint, const Result<std::uint64_t>& bytes);
+  void release_spare();
   void retry();
 
   Worker& worker_;
@@ -123,6 +125,8 @@ class Flusher {
   const std::optional<Duration> sync_interval_;
   const StoreSizes sizes_;
   const Hooks hooks_;
+  SpareRoom spare_;
+  bool holds_spare_ = false;
   std::unique_ptr<Journal> journal_;
   RunRecord run_;
   bool run_has_changed_ = false;
@@ -148,6 +152,7 @@ class Flusher {
   Time retry_at_ = Time::max();
   bool is_retrying_ = false;
   bool is_closing_ = false;
+  unsigned refusals_while_closing_ = 0;
   bool wants_last_checkpoint_ = false;
 
   std::uint64_t appended_bytes_ = 0;

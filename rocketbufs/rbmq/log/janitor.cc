@@ -1,5 +1,7 @@
 #include "rbmq/log/janitor.h"
 
+#include <algorithm>
+
 namespace rbmq::internal::log {
 namespace {
 
@@ -70,14 +72,16 @@ Result<void> Janitor::run(const Chores& chores) const {
   for (const FileName& marker : chores.made) {
     if (marked) marked = files_.make_empty_file(marker.text());
   }
-  // This also keeps a retired marker from going before the files that it voids.
-  if (marked && !(chores.made.empty() && chores.replaced.empty())) marked = files_.sync_folder();
+  if (marked && !chores.made.empty()) marked = files_.sync_folder();
   // If there is no room even for a name, only deleting can make some. A crash before the marker
   // follows then passes for damage.
   if (!marked && !storage::is_disk_full(marked.error())) return marked;
   for (const SegmentFilePtr& file : chores.doomed) {
     if (Result<void> removed = files_.remove(*file); !removed) return removed;
   }
+  // A retired marker must outlast the files that it voids.
+  const auto is_retired = [](const FileName& marker) { return marker.id.base == 0; };
+  if (marked && std::ranges::any_of(chores.replaced, is_retired)) marked = files_.sync_folder();
   for (const FileName& marker : chores.replaced) {
     if (marked) marked = files_.folder().remove(marker.text());
   }

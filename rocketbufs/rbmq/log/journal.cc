@@ -6,6 +6,19 @@
 #include "storage/snapshot_writer.h"
 
 namespace rbmq::internal::log {
+namespace {
+
+/// As if each record had a frame of its own.
+std::uint64_t max_journal_bytes(const Commit& commit) {
+  constexpr std::size_t kOverhead = sizeof(RecordHead) + sizeof(storage::FrameHeader);
+  std::uint64_t bytes = commit.run ? kOverhead + sizeof(RunRecord) : 0;
+  for (const auto& [key, image] : commit.images) bytes += kOverhead + image.size();
+  for (const Growth& growth : commit.growths)
+    bytes += kOverhead + sizeof(MarkRecord) + growth.copied_bytes();
+  return bytes;
+}
+
+}  // namespace
 
 Journal::Journal(SegmentFiles& files, std::uint64_t id, std::size_t reserve_bytes)
     : files_(files),
@@ -67,10 +80,10 @@ Result<void> Journal::check_padding(const storage::Folder& folder,
 
 Result<Journal::Committed> Journal::commit(const Commit& commit) {
   if (Result<void> prepared = prepare_segments(commit); !prepared) return fail(prepared.error());
-  fill_frame(commit);
-  Committed done{.frame_bytes = frame_.payload_bytes()};
-  if (!frame_.empty()) {
-    if (Result<void> written = write_frame(); !written) return fail(written.error());
+  Committed done{.journal_bytes = max_journal_bytes(commit)};
+  if (done.journal_bytes > 0) {
+    if (Result<void> written = record(commit, done.journal_bytes); !written)
+      return fail(written.error());
   }
   if (!commit.rolls) return done;
   durable_room_end_ = 0;
@@ -80,7 +93,8 @@ Result<Journal::Committed> Journal::commit(const Commit& commit) {
   return done;
 }
 
-/// The frame must not speak of a file, or of bytes that it does not hold, before they are durable.
+/// The journal must not speak of a file, or of bytes that it does not hold, before they are
+/// durable.
 Result<void> Journal::prepare_segments(const Commit& commit) {
   std::vector<SegmentFilePtr> direct;
   for (const Growth& growth : commit.growths) {
@@ -96,29 +110,37 @@ Result<void> Journal::prepare_segments(const Commit& commit) {
   return files_.sync(direct).and_then([this] { return files_.sync_new_names(); });
 }
 
-void Journal::fill_frame(const Commit& commit) {
+Result<void> Journal::write_frames(const Commit& commit) {
   using rocketnet::internal::encode;
+  // A frame of this size stays in the processor's cache, and its memory is reused.
+  constexpr std::size_t kFrameBytes = 512 * kKiB;
   frame_.clear();
   if (commit.run) add_record(frame_, RecordKind::kRun, encode(*commit.run));
   for (const auto& [key, image] : commit.images)
     add_record(frame_, RecordKind::kImage, rocketnet::bytes_of(image));
-  for (const Growth& growth : commit.growths) {
-    const MarkRecord mark{growth.file->id, growth.end, growth.committed};
-    std::byte* at = add_record(frame_, RecordKind::kMark, encode(mark),
-                               growth.copied.empty() ? 0 : growth.bytes);
-    for (const Extent& extent : growth.copied)
-      at = rocketnet::internal::put_bytes(at, extent.bytes);
+  // An image and the marks of its log make sense only together, so they share the first frame.
+  for (const bool with_images : {true, false}) {
+    for (const Growth& growth : commit.growths) {
+      if (commit.images.contains(growth.file->id.log.key()) != with_images) continue;
+      if (!with_images && frame_.payload_bytes() >= kFrameBytes) {
+        if (Result<void> written = writer_->write(frame_); !written) return written;
+      }
+      const MarkRecord mark{growth.file->id, growth.end, growth.committed};
+      std::byte* at = add_record(frame_, RecordKind::kMark, encode(mark), growth.copied_bytes());
+      for (const Extent& extent : growth.copied)
+        at = rocketnet::internal::put_bytes(at, extent.bytes);
+    }
   }
+  return writer_->write(frame_);
 }
 
-Result<void> Journal::write_frame() {
+Result<void> Journal::record(const Commit& commit, std::uint64_t bytes) {
   Result<void> done;
-  if (writer_->end().offset + frame_.payload_bytes() > durable_room_end_) {
-    done = writer_->make_room(frame_.payload_bytes()).and_then([this] { return writer_->sync(); });
-  }
-  if (done) done = writer_->write(frame_);
+  if (writer_->end().offset + bytes > durable_room_end_)
+    done = writer_->make_room(bytes).and_then([this] { return writer_->sync(); });
+  if (done) done = write_frames(commit);
   if (!done) return done;
-  // This frame's sync makes the room for the next ones durable too.
+  // This sync makes the room for the next commits durable too.
   const std::uint64_t end = writer_->end().offset;
   const Result<void> refilled = writer_->refill_reserve();
   if (refilled) durable_room_end_ = end + reserve_bytes_;

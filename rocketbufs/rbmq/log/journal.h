@@ -28,6 +28,8 @@ struct Extent {
 
 /// What one segment has gained in one commit.
 struct Growth {
+  [[nodiscard]] std::uint64_t copied_bytes() const { return copied.empty() ? 0 : bytes; }
+
   SegmentFilePtr file{};
   Place end{};
   Offset committed = 0;
@@ -37,7 +39,7 @@ struct Growth {
   std::optional<std::uint64_t> inherited_from{};
 };
 
-/// What one frame of the journal makes durable, all or none.
+/// What one sync of the journal makes durable.
 struct Commit {
   std::vector<Growth> growths;
   std::map<PartitionKey, std::string> images;
@@ -80,7 +82,7 @@ class Journal {
                                                   const storage::JournalState& state);
 
   struct Committed {
-    std::uint64_t frame_bytes = 0;
+    std::uint64_t journal_bytes = 0;  ///< At most this much was written to it.
     /// The number of the new file, or 0 if there was to be none, or no room for one.
     std::uint64_t rolled_to = 0;
   };
@@ -92,8 +94,8 @@ class Journal {
   Journal(SegmentFiles& files, std::uint64_t id, std::size_t reserve_bytes);
 
   [[nodiscard]] Result<void> prepare_segments(const Commit& commit);
-  void fill_frame(const Commit& commit);
-  [[nodiscard]] Result<void> write_frame();
+  [[nodiscard]] Result<void> record(const Commit& commit, std::uint64_t bytes);
+  [[nodiscard]] Result<void> write_frames(const Commit& commit);
 
   SegmentFiles& files_;
   const storage::Folder folder_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "rbmq/log/log_recovery.h"
+#include "rbmq/log/spare_room.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal::log {
@@ -18,7 +19,9 @@ class StoreRecovery {
         options_(options) {}
 
   Result<RecoveredStore> run() {
-    const Result<void> done = list_files()
+    // Mending may need the room.
+    const Result<void> done = folder_.remove(SpareRoom::kFileName)
+                                  .and_then([this] { return list_files(); })
                                   .and_then([this] { return read_journal(); })
                                   .and_then([this] { return recover_logs(); })
                                   .and_then([this] { return remove_leftovers(); })
@@ -178,7 +181,7 @@ class StoreRecovery {
       if (!done) return done;
     }
     store_.needs_checkpoint |= log.needs_image;
-    if (log.state->end > 0) store_.logs.push_back(std::move(log));
+    if (log.state->end > 0 || log.state->damage) store_.logs.push_back(std::move(log));
     return {};
   }
 
