@@ -15,6 +15,7 @@ namespace {
 
 using namespace rbmq::internal;
 using namespace rbmq::internal::kafka;
+using rbmq::Bytes;
 using rocketnet::must;
 
 constexpr std::string_view kSecret = "the fuzzer's own secret";

@@ -79,6 +79,23 @@ TEST_F(KafkaRecords, ABatchThatIsNotCommittedIsNeverAcknowledged) {
   EXPECT_EQ(lost.base_offset, -1);
 }
 
+TEST_F(KafkaRecords, BatchesBehindOneThatMustBeResentDoNotOvertakeIt) {
+  const auto error = [&](std::int64_t producer, std::int32_t sequence) {
+    return client->produce("new", batch_of({"a"}, 1, {producer, 0, sequence})).error;
+  };
+  EXPECT_EQ(error(7, 0), Code::kUnknownTopicOrPartition);
+  EXPECT_EQ(error(8, 0), Code::kUnknownTopicOrPartition);
+  node.add_topic("new");
+  EXPECT_EQ(error(7, 1), Code::kNotLeaderOrFollower);
+  EXPECT_EQ(error(7, 2), Code::kNotLeaderOrFollower);
+  EXPECT_EQ(node.log("new").end, 0);
+  EXPECT_EQ(error(9, 5), Code::kNone);
+  for (int sequence = 0; sequence < 4; ++sequence) EXPECT_EQ(error(7, sequence), Code::kNone);
+  // This one has resent its first batches by way of another leader.
+  EXPECT_EQ(error(8, 50), Code::kNotLeaderOrFollower);
+  EXPECT_EQ(error(8, 50), Code::kNone);
+}
+
 TEST_F(KafkaRecords, ProducersWaitForRoomWhileConsumersGoOn) {
   node.add_batch("t", 0, batch_of({"a"}));
   node.set_room(false);

@@ -21,30 +21,37 @@ struct NamedValue {
 };
 
 struct DescribeCluster {
-  static constexpr Api kApi{"DescribeCluster", 60, {0, 0}, 0};
+  static constexpr Api kApi{"DescribeCluster", 60, {0, 2}, 0};
+
+  static constexpr std::int8_t kBrokerEndpoints = 1;
 
   struct Request {
     bool wants_rights = false;
-    void fields(Codec& c) { c(wants_rights); }
+    std::int8_t endpoints = kBrokerEndpoints;
+    bool wants_fenced = false;
+    void fields(Codec& c) { c(wants_rights)(endpoints, since(1))(wants_fenced, since(2)); }
   };
   struct Broker {
     BrokerAddress address;
     NullableText rack;
+    bool is_fenced = false;
     void fields(Codec& c) {
       address.fields(c);
-      c(rack);
+      c(rack)(is_fenced, since(2));
     }
   };
   struct Response {
     std::int32_t throttle_ms = 0;
     Code error = Code::kNone;
     NullableText message;
+    std::int8_t endpoints = kBrokerEndpoints;
     Text cluster_id;
     BrokerId controller = kNoBroker;
     List<Broker> brokers;
     std::int32_t rights = kRightsOmitted;
     void fields(Codec& c) {
-      c(throttle_ms)(error)(message)(cluster_id)(controller)(brokers)(rights);
+      c(throttle_ms)(error)(message)(endpoints, since(1));
+      c(cluster_id)(controller)(brokers)(rights);
     }
   };
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "rbmq/kafka/call.h"
+#include "rbmq/kafka/refused_batches.h"
 #include "server/stream_connection.h"
 
 namespace rbmq::internal::kafka {
@@ -23,6 +24,8 @@ class Connection final : public rocketnet::internal::StreamConnection {
                   std::span<const log::Slice> slices = {});
   /// Whether it has had the worker for so long that other connections should have their turn.
   [[nodiscard]] bool should_yield() const { return context_.worker.now() >= turn_ends_; }
+
+  [[nodiscard]] RefusedBatches& refused_batches() { return refused_batches_; }
 
   // For fetches.
   using StreamConnection::output_is_short;
@@ -68,6 +71,7 @@ class Connection final : public rocketnet::internal::StreamConnection {
   Time turn_ends_{};
   std::unique_ptr<SaslExchange> sasl_;
   bool bare_tokens_ = false;
+  RefusedBatches refused_batches_;
 
   rocketnet::Timer timer_;
   Time timer_due_ = Time::max();

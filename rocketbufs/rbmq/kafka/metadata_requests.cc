@@ -159,6 +159,8 @@ void serve(Call& call, const Metadata::Request& request, Metadata::Response& res
 
 void serve(Call& call, const DescribeCluster::Request& request,
            DescribeCluster::Response& response) {
+  if (request.endpoints != DescribeCluster::kBrokerEndpoints)
+    return call.refuse(response, {Code::kInvalidRequest, "RBMQ has brokers, and no controllers"});
   response.cluster_id = call.context().node.metadata().cluster_id;
   response.controller = call.context().node.id();
   response.brokers = list_brokers<DescribeCluster::Broker>(call);

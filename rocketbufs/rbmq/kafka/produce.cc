@@ -30,7 +30,7 @@ class ProduceTask final : public Task {
       if (node.has_room()) {
         append(entries_[appended_]);
       } else if (expired) {
-        fail_entry(entries_[appended_], {Code::kRequestTimedOut, "the disk is too far behind"});
+        refuse_batch(entries_[appended_], {Code::kRequestTimedOut, "the disk is too far behind"});
       } else {
         await(node.room());
         return false;
@@ -71,14 +71,25 @@ class ProduceTask final : public Task {
         return fail_entry(entry, {Code::kInvalidTopic, "no client may write to an internal topic"});
     }
     auto leader = context.leader(entry.topic, entry.answer->index);
-    if (!leader) return fail_entry(entry, leader.error());
+    if (!leader) return refuse_batch(entry, leader.error());
+    if (call_.connection().refused_batches().holds_back(entry.topic, entry.answer->index,
+                                                        entry.batch))
+      return refuse_batch(
+          entry, {Code::kNotLeaderOrFollower, "an earlier batch must be sent again first"});
     entry.answer->start_offset = (*leader)->start_offset();
     const Outcome<log::Appended> appended = (*leader)->append(entry.batch);
-    if (!appended) return fail_entry(entry, appended.error());
+    if (!appended) return refuse_batch(entry, appended.error());
     entry.answer->base_offset = appended->base_offset;
     entry.answer->append_time = appended->append_time;
     entry.end_offset = appended->end_offset;
     entry.leader = std::move(*leader);
+  }
+
+  /// For one that has not been appended, and so still lies in the input.
+  void refuse_batch(Entry& entry, const Refusal& why) {
+    if (is_retriable(why.code) || why.code == Code::kUnknownTopicOrPartition)
+      call_.connection().refused_batches().add(entry.topic, entry.answer->index, entry.batch);
+    fail_entry(entry, why);
   }
 
   void fail_entry(Entry& entry, const Refusal& why) {
