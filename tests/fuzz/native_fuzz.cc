@@ -78,7 +78,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   (void)check_batches(input, 0);
 
   Worker worker;
-  MemoryNode node(worker, 2);
+  MemoryNode node(worker, 64);  // So many partitions have small rings, which are quick to overrun.
   const auto service = make_service(worker, node);
   const rocketnet::Listener listener =
       must(worker.listen("shm://native-fuzz-" + std::to_string(::getpid()),
