@@ -63,8 +63,11 @@ class Balancing {
 
   /// Whether some replica can lead, or else it is settled that their records are gone.
   [[nodiscard]] bool may_move(const PartitionInfo& partition) const {
-    return std::ranges::any_of(partition.replicas,
-                               [this](BrokerId id) { return state_.is_alive(id); }) ||
+    const auto runs = [this](BrokerId id) {
+      // One that was replaced a moment ago still has its lease.
+      return state_.is_alive(id) && !state_.broker(id)->replaced;
+    };
+    return std::ranges::any_of(partition.replicas, runs) ||
            std::ranges::all_of(partition.replicas, [this](BrokerId id) {
              return state_.broker(id)->replaced && state_.broker(id)->given_up;
            });

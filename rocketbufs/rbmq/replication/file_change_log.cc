@@ -15,6 +15,11 @@ namespace storage = rocketnet::storage;
 
 constexpr storage::Content kMetadataContent{{'M', 'E', 'T', 'A'}, 1};
 
+/// A journal needs a new segment after each start. This file is given up to make room for one on a
+/// full disk, or else no topic could be deleted to make more.
+constexpr std::string_view kBallastFile = "ballast";
+constexpr std::uint64_t kBallastBytes = 256 * kKiB;
+
 void write_record(std::byte* to, std::string_view text) {
   const auto length = static_cast<std::uint32_t>(text.size());
   to = rocketnet::internal::put_bytes(to, rocketnet::internal::encode(length));
@@ -38,8 +43,13 @@ class FileChangeLog final : public ChangeLog, private storage::SnapshotSource {
       Result<void> made = storage::Journal::create(folder, kMetadataContent, worker_.random_seed());
       if (!made) return made;
     }
+    // On a disk that is full already, it stays as it is.
+    folder_ = folder;
+    auto ballast = folder.open_file(kBallastFile, storage::OpenMode::kUpdate);
+    if (!ballast) ballast = folder.open_file(kBallastFile, storage::OpenMode::kCreate);
+    if (ballast) std::ignore = (*ballast)->allocate(0, kBallastBytes);
     const storage::JournalOptions options{.content = kMetadataContent,
-                                          .log = {.reserve_bytes = 256 * kKiB},
+                                          .log = {.reserve_bytes = 128 * kKiB},
                                           .min_garbage_bytes = kMiB};
     return storage::replay(folder, kMetadataContent,
                            {.on_payload = [this](Bytes payload) { return load(payload); }})
@@ -65,6 +75,11 @@ class FileChangeLog final : public ChangeLog, private storage::SnapshotSource {
     journal_->advance(worker_.now());
     const Settled settled{{}, &caller_};
     co_await settled;
+    if (!is_written() && storage::is_disk_full(journal_->status().error()) && folder_) {
+      std::ignore = std::exchange(folder_, std::nullopt)->remove(kBallastFile);
+      patient_until_ = worker_.deadline_after(std::chrono::seconds(1));
+      co_await settled;
+    }
     co_return is_written() ? Result<void>() : journal_->status();
   }
 
@@ -97,8 +112,8 @@ class FileChangeLog final : public ChangeLog, private storage::SnapshotSource {
   /// A disk that is full may still have room in the journal's reserve, to delete a topic with.
   [[nodiscard]] bool is_settled() const {
     const Result<void>& status = journal_->status();
-    return is_written() ||
-           (!status && (journal_->stuck() || !storage::is_disk_full(status.error())));
+    return is_written() || (!status && worker_.now() >= patient_until_ &&
+                            (journal_->stuck() || !storage::is_disk_full(status.error())));
   }
 
   std::size_t advance() {
@@ -135,6 +150,8 @@ class FileChangeLog final : public ChangeLog, private storage::SnapshotSource {
 
   Worker& worker_;
   const ClusterState& state_;
+  std::optional<storage::Folder> folder_;  ///< Until its ballast has been removed.
+  Time patient_until_{};
   std::vector<std::string> found_;
   std::string last_;  ///< A change that has been appended, and that the state has not had.
   std::uint64_t appended_ = 0;

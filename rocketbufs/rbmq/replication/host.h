@@ -7,6 +7,9 @@ namespace rbmq::internal::replication {
 
 class Term;
 
+/// Before a session that has failed is opened again, or a question is asked again.
+inline constexpr Duration kRetryInterval = std::chrono::milliseconds(500);
+
 /// What the replicas of one broker share, and their way to ask for its attention. No call here
 /// calls a replica back before it returns.
 class Host {

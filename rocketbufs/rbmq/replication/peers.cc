@@ -10,8 +10,7 @@ namespace {
 
 /// The records that a peer has not made room after. They fit in the link's ring.
 constexpr std::uint64_t kWindowBytes = 3 * kMiB;
-/// Silence is counted in ticks and not in time, so a broker that was itself held up blames nobody.
-constexpr unsigned kTicksInLease = 8;
+constexpr Duration kLongestTick = std::chrono::milliseconds(250);
 constexpr std::size_t kMaxCallers = 256;
 constexpr std::size_t kNotesInMessage = 1024;
 
@@ -39,8 +38,10 @@ void Peer::update(const BrokerInfo* info) {
   dial();
 }
 
+bool Peer::responsive() const { return up() && silent_ticks_ <= owner_.ticks_in_lease_ / 2; }
+
 void Peer::tick() {
-  if (++silent_ticks_ > kTicksInLease && (link_ || !down()))
+  if (++silent_ticks_ > owner_.ticks_in_lease_ && (link_ || !down()))
     drop(State::kDown, {Errc::kTimeout, "it has been silent for a lease"});
   must_tell_ = up();
   dial();
@@ -148,7 +149,9 @@ void Peer::send_notes() {
 // Receiving
 
 void Peer::on_message(std::uint16_t type, Bytes head, Bytes payload) {
+  const bool was_quiet = up() && !responsive();
   silent_ticks_ = 0;
+  if (was_quiet) owner_.listener_.on_responsive_again();
   Note note;
   if (type == static_cast<std::uint16_t>(PeerMessage::kNotes) && take_notes(head, payload)) return;
   if (type != static_cast<std::uint16_t>(PeerMessage::kRecords) || !up() ||
@@ -184,6 +187,8 @@ Peers::Peers(Worker& worker, Options options, Listener& listener)
     : worker_(worker),
       options_(std::move(options)),
       listener_(listener),
+      tick_(std::min(options_.lease / 8, kLongestTick)),
+      ticks_in_lease_(static_cast<unsigned>(options_.lease / tick_)),
       flusher_(worker,
                [this] {
                  for (auto& [id, peer] : peers_) peer.flush();
@@ -196,7 +201,7 @@ void Peers::update(const ClusterState& state) {
   }
   const bool is_retired = state.broker(options_.id) == nullptr;
   for (auto& [id, peer] : peers_) peer.update(is_retired ? nullptr : state.broker(id));
-  if (!peers_.empty() && !ticker_.running()) ticker_.start(options_.lease / kTicksInLease);
+  if (!peers_.empty() && !ticker_.running()) ticker_.start(tick_);
 }
 
 void Peers::announce_seen(std::uint64_t sequence) {
@@ -213,9 +218,9 @@ void Peers::announce_draining() {
 
 void Peers::tick() {
   for (auto& [id, peer] : peers_) peer.tick();
-  callers_.remove_if([](Caller& caller) { return ++caller.ticks > kTicksInLease; });
+  callers_.remove_if([this](Caller& caller) { return ++caller.ticks > ticks_in_lease_; });
   flush_soon();
-  ticker_.start(options_.lease / kTicksInLease);
+  ticker_.start(tick_);
 }
 
 bool Peers::have_seen(std::uint64_t sequence) const {

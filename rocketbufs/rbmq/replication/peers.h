@@ -36,6 +36,9 @@ class Peer final : private MessageLink::Handler {
   [[nodiscard]] bool up() const { return state_ == State::kUp; }
   /// One that has only just started is neither up nor down.
   [[nodiscard]] bool down() const { return state_ == State::kDown; }
+  /// It is up, and has been heard lately. A broker that is cut off sees the others go down one by
+  /// one, and by then none of them is responsive.
+  [[nodiscard]] bool responsive() const;
   [[nodiscard]] bool draining() const { return heard_.draining != 0; }
   [[nodiscard]] bool has_seen(std::uint64_t sequence) const {
     return up() && heard_.seen >= sequence;
@@ -106,6 +109,7 @@ class Peers {
     virtual void on_state(Peer& peer) = 0;
     /// A peer has seen the metadata up to there, which may be more than this broker has.
     virtual void on_status(std::uint64_t seen) = 0;
+    virtual void on_responsive_again() = 0;
     virtual void on_seen(PartitionKey key) = 0;
     virtual void push(Peer& to, PartitionKey key) = 0;
     /// False while no more records should come.
@@ -159,6 +163,9 @@ class Peers {
   Worker& worker_;
   const Options options_;
   Listener& listener_;
+  const Duration tick_;
+  /// Silence is counted in ticks, so a broker that was itself held up blames nobody.
+  const unsigned ticks_in_lease_;
   std::uint64_t seen_ = 0;
   bool draining_ = false;
   std::uint64_t bytes_sent_ = 0;

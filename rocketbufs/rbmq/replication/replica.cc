@@ -67,7 +67,7 @@ void Replica::update(const PartitionInfo& info,
   config_ = config;
   if (info.epoch != info_.epoch || info.leader != info_.leader) {
     end_term(deposed());
-    if (!host_.removes("fence")) session_ = {};
+    session_ = {};
     epoch_known_from_ = host_.state.sequence();
     // Two members that cannot reach each other must not take the lead from each other at once.
     const bool out_of_reach =
@@ -143,10 +143,9 @@ void Replica::on_peer_state(const Peer& peer) {
 void Replica::on_note(Peer& from, const Note& note, Bytes records) {
   using Kind = Note::Kind;
   if (note.kind >= Kind::kProbe && note.kind <= Kind::kProgress) return follow(from, note, records);
-  if (note.epoch != info_.epoch && !host_.removes("fence")) return;
+  if (note.epoch != info_.epoch) return;
   if (note.kind == Kind::kAsk) return answer(from);
   if (note.kind == Kind::kAnswer) {
-    if (note.epoch != info_.epoch) return;
     std::erase_if(answers_, [&](const Answer& old) { return old.from == from.id(); });
     answers_.push_back({from.id(), note});
     return review();

@@ -11,6 +11,9 @@ namespace {
 /// Each candidate leaves this long to each one before it.
 constexpr Duration kCandidateStagger = std::chrono::milliseconds(150);
 
+/// One that cannot write stands last, so that there is at least a leader to read from.
+constexpr Duration kUnwritableStagger = std::chrono::seconds(2);
+
 bool is_sound(const Note& log) { return log.flags == 0; }
 
 }  // namespace
@@ -27,8 +30,10 @@ bool Replica::leader_is_gone() const {
   if (!alive && !leader.up()) return true;
   if (alive && (!leader.down() || host_.worker.now() < patient_until_)) return false;
   // It may be this broker that is cut off, and then it would do no better.
-  const auto others = std::ranges::count_if(
-      info_.replicas, [this](BrokerId id) { return id != info_.leader && is_within_reach(id); });
+  const auto others = std::ranges::count_if(info_.replicas, [this](BrokerId id) {
+    return id == host_.id ||
+           (id != info_.leader && host_.state.is_alive(id) && host_.peer(id).responsive());
+  });
   return static_cast<std::size_t>(others) >= majority(info_);
 }
 
@@ -64,9 +69,9 @@ void Replica::ask_witnesses() {
       peer.await_seen(key_);
       continue;
     }
-    if (!host_.removes("promise")) abandon_epoch();
+    abandon_epoch();
     peer.post(describe_log(Note::Kind::kAsk));
-    ask_again_at_ = now + host_.lease / 4;
+    ask_again_at_ = now + kRetryInterval;
     alarm_.set(ask_again_at_);
   }
 }
@@ -75,7 +80,7 @@ void Replica::ask_witnesses() {
 /// following, records could be committed that neither its answer nor the asker's log shows.
 void Replica::answer(Peer& from) {
   if (rewinding_) return;
-  if (!host_.removes("promise")) abandon_epoch();
+  abandon_epoch();
   from.post(describe_log(Note::Kind::kAnswer));
   review();
 }
@@ -111,7 +116,7 @@ bool Replica::may_stand() const {
 Time Replica::stands_at() const {
   if (vacant_since_ == Time::max()) return vacant_since_;
   Time when = vacant_since_;
-  if (!log_.status() && info_.in_sync.size() > 1) when += host_.lease;
+  if (!log_.status() && info_.in_sync.size() > 1) when += kUnwritableStagger;
   for (const BrokerId id : info_.replicas) {
     if (id == host_.id) break;
     if (id != info_.leader && has(info_.in_sync, id) && is_within_reach(id))
@@ -144,7 +149,7 @@ PartitionInfo Replica::candidacy() {
     latest = std::max(latest, other.note.log_epoch);
     all_may_have_lost = all_may_have_lost && !is_sound(other.note);
   }
-  next.epoch = std::min(latest, INT32_MAX - 2) + 1;
+  next.epoch = std::min(latest, INT32_MAX - 1) + 1;
   const bool is_member = has(info_.in_sync, host_.id);
   if (!is_member || !trusted_) won_ = next.epoch;
   if (!is_member || (!trusted_ && all_may_have_lost)) next.lossy_epoch = next.epoch;

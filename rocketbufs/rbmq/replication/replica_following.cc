@@ -55,8 +55,6 @@ void Replica::report_position() {
   if (session_.leader == nullptr || rewinding_) return;
   if (!log_.status()) return refuse_session();
   if (log_.damage()) return mend();
-  if (host_.removes("keeping the uncommitted tail") && log_.committed() < log_.end_offset())
-    return rewind(log_.committed(), false);
   session_.leader->post(describe_log(Note::Kind::kPosition));
 }
 

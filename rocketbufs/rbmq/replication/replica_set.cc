@@ -48,7 +48,10 @@ void ReplicaSet::update(const Touched& touched) {
   updating_ = false;
   if (touched.everything) reconcile_all(Replica::Past::kNone);
   for (const PartitionKey key : touched.partitions) reconcile(key, Replica::Past::kNone);
-  if (!touched.brokers) return;
+  if (touched.brokers) review_all();
+}
+
+void ReplicaSet::review_all() {
   for (auto& [key, replica] : replicas_) replica.review();
 }
 
@@ -107,7 +110,9 @@ void ReplicaSet::propose(PartitionKey key) {
 void ReplicaSet::add_wishes(Draft& draft) {
   for (auto next = wishing_.begin(); next != wishing_.end() && !draft.full();) {
     Replica* const replica = find(*next);
-    const auto wish = replica != nullptr ? replica->wish(draft.sequence()) : std::nullopt;
+    auto wish = replica != nullptr ? replica->wish(draft.sequence()) : std::nullopt;
+    // Only a peer that has reported an absurd epoch can cause this.
+    if (wish && !state.is_valid(*wish)) wish.reset();
     if (wish) draft.set_partition(*next, state.topic(next->topic)->info->placement, *wish);
     next = wish ? std::next(next) : wishing_.erase(next);
   }
@@ -163,7 +168,7 @@ void ReplicaSet::push(Peer& to, PartitionKey key) {
 void ReplicaSet::begin_draining() {
   draining = true;
   peers_.announce_draining();
-  for (auto& [key, replica] : replicas_) replica.review();
+  review_all();
 }
 
 bool ReplicaSet::is_handing_over() const {

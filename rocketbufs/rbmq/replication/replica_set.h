@@ -64,6 +64,7 @@ class ReplicaSet final : private Host, private Peers::Listener {
   void on_note(Peer& from, const Note& note, Bytes records) override;
   void on_state(Peer& changed) override;
   void on_status(std::uint64_t seen) override;
+  void on_responsive_again() override { review_all(); }
   void on_seen(PartitionKey key) override;
   void push(Peer& to, PartitionKey key) override;
   [[nodiscard]] bool has_room() const override { return logs_.has_room(); }
@@ -73,6 +74,7 @@ class ReplicaSet final : private Host, private Peers::Listener {
   void reconcile_all(Replica::Past past);
   void sort_out_stray(PartitionKey key);
   void run_reviews();
+  void review_all();
 
   log::LogStore& logs_;
   Owner& owner_;

@@ -157,13 +157,16 @@ void Term::settle() {
 PartitionInfo Term::wanted() const {
   PartitionInfo next = info_;
   std::vector<BrokerId> failed;
+  std::size_t responsive = 1;
   for (const Follower& follower : followers_) {
+    if ((follower.member ? !follower.failed : follower.caught_up) && follower.peer.responsive())
+      ++responsive;
     if (!follower.member && follower.caught_up) next.in_sync.push_back(follower.peer.id());
     if (follower.member && follower.failed) failed.push_back(follower.peer.id());
   }
   // Dropping only some would commit nothing, and would bar them from leading.
   const std::size_t fewest = fewest_in_sync(host_, info_, *config_);
-  if (next.in_sync.size() - failed.size() >= fewest)
+  if (responsive >= fewest)
     std::erase_if(next.in_sync, [&](BrokerId id) { return has(failed, id); });
   finish_move(next);
   if (const Follower* const heir = choose_heir(next)) {

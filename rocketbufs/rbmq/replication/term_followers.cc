@@ -3,6 +3,12 @@
 // A leader's sessions with its followers.
 
 namespace rbmq::internal::replication {
+namespace {
+
+/// A preferred leader that keeps failing should not keep being given the lead.
+constexpr Duration kSteadyAfter = std::chrono::seconds(4);
+
+}  // namespace
 
 Note Term::note_for(Follower& follower, Note::Kind kind, Offset offset) const {
   follower.told_committed = committed_;
@@ -72,7 +78,7 @@ void Term::on_note(const Peer& from, const Note& note) {
   const bool streams = follower->stage == Follower::Stage::kStreaming;
   if (note.kind == Note::Kind::kAck && streams) return take_ack(*follower, note);
   if (note.kind == Note::Kind::kPosition && !streams) return take_position(*follower, note);
-  close_session(*follower, host_.lease / 2);
+  close_session(*follower, kRetryInterval);
 }
 
 // Finding where the logs part
@@ -134,7 +140,7 @@ void Term::push(const Peer& to) {
 }
 
 void Term::send(Follower& follower, const Outcome<log::Slice>& slice) {
-  if (!slice || slice->end_offset <= follower.next) return close_session(follower, host_.lease / 2);
+  if (!slice || slice->end_offset <= follower.next) return close_session(follower, kRetryInterval);
   follower.next = slice->end_offset;
   if (!slice->bytes.empty())
     follower.peer.send_records(note_for(follower, Note::Kind::kProgress), *slice);
@@ -156,7 +162,7 @@ void Term::take_ack(Follower& follower, const Note& ack) {
   if (!follower.caught_up && !follower.failed &&
       follower.match >= std::max(committed_, first_end_) && follower.start >= deleted_before_) {
     has_changed = follower.caught_up = true;
-    follower.steady_at = worker_.now() + 2 * host_.lease;
+    follower.steady_at = worker_.now() + kSteadyAfter;
   }
   if (!follower.failed) alarm_.set(follower.due_at);
   has_changed ? review() : advance_commit();
