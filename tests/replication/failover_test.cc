@@ -137,7 +137,55 @@ TEST_F(Failover, SoDoesOneWhoseDiskIsFull) {
   expect_producing_within(1s);
 }
 
-TEST_F(Failover, SoDoesOneThatFindsDamageAndThenItIsMended) {
+TEST_F(Failover, WhenAllDisksAreFullRecordsCanBeReadAndDeletedUnderANewLeader) {
+  create({{"segment.bytes", "4000"}});
+  workload_.emplace(cluster_, "t").await_progress(600);
+  for (SimulatedBroker& broker : cluster_.brokers)
+    broker.disk.set_capacity(broker.disk.used_bytes());
+  cluster_.run_for(8s);
+  const std::size_t acknowledged = workload_->acknowledged();
+  workload_.reset();
+  cluster_.break_links(cluster_.await_leader("t"));
+  cluster_.run_for(8s);
+
+  const std::shared_ptr<Leader> term = term_of(cluster_, "t");
+  EXPECT_FALSE(term->append(rocketnet::bytes_of(batch_of("k", "v"))));
+  EXPECT_GE(read_all(cluster_, "t").value().size(), acknowledged);
+  ASSERT_EQ(code_of(cluster_.call<Offset>(
+                *cluster_.leader_of("t"),
+                [&](auto done) { return term->delete_before(term->committed(), done); })),
+            Code::kNone);
+  cluster_.await_in_sync();
+  fill(1);
+}
+
+TEST_F(Failover, TheBestLogIsNotWaitedForOnceItsBrokerHasDiedAgain) {
+  create();
+  cluster_.isolate(a_);
+  ASSERT_TRUE(term_of(cluster_, "t")->append(rocketnet::bytes_of(batch_of("only", "here"))));
+  a_.wake();
+  cluster_.run_for(200ms);
+  for (SimulatedBroker& broker : cluster_.brokers) cluster_.kill(broker);
+  // It shows its log to the others, and cannot stand.
+  ASSERT_OK(cluster_.join(a_));
+  SimulatedCluster::pause(a_);
+  ASSERT_OK(cluster_.join(b_));
+  ASSERT_OK(cluster_.join(c_));
+  const auto knows_the_last = [&] {
+    return a_.node().metadata().brokers.at(c_.id).incarnation ==
+           c_.node().metadata().brokers.at(c_.id).incarnation;
+  };
+  SimulatedCluster::resume(a_);
+  cluster_.await("it to read the metadata", knows_the_last);
+  a_.path.open = false;
+  cluster_.run_for(700ms);
+  ASSERT_EQ(cluster_.leader_of("t"), nullptr);
+  cluster_.kill(a_);
+  cluster_.await(
+      "another leader", [&] { return cluster_.leader_of("t") != nullptr; }, 1s);
+}
+
+TEST_F(Failover, ALeaderThatFindsDamageHandsOverAndIsMended) {
   create();
   fill(100);
   const auto before = read_all(cluster_, "t");

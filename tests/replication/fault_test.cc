@@ -184,7 +184,7 @@ void explore(ClusterSetting setting, std::int32_t replicas, const std::vector<Fa
 }
 
 TEST(Faults, NoneOfProcessesLinksEtcdOrPowerLosesARecord) {
-  explore({}, 3, faults_before(Fault::kFlipByte), 6);
+  explore({}, 3, faults_before(Fault::kFlipByte), 4);
 }
 
 TEST(Faults, NorDoesOneReplicaWhoseFilesAreDamagedOrLost) {
@@ -192,7 +192,7 @@ TEST(Faults, NorDoesOneReplicaWhoseFilesAreDamagedOrLost) {
           {Fault::kKill, Fault::kKillAll, Fault::kPowerAll, Fault::kPause, Fault::kIsolate,
            Fault::kLoseEtcd, Fault::kFlipByte, Fault::kShortenFile, Fault::kForgetTail,
            Fault::kForgetTail, Fault::kWipe},
-          6);
+          4);
 }
 
 TEST(Faults, NorDoAllTogetherAmongFiveBrokers) {

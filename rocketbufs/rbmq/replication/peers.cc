@@ -82,10 +82,11 @@ void Peer::drop(State next, const Error& why) {
   link_.reset();
   dialing_ = {};
   heard_ = told_ = {};
-  sent_ = received_ = 0;
+  sent_ = received_ = copied_at_ = 0;
   silent_ticks_ = 0;
   notes_.clear();
   pushers_ = {};
+  copiers_ = {};
   awaiting_.clear();
   set_state(next);
 }
@@ -103,13 +104,27 @@ void Peer::post(const Note& note) {
   owner_.flush_soon();
 }
 
-void Peer::ask_to_push(PartitionKey key) {
-  pushers_.push(key);
-  if (has_window()) owner_.flush_soon();
+void Peer::ask_to_push(PartitionKey key, bool awaited) {
+  (awaited ? pushers_ : copiers_).push(key);
+  if (has_window(kWindowBytes)) owner_.flush_soon();
 }
 
-bool Peer::has_window() const {
-  return up() && sent_ - heard_.credited + reserved_ < kWindowBytes && link_->unsent_bytes() == 0;
+bool Peer::has_window(std::uint64_t window) const {
+  return up() && sent_ - heard_.credited + reserved_ < window && link_->unsent_bytes() == 0;
+}
+
+/// Copying leaves half of the window free, and still gets a third of a link that producers fill.
+bool Peer::push_next() {
+  if (!has_window(kWindowBytes)) return false;
+  const bool is_owed = sent_ - copied_at_ >= 2 * kPushBytes;
+  if (!copiers_.empty() && (is_owed || (pushers_.empty() && has_window(kWindowBytes / 2)))) {
+    owner_.listener_.push(*this, copiers_.pop());
+    copied_at_ = sent_;
+    return true;
+  }
+  if (pushers_.empty()) return false;
+  owner_.listener_.push(*this, pushers_.pop());
+  return true;
 }
 
 void Peer::on_room() { owner_.flush_soon(); }
@@ -125,7 +140,8 @@ void Peer::send_records(const Note& note, const log::Slice& slice) {
 
 void Peer::flush() {
   if (!up()) return;
-  while (!pushers_.empty() && has_window()) owner_.listener_.push(*this, pushers_.pop());
+  while (push_next()) {
+  }
   const bool owes_credit =
       received_ - told_.credited >= kWindowBytes / 4 && owner_.listener_.has_room();
   if (must_tell_ || owes_credit || !notes_.empty() || told_.seen != owner_.seen_) send_notes();
@@ -171,7 +187,7 @@ bool Peer::take_notes(Bytes head, Bytes payload) {
     must_tell_ = true;
     set_state(State::kUp);
   }
-  if (must_tell_ || !pushers_.empty()) owner_.flush_soon();
+  if (must_tell_ || !pushers_.empty() || !copiers_.empty()) owner_.flush_soon();
   if (heard_.seen != before.seen) {
     for (const PartitionKey key : std::exchange(awaiting_, {})) owner_.listener_.on_seen(key);
     owner_.listener_.on_status(heard_.seen);

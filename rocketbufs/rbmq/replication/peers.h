@@ -47,8 +47,8 @@ class Peer final : private MessageLink::Handler {
   /// Queues a note for the next flush. It is dropped unless the peer is up.
   void post(const Note& note);
   /// Has `Listener::push` called for this partition once the window has room. It is forgotten if
-  /// the link ends.
-  void ask_to_push(PartitionKey key);
+  /// the link ends. Those that commits are waiting for go before those that are catching up.
+  void ask_to_push(PartitionKey key, bool awaited);
   void send_records(const Note& note, const log::Slice& slice);
   /// Has `Listener::on_seen` called for this partition once the peer has seen more.
   void await_seen(PartitionKey key) { awaiting_.insert(key); }
@@ -63,7 +63,8 @@ class Peer final : private MessageLink::Handler {
   void attach(std::unique_ptr<MessageLink> link);
   void drop(State next, const Error& why);
   void set_state(State next);
-  [[nodiscard]] bool has_window() const;
+  [[nodiscard]] bool has_window(std::uint64_t window) const;
+  [[nodiscard]] bool push_next();
   void flush();
   void send_notes();
 
@@ -88,6 +89,8 @@ class Peer final : private MessageLink::Handler {
   std::uint64_t received_ = 0;
   std::vector<Note> notes_;
   rocketnet::internal::Queue<PartitionKey> pushers_;
+  rocketnet::internal::Queue<PartitionKey> copiers_;
+  std::uint64_t copied_at_ = 0;  ///< `sent_` after the last turn of one of those.
   std::set<PartitionKey> awaiting_;
   Pending dialing_;
   std::unique_ptr<MessageLink> link_;

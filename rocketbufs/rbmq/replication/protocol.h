@@ -54,6 +54,9 @@ struct Note {
   static constexpr std::uint16_t kDamaged = 1;
   static constexpr std::uint16_t kMayHaveLost = 2;  ///< See `LogStore::may_have_lost_records`.
   static constexpr std::uint16_t kAbandoned = 4;    ///< Only a new epoch can help.
+  static constexpr std::uint16_t kIncomplete = 8;   ///< It is known to lack committed records.
+  static constexpr std::uint16_t kTrusted = 16;     ///< In kAck: it has lost nothing.
+  static constexpr std::uint16_t kUnwritable = 32;  ///< In kAck: it takes no more records.
 
   TopicId topic = 0;
   PartitionIndex partition = 0;

@@ -53,7 +53,8 @@ Note Replica::describe_log(Note::Kind kind) const {
           .epoch = info_.epoch,
           .kind = kind,
           .flags = static_cast<std::uint16_t>((log_.damage() ? Note::kDamaged : 0) |
-                                              (may_have_lost_ ? Note::kMayHaveLost : 0)),
+                                              (may_have_lost_ ? Note::kMayHaveLost : 0) |
+                                              (incomplete_ ? Note::kIncomplete : 0)),
           .log_epoch = log_.last_epoch(),
           .session = session_.probe.session,
           .offset = log_.end_offset(),
@@ -95,11 +96,12 @@ void Replica::begin_term() {
   const bool may_lead =
       trusted_ || won_ == info_.epoch || (info_.in_sync.size() == 1 && !may_have_lost_);
   if (!may_lead || log_.last_epoch() > info_.epoch) return abandon_epoch();
-  trusted_ = !log_.damage();
+  const bool was_trusted = std::exchange(trusted_, !log_.damage());
+  incomplete_ = false;
   settle_loss();
   conflict_.clear();
   session_ = {};
-  term_ = std::make_shared<Term>(host_, key_, log_, alarm_);
+  term_ = std::make_shared<Term>(host_, key_, log_, alarm_, was_trusted);
   term_->update(info_, config_);
   ++host_.terms_begun;
   host_.announce_leaders();
@@ -126,9 +128,11 @@ void Replica::on_log_changed() {
   }
   if (term_) return term_->on_log_changed();
   if (!session_.streaming) return;
-  if (damaged || !log_.status()) return refuse_session();
+  // Once there is room again, only a new session can tell where to go on.
+  const bool writable = log_.status().has_value();
+  if (damaged || (session_.unwritable && writable)) return refuse_session();
   learn();
-  if (session_.acked < log_.safe_offset()) acknowledge();
+  if (session_.acked < log_.safe_offset() || (!writable && !session_.unwritable)) acknowledge();
 }
 
 void Replica::on_peer_state(const Peer& peer) {
@@ -137,6 +141,9 @@ void Replica::on_peer_state(const Peer& peer) {
   if (peer.up()) {
     ask_again_at_ = {};
     if (peer.id() == info_.leader) patient_until_ = {};
+  } else {
+    // The others must not go on deferring to one that cannot stand, or that comes back with less.
+    std::erase_if(answers_, [&](const Answer& old) { return old.from == peer.id(); });
   }
 }
 

@@ -55,6 +55,7 @@ class Replica {
     Note last{};             ///< From the leader.
     Note probe{};
     bool streaming = false;
+    bool unwritable = false;  ///< It drops records, and still learns what is committed and deleted.
     Offset trusted_from = 0;
     Offset acked = -1;
   };
@@ -69,6 +70,7 @@ class Replica {
 
   // In replica_following.cc.
   void follow(Peer& from, const Note& note, Bytes records);
+  void take_records(Bytes records);
   void report_position();
   void cut(const Note& order);
   void reset(const Note& order);
@@ -103,6 +105,7 @@ class Replica {
 
   bool trusted_;
   bool may_have_lost_;
+  bool incomplete_ = false;
   bool damage_noted_ = false;
   std::string conflict_;  ///< Why it will not follow the leader.
 

@@ -25,20 +25,21 @@ void Replica::follow(Peer& from, const Note& note, Bytes records) {
     session_.streaming = true;
     session_.trusted_from = note.offset;
     conflict_.clear();
+    incomplete_ = incomplete_ || log_.end_offset() < note.committed;
     acknowledge();
   }
-  if (!records.empty()) {
-    if (const Outcome<void> taken = log_.append_replicated(records); !taken) {
-      if (taken.error().code != Code::kStorageError) {
-        rocketnet::log(rocketnet::LogLevel::kWarning,
-                       fmt::format("broker {} sent records that {} cannot take: {}", from.id(),
-                                   name(), taken.error().message));
-      }
-      return refuse_session();
-    }
-    if (host_.removes("safe acknowledgements")) acknowledge();
-  }
-  learn();
+  if (!records.empty() && !session_.unwritable) take_records(records);
+  if (session_.streaming) learn();
+}
+
+void Replica::take_records(Bytes records) {
+  const Outcome<void> taken = log_.append_replicated(records);
+  if (taken && !host_.removes("safe acknowledgements")) return;
+  if (taken || !log_.status()) return acknowledge();
+  rocketnet::log(rocketnet::LogLevel::kWarning,
+                 fmt::format("broker {} sent records that {} cannot take: {}", info_.leader, name(),
+                             taken.error().message));
+  refuse_session();
 }
 
 void Replica::refuse_session(std::uint16_t flags) {
@@ -53,7 +54,6 @@ void Replica::refuse_session(std::uint16_t flags) {
 
 void Replica::report_position() {
   if (session_.leader == nullptr || rewinding_) return;
-  if (!log_.status()) return refuse_session();
   if (log_.damage()) return mend();
   session_.leader->post(describe_log(Note::Kind::kPosition));
 }
@@ -88,7 +88,7 @@ void Replica::reset(const Note& order) {
 /// The records after the damage are dropped too, so the leader must be able to replace them all.
 void Replica::mend() {
   const Note& probe = session_.probe;
-  if ((probe.flags & Note::kDamaged) != 0) return refuse_session();
+  if ((probe.flags & Note::kDamaged) != 0 || !log_.status()) return refuse_session();
   if (probe.offset < known_committed() && !host_.removes("keeping committed records"))
     return refuse_to_lose(probe.offset);
   rocketnet::log(rocketnet::LogLevel::kWarning,
@@ -96,12 +96,16 @@ void Replica::mend() {
                              log_.damage()->offset));
   ++host_.mends;
   trusted_ = false;
+  incomplete_ = true;
   const Offset offset = log_.damage()->offset;
   offset <= log_.start_offset() ? rewind(probe.start, true) : rewind(offset, false);
 }
 
 void Replica::rewind(Offset offset, bool whole) {
-  if (whole) trusted_ = false;
+  if (whole) {
+    trusted_ = false;
+    incomplete_ = true;
+  }
   advancing_ = {};
   const auto done = [this](const Outcome<void>& outcome) {
     rewinding_ = {};
@@ -138,8 +142,12 @@ void Replica::acknowledge() {
   session_.acked = ack.offset;
   if (ack.offset >= session_.trusted_from && !log_.damage()) {
     trusted_ = true;
+    incomplete_ = false;
     settle_loss();
   }
+  session_.unwritable = session_.unwritable || !log_.status();
+  ack.flags = static_cast<std::uint16_t>((trusted_ ? Note::kTrusted : 0) |
+                                         (session_.unwritable ? Note::kUnwritable : 0));
   session_.leader->post(ack);
 }
 

@@ -10,17 +10,19 @@ constexpr Duration kTellCommitAfter = std::chrono::milliseconds(100);
 
 }  // namespace
 
-Term::Term(Host& host, PartitionKey key, log::PartitionLog& log, Alarm& alarm)
+Term::Term(Host& host, PartitionKey key, log::PartitionLog& log, Alarm& alarm, bool trusted)
     : host_(host),
       worker_(host.worker),
       key_(key),
       log_(&log),
       alarm_(alarm),
       first_end_(log.end_offset()),
+      inherited_(trusted ? log.safe_offset() : first_end_),
       start_(log.start_offset()),
       deleted_before_(start_),
       committed_(std::clamp(log.committed(), start_, first_end_)),
-      end_(first_end_) {}
+      end_(first_end_),
+      log_failed_(!log.status()) {}
 
 void Term::update(const PartitionInfo& info, std::shared_ptr<const log::TopicConfig> config) {
   info_ = info;
@@ -68,18 +70,29 @@ Term::Follower* Term::find(const Peer& peer) {
 
 // Appending and committing
 
-bool Term::is_ready() const { return committed_ >= first_end_ || host_.removes("leader's wait"); }
+/// As a rule it waits for its whole log to be committed. When full disks prevent that, it makes do
+/// with what some member has, so that readers can go on.
+void Term::check_ready() {
+  const bool cannot_commit = is_stuck_ || log_failed_;
+  if (is_ready_ ||
+      (committed_ < (cannot_commit ? inherited_ : first_end_) && !host_.removes("leader's wait"))) {
+    return;
+  }
+  is_ready_ = true;
+  host_.announce_leaders();
+}
 
 Outcome<void> Term::can_commit() const {
   if (!status_) return status_;
-  if (!is_stuck_) return log_->status();
+  if (!is_stuck_ || !log_->status()) return log_->status();
   return refuse(Code::kNotEnoughReplicasAfterAppend,
-                "too few of the partition's replicas answer; start the brokers that are down");
+                "too few of the partition's replicas take records; check their brokers and disks");
 }
 
 Outcome<log::Appended> Term::append(Bytes batch) {
   if (!status_) return refuse(status_.error());
   if (is_stuck_ || info_.in_sync.size() < config_->min_in_sync) {
+    if (const Outcome<void> writable = log_->status(); !writable) return refuse(writable.error());
     return refuse(Code::kNotEnoughReplicas,
                   fmt::format("fewer than {} of the partition's replicas are in sync; start the "
                               "brokers that are down, or lower min.insync.replicas",
@@ -113,8 +126,8 @@ void Term::advance_commit() {
     if (follower.match < least && counts(follower)) least = follower.match;
   }
   if (least <= committed_) return;
-  if (committed_ < first_end_ && least >= first_end_) host_.announce_leaders();
   committed_ = least;
+  check_ready();
   log_->set_committed(least);
   announce();
   if (!followers_.empty()) alarm_.set(worker_.now() + kTellCommitAfter);
@@ -124,6 +137,7 @@ void Term::on_log_changed() {
   advance_commit();
   const bool failed = !log_->status();
   if (std::exchange(log_failed_, failed) != failed) announce();
+  check_ready();
   if (start_ != log_->start_offset()) {
     start_ = log_->start_offset();
     announce();
@@ -149,6 +163,7 @@ void Term::settle() {
   }
   const bool stuck = waits && answering < fewest_in_sync(host_, info_, *config_);
   if (std::exchange(is_stuck_, stuck) != stuck || starts_changed_.observed()) announce();
+  check_ready();
   if (!followers_.empty() && wanted() != info_) host_.propose(key_);
 }
 

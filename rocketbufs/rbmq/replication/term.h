@@ -13,7 +13,8 @@ namespace rbmq::internal::replication {
 /// Its `Replica` drives it until `end`. After that it uses nothing but the worker.
 class Term final : public Leader, public std::enable_shared_from_this<Term> {
  public:
-  Term(Host& host, PartitionKey key, log::PartitionLog& log, Alarm& alarm);
+  /// If `trusted`, all that earlier leaders have committed is safe in `log`, and not just in it.
+  Term(Host& host, PartitionKey key, log::PartitionLog& log, Alarm& alarm, bool trusted);
 
   [[nodiscard]] const Outcome<void>& status() const override { return status_; }
   [[nodiscard]] Outcome<void> can_commit() const override;
@@ -35,7 +36,7 @@ class Term final : public Leader, public std::enable_shared_from_this<Term> {
                                       std::function<void(Outcome<Offset>)> done) override;
 
   /// Whether all that an earlier leader may have committed is known to be.
-  [[nodiscard]] bool is_ready() const;
+  [[nodiscard]] bool is_ready() const { return is_ready_; }
   /// Whether some follower could take over now.
   [[nodiscard]] bool has_heir() const;
 
@@ -81,6 +82,7 @@ class Term final : public Leader, public std::enable_shared_from_this<Term> {
     /// It fails unless it has acknowledged that much by then.
     Offset due_offset = 0;
     Time due_at = Time::max();
+    bool unwritable = false;
     bool queued = false;
     std::optional<Peer::Reservation> reservation{};
     Pending reading{};
@@ -90,6 +92,7 @@ class Term final : public Leader, public std::enable_shared_from_this<Term> {
   [[nodiscard]] Follower* find(const Peer& peer);
   [[nodiscard]] bool counts(const Follower& follower) const;
   void advance_commit();
+  void check_ready();
   void settle();
   void announce();
   [[nodiscard]] PartitionInfo wanted() const;
@@ -123,11 +126,13 @@ class Term final : public Leader, public std::enable_shared_from_this<Term> {
 
   Outcome<void> status_;
   const Offset first_end_;  ///< Of the log when the term began.
+  Offset inherited_;        ///< No earlier leader has committed more than this.
   Offset start_;
   /// A replica may join the set only once it has deleted the records before this.
   Offset deleted_before_;
   Offset committed_;
   Offset end_;
+  bool is_ready_ = false;
   bool is_stuck_ = false;  ///< Too few replicas answer.
   bool was_unfit_ = false;
   bool log_failed_ = false;

@@ -53,7 +53,7 @@ void Term::forget_session(Follower& follower) {
   follower.session = 0;
   follower.match = -1;
   follower.start = 0;
-  follower.queued = false;
+  follower.queued = follower.unwritable = false;
   follower.reservation.reset();
   follower.reading = {};
   follower.retry_at = {};
@@ -119,9 +119,9 @@ void Term::begin_streaming(Follower& follower, Offset from) {
 // Pushing
 
 void Term::offer(Follower& follower) {
-  if (follower.queued || follower.reading || follower.next >= end_) return;
+  if (follower.queued || follower.reading || follower.unwritable || follower.next >= end_) return;
   follower.queued = true;
-  follower.peer.ask_to_push(key_);
+  follower.peer.ask_to_push(key_, !follower.failed);
 }
 
 void Term::push(const Peer& to) {
@@ -151,6 +151,13 @@ void Term::take_ack(Follower& follower, const Note& ack) {
   follower.match = std::clamp(ack.offset, follower.match, follower.next);
   if (std::exchange(follower.start, ack.start) != ack.start && starts_changed_.observed())
     announce();
+  if (follower.member && (ack.flags & Note::kTrusted) != 0)
+    inherited_ = std::min(inherited_, ack.offset);
+  if ((ack.flags & Note::kUnwritable) != 0) {
+    follower.unwritable = follower.failed = true;
+    follower.caught_up = false;
+    return review();
+  }
   bool has_changed = false;
   if (follower.match >= follower.due_offset) {
     // From here on commits wait for it, which they do for no more than is on its way.
