@@ -243,6 +243,7 @@ TEST(Producers, TheLongestSilentAreForgottenPastTheLimitOrAfterADay) {
   Rig rig(1, {.sizes = sizes});
   for (const int producer : {1, 2, 3}) ASSERT_TRUE(send(rig, producer, 0));
   ASSERT_TRUE(send(rig, 1, 1));
+  rig.run_for(7min);
   ASSERT_TRUE(send(rig, 4, 0));
   EXPECT_EQ(code_of(send(rig, 1, 9)), Code::kOutOfOrderSequenceNumber);
   EXPECT_TRUE(send(rig, 2, 9));
@@ -250,6 +251,11 @@ TEST(Producers, TheLongestSilentAreForgottenPastTheLimitOrAfterADay) {
   rig.run_for(25h);
   ASSERT_TRUE(send(rig, 5, 0));
   EXPECT_EQ(metric_of(*rig.store, "rbmq_log_producers"), 1);
+
+  // Those that may still retry are kept up to eight times the limit.
+  for (int producer = 6; producer < 30; ++producer) ASSERT_TRUE(send(rig, producer, 0));
+  EXPECT_EQ(metric_of(*rig.store, "rbmq_log_producers"), 24);
+  EXPECT_EQ(metric_of(*rig.store, "rbmq_log_producer_evictions_total"), 1);
 }
 
 TEST(TopicSettings, TheDescribedDefaultsAreThoseThatApply) {

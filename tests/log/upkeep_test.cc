@@ -183,6 +183,24 @@ TEST(Compaction, KeepsUpWithALogThatIsNeverAllCommitted) {
   EXPECT_LE(rig.files(".log").size(), 4U);
 }
 
+TEST(Compaction, NeedsRoomForOnlyAFewSegmentsAndLeavesThoseThatLoseNothing) {
+  Rig rig;
+  rig.config.segment_bytes = 10'000;
+  for (int i = 0; i < 300; ++i) {
+    const bool is_repeated = i >= 50 && i % 5 == 0;
+    rig.commit(batch_of({{is_repeated ? "again" : std::to_string(i), std::string(900, 'v')}}));
+  }
+  rig.run_for(60s);
+  const std::string first = rig.files(".log").front();
+  rig.disk.set_capacity(rig.disk.used_bytes() + 100'000);
+  rig.config.compacts = true;
+  std::ignore = rig.log();
+  rig.run_for(15s);
+  EXPECT_EQ(rig.entries().size(), 251U);
+  EXPECT_EQ(rig.logged, "");
+  EXPECT_EQ(rig.files(".log").front(), first);
+}
+
 TEST(Compaction, StopsAtDamageAndChangesNothing) {
   Rig rig;
   for (int i = 0; i < 5; ++i) rig.commit(filler(100));

@@ -68,19 +68,16 @@ class Compactor {
         end_(plan.groups.back().sources.back().end.offset),
         keys_(std::max<Offset>(end_ - dirty_from_, 0), medium.sizes.key_map_bytes, plan.seed) {}
 
-  Result<Compacted> run() {
-    result_.cleaned = end_;
-    for (const CompactionPlan::Group& group : plan_.groups) {
-      for (const SegmentView& source : group.sources) {
-        if (result_.cleaned == end_)
-          walk(source, dirty_from_, std::bind_front(&Compactor::map_keys, this));
-      }
-    }
-    for (const CompactionPlan::Group& group : plan_.groups) {
-      if (goes_on() && group.output->id.base < result_.cleaned) rewrite(group);
-    }
+  Result<Compacted> step() {
+    if (next_group_ == 0) map_all_keys();
+    if (goes_on()) rewrite(plan_.groups[next_group_++]);
+    result_.is_last = next_group_ == plan_.groups.size() ||
+                      plan_.groups[next_group_].output->id.base >= result_.cleaned;
     if (plan_.is_cancelled) return fail(Errc::kAborted, "the log has changed");
-    return status_.map([this] { return std::move(result_); });
+    return status_.map([this] {
+      return Compacted{std::exchange(result_.segment, {}), result_.flaw, result_.is_last,
+                       result_.cleaned, result_.has_new_tombstones};
+    });
   }
 
  private:
@@ -98,6 +95,16 @@ class Compactor {
       return header.end_offset() <= from || (visit(header, batch) && goes_on());
     };
     result_.flaw = reader->walk(reader->block_of(from), from, visitor).flaw;
+  }
+
+  void map_all_keys() {
+    result_.cleaned = end_;
+    for (const CompactionPlan::Group& group : plan_.groups) {
+      for (const SegmentView& source : group.sources) {
+        if (result_.cleaned == end_)
+          walk(source, dirty_from_, std::bind_front(&Compactor::map_keys, this));
+      }
+    }
   }
 
   bool map_keys(const BatchHeader& header, Bytes batch) {
@@ -124,18 +131,28 @@ class Compactor {
     file_ = std::move(*file);
     const Place begin{.offset = group.output->id.base};
     output_ = {group.output, begin, begin, -1, group.appended_at, group.appended_at, true};
+    kept_whole_ = 0;
     group_end_ = group.sources.back().end.offset;
     for (const SegmentView& source : group.sources)
       walk(source, plan_.start, std::bind_front(&Compactor::filter, this));
+    if (group.sources.size() == 1 && kept_whole_ == group.sources.front().end.position) {
+      unwritten_.consume(unwritten_.size());
+    } else {
+      publish();
+    }
+    file_.reset();
+    folder.discard_temporary(name);
+  }
+
+  void publish() {
     flush();
     if (goes_on()) status_ = file_->sync();
-    if (goes_on()) status_ = medium_.files.publish(*group.output);
+    if (goes_on()) status_ = medium_.files.publish(*output_.file);
     if (goes_on() && output_.index && output_.index->size() >= kMinFiledIndexEntries) {
-      status_ = medium_.files.write_index(*group.output, *std::exchange(output_.index, {}));
+      status_ = medium_.files.write_index(*output_.file, *std::exchange(output_.index, {}));
       output_.has_index_file = true;
     }
-    if (!goes_on()) folder.discard_temporary(name);
-    result_.segments.push_back(std::move(output_));
+    result_.segment = std::move(output_);
   }
 
   [[nodiscard]] bool keeps(const StoredRecord& record) const {
@@ -147,7 +164,7 @@ class Compactor {
   /// Adds what is left of a batch to the output. One that cannot be read stays as it is.
   bool filter(const BatchHeader& header, Bytes batch) {
     if (header.base_offset >= result_.cleaned || !records_.open(header, batch))
-      return emit(header, batch);
+      return keep_whole(header, batch);
     BatchHeader left = header;
     left.record_count = 0;
     left.max_time = -1;
@@ -164,7 +181,7 @@ class Compactor {
       return true;
     }
     if (left.record_count == header.record_count || !records_.is_complete())
-      return emit(header, batch);
+      return keep_whole(header, batch);
     if ((header.attributes & BatchHeader::kLogAppendTime) != 0) left.max_time = header.max_time;
     if (left.record_count == 0)
       left.attributes &= static_cast<std::uint16_t>(~BatchHeader::kCompressionBits);
@@ -176,9 +193,14 @@ class Compactor {
       compress(left.compression(), kept_.bytes(), rebuilt_);
     }
     left.bytes = rebuilt_.size();
-    if (left.bytes > kMaxBatchBytes) return emit(header, batch);
+    if (left.bytes > kMaxBatchBytes) return keep_whole(header, batch);
     seal_batch({const_cast<std::byte*>(rebuilt_.bytes().data()), left.bytes}, left);
     return emit(left, rebuilt_.bytes());
+  }
+
+  bool keep_whole(const BatchHeader& header, Bytes batch) {
+    kept_whole_ += batch.size();
+    return emit(header, batch);
   }
 
   bool emit(const BatchHeader& header, Bytes batch) {
@@ -202,10 +224,12 @@ class Compactor {
   RecordReader records_;
   Compacted result_;
   Result<void> status_;
+  std::size_t next_group_ = 0;
 
   std::unique_ptr<storage::File> file_;
   Segment output_;
   Offset group_end_ = 0;
+  std::uint64_t kept_whole_ = 0;  ///< The bytes of the batches that are as they were.
   ByteQueue kept_;
   ByteQueue rebuilt_;
   ByteQueue unwritten_;
@@ -213,8 +237,12 @@ class Compactor {
 
 }  // namespace
 
-Result<Compacted> compact(const Medium& medium, const CompactionPlan& plan) {
-  return Compactor(medium, plan).run();
+CompactionStep make_compaction(const Medium& medium, std::shared_ptr<const CompactionPlan> plan) {
+  return
+      [&medium, plan = std::move(plan), compactor = std::make_shared<std::optional<Compactor>>()] {
+        if (!*compactor) compactor->emplace(medium, *plan);
+        return (*compactor)->step();
+      };
 }
 
 }  // namespace rbmq::internal::log

@@ -26,17 +26,26 @@ struct CompactionPlan {
   std::atomic<bool> is_cancelled = false;
 };
 
+/// What has become of one group.
 struct Compacted {
-  /// One for each of the first groups. Their files are synced, and their names not yet.
-  std::vector<Segment> segments{};
+  /// Its file is synced, and its name not yet. Empty if the group is one segment that loses
+  /// nothing.
+  std::optional<Segment> segment{};
+  std::optional<Flaw> flaw{};  ///< If it is set, nothing else counts.
+  bool is_last = false;
+  // These two hold once the last group is in place.
   Offset cleaned = 0;
   bool has_new_tombstones = false;  ///< Between the plan's `cleaned` and this one.
-  std::optional<Flaw> flaw{};       ///< If it is set, nothing else counts.
 };
 
-/// Writes new segments with only the last record of each key, for as many keys as its memory holds.
-/// It blocks. After an error or a flaw the caller removes the outputs.
+/// Each call rewrites the next group with only the last record of each key, for as many keys as
+/// its memory holds. The oldest comes first, so the log is right after each, and the disk needs
+/// room for only one. It blocks. After an error or a flaw the caller removes that group's output.
 /// Errors: kAborted (it was cancelled), and those of `FileSystem`.
-[[nodiscard]] Result<Compacted> compact(const Medium& medium, const CompactionPlan& plan);
+using CompactionStep = std::function<Result<Compacted>()>;
+
+/// It does nothing yet.
+[[nodiscard]] CompactionStep make_compaction(const Medium& medium,
+                                             std::shared_ptr<const CompactionPlan> plan);
 
 }  // namespace rbmq::internal::log

@@ -147,7 +147,9 @@ class DiskLog final : public PartitionLog,
   /// Empty if only more records can make it due.
   [[nodiscard]] std::optional<Millis> compaction_time(Millis now);
   [[nodiscard]] std::shared_ptr<CompactionPlan> plan_compaction(Millis now);
-  void finish_compaction(const CompactionPlan& plan, Result<Compacted> compacted);
+  void compact_group(const CompactionStep& step, std::size_t group);
+  void replace_segments(Segment compacted);
+  void finish_compaction(const CompactionPlan& plan, const Result<Compacted>& compacted);
 
   LogContext& context_;
   std::unique_ptr<LogState> state_;

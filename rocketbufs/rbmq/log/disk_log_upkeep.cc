@@ -234,51 +234,61 @@ void DiskLog::start_compaction() {
     return;
   }
   compaction_ = plan_compaction(time_of_day(context_.worker));
-  if (!compaction_) return;
-  context_.cleaner.add(
-      [&medium = context_.medium, plan = compaction_] { return compact(medium, *plan); },
-      [&context = context_, self = weak_from_this(), plan = compaction_](Result<Compacted> result) {
-        context.was_used = true;
-        if (plan->is_cancelled) result = fail(Errc::kAborted, "the log has changed");
-        if (!result || result->flaw) {
-          for (const CompactionPlan::Group& group : plan->groups)
-            context.janitor.remove({group.output});
-        }
-        if (const auto log = self.lock()) log->finish_compaction(*plan, std::move(result));
-      });
+  if (compaction_) compact_group(make_compaction(context_.medium, compaction_), 0);
 }
 
-void DiskLog::finish_compaction(const CompactionPlan& plan, Result<Compacted> compacted) {
-  compaction_.reset();
-  keep_up_within(0);
-  const Millis now = time_of_day(context_.worker);
-  if (!compacted) {
-    if (compacted.error().code() == Errc::kAborted) return;
-    compaction_paused_until_ = now + 3 * kCompactionDelay;
-    return rocketnet::log(rocketnet::LogLevel::kWarning,
-                          compacted.error().within("a compaction is put off").message());
-  }
-  if (compacted->flaw) return note_flaw(*compacted->flaw);
-  ++context_.compactions;
-  std::vector<Segment>& segments = state_->segments;
-  const Offset end = compacted->segments.back().end.offset;
+void DiskLog::compact_group(const CompactionStep& step, std::size_t group) {
+  context_.cleaner.add(step, [&context = context_, self = weak_from_this(), plan = compaction_,
+                              step, group](Result<Compacted> result) {
+    context.was_used = true;
+    if (plan->is_cancelled) result = fail(Errc::kAborted, "the log has changed");
+    const bool has_succeeded = result && !result->flaw;
+    if (!has_succeeded) context.janitor.remove({plan->groups[group].output});
+    const std::shared_ptr<DiskLog> log = self.lock();
+    if (!log) return;
+    if (has_succeeded && result->segment) log->replace_segments(std::move(*result->segment));
+    if (has_succeeded && !result->is_last) return log->compact_group(step, group + 1);
+    log->finish_compaction(*plan, result);
+  });
+}
+
+void DiskLog::replace_segments(Segment compacted) {
+  const Offset end = compacted.end.offset;
+  const auto first = state_->segment_at(compacted.base());
   const auto kept = state_->segment_at(end);
   std::vector<SegmentFilePtr> replaced;
-  for (auto segment = segments.begin(); segment != kept; ++segment)
-    replaced.push_back(segment->file);
-  segments.insert(segments.erase(segments.begin(), kept), compacted->segments.begin(),
-                  compacted->segments.end());
+  for (auto segment = first; segment != kept; ++segment) replaced.push_back(segment->file);
+  state_->segments.insert(state_->segments.erase(first, kept), std::move(compacted));
+  // The rest of the plan still holds.
+  std::shared_ptr<CompactionPlan> plan = std::exchange(compaction_, nullptr);
   note_new_layout();
+  compaction_ = std::move(plan);
   // A chunk that also has unwritten batches must stay, and its older ones are still true.
   std::erase_if(chunks_, [&](const std::weak_ptr<Chunk>& known) {
     const std::shared_ptr<Chunk> chunk = known.lock();
     return !chunk || (chunk->begin < end && chunk->end_offset() <= written_);
   });
   tail_.reset();
+  request_image();
+  context_.flusher.commit_then(
+      [&janitor = context_.janitor, replaced] { janitor.remove(replaced); });
+}
 
+void DiskLog::finish_compaction(const CompactionPlan& plan, const Result<Compacted>& compacted) {
+  compaction_.reset();
+  keep_up_within(0);
+  const Millis now = time_of_day(context_.worker);
+  if (!compacted) {
+    if (compacted.error().code() == Errc::kAborted && (status() || context_.is_closing)) return;
+    compaction_paused_until_ = now + 3 * kCompactionDelay;
+    return rocketnet::log(rocketnet::LogLevel::kWarning,
+                          compacted.error().within("a compaction is put off").message());
+  }
+  if (compacted->flaw) return note_flaw(*compacted->flaw);
+  ++context_.compactions;
   std::vector<Cleaning>& cleanings = state_->cleanings;
   std::erase_if(cleanings, [&](const Cleaning& cleaning) {
-    return cleaning.offset <= std::min(plan.tombstones_expired_before, end);
+    return cleaning.offset <= std::min(plan.tombstones_expired_before, compacted->cleaned);
   });
   if (compacted->has_new_tombstones) {
     // Merging the last two only keeps some tombstones for longer.
@@ -289,8 +299,6 @@ void DiskLog::finish_compaction(const CompactionPlan& plan, Result<Compacted> co
   compaction_is_unfinished_ = compacted->cleaned < plan.groups.back().sources.back().end.offset;
   dirty_since_.reset();
   request_image();
-  context_.flusher.commit_then(
-      [&janitor = context_.janitor, replaced] { janitor.remove(replaced); });
 }
 
 }  // namespace rbmq::internal::log

@@ -105,6 +105,8 @@ class DiskStore final : public LogStore {
           context_.read_bytes);
     count("rbmq_log_duplicates_total", "Batches that a producer had sent before.",
           context_.duplicates);
+    count("rbmq_log_producer_evictions_total",
+          "Producers that were forgotten while they might retry.", context_.producers.evictions());
     count("rbmq_log_compactions_total", "Passes of compaction.", context_.compactions);
     context_.flusher.add_metrics(metrics);
   }

@@ -30,7 +30,7 @@ struct StoreSizes {
   std::uint64_t journal_bytes = 32 * kMiB;
   std::uint64_t checkpoint_bytes = 512 * kMiB;
   std::size_t key_map_bytes = 16 * kMiB;  ///< For one pass of compaction.
-  std::size_t producers = 1 << 16;        ///< Summed over the logs.
+  std::size_t producers = 1 << 16;        ///< Summed over the logs, but for recent ones.
 
   /// So small that a few records take every path.
   [[nodiscard]] static StoreSizes tiny() {

@@ -7,9 +7,16 @@
 namespace rbmq::internal::log {
 
 void ProducerRegistry::expire(Millis now) {
-  while (!entries_.empty() &&
-         (entries_.size() > limit_ || entries_.front().producer.seen_at < now - kDayMillis)) {
-    entries_.front().table->erase(entries_.front().producer.id);
+  // By default Kafka's clients give a batch up after two minutes, or five.
+  constexpr Millis kRetryTime = Millis{6} * 60 * 1000;
+  while (!entries_.empty()) {
+    const Entry& oldest = entries_.front();
+    const Millis kept_for = entries_.size() > limit_ ? kRetryTime : kDayMillis;
+    if (oldest.producer.seen_at >= now - kept_for) {
+      if (entries_.size() <= 8 * limit_) return;
+      ++evictions_;
+    }
+    oldest.table->erase(oldest.producer.id);
   }
 }
 

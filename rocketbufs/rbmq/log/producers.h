@@ -41,7 +41,10 @@ class ProducerRegistry {
   explicit ProducerRegistry(std::size_t limit) : limit_(limit) {}
 
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
-  /// Forgets those that have been silent for a day, and the longest silent beyond the limit.
+  /// How many were forgotten while they might still have sent a batch again.
+  [[nodiscard]] std::uint64_t evictions() const { return evictions_; }
+  /// Forgets those that have been silent for a day. Beyond the limit it forgets those that are past
+  /// their retries, and beyond eight times the limit any, the longest silent first.
   void expire(Millis now);
   /// Restores the order after `ProducerTable::restore`.
   void sort();
@@ -55,6 +58,7 @@ class ProducerRegistry {
   };
 
   std::size_t limit_;
+  std::uint64_t evictions_ = 0;
   std::list<Entry> entries_;  ///< The longest silent first.
 };
 

@@ -1,5 +1,7 @@
 #include "rbmq/log/segment_reader.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "rbmq/log/segment_scanner.h"
@@ -124,9 +126,13 @@ void SegmentReader::verify_block(Run& run, const Place& end, std::size_t bytes_r
     next = SegmentScanner(file_.get(), end.position).resume(run.to, end);
   }
   const std::string name = medium_->files.describe(*view_.file);
-  run.flaw = {run.to, next.value_or(end),
-              file_ ? std::string(storage::damaged(name, position, what).message())
-                    : name + " is missing, or cannot be opened"};
+  const Place to = next.value_or(end);
+  const std::string cause = file_ ? std::string(storage::damaged(name, position, what).message())
+                                  : name + " is missing, or cannot be opened";
+  run.flaw = {run.to, to,
+              fmt::format("{}; unless a replica mends it, restore the file or delete the "
+                          "partition's records before {}",
+                          cause, to.offset)};
 }
 
 SegmentReader::Stop SegmentReader::walk(Place from, Offset wanted, const Visitor& visit) {
