@@ -63,10 +63,17 @@ TEST(QueueFaults, WhatWasDealtBeforeABrokerWasKilledIsMarked) {
   EXPECT_EQ(marked, (std::map<int, bool>{{2, true}, {3, true}, {4, true}, {5, false}}));
 }
 
+QueueMember join_impatiently(const std::string& address) {
+  rbmq::Options options = stored_options();
+  options.network.stall_after = 1s;
+  options.network.hello_timeout = 5s;
+  return must(QueueMember::join(address, "jobs", "workers", {.prefetch = 16}, options));
+}
+
 /// One member that checks the promises as it works. It hands a few records back, once each.
 class CheckingMember {
  public:
-  explicit CheckingMember(const std::string& address) : member_(join(address, {.prefetch = 16})) {}
+  explicit CheckingMember(const std::string& address) : member_(join_impatiently(address)) {}
 
   /// Leaves the last acknowledgements unconfirmed, for a fault to catch.
   void work_until(std::size_t finished) {
