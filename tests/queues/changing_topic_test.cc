@@ -183,6 +183,25 @@ TEST_F(ChangingTopic, AGroupThatIsPastTheEndOfItsTopicGoesBack) {
   EXPECT_EQ(sorted(finish(member, 10)), numbers_from(2, 12));
 }
 
+TEST_F(ChangingTopic, OfTwoStoredGroupsWithOneNameTheLaterIsKept) {
+  create_topic();
+  produce(address_, 0, 5);
+  must(rbmq::create_queue_group(address_, "jobs", "workers", {}, stored_options()));
+  restart_queues([&] {
+    groups::GroupWriter writer(UINT64_MAX);
+    writer.put_info(
+        {UINT64_MAX, node_->metadata().topics.at("jobs").id, "jobs", "workers", "dead"});
+    writer.put_end(0, 4);
+    store(writer.records());
+  });
+  const auto remove = [&] {
+    return rbmq::delete_queue_group(address_, "jobs", "workers", true, stored_options());
+  };
+  EXPECT_EQ(must(remove()), 1U);
+  restart_queues();
+  EXPECT_ERROR(remove(), Errc::kNotFound);
+}
+
 TEST_F(ChangingTopic, StateOfALaterFormatIsRefused) {
   create_topic();
   must(rbmq::create_queue_group(address_, "jobs", "workers", {}, stored_options()));

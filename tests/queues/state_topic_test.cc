@@ -186,6 +186,7 @@ TEST_F(StateTopicTest, LoadsAgainOnlyAfterAWriteThatMayYetBeCommitted) {
   turn();
   leader_->ability = unable;
   EXPECT_EQ(turn(), (Events{"b 15", "unload"}));
+  EXPECT_EQ(topic_->partition_of("group").error().code, Code::kCoordinatorNotAvailable);
   leader_->ability = {};
   leader_->commit = leader_->end;
   EXPECT_EQ(turn(), (Events{"load b", "loaded"}));

@@ -10,6 +10,9 @@ using rocketnet::internal::encode;
 using rocketnet::internal::take_into;
 
 constexpr Duration kDispatchTick = std::chrono::milliseconds(250);
+/// A connection may break while both ends live on. The member is then back well within this time.
+constexpr Duration kReconnectGrace = std::chrono::milliseconds(400);
+constexpr Millis kClaimTimeMs = 1000;
 /// A member is dealt no more while it holds this much.
 constexpr std::size_t kMaxHeldBytes = 4 * kMiB;
 constexpr std::size_t kDealBytes = 256 * kKiB;
@@ -37,20 +40,35 @@ Dispatcher::Dispatcher(QueueContext& context, DurableGroup& group, Time not_befo
   task_.schedule();
 }
 
-Dispatcher::Member& Dispatcher::add(MessageLink& link, std::size_t prefetch, Duration ack_timeout) {
+Dispatcher::Member& Dispatcher::add(MessageLink& link, const QueueRequest& request,
+                                    std::function<void()> hang_up) {
+  if (const auto known = numbers_.find(request.member); known != numbers_.end()) {
+    Member& earlier = members_.at(known->second);
+    if (std::exchange(earlier.link, nullptr) != nullptr) earlier.hang_up();
+    recall(earlier, Recall::kReplaced);
+    recall_records();
+  }
   Member& member = members_[++last_number_];
-  member.number = last_number_;
+  member.number = numbers_[request.member] = last_number_;
+  member.id = request.member;
+  member.hang_up = std::move(hang_up);
   member.link = &link;
-  member.prefetch = prefetch;
-  member.ack_timeout = std::min(ack_timeout, kLongestAckTimeout);
+  member.prefetch = request.prefetch;
+  member.ack_timeout = std::min(request.ack_timeout, kLongestAckTimeout);
   member.unsent = ByteBudget::Charge(context_.buffers);
   ++present_;
   return member;
 }
 
-void Dispatcher::remove(Member& member) {
+void Dispatcher::remove(Member& member, bool may_come_back) {
   member.link = nullptr;
-  recall(member, Recall::kCrashed);
+  if (!may_come_back || member.held == 0 || member.has_left || member.recall != Recall::kNothing)
+    return recall(member, Recall::kCrashed);
+  set_taking(member, false);
+  member.has_left = true;
+  member.lost_time = context_.worker.now();
+  if (--present_ == 0) awaited_ = member.number;
+  task_.schedule();
 }
 
 void Dispatcher::halt() {
@@ -66,13 +84,20 @@ void Dispatcher::run() {
     const auto on_ended = on_ended_;
     return on_ended();
   }
-  if (!is_halted_) deal();
+  if (!is_halted_ && awaited_ == 0) deal();
   if (!tick_.running()) tick_.start(kDispatchTick);
 }
 
 void Dispatcher::tick() {
   const Time now = context_.worker.now();
-  for (auto& [number, member] : members_) check_timeouts(member, now);
+  for (auto& [number, member] : members_) {
+    if (member.link != nullptr) {
+      check_timeouts(member, now);
+    } else {
+      now - member.lost_time >= kReconnectGrace ? recall(member, Recall::kCrashed)
+                                                : task_.schedule();
+    }
+  }
   if (supply_.tick()) {
     task_.schedule();
   } else if (held_ > 0) {
@@ -303,7 +328,7 @@ void Dispatcher::confirm(Member& member) {
 // Members that are lost
 
 void Dispatcher::check_timeouts(Member& member, Time now) {
-  if (member.held == 0 || member.ack_timeout == Duration::zero() || member.link == nullptr) return;
+  if (member.held == 0 || member.ack_timeout == Duration::zero()) return;
   const Duration limit = member.ack_timeout * (1 << member.patience);
   if (now - member.progress_time >= limit) return recall(member, Recall::kTimedOut);
   if (now - member.check_time < limit) return;
@@ -338,7 +363,10 @@ void Dispatcher::recall_records() {
         return false;
       }
       let_go(place, record, &member);
-      if (member.recall != Recall::kLeft) count_loss(member, record);
+      if (member.recall < Recall::kLeft) count_loss(member, record);
+      // It is about to claim those that it has in hand.
+      if (member.recall == Recall::kReplaced)
+        record.attempts.due = time_of_day(context_.worker) + kClaimTimeMs;
       supply_.put_back(place, record);
       ++taken;
       return true;
@@ -352,6 +380,8 @@ void Dispatcher::recall_records() {
     Member& member = members_.at(number);
     const Recall what = std::exchange(member.recall, Recall::kNothing);
     if (member.link == nullptr) {
+      if (awaited_ == number) awaited_ = 0;
+      numbers_.erase(member.id);
       members_.erase(number);
     } else if (what == Recall::kTimedOut) {
       group_.log(rocketnet::LogLevel::kWarning,

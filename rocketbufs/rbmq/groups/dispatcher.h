@@ -16,13 +16,22 @@ class Dispatcher {
    private:
     friend class Dispatcher;
     /// What the next pass over the records takes from it.
-    enum class Recall : std::uint8_t { kNothing, kOvertaken, kTimedOut, kCrashed, kLeft };
+    enum class Recall : std::uint8_t {
+      kNothing,
+      kOvertaken,
+      kTimedOut,
+      kCrashed,
+      kLeft,
+      kReplaced
+    };
     struct Confirmation {
       DurableGroup::Version version = 0;
       std::uint64_t settlements = 0;
     };
 
     std::uint64_t number = 0;
+    std::uint64_t id = 0;  ///< As in its request.
+    std::function<void()> hang_up;
     MessageLink* link = nullptr;  ///< Null once it is gone.
     std::size_t prefetch = 0;
     Duration ack_timeout{};
@@ -47,6 +56,7 @@ class Dispatcher {
     unsigned patience = 0;  ///< How often its timeout is doubled.
     Time progress_time{};
     Time check_time{};
+    Time lost_time{};
 
     // Counts of its settlements.
     std::uint64_t received = 0;
@@ -66,10 +76,12 @@ class Dispatcher {
   [[nodiscard]] std::size_t held() const { return held_; }
   [[nodiscard]] bool is_dead_lettering() const { return supply_.is_dead_lettering(); }
 
-  /// `link` must last until `remove`, or as long as the dispatcher.
-  [[nodiscard]] Member& add(MessageLink& link, std::size_t prefetch, Duration ack_timeout);
-  /// Its connection has ended. Unless it had left, that is a crash.
-  void remove(Member& member);
+  /// `link` must last until `remove`, or as long as the dispatcher. If the member comes back on
+  /// another, `hang_up` is called, and takes the place of `remove`.
+  [[nodiscard]] Member& add(MessageLink& link, const QueueRequest& request,
+                            std::function<void()> hang_up);
+  /// Its connection has ended. That is a crash, unless it had left or is soon back.
+  void remove(Member& member, bool may_come_back);
   /// Returns false if the message is malformed.
   [[nodiscard]] bool on_message(Member& member, QueueMessage type, Bytes head, Bytes payload);
   /// Its link has drained, or is no longer stalled.
@@ -111,6 +123,7 @@ class Dispatcher {
   bool is_halted_ = false;
 
   std::map<std::uint64_t, Member> members_;
+  std::map<std::uint64_t, std::uint64_t> numbers_;  ///< By `Member::id`.
   std::uint64_t last_number_ = 0;
   std::size_t present_ = 0;
   std::size_t demand_ = 0;
@@ -120,6 +133,9 @@ class Dispatcher {
   std::vector<std::uint64_t> unconfirmed_;
   std::vector<std::uint64_t> recalled_;
   bool has_heard_ = false;
+  /// The number of the last member, while it may yet come back. If it does not, whoever comes next
+  /// should get its records first.
+  std::uint64_t awaited_ = 0;
 };
 
 }  // namespace rbmq::internal::groups

@@ -7,10 +7,6 @@ namespace {
 
 using Phase = GroupInfo::Phase;
 
-/// How long a new coordinator lets the members of the old one come back, so that it does not deal
-/// again what they have in hand or have acknowledged.
-constexpr Duration kRejoinGrace = std::chrono::seconds(1);
-
 /// No stored topic has a slash in its name.
 std::string key_of(const std::string& topic, const std::string& group) {
   return topic + "/" + group;
@@ -143,6 +139,14 @@ void GroupTable::loaded(PartitionIndex partition) {
   }
   for (StoredGroup& stored : *all) {
     const std::string key = key_of(stored.info.topic, stored.info.name);
+    if (groups_.contains(key)) {
+      // It is an earlier group of that name, whose tombstones this replica has missed.
+      GroupWriter writer(stored.info.id);
+      writer.erase_info();
+      stored.acks.collect_erasure(writer);
+      (void)state_->write(partition, writer.records(), [](const Outcome<void>&) {});
+      continue;
+    }
     CoordinatedGroup& group =
         groups_.try_emplace(key, context_, *state_, partition, std::move(stored)).first->second;
     const GroupInfo& info = group.durable.info();

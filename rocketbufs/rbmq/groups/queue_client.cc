@@ -15,7 +15,7 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
         trim_(worker, [this] { inbox_.trim(); }),
         link_(worker, setup,
               {QueueRequest::Kind::kJoin, std::move(topic), options.group, options.settings, 0,
-               options.prefetch, options.ack_timeout},
+               options.prefetch, options.ack_timeout, worker.random_seed()},
               std::max<Duration>(setup.give_up_after, std::chrono::seconds(30)), *this) {}
 
   ~GroupMember() override { transmit(); }

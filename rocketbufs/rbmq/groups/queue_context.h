@@ -23,6 +23,10 @@ inline constexpr std::size_t kMaxMembers = 10'000;
 inline constexpr std::size_t kUnfinishedBudget = 1'000'000;
 inline constexpr std::size_t kBufferBudgetBytes = 128 * kMiB;
 
+/// How long a new coordinator lets the members of the old one come back, so that it does not deal
+/// again what they have in hand or have acknowledged.
+inline constexpr Duration kRejoinGrace = std::chrono::seconds(1);
+
 /// What the queue groups of one broker share. It outlives them.
 struct QueueContext {
   Worker& worker;

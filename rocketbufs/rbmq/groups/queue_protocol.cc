@@ -15,6 +15,7 @@ using rocketnet::internal::take_into;
 
 struct RequestHead {
   std::uint64_t known_group = 0;
+  std::uint64_t member = 0;
   std::int64_t ack_timeout_ns = 0;
   std::int64_t from_value = 0;
   std::uint32_t max_deliveries = 0;
@@ -103,6 +104,7 @@ Outcome<void> check_request(const QueueRequest& request) {
 
 std::string encode_request(const QueueRequest& request) {
   const RequestHead head{request.known_group,
+                         request.member,
                          request.ack_timeout.count(),
                          request.settings.from.value,
                          request.settings.max_deliveries,
@@ -127,6 +129,7 @@ Outcome<QueueRequest> decode_request(Bytes bytes) {
   request.settings.from = {head.from_kind, head.from_value};
   request.settings.max_deliveries = head.max_deliveries;
   request.known_group = head.known_group;
+  request.member = head.member;
   request.prefetch = head.prefetch;
   request.ack_timeout = Duration(head.ack_timeout_ns);
   return check_request(request).map([&] { return std::move(request); });

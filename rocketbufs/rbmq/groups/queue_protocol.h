@@ -52,6 +52,7 @@ struct QueueRequest {
   std::uint64_t known_group = 0;  ///< The id of the group that a member is coming back to, or 0.
   std::size_t prefetch = 1;
   Duration ack_timeout{};
+  std::uint64_t member = 0;  ///< Random, and the same on each of a member's connections.
 };
 
 /// Errors: kInvalidGroupId, kInvalidTopic, kInvalidRequest.

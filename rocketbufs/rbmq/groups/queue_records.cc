@@ -1,5 +1,6 @@
 #include "rbmq/groups/queue_records.h"
 
+#include <algorithm>
 #include <array>
 
 #include "rbmq/records/big_endian.h"
@@ -160,7 +161,7 @@ std::vector<Record> GroupWriter::records() const {
 void GroupLoader::add(const Record& record) {
   std::string key(rocketnet::text_of(record.key.value_or(Bytes())));
   if (record.value) {
-    latest_[std::move(key)] = record.text();
+    latest_[std::move(key)] = {std::string(record.text()), ++added_};
   } else {
     latest_.erase(key);
   }
@@ -172,8 +173,9 @@ Outcome<std::vector<StoredGroup>> GroupLoader::groups() const {
                   "the stored state of the queue groups is malformed; restore it from a backup");
   };
   std::vector<StoredGroup> all;
-  for (const auto& [key, bytes] : latest_) {
-    ValueReader value(rocketnet::bytes_of(bytes));
+  std::map<GroupId, std::uint64_t> written;
+  for (const auto& [key, latest] : latest_) {
+    ValueReader value(rocketnet::bytes_of(latest.bytes));
     const auto format = value.number<std::uint64_t>();
     if (format > kQueueFormat) {
       return refuse(
@@ -187,6 +189,7 @@ Outcome<std::vector<StoredGroup>> GroupLoader::groups() const {
     const auto index = load_big_endian<std::uint32_t>(fields + sizeof id + sizeof kind);
     if (kind == kInfoKind) {
       all.push_back({{.id = id}, {}});
+      written[id] = latest.number;
       if (index != 0 || !read_info(value, all.back().info)) return damaged();
       continue;
     }
@@ -198,6 +201,8 @@ Outcome<std::vector<StoredGroup>> GroupLoader::groups() const {
       return damaged();
     }
   }
+  std::ranges::sort(all, std::greater(),
+                    [&](const StoredGroup& group) { return written.at(group.info.id); });
   return all;
 }
 

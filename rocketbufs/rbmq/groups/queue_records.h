@@ -68,11 +68,18 @@ class GroupWriter final : public AckState::Sink {
 class GroupLoader {
  public:
   void add(const Record& record);
+  /// Those whose info was written last come first.
   /// Errors: kUnsupportedVersion (a later format), kCorruptMessage.
   [[nodiscard]] Outcome<std::vector<StoredGroup>> groups() const;
 
  private:
-  std::map<std::string, std::string, std::less<>> latest_;
+  struct Value {
+    std::string bytes;
+    std::uint64_t number = 0;  ///< Counts the records.
+  };
+
+  std::map<std::string, Value, std::less<>> latest_;
+  std::uint64_t added_ = 0;
 };
 
 }  // namespace rbmq::internal::groups

@@ -62,8 +62,12 @@ class QueueCoordinator final : public QueueService {
         hang_up({Errc::kTimeout, "the member stalled with a large record on its way"});
     }
 
-    void on_closed(const Error& /*why*/) override {
-      if (member_ != nullptr) group_->dispatcher->remove(*member_);
+    void on_closed(const Error& why) override {
+      if (member_ != nullptr) group_->dispatcher->remove(*member_, why.code() != Errc::kClosed);
+      destroy();
+    }
+
+    void destroy() {
       end();
       owner_.sessions_.erase(place);
     }
@@ -192,7 +196,7 @@ class QueueCoordinator final : public QueueService {
       }
       if (const auto active = owner_.table_.activate(*group_); !active)
         return refuse_with(active.error());
-      member_ = &group_->dispatcher->add(*link_, request_.prefetch, request_.ack_timeout);
+      member_ = &group_->dispatcher->add(*link_, request_, [this] { destroy(); });
       ++owner_.members_;
       accept_with(group_->durable.info().id);
     }

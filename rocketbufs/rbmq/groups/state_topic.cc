@@ -16,6 +16,8 @@ namespace {
 constexpr std::int32_t kStatePartitions = 8;
 /// Only closed segments are compacted, so their size bounds what a new coordinator must read.
 constexpr std::size_t kStateSegmentBytes = 4 * kMiB;
+/// A replica that is away for longer misses the tombstones, and keeps what they removed.
+constexpr std::chrono::milliseconds kTombstoneLife = std::chrono::days(30);
 /// The writes of one turn share a batch of this size.
 constexpr std::size_t kSharedBatchBytes = 64 * kKiB;
 /// State does not queue behind producers for `Node::has_room`, so it has a bound of its own.
@@ -60,6 +62,12 @@ class CompactedStateTopic final : public StateTopic {
     const PartitionIndex index = index_of(group, *topic);
     if (serves(index)) return index;
     if (topic->partitions[index].leader != node_.id()) return refuse(not_coordinator());
+    // The loading waits for the log's tail to be committed, which may not happen for long.
+    if (index < std::ssize(partitions_) && partitions_[index].leader) {
+      const replication::Leader& leader = *partitions_[index].leader;
+      if (const auto able = leader.can_commit(); !able)
+        return refuse(leader.status() ? unavailable(able.error().message) : not_coordinator());
+    }
     return refuse(Code::kCoordinatorLoadInProgress, "the coordinator is loading its groups");
   }
 
@@ -178,6 +186,7 @@ class CompactedStateTopic final : public StateTopic {
     if (creating_ || !node_.joined() || worker_.now() < next_creation_) return;
     replication::TopicRequest request{name_, kStatePartitions};
     request.config = {{"cleanup.policy", "compact"},
+                      {"delete.retention.ms", std::to_string(kTombstoneLife.count())},
                       {"segment.bytes", std::to_string(kStateSegmentBytes)},
                       {"max.message.bytes", std::to_string(kMaxWriteBytes)}};
     request.is_internal = true;
