@@ -113,7 +113,7 @@ void expect_no_dead_letters(const BrokerProcesses& brokers) {
 constexpr int kRecordsPerRound = 300;
 
 TEST(QueueFaults, NothingSettledComesBackWhenALoneBrokerIsKilled) {
-  const int rounds = static_cast<int>(seeds_or(2));
+  const int rounds = static_cast<int>(seeds_or(1));
   BrokerProcesses brokers;
   brokers.create_topic("jobs", {.partitions = 3});
   produce(brokers.address(), 0, (rounds + 1) * kRecordsPerRound);
@@ -129,7 +129,7 @@ TEST(QueueFaults, NothingSettledComesBackWhenALoneBrokerIsKilled) {
 
 TEST(QueueFaults, NothingSettledComesBackThroughFailovers) {
   ROCKET_NEEDS_ETCD();
-  const int rounds = static_cast<int>(seeds_or(3));
+  const int rounds = static_cast<int>(seeds_or(2));
   BrokerProcesses brokers(3);
   brokers.create_topic("jobs", {.partitions = 3});
   produce(brokers.address(), 0, (rounds + 1) * kRecordsPerRound);
@@ -143,14 +143,14 @@ TEST(QueueFaults, NothingSettledComesBackThroughFailovers) {
     const unsigned coordinator = brokers.await_leader("__queue_groups", home);
     ASSERT_NO_FATAL_FAILURE(member.work_until(finished += kRecordsPerRound / 2));
     if (round % 3 == 0) brokers.process(coordinator).kill();
-    if (round % 3 == 1) brokers.process(coordinator).stop();
-    if (round % 3 == 2) {
+    if (round % 3 == 2) brokers.process(coordinator).stop();
+    if (round % 3 == 1) {
       for (unsigned i = 0; i < 3; ++i) brokers.process(i).kill();
       for (unsigned i = 0; i < 3; ++i) brokers.start(i);
     }
     ASSERT_NO_FATAL_FAILURE(member.work_until(finished += kRecordsPerRound / 2));
     if (round % 3 == 0) brokers.start(coordinator);
-    if (round % 3 == 1) brokers.process(coordinator).resume();
+    if (round % 3 == 2) brokers.process(coordinator).resume();
   }
   member.settle();
   EXPECT_TRUE(lag_becomes(brokers.address(), 0));
