@@ -75,7 +75,22 @@ TEST_F(Failover, SoIsOneThatIsCutOffFromEtcdOnly) {
   a_.path.open = false;
   cluster_.await(
       "another leader", [&] { return cluster_.leader_of("t") == &b_; }, 3s);
+  cluster_.await(
+      "it to give up", [&] { return a_.node().is_out_of_date(); }, 2s);
+  EXPECT_EQ(code_of(a_.node().leader("t", 0)), Code::kNotLeaderOrFollower);
   expect_producing_within(5s);
+}
+
+TEST_F(Failover, OneThatIsCutOffFromBothSendsItsClientsAway) {
+  load();
+  const std::shared_ptr<Leader> term = term_of(cluster_, "t");
+  a_.path.open = false;
+  cluster_.isolate(a_);
+  cluster_.await(
+      "it to give up", [&] { return a_.node().is_out_of_date(); }, 4s);
+  EXPECT_EQ(code_of(term->status()), Code::kNotLeaderOrFollower);
+  expect_producing_within(2s);
+  EXPECT_FALSE(a_.node().is_out_of_date());
 }
 
 TEST_F(Failover, AFollowerThatIsCutOffDoesNotTakeTheLead) {
@@ -92,6 +107,7 @@ TEST_F(Failover, ProducingGoesOnWhileEtcdIsDown) {
   cluster_.etcd.go_down();
   cluster_.run_for(5s);
   EXPECT_ERROR(a_.node().check_health(), Errc::kRefused);
+  EXPECT_FALSE(a_.node().is_out_of_date());
   expect_producing_within(1s);
   cluster_.run_for(3s);
   EXPECT_EQ(cluster_.partition("t").epoch, 0);
@@ -131,7 +147,7 @@ TEST_F(Failover, SoDoesOneWhoseDiskIsFull) {
   load();
   a_.disk.set_capacity(a_.disk.used_bytes());
   cluster_.await("the heir", [&] { return cluster_.leader_of("t") == &b_; });
-  EXPECT_FALSE(a_.node().check_health());
+  cluster_.await("it to say so", [&] { return !a_.node().check_health(); });
   workload_->await_progress(30, 2s);
   a_.disk.set_capacity(UINT64_MAX);
   expect_producing_within(1s);

@@ -63,6 +63,8 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
   [[nodiscard]] bool has_room() const override { return logs_->has_room(); }
   [[nodiscard]] Signal& room() override { return logs_->room(); }
 
+  [[nodiscard]] bool is_out_of_date() const override { return out_of_date_; }
+
   [[nodiscard]] Result<void> check_health() const override {
     if (!joined_) return joined_;
     if (Result<void> status = logs_->status(); !status) return status;
@@ -179,6 +181,8 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
   }
 
   void on_read(const Touched& touched) override {
+    read_at_ = worker_.now();
+    if (std::exchange(out_of_date_, false)) on_leaders_changed();
     if (is_joining()) return try_to_join();
     if (!replicas_ || (!touched.brokers && !touched.everything && touched.partitions.empty()))
       return;
@@ -197,7 +201,13 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
                           (!directory_.cluster().empty() || worker_.now() < join_deadline_);
     if (is_joining() && !may_pass) return stop(why);
     // The others go on with changes that this broker cannot apply.
-    if (catalog_->is_halted()) stop(why);
+    if (catalog_->is_halted()) return stop(why);
+    const bool left_behind =
+        replicas_ && worker_.now() > read_at_ + options_.lease && replicas_->is_left_behind();
+    if (std::exchange(out_of_date_, left_behind) == left_behind) return;
+    // Its clients must be sent to look for the leaders elsewhere.
+    if (left_behind) replicas_->resign();
+    on_leaders_changed();
   }
 
   void try_to_join() {
@@ -234,6 +244,7 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
   void stop(const Error& why) {
     if (joined_) rocketnet::log(rocketnet::LogLevel::kError, why.message());
     if (is_joining()) joined_ = fail(why);
+    out_of_date_ = true;
     early_callers_.clear();
     replicas_.reset();
     catalog_->halt(why);
@@ -295,6 +306,8 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
   Result<void> joined_ = fail(Errc::kWouldBlock, "the broker is joining its cluster");
   BrokerId id_ = kNoBroker;
   Time join_deadline_{};
+  Time read_at_{};
+  bool out_of_date_ = false;
   std::vector<rocketnet::Connection> early_callers_;
   std::optional<Time> handover_deadline_;
 

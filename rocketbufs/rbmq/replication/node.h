@@ -112,6 +112,10 @@ class Node : public LinkService {
   /// Fails while the disk is full or has failed, a log is damaged, or etcd is out of reach.
   [[nodiscard]] virtual Result<void> check_health() const = 0;
 
+  /// Whether the other brokers have probably gone on without this one, so that `metadata` would
+  /// mislead a client. It is false while etcd is merely down for all.
+  [[nodiscard]] virtual bool is_out_of_date() const { return false; }
+
   /// Errors: kUnknownTopicOrPartition, kNotLeaderOrFollower, kOffsetNotAvailable (it has just begun
   /// to lead, and has yet to learn what is committed).
   [[nodiscard]] virtual Outcome<std::shared_ptr<Leader>> leader(std::string_view topic,

@@ -245,6 +245,11 @@ bool Peers::have_seen(std::uint64_t sequence) const {
   });
 }
 
+bool Peers::has_any_seen(std::uint64_t sequence) const {
+  return std::ranges::any_of(
+      peers_, [sequence](const auto& entry) { return entry.second.has_seen(sequence); });
+}
+
 std::size_t Peers::count_up() const {
   return std::ranges::count_if(peers_, [](const auto& entry) { return entry.second.up(); });
 }

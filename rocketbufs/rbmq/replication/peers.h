@@ -140,6 +140,7 @@ class Peers {
   [[nodiscard]] Peer& at(BrokerId id) { return peers_.try_emplace(id, *this, id).first->second; }
   /// Whether all have seen that change, but for those that are down.
   [[nodiscard]] bool have_seen(std::uint64_t sequence) const;
+  [[nodiscard]] bool has_any_seen(std::uint64_t sequence) const;
   [[nodiscard]] std::size_t count_up() const;
   [[nodiscard]] std::uint64_t bytes_sent() const { return bytes_sent_; }
   [[nodiscard]] std::uint64_t notes_sent() const { return notes_sent_; }

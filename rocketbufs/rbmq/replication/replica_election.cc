@@ -154,11 +154,6 @@ PartitionInfo Replica::candidacy() {
   if (!is_member || !trusted_) won_ = next.epoch;
   if (!is_member || (!trusted_ && all_may_have_lost)) next.lossy_epoch = next.epoch;
   if (!is_member) next.in_sync = {host_.id};
-
-  // Leaving out those that are down saves the new leader a second change.
-  std::vector<BrokerId> present = next.in_sync;
-  std::erase_if(present, [this](BrokerId id) { return !is_within_reach(id); });
-  if (present.size() >= fewest_in_sync(host_, next, *config_)) next.in_sync = std::move(present);
   return next;
 }
 

@@ -165,6 +165,22 @@ void ReplicaSet::push(Peer& to, PartitionKey key) {
 
 // Stopping, and reports
 
+bool ReplicaSet::is_left_behind() const {
+  return peers_.has_any_seen(state.sequence() + 1) ||
+         (state.metadata().brokers.size() > 1 && peers_.count_up() == 0);
+}
+
+void ReplicaSet::resign() {
+  for (auto& [key, replica] : replicas_) {
+    const PartitionInfo& info = replica.info();
+    // With fewer replicas, no other takes over from a leader that it can still hear.
+    const bool may_be_replaced = info.replicas.size() > (peers_.count_up() == 0 ? 1 : 2);
+    if (!replica.term() || !may_be_replaced) continue;
+    replica.abandon_epoch();
+    replica.review();
+  }
+}
+
 void ReplicaSet::begin_draining() {
   draining = true;
   peers_.announce_draining();

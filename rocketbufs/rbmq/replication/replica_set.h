@@ -43,6 +43,10 @@ class ReplicaSet final : private Host, private Peers::Listener {
 
   /// Null unless it leads.
   [[nodiscard]] std::shared_ptr<Term> term_of(PartitionKey key) const;
+  /// Whether a peer has seen later metadata, or there are peers and none can be heard.
+  [[nodiscard]] bool is_left_behind() const;
+  /// Ends the terms that another broker may have taken over.
+  void resign();
   /// From now on it hands over what it leads, and stands for nothing.
   void begin_draining();
   [[nodiscard]] bool is_handing_over() const;

@@ -35,7 +35,7 @@ void Term::update(const PartitionInfo& info, std::shared_ptr<const log::TopicCon
     if (follower == nullptr) {
       follower = &followers_.emplace_back(peer);
       follower->known_from = host_.state.sequence();
-      follower->failed = !has(info.in_sync, id) || peer.down();
+      follower->failed = !has(info.in_sync, id) || peer.down() || !host_.state.is_alive(id);
       follower->due_at = worker_.now() + host_.lease;
     }
     follower->member = has(info.in_sync, id);
@@ -172,17 +172,16 @@ void Term::settle() {
 PartitionInfo Term::wanted() const {
   PartitionInfo next = info_;
   std::vector<BrokerId> failed;
-  std::size_t responsive = 1;
+  std::size_t complete = 1;
   for (const Follower& follower : followers_) {
-    if ((follower.member ? !follower.failed : follower.caught_up) && follower.peer.responsive())
-      ++responsive;
+    if (follower.caught_up && follower.peer.responsive()) ++complete;
     if (!follower.member && follower.caught_up) next.in_sync.push_back(follower.peer.id());
     if (follower.member && follower.failed) failed.push_back(follower.peer.id());
   }
-  // Dropping only some would commit nothing, and would bar them from leading.
+  // A member has every committed record, so it goes only once enough others are known to have them
+  // too. Dropping only some would commit nothing, and would bar them from leading.
   const std::size_t fewest = fewest_in_sync(host_, info_, *config_);
-  if (responsive >= fewest)
-    std::erase_if(next.in_sync, [&](BrokerId id) { return has(failed, id); });
+  if (complete >= fewest) std::erase_if(next.in_sync, [&](BrokerId id) { return has(failed, id); });
   finish_move(next);
   if (const Follower* const heir = choose_heir(next)) {
     next.leader = heir->peer.id();

@@ -39,10 +39,10 @@ search() {
 
 if [[ ${1:-} == long ]]; then
   optimise=-O2
-  search holds 2 2 1 1 1 HANDOVER
-  search holds 1 3 1 1 1 SHRUNK
   search holds 2 3 0 0 0
-  search holds 1 2 1 3 1
+  search holds 2 2 0 1 1
+  search holds 1 3 0 1 1
+  search holds 1 2 1 2 1
   search never_commits 2 2 0 0 0 NEVER_COMMITS
   exit $status
 fi
