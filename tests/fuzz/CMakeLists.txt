@@ -17,7 +17,7 @@ foreach(parser m3u8 master_playlist paths playlist playlist_writer stream_index 
 endforeach()
 target_include_directories(hls_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs)
 target_link_libraries(hls_fuzz PRIVATE fmt::fmt)
-foreach(name broker kafka native queue_state)
+foreach(name broker kafka metadata native queue_state records segment)
   rocket_fuzzer(${name} Rocket::rocketbufs rocket_internal fmt::fmt)
   target_include_directories(${name}_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/rocketbufs
                                                   ${PROJECT_SOURCE_DIR}/tests)
@@ -25,6 +25,7 @@ endforeach()
 target_sources(kafka_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests/kafka/memory_node.cc)
 
 set(simulated_disk ${PROJECT_SOURCE_DIR}/tests/sim/disk.cc)
+target_sources(segment_fuzz PRIVATE ${simulated_disk})
 rocket_fuzzer(journal rocket_internal fmt::fmt)
 target_sources(journal_fuzz PRIVATE ${simulated_disk})
 target_include_directories(journal_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -111,6 +111,33 @@ TEST(TopicCommand, ShowsAGroupsLagOnEveryBrokerAndInItsCoordinatorsMetrics) {
   EXPECT_TRUE(eventually(has_all)) << all;
 }
 
+TEST(TopicCommand, ShowsThatAPartitionWhoseOnlyReplicaIsDeadHasNoLeader) {
+  ROCKET_NEEDS_ETCD();
+  BrokerProcesses brokers(2, "tcp", {"--metrics", "127.0.0.1:0"});
+  brokers.create_topic("single", {.replicas = 1});
+  const unsigned leader = brokers.await_leader("single");
+  brokers.process(leader).kill();
+  const std::string url = brokers.process(1 - leader).await_line("metrics at ");
+  std::string metrics;
+  EXPECT_TRUE(eventually([&] {
+    metrics = fetch(url).body;
+    return contains(metrics, "\nrbmq_leaderless_partitions 1") &&
+           contains(metrics, "\nrbmq_under_replicated_partitions 1");
+  })) << metrics;
+  const json partition = described(brokers.address(1 - leader), "single").at("partitions").at(0);
+  EXPECT_TRUE(partition.at("leader").is_null() && partition.at("end_offset").is_null());
+
+  // With etcd away it cannot join again, and must still heed a signal.
+  brokers.etcd().process().kill();
+  Arguments line{command("rbmq"), "broker",
+                 "--listen",      brokers.address(leader),
+                 "--data-dir",    brokers.data_dir(leader),
+                 "--etcd",        brokers.etcd().url()};
+  Process waiting(line);
+  waiting.await_line("etcd");
+  EXPECT_EQ(waiting.terminate(), 0) << waiting.errors();
+}
+
 TEST(RetireCommand, ReturnsOnceTheBrokerHoldsNothing) {
   ROCKET_NEEDS_ETCD();
   BrokerProcesses brokers(3, "tcp", {"--lease", "10s"});

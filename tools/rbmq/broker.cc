@@ -1,5 +1,8 @@
 // `rbmq broker`.
 
+#include <cstdlib>
+#include <future>
+
 #include "base/parsers.h"
 #include "base/text.h"
 #include "cli/stop_signal.h"
@@ -14,6 +17,20 @@ using rocketnet::into;
 using rocketnet::parse_count;
 using rocketnet::parse_text;
 
+/// A broker may wait long for etcd or for its disk, and a signal must still be able to end it.
+Broker start_unless_stopped(const BrokerArguments& args, const rocket::cli::StopSignal& stop) {
+  constexpr Duration kLastChance = std::chrono::seconds(3);
+  auto started = std::async(std::launch::async, [&] {
+    return rocketnet::must(Broker::start(args.broker, Runtime(args.options)));
+  });
+  while (started.wait_for(kPollInterval) != std::future_status::ready) {
+    if (!stop.wait({}) || started.wait_for(kLastChance) == std::future_status::ready) continue;
+    rocketnet::log(rocketnet::LogLevel::kInfo, "stopped before it had begun to serve");
+    std::_Exit(0);  // It has taken no message, and its files are safe at any moment.
+  }
+  return started.get();
+}
+
 Result<void> serve(const BrokerArguments& args) {
   if (args.broker.addresses.empty() && args.broker.resp_address.empty() &&
       args.broker.kafka_address.empty()) {
@@ -23,7 +40,7 @@ Result<void> serve(const BrokerArguments& args) {
   if (args.options.threads == 0)
     return fail(Errc::kInvalidArgument, "--threads must be at least 1");
   const rocket::cli::StopSignal stop;
-  Broker broker = rocketnet::must(Broker::start(args.broker, Runtime(args.options)));
+  Broker broker = start_unless_stopped(args, stop);
   const auto collect = [&](rocketnet::Metrics& metrics) {
     add_metrics(metrics, broker.report());
     broker.add_resp_metrics(metrics);

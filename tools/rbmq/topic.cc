@@ -84,7 +84,12 @@ Result<void> retire_broker(const TopicArguments& args) {
       return fail(Errc::kTimeout, "no replica has moved for a day; see `rbmq topic describe`");
     if (now < report_at) continue;
     report_at = now + kBetweenReports;
-    rocketnet::log(rocketnet::LogLevel::kInfo, fmt::format("replicas still to move: {}", left));
+    rocketnet::log(
+        rocketnet::LogLevel::kInfo,
+        fmt::format("replicas still to move: {}{}", left,
+                    broker->alive ? ""
+                                  : ". The broker is down, so a partition that only it holds waits "
+                                    "until it is back, or the topic is deleted"));
   }
 }
 

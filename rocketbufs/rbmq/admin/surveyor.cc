@@ -12,12 +12,20 @@ namespace {
 
 constexpr Duration kShareTimeout = std::chrono::seconds(1);
 
-TopicDescription outline_of(const std::string& name, const replication::TopicInfo& info) {
+/// The metadata goes on naming a dead leader for as long as nobody can take over from it.
+std::optional<BrokerId> live_leader(const replication::Metadata& metadata,
+                                    const replication::PartitionInfo& partition) {
+  const auto broker = metadata.brokers.find(partition.leader);
+  if (broker == metadata.brokers.end() || !broker->second.alive) return std::nullopt;
+  return partition.leader;
+}
+
+TopicDescription outline_of(const replication::Metadata& metadata, const std::string& name,
+                            const replication::TopicInfo& info) {
   TopicDescription topic{name, info.is_internal, {info.config.begin(), info.config.end()}, {}, {}};
   for (const replication::PartitionInfo& partition : info.partitions) {
-    topic.partitions.push_back(
-        {partition.leader == kNoBroker ? std::nullopt : std::optional(partition.leader),
-         partition.epoch, partition.replicas, partition.in_sync, std::nullopt});
+    topic.partitions.push_back({live_leader(metadata, partition), partition.epoch,
+                                partition.replicas, partition.in_sync, std::nullopt});
   }
   return topic;
 }
@@ -131,10 +139,10 @@ ClusterDescription Surveyor::outline(std::string_view topic) const {
   std::map<BrokerId, std::size_t> leaders;
   for (const auto& [name, info] : metadata.topics) {
     for (const replication::PartitionInfo& partition : info.partitions) {
-      ++leaders[partition.leader];
+      ++leaders[live_leader(metadata, partition).value_or(kNoBroker)];
       for (const BrokerId broker : partition.replicas) ++replicas[broker];
     }
-    if (topic.empty() || name == topic) cluster.topics.push_back(outline_of(name, info));
+    if (topic.empty() || name == topic) cluster.topics.push_back(outline_of(metadata, name, info));
   }
   for (const auto& [id, broker] : metadata.brokers) {
     cluster.brokers.push_back({id, broker.endpoints.address, kafka_address_of(broker.endpoints),

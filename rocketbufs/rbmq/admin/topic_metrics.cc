@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <set>
+
 #include "rbmq/admin/surveyor.h"
 
 namespace rbmq::internal::admin {
@@ -26,13 +29,20 @@ void add_partition(rocketnet::Metrics& metrics, const std::string& topic, std::s
 
 void add_topic_metrics(rocketnet::Metrics& metrics, const ClusterDescription& cluster,
                        BrokerId self) {
+  // A dead broker stays in an in-sync set that would otherwise be less than a majority.
+  std::set<BrokerId> alive;
+  for (const BrokerDescription& broker : cluster.brokers) {
+    if (broker.alive) alive.insert(broker.id);
+  }
+  const auto is_alive = [&](BrokerId broker) { return alive.contains(broker); };
   double leaderless = 0;
   double under_replicated = 0;
   for (const TopicDescription& topic : cluster.topics) {
     for (std::size_t index = 0; index < topic.partitions.size(); ++index) {
       const PartitionDescription& partition = topic.partitions[index];
       leaderless += partition.leader ? 0 : 1;
-      under_replicated += partition.in_sync.size() < partition.replicas.size() ? 1 : 0;
+      const auto in_sync = std::ranges::count_if(partition.in_sync, is_alive);
+      under_replicated += in_sync < std::ssize(partition.replicas) ? 1 : 0;
       if (partition.leader == self) add_partition(metrics, topic.name, index, partition);
     }
     for (const GroupDescription& group : topic.groups) {
@@ -50,7 +60,8 @@ void add_topic_metrics(rocketnet::Metrics& metrics, const ClusterDescription& cl
   metrics.gauge("rbmq_leaderless_partitions", "Partitions of the cluster that have no leader",
                 leaderless);
   metrics.gauge("rbmq_under_replicated_partitions",
-                "Partitions of the cluster with a replica that is not in sync", under_replicated);
+                "Partitions of the cluster with a replica that is down or not in sync",
+                under_replicated);
 }
 
 }  // namespace rbmq::internal::admin

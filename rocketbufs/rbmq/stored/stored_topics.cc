@@ -106,6 +106,7 @@ Result<void> StoredTopics::check_health(Duration timeout) const {
 
 Result<void> StoredTopics::add_metrics(rocketnet::Metrics& metrics) const {
   if (!running_) return {};
+  const std::lock_guard lock(metrics_mutex_);
   const Promise<rocketnet::Metrics> collected;
   loop().dispatch([collected, services = services_, so_far = metrics]() mutable {
     (*services)->add_metrics(

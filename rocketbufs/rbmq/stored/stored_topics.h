@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 
 #include "core/internal_access.h"
 #include "rbmq/stored/stored_services.h"
@@ -51,6 +53,7 @@ class StoredTopics {
   const Slot services_ = std::make_shared<std::unique_ptr<StoredServices>>();
   std::string kafka_address_;
   std::atomic<bool> running_ = false;
+  mutable std::mutex metrics_mutex_;  ///< The services take one such call at a time.
 };
 
 }  // namespace rbmq::internal
