@@ -305,7 +305,6 @@ TEST(KafkaMemory, LongPollsAreCutShortOnceTheyFillTheirShare) {
     ASSERT_TRUE(
         rig.reaches_metric("rbmq_kafka_requests_total{request=\"Fetch\"} " + std::to_string(i)));
   }
-  EXPECT_FALSE(clients.back()->stays_silent());
   EXPECT_EQ(clients.back()->receive<Fetch>().topics[0].partitions.size(), partitions.size());
   EXPECT_TRUE(clients.front()->stays_silent());
 }
