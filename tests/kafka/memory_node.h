@@ -43,6 +43,7 @@ class MemoryNode final : public rbmq::internal::replication::Node {
   Outcome<void> disk{};
   /// Nothing is in memory, and each slice lies in a file.
   bool is_cold = false;
+  bool is_cut_off = false;
 
   [[nodiscard]] const rocketnet::Result<void>& joined() const override { return joined_; }
   [[nodiscard]] rbmq::internal::BrokerId id() const override { return 1; }
@@ -54,6 +55,7 @@ class MemoryNode final : public rbmq::internal::replication::Node {
   Outcome<std::shared_ptr<rbmq::internal::replication::Leader>> leader(std::string_view topic,
                                                                        int partition) override;
   [[nodiscard]] bool has_room() const override { return has_room_; }
+  [[nodiscard]] bool is_out_of_date() const override { return is_cut_off; }
   Signal& room() override { return room_; }
   void accept(rocketnet::Connection /*connection*/) override {}
 

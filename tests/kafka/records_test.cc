@@ -260,6 +260,31 @@ TEST_F(KafkaRecords, AnEmptyBatchMovesAConsumerPastWhatCompactionRemoved) {
   EXPECT_EQ(rbmq::internal::read_batch_header(batch).value().end_offset(), 3);
 }
 
+TEST_F(KafkaRecords, ACoordinatorThatCannotFinishLoadingKeepsNoMemberAlive) {
+  client->await_groups("g");
+  const auto joined = client->join_alone("g");
+  node.change_leaders();
+  node.hold_commits(true);
+  for (int i = 0; i < 8; ++i) node.add_batch("__consumer_offsets", i, batch_of({"open"}));
+  ASSERT_TRUE(rig.reaches([&] { return rig.worker.poll() == 0; }));
+  EXPECT_EQ(client->call<Heartbeat>({"g", joined.generation, {joined.member_id}}).error,
+            Code::kCoordinatorNotAvailable);
+}
+
+TEST_F(KafkaRecords, ABrokerThatIsOutOfDateAnswersWhatIsOpenAndThenSeemsToBeDown) {
+  node.hold_commits(true);
+  client->send_batch("t", batch_of({"a"}));
+  ASSERT_TRUE(rig.reaches([&] { return node.log("t").end == 1; }));
+  node.is_cut_off = true;
+  client->send<Metadata>({});
+  EXPECT_TRUE(client->stays_silent());
+  node.change_leaders();
+  EXPECT_EQ(client->produced().error, Code::kNotLeaderOrFollower);
+  EXPECT_FALSE(client->receive_frame());
+  node.is_cut_off = false;
+  EXPECT_EQ(rig.connect()->call<Metadata>({}).brokers.size(), 1U);
+}
+
 TEST_F(KafkaRecords, ADrainEndsLongPollsAndWaitsForCommits) {
   node.hold_commits(true);
   const auto consumer = rig.connect();

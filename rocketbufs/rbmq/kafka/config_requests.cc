@@ -109,6 +109,7 @@ Outcome<void> apply_changes(ConfigMap& settings, const std::vector<OwnedChange>&
 
 Outcome<std::vector<OwnedChange>> check_changes(std::span<const Change> changes) {
   constexpr std::size_t kMaxChanges = 256;
+  constexpr std::size_t kMaxListBytes = 256;
   if (changes.size() > kMaxChanges)
     return refuse(Code::kInvalidRequest, "no topic has so many settings");
   std::vector<OwnedChange> owned;
@@ -121,6 +122,9 @@ Outcome<std::vector<OwnedChange>> check_changes(std::span<const Change> changes)
       return invalid("has an unknown operation");
     if (!change.value && change.operation != IncrementalAlterConfigs::kDelete)
       return invalid("has no value");
+    if (change.operation >= IncrementalAlterConfigs::kAppend &&
+        change.value->size() > kMaxListBytes)
+      return invalid("is given too long a list");
     if (std::ranges::count(changes, change.name, &Change::name) > 1)
       return invalid("is named twice");
     owned.push_back(

@@ -124,6 +124,11 @@ bool Connection::may_begin(const Route& route) {
 }
 
 bool Connection::take_request(Bytes frame, Time now) {
+  // Clients turn to another broker only if this one seems to be down.
+  if (context_.node.is_out_of_date()) {
+    if (calls_.empty()) close_after_output();
+    return false;
+  }
   const auto key = load_big_endian<std::int16_t>(frame.data());
   const auto version = load_big_endian<Version>(&frame[2]);
   const Route* const route = find_route(key);

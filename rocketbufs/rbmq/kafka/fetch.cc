@@ -10,6 +10,8 @@ namespace {
 constexpr std::size_t kMaxFetchBytes = 8 * kMiB;
 /// As the port's memory fills up, responses shrink towards this, which the socket takes at once.
 constexpr std::size_t kMinFetchBytes = 32 * kKiB;
+/// A slice keeps all the memory that it is a part of, so a shorter one is copied.
+constexpr std::size_t kMinBorrowedBytes = 32 * kKiB;
 constexpr std::size_t kMaxOpenReads = 16;
 constexpr std::int32_t kMaxFetchWaitMs = 60'000;
 /// How long past its own wait a fetch waits for the disk, or for memory.
@@ -157,6 +159,10 @@ class FetchTask final : public Task {
     if (bytes == 0) return;
     source.bytes += bytes;
     bytes_ += bytes;
+    if (bytes < kMinBorrowedBytes) {
+      const auto copy = std::make_shared<const std::string>(text_of(slice.bytes));
+      slice = {bytes_of(*copy), copy};
+    }
     source.slices.push_back(std::move(slice));
   }
 

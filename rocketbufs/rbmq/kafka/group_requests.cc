@@ -94,12 +94,12 @@ void serve(Call& call, const SyncGroup::Request& request, SyncGroup::Response& r
 
 void serve(Call& call, const Heartbeat::Request& request, Heartbeat::Response& response) {
   const auto group = group_of_member(call, request.group);
-  if (group) {
-    response.error = (*group)->members.heartbeat(request.member, request.generation);
-  } else if (group.error().code != Code::kCoordinatorLoadInProgress) {
-    // Not every client expects that error here, and the member's session starts afresh after it.
-    response.error = group.error().code;
-  }
+  response.error =
+      group ? (*group)->members.heartbeat(request.member, request.generation) : group.error().code;
+  // Not every client expects the first here. Kafka reports success instead, but a broker that has
+  // been cut off may load for ever, while the group goes on elsewhere.
+  if (response.error == Code::kCoordinatorLoadInProgress)
+    response.error = Code::kCoordinatorNotAvailable;
 }
 
 void serve(Call& call, const LeaveGroup::Request& request, LeaveGroup::Response& response) {
