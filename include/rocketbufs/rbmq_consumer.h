@@ -16,8 +16,8 @@ namespace rbmq {
 struct ConsumerOptions {
   /// Where it starts. It reads a partition that is added later from its first record.
   StartPosition from = StartPosition::latest();
-  /// By partition, in place of `from`, as `Consumer::positions` gave them. Those that are left out,
-  /// or -1, start at `from`.
+  /// By partition, in place of `from`, as `Consumer::positions` gave them. Those with -1 start at
+  /// `from`. Those beyond the last count as added later.
   std::vector<Offset> offsets{};
   /// If there are any, it reads only these.
   std::vector<std::uint32_t> partitions{};

@@ -27,7 +27,7 @@ struct FuzzClient final : MessageLink::Handler {
     const Head fields = rocketnet::internal::take<Head>(head).value();
     if (type == static_cast<std::uint16_t>(Message::kLayout)) ROCKET_CHECK(decode_layout(payload));
     if (type != static_cast<std::uint16_t>(Message::kRecords)) return;
-    ROCKET_CHECK(check_batches(payload, fields.offset).value() <= fields.value);
+    ROCKET_CHECK(check_batches(payload, fields.offset).value().offset <= fields.value);
     uncredited += static_cast<std::int64_t>(cost_of_records(payload.size()));
   }
   void on_closed(const Error& /*why*/) override { link.reset(); }
@@ -43,7 +43,8 @@ struct FuzzClient final : MessageLink::Handler {
     }
     if (kind % 4 == 1) {
       const Subscription subscription{static_cast<StartPosition::Kind>(kind / 4 % 4),
-                                      static_cast<std::uint8_t>(kind / 16 % 2), b};
+                                      static_cast<std::uint8_t>(kind / 16 % 2), b,
+                                      kind / 32 % 4 - 1, a % 16};
       return send_message(*link, Message::kSubscribe, head,
                           rocketnet::internal::encode(subscription));
     }

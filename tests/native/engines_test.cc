@@ -1,25 +1,16 @@
-// The engines and the service on one worker, over a node that the test controls.
-
 #include <filesystem>
 
-#include "native/figures.h"
-#include "native/memory_node.h"
+#include "native/engine_fixture.h"
 #include "rbmq/native/block_pool.h"
-#include "rbmq/native/service.h"
 #include "rbmq/native/topic_links.h"
 #include "rbmq/records/batch_builder.h"
 #include "support/logs.h"
-#include "support/results.h"
-#include "support/transports.h"
-#include "support/waiting.h"
 
 namespace rbmq::internal::native {
 namespace {
 
 using namespace rocket::test;  // NOLINT(google-build-using-namespace)
 using namespace std::chrono_literals;
-using rocketnet::bytes_of;
-using rocketnet::must;
 
 TEST(BlockPools, NeverOverlapTheirBlocksAndGetAllTheirMemoryBack) {
   BlockPool pool(100 * kKiB);
@@ -53,108 +44,6 @@ TEST(AddressToFollow, KeepsAClientThatWasGivenOnlyTlsOnTls) {
   EXPECT_EQ(must(address_to_follow("tls://a:1|tcp://a:2", "tcp://b:1")), "tcp://b:1");
   EXPECT_ERROR(address_to_follow("tls://a:1", "tcp://b:1"), Errc::kDenied, "--self");
 }
-
-class EngineTest : public TransportTest {
- protected:
-  /// Checks that each partition's records come once and in order.
-  struct Reader {
-    std::size_t take() {
-      return engine->take([&](const StoredRecord& record) {
-        const std::uint64_t number = std::stoull(std::string(record.text().substr(0, 20)));
-        EXPECT_TRUE(record.text() == numbered_value(number, record.text().size()));
-        const auto [last, is_first] = latest.try_emplace(record.partition, number);
-        EXPECT_TRUE(is_first || std::exchange(last->second, number) < number) << number;
-        offsets.push_back(record.offset);
-        return true;
-      });
-    }
-
-    std::unique_ptr<ConsumerEngine> engine;
-    std::map<std::uint32_t, std::uint64_t> latest{};
-    std::vector<Offset> offsets{};
-  };
-
-  /// Says what the test tells it to.
-  struct RawClient final : MessageLink::Handler {
-    void on_message(std::uint16_t type, Bytes /*head*/, Bytes /*payload*/) override {
-      heard.push_back(static_cast<Message>(type));
-    }
-    void on_closed(const Error& why) override { error = why; }
-
-    std::vector<Message> heard;
-    std::optional<Error> error;
-    std::unique_ptr<MessageLink> link;
-  };
-
-  EngineTest()
-      : listener_(must(worker_.listen(
-            fresh_address(),
-            [this](rocketnet::Connection connection) { service_->accept(std::move(connection)); },
-            {network()}))) {}
-
-  [[nodiscard]] bool until(const std::function<bool()>& done) {
-    return eventually(done, {&worker_});
-  }
-  [[nodiscard]] ClientSetup setup() const { return {listener_.address(), network()}; }
-  [[nodiscard]] static bool has_rings() { return scheme() != "tcp" && scheme() != "tls"; }
-
-  [[nodiscard]] std::uint64_t figure(const std::string& name) const {
-    rocketnet::Metrics metrics;
-    service_->add_metrics(metrics);
-    return native_figure(metrics, name);
-  }
-
-  std::unique_ptr<ProducerEngine> open_producer(const ProducerEngine::Options& options = {}) {
-    auto producer = ProducerEngine::open(worker_, setup(), "t", options);
-    EXPECT_TRUE(until([&] { return producer->ready(); }));
-    return producer;
-  }
-
-  Reader open_reader(const ConsumerEngine::Options& options = {}) {
-    Reader reader{ConsumerEngine::open(worker_, setup(), "t", options)};
-    EXPECT_TRUE(until([&] { return reader.engine->ready() || !reader.engine->status(); }));
-    return reader;
-  }
-
-  void open_raw(RawClient& client, Worker& worker) {
-    const Pending dialing = MessageLink::dial(
-        worker, listener_.address(), {network()}, {kMaxBatchBytes}, [&](MessageLink::Dialed link) {
-          client.link = must(std::move(link));
-          client.link->set_handler(client);
-          send_message(*client.link, Message::kOpen, {}, bytes_of("t"));
-        });
-    ASSERT_TRUE(eventually([&] { return !client.heard.empty(); }, {&worker_, &worker}));
-  }
-
-  void send(ProducerEngine& producer, std::size_t count, std::size_t bytes = 0) {
-    for (; count > 0; --count) {
-      const std::string value = numbered_value(++sent_, bytes);
-      ASSERT_TRUE(
-          until([&] { return producer.send({.value = bytes_of(value)}) || !producer.status(); }));
-    }
-  }
-
-  void flush(ProducerEngine& producer) {
-    ASSERT_TRUE(
-        until([&] { return producer.committed() == producer.taken() || !producer.status(); }));
-    ASSERT_OK(producer.status());
-  }
-
-  void read(Reader& reader, std::size_t total) {
-    ASSERT_TRUE(until([&] {
-      reader.take();
-      return reader.offsets.size() >= total || !reader.engine->status();
-    }));
-    ASSERT_OK(reader.engine->status());
-    ASSERT_EQ(reader.offsets.size(), total);
-  }
-
-  Worker worker_;
-  MemoryNode node_{worker_, 1};
-  std::unique_ptr<LinkService> service_ = make_service(worker_, node_);
-  rocketnet::Listener listener_;
-  std::uint64_t sent_ = 0;
-};
 
 class Engines : public EngineTest {};
 ROCKET_TEST_ON(Engines, "shm", "tcp", "sim");
@@ -413,6 +302,42 @@ TEST_P(OneEngine, CountsWhatRetentionRemovedAndFollowsNewPartitions) {
   }
   read(reader, sent_ - 4);
   EXPECT_EQ(reader.engine->positions(), std::vector({node_.logs[0].end(), Offset{1}}));
+}
+
+TEST_P(OneEngine, ResumesAPartitionThatWasAddedMeanwhileFromItsStart) {
+  node_.add_partitions(1);
+  const auto producer = open_producer({.keeps_order = true, .order_seed = 1});
+  send(*producer, 3);
+  flush(*producer);
+  EXPECT_EQ(open_reader({.offsets = {0}}).engine->positions(), std::vector<Offset>({0, 0}));
+  EXPECT_EQ(open_reader({.offsets = {0, -1}}).engine->positions(), std::vector<Offset>({0, 3}));
+}
+
+TEST_P(OneEngine, FailsIfRecordsThatItHasReadAreLostAndOthersTakeTheirOffsets) {
+  const auto producer = open_producer();
+  Reader reader = open_reader();
+  send(*producer, 2);
+  read(reader, 2);
+  node_.logs[0].committed = 0;
+  node_.change_terms(true);
+  const std::array<Record, 3> records{};
+  ASSERT_TRUE(node_.leader("t", 0).value()->append(bytes_of(make_batch(records, 0))));
+  ASSERT_TRUE(until([&] { return reader.take() > 0 || !reader.engine->status(); }));
+  EXPECT_ERROR(reader.engine->status(), Errc::kLost, "from offset 0 on");
+}
+
+TEST_P(OneEngine, AsksAgainBeforeBelievingThatAnOffsetIsPastTheEndInACluster) {
+  node_.edit_metadata().brokers[2].endpoints.address = fresh_address();
+  const auto producer = open_producer();
+  Reader valid{ConsumerEngine::open(worker_, setup(), "t", {.offsets = {1}})};
+  ASSERT_TRUE(until([&] {
+    return valid.engine->hindrance().code() == Errc::kNotFound || !valid.engine->status();
+  }));
+  const std::array<Record, 1> records{};
+  ASSERT_TRUE(node_.leader("t", 0).value()->append(bytes_of(make_batch(records, 0))));
+  ASSERT_TRUE(until([&] { return valid.engine->ready() || !valid.engine->status(); }));
+  EXPECT_OK(valid.engine->status());
+  EXPECT_ERROR(open_reader({.offsets = {2}}).engine->status(), Errc::kNotFound, "past the end");
 }
 
 TEST_P(OneEngine, ReadsNothingWhilePaused) {

@@ -69,6 +69,7 @@ class MemoryNode final : public replication::Node {
       }
       if (!follows) return refuse(Code::kOutOfOrderSequenceNumber, "out of order");
       header->base_offset = log_.end();
+      header->leader_epoch = epoch_;
       place_batch(bytes, header->base_offset, epoch_);
       log_.batches.push_back({*header, copy});
       if (node_.commits) node_.later([&node = node_] { node.commit(); });
@@ -95,7 +96,12 @@ class MemoryNode final : public replication::Node {
       return node_.answer(std::move(done), log::PartitionLog::Found(found));
     }
 
-    [[nodiscard]] log::EpochEnd end_of_epoch(Epoch /*epoch*/) const override { return {}; }
+    [[nodiscard]] log::EpochEnd end_of_epoch(Epoch epoch) const override {
+      for (const Log::Batch& batch : log_.batches) {
+        if (batch.header.leader_epoch > epoch) return {epoch, batch.header.base_offset};
+      }
+      return {epoch, log_.end()};
+    }
     Pending delete_before(Offset /*offset*/,
                           std::function<void(Outcome<Offset>)> /*done*/) override {
       return {};

@@ -89,7 +89,8 @@ class ConsumerEngine {
   struct Options {
     /// Where it starts. It reads a partition that is added later from its first record.
     StartPosition from{};
-    /// By partition, in place of `from`. Those that are left out, or -1, start at `from`.
+    /// By partition, in place of `from`. Those with -1 start at `from`. Those beyond the last count
+    /// as added later.
     std::vector<Offset> offsets{};
     /// If there are any, it reads only these.
     std::vector<std::uint32_t> partitions{};

@@ -54,7 +54,10 @@ void ClientLink::send(Message type, const Head& head, Bytes payload,
   send_message(*link_, type, head, payload, owner);
   if (link_->unsent_bytes() == 0) return;
   if (type == Message::kRecords) unsent_record_bytes_ += payload.size();
-  if (!full_since_) full_since_ = context_.worker.now();
+  if (!full_since_) {
+    full_since_ = context_.worker.now();
+    last_unsent_bytes_ = link_->unsent_bytes();
+  }
   update_charge();
   if (context_.unsent.left() == 0) context_.on_short_of_memory();
 }
@@ -81,7 +84,12 @@ bool ClientLink::is_flooding() const {
   return link_->unsent_bytes() > unsent_record_bytes_ + kMaxUnsentAnswerBytes;
 }
 
-bool ClientLink::has_held_memory_for(Duration time) const {
+bool ClientLink::has_held_memory_for(Duration time) {
+  const std::size_t before = std::exchange(last_unsent_bytes_, link_->unsent_bytes());
+  if (full_since_ && last_unsent_bytes_ < before) {
+    full_since_ = context_.worker.now();
+    update_charge();
+  }
   return full_since_ && unsent_.exceeds_allowance() && context_.worker.now() - *full_since_ >= time;
 }
 

@@ -73,8 +73,8 @@ class ClientLink {
 
   /// Whether it goes on asking though it does not read the answers.
   [[nodiscard]] bool is_flooding() const;
-  /// Whether it has held a share of the budget for `time`, and read too little to give that back.
-  [[nodiscard]] bool has_held_memory_for(Duration time) const;
+  /// Whether it has held a share of the budget and read nothing, for `time`.
+  [[nodiscard]] bool has_held_memory_for(Duration time);
 
  private:
   void update_charge();
@@ -86,7 +86,8 @@ class ClientLink {
   rocketnet::internal::ByteBudget::Charge unsent_;
   std::size_t reading_bytes_ = 0;
   std::size_t unsent_record_bytes_ = 0;
-  std::optional<Time> full_since_;
+  std::size_t last_unsent_bytes_ = 0;
+  std::optional<Time> full_since_;  ///< Or since it was last seen to have read.
   const std::unique_ptr<MessageLink> link_;
 };
 

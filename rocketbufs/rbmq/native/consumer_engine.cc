@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "rbmq/native/record_queue.h"
+#include "rbmq/native/cursor.h"
 #include "rbmq/native/shared_deferred.h"
 #include "rbmq/native/starts.h"
 #include "rbmq/native/tail_reader.h"
@@ -80,26 +80,6 @@ class FollowingConsumer final : public ConsumerEngine,
 
  private:
   using Peer = TopicLinks::Peer;
-
-  /// The subscription to one partition.
-  struct Cursor {
-    bool is_read = false;
-    bool is_paused = false;
-    /// Where the next batch must come from. It is an offset once the start has been fixed.
-    StartPosition next{};
-    Offset known_end = INT64_MIN;
-    Peer* peer = nullptr;  ///< That of this attempt, if one is under way.
-    std::uint32_t attempt = 0;
-    bool is_started = false;  ///< In this attempt.
-    bool is_refused = false;
-    bool is_on_ring = false;
-    bool has_bad_ring = false;
-    /// The last read failed. A new attempt starts all the same, so only records end the trouble.
-    bool is_unreadable = false;
-    bool has_ever_started = false;
-    bool is_primed = false;
-    unsigned troubled_ticks = 0;
-  };
 
   /// One connection.
   struct Source {
@@ -194,6 +174,7 @@ class FollowingConsumer final : public ConsumerEngine,
     Cursor& cursor = cursors_[partition];
     if (!status_ || ending_ || !cursor.is_read) return;
     cursor.is_paused = !offset;
+    cursor.ticks_past_end.reset();
     cursor.is_unreadable = false;
     fix_position(partition, offset.value_or(queue_.position(partition)));
     subscribe(partition, offset ? links_.route(partition) : nullptr);
@@ -206,6 +187,7 @@ class FollowingConsumer final : public ConsumerEngine,
 
   void fix_position(std::uint32_t partition, Offset offset) {
     cursors_[partition].next = StartPosition::at(offset);
+    cursors_[partition].last_received = {};
     queue_.seek(partition, offset);
   }
 
@@ -225,12 +207,13 @@ class FollowingConsumer final : public ConsumerEngine,
     leave_ring(partition);
     if (cursor.peer != nullptr && cursor.peer != leader)
       request(*cursor.peer, Message::kUnsubscribe, {partition, cursor.attempt}, {});
-    cursor.peer = leader;
+    if (std::exchange(cursor.peer, leader) != leader) cursor.ticks_past_end.reset();
     cursor.is_started = cursor.is_refused = false;
     if (!tick_.running()) tick_.start(kPatienceTick);
     if (leader == nullptr) return;
     request(*leader, Message::kSubscribe, {partition, ++cursor.attempt, cursor.next.value},
-            {cursor.next.kind, wants_ring(cursor), static_cast<std::uint16_t>(read_ahead_ / kKiB)});
+            {cursor.next.kind, wants_ring(cursor), static_cast<std::uint16_t>(read_ahead_ / kKiB),
+             cursor.last_received.epoch, cursor.last_received.offset});
   }
 
   [[nodiscard]] bool wants_ring(const Cursor& cursor) const {
@@ -297,6 +280,7 @@ class FollowingConsumer final : public ConsumerEngine,
     if (head.offset < 0) return false;
     if (cursor.next.kind != StartPosition::Kind::kOffset) fix_position(head.partition, head.offset);
     cursor.is_started = true;
+    cursor.ticks_past_end.reset();
     cursor.known_end = head.committed;
     set_started(cursor);
     if (!cursor.is_unreadable) cursor.troubled_ticks = 0;
@@ -320,8 +304,8 @@ class FollowingConsumer final : public ConsumerEngine,
     BlockPool::Block block = take_block(payload.size());
     rocketnet::internal::put_bytes(block.bytes().data(), payload);
     const Bytes batches = block.bytes().first(payload.size());
-    const std::optional<Offset> end = check_batches(batches, head.offset);
-    if (!end || *end > head.value) {
+    const std::optional<BatchesEnd> end = check_batches(batches, head.offset);
+    if (!end || end->offset > head.value) {
       cursor.is_unreadable = true;
       source.peer->drop({Errc::kLost, "the broker sent a damaged batch"});
       return true;
@@ -335,12 +319,13 @@ class FollowingConsumer final : public ConsumerEngine,
                                  rocketnet::quote(topic_)));
     }
     cursor.known_end = head.committed;
-    receive({head.partition, std::move(block), batches, head.value, source.number});
+    receive({head.partition, std::move(block), batches, head.value, source.number}, *end);
     return true;
   }
 
-  void receive(RecordQueue::Chunk chunk) {
+  void receive(RecordQueue::Chunk chunk, BatchesEnd end) {
     Cursor& cursor = cursors_[chunk.partition];
+    if (end.epoch >= 0) cursor.last_received = end;
     cursor.next.value = chunk.end_offset;
     cursor.is_unreadable = false;
     queue_.push(std::move(chunk));
@@ -351,9 +336,17 @@ class FollowingConsumer final : public ConsumerEngine,
   void on_refused(std::uint32_t partition, const Refusal& why) {
     Cursor& cursor = cursors_[partition];
     const bool is_unreadable = why.code == Code::kCorruptMessage || why.code == Code::kStorageError;
-    // A broker may not have heard of a new partition yet, and a deletion shows in the layout.
-    if (!is_retriable(why.code) && !is_unreadable && why.code != Code::kUnknownTopicOrPartition)
+    if (why.code == kReadRecordsAreLost) return on_failed({Errc::kLost, to_error(why).message()});
+    if (why.code == Code::kOffsetOutOfRange && links_.is_cluster()) {
+      // The other brokers get time to name a later leader.
+      cursor.ticks_past_end = cursor.ticks_past_end.value_or(0);
+      if (*cursor.ticks_past_end >= 2) return on_failed(to_error(why));
+      links_.ask_around();
+    } else if (!is_retriable(why.code) && !is_unreadable &&
+               why.code != Code::kUnknownTopicOrPartition) {
+      // A broker may not have heard of a new partition yet, and a deletion shows in the layout.
       return on_failed(to_error(why));
+    }
     links_.set_hindrance(to_error(why));
     leave_ring(partition);
     cursor.is_refused = true;
@@ -397,8 +390,8 @@ class FollowingConsumer final : public ConsumerEngine,
   void on_batches(std::uint32_t partition, BlockPool::Block block, std::size_t bytes) override {
     Cursor& cursor = cursors_[partition];
     const Bytes batches = block.bytes().first(bytes);
-    if (const std::optional<Offset> end = check_batches(batches, cursor.next.value))
-      return receive({partition, std::move(block), batches, *end});
+    if (const auto end = check_batches(batches, cursor.next.value))
+      return receive({partition, std::move(block), batches, end->offset}, *end);
     cursor.has_bad_ring = true;
     on_overrun(partition);
   }
@@ -415,6 +408,7 @@ class FollowingConsumer final : public ConsumerEngine,
       const bool is_troubled =
           cursor.is_read && !cursor.is_paused && (!cursor.is_started || cursor.is_unreadable);
       cursor.troubled_ticks = is_troubled ? cursor.troubled_ticks + 1 : 0;
+      if (cursor.ticks_past_end) ++*cursor.ticks_past_end;
       longest = std::max(longest, cursor.troubled_ticks);
       const Duration patience =
           std::min(links_.setup().give_up_after,

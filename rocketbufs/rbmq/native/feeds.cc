@@ -19,6 +19,31 @@ constexpr std::size_t kMinTailBytes = 256 * kKiB;
 /// Each poll of a consumer looks at each of its rings.
 constexpr std::size_t kMaxTailsPerClient = 64;
 
+Outcome<void> check_start(const replication::Leader& leader, const Head& head,
+                          const Subscription& subscription) {
+  if (subscription.kind != StartPosition::Kind::kOffset) return {};
+  if (subscription.last_epoch > leader.epoch())
+    return refuse(Code::kUnknownLeaderEpoch,
+                  "the partition has had a later leader than this broker");
+  if (subscription.last_epoch >= 0) {
+    const Offset kept = leader.end_of_epoch(subscription.last_epoch).end_offset;
+    if (kept >= 0 && kept < subscription.last_end) {
+      return refuse(kReadRecordsAreLost,
+                    fmt::format("partition {} has lost records that were read, from offset {} on, "
+                                "as --sync with a time allows; start again from there",
+                                head.partition, kept));
+    }
+  }
+  if (head.offset >= 0 && head.offset <= leader.end_offset()) return {};
+  // A leader that is cut off from its replicas may have a successor with a longer log.
+  const Outcome<void> able = leader.can_commit();
+  if (!able && able.error().code != Code::kStorageError)
+    return refuse(Code::kOffsetNotAvailable, able.error().message);
+  return refuse(Code::kOffsetOutOfRange,
+                fmt::format("offset {} is past the end of partition {}, which is {}", head.offset,
+                            head.partition, leader.committed()));
+}
+
 }  // namespace
 
 Feeds::Feed::Feed(Feeds& feeds, std::uint32_t index)
@@ -82,8 +107,10 @@ bool Feeds::subscribe(const Head& head, Bytes payload) {
   feed.wants_ring = subscription->wants_ring != 0 && client_.link().connection().one_sided();
   feed.has_caught_up = false;
   if (feed.tail && (feed.tail->has_ended() || !feed.wants_ring)) release_tail(feed);
-  if (!leader) {
-    end(feed, leader.error());
+  const Outcome<void> possible =
+      leader ? check_start(**leader, head, *subscription) : refuse(leader.error());
+  if (!possible) {
+    end(feed, possible.error());
     return true;
   }
   feed.leader = std::move(*leader);
@@ -99,11 +126,7 @@ void Feeds::find_start(Feed& feed, StartPosition from) {
     case StartPosition::Kind::kEarliest:
       return start(feed, feed.leader->start_offset());
     case StartPosition::Kind::kOffset:
-      if (from.value >= 0 && from.value <= feed.leader->end_offset())
-        return start(feed, from.value);
-      return end(feed, {Code::kOffsetOutOfRange,
-                        fmt::format("offset {} is past the end of partition {}, which is {}",
-                                    from.value, feed.partition, committed)});
+      return start(feed, from.value);
     case StartPosition::Kind::kTime:
       feed.state = Feed::State::kFindingStart;
       feed.search =

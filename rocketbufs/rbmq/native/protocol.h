@@ -53,9 +53,15 @@ struct Subscription {
   /// The broker sends no records while those that it has no kCredit for cost this much. The latest
   /// figure holds for the whole connection.
   std::uint16_t read_ahead_kib = UINT16_MAX;
+  /// The epoch and the end of the last batch that the client has had, if any. With them the broker
+  /// can tell that its log has lost records, even once others have taken their offsets.
+  Epoch last_epoch = -1;
+  Offset last_end = 0;
 };
 
 inline constexpr Code kDiskIsBehind = Code::kRequestTimedOut;
+/// Kafka has no code for this.
+inline constexpr Code kReadRecordsAreLost = static_cast<Code>(1000);
 
 /// The batches of an attempt that may be uncommitted. A log recognises no more of them if they are
 /// sent again.

@@ -6,14 +6,15 @@
 
 namespace rbmq::internal::native {
 
-std::optional<Offset> check_batches(Bytes batches, Offset from) {
+std::optional<BatchesEnd> check_batches(Bytes batches, Offset from) {
   Offset end = 0;
-  for (BatchHeader header; !batches.empty(); end = header.end_offset()) {
+  BatchHeader header;
+  for (; !batches.empty(); end = header.end_offset()) {
     const auto batch = take_batch(batches, header);
     if (!batch || header.base_offset < end || !checksum_matches(*batch)) return {};
   }
-  if (end == 0) return from;
-  return end >= from ? std::optional(end) : std::nullopt;
+  if (end == 0) return BatchesEnd{from};
+  return end >= from ? std::optional(BatchesEnd{end, header.leader_epoch}) : std::nullopt;
 }
 
 RecordQueue::RecordQueue(std::string_view topic, std::function<void(const Chunk&)> on_finished)

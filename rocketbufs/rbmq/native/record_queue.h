@@ -9,9 +9,14 @@
 
 namespace rbmq::internal::native {
 
-/// Checks the checksums of whole batches, and that their offsets rise. Returns the offset that
-/// follows them, or `from` if there are none. Empty if they are wrong, or end before `from`.
-[[nodiscard]] std::optional<Offset> check_batches(Bytes batches, Offset from);
+struct BatchesEnd {
+  Offset offset = 0;
+  Epoch epoch = -1;  ///< That of the last batch.
+};
+
+/// Checks the checksums of whole batches, and that their offsets rise. Returns their end, or `from`
+/// with no epoch if there are none. Empty if they are wrong, or end before `from`.
+[[nodiscard]] std::optional<BatchesEnd> check_batches(Bytes batches, Offset from);
 
 /// The batches that a consumer has received and checked, and its place in each partition.
 class RecordQueue {

@@ -23,8 +23,10 @@ Result<void> check_starts(const ConsumerEngine::Options& options, std::string_vi
 }
 
 StartPosition start_of(const ConsumerEngine::Options& options, std::uint32_t partition) {
-  const bool has_own = partition < options.offsets.size() && options.offsets[partition] >= 0;
-  return has_own ? StartPosition::at(options.offsets[partition]) : options.from;
+  if (options.offsets.empty()) return options.from;
+  if (partition >= options.offsets.size()) return StartPosition::earliest();
+  const Offset offset = options.offsets[partition];
+  return offset >= 0 ? StartPosition::at(offset) : options.from;
 }
 
 }  // namespace rbmq::internal::native

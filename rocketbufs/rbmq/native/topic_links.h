@@ -88,6 +88,9 @@ class TopicLinks {
   /// It has no partitions until the topic has been found. Its brokers are left out.
   [[nodiscard]] const Layout& layout() const { return layout_; }
 
+  /// Whether it has heard of more than one broker.
+  [[nodiscard]] bool is_cluster() const { return peers_.size() > 1; }
+
   /// The partition's leader, if it is connected. If not, `on_routes` follows once that may be so.
   [[nodiscard]] Peer* route(std::uint32_t partition);
   /// Connects to more brokers, in case those that it has heard are out of touch.
