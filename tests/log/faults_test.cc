@@ -198,6 +198,20 @@ TEST(LogJournal, DamageToItIsReportedAndTheLogsAreRebuiltFromTheirSegments) {
   }
 }
 
+TEST(LogJournal, WithoutItTruncatedRecordsDoNotComeBack) {
+  for (const bool replays : {false, true}) {
+    Rig rig;
+    for (const Epoch epoch : {1, 2, 2}) rig.commit(filler(10), epoch);
+    ASSERT_TRUE(rig.truncate(rig.log(), 1));
+    rig.run_for(1s);
+    if (replays) rig.restart();
+    rig.store.reset();
+    for (const std::string& path : rig.files("/journal/")) rig.disk.set_contents(path, "");
+    rig.lose_power_and_restart();
+    EXPECT_EQ(rig.log().end_offset(), 1);
+  }
+}
+
 TEST(LogJournal, ItMendsTheSmallAppendsThatItStillHolds) {
   Rig rig;
   for (int i = 0; i < 5; ++i) rig.commit(filler(100));
@@ -272,6 +286,17 @@ TEST_P(LogDisk, WhenItIsFullWhatWasAcceptedIsKeptAndReadsAndARestartWork) {
   rig_.disk.set_capacity(UINT64_MAX);
   await_room();
   EXPECT_EQ(rig_.commit(filler(1)).base_offset, accepted);
+}
+
+TEST_P(LogDisk, SpareRoomThatAStartCouldNotHaveIsTakenLater) {
+  const std::size_t whole = rig_.disk.contents("/logs/spare").size();
+  rig_.disk.set_capacity(whole);
+  rig_.restart();
+  EXPECT_LT(rig_.disk.contents("/logs/spare").size(), whole);
+  rig_.disk.set_capacity(UINT64_MAX);
+  rig_.commit(filler(1));
+  rig_.run_for(60s);
+  EXPECT_EQ(rig_.disk.contents("/logs/spare").size(), whole);
 }
 
 TEST_P(LogDisk, RetentionAndDeletionMakeRoomOnIt) {

@@ -82,6 +82,17 @@ void DiskLog::cut_at(Offset offset, const SegmentReader::Stop& stop) {
     written_ = state_->end;
     safe_ = std::min(safe_, state_->end);
     note_new_layout();
+    // A reader may still be sending from the file. Then the next start shortens it.
+    const bool is_shared = std::ranges::any_of(chunks_, [](const std::weak_ptr<Chunk>& known) {
+      const std::shared_ptr<Chunk> chunk = known.lock();
+      return chunk && chunk->file;
+    });
+    if (!is_shared && !state_->segments.empty()) {
+      const Segment& last = state_->segments.back();
+      context_.flusher.commit_then([&janitor = context_.janitor, file = last.file, end = last.end] {
+        janitor.shorten(file, end);
+      });
+    }
     tail_.reset();
     chunks_.clear();
   }

@@ -188,7 +188,8 @@ void Flusher::write_round() {
   const Result<void> written = write_extents(*round_);
   // The kernel is holding writers back, so the worker keeps out of its way for a while.
   if (const Duration took = worker_.now() - began; took > std::chrono::milliseconds(1))
-    may_block_from_ = worker_.deadline_after(50 * took);
+    may_block_from_ =
+        worker_.deadline_after(std::min<Duration>(50 * took, std::chrono::seconds(5)));
   finish_round(written);
 }
 
@@ -312,7 +313,8 @@ void Flusher::start_checkpoint(std::shared_ptr<Checkpoint> checkpoint) {
   checkpointer_.add([this, checkpoint] { return journal_->write_checkpoint(*checkpoint); },
                     [this, checkpoint, began = worker_.now()](const Result<std::uint64_t>& bytes) {
                       // Those that only a timer asks for take a small share of the disk's time.
-                      checkpoint_pause_ = 10 * (worker_.now() - began);
+                      checkpoint_pause_ =
+                          std::min(10 * (worker_.now() - began), 10 * kCheckpointDelay);
                       finish_checkpoint(*checkpoint, bytes);
                     });
 }
@@ -322,6 +324,8 @@ void Flusher::finish_checkpoint(const Checkpoint& checkpoint, const Result<std::
   if (bytes) {
     ++checkpoints_;
     snapshot_bytes_ = *bytes;
+    // A start on a full disk leaves it small. After a failure it is merely as it was.
+    if (status_) writer_.add([this] { return spare_.grow(); }, [](const Result<void>&) {});
     return hooks_.checkpointed(checkpoint);
   }
   if (!storage::is_disk_full(bytes.error())) return report(bytes.error());

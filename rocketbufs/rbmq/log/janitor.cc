@@ -79,6 +79,9 @@ Result<void> Janitor::run(const Chores& chores) const {
   for (const SegmentFilePtr& file : chores.doomed) {
     if (Result<void> removed = files_.remove(*file); !removed) return removed;
   }
+  for (const Extent& kept : chores.shortened) {
+    if (marked) marked = files_.shorten(*kept.file, kept.end.position);
+  }
   // A retired marker must outlast the files that it voids.
   const auto is_retired = [](const FileName& marker) { return marker.id.base == 0; };
   if (marked && std::ranges::any_of(chores.replaced, is_retired)) marked = files_.sync_folder();
@@ -95,6 +98,7 @@ void Janitor::finish(Chores& chores, const Result<void>& done) {
     append_all(chores.made, next_.made);
     append_all(chores.replaced, next_.replaced);
     append_all(chores.doomed, next_.doomed);
+    append_all(chores.shortened, next_.shortened);
     append_all(chores.waiters, next_.waiters);
     next_ = std::move(chores);
     return flusher_.report(done.error());

@@ -19,6 +19,11 @@ class Janitor {
   void remove(const std::vector<SegmentFilePtr>& files);
   /// The same, but also waits for the next commit, unless the disk is full.
   void remove_after_commit(const std::vector<SegmentFilePtr>& files);
+  /// Cuts off what lies after `end`, so that a start without the journal cannot take it for
+  /// records.
+  void shorten(SegmentFilePtr file, const Place& end) {
+    next_.shortened.push_back({std::move(file), {}, {}, end});
+  }
   /// Calls `done` once every marker so far is durable, unless the disk has failed.
   void then(std::function<void()> done) { next_.waiters.push_back(std::move(done)); }
   void close_files() { next_.closes_files = true; }
@@ -36,12 +41,14 @@ class Janitor {
  private:
   struct Chores {
     [[nodiscard]] bool empty() const {
-      return made.empty() && replaced.empty() && doomed.empty() && waiters.empty() && !closes_files;
+      return made.empty() && replaced.empty() && doomed.empty() && shortened.empty() &&
+             waiters.empty() && !closes_files;
     }
 
     std::vector<FileName> made;
     std::vector<FileName> replaced;
     std::vector<SegmentFilePtr> doomed;
+    std::vector<Extent> shortened;
     std::vector<std::function<void()>> waiters;
     bool closes_files = false;
   };

@@ -53,6 +53,10 @@ class LogRecovery {
       const Result<std::uint64_t> size = *file ? (*file)->size() : Result<std::uint64_t>(0);
       if (!size) return fail(size.error());
       if (found.has_hole || *size < segment.end.position) suspect(segment);
+      if (!segment.is_sealed || *size <= segment.end.position) continue;
+      // The replay has brought back what a truncation had removed, or that was not finished.
+      if (Result<void> cut = medium_.files.shorten(*segment.file, segment.end.position); !cut)
+        return cut;
     }
     return {};
   }
@@ -73,7 +77,7 @@ class LogRecovery {
     for (auto next = later.begin(); next != later.end();) {
       const Evidence::File& found = **next++;
       if (!joins(found)) continue;
-      // A truncation leaves the bytes behind, and the next segment begins within them.
+      // A truncation may leave the bytes behind, and the next segment begins within them.
       const auto successor = std::find_if(next, later.end(), [&](const Evidence::File* other) {
         return other->file->id.serial > found.file->id.serial;
       });
@@ -144,7 +148,7 @@ class LogRecovery {
     rocketnet::log(rocketnet::LogLevel::kWarning,
                    fmt::format("{} ends with an unfinished write at offset {}, which is cut off",
                                medium_.files.describe(*found.file), end));
-    return (*file)->resize(end).and_then([&] { return medium_.files.sync({found.file}); });
+    return medium_.files.shorten(*found.file, end);
   }
 
   bool take_batch_before(SegmentScanner& scanner, const Place& limit, bool may_jump) {

@@ -35,7 +35,8 @@ struct LogRecoveryRules {
   bool rebuilds = false;  ///< The journal is damaged, so there are no images and no marks.
 };
 
-/// Changes nothing but torn tails. The files that the result does not list are left over.
+/// Changes nothing but torn or truncated tails. The files that the result does not list are left
+/// over.
 [[nodiscard]] Result<RecoveredLog> recover_log(const Medium& medium, ProducerRegistry& producers,
                                                Evidence& evidence, const LogRecoveryRules& rules);
 

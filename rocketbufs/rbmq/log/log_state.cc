@@ -181,7 +181,7 @@ std::vector<SegmentFilePtr> LogState::cut(std::vector<Segment>::iterator segment
   std::vector<SegmentFilePtr> dropped;
   for (auto later = segment; later != segments.end(); ++later) dropped.push_back(later->file);
   segments.erase(segment, segments.end());
-  // The file may go on past the cut, and readers may still be sending those bytes.
+  // Readers may still be sending the bytes after the cut, and the journal may write them again.
   if (!segments.empty()) segments.back().is_sealed = true;
   while (!epochs.empty() && epochs.back().offset >= end) epochs.pop_back();
   producers.truncate(end);

@@ -85,6 +85,12 @@ Result<void> SegmentFiles::sync_one(SegmentFile& file) {
   return earlier_failure().and_then([&] { return note_sync((*handle)->sync()); });
 }
 
+Result<void> SegmentFiles::shorten(SegmentFile& file, std::uint64_t bytes) {
+  const auto handle = open(file).value_or(nullptr);
+  if (!handle || handle->size().value_or(0) <= bytes) return {};
+  return handle->resize(bytes).and_then([&] { return sync_one(file); });
+}
+
 Result<void> SegmentFiles::remove(SegmentFile& file) {
   std::shared_ptr<storage::File> handle;
   {

@@ -53,6 +53,8 @@ class SegmentFiles {
   /// Writes a range again as it reads. After a failed sync the kernel takes it for written.
   [[nodiscard]] Result<void> rewrite(SegmentFile& file, std::uint64_t from, std::uint64_t to);
   [[nodiscard]] Result<void> sync(const std::vector<SegmentFilePtr>& files);
+  /// Durably cuts the file off there, if it is longer and can be opened.
+  [[nodiscard]] Result<void> shorten(SegmentFile& file, std::uint64_t bytes);
   /// Removes its index too.
   [[nodiscard]] Result<void> remove(SegmentFile& file);
   /// Gives a temporary file, which has been synced, the segment's name.

@@ -17,13 +17,23 @@ Result<void> SpareRoom::take() {
     std::ignore = release();
     return least;
   }
+  return grow(**file);
+}
+
+Result<void> SpareRoom::grow() {
+  if (bytes_ >= most_bytes_) return {};
+  return folder_.open_file(kFileName, storage::OpenMode::kUpdate)
+      .and_then([this](const auto& file) { return grow(*file); });
+}
+
+Result<void> SpareRoom::grow(storage::File& file) {
   // It grows only while it leaves as much as it takes, so a small disk stays usable.
   while (bytes_ < most_bytes_) {
     const std::uint64_t more = std::min(2 * bytes_, most_bytes_);
-    if (!(*file)->allocate(0, 2 * more)) break;
+    if (!file.allocate(0, 2 * more)) break;
     bytes_ = more;
   }
-  return (*file)->resize(bytes_);
+  return file.resize(bytes_);
 }
 
 }  // namespace rbmq::internal::log

@@ -17,9 +17,13 @@ class SpareRoom {
   /// Takes as much as it has held before, and more if the disk has plenty. It fails unless some
   /// room is left besides.
   [[nodiscard]] Result<void> take();
+  /// Adds to what it holds, if that is too little and the disk now has plenty.
+  [[nodiscard]] Result<void> grow();
   [[nodiscard]] Result<void> release() const { return folder_.remove(kFileName); }
 
  private:
+  [[nodiscard]] Result<void> grow(storage::File& file);
+
   storage::Folder folder_;
   std::uint64_t bytes_;
   std::uint64_t most_bytes_;
