@@ -7,19 +7,19 @@
 namespace rbmq::internal {
 namespace {
 
-constexpr Duration kAppenderIdleCheck = std::chrono::seconds(5);
+constexpr Duration kAppenderIdleCheck = std::chrono::seconds(30);
 
 }  // namespace
 
-// The topic's id picks the partition, so that a publisher's order holds from one appender to the
-// next, at any broker.
+// All use the first partition, so that a publisher's order holds from one appender to the next, at
+// any broker, and when partitions are added.
 Appender::Appender(Worker& worker, const native::ClientSetup& setup, TopicId id,
                    std::string_view topic, BusyCount busy)
     : id_(id),
       topic_(topic),
       busy_(std::move(busy)),
       engine_(native::ProducerEngine::open(worker, setup, topic_,
-                                           {.keeps_order = true, .order_seed = id})),
+                                           {.keeps_order = true, .order_seed = 0})),
       on_change_(engine_->changed(),
                  [this] { set_busy(engine_->status() && committed() < last_number_); }) {}
 

@@ -56,7 +56,7 @@ class Appender {
 class AppenderTable {
  public:
   /// Each costs a connection to every broker that leads a part of its topic.
-  static constexpr std::size_t kMaxAppenders = 256;
+  static constexpr std::size_t kMaxAppenders = 1024;
 
   AppenderTable(Worker& worker, native::ClientSetup setup, BusyCount busy);
 

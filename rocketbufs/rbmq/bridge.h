@@ -53,7 +53,8 @@ class Bridge {
   };
   using Done = std::function<void(const Result<void>&)>;
   using Counted = std::function<void(const Result<std::uint64_t>&)>;
-  /// While a copy lives, the stored topics that match are read, and so are those created later.
+  /// While a copy lives, the matching stored topics that are created later are read, and after
+  /// `when_ready` so are the others.
   using Watch = std::shared_ptr<const Interest>;
 
   /// `router` must outlive it, and it must outlive its watches and members.
@@ -80,7 +81,7 @@ class Bridge {
   /// Errors: kLimit.
   [[nodiscard]] virtual Result<Watch> watch(Interest interest) = 0;
   /// Calls `done` once every record that is committed from then on will be read for `watch`.
-  /// Errors: kTimeout, or why a topic cannot be read.
+  /// Errors: kTimeout, kLimit, or why a topic cannot be read.
   virtual void when_ready(Watch watch, Done done) = 0;
   /// Calls `done` once the queues have been given all that is committed now, for these watches.
   virtual void catch_up(std::vector<Watch> watches, Done done) = 0;

@@ -57,11 +57,11 @@ void BrokerCore::answer_syncs(SubscriberState& subscriber) {
 }
 
 /// Refuses a request because of a stored topic. A client that is reconnecting repeats it, unless
-/// the request itself is at fault.
+/// it is invalid or past a limit.
 void BrokerCore::refuse_for_now(const SubscriberState& subscriber, const ControlMessage& request,
                                 const Error& why) {
   ControlMessage refusal = make_reply(request, fail(why));
-  refusal.bid = why.code() == Errc::kInvalidArgument ? 0 : 1;
+  refusal.bid = why.code() == Errc::kInvalidArgument || why.code() == Errc::kLimit ? 0 : 1;
   send_control(subscriber.connection, refusal);
 }
 

@@ -33,6 +33,9 @@ class QueueGroup final : public SubscriptionQueue {
   [[nodiscard]] bool send_durable(bid_t bid, const QueuedMessage& message,
                                   const std::shared_ptr<Waiter>& waiter);
 
+  /// Whether a member's callbacks are known to have returned from all that it was sent.
+  [[nodiscard]] bool has_consumed(bid_t bid) const { return out_.unconsumed(bid) == 0U; }
+
   /// Advances time by `period`. Appends the overdue members that should be disconnected: those
   /// whose messages another could take, or all of them if `memory_is_short`.
   void tick(Duration period, Duration grace, bool memory_is_short,

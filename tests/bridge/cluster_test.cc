@@ -5,8 +5,11 @@
 namespace rocket::test {
 namespace {
 
+/// A broker that was held up may hear of the topic "t" only after its creation has returned.
 Publisher publisher_at(const std::string& address) {
-  return must(Publisher::connect(address, Runtime(test_options())));
+  Publisher sender = must(Publisher::connect(address, Runtime(test_options())));
+  EXPECT_TRUE(eventually([&] { return must(sender.is_stored("t")); }));
+  return sender;
 }
 
 /// Records each message's text, and each gap.
@@ -74,9 +77,9 @@ TEST(BridgeCluster, ATopicWithNoLeaderRefusesItsClientsInTime) {
   BrokerProcesses brokers(2, "tcp", {"--block-timeout", "1s"});
   brokers.create_topic("t", {.replicas = 1});
   const unsigned leader = brokers.await_leader("t");
-  brokers.process(leader).kill();
   const std::string& address = brokers.address(1 - leader);
   Publisher sender = publisher_at(address);
+  brokers.process(leader).kill();
   must(sender.publish("t", "x"));
   EXPECT_ERROR(sender.flush(kTimeout), Errc::kPeerLost, "cannot store a message in \"t\"");
   Subscriber subscriber = must(Subscriber::connect(address, Runtime(test_options())));

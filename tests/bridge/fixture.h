@@ -74,10 +74,13 @@ class WithStoredTopics : public testing::TestWithParam<unsigned>, protected With
   Strings values(std::string_view topic) { return stored_values(address(), topic); }
   RawClient redis() { return RawClient(broker->resp_address()); }
 
+  /// Waits for a line of the metrics.
   bool has_metric(const std::string& line) {
-    rocketnet::Metrics metrics;
-    return broker->add_stored_metrics(metrics) &&
-           metrics.text().find("\n" + line + "\n") != std::string::npos;
+    return eventually([&] {
+      rocketnet::Metrics metrics;
+      return broker->add_stored_metrics(metrics) &&
+             metrics.text().find("\n" + line + "\n") != std::string::npos;
+    });
   }
 
   rbmq::BrokerOptions settings;

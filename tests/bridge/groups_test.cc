@@ -57,12 +57,26 @@ TEST_P(BridgeGroups, OnlyWhatWasNotAcknowledgedComesAgainAfterARestart) {
   EXPECT_EQ(second->messages.await(3), (Strings{"jobs:0", "jobs:2", "jobs:3"}));
 }
 
-TEST_P(BridgeGroups, ASilentMemberLosesItsRecordsToAnother) {
+TEST_P(BridgeGroups, ALoneMemberIsDealtAgainWhatItLeftUnacknowledged) {
   create("jobs");
   produce(address(), "jobs", {"job"});
-  const auto silent =
-      reader({"jobs"}, {.group = "g", .auto_acknowledge = false, .ack_timeout = 200ms});
-  silent->messages.await(1);
+  const auto member = reader(
+      {"jobs"}, {.group = "g", .prefetch = 1, .auto_acknowledge = false, .ack_timeout = 200ms});
+  const std::vector<Message> heads = member->heads.await(2);
+  EXPECT_TRUE(heads.at(1).redelivered);
+  must(member->subscriber->acknowledge(heads.at(0).receipt));
+  must(member->subscriber->unsubscribe("jobs"));
+  EXPECT_EQ(must(delete_group("jobs")), 0U);
+  EXPECT_EQ(member->outages.size(), 0U);
+}
+
+TEST_P(BridgeGroups, AStuckMemberLosesItsRecordsToAnother) {
+  create("jobs");
+  const auto stuck = reader({"jobs"}, {.group = "g", .ack_timeout = 200ms});
+  stuck->paused = true;
+  const std::uint64_t sent = broker->statistics().messages_sent;
+  produce(address(), "jobs", {"job"});
+  ASSERT_TRUE(eventually([&] { return broker->statistics().messages_sent > sent; }));
   const auto other = reader({"jobs"}, {.group = "g"});
   EXPECT_EQ(other->messages.await(1), Strings{"jobs:job"});
   EXPECT_TRUE(other->heads.all().at(0).redelivered);

@@ -1,5 +1,6 @@
 // Publishers and Redis clients that write to stored topics.
 
+#include <cstdlib>
 #include <future>
 
 #include "bridge/fixture.h"
@@ -95,21 +96,20 @@ TEST_P(BridgePublishers, AStreamLosesAndDoublesNothingWhenItsTopicBecomesStored)
   const auto plain = reader({"t"});
   const auto wild = reader({"*"});
   Publisher sender = publisher();
-  std::atomic<bool> created = false;
   auto creator = std::async(std::launch::async, [&] {
     EXPECT_TRUE(eventually([&] { return plain->messages.size() > 100; }));
     create("t");
-    created = true;
   });
   std::size_t sent = 0;
-  for (std::size_t after = 0; after < 500; after += created ? 1 : 0) {
+  for (std::size_t after = 0; after < 500; after += creator.valid() ? 0 : 1) {
+    if (creator.valid() && creator.wait_for(0s) == std::future_status::ready) creator.get();
     must(sender.publish("t", std::to_string(sent++)));
     if (sent % 64 == 0) std::this_thread::sleep_for(1ms);
   }
   must(sender.flush(kTimeout));
   const Strings all = numbered("", sent);
   const Strings stored = values("t");
-  EXPECT_GE(stored.size(), 499U);
+  EXPECT_GE(stored.size(), 500U);
   EXPECT_TRUE(std::equal(stored.rbegin(), stored.rend(), all.rbegin()));
   EXPECT_TRUE(plain->messages.await(sent) == prefixed("t:", all));
   EXPECT_TRUE(wild->messages.await(sent) == prefixed("t:", all));
@@ -157,6 +157,30 @@ TEST_P(BridgePublishers, ADrainStoresAndPassesOnWhatWasNeverFlushed) {
     ASSERT_EQ(listener.read(), encode_command({"message", "t", text}));
   restart();
   EXPECT_TRUE(values("t") == sent);
+}
+
+// It takes a minute, so it runs only with ROCKET_TEST_SEEDS.
+TEST_P(BridgePublishers, MoreTopicsThanThereAreAppendersOrFeeds) {
+  if (std::getenv("ROCKET_TEST_SEEDS") == nullptr || GetParam() > 1) GTEST_SKIP();
+  constexpr std::size_t kFeeds = 4096;
+  settings.sync_interval = 1s;
+  restart();
+  const auto wild = reader({"t.*"});
+  auto other = reader({"other"});
+  rbmq::TopicAdmin topics = admin();
+  must(topics.create("other"));
+  const Strings names = numbered("t.", kFeeds);
+  for (const std::string& name : names) must(topics.create(name));
+  Publisher sender = publisher();
+  for (const std::string& name : names) must(sender.publish(name, "x"));
+  EXPECT_OK(sender.flush(5 * kTimeout));
+  EXPECT_EQ(wild->messages.await(kFeeds - 1).size(), kFeeds - 1);
+  EXPECT_TRUE(has_metric("rbmq_feeds_failing 1"));
+  EXPECT_ERROR(other->subscriber->subscribe(">", [](const Message&) {}), Errc::kLimit, "4,096");
+  other.reset();
+  EXPECT_EQ(wild->messages.await(kFeeds).back(), names.back() + ":x");
+  EXPECT_OK(wild->subscriber->drain(kTimeout));
+  EXPECT_EQ(wild->messages.size(), kFeeds);
 }
 
 }  // namespace rocket::test

@@ -45,7 +45,7 @@ TEST_P(BridgeSubscribers, EachKindGetsEveryLaterRecordOnceWhoeverWroteIt) {
     EXPECT_EQ(sorted(heard), sorted(expected));
     EXPECT_CONTAINS(channel.call({"PING"}), "pong");
   }
-  EXPECT_TRUE(eventually([&] { return has_metric("rbmq_feeds 0"); }));
+  EXPECT_TRUE(has_metric("rbmq_feeds 0"));
 }
 
 TEST_P(BridgeSubscribers, TheNextRecordAfterASubscriptionIsReceived) {
@@ -112,7 +112,7 @@ TEST_P(BridgeSubscribers, ASlowOneHoldsNoPublisherBackAndMissesNothing) {
   const Strings sent = numbered("", 400, 64 * kKiB);
   Publisher sender = publisher();
   publish_all(sender, "t", sent);
-  EXPECT_TRUE(eventually([&] { return has_metric("rbmq_feeds_held_back 1"); }));
+  EXPECT_TRUE(has_metric("rbmq_feeds_held_back 1"));
   EXPECT_LT(broker->statistics().queued_bytes, kMiB);
   slow->paused = false;
   EXPECT_OK(slow->subscriber->drain(kTimeout));
@@ -125,12 +125,27 @@ TEST_P(BridgeSubscribers, AllAreToldOfRecordsThatAreDeletedUnread) {
   const auto plain = reader({"t"});
   slow->paused = true;
   produce(address(), "t", numbered("", 500, 64 * kKiB));
-  ASSERT_TRUE(eventually([&] { return has_metric("rbmq_feeds_held_back 1"); }));
+  ASSERT_TRUE(has_metric("rbmq_feeds_held_back 1"));
   must(admin().remove("t"));
   slow->paused = false;
   EXPECT_TRUE(eventually([&] { return !starting_with("* lost ?", slow->messages.all()).empty(); }));
   EXPECT_TRUE(
       eventually([&] { return !starting_with("t lost ?", plain->messages.all()).empty(); }));
+}
+
+TEST_P(BridgeSubscribers, ARedisClientIsDisconnectedAtAGap) {
+  create("t");
+  RawClient listener = redis();
+  listener.call({"SUBSCRIBE", "t"});
+  const auto slow = reader({"*"});
+  slow->paused = true;
+  produce(address(), "t", numbered("", 400, 64 * kKiB));
+  ASSERT_TRUE(has_metric("rbmq_feeds_held_back 1"));
+  must(admin().remove("t"));
+  slow->paused = false;
+  std::size_t heard = 0;
+  while (!listener.read().empty()) ++heard;
+  EXPECT_LT(heard, 400U);
 }
 
 TEST_P(BridgeSubscribers, ARecordThatNoQueueCanHoldIsAGap) {

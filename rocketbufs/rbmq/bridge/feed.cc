@@ -21,13 +21,6 @@ bool has_reached(const std::vector<Offset>& positions, const std::vector<Offset>
 
 }  // namespace
 
-std::shared_ptr<Feed> Feed::open(Context& context, std::string topic, StartPosition from,
-                                 std::shared_ptr<SubscriptionQueue> group) {
-  auto feed = std::make_shared<Feed>(context, std::move(topic), from, std::move(group));
-  feed->open_engine();
-  return feed;
-}
-
 Feed::Feed(Context& context, std::string topic, StartPosition from,
            std::shared_ptr<SubscriptionQueue> group)
     : Pump(context),
@@ -38,7 +31,7 @@ Feed::Feed(Context& context, std::string topic, StartPosition from,
   if (group) route_.queues.push_back(std::move(group));
 }
 
-void Feed::open_engine() {
+void Feed::open() {
   if (engine_ && has_fixed_start() && !engine_->positions().empty())
     start_ = {StartPosition::earliest(), engine_->positions()};
   start_.read_ahead_bytes = kMiB;  // A wildcard may have thousands of feeds.
@@ -60,6 +53,7 @@ void Feed::take_turn() {
   if (is_over_) return;
   answer_waiters();
   const bool is_through = pass_records_on();
+  if (is_deleted_ && is_held_back_) may_have_missed_ = true;
   if (is_deleted_) return is_through ? finish() : void();
   if (engine_->status() && engine_->ready()) is_failing_ = false;
   if (!engine_->status() && is_through) on_failure();
@@ -76,7 +70,21 @@ void Feed::on_failure() {
         fmt::format("{}; its subscribers wait", explain(why).message()));
   }
   if (!std::exchange(has_paused_, true)) return pause_.start(kReopenPause);
-  if (!pause_.running()) open_engine();
+  if (pause_.running()) return;
+  const bool is_past_end = engine_->status().error().code() == Errc::kNotFound &&
+                           has_fixed_start() && !engine_->positions().empty();
+  is_past_end ? start_afresh() : open();
+}
+
+/// The topic is still there, so it has lost its last records, and their offsets will be used again.
+void Feed::start_afresh() {
+  rocketnet::log(rocketnet::LogLevel::kWarning,
+                 fmt::format("{}; its subscribers go on from its end, with a gap",
+                             explain(engine_->status().error()).message()));
+  engine_.reset();
+  start_ = {StartPosition::latest()};
+  missed_ = kUnknownGap;
+  open();
 }
 
 // Records

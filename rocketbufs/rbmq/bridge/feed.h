@@ -26,11 +26,12 @@ class Barrier {
 class Feed final : public Pump {
  public:
   /// With a `group`, it feeds that queue alone, and otherwise all that are not groups.
-  [[nodiscard]] static std::shared_ptr<Feed> open(Context& context, std::string topic,
-                                                  StartPosition from,
-                                                  std::shared_ptr<SubscriptionQueue> group);
   Feed(Context& context, std::string topic, StartPosition from,
        std::shared_ptr<SubscriptionQueue> group);
+
+  /// Starts to read. Until then only `abandon` may be called.
+  void open();
+  [[nodiscard]] bool is_open() const { return engine_ != nullptr; }
 
   /// Arrives at `barrier` once it will see every record that is committed from then on.
   void when_ready(const std::shared_ptr<Barrier>& barrier);
@@ -51,9 +52,9 @@ class Feed final : public Pump {
   };
 
   void take_turn() override;
-  void open_engine();
   [[nodiscard]] bool has_fixed_start() const;
   void on_failure();
+  void start_afresh();
   void answer_waiters();
   void follow_goals();
   void finish();

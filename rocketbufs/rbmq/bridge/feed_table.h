@@ -2,6 +2,7 @@
 
 #include <list>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "rbmq/bridge/feed.h"
@@ -15,6 +16,9 @@ using TopicIds = std::map<std::string, TopicId, std::less<>>;
 /// to the first worker.
 class FeedTable {
  public:
+  /// Each open feed has a connection to this broker, and one to each other leader of its topic.
+  static constexpr std::size_t kMaxOpenFeeds = 4096;
+
   /// Both must outlive it, and it must be told of each change to `topics`.
   FeedTable(Context& context, const TopicIds& topics) : context_(context), topics_(topics) {}
 
@@ -40,12 +44,21 @@ class FeedTable {
   };
 
   [[nodiscard]] std::vector<FeedKey> feeds_of(const Interest& interest) const;
-  void need(const FeedKey& key, StartPosition from);
+  Feed& need(const FeedKey& key, StartPosition from);
+  void start_new_topic(const FeedKey& key);
+  void open(Feed& feed);
+  void open_postponed();
+  /// Accounts for a feed that has left `feeds_`.
+  void on_removed(const FeedKey& key, const Feed& feed);
+  void catch_up(const FeedKey& key, Feed& feed, const std::shared_ptr<Barrier>& barrier) const;
 
   Context& context_;
   const TopicIds& topics_;
   std::map<InterestKey, std::size_t> watches_;
   std::map<FeedKey, Entry> feeds_;
+  std::size_t open_feeds_ = 0;
+  /// The feeds of new topics that are past the limit. They lose nothing by starting late.
+  std::set<FeedKey> postponed_;
   std::list<std::pair<FeedKey, std::shared_ptr<Feed>>>
       ending_;  ///< Those of topics that have been deleted.
 };

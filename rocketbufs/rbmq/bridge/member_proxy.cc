@@ -88,13 +88,18 @@ void MemberProxy::leave(bool is_orderly, Bridge::Done done) {
 void MemberProxy::pass_records_on() {
   // After a timeout the engine is dealt nothing until `take`, so a stopped subscriber keeps no more
   // records from the others.
-  if (is_held_back_ || is_silent_ || held() == options_.prefetch) return;
+  if (is_held_back_ || is_stuck_) return;
   // The prefetch bounds a turn.
   engine_->take([this](const groups::MemberEngine::Delivery& delivery) { return send(delivery); });
 }
 
 bool MemberProxy::send(const groups::MemberEngine::Delivery& delivery) {
-  if (held() == options_.prefetch) return false;
+  if (held() == kMaxPrefetch) {
+    dismiss({Errc::kTimeout,
+             "disconnected, since it holds 4,096 records, of which some have timed out; "
+             "acknowledge each, or raise ack-timeout"});
+    return false;
+  }
   auto message =
       to_message(context_, delivery.record, group_->spec.pattern, recipient_.wants_details);
   if (!message) {
@@ -114,9 +119,8 @@ bool MemberProxy::send(const groups::MemberEngine::Delivery& delivery) {
   slot.held = delivery.ticket;
   free_slots_.pop_back();
   if (delivery.earlier_deliveries > 0) ++context_.router.accounting.redelivered;
-  if (held() > 1) return true;
-  ++context_.members_with_records;
-  restart_silence();
+  if (held() == 1) ++context_.members_with_records;
+  if (!silence_.running()) restart_silence();
   return true;
 }
 
@@ -135,9 +139,16 @@ void MemberProxy::acknowledge(std::span<const std::uint32_t> tickets) {
 }
 
 void MemberProxy::restart_silence() {
-  is_silent_ = false;
+  is_stuck_ = false;
   if (held() == 0 || options_.ack_timeout == Duration::zero()) return silence_.cancel();
   silence_.start(options_.ack_timeout / 2);
+}
+
+/// One that only leaves records unacknowledged is still there, and must be dealt more.
+void MemberProxy::check_silence() {
+  constexpr Duration kBetweenChecks = std::chrono::milliseconds(500);
+  is_stuck_ = !group_->has_consumed(recipient_.bid);
+  is_stuck_ ? silence_.start(kBetweenChecks) : schedule();
 }
 
 /// The slots keep their tickets, so that a late acknowledgement matches no later record.

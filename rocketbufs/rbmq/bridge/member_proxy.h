@@ -47,6 +47,7 @@ class MemberProxy final : public Pump {
   void close_engine();
   void forget_records();
   void restart_silence();
+  void check_silence();
   [[nodiscard]] std::size_t held() const { return slots_.size() - free_slots_.size(); }
 
   const std::shared_ptr<QueueGroup> group_;
@@ -56,14 +57,16 @@ class MemberProxy final : public Pump {
   Bridge::Done left_;
   bool is_stored_ = false;
   bool is_taking_ = true;
-  bool is_silent_ = false;  ///< It has held records for half its timeout, with no progress.
+  bool is_stuck_ =
+      false;  ///< It has been silent for a while, and has not read all that it was sent.
   std::unique_ptr<groups::MemberEngine> engine_;
   Observer on_change_{[this] { schedule(); }};
+  /// A record that has timed out keeps its slot, since a late acknowledgement still counts.
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_slots_;
   rocketnet::Timer deadline_{context_.worker, [this] { schedule(); }};  ///< For joining or leaving.
   rocketnet::Timer pause_{context_.worker, [this] { schedule(); }};
-  rocketnet::Timer silence_{context_.worker, [this] { is_silent_ = true; }};
+  rocketnet::Timer silence_{context_.worker, [this] { check_silence(); }};
 };
 
 }  // namespace rbmq::internal::bridge
