@@ -30,6 +30,13 @@ class Failover : public testing::Test {
     cluster_.await_in_sync();
     workload_->verify();
   }
+  void await_successor(Duration time) {
+    const auto has_one = [&] {
+      const SimulatedBroker* const leader = cluster_.leader_of("t");
+      return leader != nullptr && leader != &a_;
+    };
+    cluster_.await("another leader", has_one, time);
+  }
   void fill(unsigned records, unsigned keys = 1000) {
     for (unsigned i = 0; i < records; ++i)
       commit(cluster_, "t", batch_of(std::to_string(i % keys), fmt::format("{:0200}", i)));
@@ -37,7 +44,9 @@ class Failover : public testing::Test {
   /// Leaves `c_` with the lead.
   void make_c_lead() {
     cluster_.stop(b_);
+    cluster_.run_for(1s);
     cluster_.stop(a_);
+    cluster_.run_for(1s);
     cluster_.start(a_);
     cluster_.await("the last to lead", [&] { return cluster_.leader_of("t") == &c_; });
   }
@@ -73,8 +82,7 @@ TEST_F(Failover, SoIsOneThatIsCutOffFromEtcdOnly) {
   load();
   cluster_.run_for(3s);
   a_.path.open = false;
-  cluster_.await(
-      "another leader", [&] { return cluster_.leader_of("t") == &b_; }, 3s);
+  await_successor(3s);
   cluster_.await(
       "it to give up", [&] { return a_.node().is_out_of_date(); }, 2s);
   EXPECT_EQ(code_of(a_.node().leader("t", 0)), Code::kNotLeaderOrFollower);
@@ -137,8 +145,7 @@ TEST_F(Failover, WithoutAMajorityProducersAreRefusedAndReadersGoOn) {
 TEST_F(Failover, ADrainingLeaderHandsOverBeforeItStops) {
   load();
   cluster_.stop(a_);
-  cluster_.await(
-      "the heir", [&] { return cluster_.leader_of("t") == &b_; }, 300ms);
+  await_successor(300ms);
   EXPECT_EQ(cluster_.partition("t").epoch, 1);
   expect_producing_within(1s);
 }
@@ -146,7 +153,7 @@ TEST_F(Failover, ADrainingLeaderHandsOverBeforeItStops) {
 TEST_F(Failover, SoDoesOneWhoseDiskIsFull) {
   load();
   a_.disk.set_capacity(a_.disk.used_bytes());
-  cluster_.await("the heir", [&] { return cluster_.leader_of("t") == &b_; });
+  await_successor(60s);
   cluster_.await("it to say so", [&] { return !a_.node().check_health(); });
   workload_->await_progress(30, 2s);
   a_.disk.set_capacity(UINT64_MAX);
@@ -215,8 +222,7 @@ TEST_F(Failover, ALeaderThatFindsDamageHandsOverAndIsMended) {
   cluster_.await("the lead to go back", a_leads);
 
   EXPECT_FALSE(read_all(cluster_, "t"));
-  cluster_.await(
-      "the heir", [&] { return cluster_.leader_of("t") == &b_; }, 1s);
+  await_successor(1s);
   cluster_.await("the lead to go back", a_leads);
   EXPECT_EQ(read_all(cluster_, "t").value(), before.value());
   EXPECT_EQ(SimulatedCluster::metric(a_, "rbmq_mends_total"), 1);
@@ -308,17 +314,26 @@ TEST_F(FailoverWithSyncInterval, AfterAllHaveLostPowerTheyAgreeOnWhatWasSynced) 
   create();
   fill(5);
   cluster_.run_for(2s);
+  // A power failure may spare what was not synced. These make sure that it does not.
+  rocket::sim::Disk synced_a(1);
+  rocket::sim::Disk synced_b(2);
+  synced_a.copy_from(a_.disk);
+  synced_b.copy_from(b_.disk);
   fill(20);
   // This one keeps records that the others lose, and knows them to be committed.
   cluster_.run_for(150ms);
   SimulatedCluster::pause(c_);
   cluster_.break_links(c_);
   cluster_.await("the set to shrink", [&] { return cluster_.partition("t").in_sync.size() == 2; });
+  cluster_.kill(a_);
+  cluster_.kill(b_);
+  a_.disk.copy_from(synced_a);
+  b_.disk.copy_from(synced_b);
   cluster_.cut_power(a_);
   cluster_.cut_power(b_);
   cluster_.start(a_);
   cluster_.start(b_);
-  ASSERT_LT(term_of(cluster_, "t")->committed(), 25);
+  ASSERT_EQ(term_of(cluster_, "t")->committed(), 5);
   commit(cluster_, "t", batch_of("after", "power"));
   const auto expected = read_all(cluster_, "t");
   EXPECT_GE(expected->size(), 6);

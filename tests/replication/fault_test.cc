@@ -8,11 +8,6 @@
 namespace rbmq::internal::replication::test {
 namespace {
 
-std::uint64_t number_in(const char* variable, std::uint64_t otherwise) {
-  const char* const text = std::getenv(variable);
-  return text != nullptr ? std::stoull(text) : otherwise;
-}
-
 enum class Fault : std::uint8_t {
   kKill,
   kKillAll,
@@ -175,10 +170,10 @@ std::vector<Fault> faults_before(Fault end) {
 
 void explore(ClusterSetting setting, std::int32_t replicas, const std::vector<Fault>& faults,
              std::uint64_t runs) {
-  const std::uint64_t first = number_in("ROCKET_TEST_SEED", 1);
+  const std::uint64_t first = setting.seed;
   runs = number_in("ROCKET_TEST_SEEDS", runs);
   std::size_t records = 0;
-  for (setting.seed = first; setting.seed < first + runs; ++setting.seed)
+  for (; setting.seed < first + runs; ++setting.seed)
     records += FaultRun(setting, replicas).run(faults, 10);
   fmt::print("{} runs, {} records\n", runs, records);
 }

@@ -40,8 +40,9 @@ struct Scene {
 };
 
 /// Without the safeguard, it has `seeds` tries to meet the timing that does harm.
-void expect_needed(const std::string& safeguard, void (*scenario)(Scene&), unsigned seeds = 5) {
-  for (std::uint64_t seed = 1; seed <= seeds; ++seed) {
+void expect_needed(const std::string& safeguard, void (*scenario)(Scene&), unsigned seeds = 20) {
+  const std::uint64_t first = ClusterSetting().seed;
+  for (std::uint64_t seed = first; seed < first + seeds; ++seed) {
     try {
       Scene scene({.seed = seed, .removed_safeguard = safeguard});
       scenario(scene);

@@ -4,6 +4,11 @@
 
 namespace rbmq::internal::replication::test {
 
+std::uint64_t number_in(const char* variable, std::uint64_t otherwise) {
+  const char* const text = std::getenv(variable);
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
+
 SimulatedCluster::SimulatedCluster(const ClusterSetting& chosen)
     : setting(chosen),
       timeline(chosen.seed),

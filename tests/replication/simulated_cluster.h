@@ -51,8 +51,11 @@ struct SimulatedBroker {
   std::unique_ptr<Running> running;
 };
 
+/// The number in that variable of the environment, if it is set.
+[[nodiscard]] std::uint64_t number_in(const char* variable, std::uint64_t otherwise);
+
 struct ClusterSetting {
-  std::uint64_t seed = 1;
+  std::uint64_t seed = number_in("ROCKET_TEST_SEED", 1);
   /// One broker is alone, and has no etcd.
   unsigned brokers = 3;
   std::string removed_safeguard{};
