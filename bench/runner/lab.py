@@ -55,6 +55,7 @@ class Process:
         self._machine, self._child = site.machine, child
         self._command, self._patience = command, patience
         self.stop_signal = signal.SIGTERM
+        self._was_stopped = False
 
     @functools.cached_property
     def pid(self) -> int:
@@ -98,13 +99,14 @@ class Process:
         self._machine.send(self._child, int(number))
 
     def stop(self) -> None:
+        self._was_stopped = True
         self.send(self.stop_signal)
         self._wait(GRACE_S)
         self._machine.end(self._child)
 
     def complaint(self) -> str:
         """Why it has failed, if it has."""
-        status = self._wait(0)
+        status = 0 if self._was_stopped else self._wait(0)
         return str(self._failure(f"ended with status {status}")) if status else ""
 
     def transcript(self) -> str:

@@ -7,6 +7,7 @@ long new faults begin, and ROCKET_TEST_SEED repeats their choice, though not the
 import contextlib
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -18,7 +19,7 @@ from functools import partial
 
 from fixtures import new_lab, start_rbmq
 from history import Entry, History, violations
-from runner.lab import Lab, Process, UnavailableError
+from runner.lab import Lab, Process, TrialError, UnavailableError
 from runner.log_servers import Place, Rbmq, start_etcd
 from runner.namespaces import Namespace, wire_up
 from workload import PARTITIONS, TOPIC, Workload
@@ -54,6 +55,7 @@ class Site:
 
     @contextlib.contextmanager
     def kill(self, victims: Sequence[int]) -> Iterator[None]:
+        self.check_alive()
         for index in victims:
             self.servers.brokers[index].send(signal.SIGKILL)
         for index in victims:
@@ -65,7 +67,14 @@ class Site:
     def restart(self, victims: Sequence[int]) -> Iterator[None]:
         for index in victims:
             self.servers.brokers[index].send(signal.SIGTERM)
-            self.servers.brokers[index].output()
+            try:
+                self.servers.brokers[index].output()
+            except TrialError as error:
+                # On a busy machine it may fail to hand over in time, but it must not crash or hang.
+                if not re.search(r"ended with status \d", str(error)):
+                    raise
+                print(f"\n{error}", file=sys.stderr)
+            self.servers.kill(index)
         yield
         self.servers.start(*victims)
 

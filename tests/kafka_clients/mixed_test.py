@@ -10,7 +10,8 @@ from clients import PATIENCE_S, ClientError, Record
 from fixtures import clients, new_lab, run, start_rbmq
 from runner.lab import Lab, Word
 from runner.log_servers import PLAIN, Rbmq, await_value
-from script import KEYS, Stage, exchange
+from script import KEYS, exchange
+from stage import Stage
 
 
 class OneBroker(unittest.TestCase):

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from fixtures import FOLDER, clients, new_lab, start_kafka, start_rbmq
-from script import SCENES, Stage, play
+from script import SCENES, play
+from stage import Stage
 
 Scene = Callable[[Stage], None]
 

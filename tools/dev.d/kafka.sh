@@ -26,6 +26,7 @@ test_kafka_clients() {
   prepare_kafka_clients && compile release tools/all native_client || return
   env "PYTHONPATH=$root/bench:$kafka_tests" "ROCKET_BUILD_DIR=$build" "$kafka_clients/python/bin/python" \
     -B -m unittest -v -k "$filter" "${modules[@]}" 2>&1 | tee "$log" || status=$?
+  ((status != 5)) || status=0 # The filter chose no test.
   passed=$((passed + $(grep -cE '(^|\.\.\. )ok$' "$log" || true)))
   failed=$((failed + $(grep -cE '^(FAIL|ERROR): ' "$log" || true)))
   skipped=$((skipped + $(grep -cE '(^|\.\.\. )skipped ' "$log" || true)))
