@@ -179,19 +179,24 @@ class Rbmq(LogServers):
     def create_topic(self, name: str) -> None:
         self.topic("create", name, "--replicas", self.count)
 
-    def leaders(self, topic: str) -> list[int]:
-        """Of each partition, once all its replicas are in sync."""
+    def partitions(self, topic: str) -> list[Any]:
+        """As `describe` gives them once all replicas are in sync, with each leader's `index`."""
 
-        def look() -> list[int] | None:
+        def look() -> list[Any]:
             cluster = json.loads(self.topic("describe", topic, "--json"))
             addresses = {broker["id"]: broker["kafka_address"] for broker in cluster["brokers"]}
-            partitions = cluster["topics"][0]["partitions"]
+            partitions: list[Any] = cluster["topics"][0]["partitions"]
             for each in partitions:
-                if each["end_offset"] is None or len(each["in_sync"]) < len(each["replicas"]):
+                known = each["leader"] is not None and each["end_offset"] is not None
+                if not known or len(each["in_sync"]) < len(each["replicas"]):
                     raise TrialError(json.dumps(each))
-            return [self.kafka_addresses.index(addresses[each["leader"]]) for each in partitions]
+                each["index"] = self.kafka_addresses.index(addresses[each["leader"]])
+            return partitions
 
         return await_value(look, f"every replica of {topic} to be in sync")
+
+    def leaders(self, topic: str) -> list[int]:
+        return [each["index"] for each in self.partitions(topic)]
 
     def leader(self, topic: str) -> int:
         return self.leaders(topic)[0]

@@ -144,19 +144,17 @@ def inflict(fault: Fault, site: Site, workload: Workload, dice: random.Random) -
     choices = {"a leader": [leader], "a follower": [follower], "two": [leader, follower]}
     victims = choices.get(fault.whom, ALL)
     # Some end before a lease does, and some after.
-    seconds, awaits_failover = dice.uniform(0, 4), fault.is_survived and dice.random() < 0.7
+    seconds, awaits_failover = dice.uniform(0.3, 4), fault.is_survived and dice.random() < 0.7
     print(f"{time.strftime('%T')} {fault.name} {fault.whom} {victims}", end="", file=sys.stderr)
     began = time.monotonic()
     with fault.apply(victims):
+        time.sleep(seconds)
         if awaits_failover:
-            time.sleep(0.3)  # For the acknowledgements that were on their way.
-            workload.await_progress(readers_too=False)
-        else:
-            time.sleep(seconds)
+            workload.await_progress()
     ended = time.monotonic()
     # A fault may also strike while the clients are still recovering from the last.
     workload.await_progress(readers_too=dice.random() < 0.5)
-    until = "until producing resumed, " if awaits_failover else ""
+    until = "until all had resumed, " if awaits_failover else ""
     times = f"{ended - began:.1f} s, and progress {time.monotonic() - ended:.1f} s after"
     print(f": {until}{times}", file=sys.stderr)
     site.check_alive()

@@ -96,8 +96,14 @@ class OneBroker(unittest.TestCase):
             self.kafka, "-G", "slow", "-X", "auto.offset.reset=earliest", "-e", "lag"
         )
         self.rbmq("pub", "lag", stdin="c\nd\ne\n")
-        groups = json.loads(self.servers.topic("describe", "lag", "--json"))["topics"][0]["groups"]
-        self.assertEqual([(g["name"], g["offset"], g["lag"]) for g in groups], [("slow", 2, 3)])
+
+        def complete_groups() -> list[tuple[object, ...]]:
+            """A broker that is slow to answer leaves gaps."""
+            topic = json.loads(self.servers.topic("describe", "lag", "--json"))["topics"][0]
+            groups = [(each["name"], each["offset"], each["lag"]) for each in topic["groups"]]
+            return [each for each in groups if None not in each]
+
+        self.assertEqual(await_value(complete_groups, "the group"), [("slow", 2, 3)])
 
     def test_transactions_are_refused_and_not_retried(self) -> None:
         for client in self.clients.libraries:

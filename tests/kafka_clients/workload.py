@@ -1,7 +1,6 @@
 """Producers, consumers and groups of both kinds, at work on one topic."""
 
 import contextlib
-import json
 import signal
 import sys
 from collections.abc import Iterable
@@ -103,9 +102,7 @@ class Workload:
 
     def history(self) -> History:
         """Reads the log anew."""
-        self._servers.leaders(TOPIC)
-        topic = json.loads(self._servers.topic("describe", TOPIC, "--json"))["topics"][0]
-        total = sum(each["end_offset"] for each in topic["partitions"])
+        total = sum(each["end_offset"] for each in self._servers.partitions(TOPIC))
         last = self._kafka("consume", "last")
         with contextlib.suppress(TrialError):
             await_value(lambda: len(last.entries()) >= total, "the whole log", PATIENCE_S)
