@@ -112,15 +112,13 @@ Result<void> StoredServices::drain(bool skip_clients) {
   return {};
 }
 
-void StoredServices::add_metrics(rocketnet::Metrics metrics,
-                                 std::function<void(rocketnet::Metrics)> done) {
+void StoredServices::add_metrics(rocketnet::Metrics& metrics, std::function<void()> done) {
   for (const Service* const service : services()) service->add_metrics(metrics);
-  survey_ = surveyor_->describe({}, true,
-                                [this, metrics = std::move(metrics), done = std::move(done)](
-                                    const ClusterDescription& cluster) mutable {
-                                  admin::add_topic_metrics(metrics, cluster, node_->id());
-                                  done(std::move(metrics));
-                                });
+  survey_ = surveyor_->describe(
+      {}, true, [this, &metrics, done = std::move(done)](const ClusterDescription& cluster) {
+        admin::add_topic_metrics(metrics, cluster, node_->id());
+        done();
+      });
 }
 
 }  // namespace rbmq::internal

@@ -36,8 +36,8 @@ class StoredServices {
 
   [[nodiscard]] std::string kafka_address() const { return kafka_ ? kafka_->address() : ""; }
   [[nodiscard]] Result<void> check_health() const { return node_->check_health(); }
-  /// Gives `metrics` back to `done`, in a later poll, with more in it. It replaces an open call.
-  void add_metrics(rocketnet::Metrics metrics, std::function<void(rocketnet::Metrics)> done);
+  /// Calls `done` in a later poll, until which `metrics` must last. It replaces an open call.
+  void add_metrics(rocketnet::Metrics& metrics, std::function<void()> done);
 
  private:
   StoredServices(Worker& worker, rocketnet::NetworkOptions network, ServiceFactory make_bridge)

@@ -107,14 +107,12 @@ Result<void> StoredTopics::check_health(Duration timeout) const {
 Result<void> StoredTopics::add_metrics(rocketnet::Metrics& metrics) const {
   if (!running_) return {};
   const std::lock_guard lock(metrics_mutex_);
-  const Promise<rocketnet::Metrics> collected;
-  loop().dispatch([collected, services = services_, so_far = metrics]() mutable {
-    (*services)->add_metrics(
-        std::move(so_far), [collected](rocketnet::Metrics all) { collected.set(std::move(all)); });
+  const Promise<void> collected;
+  const auto all = std::make_shared<rocketnet::Metrics>(metrics);  // It may outlast a timeout.
+  loop().dispatch([collected, services = services_, all] {
+    (*services)->add_metrics(*all, [collected, all] { collected.set({}); });
   });
-  return collected.await(*pool_, kMetricsTimeout).map([&](rocketnet::Metrics all) {
-    metrics = std::move(all);
-  });
+  return collected.await(*pool_, kMetricsTimeout).map([&] { metrics = std::move(*all); });
 }
 
 Result<void> StoredTopics::run(Step step, Duration timeout) const {
