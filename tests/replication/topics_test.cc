@@ -58,6 +58,8 @@ TEST(Topics, EveryBrokerHasToldItsUsersOfAChangeBeforeItIsAnswered) {
   EXPECT_EQ(SimulatedCluster::metric(cluster[2], "rbmq_replicas_leading"), 2);
 
   const std::shared_ptr<Leader> term = term_of(cluster, "t");
+  const auto delete_earlier = [&](auto done) { return other.delete_topic_if("t", 2, done); };
+  EXPECT_EQ(code_of(cluster.call(cluster[0], delete_earlier)), Code::kUnknownTopicId);
   ASSERT_TRUE(cluster.call(cluster[0], [&](auto done) { return other.delete_topic("t", done); }));
   EXPECT_EQ(partitions, 0);
   EXPECT_EQ(code_of(term->status()), Code::kUnknownTopicOrPartition);

@@ -143,8 +143,12 @@ void serve(Call& call, const DeleteTopics::Request& request, DeleteTopics::Respo
   call.in_steps(response.topics.size(), [&](std::size_t i) {
     DeleteTopics::Topic& topic = response.topics[i];
     if (topic.error != Code::kRequestTimedOut) return;
-    call.hold(
-        call.context().node.delete_topic(std::string(*topic.name), noting_outcome(call, topic)));
+    replication::Node& node = call.context().node;
+    const std::string name(*topic.name);
+    // This broker may have yet to hear that the name has passed to another topic.
+    call.hold(topic.id == Uuid()
+                  ? node.delete_topic(name, noting_outcome(call, topic))
+                  : node.delete_topic_if(name, topic.id.high, noting_outcome(call, topic)));
   });
 }
 

@@ -214,10 +214,14 @@ Outcome<void> draft_creation(Draft& draft, const TopicRequest& request, std::uin
   return {};
 }
 
-Outcome<void> draft_deletion(Draft& draft, const std::string& name) {
-  return topic_to_change(draft, name).map([&](const TopicInfo* topic) {
-    draft.delete_topic(topic->id);
-  });
+Outcome<void> draft_deletion(Draft& draft, const std::string& name, TopicId id) {
+  const Outcome<const TopicInfo*> found = topic_to_change(draft, name);
+  if (!found) return refuse(found.error());
+  if (id != 0 && (*found)->id != id)
+    return refuse(Code::kUnknownTopicId,
+                  fmt::format("topic {} has been created anew", quote(name)));
+  draft.delete_topic((*found)->id);
+  return {};
 }
 
 Outcome<void> draft_partitions(Draft& draft, const TopicRequest& request) {

@@ -11,7 +11,8 @@ namespace rbmq::internal::replication {
 /// `random` becomes the topic's id.
 [[nodiscard]] Outcome<void> draft_creation(Draft& draft, const TopicRequest& request,
                                            std::uint64_t random);
-[[nodiscard]] Outcome<void> draft_deletion(Draft& draft, const std::string& name);
+/// `id` is 0 for whichever topic has the name.
+[[nodiscard]] Outcome<void> draft_deletion(Draft& draft, const std::string& name, TopicId id = 0);
 [[nodiscard]] Outcome<void> draft_partitions(Draft& draft, const TopicRequest& request);
 [[nodiscard]] Outcome<void> draft_config(Draft& draft, const std::string& name,
                                          const std::function<Outcome<void>(ConfigMap&)>& edit,

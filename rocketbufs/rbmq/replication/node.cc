@@ -109,6 +109,12 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
         name, [name](Draft& draft) { return draft_deletion(draft, name); }, std::move(done));
   }
 
+  [[nodiscard]] Pending delete_topic_if(std::string name, TopicId id, Done done) override {
+    return catalog_->submit(
+        name, [name, id](Draft& draft) { return draft_deletion(draft, name, id); },
+        std::move(done));
+  }
+
   [[nodiscard]] Pending add_partitions(TopicRequest request, Done done) override {
     std::string name = request.name;
     return catalog_->submit(

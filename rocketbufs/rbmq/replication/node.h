@@ -133,8 +133,12 @@ class Node : public LinkService {
   /// Errors: kInvalidTopic, kTopicAlreadyExists, kInvalidPartitions, kInvalidReplicationFactor,
   /// kInvalidReplicaAssignment, kInvalidConfig.
   [[nodiscard]] virtual Pending create_topic(TopicRequest request, Done done) = 0;
-  /// Errors of these three: kUnknownTopicOrPartition, kInvalidTopic (it is internal).
+  /// Errors of these four: kUnknownTopicOrPartition, kInvalidTopic (it is internal).
   [[nodiscard]] virtual Pending delete_topic(std::string name, Done done) = 0;
+  /// The same, only if the topic of that name still has this id. Errors: also kUnknownTopicId.
+  [[nodiscard]] virtual Pending delete_topic_if(std::string name, TopicId /*id*/, Done done) {
+    return delete_topic(std::move(name), std::move(done));
+  }
   /// `request.partitions` is the new total. An `assignment` is for the new partitions alone.
   [[nodiscard]] virtual Pending add_partitions(TopicRequest request, Done done) = 0;
   /// Runs `edit` on the latest settings, and again if those change first.
