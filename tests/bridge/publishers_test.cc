@@ -159,28 +159,33 @@ TEST_P(BridgePublishers, ADrainStoresAndPassesOnWhatWasNeverFlushed) {
   EXPECT_TRUE(values("t") == sent);
 }
 
-// It takes a minute, so it runs only with ROCKET_TEST_SEEDS.
+// It is slow and needs 12,000 descriptors, so it runs only with ROCKET_TEST_SEEDS.
 TEST_P(BridgePublishers, MoreTopicsThanThereAreAppendersOrFeeds) {
   if (std::getenv("ROCKET_TEST_SEEDS") == nullptr || GetParam() > 1) GTEST_SKIP();
-  constexpr std::size_t kFeeds = 4096;
   settings.sync_interval = 1s;
   restart();
-  const auto wild = reader({"t.*"});
-  auto other = reader({"other"});
   rbmq::TopicAdmin topics = admin();
-  must(topics.create("other"));
-  const Strings names = numbered("t.", kFeeds);
+  Strings names = numbered("t.", 1023);
+  const Strings others = numbered("other", 4);
+  names.insert(names.end(), others.begin(), others.end());
   for (const std::string& name : names) must(topics.create(name));
+
+  // These have 4,096 feeds, so the four of the next topic must wait.
+  const auto wild = reader({"t.*"});
+  for (const char* group : {"a", "b", "c"})
+    must(Broker::create_group(address(), "t.*", group, Runtime(test_options())));
+  auto other = reader(others);
+  must(topics.create(names.emplace_back("t.last")));
   Publisher sender = publisher();
   for (const std::string& name : names) must(sender.publish(name, "x"));
-  EXPECT_OK(sender.flush(5 * kTimeout));
-  EXPECT_EQ(wild->messages.await(kFeeds - 1).size(), kFeeds - 1);
-  EXPECT_TRUE(has_metric("rbmq_feeds_failing 1"));
+  EXPECT_OK(sender.flush(kTimeout));
+  EXPECT_EQ(wild->messages.await(1023).size(), 1023U);
+  EXPECT_TRUE(has_metric("rbmq_feeds_failing 4"));
   EXPECT_ERROR(other->subscriber->subscribe(">", [](const Message&) {}), Errc::kLimit, "4,096");
   other.reset();
-  EXPECT_EQ(wild->messages.await(kFeeds).back(), names.back() + ":x");
+  EXPECT_EQ(wild->messages.await(1024).back(), "t.last:x");
   EXPECT_OK(wild->subscriber->drain(kTimeout));
-  EXPECT_EQ(wild->messages.size(), kFeeds);
+  EXPECT_EQ(wild->messages.size(), 1024U);
 }
 
 }  // namespace rocket::test
