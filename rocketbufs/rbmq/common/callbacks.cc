@@ -2,7 +2,8 @@
 
 namespace rbmq::internal {
 
-void Signal::Node::link_before(Node& other) {
+// Where GCC inlines this, it takes a mark on the stack for a dangling pointer.
+[[gnu::noinline]] void Signal::Node::link_before(Node& other) {
   unlink();
   previous = other.previous;
   next = &other;
