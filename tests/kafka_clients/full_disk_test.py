@@ -1,6 +1,7 @@
 """A broker whose file system really fills up."""
 
 import random
+import shutil
 import unittest
 from pathlib import Path
 
@@ -16,7 +17,7 @@ class FullDisk(unittest.TestCase):
     def test_producers_are_refused_and_consumers_go_on_until_there_is_room(self) -> None:
         with new_lab("full-disk") as lab:
             # Only the broker sees this mount, which therefore ends with it.
-            script = 'mkdir -p "$0" && mount -t tmpfs -o size=160m tmpfs "$0" && exec "$@"'
+            script = 'mkdir -p "$0" && mount -t tmpfs -o size=256m tmpfs "$0" && exec "$@"'
             folder = lab.scratch / "broker0"
             via = ("unshare", "--mount", "sh", "-c", script, folder)
             try:
@@ -27,7 +28,7 @@ class FullDisk(unittest.TestCase):
             servers.start()
             servers.create_topic("full")
             ballast = Path(f"/proc/{servers.brokers[0].pid}/root{folder}/ballast")
-            ballast.write_bytes(bytes(150 * MIB))
+            ballast.write_bytes(bytes(shutil.disk_usage(ballast.parent).free - 8 * MIB))
             self.fill_and_recover(servers, ballast)
 
     def fill_and_recover(self, servers: Rbmq, ballast: Path) -> None:
@@ -54,7 +55,7 @@ class FullDisk(unittest.TestCase):
                 self.assertEqual(wrong, [], reader.name)
 
         self.assertEqual(
-            next(filter(None, (produce() for _ in range(40))), ""), "KAFKA_STORAGE_ERROR"
+            next(filter(None, (produce() for _ in range(400))), ""), "KAFKA_STORAGE_ERROR"
         )
         self.assertEqual(produce(), "KAFKA_STORAGE_ERROR")
         check_reading()
