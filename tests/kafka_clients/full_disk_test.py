@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import time
 import unittest
 from pathlib import Path
 
@@ -54,10 +55,13 @@ class FullDisk(unittest.TestCase):
                 ]
                 self.assertEqual(wrong, [], reader.name)
 
-        self.assertEqual(
-            next(filter(None, (produce() for _ in range(400))), ""), "KAFKA_STORAGE_ERROR"
-        )
-        self.assertEqual(produce(), "KAFKA_STORAGE_ERROR")
+        # The broker frees some room by itself, so the first refusals need not last.
+        errors: list[str] = []
+        while len(errors) < 10 or not all(errors[-10:]):
+            self.assertLess(len(errors), 1000, "producers are not refused for good")
+            errors.append(produce())
+            time.sleep(0.1 if errors[-1] else 0)
+        self.assertEqual(set(errors), {"", "KAFKA_STORAGE_ERROR"})
         check_reading()
 
         ballast.unlink()
