@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import os
+import signal
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ SETTINGS = Settings(BUILD, 1, True, None, 2 * PATIENCE_S, False)
 
 until_exit = contextlib.ExitStack()
 atexit.register(until_exit.close)
+# As Ctrl-C does, these end the tests by an exception, so that no broker is left running.
+for ending in (signal.SIGTERM, signal.SIGHUP):
+    signal.signal(ending, signal.default_int_handler)
 
 
 @functools.cache
@@ -38,8 +42,9 @@ def new_lab(name: str) -> Iterator[Lab]:
             yield lab
         finally:
             (FOLDER / "logs").mkdir(exist_ok=True)
-            text = "".join(process.transcript() for process in lab.processes)
-            (FOLDER / "logs" / f"{name}.log").write_text(text, encoding="utf-8")
+            with contextlib.suppress(FileNotFoundError):  # After an interruption, they are gone.
+                text = "".join(process.transcript() for process in lab.processes)
+                (FOLDER / "logs" / f"{name}.log").write_text(text, encoding="utf-8")
 
 
 @dataclass(frozen=True)
