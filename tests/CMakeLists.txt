@@ -49,6 +49,16 @@ function(rocket_test name)
   endif()
 endfunction()
 
+# rocket_model_test(NAME): the ctest test NAME_model_test, which checks this folder's spin models.
+function(rocket_model_test name)
+  if(ROCKET_SANITIZE)
+    return()
+  endif()
+  add_test(NAME ${name}_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
+  set_tests_properties(${name}_model_test PROPERTIES LABELS model)
+  add_custom_target(${name}_model_test)
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 list(FILTER suites EXCLUDE REGEX "/fuzz/CMakeLists.txt$")  # It has a build of its own.
 foreach(suite ${suites})

@@ -36,19 +36,19 @@ struct BrokerDescription {
   std::size_t leaders = 0;
 };
 
-struct PartitionDescription {
-  /// What only its leader knows.
-  struct Extent {
-    Offset start_offset = 0;
-    Offset end_offset = 0;  ///< Of the committed records.
-    std::uint64_t bytes = 0;
-  };
+/// What only a partition's leader knows.
+struct PartitionExtent {
+  Offset start_offset = 0;
+  Offset end_offset = 0;  ///< Of the committed records.
+  std::uint64_t bytes = 0;
+};
 
+struct PartitionDescription {
   std::optional<std::int32_t> leader;
   std::int32_t epoch = 0;
   std::vector<std::int32_t> replicas;
   std::vector<std::int32_t> in_sync;
-  std::optional<Extent> extent;  ///< Empty if no leader answered.
+  std::optional<PartitionExtent> extent;  ///< Empty if no leader answered.
 };
 
 /// One group's progress in one partition.

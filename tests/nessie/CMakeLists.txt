@@ -18,7 +18,4 @@ rocket_test(nessie_ring SHARDS 2 SOURCES simulated_store.cc ring.cc ring_test.cc
 rocket_program(nessie_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/nessie.cc
                LIBRARIES Rocket::nessie)
 
-if(NOT ROCKET_SANITIZE)
-  add_test(NAME nessie_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
-  add_custom_target(nessie_model_test)
-endif()
+rocket_model_test(nessie)

@@ -4,7 +4,4 @@ rocket_test(replication SOURCES ${sources} LIBRARIES stored_test_support)
 rocket_test(replication_processes THREADED SOURCES process_test.cc
            LIBRARIES stored_test_support rocket_etcd DEPENDS rbmq)
 
-if(NOT ROCKET_SANITIZE)
-  add_test(NAME replication_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
-  add_custom_target(replication_model_test)
-endif()
+rocket_model_test(replication)

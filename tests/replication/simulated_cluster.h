@@ -68,7 +68,7 @@ class SimulatedCluster {
   static constexpr std::chrono::seconds kLease{2};
 
   /// Returns once all have joined, in order.
-  explicit SimulatedCluster(const ClusterSetting& setting = {});
+  explicit SimulatedCluster(const ClusterSetting& chosen = {});
   ~SimulatedCluster();
 
   [[nodiscard]] SimulatedBroker& operator[](std::size_t index) { return brokers.at(index); }

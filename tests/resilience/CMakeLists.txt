@@ -15,7 +15,4 @@ target_compile_definitions(resilience_test PRIVATE
 rocket_test(resilience_simulation SHARDS 2 SOURCES ../nessie/simulated_store.cc
             simulated_restart_test.cc simulated_resize_test.cc LIBRARIES nessie_test_support)
 
-if(NOT ROCKET_SANITIZE)
-  add_test(NAME resilience_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
-  add_custom_target(resilience_model_test)
-endif()
+rocket_model_test(resilience)

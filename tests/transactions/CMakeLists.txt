@@ -13,7 +13,4 @@ rocket_test(transfers SOURCES transfers_test.cc ../resilience/store.cc
 rocket_program(transfer_example FOLDER tests SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/transfer.cc
                LIBRARIES Rocket::nessie)
 
-if(NOT ROCKET_SANITIZE)
-  add_test(NAME transactions_model_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check.sh)
-  add_custom_target(transactions_model_test)
-endif()
+rocket_model_test(transactions)

@@ -4,7 +4,7 @@ passed=0 failed=0 skipped=0
 failed_layers=()
 only=() filter='*'
 # Those that mostly wait come first, while there is compiling to fill the time.
-all_layers=(release rdma cards kafka bench asan asan-rdma tsan fuzz install)
+all_layers=(release rdma cards kafka bench asan asan-rdma tsan fuzz models install)
 
 # Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
 without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
@@ -90,7 +90,8 @@ run_with_rdma() {
   return "$status"
 }
 
-layer_release() { run_ctest release; }
+layer_release() { run_ctest release -LE model; }
+layer_models() { run_ctest release -L model && passed=$((passed + 1)); }
 layer_rdma() { run_with_rdma release; }
 layer_cards() { run_with_rdma release "$root/tools/dev.d/card-tests"; }
 layer_asan() { run_ctest asan; }

@@ -18,7 +18,7 @@ namespace rbmq {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BrokerDescription, id, address, kafka_address, alive, retiring,
                                    replicas, leaders)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PartitionDescription::Extent, start_offset, end_offset, bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PartitionExtent, start_offset, end_offset, bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PartitionDescription, leader, epoch, replicas, in_sync, extent)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GroupDescription, name, is_queue, members, partition, offset,
                                    lag)

@@ -39,7 +39,7 @@ struct Share {
   struct Partition {
     std::string topic;
     PartitionIndex index = 0;
-    PartitionDescription::Extent extent;
+    PartitionExtent extent;
   };
   struct Group {
     std::string topic;

@@ -46,7 +46,7 @@ TopicDescription* topic_with(ClusterDescription& cluster, const std::string& nam
   return is_there ? &*found : nullptr;
 }
 
-std::uint64_t lag_of(const Share::Group& group, const PartitionDescription::Extent& extent) {
+std::uint64_t lag_of(const Share::Group& group, const PartitionExtent& extent) {
   const Offset from = std::max(group.progress.offset, extent.start_offset);
   const auto behind = static_cast<std::uint64_t>(std::max(extent.end_offset, from) - from);
   return behind - std::min(behind, group.finished_beyond);
@@ -70,7 +70,9 @@ void add_shares(ClusterDescription& cluster, const Share& all) {
     };
     // Two brokers may both report a group while it moves.
     std::ranges::sort(topic.groups, {}, key);
-    topic.groups.erase(std::ranges::unique(topic.groups, {}, key).begin(), topic.groups.end());
+    const auto is_same = [&](const auto& a, const auto& b) { return key(a) == key(b); };
+    topic.groups.erase(std::unique(topic.groups.begin(), topic.groups.end(), is_same),
+                       topic.groups.end());
   }
 }
 

@@ -317,7 +317,8 @@ void MessageLink::offer_ring() {
 void MessageLink::on_stalled(bool stalled) { handler_->on_stalled(stalled); }
 
 void MessageLink::on_closed(const Error& why) {
-  const Error reason = why;  // The handler may destroy the connection that holds it.
+  // The handler may destroy the connection, which holds `why`.
+  const Error reason{why.code(), why.message()};
   close(reason);
   handler_->on_closed(reason);
 }

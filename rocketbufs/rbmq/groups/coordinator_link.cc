@@ -34,7 +34,7 @@ void CoordinatorLink::close() {
 }
 
 void CoordinatorLink::give_up(const Error& why) {
-  const Error reason = why;  // It may belong to the connection.
+  const Error reason{why.code(), why.message()};  // It may belong to the connection.
   close();
   owner_.on_failed(reason);
 }
