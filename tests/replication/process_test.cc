@@ -17,7 +17,8 @@ class ReplicatedBrokers : public TransportTest {};
 
 TEST_P(ReplicatedBrokers, LoseNothingWhenTheLeaderIsKilled) {
   ROCKET_NEEDS_ETCD();
-  BrokerProcesses brokers(3, scheme());
+  // In the emulated guest, a healthy broker may be silent for longer than the default lease.
+  BrokerProcesses brokers(3, scheme(), {"--lease", scheme() == "rdma" ? "15s" : "2s"});
   brokers.create_topic("t");
   const unsigned leader = brokers.await_leader("t");
   const unsigned other = (leader + 1) % 3;

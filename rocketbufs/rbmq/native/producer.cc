@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "core/fork_support.h"
+#include "rbmq/native/burst_clock.h"
 #include "rbmq/native/client.h"
 #include "rbmq/native/shared_worker.h"
 #include "rocketbufs/rbmq_producer.h"
@@ -56,7 +57,7 @@ class Producer::Impl {
     if (!may_enter()) return refuse_entry();
     const Visit visit(shared_);
     const bool was_idle = is_idle();
-    const WallTime now = WallClock::now();
+    const WallTime now = was_idle ? clock_.read() : clock_.now();
     Result<std::uint64_t> number = engine_->send(record, millis(now));
     if (!number) [[unlikely]] {
       retry(number, may_wait, [&] { return engine_->send(record); });
@@ -196,8 +197,8 @@ class Producer::Impl {
     const Duration since_call = now - std::exchange(last_call_, now);
     const Duration since_drive = now - last_drive_;
     // The clock may have been set back.
-    if (!was_idle && since_call < kPause && since_drive < kLongestGathering &&
-        since_drive >= Duration::zero()) {
+    if (!was_idle && (since_call < kPause || clock_.is_in_burst()) &&
+        since_drive < kLongestGathering && since_drive >= Duration::zero()) {
       return;
     }
     engine_->transmit();
@@ -223,6 +224,7 @@ class Producer::Impl {
   const std::unique_ptr<internal::native::ProducerEngine> engine_;
   const internal::Observer on_change_;
 
+  internal::native::BurstClock clock_;
   WallTime last_call_{};
   WallTime last_drive_{};
   bool is_borrowed_ = false;

@@ -11,8 +11,8 @@
 namespace rbmq::internal::native {
 namespace {
 
-/// A window of these fits in a link's ring.
-constexpr std::size_t kFullBatchBytes = 512 * kKiB;
+/// A window of these keeps the broker's disk busy while it syncs.
+constexpr std::size_t kFullBatchBytes = kMiB;
 /// A batch that is not full leaves only while fewer are in flight. So a light load waits for
 /// nothing, and a heavy one gathers records for as long as the broker takes.
 constexpr std::size_t kEarlyBatches = 3;
