@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import mmap
 import os
 import re
 import shutil
@@ -32,6 +33,7 @@ SMALL, LARGE = 100, 32 * KIB
 STRETCH = 4  # Of --seconds and --warm-up, since a disk's speed shows only over time.
 CONSUMERS = 100
 LOG_BYTES = 10 * GIB
+TOUCHED_BYTES = 3 * GIB  # More than a run writes.
 
 # The seconds for which a JVM runs a load before it is first measured under it.
 LONG_WARM_UP_S, SHORT_WARM_UP_S = 12, 4
@@ -133,6 +135,12 @@ def new_topic(lab: Lab, setup: Setup) -> Iterator[Topic]:
         yield Topic(lab, setup, servers, name, address)
 
 
+def touch_free_memory() -> None:
+    """A hypervisor may have taken free pages back, and the page cache then pays for each again."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    mmap.mmap(-1, TOUCHED_BYTES, flags).close()
+
+
 def measure(lab: Lab, setup: Setup, load: Load, *arguments: int) -> Figures:
     """Runs `load(topic, *arguments)`, after warming up any JVM that has yet to meet that load."""
     if not lab.settings.smoke:
@@ -156,6 +164,8 @@ def measure(lab: Lab, setup: Setup, load: Load, *arguments: int) -> Figures:
                 left -= time.monotonic() - began
         warm.update(needs)
     with new_topic(lab, setup) as topic:
+        if not lab.settings.smoke and load in (perf_tools, produce) and setup.replicas == 1:
+            touch_free_memory()
         return load(topic, *arguments)
 
 
