@@ -7,7 +7,7 @@ set output "headline.svg"
 unset key
 set border 1
 set tics nomirror scale 0
-set lmargin 27
+set lmargin 28
 set xlabel "Our rate over the peer's, on a logarithmic scale"
 set logscale x 2
 set xrange [STATS_min / 1.5 : STATS_max * 3.4]
