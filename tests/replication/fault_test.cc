@@ -196,10 +196,13 @@ TEST(Faults, NorDoAllTogetherAmongFiveBrokers) {
 }
 
 TEST(Faults, WithASyncIntervalOnlyAPowerFailureCouldLoseOne) {
-  explore({.sync_interval = 500ms}, 3,
-          {Fault::kKill, Fault::kKillAll, Fault::kStop, Fault::kPause, Fault::kIsolate,
-           Fault::kEtcdDown},
-          1);
+  const std::vector faults{Fault::kKill,  Fault::kKillAll, Fault::kStop,
+                           Fault::kPause, Fault::kIsolate, Fault::kEtcdDown};
+  ClusterSetting setting{.sync_interval = 500ms};
+  explore(setting, 3, faults, 1);
+  // In this run a producer comes back to a deposed leader that lacks its latest batches.
+  setting.seed = 21;
+  EXPECT_GT(FaultRun(setting, 3).run(faults, 10), 0U);
 }
 
 }  // namespace

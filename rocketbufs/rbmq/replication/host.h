@@ -42,6 +42,7 @@ class Host {
   const Duration lease;
   BrokerId id = kNoBroker;
   bool draining = false;
+  bool reads_metadata = true;  ///< Its last attempt to read the changes succeeded.
   std::uint64_t last_session = 0;
 
   // For the metrics.

@@ -188,6 +188,7 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
 
   void on_read(const Touched& touched) override {
     read_at_ = worker_.now();
+    if (replicas_) replicas_->note_read(true);
     if (std::exchange(out_of_date_, false)) on_leaders_changed();
     if (is_joining()) return try_to_join();
     if (!replicas_ || (!touched.brokers && !touched.everything && touched.partitions.empty()))
@@ -208,6 +209,7 @@ class BrokerNode final : public Node, private Catalog::Owner, private ReplicaSet
     if (is_joining() && !may_pass) return stop(why);
     // The others go on with changes that this broker cannot apply.
     if (catalog_->is_halted()) return stop(why);
+    if (replicas_) replicas_->note_read(false);
     const bool left_behind =
         replicas_ && worker_.now() > read_at_ + options_.lease && replicas_->is_left_behind();
     if (std::exchange(out_of_date_, left_behind) == left_behind) return;

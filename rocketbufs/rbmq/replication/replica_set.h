@@ -35,6 +35,7 @@ class ReplicaSet final : private Host, private Peers::Listener {
   ~ReplicaSet() override { replicas_.clear(); }
 
   void update(const Touched& touched);
+  void note_read(bool succeeded) { reads_metadata = succeeded; }
   /// The broker's users have been told of the latest metadata.
   void announce_seen() { peers_.announce_seen(state.sequence()); }
   void add_wishes(Draft& draft);

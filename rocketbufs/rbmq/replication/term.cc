@@ -89,6 +89,13 @@ Outcome<void> Term::can_commit() const {
                 "too few of the partition's replicas take records; check their brokers and disks");
 }
 
+bool Term::may_be_deposed() const {
+  return std::ranges::any_of(followers_, [this](const Follower& follower) {
+    return follower.member && (!host_.reads_metadata || follower.failed ||
+                               follower.stage != Follower::Stage::kStreaming);
+  });
+}
+
 Outcome<log::Appended> Term::append(Bytes batch) {
   if (!status_) return refuse(status_.error());
   if (is_stuck_ || info_.in_sync.size() < config_->min_in_sync) {
@@ -99,6 +106,11 @@ Outcome<log::Appended> Term::append(Bytes batch) {
                               std::max<std::size_t>(majority(info_), config_->min_in_sync)));
   }
   Outcome<log::Appended> appended = log_->append(batch, info_.epoch);
+  if (!appended && appended.error().code == Code::kOutOfOrderSequenceNumber && may_be_deposed()) {
+    // The batches in between may be with a successor, and a producer would give up on that error.
+    return refuse(Code::kNotLeaderOrFollower,
+                  "the broker may no longer lead the partition; ask for its leader");
+  }
   if (!appended) return appended;
   end_ = log_->end_offset();
   for (Follower& follower : followers_) {

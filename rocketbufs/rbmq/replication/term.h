@@ -90,6 +90,7 @@ class Term final : public Leader, public std::enable_shared_from_this<Term> {
 
   // In term.cc: commits and the in-sync set.
   [[nodiscard]] Follower* find(const Peer& peer);
+  [[nodiscard]] bool may_be_deposed() const;
   [[nodiscard]] bool counts(const Follower& follower) const;
   void advance_commit();
   void check_ready();
