@@ -1,3 +1,4 @@
+#include "base/thread.h"
 #include "core/fork_support.h"
 #include "rbmq/admin/caller.h"
 
@@ -70,11 +71,12 @@ class TopicAdmin::Impl {
 };
 
 Result<TopicAdmin> TopicAdmin::connect(std::string_view address,
-                                       const rocketbufs::Options& options) try {
-  const auto impl = rocketbufs::internal::make_fork_safe<Impl>(address, options);
-  return impl->call({}).map([&](const std::string&) { return TopicAdmin(impl); });
-} catch (const rocketnet::Exception& exception) {
-  return fail(exception.error());
+                                       const rocketbufs::Options& options) {
+  return rocketnet::internal::catch_errors([&] {
+    const auto impl = rocketbufs::internal::make_fork_safe<Impl>(address, options);
+    (void)rocketnet::must(impl->call({}));
+    return TopicAdmin(impl);
+  });
 }
 
 Result<void> TopicAdmin::create(std::string_view topic, const TopicOptions& options) {

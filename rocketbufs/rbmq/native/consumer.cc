@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include "base/scoped.h"
+#include "base/thread.h"
 #include "core/fork_support.h"
 #include "rbmq/native/client.h"
 #include "rocketbufs/rbmq_consumer.h"
@@ -123,11 +124,12 @@ class Consumer::Impl {
 
 Result<Consumer> Consumer::connect(std::string_view address, std::string_view topic,
                                    const ConsumerOptions& consumer,
-                                   const rocketbufs::Options& options) try {
-  const auto impl = rocketbufs::internal::make_fork_safe<Impl>(address, topic, consumer, options);
-  return impl->connect(options.block_timeout).map([&] { return Consumer(impl); });
-} catch (const rocketnet::Exception& exception) {
-  return fail(exception.error());
+                                   const rocketbufs::Options& options) {
+  return rocketnet::internal::catch_errors([&] {
+    const auto impl = rocketbufs::internal::make_fork_safe<Impl>(address, topic, consumer, options);
+    rocketnet::must(impl->connect(options.block_timeout));
+    return Consumer(impl);
+  });
 }
 
 Result<std::size_t> Consumer::poll(const std::function<void(const StoredRecord&)>& callback,
