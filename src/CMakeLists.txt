@@ -2,6 +2,7 @@
 # no state that has to be shared, define nothing public, and call only RocketNet's public interface.
 set(common_base base/ip.cc base/system.cc base/text.cc)
 set(common_sockets core/socket_acceptor.cc security/admission.cc security/tls_context.cc
+                   security/credential.cc security/keyring.cc
                    transport/tcp/port.cc transport/tcp/socket.cc)
 set(common_libraries OpenSSL::SSL OpenSSL::Crypto PkgConfig::microhttpd)
 add_library(rocket_common OBJECT)

@@ -11,6 +11,7 @@
 #include "rocketnet/operation.h"
 #include "rocketnet/region.h"
 #include "rocketnet/result.h"
+#include "rocketnet/rights.h"
 #include "rocketnet/units.h"
 
 namespace rocketnet {
@@ -130,8 +131,13 @@ class ROCKET_EXPORT Connection {
   /// waiting. To be sure that it has everything, wait for an `Op::fence` first.
   void close(const Error& why = Error(Errc::kClosed, "the connection was closed"));
 
-  /// Where the peer is, for messages.
+  /// Where the peer is, and the name in its credential if it has one, for messages.
   [[nodiscard]] const std::string& peer() const;
+  /// Who the peer is and what it may do, which never changes. A listener counts as the root. See
+  /// `ListenOptions::enforces_rights`.
+  [[nodiscard]] const Rights& peer_rights() const;
+  /// What the peer knows of this end in the same way.
+  [[nodiscard]] const Rights& own_rights() const;
   /// The caller's `ConnectOptions::tag`, at both ends.
   [[nodiscard]] const std::string& tag() const;
   /// The `RegionOptions::atomic_domain` that a local region needs for this peer's atomics.

@@ -45,7 +45,8 @@ struct MetricsSource {
 
 /// Serves `/metrics`, `/health` and `/ready` over HTTP, on a thread of its own, until destroyed.
 ///
-/// Beyond loopback `/metrics` needs the secret as a bearer token, unless `insecure` is set.
+/// Beyond loopback `/metrics` needs a password that `Rights::allows_statistics`, as a bearer token,
+/// unless `insecure` is set.
 class ROCKET_EXPORT MetricsServer {
  public:
   /// `address` is "HOST:PORT", or "tls://HOST:PORT" for HTTPS. Logs "metrics at URL". Adds the

@@ -69,8 +69,9 @@ struct TlsOptions {
 
 /// The settings that listeners and callers have in common.
 struct NetworkOptions {
-  /// Both ends must prove that they know it. It has 16 to 4,096 bytes. If empty, it is read from
-  /// `secret_file`, or else from the file that `ROCKET_SECRET_FILE` names, if that is set.
+  /// The root secret of 16 to 4,096 bytes, two roots on a line each, or for a caller a credential.
+  /// If empty, it is read from `secret_file`, or else from the file that `ROCKET_SECRET_FILE`
+  /// names, if that is set.
   std::string secret{};
   /// Lets a listener beyond loopback go without a secret.
   bool insecure = false;
@@ -89,6 +90,9 @@ struct NetworkOptions {
   /// allowance for each. Past it, those that hold most are ended with kLimit. At least 16 MiB.
   /// By default it is `kDefaultMaxBufferedBytes`, unless a server has reason for another figure.
   std::optional<std::size_t> max_buffered_bytes{};
+  /// The names of revoked credentials, one a line, which `reload` rereads. If empty, it is the
+  /// secret's file with ".revoked" added, which need not exist.
+  std::string revoked_file{};
 };
 
 struct ConnectOptions {
@@ -104,15 +108,19 @@ struct ListenOptions {
   /// Connections that have proved the secret. About as many again may be in their hello, and then
   /// each new caller takes the place of the oldest of those.
   std::size_t max_connections = 16384;
+  /// The owner checks `Connection::peer_rights` before it serves a request or exposes a region.
+  /// Otherwise only callers that have every right on everything are admitted.
+  bool enforces_rights = false;
 };
 
-/// Reads a secret, dropping the white space around it. Errors: kInvalidArgument, also for one
-/// that is too short or too long.
+/// Reads a secret or a credential, dropping the white space around it. Errors: kInvalidArgument,
+/// also for one that is too short, too long or damaged.
 [[nodiscard]] ROCKET_EXPORT Result<std::string> load_secret(const std::string& path);
 
 /// Append the settings that fill `options`, which must outlive them.
 ROCKET_EXPORT void add_settings(Settings& settings, NetworkOptions& options);
-/// Only `secret`, `insecure` and the certificate: for a program whose one port is not RocketNet's.
+/// Only the secret, the revoked names, `insecure` and the certificate: for a program whose one port
+/// is not RocketNet's.
 ROCKET_EXPORT void add_port_settings(Settings& settings, NetworkOptions& options);
 ROCKET_EXPORT void add_settings(Settings& settings, WorkerOptions& options);
 

@@ -25,7 +25,7 @@ enum class Errc : std::uint8_t {
   kNotFound = 6,
   kExists = 7,
   kRefused = 8,        ///< Nobody listens at the address.
-  kDenied = 9,         ///< The secret, user or group is not the right one.
+  kDenied = 9,         ///< The wrong secret, user or group, or a right is lacking.
   kProtocol = 10,      ///< The peer broke the protocol, or speaks another version.
   kRemoteAccess = 11,  ///< A wrong key, right or bound.
   kClosed = 12,        ///< One end closed the connection on purpose, with nothing wrong.

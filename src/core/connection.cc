@@ -54,6 +54,10 @@ void Connection::close(const Error& why) { link_->close(why); }
 
 const std::string& Connection::peer() const { return link_->peer(); }
 
+const Rights& Connection::peer_rights() const { return link_->peer_rights(); }
+
+const Rights& Connection::own_rights() const { return link_->own_rights(); }
+
 const std::string& Connection::tag() const { return link_->tag(); }
 
 std::string Connection::atomic_domain() const { return link_->atomic_domain(); }

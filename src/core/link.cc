@@ -321,7 +321,7 @@ std::size_t Link::report_end() {
 
 void Link::begin(Role role, std::string tag, OnOpen on_open) {
   role_ = role;
-  handshake_.emplace(role, setup_.secret.get(), std::move(tag));
+  handshake_.emplace(role, setup_.secret.keys(), std::move(tag));
   on_open_ = std::move(on_open);
   reactor().adopt(shared_from_this());
   if (established_ && !ended()) established();
@@ -381,10 +381,8 @@ bool Link::must_delay_answer(const Result<void>& proof) {
 
 void Link::answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted) {
   if (!answer) return abort(answer.error());
-  if (newly_trusted && admission_.take_slot) {
-    auto slot = admission_.take_slot();
-    if (!slot) return abort(slot.error());
-    admission_.slot = std::move(*slot);
+  if (newly_trusted && role_ == Role::kListener) {
+    if (const auto admitted = admit_caller(); !admitted) return abort(admitted.error());
   }
   if (!answer->empty()) enqueue_control(*answer, {});
   mark_dirty();
@@ -398,9 +396,29 @@ void Link::answer_handshake(const Result<Handshake::Message>& answer, bool newly
   notify([&] { std::exchange(on_open_, nullptr)(Connection(shared_from_this())); });
 }
 
+Result<void> Link::admit_caller() {
+  const Rights& rights = peer_rights();
+  auto admitted = check_admission(*setup_.secret.keys(), rights, admission_.enforces_rights);
+  if (!admitted) return admitted;
+  if (!rights.is_root()) peer_ += fmt::format(" ({})", rights.name());
+  if (!admission_.take_slot) return {};
+  return admission_.take_slot().map(
+      [this](std::shared_ptr<void> slot) { admission_.slot = std::move(slot); });
+}
+
 // Liveness and ending
 
+void Link::check_standing() {
+  const auto standing = setup_.secret.keys()->check_standing(peer_rights());
+  if (standing) return;
+  if (admission_.log) {
+    admission_.log->warn(fmt::format("dropped {}: {}", peer_, standing.error().message()));
+  }
+  abort(standing.error());
+}
+
 void Link::tick() {
+  if (is_open() && !peer_rights().is_root()) check_standing();
   if (ended()) return;
   age_ += kTick;
   if (open_) {

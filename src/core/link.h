@@ -35,7 +35,9 @@ struct Admission {
   /// Called once the caller has proved the secret. Errors: kLimit.
   std::function<Result<std::shared_ptr<void>>()> take_slot;
   std::shared_ptr<GuessLimiter> guesses;
+  std::shared_ptr<ThrottledLog> log;
   std::shared_ptr<BufferBudget> budget;
+  bool enforces_rights = false;
 };
 
 /// The implementation of a `RegionPin`.
@@ -84,6 +86,9 @@ class Link : public Pollable, public std::enable_shared_from_this<Link> {
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }
   [[nodiscard]] const std::string& tag() const { return handshake_->tag(); }
+  /// None until the peer has proved them.
+  [[nodiscard]] const Rights& peer_rights() const { return handshake_->peer_rights(); }
+  [[nodiscard]] const Rights& own_rights() const { return handshake_->own_rights(); }
   [[nodiscard]] bool stalled() const { return stalled_; }
   [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Reactor& reactor() const { return *setup_.reactor; }
@@ -196,6 +201,10 @@ class Link : public Pollable, public std::enable_shared_from_this<Link> {
   /// Returns whether the answer to the caller's proof must wait.
   [[nodiscard]] bool must_delay_answer(const Result<void>& proof);
   void answer_handshake(const Result<Handshake::Message>& answer, bool newly_trusted);
+  /// Decides on a caller that has just proved who it is.
+  [[nodiscard]] Result<void> admit_caller();
+  /// Ends the link if the caller's credential has expired or been revoked.
+  void check_standing();
   void deliver_message(Bytes message);
   void hold_event(FrameType type, Bytes body);
   std::size_t replay_held();

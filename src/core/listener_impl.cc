@@ -15,7 +15,8 @@ struct ListenerImpl::Limits : std::enable_shared_from_this<Limits> {
   explicit Limits(const ListenOptions& options)
       : max_connections(options.max_connections),
         max_unauthenticated(max_unauthenticated_callers(max_connections)),
-        buffer_bytes(options.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes)) {}
+        buffer_bytes(options.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes)),
+        enforces_rights(options.enforces_rights) {}
 
   Result<std::shared_ptr<void>> take_slot() {
     const std::size_t taken = connections++;
@@ -35,6 +36,7 @@ struct ListenerImpl::Limits : std::enable_shared_from_this<Limits> {
   const std::size_t max_connections;
   const std::size_t max_unauthenticated;
   const std::size_t buffer_bytes;
+  const bool enforces_rights;
   std::atomic<std::size_t> workers{0};
   std::atomic<std::size_t> connections{0};
   const std::shared_ptr<GuessLimiter> guesses = std::make_shared<GuessLimiter>();
@@ -66,7 +68,9 @@ class ListenerImpl::WorkerAdmission : public std::enable_shared_from_this<Worker
     link.admit_under({.slot = add_unauthenticated(link),
                       .take_slot = [limits = limits_] { return limits->take_slot(); },
                       .guesses = limits_->guesses,
-                      .budget = budget_});
+                      .log = {limits_, &limits_->log},
+                      .budget = budget_,
+                      .enforces_rights = limits_->enforces_rights});
   }
 
  private:
@@ -100,6 +104,7 @@ Result<std::shared_ptr<ListenerImpl>> ListenerImpl::open(std::shared_ptr<Reactor
     return Route::plan(std::move(reactor), address, options.network);
   });
   if (!route) return fail(route.error());
+  if (const auto root = route->setup().secret.require_root(); !root) return fail(root.error());
   auto listener = std::make_shared<ListenerImpl>(options);
   listener->add_target(route->setup(), std::move(on_accept));
   for (const Endpoint& candidate : route->candidates()) {

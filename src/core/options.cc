@@ -30,15 +30,19 @@ void add_port_settings(Settings& settings, NetworkOptions& options) {
     options.secret_file = path;
     return load_secret(options.secret_file);
   };
-  settings.insert(settings.end(),
-                  {{"secret-file", "FILE", "The shared secret (default: $ROCKET_SECRET_FILE)",
-                    into(options.secret, read_secret)},
-                   {"insecure", "", "Listen beyond loopback without a secret",
-                    into(options.insecure, parse_switch)},
-                   {"tls-cert", "FILE", "The certificate that a tls:// listener presents",
-                    into(options.tls.certificate, parse_text)},
-                   {"tls-key", "FILE", "Its private key (default: in the same file)",
-                    into(options.tls.key, parse_text)}});
+  settings.insert(
+      settings.end(),
+      {{"secret-file", "FILE", "The secret, or a credential (default: $ROCKET_SECRET_FILE)",
+        into(options.secret, read_secret)},
+       {"revoked-file", "FILE",
+        "Names of revoked credentials (default: the secret's file plus .revoked)",
+        into(options.revoked_file, parse_text)},
+       {"insecure", "", "Listen beyond loopback without a secret",
+        into(options.insecure, parse_switch)},
+       {"tls-cert", "FILE", "The certificate that a tls:// listener presents",
+        into(options.tls.certificate, parse_text)},
+       {"tls-key", "FILE", "Its private key (default: in the same file)",
+        into(options.tls.key, parse_text)}});
 }
 
 void add_settings(Settings& settings, NetworkOptions& options) {

@@ -1,5 +1,6 @@
 #include "http/admission.h"
 
+#include <fmt/core.h>
 #include <sys/socket.h>
 
 #include "base/text.h"
@@ -34,6 +35,12 @@ std::optional<std::string> password_of(MHD_Connection* request) {
   return text != nullptr ? text : "";
 }
 
+Failure no_password() {
+  return fail(Errc::kDenied,
+              "give a password, in the header Authorization: Bearer PASSWORD or in the URL; "
+              "`rocketnet password --secret-file FILE` prints it");
+}
+
 }  // namespace
 
 /// One connection. Only the thread that serves it writes here, except to `place`.
@@ -43,12 +50,18 @@ struct HttpAdmission::Client {
   std::optional<HttpsSettings> tls{};
   std::optional<std::list<Pending>::iterator> place{};  ///< Guarded by `mutex_`.
   bool established = false;                             ///< It has made an authorized request.
-  bool has_password = false;
+  Result<Rights> rights = Rights::root();               ///< Those of its present request.
   bool was_delayed = false;
 };
 
 HttpAdmission::HttpAdmission(Options options)
     : options_(std::move(options)),
+      on_reload_([this] {
+        const std::lock_guard lock(mutex_);
+        review_is_due_ = true;
+        changed_.notify_one();
+        return Result<void>();
+      }),
       timer_thread_(std::bind_front(&HttpAdmission::run_timers, this)) {}
 
 HttpAdmission::Client* HttpAdmission::client_of(MHD_Connection* connection) {
@@ -56,8 +69,12 @@ HttpAdmission::Client* HttpAdmission::client_of(MHD_Connection* connection) {
       MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context);
 }
 
-bool HttpAdmission::has_password(MHD_Connection* connection) {
-  return client_of(connection)->has_password;
+const Result<Rights>& HttpAdmission::rights_of(MHD_Connection* connection) {
+  return client_of(connection)->rights;
+}
+
+std::string_view HttpAdmission::name_of(MHD_Connection* connection) {
+  return client_of(connection)->name;
 }
 
 // Connections
@@ -79,7 +96,8 @@ HttpAdmission::Client* HttpAdmission::open(MHD_Connection* connection) {
   auto client = std::make_unique<Client>();
   client->socket =
       MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-  if (!options_.password.empty()) {
+  if (!options_.secret.empty()) {
+    client->rights = no_password();
     client->name = name_of_caller(
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
   }
@@ -97,6 +115,7 @@ void HttpAdmission::close(Client* client) {
   const std::unique_ptr<Client> owned(client);
   const std::lock_guard lock(mutex_);
   if (client->place) pending_.erase(*client->place);
+  admitted_.erase(client);
   --connections_;
 }
 
@@ -109,18 +128,43 @@ std::optional<MHD_Result> HttpAdmission::screen(MHD_Connection* connection) {
   return client.was_delayed ? MHD_YES : MHD_NO;
 }
 
+bool HttpAdmission::check_password(Client& client, const std::string& password) {
+  client.rights = options_.secret.keys()->check_password(password);
+  if (!client.rights) {
+    guesses_.note_failure(client.name, client.rights.error());
+    return false;
+  }
+  // Under the lock, a reload comes either before this check or before a review that sees the
+  // client.
+  const std::lock_guard lock(mutex_);
+  if (const auto standing = options_.secret.keys()->check_standing(*client.rights); !standing) {
+    log_.refused(client.name, standing.error());
+    client.rights = fail(standing.error());
+    return true;
+  }
+  admitted_[&client] = *client.rights;
+  const auto& expires = client.rights->terms().expires;
+  if (expires && (!next_expiry_ || *expires < *next_expiry_)) {
+    next_expiry_ = expires;
+    changed_.notify_one();
+  }
+  return true;
+}
+
 bool HttpAdmission::authenticate(MHD_Connection* connection, Client& client) {
-  const bool asks = !options_.password.empty();
-  const auto given = asks ? password_of(connection) : std::nullopt;
-  const bool had_password = client.has_password;
-  client.has_password = given && same_secret(*given, options_.password.get());
-  bool must_wait = given && !client.has_password;
-  if (must_wait) guesses_.note_failure(client.name, Error(Errc::kDenied, "wrong password"));
-  if (client.has_password && !had_password) must_wait = guesses_.suspects(client.name);
+  bool must_wait = false;
+  if (!options_.secret.empty()) {
+    const bool had_password = client.rights.has_value();
+    client.rights = no_password();
+    if (const auto given = password_of(connection)) {
+      must_wait =
+          !check_password(client, *given) || (!had_password && guesses_.suspects(client.name));
+    }
+  }
   if (client.established && !must_wait) return true;
 
   const std::lock_guard lock(mutex_);
-  if (!asks || client.has_password) {
+  if (client.rights) {
     client.established = true;
     if (client.place) pending_.erase(*std::exchange(client.place, std::nullopt));
   }
@@ -155,8 +199,30 @@ void HttpAdmission::run_timers(const std::stop_token& stop) {
       make_room(now);
       next = std::min(next, now + kCheckWhenFull);
     }
+    const auto today = std::chrono::system_clock::now();
+    if (review_is_due_ || (next_expiry_ && today >= *next_expiry_)) review_standing();
+    // The wait does not follow a change of the system's clock, so it is kept short.
+    if (next_expiry_) next = std::min(next, now + std::min<Duration>(*next_expiry_ - today, 1min));
     changed_.wait_until(lock, next);
   }
+}
+
+void HttpAdmission::review_standing() {
+  review_is_due_ = false;
+  next_expiry_.reset();
+  const auto keys = options_.secret.keys();
+  std::erase_if(admitted_, [&](const auto& entry) {
+    const Client& client = *entry.first;
+    if (const auto standing = keys->check_standing(entry.second); !standing) {
+      log_.warn(
+          fmt::format("dropped the HTTP client {}: {}", client.name, standing.error().message()));
+      ::shutdown(client.socket, SHUT_RDWR);
+      return true;
+    }
+    const auto& expires = entry.second.terms().expires;
+    if (expires && (!next_expiry_ || *expires < *next_expiry_)) next_expiry_ = expires;
+    return false;
+  });
 }
 
 /// Callers that wait to be accepted cannot be counted, so it frees a good part of the port.

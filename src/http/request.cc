@@ -108,10 +108,14 @@ Reply method_not_allowed(const char* allowed, std::string_view line) {
   return reply;
 }
 
+Result<Rights> Request::rights() const { return internal::HttpAdmission::rights_of(connection); }
+
 bool Request::is_authorized() const {
-  return !port.asks_password || port.secret.empty() ||
-         internal::HttpAdmission::has_password(connection);
+  const Result<Rights> proven = rights();
+  return proven && proven->is_full();
 }
+
+std::string_view Request::peer() const { return internal::HttpAdmission::name_of(connection); }
 
 MHD_Result advance_request(const Handlers& handlers, const Request& request, Bytes piece,
                            void*& state) try {

@@ -31,9 +31,14 @@ struct Request {
   [[nodiscard]] std::string_view client() const;
   /// Returns the connection's socket, which stays open for as long as the reply's `keep` lasts.
   [[nodiscard]] int socket() const;
-  /// Whether the port asks for no password, or the request has the secret as its bearer token or as
-  /// the password of any user. A wrong one has been logged and delayed before the handler runs.
+  /// What the request's password allows, which is its bearer token or the password of any user. If
+  /// the port asks for none, they are the root's. The connection is cut if they expire or are
+  /// revoked. Errors: kDenied, for a 401. A wrong password has been logged and delayed by now.
+  [[nodiscard]] Result<Rights> rights() const;
+  /// Whether it has every right, for a handler that does not look at `rights`.
   [[nodiscard]] bool is_authorized() const;
+  /// The client's HOST:PORT, for `Rights::deny`. Empty if the port asks for no password.
+  [[nodiscard]] std::string_view peer() const;
 };
 
 struct Reply {

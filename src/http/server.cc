@@ -38,10 +38,10 @@ struct RunningDaemon {
 Result<HttpServer> start_http(Port port, const TlsOptions& tls, unsigned flags,
                               unsigned max_connections, http::Handlers handlers,
                               std::vector<MHD_OptionItem> options) {
-  HttpAdmission::Options admission{.password = port.asks_password ? port.secret : Secret(),
+  HttpAdmission::Options admission{.secret = port.asks_password ? port.secret : Secret(),
                                    .max_connections = max_connections,
                                    .on_connection = handlers.on_connection};
-  if (!admission.password.empty()) flags |= MHD_ALLOW_SUSPEND_RESUME;
+  if (!admission.secret.empty()) flags |= MHD_ALLOW_SUSPEND_RESUME;
   PemIdentity identity;
   if (port.uses_tls()) {
     auto settings = Reloadable<HttpsSettings>::create([tls] { return HttpsSettings::load(tls); });

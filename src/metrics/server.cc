@@ -48,8 +48,12 @@ struct MetricsServer::State {
     }
     if (path != "/metrics")
       return http::text_reply(MHD_HTTP_NOT_FOUND, "try /metrics, /health or /ready");
-    if (!request.is_authorized())
-      return http::text_reply(MHD_HTTP_UNAUTHORIZED, "give the secret as a bearer token");
+    const Result<Rights> rights = request.rights();
+    if (!rights) return http::text_reply(MHD_HTTP_UNAUTHORIZED, rights.error().message());
+    if (!rights->allows_statistics()) {
+      const Error why = rights->deny(Right::kRead, kStatisticsName, request.peer());
+      return http::text_reply(MHD_HTTP_FORBIDDEN, why.message());
+    }
     Metrics metrics;
     if (source.collect) must(source.collect(metrics));
     add_process(metrics);

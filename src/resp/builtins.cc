@@ -12,7 +12,8 @@ namespace {
 
 /// If they are wrong, answers with an error and returns false.
 bool check_credentials(Connection& connection, std::string_view user, std::string_view password) {
-  if (connection.authenticate(password, user == "default")) return true;
+  const Result<void> admitted = connection.authenticate(password, user);
+  if (admitted) return true;
   connection.reply().error("WRONGPASS invalid username-password pair or user is disabled.");
   return false;
 }

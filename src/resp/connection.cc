@@ -117,7 +117,9 @@ bool Connection::check_command(const Command* command, Words words) {
   } else if (batch_ && batch_->refused && command->run == nullptr) {
     refuse("ERR not run, since MULTI was refused; EXEC or DISCARD ends the transaction");
   } else if (batch_ && !batch_->refused && !command->has(CommandSpec::kNotQueued)) {
-    add_to_batch(*command, words);
+    if (command->run != nullptr || handler_->may_queue(command->number, words)) {
+      add_to_batch(*command, words);
+    }
   } else {
     return true;
   }
@@ -147,6 +149,10 @@ void Connection::refuse_arity(std::string_view name) {
 void Connection::refuse(std::string_view text) {
   if (batch_) batch_->has_errors = true;
   reply().error(text);
+}
+
+void Connection::reply_denied(Right right, std::string_view name) {
+  refuse(fmt::format("NOPERM {}", deny(right, name).message()));
 }
 
 // MULTI and EXEC
@@ -249,6 +255,13 @@ void Connection::reset() {
   reset_authentication();
 }
 
+bool Connection::leave_identity() {
+  if (client_.channels + client_.patterns > 0 || batch_ || in_batch()) return false;
+  handler_->on_reset();
+  end_batch();
+  return true;
+}
+
 void Connection::on_drained() {
   if (handler_) handler_->on_drained();
 }
@@ -264,12 +277,13 @@ std::string Connection::describe() const {
   };
   return fmt::format(
       "id={} addr={} laddr={} name={} age={} idle={} flags={} db=0 sub={} psub={} qbuf={} omem={} "
-      "cmd={} user=default resp={} lib-name={} lib-ver={}\n",
+      "cmd={} user={} resp={} lib-name={} lib-ver={}\n",
       id(), peer(), redis_.port().host_and_port(), client_.name, seconds_since(accepted_at()),
       seconds_since(received_at()), client_.channels + client_.patterns > 0 ? 'P' : 'N',
       client_.channels, client_.patterns, unread_bytes(), unsent_bytes(),
       last_command_ != nullptr ? last_command_->spec.name : "NULL",
-      static_cast<int>(client_.protocol), client_.library, client_.library_version);
+      rights().name().empty() ? "default" : rights().name(), static_cast<int>(client_.protocol),
+      client_.library, client_.library_version);
 }
 
 }  // namespace rocketnet::resp

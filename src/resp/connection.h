@@ -63,6 +63,9 @@ class Connection final : public internal::StreamConnection {
   /// With any, RESP2 allows only `kWhileSubscribed` commands, and PING answers with an array.
   void set_subscriptions(std::size_t channels, std::size_t patterns);
 
+  /// Answers NOPERM with what `deny` says, and fails the transaction if one is being queued.
+  void reply_denied(Right right, std::string_view name);
+
   using StreamConnection::expect_reply;
 
   // For a service's EXEC.
@@ -101,6 +104,7 @@ class Connection final : public internal::StreamConnection {
   void trim_protocol() override { parser_.trim(); }
   void on_drained() override;
   void on_closing() override;
+  [[nodiscard]] bool leave_identity() override;
 
   /// Returns false if there is no command to run now.
   [[nodiscard]] bool parse_command();

@@ -74,8 +74,10 @@ class Handler {
   /// `command` is its place in `Service::commands`. The password and the arity have been checked.
   /// Unless the status says otherwise, the words last only for the call.
   [[nodiscard]] virtual CommandStatus on_command(std::size_t command, Words words) = 0;
+  /// Whether a command may be queued after MULTI. If not, it has called `reply_denied`.
+  [[nodiscard]] virtual bool may_queue(std::size_t /*command*/, Words /*words*/) { return true; }
   virtual void on_drained() {}
-  /// RESET: forget the subscriptions and the like. The server replies.
+  /// RESET, or AUTH as another user: forget the subscriptions and the like. The server replies.
   virtual void on_reset() {}
   /// EXEC, DISCARD or RESET has ended a transaction, if there was one.
   virtual void on_batch_end() {}

@@ -67,16 +67,16 @@ std::size_t max_unauthenticated_callers(std::size_t max_connections) {
 
 void ThrottledLog::warn(std::string_view line) {
   constexpr Duration kBurst = 10s;
-  std::unique_lock lock(mutex_);
   const auto now = Clock::now();
-  if (quota_used_until_ + 1s > now + kBurst) {
-    ++suppressed_;
-    return;
-  }
-  quota_used_until_ = std::max(quota_used_until_, now) + 1s;
-  const bool is_last = quota_used_until_ + 1s > now + kBurst;
-  const std::size_t suppressed = std::exchange(suppressed_, 0);
-  lock.unlock();
+  Clock::time_point used_until = quota_used_until_;
+  do {
+    if (used_until + 1s > now + kBurst) {
+      ++suppressed_;
+      return;
+    }
+  } while (!quota_used_until_.compare_exchange_weak(used_until, std::max(used_until, now) + 1s));
+  const bool is_last = std::max(used_until, now) + 2s > now + kBurst;
+  const std::size_t suppressed = suppressed_.exchange(0);
   const std::string note = suppressed > 0 ? fmt::format(" ({} more were not logged)", suppressed)
                            : is_last      ? " (more are logged only once a second)"
                                           : "";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -32,9 +33,9 @@ class ThrottledLog {
   void refused(std::string_view peer, const Error& why);
 
  private:
-  std::mutex mutex_;
-  Clock::time_point quota_used_until_{};  ///< Each line adds a second.
-  std::size_t suppressed_ = 0;
+  // With no lock, one that a whole process shares is safe across `fork`.
+  std::atomic<Clock::time_point> quota_used_until_{Clock::time_point()};  ///< A second a line.
+  std::atomic<std::size_t> suppressed_ = 0;
 };
 
 /// Slows down whoever guesses at a port's secret. Any thread may use it.

@@ -5,16 +5,20 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <tuple>
 
 #include "base/fork.h"
-#include "base/reloadable.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "rocketnet/log.h"
 #include "rocketnet/reload.h"
+#include "security/credential.h"
+#include "security/keyring.h"
 
 namespace rocketnet {
 namespace {
+
+using internal::Keyring;
 
 Failure wrong_length(std::string_view what) {
   return fail(Errc::kInvalidArgument, fmt::format("{} must hold 16 to 4,096 bytes; make one with: "
@@ -26,6 +30,39 @@ Failure wrong_length(std::string_view what) {
 bool is_stream(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::is_other(path, ignored);
+}
+
+/// A list that cannot be understood is an error, since skipping a line would let its name in.
+Result<Keyring::Names> load_revoked(const std::string& path, bool may_be_absent) {
+  std::error_code failure;
+  Keyring::Names names;
+  if (may_be_absent && !std::filesystem::exists(path, failure) && !failure) return names;
+  std::ifstream file(path, std::ios::binary);
+  std::array<char, 1024> line{};
+  for (std::size_t number = 1; file.getline(line.data(), line.size()); ++number) {
+    std::string_view name(line.data(),
+                          static_cast<std::size_t>(file.gcount()) - (file.eof() ? 0 : 1));
+    if (name.starts_with("\xEF\xBB\xBF")) name.remove_prefix(3);
+    name = internal::trim(name.substr(0, name.find('#')));
+    if (name.empty()) continue;
+    if (const auto valid = internal::check_name(name); !valid) {
+      return fail(valid.error().within(fmt::format("line {} of {}", number, quote(path))));
+    }
+    names.insert(internal::folded(name));
+  }
+  if (file.eof()) return names;
+  const std::string what = "cannot read the revoked names in " + quote(path);
+  if (file.is_open() && !file.bad()) {
+    return fail(Errc::kInvalidArgument, what + ": a line is too long; write one name on each");
+  }
+  return fail(Errc::kInvalidArgument, internal::system_error(what).message());
+}
+
+Failure not_a_root(const Keyring& keys) {
+  return fail(Errc::kInvalidArgument,
+              fmt::format("a server needs the root secret, but was given the credential {}, which "
+                          "is for clients; give it the file that the credential was granted from",
+                          quote(keys.rights().name())));
 }
 
 }  // namespace
@@ -52,17 +89,72 @@ Result<std::string> load_secret(const std::string& path) {
       length == contents.size()) {
     return wrong_length("the secret file " + quote(path));
   }
+  if (const auto keys = Keyring::parse(secret); !keys) {
+    return fail(keys.error().within("the secret file " + quote(path)));
+  }
   return std::string(secret);
 }
 
 struct Secret::State {
-  /// The file, and the secret that was given beside it.
-  using Source = std::pair<std::string, std::string>;
+  struct Source {
+    std::string file;
+    std::string given;  ///< The secret that was given beside the file.
+    std::string revoked_file;
 
-  State(const std::string& file, const std::string& first)
-      : value(first, [file, first, fixed = file.empty() || is_stream(file)] {
-          return fixed ? first : load_secret(file);
-        }) {}
+    bool operator<(const Source& other) const {
+      return std::tie(file, given, revoked_file) <
+             std::tie(other.file, other.given, other.revoked_file);
+    }
+  };
+
+  State(Source from, std::string first)
+      : source(std::move(from)),
+        is_fixed(source.file.empty() || is_stream(source.file)),
+        text(std::move(first)) {}
+
+  /// Errors: kInvalidArgument.
+  static Result<std::shared_ptr<const State>> create(const Source& source, std::string first) {
+    const auto state = std::make_shared<State>(source, std::move(first));
+    const auto loaded = Keyring::parse(state->text).and_then([&](Keyring parsed) {
+      state->keys = std::make_shared<const Keyring>(std::move(parsed));
+      return state->reread_revoked();
+    });
+    if (!loaded) return fail(loaded.error());
+    // Two hooks, so that a bad secret file does not hold up a revocation.
+    state->secret_hook.emplace(std::bind_front(&State::reread_secret, state.get()));
+    if (!is_stream(source.revoked_file)) {
+      state->revoked_hook.emplace(std::bind_front(&State::reread_revoked, state.get()));
+    }
+    return state;
+  }
+
+  Result<void> reread_secret() {
+    if (is_fixed) return {};
+    return load_secret(source.file).and_then([&](const std::string& next) {
+      const std::lock_guard lock(mutex);
+      return install(next, keys->revoked());
+    });
+  }
+
+  Result<void> reread_revoked() {
+    const bool is_default = source.revoked_file.empty();
+    if (is_default && is_fixed) return {};
+    return load_revoked(is_default ? source.file + ".revoked" : source.revoked_file, is_default)
+        .and_then([&](Keyring::Names names) {
+          const std::lock_guard lock(mutex);
+          return install(text, std::move(names));
+        });
+  }
+
+  /// The caller holds `mutex`.
+  Result<void> install(const std::string& next_text, Keyring::Names revoked) {
+    auto next = Keyring::parse(next_text, std::move(revoked));
+    if (!next) return fail(next.error());
+    if (serves && next->is_credential()) return not_a_root(*next);
+    text = next_text;
+    keys = std::make_shared<const Keyring>(std::move(*next));
+    return {};
+  }
 
   /// Returns the one that is in use for `source`. If there is none, `offered` becomes that.
   static std::shared_ptr<const State> share(const Source& source,
@@ -82,7 +174,14 @@ struct Secret::State {
     return offered;
   }
 
-  internal::Reloadable<std::string> value;
+  const Source source;
+  const bool is_fixed;
+  mutable std::mutex mutex;  ///< Guards the next three.
+  std::string text;
+  std::shared_ptr<const Keyring> keys;
+  mutable bool serves = false;
+  std::optional<ReloadHook> secret_hook;  ///< Last, so that they end first.
+  std::optional<ReloadHook> revoked_hook;
 };
 
 Result<Secret> Secret::of(const NetworkOptions& options) {
@@ -96,16 +195,39 @@ Result<Secret> Secret::of(const NetworkOptions& options) {
   if (!given.empty() && (given.size() < kMinSecretBytes || given.size() > kMaxSecretBytes)) {
     return wrong_length("the secret");
   }
-  secret.state_ = State::share({file, given}, nullptr);
+  const State::Source source{file, given, options.revoked_file};
+  secret.state_ = State::share(source, nullptr);
   if (secret.state_) return secret;
   const auto first = given.empty() ? load_secret(file) : given;
   if (!first) {
     return fail(variable != nullptr ? first.error().within("ROCKET_SECRET_FILE") : first.error());
   }
-  secret.state_ = State::share({file, given}, std::make_shared<const State>(file, *first));
-  return secret;
+  return State::create(source, *first).map([&](const std::shared_ptr<const State>& made) {
+    secret.state_ = State::share(source, made);
+    return secret;
+  });
 }
 
-std::string Secret::get() const { return state_ ? state_->value.get() : std::string(); }
+std::shared_ptr<const Keyring> Secret::keys() const {
+  if (!state_) return std::make_shared<const Keyring>();
+  const std::lock_guard lock(state_->mutex);
+  return state_->keys;
+}
+
+std::string Secret::get() const { return keys()->text(); }
+
+Rights Secret::rights() const { return keys()->rights(); }
+
+Result<std::string> Secret::grant(const Terms& terms) const { return keys()->grant(terms); }
+
+std::string Secret::password() const { return state_ ? keys()->password() : std::string(); }
+
+Result<void> Secret::require_root() const {
+  if (!state_) return {};
+  const std::lock_guard lock(state_->mutex);
+  if (state_->keys->is_credential()) return not_a_root(*state_->keys);
+  state_->serves = true;
+  return {};
+}
 
 }  // namespace rocketnet

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "security/credential.h"
+
 namespace rocketnet::internal {
 namespace {
 
@@ -19,6 +21,7 @@ StreamConnection::StreamConnection(StreamServer& server, std::uint64_t id, Fd so
     : server_(server),
       id_(id),
       peer_(std::move(peer)),
+      rights_(server.port().secret.empty() ? Rights::root() : Rights()),
       socket_(std::in_place, std::move(socket), server.listener_->tls()),
       watch_(std::in_place, server.worker_, socket_->descriptor(),
              [this](Readiness ready) { on_ready(ready); }),
@@ -92,13 +95,50 @@ void StreamConnection::finish() {
 
 // Authentication
 
-bool StreamConnection::authenticate(std::string_view password, bool user_exists) {
-  const Secret& secret = server_.port().secret;
-  return note_password(user_exists && (secret.empty() || same_secret(password, secret.get())));
+Result<void> StreamConnection::authenticate(std::string_view password,
+                                            std::optional<std::string_view> user) {
+  const auto keys = server_.port().secret.keys();
+  StreamListener& listener = *server_.listener_;
+  Result<Rights> proven = keys->empty() ? Rights::root() : keys->check_password(password);
+  if (proven && user && *user != Keyring::kDefaultUser &&
+      (proven->is_root() || (*user != proven->name() && *user != user_of(password)))) {
+    proven = fail(Errc::kDenied, "wrong user: give the credential's name, or no user");
+  }
+  if (!proven) {
+    server_.counters_.wrong_passwords.add();
+    listener.guesses().note_failure(peer_, proven.error());
+    delay();
+    return fail(proven.error());
+  }
+  if (!keys->empty() && listener.guesses().suspects(peer_)) delay();
+  Result<void> admitted = check_admission(*keys, *proven, server_.options_.enforces_rights);
+  const bool changes = authenticated_ && (proven->name() != rights_.name() ||
+                                          proven->terms().grants != rights_.terms().grants);
+  if (admitted && changes && !leave_identity()) {
+    admitted =
+        fail(Errc::kDenied, "this connection is in use under another password; open a new one");
+  }
+  if (!admitted) {
+    listener.log().refused(peer_, admitted.error());
+    return admitted;
+  }
+  rights_ = std::move(*proven);
+  if (!std::exchange(authenticated_, true)) listener.forget_unauthenticated(id_);
+  server_.watch_expiry(rights_);
+  return {};
+}
+
+void StreamConnection::check_standing(const Keyring& keys) {
+  if (const auto standing = keys.check_standing(rights_); !standing) {
+    drop(standing.error().message());
+  } else {
+    server_.watch_expiry(rights_);
+  }
 }
 
 bool StreamConnection::note_password(bool is_right) {
   if (is_right) {
+    rights_ = Rights::root();
     if (!server_.port().secret.empty() && server_.listener_->guesses().suspects(peer_)) delay();
     if (!std::exchange(authenticated_, true)) server_.listener_->forget_unauthenticated(id_);
     return true;
@@ -111,6 +151,7 @@ bool StreamConnection::note_password(bool is_right) {
 
 void StreamConnection::reset_authentication() {
   if (server_.port().secret.empty() || !std::exchange(authenticated_, false)) return;
+  rights_ = {};
   unauthenticated_since_ = server_.coarse_now_;
   if (phase_ != Phase::kClosed) server_.listener_->note_unauthenticated(id_, server_);
 }
@@ -291,7 +332,8 @@ void StreamConnection::drop(std::string_view why) {
 
 void StreamConnection::log_drop(std::string_view why) {
   server_.listener_->log().warn(
-      fmt::format("dropped the {} client {}: {}", server_.protocol_.name, peer_, why));
+      fmt::format("dropped the {} client {}{}: {}", server_.protocol_.name, peer_,
+                  rights_.name().empty() ? "" : " (" + rights_.name() + ")", why));
 }
 
 }  // namespace rocketnet::internal

@@ -43,8 +43,17 @@ class StreamConnection {
 
   /// Whether the client has given the password, or the port has none.
   [[nodiscard]] bool authenticated() const { return authenticated_; }
-  /// Checks the port's password, and delays the connection as `GuessLimiter` asks.
-  [[nodiscard]] bool authenticate(std::string_view password, bool user_exists);
+  /// None until it is `authenticated`. Without a secret, the root's.
+  [[nodiscard]] const Rights& rights() const { return rights_; }
+  /// As `Rights::deny`, with the client's address in the log.
+  [[nodiscard]] Error deny(Right right, std::string_view name) const {
+    return rights_.deny(right, name, peer_);
+  }
+  /// Checks a password, and delays the connection as `GuessLimiter` asks. `user`, if the protocol
+  /// checks one, must be the password's own or "default". A failure changes no rights.
+  /// Errors: kDenied, which has been logged, with a message for the client.
+  [[nodiscard]] Result<void> authenticate(std::string_view password,
+                                          std::optional<std::string_view> user = std::nullopt);
   /// The same for a protocol that has checked a proof of the password itself. Returns `is_right`.
   bool note_password(bool is_right);
 
@@ -71,6 +80,9 @@ class StreamConnection {
   virtual void on_drained() = 0;
   /// Runs at every flush once the connection takes no more requests.
   virtual void on_closing() = 0;
+  /// Runs when a client that has given a password gives one with another name or other rights.
+  /// Returns whether all that it began under the old ones has ended, so that it may change.
+  [[nodiscard]] virtual bool leave_identity() { return false; }
 
   // Taking requests. Those that are held or open borrow from the input, so nothing is read
   // meanwhile.
@@ -173,6 +185,8 @@ class StreamConnection {
   void receive();
   void end_input();
   void delay();
+  /// Closes if the client's credential has expired or been revoked.
+  void check_standing(const Keyring& keys);
   void log_drop(std::string_view why);
   [[nodiscard]] bool replies_pile_up() const;
   void send();
@@ -194,6 +208,7 @@ class StreamConnection {
   StreamServer& server_;
   const std::uint64_t id_;
   const std::string peer_;
+  Rights rights_;
   std::optional<StreamSocket> socket_;
   std::optional<Watch> watch_;
   InputBuffer input_;

@@ -26,9 +26,9 @@ Result<std::shared_ptr<StreamListener>> StreamListener::open(std::string_view ad
     return open_port(address, options.network);
   });
   if (!port) return fail(port.error());
-  if (const auto allowed = check_exposure(*port, options.network); !allowed) {
-    return fail(allowed.error());
-  }
+  const auto allowed =
+      check_exposure(*port, options.network).and_then([&] { return port->secret.require_root(); });
+  if (!allowed) return fail(allowed.error());
   auto tls = listener_tls(port->endpoint, options.network.tls);
   if (!tls) return fail(tls.error());
   return std::make_shared<StreamListener>(std::move(*port), std::move(*tls),

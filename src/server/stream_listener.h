@@ -16,7 +16,7 @@ namespace rocketnet::internal {
 class StreamServer;
 
 struct StreamOptions {
-  /// Its secret is the password, which a client must give within `stuck_for`. Its
+  /// If it has a secret, a client must give a password within `stuck_for`. Its
   /// `max_buffered_bytes` bounds the sum of the clients' buffers, apart from one request.
   NetworkOptions network{};
   std::size_t max_connections = 16384;
@@ -28,6 +28,9 @@ struct StreamOptions {
   bool flushed_by_owner = false;
   /// How many servers will share the listener. Each gets an equal part of `max_buffered_bytes`.
   unsigned workers = 1;
+  /// The protocol checks `StreamConnection::rights` for each request. Otherwise only clients that
+  /// have every right on everything are admitted.
+  bool enforces_rights = false;
 };
 
 /// A port, and all that its `StreamServer`s share: the rules of admission, and the turn to exceed

@@ -20,7 +20,13 @@ StreamServer::StreamServer(Worker& worker, std::shared_ptr<StreamListener> liste
       budget_(options.network.max_buffered_bytes.value_or(kDefaultMaxBufferedBytes) /
               options.workers),
       ticker_(worker, [this] { tick(); }),
-      stall_check_(worker, [this] { close_stalled(); }) {
+      stall_check_(worker, [this] { close_stalled(); }),
+      expiry_timer_(worker, [this] { review_standing(); }),
+      on_reload_([this] {
+        review_is_due_ = true;
+        (void)submit(&StreamServer::review_standing);  // If the queue is full, the tick does it.
+        return Result<void>();
+      }) {
   if (Fd socket = listener_->add(*this)) {
     acceptor_ = std::make_unique<SocketAcceptor>(
         worker, std::move(socket), port().endpoint,
@@ -77,9 +83,29 @@ void StreamServer::drain() {
   worker_.wake();
 }
 
+void StreamServer::watch_expiry(const Rights& rights) {
+  const auto& expires = rights.terms().expires;
+  if (!expires || (next_expiry_ && *next_expiry_ <= *expires)) return;
+  next_expiry_ = expires;
+  expiry_timer_.start(std::clamp<Duration>(*expires - std::chrono::system_clock::now(), {},
+                                           std::chrono::hours(24)));
+}
+
+void StreamServer::review_standing() {
+  review_is_due_ = false;
+  next_expiry_.reset();
+  expiry_timer_.cancel();
+  const auto keys = port().secret.keys();
+  for (const auto& [id, connection] : connections_) connection->check_standing(*keys);
+}
+
 void StreamServer::tick() {
   coarse_now_ = worker_.now();
   for (const auto& [id, connection] : connections_) connection->tick();
+  // The timer does not follow a change of the system's clock.
+  if (review_is_due_ || (next_expiry_ && std::chrono::system_clock::now() >= *next_expiry_)) {
+    review_standing();
+  }
   discarded_ = {};
   budget_.largest_reply /= 2;
   review_budget();

@@ -83,6 +83,10 @@ class StreamServer {
   void schedule_flush(StreamConnection& connection);
   [[nodiscard]] StreamConnection* find(std::uint64_t id) const;
   void tick();
+  /// Has `review_standing` run when `rights` expire.
+  void watch_expiry(const Rights& rights);
+  /// Closes the connections whose credentials have expired or been revoked.
+  void review_standing();
 
   // stream_budget.cc
   /// Starts to look for stalled connections, because another has begun to wait for the budget.
@@ -113,8 +117,13 @@ class StreamServer {
   std::unique_ptr<SocketAcceptor> acceptor_;  ///< Only the listener's first server has one.
   Timer ticker_;
   Timer stall_check_;  ///< Runs while a connection waits for the budget.
+  Timer expiry_timer_;
+  std::optional<std::chrono::sys_seconds> next_expiry_;
+  std::atomic<bool> review_is_due_ = false;  ///< The revoked names may have changed.
   /// Tells a submitted task whether the server still exists.
   const std::shared_ptr<StreamServer*> self_ = std::make_shared<StreamServer*>(this);
+  /// Made after the secret's own hook, and so run after it. Last, so that it ends first.
+  ReloadHook on_reload_;
 };
 
 }  // namespace rocketnet::internal

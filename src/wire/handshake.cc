@@ -9,12 +9,15 @@
 #include "base/codec.h"
 #include "base/queue.h"
 #include "rocketnet/options.h"
+#include "security/credential.h"
 
 namespace rocketnet::internal {
 namespace {
 
 /// Workers that belong to static objects are still running when OpenSSL would tear itself down.
 [[maybe_unused]] const int kOutlivesMain = OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
+constexpr std::uint16_t kHasCredential = 2;
 
 Handshake::Message compose(Control kind, Bytes head = {}, Bytes tail = {}) {
   Handshake::Message message(1 + head.size() + tail.size());
@@ -52,17 +55,22 @@ Result<void> check_both_have_secret(bool caller_has, bool listener_has) {
                           listener_has ? "listener" : "caller"));
 }
 
-Handshake::Handshake(Role role, std::string secret, std::string tag)
+Handshake::Handshake(Role role, std::shared_ptr<const Keyring> keys, std::string tag)
     : role_(role),
-      secret_(std::move(secret)),
+      keys_(std::move(keys)),
+      terms_(keys_->terms()),
+      key_(keys_->key()),
+      own_rights_(keys_->rights()),
       tag_(std::move(tag)),
       expected_(role == Role::kCaller ? Control::kChallenge : Control::kHello) {
   mine_.version = kWireVersion;
-  mine_.has_secret = secret_.empty() ? 0 : 1;
+  mine_.has_secret = keys_->is_credential() ? kHasCredential : keys_->empty() ? 0 : 1;
   ROCKET_CHECK(::getentropy(mine_.nonce.data(), mine_.nonce.size()) == 0);
 }
 
-Handshake::Message Handshake::hello() const { return compose(Control::kHello, encode(mine_)); }
+Handshake::Message Handshake::hello() const {
+  return compose(Control::kHello, encode(mine_), bytes_of(terms_));
+}
 
 Result<Handshake::Message> Handshake::advance(Control kind, Bytes body) {
   if (kind != expected_ || finished_) return malformed();
@@ -76,11 +84,10 @@ Result<Handshake::Message> Handshake::advance(Control kind, Bytes body) {
           [&] { return compose(Control::kProof, proof_of(Role::kCaller), bytes_of(tag_)); });
     case Control::kProof:
       expected_ = Control::kReady;
-      return accept_proof(Role::kCaller, body).map([&] {
-        return compose(Control::kWelcome, proof_of(Role::kListener));
-      });
+      return accept_proof(body).map(
+          [&] { return compose(Control::kWelcome, proof_of(Role::kListener)); });
     case Control::kWelcome:
-      return accept_proof(Role::kListener, body).map([&] {
+      return accept_welcome(body).map([&] {
         finished_ = true;
         return compose(Control::kReady);
       });
@@ -103,23 +110,59 @@ Result<void> Handshake::accept_hello(Bytes body) {
   const auto hello_body = take<HelloBody>(body);
   if (!hello_body) return malformed();
   theirs_ = *hello_body;
+  if (!calling) {
+    terms_ = theirs_.has_secret == kHasCredential ? text_of(body) : "";
+    if (terms_.size() > kMaxTermsBytes) return malformed();
+  }
   const bool peer_has = theirs_.has_secret != 0;
-  return calling ? check_both_have_secret(!secret_.empty(), peer_has)
-                 : check_both_have_secret(peer_has, !secret_.empty());
+  return calling ? check_both_have_secret(!keys_->empty(), peer_has)
+                 : check_both_have_secret(peer_has, !keys_->empty());
 }
 
-Result<void> Handshake::accept_proof(Role prover, Bytes body) {
+Result<void> Handshake::accept_proof(Bytes body) {
   const auto proof = take<Mac>(body);
   if (!proof || body.size() > kMaxTagBytes) return malformed();
-  if (prover == Role::kCaller) tag_ = text_of(body);
-  return check_proof(*proof, proof_of(prover)).map([this] { trusted_ = true; });
+  tag_ = text_of(body);
+  Result<void> proven = fail(Errc::kDenied, "the listener holds no root");
+  for (const std::string& key : keys_->empty() ? std::vector{key_} : keys_->keys_for(terms_)) {
+    key_ = key;
+    proven = check_proof(*proof, proof_of(Role::kCaller));
+    if (proven) break;
+  }
+  if (!proven && terms_.empty()) return proven;
+  if (!proven) {
+    return fail(Errc::kDenied,
+                "the credential was changed, or granted under a root that the listener does not "
+                "hold; get a new one");
+  }
+  // Only now are the terms known to be the root's word, and so worth parsing.
+  if (terms_.empty()) {
+    peer_rights_ = Rights::root();
+  } else if (auto terms = decode_terms(terms_)) {
+    peer_rights_ = Rights(std::move(*terms));
+  } else {
+    return malformed();
+  }
+  trusted_ = true;
+  keys_.reset();
+  return {};
+}
+
+Result<void> Handshake::accept_welcome(Bytes body) {
+  const auto proof = take<Mac>(body);
+  if (!proof || body.size() > kMaxTagBytes) return malformed();
+  return check_proof(*proof, proof_of(Role::kListener)).map([this] {
+    peer_rights_ = Rights::root();
+    trusted_ = true;
+    keys_.reset();
+  });
 }
 
 Mac Handshake::proof_of(Role prover) const {
   const bool calling = role_ == Role::kCaller;
   std::string transcript(text_of(encode(calling ? mine_ : theirs_)));
   transcript.append(text_of(encode(calling ? theirs_ : mine_))).append(tag_);
-  return make_proof(secret_, prover, transcript);
+  return make_proof(key_, prover, transcript);
 }
 
 }  // namespace rocketnet::internal

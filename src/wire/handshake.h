@@ -2,11 +2,13 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "rocketnet/result.h"
 #include "rocketnet/units.h"
+#include "security/keyring.h"
 
 namespace rocketnet::internal {
 
@@ -26,10 +28,10 @@ enum class Control : std::uint8_t {
 
 using Nonce = std::array<std::byte, 32>;
 
-/// The body of a hello and of a challenge.
+/// The body of a hello and of a challenge. A credential's terms follow it in a hello.
 struct HelloBody {
   std::uint16_t version;
-  std::uint16_t has_secret;
+  std::uint16_t has_secret;  ///< 1 for a root, 2 for a credential.
   Nonce nonce;
 };
 static_assert(sizeof(HelloBody) == 36);
@@ -53,7 +55,7 @@ class Handshake {
  public:
   using Message = std::vector<std::byte>;
 
-  Handshake(Role role, std::string secret, std::string tag);
+  Handshake(Role role, std::shared_ptr<const Keyring> keys, std::string tag);
 
   /// The caller's first message.
   [[nodiscard]] Message hello() const;
@@ -65,14 +67,22 @@ class Handshake {
   [[nodiscard]] bool trusted() const { return trusted_; }
   [[nodiscard]] bool finished() const { return finished_; }
   [[nodiscard]] const std::string& tag() const { return tag_; }
+  /// None until `trusted`. Whether they have expired or been revoked is not checked here.
+  [[nodiscard]] const Rights& peer_rights() const { return peer_rights_; }
+  [[nodiscard]] const Rights& own_rights() const { return own_rights_; }
 
  private:
   [[nodiscard]] Result<void> accept_hello(Bytes body);
-  [[nodiscard]] Result<void> accept_proof(Role prover, Bytes body);
+  [[nodiscard]] Result<void> accept_proof(Bytes body);
+  [[nodiscard]] Result<void> accept_welcome(Bytes body);
   [[nodiscard]] Mac proof_of(Role prover) const;
 
   Role role_;
-  std::string secret_;
+  std::shared_ptr<const Keyring> keys_;  ///< Until `trusted`.
+  std::string terms_;                    ///< The caller's.
+  std::string key_;                      ///< The caller's, which a listener knows from its proof.
+  Rights own_rights_;
+  Rights peer_rights_;
   std::string tag_;
   HelloBody mine_{};
   HelloBody theirs_{};

@@ -1,7 +1,6 @@
 #include "transport/tcp/port.h"
 
 #include <fmt/core.h>
-#include <openssl/crypto.h>
 
 #include "base/ip.h"
 #include "base/text.h"
@@ -54,11 +53,6 @@ Result<void> check_exposure(const Port& port, const NetworkOptions& network) {
 
 std::string name_of_caller(const sockaddr* address) {
   return Port{.endpoint = to_endpoint("tcp", address)}.host_and_port();
-}
-
-bool same_secret(std::string_view offered, std::string_view secret) {
-  return offered.size() == secret.size() &&
-         CRYPTO_memcmp(offered.data(), secret.data(), secret.size()) == 0;
 }
 
 }  // namespace rocketnet::internal

@@ -9,6 +9,7 @@
 #include "rocketnet/address.h"
 #include "rocketnet/options.h"
 #include "rocketnet/reload.h"
+#include "security/keyring.h"
 
 namespace rocketnet::internal {
 
@@ -17,7 +18,7 @@ struct Port {
   Fd socket;          ///< Does not block.
   Endpoint endpoint;  ///< As bound: numeric, with the real port. Its scheme is "tcp" or "tls".
   Secret secret{};
-  /// Its callers must give the secret, if there is one. Clear it for a port that is open to all.
+  /// Its callers must give a password, if it has a secret. Clear it for a port that is open to all.
   bool asks_password = true;
 
   [[nodiscard]] bool uses_tls() const { return endpoint.scheme == "tls"; }
@@ -35,8 +36,5 @@ struct Port {
 
 /// "HOST:PORT", for a log.
 [[nodiscard]] std::string name_of_caller(const sockaddr* address);
-
-/// Takes the same time wherever they differ.
-[[nodiscard]] bool same_secret(std::string_view offered, std::string_view secret);
 
 }  // namespace rocketnet::internal
