@@ -12,7 +12,7 @@ rocket_unity(rocket_cli)
 set_source_files_properties(cli/cli.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 rocket_program(rocketnet_command OUTPUT_NAME rocketnet INSTALL SOURCES rocketnet.cc
-               LIBRARIES rocket_cli)
+               LIBRARIES rocket_cli rocket_internal)
 if(ROCKET_BUILD_ROCKETBUFS)
   add_subdirectory(rbmq)
   add_subdirectory(rocketstreams)

@@ -73,7 +73,7 @@ class RedisKeys final : public KeyStore {
     if (!socket_ || socket_->err != 0 || redisSetTimeout(socket_.get(), timeout) != REDIS_OK) {
       give_up("cannot connect to " + place);
     }
-    if (const std::string secret = run_secret(); !secret.empty()) call({"AUTH", secret});
+    if (const std::string password = run_password(); !password.empty()) call({"AUTH", password});
   }
 
   void put(std::span<const std::uint64_t> keys, std::string_view value) override {

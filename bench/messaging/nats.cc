@@ -13,8 +13,8 @@ using namespace rocket::bench::nats;
 Owned<natsConnection> connect(const std::string& address, bool urgent) {
   const auto options = make(::natsOptions_Destroy, ::natsOptions_Create);
   check(::natsOptions_SetURL(options.get(), address.c_str()));
-  if (const std::string secret = run_secret(); !secret.empty()) {
-    check(::natsOptions_SetToken(options.get(), secret.c_str()));
+  if (const std::string password = run_password(); !password.empty()) {
+    check(::natsOptions_SetToken(options.get(), password.c_str()));
   }
   check(::natsOptions_SetAllowReconnect(options.get(), false));
   check(::natsOptions_SetIOBufSize(options.get(), kBufferBytes));

@@ -39,10 +39,10 @@ class Client {
     check(
         ::amqp_socket_open_noblock(socket, endpoint.host.c_str(), endpoint.port, &kSocketTimeout));
     check(::amqp_set_rpc_timeout(state(), &kSocketTimeout));
-    const std::string secret = run_secret();
+    const std::string password = run_password();
     check(::amqp_login(state(), "/", 0, AMQP_DEFAULT_FRAME_SIZE, 0, AMQP_SASL_METHOD_PLAIN,
-                       secret.empty() ? "guest" : kUser,
-                       secret.empty() ? "guest" : secret.c_str()));
+                       password.empty() ? "guest" : kUser,
+                       password.empty() ? "guest" : password.c_str()));
     called(::amqp_channel_open(state(), kChannel));
     const amqp_bytes_t queue =
         called(::amqp_queue_declare(state(), kChannel, amqp_empty_bytes, /*passive=*/0,

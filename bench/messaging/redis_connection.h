@@ -29,8 +29,8 @@ class RedisConnection {
     check(context_->err);
     check(::redisSetTimeout(context_.get(), timeout));
     context_->reader->maxbuf = 0;  // Keeps its buffer, as hiredis advises for large replies.
-    if (const std::string secret = run_secret(); !secret.empty()) {
-      call(fmt::format("*2\r\n$4\r\nAUTH\r\n${}\r\n{}\r\n", secret.size(), secret));
+    if (const std::string password = run_password(); !password.empty()) {
+      call(fmt::format("*2\r\n$4\r\nAUTH\r\n${}\r\n{}\r\n", password.size(), password));
     }
   }
 

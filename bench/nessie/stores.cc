@@ -96,8 +96,8 @@ class RedisDriver final : public Driver {
   RedisDriver(const std::string& place, unsigned replicas)
       : socket_(dial(place)), replicas_(replicas) {
     socket_->reader->maxbuf = 0;  // Or it would free its buffer after each large value.
-    if (const std::string secret = run_secret(); !secret.empty()) {
-      redisAppendCommand(socket_.get(), "AUTH %b", secret.data(), secret.size());
+    if (const std::string password = run_password(); !password.empty()) {
+      redisAppendCommand(socket_.get(), "AUTH %b", password.data(), password.size());
       next_reply();
     }
   }
@@ -136,14 +136,14 @@ class RedisDriver final : public Driver {
 class MemcachedDriver final : public Driver {
  public:
   explicit MemcachedDriver(const std::string& place) : socket_(dial(place)) {
-    const std::string secret = run_secret();
-    if (secret.empty()) return;
+    const std::string password = run_password();
+    if (password.empty()) return;
     // Its text protocol takes the user and the password as the value of a first `set`.
-    const std::string login = std::string(kUser) + " " + secret;
+    const std::string login = std::string(kUser) + " " + password;
     output_ = "set login 0 0 " + std::to_string(login.size()) + "\r\n";
     flush(login, "\r\n");
     input_.resize(rocketnet::kKiB);
-    if (line() != "STORED") give_up("memcached refused the run's secret");
+    if (line() != "STORED") give_up("memcached refused the run's password");
   }
 
   void run(std::span<Request> batch) override {

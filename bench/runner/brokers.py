@@ -39,7 +39,7 @@ def start_rabbitmq(lab: Lab) -> Broker:
         f"listeners.tcp.1 = {host.ip}:{port}",
         f"distribution.listener.interface = {LOOPBACK}",
         f"default_user = {USER}",
-        f"default_pass = {host.secret}",
+        f"default_pass = {host.password}",
         "tcp_listen_options.nodelay = true",
         "log.console = true",
         "log.file = false",
@@ -62,8 +62,8 @@ def start_rabbitmq(lab: Lab) -> Broker:
 
 
 def start_redis(lab: Lab, host: Host, port: int, *flags: Word, password: str = "") -> Process:
-    """It asks for `password`, or else the run's secret, and gives the same to a master."""
-    password = password or host.secret
+    """It asks for `password`, or else the run's, and gives the same to a master."""
+    password = password or host.password
     config = host.write(f"redis-{port}.conf", f"requirepass {password}\nmasterauth {password}\n")
     place: list[Word] = ["--bind", host.ip, "--port", port, "--save", "", "--appendonly", "no"]
     return host.start(lab.peer("redis-server"), config, *place, *flags)
@@ -71,7 +71,7 @@ def start_redis(lab: Lab, host: Host, port: int, *flags: Word, password: str = "
 
 def start_memcached(lab: Lab, *flags: Word) -> Broker:
     host, port = lab.server, lab.server.free_port()
-    users = host.write(f"memcached-{port}.users", f"{USER}:{host.secret}\n")
+    users = host.write(f"memcached-{port}.users", f"{USER}:{host.password}\n")
     # Only root heeds -u, and no other user could read the file.
     place: list[Word] = ["-l", host.ip, "-p", port, "-Y", users, "-u", "root"]
     process = host.start(lab.peer("memcached"), *place, *flags)
@@ -85,7 +85,7 @@ def start_peer(lab: Lab, system: str) -> Broker:
         return lab.keep(system, start_rabbitmq)
     host, port = lab.server, lab.server.free_port()
     if system == "nats":
-        config = host.write(f"nats-{port}.conf", f'authorization {{ token: "{host.secret}" }}\n')
+        config = host.write(f"nats-{port}.conf", f'authorization {{ token: "{host.password}" }}\n')
         flags: list[Word] = ["--config", config, "--addr", host.ip, "--port", port]
         process = host.start(lab.peer("nats-server"), *flags)
         process.await_log("Server is ready")

@@ -175,6 +175,11 @@ class Host:
         return self._site.secret
 
     @property
+    def password(self) -> str:
+        """What the benchmarks' clients send to every server that asks. The same rule holds."""
+        return self._lab.password_of(self.secret)
+
+    @property
     def rdma_ip(self) -> str:
         return self.ip if self.remote else str(self._lab.settings.rdma_host)
 
@@ -301,6 +306,16 @@ class Lab:
                 "openssl", "req", "-x509", *flags, "-out", certificate, "-keyout", key
             ).output()
         return certificate, key
+
+    def password_of(self, secret: str) -> str:
+        """What the suite's Redis and HTTP ports take from a holder of `secret`."""
+
+        def derive(lab: Lab) -> str:
+            file = lab.here.write("secret", secret)
+            command = lab.start(lab.command("rocketnet"), "password", "--secret-file", file)
+            return command.output().strip()
+
+        return self.keep(f"the password of {secret}", derive)
 
     def cpu_percents(self, *groups: Sequence[Process]) -> list[float]:
         """Of one core, for each group together. Call it as their warm-up begins."""

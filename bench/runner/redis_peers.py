@@ -15,11 +15,11 @@ def start_server(
     """Returns one of `PROGRAMS` and its port on loopback, once it has loaded its data and serves.
 
     Unless `flags` say otherwise it saves nothing, and its folder is `lab.scratch`. The password is
-    by default the run's secret, which the benchmarks' own clients send.
+    by default the run's, which the benchmarks' own clients send.
     """
     port = lab.free_port()
     lines = [f"port {port}", "bind 127.0.0.1", 'save ""', "appendonly no"]
-    lines.append(f"requirepass {password or lab.here.secret}")
+    lines.append(f"requirepass {password or lab.here.password}")
     settings = lab.here.write(f"{program}-{port}.conf", "\n".join([*lines, ""]))
     server = lab.start(lab.peer(program), settings, *flags)
     server.await_log("Ready to accept connections")

@@ -1,5 +1,4 @@
-#include <cstdlib>
-
+#include "common/secret.h"
 #include "rocketnet/metrics.h"
 #include "streams/workload.h"
 
@@ -31,9 +30,7 @@ int main(int argc, char** argv) {
                          void (*body)(const Workload&)) {
     return command("bench_streams", name, summary, example, workload.url, settings,
                    [&workload, body] {
-                     if (const char* const path = std::getenv("ROCKET_SECRET_FILE")) {
-                       workload.secret = must(rocketnet::load_secret(path));
-                     }
+                     workload.password = run_password();
                      curl_global_init(CURL_GLOBAL_DEFAULT);
                      body(workload);
                    });

@@ -28,9 +28,9 @@ class HttpUplink final : public Uplink {
     curl_easy_setopt(curl_.get(), CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
     curl_easy_setopt(curl_.get(), CURLOPT_READFUNCTION, &HttpUplink::read);
     curl_easy_setopt(curl_.get(), CURLOPT_READDATA, this);
-    if (workload.secret.empty()) return;
+    if (workload.password.empty()) return;
     curl_easy_setopt(curl_.get(), CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(curl_.get(), CURLOPT_XOAUTH2_BEARER, workload.secret.c_str());
+    curl_easy_setopt(curl_.get(), CURLOPT_XOAUTH2_BEARER, workload.password.c_str());
   }
 
   void send(std::uint64_t stream, const std::string& file, std::string_view body) override {

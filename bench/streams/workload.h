@@ -16,7 +16,7 @@ struct Workload {
   std::string url;       ///< Of an ingest node or an edge; or tcp://HOST:PORT, of a Redis server.
   std::string edge_url;  ///< For `measure_lag`.
   std::string authority;
-  std::string secret;
+  std::string password;
   std::string metrics;
   std::size_t streams = 1;
   std::size_t viewers = 1;

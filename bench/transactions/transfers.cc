@@ -128,8 +128,8 @@ class RedisLane {
                              std::stoi(place.substr(place.rfind(':') + 1))),
                 redisFree) {
     if (!socket_ || socket_->err != 0) give_up("cannot connect to " + place);
-    if (const std::string secret = run_secret(); !secret.empty()) {
-      append({"AUTH", secret});
+    if (const std::string password = run_password(); !password.empty()) {
+      append({"AUTH", password});
       next_reply();
     }
   }

@@ -62,14 +62,15 @@ class ROCKET_EXPORT Secret {
   /// The holder's password for the Redis, Kafka and HTTP ports. Empty without a secret.
   [[nodiscard]] std::string password() const;
 
-  /// For a server: refuses a credential, now and at each `reload`. Errors: kInvalidArgument.
+  /// For a server: refuses a credential, now and at each `reload`.
+  /// Errors: kInvalidArgument, also if the revoked names cannot be read.
   [[nodiscard]] Result<void> require_root() const;
   /// For the suite's own servers. Never null.
   [[nodiscard]] std::shared_ptr<const internal::Keyring> keys() const;
 
  private:
   struct ROCKET_HIDDEN State;
-  std::shared_ptr<const State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace rocketnet

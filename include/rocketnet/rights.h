@@ -48,9 +48,9 @@ class ROCKET_EXPORT Rights {
  public:
   /// No rights.
   Rights() = default;
-  explicit Rights(Terms terms);
+  explicit Rights(Terms terms, std::uint64_t identity = 0);
   /// Those of a peer that holds the root secret, or that calls a server which has none.
-  [[nodiscard]] static Rights root();
+  [[nodiscard]] static Rights root(std::uint64_t identity = 0);
 
   [[nodiscard]] bool allows(Right right, std::string_view name) const {
     return allows_everything(right) || matches(right, name);
@@ -73,6 +73,10 @@ class ROCKET_EXPORT Rights {
   /// Empty for the root.
   [[nodiscard]] const Terms& terms() const;
   [[nodiscard]] const std::string& name() const { return terms().name; }
+  /// Equal for two of a listener's callers only if they proved the same key: one root, or one
+  /// credential under one root. Only such may share memory that is lent for good. It is 0 for any
+  /// other peer.
+  [[nodiscard]] std::uint64_t identity() const { return identity_; }
 
   /// The kDenied error for lacking `right` on `name`, which may be a pattern such as `*`. It is
   /// logged too, at a bounded rate, with `peer` if that is given.
@@ -92,6 +96,7 @@ class ROCKET_EXPORT Rights {
   [[nodiscard]] bool matches(Right right, std::string_view name) const;
 
   std::uint8_t on_everything_ = 0;
+  std::uint64_t identity_ = 0;
   std::shared_ptr<const Terms> terms_;
 };
 

@@ -41,6 +41,10 @@ Result<HttpServer> start_http(Port port, const TlsOptions& tls, unsigned flags,
   HttpAdmission::Options admission{.secret = port.asks_password ? port.secret : Secret(),
                                    .max_connections = max_connections,
                                    .on_connection = handlers.on_connection};
+  // A program that holds a credential can still guard its metrics with that one's password.
+  if (!admission.secret.keys()->is_credential()) {
+    if (const auto root = admission.secret.require_root(); !root) return fail(root.error());
+  }
   if (!admission.secret.empty()) flags |= MHD_ALLOW_SUSPEND_RESUME;
   PemIdentity identity;
   if (port.uses_tls()) {

@@ -14,7 +14,11 @@ namespace {
 bool check_credentials(Connection& connection, std::string_view user, std::string_view password) {
   const Result<void> admitted = connection.authenticate(password, user);
   if (admitted) return true;
-  connection.reply().error("WRONGPASS invalid username-password pair or user is disabled.");
+  std::string text = "WRONGPASS invalid username-password pair or user is disabled.";
+  if (!connection.server().port().secret.empty()) {
+    text += fmt::format(" ({})", admitted.error().message());
+  }
+  connection.reply().error(text);
   return false;
 }
 

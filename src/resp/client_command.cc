@@ -60,12 +60,18 @@ void client_info(Connection& connection, Words /*words*/) {
 }
 
 void client_list(Connection& connection, Words /*words*/) {
+  if (!connection.rights().allows_statistics()) {
+    return connection.reply_denied(Right::kRead, kStatisticsName);
+  }
   connection.visit_clients(&Connection::describe, [](Writer reply, const auto& lines) {
     reply.verbatim(fmt::to_string(fmt::join(lines, "")));
   });
 }
 
 void client_kill(Connection& connection, Words words) {
+  if (!connection.rights().allows_everything(Right::kAdmin)) {
+    return connection.reply_denied(Right::kAdmin, "*");
+  }
   const bool by_id = is_word(words[2], "id");
   if (!by_id && !is_word(words[2], "addr")) {
     connection.reply().error(

@@ -237,6 +237,8 @@ void Connection::reply_bulk(std::string_view bytes, const std::shared_ptr<const 
 }
 
 void Connection::reply_info(Words words, std::vector<InfoSection> sections) {
+  // Clients send INFO as they connect, so it is not refused. The server's own part names no data.
+  if (!rights().allows_statistics()) sections.clear();
   reply().verbatim(info_text(redis_, words.subspan(1), std::move(sections)));
 }
 

@@ -58,7 +58,8 @@ class Connection final : public internal::StreamConnection {
   [[nodiscard]] Writer reply();
   /// Replies with a bulk string that is sent from where it is. `owner` is held until then.
   void reply_bulk(std::string_view bytes, const std::shared_ptr<const void>& owner);
-  /// Answers INFO, for a service that takes that command over to gather `sections` first.
+  /// Answers INFO, for a service that takes that command over to gather `sections` first. Those
+  /// are shown only to a client whose rights allow statistics.
   void reply_info(Words words, std::vector<InfoSection> sections);
   /// With any, RESP2 allows only `kWhileSubscribed` commands, and PING answers with an array.
   void set_subscriptions(std::size_t channels, std::size_t patterns);

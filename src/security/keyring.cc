@@ -60,15 +60,16 @@ std::string default_terms() {
   return encode_terms(terms).value();
 }
 
-/// Two roots are two lines that each look like one. Any other text is one root, whatever is in it.
+/// Two roots are two lines that each look like one. Any other text is one root, whatever is in it,
+/// so that a comment above a secret never becomes a root that anyone could guess.
 std::vector<std::string> split_roots(std::string_view text) {
   const auto end = text.find('\n');
   if (end == std::string_view::npos) return {std::string(text)};
   std::vector<std::string> lines{std::string(trim(text.substr(0, end))),
                                  std::string(trim(text.substr(end)))};
   const bool are_roots = std::ranges::all_of(lines, [](const std::string& line) {
-    return line.size() >= kMinSecretBytes &&
-           std::ranges::all_of(line, [](char c) { return c >= ' ' && c <= '~'; });
+    return line.size() >= kMinSecretBytes && !line.starts_with('#') &&
+           std::ranges::all_of(line, [](char c) { return c > ' ' && c <= '~'; });
   });
   if (!are_roots) lines = {std::string(text)};
   return lines;
@@ -79,8 +80,9 @@ std::vector<std::string> split_roots(std::string_view text) {
 Result<Keyring> Keyring::parse(std::string_view text, Names revoked) {
   Keyring keys;
   keys.revoked_ = std::move(revoked);
-  if (Token::is(Token::Kind::kCredential, text)) {
-    const auto token = Token::parse(Token::Kind::kCredential, text);
+  const std::vector<std::string> items = split_list(text);
+  if (items.size() == 1 && Token::is(Token::Kind::kCredential, items.front())) {
+    const auto token = Token::parse(Token::Kind::kCredential, trim(text));
     if (!token) return fail(token.error());
     if (token->keys.size() != kKeyBytes + kGateBytes) {
       return fail(Errc::kInvalidArgument, "the credential is damaged; copy it again, whole");
@@ -93,18 +95,18 @@ Result<Keyring> Keyring::parse(std::string_view text, Names revoked) {
     keys.rights_ = Rights(std::move(*terms));
     return keys;
   }
-  keys.roots_ = split_roots(text);
-  for (const std::string& root : keys.roots_) {
+  for (const std::string& item : items) {
     // Either would make a root of something that others hold.
-    if (Token::is(Token::Kind::kCredential, root)) {
-      return fail(Errc::kInvalidArgument, "a credential must be alone in its file");
+    if (Token::is(Token::Kind::kCredential, item)) {
+      return fail(Errc::kInvalidArgument, "a credential must be alone in its file, on one line");
     }
-    if (Token::is(Token::Kind::kPassword, root)) {
+    if (Token::is(Token::Kind::kPassword, item)) {
       return fail(Errc::kInvalidArgument,
                   "this is a password, which only the Redis, Kafka and HTTP ports take; give the "
                   "credential that it was made from");
     }
   }
+  keys.roots_ = split_roots(text);
   keys.key_ = keys.roots_.front();
   return keys;
 }

@@ -26,7 +26,7 @@ class Keyring {
 
   /// No secret.
   Keyring() = default;
-  /// `text` has no white space around it. Errors: kInvalidArgument.
+  /// Errors: kInvalidArgument.
   [[nodiscard]] static Result<Keyring> parse(std::string_view text, Names revoked = {});
 
   [[nodiscard]] bool empty() const { return key_.empty(); }

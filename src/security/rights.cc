@@ -57,14 +57,16 @@ Result<std::vector<Grant>> parse_grants(std::string_view text) {
   return internal::check_pattern(grants.front().pattern).map([&] { return grants; });
 }
 
-Rights::Rights(Terms terms) : terms_(std::make_shared<const Terms>(std::move(terms))) {
+Rights::Rights(Terms terms, std::uint64_t identity)
+    : identity_(identity), terms_(std::make_shared<const Terms>(std::move(terms))) {
   for (const Grant& grant : terms_->grants) {
     if (grant.pattern == "*") on_everything_ |= static_cast<std::uint8_t>(grant.right);
   }
 }
 
-Rights Rights::root() {
+Rights Rights::root(std::uint64_t identity) {
   Rights rights;
+  rights.identity_ = identity;
   rights.on_everything_ = kAllRights;
   return rights;
 }

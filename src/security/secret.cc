@@ -113,13 +113,11 @@ struct Secret::State {
         text(std::move(first)) {}
 
   /// Errors: kInvalidArgument.
-  static Result<std::shared_ptr<const State>> create(const Source& source, std::string first) {
-    const auto state = std::make_shared<State>(source, std::move(first));
-    const auto loaded = Keyring::parse(state->text).and_then([&](Keyring parsed) {
-      state->keys = std::make_shared<const Keyring>(std::move(parsed));
-      return state->reread_revoked();
-    });
-    if (!loaded) return fail(loaded.error());
+  static Result<std::shared_ptr<State>> create(const Source& source, const std::string& first) {
+    const auto state = std::make_shared<State>(source, first);
+    if (const auto valid = state->install(first, {}); !valid) return fail(valid.error());
+    // A client has no use for the list, so only `require_root` insists on it.
+    (void)state->reread_revoked();
     // Two hooks, so that a bad secret file does not hold up a revocation.
     state->secret_hook.emplace(std::bind_front(&State::reread_secret, state.get()));
     if (!is_stream(source.revoked_file)) {
@@ -130,10 +128,18 @@ struct Secret::State {
 
   Result<void> reread_secret() {
     if (is_fixed) return {};
-    return load_secret(source.file).and_then([&](const std::string& next) {
-      const std::lock_guard lock(mutex);
-      return install(next, keys->revoked());
-    });
+    const auto next = load_secret(source.file);
+    if (!next) return fail(next.error());
+    std::unique_lock lock(mutex);
+    if (*next == text) return {};
+    if (auto installed = install(*next, keys->revoked()); !installed) return installed;
+    const std::size_t roots = keys->roots().size();
+    lock.unlock();
+    log(LogLevel::kInfo, fmt::format("{} now holds {}", quote(source.file),
+                                     roots == 0   ? "a credential"
+                                     : roots == 1 ? "one root"
+                                                  : "two roots"));
+    return {};
   }
 
   Result<void> reread_revoked() {
@@ -142,6 +148,7 @@ struct Secret::State {
     return load_revoked(is_default ? source.file + ".revoked" : source.revoked_file, is_default)
         .and_then([&](Keyring::Names names) {
           const std::lock_guard lock(mutex);
+          knows_revoked = true;
           return install(text, std::move(names));
         });
   }
@@ -157,10 +164,9 @@ struct Secret::State {
   }
 
   /// Returns the one that is in use for `source`. If there is none, `offered` becomes that.
-  static std::shared_ptr<const State> share(const Source& source,
-                                            const std::shared_ptr<const State>& offered) {
+  static std::shared_ptr<State> share(const Source& source, const std::shared_ptr<State>& offered) {
     struct Entry {
-      std::weak_ptr<const State> state;
+      std::weak_ptr<State> state;
       internal::ForkDetector fork_detector;
     };
     static auto* const in_use = new std::map<Source, Entry>;  // Workers may dial during exit.
@@ -168,7 +174,7 @@ struct Secret::State {
     std::erase_if(*in_use, [](const auto& entry) {
       return entry.second.state.expired() || entry.second.fork_detector.in_child();
     });
-    std::weak_ptr<const State>& known = (*in_use)[source].state;
+    std::weak_ptr<State>& known = (*in_use)[source].state;
     if (auto state = known.lock()) return state;
     known = offered;
     return offered;
@@ -176,10 +182,11 @@ struct Secret::State {
 
   const Source source;
   const bool is_fixed;
-  mutable std::mutex mutex;  ///< Guards the next three.
+  std::mutex mutex;  ///< Guards the next four.
   std::string text;
   std::shared_ptr<const Keyring> keys;
-  mutable bool serves = false;
+  bool serves = false;
+  bool knows_revoked = false;
   std::optional<ReloadHook> secret_hook;  ///< Last, so that they end first.
   std::optional<ReloadHook> revoked_hook;
 };
@@ -202,7 +209,7 @@ Result<Secret> Secret::of(const NetworkOptions& options) {
   if (!first) {
     return fail(variable != nullptr ? first.error().within("ROCKET_SECRET_FILE") : first.error());
   }
-  return State::create(source, *first).map([&](const std::shared_ptr<const State>& made) {
+  return State::create(source, *first).map([&](const std::shared_ptr<State>& made) {
     secret.state_ = State::share(source, made);
     return secret;
   });
@@ -224,10 +231,12 @@ std::string Secret::password() const { return state_ ? keys()->password() : std:
 
 Result<void> Secret::require_root() const {
   if (!state_) return {};
-  const std::lock_guard lock(state_->mutex);
+  std::unique_lock lock(state_->mutex);
   if (state_->keys->is_credential()) return not_a_root(*state_->keys);
   state_->serves = true;
-  return {};
+  if (state_->knows_revoked) return {};
+  lock.unlock();
+  return state_->reread_revoked();
 }
 
 }  // namespace rocketnet

@@ -136,10 +136,13 @@ Result<void> Handshake::accept_proof(Bytes body) {
                 "hold; get a new one");
   }
   // Only now are the terms known to be the root's word, and so worth parsing.
+  const Mac fingerprint = make_proof(key_, Role::kListener, " identity");
+  Bytes front = fingerprint;
+  const auto identity = take<std::uint64_t>(front).value();
   if (terms_.empty()) {
-    peer_rights_ = Rights::root();
+    peer_rights_ = Rights::root(identity);
   } else if (auto terms = decode_terms(terms_)) {
-    peer_rights_ = Rights(std::move(*terms));
+    peer_rights_ = Rights(std::move(*terms), identity);
   } else {
     return malformed();
   }

@@ -36,6 +36,7 @@ class Servers(unittest.TestCase):
         self.assertIn(word, answer)
         command_line = Path(f"/proc/{server.process.pid}/cmdline").read_text()
         self.assertNotIn(self.lab.here.secret, command_line)
+        self.assertNotIn(self.lab.here.password, command_line)
 
     def test_redis(self) -> None:
         self.expect_refusal(lambda lab: start_peer(lab, "redis"), b"GET k\r\n", b"NOAUTH")

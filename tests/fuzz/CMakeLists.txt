@@ -9,6 +9,7 @@ endfunction()
 
 rocket_fuzzer(frame)
 rocket_fuzzer(link)
+rocket_fuzzer(credential)
 rocket_fuzzer(resp rocket_internal)
 
 rocket_fuzzer(hls)

@@ -7,6 +7,7 @@
 #include "resp/nessie_rig.h"
 #include "support/addresses.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/http.h"
 
 namespace rocket::test {
@@ -105,7 +106,7 @@ assert.equal(await r.quit(), 'OK');
 )"));
 }
 
-TEST(NessieRedis, TheSecretIsThePasswordAlsoOverTls) {
+TEST(NessieRedis, TakesTheSecretsPasswordAlsoOverTls) {
   RESP_NEEDS("redis-py");
   RESP_NEEDS("ioredis");
   const TempDir folder;
@@ -113,17 +114,17 @@ TEST(NessieRedis, TheSecretIsThePasswordAlsoOverTls) {
       NessieServer::serving({"--resp", "tls://127.0.0.1:0", "--secret-file",
                              folder.write("secret", "open-sesame-0123\r\n"), "--tls-cert",
                              test_certificate().certificate, "--tls-key", test_certificate().key});
-  output_of(redis_py(server.address, R"(
-assert connect(password='open-sesame-0123').set('k', 'v' * 300000)
-for password in (None, 'wrong'):
+  const std::string password = password_of("open-sesame-0123");
+  output_of(redis_py(server.address, "right = '" + password + "'" + R"(
+assert connect(password=right).set('k', 'v' * 300000)
+for password in (None, 'wrong', 'open-sesame-0123'):
     try:
         connect(password=password, retry=None).get('k')
         assert False
     except redis.AuthenticationError: pass
 )"));
-  output_of(ioredis(
-      server.address,
-      "assert.equal(await connect({password: 'open-sesame-0123'}).get('k'), 'v'.repeat(300000));"));
+  output_of(ioredis(server.address, "assert.equal(await connect({password: '" + password +
+                                        "'}).get('k'), 'v'.repeat(300000));"));
   EXPECT_CONTAINS(run(redis_cli(server.address, {"GET", "k"})).output, "NOAUTH");
 }
 

@@ -7,6 +7,7 @@
 #include "resp/glob.h"
 #include "rocketnet/crowd.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/logs.h"
 #include "support/results.h"
 
@@ -15,6 +16,8 @@ namespace {
 
 using namespace rocket::test;
 using namespace std::chrono_literals;
+
+constexpr const char* kSecret = "open-sesame-0123";
 
 /// Each command's words with `|` between, and then the error, if the stream comes in such pieces.
 std::string parsed(const std::string& stream, std::size_t piece_bytes, const Limits& limits = {}) {
@@ -188,7 +191,7 @@ TEST_F(RespServer, AnswersWhatCurrentClientsOpenWith) {
 }
 
 TEST_F(RespServer, NothingRunsWithoutThePassword) {
-  options_.network.secret = "open-sesame-0123";
+  options_.network.secret = kSecret;
   RawClient client = connect();
   for (const Arguments& words : {Arguments{"FILL", "1"},
                                  {"PING"},
@@ -198,15 +201,16 @@ TEST_F(RespServer, NothingRunsWithoutThePassword) {
                                  {"CLIENT", "LIST"}}) {
     EXPECT_TRUE(client.call(words).starts_with("-NOAUTH")) << words[0];
   }
-  for (const Arguments& words : {Arguments{"AUTH", "sesam"},
-                                 {"AUTH", ""},
-                                 {"AUTH", "root", "open-sesame-0123"},
-                                 {"HELLO", "3", "AUTH", "default", "Open-sesame-0123"}}) {
+  for (const Arguments& words :
+       {Arguments{"AUTH", "sesam"},
+        {"AUTH", ""},
+        {"AUTH", "root", password_of(kSecret)},
+        {"HELLO", "3", "AUTH", "default", password_of("Open-sesame-0123")}}) {
     EXPECT_TRUE(client.call(words).starts_with("-WRONGPASS")) << words.back();
   }
   EXPECT_EQ(offers_, 0);
   EXPECT_EQ(server_->statistics().wrong_passwords, 4);
-  EXPECT_EQ(client.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(client.call({"AUTH", password_of(kSecret)}), "+OK\r\n");
   EXPECT_EQ(client.call({"FILL", "1"}), bulk("x"));
   client.call({"RESET"});
   EXPECT_TRUE(client.call({"FILL", "1"}).starts_with("-NOAUTH"));
@@ -216,10 +220,105 @@ TEST_F(RespServer, NothingRunsWithoutThePassword) {
 
   RawClient eager = connect();
   const std::string large(100'000, 'v');
-  eager.write(encode_command({"HELLO", "3", "AUTH", "default", "open-sesame-0123"}) +
+  eager.write(encode_command({"HELLO", "3", "AUTH", "default", password_of(kSecret)}) +
               encode_command({"ECHO", large}));
   EXPECT_TRUE(eager.read().starts_with("%7"));
   EXPECT_TRUE(eager.read() == bulk(large));
+}
+
+TEST_F(RespServer, DISABLED_TakesNeitherTheSecretNorACredentialAndGivesTheStep) {
+  options_.network.secret = kSecret;
+  RawClient client = connect();
+  for (const std::string& key : {std::string(kSecret), make_credential(kSecret, "a", {"all:*"})}) {
+    EXPECT_CONTAINS(client.call({"AUTH", key}), "rocketnet password --secret-file");
+    EXPECT_FALSE(log_.has(key));
+  }
+  EXPECT_TRUE(client.call({"PING"}).starts_with("-NOAUTH"));
+}
+
+TEST_F(RespServer, AServiceThatIgnoresRightsGetsOnlyClientsThatHaveThemAll) {
+  options_.network.secret = kSecret;
+  RawClient client = connect();
+  const std::string narrow = password_of(make_credential(kSecret, "ann", {"read,write:*"}));
+  EXPECT_CONTAINS(client.call({"AUTH", narrow}), "\"ann\" lacks the right admin");
+  EXPECT_TRUE(client.call({"FILL", "1"}).starts_with("-NOAUTH"));
+  const std::string full = password_of(make_credential(kSecret, "bob", {"all:*"}));
+  EXPECT_CONTAINS(client.call({"AUTH", "ann", full}), "wrong user");
+  EXPECT_EQ(client.call({"AUTH", "bob", full}), "+OK\r\n");
+  EXPECT_CONTAINS(client.call({"CLIENT", "INFO"}), " user=bob ");
+
+  options_.network.secret = make_credential(kSecret, "bob", {"all:*"});
+  EXPECT_ERROR(listen("127.0.0.1:0"), Errc::kInvalidArgument, "a server needs the root secret");
+}
+
+TEST_F(RespServer, OtherClientsAndTheServicesFiguresNeedRights) {
+  options_.network.secret = kSecret;
+  options_.enforces_rights = true;
+  Service telling = service();
+  telling.info = [] { return std::vector<InfoSection>{{"Topics", {{"first", "takeover"}}}}; };
+  server_ = must(Server::listen(worker_, "127.0.0.1:0", telling, options_));
+  struct Case {
+    const char* allowed;
+    bool sees;
+    bool kills;
+  };
+  for (const Case& one : {Case{"all:a*", false, false}, Case{"write:*", false, false},
+                          Case{"read:@*", false, false}, Case{"read:@stats", true, false},
+                          Case{"read:*", true, false}, Case{"admin:*", true, true}}) {
+    SCOPED_TRACE(one.allowed);
+    RawClient client = connect();
+    const std::string password = password_of(make_credential(kSecret, "ann", {one.allowed}));
+    ASSERT_EQ(client.call({"AUTH", password}), "+OK\r\n");
+    const std::string info = client.call({"INFO"});
+    EXPECT_CONTAINS(info, "loading:0");
+    EXPECT_EQ(info.find("takeover") != std::string::npos, one.sees);
+    EXPECT_EQ(client.call({"CLIENT", "LIST"}).starts_with("-NOPERM"), !one.sees);
+    EXPECT_EQ(client.call({"CLIENT", "KILL", "ID", "99"}).starts_with("-NOPERM"), !one.kills);
+  }
+}
+
+TEST_F(RespServer, ASubscriberCannotTakeAnotherNameToEscapeRevocation) {
+  options_.network.secret = kSecret;
+  options_.enforces_rights = true;
+  const auto log_in = [&](RawClient& client, const char* name, const char* allowed) {
+    return client.call({"AUTH", password_of(make_credential(kSecret, name, {allowed}, 1h))});
+  };
+  RawClient client = connect();
+  EXPECT_EQ(log_in(client, "ann", "read:a"), "+OK\r\n");
+  EXPECT_EQ(log_in(client, "bob", "read:b"), "+OK\r\n");
+  client.call({"HELLO", "3"});
+  client.call({"LISTEN"});
+  EXPECT_CONTAINS(log_in(client, "ann", "read:b"), "open a new one");
+  EXPECT_CONTAINS(log_in(client, "bob", "read:a"), "open a new one");
+  EXPECT_EQ(log_in(client, "bob", "read:b"), "+OK\r\n");  // As when a credential is renewed.
+}
+
+TEST_F(RespServer, RevocationAndExpiryCloseOnlyTheirOwnConnections) {
+  const TempDir folder;
+  options_.network.secret_file = folder.write("secret", kSecret);
+  const std::string revoked = password_of(make_credential(kSecret, "ann", {"all:*"}));
+  RawClient first = connect();
+  RawClient lasting = connect();
+  RawClient brief = connect();
+  ASSERT_EQ(first.call({"AUTH", revoked}), "+OK\r\n");
+  ASSERT_EQ(lasting.call({"AUTH", password_of(make_credential(kSecret, "bob", {"all:*"}, 1h))}),
+            "+OK\r\n");
+  std::string expiring;
+  ASSERT_TRUE(eventually([&] {  // A process that is held up may miss so short a life.
+    expiring = password_of(make_credential(kSecret, "cat", {"all:*"}, 200ms));
+    return brief.call({"AUTH", expiring}) == "+OK\r\n";
+  }));
+  EXPECT_EQ(brief.read(), "");
+  EXPECT_CONTAINS(log_.text(), "(cat): the credential \"cat\" expired");
+
+  folder.write("secret.revoked", "ann\n");
+  ASSERT_OK(reload());
+  worker_.poll();  // It needs no tick.
+  EXPECT_CONTAINS(log_.text(), "(ann): the credential \"ann\" has been revoked");
+  EXPECT_EQ(first.read(), "");
+  EXPECT_EQ(lasting.call({"PING"}), "+PONG\r\n");
+  EXPECT_CONTAINS(connect().call({"AUTH", revoked}), "has been revoked");
+  EXPECT_CONTAINS(connect().call({"AUTH", expiring}), "expired at");
 }
 
 TEST_F(RespServer, RefusesAnOpenPortBeyondLoopbackAndClientsBeyondItsLimit) {
@@ -234,11 +333,11 @@ TEST_F(RespServer, RefusesAnOpenPortBeyondLoopbackAndClientsBeyondItsLimit) {
 
 TEST_F(RespServer, ClientsThatGiveNoPasswordKeepNobodyOutAndAreDroppedInTime) {
   options_.max_connections = 2;
-  options_.network.secret = "open-sesame-0123";
+  options_.network.secret = kSecret;
   RawClient oldest = connect();
   RawClient silent = connect();
   RawClient member = connect();
-  EXPECT_EQ(member.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(member.call({"AUTH", password_of(kSecret)}), "+OK\r\n");
   const Crowd crowd = connect_crowd(server_->address(), 10, "", {&worker_});
   EXPECT_TRUE(soon([&] { return count_closed(crowd) == 9; }));
   EXPECT_EQ(member.call({"PING"}), "+PONG\r\n");
@@ -250,9 +349,9 @@ TEST_F(RespServer, ClientsThatGiveNoPasswordKeepNobodyOutAndAreDroppedInTime) {
 }
 
 TEST_F(RespServer, GuessesAreSlowedEvenInAPipelineAndLogged) {
-  options_.network.secret = "open-sesame-0123";
+  options_.network.secret = kSecret;
   RawClient member = connect();
-  EXPECT_EQ(member.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(member.call({"AUTH", password_of(kSecret)}), "+OK\r\n");
   RawClient guesser = connect();
   const auto start = Clock::now();
   guesser.write("AUTH guess\r\nHELLO 3 AUTH default guess\r\n");
@@ -269,7 +368,7 @@ TEST_F(RespServer, GuessesAreSlowedEvenInAPipelineAndLogged) {
   ASSERT_TRUE(soon([&] { return server_->statistics().wrong_passwords == 102; }));
   EXPECT_LT(std::ranges::count(log_.text(), '\n'), 15 + (Clock::now() - start) / 1s);
   const auto later = Clock::now();
-  EXPECT_EQ(guesser.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(guesser.call({"AUTH", password_of(kSecret)}), "+OK\r\n");
   EXPECT_GE(Clock::now() - later, 250ms);
 }
 
@@ -560,14 +659,14 @@ TEST_F(SharedRespServer, DealsToTheWorkerWithFewestAndLimitsAndCountsTheSum) {
 
 TEST_F(SharedRespServer, AClientWithoutThePasswordLosesItsPlaceOnAnyWorker) {
   options_.max_connections = 2;
-  options_.network.secret = "open-sesame-0123";
+  options_.network.secret = kSecret;
   start();
   RawClient member = join();
-  EXPECT_EQ(member.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(member.call({"AUTH", password_of(kSecret)}), "+OK\r\n");
   RawClient silent = join();
   RawClient newcomer = join();
   EXPECT_EQ(silent.read(), "");
-  EXPECT_EQ(newcomer.call({"AUTH", "open-sesame-0123"}), "+OK\r\n");
+  EXPECT_EQ(newcomer.call({"AUTH", password_of(kSecret)}), "+OK\r\n");
   EXPECT_EQ(join().read(), "-ERR max number of clients reached\r\n");
 }
 

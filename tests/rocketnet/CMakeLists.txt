@@ -1,6 +1,7 @@
 rocket_test(contract SOURCES contract_test.cc faults_test.cc lending_test.cc rpc_test.cc verbs_test.cc
             LIBRARIES PkgConfig::rdma)
-rocket_test(ports SOURCES metrics_test.cc secret_test.cc tls_test.cc
+rocket_test(ports SOURCES admission_test.cc credential_test.cc metrics_test.cc secret_test.cc
+            tls_test.cc
             DEPENDS rocketnet_command)
 rocket_test(liveness SOURCES fork_test.cc liveness_test.cc)
 rocket_test(threads THREADED SOURCES threads_test.cc)

@@ -4,6 +4,7 @@
 
 #include "crowd.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/http.h"
 #include "support/no_new_threads.h"
 #include "support/results.h"
@@ -147,18 +148,19 @@ TEST_F(MetricsPort, BadAddressesAreExplained) {
   EXPECT_ERROR(start(first.url()), Errc::kExists, "--metrics");
 }
 
-TEST_F(MetricsPort, BeyondLoopbackTheFiguresNeedTheSecret) {
+TEST_F(MetricsPort, BeyondLoopbackTheFiguresNeedAPassword) {
   const auto on_loopback = [](const MetricsServer& server) {
     return "http://127.0.0.1" + server.url().substr(server.url().rfind(':'));
   };
   const MetricsServer guarded = must(start("0.0.0.0:0", {.secret = "open-sesame-0123"}));
   const std::string url = on_loopback(guarded);
+  const std::string password = password_of("open-sesame-0123");
   EXPECT_EQ(fetch(url + "/metrics").status, 401);
   EXPECT_EQ(fetch(url + "/metrics", {"--oauth2-bearer", "sesamE"}).status, 401);
-  EXPECT_EQ(fetch(url + "/metrics", {"--user", "open-sesame-0123:"}).status, 401);
-  EXPECT_EQ(fetch(url + "/metrics", {"--header", "authorization: BEARER  open-sesame-0123"}).status,
+  EXPECT_EQ(fetch(url + "/metrics", {"--user", password + ":"}).status, 401);
+  EXPECT_EQ(fetch(url + "/metrics", {"--header", "authorization: BEARER  " + password}).status,
             200);
-  EXPECT_EQ(fetch(url + "/metrics", {"--user", "anyone:open-sesame-0123"}).status, 200);
+  EXPECT_EQ(fetch(url + "/metrics", {"--user", "anyone:" + password}).status, 200);
   EXPECT_EQ(fetch(url + "/health").status, 200);
   const MetricsServer open =
       must(start("0.0.0.0:0", {.secret = "open-sesame-0123", .insecure = true}));

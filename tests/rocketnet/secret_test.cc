@@ -9,6 +9,7 @@
 #include "rocketnet/metrics.h"
 #include "rocketnet/reload.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/http.h"
 #include "support/logs.h"
 
@@ -25,13 +26,13 @@ class Secrets : public testing::Test, public Pair {
     return dial(listener.address(), {{.secret = secret, .hello_timeout = kTimeout, .tls = tls}});
   }
 
-  /// Only beyond loopback does it ask for the secret.
+  /// Only beyond loopback does it ask for a password.
   void serve_metrics(const std::string& scheme, const NetworkOptions& network) {
     metrics = must(MetricsServer::start(scheme + "://0.0.0.0:0", network, {}));
     url = scheme + "://127.0.0.1" + metrics.url().substr(metrics.url().rfind(':')) + "/metrics";
   }
   int scrape_with(const char* secret, Arguments flags = {}) {
-    flags.insert(flags.end(), {"--oauth2-bearer", secret});
+    flags.insert(flags.end(), {"--oauth2-bearer", password_of(secret)});
     return fetch(url, flags).status;
   }
 
@@ -108,7 +109,7 @@ TEST_F(Secrets, AWrongPasswordOverHttpIsSlowedAndLogged) {
   EXPECT_EQ(log.text(), "");
   EXPECT_GE(time_of([&] { EXPECT_EQ(scrape_with(kWrong), 401); }), kGuessTime);
   EXPECT_CONTAINS(log.text(), "refused 127.0.0.1:");
-  EXPECT_FALSE(log.has(kWrong));
+  EXPECT_FALSE(log.has(password_of(kWrong)));
   EXPECT_EQ(scrape_with(kRight), 200);
 
   Process waiting({"curl", "--silent", "--noproxy", "*", "--user", "any:guess", url});

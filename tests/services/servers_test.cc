@@ -7,6 +7,7 @@
 
 #include "rocketnet/crowd.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/http.h"
 #include "support/results.h"
 #include "support/transports.h"
@@ -82,12 +83,13 @@ TEST_F(Servers, SighupRenewsEveryPortAndBadFilesChangeNothing) {
   const Arguments native{trial.await_line("listening on "), broker.await_line("listening on ")};
 
   const auto expect_served = [&](const std::string& secret) {
-    const Arguments flags{"--cacert", trusted, "--oauth2-bearer", secret};
+    const Arguments flags{"--cacert", trusted, "--oauth2-bearer", password_of(secret)};
     EXPECT_EQ(fetch(metrics, flags).status, 200);
     EXPECT_EQ(fetch(viewers, flags).status, 200);
     EXPECT_EQ(fetch(uploads, flags).status, 405);  // It is not 401.
     for (const std::string& address : redis) {
-      EXPECT_EQ(talk(address, "AUTH " + secret + "\r\nQUIT\r\n").output, "+OK\r\n+OK\r\n");
+      EXPECT_EQ(talk(address, "AUTH " + password_of(secret) + "\r\nQUIT\r\n").output,
+                "+OK\r\n+OK\r\n");
     }
     Worker worker;
     const NetworkOptions network{.secret = secret, .hello_timeout = kTimeout};
@@ -108,7 +110,7 @@ TEST_F(Servers, SighupRenewsEveryPortAndBadFilesChangeNothing) {
   EXPECT_EQ(servers.back().terminate(), 0);
   servers.pop_back();
   start(node_words).await_line("listening on ");
-  const std::string set = std::string("AUTH ") + kNew + "\r\nSET k v\r\nQUIT\r\n";
+  const std::string set = "AUTH " + password_of(kNew) + "\r\nSET k v\r\nQUIT\r\n";
   EXPECT_TRUE(eventually([&] { return talk(redis[0], set).output == "+OK\r\n+OK\r\n+OK\r\n"; }));
 
   folder.write("secret", "short");

@@ -106,7 +106,8 @@ TEST_F(Units, TheirCommandLinesServeTogetherAndStopCleanly) {
                   "NOAUTH");
   const std::string upload = curl + "-X PUT -d video http://127.0.0.1:8081/cam/s.ts";
   EXPECT_NE(run(inside(upload)).status, 0);
-  EXPECT_EQ(run(inside(upload + " --oauth2-bearer $(cat " + secret + ")")).status, 0);
+  const std::string password = command("rocketnet") + " password --secret-file " + secret;
+  EXPECT_EQ(run(inside(upload + " --oauth2-bearer $(" + password + ")")).status, 0);
   EXPECT_TRUE(eventually(
       [&] { return run(inside(curl + "http://127.0.0.1:8080/cam/s.ts")).output == "video"; }));
   for (Process& server : servers) EXPECT_EQ(server.terminate(), 0) << server.errors();

@@ -25,7 +25,7 @@ rocketnet::TlsOptions options_in(const std::string& folder) {
 }  // namespace
 
 rocketnet::TlsOptions make_certificate(const TempDir& folder, const std::string& names,
-                                       int days_left) {
+                                       int days_left, const char* subject) {
   constexpr long kDay = 86400;
   const auto key = own(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free);
   const auto owner = own(X509_new(), X509_free);
@@ -36,7 +36,7 @@ rocketnet::TlsOptions make_certificate(const TempDir& folder, const std::string&
   X509_gmtime_adj(X509_getm_notAfter(certificate), days_left * kDay);
   X509_set_pubkey(certificate, key.get());
   X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC,
-                             reinterpret_cast<const unsigned char*>("test"), -1, -1, 0);
+                             reinterpret_cast<const unsigned char*>(subject), -1, -1, 0);
   X509_set_issuer_name(certificate, X509_get_subject_name(certificate));
   const auto extension =
       own(X509V3_EXT_conf_nid(nullptr, nullptr, NID_subject_alt_name, names.c_str()),

@@ -8,9 +8,11 @@
 namespace rocket::test {
 
 /// Makes a self-signed certificate and its key in `folder`, and returns options that both present
-/// and trust it. `names` are as in "DNS:localhost,IP:127.0.0.1".
+/// and trust it. `names` are as in "DNS:localhost,IP:127.0.0.1". Two that are trusted together need
+/// different subjects.
 [[nodiscard]] rocketnet::TlsOptions make_certificate(const TempDir& folder,
-                                                     const std::string& names, int days_left = 1);
+                                                     const std::string& names, int days_left = 1,
+                                                     const char* subject = "test");
 
 /// One for localhost and 127.0.0.1, which a test program shares with the roles that it starts.
 /// `network_options` and `network_flags` have it.

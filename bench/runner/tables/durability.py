@@ -8,7 +8,7 @@ from runner.lab import Figures, Lab, Process, Word
 from runner.model import MIB, Metric, Row, trial
 from runner.redis_peers import both, start_server
 from runner.tables.nessie import RATE, Mix, start_client
-from runner.tables.redis import PASSWORD, Load, measure
+from runner.tables.redis import SECRET, Load, measure
 from runner.tables.redis import RATE as REQUEST_RATE
 
 START_TIME = Metric("start_s", "s", lower_is_better=True)
@@ -28,13 +28,13 @@ def logging(sync: str) -> list[Word]:
 
 
 def nessie_sets(lab: Lab, load: Load, sync: str) -> Figures:
-    secret = lab.here.write("password", PASSWORD)
+    secret = lab.here.write("own-secret", SECRET)
     node = start_durable(lab, "--sync", sync, "--resp", "127.0.0.1:0", "--secret-file", secret)
     return measure(lab, node, node.await_log(r"Redis port listening on \S+:(\d+)"), load, "set")
 
 
 def peer_sets(lab: Lab, program: str, load: Load, sync: str) -> Figures:
-    server, port = start_server(lab, program, *logging(sync), password=PASSWORD)
+    server, port = start_server(lab, program, *logging(sync), password=lab.password_of(SECRET))
     server.stop_signal = signal.SIGKILL  # It would first finish rewriting its log.
     return measure(lab, server, str(port), load, "set")
 

@@ -13,7 +13,7 @@ SERVER_CPU = Metric("server_cpu_us", "us/request", lower_is_better=True)
 
 # redis-benchmark takes a password only on its command line, which other users of this machine can
 # see. So this table's servers, which listen on loopback, have one that opens nothing else.
-PASSWORD = secrets.token_hex(32)
+SECRET = secrets.token_hex(32)
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def benchmark(lab: Lab, port: str, load: Load, test: str, requests: int, pipelin
     """Runs it with its usual 50 connections, and returns the requests a second."""
     flags: list[Word] = ["-t", test, "-n", requests, "-P", pipeline, "-d", load.size]
     keys = 16 if lab.settings.smoke else load.keys
-    flags += ["-a", PASSWORD]
+    flags += ["-a", lab.password_of(SECRET)]
     client = lab.start(lab.peer("redis-benchmark"), "-p", port, "-r", keys, "--csv", *flags)
     return float(list(csv.DictReader(client.output().splitlines()))[-1]["rps"])
 
@@ -45,14 +45,14 @@ def measure(lab: Lab, server: Process, port: str, load: Load, test: str) -> Figu
 
 
 def nessie(lab: Lab, load: Load, test: str) -> Figures:
-    flags = ["--resp", "127.0.0.1:0", "--secret-file", lab.here.write("password", PASSWORD)]
+    flags = ["--resp", "127.0.0.1:0", "--secret-file", lab.here.write("own-secret", SECRET)]
     server = lab.start(lab.command("nessie"), "serve", *flags)
     return measure(lab, server, server.await_log(r"Redis port listening on \S+:(\d+)"), load, test)
 
 
 def redis(lab: Lab, load: Load, test: str) -> Figures:
     port = lab.free_port()
-    server = start_redis(lab, lab.here, port, password=PASSWORD)
+    server = start_redis(lab, lab.here, port, password=lab.password_of(SECRET))
     server.await_log("Ready to accept connections")
     return measure(lab, server, str(port), load, test)
 
