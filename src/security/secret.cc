@@ -34,9 +34,16 @@ bool is_stream(const std::string& path) {
 
 /// A list that cannot be understood is an error, since skipping a line would let its name in.
 Result<Keyring::Names> load_revoked(const std::string& path, bool may_be_absent) {
-  std::error_code failure;
+  namespace fs = std::filesystem;
+  std::error_code ignored;  // Opening it then fails, and says why.
   Keyring::Names names;
-  if (may_be_absent && !std::filesystem::exists(path, failure) && !failure) return names;
+  if (may_be_absent && fs::symlink_status(path, ignored).type() == fs::file_type::not_found) {
+    return names;
+  }
+  if (is_stream(path)) {
+    return fail(Errc::kInvalidArgument,
+                quote(path) + " cannot be reread; keep the revoked names in a regular file");
+  }
   std::ifstream file(path, std::ios::binary);
   std::array<char, 1024> line{};
   for (std::size_t number = 1; file.getline(line.data(), line.size()); ++number) {
@@ -120,9 +127,7 @@ struct Secret::State {
     (void)state->reread_revoked();
     // Two hooks, so that a bad secret file does not hold up a revocation.
     state->secret_hook.emplace(std::bind_front(&State::reread_secret, state.get()));
-    if (!is_stream(source.revoked_file)) {
-      state->revoked_hook.emplace(std::bind_front(&State::reread_revoked, state.get()));
-    }
+    state->revoked_hook.emplace(std::bind_front(&State::reread_revoked, state.get()));
     return state;
   }
 

@@ -1,5 +1,6 @@
 // Whom listeners and HTTP ports admit by credential, revocation and expiry, and a change of root.
 
+#include <filesystem>
 #include <list>
 
 #include "crowd.h"
@@ -144,6 +145,11 @@ TEST_F(Standing, ABadFileChangesNothingButTheOtherFileStillCounts) {
   EXPECT_ERROR(server_worker.listen(fresh_address("shm"), {},
                                     {{.secret = kRoot, .revoked_file = folder.path("absent")}}),
                Errc::kInvalidArgument, "cannot read the revoked names");
+
+  std::filesystem::remove(folder.path("secret.revoked"));
+  std::filesystem::create_symlink("absent", folder.path("secret.revoked"));
+  EXPECT_ERROR(must(Secret::of(network)).require_root(), Errc::kInvalidArgument, "cannot read");
+  std::filesystem::remove(folder.path("secret.revoked"));
 
   folder.write("secret.revoked", "ann\n");
   listen(fresh_address("shm"), {network});

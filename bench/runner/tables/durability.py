@@ -8,8 +8,8 @@ from runner.lab import Figures, Lab, Process, Word
 from runner.model import MIB, Metric, Row, trial
 from runner.redis_peers import both, start_server
 from runner.tables.nessie import RATE, Mix, start_client
-from runner.tables.redis import SECRET, Load, measure
 from runner.tables.redis import RATE as REQUEST_RATE
+from runner.tables.redis import SECRET, Load, measure
 
 START_TIME = Metric("start_s", "s", lower_is_better=True)
 APPENDFSYNC = {"always": "always", "1s": "everysec"}
