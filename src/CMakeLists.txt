@@ -19,7 +19,7 @@ rocket_unit(rocketnet base base/*.cc EXCEPT ${common_base})
 rocket_unit(rocketnet core core/*.cc memory/*.cc wire/*.cc security/*.cc transport/*.cc
             EXCEPT ${common_sockets})
 rocket_unit(rocketnet shm transport/shm/*.cc)
-rocket_unit(rocketnet tcp transport/tcp/*.cc EXCEPT ${common_sockets})
+rocket_unit(rocketnet tcp transport/stream/*.cc transport/tcp/*.cc EXCEPT ${common_sockets})
 rocket_unit(rocketnet services doctor/*.cc metrics/*.cc rpc/rpc.cc)
 if(ROCKET_WITH_RDMA)
   rocket_unit(rocketnet rdma transport/rdma/*.cc EXCEPT transport/rdma/absent.cc)

@@ -10,13 +10,14 @@
 
 namespace rocketnet {
 
-/// One place to listen or connect: `shm://NAME`, or `HOST:PORT` after `tcp://`, `tls://` or
-/// `rdma://`.
+/// One place to listen or connect: `shm://NAME`, or `HOST:PORT` after `tcp://`, `tls://`,
+/// `rdma://` or `srdma://`.
 struct Endpoint {
   std::string scheme;
   std::string host;        ///< For `shm://`, the name.
   std::uint16_t port = 0;  ///< To a listener, 0 means any free port.
 
+  [[nodiscard]] bool encrypted() const { return scheme == "tls" || scheme == "srdma"; }
   bool operator==(const Endpoint&) const = default;
 };
 

@@ -51,15 +51,21 @@ struct RdmaOptions {
   /// Lets the card reorder its writes to memory that is read only after a completion. That is much
   /// faster on some hosts, and slower on others.
   bool relaxed_ordering = false;
+  /// `rdma://` connections that prove the same secret or credential share a protection domain, and
+  /// so could use one another's keys. This gives each its own, in which every region that it uses
+  /// is registered again.
+  bool domain_per_connection = false;
 };
 
 /// The settings of `tls://`, and of other ports given as `tls://HOST:PORT`. The files are PEM.
 struct TlsOptions {
-  /// The listener's certificate, followed by any that lead to the authority.
+  /// The listener's certificate, followed by any that lead to the authority. If empty, a
+  /// `tls://` listener of RocketNet's own derives its keys from the secret.
   std::string certificate{};
   /// Its private key, with no passphrase. If empty, the key is in `certificate`.
   std::string key{};
-  /// The certificates that a caller trusts. If empty, the system's.
+  /// The certificates that a caller trusts. If empty, it trusts the system's, and also a listener
+  /// that has no certificate but the same secret.
   std::string authority{};
   /// The name that a caller expects in the certificate. If empty, the address's host.
   std::string name{};

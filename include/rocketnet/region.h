@@ -43,6 +43,9 @@ struct RegionOptions {
   /// Promises that peers' writes are read only after the message or immediate that follows them.
   /// With `RdmaOptions::relaxed_ordering`, they may then take effect in any order.
   bool relaxed_ordering = false;
+  /// Promises that it is exposed only with `Access::kRead`. Its file is then sealed, so that not
+  /// even a `shm://` peer of the same user can write to it. `Region::release` then only zeroes.
+  bool read_only_to_peers = false;
 };
 
 /// The host's memory, or that of the process's cgroup where that is less.
@@ -82,6 +85,13 @@ class ROCKET_EXPORT Region {
   /// peers too, and reading one commits it again. Pages that an RDMA card has pinned are only
   /// zeroed.
   void release(std::size_t offset, std::size_t bytes) const;
+
+  /// Takes the region away from every `shm://` peer that has ever mapped it, which `revoke` cannot.
+  /// The contents are copied to a new file at the same address, and the old one is emptied
+  /// meanwhile, unless it is sealed. First close every `shm://` and `rdma://` connection that has
+  /// used the region, and let no other thread use it during the call.
+  /// Errors: kInvalidArgument, kNoMemory, kLimit. The region is then as it was.
+  [[nodiscard]] Result<void> renew() const;
 
  private:
   friend class Connection;

@@ -6,7 +6,7 @@ namespace nessie::internal {
 namespace {
 
 bool in_the_clear(const rocketnet::Endpoint& endpoint) {
-  return endpoint.scheme != "tls" && endpoint.scheme != "shm";
+  return !endpoint.encrypted() && endpoint.scheme != "shm";
 }
 
 /// Returns false if there is no such endpoint.
@@ -49,7 +49,7 @@ bool demands_tls(const std::vector<std::string>& addresses) {
     if (!endpoints) continue;
     for (const rocketnet::Endpoint& endpoint : *endpoints) {
       if (in_the_clear(endpoint)) return false;
-      has_tls = has_tls || endpoint.scheme == "tls";
+      has_tls = has_tls || endpoint.encrypted();
     }
   }
   return has_tls;
@@ -66,7 +66,8 @@ Result<std::string> encrypted_only(const std::string& address) {
   return fail(Errc::kDenied,
               "TLS was asked for, but the store knows a node only as " +
                   to_string(endpoints->front()) +
-                  ", which is not encrypted; give that node a tls:// address in --peers or --self");
+                  ", which is not encrypted; give that node a tls:// or srdma:// address in "
+                  "--peers or --self");
 }
 
 }  // namespace nessie::internal

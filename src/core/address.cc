@@ -19,7 +19,9 @@ Result<Endpoint> parse_endpoint(std::string_view text) {
   Endpoint endpoint{internal::folded(text.substr(0, mark)), {}, 0};
   const internal::Transport* const transport = internal::find_transport(endpoint.scheme);
   if (mark == std::string_view::npos || transport == nullptr) {
-    return refuse("write shm://NAME, tcp://HOST:PORT, tls://HOST:PORT or rdma://HOST:PORT");
+    return refuse(
+        "write shm://NAME, tcp://HOST:PORT, tls://HOST:PORT, rdma://HOST:PORT or "
+        "srdma://HOST:PORT");
   }
   std::string_view rest = text.substr(mark + 3);
   if (rest.ends_with('/')) rest.remove_suffix(1);

@@ -64,7 +64,7 @@ std::string Connection::atomic_domain() const { return link_->atomic_domain(); }
 
 bool Connection::has_atomics() const { return link_->has_atomics(); }
 
-bool Connection::one_sided() const { return !link_->fed_by_socket(); }
+bool Connection::one_sided() const { return link_->one_sided(); }
 
 bool Connection::stalled() const { return link_->stalled(); }
 

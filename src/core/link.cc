@@ -143,6 +143,10 @@ Result<RemoteRegion> Link::expose(const std::shared_ptr<Memory>& memory, Access 
   if (in_forked_child()) return fail(inherited_error());
   if (error_) return fail(*error_);
   if (!memory) return fail(empty_region_error());
+  if (memory->options().read_only_to_peers && !allows(Access::kRead, access)) {
+    return fail(Errc::kInvalidArgument,
+                "the region is read-only to peers; expose it with Access::kRead");
+  }
   access = usable_access(*memory, access);
   return grant(memory, access).map([&](std::uint32_t key) {
     return RemoteRegion{key, access, memory->mapping()->shape().bytes};
@@ -330,6 +334,7 @@ void Link::begin(Role role, std::string tag, OnOpen on_open) {
 
 void Link::established() {
   established_ = true;
+  if (handshake_) handshake_->bind_to(std::exchange(binding_, {}));
   if (handshake_ && role_ == Role::kCaller) enqueue_control(handshake_->hello(), {});
   mark_dirty();
 }

@@ -94,7 +94,8 @@ class Link : public Pollable, public std::enable_shared_from_this<Link> {
   [[nodiscard]] Reactor& reactor() const { return *setup_.reactor; }
   [[nodiscard]] virtual std::string atomic_domain() const { return {}; }
   [[nodiscard]] bool has_atomics() const { return has_atomics_; }
-  /// The peer's worker performs our operations, and only the kernel can tell us of its answers.
+  [[nodiscard]] virtual bool one_sided() const { return true; }
+  /// Only the kernel can tell us of the peer's frames.
   [[nodiscard]] virtual bool fed_by_socket() const { return false; }
 
   // For the reactor, which also polls a link each turn while it is one of very few sockets.
@@ -149,6 +150,8 @@ class Link : public Pollable, public std::enable_shared_from_this<Link> {
   virtual void close_in_child() {}
 
   // A transport calls these.
+  /// As `Handshake::bind_to`. It must come before `established`.
+  void bind_to_channel(std::string binding) { binding_ = std::move(binding); }
   /// Reports that frames can now be sent.
   void established();
   /// Takes the next bytes of the peer's stream. Returns those after a frame that `on_frame` stopped
@@ -229,6 +232,7 @@ class Link : public Pollable, public std::enable_shared_from_this<Link> {
   std::string peer_;
   Role role_ = Role::kListener;
   std::optional<Handshake> handshake_;
+  std::string binding_;  ///< Until the handshake takes it.
   OnOpen on_open_;
   Admission admission_;
   std::unique_ptr<Timer> held_answer_;  ///< Runs while the answer to a proof is held back.

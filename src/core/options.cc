@@ -77,7 +77,10 @@ void add_settings(Settings& settings, NetworkOptions& options) {
        {"rdma-cards", "IP,...", "The local cards to dial from and stripe over (default: by route)",
         into(options.rdma.cards, parse_cards)},
        {"rdma-relaxed-ordering", "", "Let the card reorder PCIe writes where that is safe",
-        into(options.rdma.relaxed_ordering, parse_switch)}});
+        into(options.rdma.relaxed_ordering, parse_switch)},
+       {"rdma-domain-per-connection", "",
+        "Keep connections that share a secret from each other's regions",
+        into(options.rdma.domain_per_connection, parse_switch)}});
 }
 
 void add_settings(Settings& settings, WorkerOptions& options) {

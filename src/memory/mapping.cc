@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <cstdint>
+#include <string>
 
 namespace rocketnet::internal {
 
@@ -16,10 +17,24 @@ std::size_t page_bytes() {
 Result<Fd> create_memory_file(const char* name, std::size_t bytes, bool huge_pages) {
   Fd file(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | (huge_pages ? MFD_HUGETLB : 0U)));
   if (!file || ::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      ::fchmod(file.get(), S_IRUSR | S_IRGRP | S_IROTH) != 0 ||
       ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
     return fail(system_error("cannot create shared memory"));
   }
   return file;
+}
+
+Result<void> finish_sealing(const Fd& file, bool no_more_writers) {
+  const int seals = F_SEAL_SEAL | (no_more_writers ? F_SEAL_FUTURE_WRITE : 0);
+  if (::fcntl(file.get(), F_ADD_SEALS, seals) == 0) return {};
+  return fail(system_error("cannot seal shared memory, which needs Linux 5.1"));
+}
+
+Result<Fd> reopen_read_only(const Fd& file) {
+  const std::string path = "/proc/thread-self/fd/" + std::to_string(file.get());
+  Fd reopened(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (reopened) return reopened;
+  return fail(system_error("cannot lend memory read-only, which needs /proc"));
 }
 
 Mapping::~Mapping() {
@@ -54,13 +69,18 @@ Result<Mapping> Mapping::create(const Fd& file, Shape shape) {
   mapping.shape_ = shape;
   if (lead > 0) ::munmap(range, lead);
   if (lead < slack) ::munmap(mapping.data_ + total, slack - lead);
-  for (std::size_t offset = 0; offset < total; offset += shape.bytes) {
-    if (::mmap(mapping.data_ + offset, shape.bytes, PROT_READ | (shape.writable ? PROT_WRITE : 0),
+  if (auto mapped = mapping.map(file); !mapped) return fail(mapped.error());
+  return mapping;
+}
+
+Result<void> Mapping::map(const Fd& file) const {
+  for (std::size_t offset = 0; offset < extent().size(); offset += shape_.bytes) {
+    if (::mmap(data_ + offset, shape_.bytes, PROT_READ | (shape_.writable ? PROT_WRITE : 0),
                MAP_SHARED | MAP_FIXED, file.get(), 0) == MAP_FAILED) {
       return fail(system_error("cannot map shared memory"));
     }
   }
-  return mapping;
+  return {};
 }
 
 void Mapping::populate(std::size_t offset, std::size_t bytes) const {

@@ -18,9 +18,17 @@ constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
 }
 
 /// An anonymous file whose size is sealed, so that no holder can make another's mapping fault.
-/// It needs no `/dev/shm`, and leaves nothing behind after a crash.
+/// It needs no `/dev/shm`, and leaves nothing behind after a crash. Its mode lets nobody open it
+/// again for writing.
 [[nodiscard]] Result<Fd> create_memory_file(const char* name, std::size_t bytes,
                                             bool huge_pages = false);
+
+/// Lets nobody add a seal. With `no_more_writers`, only the mappings that exist can ever write to
+/// it, whoever holds the file.
+[[nodiscard]] Result<void> finish_sealing(const Fd& file, bool no_more_writers);
+
+/// Another descriptor for `file`, through which it can be neither written nor mapped writable.
+[[nodiscard]] Result<Fd> reopen_read_only(const Fd& file);
 
 /// Owns a shared mapping of a memory file.
 class Mapping {
@@ -43,6 +51,9 @@ class Mapping {
 
   /// Refuses a file that is too short or could shrink, since it may come from a peer.
   [[nodiscard]] static Result<Mapping> create(const Fd& file, Shape shape);
+
+  /// Shows `file`, which has the same size, at the same addresses.
+  [[nodiscard]] Result<void> map(const Fd& file) const;
 
   /// Fills the page tables now, sparing the data path a fault for each page.
   void populate() const { populate(0, shape_.bytes); }

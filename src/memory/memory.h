@@ -18,7 +18,7 @@
 namespace rocketnet::internal {
 
 /// The implementation of a `Region`: its file, its mapping and each device's registrations.
-class Memory {
+class Memory : public std::enable_shared_from_this<Memory> {
  public:
   Memory(Fd file, Mapping mapping, RegionOptions options);
   Memory(const Memory&) = delete;
@@ -39,6 +39,8 @@ class Memory {
   /// As `Region`'s, for a range that lies within a sparse region.
   [[nodiscard]] Result<void> commit(std::size_t offset, std::size_t bytes);
   void release(std::size_t offset, std::size_t bytes);
+  /// As `Region`'s.
+  [[nodiscard]] Result<void> renew();
 
   /// Moves the pages to `node` where that is possible, unless they have been given a node already.
   void prefer_node(unsigned node);
@@ -49,14 +51,15 @@ class Memory {
     return (pinned_ >> static_cast<unsigned>(access) & 1U) != 0;
   }
 
-  /// The `State` that `owner`, a device, keeps with this region.
+  /// The `State` that `owner`, a card's protection domain, keeps with this region.
   template <class State>
-  State& state_of(const void* owner) {
+  std::shared_ptr<State> state_of(const void* owner) {
     const std::lock_guard lock(mutex_);
     std::shared_ptr<void>& state = states_[owner];
     if (!state) state = std::make_shared<State>();
-    return *static_cast<State*>(state.get());
+    return std::static_pointer_cast<State>(state);
   }
+  void forget_state_of(const void* owner);
 
  private:
   ForkDetector fork_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <openssl/core_names.h>
 #include <openssl/crypto.h>
+#include <openssl/evp.h>
 #include <openssl/kdf.h>
 #include <openssl/params.h>
 
@@ -21,7 +22,6 @@ namespace {
 constexpr std::size_t kKeyBytes = 32;
 constexpr std::size_t kGateBytes = 16;
 constexpr std::size_t kPasswordKeyBytes = 24;
-constexpr std::size_t kRootIdBytes = 8;
 
 /// HKDF-SHA256 with no salt. No `label` has a line end, so no two uses share an input.
 std::string derive(std::string key, std::string_view label, std::size_t bytes,
@@ -47,9 +47,20 @@ std::string key_under(const std::string& root, std::string_view terms) {
   return terms.empty() ? root : derive(root, "credential", kKeyBytes, terms);
 }
 
-std::string gate_under(const std::string& root) { return derive(root, "gate", kGateBytes); }
+KeyId key_id_of(std::string_view terms) {
+  KeyId id{};
+  if (terms.empty()) return id;
+  std::array<std::byte, EVP_MAX_MD_SIZE> digest{};
+  ROCKET_CHECK(EVP_Digest(terms.data(), terms.size(),
+                          reinterpret_cast<unsigned char*>(digest.data()), nullptr, EVP_sha256(),
+                          nullptr) == 1);
+  std::copy_n(digest.begin(), id.size(), id.begin());
+  return id;
+}
 
-std::string root_id_of(const std::string& gate) { return derive(gate, "root id", kRootIdBytes); }
+std::string gate_under(const std::string& root, const KeyId& id) {
+  return id == KeyId{} ? root : derive(root, "gate", kGateBytes, text_of(id));
+}
 
 std::string password_from(const std::string& terms, const std::string& key) {
   return Token{Token::Kind::kPassword, terms, derive(key, "password", kPasswordKeyBytes)}.text();
@@ -122,7 +133,8 @@ Result<std::string> Keyring::grant(const Terms& terms) const {
                 "only the root secret can grant; give the servers' own, with --secret-file");
   }
   return encode_terms(terms).map([&](const std::string& encoded) {
-    return Token{Token::Kind::kCredential, encoded, key_under(key_, encoded) + gate_under(key_)}
+    return Token{Token::Kind::kCredential, encoded,
+                 key_under(key_, encoded) + gate_under(key_, key_id_of(encoded))}
         .text();
   });
 }
@@ -144,25 +156,14 @@ std::vector<std::string> Keyring::keys_for(std::string_view terms) const {
   return keys;
 }
 
-std::vector<std::string> Keyring::gate_keys() const {
+KeyId Keyring::key_id() const { return key_id_of(terms_); }
+
+std::vector<std::string> Keyring::gate_keys(const KeyId& id) const {
   if (empty()) return {std::string()};
-  std::vector<std::string> keys = roots_;
-  for (const std::string& root : roots_) keys.push_back(gate_under(root));
+  std::vector<std::string> keys;
+  keys.reserve(roots_.size());
+  for (const std::string& root : roots_) keys.push_back(gate_under(root, id));
   return keys;
-}
-
-Keyring::PresharedKey Keyring::preshared_key() const {
-  return {root_id_of(is_credential() ? gate_ : gate_under(key_)) + terms_,
-          derive(key_, "tls", kKeyBytes)};
-}
-
-std::optional<std::string> Keyring::preshared_key_for(std::string_view identity) const {
-  if (identity.size() > kRootIdBytes + kMaxTermsBytes) return std::nullopt;
-  for (const std::string& root : roots_) {
-    if (!same_secret(identity.substr(0, kRootIdBytes), root_id_of(gate_under(root)))) continue;
-    return derive(key_under(root, identity.substr(kRootIdBytes)), "tls", kKeyBytes);
-  }
-  return std::nullopt;
 }
 
 std::string Keyring::password() const {

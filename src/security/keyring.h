@@ -1,6 +1,7 @@
 #pragma once
 
-#include <optional>
+#include <array>
+#include <cstddef>
 #include <set>
 #include <string>
 #include <string_view>
@@ -10,6 +11,9 @@
 
 namespace rocketnet::internal {
 
+/// Stands for a credential's terms without showing them. A root's is all zeros.
+using KeyId = std::array<std::byte, 16>;
+
 /// What a secret file holds, which is one root, two roots or a credential, with the revoked names.
 /// Every key is derived here. Get the one in force from `Secret::keys`. Any thread may use it.
 ///
@@ -18,11 +22,6 @@ class Keyring {
  public:
   /// In lower case.
   using Names = std::set<std::string, std::less<>>;
-
-  struct PresharedKey {
-    std::string identity;  ///< Binary, under 1 KiB, and no secret.
-    std::string key;       ///< 32 bytes.
-  };
 
   /// No secret.
   Keyring() = default;
@@ -49,17 +48,14 @@ class Keyring {
   /// The key that a caller with `terms` would have, under each root.
   [[nodiscard]] std::vector<std::string> keys_for(std::string_view terms) const;
 
-  // RDMA's request to connect, which has no room for terms. All the credentials of one root share a
-  // gate key, so it must earn no more than a queue pair on which to run the handshake.
+  // RDMA's request to connect and TLS's pre-shared key, which come before the handshake. The one
+  // has no room for terms and the other would show them, so a gate key follows from their digest.
+  // It stays good after a revocation, and must earn no more than the chance to run the handshake.
+  [[nodiscard]] KeyId key_id() const;
   [[nodiscard]] const std::string& gate_key() const { return is_credential() ? gate_ : key_; }
-  /// Those that a listener accepts. It answers under the one that matched. Without a secret there
-  /// is one, which is empty.
-  [[nodiscard]] std::vector<std::string> gate_keys() const;
-
-  // TLS, for a keyring that is not empty. The handshake that follows inside it decides the rights.
-  [[nodiscard]] PresharedKey preshared_key() const;
-  /// Nothing if `identity` is malformed or of another root.
-  [[nodiscard]] std::optional<std::string> preshared_key_for(std::string_view identity) const;
+  /// Those that a listener accepts for `id`, one for each root. It answers under the one that
+  /// matched. Without a secret there is one, which is empty.
+  [[nodiscard]] std::vector<std::string> gate_keys(const KeyId& id) const;
 
   // The ports that take passwords, for a keyring that is not empty.
   /// This end's own. A root's has every right, and the name `kDefaultUser`.

@@ -22,7 +22,6 @@ Failure refuse(std::string_view what, const std::string& path, std::string_view 
 }
 
 TlsContext new_context(const SSL_METHOD* method) {
-  constexpr std::size_t kReadAheadBytes = 68 * kKiB;  // Four whole records for one system call.
   TlsContext context(SSL_CTX_new(method), SSL_CTX_free);
   if (!context) throw std::bad_alloc();
   // The host's configuration has been applied by now, and may ask for more.
@@ -33,10 +32,19 @@ TlsContext new_context(const SSL_METHOD* method) {
   SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
   SSL_CTX_set_num_tickets(context.get(), 0);
   SSL_CTX_set_session_cache_mode(context.get(), SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_read_ahead(context.get(), 1);
-  SSL_CTX_set_default_read_buffer_len(context.get(), kReadAheadBytes);
+  // A secret that leaks must not open what was recorded before.
+  SSL_CTX_clear_options(context.get(), SSL_OP_ALLOW_NO_DHE_KEX);
   // A service has nobody to ask for a passphrase.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return -1; });
+  return context;
+}
+
+TlsContext new_keyed_context(const SSL_METHOD* method, int verify_mode) {
+  TlsContext context = new_context(method);
+  SSL_CTX_set_min_proto_version(context.get(), TLS1_3_VERSION);
+  // The one that every TLS 1.3 has, and the fastest where the processor does AES.
+  SSL_CTX_set_ciphersuites(context.get(), "TLS_AES_128_GCM_SHA256");
+  SSL_CTX_set_verify(context.get(), verify_mode, nullptr);
   return context;
 }
 
@@ -161,6 +169,17 @@ Result<TlsContext> listener_context(const TlsOptions& options) {
     return fail(Errc::kInvalidArgument, "listening with TLS needs --tls-cert and --tls-key");
   }
   return load_server(options.certificate, options.key, "--tls");
+}
+
+TlsContext keyed_listener_context() {
+  return new_keyed_context(TLS_server_method(), SSL_VERIFY_NONE);
+}
+
+TlsContext keyed_caller_context() {
+  // It verifies, and trusts no authority. Never destroyed: workers may dial during exit.
+  static const auto* const context =
+      new TlsContext(new_keyed_context(TLS_client_method(), SSL_VERIFY_PEER));
+  return *context;
 }
 
 Result<ListenerTls> listener_tls(const Endpoint& endpoint, const TlsOptions& options) {

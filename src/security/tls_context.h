@@ -18,6 +18,10 @@ using TlsContext = std::shared_ptr<ssl_ctx_st>;
 [[nodiscard]] Result<TlsContext> listener_context(const TlsOptions& options);
 [[nodiscard]] Result<TlsContext> caller_context(const TlsOptions& options);
 
+/// For TLS 1.3 with a pre-shared key and an ephemeral exchange. Neither can use a certificate.
+[[nodiscard]] TlsContext keyed_listener_context();
+[[nodiscard]] TlsContext keyed_caller_context();
+
 /// A listener's context, which `reload` renews.
 using ListenerTls = std::shared_ptr<const Reloadable<TlsContext>>;
 /// Null unless `endpoint` is `tls://`. Errors: those of `listener_context`.

@@ -10,7 +10,8 @@ std::map<std::string, Transport*>& transports() {
   static auto* const table = new std::map<std::string, Transport*>{{"shm", &shm_transport()},
                                                                    {"tcp", &tcp_transport()},
                                                                    {"tls", &tcp_transport()},
-                                                                   {"rdma", &rdma_transport()}};
+                                                                   {"rdma", &rdma_transport()},
+                                                                   {"srdma", &rdma_transport()}};
   return *table;
 }
 

@@ -165,7 +165,10 @@ Mac Handshake::proof_of(Role prover) const {
   const bool calling = role_ == Role::kCaller;
   std::string transcript(text_of(encode(calling ? mine_ : theirs_)));
   transcript.append(text_of(encode(calling ? theirs_ : mine_))).append(tag_);
-  return make_proof(key_, prover, transcript);
+  if (binding_.empty()) return make_proof(key_, prover, transcript);
+  // It goes into the key, where no choice of a tag can stand in for it.
+  const Mac bound = make_proof(key_, prover, " bound to " + binding_);
+  return make_proof(key_.empty() ? "" : text_of(bound), prover, transcript);
 }
 
 }  // namespace rocketnet::internal

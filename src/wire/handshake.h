@@ -57,6 +57,10 @@ class Handshake {
 
   Handshake(Role role, std::shared_ptr<const Keyring> keys, std::string tag);
 
+  /// Makes both proofs cover `binding`, which names the channel beneath, so that they are of no use
+  /// on another. Call it before any message.
+  void bind_to(std::string binding) { binding_ = std::move(binding); }
+
   /// The caller's first message.
   [[nodiscard]] Message hello() const;
 
@@ -84,6 +88,7 @@ class Handshake {
   Rights own_rights_;
   Rights peer_rights_;
   std::string tag_;
+  std::string binding_;
   HelloBody mine_{};
   HelloBody theirs_{};
   Control expected_;

@@ -23,6 +23,7 @@ rocket_test(cards SOURCES cards_test.cc faults_test.cc rig.cc
 # The suite on imitated cards.
 rocket_test(transport_on_cards
             SOURCES transport/connecting_test.cc transport/costs_test.cc transport/nessie_test.cc
-                    transport/striping_test.cc transport/vendors_test.cc
-            LIBRARIES rocket_cards nessie_test_support PkgConfig::rdma ${CMAKE_DL_LIBS}
+                    transport/srdma_test.cc transport/striping_test.cc transport/vendors_test.cc
+            LIBRARIES rocket_cards nessie_test_support Rocket::rocketbufs PkgConfig::rdma
+                      ${CMAKE_DL_LIBS}
             DEPENDS nessie_command rocketnet_command)

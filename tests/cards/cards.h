@@ -11,6 +11,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -120,6 +121,26 @@ inline void set_profiles(const std::string& list) { command("profiles " + list);
 
 [[nodiscard]] inline Counters counters() { return detail::run("counters").process; }
 [[nodiscard]] inline Counters thread_counters() { return detail::run("counters").thread; }
+
+/// While it lives, sees the payload of every SEND and WRITE as this process gives it to a card. A
+/// payload that it changes is sent inline, and so must be short. It must make no verbs call.
+class Tap {
+ public:
+  using OnPayload = std::function<void(std::string& payload)>;
+
+  explicit Tap(OnPayload on_payload) : on_payload_(std::move(on_payload)) { install(&on_payload_); }
+  Tap(const Tap&) = delete;
+  Tap& operator=(const Tap&) = delete;
+  ~Tap() { install(nullptr); }
+
+ private:
+  static void install(const OnPayload* on_payload) {
+    reinterpret_cast<void (*)(const OnPayload*)>(::dlsym(RTLD_DEFAULT, "rocket_cards_tap"))(
+        on_payload);
+  }
+
+  OnPayload on_payload_;
+};
 
 /// Another process, which was started with `ROCKET_CARD_CONTROL=path` and has since used verbs.
 /// Each call returns once the command has been carried out, and throws as `command` does.

@@ -1,4 +1,5 @@
-rocket_test(contract SOURCES contract_test.cc faults_test.cc lending_test.cc rpc_test.cc verbs_test.cc
+rocket_test(contract SOURCES allocation_test.cc contract_test.cc faults_test.cc lending_test.cc
+            read_only_test.cc rpc_test.cc verbs_test.cc
             LIBRARIES PkgConfig::rdma)
 rocket_test(ports SOURCES admission_test.cc credential_test.cc metrics_test.cc secret_test.cc
             tls_test.cc

@@ -39,7 +39,7 @@ class Credentials : public PairTest {
   TempDir folder;
   LogCapture log;
 };
-ROCKET_TEST_ON(Credentials, "shm", "tcp", "tls", "rdma");
+ROCKET_TEST_ON(Credentials, "shm", "tcp", "tls", "rdma", "srdma");
 
 TEST_P(Credentials, TellTheListenerWhoCallsUnderEitherRoot) {
   serve(two_roots(kRoot, kNextRoot), true);

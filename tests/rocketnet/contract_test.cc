@@ -8,7 +8,7 @@ namespace rocket::test {
 namespace {
 
 using Contract = ConnectedTest;
-ROCKET_TEST_ON_ALL(Contract);
+ROCKET_TEST_ON(Contract, "shm", "tcp", "tls", "sim", "rdma", "srdma");
 
 /// Both sides of each size at which some transport changes its method.
 constexpr std::array<std::size_t, 16> kSizes{0,    1,    7,    8,     9,     220,   221,   1024,
@@ -222,7 +222,7 @@ TEST_P(Contract, AKeyWorksAsSoonAsItsMessageArrives) {
 }
 
 TEST_P(Contract, OneSidedOperationsNeedNoPollAtTheTarget) {
-  ASSERT_EQ(client->one_sided(), scheme() != "tcp" && scheme() != "tls");
+  ASSERT_EQ(client->one_sided(), scheme() == "shm" || scheme() == "sim" || scheme() == "rdma");
   const RemoteRegion remote = lend(8);
   const Ticket ticket = must(client->post(Op::write(bytes_of("x"), remote.at(0))));
   if (client->one_sided()) {

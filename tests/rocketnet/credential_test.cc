@@ -104,7 +104,7 @@ Result<Rights> shake_hands(const std::string& secret, const std::string& roots =
   return listener.peer_rights();
 }
 
-TEST(CredentialText, DISABLED_TheStoredSampleOpensAndALaterVersionIsRefused) {
+TEST(CredentialText, TheStoredSampleOpensAndALaterVersionIsRefused) {
   const auto sample = [](const std::string& name) {
     return std::string(internal::trim(read_file(in_source("tests/rocketnet/samples/1/" + name))));
   };

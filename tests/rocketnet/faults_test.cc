@@ -9,7 +9,7 @@ namespace rocket::test {
 namespace {
 
 using Faults = ConnectedTest;
-ROCKET_TEST_ON_ALL(Faults);
+ROCKET_TEST_ON(Faults, "shm", "tcp", "tls", "sim", "rdma", "srdma");
 
 // Limits and back-pressure
 

@@ -89,7 +89,7 @@ class Liveness : public TransportTest, public Borrower {
   Process lender{role("lender", {fresh_address()})};
   std::string address = lender.await_line("listening on ");
 };
-ROCKET_TEST_ON(Liveness, "shm", "tcp", "tls", "rdma");
+ROCKET_TEST_ON(Liveness, "shm", "tcp", "tls", "rdma", "srdma");
 
 TEST_P(Liveness, AStoppedPeerIsStalledButNotDeadAndLosesNothing) {
   connect(address, 500ms, 1s);

@@ -4,10 +4,13 @@
 
 #include <array>
 
+#include "base/ip.h"
 #include "pair.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/logs.h"
 #include "support/process.h"
+#include "transport/tcp/socket.h"
 #include "transport/tls/stream.h"
 
 namespace rocket::test {
@@ -112,6 +115,119 @@ TEST_F(Tls, ManyBusyLinksLeaveNothingUnreadInside) {
   }
 }
 
+constexpr const char* kRoot = "open-sesame-0123";
+constexpr const char* kOtherRoot = "open-sesame-4567";
+
+class TlsWithSecret : public Tls {
+ protected:
+  static NetworkOptions holding(std::string secret, TlsOptions tls = {}) {
+    return {.secret = std::move(secret), .hello_timeout = kTimeout, .tls = std::move(tls)};
+  }
+  void listen_with(const NetworkOptions& network) {
+    listen("tls://127.0.0.1:0", {.network = network, .enforces_rights = true});
+  }
+  Result<Connection> call_with(const NetworkOptions& network) {
+    return dial(listener.address(), {network});
+  }
+
+  /// Calls `listener` through a relay, and keeps what passes. With a certificate the relay ends TLS
+  /// on both sides, and so passes on the plain frames.
+  Result<Connection> call_through_relay(const NetworkOptions& network, const TlsOptions* relays) {
+    Endpoint front{"tls", "127.0.0.1", 0};
+    const Fd door = must(listen_socket(front));
+    std::optional<Result<Connection>> made;
+    client_worker.connect(to_string(front), {network},
+                          [&](Result<Connection> it) { made = std::move(it); });
+    std::array<Fd, 2> sockets;
+    await([&] {
+      return !!(sockets[0] = Fd(::accept4(door.get(), nullptr, nullptr, SOCK_NONBLOCK)));
+    });
+    sockets[1] = must(connect_socket(must(parse_address(listener.address())).front()));
+    std::array<std::optional<TlsStream>, 2> streams;
+    if (relays != nullptr) {
+      streams[0].emplace(must(listener_context(*relays)), sockets[0].get());
+      streams[1].emplace(must(caller_context({.verify = false})), sockets[1].get()).call("x");
+    }
+    std::array<std::string, 2> waiting;
+    const auto pass_on = [&](std::size_t from, std::size_t to) {
+      std::string bytes(64 * kKiB, '\0');
+      const iovec in{bytes.data(), bytes.size()};
+      const ssize_t got =
+          streams[from] ? streams[from]->read({&in, 1}) : ::readv(sockets[from].get(), &in, 1);
+      bytes.resize(std::max<ssize_t>(got, 0));
+      relayed += bytes;
+      waiting[to] += bytes;
+      if (waiting[to].empty() || (streams[to] && !streams[to]->secured())) return;
+      const iovec out{waiting[to].data(), waiting[to].size()};
+      const ssize_t sent = streams[to]
+                               ? streams[to]->write({&out, 1})
+                               : ::send(sockets[to].get(), out.iov_base, out.iov_len, MSG_NOSIGNAL);
+      waiting[to].erase(0, std::max<ssize_t>(sent, 0));
+    };
+    await([&] {
+      pass_on(0, 1);
+      pass_on(1, 0);
+      return made.has_value();
+    });
+    return std::move(*made);
+  }
+
+  std::string relayed;
+};
+
+TEST_F(TlsWithSecret, TheSecretAloneCarriesLargeTransfers) {
+  listen_with(holding(kRoot));
+  join(client, server, {holding(kRoot)});
+  const std::string data = random_bytes(3 * kMiB + 5);
+  const RemoteRegion remote = lend(data.size());
+  ASSERT_OK(perform(Op::write(bytes_of(data), remote.at(0))));
+  std::string copy(data.size(), '-');
+  ASSERT_OK(perform(Op::read(writable(copy), remote.at(0))));
+  EXPECT_TRUE(copy == data);
+}
+
+TEST_F(TlsWithSecret, EitherRootAndTheirCredentialsOpenItAndTheWireShowsNoTerms) {
+  listen_with(holding(std::string(kRoot) + "\n" + kOtherRoot));
+  for (const char* root : {kRoot, kOtherRoot}) {
+    EXPECT_OK(call_with(holding(root)));
+    const std::string credential = make_credential(root, "payroll", {"read:salaries"});
+    EXPECT_EQ(must(call_through_relay(holding(credential), nullptr)).own_rights().name(),
+              "payroll");
+  }
+  EXPECT_GT(relayed.size(), 1000U);
+  EXPECT_EQ(relayed.find("payroll"), std::string::npos);
+  EXPECT_EQ(relayed.find("salaries"), std::string::npos);
+}
+
+TEST_F(TlsWithSecret, AWrongSecretIsRefusedLateAndLogged) {
+  listen_with(holding(kRoot));
+  const auto start = Clock::now();
+  EXPECT_ERROR(call_with(holding(kOtherRoot)), Errc::kDenied, "different secrets");
+  EXPECT_GE(Clock::now() - start, 240ms);
+  EXPECT_TRUE(log.has("different secrets"));
+  EXPECT_ERROR(call_with(holding("")), Errc::kDenied, "--secret-file");
+  await([&] { return log.has("wants a certificate"); });
+  EXPECT_TRUE(accepted.empty());
+  EXPECT_OK(call_with(holding(kRoot)));
+}
+
+TEST_F(TlsWithSecret, NeitherKindOfListenerStandsInForTheOther) {
+  listen_with(holding(kRoot));
+  EXPECT_ERROR(call_with(holding(kRoot, test_certificate())), Errc::kDenied, "no --tls-ca");
+  listen_with(holding(kRoot, test_certificate()));
+  EXPECT_ERROR(call_with(holding(kRoot)), Errc::kDenied, "not trusted");
+  EXPECT_OK(call_with(holding(kRoot, {.verify = false})));
+  EXPECT_OK(call_with(holding(kRoot, test_certificate())));
+}
+
+TEST_F(TlsWithSecret, ARelayWhoseCertificateIsBelievedCannotPassOnTheProofs) {
+  const TlsOptions relays = make_certificate(folder, "DNS:relay.example");
+  listen_with(holding("", test_certificate()));
+  EXPECT_OK(call_through_relay(holding("", {.verify = false}), &relays));  // The relay works.
+  listen_with(holding(kRoot, test_certificate()));
+  EXPECT_ERROR(call_through_relay(holding(kRoot, {.verify = false}), &relays), Errc::kDenied);
+}
+
 /// Two streams, with the test carrying their bytes across.
 class Tapped : public testing::Test {
  protected:
@@ -145,8 +261,9 @@ class Tapped : public testing::Test {
   };
 
   void SetUp() override {
-    caller.stream = std::make_unique<TlsStream>(must(caller_context(test_certificate())),
-                                                caller.socket.get(), "localhost");
+    caller.stream =
+        std::make_unique<TlsStream>(must(caller_context(test_certificate())), caller.socket.get());
+    caller.stream->call("localhost");
     listener.stream = std::make_unique<TlsStream>(must(listener_context(test_certificate())),
                                                   listener.socket.get());
     for (int flight = 0; flight < 2; ++flight) {

@@ -27,7 +27,9 @@ bool card_has_atomics() {
 }
 
 std::vector<std::string> usable(std::vector<std::string> schemes) {
-  if (rdma_host().empty()) std::erase(schemes, "rdma");
+  if (rdma_host().empty()) {
+    std::erase_if(schemes, [](const std::string& scheme) { return scheme.ends_with("rdma"); });
+  }
   return schemes;
 }
 
@@ -36,7 +38,7 @@ std::string fresh_address(const std::string& scheme) {
   if (scheme == "shm" || scheme == "sim") {
     return fmt::format("{}://test-{}-{}", scheme, ::getpid(), ++count);
   }
-  return fmt::format("{}://{}:0", scheme, scheme == "rdma" ? rdma_host() : "127.0.0.1");
+  return fmt::format("{}://{}:0", scheme, scheme.ends_with("rdma") ? rdma_host() : "127.0.0.1");
 }
 
 rocketnet::NetworkOptions network_options() {
@@ -53,7 +55,15 @@ std::string TransportTest::lasting_address() {
   return scheme() == "tcp" ? "tcp://" + fixed_host_and_port() : fresh_address();
 }
 
+TransportTest::~TransportTest() {
+  if (secret_folder_) ::unsetenv("ROCKET_SECRET_FILE");
+}
+
 TransportTest::TransportTest() {
+  if (scheme() == "srdma") {
+    secret_folder_ = std::make_unique<TempDir>();
+    ::setenv("ROCKET_SECRET_FILE", secret_folder_->write("secret", "open-sesame-0123").c_str(), 1);
+  }
   if (scheme() != "sim") return;
   const char* const seed = std::getenv("ROCKET_TEST_SEED");
   simulation_ = std::make_unique<sim::Simulation>(

@@ -8,13 +8,15 @@
 
 #include "rocketnet/options.h"
 #include "sim/simulation.h"
+#include "support/files.h"
 
 /// Runs the `TEST_P`s of a `TransportTest` on some schemes, with names that end in `/shm` and so
 /// on:
 ///
 ///     ROCKET_TEST_ON(Splice, "shm", "tcp");
 ///
-/// "rdma" is left out unless `$ROCKET_TEST_RDMA_HOST` gives the IP address of a device.
+/// "rdma" and "srdma" are left out unless `$ROCKET_TEST_RDMA_HOST` gives the IP address of a
+/// device.
 #define ROCKET_TEST_ON(Suite, ...)                                                            \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite);                                       \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(::rocket::test::usable({__VA_ARGS__})), \
@@ -42,10 +44,12 @@ namespace rocket::test {
 [[nodiscard]] std::vector<std::string> network_flags();
 
 /// A fixture whose parameter is a scheme. On "sim" it holds a simulation, seeded from
-/// `$ROCKET_TEST_SEED` or with 1, in which a worker's operations advance only while it polls.
+/// `$ROCKET_TEST_SEED` or with 1, in which a worker's operations advance only while it polls. On
+/// "srdma", which needs a secret, `$ROCKET_SECRET_FILE` gives one to the test and its children.
 class TransportTest : public testing::TestWithParam<std::string> {
  protected:
   TransportTest();
+  ~TransportTest() override;
 
   [[nodiscard]] static const std::string& scheme() { return GetParam(); }
   [[nodiscard]] static std::string fresh_address() { return test::fresh_address(scheme()); }
@@ -57,6 +61,7 @@ class TransportTest : public testing::TestWithParam<std::string> {
 
  private:
   std::unique_ptr<sim::Simulation> simulation_;
+  std::unique_ptr<TempDir> secret_folder_;
 };
 
 }  // namespace rocket::test

@@ -35,6 +35,16 @@ Result<void> verify(const CmHello& hello, std::string_view secret, const CmHello
       .and_then([&] { return check_proof(hello.proof, proof_of(hello, secret, request)); });
 }
 
+Result<std::string> find_key_of(const CmHello& request, const Keyring& keys) {
+  Result<void> proof;
+  for (const std::string& key : keys.gate_keys(request.key_id)) {
+    proof = verify(request, key);
+    if (proof) return key;
+  }
+  ROCKET_CHECK(!proof);  // A listener has a root, or else the one empty key.
+  return fail(proof.error());
+}
+
 Result<CmHello> decode_hello(Bytes private_data) {
   Bytes front = private_data;
   const auto mark = take<std::uint32_t>(front);

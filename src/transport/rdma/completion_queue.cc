@@ -31,16 +31,47 @@ Result<void> create_objects(QueueObjects& objects, const std::string& card) {
   return {};
 }
 
-Result<SharedRegistration> register_block(QueueObjects& objects, bool relaxed_ordering) {
+Result<void> open_domain(DomainObjects& objects, const QueueObjects& queue,
+                         const DomainName& name) {
+  auto domain = queue.failure ? fail(*queue.failure) : Domain::open(*queue.device, name);
+  if (!domain) return fail(objects.failure.emplace(domain.error()));
+  objects.domain = std::move(*domain);
+  return {};
+}
+
+Result<SharedRegistration> register_block(DomainObjects& objects, std::size_t bytes,
+                                          bool relaxed_ordering) {
   if (objects.failure) return fail(*objects.failure);
-  auto block = Memory::create(RegisteredPool::kBlockBytes, {}).and_then([&](const auto& memory) {
-    return register_memory(*objects.device, *memory, {.relaxed_ordering = relaxed_ordering});
+  auto block = Memory::create(bytes, {}).and_then([&](const auto& memory) {
+    return register_memory(*objects.domain, *memory, {.relaxed_ordering = relaxed_ordering});
   });
   if (block) objects.blocks.push_back(*block);
   return block;
 }
 
 }  // namespace
+
+DomainPools::DomainPools(DomainName name, std::weak_ptr<Reactor> reactor, bool relaxed_ordering,
+                         RegisteredPool::Quota& slot_quota, RegisteredPool::Quota& chunk_quota)
+    : name_(std::move(name)),
+      reactor_(std::move(reactor)),
+      relaxed_ordering_(relaxed_ordering),
+      block_bytes_(name_.kind == DomainName::Kind::kPassing ? kSmallBlockBytes : kBlockBytes),
+      slots_(kSlotBytes, block_bytes_, slot_quota, [this] { grow(slots_); }),
+      chunks_(kChunkBytes, block_bytes_, chunk_quota, [this] { grow(chunks_); }) {}
+
+DomainPools::~DomainPools() { SetupThread::for_queues().release(std::move(objects_)); }
+
+void DomainPools::grow(RegisteredPool& pool) {
+  SetupThread::for_queues().run(
+      [objects = objects_, bytes = block_bytes_, relaxed = relaxed_ordering_] {
+        return register_block(*objects, bytes, relaxed);
+      },
+      reactor_,
+      [self = weak_from_this(), &pool](const Result<SharedRegistration>& block) {
+        if (!self.expired()) pool.add_block(block);
+      });
+}
 
 CompletionQueue& CompletionQueue::with_room(const std::shared_ptr<Reactor>& reactor,
                                             const std::string& card, bool relaxed_ordering) {
@@ -114,37 +145,56 @@ void CompletionQueue::on_opened(const Result<void>& opened) {
   heat();
 }
 
-void CompletionQueue::grow(RegisteredPool& pool) {
+std::shared_ptr<DomainPools> CompletionQueue::pools_in(const DomainName& domain) {
+  std::shared_ptr<DomainPools>& pools = pools_[domain.text];
+  if (pools) return pools;
+  pools = std::make_shared<DomainPools>(domain, weak_reactor_, relaxed_ordering_, slot_quota_,
+                                        chunk_quota_);
   SetupThread::for_queues().run(
-      [objects = objects_, relaxed = relaxed_ordering_] {
-        return register_block(*objects, relaxed);
+      [objects = pools->objects(), queue = objects_, domain] {
+        return open_domain(*objects, *queue, domain);
       },
       weak_reactor_,
-      [self = weak_from_this(), &pool](const Result<SharedRegistration>& block) {
-        if (!self.expired()) pool.add_block(block);
+      [self = weak_from_this(), made = std::weak_ptr(pools)](const Result<void>& opened) {
+        // The next connection starts afresh.
+        const auto queue = self.lock();
+        const auto failed = opened ? nullptr : made.lock();
+        if (queue && failed) queue->pools_.erase(failed->name().text);
       });
+  return pools;
 }
 
-CompletionQueue::MemberId CompletionQueue::add(std::shared_ptr<Member> member) {
-  slots_.reserve(kOwnSlots);
-  chunks_.reserve(1);
+CompletionQueue::MemberId CompletionQueue::add(std::shared_ptr<Member> member,
+                                               const DomainName& domain) {
+  std::shared_ptr<DomainPools> pools = pools_in(domain);
+  pools->slots().reserve(kOwnSlots);
+  pools->chunks().reserve(1);
   while (members_.contains(++last_id_)) {
   }
-  members_.emplace(last_id_, Entry{std::move(member)});
+  members_.emplace(last_id_, Entry{std::move(member), std::move(pools)});
   return last_id_;
 }
 
 void CompletionQueue::remove(MemberId id, std::function<bool()> destroy_pair) {
-  SetupThread::for_queues().run(
-      std::move(destroy_pair), weak_reactor_, [self = weak_from_this(), id](bool destroyed) {
-        const auto queue = self.lock();
-        if (!queue || !destroyed) return;
-        queue->collect();  // The pair's last completions still take up room.
-        queue->members_.at(id).member->release_buffers();
-        queue->members_.erase(id);
-        queue->slots_.unreserve(kOwnSlots);
-        queue->chunks_.unreserve(1);
-      });
+  SetupThread::for_queues().run(std::move(destroy_pair), weak_reactor_,
+                                [self = weak_from_this(), id](bool destroyed) {
+                                  const auto queue = self.lock();
+                                  if (queue && destroyed) queue->forget(id);
+                                });
+}
+
+void CompletionQueue::forget(MemberId id) {
+  collect();  // The pair's last completions still take up room.
+  members_.at(id).member->release_buffers();
+  const std::shared_ptr<DomainPools> pools = members_.at(id).pools;
+  members_.erase(id);
+  pools->slots().unreserve(kOwnSlots);
+  pools->chunks().unreserve(1);
+  const auto listed = pools_.find(pools->name().text);
+  if (pools->name().kind == DomainName::Kind::kPassing && pools->slots().unused() &&
+      listed != pools_.end() && listed->second == pools) {
+    pools_.erase(listed);
+  }
 }
 
 void CompletionQueue::heat() {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/reactor.h"
-#include "transport/rdma/device.h"
+#include "transport/rdma/domain.h"
 #include "transport/rdma/registered_pool.h"
 #include "transport/rdma/sizes.h"
 
@@ -25,13 +25,46 @@ inline int destroy_channel(ibv_comp_channel* channel) {
 struct QueueObjects {
   std::optional<Error> failure;  ///< Why they could not be made.
   Device* device = nullptr;
-  std::vector<SharedRegistration> blocks;  ///< Only for the setup thread.
   VerbsPtr<ibv_comp_channel, destroy_channel> channel;
   VerbsPtr<ibv_cq, ibv_destroy_cq> completions;
 };
 
+/// The verbs objects behind a `DomainPools`, which are made and kept likewise.
+struct DomainObjects {
+  std::optional<Error> failure;  ///< Why they could not be made.
+  std::shared_ptr<Domain> domain;
+  std::vector<SharedRegistration> blocks;  ///< Only for the setup thread.
+};
+
+/// The buffers that the paths of one completion queue share in one protection domain. They belong
+/// to the worker's thread.
+class DomainPools : public std::enable_shared_from_this<DomainPools> {
+ public:
+  DomainPools(DomainName name, std::weak_ptr<Reactor> reactor, bool relaxed_ordering,
+              RegisteredPool::Quota& slot_quota, RegisteredPool::Quota& chunk_quota);
+  DomainPools(const DomainPools&) = delete;
+  DomainPools& operator=(const DomainPools&) = delete;
+  ~DomainPools();
+
+  [[nodiscard]] const DomainName& name() const { return name_; }
+  [[nodiscard]] const std::shared_ptr<DomainObjects>& objects() const { return objects_; }
+  [[nodiscard]] RegisteredPool& slots() { return slots_; }
+  [[nodiscard]] RegisteredPool& chunks() { return chunks_; }
+
+ private:
+  void grow(RegisteredPool& pool);
+
+  const DomainName name_;
+  const std::weak_ptr<Reactor> reactor_;
+  const bool relaxed_ordering_;
+  const std::size_t block_bytes_;
+  std::shared_ptr<DomainObjects> objects_ = std::make_shared<DomainObjects>();
+  RegisteredPool slots_;
+  RegisteredPool chunks_;
+};
+
 /// What the paths of one worker share on one card: a completion queue, polled once a turn however
-/// many they are, and pools of buffers. It belongs to the worker's thread.
+/// many they are, and the pools of each protection domain. It belongs to the worker's thread.
 class CompletionQueue final : public Pollable,
                               public std::enable_shared_from_this<CompletionQueue> {
  public:
@@ -57,8 +90,9 @@ class CompletionQueue final : public Pollable,
   CompletionQueue(const std::shared_ptr<Reactor>& reactor, std::string card, bool relaxed_ordering);
   ~CompletionQueue() override;
 
-  /// Reserves the member's own buffers. The high half of its work requests' ids must be the result.
-  [[nodiscard]] MemberId add(std::shared_ptr<Member> member);
+  /// Reserves the member's own buffers, in `domain`, which is made ready as the queue is. The high
+  /// half of its work requests' ids must be the result.
+  [[nodiscard]] MemberId add(std::shared_ptr<Member> member, const DomainName& domain);
   /// Runs `destroy_pair` on the setup thread, and if that succeeds lets go of the member and its
   /// buffers.
   void remove(MemberId id, std::function<bool()> destroy_pair);
@@ -70,8 +104,7 @@ class CompletionQueue final : public Pollable,
 
   [[nodiscard]] const std::shared_ptr<QueueObjects>& objects() const { return objects_; }
   [[nodiscard]] bool relaxed_ordering() const { return relaxed_ordering_; }
-  [[nodiscard]] RegisteredPool& slots() { return slots_; }
-  [[nodiscard]] RegisteredPool& chunks() { return chunks_; }
+  [[nodiscard]] DomainPools& pools_of(MemberId id) { return *members_.at(id).pools; }
 
   std::size_t borrowed_requests = 0;
   std::uint32_t busy_receivers = 0;  ///< The paths that want more slots than their own.
@@ -86,12 +119,14 @@ class CompletionQueue final : public Pollable,
  private:
   struct Entry {
     std::shared_ptr<Member> member;
+    std::shared_ptr<DomainPools> pools;
     bool due = false;  ///< It is in `due_`.
   };
 
   void open();
   void on_opened(const Result<void>& opened);
-  void grow(RegisteredPool& pool);
+  [[nodiscard]] std::shared_ptr<DomainPools> pools_in(const DomainName& domain);
+  void forget(MemberId id);
   std::size_t record_completions();
   void on_device_failure(const DeviceFailure& failure);
 
@@ -100,8 +135,9 @@ class CompletionQueue final : public Pollable,
   const std::string card_;
   const bool relaxed_ordering_;
   std::shared_ptr<QueueObjects> objects_ = std::make_shared<QueueObjects>();
-  RegisteredPool slots_{kSlotBytes, kSharedSlots, [this] { grow(slots_); }};
-  RegisteredPool chunks_{kChunkBytes, kSharedChunks, [this] { grow(chunks_); }};
+  RegisteredPool::Quota slot_quota_{kSharedSlots};
+  RegisteredPool::Quota chunk_quota_{kSharedChunks};
+  std::unordered_map<std::string, std::shared_ptr<DomainPools>> pools_;  ///< By the domain's name.
   std::unordered_map<MemberId, Entry> members_;
   MemberId last_id_ = 0;
   std::vector<MemberId> due_;

@@ -7,7 +7,6 @@
 #include <map>
 #include <mutex>
 
-#include "base/codec.h"
 #include "base/random.h"
 #include "rocketnet/log.h"
 #include "transport/rdma/setup_thread.h"
@@ -41,21 +40,13 @@ Result<void> Device::initialize() {
   if (!context_ || ::fcntl(context_->async_fd, F_SETFL, O_NONBLOCK) != 0) {
     return fail(verbs_error("cannot open " + name_));
   }
-  domain_.reset(ibv_alloc_pd(context()));
-  if (!domain_) return fail(verbs_error("cannot allocate an RDMA protection domain"));
   if (const int cause = ibv_query_device(context(), &limits_); cause != 0) {
     return fail(verbs_error("cannot query " + name_, cause));
   }
   quirks_ = quirks_of(identify(**card, limits_));
   numa_node_ = numa_node_of(**card);
   vectors_dealt_ = static_cast<unsigned>(entropy());  // Processes should not all start at one.
-  const Access access = quirks_.atomics ? Access::kRead | Access::kAtomic : Access::kRead;
-  return Memory::create(sizeof kProbeValue, {})
-      .and_then([&](const std::shared_ptr<Memory>& memory) {
-        put_bytes(memory->mapping()->data(), encode(kProbeValue));
-        return register_memory(*this, *memory, {.access = access}, 0);
-      })
-      .map([this](SharedRegistration probe) { probe_ = std::move(probe); });
+  return {};
 }
 
 /// The event that announces a removal may not have been read yet.

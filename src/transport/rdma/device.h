@@ -8,12 +8,9 @@
 #include <vector>
 
 #include "rocketnet/events.h"
-#include "transport/rdma/registration.h"
+#include "transport/rdma/verbs.h"
 
 namespace rocketnet::internal {
-
-/// The value of the word that shows a card's byte order for atomics. No two bytes are alike.
-inline constexpr std::uint64_t kProbeValue = 0x0102030405060708;
 
 /// A failure that a card has reported, which ends some or all of its connections.
 struct DeviceFailure {
@@ -24,7 +21,7 @@ struct DeviceFailure {
   const ibv_cq* completion_queue = nullptr;
 };
 
-/// One RDMA card, and this process's protection domain on it. Thread-safe, and never destroyed.
+/// One RDMA card. Thread-safe, and never destroyed.
 /// A card that comes back after a reset is a new `Device`.
 class Device {
  public:
@@ -35,13 +32,10 @@ class Device {
   [[nodiscard]] static Result<Device*> open(const std::string& name);
 
   [[nodiscard]] ibv_context* context() const { return context_.get(); }
-  [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   [[nodiscard]] const Quirks& quirks() const { return quirks_; }
   [[nodiscard]] std::optional<unsigned> numa_node() const { return numa_node_; }
-  /// The key of a word at address 0 that holds `kProbeValue`, which peers read or add 0 to.
-  [[nodiscard]] std::uint32_t probe_key() const { return probe_->mr->rkey; }
 
   /// Deals out the interrupt vectors in turn, so that no one core takes every wake-up.
   [[nodiscard]] int next_vector();
@@ -60,11 +54,9 @@ class Device {
   // The connection manager has a context too, but closes it when the card is removed, whatever
   // still points into it.
   VerbsPtr<ibv_context, ibv_close_device> context_;
-  VerbsPtr<ibv_pd, ibv_dealloc_pd> domain_;
   ibv_device_attr limits_{};
   Quirks quirks_;
   std::optional<unsigned> numa_node_;
-  SharedRegistration probe_;
   std::atomic<unsigned> vectors_dealt_{0};
   std::atomic<bool> removed_{false};
 

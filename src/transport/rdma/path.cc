@@ -2,10 +2,17 @@
 
 #include <fmt/core.h>
 
+#include <thread>
+
 #include "transport/rdma/setup_thread.h"
 
 namespace rocketnet::internal {
 namespace {
+
+/// Limits the time that one worker spends on the goodbyes of peers that cannot be reached.
+struct GoodbyeWaits {
+  Clock::time_point brief_until{};
+};
 
 Error queue_pair_error() {
   return {Errc::kPeerLost, "the queue pair failed; the peer may have used a wrong key or bound"};
@@ -88,6 +95,30 @@ void Path::dispatch() {
 
 void Path::collect() {
   if (shared_ != nullptr && !closed_) shared_->collect();
+}
+
+/// The peer's card acknowledges sends without its CPU.
+void Path::await_sends(bool peer_is_stalled) {
+  using namespace std::chrono_literals;
+  Clock::time_point& brief_until = setup_.reactor->shared_state<GoodbyeWaits>().brief_until;
+  const bool brief = peer_is_stalled || Clock::now() < brief_until;
+  const auto deadline = deadline_after(brief ? 100us : 20ms);
+  while (works() && sends_->in_flight()) {
+    if (Clock::now() >= deadline) {
+      if (!brief) brief_until = deadline_after(10s);
+      return;
+    }
+    std::this_thread::yield();
+    collect();
+    std::ignore = sends_->retire();
+  }
+}
+
+void Path::probe_liveness() {
+  if (!works() || sends_->in_flight()) return;
+  sends_->add_liveness_probe();
+  sends_->post();
+  if (sends_->failure()) mark_failed(*sends_->failure());
 }
 
 // Failing and closing

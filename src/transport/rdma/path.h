@@ -33,8 +33,10 @@ class Path final : public CompletionQueue::Member, public std::enable_shared_fro
     Owner* owner = nullptr;
     std::shared_ptr<Reactor> reactor;
     RdmaOptions options;
+    DomainName domain;    ///< The closed one makes it a path of srdma://.
     unsigned number = 0;  ///< The connection's first path is 0.
-    std::string secret;
+    KeyId key_id{};
+    std::string secret{};
     std::uint32_t first_key = 0;
   };
 
@@ -56,8 +58,8 @@ class Path final : public CompletionQueue::Member, public std::enable_shared_fro
                                                           Duration answer_timeout);
   Path(Setup setup, CmId id);
 
-  /// For the identifier of a request, whose proof has been verified.
-  void accept(const CmHello& request);
+  /// For the identifier of a request. It is accepted if `key` has signed it, and else fails.
+  void answer(const CmHello& request, const Result<std::string>& key);
   void reject(const Error& why) { id_->reject(why); }
   /// A listener's first path refuses the peer's reads and writes until this has called `done`.
   void allow_remote_access(std::function<void()> done);
@@ -70,6 +72,11 @@ class Path final : public CompletionQueue::Member, public std::enable_shared_fro
   void mark_failed(Error why, Cause cause = Cause::kBroken);
   /// Has every completion so far recorded.
   void collect();
+  /// Waits for the sends in flight, which closing would drop: a round trip, but never for long.
+  void await_sends(bool peer_is_stalled);
+  /// An idle queue pair has no keepalive. A stopped peer's card still answers this; a dead one's
+  /// does not.
+  void probe_liveness();
 
   [[nodiscard]] unsigned number() const { return setup_.number; }
   [[nodiscard]] const CmId& id() const { return *id_; }
@@ -81,9 +88,11 @@ class Path final : public CompletionQueue::Member, public std::enable_shared_fro
   // Once it `was_ready`.
   [[nodiscard]] const CmHello& peer_hello() const { return theirs_; }
   [[nodiscard]] bool has_atomics() const {
-    return ours_.has_atomics != 0 && theirs_.has_atomics != 0;
+    return ours_.has(CmHello::kHasAtomics) && theirs_.has(CmHello::kHasAtomics);
   }
   [[nodiscard]] const Device& device() const { return *device_; }
+  /// Not after `close`.
+  [[nodiscard]] Domain& domain() const { return pair_->domain(); }
   [[nodiscard]] ReceiveQueue& receives() { return *receives_; }
   [[nodiscard]] RdmaSendQueue& sends() { return *sends_; }
 
@@ -106,6 +115,7 @@ class Path final : public CompletionQueue::Member, public std::enable_shared_fro
   [[nodiscard]] Result<void> checked_for_request(int status, const char* what);
   [[nodiscard]] rdma_conn_param prepare_parameters(const CmHello* request);
   void become_ready();
+  [[nodiscard]] bool encrypted() const { return setup_.domain.kind == DomainName::Kind::kClosed; }
 
   Setup setup_;
   std::optional<CmId> id_;

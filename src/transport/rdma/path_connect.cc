@@ -40,16 +40,21 @@ Result<std::shared_ptr<Path>> Path::dial(Setup setup, const std::string& source,
   return path;
 }
 
-void Path::accept(const CmHello& request) {
+void Path::answer(const CmHello& request, const Result<std::string>& key) {
+  if (failure_) return;
+  if (!key) return mark_failed(key.error());
+  setup_.secret = *key;
   theirs_ = request;
   const auto send_reply = [this] {
     rdma_conn_param parameters = prepare_parameters(&theirs_);
     return checked_for_request(rdma_accept(id_->get(), &parameters), "cannot accept");
   };
   // A request could have been recorded and played again, so the first path waits for the handshake
-  // too, where the card allows. The token of a later path works only once.
+  // too, where the card allows. The token of a later path works only once. On srdma:// there is
+  // nothing to reach, and the caller's liveness probes must pass.
   const auto begun = id_->check_card().and_then([&] {
-    return create_pair([this, send_reply] { return start_pair(number() > 0, send_reply); });
+    return create_pair(
+        [this, send_reply] { return start_pair(number() > 0 || encrypted(), send_reply); });
   });
   if (!begun) mark_failed(begun.error());
 }
@@ -107,21 +112,22 @@ Result<void> Path::create_pair(std::function<Result<void>()> next) {
   port_ = id_->get()->port_num;
   shared_ = &CompletionQueue::with_room(setup_.reactor, id_->card_name(),
                                         setup_.options.relaxed_ordering);
-  member_id_ = shared_->add(shared_from_this());
-  pair_ = std::make_shared<QueuePair>(shared_->objects());
+  member_id_ = shared_->add(shared_from_this(), setup_.domain);
+  DomainPools& pools = shared_->pools_of(member_id_);
+  pair_ = std::make_shared<QueuePair>(shared_->objects(), pools.objects());
   const auto take_buffers = [this] {
     device_ = &pair_->device();
-    ours_.probe_key = device_->probe_key();
-    ours_.has_atomics = device_->quirks().atomics ? 1 : 0;
+    ours_.probe_key = pair_->domain().probe_key();
+    if (device_->quirks().atomics && !encrypted()) ours_.flags |= CmHello::kHasAtomics;
     receives_ = std::make_unique<ReceiveQueue>(*shared_, *pair_, member_id_);
     sends_ = std::make_unique<RdmaSendQueue>(*shared_, *pair_, member_id_, *receives_);
     return receives_->post();
   };
   in_background([pair = pair_, to_init] { return pair->create(*to_init); },
-                [this, take_buffers, next = std::move(next)] {
-                  return shared_->slots()
+                [&pools, take_buffers, next = std::move(next)] {
+                  return pools.slots()
                       .check_available(kOwnSlots)
-                      .and_then([this] { return shared_->chunks().check_available(1); })
+                      .and_then([&] { return pools.chunks().check_available(1); })
                       .and_then(take_buffers)
                       .and_then(next);
                 });
@@ -138,7 +144,7 @@ Result<void> Path::start_pair(bool allow_access, std::function<Result<void>()> n
                       .traffic_class = setup_.options.traffic_class,
                       .ack_timeout = setup_.options.ack_timeout,
                       .retries = retries_of(setup_.options)};
-  if (!connected.traffic_class && theirs_.has_traffic_class != 0) {
+  if (!connected.traffic_class && theirs_.has(CmHello::kHasTrafficClass)) {
     connected.traffic_class = theirs_.traffic_class;
   }
   if (ibv_ece options{}; rdma_get_remote_ece(id_->get(), &options) == 0) {
@@ -156,9 +162,11 @@ Result<void> Path::start_pair(bool allow_access, std::function<Result<void>()> n
 rdma_conn_param Path::prepare_parameters(const CmHello* request) {
   const RdmaOptions& options = setup_.options;
   ours_.cards = static_cast<std::uint8_t>(options.cards.size());
-  ours_.has_traffic_class = options.traffic_class ? 1 : 0;
+  if (options.traffic_class) ours_.flags |= CmHello::kHasTrafficClass;
+  if (encrypted()) ours_.flags |= CmHello::kEncrypted;
   ours_.traffic_class = options.traffic_class.value_or(0);
   ours_.first_key = setup_.first_key;
+  ours_.key_id = setup_.key_id;
   sign(ours_, setup_.secret, request);
   // The connection manager passes these on unasked only for queue pairs that it has made.
   if (std::optional<ibv_ece> vendor = pair_->vendor_options()) {

@@ -15,7 +15,7 @@ unsigned bytes_of_mtu(ibv_mtu mtu) { return 128U << mtu; }
 
 Result<void> QueuePair::create(StateChange to_init) {
   const std::lock_guard lock(mutex_);
-  if (shared_->failure) return fail(*shared_->failure);
+  if (in_domain_->failure) return fail(*in_domain_->failure);
   if (const int cause = ibv_query_port(device().context(), to_init.attributes.port_num, &port_);
       cause != 0) {
     return fail(verbs_error("cannot query the port", cause));
@@ -27,7 +27,7 @@ Result<void> QueuePair::create(StateChange to_init) {
     wanted.send_cq = wanted.recv_cq = shared_->completions.get();
     wanted.cap = {kMaxRequests, kMaxSlots, 1, 1, inline_bytes};
     wanted.qp_type = IBV_QPT_RC;
-    pair_.reset(ibv_create_qp(device().domain(), &wanted));
+    pair_.reset(ibv_create_qp(domain().handle().get(), &wanted));
     max_inline_bytes_ = inline_bytes;
     if (pair_) break;
   }
@@ -100,6 +100,7 @@ bool QueuePair::destroy() {
   ibv_qp* const pair = pair_.release();
   const bool destroyed = pair == nullptr || is_destroyed(pair, ibv_destroy_qp(pair));
   shared_.reset();
+  in_domain_.reset();
   return destroyed;
 }
 

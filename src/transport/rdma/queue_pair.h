@@ -31,7 +31,8 @@ struct Connected {
 /// returned and `destroy` being called.
 class QueuePair {
  public:
-  explicit QueuePair(std::shared_ptr<QueueObjects> shared) : shared_(std::move(shared)) {}
+  QueuePair(std::shared_ptr<QueueObjects> shared, std::shared_ptr<DomainObjects> in_domain)
+      : shared_(std::move(shared)), in_domain_(std::move(in_domain)) {}
 
   // Slow calls.
   [[nodiscard]] Result<void> create(StateChange to_init);
@@ -47,6 +48,7 @@ class QueuePair {
   [[nodiscard]] Result<void> post_receives(ibv_recv_wr& first);
 
   [[nodiscard]] const Device& device() const { return *shared_->device; }
+  [[nodiscard]] Domain& domain() const { return *in_domain_->domain; }
   [[nodiscard]] std::uint32_t number() const { return number_; }
   /// Reads and atomics that we, and the peer, may have in flight.
   [[nodiscard]] std::uint8_t reads_out() const { return reads_out_; }
@@ -62,6 +64,7 @@ class QueuePair {
 
   std::mutex mutex_;  ///< Orders the slow calls.
   std::shared_ptr<QueueObjects> shared_;
+  std::shared_ptr<DomainObjects> in_domain_;
   VerbsPtr<ibv_qp, ibv_destroy_qp> pair_;
   bool stopped_ = false;
   std::uint32_t number_ = 0;

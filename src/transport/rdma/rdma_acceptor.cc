@@ -7,6 +7,7 @@
 #include "base/ip.h"
 #include "rocketnet/log.h"
 #include "transport/rdma/rdma_link.h"
+#include "transport/rdma/srdma_link.h"
 
 namespace rocketnet::internal {
 namespace {
@@ -38,14 +39,17 @@ Result<std::unique_ptr<Acceptor>> RdmaAcceptor::listen(const LinkSetup& setup,
   if (id->card_name().empty()) {
     if (auto usable = check_any_card(); !usable) return fail(usable.error());
   }
-  return std::make_unique<RdmaAcceptor>(setup, std::move(*id), std::move(on_caller));
+  return std::make_unique<RdmaAcceptor>(setup, endpoint.scheme, std::move(*id),
+                                        std::move(on_caller));
 }
 
-RdmaAcceptor::RdmaAcceptor(const LinkSetup& setup, CmId id, OnCaller on_caller)
+RdmaAcceptor::RdmaAcceptor(const LinkSetup& setup, const std::string& scheme, CmId id,
+                           OnCaller on_caller)
     : loop_(setup.reactor->loop()),
-      options_(setup.network.rdma),
+      network_(setup.network),
+      tls_(scheme == "srdma" ? keyed_listener_context() : nullptr),
       on_caller_(std::move(on_caller)),
-      endpoint_(id.local_endpoint()) {
+      endpoint_{scheme, id.local_endpoint().host, id.local_endpoint().port} {
   watch(std::move(id));
 }
 
@@ -58,7 +62,8 @@ void RdmaAcceptor::on_event() {
   const auto event = id_->next_event();
   if (!event) return;
   if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-    const std::string peer = to_string(to_endpoint("rdma", rdma_get_peer_addr(event->id)));
+    const std::string peer =
+        to_string(to_endpoint(endpoint_.scheme, rdma_get_peer_addr(event->id)));
     if (const auto taken = take_request(*event, peer); !taken) log_.refused(peer, taken.error());
   } else if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL ||
              event->type == RDMA_CM_EVENT_ADDR_CHANGE) {
@@ -75,6 +80,10 @@ Result<void> RdmaAcceptor::take_request(const CmEvent& event, const std::string&
   Result<CmId> id = CmId::adopt(event.id);
   if (!id) return fail(id.error());
   Result<CmHello> request = decode_hello(bytes_of(event.private_data));
+  if (request && request->has(CmHello::kEncrypted) != endpoint_.encrypted()) {
+    request = fail(Errc::kProtocol,
+                   fmt::format("the listener is {0}://; call it with {0}://", endpoint_.scheme));
+  }
   if (covers_other_addresses_ && id->local_endpoint().host != endpoint_.host) {
     request = fail(system_error("cannot connect", ECONNREFUSED));
   }
@@ -82,11 +91,14 @@ Result<void> RdmaAcceptor::take_request(const CmEvent& event, const std::string&
     id->reject(request.error());
     return fail(request.error());
   }
-  on_caller_([peer, hello = *request,
+  on_caller_([peer, hello = *request, tls = tls_,
               caller = std::make_shared<CmId>(std::move(*id))](const LinkSetup& target) {
-    const auto link = std::make_shared<RdmaLink>(target, peer);
-    link->answer(std::move(*caller), hello);
-    return Result<std::shared_ptr<Link>>(link);
+    const auto answer = [&](const auto& link) {
+      link->answer(std::move(*caller), hello);
+      return Result<std::shared_ptr<Link>>(link);
+    };
+    return tls ? answer(std::make_shared<SrdmaLink>(target, peer, tls))
+               : answer(std::make_shared<RdmaLink>(target, peer));
   });
   return {};
 }
@@ -106,7 +118,7 @@ void RdmaAcceptor::listen_again() {
 }
 
 std::set<std::string> RdmaAcceptor::card_names() const {
-  std::vector<std::string> hosts = is_wildcard(endpoint_) ? interface_hosts() : options_.cards;
+  std::vector<std::string> hosts = is_wildcard(endpoint_) ? interface_hosts() : network_.rdma.cards;
   hosts.push_back(endpoint_.host);
   std::set<std::string> names;
   for (const std::string& host : hosts) names.insert(card_at(host).value_or(""));
@@ -115,12 +127,16 @@ std::set<std::string> RdmaAcceptor::card_names() const {
 }
 
 Result<void> RdmaAcceptor::pin(Memory& memory, Access access) {
+  if (tls_ || network_.rdma.domain_per_connection) return {};
   memory.mark_pinned(access);
   memory.mark_pinned(access & (Access::kRead | Access::kWrite));
   for (const std::string& name : card_names()) {
     const auto pinned = Device::open(name).and_then([&](const Device* device) {
-      return register_for_peers(
-          *device, memory, {access_through(*device, memory, access), options_.relaxed_ordering});
+      const RegistrationFlags flags{access_through(*device, memory, access),
+                                    network_.rdma.relaxed_ordering};
+      return Domain::open(*device, DomainName::of(network_)).and_then([&](const auto& domain) {
+        return register_for_peers(*domain, memory, flags);
+      });
     });
     if (!pinned) return fail(pinned.error());
   }

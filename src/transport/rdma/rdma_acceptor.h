@@ -7,6 +7,7 @@
 
 #include "core/transport.h"
 #include "security/admission.h"
+#include "security/tls_context.h"
 #include "transport/rdma/cm.h"
 
 namespace rocketnet::internal {
@@ -20,7 +21,7 @@ class RdmaAcceptor final : public Acceptor {
                                                                 const Endpoint& endpoint,
                                                                 OnCaller on_caller);
 
-  RdmaAcceptor(const LinkSetup& setup, CmId id, OnCaller on_caller);
+  RdmaAcceptor(const LinkSetup& setup, const std::string& scheme, CmId id, OnCaller on_caller);
 
   [[nodiscard]] Endpoint endpoint() const override { return endpoint_; }
   [[nodiscard]] Result<void> pin(Memory& memory, Access access) override;
@@ -33,7 +34,8 @@ class RdmaAcceptor final : public Acceptor {
   [[nodiscard]] std::set<std::string> card_names() const;
 
   const std::shared_ptr<EventLoop> loop_;
-  const RdmaOptions options_;
+  const NetworkOptions network_;
+  const TlsContext tls_;  ///< Null unless it is srdma://.
   const OnCaller on_caller_;
   const Endpoint endpoint_;
   std::optional<CmId> id_;

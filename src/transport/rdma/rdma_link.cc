@@ -1,23 +1,10 @@
 #include "transport/rdma/rdma_link.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "base/random.h"
 
 namespace rocketnet::internal {
-namespace {
-
-using namespace std::chrono_literals;
-
-/// Limits the time that one worker spends on the goodbyes of peers that cannot be reached.
-struct GoodbyeWaits {
-  Clock::time_point brief_until{};
-};
-
-bool has_failed(const std::shared_ptr<Path>& path) { return path->failure().has_value(); }
-
-}  // namespace
 
 RdmaLink::RdmaLink(LinkSetup setup, std::string peer)
     : Link(std::move(setup), std::move(peer)),
@@ -29,7 +16,7 @@ std::weak_ptr<RdmaLink> RdmaLink::weak() {
 }
 
 void RdmaLink::on_trusted() {
-  if (listener_) return;
+  if (dialer_) return;
   opening_access_ = true;
   main_path().allow_remote_access([this] {
     opening_access_ = false;
@@ -61,26 +48,13 @@ void RdmaLink::transmit() {
   if (!posted) end_after_stopping(posted.error());
 }
 
-/// Stopping a queue pair drops its sends. The peer's card acknowledges them without its CPU, so
-/// this wait is one round trip unless the peer cannot be reached.
 void RdmaLink::transmit_last() {
   if (ending_) return;
   Path& path = main_path();
   opening_access_ = false;
   path.sends().release_reserve();
   transmit();
-  Clock::time_point& brief_until = reactor().shared_state<GoodbyeWaits>().brief_until;
-  const bool brief = stalled() || Clock::now() < brief_until;
-  const auto deadline = deadline_after(brief ? 100us : 20ms);
-  while (path.works() && path.sends().in_flight()) {
-    if (Clock::now() >= deadline) {
-      if (!brief) brief_until = deadline_after(10s);
-      return;
-    }
-    std::this_thread::yield();
-    path.collect();
-    std::ignore = path.sends().retire();
-  }
+  path.await_sends(stalled());
 }
 
 // Completions
@@ -91,8 +65,8 @@ bool RdmaLink::needs_serving(Path& path) const {
 }
 
 std::size_t RdmaLink::poll() {
-  if (const auto failed = std::ranges::find_if(attempts_, has_failed); failed != attempts_.end()) {
-    on_dial_failed(*std::shared_ptr(*failed));
+  if (dialer_ && dialer_->has_failure()) {
+    if (const auto goes_on = dialer_->handle_failure(); !goes_on) lose(goes_on.error());
     return 1;
   }
   std::size_t served = 0;
@@ -106,7 +80,7 @@ std::size_t RdmaLink::poll() {
 }
 
 bool RdmaLink::arm() {
-  return std::ranges::none_of(attempts_, has_failed) &&
+  return !(dialer_ && dialer_->has_failure()) &&
          std::ranges::none_of(slots_, [this](const PathSlot& slot) {
            return slot.path && needs_serving(*slot.path);
          });
@@ -181,13 +155,7 @@ void RdmaLink::on_tick() {
   }
   if (!idle()) return;
   engine_.trim();
-  // An idle queue pair has no keepalive. A stopped peer's card still answers this; a dead one's
-  // does not.
-  if (Path& path = main_path(); stalled() && path.works() && !path.sends().in_flight()) {
-    path.sends().add_liveness_probe();
-    path.sends().post();
-    mark_dirty();
-  }
+  if (stalled()) main_path().probe_liveness();
 }
 
 // Closing
@@ -233,7 +201,7 @@ void RdmaLink::shut() {
     Path& path = *slot.path;
     path.close(!all_stopped_ && path.was_ready() && (has_exposed || path.sends().load() > 0));
   }
-  drop_attempts();
+  if (dialer_) dialer_->finish(nullptr);
   engine_ = {};
   release_exposures();
 }

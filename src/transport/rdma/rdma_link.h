@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/link.h"
-#include "transport/rdma/path.h"
+#include "transport/rdma/path_dialer.h"
 #include "transport/rdma/send_engine.h"
 
 namespace rocketnet::internal {
@@ -77,10 +77,7 @@ class RdmaLink final : public Link, private Path::Owner {
 
   // rdma_link_paths.cc
   [[nodiscard]] Path::Setup setup_of_path(unsigned number, std::string secret);
-  [[nodiscard]] Result<void> dial_next();
   void on_unanswered() override;
-  void on_dial_failed(Path& path);
-  void drop_attempts();
   void on_ready(Path& path) override;
   void offer_paths();
   void on_offer_taken(unsigned number);
@@ -102,6 +99,7 @@ class RdmaLink final : public Link, private Path::Owner {
 
   std::array<PathSlot, kMaxCards> slots_;
   SendEngine engine_;
+  DomainName domain_;
   std::string first_card_;
   std::uint32_t write_prefix_ = 0;
   Duration waited_for_grant_{};
@@ -110,11 +108,8 @@ class RdmaLink final : public Link, private Path::Owner {
   bool peer_said_goodbye_ = false;
   bool all_stopped_ = false;
 
-  // A caller's.
-  std::optional<Endpoint> listener_;
-  std::vector<std::string> unused_cards_;        ///< The nearest to the listener first.
-  std::vector<std::shared_ptr<Path>> attempts_;  ///< The first to be ready becomes path 0.
-  unsigned dials_ = 0;
+  std::optional<PathDialer> dialer_;  ///< A caller's.
+  std::vector<std::string> unused_cards_;
 
   std::unordered_map<std::uint32_t, Exposure> exposures_;
   const std::uint32_t first_key_;

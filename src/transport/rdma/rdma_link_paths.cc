@@ -13,20 +13,6 @@
 namespace rocketnet::internal {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// The connection manager repeats a lost request only after 4.6 s, so we make another beside it.
-/// The first is kept, since it may only be waiting its turn at a busy listener. Each wait is twice
-/// the last.
-constexpr Duration kFirstAnswerTimeout = 1s;
-constexpr unsigned kMaxDials = 8;
-
-void sort_by_nearness(std::vector<std::string>& cards, const Endpoint& peer) {
-  std::ranges::stable_sort(cards, std::greater(), [&](const std::string& card) {
-    return common_prefix_bits({"rdma", card, 0}, peer);
-  });
-}
-
 void warn_of_path(const std::string& peer, const Error& why) {
   log(LogLevel::kWarning, why.within("going on with one card fewer to " + peer).message());
 }
@@ -35,68 +21,48 @@ void warn_of_path(const std::string& peer, const Error& why) {
 
 Path::Setup RdmaLink::setup_of_path(unsigned number, std::string secret) {
   slots_.at(number).used = true;
-  return {this, setup().reactor, network().rdma, number, std::move(secret), first_key_};
+  return {.owner = this,
+          .reactor = setup().reactor,
+          .options = network().rdma,
+          .domain = domain_,
+          .number = number,
+          .secret = std::move(secret),
+          .first_key = first_key_};
 }
 
 // The first path
+//
+// The request names the key that it proves, and so the listener's protection domain. The handshake
+// is bound to that name, so that nobody can relay another's proofs into a domain of their own.
 
 Result<void> RdmaLink::dial(const Endpoint& listener) {
-  listener_ = listener;
-  unused_cards_ = network().rdma.cards;
-  sort_by_nearness(unused_cards_, listener);
-  return dial_next();
-}
-
-Result<void> RdmaLink::dial_next() {
-  for (std::size_t tried = 1;; ++tried) {
-    const std::size_t cards = unused_cards_.size();
-    const Duration timeout =
-        kFirstAnswerTimeout * (1U << (dials_ / std::max<std::size_t>(cards, 1)));
-    const std::string source = cards == 0 ? "" : unused_cards_[dials_ % cards];
-    ++dials_;
-    auto path = Path::dial(setup_of_path(0, setup().secret.get()), source, *listener_, timeout);
-    if (path) attempts_.push_back(*path);
-    if (path || tried >= cards) return path.map([](const auto&) {});
-  }
+  const auto keys = setup().secret.keys();
+  domain_ = DomainName::of(network());
+  Path::Setup first = setup_of_path(0, keys->gate_key());
+  first.key_id = keys->key_id();
+  bind_to_channel(std::string(text_of(first.key_id)));
+  return dialer_.emplace(std::move(first), listener).dial_next();
 }
 
 void RdmaLink::answer(CmId id, const CmHello& request) {
-  slots_[0].path = std::make_shared<Path>(setup_of_path(0, setup().secret.get()), std::move(id));
+  domain_ = DomainName::of(network(), setup().secret.empty() ? KeyId{} : request.key_id);
+  bind_to_channel(std::string(text_of(request.key_id)));
+  slots_[0].path = std::make_shared<Path>(setup_of_path(0, {}), std::move(id));
   // By then the link is under its listener's limits, which slow down guesses.
   reactor().hand_over([weak = weak(), request] {
     const auto self = weak.lock();
     if (!self || self->ended()) return;
-    const Result<void> proof = verify(request, self->setup().secret.get());
-    const auto respond = [path = self->slots_[0].path.get(), proof, request] {
-      if (path->failure()) return;
-      return proof ? path->accept(request) : path->mark_failed(proof.error());
+    const Result<std::string> key = find_key_of(request, *self->setup().secret.keys());
+    const auto respond = [path = self->slots_[0].path.get(), key, request] {
+      path->answer(request, key);
     };
-    return request.has_secret == 0 ? respond() : self->answer_proof(proof, respond);
+    if (request.has_secret == 0) return respond();
+    self->answer_proof(key.map([](const std::string&) {}), respond);
   });
 }
 
 void RdmaLink::on_unanswered() {
-  if (!attempts_.empty() && dials_ < kMaxDials) std::ignore = dial_next();
-}
-
-void RdmaLink::on_dial_failed(Path& path) {
-  const Path::Fault failure = path.failure().value();
-  path.close(false);
-  std::erase_if(attempts_, [&](const auto& attempt) { return attempt.get() == &path; });
-  // Any other error is the listener's answer, which every attempt would get.
-  const Errc code = failure.why.code();
-  const bool path_at_fault = code == Errc::kPeerLost || code == Errc::kUnsupported;
-  if (dials_ < kMaxDials &&
-      (failure.cause == Path::Cause::kStale || (path_at_fault && dials_ < unused_cards_.size()))) {
-    std::ignore = dial_next();
-  }
-  if (!path_at_fault || attempts_.empty()) lose(failure.why);
-}
-
-void RdmaLink::drop_attempts() {
-  for (const auto& attempt : std::exchange(attempts_, {})) {
-    if (attempt != slots_[0].path) attempt->close(false);
-  }
+  if (dialer_) dialer_->on_unanswered();
 }
 
 void RdmaLink::on_ready(Path& path) {
@@ -108,11 +74,11 @@ void RdmaLink::on_ready(Path& path) {
     return mark_dirty();
   }
   slots_[0].path = path.shared_from_this();
-  drop_attempts();
+  if (dialer_) dialer_->finish(&path);
   first_card_ = path.device().name();
   if (!path.has_atomics()) disable_atomics();
   engine_.keys().start_at(path.peer_hello().first_key);
-  if (!listener_) unused_cards_ = network().rdma.cards;
+  unused_cards_ = network().rdma.cards;
   std::erase(unused_cards_, path.id().local_endpoint().host);
   established();
 }
@@ -150,14 +116,15 @@ void RdmaLink::on_offer_taken(unsigned number) {
   Result<CmId> id = CmId::adopt(event->id);
   const Result<CmHello> request = decode_hello(bytes_of(event->private_data));
   if (!id || !request || !verify(*request, slot.offer->token)) return;
-  slot.path = std::make_shared<Path>(setup_of_path(number, slot.offer->token), std::move(*id));
+  const std::string token = slot.offer->token;
+  slot.path = std::make_shared<Path>(setup_of_path(number, {}), std::move(*id));
   slot.offer.reset();
-  slot.path->accept(*request);
+  slot.path->answer(*request, token);
 }
 
 bool RdmaLink::take_offer(const PathOfferBody& offer, std::string_view address) {
   const auto endpoints = parse_address(address);
-  if (!listener_ || offer.path >= kMaxCards || slots_.at(offer.path).used || !endpoints ||
+  if (!dialer_ || offer.path >= kMaxCards || slots_.at(offer.path).used || !endpoints ||
       !is_ip_address(endpoints->front().host)) {
     return false;
   }
@@ -185,7 +152,7 @@ void RdmaLink::on_path_failure(Path& path) {
   const Path::Fault failure = path.failure().value();
   const Error why = failure.cause == Path::Cause::kHungUp ? hang_up_error() : failure.why;
   if (number == 0 && !path.was_ready()) {
-    if (listener_) return on_dial_failed(*path.shared_from_this());
+    if (dialer_) return heat();  // `poll` gives it to the dialer.
     path.reject(why);
     // A caller withdraws all but one of its requests, which is nothing to warn of.
     if (failure.cause == Path::Cause::kHungUp) end_unreported();

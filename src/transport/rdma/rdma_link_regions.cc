@@ -12,7 +12,7 @@ Result<std::uint32_t> RdmaLink::grant(const std::shared_ptr<Memory>& memory, Acc
   if (exposures_.size() >= kMaxExposedRegions) return fail(too_many_regions());
   Exposure exposure{memory, access};
   const Path& main = main_path();
-  auto registration = register_for_peers(main.device(), *memory, flags_on(main, exposure));
+  auto registration = register_for_peers(main.domain(), *memory, flags_on(main, exposure));
   if (!registration) return fail(registration.error());
 
   while (next_key_ == 0 || exposures_.contains(next_key_)) ++next_key_;
@@ -30,16 +30,16 @@ Result<std::uint32_t> RdmaLink::grant(const std::shared_ptr<Memory>& memory, Acc
 
 void RdmaLink::start_pin(const std::shared_ptr<Memory>& memory, Access access,
                          const std::shared_ptr<PinState>& state) {
-  const Device& device = main_path().device();
+  Domain& domain = main_path().domain();
   const RegistrationFlags flags = flags_on(main_path(), {memory, access});
-  if (SharedRegistration existing = find_registration_for_peers(device, *memory, flags)) {
+  if (SharedRegistration existing = find_registration_for_peers(domain, *memory, flags)) {
     state->registration = released_in_background(std::move(existing));
     state->ready = true;
     return;
   }
   SetupThread::for_regions().run(
-      [&device, memory, flags] {
-        return register_for_peers(device, *memory, flags).map(released_in_background);
+      [owner = domain.shared_from_this(), memory, flags] {
+        return register_for_peers(*owner, *memory, flags).map(released_in_background);
       },
       setup().reactor,
       [weak = weak(), pin = std::weak_ptr(state)](const Result<SharedRegistration>& registration) {
@@ -54,7 +54,9 @@ void RdmaLink::start_pin(const std::shared_ptr<Memory>& memory, Access access,
 RegistrationFlags RdmaLink::flags_on(const Path& path, const Exposure& exposure) const {
   Access access = exposure.access;
   // The queue pair refuses this peer's atomics, so it can share the registration of those that may.
-  if (!has_atomics() && exposure.memory->is_pinned(access | Access::kAtomic)) {
+  // Some cards do not refuse, so this is only for a peer that could write the same words anyway.
+  if (!has_atomics() && allows(access, Access::kWrite) &&
+      exposure.memory->is_pinned(access | Access::kAtomic)) {
     access = access | Access::kAtomic;
   }
   return {access_through(path.device(), *exposure.memory, access), network().rdma.relaxed_ordering};
@@ -63,9 +65,8 @@ RegistrationFlags RdmaLink::flags_on(const Path& path, const Exposure& exposure)
 void RdmaLink::grant_in_background(std::uint32_t key, const Path& path) {
   const Exposure& exposure = exposures_.at(key);
   SetupThread::for_regions().run(
-      [&device = path.device(), memory = exposure.memory, flags = flags_on(path, exposure)] {
-        return register_for_peers(device, *memory, flags);
-      },
+      [owner = path.domain().shared_from_this(), memory = exposure.memory,
+       flags = flags_on(path, exposure)] { return register_for_peers(*owner, *memory, flags); },
       setup().reactor,
       [weak = weak(), key, number = path.number()](const Result<SharedRegistration>& registration) {
         const auto self = weak.lock();

@@ -8,8 +8,11 @@
 namespace rocketnet::internal {
 
 ReceiveQueue::ReceiveQueue(CompletionQueue& shared, QueuePair& pair, CompletionQueue::MemberId id)
-    : shared_(shared), pair_(pair), request_id_(std::uint64_t{id} << 32 | kReceiveTag) {
-  for (std::uint32_t i = 0; i < slots_; ++i) unposted_.push_back(shared_.slots().take());
+    : shared_(shared),
+      pool_(shared.pools_of(id).slots()),
+      pair_(pair),
+      request_id_(std::uint64_t{id} << 32 | kReceiveTag) {
+  for (std::uint32_t i = 0; i < slots_; ++i) unposted_.push_back(pool_.take());
 }
 
 /// Intel's library gives sends and writes the same opcode. A SEND of ours has no immediate, so the
@@ -54,15 +57,14 @@ void ReceiveQueue::resize() {
   if (wants_more) set_busy(true);
   const std::uint32_t share =
       busy_ ? std::min(kOwnSlots + kSharedSlots / shared_.busy_receivers, kMaxSlots) : kOwnSlots;
-  RegisteredPool& pool = shared_.slots();
   for (; slots_ > share && !unposted_.empty(); --slots_) {
-    pool.put_back(unposted_.back());
-    pool.end_borrowing();
+    pool_.put_back(unposted_.back());
+    pool_.end_borrowing();
     unposted_.pop_back();
   }
   if (!wants_more) return;
-  for (const std::uint32_t goal = std::min(2 * slots_, share); slots_ < goal && pool.borrow();) {
-    unposted_.push_back(pool.take());
+  for (const std::uint32_t goal = std::min(2 * slots_, share); slots_ < goal && pool_.borrow();) {
+    unposted_.push_back(pool_.take());
     ++slots_;
   }
 }
@@ -83,10 +85,9 @@ void ReceiveQueue::tick() {
 
 void ReceiveQueue::release() {
   set_busy(false);
-  RegisteredPool& pool = shared_.slots();
-  while (!posted_.empty()) pool.put_back(posted_.pop());
-  for (const Buffer slot : std::exchange(unposted_, {})) pool.put_back(slot);
-  pool.end_borrowing(slots_ - kOwnSlots);
+  while (!posted_.empty()) pool_.put_back(posted_.pop());
+  for (const Buffer slot : std::exchange(unposted_, {})) pool_.put_back(slot);
+  pool_.end_borrowing(slots_ - kOwnSlots);
 }
 
 }  // namespace rocketnet::internal

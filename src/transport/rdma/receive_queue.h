@@ -54,6 +54,7 @@ class ReceiveQueue {
   void set_busy(bool busy);
 
   CompletionQueue& shared_;
+  RegisteredPool& pool_;
   QueuePair& pair_;
   const std::uint64_t request_id_;
   Queue<Buffer> posted_;  ///< In the order of their arrivals.

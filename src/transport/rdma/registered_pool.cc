@@ -13,9 +13,10 @@ Result<void> RegisteredPool::check_available(std::size_t count) const {
 }
 
 bool RegisteredPool::borrow() {
-  if (borrowed_ >= max_borrowed_) return false;
+  if (quota_.left == 0) return false;
   if (reserved_ + borrowed_ < capacity_) {
     ++borrowed_;
+    --quota_.left;
     return true;
   }
   // After a failure only a new connection tries again, since busy ones would do so without end.
@@ -44,7 +45,7 @@ void RegisteredPool::add_block(const Result<SharedRegistration>& block) {
   failure_.reset();
   capacity_ += buffers_per_block();
   free_.reserve(capacity_);
-  for (std::size_t offset = 0; offset < kBlockBytes; offset += buffer_bytes_) {
+  for (std::size_t offset = 0; offset < block_bytes_; offset += buffer_bytes_) {
     free_.push_back({(*block)->pages->data() + offset, (*block)->mr->lkey});
   }
 }

@@ -7,13 +7,13 @@
 
 #include "base/random.h"
 #include "rocketnet/log.h"
-#include "transport/rdma/device.h"
+#include "transport/rdma/domain.h"
 #include "transport/rdma/setup_thread.h"
 
 namespace rocketnet::internal {
 namespace {
 
-/// One card's registrations of one region, without relaxed ordering and with it.
+/// One domain's registrations of one region, without relaxed ordering and with it.
 struct RegionState {
   struct Local {
     std::mutex mutex;
@@ -24,8 +24,10 @@ struct RegionState {
     std::mutex mutex;  ///< Held while registering, so that a second user waits for the first.
     std::weak_ptr<const Registration> shared;
     SharedRegistration kept;
+    std::shared_ptr<Domain> kept_in;
   };
 
+  std::atomic<bool> remembered{false};
   std::array<Local, 2> local;
   std::array<std::array<Exposed, static_cast<std::size_t>(Access::kAll) + 1>, 2> exposed;
 };
@@ -45,41 +47,49 @@ std::uint64_t random_base(const Mapping& mapping) {
          reinterpret_cast<std::uintptr_t>(mapping.data()) % kHugePageBytes;
 }
 
-void register_locally(const Device& device, Memory& memory, bool relaxed_ordering) {
-  const auto made = register_memory(device, memory, {.relaxed_ordering = relaxed_ordering});
+std::shared_ptr<RegionState> state_in(Domain& domain, Memory& memory) {
+  auto state = memory.state_of<RegionState>(domain.handle().get());
+  if (!state->remembered.exchange(true)) domain.remember(memory);
+  return state;
+}
+
+void register_locally(Domain& domain, Memory& memory, bool relaxed_ordering) {
+  // Taken first, so that a region that is renewed meanwhile does not get its old pages.
+  const auto state = state_in(domain, memory);
+  const auto made = register_memory(domain, memory, {.relaxed_ordering = relaxed_ordering});
   if (!made) {
     return log(LogLevel::kWarning,
                made.error().within("a region's transfers will be copied").message());
   }
-  auto& local = memory.state_of<RegionState>(&device).local.at(relaxed_ordering ? 1 : 0);
+  auto& local = state->local.at(relaxed_ordering ? 1 : 0);
   const std::lock_guard lock(local.mutex);
   local.registration = released_in_background(*made);
 }
 
-RegionState::Exposed& exposed_state(const Device& device, Memory& memory,
-                                    RegistrationFlags& flags) {
+RegionState::Exposed& exposed_part(RegionState& state, const Memory& memory,
+                                   RegistrationFlags& flags) {
   flags.relaxed_ordering = flags.relaxed_ordering && memory.options().relaxed_ordering;
-  return memory.state_of<RegionState>(&device)
-      .exposed.at(flags.relaxed_ordering ? 1 : 0)
+  return state.exposed.at(flags.relaxed_ordering ? 1 : 0)
       .at(static_cast<std::size_t>(flags.access));
 }
 
 }  // namespace
 
-Result<SharedRegistration> register_memory(const Device& device, Memory& memory,
+Result<SharedRegistration> register_memory(const Domain& domain, Memory& memory,
                                            RegistrationFlags flags,
                                            std::optional<std::uint64_t> base) {
-  if (const auto node = device.numa_node()) memory.prefer_node(*node);  // Pinned pages cannot move.
+  // Pinned pages cannot move.
+  if (const auto node = domain.device().numa_node()) memory.prefer_node(*node);
   const MutableBytes extent = memory.mapping()->extent();
   const std::uint64_t first = base.value_or(reinterpret_cast<std::uintptr_t>(extent.data()));
-  ibv_mr* const mr =
-      ibv_reg_mr_iova2(device.domain(), extent.data(), extent.size(), first, verbs_flags(flags));
+  ibv_mr* const mr = ibv_reg_mr_iova2(domain.handle().get(), extent.data(), extent.size(), first,
+                                      verbs_flags(flags));
   if (mr == nullptr) {
     const int cause = errno;
     return fail(
         verbs_error(fmt::format("cannot pin {} for RDMA", format_size(extent.size())), cause));
   }
-  return std::make_shared<const Registration>(memory.mapping(), mr, first);
+  return std::make_shared<const Registration>(memory.mapping(), domain.handle(), mr, first);
 }
 
 Access access_through(const Device& device, const Memory& memory, Access access) {
@@ -87,23 +97,28 @@ Access access_through(const Device& device, const Memory& memory, Access access)
   return access & (Access::kRead | Access::kWrite);
 }
 
-Result<SharedRegistration> register_for_peers(const Device& device, Memory& memory,
+Result<SharedRegistration> register_for_peers(Domain& domain, Memory& memory,
                                               RegistrationFlags flags) {
-  auto& exposed = exposed_state(device, memory, flags);
+  const auto state = state_in(domain, memory);
+  auto& exposed = exposed_part(*state, memory, flags);
   const std::lock_guard lock(exposed.mutex);
   Result<SharedRegistration> registration = exposed.shared.lock();
   if (!*registration) {
-    registration = register_memory(device, memory, flags, random_base(*memory.mapping()));
+    registration = register_memory(domain, memory, flags, random_base(*memory.mapping()));
   }
   if (!registration) return registration;
   exposed.shared = *registration;
-  if (memory.is_pinned(flags.access)) exposed.kept = *registration;
+  if (memory.is_pinned(flags.access) && domain.kind() == DomainName::Kind::kLasting) {
+    exposed.kept = *registration;
+    exposed.kept_in = domain.shared_from_this();
+  }
   return registration;
 }
 
-SharedRegistration find_registration_for_peers(const Device& device, Memory& memory,
+SharedRegistration find_registration_for_peers(Domain& domain, Memory& memory,
                                                RegistrationFlags flags) {
-  auto& exposed = exposed_state(device, memory, flags);
+  const auto state = state_in(domain, memory);
+  auto& exposed = exposed_part(*state, memory, flags);
   const std::unique_lock lock(exposed.mutex, std::try_to_lock);
   return lock ? exposed.shared.lock() : nullptr;
 }
@@ -118,16 +133,17 @@ SharedRegistration released_in_background(SharedRegistration registration) {
 }
 
 // It is never a registration for peers: our own transfers would keep a revoked key alive.
-SharedRegistration find_local_registration(const Device& device, Bytes bytes,
-                                           bool relaxed_ordering) {
+SharedRegistration find_local_registration(Domain& domain, Bytes bytes, bool relaxed_ordering) {
   const std::shared_ptr<Memory> memory = Memory::holding(bytes);
   if (!memory) return nullptr;
-  auto& local = memory->state_of<RegionState>(&device).local.at(relaxed_ordering ? 1 : 0);
+  const auto state = state_in(domain, *memory);
+  auto& local = state->local.at(relaxed_ordering ? 1 : 0);
   const std::lock_guard lock(local.mutex);
   if (!std::exchange(local.requested, true)) {
-    SetupThread::for_regions().run([&device, region = std::weak_ptr(memory), relaxed_ordering] {
-      if (const auto alive = region.lock()) register_locally(device, *alive, relaxed_ordering);
-    });
+    SetupThread::for_regions().run(
+        [owner = domain.shared_from_this(), region = std::weak_ptr(memory), relaxed_ordering] {
+          if (const auto alive = region.lock()) register_locally(*owner, *alive, relaxed_ordering);
+        });
   }
   return local.registration;
 }

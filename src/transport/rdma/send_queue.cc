@@ -50,7 +50,7 @@ RdmaSendQueue::RdmaSendQueue(CompletionQueue& shared, QueuePair& pair, Completio
       pair_(pair),
       receives_(receives),
       id_prefix_(std::uint64_t{id} << 32),
-      staging_(shared.chunks()),
+      staging_(shared.pools_of(id).chunks()),
       reserve_(kReservedCredits) {}
 
 // Building requests
@@ -75,6 +75,22 @@ RdmaSendQueue::Progress RdmaSendQueue::add_frames(Work& work, ByteQueue& stream)
   stream.consume(piece.op.bytes);
   work.op.bytes -= piece.op.bytes;
   return work.op.bytes == 0 ? Progress::kDone : Progress::kPartial;
+}
+
+std::size_t RdmaSendQueue::add_stream(Bytes bytes) {
+  std::size_t added = 0;
+  while (added < bytes.size() && credits_ > reserve_) {
+    const Bytes piece = bytes.subspan(added, std::min(bytes.size() - added, kFrameBytesPerSend));
+    if (!add_send({}, piece, {})) break;
+    added += piece.size();
+  }
+  return added;
+}
+
+bool RdmaSendQueue::complete_with_last(Ticket ticket) {
+  if (posted_.empty()) return false;
+  posted_.back().work.ticket = ticket;
+  return true;
 }
 
 bool RdmaSendQueue::add_notice(SendHeader header) {
@@ -211,7 +227,7 @@ SharedRegistration RdmaSendQueue::find_region(Bytes bytes) {
     if (auto region = entry.lock(); region && region->holds(bytes)) return region;
   }
   if (bytes.size() < kMinBytesToLookUp) return nullptr;
-  auto region = find_local_registration(pair_.device(), bytes, shared_.relaxed_ordering());
+  auto region = find_local_registration(pair_.domain(), bytes, shared_.relaxed_ordering());
   if (region) recent_regions_[next_recent_++ % recent_regions_.size()] = region;
   return region;
 }

@@ -57,6 +57,11 @@ class RdmaSendQueue {
   // only while something is in flight, or while the peer has given no credit.
   [[nodiscard]] Progress add_frames(Work& work, ByteQueue& stream);
   [[nodiscard]] Progress add_transfer(Work& work, Target target, std::size_t max_bytes);
+  /// For a path that carries nothing but a stream: adds SENDs for as many of `bytes` as can go, and
+  /// returns how many that is.
+  [[nodiscard]] std::size_t add_stream(Bytes bytes);
+  /// Has `retire` report `ticket` once all that is in flight has succeeded. False if nothing is.
+  [[nodiscard]] bool complete_with_last(Ticket ticket);
   /// A SEND of a header alone, which may spend the last credits.
   [[nodiscard]] bool add_notice(SendHeader header);
   /// Follows the writes so far with a read. A write's completion says only that the peer's card has
@@ -73,7 +78,7 @@ class RdmaSendQueue {
   [[nodiscard]] bool add_credits(std::uint32_t count);
   /// Lets any send spend the last credits, so that a goodbye need not wait for more.
   void release_reserve() { reserve_ = 0; }
-  /// The peer's `Device::probe_key`.
+  /// The peer's `Domain::probe_key`.
   void set_probe_key(std::uint32_t key) { probe_key_ = key; }
 
   /// The request with this number in its id has succeeded, and so have all before it.

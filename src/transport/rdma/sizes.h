@@ -26,6 +26,10 @@ inline constexpr std::size_t kChunkBytes = 32 * kKiB;
 inline constexpr std::uint32_t kMaxChunks = 16;
 inline constexpr std::uint32_t kSharedChunks = 128;
 
+// Pools grow by blocks. Those of a credential's domain are small, since there may be thousands.
+inline constexpr std::size_t kBlockBytes = 256 * kKiB;
+inline constexpr std::size_t kSmallBlockBytes = 64 * kKiB;
+
 /// A completion queue has room for everything that its paths can have posted, so it cannot overrun.
 inline constexpr std::uint32_t kCompletionQueueEntries = 8192;
 inline constexpr std::uint32_t kPathsPerCompletionQueue =

@@ -61,6 +61,9 @@ Result<const Fd*> ProcessLiveness::own() {
   auto file = create_memory_file("rocket-life", page_bytes());
   auto page = file ? Mapping::create(*file, {.bytes = page_bytes()}) : fail(file.error());
   if (!page) return fail(page.error());
+  // Every peer gets this file, and one that could write to it would end the others' connections.
+  if (!finish_sealing(*file, true)) file = reopen_read_only(*file);
+  if (!file) return fail(file.error());
   auto liveness = std::make_unique<LivenessPage>();
   liveness->file = std::move(*file);
   liveness->page = std::move(*page);

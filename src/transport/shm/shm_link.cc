@@ -21,6 +21,10 @@ constexpr std::size_t kPrefetchBytes = 512;
   __builtin_prefetch(at + bytes - 1);
 }
 
+bool needs_writing(Access access) {
+  return (access & (Access::kWrite | Access::kAtomic)) != Access::kNone;
+}
+
 std::size_t pipes_bytes() { return round_up(sizeof(Pipes), page_bytes()); }
 
 }  // namespace
@@ -198,6 +202,10 @@ void ShmLink::on_tick() {
 // Regions
 
 Result<std::uint32_t> ShmLink::grant(const std::shared_ptr<Memory>& memory, Access access) {
+  // A grant that has to wait holds no descriptor, so this only finds out whether one can be had.
+  if (!needs_writing(access)) {
+    if (const auto file = reopen_read_only(memory->file()); !file) return fail(file.error());
+  }
   return exposed_.add(memory->mapping(), access).map([&](std::uint32_t key) {
     const Mapping::Shape& shape = memory->mapping()->shape();
     const std::uint32_t flags =
@@ -212,13 +220,21 @@ Result<std::uint32_t> ShmLink::grant(const std::shared_ptr<Memory>& memory, Acce
 bool ShmLink::send_grants() {
   int cause = 0;
   while (cause == 0 && !grants_.empty()) {
-    const int file = grants_.front().memory->file().get();
-    cause = send_side_message(socket_, grants_.front().side_message, {&file, 1});
+    cause = send_grant(grants_.front());
     if (cause == 0) grants_.pop();
   }
   // Any other failure is a peer that has gone, or too many descriptors in flight: the tick retries.
   if (!hung_up_) watch_->want({.readable = true, .writable = would_block(cause)});
   return cause == 0;
+}
+
+int ShmLink::send_grant(const Grant& grant) {
+  const auto send = [&](int file) {
+    return send_side_message(socket_, grant.side_message, {&file, 1});
+  };
+  if (needs_writing(grant.side_message.region.access)) return send(grant.memory->file().get());
+  const auto read_only = reopen_read_only(grant.memory->file());
+  return read_only ? send(read_only->get()) : EMFILE;
 }
 
 void ShmLink::withdraw(std::uint32_t key) {
@@ -263,7 +279,7 @@ Result<void> ShmLink::accept_side_message(const ReceivedSideMessage& received) {
   }
   const Access access = side_message.region.access;
   const Mapping::Shape shape{side_message.region.bytes, (side_message.flags & kGrantMirrored) != 0,
-                             (access & (Access::kWrite | Access::kAtomic)) != Access::kNone};
+                             needs_writing(access)};
   return Mapping::create(received.files[0], shape).map([&](Mapping mapping) {
     if ((side_message.flags & kGrantReserved) == 0) {
       mapping.leave_out_of_core_dumps();

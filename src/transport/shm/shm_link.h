@@ -48,6 +48,7 @@ class ShmLink final : public Link {
   std::byte* resolve_slowly(const Op& op);
   [[nodiscard]] bool peer_present() const;
   bool send_grants();
+  [[nodiscard]] int send_grant(const Grant& grant);
   void wake_peer();
   void read_side_channel();
   Result<void> accept_side_message(const ReceivedSideMessage& received);

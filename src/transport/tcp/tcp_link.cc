@@ -3,157 +3,45 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 
-#include <array>
-
 #include "transport/tcp/socket.h"
 
 namespace rocketnet::internal {
-namespace {
 
-/// Up to here a payload travels inside its frame: a copy is cheaper than another vector.
-constexpr std::size_t kInlineBytes = 1024;
-/// From here on, lending a payload's pages costs less than copying them.
-constexpr std::size_t kLendBytes = 64 * kKiB;
-/// The most that an honest peer can have us hold: its every operation a small read.
-constexpr std::size_t kMaxAnswerBytes = kMaxOutstanding * (kInlineBytes + 4 * sizeof(FrameHeader));
-
-}  // namespace
-
-TcpLink::TcpLink(LinkSetup setup, std::string peer, Fd socket, std::unique_ptr<TlsStream> tls,
+TcpLink::TcpLink(LinkSetup link_setup, std::string peer, Fd socket, const TlsContext& context,
                  bool connecting)
-    : Link(std::move(setup), std::move(peer)),
+    : StreamLink(std::move(link_setup), std::move(peer)),
       socket_(std::move(socket)),
-      tls_(std::move(tls)),
-      connecting_(connecting),
-      securing_(tls_ != nullptr) {
+      connecting_(connecting) {
   watch_.emplace(reactor().loop(), socket_.get(), [this](Readiness ready) { on_ready(ready); });
-  if (connecting) {
-    watch_->want({.writable = true});
-  } else if (!securing_) {
-    established();
+  if (connecting) watch_->want({.writable = true});
+  if (!context) {
+    if (!connecting) established();
+    return;
   }
-}
-
-// Sending
-
-void TcpLink::enqueue(std::span<const Op> batch, Ticket first) {
-  Ticket ticket = first;
-  for (const Op& op : batch) {
-    const MutableBytes local(op.local, op.bytes);
-    switch (op.kind) {
-      case OpKind::kSend:
-        append_frame(out_.frames(), FrameType::kMessage, local, op.suffix);
-        break;
-      case OpKind::kWrite:
-      case OpKind::kWriteWithImm:
-        enqueue_write(op, ticket);
-        break;
-      case OpKind::kRead:
-        append_frame(out_.frames(), FrameType::kRead,
-                     encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, 0}));
-        pending_.push({ticket, true, local});
-        break;
-      case OpKind::kCompareSwap:
-      case OpKind::kFetchAdd:
-        append_frame(
-            out_.frames(),
-            op.kind == OpKind::kFetchAdd ? FrameType::kFetchAdd : FrameType::kCompareSwap,
-            encode(AtomicBody{op.remote.offset, op.operand, op.desired, op.remote.key, 0}));
-        pending_.push({ticket, true, local});
-        break;
-      case OpKind::kFence:
-        append_frame(out_.frames(), FrameType::kFence, {});
-        pending_.push({ticket, false, {}});
-        break;
-    }
-    ++ticket;
+  const TlsOptions& options = network().tls;
+  secure_with(std::make_unique<TlsStream>(context, socket_wire(socket_.get())));
+  if (!connecting) {
+    if (options.certificate.empty()) accept_secret();
+    return;
   }
-  out_.mark(ticket - 1);
-  own_backlog_ = out_.copied_bytes();
+  tls()->call(options.name);
+  // To name an authority is to insist on a certificate, which no other holder of the secret has.
+  if (!setup().secret.empty() && options.authority.empty()) offer_secret();
 }
-
-void TcpLink::enqueue_write(const Op& op, Ticket ticket) {
-  const Bytes payload(op.local, op.bytes);
-  const bool in_frame = op.bytes <= kInlineBytes;
-  const bool lent = should_lend(payload);
-  const bool confirm = op.confirm || lent;  // Only the peer knows when lent pages are free.
-  const auto flags =
-      static_cast<std::uint8_t>((confirm ? kFlagConfirm : 0) | (lent ? kFlagLent : 0) |
-                                (op.kind == OpKind::kWriteWithImm ? kFlagImmediate : 0));
-  append_frame(out_.frames(), FrameType::kWrite,
-               encode(TransferBody{op.remote.offset, op.bytes, op.remote.key, op.imm}),
-               in_frame ? payload : Bytes{}, flags);
-  if (lent) {
-    out_.lend_payload(payload, nullptr);
-    last_lent_ = ticket;
-  } else if (!in_frame) {
-    out_.add_payload(payload, nullptr);
-  }
-  if (confirm) pending_.push({ticket, false, {}});
-}
-
-/// Pages are lent only within a host, since a resent segment could carry newer bytes than its seal,
-/// and only from a region, since other memory may come to hold anything while the peer can read it.
-bool TcpLink::should_lend(Bytes payload) {
-  if (payload.size() < kLendBytes || tls_) return false;
-  if (!may_lend_) may_lend_ = stays_on_host(socket_);
-  if (!*may_lend_ || !Memory::holding(payload)) return false;
-  may_lend_ = out_.prepare_to_lend();
-  return *may_lend_;
-}
-
-void TcpLink::enqueue_control(Bytes head, Bytes tail) {
-  append_acks();  // So that a goodbye does not fail what had succeeded.
-  append_frame(out_.frames(), FrameType::kControl, head, tail);
-}
-
-void TcpLink::transmit() {
-  if (socket_full_) return;
-  append_acks();
-  int cause = 0;
-  while (cause == 0 && !out_.empty()) {
-    cause = out_.write_to(socket_, tls_.get());
-    count_doorbell();
-  }
-  if (cause != 0) {
-    // A broken socket is reported by the reading side, after the peer's last frames.
-    socket_full_ = true;
-    if (would_block(cause)) watch_socket(true);
-  }
-  update_completed();
-}
-
-void TcpLink::update_completed() {
-  const Ticket written = out_.written_ticket();
-  complete_through(pending_.empty() ? written : std::min(written, pending_.front().ticket - 1));
-}
-
-// Receiving
 
 void TcpLink::on_ready(Readiness ready) {
   if (connecting_) return finish_connecting();
   if (ready.writable) {
-    socket_full_ = false;
-    watch_socket(false);
-    mark_dirty();
+    note_room();
+    watch_pipe(false);
   }
-  if (ready.readable || (tls_ && tls_->wants_room())) read_some();
+  if (ready.readable || (tls() != nullptr && tls()->wants_room())) read_some();
 }
 
 std::size_t TcpLink::poll() {
   if (ended()) return 0;
-  if (connecting_ || securing_ || socket_full_) reactor().ask_kernel_soon();
+  if (connecting_ || securing() || pipe_full()) reactor().ask_kernel_soon();
   return connecting_ ? 0 : read_some();
-}
-
-std::size_t TcpLink::read_some() {
-  constexpr std::size_t kReadsPerTurn = 8;
-  for (std::size_t reads = 0; reads < kReadsPerTurn; ++reads) {
-    if (paused()) return reads;
-    const Read read = read_once();
-    if (read != Read::kPerhapsNotAll) return read == Read::kAll ? reads + 1 : reads;
-  }
-  return kReadsPerTurn;
 }
 
 void TcpLink::finish_connecting() {
@@ -162,282 +50,54 @@ void TcpLink::finish_connecting() {
   }
   connecting_ = false;
   watch_->want({.readable = true});
-  if (!securing_) return established();
-  read_once();  // Starts the handshake.
+  if (!securing()) return established();
+  read_some();  // Starts the handshake.
 }
 
-TcpLink::Read TcpLink::read_once() {
-  // Whatever follows a header into the scratch buffer is copied twice, so amid bulk transfers
-  // read little beyond the payload in hand.
-  constexpr std::size_t kBulkLookAhead = 2 * kKiB;
-  const MutableBytes direct = direct_.rest;
-  MutableBytes scratch = reactor().scratch();
-  if (direct.size() >= scratch.size() || (bulk_ && direct.empty())) {
-    scratch = scratch.first(kBulkLookAhead);
+ssize_t TcpLink::read_pipe(std::span<const iovec, 2> into) {
+  if (tls() != nullptr) return read_tls(into);
+  if (into[0].iov_len == 0) return ::recv(socket_.get(), into[1].iov_base, into[1].iov_len, 0);
+  return ::readv(socket_.get(), into.data(), static_cast<int>(into.size()));
+}
+
+int TcpLink::write_pipe(SendQueue& out) {
+  return tls() != nullptr ? out.write_to(*tls()) : out.write_to(socket_);
+}
+
+void TcpLink::watch_pipe(bool for_room) {
+  watch_->want({.readable = takes_input(), .writable = for_room});
+}
+
+/// Pages are lent only within a host, since a resent segment could carry newer bytes than its seal.
+/// The peer can put off reading them until they hold something else, even past the connection's
+/// end. So they come only from a region, and go only to a peer that may read everything.
+bool TcpLink::can_lend(Bytes payload, SendQueue& out) {
+  if (!may_lend_) {
+    may_lend_ =
+        tls() == nullptr && peer_rights().allows_everything(Right::kRead) && stays_on_host(socket_);
   }
-  const std::array<iovec, 2> vectors{
-      {{direct.data(), direct.size()}, {scratch.data(), scratch.size()}}};
-  const ssize_t got = tls_             ? read_tls(vectors)
-                      : direct.empty() ? ::recv(socket_.get(), scratch.data(), scratch.size(), 0)
-                                       : ::readv(socket_.get(), vectors.data(), vectors.size());
-  if (got <= 0) {
-    note_failed_read(got);
-    return Read::kNothing;
-  }
-  const auto total = static_cast<std::size_t>(got);
-  const std::size_t placed = std::min(total, direct.size());
-  bulk_ = placed > 0;
-  if (placed > 0) advance_direct(placed);
-  consume_input(scratch.first(total - placed));
-  return !ended() && total == direct.size() + scratch.size() ? Read::kPerhapsNotAll : Read::kAll;
+  if (!*may_lend_ || !Memory::holding(payload)) return false;
+  may_lend_ = out.prepare_to_lend();
+  return *may_lend_;
 }
 
-ssize_t TcpLink::read_tls(std::span<const iovec> into) {
-  const ssize_t got = tls_->read(into);
-  const int cause = errno;
-  tls_holds_input_ = std::cmp_equal(got, into[0].iov_len + into[1].iov_len);
-  if (tls_holds_input_) heat();  // No descriptor will announce it.
-  if (tls_->wants_room()) watch_socket(true);
-  if (securing_ && tls_->secured()) {
-    securing_ = false;
-    established();
-  }
-  errno = cause;
-  return got;
-}
-
-void TcpLink::note_failed_read(ssize_t got) {
-  if (got == 0 || errno == ECONNRESET) {
-    lose_peer();
-  } else if (tls_ && tls_->failure()) {
-    lose(*tls_->failure());
-  } else if (!would_block(errno)) {
-    lose(Error(Errc::kPeerLost, std::string(system_error("the connection broke").message())));
-  }
-}
-
-void TcpLink::consume_input(Bytes stream) {
-  while (!stream.empty() && !ended()) {
-    if (direct_.rest.empty()) {
-      stream = receive(stream);
-      continue;
-    }
-    const std::size_t count = std::min(stream.size(), direct_.rest.size());
-    put_bytes(direct_.rest.data(), stream.first(count));
-    stream = stream.subspan(count);
-    advance_direct(count);
-  }
-}
-
-void TcpLink::advance_direct(std::size_t bytes) {
-  mark_heard();
-  direct_.rest = direct_.rest.subspan(bytes);
-  // One that was lent waits for its seal.
-  if (direct_.rest.empty() && (direct_.flags & kFlagLent) == 0) finish_direct();
-}
-
-void TcpLink::finish_direct() {
-  const DirectPayload whole = std::exchange(direct_, {});
-  if (whole.is_write) return finish_write(whole.flags, whole.write);
-  pending_.pop();
-  update_completed();
-}
-
-bool TcpLink::on_frame(const FrameHeader& header, Bytes body) {
-  if ((direct_.flags & kFlagLent) != 0 && header.type != FrameType::kSeal) return reject_frame();
-  switch (header.type) {
-    case FrameType::kWrite:
-      return serve_write(header.flags, body);
-    case FrameType::kSeal:
-      return on_seal(header.flags);
-    case FrameType::kRead:
-      return serve_read(body);
-    case FrameType::kCompareSwap:
-      return serve_atomic(OpKind::kCompareSwap, body);
-    case FrameType::kFetchAdd:
-      return serve_atomic(OpKind::kFetchAdd, body);
-    case FrameType::kFence:
-      finish_write(kFlagConfirm, {});
-      return true;
-    case FrameType::kData:
-      return on_data(header.flags, body);
-    case FrameType::kAck:
-      return on_ack(body);
-    default:
-      return reject_frame();
-  }
-}
-
-bool TcpLink::on_data(std::uint8_t flags, Bytes body) {
-  if (pending_.empty() || !pending_.front().wants_data) return reject_frame();
-  const MutableBytes into = pending_.front().into;
-  if (body.empty() && !into.empty()) {
-    direct_ = {.rest = into, .flags = flags};
-    return false;
-  }
-  if (body.size() != into.size()) return reject_frame();
-  put_bytes(into.data(), body);
-  pending_.pop();
-  update_completed();
-  return true;
-}
-
-bool TcpLink::on_ack(Bytes body) {
-  const auto count = take<std::uint32_t>(body);
-  if (!count) return reject_frame();
-  for (std::uint32_t i = 0; i < *count; ++i) {
-    if (pending_.empty() || pending_.front().wants_data) return reject_frame();
-    pending_.pop();
-  }
-  update_completed();
-  return true;
-}
-
-// The peer's one-sided operations
-
-std::byte* TcpLink::resolve(RemoteAddress at, std::size_t bytes, Access wanted) {
-  std::byte* const place = exposed_.resolve(at, bytes, wanted);
-  if (place == nullptr) abort(exposed_.refusal(at, bytes, wanted));
-  return place;
-}
-
-bool TcpLink::serve_write(std::uint8_t flags, Bytes body) {
-  const auto write = take<TransferBody>(body);
-  if (!write || write->bytes > kMaxTransferBytes ||
-      (!body.empty() && body.size() != write->bytes)) {
-    return reject_frame();
-  }
-  if (write->bytes > 0) {
-    std::byte* const place = resolve({write->key, write->offset}, write->bytes, Access::kWrite);
-    if (place == nullptr) return false;
-    if (body.empty()) {
-      direct_ = {{place, write->bytes}, true, flags, *write};
-      return false;
-    }
-    copy_shared(place, body.data(), body.size());
-  }
-  finish_write(flags, *write);
-  return true;
-}
-
-bool TcpLink::on_seal(std::uint8_t flags) {
-  if ((direct_.flags & kFlagLent) == 0) return reject_frame();
-  // Either sign could be missed alone: a kernel short of memory may have copied the seal early,
-  // and a reset takes a moment to arrive.
-  if ((flags & kFlagLent) == 0 || was_reset(socket_)) {
-    lose(Error(Errc::kPeerLost, "the peer died or closed in the middle of a transfer"));
-    return false;
-  }
-  finish_direct();
-  return true;
-}
-
-void TcpLink::finish_write(std::uint8_t flags, const TransferBody& write) {
-  ordering_.after_write();
-  if ((flags & kFlagConfirm) != 0) {
-    ++acks_owed_;
-    mark_dirty();
-  }
-  if ((flags & kFlagImmediate) != 0) deliver_write(write.imm, write.bytes);
-}
-
-bool TcpLink::serve_read(Bytes body) {
-  const auto read = take<TransferBody>(body);
-  if (!read || read->bytes > kMaxTransferBytes) return reject_frame();
-  std::byte* place = nullptr;
-  if (read->bytes > 0) {
-    place = resolve({read->key, read->offset}, read->bytes, Access::kRead);
-    if (place == nullptr) return false;
-  }
-  if (!begin_answer()) return false;
-  ordering_.before_read();
-  if (read->bytes <= kInlineBytes) {
-    const FrameHeader header{.type = FrameType::kData,
-                             .body_bytes = static_cast<std::uint32_t>(read->bytes)};
-    std::byte* const at = out_.frames().extend(sizeof header + read->bytes);
-    copy_shared(put_bytes(at, encode(header)), place, read->bytes);
-    Ordering::after_read();
-  } else if (should_lend({place, read->bytes})) {
-    append_frame(out_.frames(), FrameType::kData, {}, {}, kFlagLent);
-    out_.lend_payload({place, read->bytes}, exposed_.owner(read->key));
-    lent_answers_ = true;
-  } else {
-    append_frame(out_.frames(), FrameType::kData, {});
-    out_.add_payload({place, read->bytes}, exposed_.owner(read->key));
-  }
-  return true;
-}
-
-bool TcpLink::serve_atomic(OpKind kind, Bytes body) {
-  const auto atomic = take<AtomicBody>(body);
-  if (!atomic) return reject_frame();
-  std::byte* const place =
-      resolve({atomic->key, atomic->offset}, sizeof(std::uint64_t), Access::kAtomic);
-  if (place == nullptr || !begin_answer()) return false;
-  append_frame(out_.frames(), FrameType::kData,
-               encode(ordering_.atomic(kind, place, atomic->operand, atomic->desired)));
-  return true;
-}
-
-bool TcpLink::begin_answer() {
-  if (out_.pieces() > 3 * kMaxOutstanding + 1 ||
-      out_.copied_bytes() > kMaxAnswerBytes + own_backlog_) {
-    abort(Error(Errc::kProtocol, "the peer keeps asking for data that it does not read"));
-    return false;
-  }
-  append_acks();
-  mark_dirty();
-  return true;
-}
-
-void TcpLink::append_acks() {
-  if (acks_owed_ == 0) return;
-  append_frame(out_.frames(), FrameType::kAck, encode(std::exchange(acks_owed_, 0U)));
-}
-
-// Regions, upkeep and closing
-
-Result<std::uint32_t> TcpLink::grant(const std::shared_ptr<Memory>& memory, Access access) {
-  return exposed_.add(memory->mapping(), access);
-}
-
-void TcpLink::withdraw(std::uint32_t key) {
-  exposed_.remove(key);
-  if (direct_.is_write && !direct_.rest.empty() && direct_.write.key == key) {
-    abort(Error(Errc::kRemoteAccess, "a region was revoked in the middle of a write to it"));
-  }
-}
+bool TcpLink::lender_may_have_left() const { return was_reset(socket_); }
 
 void TcpLink::on_tick() {
-  if (!idle()) return;
-  if (!has_lent_pages()) out_.trim();
-  if (tls_) tls_->trim();
-  if (stalled() && host_is_silent(socket_, network().dead_after)) {
+  StreamLink::on_tick();
+  if (idle() && stalled() && host_is_silent(socket_, network().dead_after)) {
     lose(Error(Errc::kPeerLost, "the peer's host has stopped answering; check it and the network"));
   }
 }
 
-std::size_t TcpLink::queue_memory() const {
-  return out_.allocated_bytes() + (tls_ ? tls_->allocated_bytes() : 0);
-}
-
-void TcpLink::shrink_queue() {
-  out_.shrink();
-  if (tls_) tls_->trim();
-}
-
-void TcpLink::shut() {
+void TcpLink::close_pipe() {
   watch_.reset();
-  out_ = {};
-  if (tls_) tls_->finish();
-  tls_.reset();
+  if (tls() != nullptr) tls()->finish();
   if (!has_lent_pages()) {
     close_gently(std::move(socket_));
   } else {
     close_abruptly(std::move(socket_));
   }
-  exposed_ = {};
-  direct_ = {};
 }
 
 }  // namespace rocketnet::internal

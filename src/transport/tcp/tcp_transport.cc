@@ -15,9 +15,22 @@ std::shared_ptr<Link> answer(const LinkSetup& target, Fd socket, const TlsContex
   SocketAddress peer;
   ::getpeername(socket.get(), peer.get(), &peer.length);
   tune_socket(socket, target.network.dead_after);
-  auto tls = context ? std::make_unique<TlsStream>(context, socket.get()) : nullptr;
-  return std::make_shared<TcpLink>(target, to_string(to_endpoint(tls ? "tls" : "tcp", peer.get())),
-                                   std::move(socket), std::move(tls), false);
+  return std::make_shared<TcpLink>(target,
+                                   to_string(to_endpoint(context ? "tls" : "tcp", peer.get())),
+                                   std::move(socket), context, false);
+}
+
+Result<ListenerTls> tls_to_listen_with(const LinkSetup& setup, const Endpoint& endpoint) {
+  const TlsOptions& options = setup.network.tls;
+  if (endpoint.scheme != "tls" || !options.certificate.empty() || !options.key.empty()) {
+    return listener_tls(endpoint, options);
+  }
+  if (setup.secret.empty()) {
+    return fail(Errc::kInvalidArgument,
+                "listening with TLS needs --tls-cert and --tls-key, or else --secret-file");
+  }
+  return Reloadable<TlsContext>::create(
+      [] { return Result<TlsContext>(keyed_listener_context()); });
 }
 
 class TcpTransport final : public Transport {
@@ -30,16 +43,14 @@ class TcpTransport final : public Transport {
     if (!context) return fail(context.error());
     return connect_socket(endpoint).map([&](Fd socket) -> std::shared_ptr<Link> {
       tune_socket(socket, setup.network.dead_after);
-      auto tls =
-          *context ? std::make_unique<TlsStream>(*context, socket.get(), options.name) : nullptr;
-      return std::make_shared<TcpLink>(setup, to_string(endpoint), std::move(socket),
-                                       std::move(tls), true);
+      return std::make_shared<TcpLink>(setup, to_string(endpoint), std::move(socket), *context,
+                                       true);
     });
   }
 
   Result<std::unique_ptr<Acceptor>> listen(const LinkSetup& setup, const Endpoint& endpoint,
                                            Acceptor::OnCaller on_caller) override {
-    const auto tls = listener_tls(endpoint, setup.network.tls);
+    const auto tls = tls_to_listen_with(setup, endpoint);
     if (!tls) return fail(tls.error());
     Endpoint bound = endpoint;
     auto socket = listen_socket(bound);

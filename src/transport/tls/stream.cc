@@ -4,7 +4,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
-#include <sys/socket.h>
 
 #include <array>
 
@@ -18,28 +17,9 @@ constexpr std::size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 /// Encrypted for one system call: enough to spread its cost, and little enough to stay in cache.
 constexpr std::size_t kEncryptBytes = 8 * kRecordBytes;
 
-Error describe_failure(const SSL* ssl, const std::string& name) {
-  const int reason = ERR_GET_REASON(ERR_peek_error());
-  const std::string text = take_tls_reason();
-  if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
-    const long result = SSL_get_verify_result(ssl);
-    const bool other_name =
-        result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH;
-    if (other_name) {
-      return {Errc::kDenied, fmt::format("the peer's certificate is not for {}; call it by a name "
-                                         "in the certificate, or give that with --tls-name",
-                                         quote(name))};
-    }
-    return {Errc::kDenied, fmt::format("the peer's certificate is not trusted: {}; give a current "
-                                       "one's authority with --tls-ca",
-                                       X509_verify_cert_error_string(result))};
-  }
-  if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_HTTP_REQUEST ||
-      reason == SSL_R_PACKET_LENGTH_TOO_LONG) {
-    return {Errc::kProtocol, "the peer does not speak TLS; both ends must use it, or neither"};
-  }
-  return {Errc::kProtocol, "TLS failed: " + text};
-}
+/// Received by one system call. OpenSSL's own reading ahead moves all that it holds for each
+/// record.
+constexpr std::size_t kReceiveBytes = 4 * (kRecordBytes + SSL3_RT_MAX_ENCRYPTED_OVERHEAD);
 
 }  // namespace
 
@@ -64,8 +44,8 @@ const BIO_METHOD* TlsStream::bio_method() {
   return method;
 }
 
-TlsStream::TlsStream(const TlsContext& context, int socket)
-    : ssl_(SSL_new(context.get()), SSL_free), socket_(socket) {
+TlsStream::TlsStream(const TlsContext& context, std::unique_ptr<TlsWire> wire)
+    : ssl_(SSL_new(context.get()), SSL_free), wire_(std::move(wire)) {
   BIO* const bio = ssl_ ? BIO_new(bio_method()) : nullptr;
   if (bio == nullptr) throw std::bad_alloc();
   BIO_set_data(bio, this);
@@ -74,8 +54,7 @@ TlsStream::TlsStream(const TlsContext& context, int socket)
   SSL_set_accept_state(ssl_.get());
 }
 
-TlsStream::TlsStream(const TlsContext& context, int socket, const std::string& name)
-    : TlsStream(context, socket) {
+void TlsStream::call(const std::string& name) {
   name_ = name;
   SSL_set_connect_state(ssl_.get());
   X509_VERIFY_PARAM* const expected = SSL_get0_param(ssl_.get());
@@ -93,14 +72,61 @@ bool TlsStream::secured() const { return SSL_is_init_finished(ssl_.get()) == 1; 
 
 // Reading
 
-/// OpenSSL is only ever told to try later. `diagnose` knows whether the socket has ended.
+Error TlsStream::describe_failure() const {
+  const int reason = ERR_GET_REASON(ERR_peek_error());
+  const std::string text = take_tls_reason();
+  if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
+    const long result = SSL_get_verify_result(ssl_.get());
+    const bool other_name =
+        result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH;
+    if (other_name) {
+      return {Errc::kDenied, fmt::format("the peer's certificate is not for {}; call it by a name "
+                                         "in the certificate, or give that with --tls-name",
+                                         quote(name_))};
+    }
+    return {Errc::kDenied, fmt::format("the peer's certificate is not trusted: {}; give a current "
+                                       "one's authority with --tls-ca",
+                                       X509_verify_cert_error_string(result))};
+  }
+  if (reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_HTTP_REQUEST ||
+      reason == SSL_R_PACKET_LENGTH_TOO_LONG) {
+    return {Errc::kProtocol, "the peer does not speak TLS; both ends must use it, or neither"};
+  }
+  // This is how a listener that has no certificate turns a caller away.
+  if (reason == SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE) {
+    return {Errc::kDenied, offered_.key.empty()
+                               ? "the listener refused TLS; if it has no certificate, give its "
+                                 "secret with --secret-file, and no --tls-ca"
+                               : "the listener refused TLS; if it has no certificate, the two ends "
+                                 "have different secrets; give both the same file"};
+  }
+  if (find_key_ && (reason == SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM ||
+                    reason == SSL_R_NO_SHARED_SIGNATURE_ALGORITHMS)) {
+    return {Errc::kDenied, "the caller wants a certificate, and this listener has only a secret"};
+  }
+  return {Errc::kProtocol, "TLS failed: " + text};
+}
+
+/// OpenSSL is only ever told to try later. `diagnose` knows whether the wire has ended.
 int TlsStream::pull(MutableBytes into) {
-  if (drained_ || ended_) return -1;
-  const ssize_t got = ::recv(socket_, into.data(), into.size(), 0);
-  drained_ = got < std::ssize(into);
-  if (got > 0) return static_cast<int>(got);
-  if (got == 0 || !would_block(errno)) ended_ = got == 0 ? 0 : errno;
-  return -1;
+  const bool from_earlier = !unread_.empty();
+  if (!from_earlier && input_.empty() && !drained_ && !ended_ && !spare_.empty()) {
+    // What the reader has no room for would be copied once more.
+    const TlsWire::Input input =
+        wire_->receive(spare_.first(std::min(spare_.size(), wanted_ + into.size())));
+    input_ = input.bytes;
+    drained_ = input.drained;
+    ended_ = input.ended;
+  }
+  const Bytes from = from_earlier ? unread_.bytes() : input_;
+  const std::size_t count = std::min(from.size(), into.size());
+  put_bytes(into.data(), from.first(count));
+  if (from_earlier) {
+    unread_.consume(count);
+  } else {
+    input_ = input_.subspan(count);
+  }
+  return count > 0 ? static_cast<int>(count) : -1;
 }
 
 int TlsStream::diagnose() {
@@ -110,15 +136,19 @@ int TlsStream::diagnose() {
     case SSL_ERROR_ZERO_RETURN:
       return 0;
     default:
-      failure_ = describe_failure(ssl_.get(), name_);
+      failure_ = describe_failure();
       return EPROTO;
   }
 }
 
 ssize_t TlsStream::read(std::span<const iovec> into) {
+  std::array<std::byte, kReceiveBytes> spare;  // NOLINT(*-member-init): filled as far as used.
   int cause = failure_ ? EPROTO : -1;
   std::size_t total = 0;
+  spare_ = spare;
   drained_ = false;
+  wanted_ = 0;
+  for (const iovec& vector : into) wanted_ += vector.iov_len;
   ERR_clear_error();  // Another user of OpenSSL on this thread may have left one.
   for (const iovec& vector : into) {
     for (std::size_t filled = 0; cause < 0 && filled < vector.iov_len;) {
@@ -129,15 +159,18 @@ ssize_t TlsStream::read(std::span<const iovec> into) {
       }
       filled += got;
       total += got;
+      wanted_ -= got;
     }
   }
-  if (wants_room()) (void)send_encrypted();  // A broken socket shows at the next read.
+  if (!input_.empty()) unread_.append(input_);
+  input_ = spare_ = {};
+  if (wants_room()) (void)send_encrypted();  // A broken wire shows at the next read.
   if (total == 0) {
     errno = cause;
     return cause == 0 ? 0 : -1;
   }
-  // The socket may have nothing more to announce, so make it announce an end that came with data.
-  if (cause >= 0 && cause != EAGAIN) ::shutdown(socket_, SHUT_RD);
+  // The wire may have nothing more to announce, so make it announce an end that came with data.
+  if (cause >= 0 && cause != EAGAIN) wire_->announce_end();
   return static_cast<ssize_t>(total);
 }
 
@@ -185,8 +218,8 @@ bool TlsStream::encrypt(std::span<const iovec> from, std::size_t skipped) {
 bool TlsStream::encrypt_record(Bytes plain) {
   std::size_t taken = 0;
   if (failure_ || SSL_write_ex(ssl_.get(), plain.data(), plain.size(), &taken) != 1) {
-    if (!failure_) failure_ = describe_failure(ssl_.get(), name_);
-    ::shutdown(socket_, SHUT_RD);  // So that the reading side comes to report it.
+    if (!failure_) failure_ = describe_failure();
+    wire_->announce_end();  // So that the reading side comes to report it.
     errno = EPROTO;
     return false;
   }
@@ -196,7 +229,7 @@ bool TlsStream::encrypt_record(Bytes plain) {
 
 bool TlsStream::send_encrypted() {
   if (encrypted_.empty()) return true;
-  const ssize_t sent = ::send(socket_, encrypted_.bytes().data(), encrypted_.size(), MSG_NOSIGNAL);
+  const ssize_t sent = held_ ? 0 : wire_->send(encrypted_.bytes());
   if (sent < 0) return false;
   encrypted_.consume(static_cast<std::size_t>(sent));
   errno = EAGAIN;

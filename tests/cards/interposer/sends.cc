@@ -15,6 +15,8 @@
 namespace rocket::cards {
 namespace {
 
+const Tap::OnPayload* installed_tap = nullptr;  // Guarded by `LockedObjects`.
+
 bool is_atomic(const ibv_send_wr& request) {
   return request.opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
          request.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -54,6 +56,8 @@ class Chain {
     ibv_send_wr* previous = nullptr;
     for (ibv_send_wr& request : copies_) {
       translate_key(request);
+      if (installed_tap != nullptr && !is_read(request) && !is_atomic(request))
+        show_to_tap(request);
       if (has(kWrongAddend)) use_stale_addend(request, last_swap);
       if (has(kCorruptInline) && is_inline(request)) corrupt(request);
       if (previous != nullptr) {
@@ -82,7 +86,7 @@ class Chain {
 
  private:
   struct Payload {
-    std::vector<unsigned char> bytes;
+    std::string bytes;
     ibv_sge entry;
   };
 
@@ -109,14 +113,31 @@ class Chain {
     if (is_inline(previous) && !is_read(request)) request.send_flags |= IBV_SEND_INLINE;
   }
 
-  void corrupt(ibv_send_wr& request) {
-    if (bytes_of(request) == 0) return;
-    Payload& payload = payloads_.emplace_back();
+  static std::string payload_of(const ibv_send_wr& request) {
+    std::string bytes;
     for (const ibv_sge& entry : std::span(request.sg_list, request.num_sge)) {
-      const auto* const start = reinterpret_cast<const unsigned char*>(entry.addr);
-      payload.bytes.insert(payload.bytes.end(), start, start + entry.length);
+      bytes.append(reinterpret_cast<const char*>(entry.addr), entry.length);
     }
-    payload.bytes.back() ^= 0xff;
+    return bytes;
+  }
+
+  void corrupt(ibv_send_wr& request) {
+    std::string bytes = payload_of(request);
+    if (bytes.empty()) return;
+    bytes.back() = static_cast<char>(~bytes.back());
+    send_inline(request, std::move(bytes));
+  }
+
+  void show_to_tap(ibv_send_wr& request) {
+    std::string bytes = payload_of(request);
+    (*installed_tap)(bytes);
+    if (bytes != payload_of(request)) send_inline(request, std::move(bytes));
+  }
+
+  void send_inline(ibv_send_wr& request, std::string bytes) {
+    Payload& payload = payloads_.emplace_back();
+    payload.bytes = std::move(bytes);
+    request.send_flags |= IBV_SEND_INLINE;
     payload.entry = {.addr = reinterpret_cast<std::uintptr_t>(payload.bytes.data()),
                      .length = static_cast<std::uint32_t>(payload.bytes.size())};
     request.sg_list = &payload.entry;
@@ -165,6 +186,11 @@ std::size_t signalled_in(const QueuePair& pair, const Chain& chain) {
 }
 
 }  // namespace
+
+extern "C" void rocket_cards_tap(const Tap::OnPayload* on_payload) {
+  const LockedObjects objects;
+  installed_tap = on_payload;
+}
 
 int post_send(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** refused) {
   // Soft-RoCE moves the data during the call, so the lock is not held across it. The requests are

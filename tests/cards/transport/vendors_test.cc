@@ -10,6 +10,7 @@
 #include "base/codec.h"
 #include "base/ip.h"
 #include "cards/transport/on_card.h"
+#include "support/credentials.h"
 #include "transport/rdma/cm.h"
 #include "transport/rdma/cm_hello.h"
 #include "transport/rdma/verbs.h"
@@ -21,9 +22,10 @@ constexpr std::string_view kSecret = "open-sesame-0123";
 
 class Vendors : public CardTest {
  protected:
-  /// Connects with verbs alone, makes no handshake, and reads the region that was registered last.
-  /// Returns what it read, or else why it could not.
-  std::string read_without_handshake(std::string_view secret, cards::Registration target) {
+  /// Connects with verbs alone, makes no handshake, and reads or writes the start of `target`.
+  /// Returns those bytes, or else why it could not.
+  std::string without_handshake(std::string_view secret, cards::Registration target,
+                                ibv_wr_opcode opcode = IBV_WR_RDMA_READ) {
     const auto id = must(internal::CmId::create());
     std::optional<internal::CmEvent> event;
     const auto next_event = [&] {
@@ -40,8 +42,9 @@ class Vendors : public CardTest {
     if (rdma_create_qp(id.get(), domain.get(), &wanted) != 0) return "no queue pair";
     const std::unique_ptr<rdma_cm_id, void (*)(rdma_cm_id*)> pair(id.get(), rdma_destroy_qp);
 
-    internal::CmHello hello;
-    internal::sign(hello, secret);
+    const auto keys = secret.empty() ? internal::Keyring() : must(internal::Keyring::parse(secret));
+    internal::CmHello hello{.key_id = keys.key_id()};
+    internal::sign(hello, keys.gate_key());
     rdma_conn_param parameters{.private_data = &hello,
                                .private_data_len = sizeof hello,
                                .responder_resources = 1,
@@ -56,10 +59,8 @@ class Vendors : public CardTest {
     const internal::VerbsPtr<ibv_mr, ibv_dereg_mr> local(
         (ibv_reg_mr)(domain.get(), copy.data(), copy.size(), IBV_ACCESS_LOCAL_WRITE));
     ibv_sge part{reinterpret_cast<std::uintptr_t>(copy.data()), 6, local->lkey};
-    ibv_send_wr read{.sg_list = &part,
-                     .num_sge = 1,
-                     .opcode = IBV_WR_RDMA_READ,
-                     .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr read{
+        .sg_list = &part, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
     read.wr.rdma = {target.iova, static_cast<std::uint32_t>(target.key)};
     ibv_send_wr* refused = nullptr;
     EXPECT_EQ(ibv_post_send(id.get()->qp, &read, &refused), 0);
@@ -68,10 +69,11 @@ class Vendors : public CardTest {
     return completion.status == IBV_WC_SUCCESS ? copy : "the queue pair refused it";
   }
 
-  cards::Registration lend_behind_a_secret() {
+  cards::Registration lend_behind_a_secret(bool domain_per_connection = false) {
     NetworkOptions options = network();
     options.secret = kSecret;
-    listen(fresh_address(), {options});
+    options.rdma.domain_per_connection = domain_per_connection;
+    listen(fresh_address(), {.network = options, .enforces_rights = true});
     join(client, server, {options});
     lend(4096);
     fill(region, "hidden");
@@ -90,14 +92,65 @@ ROCKET_TEST_IN_GUEST(Vendors);
 TEST_P(Vendors, ACallerWithAKeyButNoSecretReadsNothingThroughAnOpenQueuePair) {
   install_cards("open-qp");
   const cards::Registration target = lend_behind_a_secret();
-  EXPECT_CONTAINS(read_without_handshake("", target), "only the listener has a secret");
-  EXPECT_CONTAINS(read_without_handshake("open-sesame-4567", target), "different secrets");
+  EXPECT_CONTAINS(without_handshake("", target), "only the listener has a secret");
+  EXPECT_CONTAINS(without_handshake("open-sesame-4567", target), "different secrets");
   // Nothing else stands in the way: the key is good, and the queue pair open.
-  EXPECT_EQ(read_without_handshake(kSecret, target), "hidden");
+  EXPECT_EQ(without_handshake(kSecret, target), "hidden");
+}
+
+// With open queue pairs, nothing but the protection domain stands between a key and its region.
+TEST_P(Vendors, AKeyIsOfNoUseToTheHolderOfAnotherCredential) {
+  install_cards("open-qp");
+  const cards::Registration full = lend_behind_a_secret();
+  const std::string reader = make_credential(kSecret, "reader", {"read:*"});
+  const std::string other = make_credential(kSecret, "other", {"read:*"});
+  Peer near;
+  Peer far;
+  join(near, far, {{.secret = reader, .hello_timeout = kTimeout}});
+  const RemoteRegion lent = must(far->expose(region, Access::kRead));
+  const cards::Registration read_only = cards::counters().recent_registrations.front();
+  std::string copy(6, '-');
+  ASSERT_OK(perform(near, Op::read(writable(copy), lent.at(0))));
+  EXPECT_EQ(copy, "hidden");
+
+  constexpr std::string_view kRefused = "the queue pair refused it";
+  EXPECT_EQ(without_handshake(reader, read_only), "hidden");
+  EXPECT_EQ(without_handshake(reader, read_only, IBV_WR_RDMA_WRITE), kRefused);
+  EXPECT_EQ(without_handshake(reader, full, IBV_WR_RDMA_WRITE), kRefused);
+  EXPECT_EQ(without_handshake(other, read_only), kRefused);
+  EXPECT_EQ(without_handshake(other, full), kRefused);
+  EXPECT_EQ(text_at(region, 0, 6), "hidden");
+  EXPECT_EQ(without_handshake(kSecret, full, IBV_WR_RDMA_WRITE), "------");
+  EXPECT_EQ(text_at(region, 0, 6), "------");
+}
+
+TEST_P(Vendors, APinnedRegionClosesToACredentialWithItsLastConnection) {
+  install_cards("open-qp");
+  lend_behind_a_secret();
+  ASSERT_OK(listener.pin(region, Access::kRead));
+  const std::string reader = make_credential(kSecret, "reader", {"read:*"});
+  Peer near;
+  Peer far;
+  join(near, far, {{.secret = reader, .hello_timeout = kTimeout}});
+  must(far->expose(region, Access::kRead));
+  const cards::Registration target = cards::counters().recent_registrations.front();
+  const std::int64_t registered = cards::counters().registered_bytes;
+  far->close();
+  // The region, the domain's two pools and its probe word.
+  await(
+      [&] { return cards::counters().registered_bytes <= registered - std::int64_t{136 * kKiB}; });
+  EXPECT_EQ(without_handshake(reader, target), "the queue pair refused it");
+}
+
+TEST_P(Vendors, WithADomainForEachConnectionTheSameSecretGainsNothingEither) {
+  install_cards("open-qp");
+  const cards::Registration target = lend_behind_a_secret(true);
+  EXPECT_EQ(without_handshake(kSecret, target), "the queue pair refused it");
+  EXPECT_OK(perform(Op::write(bytes_of("x"), must(server->expose(region, Access::kAll)).at(0))));
 }
 
 TEST_P(Vendors, WhereTheCardAllowsARecordedRequestOpensNothingEither) {
-  EXPECT_EQ(read_without_handshake(kSecret, lend_behind_a_secret()), "the queue pair refused it");
+  EXPECT_EQ(without_handshake(kSecret, lend_behind_a_secret()), "the queue pair refused it");
 }
 
 TEST_P(Vendors, IntelsOpcodesConfuseNoSendWithAWrite) {

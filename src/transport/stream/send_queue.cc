@@ -1,4 +1,4 @@
-#include "transport/tcp/send_queue.h"
+#include "transport/stream/send_queue.h"
 
 #include <sys/socket.h>
 
@@ -44,35 +44,43 @@ void SendQueue::shrink() {
 
 void SendQueue::mark(Ticket ticket) { cover_frames().ticket = ticket; }
 
-int SendQueue::write_to(const Fd& socket, TlsStream* tls) {
-  cover_frames();
-  if (pieces_.front().lent && pieces_.front().frame_bytes == 0) return write_lent(socket);
-  std::array<iovec, 128> vectors;  // NOLINT(*-member-init): filled as far as it is used.
-  std::size_t count = 0;
-  std::size_t offered = 0;
-  const auto offer = [&](Bytes bytes) {
-    if (!bytes.empty()) vectors[count++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
-    offered += bytes.size();
+[[gnu::always_inline]] inline void SendQueue::gather(Front& front) {
+  const auto offer = [&front](Bytes bytes) {
+    if (bytes.empty()) return;
+    front.vectors[front.count++] = {const_cast<std::byte*>(bytes.data()), bytes.size()};
+    front.bytes += bytes.size();
   };
   Bytes frames = frames_.bytes();
-  int flags = MSG_NOSIGNAL;
-  for (std::size_t i = 0; i < pieces_.size() && count + 2 <= vectors.size(); ++i) {
+  for (std::size_t i = 0; i < pieces_.size() && front.count + 2 <= front.vectors.size(); ++i) {
     offer(frames.first(pieces_[i].frame_bytes));
-    if (pieces_[i].lent) {
-      flags |= MSG_MORE;
-      break;
-    }
+    front.lent_follows = pieces_[i].lent;
+    if (front.lent_follows) break;
     offer(pieces_[i].payload);
     frames = frames.subspan(pieces_[i].frame_bytes);
   }
+}
 
-  if (tls != nullptr) return account(tls->write({vectors.data(), count}), offered);
+int SendQueue::write_to(const Fd& socket) {
+  cover_frames();
+  if (pieces_.front().lent && pieces_.front().frame_bytes == 0) return write_lent(socket);
+  Front front;
+  gather(front);
+  const int flags = MSG_NOSIGNAL | (front.lent_follows ? MSG_MORE : 0);
+  if (front.count == 1) {
+    return account(::send(socket.get(), front.vectors[0].iov_base, front.bytes, flags),
+                   front.bytes);
+  }
   msghdr message{};
-  message.msg_iov = vectors.data();
-  message.msg_iovlen = count;
-  const ssize_t written = count == 1 ? ::send(socket.get(), vectors[0].iov_base, offered, flags)
-                                     : ::sendmsg(socket.get(), &message, flags);
-  return account(written, offered);
+  message.msg_iov = front.vectors.data();
+  message.msg_iovlen = front.count;
+  return account(::sendmsg(socket.get(), &message, flags), front.bytes);
+}
+
+int SendQueue::write_to(TlsStream& tls) {
+  cover_frames();
+  Front front;
+  gather(front);
+  return account(tls.write({front.vectors.data(), front.count}), front.bytes);
 }
 
 int SendQueue::write_lent(const Fd& socket) {

@@ -1,17 +1,18 @@
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "base/queue.h"
 #include "base/system.h"
 #include "memory/mapping.h"
 #include "rocketnet/connection.h"
-#include "transport/tcp/zero_copy_sender.h"
+#include "transport/stream/zero_copy_sender.h"
 #include "transport/tls/stream.h"
 
 namespace rocketnet::internal {
 
-/// A socket's unsent bytes: frames copied here, between payloads that are sent without a copy.
+/// A pipe's unsent bytes: frames copied here, between payloads that are sent without a copy.
 /// One vectored write carries many of both.
 class SendQueue {
  public:
@@ -26,9 +27,9 @@ class SendQueue {
   /// Once everything added so far is written, `written_ticket` will be `ticket`.
   void mark(Ticket ticket);
 
-  /// One write, through `tls` if that is not null. Returns the error number, or 0 if the socket
-  /// took all that it was offered.
-  [[nodiscard]] int write_to(const Fd& socket, TlsStream* tls);
+  /// One write. Returns the error number, or 0 if all that was offered was taken.
+  [[nodiscard]] int write_to(const Fd& socket);
+  [[nodiscard]] int write_to(TlsStream& tls);
 
   /// Gives back what an idle connection can spare. The peer must have read all that was lent.
   void trim();
@@ -53,7 +54,16 @@ class SendQueue {
     bool lent = false;
   };
 
+  /// The front of the queue, up to any payload that is lent.
+  struct Front {                     // NOLINT(*-member-init)
+    std::array<iovec, 128> vectors;  ///< Filled as far as it is used.
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+    bool lent_follows = false;
+  };
+
   Piece& cover_frames();
+  void gather(Front& front);
   [[nodiscard]] int write_lent(const Fd& socket);
   [[nodiscard]] int account(ssize_t written, std::size_t offered);
   void advance(std::size_t written);

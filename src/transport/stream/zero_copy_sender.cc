@@ -1,4 +1,4 @@
-#include "transport/tcp/zero_copy_sender.h"
+#include "transport/stream/zero_copy_sender.h"
 
 #include <fcntl.h>
 #include <sys/uio.h>
