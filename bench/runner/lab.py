@@ -190,12 +190,11 @@ class Host:
         return self._site.machine.free_port(self.ip)
 
     def address(self, transport: str) -> str:
-        """A fresh address there for "shm", "tcp", "tls" or "rdma"."""
+        """A fresh address there for "shm", "tcp", "tls", "rdma" or "srdma"."""
         if transport == "shm":
             return f"shm://bench-{os.getpid()}-{next(self._names)}"
-        return (
-            f"{transport}://{self.rdma_ip if transport == 'rdma' else self.ip}:{self.free_port()}"
-        )
+        host = self.rdma_ip if transport.endswith("rdma") else self.ip
+        return f"{transport}://{host}:{self.free_port()}"
 
     def write(self, name: str, text: str) -> str:
         """Makes a file in `scratch` that only this user can read, and returns its path."""

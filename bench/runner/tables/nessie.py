@@ -225,8 +225,21 @@ def mix_rows() -> list[Row]:
     return rows
 
 
+def encrypted_rows() -> list[Row]:
+    """Without the cache, so that every get crosses the network."""
+
+    def gets(transport: str, mix: Mix) -> Trial:
+        return trial(f"{transport}://", nessie, transport, mix, "--cache=0")
+
+    one = Mix(256, 100_000, 100)
+    return [
+        Row(f"nessie/rdma/encrypted/{name}", RATE, gets("srdma", mix), [gets("rdma", mix)])
+        for name, mix in (("single", one), ("batch", replace(one, batch=32)))
+    ]
+
+
 def rows() -> list[Row]:
-    return single_node_rows() + paper_rows() + option_rows() + mix_rows()
+    return single_node_rows() + paper_rows() + option_rows() + mix_rows() + encrypted_rows()
 
 
 def cluster_rows(transport: str) -> list[Row]:

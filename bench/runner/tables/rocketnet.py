@@ -4,6 +4,7 @@ import csv
 import functools
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from runner.lab import Figures, Host, Lab, Process, TrialError, Word
 from runner.model import BANDWIDTH, MEDIAN_LATENCY, MESSAGE_RATE, Metric, Row, Trial, trial
@@ -21,12 +22,18 @@ def tls_flags(lab: Lab) -> list[Word]:
 
 
 def rocketnet(
-    lab: Lab, transport: str, test: str, size: int, depth: int = 4, every_byte: bool = False
+    lab: Lab,
+    transport: str,
+    test: str,
+    size: int,
+    depth: int = 4,
+    every_byte: bool = False,
+    certificate: bool = True,
 ) -> Figures:
     """UCX and perftest check nothing, so of a large message only the stamps are checked."""
     flags: list[Word] = ["--size", size, "--depth", depth]
     flags += ["--check-every-byte", "yes" if every_byte or size == SMALL else "no"]
-    if transport == "tls":
+    if transport == "tls" and certificate:
         flags += [*tls_flags(lab), "--tls-ca", lab.certificate()[0]]
     program = lab.benchmark("rocketnet")
     # UCX's server spins. perftest's sleeps, since the device does the work.
@@ -54,6 +61,21 @@ def bare_openssl(lab: Lab) -> Figures:
     server = lab.server.start(program, "receive", address, *flags, *tls_flags(lab), core=0)
     lab.client().start(program, "send", server.await_log(), *flags, *lab.timing, core=1).output()
     return server.figures()
+
+
+def openssl_speed(lab: Lab) -> Figures:
+    """One core encrypting whole records in memory, with the cipher of a pre-shared key."""
+    flags: list[Word] = ["-mr", "-elapsed", "-seconds", 1, "-bytes", 16384, "-evp", "aes-128-gcm"]
+    text = lab.client().start(lab.peer("openssl"), "speed", *flags, core=1).output()
+    found = re.search(r"^\+F:.*:([0-9.]+)$", text, re.MULTILINE)
+    if not found:
+        raise TrialError(f"cannot read the output of openssl speed: {text!r}")
+    return {"bytes_per_s": float(found[1])}
+
+
+def lesser_of_tcp_and_cipher(lab: Lab) -> Figures:
+    both = (openssl_speed(lab), rocketnet(lab, "tcp", "imm-stream", LARGE))
+    return {"bytes_per_s": min(figures["bytes_per_s"] for figures in both)}
 
 
 _rates: dict[str, float] = {}
@@ -167,7 +189,16 @@ def tcp_rows() -> list[Row]:
 
 def tls_rows() -> list[Row]:
     large = ours("tls", "imm-stream", LARGE, every_byte=True)
-    return [Row("rocketnet/tls/bandwidth", BANDWIDTH, large, [trial("OpenSSL", bare_openssl)], 0.8)]
+    keyed = trial("RocketNet", rocketnet, "tls", "imm-stream", LARGE, certificate=False)
+    plain = replace(ours("tcp", "imm-stream", LARGE), system="tcp://")
+    cipher = trial("openssl speed", openssl_speed)
+    lesser = trial("the lesser", lesser_of_tcp_and_cipher)
+    return [
+        Row("rocketnet/tls/bandwidth", BANDWIDTH, large, [trial("OpenSSL", bare_openssl)], 0.8),
+        Row("rocketnet/tls/secret/tcp", BANDWIDTH, keyed, [plain]),
+        Row("rocketnet/tls/secret/cipher", BANDWIDTH, keyed, [cipher]),
+        Row("rocketnet/tls/secret/lesser", BANDWIDTH, keyed, [lesser], 0.7),
+    ]
 
 
 def rdma_rows() -> list[Row]:
