@@ -72,6 +72,8 @@ struct NodeOptions {
   /// Writes a snapshot this often, if anything has changed. By default that is every minute with
   /// `SyncMode::kSnapshot`, and otherwise only when the log has grown long.
   std::optional<Duration> snapshot_interval{};
+  /// About how much of a table lies together on one shard, in a store that has several.
+  std::size_t meganode_bytes = 64 * rocketnet::kMiB;
 };
 
 /// Appends the settings that fill `options`, which must outlive them.

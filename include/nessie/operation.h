@@ -24,6 +24,8 @@ inline constexpr std::size_t kMaxKeyBytes = 16 * rocketnet::kKiB;
 inline constexpr std::size_t kMaxValueBytes = 512 * rocketnet::kMiB;
 /// For a value under any scheme but `none`.
 inline constexpr std::size_t kMaxProtectedBytes = 128 * rocketnet::kMiB;
+inline constexpr std::size_t kMaxTableNameBytes = 255;
+inline constexpr std::size_t kMaxTableKeyBytes = 4 * rocketnet::kKiB;
 
 /// Names one write of one key. It is never 0 and never recurs. Compare it for equality only.
 using Version = std::uint64_t;
@@ -80,6 +82,7 @@ struct Operation {
   Expiry expiry = kNever;
   std::int64_t delta = 0;
   std::optional<Scheme> scheme{};
+  std::optional<std::string_view> table{};  ///< Without one, the key is among the hashed keys.
   Result<Outcome> result =
       rocketnet::fail(Errc::kInvalidArgument, "the operation has not been run");
 
@@ -121,6 +124,13 @@ struct Operation {
   [[nodiscard]] Operation with_scheme(Scheme chosen) const {
     Operation copy = *this;
     copy.scheme = chosen;
+    return copy;
+  }
+
+  /// The same operation, on a key of this ordered table. It borrows the name.
+  [[nodiscard]] Operation in_table(std::string_view name) const {
+    Operation copy = *this;
+    copy.table = name;
     return copy;
   }
 

@@ -27,7 +27,7 @@ struct ClientStatistics {
 
 /// What a node holds, and what it has done since it started.
 struct NodeStatistics {
-  std::uint64_t keys = 0;  ///< Those whose home it is.
+  std::uint64_t keys = 0;  ///< The hashed keys whose home it is.
   std::uint64_t slots = 0;
   std::uint64_t memory_bytes = 0;
   std::uint64_t entries = 0;     ///< Values in its memory, with replaced ones not yet recycled.
@@ -44,6 +44,14 @@ struct NodeStatistics {
   // Without etcd, the losses that `Client::accept_loss` has yet to accept.
   std::uint64_t lost_keys = 0;  ///< Its keys whose values went with other nodes.
   std::uint64_t wiped = 0;      ///< 1 if it has lost keys, and so takes any unknown one for lost.
+
+  // Its share of the ordered tables.
+  std::uint64_t table_keys = 0;  ///< With those that have expired in the last moments.
+  std::uint64_t tree_bytes = 0;  ///< The part of `used_bytes` that keeps them in order.
+  std::uint64_t meganodes = 0;
+  std::uint64_t meganode_splits = 0;
+  std::uint64_t meganode_merges = 0;
+  std::uint64_t moved_keys = 0;  ///< Those that it has passed from one meganode to another.
 };
 
 /// One scheme, at one node or over the whole store.

@@ -24,12 +24,27 @@ class Holds;
 class Losses;
 
 /// A safeguard to leave out, so that a test can show that its checker notices.
-enum class InjectedFault : std::uint8_t { kNone, kNoBump, kNoConfirm, kNoLateCheck, kNoShapeCheck };
+enum class InjectedFault : std::uint8_t {
+  kNone,
+  kNoBump,
+  kNoConfirm,
+  kNoLateCheck,
+  kNoShapeCheck,
+
+  kNoNodeChecksum,     ///< A client takes a torn node of a tree for whole.
+  kNoNodeGeneration,   ///< It takes whatever a stale pointer leads to.
+  kNoFenceCheck,       ///< It takes a leaf for the key's, though that has been split.
+  kNoMeganodeConfirm,  ///< It believes a miss or a scan, though the range may have moved.
+  kNoCoverageCheck,    ///< A home writes a key that its meganode no longer has.
+  kNoRangeCheck,       ///< A transaction commits, though a range that it read has changed.
+  kNoRangeLock,        ///< A key can enter such a range between the check and the commit.
+};
 
 /// What a simulation sets to reach states that are rare or hidden in a real store.
 struct TestHooks {
   std::optional<unsigned> local_node{};
-  std::optional<IndexGeometry> index{};  ///< Smaller than any real one.
+  std::optional<IndexGeometry> index{};          ///< Smaller than any real one.
+  std::optional<std::size_t> tree_node_bytes{};  ///< The same.
   bool checksums = true;  ///< Without them the protocol alone must keep values whole, as on shm://.
   InjectedFault fault = InjectedFault::kNone;
   WritePolicy write_policy = WritePolicy::kDirect;        ///< Of a node without etcd.

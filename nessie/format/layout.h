@@ -6,8 +6,9 @@
 #include "nessie/node.h"
 
 // The layout of a shard's region. In order, it holds the node's view of the other nodes, the loss
-// flag, the index's shape, the count of leased blocks, the reach, the ceiling, the block table, the
-// index and the blocks. It is laid out for the most that it may hold, and is mostly sparse.
+// flag, the index's shape, the tree's root, the count of leased blocks, the reach, the ceiling, the
+// block table, the index and the blocks. It is laid out for the most that it may hold, and is
+// mostly sparse.
 
 namespace nessie::internal {
 
@@ -94,6 +95,8 @@ struct Layout {
   /// The offset of a word that is not 0 while a key that is missing from the index may be lost.
   static constexpr std::uint64_t loss_flag_offset() { return view_offset(kMaxNodes); }
   static constexpr std::uint64_t shape_offset() { return loss_flag_offset() + sizeof(IndexShape); }
+  /// The offset of the word that leads to the root of the shard's tree. It is 0 if there is none.
+  static constexpr std::uint64_t tree_root_offset() { return shape_offset() + sizeof(IndexShape); }
   /// The offset of the signed count of blocks that clients have leased, on a cache line of its own.
   static constexpr std::uint64_t leased_count_offset() { return loss_flag_offset() + 64; }
   /// The offset of the *reach*: no block from that one on has ever been leased, so no walk of the

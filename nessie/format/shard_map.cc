@@ -117,9 +117,11 @@ std::optional<ShardMap> decode_shard_map(Bytes bytes) {
 
 void add_statistics(NodeStatistics& sum, const NodeStatistics& part) {
   using S = NodeStatistics;
-  for (const auto count : {&S::keys, &S::slots, &S::memory_bytes, &S::entries, &S::used_bytes,
-                           &S::leased_bytes, &S::requests, &S::swept, &S::compacted, &S::expired,
-                           &S::evicted, &S::lost, &S::lost_keys}) {
+  for (const auto count :
+       {&S::keys, &S::slots, &S::memory_bytes, &S::entries, &S::used_bytes, &S::leased_bytes,
+        &S::requests, &S::swept, &S::compacted, &S::expired, &S::evicted, &S::lost, &S::lost_keys,
+        &S::table_keys, &S::tree_bytes, &S::meganodes, &S::meganode_splits, &S::meganode_merges,
+        &S::moved_keys}) {
     sum.*count += part.*count;
   }
   sum.sessions = std::max(sum.sessions, part.sessions);  // Each joins every shard.

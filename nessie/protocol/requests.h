@@ -25,7 +25,7 @@ using rocketnet::internal::RpcMessage;
 using rocketnet::internal::Sink;
 using rocketnet::internal::too_many_requests;
 
-inline constexpr std::uint32_t kProtocolVersion = 4;
+inline constexpr std::uint32_t kProtocolVersion = 5;
 
 /// The numbers travel between peers. The first two never change, so that versions can be compared.
 enum class Method : std::uint32_t {
@@ -73,6 +73,11 @@ enum class Method : std::uint32_t {
   kResize,
   kCopyKeys,
   kCompareFolder,
+
+  kRange,
+  kEraseRange,
+  kLoad,
+  kShardLoad,
 };
 
 /// A notice that has no fields.

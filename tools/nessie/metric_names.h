@@ -19,7 +19,7 @@ struct NamedMetric {
 };
 
 inline constexpr auto kNodeMetrics = std::to_array<NamedMetric<NodeStatistics>>({
-    {"keys", &NodeStatistics::keys, "Keys whose home this node is"},
+    {"keys", &NodeStatistics::keys, "Hashed keys whose home this node is"},
     {"slots", &NodeStatistics::slots, "Slots of the index"},
     {"memory_bytes", &NodeStatistics::memory_bytes, "Memory for keys and values"},
     {"entries", &NodeStatistics::entries, "Values held, with those not yet recycled"},
@@ -34,6 +34,12 @@ inline constexpr auto kNodeMetrics = std::to_array<NamedMetric<NodeStatistics>>(
     {"lost", &NodeStatistics::lost, "Keys whose values went with dead nodes", true},
     {"lost_keys", &NodeStatistics::lost_keys, "Keys that answer as lost"},
     {"wiped", &NodeStatistics::wiped, "1 while it calls every unknown key lost"},
+    {"table_keys", &NodeStatistics::table_keys, "Keys of ordered tables"},
+    {"tree_bytes", &NodeStatistics::tree_bytes, "Memory that keeps those in order"},
+    {"meganodes", &NodeStatistics::meganodes, "Ranges of tables whose home this node is"},
+    {"meganode_splits", &NodeStatistics::meganode_splits, "Meganodes that it split", true},
+    {"meganode_merges", &NodeStatistics::meganode_merges, "Meganodes that it merged", true},
+    {"moved_keys", &NodeStatistics::moved_keys, "Keys that it passed between meganodes", true},
 });
 
 inline constexpr auto kSchemeMetrics = std::to_array<NamedMetric<SchemeStatus>>({

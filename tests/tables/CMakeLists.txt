@@ -1,0 +1,8 @@
+if(NOT TARGET nessie_command)
+  return()
+endif()
+
+file(GLOB simulated CONFIGURE_DEPENDS simulated_*.cc)
+file(GLOB others CONFIGURE_DEPENDS *.cc)
+list(REMOVE_ITEM others ${simulated})
+rocket_test(tables SOURCES ${others} LIBRARIES nessie_test_support DEPENDS nessie_command)
