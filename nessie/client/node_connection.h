@@ -4,6 +4,7 @@
 
 #include "client/context.h"
 #include "client/lease_allocator.h"
+#include "client/side_chooser.h"
 #include "client/use_reporter.h"
 
 namespace nessie::internal {
@@ -14,7 +15,9 @@ namespace nessie::internal {
 class NodeConnection final : public RpcClient {
  public:
   NodeConnection(Context& context, rocketnet::Connection connection)
-      : RpcClient(std::move(connection), kNessieRpc), allocator_(context, *this) {}
+      : RpcClient(std::move(connection), kNessieRpc),
+        allocator_(context, *this),
+        chooser_(RpcClient::connection().one_sided(), context.data_nodes > 1) {}
 
   /// Stores the node's reply to a join.
   void set_info(const NodeInfo& info) {
@@ -66,13 +69,26 @@ class NodeConnection final : public RpcClient {
   [[nodiscard]] LeaseAllocator& allocator() { return allocator_; }
   [[nodiscard]] UseReporter& uses() { return uses_; }
 
+  /// Who is to run an operation in `Mode::kAuto`, which is expected to move `bytes`. If the choice
+  /// is timed, pass it to `record` when the operation ends.
+  [[nodiscard]] Choice choose(Work work, std::size_t bytes, Scheduler& scheduler) {
+    // The node would read the same memory, so asking it could only add to the delay.
+    return mapped ? Choice() : chooser_.choose(work, bytes, scheduler.now(), bytes_received());
+  }
+  /// Call it when the request that `choice` led to has been answered, or given up.
+  void end_request(Choice& choice, bool answered) {
+    if (std::exchange(choice.give_up_at, Time::max()) == Time::max()) return;
+    chooser_.end_request(answered, bytes_received());
+  }
+  void record(const Choice& choice, Time now) { chooser_.record(choice, now); }
+
   bool mapped = false;     ///< Its memory is in this process: operations end as they are posted.
   bool one_sided = false;  ///< Operations need nothing of the node's CPU.
   bool local = false;      ///< It is on this host.
   /// The node's CPU performs our atomics, because a card cannot. Only nodes ask that of one
   /// another: a client does better to have the node make its whole write.
   bool asks_for_atomics = false;
-  bool had_large_value = false;
+  std::size_t last_get_bytes = 0;    ///< What the next get is expected to find.
   std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
   Time full_until{};
   IndexShape index_shape;  ///< As last read.
@@ -103,6 +119,7 @@ class NodeConnection final : public RpcClient {
   NodeInfo info_;
   LeaseAllocator allocator_;
   UseReporter uses_{*this};
+  SideChooser chooser_;
   bool closing_ = false;
   Time views_read_at_{};
 };

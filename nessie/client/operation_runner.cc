@@ -71,6 +71,7 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
   new (&sink_) Sink{operation.buffer, operation.text, run_options.value_limit, run_options.replies};
   referred_ = postponed_ = false;
   held_since_ = Time::max();
+  choice_.selector = Choice::kUntimed;
   declined_ = run_options.absence != nullptr;
   if (declined_) *run_options.absence = 0;
   group_.set_deadline(deadline);
@@ -113,7 +114,10 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
     if (waited) step = co_await await_release();
     if (step == Step::kAskHome || step == Step::kHeld) step = refer_to_home();
     if (step == Step::kFailed) refuse(index_.error());
-    if (step != Step::kRetry) break;
+    if (step != Step::kRetry) {
+      if (choice_.timed() && home != nullptr) record_delay(*home);
+      break;
+    }
 
     if (std::exchange(postponed_, false)) {
       co_await group_.sleep(kAskAgainAfter);
@@ -229,7 +233,6 @@ Step OperationRunner::answer_read() {
   if (!index_.found()) {
     if (const std::optional<Step> step = check_for_loss()) return *step;
   }
-  index_.home().had_large_value = present() && index_.entry().value_bytes > largest_reply();
   if (!present() && run_options_->absence != nullptr) {
     *run_options_->absence = index_.found() ? index_.entry().version : index_.digest();
   }

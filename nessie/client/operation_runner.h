@@ -73,8 +73,8 @@ class OperationRunner {
   void release();
 
   // operation_runner_remote.cc
-  [[nodiscard]] bool should_ask(const NodeConnection& home) const;
-  [[nodiscard]] std::size_t largest_reply() const;
+  [[nodiscard]] bool should_ask(NodeConnection& home);
+  void record_delay(NodeConnection& home);
   Task<Step> ask(NodeConnection& home);
 
   // operation_runner_write.cc
@@ -106,6 +106,7 @@ class OperationRunner {
   const RunOptions* run_options_ = nullptr;
   std::uint64_t hash_ = 0;
   Sink sink_;
+  Choice choice_;          ///< The selector's, if it has been asked.
   bool declined_ = false;  ///< The node has told the client to read for itself.
   bool referred_ = false;  ///< The index shows that only the node can answer.
   bool postponed_ = false;

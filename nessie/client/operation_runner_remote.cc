@@ -3,28 +3,22 @@
 #include "client/operation_runner.h"
 
 namespace nessie::internal {
-namespace {
 
-// Where the node's CPU serves a read anyway, one request beats three round trips until the copies
-// that it costs outweigh them.
-constexpr std::size_t kLargestRequestedBytes = 64 * kKiB - 1;
-// Beyond this, keeping a value off the network is worth the round trips.
-constexpr std::size_t kLargestSentAwayBytes = 8 * kKiB;
-
-}  // namespace
-
-bool OperationRunner::should_ask(const NodeConnection& home) const {
+bool OperationRunner::should_ask(NodeConnection& home) {
   const Mode mode = context_.options.mode;
   if (referred_) return true;
   if (declined_ || run_options_->by_node) return false;
-  if (reads()) {
-    return mode == Mode::kServer ||
-           (mode == Mode::kAuto && !home.one_sided && !home.had_large_value);
-  }
-  if (mode == Mode::kServer || mode == Mode::kHybrid || !cluster_.can_write()) return true;
-  if (mode == Mode::kClient || home.one_sided) return false;
-  return op_->value.size() <=
-         (cluster_.nearer_than(home) != nullptr ? kLargestSentAwayBytes : kLargestRequestedBytes);
+  if (mode == Mode::kServer) return true;
+  if (!reads() && (mode == Mode::kHybrid || !cluster_.can_write())) return true;
+  if (mode != Mode::kAuto || home.mapped) return false;
+  const std::size_t bytes = op_->verb == Verb::kGet ? home.last_get_bytes : op_->value.size();
+  choice_ = home.choose(reads() ? Work::kGet : Work::kWrite, bytes, context_.scheduler);
+  return choice_.side == Side::kNode;
+}
+
+void OperationRunner::record_delay(NodeConnection& home) {
+  home.record(choice_, context_.scheduler.now());
+  if (op_->result && op_->verb == Verb::kGet) home.last_get_bytes = op_->result->bytes;
 }
 
 Task<Step> OperationRunner::ask(NodeConnection& home) {
@@ -35,15 +29,20 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
   home.read_lease.used = true;
   PendingCall<OperateRequest> call;
   if (op_->verb == Verb::kGet) {
-    request.value_limit = static_cast<std::uint32_t>(
-        std::min(sink_.capacity(), automatic ? largest_reply() : kMaxValueBytes));
+    // The choice says nothing of a value that is far larger than the one that was expected.
+    const std::size_t limit = std::max(SideChooser::kLargeBytes, 4 * home.last_get_bytes);
+    request.value_limit =
+        static_cast<std::uint32_t>(std::min(sink_.capacity(), automatic ? limit : kMaxValueBytes));
     request.only_from_home = automatic ? 1 : 0;
     call.sink = &sink_;
   }
+  call.give_up_at = choice_.give_up_at;
   ++context_.statistics.requests;
   home.queue_call(group_, call, request, bytes_of(op_->key),
                   op_->verb == Verb::kPut ? bytes_of(op_->value) : Bytes());
   const bool answered = co_await group_.wait();
+  if (!answered && call.give_up_at != Time::max()) declined_ = true;
+  home.end_request(choice_, answered);
 
   if (!answered && reads()) co_return Step::kRetry;
   if (!answered) co_return refuse(unknown_outcome());
@@ -56,11 +55,6 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
   if (call.error) co_return postpone(*call.error);
   op_->result = call.reply.outcome();
   co_return Step::kDone;
-}
-
-// With several nodes, a client that reads for itself finds large values in its cache or its host.
-std::size_t OperationRunner::largest_reply() const {
-  return context_.data_nodes > 1 ? kLargestSentAwayBytes : kLargestRequestedBytes;
 }
 
 }  // namespace nessie::internal

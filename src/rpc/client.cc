@@ -1,5 +1,7 @@
 #include "rpc/client.h"
 
+#include <algorithm>
+
 namespace rocketnet::internal {
 
 bool RpcClient::add_call(WaitGroup& group, CallOutcome& outcome, MutableBytes fields,
@@ -17,7 +19,7 @@ bool RpcClient::add_call(WaitGroup& group, CallOutcome& outcome, MutableBytes fi
 void RpcClient::expire_calls(Time now) {
   if (calls_.empty()) return;
   calls_.for_each([this, now](std::uint32_t id, const OpenCall& call) {
-    if (call.group->deadline() > now) return;
+    if (std::min(call.group->deadline(), call.outcome->give_up_at) > now) return;
     call.outcome->error = error().value_or(no_answer());
     call.group->end(false);
     calls_.remove(id);

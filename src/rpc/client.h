@@ -15,6 +15,8 @@ struct CallOutcome {
   const Sink* sink = nullptr;  ///< Takes the reply's body. Without one, the body is ignored.
   /// The server's refusal, or if the group's wait failed, why no reply came.
   std::optional<Error> error{};
+  /// The call fails at this time, if that is before its group's deadline. The channel stays open.
+  Time give_up_at = Time::max();
 };
 
 template <RpcRequest Request>
