@@ -18,13 +18,13 @@ class BlockMap::Room {
   /// Takes away the extent's own room. Returns false if that is promised already.
   [[nodiscard]] bool exclude(const BlockExtent& extent) {
     if (extent.is_gap()) return take(gaps_.find(extent.blocks), extent.blocks);
-    if (extent.is_span()) cells_[extent.class_number] -= extent.shape().cells - extent.entries;
+    if (extent.is_span()) cells_[extent.pool()] -= extent.shape().cells - extent.entries;
     return true;
   }
   /// Finds room for the extent's entries, or changes nothing and returns false.
   [[nodiscard]] bool place(const BlockExtent& extent) {
     if (!extent.is_span()) return true;
-    std::int64_t& cells = cells_[extent.class_number];
+    std::int64_t& cells = cells_[extent.pool()];
     if (cells < extent.entries) {
       if (!take(gaps_.lower_bound(extent.blocks), extent.blocks)) return false;
       cells += extent.shape().cells;
@@ -56,7 +56,7 @@ class BlockMap::Room {
   }
 
   Gaps gaps_;
-  std::array<std::int64_t, kMaxClasses> cells_{};
+  std::array<std::int64_t, kMaxPools> cells_{};
 };
 
 BlockMap::BlockMap(std::span<const BlockExtent> used, Bounds bounds) : bounds_(bounds) {
@@ -74,11 +74,12 @@ BlockMap::BlockMap(std::span<const BlockExtent> used, Bounds bounds) : bounds_(b
     extents_.push_back(extent);
     end = extent.end();
     has_fixed_ = has_fixed_ || !extent.is_span();
-    if (extent.is_span()) free_cells_[extent.class_number] += extent.shape().cells - extent.entries;
+    if (extent.is_span()) free_cells_[extent.pool()] += extent.shape().cells - extent.entries;
   }
   add_gap(end, bounds.open);
-  for (unsigned number = 0; number < kSizeClasses.count; ++number) {
-    spare_in_spans_ += free_cells_[number] / size_class(number).cells * size_class(number).blocks;
+  for (unsigned pool = 0; pool < 2 * kSizeClasses.count; ++pool) {
+    const SizeClass& shape = size_class(pool / 2);
+    spare_in_spans_ += free_cells_[pool] / shape.cells * shape.blocks;
   }
 }
 
@@ -95,8 +96,9 @@ std::size_t BlockMap::find(std::uint32_t block) const {
                                   extents_.begin());
 }
 
-bool BlockMap::has_room(unsigned class_number) const {
-  return free_cells_[class_number] > 0 || longest_gap_ >= size_class(class_number).blocks;
+bool BlockMap::has_room(unsigned class_number, bool lent) const {
+  return free_cells_[BlockExtent::pool_of(class_number, lent)] > 0 ||
+         longest_gap_ >= size_class(class_number).blocks;
 }
 
 std::size_t BlockMap::longest_stretch() const {
@@ -138,7 +140,7 @@ double BlockMap::blocks_to_move(const BlockExtent& extent) const {
   if (!extent.is_span()) return 0;
   const unsigned cells = extent.shape().cells;
   // If the rest of its class cannot take its entries, they need a whole span again.
-  if (free_cells_[extent.class_number] < cells) return extent.blocks;
+  if (free_cells_[extent.pool()] < cells) return extent.blocks;
   return static_cast<double>(extent.blocks) * extent.entries / cells;
 }
 
@@ -146,7 +148,7 @@ bool BlockMap::can_clear(const BlockExtent& extent) const {
   if (extent.kind == BlockExtent::Kind::kFixed || extent.end() > bounds_.ceiling) return false;
   const std::size_t reserve =
       std::max(std::min(bounds_.all, bounds_.ceiling), bounds_.open) - bounds_.open;
-  return extent.is_gap() || free_cells_[extent.class_number] >= extent.shape().cells ||
+  return extent.is_gap() || free_cells_[extent.pool()] >= extent.shape().cells ||
          extent.blocks <= std::max(longest_gap_, reserve - std::min(reserve, stranded_));
 }
 
@@ -212,17 +214,17 @@ BlockMap::Plan BlockMap::plan_merging(std::size_t budget) const {
   Plan spans;
   std::ranges::copy_if(extents_, std::back_inserter(spans), [this](const BlockExtent& extent) {
     return extent.is_span() && extent.entries < extent.shape().cells &&
-           free_cells_[extent.class_number] >= extent.shape().cells;
+           free_cells_[extent.pool()] >= extent.shape().cells;
   });
   std::ranges::stable_sort(spans, {}, [](const BlockExtent& span) {
     return static_cast<double>(span.entries) / span.shape().cells;
   });
   Plan plan;
-  std::array<std::size_t, kMaxClasses> cells = free_cells_;
+  std::array<std::size_t, kMaxPools> cells = free_cells_;
   std::size_t chosen = 0;
   for (const BlockExtent& span : spans) {
-    if (cells[span.class_number] < span.shape().cells) continue;
-    cells[span.class_number] -= span.shape().cells;
+    if (cells[span.pool()] < span.shape().cells) continue;
+    cells[span.pool()] -= span.shape().cells;
     plan.push_back(span);
     chosen += span.blocks;
     if (chosen >= budget) break;

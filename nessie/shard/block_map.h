@@ -23,12 +23,18 @@ struct BlockExtent {
   std::uint8_t class_number = 0;
   std::uint16_t entries = 0;
   std::uint32_t frees = 0;  ///< Changes when a cell of the span is freed, where that is counted.
+  bool lent = false;        ///< It is a span of a direct shard's tables.
 
   [[nodiscard]] std::uint32_t end() const { return block + blocks; }
   [[nodiscard]] bool is_gap() const { return kind == Kind::kGap; }
   [[nodiscard]] bool is_span() const { return kind == Kind::kSpan; }
   [[nodiscard]] bool holds_nothing() const { return kind != Kind::kFixed && entries == 0; }
   [[nodiscard]] const SizeClass& shape() const { return size_class(class_number); }
+  /// Entries can move only between the spans of one *pool*.
+  [[nodiscard]] unsigned pool() const { return pool_of(class_number, lent); }
+  [[nodiscard]] static unsigned pool_of(unsigned class_number, bool lent) {
+    return 2 * class_number + (lent ? 1 : 0);
+  }
 };
 
 /// A snapshot of a shard's blocks under either write policy, from which compaction chooses what to
@@ -57,7 +63,7 @@ class BlockMap {
   [[nodiscard]] std::size_t find(std::uint32_t block) const;
 
   /// Whether a writer could get a cell of this class as things are.
-  [[nodiscard]] bool has_room(unsigned class_number) const;
+  [[nodiscard]] bool has_room(unsigned class_number, bool lent = false) const;
   [[nodiscard]] bool has_fixed() const { return has_fixed_; }
   /// The longest run of blocks in which nothing is fixed.
   [[nodiscard]] std::size_t longest_stretch() const;
@@ -80,6 +86,8 @@ class BlockMap {
   [[nodiscard]] Plan plan_return() const;
 
  private:
+  static constexpr std::size_t kMaxPools = 2 * kMaxClasses;
+
   class Room;
   struct Window {
     double load = 0;
@@ -98,7 +106,7 @@ class BlockMap {
   Bounds bounds_;
   std::vector<BlockExtent> extents_;
   std::vector<BlockExtent> in_reserve_;
-  std::array<std::size_t, kMaxClasses> free_cells_{};
+  std::array<std::size_t, kMaxPools> free_cells_{};
   std::uint64_t entries_ = 0;
   std::size_t used_ = 0;
   std::size_t free_ = 0;

@@ -21,6 +21,11 @@ CellAllocator::CellAllocator(const rocketnet::Region& region, const Layout& layo
   pages_ = std::make_unique<BlockPages>(region, layout);
 }
 
+CellAllocator::CellAllocator(const Layout& layout) : CellAllocator(layout.all_blocks()) {
+  blocks_ = most_blocks_ = layout.open_blocks();
+  gaps_.clear();
+}
+
 void CellAllocator::raise_limit(std::uint64_t blocks) {
   blocks_ = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(blocks, blocks_, most_blocks_));
 }
@@ -191,21 +196,31 @@ bool CellAllocator::open_span(std::uint32_t block, unsigned class_number) {
 
 void CellAllocator::remove_span(std::uint32_t block) {
   set_closed(block, true);
-  std::uint32_t end = block + spans_[block]->shape().blocks;
+  const std::uint32_t end = block + spans_[block]->shape().blocks;
   used_blocks_ -= end - block;
   std::fill(heads_.begin() + block, heads_.begin() + end, kNoHead);
   spans_[block].reset();
+  add_blocks(block, end);
+}
 
-  auto next = gaps_.upper_bound(block);
+void CellAllocator::add_blocks(std::uint32_t first, std::uint32_t end) {
+  auto next = gaps_.upper_bound(first);
   if (next != gaps_.end() && next->first == end) {
     end = next->second;
     next = gaps_.erase(next);
   }
-  if (next != gaps_.begin() && std::prev(next)->second == block) {
+  if (next != gaps_.begin() && std::prev(next)->second == first) {
     std::prev(next)->second = end;
   } else {
-    gaps_.emplace(block, end);
+    gaps_.emplace(first, end);
   }
+}
+
+void CellAllocator::remove_blocks(std::uint32_t first) {
+  const auto gap = std::prev(gaps_.upper_bound(first));
+  ROCKET_CHECK(first < gap->second);
+  gap->second = first;
+  if (gap->first == first) gaps_.erase(gap);
 }
 
 std::optional<std::uint32_t> CellAllocator::head_of(std::uint32_t block) const {
@@ -219,7 +234,7 @@ bool CellAllocator::is_free(std::uint32_t first, std::uint32_t blocks) const {
          std::prev(after)->second >= std::min(first + blocks, all_blocks_);
 }
 
-BlockMap CellAllocator::map(const std::set<std::uint32_t>& pinned) const {
+std::vector<BlockExtent> CellAllocator::extents(const std::set<std::uint32_t>& pinned) const {
   std::vector<BlockExtent> used;
   for (std::uint32_t block = 0; block < high_water(); ++block) {
     const Span* const span = spans_[block].get();
@@ -229,7 +244,11 @@ BlockMap CellAllocator::map(const std::set<std::uint32_t>& pinned) const {
         {block, span->shape().blocks, fixed ? BlockExtent::Kind::kFixed : BlockExtent::Kind::kSpan,
          static_cast<std::uint8_t>(span->class_number), static_cast<std::uint16_t>(span->used)});
   }
-  return {used, {blocks_, all_blocks_, ceiling()}};
+  return used;
+}
+
+BlockMap CellAllocator::map(const std::set<std::uint32_t>& pinned) const {
+  return {extents(pinned), {blocks_, all_blocks_, ceiling()}};
 }
 
 CellAllocator::Extent CellAllocator::extent_at(std::uint64_t offset) const {

@@ -15,8 +15,9 @@
 namespace nessie::internal {
 
 /// A slab allocator for one writer, which also records the item that owns each cell. It serves for
-/// a shard's region, whose pages it commits, and for a coded heap, which has none. It fills the
-/// lowest spans first, so that the highest come free.
+/// a shard's region, whose pages it commits, for the blocks that a `BlockLender` lends of one, and
+/// for a coded heap, which has no memory. It fills the lowest spans first, so that the highest come
+/// free.
 class CellAllocator {
  public:
   /// Adjacent blocks that are cut into cells of one class.
@@ -27,7 +28,7 @@ class CellAllocator {
     bool closed = false;  ///< It is being emptied, and takes no more.
     std::vector<std::uint64_t> free_bits;
     std::span<ItemId> owners;  ///< kNoItem for a cell that is free, or waits to be.
-    /// Holds those in a coded heap. In a region they lie in the side table, and go with its pages.
+    /// Holds those, unless the region is its own: there they lie in the side table.
     std::vector<ItemId> storage;
 
     [[nodiscard]] const SizeClass& shape() const { return size_class(class_number); }
@@ -42,6 +43,8 @@ class CellAllocator {
   explicit CellAllocator(std::uint32_t blocks);
   /// For a region, of whose blocks it uses no more than `limit`, but for a moment in compaction.
   CellAllocator(const rocketnet::Region& region, const Layout& layout, std::uint64_t limit);
+  /// For the blocks that are lent to it, of which it has none yet.
+  explicit CellAllocator(const Layout& layout);
   /// Lets it use this many blocks, if that is more and the region has them.
   void raise_limit(std::uint64_t blocks);
 
@@ -83,13 +86,29 @@ class CellAllocator {
   /// Keeps new spans out of a plan's blocks, until the next call.
   void exclude(std::span<const BlockExtent> plan);
 
+  // These are for lent blocks.
+  /// Takes blocks that it does not have.
+  void add_blocks(std::uint32_t first, std::uint32_t end);
+  /// Gives up the blocks of one of its gaps from `first` on.
+  void remove_blocks(std::uint32_t first);
+  /// The runs of blocks that are in no span, from each one's first block to its end.
+  [[nodiscard]] const std::map<std::uint32_t, std::uint32_t>& gaps() const { return gaps_; }
+  [[nodiscard]] std::uint32_t used_blocks() const { return used_blocks_; }
+  /// How many are free in the spans that are not closed.
+  [[nodiscard]] std::size_t free_cells(unsigned class_number) const {
+    return free_lists_[class_number].free_cells;
+  }
+
   // These are for a region.
+  /// It must be its own.
   [[nodiscard]] BlockPages& pages() { return *pages_; }
   /// The host has no memory for the free blocks from this one on.
   [[nodiscard]] std::uint32_t ceiling() const { return pages_ ? pages_->ceiling() : all_blocks_; }
   /// Whether the host could not supply all that the limit allows.
   [[nodiscard]] bool host_is_short() const { return ceiling() < blocks_; }
-  /// A snapshot, in which the spans that are closed or `pinned` are fixed.
+  /// Its spans in order, of which those that are closed or `pinned` are fixed.
+  [[nodiscard]] std::vector<BlockExtent> extents(const std::set<std::uint32_t>& pinned) const;
+  /// A snapshot of those.
   [[nodiscard]] BlockMap map(const std::set<std::uint32_t>& pinned) const;
   [[nodiscard]] bool is_free(std::uint32_t first, std::uint32_t blocks) const;
   /// How many cells it has allocated and released.
@@ -122,7 +141,7 @@ class CellAllocator {
   std::uint32_t all_blocks_;   ///< With the reserve.
   std::uint32_t used_blocks_ = 0;
   std::uint64_t changes_ = 0;
-  std::byte* first_block_ = nullptr;  ///< With the next, null in a coded heap.
+  std::byte* first_block_ = nullptr;  ///< With the next, null unless the region is its own.
   std::unique_ptr<BlockPages> pages_;
   std::map<std::uint32_t, std::uint32_t> gaps_;  ///< From each one's first block to its end.
   std::map<std::uint32_t, std::uint32_t>

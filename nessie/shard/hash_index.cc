@@ -24,15 +24,19 @@ std::uint64_t most_keys(const Layout& layout, std::uint64_t slots) {
 HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const StoreShape& store,
                      std::uint64_t seed)
     : region_(std::move(region)),
+      lender_(store.lender),
+      slot_region_(lender_ != nullptr ? lender_->private_region() : region_),
       info_(info),
       store_id_(store.id),
       format_(store.shards),
       random_(seed),
       max_keys_(most_keys(info.layout, store.slots)),
-      cells_(region_, info.layout, store.memory_bytes / kBlockBytes) {
+      cells_(lender_ != nullptr
+                 ? CellAllocator(info.layout)
+                 : CellAllocator(region_, info.layout, store.memory_bytes / kBlockBytes)) {
   std::ranges::fill(slot_owners_.range(0, geometry().slots(shape_)), kNoItem);
   info_.views[info.number] = {info.incarnation};
-  word_at(region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
+  word_at(slot_region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
 }
 
 void HashIndex::raise_limits(std::uint64_t memory_bytes, std::uint64_t slots) {
@@ -44,19 +48,19 @@ void HashIndex::prefetch(std::uint64_t hash) const {
   const KeySlots slots = slots_of(hash);
   for (const std::uint64_t at : std::span(slots.at).first(geometry().ways)) {
     __builtin_prefetch(&slot_owners_[at]);
-    __builtin_prefetch(region_.data() + info_.layout.slot_offset(at));
+    __builtin_prefetch(slot_region_.data() + info_.layout.slot_offset(at));
   }
 }
 
 Slot HashIndex::slot(std::uint64_t number) const {
-  return {
-      word_at(region_.data() + info_.layout.slot_offset(number)).load(std::memory_order_relaxed)};
+  return {word_at(slot_region_.data() + info_.layout.slot_offset(number))
+              .load(std::memory_order_relaxed)};
 }
 
 void HashIndex::set_slot(std::uint64_t number, Slot content) {
   // A slot whose memory was given back must not count up through the same words again.
   const Slot old = slot(number).bits != 0 ? slot(number) : Slot{random_.next()};
-  word_at(region_.data() + info_.layout.slot_offset(number))
+  word_at(slot_region_.data() + info_.layout.slot_offset(number))
       .store(format_.successor(old, content).bits, std::memory_order_release);
 }
 
@@ -70,7 +74,7 @@ ItemId HashIndex::find(std::string_view key, std::uint64_t hash) const {
   const auto ways = std::span(slots.at).first(info_.layout.index.ways);
   for (const std::uint64_t at : ways) {
     __builtin_prefetch(&slot_owners_[at]);
-    __builtin_prefetch(region_.data() + info_.layout.slot_offset(at));
+    __builtin_prefetch(slot_region_.data() + info_.layout.slot_offset(at));
   }
   for (const std::uint64_t at : ways) {
     const ItemId id = slot_owners_[at];
@@ -276,6 +280,10 @@ void HashIndex::hold(ItemId id) {
 }
 
 void HashIndex::write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value) {
+  // A key and a value that come from a lent block may each have been given any length meanwhile.
+  const std::size_t room = body_of(place).size();
+  key = key.first(std::min(key.size(), room));
+  value = value.first(std::min(value.size(), room - key.size()));
   put_bytes(put_bytes(put_bytes(cell(place), encode(header)), key), value);
 }
 

@@ -11,6 +11,7 @@
 #include "protocol/description.h"
 #include "protocol/scan.h"
 #include "rocketnet/region.h"
+#include "shard/block_lender.h"
 #include "shard/cell_allocator.h"
 #include "shard/index_pages.h"
 #include "shard/item_table.h"
@@ -24,6 +25,7 @@ struct StoreShape {
   /// A shard keeps within these two, so that it fits on any node that may take it over.
   std::uint64_t memory_bytes = UINT64_MAX;
   std::uint64_t slots = UINT64_MAX;
+  BlockLender* lender = nullptr;  ///< In a direct store. It must outlive the shard.
 };
 
 /// The cuckoo index and the entries of an owned shard. It writes the shard's region with plain
@@ -42,6 +44,10 @@ class HashIndex {
 
   [[nodiscard]] const rocketnet::Region& region() const { return region_; }
   [[nodiscard]] const NodeInfo& info() const { return info_; }
+  /// Null if the region is the shard's own.
+  [[nodiscard]] BlockLender* lender() const { return lender_; }
+  /// How many items it has, of every kind and in any state.
+  [[nodiscard]] std::uint64_t item_count() const { return items_.count(); }
 
   [[nodiscard]] std::uint64_t hash_of(std::string_view key) const {
     return geometry().hash_of(key);
@@ -104,11 +110,14 @@ class HashIndex {
   [[nodiscard]] const EntryHeader& header(CellAddress place) const {
     return *reinterpret_cast<const EntryHeader*>(cell(place));
   }
+  /// These two stay within the cell whatever its header says, which in lent blocks may be anything.
   [[nodiscard]] Bytes key(CellAddress place) const {
-    return {cell(place) + sizeof(EntryHeader), header(place).key_bytes};
+    const MutableBytes body = body_of(place);
+    return body.first(std::min<std::size_t>(read_once(header(place).key_bytes), body.size()));
   }
   [[nodiscard]] MutableBytes value(CellAddress place) const {
-    return {cell(place) + header(place).head_bytes(), header(place).value_bytes};
+    const MutableBytes rest = body_of(place).subspan(key(place).size());
+    return rest.first(std::min<std::size_t>(read_once(header(place).value_bytes), rest.size()));
   }
   void write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value);
   /// The same for a new entry, whose stamp it draws.
@@ -152,6 +161,13 @@ class HashIndex {
   [[nodiscard]] std::byte* cell(CellAddress place) const {
     return region_.data() + info_.layout.entry_offset(place);
   }
+  [[nodiscard]] MutableBytes body_of(CellAddress place) const {
+    return {cell(place) + sizeof(EntryHeader), place.shape().cell_bytes - sizeof(EntryHeader)};
+  }
+  template <class Field>
+  [[nodiscard]] static Field read_once(const Field& field) {
+    return __atomic_load_n(&field, __ATOMIC_RELAXED);
+  }
   [[nodiscard]] const IndexGeometry& geometry() const { return info_.layout.index; }
   [[nodiscard]] std::uint32_t segments() const { return geometry().segments(shape_); }
   [[nodiscard]] KeySlots slots_of(std::uint64_t hash) const {
@@ -170,6 +186,8 @@ class HashIndex {
   void tally(const Item& item, std::uint64_t sign);
 
   rocketnet::Region region_;
+  BlockLender* lender_;
+  rocketnet::Region slot_region_;  ///< Has the slots and the shape: `region_`, or the lender's.
   NodeInfo info_;
   const std::uint64_t store_id_;
   SlotFormat format_;
@@ -178,7 +196,7 @@ class HashIndex {
   CellAllocator cells_;
 
   IndexShape shape_;
-  IndexPages pages_{region_, info_.layout};
+  IndexPages pages_{slot_region_, info_.layout};
   ItemTable items_{info_.layout.slots()};
   /// By slot, for the segments in use. The slot's word may still be EMPTY.
   ReservedArray<ItemId> slot_owners_{info_.layout.slots()};

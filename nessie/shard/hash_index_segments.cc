@@ -8,7 +8,7 @@ namespace nessie::internal {
 
 void HashIndex::set_shape(IndexShape shape) {
   shape_ = shape;
-  rocketnet::internal::word_at(region_.data() + Layout::shape_offset()).store(shape.bits());
+  rocketnet::internal::word_at(slot_region_.data() + Layout::shape_offset()).store(shape.bits());
 }
 
 void HashIndex::reserve(std::uint64_t keys) {

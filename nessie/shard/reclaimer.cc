@@ -18,16 +18,17 @@ constexpr Duration kWaitForBusy = std::chrono::milliseconds(50);
 
 Reclaimer::Reclaimer(Scheduler& scheduler, HashIndex& index, Owner owner, std::uint64_t key_seed,
                      std::uint64_t random_seed)
-    : scheduler_(scheduler),
+    : scheduler_(index.lender() != nullptr ? index.lender()->scheduler() : scheduler),
       index_(index),
       owner_(std::move(owner)),
       evicts_(index.info().evicts != 0),
       policy_(key_seed, random_seed, [&index] { return index.keys(); }),
       refused_at_(kSizeClasses.count, Time::min()) {
-  scheduler.spawn(serve());
+  if (index.lender() == nullptr) scheduler.spawn(serve());
 }
 
 Result<void> Reclaimer::request(unsigned class_number, Time since) {
+  if (index_.lender() != nullptr) return index_.lender()->request(class_number, since);
   const CellAllocator& cells = index_.cells();
   if (size_class(class_number).blocks > cells.blocks()) return fail(memory_full());
   if (refused_at_[class_number] >= since || size_class(class_number).blocks > cells.ceiling()) {

@@ -31,6 +31,12 @@ class Reclaimer {
   /// means that it should wait and try again. Errors: kNoMemory.
   [[nodiscard]] Result<void> request(unsigned class_number, Time since);
 
+  /// Carries out a plan, and gives whether any span was emptied. Where the shard has a
+  /// `BlockLender`, that calls it, and the reclaimer does nothing by itself.
+  Task<bool> clear(const BlockMap::Plan& plan, bool may_use_reserve);
+  /// The spans that `clear` has found to have a cell that cannot move now.
+  [[nodiscard]] std::set<std::uint32_t>& pinned_spans() { return pinned_spans_; }
+
   void note_use(std::string_view key) {
     if (evicts_) policy_.note_use(key);
   }
@@ -50,8 +56,6 @@ class Reclaimer {
   Task<bool> make_room(Want want);
   Task<bool> run_round(const BlockMap& map, std::size_t blocks);
   Task<bool> evict(const BlockMap& map, std::size_t blocks);
-  /// Carries out a plan, and gives whether any span was emptied.
-  Task<bool> clear(const BlockMap::Plan& plan, bool may_use_reserve);
   [[nodiscard]] Evacuation evacuate(std::uint32_t block, bool may_use_reserve);
   Task<> give_back();
   Task<> await_grace_period();
@@ -74,9 +78,9 @@ class Reclaimer {
   ItemId last_victim_ = kNoItem;
   std::uint64_t last_victim_hash_ = 0;
 
-  std::vector<Want> wanted_;              ///< In order, and each class once.
-  std::vector<Time> refused_at_;          ///< By class.
-  std::set<std::uint32_t> pinned_spans_;  ///< Found a moment ago to have an item that cannot move.
+  std::vector<Want> wanted_;      ///< In order, and each class once.
+  std::vector<Time> refused_at_;  ///< By class.
+  std::set<std::uint32_t> pinned_spans_;
 };
 
 }  // namespace nessie::internal
