@@ -28,7 +28,7 @@ void Losses::note_lost_value(std::uint64_t slot, unsigned filter) {
 }
 
 void Losses::note_wiped() {
-  if (ignored_ || std::exchange(was_wiped_, true)) return;
+  if (std::exchange(was_wiped_, true) || ignored_) return;
   wiped_ = true;
   publish();
 }
@@ -73,6 +73,7 @@ void Losses::note_overwritten(const KeySlots& slots, unsigned ways, std::uint64_
 }
 
 void Losses::publish() {
+  if (flag_ == nullptr) return;
   rocketnet::internal::word_at(flag_).store(undecided_ || wiped_ || lost_keys_ > 0 ? 1 : 0);
 }
 

@@ -21,7 +21,7 @@ class Losses {
 
   /// `slots` is the least that the index has. A slot beyond those is recorded as the one that it
   /// descends from, so splits and merges change nothing here.
-  /// With `ignored`, losses are only counted, and the keys read as absent.
+  /// `flag` may be null. With `ignored`, losses are only counted, and the keys read as absent.
   Losses(std::byte* flag, std::uint64_t slots, bool ignored);
 
   /// Call it before the slot, which points into a dead node, is emptied.
@@ -43,6 +43,8 @@ class Losses {
   [[nodiscard]] std::uint64_t total() const { return total_; }
   [[nodiscard]] std::uint64_t lost_keys() const { return lost_keys_; }
   [[nodiscard]] bool wiped() const { return wiped_; }
+  /// Also once that has been accepted, or if it is ignored.
+  [[nodiscard]] bool was_wiped() const { return was_wiped_; }
   [[nodiscard]] bool undecided() const { return undecided_; }
 
  private:

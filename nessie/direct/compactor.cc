@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "direct/table_blocks.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -10,6 +12,7 @@ using std::chrono::milliseconds;
 /// Long enough for an idle client to notice that its leases are wanted.
 constexpr Duration kRecallWait = milliseconds(60);
 constexpr unsigned kMaxReclaims = 8;
+constexpr unsigned kMaxSettles = 2;
 /// After a refusal, the next ones come without waiting for this long.
 constexpr Duration kQuickRefusalsFor = milliseconds(1000);
 
@@ -33,8 +36,13 @@ std::uint64_t Compactor::estimate_entries() {
   return estimated_entries_;
 }
 
-void Compactor::request(unsigned class_number, bool urgent, Callback done) {
-  requests_.push({class_number, urgent, std::move(done)});
+BlockMap Compactor::map_with_tables() const {
+  if (tables_ == nullptr) return memory_.map();
+  return memory_.map(tables_->extents());
+}
+
+void Compactor::request(Request request) {
+  requests_.push(std::move(request));
   spans_.context().scheduler.notify(&requests_);
 }
 
@@ -66,7 +74,7 @@ Task<> Compactor::serve() {
     const Request request = requests_.pop();
     bool made = true;
     if (request.urgent) {
-      made = co_await make_room(*self, request.class_number);
+      made = co_await make_room(*self, request.class_number, request.lent);
     } else {
       co_await defragment(*self, request.class_number);
     }
@@ -75,33 +83,27 @@ Task<> Compactor::serve() {
   }
 }
 
-Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
+Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number, bool lent) {
   const std::size_t blocks = size_class(class_number).blocks;
-  const bool evicts = memory_.info().evicts != 0;
   const bool may_wait = spans_.context().scheduler.now() - refused_at_ >= kQuickRefusalsFor;
   // Enough to slide every span twice, and a bound in case writers keep taking what is gained.
   const std::size_t max_rounds = 128 + memory_.reach() / 64;
   unsigned reclaims = 0;
+  unsigned settles = 0;
   for (std::size_t round = 0; round < max_rounds && self.open(); ++round) {
+    if (tables_ != nullptr) co_await tables_->recall(self);
     memory_.update_ceiling();
-    const BlockMap map = memory_.map();
-    if (map.has_room(class_number)) co_return true;
+    const BlockMap map = map_with_tables();
+    if (map.has_room(class_number, lent)) co_return true;
     const std::uint32_t ceiling = memory_.pages().ceiling();
     if (blocks > ceiling) break;
     if (round >= reclaims + BlockMap::kRoundsInShortage && ceiling < memory_.layout().open_blocks())
       break;
     if (round % 4 == 3) recall_leases_();
 
-    bool progressed = false;
-    if (const std::size_t share = EvictionPolicy::blocks_to_evict(map, blocks);
-        evicts && share > 0) {
-      progressed = co_await evict(self, map, share);
-    }
-    if (progressed) continue;
-    const BlockMap::Plan plan = map.plan_gap(blocks);
-    progressed = co_await run_round(self, plan);
-    if (!progressed && evicts && EvictionPolicy::helps_without_plan(map, blocks)) {
-      progressed = co_await evict(self, map, blocks);
+    bool progressed = co_await approach_gap(self, map, blocks);
+    if (!progressed && tables_ != nullptr && settles++ < kMaxSettles) {
+      progressed = co_await tables_->settle();
     }
     if (progressed) continue;
 
@@ -114,16 +116,33 @@ Task<bool> Compactor::make_room(NodeConnection& self, unsigned class_number) {
   co_return false;
 }
 
+Task<bool> Compactor::approach_gap(NodeConnection& self, const BlockMap& map, std::size_t blocks) {
+  // Tables are never evicted, so a value that cannot fit beside them must not empty the cache.
+  const std::size_t kept = tables_ != nullptr ? tables_->used_blocks() : 0;
+  const bool evicts = memory_.info().evicts != 0 && kept + blocks <= memory_.layout().open_blocks();
+  const std::size_t share = evicts ? EvictionPolicy::blocks_to_evict(map, blocks) : 0;
+  bool progressed = false;
+  if (share > 0) progressed = co_await evict(self, share);
+  if (progressed) co_return true;
+  const BlockMap::Plan plan = map.plan_gap(blocks);
+  progressed = co_await run_round(self, plan);
+  if (!progressed && evicts && EvictionPolicy::helps_without_plan(map, blocks)) {
+    progressed = co_await evict(self, blocks);
+  }
+  co_return progressed;
+}
+
 Task<> Compactor::defragment(NodeConnection& self, unsigned class_number) {
   memory_.update_ceiling();
-  const BlockMap map = memory_.map();
+  const BlockMap map = map_with_tables();
   const std::size_t blocks = size_class(class_number).blocks;
   if (map.reclaimable_blocks() < blocks + map.used_blocks() / 8) co_return;
   const BlockMap::Plan plan = map.plan_gap(blocks);
   co_await run_round(self, plan);
 }
 
-Task<bool> Compactor::evict(NodeConnection& self, const BlockMap& map, std::size_t blocks) {
+Task<bool> Compactor::evict(NodeConnection& self, std::size_t blocks) {
+  const BlockMap map = memory_.map();
   const NodeStatistics& counts = memory_.counts;
   const std::uint64_t before = counts.evicted + counts.expired + counts.swept;
   policy_.start_round(map, blocks, [this](CellAddress place) { return memory_.key_at(place); });
@@ -143,15 +162,15 @@ Task<bool> Compactor::evict(NodeConnection& self, const BlockMap& map, std::size
 Task<bool> Compactor::run_round(NodeConnection& self, const BlockMap::Plan& plan) {
   const bool cleared = co_await clear(self, plan, LeaseAllocator::Role::kCompactorWithReserve);
   if (memory_.reach() <= memory_.layout().open_blocks()) co_return cleared;
-  const BlockMap::Plan way_back = memory_.map().plan_return();
+  const BlockMap::Plan way_back = map_with_tables().plan_return();
   const bool returned = co_await clear(self, way_back, LeaseAllocator::Role::kCompactor);
   co_return cleared || returned;
 }
 
 Task<bool> Compactor::clear(NodeConnection& self, const BlockMap::Plan& plan,
                             LeaseAllocator::Role role) {
+  if (plan.empty()) co_return false;
   std::vector<BlockClaim> claims = spans_.claims_for(plan);
-  if (claims.empty()) co_return false;
   self.allocator().set_role(role);
   co_await spans_.lease(self, claims);
   co_await spans_.process(self, claims, EntryAction::kRelocate);
@@ -162,8 +181,14 @@ Task<bool> Compactor::clear(NodeConnection& self, const BlockMap::Plan& plan,
     return claim.before.is_head() &&
            memory_.count_entries(claim.block, claim.before.class_number()) == 0;
   });
+  // These come last, since their blocks are free to anybody as soon as they are empty.
+  bool emptied_lent = false;
+  if (tables_ != nullptr) {
+    const bool may_use_reserve = role == LeaseAllocator::Role::kCompactorWithReserve;
+    emptied_lent = co_await tables_->clear(self, plan, may_use_reserve);
+  }
   co_await spans_.release(self, claims);
-  co_return emptied;
+  co_return emptied || emptied_lent;
 }
 
 /// The last resort before a refusal: reclaims what is leased, leaked, expired or miscounted.

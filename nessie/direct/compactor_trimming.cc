@@ -2,6 +2,7 @@
 // the chunks that they have emptied, and to lease those so that nobody writes there meanwhile.
 
 #include "direct/compactor.h"
+#include "direct/table_blocks.h"
 
 namespace nessie::internal {
 
@@ -9,9 +10,10 @@ Task<> Compactor::give_back(NodeConnection& self) {
   BlockPages& pages = memory_.pages();
   if (!memory_.region().sparse()) co_return;
   memory_.update_ceiling();
-  if (!pages.needs_survey(memory_.census().fingerprint)) co_return;
+  const std::uint64_t lent = tables_ != nullptr ? tables_->fingerprint() : 0;
+  if (!pages.needs_survey(memory_.census().fingerprint + lent)) co_return;
   policy_.trim();
-  BlockMap map = memory_.map();
+  BlockMap map = map_with_tables();
   const BlockPages::Survey survey = pages.survey(map);
   for (const std::uint32_t chunk : survey.idle_chunks) {
     if (!requests_.empty() || !self.open()) co_return;
@@ -26,7 +28,7 @@ Task<> Compactor::give_back(NodeConnection& self) {
   // A round that clients undo must not be repeated without end.
   for (std::size_t rounds = 64 + memory_.reach() / 128; survey.should_pack && rounds > 0;
        --rounds) {
-    map = memory_.map();
+    map = map_with_tables();
     if (!requests_.empty() || !pages.is_loose(map)) break;
     const Time began = scheduler.now();
     plan = map.plan_packing();

@@ -5,13 +5,6 @@ namespace {
 
 constexpr Duration kMaxHandOver = std::chrono::seconds(60);
 
-ClientOptions own_client_options(const NodeOptions& options) {
-  return {.mode = Mode::kClient,
-          .placement = Placement::kHome,
-          .shortcut = options.shortcut,
-          .network = options.network};
-}
-
 std::shared_ptr<ShardMapCache> own_routes(const Description& description,
                                           const std::string& own_address) {
   auto routes = std::make_shared<ShardMapCache>(description.shard_map);
@@ -25,10 +18,8 @@ DirectMember::DirectMember(rocketnet::Worker& worker, const NodeOptions& options
                            rocketnet::Region region, const Description& description,
                            const std::string& own_address, const TestHooks& hooks)
     : shard_map_(description.shard_map),
-      shard_(worker,
-             ShardMemory(std::move(region), description.info,
-                         options.evict || options.cluster.accept_loss),
-             own_routes(description, own_address), own_client_options(options), hooks) {
+      shard_(worker, ShardMemory(std::move(region), description.info, options.cluster.accept_loss),
+             own_routes(description, own_address), options, hooks) {
   spans_.context().scheduler.spawn(peer_monitor_.purge_for_ever());
 }
 
@@ -40,11 +31,14 @@ bool DirectMember::handle(Caller& caller, const RpcMessage& message) {
   if (const auto amend = message.as<AmendRequest>();
       amend && amend->change == ConfigChange::kAcceptLoss) {
     memory_.losses().accept();
+    memory_.table_losses().accept();
   } else if (const auto leaving = message.as<LeavingEmptyRequest>();
              leaving && leaving->node < kMaxNodes) {
     memory_.first_incarnation(leaving->node) = 0;
-  } else {
+  } else if (message.as<AmendRequest>() || message.as<LeavingEmptyRequest>()) {
     return false;
+  } else {
+    return shard_.handle_for_tables(caller, message);
   }
   Responder(caller, message).reply(NoFields{});
   return true;
@@ -77,7 +71,8 @@ Task<> DirectMember::run_stop() {
   co_await spans_.sleep(std::chrono::milliseconds(100));
   const bool handed_over = co_await shard_.hand_over_values();
   const bool keys_left = co_await holds_keys();
-  if (!keys_left && memory_.losses().lost_keys() == 0 && !memory_.losses().wiped()) {
+  const bool wiped = memory_.losses().wiped() || memory_.table_losses().wiped();
+  if (!keys_left && memory_.losses().lost_keys() == 0 && !wiped) {
     co_await peer_monitor_.announce_leaving_empty();
   }
   stopped_ = true;
@@ -134,14 +129,14 @@ Task<bool> DirectMember::stops_or_is_dead(unsigned node) {
 
 Task<bool> DirectMember::holds_keys() {
   constexpr std::uint64_t kSlotsPerSlice = 65536;
-  if (memory_.info().evicts != 0) co_return false;
+  if (memory_.info().evicts != 0) co_return !shard_.tables().empty();
   const Pin shape = shard_.segments().pin_shape();
   while (shard_.segments().resizing()) co_await spans_.sleep(std::chrono::milliseconds(1));
   for (std::uint64_t slot = 0; slot < memory_.slots(); ++slot) {
     if (!memory_.slot(slot).empty()) co_return true;
     if ((slot + 1) % kSlotsPerSlice == 0) co_await spans_.sleep({});
   }
-  co_return false;
+  co_return !shard_.tables().empty();
 }
 
 }  // namespace nessie::internal

@@ -12,8 +12,8 @@ namespace nessie::internal {
 /// that it holds for other nodes have found room, or until every other node is stopping or dead.
 class DirectMember final : public StoreMember {
  public:
-  /// `worker` must outlive it. `region` is untouched, and as `description` says. The node reaches
-  /// its own memory at `own_address`.
+  /// `worker` and `options` must outlive it. `region` is untouched, and as `description` says. The
+  /// node reaches its own memory at `own_address`.
   DirectMember(rocketnet::Worker& worker, const NodeOptions& options, rocketnet::Region region,
                const Description& description, const std::string& own_address,
                const TestHooks& hooks);
@@ -35,12 +35,14 @@ class DirectMember final : public StoreMember {
   [[nodiscard]] Result<void> stop_outcome() const override { return stop_outcome_; }
 
   /// It has yet to hear from its peers whether it is replacing a node that had keys.
-  [[nodiscard]] bool starting() const override { return memory_.losses().undecided(); }
+  [[nodiscard]] bool starting() const override {
+    return memory_.losses().undecided() || memory_.table_losses().undecided();
+  }
 
  private:
   Task<> run_drain();
   Task<bool> stops_or_is_dead(unsigned node);
-  /// Whether the node is the home of keys that the user has not declared a cache.
+  /// Whether the node is the home of a table's keys, or of others that are not declared a cache.
   Task<bool> holds_keys();
   Task<> run_stop();
 

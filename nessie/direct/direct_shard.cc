@@ -2,7 +2,19 @@
 
 #include <algorithm>
 
+#include "format/table_key.h"
+
 namespace nessie::internal {
+namespace {
+
+ClientOptions own_client_options(const NodeOptions& options) {
+  return {.mode = Mode::kClient,
+          .placement = Placement::kHome,
+          .shortcut = options.shortcut,
+          .network = options.network};
+}
+
+}  // namespace
 
 struct DirectShard::Session final : Caller::Session {
   std::uint64_t id = 0;
@@ -15,13 +27,14 @@ struct DirectShard::Session final : Caller::Session {
 
 DirectShard::DirectShard(rocketnet::Worker& worker, ShardMemory memory,
                          const std::shared_ptr<ShardMapCache>& shard_map,
-                         const ClientOptions& options, const TestHooks& hooks)
+                         const NodeOptions& options, const TestHooks& hooks)
     : memory_(std::move(memory)),
-      serving_(worker, shard_map, options, nullptr, hooks),
-      upkeep_(worker, shard_map, options, nullptr, hooks),
+      serving_(worker, shard_map, own_client_options(options), nullptr, hooks),
+      upkeep_(worker, shard_map, own_client_options(options), nullptr, hooks),
       sweeper_(spans_, lease_owners_,
                [this](std::uint64_t session) { return is_connected(session); }),
       compactor_(spans_, sweeper_, [this] { recall_leases(); }),
+      tables_(serving_, spans_, compactor_, options),
       transactions_(
           serving_.context().scheduler, participant_,
           {shard_map->first().store_id, shard_map->first().shards, memory_.number()},
@@ -88,6 +101,11 @@ void DirectShard::leave(Caller& caller) {
 
 void DirectShard::operate(Caller& caller, Responder responder, const OperateRequest& request,
                           Bytes key, Bytes value) {
+  if (is_table_key(text_of(key))) {
+    const Result<OwnedShard*> tables = tables_.open();
+    if (!tables) return responder.refuse(tables.error());
+    return (*tables)->operate(caller, std::move(responder), request, key, value);
+  }
   ++memory_.counts.requests;
   operations_.push(caller, session_of(caller).operations, std::move(responder), request, key,
                    value);
@@ -122,17 +140,31 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
   return true;
 }
 
+bool DirectShard::handle_for_tables(Caller& caller, const RpcMessage& message) {
+  const Result<OwnedShard*> tables = tables_.open();
+  if (tables) return (*tables)->handle(caller, message);
+  Responder(caller, message).refuse(tables.error());
+  return true;
+}
+
+NodeStatistics DirectShard::statistics() const {
+  NodeStatistics sum = usage_.latest();
+  tables_.add_statistics_to(sum);
+  return sum;
+}
+
 void DirectShard::make_room(Caller& caller, Responder responder, const MakeRoomRequest& request) {
   Session& session = session_of(caller);
   if (session.open_room_requests >= 4 * Engine::kMaxOpen) return caller.close(too_many_requests());
   ++session.open_room_requests;
   // The responder pins the caller, and so keeps its session.
   const auto owed = std::make_shared<Responder>(std::move(responder));
-  compactor_.request(request.size_class, request.only_if_cheap == 0,
-                     [&session, owed](const Result<void>& made) {
-                       --session.open_room_requests;
-                       owed->respond(made.map([] { return std::string(); }));
-                     });
+  compactor_.request({.class_number = request.size_class,
+                      .urgent = request.only_if_cheap == 0,
+                      .done = [&session, owed](const Result<void>& made) {
+                        --session.open_room_requests;
+                        owed->respond(made.map([] { return std::string(); }));
+                      }});
 }
 
 void DirectShard::count_keys(CountCallback done) {
@@ -160,16 +192,19 @@ void DirectShard::advance() {
   transactions_.advance();
   serving_.advance();
   upkeep_.advance();
+  tables_.advance();
   operations_.flush();
 }
 
 Duration DirectShard::time_to_next_deadline() {
   if (operations_.can_dispatch() || transactions_.has_arrivals()) return {};
-  return std::min(serving_.time_to_next_deadline(), upkeep_.time_to_next_deadline());
+  return std::min({serving_.time_to_next_deadline(), upkeep_.time_to_next_deadline(),
+                   tables_.time_to_next_deadline()});
 }
 
 Task<bool> DirectShard::hand_over_values() {
   if (!std::exchange(closing_, true)) {
+    tables_.close_if_empty();
     for (const auto& [session, caller] : callers_) caller->notify(ClosingNotice{});
   }
   NodeConnection* const self = spans_.self();

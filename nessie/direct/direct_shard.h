@@ -7,6 +7,7 @@
 #include "direct/direct_participant.h"
 #include "direct/operation_queue.h"
 #include "direct/segment_keeper.h"
+#include "direct/table_host.h"
 #include "direct/usage_counter.h"
 #include "transaction/transaction_manager.h"
 
@@ -14,12 +15,14 @@ namespace nessie::internal {
 
 /// A shard that clients write for themselves, with compare-and-swap. The node changes it only as
 /// one more client, twice over: one engine runs its callers' operations, and another does the
-/// upkeep, whose allocator may use the reserve and must never wait for the compactor.
+/// upkeep, whose allocator may use the reserve and must never wait for the compactor. Keys of
+/// tables go to its `TableHost`.
 class DirectShard final : public Shard {
  public:
-  /// `worker` must outlive it. The engines reach the store's nodes, this one too, by `shard_map`.
+  /// `worker` and `options` must outlive it. The engines reach the store's nodes, this one too, by
+  /// `shard_map`.
   DirectShard(rocketnet::Worker& worker, ShardMemory memory,
-              const std::shared_ptr<ShardMapCache>& shard_map, const ClientOptions& options,
+              const std::shared_ptr<ShardMapCache>& shard_map, const NodeOptions& options,
               const TestHooks& hooks);
   ~DirectShard() override { abort(); }
   /// Closes its own connections as a crash would, and drops all work. Only destruction may follow.
@@ -32,6 +35,8 @@ class DirectShard final : public Shard {
   void operate(Caller& caller, Responder responder, const OperateRequest& request, Bytes key,
                Bytes value) override;
   bool handle(Caller& caller, const RpcMessage& message) override;
+  /// Takes a message that neither `handle` nor the member knows, so that no other opens the tables.
+  bool handle_for_tables(Caller& caller, const RpcMessage& message);
   void count_keys(CountCallback done) override;
 
   /// As `StoreMember`'s.
@@ -46,7 +51,8 @@ class DirectShard final : public Shard {
   [[nodiscard]] SpanProcessor& spans() { return spans_; }
   [[nodiscard]] Sweeper& sweeper() { return sweeper_; }
   [[nodiscard]] SegmentKeeper& segments() { return segments_; }
-  [[nodiscard]] NodeStatistics statistics() const { return usage_.latest(); }
+  [[nodiscard]] TableHost& tables() { return tables_; }
+  [[nodiscard]] NodeStatistics statistics() const;
   /// Whether any operation that a caller asked for is running.
   [[nodiscard]] bool has_open_operations() const {
     return serving_.open() > 0 || !transactions_.drained();
@@ -74,6 +80,7 @@ class DirectShard final : public Shard {
   Compactor compactor_;
   SegmentKeeper segments_{serving_.cluster(), memory_};
   UsageCounter usage_{spans_, segments_};
+  TableHost tables_;
   DirectParticipant participant_{serving_.cluster()};
   TransactionManager transactions_;
   std::unordered_map<std::uint64_t, Caller*> callers_;  ///< By session.

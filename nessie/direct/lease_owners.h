@@ -9,6 +9,9 @@
 
 namespace nessie::internal {
 
+/// Holds the blocks that are lent to the shard's tables. No connection is given this id.
+inline constexpr std::uint32_t kTableOwner = kNodeOwnerBit;
+
 /// The ids under which leases may be held: one for each connection that has joined, and one for
 /// each that ended without a goodbye and whose leases have not been taken back yet.
 class LeaseOwners {
@@ -45,7 +48,9 @@ class LeaseOwners {
       return orphan.session == session && orphan.may_write && !orphan.settled;
     });
   }
-  [[nodiscard]] bool knows(std::uint32_t owner) const { return sessions_.contains(owner); }
+  [[nodiscard]] bool knows(std::uint32_t owner) const {
+    return owner == kTableOwner || sessions_.contains(owner);
+  }
   [[nodiscard]] const std::vector<Orphan>& orphans() const { return orphans_; }
 
  private:

@@ -30,6 +30,7 @@ void PeerMonitor::update() {
 void PeerMonitor::look_for_predecessor() {
   ShardMemory& memory = spans_.memory();
   Losses& losses = memory.losses();
+  Losses& table_losses = memory.table_losses();
   const bool was_wiped = losses.wiped();
   bool waiting = false;
   for (unsigned node = 0; node < asked_.size(); ++node) {
@@ -41,17 +42,21 @@ void PeerMonitor::look_for_predecessor() {
     }
     asked_[node] = true;
     const std::uint64_t first = link->info().first_incarnations[memory.number()];
-    if (first != 0 && first != memory.info().incarnation) losses.note_wiped();
+    if (first == 0 || first == memory.info().incarnation) continue;
+    losses.note_wiped();
+    table_losses.note_wiped();
   }
   if (losses.wiped() && !was_wiped) {
     rocketnet::log(rocketnet::LogLevel::kWarning,
                    "this node has restarted without its keys; those that it does not know read as "
                    "lost until they are written, or until `nessie accept-loss`");
   }
-  if (!losses.undecided()) return;
+  if (!losses.undecided() && !table_losses.undecided()) return;
   const Time now = spans_.context().scheduler.now();
   if (!decide_by_) decide_by_ = now + kDecisionTimeout;
-  if (!waiting || now >= *decide_by_) losses.set_undecided(false);
+  if (waiting && now < *decide_by_) return;
+  losses.set_undecided(false);
+  table_losses.set_undecided(false);
 }
 
 Task<> PeerMonitor::announce_leaving_empty() {

@@ -20,6 +20,7 @@ class PeerMonitor {
         warned_(spans.context().nodes()),
         asked_(spans.context().nodes()) {
     spans.memory().losses().set_undecided(spans.context().nodes() > 1);
+    spans.memory().table_losses().set_undecided(spans.context().nodes() > 1);
   }
 
   /// Updates the view, cheaply. Call it whenever the links may have changed.

@@ -11,9 +11,14 @@ void ShardMemory::update_ceiling() {
       .store(std::bit_cast<std::uint64_t>(ceiling));
 }
 
-BlockMap ShardMemory::map() const {
+BlockMap ShardMemory::map(std::span<const BlockExtent> lent) const {
   std::vector<BlockExtent> used;
   for (std::uint32_t block = 0, end = reach(); block < end;) {
+    while (!lent.empty() && lent.front().block < block) lent = lent.subspan(1);
+    if (!lent.empty() && lent.front().block == block) {
+      block = used.emplace_back(lent.front()).end();
+      continue;
+    }
     const BlockRecord row = record(block);
     BlockExtent extent{block, 1, BlockExtent::Kind::kFixed};
     if (const SizeClass* const shape = span_at(block, row.lease)) {
@@ -36,8 +41,10 @@ ShardMemory::Census ShardMemory::census() const {
     const BlockRecord row = record(block);
     census.fingerprint += mix(row.lease.bits() + row.freed * kGoldenRatio + block);
     if (!row.lease.is_head()) continue;
-    census.entries +=
-        row.lease.owner != 0 ? size_class(row.lease.class_number()).cells : row.cells_in_use();
+    const SizeClass& shape = size_class(row.lease.class_number());
+    const unsigned entries = row.lease.owner != 0 ? shape.cells : row.cells_in_use();
+    census.entries += entries;
+    if (entries > 0) census.blocks += shape.blocks;
   }
   return census;
 }

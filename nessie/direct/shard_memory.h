@@ -20,12 +20,13 @@ namespace nessie::internal {
 /// CPU's.
 class ShardMemory {
  public:
-  /// With `ignores_losses`, a key that is lost reads as absent.
-  ShardMemory(rocketnet::Region region, const NodeInfo& info, bool ignores_losses)
+  /// With `accepts_losses`, a key that is lost reads as absent. So does a hashed key in a cache.
+  ShardMemory(rocketnet::Region region, const NodeInfo& info, bool accepts_losses)
       : region_(std::move(region)),
         info_(info),
         losses_(region_.data() + Layout::loss_flag_offset(), layout().index.slots({}),
-                ignores_losses),
+                accepts_losses || info.evicts != 0),
+        table_losses_(nullptr, 1, accepts_losses),
         pages_(region_, layout()) {
     set_view(number(), {info_.incarnation});
     update_ceiling();
@@ -46,22 +47,27 @@ class ShardMemory {
     return info_.first_incarnations[node];
   }
   [[nodiscard]] Losses& losses() { return losses_; }
+  /// A table's keys all lie on their home, so only its restart can lose them.
+  [[nodiscard]] Losses& table_losses() { return table_losses_; }
 
   [[nodiscard]] BlockPages& pages() { return pages_; }
   /// Tells the clients anew how many blocks the host has memory for.
   void update_ceiling();
+  /// What it last told them.
+  [[nodiscard]] std::uint32_t ceiling() const { return ceiling_; }
 
   /// No block from this one on has been leased.
   [[nodiscard]] std::uint32_t reach() const {
     return static_cast<std::uint32_t>(
         std::min<std::uint64_t>(word(Layout::reach_offset()), layout().all_blocks()));
   }
-  /// A snapshot of the block table, in which whatever is leased is fixed.
-  [[nodiscard]] BlockMap map() const;
+  /// A snapshot of the block table, in which whatever is leased is fixed, but for the `lent` spans.
+  [[nodiscard]] BlockMap map(std::span<const BlockExtent> lent = {}) const;
   /// What can be had more cheaply from the block table.
   struct Census {
     std::uint64_t entries = 0;      ///< An estimate, which takes leased spans for full.
     std::uint64_t fingerprint = 0;  ///< Changes when the table does.
+    std::uint32_t blocks = 0;       ///< Those of the spans that have entries, or may.
   };
   [[nodiscard]] Census census() const;
 
@@ -121,6 +127,7 @@ class ShardMemory {
   rocketnet::Region region_;
   NodeInfo info_;
   Losses losses_;
+  Losses table_losses_;
   BlockPages pages_;
   std::uint32_t ceiling_ = 0;
 };

@@ -8,9 +8,8 @@ namespace {
 constexpr std::size_t kBatchEntries = 128;
 constexpr std::size_t kBatchBytes = 4 * kMiB;
 
-LeaseWord leased_word(const BlockClaim& claim, const NodeConnection& self) {
-  return claim.before.is_head() ? claim.before.owned_by(self.owner())
-                                : LeaseWord::tail(self.owner());
+LeaseWord leased_word(const BlockClaim& claim, std::uint32_t owner) {
+  return claim.before.is_head() ? claim.before.owned_by(owner) : LeaseWord::tail(owner);
 }
 
 }  // namespace
@@ -39,10 +38,11 @@ std::vector<BlockClaim> SpanProcessor::claims_for(std::span<const BlockExtent> p
   return claims;
 }
 
-Task<> SpanProcessor::lease(NodeConnection& self, std::vector<BlockClaim>& claims) {
+Task<bool> SpanProcessor::lease(NodeConnection& self, std::vector<BlockClaim>& claims,
+                                std::uint32_t owner) {
   WaitGroup group(context().scheduler, context().deadline());
   std::erase_if(claims, [](const BlockClaim& claim) { return claim.before.owner != 0; });
-  if (claims.empty()) co_return;
+  if (claims.empty()) co_return true;
   const std::uint32_t end = std::ranges::max(claims, {}, &BlockClaim::block).block + 1;
   std::uint64_t ignored = 0;
   if (const std::uint64_t more = Layout::reach_needed(memory_.reach(), end); more != 0) {
@@ -50,12 +50,13 @@ Task<> SpanProcessor::lease(NodeConnection& self, std::vector<BlockClaim>& claim
   }
   for (BlockClaim& claim : claims) {
     self.swap(group, Layout::lease_offset(claim.block), claim.before.bits(),
-              leased_word(claim, self).bits(), claim.found);
+              leased_word(claim, owner).bits(), claim.found);
   }
   const bool answered = co_await group.wait();
   std::erase_if(claims, [&](const BlockClaim& claim) {
     return !answered || claim.found != claim.before.bits();
   });
+  co_return answered;
 }
 
 Task<> SpanProcessor::release(NodeConnection& self, std::vector<BlockClaim>& claims) {
@@ -77,7 +78,7 @@ Task<> SpanProcessor::release(NodeConnection& self, std::vector<BlockClaim>& cla
         if (i > 0) tails.push_back({claim.block + i, memory_.record(claim.block + i).lease});
       }
     }
-    self.swap(group, Layout::lease_offset(claim.block), leased_word(claim, self).bits(),
+    self.swap(group, Layout::lease_offset(claim.block), leased_word(claim, self.owner()).bits(),
               after.bits(), claim.found);
   }
   co_await group.wait();

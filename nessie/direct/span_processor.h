@@ -42,7 +42,11 @@ class SpanProcessor {
   /// The claims to a plan's gaps, and to those of its spans that are still there.
   [[nodiscard]] std::vector<BlockClaim> claims_for(std::span<const BlockExtent> plan) const;
   /// Leases the blocks, and drops from `claims` those that somebody else has.
-  Task<> lease(NodeConnection& self, std::vector<BlockClaim>& claims);
+  Task<bool> lease(NodeConnection& self, std::vector<BlockClaim>& claims) {
+    return lease(self, claims, self.owner());
+  }
+  /// The same in the name of `owner`. Gives false if it cannot tell which of them it has won.
+  Task<bool> lease(NodeConnection& self, std::vector<BlockClaim>& claims, std::uint32_t owner);
   /// Returns the leases, with exact counts. Spans that are empty become free blocks.
   Task<> release(NodeConnection& self, std::vector<BlockClaim>& claims);
 

@@ -44,10 +44,20 @@ class Ownership {
 
   /// Whether a key with this hash that is not in the index may have been lost.
   [[nodiscard]] virtual bool may_have_lost(std::uint64_t /*hash*/) const { return false; }
+  /// Whether an earlier owner may have lost the record of a table, even if that has been accepted.
+  [[nodiscard]] virtual bool had_predecessor() const { return false; }
   /// Records that the key with this hash is absent on purpose.
   virtual void note_erased(std::uint64_t /*hash*/) {}
   /// Asks for the value of an unrestored item ahead of the others, since a request waits for it.
   virtual void restore_first(ItemId /*id*/) {}
+
+  /// A region that the shard shares with other keys.
+  struct SharedMemory {
+    std::uint64_t bytes = 0;
+    std::uint64_t taken_bytes = 0;  ///< About what those use, and would not give up.
+  };
+  /// Nothing if the region is the shard's own.
+  [[nodiscard]] virtual std::optional<SharedMemory> shared_memory() const { return std::nullopt; }
 };
 
 }  // namespace nessie::internal
