@@ -7,6 +7,7 @@
 
 #include "client/engine_pool.h"
 #include "client/transaction_state.h"
+#include "client/transaction_steps.h"
 
 namespace nessie::internal {
 
@@ -84,8 +85,9 @@ class TransactionRunner final : private MultiKeyWork {
   Task<> run_commit(Engine& engine, OperationRunner& runner);
   /// Has a node check the reads, and make the writes.
   Task<> ask_to_commit(Cluster& cluster);
-  /// Sends `steps_`, whose keys are those of `pass_`, and fills `reply_`.
-  Task<Result<void>> send_steps(Cluster& cluster, bool writes);
+  [[nodiscard]] std::size_t max_reply_bytes() const {
+    return options.max_read_bytes + pass_.size() * sizeof(StepResult);
+  }
   /// Calls `visit` with each key that `reply_` has a result for. False if it is malformed.
   [[nodiscard]] bool for_each_result(
       bool with_values,

@@ -1,7 +1,6 @@
 // A transaction's commit, its requests to a node, and what follows a conflict.
 
 #include <algorithm>
-#include <climits>
 
 #include "client/transaction_runner.h"
 
@@ -36,7 +35,6 @@ Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
   const std::span<TransactionKey> keys = state_.keys();
   const bool checks_absences =
       !is_removed(cluster.context().worker.environment(), "checks of absences");
-  bool writes = false;
   pass_.clear();
   steps_.clear();
   for (std::uint32_t position = 0; position < keys.size(); ++position) {
@@ -55,11 +53,10 @@ Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
     } else if (!checked) {
       continue;
     }
-    writes = writes || step.head.writes();
     step.append_to(steps_);
     pass_.push_back(position);
   }
-  verdict_ = co_await send_steps(cluster, writes);
+  verdict_ = co_await send_steps(cluster, steps_, &reply_, max_reply_bytes());
   const auto count = [this](TransactionKey&, const Outcome& found, std::string_view) {
     erased_ += found.version != kNoVersion ? 1 : 0;
   };
@@ -67,56 +64,6 @@ Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
   if (verdict_) (void)for_each_result(false, count);
   if (!verdict_ && verdict_.error().code() == Errc::kExists)
     verdict_ = fail(transaction_conflict());
-}
-
-Task<Result<void>> TransactionRunner::send_steps(Cluster& cluster, bool writes) {
-  constexpr Duration kResendAfter = std::chrono::milliseconds(10);
-  Context& context = cluster.context();
-  WaitGroup group(context.scheduler, context.deadline());
-  const Sink sink{.text = &reply_,
-                  .limit = options.max_read_bytes + pass_.size() * sizeof(StepResult)};
-  const TransactRequest request;
-  ++context.statistics.operations;
-  for (;;) {
-    unsigned lowest = UINT_MAX;
-    for (const std::uint32_t position : pass_) {
-      lowest = std::min(lowest, context.home_of(state_.keys()[position].hash));
-    }
-    Result<NodeConnection*> home = cluster.link(lowest);
-    if (*home == nullptr) home = co_await cluster.reach(group, lowest);
-    // Without etcd no other node steps in, so there is nothing to wait for.
-    if (!home && context.has_fixed_map()) co_return fail(home.error());
-
-    PendingCall<TransactRequest> call;
-    call.sink = &sink;
-    if (home) {
-      const Pin pin = (*home)->pin();
-      (*home)->read_lease.used = true;
-      ++context.statistics.requests;
-      (*home)->queue_call(group, call, request, Bytes(), bytes_of(steps_));
-      const bool answered = co_await group.wait();
-      if (answered && !call.error) co_return Result<void>();
-      if (!answered) call.error = Error(Errc::kTimeout, "unavailable: a node did not answer");
-    } else {
-      call.error = home.error();
-    }
-
-    if (call.error->code() == Errc::kTimeout && writes) {
-      co_return fail(Errc::kTimeout,
-                     "unavailable: a node did not answer, so the transaction may or may not have "
-                     "been committed");
-    }
-    if (call.error->code() == Errc::kTimeout) {
-      call.error = Error(Errc::kPeerLost, call.error->message());
-    }
-    if (call.error->code() != Errc::kPeerLost && call.error->code() != Errc::kWouldBlock) {
-      co_return fail(*call.error);
-    }
-    if (!context.has_fixed_map()) cluster.note_waiting();
-    co_await group.sleep(kResendAfter);
-    // A request that is sent with no time left for its answer would have an unknown outcome.
-    if (group.deadline() - context.scheduler.now() < kResendAfter) co_return fail(*call.error);
-  }
 }
 
 bool TransactionRunner::for_each_result(

@@ -145,7 +145,7 @@ Task<> TransactionRunner::fetch_snapshot(Cluster& cluster) {
         {.action = StepHead::Action::kRead}, state_.keys()[position].name, {}};
     step.append_to(steps_);
   }
-  const Result<void> sent = co_await send_steps(cluster, false);
+  const Result<void> sent = co_await send_steps(cluster, steps_, &reply_, max_reply_bytes());
   const auto take_result = [this](TransactionKey& key, const Outcome& found,
                                   std::string_view value) {
     key.value = value;

@@ -51,7 +51,7 @@ Task<Result<void>> DirectParticipant::write_entries(Part& part, OperationRunner&
     if (!put.result) co_return fail(put.result.error());
     co_await yield_now_and_then(i);
   }
-  part.deadline = context_.scheduler.now() + time_to_hold(part.body.size());
+  part.deadline = context_.scheduler.now() + part.patience;
   co_return Result<void>();
 }
 

@@ -178,6 +178,11 @@ void DirectShard::recall_leases() {
   }
 }
 
+Result<Participant*> DirectShard::open_table_participant() {
+  return tables_.open().map(
+      [](OwnedShard* shard) -> Participant* { return &shard->participant(); });
+}
+
 void DirectShard::advance() {
   serving_.refresh_time();
   upkeep_.refresh_time();

@@ -9,6 +9,7 @@
 #include "direct/segment_keeper.h"
 #include "direct/table_host.h"
 #include "direct/usage_counter.h"
+#include "transaction/joined_participant.h"
 #include "transaction/transaction_manager.h"
 
 namespace nessie::internal {
@@ -68,6 +69,7 @@ class DirectShard final : public Shard {
   }
   void make_room(Caller& caller, Responder responder, const MakeRoomRequest& request);
   void recall_leases();
+  [[nodiscard]] Result<Participant*> open_table_participant();
 
   ShardMemory memory_;
   LeaseOwners lease_owners_;
@@ -81,7 +83,8 @@ class DirectShard final : public Shard {
   SegmentKeeper segments_{serving_.cluster(), memory_};
   UsageCounter usage_{spans_, segments_};
   TableHost tables_;
-  DirectParticipant participant_{serving_.cluster()};
+  DirectParticipant hashed_participant_{serving_.cluster()};
+  JoinedParticipant participant_{hashed_participant_, [this] { return open_table_participant(); }};
   TransactionManager transactions_;
   std::unordered_map<std::uint64_t, Caller*> callers_;  ///< By session.
   bool caller_joined_ = false;

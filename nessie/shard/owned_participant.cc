@@ -4,11 +4,6 @@
 #include "rocketnet/log.h"
 
 namespace nessie::internal {
-namespace {
-
-constexpr std::size_t kKeysPerSlice = 2048;
-
-}  // namespace
 
 OwnedParticipant::OwnedParticipant(Scheduler& scheduler, Ownership& ownership, HashIndex& index,
                                    MutationLog& log, Room room)
@@ -40,6 +35,10 @@ Task<Result<void>> OwnedParticipant::hold(Part& part) {
   part.holding = std::make_unique<Keys>();
   Keys::of(part).by_step.resize(part.steps.size());
   Keys::of(part).recorded = part.recovered;
+  if (!part.table_steps().empty()) {
+    const Result<void> held = co_await hold_tables(part);
+    if (!held) co_return held;
+  }
   bool warned = false;
   Time since = scheduler_.now();
   for (std::size_t number = 0; number < part.steps.size();) {
@@ -69,6 +68,7 @@ Task<Result<void>> OwnedParticipant::hold(Part& part) {
 
 Result<bool> OwnedParticipant::try_hold(Part& part, std::size_t number, Time since) {
   const TransactionStep& step = part.steps[number];
+  if (step.head.checks_range()) return true;
   Key& key = Keys::of(part).by_step[number];
   key.hash = index_.hash_of(step.key);
   // Taking the lock first keeps single writes from making the key busy again and again.
@@ -86,7 +86,11 @@ Result<bool> OwnedParticipant::try_hold(Part& part, std::size_t number, Time sin
   }
   const bool present = item != nullptr && !index_.header(item->place).expired();
   if (!part.recovered && !step.head.is_blind()) {
-    if (item == nullptr && ownership_.may_have_lost(key.hash)) return fail(perhaps_lost());
+    // An entry is lost along with its meganode's record or not at all.
+    if (item == nullptr && ownership_.may_have_lost(key.hash) &&
+        table_key_kind(step.key) != TableKeyKind::kEntry) {
+      return fail(perhaps_lost());
+    }
     if (present && reads && item->state == Item::State::kLost) return fail(value_lost());
   }
 
@@ -95,8 +99,9 @@ Result<bool> OwnedParticipant::try_hold(Part& part, std::size_t number, Time sin
   const Result<void> noted = part.note_found(step, present ? &found : nullptr,
                                              present ? text_of(index_.value(item->place)) : "");
   if (!noted) return fail(noted.error());
-  const bool applied = part.recovered && present && item->state == Item::State::kLive &&
-                       step.head.action == StepHead::Action::kPut &&
+  key.lost = step.head.action == StepHead::Action::kMoveInLost;
+  const bool applied = part.recovered && present && step.head.puts() &&
+                       item->state == (key.lost ? Item::State::kLost : Item::State::kLive) &&
                        found.version == step.head.version && item->scheme == step.head.scheme;
   if (present && reads) room_.note_use(step.key);
   if (!step.head.writes() || applied) return true;
@@ -109,7 +114,7 @@ Result<bool> OwnedParticipant::try_reserve(Part& part, std::size_t number, ItemI
   TransactionStep& step = part.steps[number];
   Keys& keys = Keys::of(part);
   Key& key = keys.by_step[number];
-  const bool puts = step.head.action == StepHead::Action::kPut;
+  const bool puts = step.head.puts();
   if (!puts && id == kNoItem) return true;
   if (puts && !part.recovered) {
     std::optional<Scheme> wanted;
@@ -124,6 +129,11 @@ Result<bool> OwnedParticipant::try_reserve(Part& part, std::size_t number, ItemI
     if (const Result<void> admitted = log_.admits(depth); !admitted) return fail(admitted.error());
     if (log_.congested()) return false;
   }
+  if (key.lost && id != kNoItem) {
+    // Only a new item can arrive lost. This one had expired, or the earlier home's try was cut off.
+    log_.replace(id, std::nullopt);
+    return false;
+  }
   if (puts) {
     if (!ownership_.admits(new_depth)) return false;
     key.depth = new_depth;
@@ -137,6 +147,7 @@ Result<bool> OwnedParticipant::try_reserve(Part& part, std::size_t number, ItemI
   index_.hold(key.id);
   part.depth = std::max(part.depth, depth);
   ++keys.writes;
+  keys.moves_lost = keys.moves_lost || key.lost;
   return true;
 }
 
@@ -164,7 +175,7 @@ Task<Result<void>> OwnedParticipant::commit(Part& part) {
   Keys& keys = Keys::of(part);
   Result<void> outcome;
   if (!keys.recorded) outcome = check_serving();
-  if (outcome && !keys.recorded && keys.writes > 1 && part.depth > 0) {
+  if (outcome && !keys.recorded && ((keys.writes > 1 && part.depth > 0) || keys.moves_lost)) {
     outcome = co_await record_promise(part);
   }
   if (!outcome) {
@@ -200,10 +211,18 @@ Task<Result<void>> OwnedParticipant::apply(Keys& keys) {
     }
     const bool continued = ++logged < keys.writes && !keys.recorded;
     index_.item(key.id).busy = false;
-    log_.replace(std::exchange(key.id, kNoItem), key.place, waiter, continued);
+    if (key.lost) {
+      apply_lost(key);
+    } else {
+      log_.replace(std::exchange(key.id, kNoItem), key.place, waiter, continued);
+    }
   }
   released_ = true;
   co_await waiter.group.wait();
+  for (std::size_t i = 0; keys.moves_lost && i < keys.by_step.size(); ++i) {
+    const ItemId lost = std::exchange(keys.by_step[i].id, kNoItem);
+    while (lost != kNoItem && index_.item(lost).busy) co_await wait();
+  }
   co_return waiter.outcome;
 }
 
@@ -229,6 +248,9 @@ void OwnedParticipant::release_items(Keys& keys) {
 void OwnedParticipant::unlock(Part& part) {
   for (const Key& key : Keys::of(part).by_step) {
     if (key.locked) locks_.erase(key.hash);
+  }
+  for (const auto& [id, meganode] : Keys::of(part).meganodes) {
+    meganode_locks_.remove(id, meganode.claim);
   }
   part.holding.reset();
   released_ = true;

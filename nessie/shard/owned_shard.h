@@ -41,6 +41,7 @@ class OwnedShard final : public Shard {
   [[nodiscard]] const HashIndex& index() const { return index_; }
   [[nodiscard]] MutationLog& log() { return log_; }
   [[nodiscard]] const MutationLog& log() const { return log_; }
+  [[nodiscard]] OwnedParticipant& participant() { return participant_; }
   [[nodiscard]] TransactionManager& transactions() { return transactions_; }
   [[nodiscard]] Reclaimer& reclaimer() { return reclaimer_; }
 

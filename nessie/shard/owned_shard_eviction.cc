@@ -40,7 +40,7 @@ bool OwnedShard::discard(ItemId id, std::uint64_t& count) {
   if (id == kNoItem) return false;
   const Item& item = index_.item(id);
   if (item.state == Item::State::kFree || item.busy || item.reserved ||
-      participant_.is_locked(item.hash) || log_.congested() ||
+      participant_.is_locked(text_of(index_.key(item.place)), item.hash) || log_.congested() ||
       (item.state == Item::State::kUnrestored && is_coded(item.scheme)) ||
       !log_.admits(depth_of(item.scheme))) {
     return false;

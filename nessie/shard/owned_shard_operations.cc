@@ -60,7 +60,7 @@ OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_
   const Write write = write_of(request.message, request.value);
   const bool erases = write.verb == Verb::kErase;
   const Item* const item = id != kNoItem ? &index_.item(id) : nullptr;
-  if ((item != nullptr && item->busy) || participant_.is_locked(hash)) {
+  if ((item != nullptr && item->busy) || participant_.is_locked(request.key, hash)) {
     // It would wait in vain for a disk that has failed.
     const Result<void> admitted = log_.admits(0);
     return admitted ? Progress::kWait : refuse(request, admitted.error());

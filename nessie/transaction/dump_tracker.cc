@@ -12,6 +12,19 @@ constexpr std::size_t kMaxDumpBytes = 256 * kMiB;
 constexpr std::size_t kBytesPerTrackedKey = 80;  ///< Beyond its own.
 constexpr Duration kPauseLapsesAfter = std::chrono::seconds(2);
 
+/// Nothing if the step changes nothing that a dump has. An entry may have moved by the time that
+/// the dump reads it again, so it goes by its name, which is put in `named`.
+std::optional<std::string_view> key_in_dump(const Part& part, const TransactionStep& step,
+                                            std::string& named) {
+  if (!step.head.writes() || step.head.moves()) return std::nullopt;
+  if (!is_table_key(step.key)) return step.key;
+  if (table_key_kind(step.key) != TableKeyKind::kEntry) return std::nullopt;
+  const auto table = part.table_names.find(meganode_of(step.key));
+  if (table == part.table_names.end()) return std::nullopt;
+  NamedKey{table->second, user_key_of(step.key)}.encode_into(named);
+  return named;
+}
+
 }  // namespace
 
 Result<void> DumpTracker::begin(const RpcChannel& caller) {
@@ -53,10 +66,14 @@ std::string DumpTracker::collect(const RpcChannel& caller) {
 }
 
 void DumpTracker::note_committed(const Part& part) {
-  for (auto& [caller, dump] : dumps_) {
-    for (const TransactionStep& step : part.steps) {
-      if (dump.overflowed || !step.head.writes() || !dump.keys.emplace(step.key).second) continue;
-      dump.bytes += step.key.size() + kBytesPerTrackedKey;
+  if (dumps_.empty()) return;
+  std::string named;
+  for (const TransactionStep& step : part.steps) {
+    const std::optional<std::string_view> key = key_in_dump(part, step, named);
+    if (!key) continue;
+    for (auto& [caller, dump] : dumps_) {
+      if (dump.overflowed || !dump.keys.emplace(*key).second) continue;
+      dump.bytes += key->size() + kBytesPerTrackedKey;
       if (dump.bytes > kMaxDumpBytes) dump = {.keys = {}, .paused_until = {}, .overflowed = true};
     }
   }

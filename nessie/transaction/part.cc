@@ -1,6 +1,9 @@
 #include "transaction/part.h"
 
+#include <algorithm>
+
 #include "format/reserved_key.h"
+#include "format/table_records.h"
 
 namespace nessie::internal {
 namespace {
@@ -17,7 +20,46 @@ Error transaction_too_large() {
           "the transaction is over the limit of 1,048,576 keys or 120 MiB; split it up"};
 }
 
+bool is_sound_action(const TransactionStep& step) {
+  using enum StepHead::Action;
+  const StepHead& head = step.head;
+  if (head.puts() && (head.version == kNoVersion || head.expiry() == kKeepExpiry)) return false;
+  if (head.action == kPut || head.action == kMoveIn) return true;
+  if (head.action == kCheckRange) return step.value.size() <= kMaxTableKeyBytes + 1;
+  return head.action <= kMoveInLost && step.value.empty();
+}
+
+bool is_sound_table_step(const TransactionStep& step) {
+  const StepHead& head = step.head;
+  const std::optional<TableKeyKind> kind = table_key_kind(step.key);
+  if (kind == TableKeyKind::kEntry) {
+    // A range may begin or end just after the longest key.
+    const std::string_view key = user_key_of(step.key);
+    return key.size() <= kMaxTableKeyBytes + (head.checks_range() ? 1 : 0) &&
+           (head.action != StepHead::Action::kCheckRange || key <= step.value);
+  }
+  if (head.action > StepHead::Action::kErase || (head.puts() && head.expiry() != kNever)) {
+    return false;
+  }
+  if (kind == TableKeyKind::kMeganode) return !head.puts() || MeganodeRecord::decode(step.value);
+  return kind == TableKeyKind::kTable && step.key.size() <= kTableKindBytes + kMaxTableNameBytes &&
+         (!head.puts() || TableRecord::decode(step.value));
+}
+
+bool is_sound(const TransactionStep& step) {
+  return step.key.size() <= kMaxKeyBytes && is_sound_action(step) &&
+         (is_table_key(step.key) ? is_sound_table_step(step)
+                                 : step.head.action <= StepHead::Action::kErase);
+}
+
 }  // namespace
+
+std::span<TransactionStep> Part::table_steps() {
+  if (steps.empty() || steps.back().key < kTablePrefix) return {};
+  const auto first = std::ranges::lower_bound(steps, kTablePrefix, {}, &TransactionStep::key);
+  const auto is_in_table = [](const TransactionStep& step) { return is_table_key(step.key); };
+  return {first, std::partition_point(first, steps.end(), is_in_table)};
+}
 
 Result<void> Part::note_found(const TransactionStep& step, const Outcome* found,
                               std::string_view value) {
@@ -47,14 +89,13 @@ Result<std::vector<TransactionStep>> decode_steps(std::string_view body) {
     const StepHead& head = step.head;
     const bool whole = rocketnet::internal::take_into(rest, step.head) &&
                        std::size_t{head.key_bytes} + head.value_bytes <= rest.size();
-    const bool sound = head.action == StepHead::Action::kPut
-                           ? head.version != kNoVersion && head.expiry() != kKeepExpiry
-                           : head.action <= StepHead::Action::kErase && head.value_bytes == 0;
-    if (!whole || !sound || head.key_bytes > kMaxKeyBytes) {
+    if (whole) {
+      step.key = text_of(rest.first(head.key_bytes));
+      step.value = text_of(rest.subspan(head.key_bytes, head.value_bytes));
+    }
+    if (!whole || !is_sound(step)) {
       return fail(Errc::kInvalidArgument, "the transaction has a step of an unknown kind");
     }
-    step.key = text_of(rest.first(head.key_bytes));
-    step.value = text_of(rest.subspan(head.key_bytes, head.value_bytes));
     if (is_reserved(step.key)) return fail(reserved_key());
     rest = rest.subspan(step.key.size() + step.value.size());
   }
@@ -67,8 +108,10 @@ std::string record_key(TransactionRecord::Kind kind, std::uint64_t id) {
 
 std::string encode_record(TransactionRecord::Kind kind, const TransactionHead& head,
                           std::span<const TransactionStep> steps) {
-  std::string value(
-      text_of(encode(StoredRecordHead{TransactionRecord::kFormatVersion, kind, head})));
+  const bool has_tables = std::ranges::any_of(
+      steps, [](const TransactionStep& step) { return is_table_key(step.key); });
+  const std::uint32_t version = has_tables ? TransactionRecord::kFormatVersion : 1;
+  std::string value(text_of(encode(StoredRecordHead{version, kind, head})));
   for (const TransactionStep& step : steps) step.append_to(value);
   return value;
 }
@@ -77,7 +120,8 @@ Result<TransactionRecord> decode_record(std::string_view value) {
   using enum TransactionRecord::Kind;
   Bytes rest = bytes_of(value);
   const auto stored = take<StoredRecordHead>(rest);
-  if (!stored || stored->format_version != TransactionRecord::kFormatVersion ||
+  if (!stored || stored->format_version == 0 ||
+      stored->format_version > TransactionRecord::kFormatVersion ||
       (stored->kind != kPrepared && stored->kind != kCommitted) ||
       stored->head.coordinator() >= kMaxNodes) {
     return fail(Errc::kProtocol,

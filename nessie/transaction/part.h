@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,14 +24,19 @@ struct Part {
   std::string body;                    ///< What the steps borrow from.
   std::vector<TransactionStep> steps;  ///< In the order of their keys.
   std::string results;
+  Duration patience{};          ///< How long getting the keys may take.
   Time deadline = Time::max();  ///< For getting the keys.
   /// It comes from a record, so its conditions held and it may have been applied in part.
   bool recovered = false;
   /// The greatest among the old and new schemes of the keys that change. For a coordinator, that
   /// comes to include the other homes' keys.
   unsigned depth = 0;
+  /// Once it is held, the table of each meganode whose entries it names. A dump needs them.
+  std::map<MeganodeId, std::string> table_names;
   std::unique_ptr<Holding> holding;
 
+  /// Those on the keys of tables: first tables' records, then meganodes', and then entries.
+  [[nodiscard]] std::span<TransactionStep> table_steps();
   /// Checks a step against what its key has, which is null if it is absent, and adds its result.
   /// Errors: kExists, kTooLarge.
   [[nodiscard]] Result<void> note_found(const TransactionStep& step, const Outcome* found,
@@ -47,7 +54,8 @@ inline Duration time_to_hold(std::size_t bytes) {
 /// What a home keeps under a reserved key, so that a transaction outlasts it. docs/formats.md has
 /// the layout.
 struct TransactionRecord {
-  static constexpr std::uint32_t kFormatVersion = 1;
+  /// Version 1 has no steps on tables. A record without any still takes that one.
+  static constexpr std::uint32_t kFormatVersion = 2;
   enum class Kind : std::uint32_t {
     kPrepared = 1,  ///< The home has promised these steps.
     kCommitted,     ///< The home has decided to commit, and not all the others have heard.

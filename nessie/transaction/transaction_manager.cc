@@ -92,7 +92,8 @@ bool TransactionManager::is_gone(unsigned shard) {
 Task<> TransactionManager::serve(Arrival arrival) {
   OpenPart part;
   part.body = std::move(arrival.body);
-  part.deadline = now() + time_to_hold(part.body.size());
+  part.patience = time_to_hold(part.body.size());
+  part.deadline = now() + part.patience;
   if (Result<std::vector<TransactionStep>> steps = decode_steps(part.body); !steps) {
     arrival.responder.refuse(steps.error());
   } else if (arrival.prepare) {

@@ -59,6 +59,12 @@ class TransactionManager {
   /// Whether no key is held, and no record is left.
   [[nodiscard]] bool drained() const;
 
+  /// Makes one request of a shard's home. Errors: the home's, kPeerLost.
+  template <class Request>
+  Task<Result<typename Request::Reply>> call(unsigned shard, Request request, Duration timeout,
+                                             std::string_view body = {},
+                                             std::string* reply_body = nullptr);
+
  private:
   /// A `TransactRequest`, or with `prepare` a `PrepareRequest`.
   struct Arrival {
@@ -87,10 +93,6 @@ class TransactionManager {
   Task<> serve(Arrival arrival);
   Task<Result<void>> commit(Part& part);
   Task<> answer_dump(RpcChannel& caller, Responder responder, DumpRequest::Phase phase);
-  template <class Request>
-  Task<Result<typename Request::Reply>> call(unsigned shard, Request request, Duration timeout,
-                                             std::string_view body = {},
-                                             std::string* reply_body = nullptr);
   /// Whether the shard's node has died, and with it all that it knew.
   [[nodiscard]] bool is_gone(unsigned shard);
 

@@ -2,6 +2,7 @@
 // of their bytes, so transactions never wait for each other in a circle.
 
 #include <algorithm>
+#include <tuple>
 
 #include "format/rules.h"
 #include "transaction/transaction_manager.h"
@@ -25,10 +26,15 @@ Result<std::vector<TransactionManager::Share>> TransactionManager::divide(OpenPa
     part.head.add(head.shard);
     part.writes = part.writes || head.writes();
   }
-  std::ranges::sort(
-      steps, {}, [](const TransactionStep& step) { return std::pair(step.head.shard, step.key); });
+  std::ranges::sort(steps, {}, [](const TransactionStep& step) {
+    return std::tuple(step.head.shard, step.key, step.head.checks_range());
+  });
+  // Ranges may begin at a key that has a step of its own.
+  const auto repeats = [](const TransactionStep& first, const TransactionStep& second) {
+    return first.key == second.key && !second.head.checks_range();
+  };
   if (part.head.coordinator() != place_.shard ||
-      std::ranges::adjacent_find(steps, {}, &TransactionStep::key) != steps.end()) {
+      std::ranges::adjacent_find(steps, repeats) != steps.end()) {
     return fail(Errc::kInvalidArgument,
                 "a transaction must name each key once, and go to the lowest of their shards");
   }

@@ -15,7 +15,9 @@ constexpr Duration kInquireTimeout = std::chrono::seconds(1);
 Task<> TransactionManager::take_part(OpenPart& part, const Responder& responder) {
   const auto is_own = [this](const auto& step) { return shard_of(step.key) == place_.shard; };
   if (!part.head.has(place_.shard) || part.head.coordinator() == place_.shard ||
-      !std::ranges::all_of(part.steps, is_own) || !parts_.emplace(part.head.id, &part).second) {
+      !std::ranges::all_of(part.steps, is_own) ||
+      !std::ranges::is_sorted(part.steps, {}, &TransactionStep::key) ||
+      !parts_.emplace(part.head.id, &part).second) {
     co_return responder.refuse(Error(Errc::kInvalidArgument, "the steps are not for this shard"));
   }
   Result<void> prepared = co_await participant_.hold(part);

@@ -43,7 +43,7 @@ TEST(StoredRecord, OfADecisionIsOpenedUnlessItsFormatIsLater) {
   EXPECT_EQ(record.kind, TransactionRecord::Kind::kCommitted);
   EXPECT_EQ(record.head.id, 0x0123456789abcdef);
   EXPECT_EQ(record.steps, "");
-  ++bytes[0];
+  bytes[0] = TransactionRecord::kFormatVersion + 1;
   EXPECT_ERROR(internal::decode_record(bytes), Errc::kProtocol, "later format");
 }
 
