@@ -130,6 +130,11 @@ class ROCKET_EXPORT Connection {
   /// waiting. To be sure that it has everything, wait for an `Op::fence` first.
   void close(const Error& why = Error(Errc::kClosed, "the connection was closed"));
 
+  /// Over `shm://`, a region that the peer has exposed, to be read in place. The peer may change it
+  /// at any moment. It is valid until the next call of this connection or its worker. It is empty
+  /// on other transports, once the peer has gone, and perhaps until a first `Op::read` of it.
+  [[nodiscard]] Bytes mapped(const RemoteRegion& region);
+
   /// Where the peer is, for messages.
   [[nodiscard]] const std::string& peer() const;
   /// The caller's `ConnectOptions::tag`, at both ends.

@@ -15,6 +15,21 @@ Cache::Cache(std::size_t bytes)
     : stripes_(std::clamp<std::size_t>(bytes / (4 * kMiB), 1, 64)),
       stripe_bytes_(bytes / stripes_.size()) {}
 
+bool Cache::lend(std::size_t bytes) {
+  if ((lent_bytes_ += bytes) <= stripe_bytes_ * stripes_.size() / 2) return true;
+  repay(bytes);
+  return false;
+}
+
+std::shared_ptr<TreeCache> Cache::tree_of(std::uint64_t incarnation,
+                                          const std::function<std::shared_ptr<TreeCache>()>& make) {
+  const std::lock_guard lock(trees_mutex_);
+  std::erase_if(trees_, [](const auto& tree) { return tree.second.expired(); });
+  std::shared_ptr<TreeCache> tree = trees_[incarnation].lock();
+  if (!tree) trees_[incarnation] = tree = make();
+  return tree;
+}
+
 std::size_t Cache::Item::cost() const { return key_and_value.capacity() + kBookkeepingBytes; }
 
 Cache::Item* Cache::Stripe::touch(std::uint64_t hash, std::string_view key) {
@@ -85,7 +100,9 @@ void Cache::store(std::uint64_t hash, std::string_view key, const Observation& o
   const std::unique_lock lock(stripe.mutex, std::try_to_lock);
   if (!lock || bytes + kBookkeepingBytes > stripe_bytes_ / 2) return;
 
-  const bool full = stripe.bytes + bytes + kBookkeepingBytes > stripe_bytes_;
+  const std::size_t lent = lent_bytes_.load(std::memory_order_relaxed) / stripes_.size();
+  const std::size_t limit = stripe_bytes_ - std::min(lent, stripe_bytes_ / 2);
+  const bool full = stripe.bytes + bytes + kBookkeepingBytes > limit;
   if (full && bytes > kCheapToCopyBytes && !stripe.admits(hash)) return;
   Item& item = stripe.claim(hash, full);
   item.observation = observation;
@@ -105,7 +122,7 @@ void Cache::store(std::uint64_t hash, std::string_view key, const Observation& o
   put_bytes(put_bytes(copy.data(), bytes_of(key)), value);
   stripe.bytes += item.cost();
 
-  while (stripe.bytes > stripe_bytes_) {
+  while (stripe.bytes > limit) {
     stripe.bytes -= stripe.items.back().cost();
     stripe.by_hash.erase(stripe.items.back().hash);
     stripe.items.pop_back();

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <list>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -12,6 +15,8 @@
 #include "format/entry.h"
 
 namespace nessie::internal {
+
+class TreeCache;
 
 /// A cache of entries that were read over the network, shared by a client's threads. It maps an
 /// index slot's word to the entry that it pointed to, so every get still reads the index.
@@ -47,6 +52,14 @@ class Cache {
   void store(std::uint64_t hash, std::string_view key, const Observation& observation,
              const EntryHeader& header, Bytes value);
 
+  /// Sets bytes aside for the nodes of trees, unless those would have over half of the cache.
+  /// Values give way as others are stored.
+  [[nodiscard]] bool lend(std::size_t bytes);
+  void repay(std::size_t bytes) { lent_bytes_ -= bytes; }
+  /// The cache of this shard's tree, which `make` is called for if no connection has one.
+  [[nodiscard]] std::shared_ptr<TreeCache> tree_of(
+      std::uint64_t incarnation, const std::function<std::shared_ptr<TreeCache>()>& make);
+
  private:
   struct Item {
     std::uint64_t hash = 0;
@@ -73,6 +86,9 @@ class Cache {
 
   std::vector<Stripe> stripes_;
   std::size_t stripe_bytes_;
+  std::atomic<std::size_t> lent_bytes_ = 0;
+  std::mutex trees_mutex_;
+  std::map<std::uint64_t, std::weak_ptr<TreeCache>> trees_;
 };
 
 }  // namespace nessie::internal

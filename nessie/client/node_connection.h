@@ -9,6 +9,8 @@
 
 namespace nessie::internal {
 
+class TreeCache;
+
 /// A client's connection to one incarnation of a node, with the region key, leases and views that
 /// are valid only on it. Once closed it stays closed, so nothing that was learnt from a node is
 /// ever used on its successor. Pin it to keep it across a wait.
@@ -91,7 +93,8 @@ class NodeConnection final : public RpcClient {
   std::size_t last_get_bytes = 0;    ///< What the next get is expected to find.
   std::size_t last_value_bytes = 0;  ///< Of the last value that was too long to come with its key.
   Time full_until{};
-  IndexShape index_shape;  ///< As last read.
+  IndexShape index_shape;                 ///< As last read.
+  std::shared_ptr<TreeCache> tree_cache;  ///< Set when its tree is first read across a network.
 
   /// How long reads of the node are valid. Its memory stays readable after it has been replaced.
   struct ReadLease {

@@ -18,8 +18,11 @@ Result<OwnedShard*> TableHost::create() {
       0;  // Nobody inserts while the node is stopped, so it can start small.
   Context& context = serving_.context();
   const ShardMap& shard_map = context.shard_map_cache->first();
-  const StoreShape store{
-      .id = shard_map.store_id, .shards = shard_map.shards, .lender = blocks_.get()};
+  const StoreShape store{.id = shard_map.store_id,
+                         .shards = shard_map.shards,
+                         .lender = blocks_.get(),
+                         .tree_node_bytes = context.hooks.tree_node_bytes.value_or(0),
+                         .fault = context.hooks.fault};
   Ownership& ownership = *this;
   shard_ = std::make_unique<OwnedShard>(context.scheduler, ownership, memory.region(), info, store,
                                         context.random.next());

@@ -81,14 +81,14 @@ void DiskSink::advance(Time now) {
 }
 
 std::uint64_t DiskSink::snapshot_bytes() const {
-  return index_.entry_bytes() - index_.keys() * (sizeof(EntryHeader) - sizeof(RecordHeader));
+  return index_.entry_bytes() - index_.all_keys() * (sizeof(EntryHeader) - sizeof(RecordHeader));
 }
 
 // A key keeps its id for as long as it exists, and one that is given an id later is in the log.
 std::uint64_t DiskSink::begin_snapshot() {
   cursor_ = 0;
   walk_end_ = index_.id_limit();
-  return index_.keys();
+  return index_.all_keys();
 }
 
 bool DiskSink::continue_snapshot(storage::FrameBuffer& frame, std::size_t bytes) {

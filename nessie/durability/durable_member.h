@@ -25,7 +25,7 @@ class DurableMember final : public StandaloneMember {
   /// Errors: those of `DiskSink::open` and `PeerCheck::open`.
   [[nodiscard]] Result<void> open(const NodeOptions& options,
                                   const storage::JournalOptions& journal_options, Time serve_at);
-  [[nodiscard]] std::uint64_t keys() { return shard().index().keys(); }
+  [[nodiscard]] std::uint64_t keys() { return shard().index().all_keys(); }
   /// Errors: kLost (a peer knows of writes that the folder lacks).
   [[nodiscard]] Result<void> check_current() const;
 

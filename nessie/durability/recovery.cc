@@ -6,6 +6,7 @@
 #include "format/reserved_key.h"
 #include "protocol/usage.h"
 #include "rocketnet/log.h"
+#include "shard/tree_builder.h"
 
 namespace nessie::internal {
 namespace {
@@ -18,6 +19,9 @@ class ShardLoader {
 
   Result<RecoveredShard> run() {
     Result<storage::JournalState> state = replay([this](Bytes bytes) { return load_all(bytes); });
+    if (const Result<void> built = state ? build_tree() : Result<void>(); !built) {
+      state = fail(built.error());
+    }
     if (!state && overflowed_) state = load_only_survivors();
     return state.map([this](const auto& found) { return RecoveredShard{found, dropped_keys_}; });
   }
@@ -53,6 +57,21 @@ class ShardLoader {
     return loaded;
   }
 
+  Result<void> build_tree() {
+    Result<void> built = TreeBuilder(index_).run();
+    overflowed_ = !built && !index_.cells().host_is_short();
+    return built;
+  }
+
+  [[nodiscard]] static bool is_evictable(std::string_view key) {
+    return !is_reserved(key) && !is_tree_key(key);
+  }
+
+  [[nodiscard]] Error too_much() const {
+    return {Errc::kNoMemory, "the keys in " + rocketnet::quote(folder_.path()) +
+                                 " do not fit in memory; start the node with more --memory"};
+  }
+
   /// Each record's slots are fetched while the records before it are loaded.
   Result<void> load_all(Bytes payload) {
     std::array<KeyRecord, 8> ahead;
@@ -81,9 +100,9 @@ class ShardLoader {
     };
     std::unordered_map<Digest, std::uint64_t, FirstHalf> last;
     std::uint64_t count = 0;
-    bool has_reserved = false;
+    bool has_fixed = false;
     const auto note = [&](const KeyRecord& record) {
-      has_reserved = has_reserved || is_reserved(record.key);
+      has_fixed = has_fixed || !is_evictable(record.key);
       last[digest_of(record)] = ++count;
       if (is_gone(record)) last.erase(digest_of(record));
       return Result<void>();
@@ -91,25 +110,27 @@ class ShardLoader {
     auto noted = replay([&](Bytes bytes) { return for_each_record(bytes, note); });
     if (!noted) return noted;
 
-    bool reserved = true;
+    bool evictable = false;
     const auto load_if_last = [&](const KeyRecord& record) -> Result<void> {
       const auto found = last.find(digest_of(record));
       ++count;
       if (found == last.end() || found->second != count) return {};
-      if (is_reserved(record.key) != reserved || load(record)) return {};
+      if (is_evictable(record.key) != evictable || load(record)) return {};
       if (host_is_short_) return fail(host_memory_short());
       ++dropped_keys_;
-      if (index_.info().evicts != 0 && !is_reserved(record.key)) return {};
-      return fail(Errc::kNoMemory, "the keys in " + rocketnet::quote(folder_.path()) +
-                                       " do not fit in memory; start the node with more --memory");
+      if (index_.info().evicts != 0 && evictable) return {};
+      return fail(too_much());
     };
     const auto load_pass = [&] {
       count = 0;
       return replay([&](Bytes bytes) { return for_each_record(bytes, load_if_last); });
     };
-    // The records of transactions go first, since they cannot be evicted.
-    if (auto loaded = has_reserved ? load_pass() : noted; !loaded) return loaded;
-    reserved = false;
+    // Tables and the records of transactions go first, since they cannot be evicted.
+    if (auto loaded = has_fixed ? load_pass() : noted; !loaded) return loaded;
+    if (const Result<void> built = build_tree(); !built) {
+      return fail(overflowed_ ? too_much() : built.error());
+    }
+    evictable = true;
     return load_pass();
   }
 

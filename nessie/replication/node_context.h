@@ -3,6 +3,7 @@
 #include <memory>
 #include <thread>
 
+#include "client/context.h"
 #include "nessie/node.h"
 #include "replication/membership/membership.h"
 #include "replication/node_journal.h"
@@ -27,6 +28,7 @@ struct NodeContext {
   bool needs_tls = false;  ///< Its own address is `tls://`, so it dials nobody in the clear.
 
   std::uint64_t slots = 0;  ///< Of its own shards. No home's shard may use more.
+  TestHooks hooks{};
 
   NodeJournal* journal = nullptr;  ///< Null without a data directory, and while it is a spare.
   /// Until then it waits for absent nodes, whose disks might show its own to be old.

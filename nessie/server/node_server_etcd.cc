@@ -108,7 +108,8 @@ bool NodeServer::joining() const {
 
 Result<void> NodeServer::finish_join() {
   if (Result<void> joined = membership_->joined(); !joined) return joined;
-  NodeSetup setup{worker_, options_, own_address_, pending_regions_.front().info, directory_.get()};
+  NodeSetup setup{worker_,          options_, own_address_, pending_regions_.front().info,
+                  directory_.get(), hooks_};
   ClusterNode::Host host{[this] { return make_regions(); },
                          [this](const Shard& shard, const std::function<void(Caller&)>& visit) {
                            service_->for_each_caller(shard, visit);

@@ -131,11 +131,11 @@ Result<std::unique_ptr<StoreMember>> NodeServer::open_shard(const ShardMap& shar
   const Description description{info, shard_map};
   if (!options_.data_dir.empty()) {
     return std::make_unique<DurableMember>(worker_, options_, std::move(*region), description,
-                                           loopback_address);
+                                           loopback_address, hooks);
   }
   if (!direct) {
     return std::make_unique<StandaloneMember>(worker_, options_, std::move(*region), description,
-                                              loopback_address);
+                                              loopback_address, hooks);
   }
   return std::make_unique<DirectMember>(worker_, options_, std::move(*region), description,
                                         loopback_address, hooks);

@@ -16,7 +16,8 @@ constexpr std::array<std::uint64_t, kMaxWays + 1> kMaxPercentFull{0, 0, 42, 86, 
 
 std::uint64_t most_keys(const Layout& layout, std::uint64_t slots) {
   return std::min<std::uint64_t>(
-      std::min(layout.slots(), slots) * kMaxPercentFull.at(layout.index.ways) / 100, kNoItem);
+      std::min(layout.slots(), slots) * kMaxPercentFull.at(layout.index.ways) / 100,
+      kTreeNodeOwner);
 }
 
 }  // namespace
@@ -33,7 +34,9 @@ HashIndex::HashIndex(rocketnet::Region region, const NodeInfo& info, const Store
       max_keys_(most_keys(info.layout, store.slots)),
       cells_(lender_ != nullptr
                  ? CellAllocator(info.layout)
-                 : CellAllocator(region_, info.layout, store.memory_bytes / kBlockBytes)) {
+                 : CellAllocator(region_, info.layout, store.memory_bytes / kBlockBytes)),
+      fault_(store.fault),
+      tree_(region_, info, cells_, store.tree_node_bytes, lender_ == nullptr, ~seed) {
   std::ranges::fill(slot_owners_.range(0, geometry().slots(shape_)), kNoItem);
   info_.views[info.number] = {info.incarnation};
   word_at(slot_region_.data() + Layout::view_offset(info.number)).store(info.incarnation);
@@ -148,7 +151,30 @@ ItemId HashIndex::add(std::uint64_t hash) {
   return kNoItem;
 }
 
+HashIndex::Allocation HashIndex::allocate(ItemId id, std::string_view key, std::uint64_t hash,
+                                          unsigned class_number) {
+  if (id != kNoItem) return {id, cells_.allocate(class_number, id), false, class_number};
+  id = add(hash);
+  if (id == kNoItem) return {.index_full = true};
+  const bool in_table = is_tree_key(key);
+  const bool in_tree = in_table && !awaits_tree_;
+  // The tree keeps the nodes that it gets, so two attempts never take one free block in turn.
+  const std::optional<unsigned> lacking =
+      in_tree ? tree_.insert(key, id, word_naming(id, SlotState::kEmpty)) : std::nullopt;
+  const std::optional<CellAddress> place =
+      lacking ? std::nullopt : cells_.allocate(class_number, id);
+  if (!place) {
+    if (in_tree && !lacking) tree_.withdraw(key, id);
+    remove(id);
+    return {.wanted_class = lacking.value_or(class_number)};
+  }
+  items_[id].place = *place;
+  items_[id].in_table = in_table;
+  return {id, place};
+}
+
 void HashIndex::remove(ItemId id) {
+  if (is_in_tree(items_[id])) tree_.erase(text_of(key(items_[id].place)), id);
   vacate(slot_of(id));
   items_.free(id);
 }
@@ -156,27 +182,30 @@ void HashIndex::remove(ItemId id) {
 ItemId HashIndex::eviction_candidate(std::uint64_t hash) {
   const ItemId neighbour =
       slot_owners_[slots_of(hash).at.at(random_.below(info_.layout.index.ways))];
-  return neighbour != kNoItem || id_limit() == 0 ? neighbour
-                                                 : static_cast<ItemId>(random_.below(id_limit()));
+  if (neighbour != kNoItem && !items_[neighbour].in_table) return neighbour;
+  // Where tables have most of the slots, it takes some looking.
+  constexpr ItemId kMaxLooks = 4096;
+  const ItemId start = id_limit() > 0 ? static_cast<ItemId>(random_.below(id_limit())) : 0;
+  for (ItemId look = 0; look < std::min(kMaxLooks, id_limit()); ++look) {
+    const auto id = static_cast<ItemId>((std::uint64_t{start} + look) % id_limit());
+    if (!items_[id].in_table) return id;
+  }
+  return kNoItem;
 }
 
 Result<void> HashIndex::load(EntryHeader header, Bytes key, Bytes value) {
   const std::uint64_t hash = hash_of(text_of(key));
   if (find(text_of(key), hash) != kNoItem) unload(key);
-  const ItemId id = add(hash);
-  if (id == kNoItem) return fail(index_full());
+  if (is_tree_key(text_of(key))) await_tree();
   header.key_bytes = static_cast<std::uint16_t>(key.size());
   header.value_bytes = static_cast<std::uint32_t>(value.size());
-  const auto place = cells_.allocate(class_for(header.entry_bytes()), id);
-  if (!place) {
-    remove(id);
-    return fail(memory_full());
-  }
+  const auto [id, place, no_slot, wanted_class] =
+      allocate(kNoItem, text_of(key), hash, class_for(header.entry_bytes()));
+  if (!place) return fail(no_slot ? index_full() : memory_full());
   header.stamp = random_.next();
   header.checksum = checksum_of(header, hash_bytes(key, store_id_), value);
   write_entry(*place, header, key, value);
   Item loaded = item(id);
-  loaded.place = *place;
   loaded.scheme = header.scheme;
   loaded.state = Item::State::kLive;
   update(id, loaded);
@@ -192,8 +221,8 @@ void HashIndex::unload(Bytes key) {
   erased.state = Item::State::kFree;
   update(id, erased);
   inherited_records_.erase(id);
-  cells_.release(erased.place);
   remove(id);
+  cells_.release(erased.place);
 }
 
 bool HashIndex::adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddress coded,
@@ -206,7 +235,9 @@ bool HashIndex::adopt(ItemId id, const EntryHeader& header, Bytes key, CellAddre
                   .place = *place,
                   .coded = coded,
                   .scheme = header.scheme,
-                  .state = state};
+                  .state = state,
+                  .in_table = is_tree_key(text_of(key))};
+  if (item.in_table) await_tree();
   if (item.in_coded_heap() && !group(item.scheme).coded_heap.claim(item.coded, id)) {
     cells_.release(*place);
     return false;
@@ -253,6 +284,7 @@ void HashIndex::tally(const Item& item, std::uint64_t sign) {
   if (item.state == Item::State::kUnrestored) unrestored_ += sign;
   SchemeStatus& sums = group(item.scheme).tally;
   if (item.reserved) return;
+  if (item.in_table) tally_table_key(item, sign);
   entry_bytes_ += sign * header(item.place).entry_bytes();
   const std::uint64_t bytes = sign * header(item.place).value_bytes;
   sums.keys += sign;
@@ -273,10 +305,13 @@ void HashIndex::publish(ItemId id) {
   if (item.state != Item::State::kLive) return hold(id);
   set_slot(slot_of(id),
            Slot::live(IndexGeometry::filter_of(item.hash), info_.number, 0, item.place));
+  if (is_in_tree(item)) tree_.set(text_of(key(item.place)), id, tree_word(id));
 }
 
 void HashIndex::hold(ItemId id) {
-  set_slot(slot_of(id), Slot::held_for(IndexGeometry::filter_of(items_[id].hash)));
+  const Item& item = items_[id];
+  set_slot(slot_of(id), Slot::held_for(IndexGeometry::filter_of(item.hash)));
+  if (is_in_tree(item)) tree_.set(text_of(key(item.place)), id, word_naming(id, SlotState::kHeld));
 }
 
 void HashIndex::write_entry(CellAddress place, const EntryHeader& header, Bytes key, Bytes value) {
@@ -322,7 +357,7 @@ HashIndex::Group& HashIndex::group(SchemeCode scheme) {
   return found->second;
 }
 
-std::uint64_t HashIndex::keys() const {
+std::uint64_t HashIndex::all_keys() const {
   std::uint64_t sum = 0;
   for (const auto& [scheme, group] : groups_) sum += group.tally.keys;
   return sum;
@@ -333,12 +368,16 @@ NodeStatistics HashIndex::measure() const {
   statistics.slots = geometry().slots(shape_);
   statistics.memory_bytes = cells_.blocks() * kBlockBytes;
   statistics.keys = keys();
+  statistics.table_keys = table_keys_;
+  statistics.tree_bytes = tree_.writer().bytes();
+  for (const auto& [id, tally] : meganodes_) statistics.meganodes += tally.has_record ? 1 : 0;
   for (std::uint32_t block = 0; block < cells_.high_water(); ++block) {
     const CellAllocator::Span* const span = cells_.span(block);
     if (span == nullptr) continue;
     statistics.entries += span->used;
     statistics.used_bytes += span->used * span->shape().span_bytes() / span->shape().cells;
   }
+  statistics.entries -= std::min(statistics.entries, tree_.writer().nodes());
   return statistics;
 }
 

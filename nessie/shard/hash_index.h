@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "format/cuckoo_search.h"
@@ -15,8 +16,11 @@
 #include "shard/cell_allocator.h"
 #include "shard/index_pages.h"
 #include "shard/item_table.h"
+#include "shard/tree.h"
 
 namespace nessie::internal {
+
+enum class InjectedFault : std::uint8_t;
 
 /// What every owned shard of a store has in common.
 struct StoreShape {
@@ -26,16 +30,35 @@ struct StoreShape {
   std::uint64_t memory_bytes = UINT64_MAX;
   std::uint64_t slots = UINT64_MAX;
   BlockLender* lender = nullptr;  ///< In a direct store. It must outlive the shard.
+  // As in `TestHooks`.
+  std::size_t tree_node_bytes = 0;  ///< 0 for the usual size.
+  InjectedFault fault{};
 };
 
-/// The cuckoo index and the entries of an owned shard. It writes the shard's region with plain
-/// stores, in the format that clients read, since nobody else may write there.
+/// What a shard has of one meganode.
+struct MeganodeTally {
+  std::uint64_t keys = 0;
+  std::uint64_t bytes = 0;  ///< The sum of the lengths of their entries.
+  bool has_record = false;
+};
+
+/// The cuckoo index and the entries of an owned shard, and the tree that repeats the slots of its
+/// table keys in order. It writes the shard's region with plain stores, in the format that clients
+/// read, since nobody else may write there.
 class HashIndex {
  public:
   /// The totals and the coded heap of the keys that have one scheme.
   struct Group {
     SchemeStatus tally;
     CellAllocator coded_heap{kCodedBlocks};
+  };
+
+  /// What `allocate` got. Without a place, nothing has changed.
+  struct Allocation {
+    ItemId id = kNoItem;
+    std::optional<CellAddress> place{};
+    bool index_full = false;    ///< There was no slot, and the index cannot grow.
+    unsigned wanted_class = 0;  ///< Otherwise, that of the cell it lacked: perhaps a tree's node.
   };
 
   /// `info` must have the shard's number.
@@ -46,6 +69,7 @@ class HashIndex {
   [[nodiscard]] const NodeInfo& info() const { return info_; }
   /// Null if the region is the shard's own.
   [[nodiscard]] BlockLender* lender() const { return lender_; }
+  [[nodiscard]] InjectedFault fault() const { return fault_; }
   /// How many items it has, of every kind and in any state.
   [[nodiscard]] std::uint64_t item_count() const { return items_.count(); }
 
@@ -53,12 +77,14 @@ class HashIndex {
     return geometry().hash_of(key);
   }
   [[nodiscard]] ItemId find(std::string_view key, std::uint64_t hash) const;
-  /// Starts to bring what `find` and `add` will read for this hash into the cache.
+  /// Starts to bring what `find` and `allocate` will read for this hash into the cache.
   void prefetch(std::uint64_t hash) const;
-  /// Makes an item and reserves a slot for it. Returns kNoItem if the index is full, and cannot
-  /// grow.
-  [[nodiscard]] ItemId add(std::uint64_t hash);
-  /// Empties the item's slot, and frees its id.
+  /// Takes a cell for an entry of the key, whose item is `id`. If that is kNoItem, it first makes
+  /// one, with a slot and its place in the tree, so that nothing later can fail. The caller must
+  /// write the entry at once: a new item has no state yet, and its place names its key.
+  [[nodiscard]] Allocation allocate(ItemId id, std::string_view key, std::uint64_t hash,
+                                    unsigned class_number);
+  /// Empties the item's slot, and frees its id. Its place must still have its key.
   void remove(ItemId id);
   /// An item whose erasure would make room for a key with this hash, or kNoItem.
   [[nodiscard]] ItemId eviction_candidate(std::uint64_t hash);
@@ -77,11 +103,26 @@ class HashIndex {
   [[nodiscard]] bool assign_slots(ItemId first, ItemId end);
   void change_salt();
 
+  /// Whether table keys have been loaded or adopted, so that a `TreeBuilder` must run before the
+  /// shard serves.
+  [[nodiscard]] bool awaits_tree() const { return awaits_tree_; }
+  /// For that builder.
+  void install_tree(NodeRef root, unsigned levels);
+  /// What the item's leaf is to say once it is published.
+  [[nodiscard]] Slot tree_word(ItemId id);
+  /// A word of a leaf that points to no entry names its item instead.
+  [[nodiscard]] static ItemId item_named_by(Slot word) {
+    return static_cast<ItemId>(word.bits >> 32);
+  }
+  [[nodiscard]] Tree& tree() { return tree_; }
+  [[nodiscard]] const Tree& tree() const { return tree_; }
+
   /// Lets the shard use more of its region, since every node that may take it over has that much.
   void raise_limits(std::uint64_t memory_bytes, std::uint64_t slots);
 
   [[nodiscard]] ItemId id_limit() const { return items_.limit(); }
   [[nodiscard]] Item& item(ItemId id) { return items_[id]; }
+  [[nodiscard]] const Item& item(ItemId id) const { return items_[id]; }
   /// Sets the item, and keeps the tallies.
   void update(ItemId id, const Item& after);
 
@@ -138,9 +179,20 @@ class HashIndex {
 
   [[nodiscard]] Group& group(SchemeCode scheme);
   [[nodiscard]] const std::map<SchemeCode, Group>& groups() const { return groups_; }
-  /// Includes those that have expired.
-  [[nodiscard]] std::uint64_t keys() const;
-  /// The sum of the lengths of their entries.
+  // These counts include the keys that have expired.
+  /// The hashed keys.
+  [[nodiscard]] std::uint64_t keys() const { return all_keys() - table_items_; }
+  /// The entries of tables.
+  [[nodiscard]] std::uint64_t table_keys() const { return table_keys_; }
+  /// Both of those, and the records of tables.
+  [[nodiscard]] std::uint64_t all_keys() const;
+  /// It has a row for each meganode of which the shard has the record or an entry.
+  [[nodiscard]] const std::unordered_map<MeganodeId, MeganodeTally>& meganodes() const {
+    return meganodes_;
+  }
+  /// Rises with each change to a key of a table.
+  [[nodiscard]] std::uint64_t table_changes() const { return table_changes_; }
+  /// The sum of the lengths of the entries of `all_keys`.
   [[nodiscard]] std::uint64_t entry_bytes() const { return entry_bytes_; }
   [[nodiscard]] std::uint64_t unrestored() const { return unrestored_; }
   [[nodiscard]] std::uint64_t expiring() const { return expiring_; }
@@ -184,6 +236,16 @@ class HashIndex {
   [[nodiscard]] bool assign_slot(ItemId id);
   void set_shape(IndexShape shape);
   void tally(const Item& item, std::uint64_t sign);
+  /// Makes an item and reserves a slot for it. Returns kNoItem if there is none.
+  [[nodiscard]] ItemId add(std::uint64_t hash);
+
+  // hash_index_tables.cc
+  [[nodiscard]] static Slot word_naming(ItemId id, SlotState state) {
+    return Slot{std::uint64_t{id} << 32}.as(state);
+  }
+  [[nodiscard]] bool is_in_tree(const Item& item) const { return item.in_table && !awaits_tree_; }
+  void await_tree();
+  void tally_table_key(const Item& item, std::uint64_t sign);
 
   rocketnet::Region region_;
   BlockLender* lender_;
@@ -194,6 +256,7 @@ class HashIndex {
   Random random_;
   std::uint64_t max_keys_;
   CellAllocator cells_;
+  const InjectedFault fault_;
 
   IndexShape shape_;
   IndexPages pages_{slot_region_, info_.layout};
@@ -206,6 +269,14 @@ class HashIndex {
   std::uint64_t entry_bytes_ = 0;
   std::uint64_t unrestored_ = 0;
   std::uint64_t expiring_ = 0;
+
+  Tree tree_;
+  bool awaits_tree_ = false;
+  std::uint64_t tree_words_ = 0;
+  std::uint64_t table_items_ = 0;
+  std::uint64_t table_keys_ = 0;
+  std::uint64_t table_changes_ = 0;
+  std::unordered_map<MeganodeId, MeganodeTally> meganodes_;
 
   Queue<CellAddress> retired_;
   Queue<Batch> batches_;

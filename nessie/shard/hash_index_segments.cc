@@ -87,7 +87,7 @@ ScanRequest::Reply HashIndex::list_keys(const ScanRequest& request, std::string&
     for (std::uint64_t at = geometry().first_slot(range.segment); at < end; ++at) {
       if (slot_owners_[at] == kNoItem || slot(at).empty()) continue;
       const Item& item = items_[slot_owners_[at]];
-      if (item.reserved || !range.has(item.hash)) continue;
+      if (item.reserved || item.in_table || !range.has(item.hash)) continue;
       // Readers see the published entry. A held slot has none, and may only keep a key's place.
       const bool held = slot(at).held();
       const CellAddress place = held ? item.place : slot(at).place();

@@ -25,6 +25,7 @@ struct Item {
   bool busy = false;  ///< A change to it waits for the sinks, or a transaction is to change it.
   bool expiring = false;
   bool reserved = false;  ///< It is a record of a transaction, and no user's key.
+  bool in_table = false;  ///< It is an entry or a record of a table, and so in the tree.
 
   [[nodiscard]] bool in_coded_heap() const {
     return is_coded(scheme) && (state == State::kLive || state == State::kUnrestored);

@@ -154,18 +154,15 @@ Result<bool> OwnedParticipant::try_reserve(Part& part, std::size_t number, ItemI
 /// Sets `key.id` and `key.place`. A new item has no state yet, and its place only names its key.
 Result<bool> OwnedParticipant::try_write_entry(Key& key, ItemId id, std::string_view name,
                                                const Mutation& mutation, Time since) {
-  const bool inserts = id == kNoItem;
-  if (inserts) id = index_.add(key.hash);
-  if (id == kNoItem) return room_.make_slot(key.hash) ? Result<bool>(false) : fail(index_full());
-  const unsigned class_number = mutation.class_needed(name);
-  key.place = index_.cells().allocate(class_number, id);
-  if (!key.place) {
-    if (inserts) index_.remove(id);
-    return room_.make_cell(class_number, since) ? Result<bool>(false) : fail(memory_full());
+  const HashIndex::Allocation room =
+      index_.allocate(id, name, key.hash, mutation.class_needed(name));
+  if (room.index_full) return room_.make_slot(key.hash) ? Result<bool>(false) : fail(index_full());
+  if (!room.place) {
+    return room_.make_cell(room.wanted_class, since) ? Result<bool>(false) : fail(memory_full());
   }
-  index_.write_entry(*key.place, name, mutation);
-  if (inserts) index_.item(id).place = *key.place;
-  key.id = id;
+  index_.write_entry(*room.place, name, mutation);
+  key.place = room.place;
+  key.id = room.id;
   room_.note_use(name);
   return true;
 }

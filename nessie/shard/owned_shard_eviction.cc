@@ -25,7 +25,8 @@ OwnedShard::Progress OwnedShard::make_room(const Request& request, unsigned clas
 }
 
 OwnedShard::Progress OwnedShard::make_slot(Request& request, std::uint64_t hash) {
-  if (index_.info().evicts == 0) return refuse(request, index_full());
+  if (index_.info().evicts == 0 || (index_.keys() == 0 && log_.idle()))
+    return refuse(request, index_full());
   // Its last victim may only be waiting for the sinks.
   if (request.victim == kNoItem || !index_.item(request.victim).busy) {
     request.victim = index_.eviction_candidate(hash);
@@ -78,7 +79,8 @@ Task<std::uint64_t> OwnedShard::count_unexpired() {
     if (soon.expiring) __builtin_prefetch(&index_.header(soon.place));
     const Item& item = index_.item(id);
     const bool expired = item.expiring && index_.header(item.place).expiry() <= now;
-    keys += item.state != Item::State::kFree && !item.reserved && !expired ? 1 : 0;
+    keys +=
+        item.state != Item::State::kFree && !item.reserved && !item.in_table && !expired ? 1 : 0;
     if ((id + 1) % kSlice == 0) co_await timer.sleep({});
   }
   co_return keys;

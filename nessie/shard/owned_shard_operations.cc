@@ -120,19 +120,13 @@ Result<Mutation> OwnedShard::prepare(Write write, const Item* present) {
 
 OwnedShard::Progress OwnedShard::store(Request& request, ItemId id, std::uint64_t hash,
                                        const Mutation& mutation) {
-  const bool inserts = id == kNoItem;
-  if (inserts) id = index_.add(hash);
-  if (id == kNoItem) return make_slot(request, hash);
-
-  const unsigned class_number = mutation.class_needed(request.key);
-  const std::optional<CellAddress> place = index_.cells().allocate(class_number, id);
-  if (!place) {
-    if (inserts) index_.remove(id);
-    return make_room(request, class_number);
-  }
-  index_.write_entry(*place, request.key, mutation);
+  const HashIndex::Allocation room =
+      index_.allocate(id, request.key, hash, mutation.class_needed(request.key));
+  if (room.index_full) return make_slot(request, hash);
+  if (!room.place) return make_room(request, room.wanted_class);
+  index_.write_entry(*room.place, request.key, mutation);
   reclaimer_.note_use(request.key);
-  log_.replace(id, place, std::move(request.responder), mutation.outcome);
+  log_.replace(room.id, room.place, std::move(request.responder), mutation.outcome);
   return Progress::kDone;
 }
 

@@ -128,7 +128,8 @@ Task<bool> Reclaimer::evict(const BlockMap& map, std::size_t blocks) {
     const CellAllocator::Span* const span = cells.span(place.block);
     const bool same = span != nullptr && &span->shape() == &place.shape();
     const ItemId id = same ? span->owners[place.cell()] : kNoItem;
-    return id != kNoItem && is_movable(id) ? id : kNoItem;
+    const bool is_item = id != kNoItem && id != kTreeNodeOwner;
+    return is_item && is_movable(id) && !index_.item(id).in_table ? id : kNoItem;
   };
   policy_.start_round(map, blocks, [&](CellAddress place) -> std::optional<std::string_view> {
     if (victim_at(place) == kNoItem) return std::nullopt;
@@ -201,13 +202,22 @@ Task<bool> Reclaimer::clear(const BlockMap::Plan& plan, bool may_use_reserve) {
   co_return emptied;
 }
 
-/// Moves a closed span's entries out. It is done when all that remains is waiting to be freed.
+/// Moves a closed span's entries and nodes out. It is done when all that remains is waiting to be
+/// freed.
 Reclaimer::Evacuation Reclaimer::evacuate(std::uint32_t block, bool may_use_reserve) {
   CellAllocator& cells = index_.cells();
   const CellAllocator::Span& span = *cells.span(block);
   Evacuation outcome = Evacuation::kDone;
-  for (const ItemId id : span.owners) {
+  for (unsigned cell = 0; cell < span.owners.size(); ++cell) {
+    const ItemId id = span.owners[cell];
     if (id == kNoItem) continue;
+    if (id == kTreeNodeOwner) {
+      const Evacuation moved =
+          move_node(CellAddress::of(block, span.class_number, cell), may_use_reserve);
+      if (moved == Evacuation::kFailed) return moved;
+      if (moved == Evacuation::kBusy) outcome = moved;
+      continue;
+    }
     if (!is_movable(id)) {
       outcome = Evacuation::kBusy;
       continue;
@@ -223,6 +233,15 @@ Reclaimer::Evacuation Reclaimer::evacuate(std::uint32_t block, bool may_use_rese
     ++index_.counts.compacted;
   }
   return outcome;
+}
+
+Reclaimer::Evacuation Reclaimer::move_node(CellAddress from, bool may_use_reserve) {
+  const auto place = index_.cells().allocate_for_move(kSizeClasses.by_code[from.code],
+                                                      kTreeNodeOwner, may_use_reserve);
+  if (!place) return Evacuation::kFailed;
+  if (!index_.tree().move_node(from, *place)) return Evacuation::kBusy;
+  index_.retire(from, kTreeNodeOwner);
+  return Evacuation::kDone;
 }
 
 Task<> Reclaimer::give_back() {

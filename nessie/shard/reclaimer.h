@@ -12,7 +12,7 @@ namespace nessie::internal {
 /// Makes room in an owned shard, by compaction and in a cache by eviction, and gives back the
 /// memory that it no longer needs. It works in slices, between the shard's operations. Sinks hear
 /// nothing of compaction: they know a key by its id and its place in a coded heap, and neither
-/// changes. It never moves or evicts an item that is busy or reserved.
+/// changes. It never moves or evicts an item that is busy or reserved, and never evicts a table's.
 class Reclaimer {
  public:
   /// What it needs of its shard.
@@ -57,6 +57,7 @@ class Reclaimer {
   Task<bool> run_round(const BlockMap& map, std::size_t blocks);
   Task<bool> evict(const BlockMap& map, std::size_t blocks);
   [[nodiscard]] Evacuation evacuate(std::uint32_t block, bool may_use_reserve);
+  [[nodiscard]] Evacuation move_node(CellAddress from, bool may_use_reserve);
   Task<> give_back();
   Task<> await_grace_period();
   Task<> end_slice();

@@ -8,11 +8,15 @@ namespace nessie::internal {
 
 StandaloneMember::StandaloneMember(rocketnet::Worker& worker, const NodeOptions& options,
                                    rocketnet::Region region, Description description,
-                                   const std::string& own_address)
+                                   const std::string& own_address, const TestHooks& hooks)
     : worker_(worker),
       shard_map_(std::move(description.shard_map)),
       shard_(scheduler_, *this, std::move(region), description.info,
-             {.id = shard_map_.store_id, .shards = shard_map_.shards}, worker.random_seed()) {
+             {.id = shard_map_.store_id,
+              .shards = shard_map_.shards,
+              .tree_node_bytes = hooks.tree_node_bytes.value_or(0),
+              .fault = hooks.fault},
+             worker.random_seed()) {
   shard_.set_peers(worker, options, [this, own_address] {
     auto routes = std::make_shared<ShardMapCache>(shard_map_);
     routes->set_route(shard_.index().info().number, own_address);

@@ -16,7 +16,8 @@ class StandaloneMember : public StoreMember, protected Ownership {
   /// `worker` and `options` must outlive it. `region` is untouched, and as `description` says. The
   /// node's shards reach this one at `own_address`.
   StandaloneMember(rocketnet::Worker& worker, const NodeOptions& options, rocketnet::Region region,
-                   Description description, const std::string& own_address);
+                   Description description, const std::string& own_address,
+                   const TestHooks& hooks = {});
   ~StandaloneMember() override { scheduler_.cancel_all(); }
 
   [[nodiscard]] std::vector<Shard*> shards() override { return {&shard_}; }

@@ -62,6 +62,10 @@ bool Connection::has_atomics() const { return link_->has_atomics(); }
 
 bool Connection::one_sided() const { return !link_->fed_by_socket(); }
 
+Bytes Connection::mapped(const RemoteRegion& region) {
+  return link_->error() || link_->in_forked_child() ? Bytes() : link_->mapped(region);
+}
+
 bool Connection::stalled() const { return link_->stalled(); }
 
 const Counters& Connection::counters() const { return link_->counters(); }

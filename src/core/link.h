@@ -88,6 +88,7 @@ class Link : public Pollable, public std::enable_shared_from_this<Link> {
   [[nodiscard]] const Counters& counters() const { return counters_; }
   [[nodiscard]] Reactor& reactor() const { return *setup_.reactor; }
   [[nodiscard]] virtual std::string atomic_domain() const { return {}; }
+  [[nodiscard]] virtual Bytes mapped(const RemoteRegion& /*region*/) { return {}; }
   [[nodiscard]] bool has_atomics() const { return has_atomics_; }
   /// The peer's worker performs our operations, and only the kernel can tell us of its answers.
   [[nodiscard]] virtual bool fed_by_socket() const { return false; }

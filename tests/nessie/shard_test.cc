@@ -87,13 +87,14 @@ class MutationLogTest : public testing::Test {
   static constexpr Layout kLayout{.index = {.slots_per_way = 16, .ways = 3}, .blocks = 16};
 
   ItemId put(std::string_view key, std::string_view value, Scheme scheme = {}) {
-    ItemId id = index_.find(key, index_.hash_of(key));
-    if (id == kNoItem) id = index_.add(index_.hash_of(key));
+    const std::uint64_t hash = index_.hash_of(key);
     const Mutation mutation{{.scheme = scheme}, value};
-    const CellAddress place = index_.cells().allocate(mutation.class_needed(key), id).value();
-    index_.write_entry(place, mutation.header(key, 0, 1), bytes_of(key), bytes_of(value));
-    log_.replace(id, place);
-    return id;
+    const HashIndex::Allocation room =
+        index_.allocate(index_.find(key, hash), key, hash, mutation.class_needed(key));
+    index_.write_entry(room.place.value(), mutation.header(key, 0, 1), bytes_of(key),
+                       bytes_of(value));
+    log_.replace(room.id, room.place);
+    return room.id;
   }
   std::string_view published(ItemId id) {
     const Slot word = index_.published(id);

@@ -140,7 +140,7 @@ void HomeDisk::flush() {
 std::uint64_t HomeDisk::snapshot_bytes() const {
   constexpr std::uint64_t kUsualKeyBytes = 32;
   if (!loaded_) return image_.item_bytes();
-  std::uint64_t bytes = index_.keys() * (sizeof(JournalHead) + sizeof(Record) + kUsualKeyBytes);
+  std::uint64_t bytes = index_.all_keys() * (sizeof(JournalHead) + sizeof(Record) + kUsualKeyBytes);
   for (const auto& entry : index_.groups()) bytes += entry.second.tally.value_bytes;
   return bytes;
 }

@@ -8,8 +8,14 @@
 namespace nessie::internal {
 namespace {
 
-StoreShape shape_of(const ClusterConfig& config) {
-  return {config.store, config.data_nodes * config.groups, config.memory_bytes, config.slots};
+StoreShape shape_of(const NodeContext& context) {
+  const ClusterConfig& config = context.config();
+  return {.id = config.store,
+          .shards = config.data_nodes * config.groups,
+          .memory_bytes = config.memory_bytes,
+          .slots = config.slots,
+          .tree_node_bytes = context.hooks.tree_node_bytes.value_or(0),
+          .fault = context.hooks.fault};
 }
 
 }  // namespace
@@ -17,7 +23,7 @@ StoreShape shape_of(const ClusterConfig& config) {
 ReplicatedShard::ReplicatedShard(NodeContext& context, RolePeers& role_peers,
                                  rocketnet::Region region, const NodeInfo& info, HomeImage image)
     : context_(context),
-      shard_(context.scheduler, *this, std::move(region), info, shape_of(context.config()),
+      shard_(context.scheduler, *this, std::move(region), info, shape_of(context),
              context.worker.random_seed()),
       disk_(context.journal == nullptr
                 ? nullptr

@@ -47,7 +47,7 @@ Result<bool> ReplicatedShard::import_key(const CopiedKey& copied, Bytes key, Byt
   header.scheme = code_of(context_.config().narrowed(scheme_of(header.scheme)));
   if (!fits(context_.config(), header.scheme)) return fail(garbled());
   const std::uint64_t hash = index_.hash_of(text_of(key));
-  ItemId id = index_.find(text_of(key), hash);
+  const ItemId id = index_.find(text_of(key), hash);
   const bool inserts = id == kNoItem;
   const unsigned depth =
       std::max(depth_of(header.scheme), inserts ? 0 : depth_of(index_.item(id).scheme));
@@ -65,12 +65,10 @@ Result<bool> ReplicatedShard::import_key(const CopiedKey& copied, Bytes key, Byt
     return erases;
   }
   if (!loss_tracker_.admits(depth_of(header.scheme))) return false;
-  if (inserts) id = index_.add(hash);
-  if (id == kNoItem) return fail(index_full());
-  const unsigned class_number = class_for(header.entry_bytes());
-  const std::optional<CellAddress> place = index_.cells().allocate(class_number, id);
-  if (!place) {
-    if (inserts) index_.remove(id);
+  const HashIndex::Allocation room =
+      index_.allocate(id, text_of(key), hash, class_for(header.entry_bytes()));
+  if (room.index_full) return fail(index_full());
+  if (!room.place) {
     if (!short_of_room_since_) short_of_room_since_ = context_.worker.now();
     // The shard is new, so it has little to gain from compaction.
     const bool may_free_more = (index_.recycle_at() != Time::max() || !log.idle()) &&
@@ -81,13 +79,12 @@ Result<bool> ReplicatedShard::import_key(const CopiedKey& copied, Bytes key, Byt
   if (header.scheme != copied.entry.scheme && !lost) {
     header.checksum = checksum_of(header, hash_bytes(key, context_.config().store), value);
   }
-  index_.write_entry(*place, header, key, value);
+  index_.write_entry(*room.place, header, key, value);
   if (lost) {
-    index_.item(id).place = *place;
-    index_.item(id).scheme = header.scheme;
-    log.mark_lost(id, {});
+    index_.item(room.id).scheme = header.scheme;
+    log.mark_lost(room.id, {});
   } else {
-    log.replace(id, place);
+    log.replace(room.id, room.place);
   }
   return true;
 }

@@ -227,7 +227,7 @@ bool Replicator::flush(Time now) {
     if (follower.phase == Phase::kIdle) {
       if (!begun_ || follower.peer->vacant()) continue;
       start_stream(follower, Phase::kSendingSnapshot, BatchHead::kFresh);
-      if (disk_ != nullptr && index_.keys() > 0) {
+      if (disk_ != nullptr && index_.all_keys() > 0) {
         rocketnet::log(rocketnet::LogLevel::kInfo,
                        "node " + follower.peer->holder().address + " is sent its share anew");
       }

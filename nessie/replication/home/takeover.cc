@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shard/tree_builder.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -195,6 +197,19 @@ Task<Result<void>> load_keys(Listing& listing, HashIndex& index) {
   co_return Result<void>();
 }
 
+Task<Result<void>> build_tree(NodeContext& context, HashIndex& index) {
+  TreeBuilder builder(index);
+  for (bool said = false; index.awaits_tree();) {
+    const Result<bool> done = builder.step();
+    if (!done && !index.cells().host_is_short()) co_return fail(done.error());
+    if (!done && !std::exchange(said, true)) {
+      rocketnet::log(rocketnet::LogLevel::kWarning, done.error().message());
+    }
+    co_await context.pause(done ? Duration() : kTakeoverRetry);
+  }
+  co_return Result<void>();
+}
+
 }  // namespace
 
 Task<Result<void>> take_over(NodeContext& context, HashIndex& index, MutationLog& log,
@@ -215,6 +230,8 @@ Task<Result<void>> take_over(NodeContext& context, HashIndex& index, MutationLog
   Listing listing{context, replicator, donor};
   const Result<void> loaded = co_await load_keys(listing, index);
   if (!loaded) co_return loaded;
+  const Result<void> built = co_await build_tree(context, index);
+  if (!built) co_return built;
   HomeDisk* const disk = replicator.disk();
   if (disk != nullptr) co_await disk->reconcile(log);
   co_await loss_tracker.inherit(listing.source);

@@ -49,6 +49,7 @@ ClusterMember::ClusterMember(const NodeSetup& setup, Membership& membership,
       regions_(std::move(regions)) {
   context_.needs_tls = demands_tls({address_});
   context_.slots = setup.info.layout.slots();
+  context_.hooks = setup.hooks;
 }
 
 ClusterMember::~ClusterMember() { context_.scheduler.cancel_all(); }

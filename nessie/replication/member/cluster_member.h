@@ -32,6 +32,7 @@ struct NodeSetup {
   std::string address;  ///< At which others reach it.
   NodeInfo info;        ///< What it tells callers while it has no shard.
   DataDirectory* directory = nullptr;
+  TestHooks hooks{};
 };
 
 /// A node's part in one generation of a store with etcd, from when it is a spare until it is put

@@ -234,7 +234,7 @@ std::string ClusterNode::resize_report() {
   const std::shared_ptr<const MembershipView> view = membership_.view();
   const ClusterConfig& config = view->config;
   ResizeReport report{config.data_nodes, config.resize.data_nodes};
-  for (ReplicatedShard& shard : member().homes()) report.keys += shard.shard().index().keys();
+  for (ReplicatedShard& shard : member().homes()) report.keys += shard.shard().index().all_keys();
   if (migration_) report.copied_keys = std::min(report.keys, migration_->copied_keys());
   std::string text = config.resize.failure;
   if (report.target != 0 && !config.resizing()) {

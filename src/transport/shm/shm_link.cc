@@ -112,6 +112,17 @@ std::byte* ShmLink::resolve_slowly(const Op& op) {
   return !hung_up_ && !reader_.writer_closed() && (!peer_liveness_ || peer_liveness_->alive());
 }
 
+Bytes ShmLink::mapped(const RemoteRegion& region) {
+  const std::byte* const at = imported_.resolve(region.at(0), region.bytes, Access::kRead);
+  if (at == nullptr) return {};
+  if (!peer_present()) {
+    heat();
+    return {};
+  }
+  ordering_.before_read();
+  return {at, region.bytes};
+}
+
 // Frames
 
 void ShmLink::enqueue_control(Bytes head, Bytes tail) {

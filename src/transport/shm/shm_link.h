@@ -21,6 +21,7 @@ class ShmLink final : public Link {
   [[nodiscard]] Result<void> offer_pipes();
 
   std::size_t poll() override;
+  [[nodiscard]] Bytes mapped(const RemoteRegion& region) override;
 
  private:
   struct Grant {
