@@ -15,6 +15,7 @@
 #include "nessie/dump.h"
 #include "nessie/operation.h"
 #include "nessie/statistics.h"
+#include "nessie/table.h"
 #include "nessie/transaction.h"
 #include "rocketnet/config.h"
 #include "rocketnet/export.h"
@@ -102,6 +103,13 @@ class ROCKET_EXPORT Session {
   [[nodiscard]] Result<void> commit(Transaction& transaction,
                                     std::function<void(Result<void>)> done);
 
+  /// A cursor for the next call, and for no other use.
+  [[nodiscard]] static Cursor range(std::string_view table, const KeyRange& keys = {},
+                                    const RangeOptions& options = {});
+  /// As `Cursor::next_page`. It counts as one operation and has the errors of `start`, but waits
+  /// for no open write. Until `done` runs, the cursor must not be used or destroyed.
+  [[nodiscard]] Result<void> start(Cursor& cursor, std::function<void(Cursor::Page)> done);
+
   /// As `Worker::poll`, but returns how many of this session's operations ended.
   std::size_t poll(Duration timeout = {});
 
@@ -153,6 +161,14 @@ class ROCKET_EXPORT Client {
   [[nodiscard]] Result<std::int64_t> increment(std::string_view key, std::int64_t delta = 1,
                                                Expiry expiry = kKeepExpiry);
   [[nodiscard]] Result<void> move(std::string_view key, Scheme scheme);
+
+  /// The ordered table of this name, whether or not it exists yet. It asks no node.
+  [[nodiscard]] Table table(std::string_view name);
+  /// The names of the tables, in order. Errors: as a get's.
+  [[nodiscard]] Result<std::vector<std::string>> tables();
+  /// Erases a table's keys, as `Table::erase_range` does, and then the table. Errors: an erasure's;
+  /// kNotFound; kWouldBlock (others kept putting keys into it).
+  [[nodiscard]] Result<void> drop_table(std::string_view name);
 
   /// Calls `body` with a `Transaction&` and commits, again and again while that conflicts. So the
   /// body should change nothing else. It returns nothing or any `Result`, which is returned here.

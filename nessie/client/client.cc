@@ -7,6 +7,7 @@
 #include "client/scheme_requests.h"
 #include "client/session_driver.h"
 #include "client/store_requests.h"
+#include "client/table_scan.h"
 #include "client/transaction_runner.h"
 
 namespace nessie {
@@ -103,6 +104,17 @@ Result<void> Session::commit(Transaction& transaction, std::function<void(Result
   return {};
 }
 
+Cursor Session::range(std::string_view table, const KeyRange& keys, const RangeOptions& options) {
+  return Cursor(internal::TableScan::make(nullptr, table, keys, options));
+}
+
+Result<void> Session::start(Cursor& cursor, std::function<void(Cursor::Page)> done) {
+  if (Result<void> room = check_room(nullptr); !room) return room;
+  Result<void> started = cursor.scan_->start(driver_->engine(), std::move(done));
+  driver_->note_work();
+  return started;
+}
+
 std::size_t Session::poll(Duration timeout) {
   return inherited(driver_) ? 0 : driver_->poll(timeout);
 }
@@ -135,20 +147,7 @@ Client::~Client() {
   if (engines_ && engines_->inherited()) rocketnet::internal::never_destroy(std::move(engines_));
 }
 
-void Client::run(std::span<Operation> batch) {
-  // More at once would not share round trips any better, and would outlast the grace period.
-  constexpr std::size_t kMaxAtOnce = 256;
-  if (engines_->inherited()) [[unlikely]] {
-    for (Operation& operation : batch) operation.result = rocketnet::fail(used_after_fork());
-    return;
-  }
-  const auto engine = engines_->take();
-  for (Operation& operation : batch) {
-    while (engine->open() == kMaxAtOnce) engine->poll(Duration::max());
-    engine->start(operation);
-  }
-  while (engine->open() > 0) engine->poll(Duration::max());
-}
+void Client::run(std::span<Operation> batch) { engines_->run(batch); }
 
 Result<Outcome> Client::run(Operation operation) {
   run({&operation, 1});
@@ -236,8 +235,12 @@ Result<void> Client::set_default_scheme(Scheme scheme) {
 }
 
 Result<void> Client::accept_loss() {
-  if (engines_->shard_map().fixed()) return await_task(*engines_, internal::accept_losses);
-  return amend(*engines_, internal::ConfigChange::kAcceptLoss, {});
+  Result<void> accepted = engines_->shard_map().fixed()
+                              ? await_task(*engines_, internal::accept_losses)
+                              : amend(*engines_, internal::ConfigChange::kAcceptLoss, {});
+  if (!accepted) return accepted;
+  return await_task(*engines_,
+                    [](internal::Cluster& cluster) { return repair_tables(cluster, true); });
 }
 
 Result<std::vector<SchemeStatus>> Client::schemes() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/table_directory.h"
 #include "format/address.h"
 #include "rpc/redialer.h"
 
@@ -31,12 +32,16 @@ void count_traffic(NodeConnection& link, ClientStatistics& statistics) {
 }  // namespace
 
 Cluster::Cluster(Context& context)
-    : context_(context), peers_(context.has_fixed_map() ? context.nodes() : kMaxNodes) {
+    : context_(context),
+      tables_(std::make_unique<TableDirectory>()),
+      peers_(context.has_fixed_map() ? context.nodes() : kMaxNodes) {
   for (unsigned node = 0; node < context_.nodes(); ++node) {
     peers_[node].address = context.shard_map_cache->routes()[node];
   }
   if (!context.has_fixed_map()) follow_shard_map();
 }
+
+Cluster::~Cluster() = default;
 
 Task<Result<NodeConnection*>> Cluster::reach(WaitGroup& group, unsigned node) {
   Peer& peer = peers_[node];

@@ -8,13 +8,20 @@
 
 namespace nessie::internal {
 
+class TableDirectory;
+
 /// One engine's connections to the store's nodes. It reconnects them when they break, and follows
 /// the shard map as roles pass between nodes. It belongs to the engine's thread.
 class Cluster {
  public:
   explicit Cluster(Context& context);
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+  ~Cluster();
 
   [[nodiscard]] Context& context() { return context_; }
+  /// What this engine knows of where the tables' keys lie.
+  [[nodiscard]] TableDirectory& tables() { return *tables_; }
 
   /// Null unless the node is connected.
   [[nodiscard]] NodeConnection* link(unsigned node) const {
@@ -127,6 +134,7 @@ class Cluster {
   Task<> fetch_shard_map(std::string address);
 
   Context& context_;
+  std::unique_ptr<TableDirectory> tables_;
   std::vector<std::unique_ptr<NodeConnection>> links_;
   /// By shard. Tasks refer to them, so where a store may grow there are as many as it can have.
   std::vector<Peer> peers_;

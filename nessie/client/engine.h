@@ -12,6 +12,12 @@ namespace nessie::internal {
 
 class Engine;
 
+/// The hash by which an engine keeps the operations on a table's key in order.
+inline std::uint64_t hash_in_table(const Context& context, std::string_view table,
+                                   std::string_view key) {
+  return context.hash_of(key) + mix(context.hash_of(table));
+}
+
 /// Work on any number of keys. An engine counts it as one operation, and keeps it in order with the
 /// others on each of those keys.
 class MultiKeyWork {
@@ -69,6 +75,19 @@ class Engine {
     for (advance(); !task.done(); advance()) wait(Duration::max());
     return task.await_resume();
   }
+
+  /// The same, but it polls now and then even if the task never waits, as over shared memory.
+  template <class T>
+  T await_and_poll(Task<T> task) {
+    for (advance(); !task.done(); advance()) wait(Duration::max());
+    poll_if_due();
+    return task.await_resume();
+  }
+  void poll_if_due() {
+    if (context_.scheduler.recently() >= poll_at_) poll({});
+  }
+  /// For a task that is awaited while no operation is open.
+  [[nodiscard]] OperationRunner& own_runner() { return own_runner_; }
 
   /// Returns its leases and tells the nodes so, which saves them a sweep. Takes a second at most.
   void close();
@@ -128,6 +147,7 @@ class Engine {
 
   Context context_;
   Cluster cluster_;
+  OperationRunner own_runner_{cluster_};
   std::vector<std::unique_ptr<OperationRunner>> lent_runners_;
   std::vector<OperationRunner*> idle_runners_;
   std::vector<std::unique_ptr<Job>> jobs_;

@@ -111,6 +111,21 @@ std::unique_ptr<EnginePool::PooledEngine> EnginePool::make_pooled(Duration wait)
   return pooled;
 }
 
+void EnginePool::run(std::span<Operation> batch) {
+  // More at once would not share round trips any better, and would outlast the grace period.
+  constexpr std::size_t kMaxAtOnce = 256;
+  if (inherited()) [[unlikely]] {
+    for (Operation& operation : batch) operation.result = fail(used_after_fork());
+    return;
+  }
+  const Handle engine = take();
+  for (Operation& operation : batch) {
+    while (engine->open() == kMaxAtOnce) engine->poll(Duration::max());
+    engine->start(operation);
+  }
+  while (engine->open() > 0) engine->poll(Duration::max());
+}
+
 EnginePool::Handle EnginePool::take() {
   for (int pass = 0; pass < 2; ++pass) {
     const std::size_t count = count_.load(std::memory_order_acquire);

@@ -50,6 +50,9 @@ class EnginePool {
 
   [[nodiscard]] const ClientOptions& options() const { return options_; }
 
+  /// As `Client::run`. A child of `fork` may call it too.
+  void run(std::span<Operation> batch);
+
   [[nodiscard]] Handle take();
   [[nodiscard]] std::unique_ptr<Engine> make_engine(rocketnet::Worker& worker) const;
   [[nodiscard]] ClientStatistics statistics();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/losses.h"
+#include "client/table_runner.h"
 #include "format/reserved_key.h"
 #include "format/rules.h"
 
@@ -38,10 +39,16 @@ const char* misused_field(const Operation& op) {
 }  // namespace
 
 std::optional<Error> check_operation(const Operation& op, bool has_schemes, bool by_node) {
-  if (op.key.size() > kMaxKeyBytes) {
+  if (op.table) {
+    if (!is_table_name(*op.table)) return bad_table_name();
+    if (op.key.size() > kMaxTableKeyBytes) return table_key_too_long();
+  } else if (op.key.size() > kMaxKeyBytes) {
     return Error(Errc::kTooLarge, "the key is over the limit of 16 KiB; use a hash of it");
+  } else if (is_reserved(op.key)) {
+    return reserved_key();
+  } else if (is_table_key(op.key)) {
+    return reserved_for_tables();
   }
-  if (is_reserved(op.key)) return reserved_key();
   if (op.value.size() > kMaxValueBytes) {
     return Error(Errc::kTooLarge, "the value is over the limit of 512 MiB; split it among keys");
   }
@@ -58,11 +65,39 @@ std::optional<Error> check_operation(const Operation& op, bool has_schemes, bool
   return std::nullopt;
 }
 
-Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadline,
-                            const RunOptions& run_options) {
-  if (auto error = check_operation(operation, context_.owners_write(), run_options.by_node)) {
-    operation.result = fail(std::move(*error));
-    co_return;
+Error undelivered(const Sink& sink) {
+  if (sink.replies != nullptr) return {Errc::kWouldBlock, ""};
+  if (sink.out_of_memory) return cannot_allocate();
+  return {Errc::kTooLarge, "the value is longer than the buffer; inspect the key for its length"};
+}
+
+OperationRunner::OperationRunner(Cluster& cluster)
+    : cluster_(cluster),
+      context_(cluster.context()),
+      group_(context_.scheduler, {}),
+      index_(cluster, group_) {}
+
+OperationRunner::~OperationRunner() = default;
+
+TableRunner& OperationRunner::tables() {
+  if (!tables_) tables_ = std::make_unique<TableRunner>(cluster_, *this);
+  return *tables_;
+}
+
+Task<> OperationRunner::run_in_table(Operation& operation, Time deadline,
+                                     const RunOptions& run_options) {
+  return tables().run(operation, deadline, run_options);
+}
+
+/// Returns false if it has refused the operation.
+inline bool OperationRunner::begin(Operation& operation, std::uint64_t hash, Time deadline,
+                                   const RunOptions& run_options) {
+  if (!run_options.stored_key) {
+    if (auto error = check_operation(operation, context_.owners_write(), run_options.by_node)) {
+      operation.result = fail(std::move(*error));
+      return false;
+    }
+    ++context_.statistics.operations;
   }
   op_ = &operation;
   run_options_ = &run_options;
@@ -72,11 +107,16 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
   referred_ = postponed_ = false;
   held_since_ = Time::max();
   choice_.selector = Choice::kUntimed;
+  if (run_options.choice != nullptr) choice_.give_up_at = run_options.choice->give_up_at;
   declined_ = run_options.absence != nullptr;
   if (declined_) *run_options.absence = 0;
   group_.set_deadline(deadline);
-  ++context_.statistics.operations;
+  return true;
+}
 
+Task<> OperationRunner::run_on_key(Operation& operation, std::uint64_t hash, Time deadline,
+                                   const RunOptions& run_options) {
+  if (!begin(operation, hash, deadline, run_options)) co_return;
   for (unsigned attempt = 0;; ++attempt) {
     NodeConnection* home = cluster_.link(context_.home_of(hash));
     Step step = Step::kRetry;
@@ -84,13 +124,16 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
       const Result<NodeConnection*> reached =
           co_await cluster_.reach(group_, context_.home_of(hash));
       home = reached.value_or(nullptr);
-      if (!reached) step = postpone(reached.error());
+      if (!reached) {
+        step = context_.owners_write() ? postpone(reached.error()) : refuse(reached.error());
+      }
     }
 
     if (home == nullptr) {
       // The node is down, and `step` says what follows.
-    } else if (should_ask(*home)) {
+    } else if (run_options.stored_key || should_ask(*home)) {
       step = co_await ask(*home);
+      if (run_options.stored_key && declined_) step = refuse(Error(Errc::kWouldBlock, ""));
     } else if (!reads() || run_options.hold != nullptr) {
       Task<Step> writing = run_options.hold == nullptr ? write(*home)
                            : reads()                   ? hold_key(*home)
@@ -126,22 +169,22 @@ Task<> OperationRunner::run(Operation& operation, std::uint64_t hash, Time deadl
     }
     // One retry is always allowed: a process that was stopped should not fail for that alone.
     if (attempt > 0 && group_.overdue()) {
-      refuse(Error(Errc::kTimeout, "unavailable: the operation could not be finished in time"));
+      refuse(out_of_time());
       break;
     }
-    co_await back_off(waited ? 0 : attempt);
+    co_await back_off(context_, group_, waited ? 0 : attempt);
   }
   release();
 }
 
 // Contending clients can fail each other for ever, so the pause is random and grows.
-WaitGroup::Awaiter OperationRunner::back_off(unsigned attempt) {
+WaitGroup::Awaiter OperationRunner::back_off(Context& context, WaitGroup& group, unsigned attempt) {
   constexpr unsigned kEagerAttempts = 4;
   constexpr std::uint64_t kFirstPauseNs = 4'000;
-  ++context_.statistics.retries;
-  if (attempt < kEagerAttempts) return group_.wait();
+  ++context.statistics.retries;
+  if (attempt < kEagerAttempts) return group.wait();
   const std::uint64_t longest = kFirstPauseNs << std::min(attempt - kEagerAttempts, 10U);
-  return group_.sleep(Duration(context_.random.below(longest)));
+  return group.sleep(Duration(context.random.below(longest)));
 }
 
 bool OperationRunner::present() const {
@@ -159,9 +202,11 @@ Step OperationRunner::refuse(Error error) {
   return Step::kDone;
 }
 
-/// As `refuse`, but where a spare may step in, unavailability is waited out.
+/// As `refuse`, but where a spare may step in, or a table's keys are moving, unavailability is
+/// waited out.
 Step OperationRunner::postpone(Error error) {
-  postponed_ = context_.owners_write() && error.code() == Errc::kPeerLost;
+  postponed_ =
+      (context_.owners_write() || run_options_->stored_key) && error.code() == Errc::kPeerLost;
   if (postponed_) cluster_.note_waiting();
   refuse(std::move(error));
   return postponed_ ? Step::kRetry : Step::kDone;
@@ -237,12 +282,7 @@ Step OperationRunner::answer_read() {
     *run_options_->absence = index_.found() ? index_.entry().version : index_.digest();
   }
   if (!present()) return refuse(Error(Errc::kNotFound, "no such key"));
-  if (op_->verb == Verb::kGet && !index_.delivered()) {
-    if (run_options_->replies != nullptr) return refuse(Error(Errc::kWouldBlock, ""));
-    if (sink_.out_of_memory) return refuse(cannot_allocate());
-    return refuse(Error(Errc::kTooLarge,
-                        "the value is longer than the buffer; inspect the key for its length"));
-  }
+  if (op_->verb == Verb::kGet && !index_.delivered()) return refuse(undelivered(sink_));
   if (op_->verb == Verb::kGet) index_.holder().uses().note_key(hash_);
   op_->result = index_.entry().outcome();
   return Step::kDone;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "format/rules.h"
 
 namespace nessie::internal {
+
+class TableRunner;
 
 /// Options for the operations that a node runs itself.
 struct RunOptions {
@@ -29,27 +32,51 @@ struct RunOptions {
   /// For a transaction at the key's home. A put only writes the entry, into `hold->cell`. A read
   /// holds the key, whether or not it is present, unless it fails with another error.
   KeyHold* hold = nullptr;
+  /// The key is one that a table stores, and the hash is that of its `routing_part`. The operation
+  /// goes to the home unchecked. A get that the home declines fails with kWouldBlock.
+  bool stored_key = false;
+  const Choice* choice = nullptr;  ///< With `stored_key`: the selector's, which the caller records.
 };
 
 /// Why `op` cannot be run on any key, if so.
 [[nodiscard]] std::optional<Error> check_operation(const Operation& op, bool has_schemes,
                                                    bool by_node);
 
+/// Why `sink` would not take a get's value.
+[[nodiscard]] Error undelivered(const Sink& sink);
+
+inline Error out_of_time() {
+  return {Errc::kTimeout, "unavailable: the operation could not be finished in time"};
+}
+
 /// Runs operations, one after another: decides who does the work, and retries until the deadline.
 /// Clients and nodes run this same code, which is why the modes can be mixed.
 class OperationRunner {
  public:
-  explicit OperationRunner(Cluster& cluster)
-      : cluster_(cluster),
-        context_(cluster.context()),
-        group_(context_.scheduler, {}),
-        index_(cluster, group_) {}
+  explicit OperationRunner(Cluster& cluster);
+  OperationRunner(const OperationRunner&) = delete;
+  OperationRunner& operator=(const OperationRunner&) = delete;
+  ~OperationRunner();
 
-  /// Fills `operation.result`. `hash` is that of its key.
+  /// Fills `operation.result`. `hash` is that of its key, unless that is in a table.
   Task<> run(Operation& operation, std::uint64_t hash, Time deadline,
-             const RunOptions& run_options);
+             const RunOptions& run_options) {
+    if (operation.table) return run_in_table(operation, deadline, run_options);
+    return run_on_key(operation, hash, deadline, run_options);
+  }
+
+  /// For other work on tables. The two runners do one thing at a time between them.
+  [[nodiscard]] TableRunner& tables();
+
+  /// Waits before attempt number `attempt + 1`, and counts a retry.
+  static WaitGroup::Awaiter back_off(Context& context, WaitGroup& group, unsigned attempt);
 
  private:
+  Task<> run_on_key(Operation& operation, std::uint64_t hash, Time deadline,
+                    const RunOptions& run_options);
+  Task<> run_in_table(Operation& operation, Time deadline, const RunOptions& run_options);
+  [[nodiscard]] bool begin(Operation& operation, std::uint64_t hash, Time deadline,
+                           const RunOptions& run_options);
   [[nodiscard]] bool reads() const {
     return op_->verb == Verb::kGet || op_->verb == Verb::kInspect;
   }
@@ -69,7 +96,6 @@ class OperationRunner {
   Step refer_to_home();
   Task<Step> await_release();
   Step answer_read();
-  WaitGroup::Awaiter back_off(unsigned attempt);
   void release();
 
   // operation_runner_remote.cc
@@ -101,6 +127,7 @@ class OperationRunner {
   Context& context_;
   WaitGroup group_;
   IndexProtocol index_;
+  std::unique_ptr<TableRunner> tables_;  ///< Made when it is first needed.
 
   Operation* op_ = nullptr;
   const RunOptions* run_options_ = nullptr;

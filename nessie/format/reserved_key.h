@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "format/common.h"
+#include "format/table_key.h"
 
 namespace nessie::internal {
 
@@ -15,6 +15,12 @@ inline bool is_reserved(std::string_view key) { return key.starts_with(kReserved
 inline Error reserved_key() {
   return {Errc::kInvalidArgument,
           "the key starts with the 16 bytes that the store keeps for its own records; use another"};
+}
+
+/// For a hashed key that `is_table_key`.
+inline Error reserved_for_tables() {
+  return {Errc::kInvalidArgument,
+          "the key starts with the 7 bytes that the store keeps for its tables; use another"};
 }
 
 }  // namespace nessie::internal

@@ -78,6 +78,8 @@ enum class Method : std::uint32_t {
   kEraseRange,
   kLoad,
   kShardLoad,
+  kListMeganodes,
+  kRepairTables,
 };
 
 /// A notice that has no fields.

@@ -14,13 +14,13 @@ constexpr Duration kIdleAdvanceEvery = std::chrono::milliseconds(50);
 constexpr std::size_t kMaxWaiting = 65536;
 constexpr std::size_t kMaxWaitingBytes = 2 * kMaxValueBytes;
 
-Error kept_waiting() {
+}  // namespace
+
+Error OwnedShard::kept_waiting() {
   return {Errc::kPeerLost,
           "unavailable: the key's node is waiting for another node, for etcd, for its disk, for a "
           "transaction, or for the value's repair"};
 }
-
-}  // namespace
 
 OwnedShard::OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Region region,
                        const NodeInfo& info, const StoreShape& store, std::uint64_t seed)
@@ -93,6 +93,7 @@ void OwnedShard::leave(Caller& caller) {
 }
 
 OwnedShard::Progress OwnedShard::refuse(const Request& request, const Error& error) {
+  if (request.refusal != nullptr) *request.refusal = error;
   request.responder.refuse(error);
   return Progress::kDone;
 }
@@ -139,7 +140,7 @@ bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
     return true;
   }
   const auto scan = message.as<ScanRequest>();
-  if (!scan) return transactions_.handle(caller, message);
+  if (!scan) return handle_table_request(caller, message) || transactions_.handle(caller, message);
   const Responder responder(caller, message);
   std::string keys;
   const ScanRequest::Reply reply = index_.list_keys(*scan, keys);
@@ -153,9 +154,13 @@ bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
   return true;
 }
 
+Duration OwnedShard::longest_wait() const {
+  return kMaxWait + 4 * Duration(index_.info().grace_ns);
+}
+
 void OwnedShard::retry_waiting(Time now) {
   retry_at_ = now + kRetryWaitingEvery;
-  const Duration timeout = kMaxWait + 4 * Duration(index_.info().grace_ns);
+  const Duration timeout = longest_wait();
   std::erase_if(waiting_, [&](WaitingRequest& waiting) {
     if (attempt(waiting.request, read_clock()) == Progress::kWait) {
       if (now - waiting.request.arrived < timeout) return false;
@@ -174,6 +179,7 @@ Time OwnedShard::advance(Time now, bool unblocked) {
   if (unblocked) participant_.wake();
   unblocked = participant_.has_released() || unblocked;
   if (!waiting_.empty() && (unblocked || now >= retry_at_)) retry_waiting(now);
+  if (unblocked && table_requests_ > 0) scheduler_.notify(&table_requests_);
   if (now >= shrink_at_) {
     // Until it serves, the index may have been sized for keys that have yet to come.
     const bool more = ownership_.check_serving(now) && index_.shrink();

@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "client/engine.h"
+#include "shard/coverage.h"
 #include "shard/owned_participant.h"
+#include "shard/range_lister.h"
 #include "shard/reclaimer.h"
 #include "shard/shard.h"
 #include "transaction/transaction_manager.h"
@@ -53,6 +55,10 @@ class OwnedShard final : public Shard {
     Bytes value;
     Time arrived;
     ItemId victim = kNoItem;  ///< The item that was evicted to give it a slot.
+    bool covered = false;     ///< It is for a table's key, whose meganode has been checked.
+    // One of many that a task makes has these in place of a responder.
+    CommitWaiter* waiter = nullptr;
+    std::optional<Error>* refusal = nullptr;
   };
   /// A request that has to wait, with a copy of its key and value.
   struct WaitingRequest {
@@ -65,6 +71,9 @@ class OwnedShard final : public Shard {
   /// Reads the clock anew, as every check of a lease or start of a grace period must.
   Time read_clock();
   void retry_waiting(Time now);
+  /// After this a request is refused with `kept_waiting`.
+  [[nodiscard]] Duration longest_wait() const;
+  static Error kept_waiting();
   [[nodiscard]] OwnedParticipant::Room room_for_transactions();
   [[nodiscard]] Cluster& peers();
   Task<> recover_transactions();
@@ -76,6 +85,26 @@ class OwnedShard final : public Shard {
   Progress write(Request& request, ItemId id, std::uint64_t hash);
   [[nodiscard]] Result<Mutation> prepare(Write write, const Item* present);
   Progress store(Request& request, ItemId id, std::uint64_t hash, const Mutation& mutation);
+  void log_change(Request& request, ItemId id, std::optional<CellAddress> place,
+                  const Outcome& outcome);
+
+  // owned_shard_tables.cc
+  Progress attempt_in_table(Request& request);
+  bool handle_table_request(Caller& caller, const RpcMessage& message);
+  template <class Message>
+  Task<> serve_in_task(Caller& caller, Responder responder, Message message, Bytes body);
+  Task<> serve(const Responder& responder, const RangeRequest& message, std::string_view body);
+  Task<> serve(const Responder& responder, const EraseRangeRequest& message, std::string_view body);
+  Task<> serve(const Responder& responder, const LoadRequest& message, std::string_view body);
+  Progress attempt_range(const Responder& responder, const RangeRequest& message,
+                         std::string_view body);
+  /// Gives false if the caller has to wait. Without a meganode, it checks only that it serves.
+  [[nodiscard]] Result<bool> check_range(std::optional<MeganodeId> id,
+                                         const std::optional<Bounds>& bounds);
+  /// Tries again a request that had to wait, until it is done or has waited too long.
+  Task<> retry(Request& request);
+  /// Waits for a chance of progress. Gives false if a request from `arrived` has waited too long.
+  Task<bool> wait_for_progress(Time arrived);
 
   // owned_shard_eviction.cc
   [[nodiscard]] Reclaimer::Owner owner_for_reclaimer();
@@ -104,6 +133,8 @@ class OwnedShard final : public Shard {
 
   std::vector<WaitingRequest> waiting_;
   std::size_t waiting_bytes_ = 0;
+  unsigned table_requests_ = 0;  ///< Those that tasks serve.
+  RangeLister lister_{index_, ownership_};
   Time retry_at_{};
   Time shrink_at_{};
 };

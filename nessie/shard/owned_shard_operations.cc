@@ -29,6 +29,7 @@ OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
     return refuse(request, Error(Errc::kInvalidArgument, "the operation is of an unknown kind"));
   }
   if (is_reserved(request.key)) return refuse(request, reserved_key());
+  if (is_table_key(request.key)) return attempt_in_table(request);
   const std::uint64_t hash = index_.hash_of(request.key);
   const ItemId id = index_.find(request.key, hash);
   if (message.verb == Verb::kGet || message.verb == Verb::kInspect) return read(request, id, hash);
@@ -37,7 +38,8 @@ OwnedShard::Progress OwnedShard::attempt(Request& request, Time now) {
 
 OwnedShard::Progress OwnedShard::read(const Request& request, ItemId id, std::uint64_t hash) {
   const Slot word = id != kNoItem ? index_.published(id) : Slot();
-  if (word.empty() && ownership_.may_have_lost(hash)) return refuse(request, perhaps_lost());
+  if (word.empty() && !request.covered && ownership_.may_have_lost(hash))
+    return refuse(request, perhaps_lost());
   if (word.held() && index_.item(id).busy) return Progress::kWait;
   if (word.empty() || index_.header(word.held() ? index_.item(id).place : word.place()).expired()) {
     return refuse(request, Error(Errc::kNotFound, "no such key"));
@@ -65,7 +67,7 @@ OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_
     const Result<void> admitted = log_.admits(0);
     return admitted ? Progress::kWait : refuse(request, admitted.error());
   }
-  if (item == nullptr && ownership_.may_have_lost(hash)) {
+  if (item == nullptr && !request.covered && ownership_.may_have_lost(hash)) {
     if (!write.is_blind()) return refuse(request, perhaps_lost());
     if (erases) ownership_.note_erased(hash);
   }
@@ -97,7 +99,7 @@ OwnedShard::Progress OwnedShard::write(Request& request, ItemId id, std::uint64_
     return ownership_.admits(new_depth) ? store(request, id, hash, *mutation) : Progress::kWait;
   }
   ownership_.note_erased(hash);
-  log_.replace(id, std::nullopt, std::move(request.responder));
+  log_change(request, id, std::nullopt, {});
   return Progress::kDone;
 }
 
@@ -126,8 +128,14 @@ OwnedShard::Progress OwnedShard::store(Request& request, ItemId id, std::uint64_
   if (!room.place) return make_room(request, room.wanted_class);
   index_.write_entry(*room.place, request.key, mutation);
   reclaimer_.note_use(request.key);
-  log_.replace(room.id, room.place, std::move(request.responder), mutation.outcome);
+  log_change(request, room.id, room.place, mutation.outcome);
   return Progress::kDone;
+}
+
+void OwnedShard::log_change(Request& request, ItemId id, std::optional<CellAddress> place,
+                            const Outcome& outcome) {
+  if (request.waiter != nullptr) return log_.replace(id, place, *request.waiter, false);
+  log_.replace(id, place, std::move(request.responder), outcome);
 }
 
 }  // namespace nessie::internal

@@ -195,6 +195,7 @@ TEST_F(Manual, EveryParagraphOfCppIsOneThatTheTestsRun) {
 TEST_F(Manual, TheFirstCommandsWork) {
   EXPECT_EQ(run_demo("README.md"), "hello\n");
   EXPECT_EQ(run_demo("docs/nessie.md"), "hello");
+  EXPECT_EQ(run_demo("docs/tables.md"), "2\n11:00\train\n10:00\tcloudy\n");
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "rocketbufs/streams.h"
 #include "rocketnet/worker.h"
 #include "support/files.h"
+#include "support/process.h"
 #include "support/transports.h"
 #include "support/waiting.h"
 
@@ -133,6 +134,23 @@ TEST(Snippet, OfTransactions) {
 
   EXPECT_TRUE(eventually([&] { return committed.has_value(); }, {&worker}));
   EXPECT_EQ(store.get("copy of alice"), "70");
+}
+
+TEST(Snippet, OfTables) {
+  const nessie::Node node = must(nessie::Node::start({.listen = {fresh_address("shm")}}));
+  nessie::Client store = must(nessie::Client::connect(node.addresses().front()));
+  testing::internal::CaptureStdout();
+
+  const nessie::Table weather = store.table("weather");
+  must(weather.put("09:00", "sunny"));
+  for (const auto& entry : weather.range({.from = "08:00", .to = "12:00"}, {.limit = 100})) {
+    if (!entry) throw rocketnet::Exception(entry.error());
+    std::cout << entry->key << ' ' << entry->value << '\n';
+  }
+
+  EXPECT_EQ(testing::internal::GetCapturedStdout(), "09:00 sunny\n");
+  EXPECT_EQ(run({built("tests/table_example"), node.addresses().front()}).output,
+            "attic/10:00 19\nattic/09:00 16\nerased 2\n");
 }
 
 /// Provides what the snippet leaves to the reader.

@@ -7,6 +7,11 @@ cli::Argument store_argument(std::string& addresses) {
           rocketnet::into(addresses, rocketnet::parse_text)};
 }
 
+rocketnet::Setting table_setting(std::optional<std::string>& name) {
+  return {"table", "NAME", "The ordered table that has the keys",
+          rocketnet::into(name, rocketnet::parse_text)};
+}
+
 cli::Command as_client(cli::Command command, std::function<Result<void>(Client&)> action) {
   struct Store {
     std::string addresses;

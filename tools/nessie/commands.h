@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ namespace cli = rocket::cli;
 [[nodiscard]] cli::Command get_command();
 [[nodiscard]] cli::Command put_command();
 [[nodiscard]] cli::Command del_command();
+[[nodiscard]] cli::Command range_command();
+[[nodiscard]] cli::Command table_command();
 [[nodiscard]] cli::Command dump_command();
 [[nodiscard]] cli::Command restore_command();
 [[nodiscard]] cli::Command move_command();
@@ -35,6 +38,9 @@ namespace cli = rocket::cli;
 
 /// ADDR, which fills `addresses`.
 [[nodiscard]] cli::Argument store_argument(std::string& addresses);
+
+/// `--table`, which fills `name`.
+[[nodiscard]] rocketnet::Setting table_setting(std::optional<std::string>& name);
 
 /// Completes a command that is a store's client: it takes ADDR first and a client's settings last,
 /// connects, and runs `action`.

@@ -39,8 +39,19 @@ Result<Duration> parse_time_to_live(std::string_view text) {
   });
 }
 
-struct Put {
+/// A hashed key, or one of a table.
+struct Target {
   std::string key;
+  std::optional<std::string> table;
+
+  [[nodiscard]] Result<Outcome> run(Client& client, nessie::Operation operation) const {
+    operation.table = table;
+    return client.run(operation);
+  }
+};
+
+struct Put {
+  Target target;
   std::optional<std::string> value;
   std::optional<Duration> time_to_live;
   std::optional<Scheme> scheme;
@@ -48,12 +59,12 @@ struct Put {
 
   [[nodiscard]] Result<void> run(Client& client) const {
     const std::string bytes = value ? *value : must(read_input());
-    auto operation = nessie::Operation::put(key, bytes);
+    auto operation = nessie::Operation::put(target.key, bytes);
     operation.scheme = scheme;
     if (time_to_live) {
       operation.expiry = expires_in(std::chrono::ceil<std::chrono::milliseconds>(*time_to_live));
     }
-    must(client.run(if_absent ? operation.if_absent() : operation));
+    must(target.run(client, if_absent ? operation.if_absent() : operation));
     return {};
   }
 };
@@ -61,14 +72,16 @@ struct Put {
 }  // namespace
 
 cli::Command get_command() {
-  const auto key = std::make_shared<std::string>();
+  const auto target = std::make_shared<Target>();
   return as_client(
       {.name = "get",
        .summary = "Write a key's value to standard output",
        .examples = {"nessie get shm://demo greeting", "nessie get shm://demo logo > logo.png"},
-       .arguments = {key_argument(*key)}},
-      [key](Client& client) {
-        std::string found = must(client.get(*key));
+       .arguments = {key_argument(target->key)},
+       .settings = {table_setting(target->table)}},
+      [target](Client& client) {
+        std::string found;
+        must(target->run(client, nessie::Operation::get(target->key, found)));
         // A pipe or a file gets the bytes alone; a terminal gets its prompt on a line of its own.
         if (::isatty(STDOUT_FILENO) != 0 && !found.ends_with('\n')) found += '\n';
         return cli::print(found);
@@ -82,11 +95,13 @@ cli::Command put_command() {
        .summary = "Give a key a value",
        .examples = {"nessie put shm://demo greeting hello",
                     "nessie put shm://demo logo --ttl 1h < logo.png",
+                    "nessie put shm://demo 09:00 sunny --table weather",
                     "nessie put tcp://127.0.0.1:7500 order:17 paid --scheme rep:3"},
-       .arguments = {key_argument(put->key),
+       .arguments = {key_argument(put->target.key),
                      {"VALUE", "Without it, all of standard input", into(put->value, parse_text),
                       cli::Argument::Count::kOptional}},
-       .settings = {{"ttl", "TIME", "Let the key expire after this long",
+       .settings = {table_setting(put->target.table),
+                    {"ttl", "TIME", "Let the key expire after this long",
                      into(put->time_to_live, parse_time_to_live)},
                     {"scheme", "SCHEME", "How to protect the value (default: as the store does)",
                      into(put->scheme, parse_scheme)},
@@ -108,12 +123,17 @@ cli::Command move_command() {
 }
 
 cli::Command del_command() {
-  const auto key = std::make_shared<std::string>();
-  return as_client({.name = "del",
-                    .summary = "Erase a key",
-                    .examples = {"nessie del shm://demo greeting"},
-                    .arguments = {key_argument(*key)}},
-                   [key](Client& client) { return client.erase(*key); });
+  const auto target = std::make_shared<Target>();
+  return as_client(
+      {.name = "del",
+       .summary = "Erase a key",
+       .examples = {"nessie del shm://demo greeting"},
+       .arguments = {key_argument(target->key)},
+       .settings = {table_setting(target->table)}},
+      [target](Client& client) {
+        return target->run(client, nessie::Operation::erase(target->key)).map([](const Outcome&) {
+        });
+      });
 }
 
 }  // namespace nessie::tool

@@ -83,6 +83,20 @@ std::string node_table(const std::vector<NodeStatus>& nodes) {
   return format_table(rows, with_roles ? 3 : 1);
 }
 
+/// Empty if no node has a part of any table.
+std::string tables_table(const std::vector<NodeStatus>& nodes) {
+  std::vector<Cells> rows{{"node", "keys in tables", "tree", "meganodes", "splits", "merges"}};
+  for (const NodeStatus& node : nodes) {
+    const Result<NodeStatistics>& found = node.statistics;
+    if (!found || found->meganodes == 0) continue;
+    rows.push_back({node.address.empty() ? "-" : rocketnet::internal::printable(node.address),
+                    std::to_string(found->table_keys), format_size(found->tree_bytes),
+                    std::to_string(found->meganodes), std::to_string(found->meganode_splits),
+                    std::to_string(found->meganode_merges)});
+  }
+  return rows.size() > 1 ? "\n" + format_table(rows, 1) : "";
+}
+
 std::string scheme_table(const std::vector<SchemeStatus>& schemes) {
   std::vector<Cells> rows{
       {"scheme", "cost", "tolerance", "keys", "values", "redundancy", "to repair", "lost keys"}};
@@ -121,9 +135,10 @@ Json scheme_list(const std::vector<SchemeStatus>& schemes) {
 
 std::string as_tables(const std::string& store, const std::vector<NodeStatus>& nodes) {
   const std::string name = rocketnet::internal::printable(store);
-  if (epoch_of(nodes) == 0) return fmt::format("{}\nstore {}\n", node_table(nodes), name);
-  return fmt::format("{}\n{}\nstore {}, epoch {}\n", node_table(nodes),
-                     scheme_table(sum_schemes(nodes)), name, epoch_of(nodes));
+  const std::string by_node = node_table(nodes) + tables_table(nodes);
+  if (epoch_of(nodes) == 0) return fmt::format("{}\nstore {}\n", by_node, name);
+  return fmt::format("{}\n{}\nstore {}, epoch {}\n", by_node, scheme_table(sum_schemes(nodes)),
+                     name, epoch_of(nodes));
 }
 
 std::string as_json(const std::string& store, const std::vector<NodeStatus>& nodes) {
