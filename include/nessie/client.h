@@ -30,7 +30,7 @@ class SessionDriver;
 
 /// Who runs an operation. Clients in different modes can share a store.
 enum class Mode {
-  kAuto,    ///< Whoever is cheaper for the transport and the size.
+  kAuto,    ///< Whoever has been quicker lately; over shared memory, the client.
   kClient,  ///< The client, with one-sided operations.
   kHybrid,  ///< The client runs reads, and the key's home node runs writes.
   kServer,  ///< The key's home node.

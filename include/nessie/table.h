@@ -128,7 +128,7 @@ class ROCKET_EXPORT Table {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Result<bool> exists() const;
 
-  /// These run the operations in this table, whatever their `table` says.
+  /// These run the operations in this table, whatever their `table` says, and leave that empty.
   [[nodiscard]] Result<Outcome> run(Operation operation) const;
   void run(std::span<Operation> batch) const;
 

@@ -124,6 +124,7 @@ Result<Outcome> Table::run(Operation operation) const {
 void Table::run(std::span<Operation> batch) const {
   for (Operation& operation : batch) operation.table = name_;
   engines_->run(batch);
+  for (Operation& operation : batch) operation.table.reset();  // The batch may outlast the name.
 }
 
 Result<std::string> Table::get(std::string_view key) const {

@@ -136,9 +136,10 @@ class TableRunner {
   Task<Result<void>> fetch_long_value(std::string_view name, TablePage& page, Time deadline);
 
   // table_runner_search.cc
-  /// An operation's result says more than its own.
+  /// If it succeeds, an operation has its result.
   Task<Result<void>> search(Search what, Time deadline);
   [[nodiscard]] Choice choose_side(NodeConnection& home, const Search& what);
+  void record_delay(NodeConnection& home, const Choice& choice, const Search& what);
   Task<Result<void>> ask(const Search& what, Choice& choice);
   Task<Result<void>> ask_for_page(const Search& what, Choice& choice);
   Task<Result<Next>> read_one_sidedly(NodeConnection& home, const Search& what);

@@ -152,7 +152,6 @@ Task<Result<void>> TableRunner::drop(std::string_view name) {
 
     const std::string steps = steps_to_drop(name, **table);
     const Result<void> dropped = co_await send_steps(cluster_, steps);
-    if (dropped) directory_.entry(name).table = nullptr;
     if (dropped || (dropped.error().code() != Errc::kExists && !has_moved(dropped.error()))) {
       co_return dropped;
     }

@@ -81,7 +81,7 @@ Task<Result<void>> TableRunner::search(Search what, Time deadline) {
       next = co_await read_one_sidedly(*home, what);
     }
     if (!next || *next == Next::kDone) {
-      if (choice.timed() && home != nullptr) home->record(choice, context_.scheduler.now());
+      if (choice.timed() && home != nullptr) record_delay(*home, choice, what);
       co_return next.map([](Next) {});
     }
     asks = *next == Next::kAskHome || (!asks && (attempt + 1) % kMaxOneSidedAttempts == 0);
@@ -99,6 +99,14 @@ Choice TableRunner::choose_side(NodeConnection& home, const Search& what) {
   }
   return home.choose(Work::kTableScan, what.query->max_entries * kUsualEntryBytes,
                      context_.scheduler);
+}
+
+void TableRunner::record_delay(NodeConnection& home, const Choice& choice, const Search& what) {
+  home.record(choice, context_.scheduler.now());
+  const Operation* const get = what.route.table ? what.operation : nullptr;
+  if (get != nullptr && get->verb == Verb::kGet && get->result) {
+    home.last_get_bytes = get->result->bytes;
+  }
 }
 
 /// Errors: kWouldBlock if the client is to read for itself.
@@ -176,7 +184,6 @@ Task<Result<TableRunner::Next>> TableRunner::read_one_sidedly(NodeConnection& ho
   const bool may_be_wiped =
       context_.owners_write() ? home.read_lease.wiped : context_.data_nodes > 1;
   if (!reader_.found() && !route.table && may_be_wiped) co_return Next::kAskHome;
-  if (reader_.found() && route.table) home.last_get_bytes = reader_.entry().value_bytes;
   answer(*operation, sink);
   co_return operation->result.map([](const Outcome&) { return Next::kDone; });
 }

@@ -53,7 +53,7 @@ OwnedShard::Progress OwnedShard::read(const Request& request, ItemId id, std::ui
   if (value.size() > request.message.value_limit || !request.responder.has_room_for(value.size())) {
     return refuse(request, Error(Errc::kWouldBlock, ""));
   }
-  if (request.message.verb == Verb::kGet) reclaimer_.note_use(request.key);
+  if (request.message.verb == Verb::kGet && !request.covered) reclaimer_.note_use(request.key);
   request.responder.reply(OperateReply::of(index_.header(word.place()).outcome()), value);
   return Progress::kDone;
 }
@@ -127,7 +127,7 @@ OwnedShard::Progress OwnedShard::store(Request& request, ItemId id, std::uint64_
   if (room.index_full) return make_slot(request, hash);
   if (!room.place) return make_room(request, room.wanted_class);
   index_.write_entry(*room.place, request.key, mutation);
-  reclaimer_.note_use(request.key);
+  if (!request.covered) reclaimer_.note_use(request.key);
   log_change(request, room.id, room.place, mutation.outcome);
   return Progress::kDone;
 }

@@ -20,6 +20,25 @@ std::string repeated(const std::string& part, int times) {
   return all;
 }
 
+TEST(NessieRedis, NeitherShowsNorTouchesTables) {
+  const std::string store = fresh_address("shm");
+  const NessieServer server({"serve", "--listen", store});
+  output_of({command("nessie"), "put", store, "key", "kept", "--table", "t"});
+  RawClient client(server.address);
+  const std::string record = "\xff\xc1\x9cnes\xe7\x01t";
+  for (const Arguments& words : std::vector<Arguments>{{"GET", record},
+                                                       {"SET", record, "x"},
+                                                       {"DEL", "a", record},
+                                                       {"MGET", "a", record},
+                                                       {"MSET", "a", "x", record, "x"}}) {
+    EXPECT_CONTAINS(client.call(words), "its tables") << words[0];
+  }
+  EXPECT_EQ(client.call({"KEYS", "*"}), "*0\r\n");
+  EXPECT_EQ(client.call({"DBSIZE"}), ":0\r\n");
+  EXPECT_EQ(client.call({"FLUSHALL"}), "+OK\r\n");
+  EXPECT_EQ(output_of({command("nessie"), "get", store, "key", "--table", "t"}), "kept");
+}
+
 TEST(NessieRedis, RedisCliWorksWithPipeAndScan) {
   RESP_NEEDS("redis-cli");
   const std::string store = fresh_address("shm");
