@@ -73,7 +73,7 @@ Result<void> Session::check_room(const Transaction* transaction) const {
   if (transaction == nullptr) return {};
   if (transaction->runner_->busy()) return rocketnet::fail(internal::transaction_busy());
   if (transaction->runner_->state().belongs_to(engine.context())) return {};
-  return rocketnet::fail(Errc::kInvalidArgument, "the transaction was begun on another store");
+  return rocketnet::fail(internal::transaction_of_other_store());
 }
 
 Result<void> Session::start(Operation& operation, std::function<void(Operation&)> done) {
@@ -269,7 +269,7 @@ Result<DumpProgress> Client::dump(const DumpOptions& options) {
 }
 
 Result<DumpProgress> Client::restore(const RestoreOptions& options) {
-  return internal::restore_store(*this, options);
+  return internal::restore_store(*this, *engines_, options);
 }
 
 Session Client::session(rocketnet::Worker& worker) {

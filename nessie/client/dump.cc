@@ -1,6 +1,7 @@
 // A dump of a live store. It lists and reads every key, and then reads again those that
 // transactions have written meanwhile. The last of those are read while the nodes hold new
-// transactions back, so each transaction is in the dump whole or not at all.
+// transactions back, so each transaction is in the dump whole or not at all. Entries of tables go
+// by their names throughout, so it does not matter where they move meanwhile.
 
 #include "client/dump.h"
 
@@ -9,6 +10,8 @@
 #include <future>
 
 #include "client/spool.h"
+#include "client/table_runner.h"
+#include "client/transaction_state.h"
 #include "protocol/record_stream.h"
 #include "protocol/transaction.h"
 
@@ -105,6 +108,7 @@ class Dumper {
       copy(page.keys, false);
       engine_.idle();
     } while (cursor != 0);
+    for (const std::string& table : list_tables()) copy_table(table);
     catch_up();
 
     paused_ = true;
@@ -136,6 +140,61 @@ class Dumper {
       engine_.idle();
     }
     return written.get();
+  }
+
+  /// Notes kLost, and throws any other error. Returns whether there was none.
+  template <class T>
+  bool survived(const Result<T>& result) {
+    if (!result && result.error().code() != Errc::kLost) throw rocketnet::Exception(result.error());
+    lost_keys_ += result ? 0 : 1;
+    return result.has_value();
+  }
+
+  TableRunner& tables() {
+    engine_.refresh_time();
+    return table_runner_.tables();
+  }
+
+  std::vector<std::string> list_tables() {
+    std::vector<std::string> names;
+    survived(engine_.await(tables().list(names)));
+    return names;
+  }
+
+  void copy_table(const std::string& name) {
+    TableRunner& runner = tables();
+    const Result<TableRef> table =
+        engine_.await(runner.refresh(name, engine_.context().deadline()));
+    if (!survived(table) || *table == nullptr) return;
+    const Outcome& record = (*table)->entry;
+    must(stream_.add({table_record_key(name), {}, record.version, kNever, code_of(record.scheme)}));
+    ++progress_.records;
+    for (std::optional<std::string> from = ""; from;) {
+      from = copy_page(name, *from);
+      report();
+      engine_.idle();
+    }
+  }
+
+  /// Gives where to go on, unless the table has ended.
+  std::optional<std::string> copy_page(const std::string& name, const std::string& from) {
+    const PageQuery query{.table = name, .bounds = {from}, .skips_lost = true};
+    TableRunner& runner = tables();
+    page_.table = nullptr;
+    const bool read =
+        survived(engine_.await(runner.read_page(query, page_, engine_.context().deadline())));
+    if (page_.table == nullptr) return std::nullopt;
+    if (!read) return std::optional<std::string>(page_.table->record.high_of(page_.position));
+
+    const SchemeCode scheme = code_of(page_.table->entry.scheme);
+    std::string key;
+    for (const TableEntry& entry : page_.entries) {
+      NamedKey{name, entry.key}.encode_into(key);
+      must(stream_.add({key, bytes_of(entry.value), entry.version, entry.expiry, scheme}));
+    }
+    progress_.records += page_.entries.size();
+    lost_keys_ += page_.lost;
+    return page_.more ? std::optional(page_.boundary) : std::nullopt;
   }
 
   /// Adds some of the keys that transactions have written to `changed_`, and returns how many.
@@ -187,17 +246,17 @@ class Dumper {
       const std::size_t count = std::min(keys.size(), kKeysAtOnce);
       engine_.refresh_time();
       for (std::size_t at = 0; at < count; ++at) {
-        gets_[at] = Operation::get(keys[at], values_[at]);
+        gets_[at] = on_named_key(Operation::get(keys[at], values_[at]));
         engine_.start(gets_[at], {}, &batched);
       }
       await_reads();
-      for (Operation& get : std::span(gets_).first(count)) add_record(get, erasures);
+      for (std::size_t at = 0; at < count; ++at) add_record(keys[at], gets_[at], erasures);
       keys = keys.subspan(count);
       report();
     }
   }
 
-  void add_record(Operation& get, bool erasures) {
+  void add_record(std::string_view key, Operation& get, bool erasures) {
     std::string large;
     if (!get.result && get.result.error().code() == Errc::kTooLarge) {
       get.text = &large;
@@ -208,12 +267,12 @@ class Dumper {
     const Errc code = get.result ? Errc() : get.result.error().code();
     lost_keys_ += code == Errc::kLost ? 1 : 0;
     if (get.result) {
-      must(stream_.add({get.key, bytes_of(*get.text), get.result->version, get.result->expiry,
+      must(stream_.add({key, bytes_of(*get.text), get.result->version, get.result->expiry,
                         code_of(get.result->scheme)}));
     } else if (code != Errc::kNotFound && code != Errc::kLost) {
       throw rocketnet::Exception(get.result.error());
     } else if (erasures) {
-      must(stream_.add(KeyRecord::erasure(get.key)));
+      must(stream_.add(KeyRecord::erasure(key)));
     } else {
       return;
     }
@@ -256,6 +315,8 @@ class Dumper {
   Time collected_at_{};
   std::vector<Operation> gets_ = std::vector<Operation>(kKeysAtOnce);
   std::vector<std::string> values_ = std::vector<std::string>(kKeysAtOnce);
+  OperationRunner table_runner_{engine_.cluster()};
+  TablePage page_;
   DumpProgress progress_;
   std::uint64_t lost_keys_ = 0;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/engine.h"
+#include "client/engine_pool.h"
 #include "nessie/client.h"
 
 namespace nessie::internal {
@@ -9,7 +9,8 @@ namespace nessie::internal {
 [[nodiscard]] Result<DumpProgress> dump_store(Client& client, Engine& engine,
                                               const DumpOptions& options);
 
-/// As `Client::restore`.
-[[nodiscard]] Result<DumpProgress> restore_store(Client& client, const RestoreOptions& options);
+/// As `Client::restore`. `engines` are those of `client`.
+[[nodiscard]] Result<DumpProgress> restore_store(Client& client, EnginePool& engines,
+                                                 const RestoreOptions& options);
 
 }  // namespace nessie::internal

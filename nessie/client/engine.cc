@@ -40,7 +40,7 @@ void Engine::start(Operation& operation, Callback done, const RunOptions* run_op
   job.operation = &operation;
   job.run_options = run_options != nullptr ? run_options : &kClientRunOptions;
   if (done) job.done = std::move(done);
-  job.hash = operation.table ? hash_in_table(context_, *operation.table, operation.key)
+  job.hash = operation.table ? hash_in_table(context_.key_seed, *operation.table, operation.key)
                              : context_.hash_of(operation.key);
   job.deadline = context_.deadline();
   job.writes = operation.verb != Verb::kGet && operation.verb != Verb::kInspect;

@@ -13,9 +13,9 @@ namespace nessie::internal {
 class Engine;
 
 /// The hash by which an engine keeps the operations on a table's key in order.
-inline std::uint64_t hash_in_table(const Context& context, std::string_view table,
+inline std::uint64_t hash_in_table(std::uint64_t key_seed, std::string_view table,
                                    std::string_view key) {
-  return context.hash_of(key) + mix(context.hash_of(table));
+  return hash_bytes(bytes_of(key), key_seed) + mix(hash_bytes(bytes_of(table), key_seed));
 }
 
 /// Work on any number of keys. An engine counts it as one operation, and keeps it in order with the

@@ -2,6 +2,8 @@
 
 #include "client/transaction_runner.h"
 
+#include "client/transaction_scan.h"
+
 namespace nessie::internal {
 
 void TransactionRunner::open(Context& context, EnginePool* engines) {
@@ -52,6 +54,28 @@ void TransactionRunner::run_batch(std::span<Operation> batch) {
   for (Operation& operation : batch) state_.apply(operation);
 }
 
+Result<Outcome> TransactionRunner::run_one(Operation operation) {
+  run_batch({&operation, 1});
+  return std::move(operation.result);
+}
+
+void TransactionRunner::put(const Operation& operation) {
+  dropped_write_ = dropped_write_ || busy();
+  (void)run_one(operation);
+}
+
+void TransactionRunner::erase(std::string_view key, std::optional<std::string_view> table) {
+  dropped_write_ = dropped_write_ || busy();
+  if (!busy()) state_.erase_unread(key, table);
+}
+
+void TransactionRunner::run_scan(TransactionScan& scan, std::size_t wanted) {
+  if (!can_block()) return;
+  const auto engine = engines_->take();
+  start_scan(*engine, scan, wanted, {});
+  await_step(*engine);
+}
+
 Result<void> TransactionRunner::commit() {
   if (busy()) return fail(transaction_busy());
   if (!can_block()) {
@@ -70,7 +94,16 @@ void TransactionRunner::start_batch(Engine& engine, std::span<Operation> batch,
   for (const Operation& operation : batch) state_.plan(operation);
   phase_ = Phase::kReading;
   batch_ = batch;
-  on_batch_ = std::move(done);
+  on_read_ = std::move(done);
+  engine.start(*this);
+}
+
+void TransactionRunner::start_scan(Engine& engine, TransactionScan& scan, std::size_t wanted,
+                                   std::function<void()> done) {
+  phase_ = Phase::kScanning;
+  scan_ = &scan;
+  scan_entries_ = wanted;
+  on_read_ = std::move(done);
   engine.start(*this);
 }
 
@@ -93,6 +126,8 @@ Task<> TransactionRunner::run(Engine& engine, OperationRunner& runner) {
   if (phase_ == Phase::kReading) {
     co_await fetch(engine, runner);
     for (Operation& operation : batch_) state_.apply(operation);
+  } else if (phase_ == Phase::kScanning) {
+    co_await scan_->gather(engine.context(), runner.tables(), scan_entries_);
   } else if (phase_ == Phase::kCommitting) {
     co_await run_commit(engine, runner);
   } else {
@@ -110,8 +145,9 @@ void TransactionRunner::finish(Engine& engine) {
   }
   if (std::exchange(dropped_write_, false)) state_.fail_with(transaction_busy());
   // A callback may destroy the transaction.
-  if (std::exchange(phase_, Phase::kIdle) == Phase::kReading) {
-    if (on_batch_) std::exchange(on_batch_, {})();
+  const Phase ended = std::exchange(phase_, Phase::kIdle);
+  if (ended == Phase::kReading || ended == Phase::kScanning) {
+    if (on_read_) std::exchange(on_read_, {})();
   } else if (on_commit_) {
     std::exchange(on_commit_, {})(verdict_);
   }
@@ -130,8 +166,7 @@ Transaction::~Transaction() = default;
 void Transaction::run(std::span<Operation> batch) { runner_->run_batch(batch); }
 
 Result<Outcome> Transaction::run(Operation operation) {
-  run({&operation, 1});
-  return std::move(operation.result);
+  return runner_->run_one(std::move(operation));
 }
 
 Result<std::string> Transaction::get(std::string_view key) {
@@ -146,20 +181,41 @@ Result<std::int64_t> Transaction::increment(std::string_view key, std::int64_t d
   });
 }
 
-// These two have no result of their own, so the commit has to tell of a call that came too soon.
-
 void Transaction::put(std::string_view key, std::string_view value, Expiry expiry) {
-  if (runner_->busy()) return runner_->note_dropped_write();
-  (void)run(Operation::put(key, value, expiry));
+  runner_->put(Operation::put(key, value, expiry));
 }
 
-void Transaction::erase(std::string_view key) {
-  if (runner_->busy()) return runner_->note_dropped_write();
-  runner_->state().erase_unread(key);
-}
+void Transaction::erase(std::string_view key) { runner_->erase(key, std::nullopt); }
 
 Result<void> Transaction::commit() { return runner_->commit(); }
 
 void Transaction::discard_writes() { runner_->state().discard_writes(); }
+
+Result<Outcome> TransactionTable::run(Operation operation) const {
+  operation.table = name_;
+  return runner_->run_one(std::move(operation));
+}
+
+Result<std::string> TransactionTable::get(std::string_view key) const {
+  std::string value;
+  return run(Operation::get(key, value)).map([&](const Outcome&) { return std::move(value); });
+}
+
+Result<std::int64_t> TransactionTable::increment(std::string_view key, std::int64_t delta,
+                                                 Expiry expiry) const {
+  return run(Operation::increment(key, delta, expiry)).map([](const Outcome& sum) {
+    return sum.number;
+  });
+}
+
+void TransactionTable::put(std::string_view key, std::string_view value, Expiry expiry) const {
+  runner_->put(Operation::put(key, value, expiry).in_table(name_));
+}
+
+void TransactionTable::erase(std::string_view key) const { runner_->erase(key, name_); }
+
+Cursor TransactionTable::range(const KeyRange& keys, const RangeOptions& options) const {
+  return Cursor(std::make_unique<internal::TransactionScan>(*runner_, name_, keys, options));
+}
 
 }  // namespace nessie

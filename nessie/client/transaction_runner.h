@@ -11,6 +11,18 @@
 
 namespace nessie::internal {
 
+class TransactionRoutes;
+class TransactionScan;
+
+inline Error transaction_of_other_store() {
+  return {Errc::kInvalidArgument, "the transaction was begun on another store"};
+}
+
+/// The error of a read. Only a commit may time out, since that says that it may have taken effect.
+inline Error without_effect(const Error& error) {
+  return error.code() == Errc::kTimeout ? Error(Errc::kPeerLost, error.message()) : error;
+}
+
 inline Error transaction_busy() {
   return {Errc::kInvalidArgument, "a call on the transaction is open; wait for its callback"};
 }
@@ -41,16 +53,22 @@ class TransactionRunner final : private MultiKeyWork {
 
   // The blocking calls.
   void run_batch(std::span<Operation> batch);
+  [[nodiscard]] Result<Outcome> run_one(Operation operation);
+  /// As `TransactionScan::gather`.
+  void run_scan(TransactionScan& scan, std::size_t wanted);
   [[nodiscard]] Result<void> commit();
+
+  // These two have no result of their own, so the commit has to tell of a call that came too soon.
+  void put(const Operation& operation);
+  void erase(std::string_view key, std::optional<std::string_view> table);
 
   // Each needs room in the engine for an operation, and that no step is open.
   /// Reads what is queued in the state and what `batch` needs, and then applies that.
   void start_batch(Engine& engine, std::span<Operation> batch, std::function<void()> done);
+  void start_scan(Engine& engine, TransactionScan& scan, std::size_t wanted,
+                  std::function<void()> done);
   void start_commit(Engine& engine, std::function<void(Result<void>)> done);
   [[nodiscard]] bool busy() const { return phase_ != Phase::kIdle; }
-
-  /// Makes the next commit fail, for a write that came while a step was open.
-  void note_dropped_write() { dropped_write_ = true; }
 
   [[nodiscard]] TransactionState& state() { return state_; }
   /// How many keys the last commit erased that had been there.
@@ -59,7 +77,7 @@ class TransactionRunner final : private MultiKeyWork {
   Options options;
 
  private:
-  enum class Phase : std::uint8_t { kIdle, kReading, kCommitting, kBackingOff };
+  enum class Phase : std::uint8_t { kIdle, kReading, kScanning, kCommitting, kBackingOff };
   /// What is done with each key of `pass_`.
   enum class Pass : std::uint8_t { kFetch, kFetchRest, kStampAbsence, kCompare };
 
@@ -72,7 +90,7 @@ class TransactionRunner final : private MultiKeyWork {
 
   // transaction_runner_reads.cc
   Task<> fetch(Engine& engine, OperationRunner& runner);
-  Task<> fetch_snapshot(Cluster& cluster);
+  Task<> fetch_snapshot(Cluster& cluster, OperationRunner& runner);
   Task<> check_reads(Engine& engine, OperationRunner& runner);
   Task<> run_pass(Engine& engine, OperationRunner& runner, Pass pass);
   Task<> read_in_turn(Engine& engine, OperationRunner& runner, Pass pass);
@@ -84,7 +102,11 @@ class TransactionRunner final : private MultiKeyWork {
   // transaction_runner_commit.cc
   Task<> run_commit(Engine& engine, OperationRunner& runner);
   /// Has a node check the reads, and make the writes.
-  Task<> ask_to_commit(Cluster& cluster);
+  Task<> ask_to_commit(Cluster& cluster, OperationRunner& runner);
+  /// The same where tables are involved, whose keys it follows as they move.
+  Task<Result<void>> commit_with_tables(Cluster& cluster, TableRunner& tables);
+  /// Fills `steps_`, and `pass_` with their keys. Returns false if they could only fail.
+  [[nodiscard]] bool encode_commit(Context& context, TransactionRoutes* routes);
   [[nodiscard]] std::size_t max_reply_bytes() const {
     return options.max_read_bytes + pass_.size() * sizeof(StepResult);
   }
@@ -99,7 +121,9 @@ class TransactionRunner final : private MultiKeyWork {
   EnginePool* engines_ = nullptr;
   Phase phase_ = Phase::kIdle;
   std::span<Operation> batch_;
-  std::function<void()> on_batch_;
+  TransactionScan* scan_ = nullptr;
+  std::size_t scan_entries_ = 0;
+  std::function<void()> on_read_;
   std::function<void(Result<void>)> on_commit_;
   Result<void> verdict_;  ///< Of the commit so far.
   std::size_t erased_ = 0;
@@ -113,7 +137,7 @@ class TransactionRunner final : private MultiKeyWork {
   Time give_up_at_{};
   Duration pause_{};
   bool wants_snapshot_ = false;
-  bool dropped_write_ = false;
+  bool dropped_write_ = false;  ///< A write came while a step was open.
 };
 
 inline Error transaction_conflict() {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/transaction_routes.h"
 #include "client/transaction_runner.h"
 
 namespace nessie::internal {
@@ -16,7 +17,7 @@ Task<> TransactionRunner::run_commit(Engine& engine, OperationRunner& runner) {
   } else if (state_.conflicted()) {
     verdict_ = fail(transaction_conflict());
   } else if (std::ranges::any_of(state_.keys(), writes)) {
-    co_await ask_to_commit(engine.cluster());
+    co_await ask_to_commit(engine.cluster(), runner);
   } else {
     // Inconsistent reads may be what led to a failure, such as a key that is too long.
     co_await check_reads(engine, runner);
@@ -30,11 +31,10 @@ Task<> TransactionRunner::run_commit(Engine& engine, OperationRunner& runner) {
   }
 }
 
-Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
+bool TransactionRunner::encode_commit(Context& context, TransactionRoutes* routes) {
   using Action = StepHead::Action;
   const std::span<TransactionKey> keys = state_.keys();
-  const bool checks_absences =
-      !is_removed(cluster.context().worker.environment(), "checks of absences");
+  const bool checks_absences = !is_removed(context.worker.environment(), "checks of absences");
   pass_.clear();
   steps_.clear();
   for (std::uint32_t position = 0; position < keys.size(); ++position) {
@@ -48,15 +48,61 @@ Task<> TransactionRunner::ask_to_commit(Cluster& cluster) {
       step.head.action = Action::kPut;
       step.head.version = key.current.version;
       step.head.expiry_ms = key.current.expiry.time_since_epoch().count();
-      step.head.scheme = code_of(key.current.scheme);
+      if (!key.in_table || key.scheme_asked_for()) step.head.scheme = code_of(key.current.scheme);
       step.value = key.value;
     } else if (!checked) {
       continue;
     }
+    if (routes != nullptr && key.in_table) {
+      const std::optional<std::string_view> stored = routes->stored_key(key);
+      if (!stored && step.head.expected != kNoVersion) return false;
+      if (!stored) continue;
+      step.key = *stored;
+    }
     step.append_to(steps_);
     pass_.push_back(position);
   }
-  verdict_ = co_await send_steps(cluster, steps_, &reply_, max_reply_bytes());
+  if (routes == nullptr) return true;
+  for (const RangeRead& range : state_.ranges()) {
+    if (!routes->append_checks(steps_, range)) return false;
+  }
+  routes->finish(steps_);
+  return true;
+}
+
+Task<Result<void>> TransactionRunner::commit_with_tables(Cluster& cluster, TableRunner& tables) {
+  Context& context = cluster.context();
+  TransactionRoutes routes;
+  for (const TransactionKey& key : state_.keys()) {
+    const bool writes = state_.writes(key);
+    if (key.in_table && (writes || key.is_checked())) {
+      routes.add(key, writes && key.current.version != kNoVersion);
+    }
+  }
+  for (const RangeRead& range : state_.ranges()) routes.add(range);
+  WaitGroup group(context.scheduler, context.deadline());
+  const Result<void> found = co_await routes.look_up(tables, group.deadline());
+  if (!found) co_return fail(without_effect(found.error()));
+  for (unsigned attempt = 0;; ++attempt) {
+    routes.begin(context);
+    if (!encode_commit(context, &routes)) co_return fail(transaction_conflict());
+    const Result<void> sent = co_await send_steps(cluster, steps_, &reply_, max_reply_bytes());
+    if (sent) co_return sent;
+    const Result<bool> again =
+        co_await routes.follow(tables, sent.error().code(), context.deadline());
+    if (!again) co_return fail(without_effect(again.error()));
+    if (!*again || group.overdue()) co_return sent;
+    co_await OperationRunner::back_off(context, group, attempt);
+  }
+}
+
+Task<> TransactionRunner::ask_to_commit(Cluster& cluster, OperationRunner& runner) {
+  if (state_.uses_tables()) {
+    verdict_ = co_await commit_with_tables(cluster, runner.tables());
+  } else {
+    (void)encode_commit(cluster.context(), nullptr);
+    verdict_ = co_await send_steps(cluster, steps_, &reply_, max_reply_bytes());
+  }
   const auto count = [this](TransactionKey&, const Outcome& found, std::string_view) {
     erased_ += found.version != kNoVersion ? 1 : 0;
   };
@@ -103,12 +149,13 @@ void TransactionRunner::note_conflict(Context& context) {
   for (const TransactionKey& key : keys) bytes += key.is_checked() ? key.current.bytes : 0;
   wants_snapshot_ =
       (conflicts_ > 1 || keys.size() > kManyKeys) && bytes <= options.max_read_bytes &&
+      state_.ranges().empty() &&
       std::ranges::none_of(keys, [this](const TransactionKey& key) { return state_.writes(key); });
   for (TransactionKey& key : keys) {
     if (wants_snapshot_ && key.is_checked()) names.push_back(std::move(key.name));
   }
   state_.clear();
-  for (const std::string& name : names) state_.hint(name);
+  for (const std::string& name : names) state_.hint(on_named_key(Operation::inspect(name)));
   // Contending clients can fail each other for ever, so the pause is random and grows.
   if (conflicts_ > 1) {
     pause_ = Duration(context.random.below(kFirstBackOffNs << std::min(conflicts_ - 2, 10U)));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/transaction_routes.h"
 #include "client/transaction_runner.h"
 
 namespace nessie::internal {
@@ -53,7 +54,7 @@ Task<> TransactionRunner::fetch(Engine& engine, OperationRunner& runner) {
   keep_queued(is_unread);
   if (wants_snapshot_ && !pass_.empty() && !state_.failure()) {
     wants_snapshot_ = false;
-    co_await fetch_snapshot(engine.cluster());
+    co_await fetch_snapshot(engine.cluster(), runner);
     keep_queued(is_unread);
   }
   co_await run_pass(engine, runner, Pass::kFetch);
@@ -96,9 +97,11 @@ Task<> TransactionRunner::read_in_turn(Engine& engine, OperationRunner& runner, 
     TransactionKey& key = state_.keys()[pass_[next_++]];
     const std::size_t limit = value_limit(key, pass);
     Operation read = limit > 0 ? Operation::get(key.name, key.value) : Operation::inspect(key.name);
+    if (key.in_table) read = on_named_key(std::move(read));
     const bool stamps =
-        fetches ? options.stamps_absences || reads_one_sidedly(engine.cluster(), key.hash)
-                : pass == Pass::kStampAbsence || key.seen.absence != 0;
+        !key.in_table &&
+        (fetches ? options.stamps_absences || reads_one_sidedly(engine.cluster(), key.hash)
+                 : pass == Pass::kStampAbsence || key.seen.absence != 0);
     std::uint64_t absence = 0;
     how.value_limit = limit;
     how.absence = stamps ? &absence : nullptr;
@@ -115,9 +118,9 @@ void TransactionRunner::take_read(TransactionKey& key, Pass pass, const Operatio
                                   std::uint64_t absence) {
   const Outcome found = read.result.value_or(Outcome());
   std::optional<Error> error;
-  if (!read.result && read.result.error().code() != Errc::kNotFound) error = read.result.error();
-  // Only a commit may time out, since that says that it may have taken effect.
-  if (error && error->code() == Errc::kTimeout) error = Error(Errc::kPeerLost, error->message());
+  if (!read.result && read.result.error().code() != Errc::kNotFound) {
+    error = without_effect(read.result.error());
+  }
 
   if (pass == Pass::kStampAbsence || pass == Pass::kCompare) {
     if (pass == Pass::kStampAbsence) key.seen.absence = absence;
@@ -138,13 +141,30 @@ void TransactionRunner::take_read(TransactionKey& key, Pass pass, const Operatio
 }
 
 /// Reads the keys of `pass_` at one moment, under the nodes' holds. If that fails they stay unread.
-Task<> TransactionRunner::fetch_snapshot(Cluster& cluster) {
-  steps_.clear();
-  for (const std::uint32_t position : pass_) {
-    const TransactionStep step{
-        {.action = StepHead::Action::kRead}, state_.keys()[position].name, {}};
-    step.append_to(steps_);
+Task<> TransactionRunner::fetch_snapshot(Cluster& cluster, OperationRunner& runner) {
+  const std::span<TransactionKey> keys = state_.keys();
+  TransactionRoutes routes;
+  if (state_.uses_tables()) {
+    for (const std::uint32_t position : pass_) {
+      if (keys[position].in_table) routes.add(keys[position], false);
+    }
+    const Result<void> found =
+        co_await routes.look_up(runner.tables(), cluster.context().deadline());
+    if (!found) co_return;
   }
+  routes.begin(cluster.context());
+  steps_.clear();
+  std::size_t count = 0;
+  for (const std::uint32_t position : pass_) {
+    const TransactionKey& key = keys[position];
+    const std::optional<std::string_view> stored =
+        key.in_table ? routes.stored_key(key) : std::string_view(key.name);
+    if (!stored) continue;
+    TransactionStep{{.action = StepHead::Action::kRead}, *stored, {}}.append_to(steps_);
+    pass_[count++] = position;
+  }
+  pass_.resize(count);
+  if (pass_.empty()) co_return;
   const Result<void> sent = co_await send_steps(cluster, steps_, &reply_, max_reply_bytes());
   const auto take_result = [this](TransactionKey& key, const Outcome& found,
                                   std::string_view value) {
@@ -164,13 +184,18 @@ Task<> TransactionRunner::check_reads(Engine& engine, OperationRunner& runner) {
   const auto is_settled = [](const TransactionKey& key) {
     return !key.is_checked() || key.from_snapshot;
   };
-  if (std::ranges::count_if(keys, &TransactionKey::is_checked) <= 1 ||
-      std::ranges::all_of(keys, is_settled) || !has_safeguard(engine, "the second read")) {
+  const bool has_ranges = !state_.ranges().empty();
+  if (!has_ranges &&
+      (std::ranges::count_if(keys, &TransactionKey::is_checked) <= 1 ||
+       std::ranges::all_of(keys, is_settled) || !has_safeguard(engine, "the second read"))) {
     co_return;
   }
-  // A stamp also changes with the key's neighbours in the index, which a node can tell apart.
-  bool asks = conflicts_ >= kConflictsBeforeAsking;
+  // A stamp also changes with the key's neighbours in the index, which a node can tell apart. What
+  // is absent from a table has none, so it could have come and gone between any two reads.
   select_keys(lacks_stamp);
+  const auto is_in_table = [&](std::uint32_t position) { return keys[position].in_table; };
+  bool asks = conflicts_ >= kConflictsBeforeAsking || has_ranges ||
+              (pass_.size() > 1 && std::ranges::any_of(pass_, is_in_table));
   if (!asks && !pass_.empty() && has_safeguard(engine, "the read between reads")) {
     // A lone key needs no stamp, since the moment of this read will do as the transaction's own.
     const Pass between = pass_.size() == 1 ? Pass::kCompare : Pass::kStampAbsence;
@@ -179,7 +204,7 @@ Task<> TransactionRunner::check_reads(Engine& engine, OperationRunner& runner) {
     asks = between == Pass::kStampAbsence && std::ranges::any_of(keys, lacks_stamp);
   }
   if (asks) {
-    co_await ask_to_commit(engine.cluster());
+    co_await ask_to_commit(engine.cluster(), runner);
     co_return;
   }
   select_keys([](const TransactionKey& key) { return key.is_checked() && !lacks_stamp(key); });

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "client/operation_runner.h"
+#include "client/engine.h"
 #include "format/rules.h"
+#include "format/tree_node.h"
 
 namespace nessie::internal {
 namespace {
@@ -56,8 +57,14 @@ void TransactionState::clear() {
     }
     std::ranges::fill(table_, 0);
   }
+  if (std::exchange(uses_tables_, false)) {
+    ranges_ = std::vector<RangeRead>();
+    unordered_writes_ = std::vector<std::uint32_t>();
+    ordered_writes_.clear();
+  }
+  ++attempt_;
   queue_.clear();
-  size_ = bytes_read_ = step_bytes_ = 0;
+  size_ = counted_keys_ = bytes_read_ = step_bytes_ = 0;
   must_read_ = conflicted_ = discarded_ = false;
   failure_.reset();
 }
@@ -90,29 +97,75 @@ void TransactionState::grow_table() {
   }
 }
 
-TransactionKey* TransactionState::add(std::string_view name) {
-  if (failure_) return nullptr;
-  if (2 * size_ >= table_.size()) grow_table();
-  const std::uint64_t hash = hash_bytes(bytes_of(name), key_seed_);
-  std::uint32_t& entry = table_[slot_of(name, hash)];
-  if (entry != 0) return &keys_[entry - 1];
-
-  step_bytes_ += sizeof(StepHead) + name.size();
-  failure_ = check_operation(Operation::inspect(name), has_schemes_, false);
-  if (size_ == kMaxTransactionKeys) {
+bool TransactionState::count_key(std::size_t bytes) {
+  step_bytes_ += bytes;
+  if (++counted_keys_ > kMaxTransactionKeys) {
     fail_with({Errc::kTooLarge, "the transaction is over the limit of 1,048,576 keys; split it"});
   }
   if (step_bytes_ > kMaxTransactionBytes) fail_with(transaction_too_long());
+  return !failure_;
+}
+
+TransactionKey* TransactionState::add(std::string_view key, std::optional<std::string_view> table) {
+  if (table && !is_table_name(*table)) fail_with(bad_table_name());
   if (failure_) return nullptr;
+  if (2 * size_ >= table_.size()) grow_table();
+  if (table) NamedKey{*table, key}.encode_into(named_);
+  const std::string_view name = table ? named_ : key;
+  const std::uint64_t hash =
+      table ? hash_in_table(key_seed_, *table, key) : hash_bytes(bytes_of(key), key_seed_);
+  std::uint32_t& entry = table_[slot_of(name, hash)];
+  if (entry != 0) return &keys_[entry - 1];
+
+  Operation read = Operation::inspect(key);
+  read.table = table;
+  failure_ = check_operation(read, has_schemes_, false);
+  if (!count_key(sizeof(StepHead) + key.size() + (table ? kEntryPrefixBytes : 0))) return nullptr;
+  uses_tables_ = uses_tables_ || table;
 
   if (size_ == keys_.size()) keys_.emplace_back();
-  TransactionKey& key = keys_[size_];
-  static_cast<KeyProgress&>(key) = KeyProgress();
-  key.hash = hash;
-  key.name = name;
-  key.value.clear();
+  TransactionKey& added = keys_[size_];
+  static_cast<KeyProgress&>(added) = KeyProgress();
+  added.hash = hash;
+  added.in_table = table.has_value();
+  added.name = name;
+  added.value.clear();
   entry = static_cast<std::uint32_t>(++size_);
-  return &key;
+  return &added;
+}
+
+// Ranges
+
+const TransactionKey* TransactionState::first_write(std::string_view table, const Bounds& bounds,
+                                                    bool reverse) {
+  for (const std::uint32_t position : unordered_writes_) {
+    ordered_writes_.emplace(keys_[position].name, position);
+  }
+  unordered_writes_.clear();
+  if (ordered_writes_.empty()) return nullptr;
+  NamedKey{table, reverse ? bounds.to.value_or("") : bounds.from}.encode_into(named_);
+  if (reverse && !bounds.to) named_ = end_of_prefix(named_);
+  auto found = ordered_writes_.lower_bound(named_);
+  if (found == (reverse ? ordered_writes_.begin() : ordered_writes_.end())) return nullptr;
+  if (reverse) --found;
+  const NamedKey named = NamedKey::of(found->first);
+  return named.table == table && bounds.contains(named.key) ? &keys_[found->second] : nullptr;
+}
+
+std::optional<std::size_t> TransactionState::add_range(std::string_view table,
+                                                       const Bounds& bounds) {
+  const std::size_t bound_bytes = bounds.from.size() + bounds.to.value_or("").size();
+  if (!count_key(sizeof(StepHead) + kEntryPrefixBytes + bound_bytes)) return std::nullopt;
+  uses_tables_ = true;
+  ranges_.push_back(
+      {std::string(table), std::string(bounds.from), std::optional<std::string>(bounds.to)});
+  return ranges_.size() - 1;
+}
+
+void TransactionState::note_entry(std::size_t range, const TableEntry& entry) {
+  if (!count_key(entry.key.size())) return;
+  ranges_[range].entries.push_back({entry.version, entry.key.size()});
+  ranges_[range].keys.append(entry.key);
 }
 
 // Reading
@@ -134,9 +187,9 @@ void TransactionState::require(std::string_view name, ReadDepth depth) {
   if (TransactionKey* const key = add(name)) require(*key, depth);
 }
 
-void TransactionState::hint(std::string_view name) {
-  if (check_operation(Operation::inspect(name), has_schemes_, false)) return;
-  TransactionKey* const key = add(name);
+void TransactionState::hint(const Operation& read) {
+  if (check_operation(read, has_schemes_, false)) return;
+  TransactionKey* const key = add(read.key, read.table);
   if (key == nullptr || key->written || key->read != ReadDepth::kNothing) return;
   key->hinted = true;
   enqueue(*key);
@@ -144,7 +197,7 @@ void TransactionState::hint(std::string_view name) {
 
 void TransactionState::plan(const Operation& operation) {
   if (auto error = check_operation(operation, has_schemes_, false)) fail_with(std::move(*error));
-  TransactionKey* const key = add(operation.key);
+  TransactionKey* const key = add(operation.key, operation.table);
   if (key == nullptr) return;
   const Write change = Write::of(operation);
   if (operation.verb == Verb::kPut && change.is_blind()) {
@@ -183,11 +236,13 @@ void TransactionState::set_written(TransactionKey& key, const Outcome& outcome,
     if (!copy.fill(bytes_of(value))) return fail_with(cannot_allocate());
   }
   key.current = outcome;
-  key.written = true;
+  if (!std::exchange(key.written, true) && key.in_table) {
+    unordered_writes_.push_back(static_cast<std::uint32_t>(&key - keys_.data()));
+  }
 }
 
-void TransactionState::erase_unread(std::string_view name) {
-  if (TransactionKey* const key = add(name)) set_written(*key, Outcome(), "");
+void TransactionState::erase_unread(std::string_view name, std::optional<std::string_view> table) {
+  if (TransactionKey* const key = add(name, table)) set_written(*key, Outcome(), "");
 }
 
 Result<Outcome> TransactionState::write(TransactionKey& key, const Operation& operation) {
@@ -212,7 +267,7 @@ Result<Outcome> TransactionState::write(TransactionKey& key, const Operation& op
 }
 
 void TransactionState::apply(Operation& operation) {
-  if (TransactionKey* const key = add(operation.key)) {
+  if (TransactionKey* const key = add(operation.key, operation.table)) {
     const bool reads = operation.verb == Verb::kGet || operation.verb == Verb::kInspect;
     operation.result = reads ? read_buffered(*key, operation) : write(*key, operation);
   }

@@ -1,11 +1,13 @@
 #include "durability/check.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "durability/journal_builder.h"
 #include "durability/lineage.h"
 #include "durability/node_folder.h"
 #include "durability/progress.h"
+#include "durability/table_salvage.h"
 #include "rocketnet/log.h"
 
 namespace nessie {
@@ -101,20 +103,40 @@ class FolderChecker {
     for (unsigned shard = 0; done && shard < identity->shards; ++shard) {
       done = check_shard(shard_folder_name(shard, identity->shards), progress, shard);
     }
+    if (!done || !target_) return done;
+    if (report_.flaws > 0 && identity->nodes == 1) done = rebuild_tables(*identity);
+    for (JournalBuilder& builder : builders_) {
+      if (done) done = builder.finish();
+    }
     // A node refuses the new folder until it has this file.
-    return done && target_ ? write_identity(*target_, *identity) : done;
+    return done ? write_identity(*target_, *identity) : done;
+  }
+
+  Result<void> rebuild_tables(const NodeIdentity& identity) {
+    const auto add = [&](const KeyRecord& record) {
+      return builders_[shard_of_key(bytes_of(record.key), identity.store_id, identity.shards)].add(
+          record);
+    };
+    return tables_.rebuild(add).map([](const Names& names) {
+      for (const std::string& name : names) {
+        rocketnet::log(rocketnet::LogLevel::kWarning,
+                       "a table's record was damaged; its intact keys are in the table " +
+                           rocketnet::quote(name));
+      }
+    });
   }
 
   Result<void> check_shard(const std::string& name, ReadingProgress& progress, unsigned shard) {
-    std::optional<JournalBuilder> builder;
     if (target_) {
       const Result<storage::Folder> copy = target_->make_child(name);
       if (!copy) return fail(copy.error());
-      builder.emplace(*copy, entropy());
+      builders_.emplace_back(*copy, entropy());
     }
     const auto take_one = [&](const KeyRecord& record) {
       ++report_.records;
-      return builder ? builder->add(record) : Result<void>();
+      if (!target_) return Result<void>();
+      tables_.note(record);
+      return builders_.back().add(record);
     };
     Result<void> done;
     if (has(name)) {
@@ -128,7 +150,7 @@ class FolderChecker {
     } else {
       done = note_missing(name);
     }
-    return done && builder ? builder->finish() : done;
+    return done;
   }
 
   /// What the first of `names` that has an intact header says of its payloads.
@@ -181,6 +203,8 @@ class FolderChecker {
   const storage::Folder root_;
   const Names names_;
   std::optional<storage::Folder> target_;
+  std::deque<JournalBuilder> builders_;  ///< By shard, in `target_`.
+  TableSalvage tables_;
   DataDirReport report_;
 };
 

@@ -14,8 +14,9 @@ namespace nessie::internal {
 
 namespace storage = rocketnet::storage;
 
-/// Marks the files whose payloads are records, one after the other.
-inline constexpr storage::Content kRecordContent{{'K', 'E', 'Y', 'S'}, 1};
+/// Marks the files whose payloads are records, one after the other. Version 1 has no tables, and
+/// a release that knows no later one would take their keys for hashed ones.
+inline constexpr storage::Content kRecordContent{{'K', 'E', 'Y', 'S'}, 2};
 
 /// The key and then the value follow.
 struct RecordHeader {

@@ -7,7 +7,8 @@
 #include "storage/stream.h"
 
 // A dump: records in the frames of storage/frame.h, for a pipe or a file. A later record of a key
-// replaces an earlier one.
+// replaces an earlier one. A table is a record under its `table_record_key`, with its scheme and no
+// value, and then its entries in order, each under its `NamedKey`.
 
 namespace nessie::internal {
 

@@ -134,6 +134,18 @@ TEST(Snippet, OfTransactions) {
 
   EXPECT_TRUE(eventually([&] { return committed.has_value(); }, {&worker}));
   EXPECT_EQ(store.get("copy of alice"), "70");
+
+  const auto booked = store.transact([](nessie::Transaction& hotel) {
+    const nessie::TransactionTable bookings = hotel.table("bookings");
+    for (const auto& entry : bookings.prefix("room 12/", {.limit = 1})) {
+      throw std::runtime_error("taken by " + std::string(must(entry).value));
+    }
+    bookings.put("room 12/friday", "alice");
+    must(hotel.increment("alice", -30));
+  });
+
+  EXPECT_TRUE(booked);
+  EXPECT_EQ(store.table("bookings").get("room 12/friday"), "alice");
 }
 
 TEST(Snippet, OfTables) {

@@ -116,9 +116,9 @@ TEST_F(StoredSample, WithAFileOfALaterFormatDoesNotStart) {
     rocketnet::storage::FileHeader header;
     std::memcpy(static_cast<void*>(&header), bytes.data(), sizeof header);
     header = rocketnet::storage::make_file_header(
-        {header.kind, {header.content.name, 2}, header.id, header.number, header.detail});
+        {header.kind, {header.content.name, 9}, header.id, header.number, header.detail});
     write_file(path, bytes.replace(0, sizeof header, rocketnet::text_of(internal::encode(header))));
-    EXPECT_ERROR(start(data), Errc::kUnsupported, path + "\" is of format 2");
+    EXPECT_ERROR(start(data), Errc::kUnsupported, path + "\" is of format 9");
     EXPECT_ERROR(check_data_dir(data), Errc::kUnsupported, "use a later release");
   }
 }

@@ -6,6 +6,7 @@
 #include "durability/check.h"
 #include "durability/lineage.h"
 #include "durability/node_folder.h"
+#include "durability/table_salvage.h"
 #include "protocol/record_stream.h"
 #include "sim/disk.h"
 #include "storage/segment_writer.h"
@@ -60,11 +61,28 @@ void salvage(Bytes payload, std::uint64_t records) {
   ROCKET_CHECK(divided || divided.error().code() == Errc::kInvalidArgument);
 }
 
+/// The records that a salvage makes for tables are well formed, and leave nothing more to be made.
+void rebuild_tables(Bytes payload) {
+  TableSalvage salvage;
+  while (const std::optional<KeyRecord> record = take_record(payload)) salvage.note(*record);
+  TableSalvage mended = salvage;
+  must(salvage.rebuild([&](const KeyRecord& record) {
+    const std::string_view value = text_of(record.value);
+    const bool of_table = table_key_kind(record.key) == TableKeyKind::kTable;
+    ROCKET_CHECK(of_table ? TableRecord::decode(value).has_value()
+                          : MeganodeRecord::decode(value).has_value());
+    mended.note(record);
+    return Result<void>();
+  }));
+  ROCKET_CHECK(must(mended.rebuild([](const KeyRecord&) { return Result<void>(); })).empty());
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const Bytes bytes = std::as_bytes(std::span(data, size));
   salvage(bytes, read_as_dump(bytes));
+  rebuild_tables(bytes);
   if (const auto identity = decode_identity(bytes)) {
     ROCKET_CHECK(decode_identity(bytes_of(encode_identity(*identity))) == identity);
   }

@@ -3,7 +3,7 @@ if(NOT TARGET nessie_command)
 endif()
 
 rocket_test(transactions THREADED SOURCES transaction_test.cc dump_test.cc record_test.cc
-            LIBRARIES nessie_test_support DEPENDS nessie_command transfer_example)
+            table_test.cc LIBRARIES nessie_test_support DEPENDS nessie_command transfer_example)
 rocket_test(transactions_simulation SOURCES serial_history.cc simulated_client.cc simulation_test.cc
             LIBRARIES nessie_test_support)
 rocket_test(transfers SOURCES transfers_test.cc ../resilience/store.cc

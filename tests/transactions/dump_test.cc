@@ -1,9 +1,12 @@
 // `nessie dump` and `nessie restore`. transfers_test.cc has dumps under load and kills.
 
+#include <filesystem>
 #include <map>
 
+#include "nessie/data_dir.h"
 #include "nessie/rig.h"
 #include "protocol/record_stream.h"
+#include "support/source.h"
 
 namespace nessie::test {
 namespace {
@@ -24,6 +27,13 @@ Contents contents_of(Client& client) {
     }
     cursor = page.cursor;
   } while (cursor != 0);
+  for (const std::string& table : must(client.tables())) {
+    contents["table " + table] = {"", kNever};
+    for (const Result<TableEntry>& entry : client.table(table).range()) {
+      contents[fmt::format("{}/{}", table, must(entry).key)] = {std::string(entry->value),
+                                                                entry->expiry};
+    }
+  }
   return contents;
 }
 
@@ -81,6 +91,97 @@ TEST(Dump, CarriesEveryKeyToAStoreOfAnotherShape) {
   ASSERT_EQ(restored.status, 0) << restored.errors;
   Client target = connect(peers[0], Mode::kAuto);
   EXPECT_TRUE(contents_of(target) == contents_of(client));
+}
+
+std::string named(std::string_view table, std::string_view key) {
+  std::string name;
+  internal::NamedKey{table, key}.encode_into(name);
+  return name;
+}
+
+TEST(Dump, ALaterRecordOfATablesKeyReplacesAnEarlier) {
+  const Node node = start_node(16 * kMiB);
+  Client client = connect(node);
+  must(client.table("t").put("b", "before"));
+  const std::string dump = dump_of({{internal::table_record_key("t")},
+                                    {named("t", "a"), bytes_of("old")},
+                                    {named("t", "b"), bytes_of("old"), 1, expires_in(-1s)},
+                                    {named("t", "c"), bytes_of("old")},
+                                    internal::KeyRecord::erasure(named("t", "c")),
+                                    {named("t", "a"), bytes_of("new")},
+                                    internal::KeyRecord::erasure(named("dropped", "k")),
+                                    {named("created", "k"), bytes_of("new")}});
+  ASSERT_EQ(run_restore(node.addresses().front(), dump).status, 0);
+  EXPECT_EQ(contents_of(client), (Contents{{"table created", {"", kNever}},
+                                           {"created/k", {"new", kNever}},
+                                           {"table t", {"", kNever}},
+                                           {"t/a", {"new", kNever}}}));
+
+  const internal::SchemeCode rep3 = internal::code_of(Scheme::replicated(3));
+  const auto refused =
+      run_restore(node.addresses().front(),
+                  dump_of({{internal::table_record_key("safe"), {}, 1, kNever, rep3}}));
+  EXPECT_EQ(refused.status, 3);
+  EXPECT_CONTAINS(refused.errors, "the table \"safe\" has the scheme rep:3");
+}
+
+/// A copy of the stored data directory. Never change a sample.
+class SampleWithTables : public testing::Test {
+ protected:
+  static Contents expected() {
+    return {
+        {"hashed", {"beside the tables", kNever}},   {"table colours", {"", kNever}},
+        {"colours/blue", {"the first put", kNever}}, {"colours/green", {"the second put", kNever}},
+        {"colours/white", {"the last put", kNever}}, {"table empty", {"", kNever}}};
+  }
+  void SetUp() override {
+    std::filesystem::copy(in_source("tests/transactions/samples/2/node"), data_,
+                          std::filesystem::copy_options::recursive);
+  }
+  static Contents served_from(const std::string& path) {
+    NodeOptions options = node_options(fresh_address("shm"));
+    options.data_dir = path;
+    const Node node = must(Node::start(options));
+    Client client = connect(node);
+    return contents_of(client);
+  }
+
+  const TempDir folder_;
+  const std::string data_ = folder_.path("data");
+};
+
+TEST_F(SampleWithTables, IsCheckedAndServed) {
+  EXPECT_EQ(must(check_data_dir(data_, {folder_.path("copy")})).flaws, 0);
+  EXPECT_EQ(served_from(folder_.path("copy")), expected());
+  EXPECT_EQ(served_from(data_), expected());
+}
+
+TEST_F(SampleWithTables, OfADumpIsRestoredAndIsNewsToAnOlderRelease) {
+  const std::string dump = read_file(in_source("tests/transactions/samples/2/dump"));
+  const Node node = start_node(16 * kMiB);
+  ASSERT_EQ(run_restore(node.addresses().front(), dump).status, 0);
+  Client client = connect(node);
+  EXPECT_EQ(contents_of(client), expected());
+  EXPECT_ERROR(rocketnet::storage::parse_file_header(
+                   bytes_of(run_dump(node.addresses().front()).output),
+                   rocketnet::storage::FileKind::kStream, {internal::kRecordContent.name, 1}, "it"),
+               Errc::kUnsupported);
+}
+
+TEST_F(SampleWithTables, KeepsItsEntriesInASalvageThoughTheTablesRecordsAreDamaged) {
+  for (const auto& file : std::filesystem::recursive_directory_iterator(data_)) {
+    std::string bytes = file.is_regular_file() ? read_file(file.path()) : "";
+    const std::size_t at = bytes.find(internal::table_record_key("colours"));
+    if (at != std::string::npos) write_file(file.path(), bytes.replace(at, 1, "?"));
+  }
+  EXPECT_EQ(must(check_data_dir(data_, {folder_.path("saved")})).flaws, 1);
+  const Contents saved = served_from(folder_.path("saved"));
+  ASSERT_NE(saved.lower_bound("table salvaged-"), saved.end());
+  const std::string name = saved.lower_bound("table salvaged-")->first.substr(6);
+  EXPECT_EQ(saved.size(), expected().size());
+  for (const char* const key : {"/blue", "/green", "/white"}) {
+    EXPECT_EQ(saved.at(name + key), expected().at(std::string("colours") + key));
+  }
 }
 
 TEST(Dump, ALaterRecordReplacesAnEarlierAndOtherKeysStay) {

@@ -5,13 +5,14 @@
 #   ./check.sh        three shards, and each safeguard removed, as the tests run them
 #   ./check.sh long   four shards
 #
-# The switches are described at the top of commit.pml.
+# The switches are described at the top of commit.pml and ranges.pml.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit 2
-cp "$here/commit.pml" .
+cp "$here"/*.pml .
+model=commit.pml
 status=0
 optimise=-O0
 
@@ -20,12 +21,14 @@ search() {
   local expected=$1 result="no verdict" mark=FAIL
   shift
   {
-    spin "${@/#/-D}" -a commit.pml &&
+    spin "${@/#/-D}" -a "$model" &&
       nice gcc -w "$optimise" -DSAFETY -DNOREDUCE -DMEMLIM=4000 -o pan pan.c &&
       nice timeout 600 ./pan -n -m200000 -w22
   } >log 2>&1
   if grep -q 'assertion violated' log; then
     result=$(sed -n 's/.*assertion violated (*\([a-z_]*\).*/\1/p' log | head -1)
+  elif grep -q 'invalid end state (' log; then
+    result=no_deadlock
   elif grep -q 'errors: 0$' log && ! grep -qE 'too small|not completed|MEMLIM' log; then
     result=holds
   fi
@@ -61,4 +64,12 @@ search atomic_commit N=3 CRASHES=1 NO_FENCE
 search atomic_commit N=3 CRASHES=1 STALE_ANSWER
 search isolated N=2 CRASHES=0 READER READ_ONCE
 search isolated N=2 CRASHES=0 READER READ_HELD
+
+echo "The locks on ranges, and then each of their safeguards removed"
+model=ranges.pml
+search holds RANGES
+for removed in NO_RANGE_CHECK NO_RANGE_LOCK NO_WHOLE_LOCK NO_COVERAGE NO_RELOCK; do
+  search no_phantom "$removed"
+done
+search no_deadlock ANY_ORDER
 exit $status
