@@ -39,6 +39,16 @@ class RedisConnection {
     unsent_ += text.size();
   }
 
+  /// A command of these words.
+  void append(std::initializer_list<std::string_view> words) {
+    command_.assign("*").append(std::to_string(words.size())).append("\r\n");
+    for (const std::string_view word : words) {
+      command_.append("$").append(std::to_string(word.size())).append("\r\n");
+      command_.append(word).append("\r\n");
+    }
+    append(command_);
+  }
+
   void send() {
     for (int done = unsent_ == 0; done == 0;) check(::redisBufferWrite(context_.get(), &done));
     unsent_ = 0;
@@ -81,6 +91,7 @@ class RedisConnection {
 
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_{nullptr, ::redisFree};
   std::vector<char> input_ = std::vector<char>(64 * rocketnet::kKiB);
+  std::string command_;
   std::size_t unsent_ = 0;
 };
 

@@ -1,12 +1,13 @@
 // nessie-bench: YCSB-style mixes against Nessie and its peers.
 
-#include <charconv>
 #include <future>
 #include <optional>
 #include <thread>
 
 #include "cli/cli.h"
 #include "common/metronome.h"
+#include "nessie/ordered_run.h"
+#include "nessie/plan.h"
 #include "nessie/stores.h"
 #include "nessie/workload.h"
 
@@ -14,58 +15,6 @@ namespace rocket::bench {
 namespace {
 
 using namespace rocketnet;
-
-Result<double> parse_skew(std::string_view text) {
-  double skew = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), skew);
-  if (error == std::errc() && end == text.end() && skew >= 0 && skew <= 10) return skew;
-  return fail(Errc::kInvalidArgument, "give a number from 0 to 10, such as 0.99");
-}
-
-struct Plan {
-  std::string address;
-  std::uint64_t keys = 100'000;
-  std::size_t key_bytes = sizeof(KeyText);
-  std::size_t value_bytes = 256;
-  std::uint64_t get_percent = 90;
-  double skew = 0;
-  std::size_t batch = 1;
-  std::size_t threads = 1;
-  std::uint64_t rate = 0;
-  unsigned replicas = 0;
-  bool load = false;
-  bool heap = false;
-  std::uint64_t hosts = 1;
-  std::uint64_t host = 0;
-  Timing timing;
-  nessie::ClientOptions options;
-
-  Settings settings() {
-    Settings all{
-        {"keys", "N", "How many keys there are (default 100000)", count_into(keys, 1, UINT32_MAX)},
-        {"key-size", "BYTES", "Of each key (default 16)",
-         count_into(key_bytes, sizeof(KeyText), 250)},
-        {"size", "SIZE", "Of each value (default 256)", into(value_bytes, parse_size)},
-        {"gets", "PERCENT", "The rest are puts (default 90)", count_into(get_percent, 0, 100)},
-        {"zipf", "SKEW", "Such as 0.99 (default 0: uniform)", into(skew, parse_skew)},
-        {"batch", "N", "Operations sent together (default 1)", count_into(batch, 1, 4096)},
-        {"threads", "N", "Threads that share the client (default 1)", count_into(threads, 1, 256)},
-        {"rate", "N", "Operations a second, at random times (default: at full speed)",
-         count_into(rate)},
-        {"replicas", "N", "With Redis, WAIT for so many after each batch", count_into(replicas)},
-        {"load", "", "First write every key, or this host's share", into(load, parse_switch)},
-        {"heap", "", "Put values from the heap, not from a region", into(heap, parse_switch)},
-        {"hosts", "N", "Start together with this many copies in all", count_into(hosts, 1)},
-        {"host", "N", "Which of --hosts this is, from 0", count_into(host)}};
-    add_settings(all, timing);
-    add_settings(all, options);
-    return all;
-  }
-
-  [[nodiscard]] bool valid() const {
-    return value_bytes >= 8 && value_bytes <= kGiB / batch && host < hosts;
-  }
-};
 
 /// One thread's requests, with the memory for their keys and answers.
 struct Batch {
@@ -242,12 +191,8 @@ class Run {
 };
 
 Result<void> run(const Plan& plan) {
-  if (!plan.valid()) {
-    return fail(
-        Errc::kInvalidArgument,
-        "give a --size of 8 or more, a --batch of at most 1 GiB, and a --host below --hosts");
-  }
-  report(Run(plan).measure());
+  if (Result<void> valid = plan.check(); !valid) return valid;
+  report(plan.ordered() ? measure_table(plan) : Run(plan).measure());
   return {};
 }
 
@@ -257,11 +202,14 @@ Result<void> run(const Plan& plan) {
 int main(int argc, char** argv) {
   rocket::bench::Plan plan;
   const rocket::cli::Command command{
-      .summary = "Run a mix of gets and puts, check the values, and print figures as JSON",
+      .summary = "Run a mix of gets, puts and scans, check the values, and print figures as JSON",
       .examples = {"nessie-bench shm://demo --load --keys 100000 --batch 32",
                    "nessie-bench redis://127.0.0.1:6379 --load --size 16k --gets 50 --zipf 0.99",
+                   "nessie-bench shm://demo --load --keys 1000000 --workload e",
                    "nessie-bench rdma://192.0.2.1:7500 --load --hosts 4 --host 0 --duration 10s"},
-      .arguments = {{"ADDR", "A Nessie node, redis://HOST:PORT, memcached://HOST:PORT or memcpy://",
+      .arguments = {{"ADDR",
+                     "A Nessie node, redis://HOST:PORT, memcached://HOST:PORT or memcpy://; for a "
+                     "table also etcd://HOST:PORT or lmdb://FOLDER",
                      rocketnet::into(plan.address, rocketnet::parse_text)}},
       .settings = plan.settings(),
       .run = [&] { return rocket::bench::run(plan); }};

@@ -17,10 +17,10 @@ declare -A package_groups=(
   [video]='ffmpeg'
   [guest]='qemu-system-x86 busybox-static cpio iproute2 kmod xz-utils zstd'
   [install]='dpkg-dev file git groff-base'
-  [sanitizers]='clang libclang-rt-dev?'
+  [sanitizers]='clang libclang-rt-dev? lld'
   [lint]='clang clang-format clang-tidy shellcheck python3 python3-venv'
   [peer_libraries]='libhiredis-dev libnats-dev librabbitmq-dev libzmq3-dev
-                    librdkafka-dev libbenchmark-dev'
+                    librdkafka-dev liblmdb-dev libnghttp2-dev libbenchmark-dev'
   [services]='rabbitmq-server openssh-client openssh-server'
   [peers]='apache2-bin e2fsprogs gnuplot-nox openssl wrk python3 redis-tools perftest ucx-utils'
 )

@@ -35,7 +35,7 @@ def await_moment(lab: Lab, what: str, happened: Callable[[], bool], every: float
     return time.monotonic()
 
 
-def start_etcd(lab: Lab) -> tuple[Process, str]:
+def start_etcd(lab: Lab, *flags: Word) -> tuple[Process, str]:
     """Also returns its URL."""
     url, peer = (f"http://{LOOPBACK}:{lab.free_port()}" for _ in range(2))
     etcd = lab.start(
@@ -44,6 +44,7 @@ def start_etcd(lab: Lab) -> tuple[Process, str]:
         *("--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer),
         *("--initial-cluster", f"default={peer}"),
         *("--heartbeat-interval", 50, "--election-timeout", 250),
+        *flags,
     )
     etcd.await_log("ready to serve client requests")
     return etcd, url
