@@ -30,6 +30,15 @@ std::shared_ptr<TreeCache> Cache::tree_of(std::uint64_t incarnation,
   return tree;
 }
 
+std::vector<std::shared_ptr<TreeCache>> Cache::trees() {
+  std::vector<std::shared_ptr<TreeCache>> all;
+  const std::lock_guard lock(trees_mutex_);
+  for (const auto& [incarnation, weak] : trees_) {
+    if (std::shared_ptr<TreeCache> tree = weak.lock()) all.push_back(std::move(tree));
+  }
+  return all;
+}
+
 std::size_t Cache::Item::cost() const { return key_and_value.capacity() + kBookkeepingBytes; }
 
 Cache::Item* Cache::Stripe::touch(std::uint64_t hash, std::string_view key) {

@@ -59,6 +59,7 @@ class Cache {
   /// The cache of this shard's tree, which `make` is called for if no connection has one.
   [[nodiscard]] std::shared_ptr<TreeCache> tree_of(
       std::uint64_t incarnation, const std::function<std::shared_ptr<TreeCache>()>& make);
+  [[nodiscard]] std::vector<std::shared_ptr<TreeCache>> trees();
 
  private:
   struct Item {

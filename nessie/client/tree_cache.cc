@@ -45,14 +45,23 @@ void TreeCache::set_root(NodeRef root) {
 void TreeCache::store(NodeRef ref, const TreeNode& node) {
   const std::size_t cost = node.bytes().size() + kBytesPerCopy;
   Copy copy{{node.bytes().begin(), node.bytes().end()}, {}};
-  if (!copy.node.open(copy.bytes)) return;
+  if (!copy.node.open(copy.bytes) || !make_room(cost, node.level())) return;
   const std::lock_guard lock(mutex_);
   if (const auto old = copies_.find(ref.bits); old != copies_.end()) erase(old);
-  while (!values_->lend(cost)) {
-    if (!evict(node.level())) return;
-  }
   bytes_ += cost;
   copies_.emplace(ref.bits, std::move(copy));
+}
+
+bool TreeCache::make_room(std::size_t cost, unsigned level) {
+  while (!values_->lend(cost)) {
+    const std::vector<std::shared_ptr<TreeCache>> trees = values_->trees();
+    TreeCache* largest = this;
+    for (const std::shared_ptr<TreeCache>& tree : trees) {
+      if (tree->bytes_ > largest->bytes_ + cost) largest = tree.get();
+    }
+    if (!largest->evict(largest == this ? level : TreeHop::kAnyLevel)) return false;
+  }
+  return true;
 }
 
 void TreeCache::forget(NodeRef ref) {
@@ -71,6 +80,7 @@ void TreeCache::erase(Copies::iterator copy) {
 /// Drops the lowest of the next few nodes, unless all of them are above `level`.
 bool TreeCache::evict(unsigned level) {
   constexpr std::size_t kCandidates = 8;
+  const std::lock_guard lock(mutex_);
   std::uint64_t victim = 0;
   for (std::size_t seen = 0; seen < std::min(kCandidates, copies_.size());) {
     hand_ = (hand_ + 1) % copies_.bucket_count();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <shared_mutex>
@@ -44,7 +45,8 @@ class TreeCache {
   /// Follows `plan`, or if that is empty the root, for as long as it has the nodes.
   void route(const TreeRoute& wanted, std::vector<TreeHop>& plan) const;
   void set_root(NodeRef root);
-  /// `node` is a checked copy of an inner node. Without room, it takes the place of lower ones.
+  /// `node` is a checked copy of an inner node. Without room, it takes the place of one in the
+  /// largest of the client's caches.
   void store(NodeRef ref, const TreeNode& node);
   /// None stands for the root word.
   void forget(NodeRef ref);
@@ -56,6 +58,7 @@ class TreeCache {
   };
   using Copies = std::unordered_map<std::uint64_t, Copy>;
 
+  [[nodiscard]] bool make_room(std::size_t cost, unsigned level);
   void erase(Copies::iterator copy);
   [[nodiscard]] bool evict(unsigned level);
 
@@ -63,7 +66,7 @@ class TreeCache {
   mutable std::shared_mutex mutex_;
   NodeRef root_;
   Copies copies_;
-  std::size_t bytes_ = 0;
+  std::atomic<std::size_t> bytes_ = 0;
   std::size_t hand_ = 0;  ///< The bucket at which the last eviction ended.
 };
 

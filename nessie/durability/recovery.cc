@@ -125,13 +125,19 @@ class ShardLoader {
       count = 0;
       return replay([&](Bytes bytes) { return for_each_record(bytes, load_if_last); });
     };
-    // Tables and the records of transactions go first, since they cannot be evicted.
+    const auto finish_tables = [&]() -> Result<storage::JournalState> {
+      const Result<void> built = build_tree();
+      return built ? noted : fail(overflowed_ ? too_much() : built.error());
+    };
+    // Tables and the records of transactions go first, since they cannot be evicted. Where nothing
+    // can be, the tree goes last, since only it may use the reserve.
     if (auto loaded = has_fixed ? load_pass() : noted; !loaded) return loaded;
-    if (const Result<void> built = build_tree(); !built) {
-      return fail(overflowed_ ? too_much() : built.error());
-    }
+    if (auto built = index_.info().evicts != 0 ? finish_tables() : noted; !built) return built;
     evictable = true;
-    return load_pass();
+    return load_pass().and_then([&](const auto& state) {
+      noted = state;
+      return finish_tables();
+    });
   }
 
   const storage::Folder& folder_;

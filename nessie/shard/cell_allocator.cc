@@ -27,7 +27,18 @@ CellAllocator::CellAllocator(const Layout& layout) : CellAllocator(layout.all_bl
 }
 
 void CellAllocator::raise_limit(std::uint64_t blocks) {
-  blocks_ = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(blocks, blocks_, most_blocks_));
+  const std::uint32_t reserve = kept_blocks_ > 0 ? all_blocks_ - blocks_ : 0;
+  blocks_ = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(blocks, limit(), most_blocks_));
+  kept_blocks_ = 0;
+  keep_reserve(reserve);
+}
+
+void CellAllocator::keep_reserve(std::uint64_t blocks) {
+  if (!pages_) return;
+  const std::uint32_t whole = limit();
+  blocks_ = std::min(whole, all_blocks_ - static_cast<std::uint32_t>(
+                                              std::min<std::uint64_t>(blocks, all_blocks_ / 4)));
+  kept_blocks_ = whole - blocks_;
 }
 
 // The count matters while spans lie in the reserve: whoever takes the shard over needs them to fit.

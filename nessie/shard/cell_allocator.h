@@ -47,6 +47,8 @@ class CellAllocator {
   explicit CellAllocator(const Layout& layout);
   /// Lets it use this many blocks, if that is more and the region has them.
   void raise_limit(std::uint64_t blocks);
+  /// Keeps a reserve of at least this many blocks, out of the limit if its own region has no more.
+  void keep_reserve(std::uint64_t blocks);
 
   [[nodiscard]] std::optional<CellAddress> allocate(unsigned class_number, ItemId owner);
   /// For an entry that is to give up its present cell, and so may go beyond the limit.
@@ -70,7 +72,9 @@ class CellAllocator {
   /// The extent that has the byte at `offset`.
   [[nodiscard]] Extent extent_at(std::uint64_t offset) const;
 
+  /// The limit, less what it keeps of that in reserve.
   [[nodiscard]] std::uint32_t blocks() const { return blocks_; }
+  [[nodiscard]] std::uint32_t limit() const { return blocks_ + kept_blocks_; }
   /// No span lies beyond this block.
   [[nodiscard]] std::uint32_t high_water() const {
     return static_cast<std::uint32_t>(heads_.size());
@@ -137,6 +141,7 @@ class CellAllocator {
   void occupy(Span& span, std::size_t cell, ItemId owner);
 
   std::uint32_t blocks_;
+  std::uint32_t kept_blocks_ = 0;
   std::uint32_t most_blocks_;  ///< What the limit can be raised to.
   std::uint32_t all_blocks_;   ///< With the reserve.
   std::uint32_t used_blocks_ = 0;

@@ -161,6 +161,7 @@ HashIndex::Allocation HashIndex::allocate(ItemId id, std::string_view key, std::
   // The tree keeps the nodes that it gets, so two attempts never take one free block in turn.
   const std::optional<unsigned> lacking =
       in_tree ? tree_.insert(key, id, word_naming(id, SlotState::kEmpty)) : std::nullopt;
+  if (in_tree) reserve_for_rebuild();
   const std::optional<CellAddress> place =
       lacking ? std::nullopt : cells_.allocate(class_number, id);
   if (!place) {
@@ -174,7 +175,10 @@ HashIndex::Allocation HashIndex::allocate(ItemId id, std::string_view key, std::
 }
 
 void HashIndex::remove(ItemId id) {
-  if (is_in_tree(items_[id])) tree_.erase(text_of(key(items_[id].place)), id);
+  if (is_in_tree(items_[id])) {
+    tree_.erase(text_of(key(items_[id].place)), id);
+    reserve_for_rebuild();
+  }
   vacate(slot_of(id));
   items_.free(id);
 }
@@ -366,7 +370,7 @@ std::uint64_t HashIndex::all_keys() const {
 NodeStatistics HashIndex::measure() const {
   NodeStatistics statistics = counts;
   statistics.slots = geometry().slots(shape_);
-  statistics.memory_bytes = cells_.blocks() * kBlockBytes;
+  statistics.memory_bytes = cells_.limit() * kBlockBytes;
   statistics.keys = keys();
   statistics.table_keys = table_keys_;
   statistics.tree_bytes = tree_.writer().bytes();

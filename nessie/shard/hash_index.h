@@ -190,6 +190,8 @@ class HashIndex {
   [[nodiscard]] const std::unordered_map<MeganodeId, MeganodeTally>& meganodes() const {
     return meganodes_;
   }
+  /// The memory that tables take, with their tree. Eviction cannot free it.
+  [[nodiscard]] std::uint64_t table_bytes() const { return table_bytes_ + tree_.writer().bytes(); }
   /// Rises with each change to a key of a table.
   [[nodiscard]] std::uint64_t table_changes() const { return table_changes_; }
   /// The sum of the lengths of the entries of `all_keys`.
@@ -245,6 +247,7 @@ class HashIndex {
   }
   [[nodiscard]] bool is_in_tree(const Item& item) const { return item.in_table && !awaits_tree_; }
   void await_tree();
+  void reserve_for_rebuild();
   void tally_table_key(const Item& item, std::uint64_t sign);
 
   rocketnet::Region region_;
@@ -275,6 +278,7 @@ class HashIndex {
   std::uint64_t tree_words_ = 0;
   std::uint64_t table_items_ = 0;
   std::uint64_t table_keys_ = 0;
+  std::uint64_t table_bytes_ = 0;
   std::uint64_t table_changes_ = 0;
   std::unordered_map<MeganodeId, MeganodeTally> meganodes_;
 

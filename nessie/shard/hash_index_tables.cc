@@ -6,11 +6,21 @@ namespace nessie::internal {
 
 void HashIndex::await_tree() {
   if (!std::exchange(awaits_tree_, true)) tree_.clear();
+  cells_.keep_reserve(0);
 }
 
 void HashIndex::install_tree(NodeRef root, unsigned levels) {
   tree_.install(root, levels, table_items_);
   awaits_tree_ = false;
+  reserve_for_rebuild();
+}
+
+// The nodes of a shard that has long been full are about as full as a `TreeBuilder` makes them. So
+// after a restart the tree may need a little more, and a partly used span for each size of node.
+void HashIndex::reserve_for_rebuild() {
+  const std::uint64_t blocks = tree_.writer().bytes() / kBlockBytes;
+  cells_.keep_reserve(blocks / 16 +
+                      std::min<std::uint64_t>(blocks, tree_.writer().classes().size()));
 }
 
 // The counter keeps a word from recurring when a cell is used again for the same key, so a slow
@@ -24,6 +34,7 @@ Slot HashIndex::tree_word(ItemId id) {
 void HashIndex::tally_table_key(const Item& item, std::uint64_t sign) {
   ++table_changes_;
   table_items_ += sign;
+  table_bytes_ += sign * item.place.shape().footprint();
   const std::string_view name = text_of(key(item.place));
   const std::optional<TableKeyKind> kind = table_key_kind(name);
   if (kind != TableKeyKind::kEntry && kind != TableKeyKind::kMeganode) return;

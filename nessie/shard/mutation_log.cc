@@ -41,7 +41,9 @@ void MutationLog::replace(std::optional<CellAddress> place, Pending&& pending) {
   Item after = before;
   after.place = place.value_or(before.place);
   after.state = place ? Item::State::kLive : Item::State::kFree;
-  after.scheme = place ? index_.header(*place).scheme : SchemeCode{0};
+  // A direct store has no schemes, whatever a client may have written into a lent block.
+  const bool has_scheme = place && index_.lender() == nullptr;
+  after.scheme = has_scheme ? index_.header(*place).scheme : SchemeCode{0};
   Bytes old_value;
   if (before.state != Item::State::kFree) {
     pending.old_place = before.place;

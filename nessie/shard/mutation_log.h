@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <climits>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -124,7 +125,7 @@ class MutationLog {
 
   HashIndex& index_;
   std::vector<Subscription> sinks_;
-  unsigned min_depth_ = kMaxDepth + 1;  ///< The least among `sinks_`.
+  unsigned min_depth_ = UINT_MAX;  ///< The least among `sinks_`.
   /// By depth, so that a change does not wait for followers that it has nothing to do with.
   std::array<Queue<Pending>, kMaxDepth + 1> pending_;
   std::uint64_t sequence_ = 0;

@@ -60,7 +60,8 @@ Task<> Reclaimer::serve() {
     const Want want = wanted_.front();
     const bool made = co_await make_room(want);
     // A cache that could evict nothing has only to wait for its sinks, or for a transaction.
-    const bool waits = evicts_ && index_.keys() > 0 && !index_.cells().host_is_short();
+    const bool waits =
+        can_evict_for(size_class(want.class_number).blocks) && !index_.cells().host_is_short();
     const bool refused = !made && !waits && owner_.serving();
     if (refused) refused_at_[want.class_number] = read_clock();
     wanted_.erase(wanted_.begin());
@@ -98,7 +99,8 @@ Task<bool> Reclaimer::make_room(Want want) {
 
 /// Does the first thing that brings a gap of `blocks` nearer, and gives whether there was one.
 Task<bool> Reclaimer::run_round(const BlockMap& map, std::size_t blocks) {
-  const std::size_t share = evicts_ ? EvictionPolicy::blocks_to_evict(map, blocks) : 0;
+  const bool evicts = can_evict_for(blocks);
+  const std::size_t share = evicts ? EvictionPolicy::blocks_to_evict(map, blocks) : 0;
   bool progressed = false;
   if (share > 0) progressed = co_await evict(map, share);
   if (progressed) co_return true;
@@ -107,10 +109,16 @@ Task<bool> Reclaimer::run_round(const BlockMap& map, std::size_t blocks) {
   const bool returns = !plan.empty();
   if (!returns) plan = map.plan_gap(blocks);
   progressed = co_await clear(plan, !returns);
-  if (plan.empty() && evicts_ && share == 0 && EvictionPolicy::helps_without_plan(map, blocks)) {
+  if (plan.empty() && evicts && share == 0 && EvictionPolicy::helps_without_plan(map, blocks)) {
     progressed = co_await evict(map, blocks);
   }
   co_return progressed;
+}
+
+// Tables stay, so a value that cannot fit beside them must not empty the cache.
+bool Reclaimer::can_evict_for(std::size_t blocks) const {
+  return evicts_ && index_.keys() > 0 &&
+         index_.table_bytes() / kBlockBytes + blocks <= index_.cells().blocks();
 }
 
 bool Reclaimer::awaits_erasures() const {

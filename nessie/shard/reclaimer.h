@@ -66,6 +66,7 @@ class Reclaimer {
   [[nodiscard]] bool is_movable(ItemId id) const {
     return !index_.item(id).busy && !index_.item(id).reserved;
   }
+  [[nodiscard]] bool can_evict_for(std::size_t blocks) const;
   [[nodiscard]] bool awaits_erasures() const;
   Time read_clock();
 

@@ -10,6 +10,8 @@ namespace {
 
 /// Few enough keys that their entries stay in the processor's cache while they are sorted.
 constexpr std::size_t kKeysPerRun = 16384;
+/// What may stay empty of a node of the usual size.
+constexpr std::size_t kMaxWaste = 192;
 
 constexpr auto kHasLaterKey = [](const auto& a, const auto& b) { return a.key > b.key; };
 
@@ -75,27 +77,57 @@ bool TreeBuilder::merge_some() {
 
 bool TreeBuilder::push(unsigned level, std::string_view key, std::uint64_t value) {
   if (levels_.empty()) levels_.emplace_back();
-  const TreeWriter& writer = index_.tree().writer();
-  TreeDraft& draft = levels_[level].draft;
-  draft.append(key, value);
-  while (draft.count() > TreeWriter::kMinKeys && draft.whole().bytes() > writer.usual_bytes()) {
-    const unsigned class_number = writer.class_for(draft.before(TreeWriter::kMinKeys)).value_or(0);
-    const std::size_t room = size_class(class_number).cell_bytes;
-    if (draft.whole().bytes() <= room) break;
-    std::size_t cut = draft.count() - 1;
-    while (draft.before(cut).bytes() > room) --cut;
-    const NodeRef node = write(level, draft.before(cut));
+  levels_[level].draft.append(key, value);
+  return write_full_nodes(level, false);
+}
+
+// Long keys would leave much of a usual node empty. Then it gathers enough for the largest, and
+// takes the size that they fill best.
+bool TreeBuilder::write_full_nodes(unsigned level, bool finishing) {
+  const std::span<const unsigned> classes = index_.tree().writer().classes();
+  const std::size_t usual = size_class(classes.front()).cell_bytes;
+  Level& open = levels_[level];
+  TreeDraft& draft = open.draft;
+  while (draft.count() > TreeWriter::kMinKeys && draft.whole().bytes() > usual) {
+    Fit best = open.gathering ? Fit() : fit(draft, classes.front());
+    open.gathering =
+        !best.has_room || best.cut == 0 || draft.before(best.cut).bytes() + kMaxWaste < usual;
+    if (open.gathering) {
+      if (!finishing && draft.whole().bytes() <= size_class(classes.back()).cell_bytes) break;
+      for (const unsigned class_number : classes) {
+        const Fit other = fit(draft, class_number);
+        if (std::pair(other.has_room, other.load) > std::pair(best.has_room, best.load)) {
+          best = other;
+        }
+      }
+    }
+    open.gathering = false;
+    const NodeRef node = write(level, draft.before(best.cut), best.class_number);
     if (!node || !pass_up(level, node)) return false;
-    draft.drop_before(cut);
+    draft.drop_before(best.cut);
   }
   return true;
 }
 
+TreeBuilder::Fit TreeBuilder::fit(const TreeDraft& draft, unsigned class_number) const {
+  const SizeClass& shape = size_class(class_number);
+  for (std::size_t cut = draft.count() - 1; cut >= 2; --cut) {
+    const TreeDraft::Part part = draft.before(cut);
+    const std::size_t bytes = part.bytes();
+    if (bytes > shape.cell_bytes) continue;
+    const std::size_t overhead =
+        sizeof(TreeNodeHeader) + part.prefix_bytes() + part.low.size() + part.high.size();
+    return {class_number, cut, index_.cells().has_room(class_number),
+            static_cast<double>(bytes - overhead) / static_cast<double>(shape.footprint())};
+  }
+  return {};
+}
+
 // A store that was full must fit, so the reserve is better than failure. Compaction empties it.
-NodeRef TreeBuilder::write(unsigned level, const TreeDraft::Part& part) {
+NodeRef TreeBuilder::write(unsigned level, const TreeDraft::Part& part, unsigned class_number) {
   TreeWriter& writer = index_.tree().writer();
   const std::optional<CellAddress> place =
-      index_.cells().allocate_for_move(writer.class_for(part).value_or(0), kTreeNodeOwner, true);
+      index_.cells().allocate_for_move(class_number, kTreeNodeOwner, true);
   if (!place) return {};
   const NodeRef node = writer.create(*place, part);
   if (const NodeRef previous = std::exchange(levels_[level].previous, node)) {
@@ -113,9 +145,19 @@ bool TreeBuilder::pass_up(unsigned level, NodeRef node) {
 }
 
 bool TreeBuilder::finish() {
+  const TreeWriter& writer = index_.tree().writer();
+  const std::span<const unsigned> classes = writer.classes();
   NodeRef root;  // There is none if every key that was loaded has been erased again.
   for (unsigned level = 0; level < levels_.size(); ++level) {
-    root = write(level, levels_[level].draft.whole());
+    if (!write_full_nodes(level, true)) return false;
+    const TreeDraft::Part rest = levels_[level].draft.whole();
+    const auto can_take = [&](unsigned class_number) {
+      return size_class(class_number).cell_bytes >= rest.bytes() &&
+             index_.cells().has_room(class_number);
+    };
+    const auto chosen = std::ranges::find_if(classes, can_take);
+    root =
+        write(level, rest, chosen != classes.end() ? *chosen : writer.class_for(rest).value_or(0));
     if (!root || (level + 1 < levels_.size() && !pass_up(level, root))) return false;
   }
   index_.install_tree(root, static_cast<unsigned>(levels_.size()));

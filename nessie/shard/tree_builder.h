@@ -9,8 +9,8 @@
 namespace nessie::internal {
 
 /// Builds the tree of a shard whose keys were loaded or adopted, in slices of a few milliseconds.
-/// It sorts them and fills each node, so the tree needs no more memory than the shard's last one
-/// did. The shard must have no readers, and must not change until this is done.
+/// It sorts them and fills each node, so that a shard that was full fits again. The shard must have
+/// no readers, and must not change until this is done.
 class TreeBuilder {
  public:
   /// `index` must outlive it.
@@ -33,6 +33,14 @@ class TreeBuilder {
   struct Level {
     TreeDraft draft;
     NodeRef previous;
+    bool gathering = false;  ///< It waits for more keys than a usual node holds.
+  };
+  /// How many of a level's first keys a class of cell would take. None, if under two.
+  struct Fit {
+    unsigned class_number = 0;
+    std::size_t cut = 0;
+    bool has_room = false;  ///< There is such a cell within the limit.
+    double load = 0;
   };
 
   [[nodiscard]] std::string_view key_of(ItemId id) const {
@@ -41,7 +49,9 @@ class TreeBuilder {
   void sort_run();
   [[nodiscard]] bool merge_some();
   [[nodiscard]] bool push(unsigned level, std::string_view key, std::uint64_t value);
-  [[nodiscard]] NodeRef write(unsigned level, const TreeDraft::Part& part);
+  [[nodiscard]] bool write_full_nodes(unsigned level, bool finishing);
+  [[nodiscard]] Fit fit(const TreeDraft& draft, unsigned class_number) const;
+  [[nodiscard]] NodeRef write(unsigned level, const TreeDraft::Part& part, unsigned class_number);
   [[nodiscard]] bool pass_up(unsigned level, NodeRef node);
   [[nodiscard]] bool finish();
 

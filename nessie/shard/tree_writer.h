@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "protocol/description.h"
@@ -43,7 +44,8 @@ class TreeWriter {
   [[nodiscard]] std::optional<unsigned> class_for(const TreeDraft::Part& part) const;
   /// The next class for a node that has outgrown these bytes, if there is one.
   [[nodiscard]] std::optional<unsigned> class_above(std::size_t bytes) const;
-  [[nodiscard]] std::size_t usual_bytes() const { return size_class(classes_.front()).cell_bytes; }
+  /// The classes that nodes have, from the usual to the largest.
+  [[nodiscard]] std::span<const unsigned> classes() const { return classes_; }
 
   /// Writes a new node into a cell that `kTreeNodeOwner` has just been given.
   [[nodiscard]] NodeRef create(CellAddress place, const TreeDraft::Part& part);

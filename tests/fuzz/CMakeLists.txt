@@ -31,7 +31,7 @@ target_sources(journal_fuzz PRIVATE ${simulated_disk})
 target_include_directories(journal_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 
 if(ROCKET_BUILD_NESSIE)
-  foreach(name data_dir role_journal table transaction)
+  foreach(name data_dir role_journal table transaction tree)
     rocket_fuzzer(${name} Rocket::nessie)
     target_include_directories(${name}_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/nessie)
   endforeach()

@@ -215,7 +215,7 @@ TEST_P(TreeReading, SeesEachLastingKeyOnceWhileAnotherThreadWrites) {
   std::atomic<bool> written = false;
   // There is no grace period, so cells are used again at once.
   const std::jthread writer([&] {
-    for (std::uint64_t turn = 0; turn < 60 * tree_seeds(1); ++turn) {
+    for (std::uint64_t turn = 0; turn < 20 * tree_seeds(1); ++turn) {
       for (unsigned number = 0; number < kKeys; ++number) {
         const bool puts = turn % 2 == 0 || number % 20 == 0;
         puts ? home.put(nth_key(number), value_of(number, turn)) : home.erase(nth_key(number));

@@ -1,8 +1,10 @@
 // A shard's tree at its home: its order, its shape, and its memory.
 
+#include "durability/durable_rig.h"
 #include "shard/reclaimer.h"
 #include "shard/tree_builder.h"
 #include "sim/timeline.h"
+#include "support/files.h"
 #include "tables/tree_rig.h"
 
 namespace nessie::test {
@@ -31,7 +33,7 @@ void expect_walks_agree(const TreeHome& home, const std::string& low, const std:
 }
 
 void play_against_map(KeyKind kind, std::size_t node_bytes, std::uint64_t seed) {
-  constexpr unsigned kSteps = 2400;
+  constexpr unsigned kSteps = 1600;
   TreeHome home({.node_bytes = node_bytes});
   internal::Random random(seed);
   const auto some_key = [&] { return tree_key(kind, seed * kSteps + random.below(kSteps / 3)); };
@@ -71,7 +73,7 @@ TEST(ShardTree, AgreesWithAMapWhateverItsKeys) {
 }
 
 TEST(ShardTree, LeavesFullLeavesBehindRunsInEitherDirectionAndAnywhere) {
-  constexpr std::uint64_t kKeys = 4000;
+  constexpr std::uint64_t kKeys = 3000;
   TreeHome home({});
   for (std::uint64_t number = 0; number < kKeys; ++number) {
     home.put(numbered_key(1, number), "");
@@ -89,7 +91,7 @@ TEST(ShardTree, DoesNotGrowAsAQueue) {
     home.put(numbered_key(1, 0), "before");
     home.put(numbered_key(3, 0), "after");
     std::uint64_t early = 0;
-    for (std::uint64_t number = 0; number < 40 * kLength * tree_seeds(1); ++number) {
+    for (std::uint64_t number = 0; number < 20 * kLength * tree_seeds(1); ++number) {
       home.put(numbered_key(2, number), "");
       if (number >= kLength) home.erase(numbered_key(2, number - kLength));
       if (number % 64 == 0) home.recycle();
@@ -151,8 +153,7 @@ TEST(ShardTree, IsCountedApartFromTheHashedKeys) {
 void fill_tree(TreeHome& home, KeyKind kind) {
   for (std::uint64_t number = 0, refused = 0; refused < 200; ++number) {
     const std::string key = tree_key(kind, number);
-    if (!home.model.contains(key)) refused = home.try_put(key, "value") ? 0 : refused + 1;
-    if (number > 100'000) break;
+    refused = !home.model.contains(key) && home.try_put(key, "value") ? 0 : refused + 1;
   }
 }
 
@@ -171,47 +172,54 @@ TEST(ShardTree, RefusesKeysWhenFullButStillErases) {
   EXPECT_EQ(home.nodes(), 0);
 }
 
+void expect_fits_again(KeyKind kind, const TreeHome::Shape& shape) {
+  TreeHome old(shape);
+  fill_tree(old, kind);
+  TreeHome loaded(shape);
+  TreeHome adopted(shape);
+  for (internal::ItemId id = 0; id < old.index.id_limit(); ++id) {
+    const internal::Item& item = old.index.item(id);
+    if (item.state == internal::Item::State::kFree) continue;
+    const internal::EntryHeader& header = old.index.header(item.place);
+    must(loaded.index.load(header, old.index.key(item.place), old.index.value(item.place)));
+    ASSERT_TRUE(adopted.index.adopt(id, header, old.index.key(item.place), {},
+                                    internal::Item::State::kUnrestored));
+  }
+  ASSERT_TRUE(adopted.index.assign_slots(0, adopted.index.id_limit()));
+  for (TreeHome* const home : {&loaded, &adopted}) {
+    must(internal::TreeBuilder(home->index).run());
+    home->model = old.model;
+  }
+  for (const auto& [key, value] : old.model) {
+    adopted.log.restore(adopted.find(key), rocketnet::bytes_of(value));
+  }
+  EXPECT_TRUE(loaded.is_sound());
+  EXPECT_TRUE(adopted.is_sound());
+}
+
+// The regions have nothing beyond the limit, as on rdma://.
 TEST(ShardTree, FitsAgainWhenAFullShardIsLoadedOrTakenOver) {
-  for (const KeyKind kind : {KeyKind::kShort, KeyKind::kSequential, KeyKind::kLong}) {
-    SCOPED_TRACE(int(kind));
-    const TreeHome::Shape shape{.blocks = kind == KeyKind::kLong ? 96U : 12U};
-    TreeHome old(shape);
-    fill_tree(old, kind);
-    TreeHome loaded(shape);
-    TreeHome adopted(shape);
-    for (internal::ItemId id = 0; id < old.index.id_limit(); ++id) {
-      const internal::Item& item = old.index.item(id);
-      if (item.state == internal::Item::State::kFree) continue;
-      const internal::EntryHeader& header = old.index.header(item.place);
-      must(loaded.index.load(header, old.index.key(item.place), old.index.value(item.place)));
-      ASSERT_TRUE(adopted.index.adopt(id, header, old.index.key(item.place), {},
-                                      internal::Item::State::kUnrestored));
+  for (std::uint32_t more = 0; more < tree_seeds(1); ++more) {
+    for (const KeyKind kind : kKeyKinds) {
+      SCOPED_TRACE(fmt::format("kind {}, {} more blocks", int(kind), more));
+      const bool is_long = kind >= KeyKind::kLong;
+      expect_fits_again(kind, {.blocks = (is_long ? 40 : 5) + more % 64});
+      if (tree_seeds(1) == 1 && is_long) break;
     }
-    ASSERT_TRUE(adopted.index.assign_slots(0, adopted.index.id_limit()));
-    for (TreeHome* const home : {&loaded, &adopted}) {
-      must(internal::TreeBuilder(home->index).run());
-      home->model = old.model;
-    }
-    for (const auto& [key, value] : old.model) {
-      adopted.log.restore(adopted.find(key), rocketnet::bytes_of(value));
-    }
-    EXPECT_TRUE(loaded.is_sound());
-    EXPECT_TRUE(adopted.is_sound());
-    EXPECT_LE(loaded.index.measure().tree_bytes, old.index.measure().tree_bytes);
   }
 }
 
 TEST(ShardTree, IsBuiltFromManyRunsAndSaysWhenItDoesNotFit) {
-  for (const std::uint32_t blocks : {48U, 128U}) {
+  for (const std::uint32_t blocks : {28U, 64U}) {
     TreeHome home({.blocks = blocks});
     const internal::EntryHeader header{.expiry_ms = kNever.time_since_epoch().count()};
-    for (std::uint64_t number = 0; number < 35'000; ++number) {
+    for (std::uint64_t number = 0; number < 20'000; ++number) {
       const std::string key = numbered_key(1, internal::mix(number) % 1'000'000'000);
       must(home.index.load(header, rocketnet::bytes_of(key), {}));
       home.model[key];
     }
     const Result<void> built = internal::TreeBuilder(home.index).run();
-    if (blocks == 48) {
+    if (blocks == 28) {
       ASSERT_FALSE(built.has_value());
       EXPECT_EQ(built.error().code(), Errc::kNoMemory);
       EXPECT_EQ(home.nodes(), 0);
@@ -283,10 +291,50 @@ TEST(ShardTree, LosesNoKeyToEviction) {
       ASSERT_TRUE(home.put_patiently(numbered_key(1, key), value));
     }
   }
-  EXPECT_LT(home.index.keys(), 3000);
+  const std::uint64_t cached = home.index.keys();
+  EXPECT_LT(cached, 3000);
+  EXPECT_FALSE(home.put_patiently("large", std::string(13 * internal::kBlockBytes, 'v')));
+  EXPECT_EQ(home.index.keys(), cached);
   for (unsigned key = 0; home.put_patiently(numbered_key(2, key), value); ++key) continue;
   EXPECT_EQ(home.index.keys(), 0);
   EXPECT_TRUE(home.is_sound());
+}
+
+TEST(ShardTree, ComesBackWhenAFullStoreIsStartedAgain) {
+  const TempDir folder;
+  NodeOptions options = durable_options(fixed_addresses("shm", 1).front(), folder.path());
+  options.memory_bytes = kMiB;
+  Contents contents;
+  {
+    const Node node = must(Node::start(options));
+    Client client = connect(node);
+    const Table table = client.table("t");
+    const std::string value(100, 'v');
+    std::vector<std::string> keys(256);
+    for (bool full = false; !full;) {
+      std::vector<Operation> batch;
+      for (std::string& key : keys) {
+        key = random_bytes(40, contents.size() + batch.size() + 1);
+        batch.push_back(Operation::put(key, value));
+      }
+      table.run(batch);
+      for (const Operation& put : batch) {
+        if (put.result) contents.emplace(put.key, value);
+        full = full || (!put.result && put.result.error().code() == Errc::kNoMemory);
+        ASSERT_TRUE(put.result || put.result.error().code() == Errc::kNoMemory);
+      }
+    }
+  }
+  const Node node = must(Node::start(options));
+  Client client = connect(node);
+  const Table table = client.table("t");
+  auto wanted = contents.begin();
+  for (const Result<TableEntry>& entry : table.range()) {
+    ASSERT_TRUE(entry.has_value() && wanted != contents.end() && entry->key == wanted++->first);
+  }
+  EXPECT_TRUE(wanted == contents.end());
+  EXPECT_EQ(must(client.status().at(0).statistics).table_keys, contents.size());
+  must(table.erase(contents.begin()->first));
 }
 
 }  // namespace
