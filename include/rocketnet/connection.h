@@ -131,6 +131,11 @@ class ROCKET_EXPORT Connection {
   /// waiting. To be sure that it has everything, wait for an `Op::fence` first.
   void close(const Error& why = Error(Errc::kClosed, "the connection was closed"));
 
+  /// Over `shm://`, a region that the peer has exposed, to be read in place. The peer may change it
+  /// at any moment. It is valid until the next call of this connection or its worker. It is empty
+  /// on other transports, once the peer has gone, and perhaps until a first `Op::read` of it.
+  [[nodiscard]] Bytes mapped(const RemoteRegion& region);
+
   /// Where the peer is, and the name in its credential if it has one, for messages.
   [[nodiscard]] const std::string& peer() const;
   /// Who the peer is and what it may do, which never changes. A listener counts as the root. See

@@ -8,7 +8,7 @@ namespace nessie::internal {
 
 void HashIndex::set_shape(IndexShape shape) {
   shape_ = shape;
-  rocketnet::internal::word_at(region_.data() + Layout::shape_offset()).store(shape.bits());
+  rocketnet::internal::word_at(slot_region_.data() + Layout::shape_offset()).store(shape.bits());
 }
 
 void HashIndex::reserve(std::uint64_t keys) {
@@ -87,7 +87,7 @@ ScanRequest::Reply HashIndex::list_keys(const ScanRequest& request, std::string&
     for (std::uint64_t at = geometry().first_slot(range.segment); at < end; ++at) {
       if (slot_owners_[at] == kNoItem || slot(at).empty()) continue;
       const Item& item = items_[slot_owners_[at]];
-      if (item.reserved || !range.has(item.hash)) continue;
+      if (item.reserved || item.in_table || !range.has(item.hash)) continue;
       // Readers see the published entry. A held slot has none, and may only keep a key's place.
       const bool held = slot(at).held();
       const CellAddress place = held ? item.place : slot(at).place();

@@ -18,16 +18,17 @@ constexpr Duration kWaitForBusy = std::chrono::milliseconds(50);
 
 Reclaimer::Reclaimer(Scheduler& scheduler, HashIndex& index, Owner owner, std::uint64_t key_seed,
                      std::uint64_t random_seed)
-    : scheduler_(scheduler),
+    : scheduler_(index.lender() != nullptr ? index.lender()->scheduler() : scheduler),
       index_(index),
       owner_(std::move(owner)),
       evicts_(index.info().evicts != 0),
       policy_(key_seed, random_seed, [&index] { return index.keys(); }),
       refused_at_(kSizeClasses.count, Time::min()) {
-  scheduler.spawn(serve());
+  if (index.lender() == nullptr) scheduler.spawn(serve());
 }
 
 Result<void> Reclaimer::request(unsigned class_number, Time since) {
+  if (index_.lender() != nullptr) return index_.lender()->request(class_number, since);
   const CellAllocator& cells = index_.cells();
   if (size_class(class_number).blocks > cells.blocks()) return fail(memory_full());
   if (refused_at_[class_number] >= since || size_class(class_number).blocks > cells.ceiling()) {
@@ -59,7 +60,8 @@ Task<> Reclaimer::serve() {
     const Want want = wanted_.front();
     const bool made = co_await make_room(want);
     // A cache that could evict nothing has only to wait for its sinks, or for a transaction.
-    const bool waits = evicts_ && index_.keys() > 0 && !index_.cells().host_is_short();
+    const bool waits =
+        can_evict_for(size_class(want.class_number).blocks) && !index_.cells().host_is_short();
     const bool refused = !made && !waits && owner_.serving();
     if (refused) refused_at_[want.class_number] = read_clock();
     wanted_.erase(wanted_.begin());
@@ -97,7 +99,8 @@ Task<bool> Reclaimer::make_room(Want want) {
 
 /// Does the first thing that brings a gap of `blocks` nearer, and gives whether there was one.
 Task<bool> Reclaimer::run_round(const BlockMap& map, std::size_t blocks) {
-  const std::size_t share = evicts_ ? EvictionPolicy::blocks_to_evict(map, blocks) : 0;
+  const bool evicts = can_evict_for(blocks);
+  const std::size_t share = evicts ? EvictionPolicy::blocks_to_evict(map, blocks) : 0;
   bool progressed = false;
   if (share > 0) progressed = co_await evict(map, share);
   if (progressed) co_return true;
@@ -106,10 +109,16 @@ Task<bool> Reclaimer::run_round(const BlockMap& map, std::size_t blocks) {
   const bool returns = !plan.empty();
   if (!returns) plan = map.plan_gap(blocks);
   progressed = co_await clear(plan, !returns);
-  if (plan.empty() && evicts_ && share == 0 && EvictionPolicy::helps_without_plan(map, blocks)) {
+  if (plan.empty() && evicts && share == 0 && EvictionPolicy::helps_without_plan(map, blocks)) {
     progressed = co_await evict(map, blocks);
   }
   co_return progressed;
+}
+
+// Tables stay, so a value that cannot fit beside them must not empty the cache.
+bool Reclaimer::can_evict_for(std::size_t blocks) const {
+  return evicts_ && index_.keys() > 0 &&
+         index_.table_bytes() / kBlockBytes + blocks <= index_.cells().blocks();
 }
 
 bool Reclaimer::awaits_erasures() const {
@@ -127,7 +136,8 @@ Task<bool> Reclaimer::evict(const BlockMap& map, std::size_t blocks) {
     const CellAllocator::Span* const span = cells.span(place.block);
     const bool same = span != nullptr && &span->shape() == &place.shape();
     const ItemId id = same ? span->owners[place.cell()] : kNoItem;
-    return id != kNoItem && is_movable(id) ? id : kNoItem;
+    const bool is_item = id != kNoItem && id != kTreeNodeOwner;
+    return is_item && is_movable(id) && !index_.item(id).in_table ? id : kNoItem;
   };
   policy_.start_round(map, blocks, [&](CellAddress place) -> std::optional<std::string_view> {
     if (victim_at(place) == kNoItem) return std::nullopt;
@@ -200,13 +210,22 @@ Task<bool> Reclaimer::clear(const BlockMap::Plan& plan, bool may_use_reserve) {
   co_return emptied;
 }
 
-/// Moves a closed span's entries out. It is done when all that remains is waiting to be freed.
+/// Moves a closed span's entries and nodes out. It is done when all that remains is waiting to be
+/// freed.
 Reclaimer::Evacuation Reclaimer::evacuate(std::uint32_t block, bool may_use_reserve) {
   CellAllocator& cells = index_.cells();
   const CellAllocator::Span& span = *cells.span(block);
   Evacuation outcome = Evacuation::kDone;
-  for (const ItemId id : span.owners) {
+  for (unsigned cell = 0; cell < span.owners.size(); ++cell) {
+    const ItemId id = span.owners[cell];
     if (id == kNoItem) continue;
+    if (id == kTreeNodeOwner) {
+      const Evacuation moved =
+          move_node(CellAddress::of(block, span.class_number, cell), may_use_reserve);
+      if (moved == Evacuation::kFailed) return moved;
+      if (moved == Evacuation::kBusy) outcome = moved;
+      continue;
+    }
     if (!is_movable(id)) {
       outcome = Evacuation::kBusy;
       continue;
@@ -222,6 +241,15 @@ Reclaimer::Evacuation Reclaimer::evacuate(std::uint32_t block, bool may_use_rese
     ++index_.counts.compacted;
   }
   return outcome;
+}
+
+Reclaimer::Evacuation Reclaimer::move_node(CellAddress from, bool may_use_reserve) {
+  const auto place = index_.cells().allocate_for_move(kSizeClasses.by_code[from.code],
+                                                      kTreeNodeOwner, may_use_reserve);
+  if (!place) return Evacuation::kFailed;
+  if (!index_.tree().move_node(from, *place)) return Evacuation::kBusy;
+  index_.retire(from, kTreeNodeOwner);
+  return Evacuation::kDone;
 }
 
 Task<> Reclaimer::give_back() {

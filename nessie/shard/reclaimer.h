@@ -12,7 +12,7 @@ namespace nessie::internal {
 /// Makes room in an owned shard, by compaction and in a cache by eviction, and gives back the
 /// memory that it no longer needs. It works in slices, between the shard's operations. Sinks hear
 /// nothing of compaction: they know a key by its id and its place in a coded heap, and neither
-/// changes. It never moves or evicts an item that is busy or reserved.
+/// changes. It never moves or evicts an item that is busy or reserved, and never evicts a table's.
 class Reclaimer {
  public:
   /// What it needs of its shard.
@@ -30,6 +30,12 @@ class Reclaimer {
   /// Asks for room for an entry of this class, which a writer has wanted `since` then. Success
   /// means that it should wait and try again. Errors: kNoMemory.
   [[nodiscard]] Result<void> request(unsigned class_number, Time since);
+
+  /// Carries out a plan, and gives whether any span was emptied. Where the shard has a
+  /// `BlockLender`, that calls it, and the reclaimer does nothing by itself.
+  Task<bool> clear(const BlockMap::Plan& plan, bool may_use_reserve);
+  /// The spans that `clear` has found to have a cell that cannot move now.
+  [[nodiscard]] std::set<std::uint32_t>& pinned_spans() { return pinned_spans_; }
 
   void note_use(std::string_view key) {
     if (evicts_) policy_.note_use(key);
@@ -50,9 +56,8 @@ class Reclaimer {
   Task<bool> make_room(Want want);
   Task<bool> run_round(const BlockMap& map, std::size_t blocks);
   Task<bool> evict(const BlockMap& map, std::size_t blocks);
-  /// Carries out a plan, and gives whether any span was emptied.
-  Task<bool> clear(const BlockMap::Plan& plan, bool may_use_reserve);
   [[nodiscard]] Evacuation evacuate(std::uint32_t block, bool may_use_reserve);
+  [[nodiscard]] Evacuation move_node(CellAddress from, bool may_use_reserve);
   Task<> give_back();
   Task<> await_grace_period();
   Task<> end_slice();
@@ -61,6 +66,7 @@ class Reclaimer {
   [[nodiscard]] bool is_movable(ItemId id) const {
     return !index_.item(id).busy && !index_.item(id).reserved;
   }
+  [[nodiscard]] bool can_evict_for(std::size_t blocks) const;
   [[nodiscard]] bool awaits_erasures() const;
   Time read_clock();
 
@@ -74,9 +80,9 @@ class Reclaimer {
   ItemId last_victim_ = kNoItem;
   std::uint64_t last_victim_hash_ = 0;
 
-  std::vector<Want> wanted_;              ///< In order, and each class once.
-  std::vector<Time> refused_at_;          ///< By class.
-  std::set<std::uint32_t> pinned_spans_;  ///< Found a moment ago to have an item that cannot move.
+  std::vector<Want> wanted_;      ///< In order, and each class once.
+  std::vector<Time> refused_at_;  ///< By class.
+  std::set<std::uint32_t> pinned_spans_;
 };
 
 }  // namespace nessie::internal
