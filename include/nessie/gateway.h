@@ -20,7 +20,8 @@ struct GatewayOptions {
   /// Lets a pipeline's GETs and SETs share round trips to the store. Replies keep their order, and
   /// so do the commands on each key, but those on different keys may take effect in any order.
   bool overlap = false;
-  /// The secret, which is the password; the certificate; and the bound on the clients' buffers.
+  /// The secret or credential, for its passwords; the certificate; and the bound on the clients'
+  /// buffers.
   rocketnet::NetworkOptions network{};
   rocketnet::WorkerOptions worker{};
   /// A longer command is a protocol error. At most 1 GiB, which is the default.

@@ -56,6 +56,9 @@ struct NodeOptions {
   bool shortcut = true;
   /// Takes the memory from the kernel's pool of 2 MiB pages.
   bool huge_pages = false;
+  /// Lets holders of credentials that may read everything map the memory over `shm://`. That is
+  /// faster, but they keep the mapping after a revocation, until the node is restarted.
+  bool map_for_credentials = false;
   /// With `cluster.etcd`, the node joins a store that survives lost nodes. Leave `peers` empty
   /// then.
   ClusterOptions cluster{};

@@ -68,7 +68,7 @@ struct Outcome {
 /// | kWouldBlock      | The node's buffers stayed full until the timeout.        | no          |
 /// | kPeerLost        | Unavailable: a node that the key needs is down.          | no          |
 /// | kProtocol        | The nodes disagree on their peers, or on their version.  | no          |
-/// | kDenied          | A wrong secret or certificate, or a node without TLS.    | no          |
+/// | kDenied          | A wrong key or certificate, no right, or no TLS.         | no          |
 /// | kSystem          | The node's disk has failed.                              | no          |
 /// | kTimeout         | Unavailable: no answer came.                             | perhaps     |
 struct Operation {

@@ -128,6 +128,11 @@ Task<Result<NodeConnection*>> Cluster::join(WaitGroup& group, unsigned node) {
   link->asks_for_atomics =
       context_.own_cpu_atomics && info->cpu_atomics != 0 && !link->connection().has_atomics();
   if (context_.owners_write()) link->read_lease.until = {};
+  context_.rights = link->connection().own_rights();
+  if (!link->has_region()) {
+    context_.lacks_memory = true;
+    co_return link;
+  }
   link->read(group, Layout::view_offset(node), storage_of(link->view(node)));
   link->flush();
   link->mapped = !link->busy();

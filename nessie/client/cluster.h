@@ -49,7 +49,7 @@ class Cluster {
     if (context_.owners_write()) return home.layout().holds(word.place()) ? &home : nullptr;
     const unsigned node = context_.format.node(word);
     NodeConnection* const found = node < peers_.size() ? link(node) : nullptr;
-    const bool valid = found != nullptr && home.knows(*found) &&
+    const bool valid = found != nullptr && found->has_region() && home.knows(*found) &&
                        home.view(node).epoch() == word.epoch() &&
                        found->layout().holds(word.place());
     return valid ? found : nullptr;

@@ -105,6 +105,9 @@ struct Context {
   const SlotFormat format{nodes()};  ///< Of use only where clients write.
   const rocketnet::internal::ForkDetector fork;
   ClientStatistics statistics;
+  /// Some node lends this client no memory, so the nodes do all its work, whatever the mode.
+  bool lacks_memory = false;
+  rocketnet::Rights rights = rocketnet::Rights::root();  ///< Its own, as of the last join.
 
   // A node sets these in its own engines.
   unsigned own_node = 0;

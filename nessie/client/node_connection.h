@@ -52,6 +52,7 @@ class NodeConnection final : public RpcClient {
   [[nodiscard]] unsigned number() const { return info_.number; }
   [[nodiscard]] std::uint32_t owner() const { return info_.owner; }
   [[nodiscard]] Duration grace() const { return Duration(info_.grace_ns); }
+  [[nodiscard]] bool has_region() const { return info_.region.access != rocketnet::Access::kNone; }
   [[nodiscard]] bool has_atomics() const {
     return asks_for_atomics || allows(info_.region.access, rocketnet::Access::kAtomic);
   }

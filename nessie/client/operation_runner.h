@@ -102,6 +102,7 @@ class OperationRunner {
   [[nodiscard]] bool should_ask(NodeConnection& home);
   void record_delay(NodeConnection& home);
   Task<Step> ask(NodeConnection& home);
+  Task<Step> explain_declined_get(NodeConnection& home);
 
   // operation_runner_write.cc
   static Error unknown_outcome();

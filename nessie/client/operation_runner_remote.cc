@@ -6,7 +6,7 @@ namespace nessie::internal {
 
 bool OperationRunner::should_ask(NodeConnection& home) {
   const Mode mode = context_.options.mode;
-  if (referred_) return true;
+  if (referred_ || context_.lacks_memory) return true;
   if (declined_ || run_options_->by_node) return false;
   if (mode == Mode::kServer) return true;
   if (!reads() && (mode == Mode::kHybrid || !cluster_.can_write())) return true;
@@ -23,7 +23,7 @@ void OperationRunner::record_delay(NodeConnection& home) {
 
 Task<Step> OperationRunner::ask(NodeConnection& home) {
   const Pin pin = home.pin();
-  const bool automatic = context_.options.mode == Mode::kAuto;
+  const bool automatic = context_.options.mode == Mode::kAuto && !context_.lacks_memory;
   OperateRequest request = OperateRequest::of(*op_);
   referred_ = false;
   home.read_lease.used = true;
@@ -47,6 +47,10 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
   if (!answered && reads()) co_return Step::kRetry;
   if (!answered) co_return refuse(unknown_outcome());
   if (call.error && call.error->code() == Errc::kWouldBlock) {
+    if (reads() && context_.lacks_memory) {
+      const Step step = co_await explain_declined_get(home);
+      co_return step;
+    }
     // A read can do without the node. A write waits for room in its buffers.
     (reads() ? declined_ : postponed_) = true;
     refuse(*call.error);
@@ -55,6 +59,21 @@ Task<Step> OperationRunner::ask(NodeConnection& home) {
   if (call.error) co_return postpone(*call.error);
   op_->result = call.reply.outcome();
   co_return Step::kDone;
+}
+
+/// The client cannot read for itself. Either the value is too long for it, or the node's buffers
+/// are full for now.
+Task<Step> OperationRunner::explain_declined_get(NodeConnection& home) {
+  const OperateRequest inspect{.verb = Verb::kInspect};
+  PendingCall<OperateRequest> call;
+  home.queue_call(group_, call, inspect, bytes_of(op_->key), Bytes());
+  const bool answered = co_await group_.wait();
+  if (answered && !call.error && call.reply.value_bytes > sink_.capacity()) {
+    co_return refuse(undelivered(sink_));
+  }
+  postponed_ = true;
+  refuse(out_of_time());
+  co_return Step::kRetry;
 }
 
 }  // namespace nessie::internal

@@ -141,8 +141,11 @@ Task<Result<void>> TableRunner::drop(std::string_view name) {
   if (*table == nullptr) co_return fail(no_such_table());
   WaitGroup group(context_.scheduler, Time::max());
   for (unsigned attempt = 0;; ++attempt) {
+    // Without the right to drop it, the node is to refuse that before any key has been erased.
     const Bounds everything;
-    const Result<std::uint64_t> erased = co_await erase_range(name, everything);
+    Result<std::uint64_t> erased = 0;
+    if (context_.rights.allows(rocketnet::Right::kAdmin, name))
+      erased = co_await erase_range(name, everything);
     if (!erased) co_return fail(erased.error());
     // The first pass takes as long as the table is large, so the time counts from its end.
     if (attempt == 0) group.set_deadline(context_.deadline());

@@ -3,6 +3,7 @@
 #include "client/home_call.h"
 #include "client/table_runner.h"
 #include "client/transaction_steps.h"
+#include "format/meganode_id.h"
 
 namespace nessie::internal {
 namespace {
@@ -26,10 +27,12 @@ MeganodeId append_table_creation(std::string& steps, Context& context, std::stri
   const std::string key = table_record_key(name);
   const unsigned shard = context.home_of(context.hash_of(key));
   MeganodeId id = 0;
+  Version version = kNoVersion;
   while (id == 0 || context.home_of(context.hash_of(text_of(encode(id)))) != shard) {
-    id = context.random.next();
+    version = context.random.next();
+    id = first_meganode_id(name, version);
   }
-  StepHead head{.version = context.random.next(),
+  StepHead head{.version = version,
                 .expiry_ms = kNever.time_since_epoch().count(),
                 .scheme = scheme ? code_of(*scheme) : kNoSchemeGiven,
                 .action = StepHead::Action::kPut,

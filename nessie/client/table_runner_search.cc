@@ -73,7 +73,7 @@ Task<Result<void>> TableRunner::search(Search what, Time deadline) {
 
     Result<Next> next = Next::kDone;
     // A request also waits for a node that is being replaced, and says why there is none.
-    if (asks || home == nullptr) {
+    if (asks || home == nullptr || context_.lacks_memory) {
       const Result<void> answered = co_await ask(what, choice);
       if (!answered) next = fail(answered.error());
       if (!answered && answered.error().code() == Errc::kWouldBlock) next = Next::kAgain;
@@ -92,7 +92,7 @@ Task<Result<void>> TableRunner::search(Search what, Time deadline) {
 }
 
 Choice TableRunner::choose_side(NodeConnection& home, const Search& what) {
-  const Mode mode = context_.options.mode;
+  const Mode mode = context_.lacks_memory ? Mode::kServer : context_.options.mode;
   if (mode != Mode::kAuto) return {.side = mode == Mode::kServer ? Side::kNode : Side::kClient};
   if (what.query == nullptr) {
     return home.choose(Work::kTableGet, home.last_get_bytes, context_.scheduler);

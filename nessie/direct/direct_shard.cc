@@ -64,7 +64,7 @@ DirectShard::Session& DirectShard::session_of(Caller& caller) {
 
 Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
   rocketnet::Connection& connection = caller.connection();
-  const auto region = connection.expose(memory_.region(), rocketnet::Access::kAll);
+  const auto region = caller.lend(loan());
   if (!region) return fail(region.error());
   // From here on, no compare-and-swap that the session sent earlier can land.
   if (const auto earlier = callers_.find(request.session); earlier != callers_.end()) {
@@ -75,6 +75,8 @@ Result<NodeInfo> DirectShard::join(Caller& caller, const JoinRequest& request) {
   session.id = request.session;
   session.lease_owner = lease_owners_.admit(request.session, request.is_node != 0);
   session.maps_memory = connection.one_sided() && connection.atomic_domain().empty();
+  // One that cannot write takes no lease, and so leaves nothing to sweep.
+  session.said_goodbye = !allows(region->access, rocketnet::Access::kWrite);
   caller.shard = this;
   callers_[request.session] = &caller;
   memory_.counts.sessions = callers_.size();
@@ -119,7 +121,7 @@ bool DirectShard::handle(Caller& caller, const RpcMessage& message) {
     compactor_.note_uses(*used, message.body);
     caller.post(RpcMessage::of(UsedAckNotice{}));
   } else if (const auto scan = message.as<ScanRequest>()) {
-    segments_.scan(Responder(caller, message), *scan);
+    segments_.scan(Responder(caller, message), *scan, caller.rights);
   } else if (const auto query = message.as<IsPresentRequest>()) {
     Responder(caller, message)
         .reply(IsPresentRequest::Reply{is_connected(query->session) ? 1U : 0U});
@@ -145,6 +147,10 @@ bool DirectShard::handle_for_tables(Caller& caller, const RpcMessage& message) {
   if (tables) return (*tables)->handle(caller, message);
   Responder(caller, message).refuse(tables.error());
   return true;
+}
+
+Result<std::string_view> DirectShard::table_of(MeganodeId id) {
+  return tables_.open().and_then([id](OwnedShard* tables) { return tables->table_of(id); });
 }
 
 NodeStatistics DirectShard::statistics() const {

@@ -29,6 +29,7 @@ class DirectShard final : public Shard {
   /// Closes its own connections as a crash would, and drops all work. Only destruction may follow.
   void abort();
 
+  [[nodiscard]] Loan loan() override { return {memory_.region(), rocketnet::Access::kAll}; }
   [[nodiscard]] Result<NodeInfo> join(Caller& caller, const JoinRequest& request) override;
   void leave(Caller& caller) override;
   /// Sweeps, since what a stopped client has unlinked but not freed would stay until it wakes.
@@ -38,6 +39,7 @@ class DirectShard final : public Shard {
   bool handle(Caller& caller, const RpcMessage& message) override;
   /// Takes a message that neither `handle` nor the member knows, so that no other opens the tables.
   bool handle_for_tables(Caller& caller, const RpcMessage& message);
+  [[nodiscard]] Result<std::string_view> table_of(MeganodeId id) override;
   void count_keys(CountCallback done) override;
 
   /// As `StoreMember`'s.

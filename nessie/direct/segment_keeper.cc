@@ -36,9 +36,9 @@ SegmentKeeper::SegmentKeeper(Cluster& cluster, ShardMemory& memory)
       parent_(cluster, memory),
       child_(cluster, memory) {}
 
-void SegmentKeeper::scan(Responder responder, const ScanRequest& request) {
+void SegmentKeeper::scan(Responder responder, const ScanRequest& request, const Rights& rights) {
   if (scans_.size() >= kMaxWaitingScans) return responder.refuse(too_many_requests());
-  scans_.push({std::move(responder), request});
+  scans_.push({std::move(responder), request, rights});
   context_.scheduler.notify(context_.holds->split_topic());
 }
 
@@ -202,6 +202,7 @@ Task<> SegmentKeeper::answer(Scan scan) {
     reply.position = range.end;
     budget -= std::min(budget, range.slots);
   }
+  keep_readable(keys, scan.rights);
   if (!scan.responder.has_room_for(keys.size())) co_return scan.responder.refuse(buffers_full());
   scan.responder.reply(reply, bytes_of(keys));
 }

@@ -4,6 +4,7 @@
 
 #include "direct/held_segment.h"
 #include "format/cuckoo_search.h"
+#include "protocol/rights.h"
 #include "protocol/scan.h"
 #include "shard/index_pages.h"
 
@@ -19,8 +20,8 @@ class SegmentKeeper {
   SegmentKeeper(Cluster& cluster, ShardMemory& memory);
 
   Task<> serve();
-  /// Answers in a later poll.
-  void scan(Responder responder, const ScanRequest& request);
+  /// Answers in a later poll, with the keys that `rights` may read.
+  void scan(Responder responder, const ScanRequest& request, const Rights& rights);
 
   /// Tries this next, whatever the load, which lets a simulation resize all the time.
   void force(Job job);
@@ -36,6 +37,7 @@ class SegmentKeeper {
   struct Scan {
     Responder responder;
     ScanRequest request;
+    Rights rights;
   };
 
   [[nodiscard]] const IndexGeometry& index() const { return memory_.layout().index; }

@@ -29,7 +29,7 @@ struct TransactionHead {
 };
 
 /// Has a home hold and check its keys of a transaction, and promise to commit them if told to. The
-/// bodies and the errors are as a `TransactRequest`'s.
+/// bodies and the errors are as a `TransactRequest`'s. A client's terms may follow the fields.
 struct PrepareRequest {
   static constexpr Method kMethod = Method::kPrepare;
   struct Reply {

@@ -42,6 +42,8 @@ resp::ServerOptions server_options(const GatewayOptions& options) {
   server.backlog_bytes = std::min(server.backlog_bytes, server.limits.command_bytes);
   server.flushed_by_owner = true;
   server.workers = options.threads;
+  server.enforces_rights = true;
+  server.accepts_credential = true;
   return server;
 }
 

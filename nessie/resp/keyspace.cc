@@ -29,7 +29,7 @@ struct Scan {
   std::vector<std::string> keys{};
   std::optional<Error> error{};
 
-  void take_page(Client& client, std::size_t slots) {
+  void take_page(Client& client, const rocketnet::Rights& rights, std::size_t slots) {
     auto page = client.scan(cursor, slots);
     if (!page) {
       error = page.error();
@@ -39,7 +39,9 @@ struct Scan {
     seen += page->keys.size();
     if (erases) return erase(client, page->keys);
     for (std::string& key : page->keys) {
-      if (resp::glob_matches(pattern, key)) keys.push_back(std::move(key));
+      if (rights.allows(rocketnet::Right::kRead, key) && resp::glob_matches(pattern, key)) {
+        keys.push_back(std::move(key));
+      }
     }
   }
 
@@ -58,7 +60,8 @@ struct Scan {
 Task<bool> continue_scan(RedisHandler& handler, Scan& scan, std::size_t count = SIZE_MAX,
                          std::size_t max_slots = SIZE_MAX) {
   std::size_t slots = std::min(count, kMaxPageSlots);
-  const auto work = [&] { scan.take_page(handler.backend().client(), slots); };
+  const rocketnet::Rights rights = handler.connection().rights();
+  const auto work = [&] { scan.take_page(handler.backend().client(), rights, slots); };
   do {
     co_await handler.run_in_background(std::ref(work));
     max_slots -= std::min(slots, max_slots);
@@ -244,6 +247,9 @@ std::vector<resp::InfoSection> sections_of(const Totals& totals) {
 }
 
 Task<> run_info(RedisHandler& handler, Words words) {
+  if (!handler.connection().rights().allows_statistics()) {
+    co_return handler.connection().reply_info(words, {});
+  }
   Totals totals;
   const auto work = [&, now = Clock::now()] {
     totals = add_up(handler.backend().recent_statuses(now));

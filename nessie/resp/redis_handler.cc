@@ -1,5 +1,6 @@
 #include "resp/redis_handler.h"
 
+#include "resp/command_rights.h"
 #include "resp/command_transaction.h"
 
 namespace nessie::internal::redis {
@@ -10,6 +11,12 @@ resp::CommandStatus RedisHandler::on_command(std::size_t command, Words words) {
     replayed_.send_next(connection_.reply());
     return resp::CommandStatus::kDone;
   }
+  if (!connection_.rights().is_full() && find_missing_right(connection_.rights(), chosen, words)) {
+    if (started_ > 0) return resp::CommandStatus::kRetry;  // Replies keep their order.
+    watched.broken = watched.broken || chosen.spec.name == "watch";
+    (void)may_queue(command, words);
+    return resp::CommandStatus::kDone;
+  }
   if (chosen.as_operation != nullptr) {
     if (auto operation = chosen.as_operation(words)) return start_operation(std::move(*operation));
   }
@@ -18,6 +25,13 @@ resp::CommandStatus RedisHandler::on_command(std::size_t command, Words words) {
   if (!task_.done()) return resp::CommandStatus::kPending;
   task_ = {};
   return resp::CommandStatus::kDone;
+}
+
+bool RedisHandler::may_queue(std::size_t command, Words words) {
+  if (connection_.rights().is_full()) return true;
+  const auto missing = find_missing_right(connection_.rights(), commands_[command], words);
+  if (missing) connection_.reply_denied(missing->right, missing->name);
+  return !missing;
 }
 
 resp::CommandStatus RedisHandler::start_operation(Operation operation) {
@@ -139,7 +153,10 @@ void RedisHandler::reply_value(std::string value) {
 
 std::string RedisHandler::error_reply(const Error& error) {
   backend_.failures.fetch_add(1, std::memory_order_relaxed);
-  return std::string(is_full(error) ? "OOM " : "ERR ").append(error.message());
+  const char* const code = error.code() == Errc::kDenied ? "NOPERM "
+                           : is_full(error)              ? "OOM "
+                                                         : "ERR ";
+  return std::string(code).append(error.message());
 }
 
 }  // namespace nessie::internal::redis

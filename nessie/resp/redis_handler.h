@@ -49,6 +49,7 @@ class RedisHandler final : public resp::Handler {
       : backend_(backend), commands_(commands), connection_(connection), pending_(window) {}
 
   [[nodiscard]] resp::CommandStatus on_command(std::size_t command, Words words) override;
+  [[nodiscard]] bool may_queue(std::size_t command, Words words) override;
   void on_drained() override { end_wait(); }
   void on_batch_end() override { watched = {}; }
   void on_close() override { closed_ = true; }

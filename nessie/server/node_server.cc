@@ -92,7 +92,7 @@ Result<rocketnet::Listener> NodeServer::listen(const std::string& address) {
       early_callers_.push_back(std::move(connection));
     }
   };
-  return worker_.listen(address, accept, {.network = options_.network});
+  return worker_.listen(address, accept, {.network = options_.network, .enforces_rights = true});
 }
 
 Result<void> NodeServer::listen_locally(const NodeInfo& info) {
@@ -113,7 +113,7 @@ void NodeServer::pin(const rocketnet::Region& region, WritePolicy write_policy) 
 }
 
 void NodeServer::serve(NodeService::Members members) {
-  service_ = std::make_unique<NodeService>(worker_, std::move(members), options_.memory_bytes);
+  service_ = std::make_unique<NodeService>(worker_, std::move(members), options_);
   starting_ = false;
   for (rocketnet::Connection& caller : std::exchange(early_callers_, {})) {
     service_->accept(std::move(caller));

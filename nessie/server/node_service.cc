@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "format/rules.h"
+#include "server/request_rights.h"
 
 namespace nessie::internal {
 namespace {
@@ -23,6 +24,8 @@ class NodeService::Channel final : public Caller {
   StoreMember* member;                ///< That of the shard which it has joined, or else the first.
   unsigned open_status_requests = 0;  ///< The responder of each pins the caller.
   unsigned greetings = 0;
+  rocketnet::RegionPin registration;
+  std::optional<Responder> waiting_join;  ///< Until an RDMA card has registered the region.
 
  private:
   void on_receive(const RpcMessage& message) override { service_.receive(*this, message); }
@@ -30,6 +33,7 @@ class NodeService::Channel final : public Caller {
     if (stalled && shard != nullptr) shard->on_stalled(*this);
   }
   void on_close() override {
+    waiting_join.reset();
     if (shard != nullptr) shard->leave(*this);
     service_.closed_.push_back(this);
   }
@@ -37,8 +41,11 @@ class NodeService::Channel final : public Caller {
   NodeService& service_;
 };
 
-NodeService::NodeService(rocketnet::Worker& worker, Members members, std::size_t memory_bytes)
-    : budgets_(worker, memory_bytes, memory_full()), members_(std::move(members)) {}
+NodeService::NodeService(rocketnet::Worker& worker, Members members, const NodeOptions& options)
+    : worker_(worker),
+      maps_for_credentials_(options.map_for_credentials),
+      budgets_(worker, options.memory_bytes, memory_full()),
+      members_(std::move(members)) {}
 
 // Replies that are on their way borrow the members' memory, so the connections end first.
 NodeService::~NodeService() {
@@ -48,7 +55,8 @@ NodeService::~NodeService() {
 void NodeService::accept(rocketnet::Connection connection) {
   auto caller = std::make_unique<Channel>(*this, std::move(connection));
   // A log must get through however much the clients hold, so there the budgets begin with a join.
-  if (!caller->member->replicates()) caller->share(budgets_);
+  if (!caller->member->replicates() || !caller->rights.is_root()) caller->share(budgets_);
+  caller->lendable = lendable_access(caller->connection(), maps_for_credentials_);
   const Channel* const key = caller.get();
   callers_.emplace(key, std::move(caller));
 }
@@ -78,7 +86,35 @@ void NodeService::greet(Channel& caller, const Responder& responder, const Reque
     if (!granted) return responder.refuse(granted.error());
     description.info = *granted;
   }
+  // A client that is lent nothing by one node has all the nodes run its operations.
+  if (!caller.rights.is_root() && caller.lendable != rocketnet::Access::kNone &&
+      !maps_for_credentials_ && description.shard_map.data_nodes() > 1) {
+    description.info.has_local_endpoint = 0;
+  }
   responder.respond(encode_description(description));
+}
+
+void NodeService::join(Channel& caller, Responder responder, JoinRequest request) {
+  using rocketnet::Access;
+  if (caller.waiting_join) return caller.close(not_a_client());
+  const std::vector<Shard*> shards = members_[request.shard % members_.size()]->shards();
+  if (caller.rights.is_root() || caller.shard != nullptr || shards.empty()) {
+    return greet(caller, responder, request);
+  }
+  // A session's name stands for its leases, so one that can hold none must not take another's.
+  if (!allows(caller.lendable, Access::kWrite)) request.session = worker_.random_seed();
+  if (caller.lendable == Access::kNone) return greet(caller, responder, request);
+
+  // Each credential has a protection domain of its own, for which the region is registered anew.
+  const Loan loan = shards[request.shard % shards.size()]->loan();
+  caller.registration =
+      caller.connection().pin(loan.region, loan.access & caller.lendable, [this, &caller, request] {
+        if (const auto owed = std::exchange(caller.waiting_join, std::nullopt)) {
+          greet(caller, *owed, request);
+        }
+      });
+  if (caller.registration.ready()) return greet(caller, responder, request);
+  caller.waiting_join = std::move(responder);
 }
 
 Result<NodeInfo> NodeService::admit(Channel& caller, StoreMember& member,
@@ -95,14 +131,18 @@ Result<NodeInfo> NodeService::admit(Channel& caller, StoreMember& member,
 
 void NodeService::receive(Channel& caller, const RpcMessage& message) {
   Responder responder(caller, message);
+  if (!caller.rights.is_root()) {
+    const Result<void> allowed = check_request(caller, message);
+    if (!allowed) return responder.refuse(allowed.error());
+  }
   Shard* const shard = caller.shard;
   if (const auto operation = message.as<OperateRequest>(); operation && shard != nullptr) {
     shard->operate(caller, std::move(responder), *operation, message.key_after(*operation),
                    message.body);
   } else if (const auto greeting = message.as<DescribeRequest>()) {
     greet(caller, responder, *greeting);
-  } else if (const auto join = message.as<JoinRequest>()) {
-    greet(caller, responder, *join);
+  } else if (const auto joining = message.as<JoinRequest>()) {
+    join(caller, std::move(responder), *joining);
   } else if (message.as<StatusRequest>()) {
     answer_status(caller, std::move(responder));
   } else if (message.as<PingRequest>()) {

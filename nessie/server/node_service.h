@@ -9,16 +9,16 @@
 
 namespace nessie::internal {
 
-/// The RPC service of one of a node's workers. It owns the callers' connections, answers the
-/// requests that every node has in common, and passes the others to the caller's shard or to its
-/// `StoreMember`. Only its worker's thread uses it.
+/// The RPC service of one of a node's workers. It owns the callers' connections, checks their
+/// rights, answers the requests that every node has in common, and passes the others to the
+/// caller's shard or to its `StoreMember`. Only its worker's thread uses it.
 class NodeService {
  public:
   using Members = std::vector<std::unique_ptr<StoreMember>>;
 
   /// `members` are in the order of their shards. The callers' buffers are bounded so as to fit the
-  /// largest value of `memory_bytes`.
-  NodeService(rocketnet::Worker& worker, Members members, std::size_t memory_bytes);
+  /// largest value of `options.memory_bytes`.
+  NodeService(rocketnet::Worker& worker, Members members, const NodeOptions& options);
   NodeService(const NodeService&) = delete;
   NodeService& operator=(const NodeService&) = delete;
   /// Ends as a crash would.
@@ -45,10 +45,13 @@ class NodeService {
   void receive(Channel& caller, const RpcMessage& message);
   template <class Request>
   void greet(Channel& caller, const Responder& responder, const Request& request);
+  void join(Channel& caller, Responder responder, JoinRequest request);
   [[nodiscard]] Result<NodeInfo> admit(Channel& caller, StoreMember& member,
                                        const JoinRequest& request);
   void answer_status(Channel& caller, Responder responder);
 
+  rocketnet::Worker& worker_;
+  const bool maps_for_credentials_;
   // The members are last, so that they are destroyed while the callers that they pin still exist.
   CallerBudgets budgets_;
   std::unordered_map<const Channel*, std::unique_ptr<Channel>> callers_;

@@ -96,6 +96,9 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
         into(options.grace, rocketnet::parse_duration)},
        {"huge-pages", "", "Take the memory from the kernel's pool of 2 MiB pages",
         into(options.huge_pages, rocketnet::parse_switch)},
+       {"map-for-credentials", "",
+        "Let credentials with read:* map the memory, which no revocation can undo",
+        into(options.map_for_credentials, rocketnet::parse_switch)},
        {"no-shortcut", "", "Do not offer shared memory to clients that were given another address",
         into(options.shortcut, parse_negated)}});
   add_settings(settings, options.cluster);

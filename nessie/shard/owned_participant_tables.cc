@@ -4,6 +4,7 @@
 #include "shard/coverage.h"
 #include "shard/owned_participant.h"
 #include "shard/tree_cursor.h"
+#include "transaction/step_rights.h"
 
 namespace nessie::internal {
 namespace {
@@ -17,6 +18,17 @@ Bounds bounds_of(const TransactionStep& range) {
 bool covers_step(const std::optional<Coverage>& coverage, const TransactionStep& step) {
   return coverage && (step.head.checks_range() ? coverage->covers(bounds_of(step))
                                                : coverage->record.covers(user_key_of(step.key)));
+}
+
+/// `found` is the meganode's record, if the shard has it. A client may put one only to make a table
+/// that the coordinator has allowed.
+Result<void> check_rights(const Rights& rights, const Result<std::optional<Coverage>>& found,
+                          const TransactionStep* record, std::span<const TransactionStep> entries) {
+  if (found) return check_meganode_steps(found->value().record.table, record, entries, rights);
+  if (record == nullptr || !record->head.puts()) return fail(found.error());
+  return MeganodeRecord::decode(record->value).and_then([&](const MeganodeRecord& made) {
+    return check_meganode_steps(made.table, record, entries, rights);
+  });
 }
 
 }  // namespace
@@ -98,9 +110,14 @@ Result<void> OwnedParticipant::choose_record_schemes(Part& part) {
 
 Result<bool> OwnedParticipant::try_check_coverage(Part& part, MeganodeId id,
                                                   const MeganodeSteps& meganode) {
-  if (meganode.entries.empty()) return true;
+  if (meganode.entries.empty() && !part.rights) return true;
   const Result<std::optional<Coverage>> found = find_coverage(index_, ownership_, id);
   if (found && !*found) return false;
+  if (part.rights) {
+    const Result<void> allowed =
+        check_rights(*part.rights, found, meganode.record, meganode.entries);
+    if (!allowed) return fail(allowed.error());
+  }
   if (!found && !part.recovered && meganode.record == nullptr) return fail(found.error());
   const std::optional<Coverage> before = found.value_or(std::nullopt);
   std::optional<Coverage> after = meganode.record == nullptr ? before : std::nullopt;

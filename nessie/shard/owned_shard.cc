@@ -107,7 +107,7 @@ Result<NodeInfo> OwnedShard::join(Caller& caller, const JoinRequest& /*request*/
   // Nobody gets at the index before it is complete, so that a read lease covers all earlier reads.
   if (auto serving = participant_.check_serving(read_clock()); !serving)
     return fail(serving.error());
-  const auto region = caller.connection().expose(index_.region(), rocketnet::Access::kRead);
+  const auto region = caller.lend(loan());
   if (!region) return fail(region.error());
   caller.shard = this;
   ++index_.counts.sessions;
@@ -144,6 +144,7 @@ bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
   const Responder responder(caller, message);
   std::string keys;
   const ScanRequest::Reply reply = index_.list_keys(*scan, keys);
+  keep_readable(keys, caller.rights);
   if (const Result<void> serving = participant_.check_serving(read_clock()); !serving) {
     responder.refuse(serving.error());
   } else if (!responder.has_room_for(keys.size())) {

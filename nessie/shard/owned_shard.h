@@ -28,11 +28,13 @@ class OwnedShard final : public Shard {
   void set_peers(rocketnet::Worker& worker, const NodeOptions& options,
                  std::function<std::shared_ptr<ShardMapCache>()> shard_map);
 
+  [[nodiscard]] Loan loan() override { return {index_.region(), rocketnet::Access::kRead}; }
   [[nodiscard]] Result<NodeInfo> join(Caller& caller, const JoinRequest& request) override;
   void leave(Caller& caller) override;
   void operate(Caller& caller, Responder responder, const OperateRequest& message, Bytes key,
                Bytes value) override;
   bool handle(Caller& caller, const RpcMessage& message) override;
+  [[nodiscard]] Result<std::string_view> table_of(MeganodeId id) override;
   void count_keys(CountCallback done) override;
 
   /// Commits, recycles cells, and retries the waiting operations, at once if `unblocked` says that

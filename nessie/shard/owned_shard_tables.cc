@@ -49,6 +49,14 @@ OwnedShard::Progress OwnedShard::attempt_in_table(Request& request) {
   return reads ? read(request, id, hash) : write(request, id, hash);
 }
 
+Result<std::string_view> OwnedShard::table_of(MeganodeId id) {
+  const Result<std::optional<Coverage>> found = find_coverage(index_, ownership_, id);
+  if (found && *found) return (*found)->record.table;
+  // Until it serves, a record may be missing only because it has yet to come.
+  const Result<void> serving = participant_.check_serving(read_clock());
+  return fail(!serving ? serving.error() : found ? kept_waiting() : found.error());
+}
+
 bool OwnedShard::handle_table_request(Caller& caller, const RpcMessage& message) {
   if (const auto range = message.as<RangeRequest>()) {
     Responder responder(caller, message);

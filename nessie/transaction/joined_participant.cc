@@ -37,6 +37,7 @@ Task<Result<void>> JoinedParticipant::hold_halves(Part& part) {
     half->head = part.head;
     half->patience = part.patience;
     half->deadline = part.deadline;
+    half->rights = part.rights;
   }
   Result<void> held = co_await tables_->hold(halves.tables);
   part.table_names = std::move(halves.tables.table_names);

@@ -2,11 +2,13 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "protocol/commit.h"
+#include "protocol/rights.h"
 
 namespace nessie::internal {
 
@@ -33,6 +35,8 @@ struct Part {
   unsigned depth = 0;
   /// Once it is held, the table of each meganode whose entries it names. A dump needs them.
   std::map<MeganodeId, std::string> table_names;
+  /// The client's, if the homes have yet to check them against its meganodes.
+  std::optional<Rights> rights;
   std::unique_ptr<Holding> holding;
 
   /// Those on the keys of tables: first tables' records, then meganodes', and then entries.

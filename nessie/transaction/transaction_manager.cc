@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "transaction/step_rights.h"
+
 namespace nessie::internal {
 namespace {
 
@@ -45,7 +47,12 @@ bool TransactionManager::handle(RpcChannel& caller, const RpcMessage& message) {
   } else {
     ++open_requests_;
     open_bytes_ += message.body.size();
-    arrivals_.push({std::move(responder), prepare, std::string(text_of(message.body))});
+    const rocketnet::Connection& connection = caller.connection();
+    std::optional<Rights> rights;
+    if (prepare) rights = decode_part_rights(text_of(message.key_after(*prepare)));
+    if (!connection.peer_rights().is_root()) rights = connection.peer_rights();
+    arrivals_.push({std::move(responder), prepare, std::string(text_of(message.body)),
+                    std::move(rights), connection.peer()});
   }
   return true;
 }
@@ -94,7 +101,16 @@ Task<> TransactionManager::serve(Arrival arrival) {
   part.body = std::move(arrival.body);
   part.patience = time_to_hold(part.body.size());
   part.deadline = now() + part.patience;
-  if (Result<std::vector<TransactionStep>> steps = decode_steps(part.body); !steps) {
+  Result<std::vector<TransactionStep>> steps = decode_steps(part.body);
+  if (steps && arrival.rights && !arrival.prepare) {
+    const Result<void> allowed = check_steps(*steps, *arrival.rights, arrival.peer);
+    if (!allowed) steps = fail(allowed.error());
+  }
+  const auto is_in_table = [](const TransactionStep& step) { return is_table_key(step.key); };
+  if (steps && arrival.rights && std::ranges::any_of(*steps, is_in_table)) {
+    part.rights = std::move(arrival.rights);
+  }
+  if (!steps) {
     arrival.responder.refuse(steps.error());
   } else if (arrival.prepare) {
     part.steps = std::move(*steps);

@@ -63,7 +63,8 @@ class TransactionManager {
   template <class Request>
   Task<Result<typename Request::Reply>> call(unsigned shard, Request request, Duration timeout,
                                              std::string_view body = {},
-                                             std::string* reply_body = nullptr);
+                                             std::string* reply_body = nullptr,
+                                             std::string_view key = {});
 
  private:
   /// A `TransactRequest`, or with `prepare` a `PrepareRequest`.
@@ -71,6 +72,8 @@ class TransactionManager {
     Responder responder;
     std::optional<PrepareRequest> prepare;
     std::string body;
+    std::optional<Rights> rights;  ///< The client's, unless it is the root.
+    std::string_view peer;         ///< The responder keeps it.
   };
   /// A part, with what is known of its transaction's outcome.
   struct OpenPart : Part {
@@ -137,7 +140,8 @@ template <class Request>
 Task<Result<typename Request::Reply>> TransactionManager::call(unsigned shard, Request request,
                                                                Duration timeout,
                                                                std::string_view body,
-                                                               std::string* reply_body) {
+                                                               std::string* reply_body,
+                                                               std::string_view key) {
   Cluster& cluster = peers_();
   Scheduler& scheduler = cluster.context().scheduler;
   scheduler.time_passed();
@@ -152,7 +156,7 @@ Task<Result<typename Request::Reply>> TransactionManager::call(unsigned shard, R
   PendingCall<Request> pending;
   if (reply_body != nullptr) pending.sink = &sink;
   (*link)->read_lease.used = true;  // Renewing that is how a replaced node is noticed.
-  (*link)->post_call(group, pending, request, {}, bytes_of(body));
+  (*link)->post_call(group, pending, request, bytes_of(key), bytes_of(body));
   const bool answered = co_await group.wait();
   if (!answered) {
     co_return fail(Errc::kPeerLost, "unavailable: another node of the transaction does not answer");

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "format/rules.h"
+#include "transaction/step_rights.h"
 #include "transaction/transaction_manager.h"
 
 namespace nessie::internal {
@@ -92,10 +93,11 @@ Task<Result<void>> TransactionManager::prepare_all(OpenPart& part, std::span<con
   if (part.writes) promising = participant_.record_promise(part);
   Result<void> outcome;
   std::string results;
+  const std::string terms = encode_part_rights(part.rights);
   for (const Share& share : shares) {
     const PrepareRequest request{part.head, part.writes ? 1U : 0U};
     const Result<PrepareRequest::Reply> reply = co_await call(
-        share.shard, request, 2 * time_to_hold(share.steps.size()), share.steps, &results);
+        share.shard, request, 2 * time_to_hold(share.steps.size()), share.steps, &results, terms);
     if (!reply) outcome = fail(reply.error());
     if (reply && part.results.append(results).size() > kMaxTransactionBytes) {
       outcome = fail(Errc::kTooLarge, "the transaction reads over 120 MiB; split it up");

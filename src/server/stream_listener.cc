@@ -26,8 +26,10 @@ Result<std::shared_ptr<StreamListener>> StreamListener::open(std::string_view ad
     return open_port(address, options.network);
   });
   if (!port) return fail(port.error());
-  const auto allowed =
-      check_exposure(*port, options.network).and_then([&] { return port->secret.require_root(); });
+  const auto allowed = check_exposure(*port, options.network).and_then([&] {
+    const bool is_proxy = options.accepts_credential && !port->secret.rights().is_root();
+    return is_proxy ? Result<void>() : port->secret.require_root();
+  });
   if (!allowed) return fail(allowed.error());
   auto tls = listener_tls(port->endpoint, options.network.tls);
   if (!tls) return fail(tls.error());

@@ -31,6 +31,9 @@ struct StreamOptions {
   /// The protocol checks `StreamConnection::rights` for each request. Otherwise only clients that
   /// have every right on everything are admitted.
   bool enforces_rights = false;
+  /// For a proxy, which is its servers' client: it may hold a credential in place of the root, and
+  /// then admits only that one's password.
+  bool accepts_credential = false;
 };
 
 /// A port, and all that its `StreamServer`s share: the rules of admission, and the turn to exceed

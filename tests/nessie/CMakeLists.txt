@@ -9,6 +9,8 @@ rocket_test(nessie SHARDS 2 SOURCES store_test.cc cost_test.cc failure_test.cc c
             LIBRARIES nessie_test_support DEPENDS nessie_command nessie_example)
 rocket_test(nessie_simulation SHARDS 2 SOURCES simulation_test.cc shard_test.cc
             LIBRARIES nessie_test_support)
+rocket_test(nessie_rights SOURCES raw_rights_test.cc rights_test.cc
+            LIBRARIES nessie_test_support resp_test_support)
 rocket_test(nessie_threads THREADED SOURCES threads_test.cc LIBRARIES nessie_test_support
             DEPENDS nessie_command)
 rocket_test(nessie_ring SHARDS 2 SOURCES simulated_store.cc ring.cc ring_test.cc wiped_test.cc

@@ -208,7 +208,8 @@ bool ClusterMember::handle(Caller& caller, const RpcMessage& message) {
     grant_read_lease(caller, Responder(caller, message));
   } else if (const auto amendment = message.as<AmendRequest>()) {
     amend(Responder(caller, message), *amendment);
-  } else if (const std::optional<Envelope> from = envelope_of(message)) {
+  } else if (const std::optional<Envelope> from = envelope_of(message);
+             from && caller.rights.is_root()) {
     receive_from_node(caller, *from, message);
   } else {
     return false;
