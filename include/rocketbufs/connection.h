@@ -10,6 +10,7 @@
 #include "rocketbufs/runtime.h"
 #include "rocketbufs/types.h"
 #include "rocketnet/export.h"
+#include "rocketnet/rights.h"
 
 namespace rocketbufs {
 namespace internal {
@@ -53,6 +54,8 @@ class ROCKET_EXPORT Connection {
   [[nodiscard]] const std::string& tag() const;
   /// Returns the peer's address, for logs and errors.
   [[nodiscard]] const std::string& peer() const;
+  /// Returns who the peer is, and what it may do. A listener counts as the root.
+  [[nodiscard]] const rocketnet::Rights& peer_rights() const;
   /// Returns an id that is never used twice in a process.
   [[nodiscard]] std::uint64_t id() const;
 
@@ -86,6 +89,8 @@ class ROCKET_EXPORT Dialer {
 };
 
 /// Accepts connections until destroyed; those already accepted live on. Any thread may use it.
+///
+/// A peer may subscribe to any buffer, so a credential is admitted only if it has every right.
 class ROCKET_EXPORT Listener {
  public:
   /// Starts listening. Errors: those of `rocketnet::Worker::listen`.

@@ -25,7 +25,8 @@ struct HttpOptions {
 };
 
 struct IngestOptions {
-  /// The node's options. It must listen. If it has a secret, uploads need that too.
+  /// The node's options. It must listen. If it has a secret, an upload needs a password that may
+  /// write its stream.
   RsOptions node{};
   HttpOptions http{.max_connections = 4096};
   std::size_t max_streams = 1024;
@@ -40,7 +41,8 @@ struct IngestOptions {
 };
 
 struct EdgeOptions {
-  /// The node's options. It must have an upstream node. With no `inbound`, it takes every stream.
+  /// The node's options. It must have an upstream node. With no `inbound`, it takes every stream
+  /// that it may read.
   RsOptions node{};
   HttpOptions http{};
   /// The memory for copies of popular segments, which the kernel sends without copying them again,
@@ -63,8 +65,8 @@ class ROCKET_EXPORT HlsServer {
   [[nodiscard]] virtual Result<void> check_health() const = 0;
 };
 
-// Errors: kInvalidArgument; kExists (an address is taken); kDenied (it would need a secret); kLimit
-// (a thread cannot be started).
+// Errors: kInvalidArgument; kExists (an address is taken); kDenied (it would need a secret, or a
+// right); kLimit (a thread cannot be started).
 
 /// Starts an ingest node, which takes `PUT`, `POST` and `DELETE` of `/STREAM/FILE`.
 [[nodiscard]] ROCKET_EXPORT Result<std::unique_ptr<HlsServer>> start_ingest(

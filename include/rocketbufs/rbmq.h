@@ -93,9 +93,10 @@ class ROCKET_EXPORT Publisher {
   /// Waits up to `Options::linger` for what is not yet sent. To be sure, `flush` first.
   ~Publisher() = default;
 
-  /// Opens a topic. Errors: kInvalidArgument, kLimit, kTimeout, or why the broker is gone.
+  /// Opens a topic. Errors: kInvalidArgument, kDenied, kLimit, kTimeout, or why the broker is gone.
   [[nodiscard]] Result<Topic> topic(std::string_view name);
-  /// Asks whether a topic is stored. Errors: kTimeout, kDeadlock, or why the broker is gone.
+  /// Asks whether a topic is stored. Errors: kDenied, kTimeout, kDeadlock, or why the broker is
+  /// gone.
   [[nodiscard]] Result<bool> is_stored(std::string_view topic);
 
   /// Queues a copy, waiting while a slow subscriber holds the topic back. A topic with no
@@ -198,8 +199,8 @@ class ROCKET_EXPORT Subscriber {
   /// Returns once it is in force: `callback` gets every message published from then on. `pattern`
   /// is a topic's name, in which `*` may stand for one dot-separated part and a last `>` for one or
   /// more. A message that several patterns match goes to each.
-  /// Errors: kInvalidArgument, kExists, kLimit, kTimeout, kDeadlock (in a callback of the same
-  /// runtime), or why the broker is gone.
+  /// Errors: kInvalidArgument, kDenied, kExists, kLimit, kTimeout, kDeadlock (in a callback of the
+  /// same runtime), or why the broker is gone.
   [[nodiscard]] Result<void> subscribe(std::string_view pattern,
                                        std::function<void(const Message&)> callback,
                                        const SubscribeOptions& options = {});
@@ -332,6 +333,9 @@ class ROCKET_EXPORT Broker {
     /// At most 1,000 entries: those with the most messages waiting, and then by name.
     std::vector<Entry> entries{};
     std::size_t entries_left_out = 0;
+    /// False for a credential that may not see statistics. `totals` are then zeros, and `entries`
+    /// are only those on which it has a right.
+    bool has_totals = true;
   };
 
   /// Fetches the report of the broker at `address`.
@@ -341,12 +345,12 @@ class ROCKET_EXPORT Broker {
 
   /// Makes a group at the broker at `address`, so that it keeps messages before its first member
   /// comes. It may exist already. On a stored topic's own name it is durable, and starts at the
-  /// oldest record. Errors: kInvalidArgument, kLimit, and those of `query`.
+  /// oldest record. Errors: kInvalidArgument, kDenied, kLimit, and those of `query`.
   [[nodiscard]] static Result<void> create_group(std::string_view address, std::string_view pattern,
                                                  std::string_view group,
                                                  const Runtime& runtime = Runtime());
-  /// Ends a group, and returns how many messages it held. Errors: kNotFound, kExists (it has a
-  /// member, or it holds messages and `discard` is false), and those of `query`.
+  /// Ends a group, and returns how many messages it held. Errors: kDenied, kNotFound, kExists (it
+  /// has a member, or it holds messages and `discard` is false), and those of `query`.
   [[nodiscard]] static Result<std::uint64_t> delete_group(std::string_view address,
                                                           std::string_view pattern,
                                                           std::string_view group, bool discard,

@@ -34,9 +34,9 @@ struct ConsumerOptions {
 class ROCKET_EXPORT Consumer {
  public:
   /// Connects to any broker of the cluster, and returns once its start in each partition is fixed.
-  /// Errors: those of `rocketnet::Worker::connect`; kNotFound (no such topic or partition, or an
-  /// offset is past the end), kUnsupported (the broker has no data directory), kInvalidArgument,
-  /// kTimeout (after `Options::block_timeout`).
+  /// Errors: those of `rocketnet::Worker::connect`; kDenied (it may not read the topic), kNotFound
+  /// (no such topic or partition, or an offset is past the end), kUnsupported (the broker has no
+  /// data directory), kInvalidArgument, kTimeout (after `Options::block_timeout`).
   [[nodiscard]] static Result<Consumer> connect(std::string_view address, std::string_view topic,
                                                 const ConsumerOptions& consumer = {},
                                                 const rocketbufs::Options& options = {});

@@ -50,8 +50,8 @@ struct ProducerOptions {
 class ROCKET_EXPORT Producer {
  public:
   /// Connects to any broker of the cluster, and finds the topic.
-  /// Errors: those of `rocketnet::Worker::connect`; kNotFound (no such topic), kUnsupported (the
-  /// broker has no data directory), kInvalidArgument, kTimeout.
+  /// Errors: those of `rocketnet::Worker::connect`; kDenied (it may not write the topic), kNotFound
+  /// (no such topic), kUnsupported (the broker has no data directory), kInvalidArgument, kTimeout.
   [[nodiscard]] static Result<Producer> connect(std::string_view address, std::string_view topic,
                                                 const ProducerOptions& producer = {},
                                                 const rocketbufs::Options& options = {});

@@ -57,8 +57,8 @@ struct QueueDelivery : StoredRecord {
 /// calls. After `fork` it belongs to the parent, and the child's calls fail with kInvalidArgument.
 class ROCKET_EXPORT QueueMember {
  public:
-  /// Joins a group, and creates it if need be. Errors: kInvalidArgument, kNotFound (the topic is
-  /// not stored), kLimit, kTimeout, and those of `TopicAdmin::connect`.
+  /// Joins a group, and creates it if need be. Errors: kInvalidArgument, kDenied, kNotFound (the
+  /// topic is not stored), kLimit, kTimeout, and those of `TopicAdmin::connect`.
   [[nodiscard]] static Result<QueueMember> join(std::string_view address, std::string_view topic,
                                                 std::string_view group,
                                                 const QueueMemberOptions& member = {},
@@ -103,8 +103,8 @@ class ROCKET_EXPORT QueueMember {
     const QueueGroupOptions& settings = {}, const rocketbufs::Options& options = {});
 
 /// Ends a group, and returns how many records it had not finished. The topic keeps them.
-/// Errors: kNotFound, kExists (it has a member, or such records and `discard` is false), kTimeout,
-/// and those of `TopicAdmin::connect`.
+/// Errors: kDenied, kNotFound, kExists (it has a member, or such records and `discard` is false),
+/// kTimeout, and those of `TopicAdmin::connect`.
 [[nodiscard]] ROCKET_EXPORT Result<std::uint64_t> delete_queue_group(
     std::string_view address, std::string_view topic, std::string_view group, bool discard,
     const rocketbufs::Options& options = {});

@@ -81,8 +81,8 @@ struct ClusterDescription {
 /// Manages the stored topics of a broker, or of the cluster that it belongs to.
 ///
 /// One thread at a time may use it, in the process that made it. Each call waits for up to
-/// `Options::block_timeout`. Errors of all: kTimeout (it may have taken effect), or why the broker
-/// is gone; the next call then connects again.
+/// `Options::block_timeout`. Errors of all: kDenied, kTimeout (it may have taken effect), or why
+/// the broker is gone; the next call then connects again.
 class ROCKET_EXPORT TopicAdmin {
  public:
   /// Errors: those of `rocketnet::Worker::connect`; kUnsupported (it has no data directory).

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,7 +36,8 @@ inline constexpr std::size_t kMaxStreams = 4096;
 struct RsOptions {
   /// This node's name, for `set_outbound` on the nodes upstream. Several may share a name.
   std::string node{};
-  /// Where the nodes downstream connect. A node that listens also relays all that it receives.
+  /// Where the nodes downstream connect. A node that listens also relays all that it receives, and
+  /// needs the root secret if there is one. It offers each caller the streams that it may read.
   std::vector<std::string> listen{};
   /// The nodes to receive from. Each is dialled until it answers, and again whenever it is lost.
   std::vector<std::string> upstream{};
@@ -70,6 +72,9 @@ struct RsStatus {
   std::size_t upstream_nodes = 0;  ///< Upstream nodes that are connected now.
   std::size_t downstream_nodes = 0;
   std::size_t waiting_streams = 0;  ///< Wanted, but not received: they do not fit in the budget.
+  /// Why a node upstream turned this one's last call away, if that was for its secret or
+  /// credential. It goes on calling, since `rocketnet::reload` may bring a new one.
+  std::optional<Error> denial{};
 };
 
 /// One node: it creates streams, receives them, or both. No call waits for another node.
@@ -102,7 +107,8 @@ class ROCKET_EXPORT RsManager {
   /// These route a stream created or relayed here to a node. Errors: kNotFound, kInvalidArgument.
   [[nodiscard]] Result<void> set_outbound(std::string_view node, RsId stream);
   [[nodiscard]] Result<void> drop_outbound(std::string_view node, RsId stream);
-  /// These route the streams of a name here, now and later; "*" is all. Errors: kInvalidArgument.
+  /// These route the streams of a name here, now and later; "*" is all that it may read. Errors:
+  /// kInvalidArgument, kDenied (this node's credential may not read it).
   [[nodiscard]] Result<void> set_inbound(std::string_view name);
   [[nodiscard]] Result<void> drop_inbound(std::string_view name);
 

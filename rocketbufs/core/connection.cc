@@ -97,6 +97,8 @@ const std::string& Connection::tag() const { return handle_->session->tag; }
 
 const std::string& Connection::peer() const { return handle_->session->peer; }
 
+const rocketnet::Rights& Connection::peer_rights() const { return handle_->session->peer_rights; }
+
 std::uint64_t Connection::id() const { return handle_->session->id; }
 
 struct Dialer::State {

@@ -42,11 +42,21 @@ struct InternalAccess {
   static Connection connection(std::shared_ptr<LoopPool> pool, std::shared_ptr<Session> session) {
     return Connection(make_fork_safe<ConnectionHandle>(std::move(pool), std::move(session)));
   }
-  /// As `Listener::open`.
-  static Result<Listener> listen(std::string_view address, const Runtime& runtime,
-                                 Diversion diversion);
+  /// As `Listener::open`, but it admits every credential. Its owner must check the rights behind
+  /// each request, and call `set_permitted`.
+  static Result<Listener> listen_with_rights(std::string_view address, const Runtime& runtime,
+                                             Diversion diversion = {});
+  /// Lets a peer that lacks some right subscribe to a buffer from now on, or no longer.
+  static void set_permitted(const Connection& connection, bid_t bid, bool is_permitted) {
+    handle(connection).session->sender->set_permitted(bid, is_permitted);
+  }
   /// Returns the subscription to `bid`. Errors: kNotFound.
   static Result<std::shared_ptr<InboundSubscription>> inbound(const rIn& input, bid_t bid);
+
+ private:
+  friend class rocketbufs::Listener;
+  static Result<Listener> listen(std::string_view address, const Runtime& runtime,
+                                 Diversion diversion, bool enforces_rights);
 };
 
 /// Sends a control message, waiting for room if `blocking` and not in a callback.

@@ -41,6 +41,7 @@ struct ListenerState : std::enable_shared_from_this<ListenerState> {
 
   std::weak_ptr<LoopPool> pool;
   Diversion diversion;
+  bool enforces_rights = false;
   rocketnet::Listener listener;  ///< Belongs to the first loop.
   CallbackSet<Callbacks> callbacks;
   std::mutex mutex;
@@ -66,7 +67,7 @@ Result<std::string> listen(const std::shared_ptr<ListenerState>& state, const st
   WorkerLoop& first = *loops.front();
   return first.worker()
       .listen(address, accept_on(loops.front()),
-              {first.options().network, first.options().max_connections})
+              {first.options().network, first.options().max_connections, state->enforces_rights})
       .map([&](rocketnet::Listener listener) {
         for (const auto& loop : std::span(loops).subspan(1)) {
           listener.share_with(loop->worker(), accept_on(loop));
@@ -102,14 +103,21 @@ class Listener::Impl {
 };
 
 Result<Listener> Listener::open(std::string_view address, const Runtime& runtime) {
-  return internal::InternalAccess::listen(address, runtime, {});
+  return internal::InternalAccess::listen(address, runtime, {}, false);
+}
+
+Result<Listener> internal::InternalAccess::listen_with_rights(std::string_view address,
+                                                              const Runtime& runtime,
+                                                              Diversion diversion) {
+  return listen(address, runtime, std::move(diversion), true);
 }
 
 Result<Listener> internal::InternalAccess::listen(std::string_view address, const Runtime& runtime,
-                                                  Diversion diversion) {
+                                                  Diversion diversion, bool enforces_rights) {
   if (runtime.is_inherited()) return fail_inherited();
   auto impl = make_fork_safe<Listener::Impl>(pool(runtime));
   impl->state->diversion = std::move(diversion);
+  impl->state->enforces_rights = enforces_rights;
   LoopPool& owner = *impl->pool;
   const Promise<std::string> listening;
   owner.loops().front()->dispatch(

@@ -4,10 +4,23 @@
 
 namespace rocketbufs::internal {
 
-Sender::Sender(std::shared_ptr<ConnectionWriter> writer)
+Sender::Sender(std::shared_ptr<ConnectionWriter> writer, bool is_restricted)
     : LoopJob(writer->shared_loop(), Kind::kCallbacks),
       writer_(std::move(writer)),
-      control_channel_(writer_, MessageType::kControlToIn, MessageType::kControlToOutAck) {}
+      control_channel_(writer_, MessageType::kControlToIn, MessageType::kControlToOutAck),
+      is_restricted_(is_restricted) {}
+
+void Sender::set_permitted(bid_t bid, bool is_permitted) {
+  if (!is_restricted_) return;
+  const std::lock_guard lock(permitted_mutex_);
+  is_permitted ? (void)permitted_.insert(bid) : (void)permitted_.erase(bid);
+}
+
+bool Sender::permits(bid_t bid) const {
+  if (!is_restricted_) return true;
+  const std::lock_guard lock(permitted_mutex_);
+  return permitted_.contains(bid);
+}
 
 // Membership
 
@@ -40,7 +53,8 @@ void Sender::abandon() {
 void Sender::link(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound) {
   if (!output_) return;
   outbound->attach(output_->stats);
-  output_->registry.add_outbound(bid, outbound);
+  // The application hears of it only later, when data could be on its way.
+  if (permits(bid)) output_->registry.add_outbound(bid, outbound);
   push_event(Event::Kind::kSubscribed, bid);
 }
 

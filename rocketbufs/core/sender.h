@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "core/control_channel.h"
 #include "core/output_state.h"
@@ -13,7 +15,12 @@ namespace rocketbufs::internal {
 /// and control messages wait here while there is no rOut. It belongs to its loop.
 class Sender final : public LoopJob {
  public:
-  explicit Sender(std::shared_ptr<ConnectionWriter> writer);
+  /// A peer that `is_restricted` is sent only the buffers that are permitted when it subscribes.
+  /// Its other subscriptions are reported as usual, and stay empty.
+  Sender(std::shared_ptr<ConnectionWriter> writer, bool is_restricted);
+
+  /// Any thread may call it.
+  void set_permitted(bid_t bid, bool is_permitted);
 
   void attach(std::shared_ptr<OutputState> output, Connection connection);
   void detach();
@@ -47,6 +54,7 @@ class Sender final : public LoopJob {
   [[nodiscard]] bool on_subscribe(bid_t bid);
   void on_unsubscribe(bid_t bid);
   [[nodiscard]] bool on_credit(OutboundSubscription& outbound, bid_t bid, StreamPosition consumed);
+  [[nodiscard]] bool permits(bid_t bid) const;
   void link(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound);
   void unlink(bid_t bid, const std::shared_ptr<OutboundSubscription>& outbound, const Error& why);
   void charge_unattached();
@@ -62,6 +70,10 @@ class Sender final : public LoopJob {
   std::uint64_t messages_received_ = 0;
   std::size_t unattached_bytes_ = 0;
   bool thrown_ = false;
+
+  const bool is_restricted_;
+  mutable std::mutex permitted_mutex_;
+  std::unordered_set<bid_t> permitted_;
 };
 
 }  // namespace rocketbufs::internal

@@ -31,7 +31,10 @@ OutgoingSessions& outgoing_sessions() {
 }  // namespace
 
 Session::Session(const rocketnet::Connection& connection)
-    : id(++last_id), tag(connection.tag()), peer(connection.peer()) {}
+    : id(++last_id),
+      tag(connection.tag()),
+      peer(connection.peer()),
+      peer_rights(connection.peer_rights()) {}
 
 std::shared_ptr<Session> Session::start(const std::shared_ptr<WorkerLoop>& loop,
                                         std::shared_ptr<RingBudget> budget,
@@ -40,7 +43,7 @@ std::shared_ptr<Session> Session::start(const std::shared_ptr<WorkerLoop>& loop,
   connection.set_handler(session.get());
   session->writer = std::make_shared<ConnectionWriter>(loop, std::move(connection),
                                                        [session] { session->on_end(); });
-  session->sender = std::make_shared<Sender>(session->writer);
+  session->sender = std::make_shared<Sender>(session->writer, !session->peer_rights.is_full());
   session->receiver = std::make_shared<Receiver>(session->writer, std::move(budget));
   loop->connection_opened();
   if (role == Role::kCaller) {

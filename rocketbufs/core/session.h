@@ -31,6 +31,7 @@ class Session final : public rocketnet::ConnectionHandler {
   const std::uint64_t id;
   const std::string tag;
   const std::string peer;
+  const rocketnet::Rights peer_rights;
   std::shared_ptr<ConnectionWriter> writer;
   std::shared_ptr<Sender> sender;
   std::shared_ptr<Receiver> receiver;

@@ -61,7 +61,7 @@ class Broker::Impl {
       : runtime(workers),
         router(options),
         bridge(options.data_dir.empty() ? nullptr : internal::Bridge::make(workers, router)),
-        core(workers, options, router, bridge.get(), [this] { return report(); }),
+        core(workers, options, router, bridge.get(), std::bind_front(&Impl::report, this)),
         stored(workers, options) {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
@@ -85,9 +85,15 @@ class Broker::Impl {
     return all;
   }
 
-  [[nodiscard]] Report report() const {
+  [[nodiscard]] Report report(const rocketnet::Rights& rights) const {
     constexpr std::size_t kMaxEntries = 1000;
     std::vector<Entry> entries = merged_entries();
+    const bool sees_all = rights.allows_statistics();
+    const internal::Authorizer viewer(rights, {});
+    std::erase_if(entries, [&](const Entry& entry) {
+      return !sees_all && !(entry.group.empty() ? viewer.sees_topic(entry.name)
+                                                : viewer.sees_group_on(entry.name, entry.group));
+    });
     const auto kept = std::min(entries.size(), kMaxEntries);
     std::ranges::partial_sort(entries, entries.begin() + kept, [](const Entry& a, const Entry& b) {
       const std::uint64_t a_waiting = a.queued + a.unacknowledged;
@@ -96,7 +102,7 @@ class Broker::Impl {
     });
     const std::size_t left_out = entries.size() - kept;
     entries.resize(kept);
-    return {statistics(), std::move(entries), left_out};
+    return {sees_all ? statistics() : Statistics(), std::move(entries), left_out, sees_all};
   }
 
   /// Whether the queues for Redis clients, or else the others, hold nothing for any subscriber.
@@ -204,8 +210,8 @@ Result<Broker> Broker::start(const BrokerOptions& options, const Runtime& runtim
   warn_of_small_budgets(options, runtime.options());
   auto impl = internal::make_fork_safe<Impl>(runtime, options);
   for (const std::string& address : options.addresses) {
-    auto listener =
-        rocketbufs::internal::InternalAccess::listen(address, runtime, impl->stored.diversion());
+    auto listener = rocketbufs::internal::InternalAccess::listen_with_rights(
+        address, runtime, impl->stored.diversion());
     if (!listener) return fail(listener.error());
     impl->addresses.push_back(listener->address());
     impl->listeners.push_back(std::move(*listener));
@@ -287,7 +293,7 @@ Result<void> Broker::add_stored_metrics(rocketnet::Metrics& metrics) const {
 }
 
 Broker::Report Broker::report() const {
-  return impl_->origin.in_child() ? Report() : impl_->report();
+  return impl_->origin.in_child() ? Report() : impl_->report(rocketnet::Rights::root());
 }
 
 }  // namespace rbmq

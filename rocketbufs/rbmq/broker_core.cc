@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/random.h"
+#include "core/internal_access.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal {
@@ -10,6 +11,7 @@ namespace {
 
 using rocketbufs::Connection;
 using rocketbufs::control_msg;
+using rocketbufs::internal::InternalAccess;
 
 constexpr std::size_t kMaxWaits = 1024;
 
@@ -32,6 +34,27 @@ std::optional<ControlMessage> log_disconnect(std::string_view role, const Connec
 bool should_drop_notice(const ControlMessage& message, const Connection& client) {
   return (message.opcode == Opcode::kPeerLost || message.opcode == Opcode::kReleaseTopics) &&
          client.unread_control_bytes() > kMaxUnreadNoticeBytes;
+}
+
+/// A notice tells who was lost and why, which may name a topic that its recipient may not see.
+std::string encode_for(const Connection& client, const ControlMessage& message) {
+  if (message.opcode != Opcode::kPeerLost || client.peer_rights().allows_statistics())
+    return to_bytes(message);
+  return to_bytes({message.opcode, 0, message.bid, message.value,
+                   "lost a client at the other end of a topic; the broker's log says why"});
+}
+
+/// Checks the rights behind a kJoinTopic or a kJoinQueue. Errors: kDenied, kInvalidArgument.
+Result<void> authorize_join(const Connection& subscriber, const ControlMessage& message) {
+  if (subscriber.peer_rights().is_full()) return {};
+  const Authorizer authorizer = Authorizer::of(subscriber);
+  if (message.opcode == Opcode::kJoinTopic)
+    return authorizer.check_topic(Right::kRead, message.text);
+  return QueueRequest::parse(message).and_then([&](const QueueRequest& request) {
+    return request.options.group.empty()
+               ? authorizer.check_pattern(Right::kRead, request.pattern)
+               : authorizer.check_member(request.pattern, request.options.group);
+  });
 }
 
 ControlMessage make_welcome() {
@@ -62,7 +85,7 @@ ControlMessage make_reply(const ControlMessage& request, const Result<std::uint6
 }
 
 BrokerCore::BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router,
-                       Bridge* bridge, std::function<Broker::Report()> report)
+                       Bridge* bridge, Reporter report)
     : runtime_(runtime),
       needs_plain_senders_(!options.resp_address.empty() || bridge != nullptr),
       queue_budget_(options.queue_budget),
@@ -127,13 +150,15 @@ void BrokerCore::accept(Connection& connection) {
 void BrokerCore::send_control(PublisherState& publisher, const ControlMessage& message) {
   rocketbufs::rIn& in = publisher.input.in();
   if (should_drop_notice(message, in.connection())) return;
-  const auto sent = in.send_control_msg(to_bytes(message), rocketbufs::NON_BLOCK);
+  const auto sent =
+      in.send_control_msg(encode_for(in.connection(), message), rocketbufs::NON_BLOCK);
   if (!sent) in.connection().close(sent.error());
 }
 
 void BrokerCore::send_control(const Connection& subscriber, const ControlMessage& message) {
   if (should_drop_notice(message, subscriber)) return;
-  const auto sent = out_.send_control_msg(subscriber, to_bytes(message), rocketbufs::NON_BLOCK);
+  const auto sent =
+      out_.send_control_msg(subscriber, encode_for(subscriber, message), rocketbufs::NON_BLOCK);
   if (!sent) subscriber.close(sent.error());
 }
 
@@ -150,6 +175,15 @@ ControlMessage BrokerCore::reply_or_reclaim(const ControlMessage& request,
   }
   next_reclaim_ = rocketnet::deadline_after(kBetweenReclaims);
   return message;
+}
+
+/// Answers a kSync, which may name a topic.
+ControlMessage BrokerCore::tell_if_stored(const Connection& client, const ControlMessage& request,
+                                          Right wanted) const {
+  if (request.text.empty()) return make_reply(request, 0);
+  return make_reply(request, Authorizer::of(client).check_sees_topic(request.text, wanted).map([&] {
+    return std::uint64_t{router_.is_stored(request.text)};
+  }));
 }
 
 // Publishers
@@ -188,7 +222,8 @@ void BrokerCore::on_publisher_message(ClientId id, Bytes bytes) {
     case Opcode::kCloseTopic:
       return close_topic(id, publisher, message->bid);
     case Opcode::kSync:
-      return send_control(publisher, make_reply(*message, router_.is_stored(message->text)));
+      return send_control(
+          publisher, tell_if_stored(publisher.input.in().connection(), *message, Right::kWrite));
     default:
       return publisher.input.in().connection().close(protocol_error());
   }
@@ -196,7 +231,10 @@ void BrokerCore::on_publisher_message(ClientId id, Bytes bytes) {
 
 Result<void> BrokerCore::open_topic(ClientId id, PublisherInput& input,
                                     const ControlMessage& message) {
-  const auto bid = topics_.open(message.text, TopicTable::Role::kPublisher);
+  const auto bid =
+      Authorizer::of(input.in().connection())
+          .check_topic(Right::kWrite, message.text)
+          .and_then([&] { return topics_.open(message.text, TopicTable::Role::kPublisher); });
   if (!bid) return fail(bid.error());
   if (input.topics().contains(message.bid)) {
     topics_.on_client_left(*bid);
@@ -291,11 +329,7 @@ void BrokerCore::on_subscriber_message(Connection& connection, Bytes bytes) {
   switch (message ? message->opcode : Opcode{}) {
     case Opcode::kJoinTopic:
     case Opcode::kJoinQueue:
-      if (bridge_ == nullptr)
-        return send_control(connection, reply_or_reclaim(*message, join(subscriber, *message)));
-      if (const auto started = start_subscription(subscriber, *message); !started)
-        send_control(connection, reply_or_reclaim(*message, fail(started.error())));
-      return;
+      return on_join_request(subscriber, *message);
     case Opcode::kKeepAlive:
       ++subscriber.activity;
       for (const auto& [bid, member] : subscriber.members) member->keep_alive();
@@ -311,7 +345,7 @@ void BrokerCore::on_subscriber_message(Connection& connection, Bytes bytes) {
       return;
     case Opcode::kSync:
       if (message->text.empty()) return sync(subscriber, message->request_id);
-      return send_control(connection, make_reply(*message, router_.is_stored(message->text)));
+      return send_control(connection, tell_if_stored(connection, *message, Right::kRead));
     case Opcode::kLeave:
       // Otherwise the subscription would remain, with nothing charged for it.
       if (subscriber.buffers.contains(message->bid) && subscriber.topics.count(message->bid) <= 1)
@@ -330,7 +364,7 @@ void BrokerCore::on_admin_message(Connection& connection,
       (message->opcode == Opcode::kCreateGroup || message->opcode == Opcode::kDeleteGroup))
     return change_group(connection, *message);
   if (!message || message->opcode != Opcode::kReport) return connection.close(protocol_error());
-  std::vector<ControlMessage> messages = to_messages(report_());
+  std::vector<ControlMessage> messages = to_messages(report_(connection.peer_rights()));
   messages.back().request_id = message->request_id;
   for (const ControlMessage& each : messages) send_control(connection, each);
 }
@@ -345,8 +379,14 @@ void BrokerCore::change_group(const Connection& connection, const ControlMessage
   if (!request) return reply(fail(request.error()));
   const std::lock_guard lock(mutex_);
   if (stopping_ || request->options.group.empty()) return reply(fail(protocol_error()));
+  const bool deletes = message.opcode == Opcode::kDeleteGroup;
+  const Authorizer authorizer = Authorizer::of(connection);
+  const auto allowed =
+      deletes ? authorizer.check_group_deletion(request->pattern, request->options.group)
+              : authorizer.check_member(request->pattern, request->options.group);
+  if (!allowed) return reply(fail(allowed.error()));
   const bool is_durable = router_.is_stored(request->pattern);
-  if (message.opcode == Opcode::kDeleteGroup) {
+  if (deletes) {
     return is_durable ? delete_durable_group(connection, message, *request)
                       : reply(queues_.delete_group(*request, message.value == 1));
   }
@@ -360,6 +400,15 @@ void BrokerCore::change_group(const Connection& connection, const ControlMessage
   });
 }
 
+void BrokerCore::on_join_request(SubscriberState& subscriber, const ControlMessage& message) {
+  const Connection& connection = subscriber.connection;
+  Result<void> started = authorize_join(connection, message);
+  if (started && bridge_ == nullptr)
+    return send_control(connection, reply_or_reclaim(message, join(subscriber, message)));
+  if (started) started = start_subscription(subscriber, message);
+  if (!started) send_control(connection, reply_or_reclaim(message, fail(started.error())));
+}
+
 Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage& message) {
   if (message.opcode == Opcode::kJoinQueue) return add_queue(subscriber, message);
   if (subscriber.topics.size() >= rocketbufs::kMaxSubscriptions)
@@ -367,6 +416,7 @@ Result<bid_t> BrokerCore::join(SubscriberState& subscriber, const ControlMessage
   return topics_.open(message.text, TopicTable::Role::kSubscriber).map([&](bid_t bid) {
     ++topics_.at(bid).joins;
     subscriber.topics.insert(bid);
+    InternalAccess::set_permitted(subscriber.connection, bid, true);
     topics_.at(bid).subscribers.insert(subscriber.connection.id());
     return bid;
   });
@@ -380,6 +430,7 @@ Result<bid_t> BrokerCore::add_queue(SubscriberState& subscriber, const ControlMe
   return queues_.subscribe(subscriber.connection, *request, subscriber.activity)
       .map([&](bid_t bid) {
         subscriber.queues.insert(bid);
+        InternalAccess::set_permitted(subscriber.connection, bid, true);
         request->only_announces ? recheck_timer_.start({}) : start_routing();
         return bid;
       });
@@ -425,6 +476,9 @@ void BrokerCore::on_room(bid_t bid) {
 
 void BrokerCore::leave(SubscriberState& subscriber, bid_t bid, bool is_orderly) {
   if (bridge_ != nullptr) leave_stored(subscriber, bid, is_orderly);
+  // The id may pass to another topic or queue.
+  if (subscriber.topics.count(bid) <= 1)
+    InternalAccess::set_permitted(subscriber.connection, bid, false);
   if (subscriber.queues.erase(bid) > 0) return queues_.leave(bid);
   const auto joined = subscriber.topics.find(bid);
   if (joined == subscriber.topics.end()) return;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "rbmq/common/authorizer.h"
 #include "rbmq/publisher_input.h"
 #include "rbmq/queue_table.h"
 #include "rbmq/topic_table.h"
@@ -24,10 +25,12 @@ namespace rbmq::internal {
 /// rest. Any thread may use it.
 class BrokerCore {
  public:
+  using Reporter = std::function<Broker::Report(const rocketnet::Rights&)>;
+
   /// `report` produces the reply to kReport. It runs with no lock held. `bridge` is null in a
   /// broker that stores no topics, and must otherwise be stopped before this is destroyed.
   BrokerCore(const Runtime& runtime, const BrokerOptions& options, Router& router, Bridge* bridge,
-             std::function<Broker::Report()> report);
+             Reporter report);
   BrokerCore(const BrokerCore&) = delete;
   BrokerCore& operator=(const BrokerCore&) = delete;
   ~BrokerCore();
@@ -96,6 +99,8 @@ class BrokerCore {
   void close_topic(ClientId id, PublisherState& publisher, bid_t publisher_bid);
   [[nodiscard]] ControlMessage reply_or_reclaim(const ControlMessage& request,
                                                 const Result<bid_t>& outcome);
+  [[nodiscard]] ControlMessage tell_if_stored(const rocketbufs::Connection& client,
+                                              const ControlMessage& request, Right wanted) const;
   [[nodiscard]] static Result<void> add_wait(PublisherState& publisher,
                                              const ControlMessage& message);
   void complete_waits(ClientId id);
@@ -105,6 +110,7 @@ class BrokerCore {
   void on_subscriber_message(rocketbufs::Connection& connection, Bytes bytes);
   void on_admin_message(rocketbufs::Connection& connection,
                         const std::optional<ControlMessage>& message);
+  void on_join_request(SubscriberState& subscriber, const ControlMessage& message);
   [[nodiscard]] Result<bid_t> join(SubscriberState& subscriber, const ControlMessage& message);
   [[nodiscard]] Result<bid_t> add_queue(SubscriberState& subscriber, const ControlMessage& message);
   void start_routing();
@@ -154,7 +160,7 @@ class BrokerCore {
   Duration group_grace_;
   const Duration tick_period_;
   const ControlMessage welcome_;
-  const std::function<Broker::Report()> report_;
+  const Reporter report_;
   Router& router_;
   Bridge* const bridge_;
   mutable std::mutex mutex_;

@@ -57,11 +57,13 @@ void BrokerCore::answer_syncs(SubscriberState& subscriber) {
 }
 
 /// Refuses a request because of a stored topic. A client that is reconnecting repeats it, unless
-/// it is invalid or past a limit.
+/// it is invalid, denied or past a limit.
 void BrokerCore::refuse_for_now(const SubscriberState& subscriber, const ControlMessage& request,
                                 const Error& why) {
   ControlMessage refusal = make_reply(request, fail(why));
-  refusal.bid = why.code() == Errc::kInvalidArgument || why.code() == Errc::kLimit ? 0 : 1;
+  const Errc code = why.code();
+  refusal.bid =
+      code == Errc::kInvalidArgument || code == Errc::kDenied || code == Errc::kLimit ? 0 : 1;
   send_control(subscriber.connection, refusal);
 }
 

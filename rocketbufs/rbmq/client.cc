@@ -10,11 +10,11 @@ namespace {
 using rocketnet::Clock;
 
 /// Whether a connection ended through a failure of the broker or the network, rather than a refusal
-/// that would only be repeated.
+/// that would only be repeated. A credential that has run out may have been renewed since, and if
+/// not, the next call is denied, which is final.
 bool is_outage(const Error& why) {
   switch (why.code()) {
     case Errc::kAborted:
-    case Errc::kDenied:
     case Errc::kInvalidArgument:
     case Errc::kNoMemory:
     case Errc::kProtocol:

@@ -215,7 +215,10 @@ std::vector<ControlMessage> to_messages(const Broker::Report& report) {
         {.opcode = Opcode::kReportEntry,
          .text = std::string(rocketnet::text_of(encode(counts))) + entry.name + entry.group});
   }
-  std::string& totals = messages.emplace_back(ControlMessage{Opcode::kDone}).text;
+  std::string& totals = messages
+                            .emplace_back(ControlMessage{.opcode = Opcode::kDone,
+                                                         .value = report.has_totals ? 0U : 1U})
+                            .text;
   for_each_total(report, [&](std::uint64_t total) { totals += rocketnet::text_of(encode(total)); });
   return messages;
 }
@@ -224,6 +227,7 @@ bool add_to_report(Broker::Report& report, const ControlMessage& message) {
   Bytes rest = rocketnet::bytes_of(message.text);
   if (message.opcode == Opcode::kDone) {
     bool whole = true;
+    report.has_totals = message.value != 1;
     for_each_total(report, [&](auto& total) {
       const auto word = take<std::uint64_t>(rest);
       whole = whole && word;

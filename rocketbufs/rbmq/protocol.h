@@ -74,7 +74,9 @@ enum class Opcode : std::uint32_t {
   kKeepAlive = 16,    ///< It has no reply.
   kDrain = 17,        ///< Asks the broker to send what is queued, and then close the connection.
   // From an admin client.
-  kReport = 13,       ///< Answered with the totals, after a kReportEntry for each entry.
+  /// Answered with the totals, after a kReportEntry for each entry. A `value` of 1 in the reply
+  /// means that the totals are withheld.
+  kReport = 13,
   kCreateGroup = 18,  ///< The text is as for kJoinQueue.
   kDeleteGroup = 19,  ///< Likewise. A `value` of 1 discards its messages; the reply counts them.
   // From the broker.

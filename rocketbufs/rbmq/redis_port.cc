@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rbmq/common/authorizer.h"
 #include "rbmq/redis_appends.h"
 #include "resp/glob.h"
 
@@ -83,6 +84,16 @@ class RedisClient final : public resp::Handler {
 
   resp::Writer reply() { return self_.connection.reply(); }
 
+  [[nodiscard]] Authorizer authorizer() const {
+    return {self_.connection.rights(), self_.connection.peer()};
+  }
+
+  /// Answers a refusal, and then returns false.
+  bool is_allowed(const Result<void>& checked) {
+    if (!checked) reply().error(fmt::format("NOPERM {}", checked.error().message()));
+    return checked.has_value();
+  }
+
   bool check_name(std::string_view name) {
     if (name.size() > kMaxChannelBytes)
       reply().error("ERR a channel or pattern is limited to 4096 bytes; use a shorter name");
@@ -90,7 +101,8 @@ class RedisClient final : public resp::Handler {
   }
 
   CommandStatus publish(std::string_view channel, std::string_view message) {
-    const bool is_valid = channel.size() <= kMaxChannelBytes;
+    const bool is_valid =
+        channel.size() <= kMaxChannelBytes && authorizer().allows_topic(Right::kWrite, channel);
     if (is_valid) channels_.find(targets_, channel);
     if (is_valid && targets_.route.stored != 0) [[unlikely]] {
       return append(channel, message);
@@ -98,7 +110,10 @@ class RedisClient final : public resp::Handler {
     if (appends_ && !appends_->end_turn()) [[unlikely]] {
       return CommandStatus::kRetry;  // Its reply must follow theirs.
     }
-    if (!check_name(channel)) return CommandStatus::kDone;
+    if (!is_valid) [[unlikely]] {
+      if (check_name(channel)) is_allowed(authorizer().check_topic(Right::kWrite, channel));
+      return CommandStatus::kDone;
+    }
     const auto count = channels_.publish(targets_, channel, message, waiter_);
     if (count) {
       reply().integer(static_cast<std::int64_t>(*count));
@@ -127,6 +142,12 @@ class RedisClient final : public resp::Handler {
 
   /// After kRetry it goes on with the name that had to wait.
   CommandStatus subscribe(Words names, bool is_pattern) {
+    const auto may_read = [&](std::string_view name) {
+      return is_allowed(is_pattern ? authorizer().check_glob(name)
+                                   : authorizer().check_topic(Right::kRead, name));
+    };
+    // As in Redis, one name that is refused refuses the whole command.
+    if (names_done_ == 0 && !std::ranges::all_of(names, may_read)) return CommandStatus::kDone;
     for (; names_done_ < names.size(); ++names_done_) {
       const std::string_view name = names[names_done_];
       if (!check_name(name)) continue;
@@ -187,6 +208,20 @@ class RedisClient final : public resp::Handler {
     }
   }
 
+  [[nodiscard]] std::set<std::string> names_in_sight(bool of_patterns) const {
+    std::set<std::string> names = channels_.names_in_use(of_patterns);
+    if (authorizer().rights().allows_statistics()) return names;
+    std::erase_if(names, [&](const std::string& name) { return !authorizer().sees_topic(name); });
+    return names;
+  }
+
+  bool may_count(Words names) {
+    return authorizer().rights().allows_statistics() ||
+           std::ranges::all_of(names, [&](std::string_view name) {
+             return is_allowed(authorizer().check_sees_topic(name));
+           });
+  }
+
   void pubsub(Words words) {
     const auto is = [&](std::string_view name) { return resp::is_word(words[1], name); };
     const Words rest = words.subspan(2);
@@ -194,20 +229,21 @@ class RedisClient final : public resp::Handler {
     resp::Writer writer = reply();
     if ((is("channels") || is("shardchannels")) && rest.size() <= 1) {
       if (!rest.empty() && !check_name(rest[0])) return;
-      auto found = is("channels") ? channels_.names_in_use(false) : std::set<std::string>();
+      auto found = is("channels") ? names_in_sight(false) : std::set<std::string>();
       std::erase_if(found, [&](const auto& name) {
         return !rest.empty() && !resp::glob_matches(rest[0], name);
       });
       writer.array(found.size());
       for (const std::string& name : found) writer.bulk(name);
     } else if (is("numsub") || is("shardnumsub")) {
+      if (!may_count(rest)) return;
       writer.array(2 * rest.size());
       for (const std::string_view name : rest) {
         writer.bulk(name).integer(
             is("numsub") ? static_cast<std::int64_t>(channels_.subscribers_of(name)) : 0);
       }
     } else if (is("numpat") && rest.empty()) {
-      writer.integer(std::ssize(channels_.names_in_use(true)));
+      writer.integer(std::ssize(names_in_sight(true)));
     } else if (is("help") && rest.empty()) {
       writer.array(3)
           .status("CHANNELS [<pattern>]: the channels that have a subscriber, Redis or native.")
@@ -269,6 +305,7 @@ Result<std::unique_ptr<RedisPort>> RedisPort::open(const BrokerOptions& broker,
   settings.limits = {.word_bytes = kMaxMessageBytes,
                      .command_bytes = kMaxMessageBytes + rocketbufs::kMiB};
   settings.flushed_by_owner = true;
+  settings.enforces_rights = true;
   auto server = resp::Server::listen(port->workers_.worker(), broker.resp_address,
                                      std::move(service), settings);
   if (!server) return fail(server.error());

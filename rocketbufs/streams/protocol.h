@@ -27,6 +27,8 @@ using rocketnet::internal::take;
 
 /// The start of a downstream node's connection tag. Its name follows.
 inline constexpr std::string_view kTagPrefix = "rocketstreams/2 ";
+/// What a refusal names for a node that may read nothing at all.
+inline constexpr std::string_view kAnyStream = "any stream";
 /// The limit on relaying, which stops a stream from circling among relays that follow one another.
 inline constexpr std::uint16_t kMaxHops = 16;
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rocketnet/address.h"
+#include "rocketnet/reload.h"
 
 namespace rs::internal {
 namespace {
@@ -18,7 +19,8 @@ StreamReceiver::StreamReceiver(const rocketbufs::Runtime& runtime, const RsOptio
     : background_(background),
       sender_(sender),
       budget_(runtime.options().memory_budget),
-      tag_(std::string(kTagPrefix) + options.node) {
+      tag_(std::string(kTagPrefix) + options.node),
+      network_(runtime.options().network) {
   if (!options.node.empty()) rocketnet::must(check_name(options.node));
   for (const std::string& name : options.inbound) rocketnet::must(set_wanted(name, true));
   for (const std::string& address : options.upstream) {
@@ -48,12 +50,25 @@ void StreamReceiver::add_status(RsStatus& status) const {
   const std::lock_guard lock(mutex_);
   status.upstream_nodes = connected_;
   status.waiting_streams = waiting_streams_;
+  if (!denials_.empty()) status.denial = denials_.begin()->second;
   for (const auto& [id, subscription] : subscriptions_)
     status.received.push_back(subscription->info);
 }
 
+/// A node upstream does not offer what this one may not read, so nothing else would say why.
+Result<void> StreamReceiver::check_own_rights(std::string_view name) const {
+  using rocketnet::Right;
+  const auto secret = rocketnet::Secret::of(network_);
+  if (!secret) return {};  // Each call upstream reports that.
+  const rocketnet::Rights rights = secret->rights();
+  if (name != kAnyName) return rights.check(Right::kRead, name);
+  if (rights.allows_any_with(Right::kRead, "")) return {};
+  return fail(rights.deny(Right::kRead, kAnyStream));
+}
+
 Result<void> StreamReceiver::set_wanted(std::string_view name, bool wanted) {
   if (auto valid = check_name(name); !valid) return valid;
+  if (auto allowed = wanted ? check_own_rights(name) : Result<void>(); !allowed) return allowed;
   background_.post([this, pattern = std::string(name), wanted] {
     if (pattern == kAnyName) wanted_names_.clear();
     wanted_names_[pattern] = wanted;
@@ -157,6 +172,12 @@ void StreamReceiver::on_connected(Upstream& upstream, const Result<Connection>& 
   const std::string error_text(connection ? "" : connection.error().message());
   if (std::exchange(upstream.last_error, error_text) != error_text && !connection) {
     log(LogLevel::kWarning, error_text + "; trying again until it answers");
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    denials_.erase(&upstream);
+    if (!connection && connection.error().code() == Errc::kDenied)
+      denials_.emplace(&upstream, connection.error());
   }
   if (!connection) return schedule_redial(upstream);
   log(LogLevel::kInfo, "following " + upstream.address);

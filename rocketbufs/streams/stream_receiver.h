@@ -89,12 +89,14 @@ class StreamReceiver {
   void unsubscribe(const SharedSubscription& subscription);
   void run_stream_callback(const RsStreamInfo& info, bool began);
 
+  [[nodiscard]] Result<void> check_own_rights(std::string_view name) const;
   [[nodiscard]] SharedSubscription find(RsId stream) const;
 
   BackgroundThread& background_;
   StreamSender& sender_;
   const std::size_t budget_;
   const std::string tag_;
+  const rocketnet::NetworkOptions network_;
 
   /// Held during the application's callbacks, which may set callbacks. Taken before `mutex_`.
   std::recursive_mutex callback_mutex_;
@@ -104,10 +106,11 @@ class StreamReceiver {
   /// The size of `awaiting_memory_`, for other threads.
   std::atomic<std::size_t> waiting_streams_ = 0;
 
-  mutable std::mutex mutex_;  ///< Guards these three, which only the background thread changes.
+  mutable std::mutex mutex_;  ///< Guards these four, which only the background thread changes.
   std::map<RsId, SharedSubscription> subscriptions_;
   std::map<std::pair<const Upstream*, bid_t>, Subscription*> by_buffer_;
   std::size_t connected_ = 0;
+  std::map<const Upstream*, Error> denials_;  ///< Of those whose last call was denied.
 
   // Only the background thread uses the rest.
   std::map<std::string, bool, std::less<>> wanted_names_;

@@ -3,9 +3,13 @@
 #include <fmt/core.h>
 
 #include "base/random.h"
+#include "core/internal_access.h"
 
 namespace rs::internal {
 namespace {
+
+using rocketbufs::internal::InternalAccess;
+using rocketnet::Right;
 
 /// The limit on unacknowledged messages. They fit in the control window, so sending never waits.
 constexpr std::size_t kMaxUnacknowledged = 3 * kMaxStreams;
@@ -38,8 +42,12 @@ StreamSender::StreamSender(const rocketbufs::Runtime& runtime,
       downstream_count_ = downstreams_.size();
     });
   });
+  out_.set_subscription_cb([this](Connection& from, bid_t bid, bool subscribed) {
+    if (subscribed) check_subscription(from, bid);
+  });
   for (const std::string& address : listen) {
-    auto& listener = listeners_.emplace_back(address, runtime);
+    auto& listener = listeners_.emplace_back(
+        rocketnet::must(InternalAccess::listen_with_rights(address, runtime)));
     addresses_.push_back(listener.address());
     listener.set_conn_cb(
         [this](Connection& caller) { background_.post([=, this] { accept_downstream(caller); }); });
@@ -192,34 +200,59 @@ void StreamSender::accept_downstream(const Connection& connection) {
         Errc::kProtocol,
         "this is a RocketStreams node, of version 2; check the address, or upgrade the caller"));
   }
+  if (const rocketnet::Rights& rights = connection.peer_rights();
+      !rights.allows_any_with(Right::kRead, ""))
+    return connection.close(rights.deny(Right::kRead, kAnyStream, connection.peer()));
   if (!out_.add_conn(connection)) return;
   log(LogLevel::kInfo, fmt::format("node {} has joined", connection.peer()));
   Downstream joined{connection, connection.tag().substr(kTagPrefix.size())};
   Downstream& downstream = downstreams_.emplace(connection.id(), std::move(joined)).first->second;
   for (const auto& [id, offered] : offered_streams_) {
     send_route(downstream, offered);  // This goes first, so that a dropped stream never starts.
-    send_control(downstream, offered.offer.message, offered.offer.name);
+    send_offer(downstream, offered.offer);
   }
   const std::lock_guard lock(mutex_);
   downstream_count_ = downstreams_.size();
 }
 
+/// Such a subscription gets nothing in any case. This ends the connection, and has that logged.
+void StreamSender::check_subscription(const Connection& from, bid_t bid) const {
+  const rocketnet::Rights& rights = from.peer_rights();
+  if (rights.allows_everything(Right::kRead)) return;
+  const auto is_denied = [&](const auto& entry) {
+    return entry.second.bid == bid && !rights.allows(Right::kRead, entry.second.info.name);
+  };
+  if (const std::lock_guard lock(mutex_); std::ranges::none_of(streams_, is_denied)) return;
+  // The peer has only guessed a number, and must not learn the name.
+  from.close(rights.deny(Right::kRead, "*", from.peer()));
+}
+
+void StreamSender::send_offer(Downstream& downstream, const StreamOffer& offer) {
+  if (!downstream.may_read(offer)) return;
+  InternalAccess::set_permitted(downstream.connection, offer.message.bid, true);
+  send_control(downstream, offer.message, offer.name);
+}
+
 void StreamSender::offer_stream(const StreamOffer& offer) {
   ROCKET_CHECK(background_.is_current());
   offered_streams_[offer.message.stream].offer = offer;
-  for (auto& [id, downstream] : downstreams_) send_control(downstream, offer.message, offer.name);
+  for (auto& [id, downstream] : downstreams_) send_offer(downstream, offer);
 }
 
 void StreamSender::withdraw_stream(RsId stream, std::uint64_t chunks) {
-  if (offered_streams_.erase(stream) == 0) return;
+  const auto withdrawn = offered_streams_.extract(stream);
+  if (!withdrawn) return;
+  const StreamOffer& offer = withdrawn.mapped().offer;
   for (auto& [id, downstream] : downstreams_) {
+    if (!downstream.may_read(offer)) continue;
+    InternalAccess::set_permitted(downstream.connection, offer.message.bid, false);
     send_control(downstream, {.opcode = Opcode::kWithdraw, .stream = stream, .amount = chunks});
   }
 }
 
 void StreamSender::send_route(Downstream& downstream, const OfferedStream& offered) {
   const auto route = offered.routes.find(downstream.node);
-  if (route == offered.routes.end()) return;
+  if (route == offered.routes.end() || !downstream.may_read(offered.offer)) return;
   send_control(downstream, {.opcode = route->second ? Opcode::kRouteOn : Opcode::kRouteOff,
                             .stream = offered.offer.message.stream});
 }

@@ -57,11 +57,18 @@ class StreamSender {
     std::string node{};
     std::size_t unacknowledged = 0;
     Clock::time_point waiting_since{};
+
+    /// It is told nothing of any other stream.
+    [[nodiscard]] bool may_read(const StreamOffer& offer) const {
+      return connection.peer_rights().allows(rocketnet::Right::kRead, offer.name);
+    }
   };
 
   [[nodiscard]] Result<bid_t> add_stream(RsStreamInfo info, bool is_relayed);
   std::optional<Stream> remove(RsId stream, bool is_relayed);
   void accept_downstream(const Connection& connection);
+  void check_subscription(const Connection& from, bid_t bid) const;
+  void send_offer(Downstream& downstream, const StreamOffer& offer);
   void offer_stream(const StreamOffer& offer);
   void withdraw_stream(RsId stream, std::uint64_t chunks);
   void send_control(Downstream& downstream, const ControlMessage& message,

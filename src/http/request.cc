@@ -110,11 +110,6 @@ Reply method_not_allowed(const char* allowed, std::string_view line) {
 
 Result<Rights> Request::rights() const { return internal::HttpAdmission::rights_of(connection); }
 
-bool Request::is_authorized() const {
-  const Result<Rights> proven = rights();
-  return proven && proven->is_full();
-}
-
 std::string_view Request::peer() const { return internal::HttpAdmission::name_of(connection); }
 
 MHD_Result advance_request(const Handlers& handlers, const Request& request, Bytes piece,

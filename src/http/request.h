@@ -35,8 +35,6 @@ struct Request {
   /// the port asks for none, they are the root's. The connection is cut if they expire or are
   /// revoked. Errors: kDenied, for a 401. A wrong password has been logged and delayed by now.
   [[nodiscard]] Result<Rights> rights() const;
-  /// Whether it has every right, for a handler that does not look at `rights`.
-  [[nodiscard]] bool is_authorized() const;
   /// The client's HOST:PORT, for `Rights::deny`. Empty if the port asks for no password.
   [[nodiscard]] std::string_view peer() const;
 };

@@ -184,7 +184,6 @@ std::vector<std::string> Keyring::passwords_of(std::string_view user) const {
 }
 
 Result<Rights> Keyring::check_password(std::string_view password) const {
-  if (!is_credential() && same_secret(password, key_)) return Rights::root();  // INTERIM
   // The secret gets the same answer as a guess at it, so that this port cannot confirm one.
   if (!Token::is(Token::Kind::kPassword, password)) {
     return fail(Errc::kDenied,

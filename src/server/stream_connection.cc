@@ -136,19 +136,6 @@ void StreamConnection::check_standing(const Keyring& keys) {
   }
 }
 
-bool StreamConnection::note_password(bool is_right) {
-  if (is_right) {
-    rights_ = Rights::root();
-    if (!server_.port().secret.empty() && server_.listener_->guesses().suspects(peer_)) delay();
-    if (!std::exchange(authenticated_, true)) server_.listener_->forget_unauthenticated(id_);
-    return true;
-  }
-  server_.counters_.wrong_passwords.add();
-  server_.listener_->guesses().note_failure(peer_, Error(Errc::kDenied, "wrong password or user"));
-  delay();
-  return false;
-}
-
 void StreamConnection::reset_authentication() {
   if (server_.port().secret.empty() || !std::exchange(authenticated_, false)) return;
   rights_ = {};

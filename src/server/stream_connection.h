@@ -54,8 +54,6 @@ class StreamConnection {
   /// Errors: kDenied, which has been logged, with a message for the client.
   [[nodiscard]] Result<void> authenticate(std::string_view password,
                                           std::optional<std::string_view> user = std::nullopt);
-  /// The same for a protocol that has checked a proof of the password itself. Returns `is_right`.
-  bool note_password(bool is_right);
 
   /// Takes no more requests, and closes once the output has left.
   void close_after_output();

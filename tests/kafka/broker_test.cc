@@ -6,6 +6,7 @@
 #include "stored/brokers.h"
 #include "support/addresses.h"
 #include "support/certificates.h"
+#include "support/credentials.h"
 #include "support/results.h"
 
 namespace rocket::test {
@@ -17,13 +18,13 @@ using rbmq::internal::Code;
 using rbmq::internal::PartitionIndex;
 using Values = std::vector<std::string>;
 
-Metadata::Topic describe(RawClient& client, Text topic, bool may_create = false) {
+Metadata::Topic describe(KafkaClient& client, Text topic, bool may_create = false) {
   return client.call<Metadata>({client.list<Metadata::Wanted>({{{}, topic}}), may_create})
       .topics[0];
 }
 
 /// Fetches from `from` to the end. A leader may not be ready at once after a start.
-Values read_all(RawClient& client, Text topic, rbmq::Offset from = 0) {
+Values read_all(KafkaClient& client, Text topic, rbmq::Offset from = 0) {
   Values all;
   EXPECT_TRUE(eventually([&] {
     const Fetch::Partition got = client.fetch(topic, from + std::ssize(all));
@@ -34,7 +35,7 @@ Values read_all(RawClient& client, Text topic, rbmq::Offset from = 0) {
 }
 
 /// Tries again after the errors on which a client would.
-Produce::Partition produce(RawClient& client, Text topic, const std::string& batch) {
+Produce::Partition produce(KafkaClient& client, Text topic, const std::string& batch) {
   Produce::Partition answer;
   EXPECT_TRUE(eventually([&] {
     answer = client.produce(topic, batch);
@@ -62,7 +63,7 @@ class KafkaBroker : public testing::Test {
 
   const std::string address = fixed_host_and_port();
   LocalBroker broker{"shm", {.kafka_address = address}};
-  std::optional<RawClient> client{address};
+  std::optional<KafkaClient> client{address};
 };
 
 TEST_F(KafkaBroker, KeepsRecordsOfEveryCompressionAndDropsDuplicatesAcrossARestart) {
@@ -125,7 +126,7 @@ TEST_F(KafkaBroker, CreatesATopicThatAClientNamesIfBothAllowIt) {
   EXPECT_EQ(client->call<Metadata>({}, 1).topics.size(), 0U);
 
   LocalBroker strict("shm", {.kafka_address = "127.0.0.1:0", .kafka_creates_topics = false});
-  RawClient other(strict.broker().kafka_address());
+  KafkaClient other(strict.broker().kafka_address());
   EXPECT_EQ(describe(other, "new", true).error, Code::kUnknownTopicOrPartition);
 }
 
@@ -292,38 +293,49 @@ TEST_F(KafkaBroker, NoClientChangesAnInternalTopic) {
 TEST(KafkaSecurity, KcatLogsInWithEachMechanismOverTls) {
   if (run({"kcat", "-V"}).status != 0) GTEST_SKIP() << "kcat is not installed";
   rbmq::Options runtime = stored_options();
-  runtime.network.secret = "a secret of the test, with = and ,";
+  const std::string root = "the-first-root-of-the-test";
+  const std::string next_root = "the-second-root-of-the-test";
+  runtime.network.secret = root + "\n" + next_root;
   LocalBroker broker("shm", {.kafka_address = "tls://127.0.0.1:0"}, runtime);
-  const auto kcat = [&](const std::string& mechanism, const std::string& password,
-                        Arguments words) {
+  const auto kcat = [&](const std::string& mechanism, const std::string& user,
+                        const std::string& secret, Arguments words) {
     words.insert(words.begin(), {"kcat", "-b", broker.broker().kafka_address().substr(6), "-X",
                                  "security.protocol=SASL_SSL", "-X",
                                  "ssl.ca.location=" + test_certificate().certificate, "-X",
-                                 "sasl.mechanism=" + mechanism, "-X", "sasl.username=anyone", "-X",
-                                 "sasl.password=" + password});
+                                 "sasl.mechanism=" + mechanism, "-X", "sasl.username=" + user, "-X",
+                                 "sasl.password=" + password_of(secret)});
     return words;
   };
+  const std::string writer = make_credential(next_root, "writer", {"write:t"});
+  const std::string reader = make_credential(root, "reader", {"read:t"});
   std::string sent;
-  for (const std::string mechanism : {"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}) {
+  const auto produce = [&](const std::string& mechanism, const std::string& user,
+                           const std::string& secret) {
     const std::string line = mechanism + std::string(100'000, '.') + "\n";
-    const Outcome produced = run(kcat(mechanism, runtime.network.secret, {"-P", "-t", "t"}), line);
+    const Outcome produced = run(kcat(mechanism, user, secret, {"-P", "-t", "t"}), line);
     EXPECT_EQ(produced.status, 0) << produced.errors;
     sent += line;
-  }
-  EXPECT_TRUE(
-      run(kcat("PLAIN", runtime.network.secret, {"-C", "-t", "t", "-c", "3", "-m", "50"})).output ==
-      sent);
-  Process guesser(kcat("SCRAM-SHA-512", "wrong", {"-C", "-t", "t", "-m", "50"}));
-  EXPECT_CONTAINS(guesser.await_line("Authentication failed: "), "the broker's secret");
+  };
+  produce("SCRAM-SHA-256", "anyone", root);
+  produce("SCRAM-SHA-512", scram_user_of(writer), writer);
+  produce("PLAIN", "anyone", writer);
+  const auto as_reader = [&](const Arguments& words) {
+    return kcat("SCRAM-SHA-256", scram_user_of(reader), reader, words);
+  };
+  EXPECT_CONTAINS(run(as_reader({"-P", "-t", "t"}), "refused\n").errors, "authorization failed");
+  EXPECT_TRUE(run(as_reader({"-C", "-t", "t", "-e", "-m", "50"})).output == sent);
+  Process impostor(
+      kcat("SCRAM-SHA-512", scram_user_of(writer), reader, {"-C", "-t", "t", "-m", "50"}));
+  EXPECT_CONTAINS(impostor.await_line("Authentication failed: "), "rocketnet password");
 }
 
 /// Runs `step` with a client of the address that `find` gives, until it succeeds. A lease may lapse
 /// at any time, and then any request may fail.
 bool until_served(const std::function<std::string()>& find,
-                  const std::function<bool(RawClient&)>& step) {
+                  const std::function<bool(KafkaClient&)>& step) {
   return eventually([&] {
     try {
-      RawClient client(find());
+      KafkaClient client(find());
       if (step(client)) return true;
     } catch (const std::exception&) {
     }
@@ -338,7 +350,7 @@ TEST(KafkaCluster, RecordsAndOffsetsOutliveTheirBrokers) {
   brokers.create_topic("t", {.replicas = 3});
   unsigned via = 0;
   const auto leader = [&] {
-    RawClient client(brokers.kafka_address(via));
+    KafkaClient client(brokers.kafka_address(via));
     const auto cluster = client.call<Metadata>({client.list<Metadata::Wanted>({{{}, "t"}}), false});
     for (const Metadata::Broker& broker : cluster.brokers) {
       for (const Metadata::Partition& partition : cluster.topics[0].partitions) {
@@ -349,28 +361,28 @@ TEST(KafkaCluster, RecordsAndOffsetsOutliveTheirBrokers) {
     throw std::runtime_error("no leader");
   };
   const auto coordinator = [&] {
-    return RawClient(brokers.kafka_address(via)).find_coordinator("g");
+    return KafkaClient(brokers.kafka_address(via)).find_coordinator("g");
   };
   const std::string batch = batch_of({"a", "b"}, 1000, {77, 0, 0});
-  const auto produces = [&](RawClient& client) {
+  const auto produces = [&](KafkaClient& client) {
     return client.produce("t", batch).base_offset == 0;
   };
   ASSERT_TRUE(until_served(leader, produces));
   ASSERT_TRUE(until_served(
-      coordinator, [](RawClient& client) { return client.commit("g", "t", 2) == Code::kNone; }));
+      coordinator, [](KafkaClient& client) { return client.commit("g", "t", 2) == Code::kNone; }));
 
   for (const auto& find : {std::function<std::string()>(leader), {coordinator}}) {
     std::string address;
-    ASSERT_TRUE(until_served([&] { return address = find(); }, [](RawClient&) { return true; }));
+    ASSERT_TRUE(until_served([&] { return address = find(); }, [](KafkaClient&) { return true; }));
     unsigned victim = 0;
     while (brokers.kafka_address(victim) != address) ++victim;
     brokers.process(victim).kill();
     via = (victim + 1) % 3;
-    EXPECT_TRUE(until_served(leader, [&](RawClient& client) {
+    EXPECT_TRUE(until_served(leader, [&](KafkaClient& client) {
       return produces(client) && values_in(client.fetch("t", 0).records.bytes) == Values{"a", "b"};
     }));
     EXPECT_TRUE(until_served(coordinator,
-                             [](RawClient& client) { return client.committed("g", "t") == 2; }));
+                             [](KafkaClient& client) { return client.committed("g", "t") == 2; }));
     brokers.start(victim);
     (void)brokers.await_leader("t", 0, via);
   }

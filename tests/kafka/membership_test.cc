@@ -16,6 +16,7 @@ namespace {
 using namespace wire;
 using namespace std::chrono_literals;
 using rbmq::internal::Code;
+using rbmq::internal::kOffsetsTopic;
 using rbmq::internal::Pending;
 using State = Membership::State;
 

@@ -20,10 +20,10 @@ struct PortRig {
     port->start(*node);
   }
 
-  [[nodiscard]] std::unique_ptr<RawClient> connect() {
+  [[nodiscard]] std::unique_ptr<KafkaClient> connect() {
     const std::string& address = port->address();
-    return std::make_unique<RawClient>("127.0.0.1" + address.substr(address.rfind(':')),
-                                       Workers{&worker});
+    return std::make_unique<KafkaClient>("127.0.0.1" + address.substr(address.rfind(':')),
+                                         Workers{&worker});
   }
   [[nodiscard]] bool reaches(const std::function<bool()>& condition) {
     return eventually(condition, {&worker});

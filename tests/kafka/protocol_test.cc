@@ -4,6 +4,7 @@
 #include "kafka/samples.h"
 #include "rbmq/kafka/requests.h"
 #include "rocketnet/reload.h"
+#include "support/credentials.h"
 #include "support/logs.h"
 
 namespace rocket::test {
@@ -154,7 +155,7 @@ TEST(KafkaPort, RefusesTransactions) {
 
 // Addresses
 
-BrokerAddress advertised_to(RawClient& client) {
+BrokerAddress advertised_to(KafkaClient& client) {
   return client.call<Metadata>({}).brokers[0].address;
 }
 
@@ -178,7 +179,7 @@ TEST(KafkaPort, OnEveryInterfaceAdvertisesWhereItWasReached) {
   PortRig rig({.address = "0.0.0.0:0", .network = {.secret = secret}});
   const auto client = rig.connect();
   (void)client->call<SaslHandshake>({"PLAIN"});
-  (void)client->call<SaslAuthenticate>({client->keep("\0u\0"s + secret)});
+  (void)client->call<SaslAuthenticate>({client->keep("\0u\0"s + password_of(secret))});
   EXPECT_EQ(advertised_to(*client).host, "127.0.0.1");
 
   rbmq::internal::replication::Endpoints in_cluster{"tcp://192.0.2.7:7400"};
@@ -191,14 +192,15 @@ TEST(KafkaPort, OnEveryInterfaceAdvertisesWhereItWasReached) {
 
 class KafkaPassword : public testing::Test {
  protected:
-  Code log_in(RawClient& client, const std::string& password) {
+  Code log_in(KafkaClient& client, const std::string& given) {
     EXPECT_EQ(client.call<SaslHandshake>({"PLAIN"}).error, Code::kNone);
-    return client.call<SaslAuthenticate>({client.keep("\0anyone\0"s + password)}).error;
+    return client.call<SaslAuthenticate>({client.keep("\0anyone\0"s + given)}).error;
   }
 
   const LogCapture log;
   const TempDir folder;
   const std::string secret = "the first secret of the test";
+  const std::string password = password_of(secret);
   PortRig rig{{.network = {.secret_file = folder.write("secret", secret)}}};
 };
 
@@ -214,7 +216,7 @@ TEST_F(KafkaPassword, IsNeededForAllButTheHandshake) {
   EXPECT_EQ(rig.node->log("t").end, 0);
 
   client = rig.connect();
-  EXPECT_EQ(client->call<SaslAuthenticate>({client->keep("\0u\0"s + secret)}).error,
+  EXPECT_EQ(client->call<SaslAuthenticate>({client->keep("\0u\0"s + password)}).error,
             Code::kIllegalSaslState);
   EXPECT_FALSE(client->receive_frame());
 
@@ -223,27 +225,27 @@ TEST_F(KafkaPassword, IsNeededForAllButTheHandshake) {
   EXPECT_EQ(client->receive_frame().value().substr(4), "\0\x0a"s);
 
   client = rig.connect();
-  EXPECT_EQ(log_in(*client, secret), Code::kNone);
+  EXPECT_EQ(log_in(*client, password), Code::kNone);
   EXPECT_EQ(client->produce("t", batch_of({std::string(100'000, 'a')})).error, Code::kNone);
 }
 
 TEST_F(KafkaPassword, ThatIsWrongIsAnsweredLateAndEndsTheConnection) {
   const auto client = rig.connect();
   const auto start = rocketnet::Clock::now();
-  EXPECT_EQ(log_in(*client, secret + "x"), Code::kSaslAuthenticationFailed);
+  EXPECT_EQ(log_in(*client, secret), Code::kSaslAuthenticationFailed);
   EXPECT_GE(rocketnet::Clock::now() - start, std::chrono::milliseconds(200));
   EXPECT_FALSE(client->receive_frame());
   EXPECT_CONTAINS(rig.metrics(), "rbmq_kafka_wrong_passwords_total 1\n");
 }
 
 TEST_F(KafkaPassword, MayComeBareAfterTheFirstVersionOfTheHandshake) {
-  const auto try_bare = [&](const std::string& password) {
+  const auto try_bare = [&](const std::string& given) {
     auto client = rig.connect();
     EXPECT_EQ(client->call<SaslHandshake>({"PLAIN"}, 0).error, Code::kNone);
-    client->send_bytes("\0\0\0"s + static_cast<char>(password.size() + 3) + "\0u\0"s + password);
+    client->send_bytes("\0\0\0"s + static_cast<char>(given.size() + 3) + "\0u\0"s + given);
     return client;
   };
-  const auto right = try_bare(secret);
+  const auto right = try_bare(password);
   EXPECT_EQ(right->receive_frame(), "");
   EXPECT_EQ(right->produce("t", batch_of({"a"})).error, Code::kNone);
   const auto start = rocketnet::Clock::now();
@@ -251,24 +253,35 @@ TEST_F(KafkaPassword, MayComeBareAfterTheFirstVersionOfTheHandshake) {
   EXPECT_GE(rocketnet::Clock::now() - start, std::chrono::milliseconds(200));
 }
 
-TEST_F(KafkaPassword, IsNotProvenByAMadeUpScramProof) {
-  const auto client = rig.connect();
-  (void)client->call<SaslHandshake>({"SCRAM-SHA-256"});
-  const std::string challenge(
-      text_of(client->call<SaslAuthenticate>({client->keep("n,,n=u,r=abc")}).token));
-  ASSERT_TRUE(challenge.starts_with("r=abc"));
-  const std::string proof = "c=biws," + challenge.substr(0, challenge.find(',')) + ",p=";
-  EXPECT_EQ(client->call<SaslAuthenticate>({client->keep(proof)}).error,
-            Code::kSaslAuthenticationFailed);
+TEST_F(KafkaPassword, IsNotProvenByMadeUpScramProofsWhichAreCheckedAtABoundedRate) {
+  std::vector<std::unique_ptr<KafkaClient>> clients(60);
+  const auto start = rocketnet::Clock::now();
+  for (auto& client : clients) {
+    client = rig.connect();
+    (void)client->call<SaslHandshake>({"SCRAM-SHA-256"});
+    client->send<SaslAuthenticate>({client->keep("n,,n=u,r=abc")});
+  }
+  std::vector<std::string> proofs;
+  for (const auto& client : clients) {
+    const std::string challenge(text_of(client->receive<SaslAuthenticate>().token));
+    ASSERT_TRUE(challenge.starts_with("r=abc"));
+    proofs.push_back("c=biws," + challenge.substr(0, challenge.find(',')) + ",p=");
+  }
+  for (std::size_t i = 0; i < clients.size(); ++i)
+    clients[i]->send<SaslAuthenticate>({clients[i]->keep(proofs[i])});
+  for (const auto& client : clients)
+    EXPECT_EQ(client->receive<SaslAuthenticate>().error, Code::kSaslAuthenticationFailed);
+  // 41 are checked at once, and the rest 25 ms apart. The last answer is then held for 250 ms.
+  EXPECT_GE(rocketnet::Clock::now() - start, std::chrono::milliseconds(650));
 }
 
 TEST_F(KafkaPassword, ChangesWithAReloadAndOpenConnectionsStay) {
   const auto old_client = rig.connect();
-  ASSERT_EQ(log_in(*old_client, secret), Code::kNone);
+  ASSERT_EQ(log_in(*old_client, password), Code::kNone);
   folder.write("secret", "the second secret of the test");
   ASSERT_OK(rocketnet::reload());
-  EXPECT_EQ(log_in(*rig.connect(), secret), Code::kSaslAuthenticationFailed);
-  EXPECT_EQ(log_in(*rig.connect(), "the second secret of the test"), Code::kNone);
+  EXPECT_EQ(log_in(*rig.connect(), password), Code::kSaslAuthenticationFailed);
+  EXPECT_EQ(log_in(*rig.connect(), password_of("the second secret of the test")), Code::kNone);
   EXPECT_EQ(old_client->produce("t", batch_of({"a"})).error, Code::kNone);
 }
 

@@ -48,14 +48,14 @@ std::vector<std::string> values_in(rbmq::Bytes batches) {
   return values;
 }
 
-RawClient::RawClient(const std::string& host_and_port, Workers workers)
+KafkaClient::KafkaClient(const std::string& host_and_port, Workers workers)
     : workers_(std::move(workers)),
       socket_(rocketnet::must(rocketnet::internal::connect_socket(
           rocketnet::must(rocketnet::parse_address("tcp://" + host_and_port)).front()))) {
   rocketnet::internal::tune_socket(socket_, kTimeout);
 }
 
-void RawClient::send_bytes(std::string_view bytes) {
+void KafkaClient::send_bytes(std::string_view bytes) {
   const auto all_sent = [&] {
     const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     require(sent >= 0 || errno == EAGAIN, "the broker has closed the connection");
@@ -65,12 +65,12 @@ void RawClient::send_bytes(std::string_view bytes) {
   require(eventually(all_sent, workers_), "the broker does not read");
 }
 
-void RawClient::send_body(const Api& api, Version version, std::string_view body) {
+void KafkaClient::send_body(const Api& api, Version version, std::string_view body) {
   open_.emplace_back(++last_id_, version);
   send_bytes(frame_request(api, version, last_id_, body));
 }
 
-bool RawClient::read_some() {
+bool KafkaClient::read_some() {
   std::array<char, 64 * kKiB> bytes;  // NOLINT(*-member-init): filled as far as used.
   ssize_t got = 0;
   while ((got = ::recv(socket_.get(), bytes.data(), bytes.size(), 0)) > 0) {
@@ -79,7 +79,7 @@ bool RawClient::read_some() {
   return got < 0 && errno == EAGAIN;
 }
 
-std::optional<std::string> RawClient::receive_frame() {
+std::optional<std::string> KafkaClient::receive_frame() {
   const auto length = [&] { return load_big_endian<std::uint32_t>(bytes_of(input_).data()); };
   const auto is_whole = [&] { return input_.size() >= 4 && input_.size() - 4 >= length(); };
   require(eventually([&] { return !read_some() || is_whole(); }, workers_), "no response came");
@@ -89,7 +89,7 @@ std::optional<std::string> RawClient::receive_frame() {
   return frame;
 }
 
-Codec RawClient::open_response(const Api& api) {
+Codec KafkaClient::open_response(const Api& api) {
   const auto frame = receive_frame();
   require(frame.has_value(), "the broker has closed the connection");
   const auto [expected_id, version] = open_.front();
@@ -103,46 +103,46 @@ Codec RawClient::open_response(const Api& api) {
   return codec;
 }
 
-bool RawClient::stays_silent() {
+bool KafkaClient::stays_silent() {
   idle_for(std::chrono::milliseconds(30), workers_);
   return read_some() && input_.empty();
 }
 
-void RawClient::stop_sending() { ::shutdown(socket_.get(), SHUT_WR); }
+void KafkaClient::stop_sending() { ::shutdown(socket_.get(), SHUT_WR); }
 
 // One partition
 
-void RawClient::send_batch(std::string_view topic, std::string_view batch, std::int16_t acks,
-                           std::int32_t timeout_ms) {
+void KafkaClient::send_batch(std::string_view topic, std::string_view batch, std::int16_t acks,
+                             std::int32_t timeout_ms) {
   send<Produce>({{}, acks, timeout_ms, in<Produce::Batch>(topic, {{0, {bytes_of(batch)}}})});
   if (acks == 0) expect_no_response();
 }
 
-Produce::Partition RawClient::produced() { return receive<Produce>().topics[0].partitions[0]; }
+Produce::Partition KafkaClient::produced() { return receive<Produce>().topics[0].partitions[0]; }
 
-Produce::Partition RawClient::produce(std::string_view topic, std::string_view batch) {
+Produce::Partition KafkaClient::produce(std::string_view topic, std::string_view batch) {
   send_batch(topic, batch);
   return produced();
 }
 
-void RawClient::send_fetch(std::string_view topic, rbmq::Offset offset, std::int32_t wait_ms,
-                           std::int32_t min_bytes, std::int32_t epoch) {
+void KafkaClient::send_fetch(std::string_view topic, rbmq::Offset offset, std::int32_t wait_ms,
+                             std::int32_t min_bytes, std::int32_t epoch) {
   send<Fetch>({.max_wait_ms = wait_ms,
                .min_bytes = min_bytes,
                .topics = in<Fetch::Wanted>(
                    topic, {{.current_epoch = epoch, .offset = offset, .max_bytes = INT32_MAX}})});
 }
 
-Fetch::Partition RawClient::fetched() { return receive<Fetch>().topics[0].partitions[0]; }
+Fetch::Partition KafkaClient::fetched() { return receive<Fetch>().topics[0].partitions[0]; }
 
-Fetch::Partition RawClient::fetch(std::string_view topic, rbmq::Offset offset) {
+Fetch::Partition KafkaClient::fetch(std::string_view topic, rbmq::Offset offset) {
   send_fetch(topic, offset);
   return fetched();
 }
 
 // Groups
 
-std::string RawClient::find_coordinator(std::string_view group) {
+std::string KafkaClient::find_coordinator(std::string_view group) {
   FindCoordinator::Found found;
   const auto is_found = [&] {
     found = call<FindCoordinator>({.keys = list({group})}).all[0];
@@ -152,7 +152,7 @@ std::string RawClient::find_coordinator(std::string_view group) {
   return std::string(found.address.host) + ":" + std::to_string(found.address.port);
 }
 
-void RawClient::await_groups(std::string_view group) {
+void KafkaClient::await_groups(std::string_view group) {
   (void)find_coordinator(group);
   const auto is_loaded = [&] {
     return call<DescribeGroups>({list({group})}, 5).groups[0].error == Code::kNone;
@@ -160,14 +160,14 @@ void RawClient::await_groups(std::string_view group) {
   require(eventually(is_loaded, workers_), "the group's coordinator does not serve it");
 }
 
-JoinGroup::Request RawClient::join_request(std::string_view group, MemberName name) {
+JoinGroup::Request KafkaClient::join_request(std::string_view group, MemberName name) {
   // A consumer's metadata: its version, and then the one topic "t".
   const rbmq::Bytes subscription = keep({"\0\0\0\0\0\1\0\1t", 9});
   return {group, 600'000,    600'000,
           name,  "consumer", list<JoinGroup::Protocol>({{"range", subscription}})};
 }
 
-JoinGroup::Response RawClient::join_alone(std::string_view group) {
+JoinGroup::Response KafkaClient::join_alone(std::string_view group) {
   const auto invited = call<JoinGroup>(join_request(group, {}));
   require(invited.error == Code::kMemberIdRequired, "the broker gave no member id");
   const auto joined = call<JoinGroup>(join_request(group, {invited.member_id}));
@@ -181,8 +181,8 @@ JoinGroup::Response RawClient::join_alone(std::string_view group) {
   return joined;
 }
 
-Code RawClient::commit(std::string_view group, std::string_view topic, rbmq::Offset offset,
-                       std::int32_t generation, std::string_view member) {
+Code KafkaClient::commit(std::string_view group, std::string_view topic, rbmq::Offset offset,
+                         std::int32_t generation, std::string_view member) {
   return call<OffsetCommit>(
              {group, generation, {member}, -1, in<OffsetCommit::Position>(topic, {{0, offset}})})
       .topics[0]
@@ -190,7 +190,7 @@ Code RawClient::commit(std::string_view group, std::string_view topic, rbmq::Off
       .error;
 }
 
-rbmq::Offset RawClient::committed(std::string_view group, std::string_view topic) {
+rbmq::Offset KafkaClient::committed(std::string_view group, std::string_view topic) {
   const auto found =
       call<OffsetFetch>(
           {.all = list<OffsetFetch::Wanted>({{group, in<PartitionIndex>(topic, {0})}})})

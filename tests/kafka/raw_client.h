@@ -36,9 +36,9 @@ template <class Message>
 
 /// Speaks Kafka's protocol over TCP, a request at a time. What it returns lasts as long as it does.
 /// It polls `workers` while it waits, and throws after `kTimeout`, or if the broker closes.
-class RawClient {
+class KafkaClient {
  public:
-  explicit RawClient(const std::string& host_and_port, Workers workers = {});
+  explicit KafkaClient(const std::string& host_and_port, Workers workers = {});
 
   template <class T>
   [[nodiscard]] wire::List<T> list(std::initializer_list<T> items) {

@@ -20,7 +20,7 @@ class KafkaRecords : public testing::Test {
  protected:
   PortRig rig;
   MemoryNode& node = *rig.node;
-  const std::unique_ptr<RawClient> client = rig.connect();
+  const std::unique_ptr<KafkaClient> client = rig.connect();
 };
 
 TEST_F(KafkaRecords, PipelinedBatchesAreAllAppendedAndThenAnsweredInOrderOnceCommitted) {
@@ -307,7 +307,7 @@ TEST(KafkaMemory, ConsumersThatDoNotReadAreDroppedOnceOthersNeedTheirMemory) {
   PortRig rig({.network = {.max_buffered_bytes = 16 * kMiB}});
   const std::string value(900 * kKiB, 'x');
   rig.node->add_batch("t", 0, batch_of({value}));
-  std::vector<std::unique_ptr<RawClient>> stuck;
+  std::vector<std::unique_ptr<KafkaClient>> stuck;
   for (int i = 0; i < 12; ++i) {
     stuck.push_back(rig.connect());
     for (int fetches = 0; fetches < 40; ++fetches) stuck.back()->send_fetch("t", 0);
@@ -321,9 +321,9 @@ TEST(KafkaMemory, ConsumersThatDoNotReadAreDroppedOnceOthersNeedTheirMemory) {
 TEST(KafkaMemory, LongPollsAreCutShortOnceTheyFillTheirShare) {
   PortRig rig({.network = {.max_buffered_bytes = 16 * kMiB}});
   std::vector<Fetch::Wanted> partitions(5000);
-  std::vector<std::unique_ptr<RawClient>> clients;
+  std::vector<std::unique_ptr<KafkaClient>> clients;
   for (int i = 1; i <= 3; ++i) {
-    RawClient& client = *clients.emplace_back(rig.connect());
+    KafkaClient& client = *clients.emplace_back(rig.connect());
     client.send<Fetch>({.max_wait_ms = kLongWaitMs,
                         .min_bytes = 1,
                         .topics = client.list<ByTopic<Fetch::Wanted>>({{"t", partitions}})});

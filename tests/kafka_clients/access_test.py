@@ -1,16 +1,17 @@
-"""Kafka's clients with a password and with TLS."""
+"""Kafka's clients with passwords, with rights and with TLS."""
 
 import contextlib
 import secrets
+import tempfile
 import unittest
 from collections.abc import Iterator
 
 from clients import ClientError, Record
-from fixtures import clients, new_lab
+from fixtures import BUILD, clients, new_lab, run
 from runner.lab import Word
 from runner.log_servers import HERE, Rbmq
 
-PASSWORD = secrets.token_hex(16)
+SECRET = secrets.token_hex(16)
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 VALUE = secrets.token_hex(100_000)  # Many of TLS's records.
 
@@ -23,7 +24,7 @@ def broker(has_secret: bool, has_tls: bool) -> Iterator[dict[str, str]]:
         flags: list[Word] = []
         settings = {"security.protocol": protocol}
         if has_secret:
-            flags += ["--secret-file", lab.here.write("secret", PASSWORD)]
+            flags += ["--secret-file", lab.here.write("secret", SECRET)]
         if has_tls:
             certificate, key = lab.certificate()
             flags += ["--tls-cert", certificate, "--tls-key", key]
@@ -33,8 +34,19 @@ def broker(has_secret: bool, has_tls: bool) -> Iterator[dict[str, str]]:
         yield settings | {"bootstrap.servers": servers.bootstrap}
 
 
-def login(mechanism: str, password: str = PASSWORD) -> dict[str, str]:
-    return {"sasl.mechanism": mechanism, "sasl.username": "anyone", "sasl.password": password}
+def rocketnet(secret: str, *words: str) -> str:
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(secret, file=file, flush=True)
+        return run(BUILD / "bin" / "rocketnet", *words, "--secret-file", file.name).strip()
+
+
+def login(mechanism: str, secret: str = SECRET) -> dict[str, str]:
+    """`secret` is the root or a credential."""
+    return {
+        "sasl.mechanism": mechanism,
+        "sasl.username": rocketnet(secret, "password", "--user"),
+        "sasl.password": rocketnet(secret, "password"),
+    }
 
 
 class Access(unittest.TestCase):
@@ -47,16 +59,30 @@ class Access(unittest.TestCase):
             read = reader.consume(settings, topic, 0, 0, len(writers))
             self.assertEqual([each.value == VALUE for each in read], [True] * 3, reader.name)
 
-    def test_each_mechanism_admits_the_secret_and_no_other_password(self) -> None:
+    def test_each_mechanism_admits_the_password_and_not_the_secret(self) -> None:
         with broker(has_secret=True, has_tls=False) as settings:
             for mechanism in MECHANISMS:
                 with self.subTest(mechanism):
                     self.check_round_trip(settings | login(mechanism), mechanism)
-                    wrong = settings | login(mechanism, PASSWORD[::-1])
+                    wrong = settings | login(mechanism) | {"sasl.password": SECRET}
                     for client in clients().libraries:
                         with self.assertRaisesRegex(ClientError, "(?i)authentication"):
                             [result] = client.produce(wrong, mechanism, [Record(value="refused")])
                             raise ClientError(str(result))  # Java reports it for each record.
+
+    def test_a_credential_reaches_its_own_topics_and_no_other(self) -> None:
+        tenant = rocketnet(SECRET, "grant", "--name", "tenant", "--allow", "all:a.*")
+        with broker(has_secret=True, has_tls=False) as settings:
+            self.check_round_trip(settings | login("PLAIN"), "b.topic")
+            limited = settings | login("SCRAM-SHA-256", tenant)
+            self.check_round_trip(limited, "a.topic")
+            for client in clients().libraries:
+                with self.subTest(client.name):
+                    with self.assertRaisesRegex(ClientError, "(?i)authorization"):
+                        [result] = client.produce(limited, "b.topic", [Record(value="refused")])
+                        raise ClientError(str(result))
+                    with self.assertRaisesRegex(ClientError, "(?i)authorization"):
+                        client.consume(limited, "b.topic", 0, 0, 1)
 
     def test_tls(self) -> None:
         with broker(has_secret=False, has_tls=True) as settings:

@@ -43,6 +43,7 @@ TEST(AddressToFollow, KeepsAClientThatWasGivenOnlyTlsOnTls) {
   EXPECT_EQ(must(address_to_follow("tls://a:1", "tcp://b:1|tls://b:2")), "tls://b:2");
   EXPECT_EQ(must(address_to_follow("tls://a:1|tcp://a:2", "tcp://b:1")), "tcp://b:1");
   EXPECT_ERROR(address_to_follow("tls://a:1", "tcp://b:1"), Errc::kDenied, "--self");
+  EXPECT_ERROR(address_to_follow("srdma://a:1", "rdma://b:1"), Errc::kDenied, "--self");
 }
 
 class Engines : public EngineTest {};

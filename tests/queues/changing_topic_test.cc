@@ -81,7 +81,7 @@ class ChangingTopic : public testing::Test {
   /// Adds records to the group's state behind the service's back. Call it inside `restart_queues`.
   void store(std::span<const rbmq::Record> records) {
     const auto home = static_cast<PartitionIndex>(rbmq::partition_of(bytes_of("jobs/workers"), 8));
-    const auto leader = node_->leader(groups::kQueueStateTopic, home).value();
+    const auto leader = node_->leader(kQueueStateTopic, home).value();
     EXPECT_TRUE(leader->append(bytes_of(make_batch(records, 0))));
   }
 
@@ -164,7 +164,7 @@ TEST_F(ChangingTopic, AGroupThatIsPastTheEndOfItsTopicGoesBack) {
   must(rbmq::create_queue_group(address_, "jobs", "other", {}, stored_options()));
   ASSERT_TRUE(holds([&] {
     const auto home = static_cast<PartitionIndex>(rbmq::partition_of(bytes_of("jobs/workers"), 8));
-    return node_->leader(groups::kQueueStateTopic, home).has_value();
+    return node_->leader(kQueueStateTopic, home).has_value();
   }));
   restart_queues([&] {
     groups::GroupWriter writer(1);

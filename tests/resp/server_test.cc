@@ -226,7 +226,7 @@ TEST_F(RespServer, NothingRunsWithoutThePassword) {
   EXPECT_TRUE(eager.read() == bulk(large));
 }
 
-TEST_F(RespServer, DISABLED_TakesNeitherTheSecretNorACredentialAndGivesTheStep) {
+TEST_F(RespServer, TakesNeitherTheSecretNorACredentialAndGivesTheStep) {
   options_.network.secret = kSecret;
   RawClient client = connect();
   for (const std::string& key : {std::string(kSecret), make_credential(kSecret, "a", {"all:*"})}) {

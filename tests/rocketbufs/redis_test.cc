@@ -4,6 +4,7 @@
 
 #include "resp/clients.h"
 #include "rocketbufs/rbmq_fixture.h"
+#include "support/credentials.h"
 #include "support/logs.h"
 
 namespace rocket::test {
@@ -234,7 +235,7 @@ TEST_F(RbmqRedis, WithoutTheSecretNothingIsReadOrPublished) {
   start(options);
   RawClient member = redis();
   RawClient stranger = redis();
-  EXPECT_EQ(member.call({"AUTH", options.network.secret}), "+OK\r\n");
+  EXPECT_EQ(member.call({"AUTH", password_of(options.network.secret)}), "+OK\r\n");
   member.call({"SUBSCRIBE", "t"});
   EXPECT_CONTAINS(stranger.call({"AUTH", "a wrong guess"}), "WRONGPASS");
   for (const Arguments& words : std::vector<Arguments>{{"PUBLISH", "t", "x"},

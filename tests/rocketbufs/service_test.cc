@@ -5,6 +5,7 @@
 
 #include "resp/clients.h"
 #include "rocketbufs/command_fixture.h"
+#include "support/credentials.h"
 #include "support/http.h"
 
 namespace rocket::test {
@@ -91,6 +92,7 @@ class RbmqRedisClients : public testing::TestWithParam<std::string> {
  protected:
   const TempDir folder;
   const std::string secret = "a-long-shared-secret";
+  const std::string password = password_of(secret);
   const std::string secret_file = folder.write("secret", secret + "\n");
   Process broker{rbmq_command({"broker", "--listen", "tcp://127.0.0.1:0", "--threads", "2",
                                "--resp", GetParam() + "127.0.0.1:0", "--metrics", "127.0.0.1:0",
@@ -107,14 +109,14 @@ TEST_P(RbmqRedisClients, RedisCliAndRedisBenchmark) {
   Process native(
       rbmq_command({"sub", address, "t", "--count", "503", "--secret-file", secret_file}));
   native.await_line("subscribed to ");
-  Process listener(redis_cli(port, {"-a", secret, "subscribe", "t"}));
+  Process listener(redis_cli(port, {"-a", password, "subscribe", "t"}));
   listener.await_line("1");
   EXPECT_CONTAINS(run(redis_cli(port, {"publish", "t", "refused"})).output, "NOAUTH");
-  EXPECT_EQ(run(redis_cli(port, {"-a", secret, "publish", "t", "one"})).output, "2\n");
-  EXPECT_CONTAINS(run(redis_cli(port, {"-a", secret, "--pipe"}), "PUBLISH t two\r\n").output,
+  EXPECT_EQ(run(redis_cli(port, {"-a", password, "publish", "t", "one"})).output, "2\n");
+  EXPECT_CONTAINS(run(redis_cli(port, {"-a", password, "--pipe"}), "PUBLISH t two\r\n").output,
                   "errors: 0, replies: 1");
-  const Outcome load =
-      run(redis_benchmark(port, {"-a", secret, "-n", "500", "-c", "2", "-q", "publish", "t", "x"}));
+  const Outcome load = run(
+      redis_benchmark(port, {"-a", password, "-n", "500", "-c", "2", "-q", "publish", "t", "x"}));
   EXPECT_CONTAINS(load.output, "requests per second");
   EXPECT_EQ(load.errors, "");
   EXPECT_EQ(run(rbmq_command({"pub", address, "t", "--secret-file", secret_file}), "native").status,
@@ -127,8 +129,8 @@ TEST_P(RbmqRedisClients, RedisCliAndRedisBenchmark) {
 
 TEST_P(RbmqRedisClients, RedisPy) {
   RESP_NEEDS("redis-py");
-  const Outcome outcome = run(redis_py(port, R"(
-r = connect(password='a-long-shared-secret')
+  const Outcome outcome = run(redis_py(port, "password = '" + password + R"('
+r = connect(password=password)
 p = r.pubsub()
 p.subscribe('news')
 p.psubscribe('n*')
@@ -146,8 +148,8 @@ assert take()['type'] == 'unsubscribe' and r.publish('news', 'x') == 1
 
 TEST_P(RbmqRedisClients, Ioredis) {
   RESP_NEEDS("ioredis");
-  const Outcome outcome = run(ioredis(port, R"(
-const [pub, sub] = [0, 1].map(() => connect({password: 'a-long-shared-secret'}));
+  const Outcome outcome = run(ioredis(port, "const password = '" + password + R"(';
+const [pub, sub] = [0, 1].map(() => connect({password}));
 assert.equal(await sub.subscribe('news'), 1);
 assert.equal(await sub.psubscribe('n*'), 2);
 const heard = ['message', 'pmessage'].map(kind => new Promise(done => sub.once(kind, (...all) => done(all))));
@@ -161,12 +163,12 @@ assert.equal(await pub.publish('news', 'x'), 1);
 
 TEST_P(RbmqRedisClients, OddNamesStayTextInStatsAndMetrics) {
   RESP_NEEDS("redis-cli");
-  Process listener(redis_cli(port, {"-a", secret, "subscribe", "a\"b\r\nforged 1\xff"}));
+  Process listener(redis_cli(port, {"-a", password, "subscribe", "a\"b\r\nforged 1\xff"}));
   listener.await_line("subscribe");
   const std::string url = broker.await_line("metrics at ");
   const std::string base = url.substr(0, url.find('/', 8));
   EXPECT_EQ(fetch(base + "/health").status, 200);
-  const std::string metrics = fetch(base + "/metrics", {"--oauth2-bearer", secret}).body;
+  const std::string metrics = fetch(base + "/metrics", {"--oauth2-bearer", password}).body;
   const std::string text =
       run(rbmq_command({"stats", address, "--secret-file", secret_file})).output;
   const std::string json =

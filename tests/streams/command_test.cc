@@ -4,6 +4,7 @@
 #include <set>
 
 #include "streams/command_fixture.h"
+#include "support/credentials.h"
 #include "support/http.h"
 
 namespace rocket::test {
@@ -64,9 +65,11 @@ TEST(Ffmpeg, SendsFragmentedMp4WithAMasterOverHttpsWithTheSecretAndReadsItBehind
   const Node ingest = ingest_at(fresh_address("tcp"), secret, "https");
   const Node relay = edge_of(ingest, secret + Arguments{"--listen", fresh_address("shm")}, "https");
   const Node edge = edge_of(relay, secret);
-  expect_same_frames(ingest, {&relay, &edge},
-                     {"-hls_segment_type", "fmp4", "-master_pl_name", "master.m3u8", "-b:v", "50k"},
-                     {"-headers", "Authorization: Bearer open-sesame-0123\r\n"}, "master.m3u8");
+  expect_same_frames(
+      ingest, {&relay, &edge},
+      {"-hls_segment_type", "fmp4", "-master_pl_name", "master.m3u8", "-b:v", "50k"},
+      {"-headers", "Authorization: Bearer " + password_of("open-sesame-0123") + "\r\n"},
+      "master.m3u8");
 }
 
 TEST(Ffmpeg, SendsSubtitlesThatAMasterNames) {

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "streams/command_fixture.h"
+#include "support/credentials.h"
 #include "support/source.h"
 
 namespace rocket::test {
@@ -79,7 +80,7 @@ class Encoders : public testing::Test {
           << forms[i].flags << "\n"
           << playlist;
       EXPECT_FALSE(contains(playlist, upload_url.substr(upload_url.rfind(':')) + "/") ||
-                   contains(playlist, kSecret))
+                   contains(playlist, password))
           << playlist;
     }
   }
@@ -93,6 +94,7 @@ class Encoders : public testing::Test {
   }
 
   static constexpr const char* kSecret = "open-sesame-open-sesame";
+  const std::string password = password_of(make_credential(kSecret, "encoder", {"write:*"}));
   const TempDir folder;
   const std::string clip = folder.path("clip.mp4");
   const std::string subtitles =
@@ -156,7 +158,7 @@ TEST_F(Encoders, TheHlsPlaylistsOfFfmpegsOtherMuxersPlayWithTheSameFrames) {
 TEST_F(Encoders, APasswordInTheUploadsUrlReachesNoViewer) {
   const Node ingest = ingest_at(fresh_address("shm"), secret);
   const Node edge = edge_of(ingest, secret);
-  expect_same_frames(replaced(ingest.url, "//", fmt::format("//any:{}@", kSecret)), edge,
+  expect_same_frames(replaced(ingest.url, "//", fmt::format("//any:{}@", password)), edge,
                      {{kEncrypted}, {"-hls_flags single_file"}, {"-hls_base_url URL/"}});
 }
 
@@ -179,6 +181,7 @@ TEST_F(Encoders, TheManualsLineForHttpsSendsNothingToANodeWithTheWrongCertificat
   const std::string line = manual.substr(start, manual.find("```", start) - start);
   const Node ingest = ingest_at(fresh_address("shm"), secret, "https");
   const Node edge = edge_of(ingest, secret);
+  folder.write("password", password + "\n");
   const auto upload_trusting = [&](const std::string& authority) {
     folder.write("ca.pem", read_file(authority));
     const std::string typed = replaced(

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "streams/hls_fixture.h"
+#include "support/credentials.h"
 
 namespace rocket::test {
 namespace {
@@ -454,16 +455,17 @@ TEST_F(Hls, TheMetricsCountWhatHappened) {
   EXPECT_TRUE(lag > 0 && lag < 60) << lag;
 }
 
-TEST_F(Hls, UploadsNeedTheSecretAndBeyondLoopbackThereMustBeOne) {
+TEST_F(Hls, UploadsNeedAPasswordAndBeyondLoopbackThereMustBeASecret) {
   options.http.addresses = {"0.0.0.0:0"};
   EXPECT_ERROR(rs::start_ingest(options), Errc::kDenied, "secret");
   options.http.addresses = {"127.0.0.1:0"};
   options.node.runtime.network.secret = "open-sesame-0123";
   ingest = must(rs::start_ingest(options));
   EXPECT_EQ(upload("/cam/s.ts", "x").status, 401);
-  EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer sesam\r\n").status, 401);
+  EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer open-sesame-0123\r\n").status, 401);
   EXPECT_EQ(metric_of(ingest, "streams"), 0);
-  EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer open-sesame-0123\r\n").status, 201);
+  const std::string password = password_of(options.node.runtime.network.secret);
+  EXPECT_EQ(upload("/cam/s.ts", "x", "Authorization: Bearer " + password + "\r\n").status, 201);
   EXPECT_EQ(request(ingest->urls()[0], "DELETE", "/cam/s.ts").status, 401);
 }
 

@@ -56,10 +56,14 @@ std::vector<Figure> figures(const Broker::Entry& entry) {
           {"dropped", kCounter, "Messages dropped from its present queues", entry.dropped}};
 }
 
+std::vector<Figure> totals_of(const Broker::Report& report) {
+  return report.has_totals ? figures(report.totals) : std::vector<Figure>();
+}
+
 std::string as_json(const Broker::Report& report) {
   nlohmann::json all{{"entries", nlohmann::json::array()},
                      {"entries_left_out", report.entries_left_out}};
-  for (const Figure& figure : figures(report.totals)) all[std::string(figure.name)] = figure.value;
+  for (const Figure& figure : totals_of(report)) all[std::string(figure.name)] = figure.value;
   for (const Broker::Entry& entry : report.entries) {
     nlohmann::json one{{"name", entry.name}, {"group", entry.group}};
     for (const Figure& figure : figures(entry)) one[std::string(figure.name)] = figure.value;
@@ -71,13 +75,13 @@ std::string as_json(const Broker::Report& report) {
 
 std::string as_text(const Broker::Report& report) {
   std::string text;
-  for (const Figure& figure : figures(report.totals)) {
+  for (const Figure& figure : totals_of(report)) {
     text += fmt::format("{:<26}{}\n", figure.name,
                         figure.name.ends_with("_bytes") ? rocketnet::format_size(figure.value)
                                                         : std::to_string(figure.value));
   }
   if (report.entries.empty()) return text;
-  text += '\n';
+  if (report.has_totals) text += '\n';
   for (const Figure& figure : figures(Broker::Entry{})) text += fmt::format("{:>9}  ", figure.name);
   text += "topic\n";
   for (const Broker::Entry& entry : report.entries) {
@@ -102,6 +106,10 @@ void add(rocketnet::Metrics& metrics, std::string_view prefix, const Figure& fig
 Result<void> print_report(const StatsArguments& args) {
   return Broker::query(args.address, Runtime(args.options))
       .and_then([&](const Broker::Report& report) {
+        if (!report.has_totals) {
+          rocketnet::log(rocketnet::LogLevel::kInfo,
+                         "showing only this credential's topics; the totals need read:@stats");
+        }
         return rocket::cli::print(args.json ? as_json(report) : as_text(report));
       });
 }

@@ -5,11 +5,57 @@
 #include <list>
 
 #include "base/codec.h"
+#include "rbmq/common/authorizer.h"
 #include "rbmq/common/message_link.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal::admin {
 namespace {
+
+/// Errors: kDenied.
+Result<void> authorize(MessageLink& link, MessageType type, const Request& request) {
+  const Authorizer authorizer = Authorizer::of(link.connection());
+  const rocketnet::Rights& rights = authorizer.rights();
+  switch (type) {
+    case MessageType::kCreate:
+    case MessageType::kRemove:
+      return authorizer.check_topic(Right::kAdmin, request.topic);
+    case MessageType::kList:
+    case MessageType::kDescribe:
+      if (request.topic.empty() || rights.allows_statistics()) return {};
+      return authorizer.check_sees_topic(request.topic);
+    case MessageType::kDescribeShare:
+      if (rights.is_root()) return {};
+      return fail(rights.deny_unless_root("asking as a broker", link.peer()));
+    default:
+      if (rights.allows_everything(Right::kAdmin)) return {};
+      return fail(rights.deny(Right::kAdmin, "*", link.peer()));
+  }
+}
+
+/// Takes out the topics and groups that a client may not see, and their part of the brokers'
+/// counts.
+ClusterDescription as_seen_by(const Authorizer& viewer, ClusterDescription cluster) {
+  if (viewer.rights().allows_statistics()) return cluster;
+  std::erase_if(cluster.topics,
+                [&](const TopicDescription& topic) { return !viewer.sees_topic(topic.name); });
+  std::map<BrokerId, std::size_t> replicas;
+  std::map<BrokerId, std::size_t> leaders;
+  for (TopicDescription& topic : cluster.topics) {
+    std::erase_if(topic.groups, [&](const GroupDescription& group) {
+      return !viewer.sees_group_on(topic.name, group.name);
+    });
+    for (const PartitionDescription& partition : topic.partitions) {
+      ++leaders[partition.leader.value_or(kNoBroker)];
+      for (const BrokerId broker : partition.replicas) ++replicas[broker];
+    }
+  }
+  for (BrokerDescription& broker : cluster.brokers) {
+    broker.replicas = replicas[broker.id];
+    broker.leaders = leaders[broker.id];
+  }
+  return cluster;
+}
 
 class AdminService final : public LinkService {
  public:
@@ -53,6 +99,10 @@ class AdminService final : public LinkService {
                  rocketnet::bytes_of(outcome.error().message));
     }
 
+    void reply_with(ClusterDescription cluster) {
+      reply(pack(as_seen_by(Authorizer::of(link->connection()), std::move(cluster))));
+    }
+
     AdminService& service;
     std::list<Client>::iterator place;
     const std::unique_ptr<MessageLink> link;
@@ -60,6 +110,8 @@ class AdminService final : public LinkService {
   };
 
   void serve(Client& client, MessageType type, const Request& request) {
+    if (const auto allowed = as_outcome(authorize(*client.link, type, request)); !allowed)
+      return client.reply(refuse(allowed.error()));
     const auto done = [&client](const Outcome<void>& outcome) {
       client.reply(outcome.map([] { return std::string(); }));
     };
@@ -75,7 +127,7 @@ class AdminService final : public LinkService {
         client.open_request = node_.retire(request.broker, done);
         return;
       case MessageType::kList:
-        return client.reply(pack(surveyor_.outline({})));
+        return client.reply_with(surveyor_.outline({}));
       case MessageType::kDescribeShare:
         return client.reply(pack(surveyor_.own_share(request.topic)));
       case MessageType::kDescribe:
@@ -92,9 +144,9 @@ class AdminService final : public LinkService {
                                  fmt::format("there is no stored topic {}; see `rbmq topic list`",
                                              rocketnet::quote(topic))));
     }
-    client.open_request = surveyor_.describe(
-        topic, false,
-        [&client](const ClusterDescription& cluster) { client.reply(pack(cluster)); });
+    client.open_request = surveyor_.describe(topic, false, [&client](ClusterDescription cluster) {
+      client.reply_with(std::move(cluster));
+    });
   }
 
   Worker& worker_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rbmq/common/authorizer.h"
 #include "rocketnet/log.h"
 
 namespace rbmq::internal::bridge {
@@ -37,9 +38,13 @@ void MemberProxy::take_turn() {
   if (context_.members_are_stopped && std::exchange(is_taking_, false) && engine_)
     engine_->stop_taking();
   if (is_stored_ && is_taking_ && !engine_ && !pause_.running()) {
-    engine_ = groups::MemberEngine::open(
-        context_.worker, context_.self, group_->spec.pattern,
-        {options_.group, lossless_group(), options_.prefetch, options_.ack_timeout});
+    // The engine has the broker's rights, so the coordinator cannot check the subscriber's.
+    const auto check_dead_letters = [this](std::string_view topic) {
+      return Authorizer::of(recipient_.connection).check_dead_letters(Right::kWrite, topic);
+    };
+    engine_ = groups::MemberEngine::open(context_.worker, context_.self, group_->spec.pattern,
+                                         {options_.group, lossless_group(), options_.prefetch,
+                                          options_.ack_timeout, check_dead_letters});
     on_change_.observe(engine_->changed());
   }
   if (engine_ && !engine_->status()) on_failure();

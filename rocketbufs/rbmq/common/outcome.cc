@@ -34,6 +34,7 @@ Errc errc_of(Code code) {
     case kGroupMaxSizeReached:
       return Errc::kLimit;
     case kTopicAuthorizationFailed:
+    case kGroupAuthorizationFailed:
     case kClusterAuthorizationFailed:
       return Errc::kDenied;
     case kUnsupportedVersion:

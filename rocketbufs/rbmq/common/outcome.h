@@ -39,6 +39,7 @@ enum class Code : std::int16_t {
   kRebalanceInProgress = 27,
   kInvalidCommitOffsetSize = 28,
   kTopicAuthorizationFailed = 29,
+  kGroupAuthorizationFailed = 30,
   kClusterAuthorizationFailed = 31,
   kInvalidTimestamp = 32,
   kUnsupportedSaslMechanism = 33,

@@ -34,6 +34,14 @@ using ConfigMap = std::map<std::string, std::string, std::less<>>;
 
 inline constexpr BrokerId kNoBroker = -1;
 
+/// The topics that hold the state of Kafka's consumer groups, and of queue groups.
+inline constexpr std::string_view kOffsetsTopic = "__consumer_offsets";
+inline constexpr std::string_view kQueueStateTopic = "__queue_groups";
+
+[[nodiscard]] constexpr bool is_internal_topic(std::string_view name) {
+  return name == kOffsetsTopic || name == kQueueStateTopic;
+}
+
 /// The time of day. A simulated worker's follows its simulated clock.
 [[nodiscard]] Millis time_of_day(const Worker& worker);
 

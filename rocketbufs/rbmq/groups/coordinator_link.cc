@@ -56,8 +56,9 @@ void CoordinatorLink::on_down(const Error& why) {
     deadline_.start(setup_.give_up_after);
     return owner_.on_lost();
   }
-  if (has_connected_) return;
   const Errc code = why.code();
+  if (code == Errc::kDenied && !setup_.within_broker) return give_up(why);
+  if (has_connected_) return;
   const bool is_mistake = code == Errc::kInvalidArgument || code == Errc::kDenied ||
                           code == Errc::kUnsupported || code == Errc::kProtocol;
   if (is_mistake || (setup_.first_call_for &&
@@ -91,6 +92,9 @@ void CoordinatorLink::on_message(std::uint16_t type, Bytes head, Bytes payload) 
     if (on_directory(payload)) return;
   } else if (const auto value = take<std::uint64_t>(head);
              value && message == QueueMessage::kAccepted) {
+    const Result<void> allowed =
+        payload.empty() ? Result<void>() : owner_.check_dead_letters(rocketnet::text_of(payload));
+    if (!allowed) return give_up(allowed.error());
     is_accepted_ = true;
     deadline_.cancel();
     request_.known_group = *value;

@@ -13,6 +13,10 @@ class CoordinatorLink final : private native::RedialingLink {
   class Owner {
    public:
     virtual ~Owner() = default;
+    /// Comes before `on_accepted` if the group has a dead-letter topic. An error is final.
+    [[nodiscard]] virtual Result<void> check_dead_letters(std::string_view /*topic*/) const {
+      return {};
+    }
     /// The coordinator has granted the request, with that number.
     virtual void on_accepted(std::uint64_t value) = 0;
     /// A message that follows that. Returns false if it is malformed.

@@ -11,6 +11,7 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
   GroupMember(Worker& worker, const native::ClientSetup& setup, std::string topic,
               const Options& options)
       : topic_(topic),
+        check_dead_letters_(options.check_dead_letters),
         turn_(worker, [this] { run_turn(); }),
         trim_(worker, [this] { inbox_.trim(); }),
         link_(worker, setup,
@@ -211,6 +212,10 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
     sole_.reset();
   }
 
+  [[nodiscard]] Result<void> check_dead_letters(std::string_view topic) const override {
+    return check_dead_letters_ ? check_dead_letters_(topic) : Result<void>();
+  }
+
   void on_accepted(std::uint64_t /*group*/) override {
     std::vector<Settlement> claims;
     for (const OpenTicket& each : tickets_) {
@@ -283,6 +288,7 @@ class GroupMember final : public MemberEngine, private CoordinatorLink::Owner {
   }
 
   const std::string topic_;
+  const std::function<Result<void>(std::string_view)> check_dead_letters_;
   Result<void> status_;
   bool is_ready_ = false;
   bool is_offering_ = false;

@@ -23,6 +23,9 @@ class MemberEngine {
     std::size_t prefetch = 64;
     /// As `QueueMemberOptions`'s.
     Duration ack_timeout = std::chrono::seconds(30);
+    /// Is given the group's dead-letter topic, if it uses one, before any record is taken. Its
+    /// error becomes the engine's.
+    std::function<Result<void>(std::string_view)> check_dead_letters{};
   };
 
   /// Names one delivery. It is never used twice by one engine.

@@ -26,7 +26,9 @@ enum class QueueMessage : std::uint16_t {
   // From a broker.
   kDirectory = 4,  ///< An encoded `Directory`. Unless this is the coordinator, nothing follows.
   kRefused = 5,    ///< The head is a `Code`, and the payload its message. Nothing follows.
-  kAccepted = 6,   ///< The head is the group's id, or for a deletion the count of records.
+  /// The head is the group's id, or for a deletion the count of records. For a member, the payload
+  /// is the dead-letter topic, if the group uses one.
+  kAccepted = 6,
   kRecords = 7,    ///< The head is 1 if the member now holds only one. See `RecordQueue`.
   kCommitted = 8,  ///< The head counts the settlements of this connection that are committed.
   kTimedOut = 9,   ///< The member has lost all that it held, and is not taking.

@@ -11,8 +11,6 @@
 
 namespace rbmq::internal::groups {
 
-inline constexpr std::string_view kQueueStateTopic = "__queue_groups";
-
 /// Random, and never 0. It tells a group from an earlier one of the same name.
 using GroupId = std::uint64_t;
 

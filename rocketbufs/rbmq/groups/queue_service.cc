@@ -4,10 +4,18 @@
 
 #include <list>
 
+#include "rbmq/common/authorizer.h"
+#include "rbmq/groups/dead_letters.h"
 #include "rbmq/groups/group_table.h"
 
 namespace rbmq::internal::groups {
 namespace {
+
+/// Empty if the group never writes to one.
+std::string_view dead_letter_topic_of(const CoordinatedGroup& group) {
+  const GroupInfo& info = group.durable.info();
+  return info.max_deliveries > 0 ? std::string_view(info.dead_letter_topic) : std::string_view();
+}
 
 class QueueCoordinator final : public QueueService {
  public:
@@ -93,8 +101,36 @@ class QueueCoordinator final : public QueueService {
       end();
     }
 
-    void accept_with(std::uint64_t value) {
-      send(*link_, QueueMessage::kAccepted, rocketnet::internal::encode(value));
+    void accept_with(std::uint64_t value, std::string_view text = {}) {
+      send(*link_, QueueMessage::kAccepted, rocketnet::internal::encode(value),
+           rocketnet::bytes_of(text));
+    }
+
+    [[nodiscard]] Outcome<void> authorize() const {
+      const Authorizer authorizer = Authorizer::of(link_->connection());
+      return as_outcome(request_.kind >= Kind::kDelete
+                            ? authorizer.check_group_deletion(request_.topic, request_.group)
+                            : authorizer.check_member(request_.topic, request_.group),
+                        Code::kGroupAuthorizationFailed);
+    }
+
+    /// `group` is null if the request is about to create it.
+    [[nodiscard]] Result<void> authorize_dead_letters(const CoordinatedGroup* group) const {
+      const Authorizer authorizer = Authorizer::of(link_->connection());
+      if (group != nullptr) {
+        const std::string_view name = dead_letter_topic_of(*group);
+        if (name.empty() || request_.kind != Kind::kJoin) return {};
+        return authorizer.check_dead_letters(Right::kWrite, name);
+      }
+      if (request_.settings.max_deliveries == 0) return {};
+      const std::string usual = default_dead_letter_topic(request_.topic);
+      const std::string& chosen = request_.settings.dead_letter_topic;
+      const std::string& name = chosen.empty() ? usual : chosen;
+      auto allowed = authorizer.check_dead_letters(Right::kWrite, name);
+      if (!allowed || name == usual || context_.node.metadata().topics.contains(name))
+        return allowed;
+      // The broker would create it, so naming any topic would do for the right to create it.
+      return authorizer.check_dead_letters(Right::kAdmin, name);
     }
 
     [[nodiscard]] const replication::TopicInfo* topic() const {
@@ -113,6 +149,7 @@ class QueueCoordinator final : public QueueService {
       Outcome<QueueRequest> request = decode_request(rocketnet::bytes_of(bytes));
       if (!request) return refuse_with(request.error());
       request_ = std::move(*request);
+      if (const auto allowed = authorize(); !allowed) return refuse_with(allowed.error());
       // Only the coordinator may tell a member that its group is gone. Another broker may lag.
       if (request_.known_group == 0 && topic() == nullptr) return refuse_with(no_topic());
       pending_ = owner_.table_.find_coordinator(request_, [this](const Outcome<BrokerId>& found) {
@@ -138,6 +175,8 @@ class QueueCoordinator final : public QueueService {
       if (topic() == nullptr) return refuse_with(no_topic());
       if (std::exchange(searched_topic_, topic()->id) != topic()->id) offsets_.clear();
       if (deletes) return erase(*group);
+      if (const auto allowed = as_outcome(authorize_dead_letters(group)); !allowed)
+        return refuse_with(allowed.error());
       group == nullptr ? create() : await(*group);
     }
 
@@ -198,7 +237,7 @@ class QueueCoordinator final : public QueueService {
         return refuse_with(active.error());
       member_ = &group_->dispatcher->add(*link_, request_, [this] { destroy(); });
       ++owner_.members_;
-      accept_with(group_->durable.info().id);
+      accept_with(group_->durable.info().id, dead_letter_topic_of(*group_));
     }
 
     void erase(CoordinatedGroup& group) {

@@ -21,6 +21,8 @@ void Call::read_header(Codec& codec, const Api& api) {
   codec.transfer_tags();
 }
 
+Authorizer Call::authorizer() const { return {connection_.rights(), connection_.peer()}; }
+
 void Call::in_steps(std::size_t count, std::function<void(std::size_t)> step) {
   steps_ = count;
   step_ = std::move(step);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "rbmq/common/authorizer.h"
 #include "rbmq/kafka/context.h"
 #include "rbmq/kafka/messages.h"
 
@@ -57,6 +58,25 @@ class Call {
   }
 
   // For handlers.
+
+  /// A handler checks rights before it looks a name up, so that a refusal does not tell what
+  /// exists.
+  [[nodiscard]] Authorizer authorizer() const;
+  /// Errors: kTopicAuthorizationFailed.
+  [[nodiscard]] Outcome<void> check_topic(Right right, Text topic) const {
+    return as_outcome(authorizer().check_topic(right, topic));
+  }
+  [[nodiscard]] Outcome<void> check_sees_topic(Text topic) const {
+    return as_outcome(authorizer().check_sees_topic(topic));
+  }
+  /// Errors: kGroupAuthorizationFailed.
+  [[nodiscard]] Outcome<void> check_group(Right right, Text group) const {
+    return as_outcome(authorizer().check_group(right, group), Code::kGroupAuthorizationFailed);
+  }
+  [[nodiscard]] Outcome<void> check_sees_group(Text group, Right wanted = Right::kRead) const {
+    return as_outcome(authorizer().check_sees_group(group, wanted),
+                      Code::kGroupAuthorizationFailed);
+  }
 
   /// Gives a response the topics of its request, each with room for as many partitions.
   template <class Answer, class Wanted>

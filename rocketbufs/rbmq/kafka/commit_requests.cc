@@ -69,7 +69,7 @@ void fetch_all_offsets(Call& call, const Group& group, OffsetFetch::Found& answe
   std::size_t topics = 0;
   for (const auto& [name, partitions] : group.offsets) {
     const replication::TopicInfo* const topic = call.context().topic(name);
-    if (topic == nullptr) continue;
+    if (topic == nullptr || !call.authorizer().sees_topic(name)) continue;
     auto positions = call.arena().list<OffsetFetch::Position>(partitions.size());
     std::size_t count = 0;
     for (const auto& [index, committed] : partitions) {
@@ -84,7 +84,9 @@ void fetch_all_offsets(Call& call, const Group& group, OffsetFetch::Found& answe
 
 void fetch_offsets(Call& call, const OffsetFetch::Wanted& wanted, OffsetFetch::Found& answer) {
   answer.group = wanted.group;
-  const auto found = call.context().coordinator.find(wanted.group);
+  const auto found = call.check_sees_group(wanted.group).and_then([&] {
+    return call.context().coordinator.find(wanted.group);
+  });
   if (!found) answer.error = found.error().code;
   // The first version has only the partitions to carry an error.
   if (!found && call.version() >= 2) return;
@@ -93,11 +95,13 @@ void fetch_offsets(Call& call, const OffsetFetch::Wanted& wanted, OffsetFetch::F
   answer.topics = call.mirror<OffsetFetch::Position>(wanted.topics);
   for (std::size_t t = 0; t < wanted.topics.size(); ++t) {
     const auto& [name, indexes] = wanted.topics[t];
-    const replication::TopicInfo* const topic = call.context().topic(name);
+    const bool is_hidden = found && !call.check_sees_topic(name);
+    const Code error = is_hidden ? Code::kTopicAuthorizationFailed : answer.error;
+    const replication::TopicInfo* const topic = is_hidden ? nullptr : call.context().topic(name);
     for (std::size_t p = 0; p < indexes.size(); ++p) {
       const Committed* const committed =
           group && topic ? group->committed(name, topic->id, indexes[p]) : nullptr;
-      answer.topics[t].partitions[p] = position_of(indexes[p], committed, answer.error);
+      answer.topics[t].partitions[p] = position_of(indexes[p], committed, error);
     }
   }
 }
@@ -106,7 +110,8 @@ void fetch_offsets(Call& call, const OffsetFetch::Wanted& wanted, OffsetFetch::F
 
 void serve(Call& call, const OffsetCommit::Request& request, OffsetCommit::Response& response) {
   Coordinator& coordinator = call.context().coordinator;
-  const auto group = group_to_commit_to(coordinator, request);
+  const Outcome<void> may_commit = call.check_group(Right::kWrite, request.group);
+  const auto group = may_commit.and_then([&] { return group_to_commit_to(coordinator, request); });
   const Millis now = time_of_day(call.context().worker);
   OffsetChanges changes;
   std::size_t growth = 0;
@@ -131,8 +136,10 @@ void serve(Call& call, const OffsetCommit::Request& request, OffsetCommit::Respo
   for (std::size_t t = 0; t < request.topics.size(); ++t) {
     const auto& [name, positions] = request.topics[t];
     const replication::TopicInfo* const topic = call.context().topic(name);
+    const Outcome<void> allowed = may_commit ? call.check_topic(Right::kRead, name) : may_commit;
     for (std::size_t p = 0; p < positions.size(); ++p) {
-      response.topics[t].partitions[p] = {positions[p].index, commit(name, topic, positions[p])};
+      response.topics[t].partitions[p] = {
+          positions[p].index, allowed ? commit(name, topic, positions[p]) : allowed.error().code};
     }
   }
   if (!group) return;
@@ -150,7 +157,9 @@ void serve(Call& call, const OffsetFetch::Request& request, OffsetFetch::Respons
 }
 
 void serve(Call& call, const OffsetDelete::Request& request, OffsetDelete::Response& response) {
-  const auto group = call.context().coordinator.find(request.group);
+  const auto group = call.check_group(Right::kAdmin, request.group).and_then([&] {
+    return call.context().coordinator.find(request.group);
+  });
   if (!group || *group == nullptr) {
     response.error = group ? Code::kGroupIdNotFound : group.error().code;
     return;
@@ -170,8 +179,10 @@ void serve(Call& call, const OffsetDelete::Request& request, OffsetDelete::Respo
   response.topics = call.mirror<PartitionResult>(request.topics);
   for (std::size_t t = 0; t < request.topics.size(); ++t) {
     const auto& [name, indexes] = request.topics[t];
+    const Outcome<void> allowed = call.check_sees_topic(name);
     for (std::size_t p = 0; p < indexes.size(); ++p) {
-      response.topics[t].partitions[p] = {indexes[p], erase(name, indexes[p])};
+      response.topics[t].partitions[p] = {indexes[p],
+                                          allowed ? erase(name, indexes[p]) : allowed.error().code};
     }
   }
   changes.store(call, **group, response.topics);

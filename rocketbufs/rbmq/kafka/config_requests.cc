@@ -25,8 +25,9 @@ std::vector<ConfigEntry> describe_broker(const Context& context) {
           {"num.partitions", "1", true, kInt}};
 }
 
-Outcome<std::vector<ConfigEntry>> entries_of(const Context& context,
+Outcome<std::vector<ConfigEntry>> entries_of(const Call& call,
                                              const DescribeConfigs::Wanted& wanted) {
+  const Context& context = call.context();
   if (wanted.type == kBrokerResource) {
     // No name stands for the settings that were changed for all brokers.
     if (wanted.name.empty()) return std::vector<ConfigEntry>();
@@ -35,6 +36,8 @@ Outcome<std::vector<ConfigEntry>> entries_of(const Context& context,
   }
   if (wanted.type != kTopicResource)
     return refuse(Code::kInvalidRequest, "only topics and brokers have settings");
+  if (const auto allowed = call.check_sees_topic(wanted.name); !allowed)
+    return refuse(allowed.error());
   if (!replication::check_stored_topic_name(wanted.name)) return refuse({Code::kInvalidTopic});
   const replication::TopicInfo* const topic = context.topic(wanted.name);
   if (topic == nullptr) return refuse({Code::kUnknownTopicOrPartition});
@@ -45,7 +48,7 @@ void describe_resource(Call& call, const DescribeConfigs::Wanted& wanted, bool w
                        DescribeConfigs::Resource& answer) {
   answer.result.type = wanted.type;
   answer.result.name = wanted.name;
-  auto entries = entries_of(call.context(), wanted);
+  auto entries = entries_of(call, wanted);
   if (!entries) return call.refuse(answer.result, entries.error());
   std::erase_if(*entries, [&](const ConfigEntry& entry) {
     return !wanted.keys.empty() && std::ranges::find(wanted.keys, entry.name) == wanted.keys.end();
@@ -139,7 +142,8 @@ void alter_resource(Call& call, std::span<const Change> changes, bool replaces_a
     return call.refuse(answer, {Code::kInvalidRequest,
                                 "only a topic's settings can be changed; a broker takes flags"});
   }
-  auto checked = check_changes(changes);
+  auto checked =
+      call.check_topic(Right::kAdmin, answer.name).and_then([&] { return check_changes(changes); });
   if (!checked) return call.refuse(answer, checked.error());
   call.hold(call.context().node.change_config(
       std::string(answer.name),

@@ -61,6 +61,10 @@ void Connection::run_requests() {
       resume();
       break;
     }
+    if (sasl_ && sasl_->must_wait()) [[unlikely]] {
+      wake_by(now + rocketnet::internal::GuessLimiter::kDelay, now);
+      break;
+    }
     if (!take_frame(now)) break;
   }
   set_owes_replies(!calls_.empty());
@@ -148,7 +152,7 @@ bool Connection::take_request(Bytes frame, Time now) {
   }
   if (!authenticated() && !route->has(Route::kBeforePassword)) {
     refuse_request(frame, Code::kIllegalSaslState,
-                   "it did not give the password; have it use SASL, with the broker's secret");
+                   "it gave no password; have it use SASL, with what `rocketnet password` prints");
     return false;
   }
   if (!may_begin(*route)) return false;
@@ -200,6 +204,10 @@ void Connection::set_timer(Time now) {
   if (calls_.empty()) return;
   Time due = calls_.front()->deadline();
   if (holds_request()) due = std::min(due, calls_.back()->deadline());
+  wake_by(due, now);
+}
+
+void Connection::wake_by(Time due, Time now) {
   if (due >= timer_due_) return;
   timer_due_ = due;
   timer_.start(std::max(due, now) - now);
@@ -245,9 +253,11 @@ Outcome<std::string> Connection::take_token(Text token) {
   SaslExchange::Step step = sasl_->take(token);
   if (!step.is_last) return std::move(step.token);
   begin_sasl(nullptr, false);
-  if (note_password(step.is_proven)) return std::move(step.token);
-  return refuse(Code::kSaslAuthenticationFailed,
-                "Authentication failed: the password must be the broker's secret");
+  const Result<void> admitted = authenticate(step.password);
+  if (admitted) return std::move(step.token);
+  return refuse(
+      Code::kSaslAuthenticationFailed,
+      fmt::format("Authentication failed: {}{}", admitted.error().message(), step.advice));
 }
 
 bool Connection::take_bare_token(Bytes frame) {

@@ -63,6 +63,7 @@ class Connection final : public rocketnet::internal::StreamConnection {
   /// Answers a request that cannot be read with `code` alone, and closes.
   void refuse_request(Bytes frame, Code code, std::string_view why);
   void set_timer(Time now);
+  void wake_by(Time due, Time now);
 
   Context& context_;
   const std::string local_host_;

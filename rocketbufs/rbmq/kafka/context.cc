@@ -8,7 +8,7 @@ Context::Context(Worker& home, replication::Node& joined, const PortOptions& opt
       node(joined),
       creates_topics(options.creates_topics),
       coordinator(home, joined, options.max_group_bytes),
-      credentials(secret),
+      sasl(secret, home),
       call_memory(options.network.max_buffered_bytes.value_or(rocketnet::kDefaultMaxBufferedBytes) /
                   4) {}
 

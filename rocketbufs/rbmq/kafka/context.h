@@ -31,7 +31,7 @@ struct Context {
   bool guesses_host = false;
 
   Coordinator coordinator;
-  Credentials credentials;
+  SaslServer sasl;
   /// The memory of the requests that wait for their answers.
   rocketnet::internal::ByteBudget call_memory;
 

@@ -251,11 +251,13 @@ void serve(Call& call, const Fetch::Request& request, Fetch::Response& response)
   std::vector<FetchTask::Source> sources;
   for (std::size_t t = 0; t < request.topics.size(); ++t) {
     const auto& topic = request.topics[t];
+    const Outcome<void> allowed = call.check_topic(Right::kRead, topic.name);
     for (std::size_t p = 0; p < topic.partitions.size(); ++p) {
       const Fetch::Wanted& wanted = topic.partitions[p];
       Fetch::Partition& answer = response.topics[t].partitions[p];
       answer.index = wanted.index;
-      auto leader = call.context().leader(topic.name, wanted.index, wanted.current_epoch);
+      auto leader = allowed ? call.context().leader(topic.name, wanted.index, wanted.current_epoch)
+                            : refuse({allowed.error().code});
       if (!leader) answer.error = as_leadership_error(leader.error().code);
       sources.push_back({topic.name, &answer, std::move(leader).value_or(nullptr), wanted.offset,
                          wanted.offset, at_least_zero(wanted.max_bytes)});

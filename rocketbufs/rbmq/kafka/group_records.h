@@ -9,8 +9,6 @@
 
 namespace rbmq::internal::kafka {
 
-inline constexpr std::string_view kOffsetsTopic = "__consumer_offsets";
-
 struct GroupKey {
   static constexpr std::int16_t kOfOffset = 1;
   static constexpr std::int16_t kOfMembers = 2;

@@ -7,13 +7,21 @@
 namespace rbmq::internal::kafka {
 namespace {
 
-constexpr std::int32_t kGroupRights = rights_to({3, 6, 8, 10, 11});
+/// What Kafka calls reading a group is being its member.
+std::int32_t operations_on_group(const rocketnet::Rights& rights, Text group) {
+  using namespace operations;
+  return kDescribe | kDescribeConfigs | (rights.allows(Right::kWrite, group) ? kRead : 0) |
+         (rights.allows(Right::kAdmin, group) ? kDelete | kAlterConfigs : 0);
+}
 
 /// The group that a member's request names.
-/// Errors: those of `Coordinator::find`; kInvalidGroupId, kUnknownMemberId.
+/// Errors: those of `Coordinator::find`; kInvalidGroupId, kGroupAuthorizationFailed,
+/// kUnknownMemberId.
 Outcome<Group*> group_of_member(const Call& call, Text name) {
   if (name.empty()) return refuse({Code::kInvalidGroupId});
-  auto group = call.context().coordinator.find(name);
+  auto group = call.check_group(Right::kWrite, name).and_then([&] {
+    return call.context().coordinator.find(name);
+  });
   if (group && *group == nullptr) return refuse({Code::kUnknownMemberId});
   return group;
 }
@@ -35,6 +43,8 @@ void find_coordinator(Call& call, std::int8_t type, FindCoordinator::Found& answ
   if (type == FindCoordinator::kOfTransaction) return call.refuse(answer, no_transactions());
   if (type != FindCoordinator::kOfGroup)
     return call.refuse(answer, {Code::kInvalidRequest, "only consumer groups have coordinators"});
+  if (const auto allowed = call.check_sees_group(answer.key, Right::kWrite); !allowed)
+    return call.refuse(answer, allowed.error());
   call.hold(call.context().coordinator.topic().find_coordinator(
       answer.key, call.then([&call, &answer](const Outcome<BrokerId>& broker) {
         if (!broker) return call.refuse(answer, broker.error());
@@ -70,8 +80,9 @@ void serve(Call& call, const FindCoordinator::Request& request,
 void serve(Call& call, const JoinGroup::Request& request, JoinGroup::Response& response) {
   Coordinator& coordinator = call.context().coordinator;
   const bool may_be_first = request.member.id.empty() && !request.group.empty();
-  const auto group =
-      may_be_first ? coordinator.open(request.group) : group_of_member(call, request.group);
+  const auto open = [&] { return coordinator.open(request.group); };
+  const auto group = may_be_first ? call.check_group(Right::kWrite, request.group).and_then(open)
+                                  : group_of_member(call, request.group);
   response.member_id = request.member.id;
   if (!group) {
     response.error = group.error().code;
@@ -129,6 +140,7 @@ void serve(Call& call, const ListGroups::Request& request, ListGroups::Response&
   const std::set<std::string> states = folded_set(request.states);
   std::vector<ListGroups::Found> groups;
   coordinator.for_each([&](const Group& group) {
+    if (!call.authorizer().sees_group(group.name)) return;
     const Text state = group.members.state_name();
     if (states.empty() || states.contains(rocketnet::internal::folded(state)))
       groups.push_back({group.name, group.members.protocol_type(), state, "classic"});
@@ -143,7 +155,12 @@ void serve(Call& call, const DescribeGroups::Request& request, DescribeGroups::R
   for (std::size_t i = 0; i < names.size(); ++i) {
     DescribeGroups::Found& answer = response.groups[i];
     answer.group = names[i];
-    if (request.wants_rights) answer.rights = kGroupRights;
+    if (const auto allowed = call.check_sees_group(names[i]); !allowed) {
+      call.refuse(answer, allowed.error());
+      continue;
+    }
+    if (request.wants_rights)
+      answer.rights = operations_on_group(call.connection().rights(), names[i]);
     const auto group = call.context().coordinator.find(names[i]);
     if (!group) {
       answer.error = group.error().code;
@@ -169,7 +186,9 @@ void serve(Call& call, const DeleteGroups::Request& request, DeleteGroups::Respo
   call.in_steps(names.size(), [&](std::size_t i) {
     DeleteGroups::Deleted& answer = response.groups[i];
     Coordinator& coordinator = call.context().coordinator;
-    const auto group = coordinator.find(answer.group);
+    const auto group = call.check_group(Right::kAdmin, answer.group).and_then([&] {
+      return coordinator.find(answer.group);
+    });
     if (!group) {
       answer.error = group.error().code;
     } else if (*group == nullptr) {

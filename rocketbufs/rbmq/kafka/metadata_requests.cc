@@ -6,13 +6,27 @@
 namespace rbmq::internal::kafka {
 namespace {
 
-constexpr std::int32_t kTopicRights = rights_to({3, 4, 5, 6, 7, 8, 10, 11});
-constexpr std::int32_t kClusterRights = rights_to({5, 7, 8, 9, 10, 11, 12});
-
 /// Any more topics of one request are created when the client asks again.
 constexpr std::size_t kMaxCreationsPerRequest = 16;
 /// The client is then told to ask again, and hears of its other topics meanwhile.
 constexpr Duration kCreationWait = std::chrono::seconds(5);
+
+std::int32_t operations_on_topic(const Authorizer& client, Text topic) {
+  using namespace operations;
+  return kDescribe | kDescribeConfigs | (client.allows_topic(Right::kRead, topic) ? kRead : 0) |
+         (client.allows_topic(Right::kWrite, topic) ? kWrite : 0) |
+         (client.allows_topic(Right::kAdmin, topic) ? kCreate | kDelete | kAlter | kAlterConfigs
+                                                    : 0);
+}
+
+std::int32_t operations_on_cluster(const rocketnet::Rights& rights) {
+  using namespace operations;
+  return kDescribe | kDescribeConfigs |
+         (rights.allows_any_with(Right::kWrite, "") ? kIdempotentWrite : 0) |
+         (rights.allows_everything(Right::kAdmin)
+              ? kCreate | kAlter | kClusterAction | kAlterConfigs
+              : 0);
+}
 
 template <class Broker>
 List<Broker> list_brokers(Call& call) {
@@ -43,7 +57,8 @@ class MetadataTask final : public Task {
     response.topics = call.arena().list<Metadata::Topic>(wanted_.size());
     for (std::size_t i = 0; i < wanted_.size(); ++i) {
       const Text name = wanted_[i].name.value_or(Text());
-      if (context_.topic(name) == nullptr) look_into(name, response.topics[i].error);
+      if (call.authorizer().sees_topic(name) && context_.topic(name) == nullptr)
+        look_into(name, response.topics[i].error);
     }
     call.set_timeout(kCreationWait);
   }
@@ -54,11 +69,15 @@ class MetadataTask final : public Task {
     response_.brokers = list_brokers<Metadata::Broker>(call_);
     response_.cluster_id = cluster.cluster_id;
     response_.controller = context_.node.id();  // Any broker takes a controller's requests.
-    if (request_.wants_cluster_rights) response_.rights = kClusterRights;
+    if (request_.wants_cluster_rights)
+      response_.rights = operations_on_cluster(call_.connection().rights());
     if (request_.topics.is_null || (call_.version() == 0 && wanted_.empty())) {
       response_.topics = call_.arena().list<Metadata::Topic>(cluster.topics.size());
-      auto answer = response_.topics.begin();
-      for (const auto& [name, topic] : cluster.topics) describe(name, topic, *answer++);
+      std::size_t count = 0;
+      for (const auto& [name, topic] : cluster.topics) {
+        if (call_.authorizer().sees_topic(name)) describe(name, topic, response_.topics[count++]);
+      }
+      response_.topics.truncate(count);
     } else {
       describe_wanted();
     }
@@ -73,6 +92,10 @@ class MetadataTask final : public Task {
       return;
     }
     const bool creates = creates_ && name != kOffsetsTopic;
+    if (creates && !call_.check_topic(Right::kAdmin, name)) {
+      error = Code::kTopicAuthorizationFailed;
+      return;
+    }
     error = creates ? Code::kLeaderNotAvailable : Code::kUnknownTopicOrPartition;
     if (!creates || creations_ == kMaxCreationsPerRequest) return;
     ++creations_;
@@ -93,12 +116,16 @@ class MetadataTask final : public Task {
         if (!names) names = context_.topic_names();
         const auto found = id == to_uuid(id.high) ? names->find(id.high) : names->end();
         answer.id = id;
-        answer.error = Code::kUnknownTopicId;
-        if (found != names->end()) {
-          answer.name = found->second;
-        } else if (call_.version() >= 12) {
-          answer.name.reset();
+        answer.error =
+            found == names->end() ? Code::kUnknownTopicId : Code::kTopicAuthorizationFailed;
+        if (found == names->end() || !call_.check_sees_topic(found->second)) {
+          if (call_.version() >= 12) answer.name.reset();
+          continue;
         }
+        answer.name = found->second;
+      } else if (const auto allowed = call_.check_sees_topic(*answer.name); !allowed) {
+        answer.error = allowed.error().code;
+        continue;
       }
       if (const auto* const topic = context_.topic(answer.name.value_or(Text()))) {
         describe(*answer.name, *topic, answer);
@@ -114,7 +141,8 @@ class MetadataTask final : public Task {
               to_uuid(topic.id),
               topic.is_internal,
               call_.arena().list<Metadata::Partition>(topic.partitions.size()),
-              request_.wants_topic_rights ? kTopicRights : kRightsOmitted};
+              request_.wants_topic_rights ? operations_on_topic(call_.authorizer(), name)
+                                          : kRightsOmitted};
     for (std::size_t i = 0; i < topic.partitions.size(); ++i) {
       const replication::PartitionInfo& info = topic.partitions[i];
       const bool is_led = is_reachable(info.leader);
@@ -164,7 +192,7 @@ void serve(Call& call, const DescribeCluster::Request& request,
   response.cluster_id = call.context().node.metadata().cluster_id;
   response.controller = call.context().node.id();
   response.brokers = list_brokers<DescribeCluster::Broker>(call);
-  if (request.wants_rights) response.rights = kClusterRights;
+  if (request.wants_rights) response.rights = operations_on_cluster(call.connection().rights());
   call.reply();
 }
 

@@ -5,10 +5,11 @@
 namespace rbmq::internal::kafka {
 namespace {
 
-/// Runs `step` on each partition of a request. Those that it does not reach have timed out.
+/// Runs `step` on each partition of a request whose topic passes `check`. Those that it does not
+/// reach have timed out.
 template <class Wanted, class Answer>
 void for_each_partition(Call& call, const List<ByTopic<Wanted>>& topics,
-                        List<ByTopic<Answer>>& answers,
+                        List<ByTopic<Answer>>& answers, Outcome<void> (*check)(const Call&, Text),
                         void (*step)(Call&, Text, const Wanted&, Answer&)) {
   struct Place {
     std::uint32_t topic = 0;
@@ -18,18 +19,25 @@ void for_each_partition(Call& call, const List<ByTopic<Wanted>>& topics,
   std::size_t count = 0;
   for (const auto& topic : topics) count += topic.partitions.size();
   const auto places = call.arena().list<Place>(count);
-  auto place = places.begin();
+  std::size_t steps = 0;
   for (std::uint32_t t = 0; t < topics.size(); ++t) {
+    const Outcome<void> allowed = check(call, topics[t].name);
     for (std::uint32_t p = 0; p < topics[t].partitions.size(); ++p) {
       answers[t].partitions[p].index = topics[t].partitions[p].index;
-      answers[t].partitions[p].error = Code::kRequestTimedOut;
-      *place++ = {t, p};
+      answers[t].partitions[p].error = allowed ? Code::kRequestTimedOut : allowed.error().code;
+      if (allowed) places[steps++] = {t, p};
     }
   }
-  call.in_steps(count, [&call, &topics, &answers, places, step](std::size_t i) {
+  call.in_steps(steps, [&call, &topics, &answers, places, step](std::size_t i) {
     const auto [t, p] = places[i];
     step(call, topics[t].name, topics[t].partitions[p], answers[t].partitions[p]);
   });
+}
+
+Outcome<void> check_sight(const Call& call, Text topic) { return call.check_sees_topic(topic); }
+
+Outcome<void> check_admin(const Call& call, Text topic) {
+  return call.check_topic(Right::kAdmin, topic);
 }
 
 void list_offset(Call& call, Text topic, const ListOffsets::Wanted& wanted,
@@ -102,16 +110,16 @@ void delete_records(Call& call, Text topic, const DeleteRecords::Wanted& wanted,
 }  // namespace
 
 void serve(Call& call, const ListOffsets::Request& request, ListOffsets::Response& response) {
-  for_each_partition(call, request.topics, response.topics, list_offset);
+  for_each_partition(call, request.topics, response.topics, check_sight, list_offset);
 }
 
 void serve(Call& call, const OffsetForLeaderEpoch::Request& request,
            OffsetForLeaderEpoch::Response& response) {
-  for_each_partition(call, request.topics, response.topics, find_end_of_epoch);
+  for_each_partition(call, request.topics, response.topics, check_sight, find_end_of_epoch);
 }
 
 void serve(Call& call, const DeleteRecords::Request& request, DeleteRecords::Response& response) {
-  for_each_partition(call, request.topics, response.topics, delete_records);
+  for_each_partition(call, request.topics, response.topics, check_admin, delete_records);
 }
 
 }  // namespace rbmq::internal::kafka

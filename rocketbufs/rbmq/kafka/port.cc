@@ -172,7 +172,8 @@ Result<std::unique_ptr<Port>> Port::bind(Worker& worker, const PortOptions& opti
   const StreamOptions stream{.network = options.network,
                              .max_connections = options.max_connections,
                              .backlog_bytes = 16 * kMiB,
-                             .flushed_by_owner = true};
+                             .flushed_by_owner = true,
+                             .enforces_rights = true};
   auto listener = StreamListener::open(options.address, stream);
   if (!listener) return fail(listener.error());
   const Endpoint& bound = (*listener)->port().endpoint;

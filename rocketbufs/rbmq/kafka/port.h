@@ -12,7 +12,7 @@ struct PortOptions {
   std::string address;  ///< HOST:PORT or tls://HOST:PORT.
   /// The HOST:PORT, or HOST, that clients are told to use, if it is not `address`.
   std::string advertised{};
-  /// Its secret is the password, and its certificate that of TLS.
+  /// Passwords are derived from its secret, and its certificate is that of TLS.
   rocketnet::NetworkOptions network{};
   std::size_t max_connections = 16384;
   bool creates_topics = true;  ///< Whether a producer that names a new topic creates it.

@@ -64,6 +64,8 @@ class ProduceTask final : public Task {
  private:
   void append(Entry& entry) {
     const Context& context = call_.context();
+    if (const auto allowed = call_.check_topic(Right::kWrite, entry.topic); !allowed)
+      return fail_entry(entry, allowed.error());
     // Only the names of internal topics start so, which spares the others a second look-up.
     if (entry.topic.starts_with("__")) {
       const replication::TopicInfo* const topic = context.topic(entry.topic);
@@ -161,6 +163,11 @@ void serve(Call& call, const Produce::Request& request, Produce::Response& respo
 void serve(Call& call, const InitProducerId::Request& request, InitProducerId::Response& response) {
   if (request.transactional_id) {
     response.error = no_transactions().code;
+    return;
+  }
+  if (!call.connection().rights().allows_any_with(Right::kWrite, "")) {
+    (void)call.connection().deny(Right::kWrite, "any topic");  // The response has no message.
+    response.error = Code::kClusterAuthorizationFailed;
     return;
   }
   // Two producers of one partition are too unlikely to draw the same id for brokers to compare

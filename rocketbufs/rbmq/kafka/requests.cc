@@ -20,7 +20,7 @@ static void serve(Call& call, const SaslHandshake::Request& request,
   }
   response.mechanisms = call.arena().list<Text>(kSaslMechanisms.size());
   std::ranges::copy(kSaslMechanisms, response.mechanisms.begin());
-  if (auto exchange = call.context().credentials.begin(request.mechanism)) {
+  if (auto exchange = call.context().sasl.begin(request.mechanism)) {
     return connection.begin_sasl(std::move(exchange), call.version() == 0);
   }
   response.error = Code::kUnsupportedSaslMechanism;

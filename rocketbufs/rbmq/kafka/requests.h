@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <initializer_list>
 #include <set>
 
 #include "rbmq/kafka/admin_messages.h"
@@ -31,12 +30,19 @@ struct Route {
 [[nodiscard]] const Route* find_route(std::int16_t key);
 [[nodiscard]] List<ApiVersions::Entry> served_apis(Arena& arena);
 
-/// The set of some operations, by their numbers in Kafka's access control. Every client has all.
-[[nodiscard]] constexpr std::int32_t rights_to(std::initializer_list<int> operations) {
-  std::int32_t rights = 0;
-  for (const int operation : operations) rights |= 1 << operation;
-  return rights;
-}
+/// The operations of Kafka's access control, as the bits by which a client is told what it may do.
+namespace operations {
+inline constexpr std::int32_t kRead = 1 << 3;
+inline constexpr std::int32_t kWrite = 1 << 4;
+inline constexpr std::int32_t kCreate = 1 << 5;
+inline constexpr std::int32_t kDelete = 1 << 6;
+inline constexpr std::int32_t kAlter = 1 << 7;
+inline constexpr std::int32_t kDescribe = 1 << 8;
+inline constexpr std::int32_t kClusterAction = 1 << 9;
+inline constexpr std::int32_t kDescribeConfigs = 1 << 10;
+inline constexpr std::int32_t kAlterConfigs = 1 << 11;
+inline constexpr std::int32_t kIdempotentWrite = 1 << 12;
+}  // namespace operations
 
 /// Keeps the first of the items that have the same key. A short request could otherwise ask for a
 /// long answer many times over.

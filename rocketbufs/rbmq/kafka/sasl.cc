@@ -5,8 +5,10 @@
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
 
+#include <algorithm>
+
 #include "base/check.h"
-#include "transport/tcp/port.h"
+#include "security/keyring.h"
 
 namespace rbmq::internal::kafka {
 namespace {
@@ -15,6 +17,11 @@ using rocketnet::internal::same_secret;
 
 /// The least that Kafka's clients accept.
 constexpr int kScramIterations = 4096;
+constexpr std::size_t kMaxCachedKeys = 4096;
+/// Anyone can make up a user name, and so have the worker derive keys. These two allow that 40
+/// times at once, and then 40 times a second.
+constexpr Duration kScramQuota = std::chrono::seconds(1);
+constexpr Duration kQuotaPerDerivation = std::chrono::milliseconds(25);
 
 const unsigned char* octets(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
@@ -44,27 +51,30 @@ std::string_view take_until(std::string_view& text, char separator) {
 /// RFC 4616.
 class PlainExchange final : public SaslExchange {
  public:
-  explicit PlainExchange(const rocketnet::Secret& secret) : secret_(secret) {}
-
   Step take(std::string_view token) override {
     take_until(token, '\0');  // Whom to act as.
     take_until(token, '\0');  // The user.
-    return {.is_proven = same_secret(token, secret_.get())};
+    return {.password = std::string(token)};
   }
-
- private:
-  const rocketnet::Secret& secret_;
 };
 
+}  // namespace
+
 /// RFC 5802, without channel binding. Like Kafka, it takes the password's bytes as they are.
-class ScramExchange final : public SaslExchange {
+class SaslServer::Scram final : public SaslExchange {
  public:
-  ScramExchange(const rocketnet::Secret& secret, const EVP_MD* hash, std::string_view salt,
-                Credentials::ScramKeys& keys)
-      : secret_(secret), hash_(hash), salt_(salt), keys_(keys) {}
+  Scram(SaslServer& server, const EVP_MD* hash, KeyCache& cache)
+      : server_(server), hash_(hash), cache_(cache) {}
+
+  [[nodiscard]] bool must_wait() const override {
+    return server_.quota_used_until_ > server_.worker_.now() + kScramQuota &&
+           !std::ranges::all_of(passwords_, [&](const auto& one) { return cache_.contains(one); });
+  }
 
   Step take(std::string_view token) override {
-    return nonce_.empty() ? challenge(token) : verify(token);
+    Step step = nonce_.empty() ? challenge(token) : verify(token);
+    if (step.password.empty()) step.advice = "; with SCRAM, the user is what --user prints";
+    return step;
   }
 
  private:
@@ -77,9 +87,11 @@ class ScramExchange final : public SaslExchange {
     const std::string_view nonce = take_until(rest, ',');
     if ((binding != "n" && binding != "y") || !user.starts_with("n=") || !nonce.starts_with("r="))
       return {};
+    passwords_ = server_.secret_.keys()->passwords_of(user.substr(2));
     binding_ = "c=" + to_base64(token.substr(0, token.size() - bare.size()));
     nonce_ = std::string(nonce.substr(2)) + to_base64(random_octets(24));
-    std::string answer = fmt::format("r={},s={},i={}", nonce_, to_base64(salt_), kScramIterations);
+    std::string answer =
+        fmt::format("r={},s={},i={}", nonce_, to_base64(server_.salt_), kScramIterations);
     transcript_ = fmt::format("{},{},", bare, answer);
     return {std::move(answer), false};
   }
@@ -93,23 +105,40 @@ class ScramExchange final : public SaslExchange {
     // Older versions of librdkafka put their own nonce in front a second time.
     if (!take_until(rest, ',').ends_with(nonce_)) return {};
 
-    derive_keys();
-    std::string proof = sign(digest(keys_.client_key), transcript_);
-    for (std::size_t i = 0; i < proof.size(); ++i) {
-      proof[i] = static_cast<char>(proof[i] ^ keys_.client_key[i]);
+    Step step;
+    KeyCache derived;
+    for (const std::string& password : passwords_) {
+      const auto known = cache_.find(password);
+      const ScramKeys& keys =
+          known != cache_.end() ? known->second : derived[password] = derive_keys(password);
+      if (same_secret(token.substr(proof_at + 3), proof_under(keys)))
+        step = {"v=" + to_base64(sign(keys.server_key, transcript_)), true, password};
     }
-    if (!same_secret(token.substr(proof_at + 3), to_base64(proof))) return {};
-    return {"v=" + to_base64(sign(keys_.server_key, transcript_)), true, true};
+    if (step.password.empty()) {
+      server_.quota_used_until_ = std::max(server_.quota_used_until_, server_.worker_.now()) +
+                                  std::ssize(derived) * kQuotaPerDerivation;
+    } else {
+      while (cache_.size() + derived.size() > kMaxCachedKeys) cache_.erase(cache_.begin());
+      cache_.merge(derived);
+    }
+    return step;
   }
 
-  void derive_keys() {
-    std::string password = secret_.get();
-    if (password == keys_.password) return;
+  [[nodiscard]] std::string proof_under(const ScramKeys& keys) const {
+    std::string proof = sign(digest(keys.client_key), transcript_);
+    for (std::size_t i = 0; i < proof.size(); ++i) {
+      proof[i] = static_cast<char>(proof[i] ^ keys.client_key[i]);
+    }
+    return to_base64(proof);
+  }
+
+  [[nodiscard]] ScramKeys derive_keys(const std::string& password) const {
+    const std::string& salt = server_.salt_;
     std::string salted = blank_digest();
-    ROCKET_CHECK(PKCS5_PBKDF2_HMAC(password.data(), static_cast<int>(password.size()),
-                                   octets(salt_), static_cast<int>(salt_.size()), kScramIterations,
-                                   hash_, static_cast<int>(salted.size()), room_in(salted)) == 1);
-    keys_ = {std::move(password), sign(salted, "Client Key"), sign(salted, "Server Key")};
+    ROCKET_CHECK(PKCS5_PBKDF2_HMAC(password.data(), static_cast<int>(password.size()), octets(salt),
+                                   static_cast<int>(salt.size()), kScramIterations, hash_,
+                                   static_cast<int>(salted.size()), room_in(salted)) == 1);
+    return {sign(salted, "Client Key"), sign(salted, "Server Key")};
   }
 
   [[nodiscard]] std::string blank_digest() const {
@@ -130,24 +159,22 @@ class ScramExchange final : public SaslExchange {
     return result;
   }
 
-  const rocketnet::Secret& secret_;
+  SaslServer& server_;
   const EVP_MD* const hash_;
-  const std::string_view salt_;
-  Credentials::ScramKeys& keys_;
+  KeyCache& cache_;
+  std::vector<std::string> passwords_;  ///< The user's, under each root.
   std::string binding_;
   std::string nonce_;
   std::string transcript_;  ///< What both sides sign.
 };
 
-}  // namespace
-
-std::unique_ptr<SaslExchange> Credentials::begin(std::string_view mechanism) {
-  if (mechanism == kSaslMechanisms[0]) return std::make_unique<PlainExchange>(secret_);
+std::unique_ptr<SaslExchange> SaslServer::begin(std::string_view mechanism) {
+  if (mechanism == kSaslMechanisms[0]) return std::make_unique<PlainExchange>();
   if (salt_.empty()) salt_ = random_octets(18);
   if (mechanism == kSaslMechanisms[1])
-    return std::make_unique<ScramExchange>(secret_, EVP_sha256(), salt_, keys_[0]);
+    return std::make_unique<Scram>(*this, EVP_sha256(), keys_[0]);
   if (mechanism == kSaslMechanisms[2])
-    return std::make_unique<ScramExchange>(secret_, EVP_sha512(), salt_, keys_[1]);
+    return std::make_unique<Scram>(*this, EVP_sha512(), keys_[1]);
   return nullptr;
 }
 

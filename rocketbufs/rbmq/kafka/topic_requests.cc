@@ -9,7 +9,7 @@ namespace rbmq::internal::kafka {
 namespace {
 
 /// Gives each topic of a request its part of the response, and runs `step` on those that are named
-/// only once.
+/// only once, and of which the client is an admin.
 template <class Wanted, class Answer, class Step>
 void for_each_topic(Call& call, List<Wanted> topics, List<Answer>& answers, Step step) {
   std::map<Text, unsigned> mentions;
@@ -19,8 +19,11 @@ void for_each_topic(Call& call, List<Wanted> topics, List<Answer>& answers, Step
   for (std::size_t i = 0; i < topics.size(); ++i) {
     answers[i].name = topics[i].name;
     answers[i].error = Code::kRequestTimedOut;
-    if (mentions[topics[i].name] > 1)
+    if (const auto allowed = call.check_topic(Right::kAdmin, topics[i].name); !allowed) {
+      call.refuse(answers[i], allowed.error());
+    } else if (mentions[topics[i].name] > 1) {
       call.refuse(answers[i], {Code::kInvalidRequest, "the request names the topic twice"});
+    }
   }
   call.in_steps(topics.size(), [topics, &answers, step](std::size_t i) {
     if (answers[i].error == Code::kRequestTimedOut) step(topics[i], answers[i]);
@@ -134,6 +137,8 @@ void serve(Call& call, const DeleteTopics::Request& request, DeleteTopics::Respo
       const auto found = names->find(wanted.id.high);
       if (found == names->end() || wanted.id != to_uuid(found->first)) {
         answer->error = Code::kUnknownTopicId;
+      } else if (!call.check_sees_topic(found->second)) {
+        answer->error = Code::kTopicAuthorizationFailed;  // A message would give its name away.
       } else {
         answer->name = call.arena().copy(found->second);
       }
@@ -143,6 +148,8 @@ void serve(Call& call, const DeleteTopics::Request& request, DeleteTopics::Respo
   call.in_steps(response.topics.size(), [&](std::size_t i) {
     DeleteTopics::Topic& topic = response.topics[i];
     if (topic.error != Code::kRequestTimedOut) return;
+    if (const auto allowed = call.check_topic(Right::kAdmin, *topic.name); !allowed)
+      return call.refuse(topic, allowed.error());
     replication::Node& node = call.context().node;
     const std::string name(*topic.name);
     // This broker may have yet to hear that the name has passed to another topic.

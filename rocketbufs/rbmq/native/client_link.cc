@@ -24,6 +24,10 @@ void ClientLink::open(std::string topic, TopicId id) {
   topic_id_ = id;
 }
 
+TailKey ClientLink::tail_key(std::uint32_t partition) const {
+  return {topic_id_, partition, link_->connection().peer_rights().identity()};
+}
+
 const replication::TopicInfo* ClientLink::find_topic() const {
   const auto& topics = context_.node.metadata().topics;
   const auto found = topics.find(topic_);
@@ -36,7 +40,9 @@ bool ClientLink::has_partition(std::uint32_t partition) const {
 }
 
 Outcome<std::shared_ptr<replication::Leader>> ClientLink::find_leader(
-    std::uint32_t partition) const {
+    Right needed, std::uint32_t partition) const {
+  if (const auto allowed = as_outcome(authorizer().check_topic(needed, topic_)); !allowed)
+    return refuse(allowed.error());
   if (!has_partition(partition))
     return refuse(Code::kUnknownTopicOrPartition, "the broker knows no such topic or partition");
   return context_.node.leader(topic_, static_cast<PartitionIndex>(partition));

@@ -3,13 +3,20 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <tuple>
 
+#include "rbmq/common/authorizer.h"
 #include "rbmq/native/protocol.h"
 #include "rbmq/replication/node.h"
 
 namespace rbmq::internal::native {
 
 class Tail;
+
+/// A topic, a partition, and the `Rights::identity` of its readers. A mapping cannot be taken back,
+/// so a ring is shared only by readers that lose their right at the same moment. It then has no
+/// reader left, and is never written again.
+using TailKey = std::tuple<TopicId, std::uint32_t, std::uint64_t>;
 
 /// What all of a broker's native clients share. It belongs to the node's worker.
 struct ServiceContext {
@@ -31,7 +38,7 @@ struct ServiceContext {
   Signal memory{};
   bool is_giving_turns = false;
   bool is_draining = false;
-  std::map<std::pair<TopicId, std::uint32_t>, std::weak_ptr<Tail>> tails{};
+  std::map<TailKey, std::weak_ptr<Tail>> tails{};
 
   std::size_t uncommitted_batches = 0;
   std::size_t ring_readers = 0;
@@ -51,16 +58,17 @@ class ClientLink {
 
   [[nodiscard]] ServiceContext& context() const { return context_; }
   [[nodiscard]] MessageLink& link() const { return *link_; }
+  [[nodiscard]] Authorizer authorizer() const { return Authorizer::of(link_->connection()); }
 
   void open(std::string topic, TopicId id);
   [[nodiscard]] const std::string& topic() const { return topic_; }
-  [[nodiscard]] TopicId topic_id() const { return topic_id_; }
+  [[nodiscard]] TailKey tail_key(std::uint32_t partition) const;
   /// The topic, unless it has been deleted since it was opened.
   [[nodiscard]] const replication::TopicInfo* find_topic() const;
   [[nodiscard]] bool has_partition(std::uint32_t partition) const;
-  /// Errors: those of `Node::leader`.
+  /// The only way to a log. Errors: kTopicAuthorizationFailed, and those of `Node::leader`.
   [[nodiscard]] Outcome<std::shared_ptr<replication::Leader>> find_leader(
-      std::uint32_t partition) const;
+      Right needed, std::uint32_t partition) const;
   /// Counts the state for one more partition. Errors: kPolicyViolation.
   [[nodiscard]] Outcome<void> add_attempt();
 

@@ -30,8 +30,8 @@ class FollowingConsumer final : public ConsumerEngine,
         tick_(worker, [this] { on_tick(); }),
         trim_(worker, [this] { trim_if_idle(); }),
         turn_(worker, [this] { on_turn(); }),
-        links_(worker, std::move(setup), std::move(topic), within_broker_ ? nullptr : &link_budget_,
-               *this) {}
+        links_(worker, std::move(setup), std::move(topic), rocketnet::Right::kRead,
+               within_broker_ ? nullptr : &link_budget_, *this) {}
 
   [[nodiscard]] bool ready() const override { return is_ready_; }
 

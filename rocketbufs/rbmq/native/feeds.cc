@@ -93,7 +93,7 @@ bool Feeds::subscribe(const Head& head, Bytes payload) {
   const auto subscription = rocketnet::internal::take<Subscription>(payload);
   if (!subscription || subscription->kind > StartPosition::Kind::kTime) return false;
   read_ahead_ = usable_read_ahead(subscription->read_ahead_kib * kKiB);
-  auto leader = client_.find_leader(head.partition);
+  auto leader = client_.find_leader(Right::kRead, head.partition);
   if (!feeds_.contains(head.partition)) {
     const Outcome<void> counted = leader ? client_.add_attempt() : refuse(leader.error());
     if (!counted) {
@@ -289,7 +289,7 @@ bool Feeds::move_to_ring(Feed& feed) {
 /// It makes a ring only for a client that has caught up.
 void Feeds::find_tail(Feed& feed) {
   if (tails_ == kMaxTailsPerClient) return;
-  const std::pair key(client_.topic_id(), feed.partition);
+  const TailKey key = client_.tail_key(feed.partition);
   if (const auto known = context_.tails.find(key); known != context_.tails.end())
     feed.tail = known->second.lock();
   if (!feed.tail || feed.tail->has_ended()) {
@@ -318,7 +318,7 @@ void Feeds::release_tail(Feed& feed) {
   feed.pin = {};
   feed.tail.reset();
   --tails_;
-  const auto known = context_.tails.find({client_.topic_id(), feed.partition});
+  const auto known = context_.tails.find(client_.tail_key(feed.partition));
   if (known != context_.tails.end() && known->second.expired()) context_.tails.erase(known);
 }
 

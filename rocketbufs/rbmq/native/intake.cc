@@ -46,7 +46,7 @@ bool Intake::produce(const Head& head, Bytes batch) {
 /// An attempt stays with one term. In the next, its earlier batches may have been truncated, and a
 /// log that does not know the producer would take a later one.
 Outcome<void> Intake::begin(Attempt& attempt) {
-  return client_.find_leader(attempt.partition)
+  return client_.find_leader(Right::kWrite, attempt.partition)
       .and_then([&](std::shared_ptr<replication::Leader> leader) -> Outcome<void> {
         if (client_.find_topic()->is_internal)
           return refuse(Code::kInvalidTopic, "only the brokers write to an internal topic");

@@ -29,7 +29,8 @@ class BatchingProducer final : public ProducerEngine, private TopicLinks::Owner 
         retry_(worker, [this] { resume(); }),
         tick_(worker, [this] { on_tick(); }),
         turn_(worker, [this] { on_turn(); }),
-        links_(worker, std::move(setup), std::move(topic), nullptr, *this) {}
+        links_(worker, std::move(setup), std::move(topic), rocketnet::Right::kWrite, nullptr,
+               *this) {}
 
   [[nodiscard]] bool ready() const override { return !lanes_.empty(); }
 

@@ -15,7 +15,9 @@ namespace rbmq::internal::native {
 
 enum class Message : std::uint16_t {
   // From a client.
-  kOpen = 1,         ///< The first, with the topic's name as payload. Answered with kLayout.
+  /// The first, with the topic's name as payload, and as `value` the `Right` that the client will
+  /// need. Answered with kLayout, or by closing with kDenied.
+  kOpen = 1,
   kProduce = 2,      ///< The payload is one batch.
   kSubscribe = 3,    ///< `offset` is the start's value, and the payload a `Subscription`.
   kUnsubscribe = 4,  ///< After this or kSubscribe, the client no longer reads the partition's ring.

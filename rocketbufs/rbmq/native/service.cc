@@ -83,12 +83,14 @@ class NativeService final : public LinkService {
 
     void on_message(std::uint16_t type, Bytes head, Bytes payload) override {
       const auto fields = rocketnet::internal::take<Head>(head);
-      if (!fields || client.is_flooding() || !serve(static_cast<Message>(type), *fields, payload))
+      if (fields && !topic && static_cast<Message>(type) == Message::kOpen)
+        return service.open(*this, *fields, payload);
+      if (!fields || !topic || client.is_flooding() ||
+          !serve(static_cast<Message>(type), *fields, payload))
         service.disconnect(*this, protocol_violation());
     }
 
     [[nodiscard]] bool serve(Message type, const Head& head, Bytes payload) {
-      if (!topic) return type == Message::kOpen && service.open(*this, payload);
       if (type == Message::kProduce) return intake.produce(head, payload);
       return feeds.on_message(type, head, payload);
     }
@@ -119,16 +121,23 @@ class NativeService final : public LinkService {
     Observer on_layout{[this] { send_layout(); }};
   };
 
-  [[nodiscard]] bool open(Session& session, Bytes name) {
+  /// Each attempt is checked again, so the right that a client names here gains it nothing.
+  void open(Session& session, const Head& head, Bytes payload) {
     // No longer name is a topic's, and this is enough to miss them all.
-    const auto topic =
-        topics_.try_emplace(std::string(rocketnet::text_of(name).substr(0, kKiB))).first;
+    const std::string name(rocketnet::text_of(payload).substr(0, kKiB));
+    const bool writes = head.value == static_cast<std::int64_t>(Right::kWrite);
+    const auto allowed =
+        session.client.authorizer().check_topic(writes ? Right::kWrite : Right::kRead, name);
+    if (!allowed) {
+      session.client.link().close(allowed.error());
+      return remove(session);
+    }
+    const auto topic = topics_.try_emplace(name).first;
     refresh(*topic);
     session.topic = topic;
     session.client.open(topic->first, topic->second.id);
     session.on_layout.observe(topic->second.changed);
     session.send_layout();
-    return true;
   }
 
   void disconnect(Session& session, const Error& why) {

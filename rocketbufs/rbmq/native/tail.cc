@@ -15,7 +15,7 @@ std::shared_ptr<Tail> Tail::create(std::shared_ptr<replication::Leader> leader, 
                                    std::uint64_t& copied_bytes) {
   rocketnet::internal::ByteBudget::Charge charge(budget);
   if (!charge.try_resize(bytes)) return nullptr;
-  auto region = rocketnet::Region::create(bytes);
+  auto region = rocketnet::Region::create(bytes, {.read_only_to_peers = true});
   if (!region) return nullptr;
   return std::shared_ptr<Tail>(
       new Tail(std::move(leader), std::move(*region), std::move(charge), copied_bytes));

@@ -23,19 +23,22 @@ bool is_misconfiguration(const Error& why) {
 }  // namespace
 
 Result<std::string> address_to_follow(std::string_view given, std::string_view advertised) {
-  const auto is_tls = [](const rocketnet::Endpoint& one) { return one.scheme == "tls"; };
+  const auto is_encrypted = [](const rocketnet::Endpoint& one) { return one.encrypted(); };
   const auto known = rocketnet::parse_address(given);
   const auto offered = rocketnet::parse_address(advertised);
-  if (!known || !offered || !std::ranges::all_of(*known, is_tls)) return std::string(advertised);
+  if (!known || !offered || !std::ranges::all_of(*known, is_encrypted))
+    return std::string(advertised);
   std::string address;
   for (const rocketnet::Endpoint& one : *offered) {
-    if (is_tls(one)) address.append(address.empty() ? "" : "|").append(rocketnet::to_string(one));
+    if (one.encrypted())
+      address.append(address.empty() ? "" : "|").append(rocketnet::to_string(one));
   }
   if (!address.empty()) return address;
-  return fail(Errc::kDenied,
-              fmt::format("the client was given only tls://, but a broker advertises {}; give that "
-                          "broker a tls:// address with --self",
-                          rocketnet::quote(advertised)));
+  return fail(
+      Errc::kDenied,
+      fmt::format("the client was given only tls:// or srdma://, but a broker advertises {}; "
+                  "give that broker such an address with --self",
+                  rocketnet::quote(advertised)));
 }
 
 TopicLinks::Peer::Peer(TopicLinks& links, BrokerId id, std::string address)
@@ -52,7 +55,8 @@ void TopicLinks::Peer::call() {
 }
 
 void TopicLinks::Peer::on_up() {
-  send_message(*link(), Message::kOpen, {}, rocketnet::bytes_of(links_.topic_));
+  send_message(*link(), Message::kOpen, {.value = static_cast<std::int64_t>(links_.needed_right_)},
+               rocketnet::bytes_of(links_.topic_));
 }
 
 void TopicLinks::Peer::on_down(const Error& why) { links_.on_down(*this, why); }
@@ -86,10 +90,12 @@ void TopicLinks::Peer::on_completed(rocketnet::Ticket /*ticket*/) {
 void TopicLinks::Peer::on_stalled(bool /*stalled*/) { links_.keep_connected(); }
 
 TopicLinks::TopicLinks(Worker& worker, ClientSetup setup, std::string topic,
-                       rocketnet::internal::ByteBudget* budget, Owner& owner)
+                       rocketnet::Right needed, rocketnet::internal::ByteBudget* budget,
+                       Owner& owner)
     : worker_(worker),
       setup_(std::move(setup)),
       topic_(std::move(topic)),
+      needed_right_(needed),
       link_options_{kMaxBatchBytes, budget},
       owner_(owner),
       first_call_deadline_(worker.deadline_after(setup_.first_call_for.value_or(Duration::max()))),
@@ -156,6 +162,11 @@ void TopicLinks::on_down(Peer& peer, const Error& why) {
   if (is_first_call && (is_misconfiguration(why) ||
                         (setup_.first_call_for && (why.code() != Errc::kRefused ||
                                                    worker_.now() >= first_call_deadline_)))) {
+    return give_up(why);
+  }
+  // A connection that is cut for its credential is made again, since that may have been renewed.
+  if (why.code() == Errc::kDenied && !setup_.within_broker && !peer.verified_ &&
+      (peer.needed_ || &peer == &seed())) {
     return give_up(why);
   }
   if (peer.needed_ || is_first_call) hindrance_ = why;

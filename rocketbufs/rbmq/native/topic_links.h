@@ -17,7 +17,7 @@ inline constexpr Duration kPatienceTick = std::chrono::milliseconds(500);
 inline constexpr Duration kLongestRetryDelay = std::chrono::milliseconds(250);
 
 /// The address by which a client that was given `given` is to call a broker that advertises
-/// `advertised`. One that was given only `tls://` never follows to another transport.
+/// `advertised`. One that was given only encrypted addresses follows to no other.
 /// Errors: kDenied.
 [[nodiscard]] Result<std::string> address_to_follow(std::string_view given,
                                                     std::string_view advertised);
@@ -79,8 +79,9 @@ class TopicLinks {
     bool needed_ = false;    ///< `route` has been asked for it since it began to lead.
   };
 
-  /// `budget` is for `MessageLink::Options`. It and `owner` must outlive the links.
-  TopicLinks(Worker& worker, ClientSetup setup, std::string topic,
+  /// `needed` is the client's right. `budget` is for `MessageLink::Options`. It and `owner` must
+  /// outlive the links.
+  TopicLinks(Worker& worker, ClientSetup setup, std::string topic, rocketnet::Right needed,
              rocketnet::internal::ByteBudget* budget, Owner& owner);
 
   [[nodiscard]] const ClientSetup& setup() const { return setup_; }
@@ -119,6 +120,7 @@ class TopicLinks {
   Worker& worker_;
   const ClientSetup setup_;
   const std::string topic_;
+  const rocketnet::Right needed_right_;
   const MessageLink::Options link_options_;
   Owner& owner_;
   const Time first_call_deadline_;

@@ -146,10 +146,7 @@ Outcome<void> check_new_name(const ClusterState& state, const TopicRequest& requ
     return refuse(Code::kTopicAlreadyExists,
                   fmt::format("topic {} exists already", quote(request.name)));
   }
-  if (request.is_internal ||
-      (request.name != "__consumer_offsets" && request.name != "__queue_groups")) {
-    return {};
-  }
+  if (request.is_internal || !is_internal_topic(request.name)) return {};
   return refuse(Code::kInvalidTopic,
                 fmt::format("the name {} is kept for the state of groups", quote(request.name)));
 }

@@ -85,7 +85,11 @@ Result<void> StoredServices::try_start() {
 
 void StoredServices::accept(rocketnet::Connection connection) {
   const std::string& tag = connection.tag();
-  if (tag == kReplicaTag) return node_->accept(std::move(connection));
+  if (tag == kReplicaTag) {
+    const rocketnet::Rights& rights = connection.peer_rights();
+    if (rights.is_root()) return node_->accept(std::move(connection));
+    return connection.close(rights.deny_unless_root("replication", connection.peer()));
+  }
   if (!admin_) return connection.close({Errc::kRefused, "the broker is starting"});
   if (tag == kNativeTag) return native_->accept(std::move(connection));
   if (tag == kQueueTag) return queues_->accept(std::move(connection));

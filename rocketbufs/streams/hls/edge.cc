@@ -320,6 +320,7 @@ void EdgeServer::collect(rocketnet::Metrics& metrics) const {
 
 Result<void> EdgeServer::check_health() const {
   const RsStatus status = manager_.status();
+  if (status.upstream_nodes == 0 && status.denial) return fail(*status.denial);
   if (status.upstream_nodes == 0) return fail(Errc::kPeerLost, "no node upstream is connected");
   if (status.waiting_streams == 0) return {};
   return fail(Errc::kNoMemory,

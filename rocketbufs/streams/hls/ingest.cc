@@ -52,6 +52,16 @@ Reply refusal(const Error& why) {
   return text_reply(http_status_of(why.code()), why.message());
 }
 
+/// An encoder may read its own playlists back. Errors: kDenied.
+Result<void> authorize(const Request& request, const rocketnet::Rights& rights,
+                       const StreamPath& path) {
+  using rocketnet::Right;
+  if (rights.allows_everything(Right::kWrite)) return {};
+  const std::string stream = percent_decode(path.stream);
+  if (request.method == "GET" && rights.allows(Right::kRead, stream)) return {};
+  return rights.check(Right::kWrite, stream, request.peer());
+}
+
 /// Returns an id that survives restarts. No two nodes of one host listen at the same address.
 std::uint64_t node_identity(const std::vector<std::string>& addresses) {
   std::array<char, 256> host{};
@@ -215,9 +225,8 @@ class IngestServer::UploadSink final : public BodySink {
 
 HandlerResult IngestServer::handle(const Request& request) {
   auto result = [&]() -> Result<HandlerResult> {
-    if (!request.is_authorized()) {
-      return fail(Errc::kDenied, "give the secret, in the header Authorization: Bearer SECRET");
-    }
+    const Result<rocketnet::Rights> rights = request.rights();
+    if (!rights) return fail(rights.error());
     // ffmpeg posts its subtitles' playlists, whatever method it is given.
     const bool is_upload = request.method == "PUT" || request.method == "POST";
     if (!is_upload && request.method != "DELETE" && request.method != "GET") {
@@ -229,6 +238,11 @@ HandlerResult IngestServer::handle(const Request& request) {
     }
     std::string storage;
     const auto split = split_path(request.path, storage);
+    if (const auto allowed = split ? authorize(request, *rights, *split) : Result<void>();
+        !allowed) {
+      ++refused_;
+      return text_reply(MHD_HTTP_FORBIDDEN, allowed.error().message());
+    }
     if (request.method == "GET")
       return split ? read_back(*split) : refusal({Errc::kUnsupported, kAllowedMethods});
     return split.and_then(
