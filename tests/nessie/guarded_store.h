@@ -14,7 +14,8 @@ struct GuardedStore {
 
   explicit GuardedStore(const std::string& scheme, Kind kind = Kind::kDirect, bool maps = false,
                         unsigned threads = 2)
-      : node(must(Node::start(options(scheme, kind, maps, threads)))), root(open(kRootSecret)) {}
+      : node(must(Node::start(options(scheme, kind, maps, threads)))),
+        root(open(kRootSecret, Mode::kServer)) {}
 
   [[nodiscard]] NodeOptions options(const std::string& scheme, Kind kind, bool maps,
                                     unsigned threads) const {
