@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -72,12 +73,14 @@ inline std::string entry_key(MeganodeId id, std::string_view key) {
 
 /// Of a key whose kind is kMeganode or kEntry.
 inline MeganodeId meganode_of(std::string_view key) {
-  Bytes id = bytes_of(key.substr(kTableKindBytes));
+  Bytes id = bytes_of(key.substr(std::min(key.size(), kTableKindBytes)));
   return take<MeganodeId>(id).value_or(0);
 }
 
-/// Of a key whose kind is kEntry.
-inline std::string_view user_key_of(std::string_view key) { return key.substr(kEntryPrefixBytes); }
+/// Of a key whose kind is kEntry. It takes any, since clients can write a direct store's entries.
+inline std::string_view user_key_of(std::string_view key) {
+  return key.substr(std::min(key.size(), kEntryPrefixBytes));
+}
 
 /// An entry, by the names that its user knows. It borrows them.
 struct NamedKey {

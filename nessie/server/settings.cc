@@ -38,6 +38,13 @@ auto sync_into(NodeOptions& options) {
   };
 }
 
+Result<std::uint64_t> parse_meganode_size(std::string_view text) {
+  Result<std::uint64_t> bytes = rocketnet::parse_size(text);
+  if (!bytes || *bytes >= 4 * rocketnet::kKiB) return bytes;
+  return rocketnet::fail(Errc::kInvalidArgument,
+                         rocketnet::quote(text) + " is under 4K; give a size such as 64M");
+}
+
 }  // namespace
 
 void add_settings(rocketnet::Settings& settings, ClientOptions& options) {
@@ -89,6 +96,9 @@ void add_settings(rocketnet::Settings& settings, NodeOptions& options) {
         into(options.self, rocketnet::parse_text)},
        {"evict", "", "When full, drop the least used keys instead of refusing the write",
         into(options.evict, rocketnet::parse_switch)},
+       {"meganode-size", "SIZE",
+        "How much of a table lies together on one node or thread (default 64M; at least 4K)",
+        into(options.meganode_bytes, parse_meganode_size)},
        {"ways", "N", "The slots that a key can be in: 2, 3 (default) or 4",
         rocketnet::count_into(options.ways)},
        {"grace", "TIME",

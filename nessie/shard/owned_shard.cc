@@ -31,7 +31,8 @@ OwnedShard::OwnedShard(Scheduler& scheduler, Ownership& ownership, rocketnet::Re
       transactions_(
           scheduler, participant_, {store.id, store.shards, info.number},
           [this]() -> Cluster& { return peers(); }, random_.next()),
-      reclaimer_(scheduler, index_, owner_for_reclaimer(), store.id, info.incarnation) {
+      reclaimer_(scheduler, index_, owner_for_reclaimer(), store.id, info.incarnation),
+      meganodes_({scheduler, ownership, index_, participant_, transactions_}, store, ~seed) {
   scheduler.spawn(expire_for_ever());
 }
 
@@ -46,6 +47,7 @@ void OwnedShard::set_peers(rocketnet::Worker& worker, const NodeOptions& options
     const ClientOptions own{.shortcut = options.shortcut, .network = options.network};
     return std::make_unique<Engine>(worker, shard_map(), own, nullptr);
   };
+  meganodes_.configure(worker, options);
 }
 
 Cluster& OwnedShard::peers() {
@@ -64,7 +66,8 @@ OwnedParticipant::Room OwnedShard::room_for_transactions() {
                 Request request{};
                 return make_slot(request, hash) == Progress::kWait;
               },
-          .note_use = [this](std::string_view key) { reclaimer_.note_use(key); }};
+          .note_use = [this](std::string_view key) { reclaimer_.note_use(key); },
+          .admit = [this](const Part& part) { return meganodes_.admit(part); }};
 }
 
 Task<> OwnedShard::recover_transactions() {
@@ -140,7 +143,10 @@ bool OwnedShard::handle(Caller& caller, const RpcMessage& message) {
     return true;
   }
   const auto scan = message.as<ScanRequest>();
-  if (!scan) return handle_table_request(caller, message) || transactions_.handle(caller, message);
+  if (!scan) {
+    return handle_table_request(caller, message) || transactions_.handle(caller, message) ||
+           meganodes_.handle(caller, message);
+  }
   const Responder responder(caller, message);
   std::string keys;
   const ScanRequest::Reply reply = index_.list_keys(*scan, keys);
@@ -172,12 +178,14 @@ void OwnedShard::retry_waiting(Time now) {
 }
 
 Time OwnedShard::advance(Time now, bool unblocked) {
+  meganodes_.advance(now);
   const Time peers_due = advance_transactions(now);
   unblocked = log_.commit() || unblocked;
   if (index_.has_newly_retired()) index_.start_grace_period(read_clock());
   unblocked = index_.recycle(now) || unblocked;
   if (unblocked) participant_.wake();
   unblocked = participant_.has_released() || unblocked;
+  unblocked = meganodes_.has_released() || unblocked;
   if (!waiting_.empty() && (unblocked || now >= retry_at_)) retry_waiting(now);
   if (unblocked && table_requests_ > 0) scheduler_.notify(&table_requests_);
   if (now >= shrink_at_) {
@@ -186,7 +194,7 @@ Time OwnedShard::advance(Time now, bool unblocked) {
     shrink_at_ = now + (more ? Duration() : kIdleAdvanceEvery);
   }
   if (scheduler_.has_ready()) return now;
-  const Time next = std::min(shrink_at_, peers_due);
+  const Time next = std::min({shrink_at_, peers_due, meganodes_.due(now)});
   return waiting_.empty() ? next : std::min({next, retry_at_, index_.recycle_at()});
 }
 

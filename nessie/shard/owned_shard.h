@@ -5,6 +5,7 @@
 
 #include "client/engine.h"
 #include "shard/coverage.h"
+#include "shard/meganodes.h"
 #include "shard/owned_participant.h"
 #include "shard/range_lister.h"
 #include "shard/reclaimer.h"
@@ -125,6 +126,7 @@ class OwnedShard final : public Shard {
   std::unique_ptr<Engine> peers_;
   TransactionManager transactions_;
   Reclaimer reclaimer_;
+  Meganodes meganodes_;
   std::optional<Task<>> recovery_;
   std::string digits_;  ///< The value of the increment that is being prepared.
 

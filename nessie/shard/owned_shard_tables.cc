@@ -33,6 +33,7 @@ OwnedShard::Progress OwnedShard::attempt_in_table(Request& request) {
         check_coverage(index_, ownership_, request.key);
     if (!coverage) return refuse(request, coverage.error());
     if (!*coverage) return Progress::kWait;
+    if (!reads && meganodes_.holds_back(meganode_of(request.key))) return Progress::kWait;
     request.covered = true;
     if (!reads && message.verb != Verb::kErase) {
       std::optional<Scheme> wanted;

@@ -64,6 +64,8 @@ class TransactionManager {
   Task<Result<typename Request::Reply>> call(unsigned shard, Request request, Duration timeout,
                                              std::string_view body = {},
                                              std::string* reply_body = nullptr);
+  /// Whether the shard's node has died, and with it all that it knew.
+  [[nodiscard]] bool is_gone(unsigned shard);
 
  private:
   /// A `TransactRequest`, or with `prepare` a `PrepareRequest`.
@@ -93,8 +95,6 @@ class TransactionManager {
   Task<> serve(Arrival arrival);
   Task<Result<void>> commit(Part& part);
   Task<> answer_dump(RpcChannel& caller, Responder responder, DumpRequest::Phase phase);
-  /// Whether the shard's node has died, and with it all that it knew.
-  [[nodiscard]] bool is_gone(unsigned shard);
 
   // transaction_manager_coordinator.cc
   Task<> coordinate(OpenPart& part, const Responder& responder);

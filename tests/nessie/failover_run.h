@@ -85,6 +85,10 @@ class FailoverRun {
     timeline_.timer_slack = 4ms;
   }
 
+  FailoverRun(const FailoverRun&) = delete;
+  FailoverRun& operator=(const FailoverRun&) = delete;
+  virtual ~FailoverRun() = default;
+
   testing::AssertionResult run() { return judge(play()); }
 
   /// Ends the work, and checks its history. `problem` is what has gone wrong already, if anything.
@@ -139,6 +143,13 @@ class FailoverRun {
     bool stopping = false;
   };
 
+  /// Starts operations, for a fault to fall within.
+  virtual void hurry_workloads() {
+    for (Workload& workload : workloads_) workload.hurry();
+  }
+  /// Changes the settings of a node that is about to start.
+  virtual void adjust(NodeOptions& /*options*/, internal::TestHooks& /*hooks*/) {}
+
   /// Within what the leases allow for: two clocks differ by 1.4% at most.
   std::int64_t drift() { return static_cast<std::int64_t>(random_.below(14'001)) - 7'000; }
   Party party(const Host& host) { return network_.party(host.node->worker); }
@@ -179,6 +190,7 @@ class FailoverRun {
         journal.snapshot_bytes_per_second = 256 * kKiB;
       };
     }
+    adjust(options, hooks);
     host = {host.address, std::move(host.disk)};
     host.node = std::make_unique<SimulatedNode>(timeline_, options, join, drift(), hooks);
   }
@@ -234,7 +246,7 @@ class FailoverRun {
     for (auto count = destroys ? shape_.tolerance() : 1 + random_.below(3); count > 0; --count) {
       Host& victim = choose_victim();
       // Faults that fall within an operation are the ones that find errors.
-      for (Workload& workload : workloads_) workload.hurry();
+      hurry_workloads();
       for (auto steps = random_.below(60); steps > 0; --steps)
         timeline_.step(timeline_.now() + 1ms);
       strike(static_cast<Fault>(first + random_.below(last - first + 1)), victim);
@@ -243,7 +255,7 @@ class FailoverRun {
     // For half a lease the old holder and its successor may both be at work.
     for (int burst = 0; burst < 6; ++burst) {
       run_for(random_.up_to(kLease / 6));
-      for (Workload& workload : workloads_) workload.hurry();
+      hurry_workloads();
     }
     if (random_.below(4) != 0) run_for(random_.up_to(2 * kLease));
   }
@@ -330,7 +342,7 @@ class FailoverRun {
 
   /// In the middle of some operations.
   void crash_all() {
-    for (Workload& workload : workloads_) workload.hurry();
+    hurry_workloads();
     for (auto steps = random_.below(80); steps > 0; --steps) timeline_.step(timeline_.now() + 1ms);
     note("crash", "all");
     for (Host& host : hosts_) {

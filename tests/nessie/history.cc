@@ -178,10 +178,17 @@ void Player::choose(Move& move) {
   constexpr std::array kOnCounter{kGet, kIncrement, kIncrement, kIncrement, kIncrement, kErase};
   constexpr std::array kOnOthers{kGet, kGet,         kGet,     kPut,   kPut,
                                  kPut, kPutIfAbsent, kReplace, kErase, kErase};
-  choose_get(move, static_cast<unsigned>(random_.below(seen_.size())));
+  const auto key = static_cast<unsigned>(random_.below(seen_.size()));
+  choose(move, key,
+         key == 0 ? kOnCounter.at(random_.below(kOnCounter.size()))
+                  : kOnOthers.at(random_.below(kOnOthers.size())));
+}
+
+void Player::choose(Move& move, unsigned key, Action action) {
+  using enum Action;
+  choose_get(move, key);
   Event& event = move.event;
-  event.action = event.key == 0 ? kOnCounter.at(random_.below(kOnCounter.size()))
-                                : kOnOthers.at(random_.below(kOnOthers.size()));
+  event.action = action;
   if (event.action == kErase) {
     move.operation = Operation::erase(move.key);
   } else if (event.action == kIncrement) {

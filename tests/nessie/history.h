@@ -56,6 +56,8 @@ class Player {
   Player(std::uint64_t seed, unsigned number, unsigned keys, Lengths lengths);
 
   void choose(Move& move);
+  /// The same, with only the value left to choose.
+  void choose(Move& move, unsigned key, Action action);
   static void choose_get(Move& move, unsigned key);
   /// Turns the operation's result into the event's answer. A damaged value reads as -1.
   void record(Move& move);

@@ -15,7 +15,9 @@ ClientOptions in_process(ClientOptions options, rocket::sim::Process& process) {
 SimulatedNode::SimulatedNode(Timeline& timeline, const NodeOptions& options, const Join& join,
                              std::int64_t drift_ppm, const internal::TestHooks& hooks)
     : process(timeline, drift_ppm),
-      server(must(Server::start(worker, options, hooks, std::bind_front(join, std::ref(worker))))) {
+      server(must(
+          Server::start(worker, options, hooks,
+                        join ? std::bind_front(join, std::ref(worker)) : Server::JoinCluster()))) {
   process.start(worker, [this] { server->poll(Duration::max()); });
 }
 

@@ -9,7 +9,7 @@
 #include "server/node_server.h"
 #include "sim/timeline.h"
 
-// Real nodes and clients of a store with etcd, as processes on a timeline and a sim:// network.
+// Real nodes and clients of a store, as processes on a timeline and a sim:// network.
 
 namespace nessie::test {
 
@@ -20,7 +20,7 @@ class SimulatedNode {
  public:
   using Server = internal::NodeServer;
   /// As `join_membership`, given the worker, the address, the capacity, `on_update` and the
-  /// timeout.
+  /// timeout. Empty for a store without etcd.
   using Join = std::function<Result<std::unique_ptr<internal::Membership>>(
       rocketnet::Worker&, std::string, internal::Capacity, std::function<void()>, Duration)>;
 

@@ -95,6 +95,10 @@ class ReplicatedShard final : private Ownership {
   [[nodiscard]] bool may_have_lost(std::uint64_t hash) const override {
     return loss_tracker_.may_have_lost(hash);
   }
+  /// The keys of a later generation come from homes that may have had one.
+  [[nodiscard]] bool had_predecessor() const override {
+    return context_.config().roles[context_.role].inherited || context_.config().generation != 0;
+  }
   void note_erased(std::uint64_t hash) override { loss_tracker_.note_erased(hash); }
   void restore_first(ItemId id) override { repairer_.want(id); }
 
