@@ -65,6 +65,8 @@ class TransactionManager {
                                              std::string_view body = {},
                                              std::string* reply_body = nullptr,
                                              std::string_view key = {});
+  /// Whether the shard's node has died, and with it all that it knew.
+  [[nodiscard]] bool is_gone(unsigned shard);
 
  private:
   /// A `TransactRequest`, or with `prepare` a `PrepareRequest`.
@@ -96,8 +98,6 @@ class TransactionManager {
   Task<> serve(Arrival arrival);
   Task<Result<void>> commit(Part& part);
   Task<> answer_dump(RpcChannel& caller, Responder responder, DumpRequest::Phase phase);
-  /// Whether the shard's node has died, and with it all that it knew.
-  [[nodiscard]] bool is_gone(unsigned shard);
 
   // transaction_manager_coordinator.cc
   Task<> coordinate(OpenPart& part, const Responder& responder);
