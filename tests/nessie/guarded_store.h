@@ -23,6 +23,7 @@ struct GuardedStore {
     chosen.network.secret_file = folder.write("secret", kRootSecret);
     chosen.memory_bytes = 16 * kMiB;
     chosen.threads = threads;
+    chosen.meganode_bytes = 8 * kKiB;
     chosen.map_for_credentials = maps;
     if (kind == Kind::kDurable) {
       chosen.data_dir = folder.path("data");

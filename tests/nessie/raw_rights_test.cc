@@ -165,7 +165,9 @@ class ForgedSteps : public testing::TestWithParam<GuardedStore::Kind> {
       must(store.root.table(table).put("k", "private"));
   }
 
-  internal::MeganodeId id_of(const std::string& table) {
+  internal::MeganodeId id_of(const std::string& table) { return record_of(table).meganodes[0].id; }
+
+  internal::TableRecord record_of(const std::string& table) {
     BareClient root(store, kRootSecret);
     root.join();
     std::string steps;
@@ -173,9 +175,7 @@ class ForgedSteps : public testing::TestWithParam<GuardedStore::Kind> {
     TransactionStep{{.action = StepHead::Action::kRead}, internal::table_record_key(table), {}}
         .append_to(steps);
     const std::string reply = must(root.call(internal::TransactRequest{}, {}, steps));
-    return must(internal::TableRecord::decode(reply.substr(sizeof(internal::StepResult))))
-        .meganodes[0]
-        .id;
+    return must(internal::TableRecord::decode(reply.substr(sizeof(internal::StepResult))));
   }
 
   Result<std::string> transact(std::initializer_list<TransactionStep> forged) {
@@ -198,6 +198,24 @@ class ForgedSteps : public testing::TestWithParam<GuardedStore::Kind> {
 INSTANTIATE_TEST_SUITE_P(, ForgedSteps,
                          testing::Values(GuardedStore::Kind::kDirect, GuardedStore::Kind::kDurable),
                          [](const auto& kind) { return kind.index == 0 ? "direct" : "durable"; });
+
+/// Only the direct store splits them, since the other keeps nothing but snapshots.
+TEST_P(ForgedSteps, AreNotNeededToUseAndDropATableThatHasBeenSplit) {
+  Client client = store.open(GuardedStore::credential({"all:a*"}));
+  const Table table = client.table(own_table);
+  constexpr int kKeys = 64;
+  for (int key = 0; key < kKeys; ++key) {
+    ASSERT_OK(table.put(std::to_string(key), std::string(kKiB, 'v')));
+  }
+  if (GetParam() == GuardedStore::Kind::kDirect) {
+    ASSERT_TRUE(eventually([&] { return record_of(own_table).meganodes.size() > 1; }));
+  }
+  int keys = 0;
+  for (const Result<TableEntry>& entry : table.range()) keys += entry ? 1 : 0;
+  EXPECT_EQ(keys, kKeys);
+  EXPECT_OK(client.drop_table(own_table));
+  EXPECT_EQ(store.root.table(own_table).exists(), false);
+}
 
 TEST_P(ForgedSteps, ReachNoOtherTablesMeganode) {
   using enum StepHead::Action;
