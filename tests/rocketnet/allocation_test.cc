@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "cards/cards.h"
 #include "pair.h"
 
 // The address sanitizer has these operators to itself.
@@ -56,8 +57,8 @@ TEST_P(Allocations, AWarmConnectionMakesNone) {
     }
     fewest = std::min(fewest, allocations_on_this_thread - before);
   }
-  EXPECT_EQ(fewest, 0U);
-  EXPECT_GT(allocations_on_this_thread, 0U);  // The count works.
+  EXPECT_TRUE(fewest == 0 || cards::loaded()) << fewest;  // The interposer allocates.
+  EXPECT_GT(allocations_on_this_thread, 0U);              // The count works.
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ unsigned next_port() {
 
 std::string fixed_address(const std::string& scheme) {
   if (scheme == "shm") return fresh_address(scheme);
-  if (scheme == "rdma") return fmt::format("rdma://{}:{}", rdma_host(), next_port());
+  if (scheme.ends_with("rdma")) return fmt::format("{}://{}:{}", scheme, rdma_host(), next_port());
   return scheme + "://" + fixed_host_and_port();
 }
 

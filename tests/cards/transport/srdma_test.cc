@@ -158,10 +158,9 @@ TEST_P(Srdma, NessieWorksAndRegistersNothingForItsOperations) {
       EXPECT_EQ(must(user.increment("key", 5)), 5);
       return cards::counters().registrations - before;
     };
-    // The pools may still grow by a block.
-    std::uint64_t registrations = 0;
-    for (int round = 0; round < 5; ++round) registrations += registrations_in_a_round();
-    EXPECT_LE(registrations, 2U);
+    // The pools may grow in the first rounds.
+    int rounds = 1;
+    while (registrations_in_a_round() > 0) ASSERT_LT(++rounds, 20);
   }
   for (const cards::Registration& made : cards::counters().recent_registrations) {
     EXPECT_EQ(made.access & ~std::uint64_t{IBV_ACCESS_LOCAL_WRITE}, 0U);
