@@ -229,7 +229,8 @@ def encrypted_rows() -> list[Row]:
     """Without the cache, so that every get crosses the network."""
 
     def gets(transport: str, mix: Mix) -> Trial:
-        return trial(f"{transport}://", nessie, transport, mix, "--cache=0")
+        patient = ("--timeout=1m", "--hello-timeout=1m")  # The guest's first handshake is slow.
+        return trial(f"{transport}://", nessie, transport, mix, "--cache=0", *patient)
 
     one = Mix(256, 100_000, 100)
     return [
