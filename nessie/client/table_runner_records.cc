@@ -15,8 +15,7 @@ bool may_need_repair(const Context& context) {
 
 Task<Result<void>> ask_for_repair(Cluster& cluster, RepairTablesRequest request, HomeCall call) {
   const Result<NoFields> repaired = co_await ask_home(cluster, request, call);
-  if (repaired || repaired.error().code() == Errc::kUnsupported) co_return Result<void>();
-  co_return fail(repaired.error());
+  co_return repaired.map([](NoFields) {});
 }
 
 }  // namespace
