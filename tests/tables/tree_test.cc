@@ -337,5 +337,31 @@ TEST(ShardTree, ComesBackWhenAFullStoreIsStartedAgain) {
   must(table.erase(contents.begin()->first));
 }
 
+TEST(ShardTree, ComesBackFromALogThatOverflowsTheMemory) {
+  for (const bool evicts : {false, true}) {
+    const TempDir folder;
+    NodeOptions options = durable_options(fixed_addresses("shm", 1).front(), folder.path());
+    options.memory_bytes = 16 * kMiB;
+    {
+      const Node node = must(Node::start(options));
+      Client client = connect(node);
+      Contents hashed;
+      put_keys(client, hashed, "large", 20, 100 * kKiB);
+      for (const char* const key : {"b", "a"}) must(client.table("t").put(key, key));
+      // A cache may drop them by itself.
+      for (const auto& [key, value] : evicts ? Contents() : hashed) must(client.erase(key));
+    }
+    options.memory_bytes = kMiB;
+    options.evict = evicts;
+    const Node node = must(Node::start(options));
+    Client client = connect(node);
+    const Table table = client.table("t");
+    std::string values;
+    for (const Result<TableEntry>& entry : table.range()) values += entry.value().value;
+    EXPECT_EQ(values, "ab");
+    EXPECT_EQ(totals(client).keys > 0, evicts);
+  }
+}
+
 }  // namespace
 }  // namespace nessie::test
