@@ -1,12 +1,23 @@
 #include "direct/table_host.h"
 
+#include "base/thread.h"
+
 namespace nessie::internal {
+namespace {
+
+Error no_table_index(const Error& cause) {
+  return {Errc::kNoMemory, "the node cannot make the index of its tables (" +
+                               std::string(cause.message()) +
+                               "); give it a smaller --memory, or raise its ulimit -v"};
+}
+
+}  // namespace
 
 Result<OwnedShard*> TableHost::create() {
   const ShardMemory& memory = spans_.memory();
   Result<rocketnet::Region> slots =
       rocketnet::Region::create(memory.layout().block_offset(0), {.reserve = false});
-  if (!slots) return fail(slots.error().within("the node cannot make the index of its tables"));
+  if (!slots) return fail(no_table_index(slots.error()));
   blocks_ = std::make_unique<TableBlocks>(
       spans_, std::move(*slots), [this](unsigned class_number, Compactor::Callback done) {
         compactor_.request({.class_number = class_number, .lent = true, .done = std::move(done)});
@@ -14,8 +25,8 @@ Result<OwnedShard*> TableHost::create() {
 
   NodeInfo info = memory.info();
   info.evicts = 0;
-  info.layout.index.min_bits =
-      0;  // Nobody inserts while the node is stopped, so it can start small.
+  // Nobody inserts while the node is stopped, so the index can start small.
+  info.layout.index.min_bits = 0;
   Context& context = serving_.context();
   const ShardMap& shard_map = context.shard_map_cache->first();
   const StoreShape store{.id = shard_map.store_id,
@@ -24,8 +35,16 @@ Result<OwnedShard*> TableHost::create() {
                          .tree_node_bytes = context.hooks.tree_node_bytes.value_or(0),
                          .fault = context.hooks.fault};
   Ownership& ownership = *this;
-  shard_ = std::make_unique<OwnedShard>(context.scheduler, ownership, memory.region(), info, store,
+  // The node has other keys to serve, so it must outlive a lack of address space.
+  auto made = rocketnet::internal::catch_errors([&] {
+    return std::make_unique<OwnedShard>(context.scheduler, ownership, memory.region(), info, store,
                                         context.random.next());
+  });
+  if (!made) {
+    blocks_.reset();
+    return fail(no_table_index(made.error()));
+  }
+  shard_ = std::move(*made);
   shard_->set_peers(context.worker, options_, [&context] { return context.shard_map_cache; });
   blocks_->start(*shard_);
   compactor_.set_tables(*blocks_);

@@ -17,7 +17,7 @@ class TableHost final : private Ownership {
   TableHost(Engine& serving, SpanProcessor& spans, Compactor& compactor, const NodeOptions& options)
       : serving_(serving), spans_(spans), compactor_(compactor), options_(options) {}
 
-  /// Errors: those of `Region::create`.
+  /// Errors: kNoMemory.
   [[nodiscard]] Result<OwnedShard*> open() {
     if (shard_) return shard_.get();
     return create();
