@@ -1,5 +1,7 @@
 // Tables and hashed keys share the memory of a direct store.
 
+#include <sys/resource.h>
+
 #include "direct/direct_shard.h"
 #include "memory/measured_node.h"
 #include "server/node_server.h"
@@ -136,6 +138,24 @@ TEST(TableMemory, WhatIsLeftOfATableIsPackedAndTheRestIsGivenBack) {
     EXPECT_TRUE(has_exactly(table, contents));
     return node.region_bytes() < start + 28 * kMiB;
   })) << node.region_bytes() - start;
+}
+
+TEST(TableMemory, ANodeWithoutTheAddressSpaceForTablesRefusesThemAndGoesOn) {
+  if (scaled(1, 0) == 0) GTEST_SKIP() << "a sanitizer needs address space of its own";
+  MeasuredNode node("direct", {.memory_bytes = 1024 * kMiB});
+  Client client = node.connect(Mode::kServer);
+  must(client.put("hashed", "value"));
+  const pid_t id = node.process().id();
+  const std::string status = read_file(fmt::format("/proc/{}/status", id));
+  rlimit before{};
+  ASSERT_EQ(::prlimit(id, RLIMIT_AS, nullptr, &before), 0);
+  const rlimit tight{std::stoull(status.substr(status.find("VmSize:") + 7)) * kKiB + 600 * kMiB,
+                     before.rlim_max};
+  ASSERT_EQ(::prlimit(id, RLIMIT_AS, &tight, nullptr), 0);
+  EXPECT_ERROR(client.table("t").put("key", "value"), Errc::kNoMemory, "ulimit -v");
+  EXPECT_EQ(must(client.get("hashed")), "value");
+  ASSERT_EQ(::prlimit(id, RLIMIT_AS, &before, nullptr), 0);
+  EXPECT_OK(client.table("t").put("key", "value"));
 }
 
 /// A direct node in this process, whose region a test can write as a faulty client might.
