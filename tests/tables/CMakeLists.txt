@@ -5,7 +5,7 @@ endif()
 file(GLOB simulated CONFIGURE_DEPENDS simulated_*.cc)
 file(GLOB others CONFIGURE_DEPENDS *.cc)
 list(REMOVE_ITEM others ${simulated})
-rocket_test(tables SHARDS 3 SOURCES ${others} ../memory/measured_node.cc ../resilience/store.cc
+rocket_test(tables SHARDS 3 SOURCES ../memory/measured_node.cc ../resilience/store.cc ${others}
             LIBRARIES nessie_test_support DEPENDS nessie_command)
 rocket_test(tables_simulation SHARDS 2 SOURCES ${simulated} ../nessie/simulated_store.cc
             ../nessie/ring.cc LIBRARIES nessie_test_support)

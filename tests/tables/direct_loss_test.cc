@@ -35,7 +35,7 @@ class TableLoss : public testing::TestWithParam<bool> {
     return lost;
   }
 
-  const Contents contents_ = numbered_contents(0, 100, 2000);
+  const Contents contents_ = numbered_contents(0, 50, 4000);
 };
 
 TEST_P(TableLoss, TheKeysOfARestartedNodeAreLostUntilThatIsAccepted) {

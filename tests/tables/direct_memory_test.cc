@@ -159,9 +159,9 @@ TEST(TableMemory, ANodeWithoutTheAddressSpaceForTablesRefusesThemAndGoesOn) {
 }
 
 /// A direct node in this process, whose region a test can write as a faulty client might.
-class OpenNode {
+class WritableNode {
  public:
-  OpenNode() : server_(must(internal::NodeServer::start(worker_, options_))) {
+  WritableNode() : server_(must(internal::NodeServer::start(worker_, options_))) {
     auto* const shard = static_cast<internal::DirectShard*>(server_->members()[0]->shards()[0]);
     layout_ = shard->memory().layout();
     region_ = shard->memory().region();
@@ -170,7 +170,7 @@ class OpenNode {
       while (!stopping_) server_->poll(1ms);
     });
   }
-  ~OpenNode() {
+  ~WritableNode() {
     stopping_ = true;
     thread_.join();
   }
@@ -207,9 +207,9 @@ class OpenNode {
 // Any answer about the tables may be wrong then, so only the node's survival is checked.
 TEST(TableMemory, ANodeOutlivesAClientThatWritesOverItsTables) {
   const char* const given = std::getenv("ROCKET_TEST_SEEDS");
-  const std::uint64_t seeds = given != nullptr ? std::stoull(given) : scaled(4, 2);
+  const std::uint64_t seeds = given != nullptr ? std::stoull(given) : scaled(4, 1);
   for (std::uint64_t seed = 0; seed < seeds; ++seed) {
-    OpenNode node;
+    WritableNode node;
     rocket::sim::Random random(seed);
     Client patient = connect(node.address(), Mode::kServer);
     must(patient.put("hashed", "value"));

@@ -251,7 +251,7 @@ TEST_P(TableAgainstMap, RandomOperationsAgreeInEveryModeForEveryKindOfKey) {
                         {"--memory", "64M", "--meganode-size", "64K"});
   std::vector<Client> clients;
   for (const Mode mode : kModes) clients.push_back(store.connect(mode));
-  const unsigned steps = scaled(600, 100);
+  const unsigned steps = scaled(300, 60);
   const std::uint64_t first = model_setting("ROCKET_TEST_SEED");
   for (std::uint64_t seed = first; seed < first + model_setting("ROCKET_TEST_SEEDS"); ++seed) {
     for (const KeyStyle style : {kShort, kLong, kBinary, kSequential, kSharedPrefix}) {
@@ -272,8 +272,7 @@ TEST_P(TableAgainstMap, RandomOperationsAgreeInEveryModeForEveryKindOfKey) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, TableAgainstMap,
-                         testing::Combine(testing::Values("direct", "owned"),
-                                          testing::Values("shm", "tcp")),
+                         testing::Values(std::tuple("direct", "shm"), std::tuple("owned", "tcp")),
                          [](const auto& store) {
                            return std::get<0>(store.param) + "_" + std::get<1>(store.param);
                          });

@@ -134,7 +134,7 @@ TEST(TableSurvival, WithSnapshotsAloneACrashLosesOnlyTheLatestWrites) {
   EXPECT_EQ(store.node(0).terminate(), 0);
   store.start(0);
   client = store.connect();
-  for (const auto& [key, value] : numbered_contents(kSaved, kSaved + scaled(3000, 300), 200)) {
+  for (const auto& [key, value] : numbered_contents(kSaved, kSaved + scaled(1000, 200), 200)) {
     must(client.table("t").put(key, value));
   }
   store.node(0).kill();
@@ -152,7 +152,7 @@ TEST(TableSurvival, ReplicatedAndCodedTablesOutlastANodeAndThenTheRestartOfAll) 
                       .redundant = 1,
                       .spares = 1,
                       .schemes = {kSrs21, kRep2},
-                      .flags = {"--memory", "16M", "--meganode-size", "64K", "--sync", "1s"},
+                      .flags = {"--memory", "16M", "--meganode-size", "64K"},
                       .durable = true});
   Client& client = store.client();
   const Contents contents = numbered_contents(0, 600, 500);

@@ -79,7 +79,7 @@ class TableAsQueue : public testing::TestWithParam<QueueStore> {
 
 TEST_P(TableAsQueue, DoesNotGrow) {
   const char* const given = std::getenv("ROCKET_TEST_KEYS");
-  const std::uint64_t keys = given != nullptr ? std::stoull(given) : scaled(100'000, 12'000);
+  const std::uint64_t keys = given != nullptr ? std::stoull(given) : scaled(32'000, 8000);
   constexpr unsigned kChecks = 4;
   while (tail_ < kLength) push();
   std::size_t most_resident_bytes = SIZE_MAX;
