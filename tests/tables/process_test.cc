@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "protocol/description.h"
 #include "resilience/store.h"
 #include "tables/table_rig.h"
 
@@ -179,7 +180,9 @@ TEST(TableSurvival, ReplicatedAndCodedTablesOutlastANodeAndThenTheRestartOfAll) 
   store.restart_dead();
   store.await_whole();
 
-  store.kill({0, 1, 2});
+  const std::vector<std::string> all = internal::split_list(store.addresses());
+  for (const std::string& address : all) store.node_at(address).signal(SIGKILL);
+  for (const std::string& address : all) store.node_at(address).wait();
   store.restart_dead();
   store.await_whole();
   expect_intact();

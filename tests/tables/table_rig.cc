@@ -46,9 +46,13 @@ testing::AssertionResult has_exactly(const Table& table, const Contents& expecte
 }
 
 NodeStatistics table_totals(Client& client) {
+  std::vector<NodeStatus> nodes;
+  std::ignore = before_long([&] {
+    nodes = client.status();
+    return std::ranges::all_of(nodes, [](const auto& node) { return node.statistics.has_value(); });
+  });
   NodeStatistics sum;
-  for (const NodeStatus& node : client.status())
-    internal::add_statistics(sum, must(node.statistics));
+  for (const NodeStatus& node : nodes) internal::add_statistics(sum, must(node.statistics));
   return sum;
 }
 

@@ -17,7 +17,7 @@ using Contents = std::map<std::string, std::string>;
 [[nodiscard]] Contents numbered_contents(std::uint64_t first, std::uint64_t end, std::size_t bytes);
 /// Whether a scan gives exactly `expected`, in order.
 [[nodiscard]] testing::AssertionResult has_exactly(const Table& table, const Contents& expected);
-/// As `totals`, with the tables' figures.
+/// As `totals`, with the tables' figures. It waits for a node that has just restarted.
 [[nodiscard]] NodeStatistics table_totals(Client& client);
 /// How many nodes have some key of a table.
 [[nodiscard]] std::size_t nodes_with_entries(Client& client);
