@@ -10,6 +10,7 @@
 #include "client/transaction_state.h"
 #include "protocol/record_stream.h"
 #include "rocketnet/log.h"
+#include "rocketnet/reload.h"
 
 namespace nessie::internal {
 namespace {
@@ -25,6 +26,24 @@ std::uint64_t count_evictions(Client& client) {
 // An expired record still has to replace an earlier one.
 bool leaves_no_key(const KeyRecord& record) {
   return record.erased || (record.expiry != kNever && record.expiry <= expires_in({}));
+}
+
+/// Whether this client may count the store's evictions. Errors: kDenied, if it may not and the
+/// store evicts, since keys could then go missing unnoticed; and those of a ping.
+Result<bool> may_count_evictions(Client& client, EnginePool& engines) {
+  if (engines.inherited()) return true;  // The first write reports that.
+  const auto secret = rocketnet::Secret::of(engines.options().network);
+  if (!secret || secret->rights().allows_statistics()) return true;
+  if (const Result<void> reached = client.ping(); !reached) return fail(reached.error());
+  const auto engine = engines.take();
+  for (unsigned shard = 0; shard < engine->context().nodes(); ++shard) {
+    const NodeConnection* const link = engine->cluster().link(shard);
+    if (link == nullptr || link->info().evicts == 0) continue;
+    return fail(secret->rights()
+                    .deny(rocketnet::Right::kRead, rocketnet::kStatisticsName)
+                    .within("a restore into a store that evicts must count its evictions"));
+  }
+  return false;
 }
 
 class Restorer {
@@ -206,13 +225,15 @@ class Restorer {
 Result<DumpProgress> restore_store(Client& client, EnginePool& engines,
                                    const RestoreOptions& options) {
   if (!options.read) return fail(Errc::kInvalidArgument, "a restore needs a function to read with");
-  const std::uint64_t evictions = count_evictions(client);
+  const Result<bool> counts = may_count_evictions(client, engines);
+  if (!counts) return fail(counts.error());
+  const std::uint64_t evictions = *counts ? count_evictions(client) : 0;
   Restorer restorer(client, engines, options);
   if (const Result<void> restored = restorer.run(); !restored) {
     return fail(restored.error().within(
         fmt::format("the restore stopped after {} records", restorer.progress().records)));
   }
-  if (count_evictions(client) > evictions) {
+  if (*counts && count_evictions(client) > evictions) {
     return fail(Errc::kNoMemory,
                 "the store evicted keys during the restore, so some may be missing; give its nodes "
                 "more --memory");

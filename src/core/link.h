@@ -26,6 +26,7 @@ struct LinkSetup {
   std::shared_ptr<Reactor> reactor;
   NetworkOptions network;
   Secret secret{};
+  bool tls_name_is_given = false;  ///< By the user, and not taken from the address.
 };
 
 /// The limits that a listener applies to each of its links.

@@ -34,7 +34,8 @@ Result<Route> Route::plan(std::shared_ptr<Reactor> reactor, std::string_view add
 
 LinkSetup Route::setup_for(std::size_t candidate) const {
   LinkSetup setup = setup_;
-  if (setup.network.tls.name.empty()) setup.network.tls.name = names_[candidate];
+  setup.tls_name_is_given = !setup.network.tls.name.empty();
+  if (!setup.tls_name_is_given) setup.network.tls.name = names_[candidate];
   return setup;
 }
 

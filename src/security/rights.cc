@@ -18,6 +18,15 @@ std::string_view stem_of(const Grant& grant) {
   return pattern.substr(0, pattern.size() - (pattern.ends_with('*') ? 1 : 0));
 }
 
+bool is_for_statistics(const Grant& grant) {
+  return grant.right == Right::kRead && grant.pattern == kStatisticsName;
+}
+
+/// Whether it gives `right` on any data.
+bool gives(const Grant& grant, Right right) {
+  return grant.right == right && !is_for_statistics(grant);
+}
+
 bool covers(const Grant& grant, std::string_view name) {
   return grant.pattern.ends_with('*') ? name.starts_with(stem_of(grant)) : name == grant.pattern;
 }
@@ -78,7 +87,7 @@ const Terms& Rights::terms() const {
 
 bool Rights::matches(Right right, std::string_view name) const {
   return std::ranges::any_of(terms().grants, [&](const Grant& grant) {
-    return grant.right == right && covers(grant, name);
+    return gives(grant, right) && covers(grant, name);
   });
 }
 
@@ -90,16 +99,14 @@ bool Rights::allows_all_with(Right right, std::string_view prefix) const {
 
 bool Rights::allows_any_with(Right right, std::string_view prefix) const {
   return allows_everything(right) || std::ranges::any_of(terms().grants, [&](const Grant& grant) {
-           return grant.right == right &&
+           return gives(grant, right) &&
                   (covers(grant, prefix) || stem_of(grant).starts_with(prefix));
          });
 }
 
 bool Rights::allows_statistics() const {
   return allows_everything(Right::kRead) || allows_everything(Right::kAdmin) ||
-         std::ranges::any_of(terms().grants, [](const Grant& grant) {
-           return grant.right == Right::kRead && grant.pattern == kStatisticsName;
-         });
+         std::ranges::any_of(terms().grants, is_for_statistics);
 }
 
 Error Rights::deny(Right right, std::string_view name, std::string_view peer) const {

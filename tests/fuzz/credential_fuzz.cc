@@ -55,7 +55,9 @@ void try_terms(std::string_view text) {
   const Keyring holder = must(Keyring::parse(must(server_keys()->grant(*terms))));
   ROCKET_CHECK(holder.terms() == text && !holder.rights().is_root() && is_trusted(holder));
   const Rights rights = must(server_keys()->check_password(holder.password()));
-  for (const Grant& grant : terms->grants) ROCKET_CHECK(rights.allows(grant.right, grant.pattern));
+  for (const Grant& grant : terms->grants) {
+    ROCKET_CHECK(rights.allows(grant.right, grant.pattern) || grant.pattern == kStatisticsName);
+  }
 }
 
 }  // namespace

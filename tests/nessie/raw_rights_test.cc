@@ -32,8 +32,16 @@ class BareClient final : public rocketnet::ConnectionHandler {
     connection.set_handler(this);
   }
 
-  /// The body of the reply.
+  /// The body of the reply. It asks again while the node is unavailable, as the library would.
   Result<std::string> call(const RpcMessage& message) {
+    Result<std::string> reply;
+    EXPECT_TRUE(eventually([&] {
+      reply = call_once(message);
+      return reply || reply.error().code() != Errc::kPeerLost || connection.error();
+    }));
+    return reply;
+  }
+  Result<std::string> call_once(const RpcMessage& message) {
     const rocketnet::internal::RpcHeader header{
         1, message.method, rocketnet::internal::RpcKind::kRequest,
         static_cast<std::uint16_t>(message.head.size() + message.key.size())};

@@ -174,7 +174,7 @@ TEST_F(Standing, MetricsNeedTheRightToStatistics) {
     EXPECT_EQ(reply.status, 403) << allowed;
     EXPECT_CONTAINS(reply.body, "lacks the right read on \"@stats\"");
   }
-  const std::string own = make_credential(kRoot, "edge", {"read:*"});
+  const std::string own = make_credential(kRoot, "edge", {"read:cam"});
   EXPECT_CONTAINS(scrape(own).body, "rocketnet password --secret-file");
   // A program that holds a credential knows only that one's password.
   serve_metrics({.secret = own});

@@ -55,6 +55,10 @@ TEST(Grants, CoverExactlyWhatTheirPatternsSay) {
   }
   EXPECT_FALSE(Rights().allows_any_with(Right::kRead, ""));
   EXPECT_FALSE(Rights().is_root());
+  const Rights scraper = make_rights("ann", {"read:@stats"});
+  EXPECT_TRUE(scraper.allows_statistics());
+  EXPECT_FALSE(scraper.allows(Right::kRead, kStatisticsName));
+  EXPECT_FALSE(scraper.allows_any_with(Right::kRead, ""));
   EXPECT_TRUE(make_rights("root", {"all:*"}).is_full());
   EXPECT_FALSE(make_rights("root", {"all:*"}).is_root());
 }

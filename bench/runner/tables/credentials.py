@@ -5,10 +5,10 @@ from runner.model import Row, trial
 from runner.tables.nessie import RATE, Mix, start_client, start_node
 
 
-def gets(lab: Lab, mix: Mix, mode: str, allowed: str = "") -> Figures:
-    """Over tcp, with a credential for `allowed`, or else with the secret."""
-    mix, address = mix.sized_for(lab), lab.server.address("tcp")
-    start_node(lab, address, mix, "--no-shortcut")
+def gets(lab: Lab, transport: str, mix: Mix, mode: str, allowed: str, *node_flags: str) -> Figures:
+    """With a credential for `allowed`, or if that is empty with the secret."""
+    mix, address = mix.sized_for(lab), lab.server.address(transport)
+    start_node(lab, address, mix, "--no-shortcut", *node_flags)
     flags = ["--mode", mode]
     if allowed:
         grant = lab.start(lab.command("rocketnet"), "grant", "--name", "bench", "--allow", allowed)
@@ -20,12 +20,14 @@ def rows() -> list[Row]:
     table = []
     for batch in (1, 32):
         mix = Mix(256, 100_000, gets=100, batch=batch)
-        for name, mode, allowed, target in (
-            ("full", "auto", "all:*", 0.98),
-            ("narrow", "server", "read,write:key:*", 0.95),
+        for name, transport, mode, allowed, flags, target in (
+            ("full", "tcp", "auto", "all:*", [], 0.98),
+            ("narrow", "tcp", "server", "read,write:key:*", [], 0.95),
+            ("full-mapped", "shm", "auto", "all:*", ["--map-for-credentials"], 0.98),
+            ("full-unmapped", "shm", "server", "all:*", [], 0.95),
         ):
-            ours = trial(f"{name} credential", gets, mix, mode, allowed)
-            secret = trial(f"the secret, {mode} mode", gets, mix, mode)
-            title = f"credentials/{name}/gets/batch-{batch}"
+            ours = trial(f"{name} credential", gets, transport, mix, mode, allowed, *flags)
+            secret = trial(f"the secret, {mode} mode", gets, transport, mix, mode, "")
+            title = f"credentials/{name}/{transport}/gets/batch-{batch}"
             table.append(Row(title, RATE, ours, [secret], target))
     return table

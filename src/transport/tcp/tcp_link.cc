@@ -25,8 +25,9 @@ TcpLink::TcpLink(LinkSetup link_setup, std::string peer, Fd socket, const TlsCon
     return;
   }
   tls()->call(options.name);
-  // To name an authority is to insist on a certificate, which no other holder of the secret has.
-  if (!setup().secret.empty() && options.authority.empty()) offer_secret();
+  // An authority or a name insists on a certificate, which no other holder of the secret has.
+  const bool insists = !options.authority.empty() || setup().tls_name_is_given;
+  if (!setup().secret.empty() && !insists) offer_secret();
 }
 
 void TcpLink::on_ready(Readiness ready) {
