@@ -22,6 +22,14 @@ std::uint64_t count_evictions(Client& client) {
   return count;
 }
 
+// The engine may remember a table that has been dropped since.
+Task<Result<TableRef>> open_afresh(Context& context, TableRunner& runner, std::string_view name,
+                                   std::optional<Scheme> scheme) {
+  Result<TableRef> table = co_await runner.refresh(name, context.deadline());
+  if (table && *table == nullptr) table = co_await runner.create(name, scheme, context.deadline());
+  co_return table;
+}
+
 // An expired record still has to replace an earlier one.
 bool leaves_no_key(const KeyRecord& record) {
   return record.erased || (record.expiry != kNever && record.expiry <= expires_in({}));
@@ -68,16 +76,16 @@ class Restorer {
   /// Creates the table, with the scheme that `record` calls for, unless it exists.
   Result<void> ensure_table(std::string_view name, const KeyRecord& record) {
     if (!is_table_name(name)) return fail(bad_table_name());
-    if (name == table_) return {};
+    if (tables_.contains(name)) return {};
     const std::optional<Scheme> scheme = scheme_for(record);
     const Result<TableRef> table =
         await_table_task(engines_, [&](Context& context, TableRunner& runner) {
-          return runner.create(name, scheme, context.deadline());
+          return open_afresh(context, runner, name, scheme);
         });
     if (!table) return fail(explain(table.error(), "the table " + rocketnet::quote(name), scheme));
-    table_ = name;
+    tables_.emplace(name);
     const Scheme actual = (*table)->entry.scheme;
-    if (scheme && actual.extra < scheme->extra && warned_of_.emplace(name).second) {
+    if (scheme && actual.extra < scheme->extra) {
       rocketnet::log(rocketnet::LogLevel::kWarning,
                      fmt::format("the table {} exists with the scheme {}, which protects less than "
                                  "the dump's {}; to get that, drop it and restore again",
@@ -191,10 +199,9 @@ class Restorer {
   EnginePool& engines_;
   const RestoreOptions& options_;
   RecordStreamReader stream_;
-  std::optional<KeyRecord> next_;  ///< It has been read, and has yet to be restored.
-  std::string table_;              ///< The last that was found to exist.
-  std::string last_key_;           ///< Of the entries that are being loaded.
-  std::set<std::string> warned_of_;
+  std::optional<KeyRecord> next_;              ///< It has been read, and has yet to be restored.
+  std::string last_key_;                       ///< Of the entries that are being loaded.
+  std::set<std::string, std::less<>> tables_;  ///< Those that have been found to exist.
   std::vector<Operation> batch_;
   std::deque<std::string> copies_;
   std::size_t batch_bytes_ = 0;

@@ -74,7 +74,10 @@ void OwnedParticipant::claim_meganodes(Part& part) {
       meganode.claim.add_range({bounds.from, bounds.to});
     }
   }
-  for (auto& [id, meganode] : meganodes) meganode_locks_.add(id, meganode.claim);
+  for (auto& [id, meganode] : meganodes) {
+    if (part.recovered) meganode.claim.inherit();
+    meganode_locks_.add(id, meganode.claim);
+  }
 }
 
 // All at one moment, so that a new table's records agree though the store's default changes.

@@ -30,6 +30,9 @@ class MeganodeLocks {
     void add_write(std::string_view key) { written_.push_back(key); }
     /// For a part that writes the record. It conflicts with every other claim.
     void take_whole() { whole_ = true; }
+    /// For a promise of an earlier home, which had this claim along with the others' and must not
+    /// wait for them.
+    void inherit() { granted_ = true; }
 
    private:
     friend class MeganodeLocks;

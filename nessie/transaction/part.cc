@@ -80,6 +80,17 @@ Result<void> Part::note_found(const TransactionStep& step, const Outcome* found,
   return {};
 }
 
+Duration time_to_hold(std::span<const TransactionStep> steps) {
+  std::uint64_t bytes = 0;
+  std::uint64_t entries = 0;
+  for (const TransactionStep& step : steps) {
+    bytes += sizeof(StepHead) + step.key.size() + step.value.size();
+    if (step.head.checks_range())
+      entries += std::min(step.head.version, kMaxTransactionKeys - entries);
+  }
+  return time_to_hold(bytes) + std::chrono::microseconds(entries);
+}
+
 Result<std::vector<TransactionStep>> decode_steps(std::string_view body) {
   if (body.size() > kMaxTransactionBytes) return fail(transaction_too_large());
   std::vector<TransactionStep> steps;

@@ -47,6 +47,8 @@ struct Part {
 inline Duration time_to_hold(std::size_t bytes) {
   return std::chrono::seconds(1) + std::chrono::nanoseconds(100 * bytes);
 }
+/// The same for these steps, with the time to walk their ranges.
+[[nodiscard]] Duration time_to_hold(std::span<const TransactionStep> steps);
 
 /// Decodes steps from anywhere. Errors: kInvalidArgument, kTooLarge.
 [[nodiscard]] Result<std::vector<TransactionStep>> decode_steps(std::string_view body);

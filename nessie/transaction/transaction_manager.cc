@@ -92,9 +92,10 @@ bool TransactionManager::is_gone(unsigned shard) {
 Task<> TransactionManager::serve(Arrival arrival) {
   OpenPart part;
   part.body = std::move(arrival.body);
-  part.patience = time_to_hold(part.body.size());
+  Result<std::vector<TransactionStep>> steps = decode_steps(part.body);
+  if (steps) part.patience = time_to_hold(*steps);
   part.deadline = now() + part.patience;
-  if (Result<std::vector<TransactionStep>> steps = decode_steps(part.body); !steps) {
+  if (!steps) {
     arrival.responder.refuse(steps.error());
   } else if (arrival.prepare) {
     part.steps = std::move(*steps);

@@ -86,6 +86,7 @@ class TransactionManager {
   struct Share {
     unsigned shard = 0;
     std::string steps;
+    Duration patience{};
   };
 
   [[nodiscard]] unsigned shard_of(std::string_view key) const;

@@ -39,15 +39,17 @@ Result<std::vector<TransactionManager::Share>> TransactionManager::divide(OpenPa
                 "a transaction must name each key once, and go to the lowest of their shards");
   }
   std::vector<Share> shares;
-  const auto is_other = [this](const auto& step) { return step.head.shard != place_.shard; };
-  for (const TransactionStep& step : steps) {
-    if (!is_other(step)) continue;
-    if (shares.empty() || shares.back().shard != step.head.shard) {
-      shares.push_back({step.head.shard, {}});
-    }
-    step.append_to(shares.back().steps);
+  const auto shard_of_step = [](const TransactionStep& step) -> unsigned {
+    return step.head.shard;
+  };
+  const auto others = std::ranges::upper_bound(steps, part.head.coordinator(), {}, shard_of_step);
+  for (auto first = others; first != steps.end();) {
+    const auto end =
+        std::ranges::upper_bound(first, steps.end(), shard_of_step(*first), {}, shard_of_step);
+    shares.push_back({first->head.shard, {}, time_to_hold(std::span(first, end))});
+    for (; first != end; ++first) first->append_to(shares.back().steps);
   }
-  std::erase_if(steps, is_other);
+  steps.erase(others, steps.end());
   return shares;
 }
 
@@ -94,8 +96,8 @@ Task<Result<void>> TransactionManager::prepare_all(OpenPart& part, std::span<con
   std::string results;
   for (const Share& share : shares) {
     const PrepareRequest request{part.head, part.writes ? 1U : 0U};
-    const Result<PrepareRequest::Reply> reply = co_await call(
-        share.shard, request, 2 * time_to_hold(share.steps.size()), share.steps, &results);
+    const Result<PrepareRequest::Reply> reply =
+        co_await call(share.shard, request, 2 * share.patience, share.steps, &results);
     if (!reply) outcome = fail(reply.error());
     if (reply && part.results.append(results).size() > kMaxTransactionBytes) {
       outcome = fail(Errc::kTooLarge, "the transaction reads over 120 MiB; split it up");

@@ -93,6 +93,40 @@ TEST(Dump, CarriesEveryKeyToAStoreOfAnotherShape) {
   EXPECT_TRUE(contents_of(target) == contents_of(client));
 }
 
+TEST(Dump, CarriesTablesOverThoseThatExistInAStoreOfAnotherShape) {
+  const Node source = start_node(32 * kMiB);
+  Client client = connect(source);
+  const Table table = client.table("t");
+  for (unsigned key = 0; key < scaled(2000, 300); ++key) {
+    must(table.put(std::to_string(key), random_bytes(key % 500, key),
+                   key % 3 == 0 ? expires_in(1h) : kNever));
+  }
+  must(table.put("", ""));
+  must(table.put("expired", "v", expires_in(-1ms)));
+  must(client.table(random_bytes(kMaxTableNameBytes))
+           .put(random_bytes(kMaxTableKeyBytes), random_bytes(2 * kMiB)));
+  must(client.table("empty").put("k", "v"));
+  must(client.table("empty").erase("k"));
+  must(client.put("1", "hashed"));
+  const auto dumped = run_dump(source.addresses().front());
+  EXPECT_CONTAINS(dumped.errors, fmt::format("dumped {} records", scaled(2000, 300) + 6));
+
+  const auto peers = fixed_addresses("tcp", 2);
+  const Arguments flags{"--memory", "32M", "--keys", "8000", "--meganode-size", "32K"};
+  const auto first = serve(peers[0], peers, flags);
+  const auto second = serve(peers[1], peers, flags);
+  Client target = connect(peers[0], Mode::kAuto);
+  must(target.table("t").put("1", "to be replaced"));
+  must(target.table("t").put("bystander", "b"));
+  must(table.put("bystander", "b"));
+  for (int round = 0; round < 2; ++round) {
+    const auto restored = run_restore(peers[1], dumped.output);
+    ASSERT_EQ(restored.status, 0) << restored.errors;
+    EXPECT_CONTAINS(restored.errors, fmt::format("restored {} records", scaled(2000, 300) + 6));
+    EXPECT_TRUE(contents_of(target) == contents_of(client));
+  }
+}
+
 std::string named(std::string_view table, std::string_view key) {
   std::string name;
   internal::NamedKey{table, key}.encode_into(name);

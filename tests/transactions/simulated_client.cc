@@ -5,6 +5,8 @@
 namespace nessie::test {
 namespace {
 
+constexpr std::string_view kSimulatedTable = "table";
+
 std::string name_of(unsigned key) { return fmt::format("key {}", key); }
 
 /// What a read, or a write with a condition, has learnt of its key's state.
@@ -19,6 +21,11 @@ std::int64_t state_found(const Operation& operation) {
 std::string SimulatedCaller::draw_value(unsigned key, TransactionEvent& event) {
   event.writes.push_back({key, ++history_.last_value});
   return std::to_string(history_.last_value) + std::string(random_.below(4) == 0 ? 9000 : 0, ' ');
+}
+
+Operation SimulatedCaller::placed(Operation operation, unsigned key) const {
+  if (key >= hashed_keys_) operation.table = kSimulatedTable;
+  return operation;
 }
 
 void SimulatedCaller::end(std::size_t position, const std::optional<Error>& error) {
@@ -51,6 +58,7 @@ void SimulatedCaller::start_single(unsigned key) {
     operations_ = {kind == 3 ? put : put.if_absent()};
     if (kind == 4) event.reads.push_back({key, 0});
   }
+  operations_[0] = placed(operations_[0], key);
   history_.events.push_back(event);
   engine_.start(operations_[0],
                 [this, key, kind, position = history_.events.size() - 1](Operation& done) {
@@ -77,10 +85,39 @@ void SimulatedCaller::attempt() {
   values_.assign(keys_.size(), "");
   operations_.clear();
   for (std::size_t at = 0; at < keys_.size(); ++at) {
-    operations_.push_back(random_.below(6) == 0 ? Operation::inspect(keys_[at])
-                                                : Operation::get(keys_[at], values_[at]));
+    operations_.push_back(placed(random_.below(6) == 0 ? Operation::inspect(keys_[at])
+                                                       : Operation::get(keys_[at], values_[at]),
+                                 plan_.reads[at]));
   }
-  read_from(0);
+  if (!plan_.range) return read_from(0);
+  const std::string from = name_of(plan_.range->first);
+  const std::string to = name_of(plan_.range->end);
+  scan_.emplace(runner_, kSimulatedTable, KeyRange{from, to}, plan_.range->options);
+  scanned_.clear();
+  read_range();
+}
+
+void SimulatedCaller::read_range() {
+  rocketnet::must(scan_->start(engine_, [this](const Cursor::Page& page) {
+    // After an error the commit fails too.
+    if (!page || page->empty()) return read_from(0);
+    for (const TableEntry& entry : *page) {
+      scanned_.push_back(
+          {static_cast<unsigned>(entry.key.back() - '0'), std::stoll(std::string(entry.value))});
+    }
+    read_range();
+  }));
+}
+
+/// Each key that the scan passed without giving it counts as read, and absent.
+void SimulatedCaller::note_range(const RangePlan& range, TransactionEvent& event) const {
+  std::size_t found = 0;
+  for (unsigned step = 0; step < range.end - range.first && found < range.options.limit; ++step) {
+    const unsigned key = range.options.reverse ? range.end - 1 - step : range.first + step;
+    const bool given = found < scanned_.size() && scanned_[found].key == key;
+    event.reads.push_back(given ? scanned_[found++] : Access{key, 0});
+  }
+  EXPECT_EQ(found, scanned_.size()) << "a scan gave a key twice, or out of order";
 }
 
 void SimulatedCaller::read_from(std::size_t first) {
@@ -101,16 +138,16 @@ void SimulatedCaller::commit() {
     erasures.push_back(plan_.reads[at]);
     after_token = (at + 1) % operations_.size();
   }
+  if (plan_.range) note_range(*plan_.range, event);
   if (plan_.passes_token) puts.push_back(plan_.reads[after_token]);
   for (const unsigned key : erasures) {
-    runner_.state().erase_unread(name_of(key));
+    runner_.erase(name_of(key), placed({}, key).table);
     event.writes.push_back({key, 0});
   }
   for (const unsigned key : puts) {
     const std::string name = name_of(key);
     const std::string value = draw_value(key, event);
-    Operation put = Operation::put(name, value);
-    runner_.run_batch({&put, 1});
+    runner_.put(placed(Operation::put(name, value), key));
   }
   // Until the answer comes, it stands as one whose outcome is unknown.
   history_.events.push_back(event);

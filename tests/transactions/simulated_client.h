@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/transaction_runner.h"
+#include "client/transaction_scan.h"
 #include "sim/random.h"
 #include "transactions/serial_history.h"
 
@@ -17,13 +18,22 @@ struct SerialHistory {
   std::int64_t last_value = 0;
   std::uint64_t commits = 0;
   std::uint64_t conflicts = 0;
-  std::uint64_t refusals = 0;  ///< Errors that promise no effect.
+  std::uint64_t refusals = 0;    ///< Errors that promise no effect.
+  std::uint64_t moved_keys = 0;  ///< From one meganode to another.
   std::string last_error;
+};
+
+/// A read of the table's keys from number `first` up to `end`.
+struct RangePlan {
+  unsigned first = 0;
+  unsigned end = 0;
+  RangeOptions options{};
 };
 
 /// What a transaction is to do. It reads, and then writes.
 struct TransactionPlan {
   std::vector<unsigned> reads{};
+  std::optional<RangePlan> range{};
   bool one_by_one = false;
   std::vector<unsigned> puts{};
   std::vector<unsigned> erasures{};
@@ -34,8 +44,10 @@ struct TransactionPlan {
 /// Runs one transaction or single operation at a time on an engine, and records each.
 class SimulatedCaller {
  public:
-  SimulatedCaller(internal::Engine& engine, SerialHistory& history, std::uint64_t seed)
-      : engine_(engine), history_(history), random_(seed) {
+  /// The keys from number `hashed_keys` on, of which there are at most ten in all, are in a table.
+  SimulatedCaller(internal::Engine& engine, SerialHistory& history, std::uint64_t seed,
+                  unsigned hashed_keys)
+      : engine_(engine), history_(history), random_(seed), hashed_keys_(hashed_keys) {
     runner_.open(engine.context(), nullptr);
   }
 
@@ -46,15 +58,21 @@ class SimulatedCaller {
 
  private:
   [[nodiscard]] std::string draw_value(unsigned key, TransactionEvent& event);
+  [[nodiscard]] Operation placed(Operation operation, unsigned key) const;
   void attempt();
   void read_from(std::size_t first);
+  void read_range();
+  void note_range(const RangePlan& range, TransactionEvent& event) const;
   void commit();
   void end(std::size_t position, const std::optional<Error>& error);
 
   internal::Engine& engine_;
   SerialHistory& history_;
   rocket::sim::Random random_;
+  const unsigned hashed_keys_;
   internal::TransactionRunner runner_;
+  std::optional<internal::TransactionScan> scan_;
+  std::vector<Access> scanned_;
   bool busy_ = false;
   TransactionPlan plan_;
   std::int64_t began_ = 0;

@@ -37,7 +37,10 @@ struct Setting {
   unsigned shards_per_node = 1;
   unsigned clients = 3;
   unsigned keys = 4;
+  unsigned table_keys = 0;  ///< The last so many of those are in a table.
   unsigned calls = 50;
+  /// The time that each turn takes. Meganodes move only a few times in a second.
+  Duration tick = 5us;
   /// One key at a time is present, and most transactions only look for it.
   bool token = false;
   std::vector<Trouble> troubles{Trouble::kStall, Trouble::kDelay, Trouble::kStallNode,
@@ -46,6 +49,7 @@ struct Setting {
   /// With any, each node has a disk, and its power fails up to this often among them.
   unsigned power_failures = 0;
   std::string removed_safeguard{};
+  internal::InjectedFault fault = internal::InjectedFault::kNone;
 
   static Setting of(std::uint64_t seed, WritePolicy write_policy) {
     rocket::sim::Random random(seed);
@@ -90,6 +94,9 @@ class TransactionWorld final : private rocketnet::internal::Environment {
     if (!audit()) {
       return testing::AssertionFailure() << "the keys stay blocked: " << history_.last_error;
     }
+    for (const auto& node : nodes_) {
+      history_.moved_keys += must(node->server->status().statistics).moved_keys;
+    }
     return strictly_serializable(history_.events);
   }
 
@@ -97,7 +104,6 @@ class TransactionWorld final : private rocketnet::internal::Environment {
 
  private:
   static constexpr Time kStart = Time() + 1h;
-  static constexpr Duration kTick = 5us;
 
   struct Process {
     explicit Process(Environment& environment) : worker({.environment = &environment}) {}
@@ -131,6 +137,7 @@ class TransactionWorld final : private rocketnet::internal::Environment {
   internal::TestHooks hooks() {
     return {.index = {{.slots_per_way = 4, .ways = 3, .max_bits = 3}},
             .checksums = false,
+            .fault = setting_.fault,
             .write_policy = setting_.write_policy,
             .shards_per_node = setting_.shards_per_node};
   }
@@ -139,7 +146,8 @@ class TransactionWorld final : private rocketnet::internal::Environment {
     auto node = std::make_unique<NodeProcess>(static_cast<Environment&>(*this));
     NodeOptions options = node_options(peers_[number], peers_);
     options.memory_bytes = setting_.shards_per_node * (4 * kMiB);
-    options.grace = 50us;
+    options.grace = 10 * setting_.tick;
+    options.meganode_bytes = 256;
     internal::TestHooks rig = hooks();
     if (setting_.power_failures > 0) {
       options.data_dir = "/nessie";
@@ -165,7 +173,8 @@ class TransactionWorld final : private rocketnet::internal::Environment {
     client->engine = std::make_unique<internal::Engine>(
         client->worker, std::make_shared<internal::ShardMapCache>(shard_map), options,
         below(2) == 0 ? std::make_shared<internal::Cache>(kMiB) : nullptr, hooks());
-    client->caller = std::make_unique<SimulatedCaller>(*client->engine, history_, seeds_.next());
+    client->caller = std::make_unique<SimulatedCaller>(*client->engine, history_, seeds_.next(),
+                                                       setting_.keys - setting_.table_keys);
     client->engine->cluster().dial(0);
     client->worker.poll();  // Which makes it a party to the simulation.
     return client;
@@ -177,6 +186,13 @@ class TransactionWorld final : private rocketnet::internal::Environment {
     for (std::size_t at = 0; at < keys.size(); ++at) std::swap(keys[at], keys[below(at + 1)]);
     keys.resize(std::min(count, setting_.keys));
     return keys;
+  }
+
+  RangePlan some_range() {
+    const unsigned first =
+        setting_.keys - 1 - std::max(below(setting_.table_keys), below(setting_.table_keys));
+    const unsigned end = setting_.keys - std::min(below(setting_.keys - first), below(2));
+    return {first, end, {below(2) == 0, below(3) == 0 ? 1 + below(2) : SIZE_MAX}};
   }
 
   void start_call(SimulatedCaller& caller, bool first_client) {
@@ -196,12 +212,16 @@ class TransactionWorld final : private rocketnet::internal::Environment {
         (below(3) == 0 ? plan.erasures : plan.puts).push_back(key);
       }
     }
+    if (setting_.table_keys > 0 && !setting_.token && below(3) != 0) {
+      plan.reads.resize(std::min<std::size_t>(plan.reads.size(), below(3)));
+      plan.range = some_range();
+    }
     caller.start(std::move(plan));
   }
 
   void strike(std::unique_ptr<ClientProcess>& client) {
     NodeProcess& node = *nodes_[below(nodes_.size())];
-    const Time until = now_ + kTick * (std::int64_t{8} << below(8));
+    const Time until = now_ + setting_.tick * (std::int64_t{8} << below(8));
     const Trouble trouble = setting_.troubles[below(setting_.troubles.size())];
     if (trouble == Trouble::kStall) client->stalled_until = until;
     if (trouble == Trouble::kStallNode) node.stalled_until = until;
@@ -229,7 +249,7 @@ class TransactionWorld final : private rocketnet::internal::Environment {
   /// While nothing happens, time goes ever faster, so that timeouts are cheap.
   void pass_time() {
     idle_turns_ = std::exchange(last_trace_, trace()) == trace() ? idle_turns_ + 1 : 0;
-    now_ += kTick * (1 + std::min(idle_turns_ / 8, 400U));
+    now_ += std::min<Duration>(setting_.tick * (1 + idle_turns_ / 8), 2ms);
     if (now_ < heal_at_) return;
     heal_at_ = Time::max();
     simulation_.heal();
@@ -345,8 +365,9 @@ class Serializability : public testing::TestWithParam<WritePolicy> {
       adjust(setting);
       EXPECT_TRUE(TransactionWorld(setting, history).run()) << "ROCKET_TEST_SEED=" << seed;
     }
-    fmt::print("{} seeds: {} commits, {} conflicts, {} refusals {}\n", last - first,
-               history.commits, history.conflicts, history.refusals, history.last_error);
+    fmt::print("{} seeds: {} commits, {} conflicts, {} keys moved, {} refusals {}\n", last - first,
+               history.commits, history.conflicts, history.moved_keys, history.refusals,
+               history.last_error);
     return history;
   }
 
@@ -412,6 +433,52 @@ TEST_P(Serializability, IsLostWithoutEachSafeguard) {
   EXPECT_TRUE(is_missed("stamps of absences", chase_token));
 }
 
+/// Values are often larger than a meganode, so those split, move and merge all the time.
+void use_table(Setting& setting) {
+  setting.table_keys = setting.token ? setting.keys : setting.keys + 1;
+  setting.keys = setting.table_keys + (setting.token ? 0 : 2);
+  setting.calls = 70;
+  setting.tick = 200us;
+}
+
+TEST_P(Serializability, HoldsForRangesOfATableWhoseMeganodesMove) {
+  const SerialHistory history = explore(scaled(12, 2), [](Setting& setting) {
+    use_table(setting);
+    if (setting.seed % 2 == 0) return;
+    setting.troubles.insert(setting.troubles.end(),
+                            {Trouble::kCut, Trouble::kCutNode, Trouble::kKill});
+  });
+  EXPECT_GT(history.conflicts, 0);
+  EXPECT_GT(history.commits, 3 * history.refusals);
+  EXPECT_GT(history.moved_keys, 0);
+}
+
+/// Many clients meet in a range of two keys.
+void crowd_range(Setting& setting) {
+  setting.token = false;
+  setting.keys = 1;
+  use_table(setting);
+  setting.nodes = 3;
+  setting.clients = 4;
+  setting.steps_between_troubles = 10;
+}
+
+TEST_P(Serializability, HoldsInACrowdedRange) {
+  EXPECT_GT(explore(scaled(4, 1), crowd_range).conflicts, 0);
+}
+
+TEST_P(Serializability, IsLostWithoutTheCheckOrTheLockOfARange) {
+  if (scaled(0, 1) == 1) GTEST_SKIP() << "the searches take too long here";
+  const auto with = [](internal::InjectedFault fault) {
+    return [fault](Setting& setting) {
+      crowd_range(setting);
+      setting.fault = fault;
+    };
+  };
+  EXPECT_TRUE(is_missed("the check", with(internal::InjectedFault::kNoRangeCheck)));
+  EXPECT_TRUE(is_missed("the lock", with(internal::InjectedFault::kNoRangeLock)));
+}
+
 /// Only a store whose homes write has a log.
 class DurableSerializability : public Serializability {};
 INSTANTIATE_TEST_SUITE_P(, DurableSerializability, testing::Values(WritePolicy::kOwned));
@@ -422,6 +489,16 @@ TEST_P(DurableSerializability, HoldsWhileThePowerOfNodesFails) {
     setting.keys = std::max(setting.keys, 3U);
     setting.token = false;
     setting.calls = 70;
+    setting.power_failures = 8;
+  });
+  EXPECT_GT(history.commits, 0);
+}
+
+TEST_P(DurableSerializability, HoldsForRangesWhileThePowerOfNodesFails) {
+  const SerialHistory history = explore(scaled(8, 1), [](Setting& setting) {
+    setting.nodes = std::max(setting.nodes, 2U);
+    setting.token = false;
+    use_table(setting);
     setting.power_failures = 8;
   });
   EXPECT_GT(history.commits, 0);

@@ -183,6 +183,39 @@ TEST_P(TablesInTransactions, OneThatOnlyReadsIsCheckedToo) {
   EXPECT_EQ(runs, 3);
 }
 
+TEST_P(TablesInTransactions, MeganodesThatMoveMeanwhileCauseNoConflict) {
+  constexpr unsigned kKeys = 3000;
+  std::map<std::string, std::string> ballast;
+  for (unsigned key = 0; key < kKeys; ++key) {
+    ballast[fmt::format("{}{}", key % 2 == 0 ? 'a' : 'z', key)] = std::string(50, 'v');
+  }
+  fill("lm");
+  const auto read = [](const TransactionTable& table) {
+    EXPECT_EQ(listed(table.range({"b", "y"})), "l=0 m=0");
+    EXPECT_ERROR(table.get("zz"), Errc::kNotFound);
+    must(table.increment("l"));
+  };
+  EXPECT_TRUE(commits_after(read, [&] {
+    must(table_.load_all(ballast));
+    EXPECT_TRUE(eventually([&] {
+      std::this_thread::sleep_for(10ms);
+      return std::ranges::all_of(
+          other_.status(), [](const auto& node) { return must(node.statistics).meganodes >= 2; });
+    }));
+  }));
+  EXPECT_EQ(table_.get("l"), "1");
+
+  const auto count = [&](const TransactionTable& table) {
+    unsigned keys = 0;
+    for (const Result<TableEntry>& entry : table.range({}, {.reverse = true, .keys_only = true})) {
+      keys += must(entry).value.empty() ? 1 : 0;
+    }
+    EXPECT_EQ(keys, kKeys + 2);
+  };
+  EXPECT_TRUE(commits_after(count, [] {}));
+  EXPECT_FALSE(commits_after(count, [&] { must(table_.erase("z1501")); }));
+}
+
 TEST_P(TablesInTransactions, ASessionReadsARangeAPageAtATime) {
   fill("abc");
   rocketnet::Worker worker;

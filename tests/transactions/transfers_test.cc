@@ -3,6 +3,8 @@
 
 #include <random>
 
+#include "client/table_scan.h"
+#include "client/transaction_steps.h"
 #include "resilience/store.h"
 #include "resp/clients.h"
 
@@ -310,6 +312,88 @@ TEST(TransactionsWithEtcd, KeepEachKeysSchemeAndConflictWithAMove) {
         run({command("nessie"), "restore", store.addresses(), "--schemes", rule}, dump).status, 0);
     EXPECT_EQ(scheme_of("stays"), scheme);
   }
+}
+
+TEST(TransactionsWithEtcd, GiveATablesKeysItsSchemeAsDoesARestore) {
+  ROCKET_NEEDS_ETCD();
+  constexpr Scheme kRep2 = Scheme::replicated(2);
+  Store store("tcp", {.data = 1, .redundant = 1, .spares = 0, .schemes = {kRep2}});
+  Client& client = store.client();
+  const auto put = [&](const char* table, const char* key, std::optional<Scheme> scheme) {
+    Operation operation = Operation::put(key, "v").in_table(table);
+    operation.scheme = scheme;
+    return client.transact([&](Transaction& transaction) { transaction.run({&operation, 1}); });
+  };
+  const auto scheme_of = [&](const char* table) {
+    return must(client.table(table).run(Operation::inspect("z"))).scheme;
+  };
+  must(put("plain", "a", Scheme()).and_then([&] { return put("plain", "z", {}); }));
+  EXPECT_ERROR(put("plain", "b", kRep2), Errc::kInvalidArgument, "scheme of its first put");
+  EXPECT_EQ(scheme_of("plain"), Scheme());
+  const std::string dump = nessie_command({"dump", store.addresses()}).output;
+  const auto restore = [&](const char* rule) {
+    return run({command("nessie"), "restore", store.addresses(), "--schemes", rule}, dump).status;
+  };
+  must(client.drop_table("plain"));
+  EXPECT_EQ(restore("auto"), 0);
+  EXPECT_EQ(scheme_of("plain"), kRep2);
+  EXPECT_EQ(restore("keep"), 3);
+  // This client still has the record of the table that another drops.
+  must(store.connect(Mode::kAuto).drop_table("plain"));
+  const auto read = [rest = std::string_view(dump)](MutableBytes into) mutable {
+    const std::size_t count = rest.copy(reinterpret_cast<char*>(into.data()), into.size());
+    rest.remove_prefix(count);
+    return Result<std::size_t>(count);
+  };
+  must(client.restore({.read = read, .schemes = RestoredSchemes::kKeep}));
+  EXPECT_EQ(scheme_of("plain"), Scheme());
+}
+
+TEST(TransactionsWithEtcd, KeepALostEntryLostAsItMoves) {
+  ROCKET_NEEDS_ETCD();
+  using enum internal::StepHead::Action;
+  Store store("tcp", {.data = 1, .redundant = 1, .spares = 1, .schemes = {Scheme::replicated(2)}});
+  Client& client = store.client();
+  must(client.table("plain").put("z", "v"));
+
+  // The steps with which a meganode takes in an entry whose value is lost.
+  const auto engines = must(internal::EnginePool::connect(store.addresses(), client_options()));
+  const internal::MeganodeId id =
+      must(await_table_task(*engines, [](internal::Context& context,
+                                         internal::TableRunner& tables) {
+        return tables.refresh("plain", context.deadline());
+      }))->id_of(0);
+  const auto send = [&](const std::string& steps) {
+    const auto engine = engines->take();
+    return engine->await(send_steps(engine->cluster(), steps));
+  };
+  const std::int64_t never = kNever.time_since_epoch().count();
+  std::string steps;
+  internal::TransactionStep{
+      {0, 7, never, 0, 0, internal::kNoSchemeGiven, kMoveInLost}, internal::entry_key(id, "m"), {}}
+      .append_to(steps);
+  EXPECT_ERROR(send(steps), Errc::kInvalidArgument);
+  internal::TransactionStep{{0, 8, never, 0, 0, internal::kNoSchemeGiven, kPut},
+                            internal::meganode_record_key(id),
+                            internal::MeganodeRecord{"plain", "", std::nullopt}.encode()}
+      .append_to(steps);
+  ASSERT_OK(send(steps));
+  const internal::ClusterConfig before = store.config();
+  store.kill({0});
+  store.await_successor(0, before);
+  EXPECT_ERROR(client.table("plain").get("m"), Errc::kLost);
+  internal::RangeDigest digest;
+  digest.add(7);
+  steps.clear();
+  append_range_check(steps, id, "b", "y", digest);
+  ASSERT_OK(send(steps));
+  EXPECT_ERROR(client.transact([](Transaction& transaction) {
+    for (const Result<TableEntry>& entry : transaction.table("plain").range()) (void)entry;
+  }),
+               Errc::kLost);
+  const rocket::test::Outcome partial = nessie_command({"dump", store.addresses()});
+  EXPECT_CONTAINS(partial.errors, "lost keys");
+  EXPECT_CONTAINS(partial.output, "plainz");
 }
 
 }  // namespace
