@@ -337,7 +337,7 @@ TEST(TransactionsWithEtcd, GiveATablesKeysItsSchemeAsDoesARestore) {
   must(client.drop_table("plain"));
   EXPECT_EQ(restore("auto"), 0);
   EXPECT_EQ(scheme_of("plain"), kRep2);
-  EXPECT_EQ(restore("keep"), 3);
+  EXPECT_EQ(restore("keep"), 2);
   // This client still has the record of the table that another drops.
   must(store.connect(Mode::kAuto).drop_table("plain"));
   const auto read = [rest = std::string_view(dump)](MutableBytes into) mutable {
