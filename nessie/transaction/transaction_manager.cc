@@ -99,9 +99,9 @@ bool TransactionManager::is_gone(unsigned shard) {
 Task<> TransactionManager::serve(Arrival arrival) {
   OpenPart part;
   part.body = std::move(arrival.body);
-  part.patience = time_to_hold(part.body.size());
-  part.deadline = now() + part.patience;
   Result<std::vector<TransactionStep>> steps = decode_steps(part.body);
+  if (steps) part.patience = time_to_hold(*steps);
+  part.deadline = now() + part.patience;
   if (steps && arrival.rights && !arrival.prepare) {
     const Result<void> allowed = check_steps(*steps, *arrival.rights, arrival.peer);
     if (!allowed) steps = fail(allowed.error());
