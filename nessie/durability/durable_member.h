@@ -43,8 +43,9 @@ class DurableMember final : public StandaloneMember {
 
  private:
   [[nodiscard]] Result<void> check_serving(Time now) const override;
-  /// An older folder may have been accepted, at this start or an earlier one.
-  [[nodiscard]] bool had_predecessor() const override { return peer_check_ != nullptr; }
+  /// An older folder may have been accepted, at this start or an earlier one. Without a log, a
+  /// crash can keep half of the dropping of a table.
+  [[nodiscard]] bool had_predecessor() const override { return peer_check_ || snapshots_only_; }
   [[nodiscard]] Duration read_lease() const override { return kReadLease; }
   [[nodiscard]] storage::Journal& journal() const { return sink_->journal(); }
   [[nodiscard]] bool awaits_peers() const { return peer_check_ && peer_check_->asking(); }

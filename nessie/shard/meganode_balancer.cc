@@ -43,7 +43,7 @@ void MeganodeBalancer::advance(Time now) {
     start_at_ = std::max(start_at_, observe_at_);
     return;
   }
-  observe(now);
+  if (!started_ || grown || now >= observe_at_) observe(now);
   started_ = true;
   if (task_.done()) start_next(now);
 }
@@ -102,6 +102,9 @@ void MeganodeBalancer::observe(MeganodeId id, const MeganodeTally& tally, Watch&
   if (version != std::exchange(watch.version, version)) {
     watch.first.clear();
     watch.growing = End::kNone;
+    const ShardAnswer own = context_.look_up(key);
+    const Result<MeganodeRecord> range = MeganodeRecord::decode(own.value);
+    watch.is_alone = range && range->low.empty() && !range->high;
     watch.may_merge = true;
     watch.settled_at = now + kSettleTime / haste_;
   }
@@ -112,6 +115,7 @@ void MeganodeBalancer::observe(MeganodeId id, const MeganodeTally& tally, Watch&
   watch.was_used = watch.was_used || tally.keys > 0 || !started_;
   watch.keys = tally.keys;
   watch.bytes = tally.bytes;
+  if (need_of(watch) != Need::kNone) needy_.insert(id);
 }
 
 /// It grows at an end if most of its new keys lie beyond what was that end.
@@ -144,16 +148,21 @@ MeganodeBalancer::Need MeganodeBalancer::need_of(const Watch& watch) const {
   if (watch.growing != End::kNone && watch.bytes >= size - size / 4) return Need::kCut;
   // Cutting comes a little late for a fast writer, which is no reason to copy half of the keys.
   if (watch.keys > 1 && watch.bytes > (watch.filled_in_order ? 2 : 1) * size) return Need::kSplit;
-  return watch.may_merge && watch.bytes <= size / 4 ? Need::kMerge : Need::kNone;
+  const bool merges = watch.may_merge && !watch.is_alone && watch.bytes <= size / 4;
+  return merges ? Need::kMerge : Need::kNone;
 }
 
 void MeganodeBalancer::start_next(Time now) {
   MeganodeId chosen = 0;
   std::pair<Need, std::uint64_t> most{Need::kNone, 0};
   start_at_ = unload_at_;
-  for (const auto& [id, watch] : watches_) {
+  std::erase_if(needy_, [this](MeganodeId id) {
+    const auto found = watches_.find(id);
+    return found == watches_.end() || need_of(found->second) == Need::kNone;
+  });
+  for (const MeganodeId id : needy_) {
+    const Watch& watch = watches_.at(id);
     const Need need = need_of(watch);
-    if (need == Need::kNone) continue;
     const bool urgent = need == Need::kCut || watch.bytes > 2 * size_for(watch.doublings);
     const Time at = std::max({watch.retry_at, urgent ? Time() : watch.settled_at,
                               need == Need::kMerge ? watch.merge_at : Time()});

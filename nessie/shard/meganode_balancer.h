@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,7 @@ class MeganodeBalancer {
     std::string last{};
     End growing = End::kNone;
     bool filled_in_order = false;
+    bool is_alone = false;   ///< In its table.
     bool was_used = false;   ///< So if it is empty, it is not waiting for its first key.
     bool may_merge = true;   ///< It has shrunk or changed since its neighbours were looked at.
     bool upwards = true;     ///< The end that is tried next for a split.
@@ -89,6 +91,7 @@ class MeganodeBalancer {
   std::uint64_t size_bytes_ = 0;
   int haste_ = 1;  ///< Divides the times for which it waits.
   std::map<MeganodeId, Watch> watches_;
+  std::set<MeganodeId> needy_;       ///< Those that may have a `Need`.
   std::vector<Time> avoided_until_;  ///< By shard, after it has failed as a destination.
 
   bool started_ = false;

@@ -65,7 +65,16 @@ Task<MeganodeBalancer::Destination> MeganodeBalancer::find_most_room() {
 Task<Result<void>> MeganodeBalancer::run(Transfer transfer, TableVersion table) {
   const Result<void> outcome = co_await mover_.run(transfer, std::move(table));
   const Time now = context_.now();
-  observe(now);
+  // Or else a shard that is unloaded would be looked at a little fuller each time.
+  observe_at_bytes_ =
+      std::min(observe_at_bytes_, context_.parts.index.entry_bytes() + size_for(0) / 8);
+  const auto& tallies = context_.parts.index.meganodes();
+  if (const auto row = tallies.find(transfer.source);
+      row != tallies.end() && row->second.has_record) {
+    observe(transfer.source, row->second, watches_[transfer.source], now);
+  } else {
+    watches_.erase(transfer.source);
+  }
   const auto watch = watches_.find(transfer.source);
   if (outcome) {
     // It was this home that changed the record.
@@ -96,13 +105,6 @@ void MeganodeBalancer::note_outcome(MeganodeId id, const Result<void>& outcome) 
 
 // A watch may go during any wait, along with its meganode.
 Task<> MeganodeBalancer::tend(MeganodeId id) {
-  const ShardAnswer own = context_.look_up(meganode_record_key(id));
-  const Result<MeganodeRecord> record = MeganodeRecord::decode(own.value);
-  if (record && record->low.empty() && !record->high && need_of(watches_.at(id)) == Need::kMerge) {
-    watches_.at(id).may_merge = false;
-    watches_.at(id).merge_at = context_.now() + kAskNeighboursEvery / haste_;
-    co_return;
-  }
   Result<TableVersion> table = co_await mover_.read_table_of(id);
   if (!table) co_return note_outcome(id, fail(table.error()));
   const auto watch = watches_.find(id);
@@ -170,6 +172,7 @@ Task<Result<void>> MeganodeBalancer::merge(MeganodeId id, TableVersion table) {
   if (transfer) outcome = co_await run(*transfer, std::move(table));
   if (const auto left = watches_.find(id); left != watches_.end() && !outcome) {
     left->second.may_merge = true;
+    needy_.insert(id);
   }
   co_return outcome;
 }

@@ -76,13 +76,13 @@ RecordStatus MeganodeRepairer::status_of_table(std::string_view name) {
   return {.state = RecordStatus::State::kUnknown};
 }
 
-std::vector<std::string> MeganodeRepairer::lost_table_records() const {
+std::vector<std::string> MeganodeRepairer::tables_with(Item::State state) const {
   const HashIndex& index = context_.parts.index;
   const std::string low = table_key_prefix(TableKeyKind::kTable);
   const std::string high = end_of_prefix(low);
   std::vector<std::string> names;
   for (TreeCursor at(index, low, high); at.valid(); at.next()) {
-    if (index.item(at.item()).state == Item::State::kLost && at.key().starts_with(low)) {
+    if (index.item(at.item()).state == state && at.key().starts_with(low)) {
       names.emplace_back(at.key().substr(low.size()));
     }
   }
@@ -92,7 +92,8 @@ std::vector<std::string> MeganodeRepairer::lost_table_records() const {
 bool MeganodeRepairer::needs_search(const RepairTablesRequest& request, std::string_view table) {
   using enum RecordStatus::State;
   if (table.empty()) {
-    return !has_searched() || (request.accept_loss != 0 && !lost_table_records().empty());
+    return !has_searched() ||
+           (request.accept_loss != 0 && !tables_with(Item::State::kLost).empty());
   }
   const RecordStatus::State state = status_of_table(table).state;
   return state == kLost || (!has_searched() && (state == kAbsent || state == kUnknown));
@@ -179,20 +180,24 @@ Task<Result<void>> MeganodeRepairer::mend_meganode(std::string name, MeganodeId 
 
   std::string steps;
   MeganodeContext::expect_record(steps, table_key, own.record.expected);
-  if (state == kLive) MeganodeContext::expect_record(steps, key, found->record.expected);
-  if (state == kAbsent || state == kLost) {
-    context_.put_record(steps, key, wanted, own.record.scheme, found->record.expected);
+  if (state == kLive || state == kAbsent) {
+    MeganodeContext::expect_record(steps, key, found->record.expected);
   }
   Result<void> outcome = co_await context_.transact(steps);
+  if (outcome && state == kUnknown) co_return fail(range_lost());
+  if (outcome && state != kLost) {
+    // If a shard has gone back to an older state, the keys may be intact in other meganodes.
+    Search search;
+    search.doubted.emplace(name, own);
+    outcome = co_await search_and_rebuild(std::move(search));
+  }
+  if (outcome && state != kLive) {
+    steps.clear();
+    MeganodeContext::expect_record(steps, table_key, own.record.expected);
+    context_.put_record(steps, key, wanted, own.record.scheme, found->record.expected);
+    outcome = co_await context_.transact(steps);
+  }
   if (!outcome && outcome.error().code() == Errc::kExists) co_return Result<void>();
-  if (!outcome) co_return outcome;
-  if (state == kUnknown) co_return fail(range_lost());
-  if (state != kLive) co_return outcome;
-  // They disagree for good, which they can only if some shard has gone back to an older state.
-  Search search;
-  search.inconsistent = std::move(name);
-  search.inconsistent_status = own.record;
-  outcome = co_await search_and_rebuild(std::move(search));
   co_return outcome;
 }
 
@@ -200,9 +205,14 @@ Task<Result<void>> MeganodeRepairer::mend_meganode(std::string name, MeganodeId 
 // shard, holds a record until all the others do. So asking in order misses no meganode.
 Task<Result<void>> MeganodeRepairer::search_and_rebuild(Search search) {
   if (search.accept_loss) {
-    for (std::string& name : lost_table_records()) search.tables.try_emplace(std::move(name));
+    for (std::string& name : tables_with(Item::State::kLost))
+      search.tables.try_emplace(std::move(name));
   }
-  if (!search.inconsistent.empty()) search.tables.try_emplace(search.inconsistent);
+  if (doubts_all_ && !searched_) {
+    for (const std::string& name : tables_with(Item::State::kLive)) {
+      search.doubted.emplace(name, context_.look_up(table_record_key(name)));
+    }
+  }
   for (unsigned shard = 0; shard < context_.shards; ++shard) {
     const Result<void> listed = co_await search_shard(shard, search);
     if (!listed) co_return listed;
@@ -254,7 +264,7 @@ Result<void> MeganodeRepairer::note_survivors(Bytes list, Search& search) {
     if (!record) return fail(record.error());
     list = list.subspan(listed->value_bytes);
     const RecordStatus::State state = status_of_table(record->table).state;
-    if ((state == kLive || state == kBusy) && record->table != search.inconsistent) continue;
+    if ((state == kLive || state == kBusy) && !search.doubted.contains(record->table)) continue;
     if (listed->status.state != kLive) return fail(table_is_changing());
     Survivor survivor{listed->id, listed->status, std::string(record->low), std::nullopt};
     if (record->high) survivor.high = *record->high;
@@ -263,15 +273,30 @@ Result<void> MeganodeRepairer::note_survivors(Bytes list, Search& search) {
   return {};
 }
 
+/// One that cannot be decoded may be of a later format, and is left alone.
+bool MeganodeRepairer::lists_all(std::string_view record, const std::vector<Survivor>& survivors) {
+  const Result<TableRecord> table = TableRecord::decode(record);
+  return !table || std::ranges::all_of(survivors, [&table](const Survivor& survivor) {
+    const std::size_t position = table->find(survivor.low);
+    const TableRecord::Meganode& listed = table->meganodes[position];
+    return listed.id == survivor.id && listed.low == survivor.low &&
+           table->high_of(position) == survivor.high;
+  });
+}
+
 /// The steps that give the table a record with those meganodes, and new ids for the gaps between
 /// them. Empty if the table is to stay as it is.
 std::string MeganodeRepairer::plan_rebuild(std::string_view name, std::vector<Survivor> survivors,
                                            const Search& search) {
   using enum RecordStatus::State;
-  const bool inconsistent = name == search.inconsistent;
-  const RecordStatus status = inconsistent ? search.inconsistent_status : status_of_table(name);
+  const auto doubted = search.doubted.find(name);
+  const bool in_doubt = doubted != search.doubted.end();
+  const RecordStatus status = in_doubt ? doubted->second.record : status_of_table(name);
   std::string steps;
-  if (!inconsistent && (status.state == kLive || status.state == kBusy)) return steps;
+  if (in_doubt ? lists_all(doubted->second.value, survivors)
+               : status.state == kLive || status.state == kBusy) {
+    return steps;
+  }
   if (survivors.empty()) {
     if (status.state != kLost) return steps;
     MeganodeContext::expect_record(steps, table_record_key(name), status.expected,

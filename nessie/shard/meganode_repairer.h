@@ -25,6 +25,15 @@ class MeganodeRepairer {
   /// it sets out to make sure.
   [[nodiscard]] bool may_create_tables();
 
+  /// The shard may have gone back to an older state, whose records leave meganodes out. It then
+  /// searches without being asked.
+  void doubt_all_records() { doubts_all_ = true; }
+  void search_if_in_doubt(Time now) {
+    if (!doubts_all_ || has_searched() || now < search_at_) return;
+    search_wanted_ = context_.check_serving().has_value();
+    search_at_ = now + std::chrono::milliseconds(100);
+  }
+
   /// Starts on what has been asked, if it `has_work`. Never call it from a worker's handler.
   void start() { task_ = serve(); }
   [[nodiscard]] bool has_work() const {
@@ -46,9 +55,9 @@ class MeganodeRepairer {
   /// What all shards have of the tables that are to be rebuilt.
   struct Search {
     std::map<std::string, std::vector<Survivor>, std::less<>> tables;
-    /// One table that is rebuilt although it has a record.
-    std::string inconsistent;
-    RecordStatus inconsistent_status;
+    /// Tables that have a record, with that as it was before the search. Each is rebuilt if some
+    /// survivor disagrees.
+    std::map<std::string, ShardAnswer, std::less<>> doubted;
     std::optional<unsigned> wiped_shard;
     bool accept_loss = false;
   };
@@ -57,7 +66,7 @@ class MeganodeRepairer {
     return searched_ || context_.shards == 1 || !context_.parts.ownership.had_predecessor();
   }
   [[nodiscard]] RecordStatus status_of_table(std::string_view name);
-  [[nodiscard]] std::vector<std::string> lost_table_records() const;
+  [[nodiscard]] std::vector<std::string> tables_with(Item::State state) const;
   [[nodiscard]] bool needs_search(const RepairTablesRequest& request, std::string_view table);
   [[nodiscard]] Result<void> verdict_on(std::string_view table);
 
@@ -66,12 +75,16 @@ class MeganodeRepairer {
   Task<Result<void>> search_and_rebuild(Search search);
   Task<Result<void>> search_shard(unsigned shard, Search& search);
   [[nodiscard]] Result<void> note_survivors(Bytes list, Search& search);
+  [[nodiscard]] static bool lists_all(std::string_view record,
+                                      const std::vector<Survivor>& survivors);
   [[nodiscard]] std::string plan_rebuild(std::string_view name, std::vector<Survivor> survivors,
                                          const Search& search);
 
   MeganodeContext& context_;
   bool searched_ = false;
   bool search_wanted_ = false;
+  bool doubts_all_ = false;
+  Time search_at_{};
   std::vector<Asked> waiting_;
   Task<> task_;
 };

@@ -8,6 +8,9 @@ namespace nessie::internal {
 // keys that the target has yet to get, however old they are.
 void Meganodes::configure(const rocketnet::Worker& worker, const NodeOptions& options) {
   const bool only_snapshots = !options.data_dir.empty() && options.sync == SyncMode::kSnapshot;
+  if (!options.data_dir.empty() && options.cluster.etcd.empty() && options.cluster.accept_loss) {
+    repairer_.doubt_all_records();
+  }
   if (context_.shards == 1 || only_snapshots) return;
   balancer_.start(options.meganode_bytes,
                   rocketnet::internal::is_removed(worker.environment(), "balancer's patience"));

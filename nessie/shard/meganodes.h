@@ -21,6 +21,7 @@ class Meganodes {
   bool handle(Caller& caller, const RpcMessage& message);
   /// Call it before the connections are flushed, and never from one of the worker's handlers.
   void advance(Time now) {
+    repairer_.search_if_in_doubt(now);
     if (repairer_.has_work()) repairer_.start();
     balancer_.advance(now);
   }

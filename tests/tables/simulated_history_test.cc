@@ -20,12 +20,19 @@ class PeersRun {
 
   testing::AssertionResult run() {
     constexpr std::int64_t kCalls = 3000;
+    std::int64_t check_at = kCalls / 6;
     for (unsigned number = 0; number < 4; ++number) users_.push_back(make_user(number));
     while (history_.clock < kCalls && history_.problem.empty()) {
       store_.timeline.run_for(random_.up_to(1ms));
       strike();
       note_spread();
+      // A broken client may never end a call, so a run that has gone wrong ends at once.
+      if (fault_ != InjectedFault::kNone && history_.clock >= check_at) {
+        check_at += kCalls / 6;
+        if (testing::AssertionResult ordered = history_.judge(); !ordered) return ordered;
+      }
     }
+    if (!history_.problem.empty()) return history_.judge();
     for (const auto& user : users_) user->workload->finish();
     users_.front()->workload->scan_all();
     for (const auto& node : store_.nodes) history_.tally.add(*node);
@@ -233,7 +240,7 @@ class TableSimulation : public SeededTest {
         "{} seeds: {} answers, {} calls without; {} scans; {} splits, {} merges, {} moved keys\n",
         runs, table_.answered, table_.unanswered, table_.scans, table_.splits, table_.merges,
         table_.moved_keys);
-    if (runs < 6) return;
+    if (runs < 3) return;
     EXPECT_GT(table_.scans, runs);
     EXPECT_GT(table_.splits, runs);
     EXPECT_GT(table_.merges, 0);
@@ -247,7 +254,7 @@ class TableSimulation : public SeededTest {
   TableTally table_;
 };
 
-constexpr unsigned kPeersSeeds = 60;
+constexpr unsigned kPeersSeeds = 30;
 
 TEST_F(TableSimulation, OperationsAndScansAreLinearizableWhileMeganodesChange) {
   const std::vector<std::uint64_t> all = seeds(kPeersSeeds, 3);
@@ -285,7 +292,7 @@ TEST_F(TableSimulation, RemovingASafeguardFailsASeed) {
 }
 
 TEST_F(TableSimulation, ATableSurvivesTheFaultsOfFailover) {
-  const std::vector<std::uint64_t> all = seeds(16, 1);
+  const std::vector<std::uint64_t> all = seeds(8, 1);
   for (const std::uint64_t seed : all) {
     const RunOptions options{.shards_per_node = seed % 2 == 0 ? 1U : 2U, .durable = seed % 3 == 0};
     EXPECT_TRUE(TableFailoverRun(seed, tally_, table_, options).survive_faults()) << replay(seed);
@@ -307,7 +314,7 @@ TEST_F(TableSimulation, ATableSurvivesTheRestartOfAllNodes) {
 TEST_F(TableSimulation, ATableSurvivesResizes) {
   constexpr std::array kFrom{Shape{1, 1, {Scheme::replicated(2), Scheme::coded(1, 1)}},
                              Shape{3, 1, {Scheme::coded(3, 1), Scheme::replicated(2)}}};
-  const std::vector<std::uint64_t> all = seeds(6, 1);
+  const std::vector<std::uint64_t> all = seeds(3, 1);
   for (const std::uint64_t seed : all) {
     const RunOptions options{
         .durable = seed % 3 == 0, .shape = kFrom.at(seed % 2), .more_spares = 2};

@@ -74,7 +74,7 @@ void TableWorkload::hurry() {
 void TableWorkload::finish() {
   finished_ = true;
   pause_.cancel();
-  if (client_.timeline.run_until([this] { return driver_->engine().open() == 0; }, 5min)) return;
+  if (client_.timeline.run_until([this] { return driver_->engine().open() == 0; }, 1min)) return;
   throw std::runtime_error("a call on the table outlived its timeout");
 }
 
@@ -174,6 +174,7 @@ internal::Task<> TableWorkload::run(internal::Engine& /*engine*/,
 }
 
 internal::Task<> TableWorkload::scan(internal::OperationRunner& runner) {
+  constexpr unsigned kMaxPages = 200;
   const std::int64_t begin = ++history_.clock;
   internal::PageQuery query{.table = TableHistory::kName, .reverse = reverse_};
   query.bounds.from = history_.keys[first_];
@@ -182,6 +183,7 @@ internal::Task<> TableWorkload::scan(internal::OperationRunner& runner) {
   std::vector<std::pair<std::string, std::string>> found;
   internal::TablePage page;
   std::string boundary;
+  unsigned pages = 0;
   do {
     const Result<void> read =
         co_await runner.tables().read_page(query, page, driver_->engine().context().deadline());
@@ -190,7 +192,8 @@ internal::Task<> TableWorkload::scan(internal::OperationRunner& runner) {
     boundary = page.boundary;
     if (reverse_) query.bounds.to = boundary;
     if (!reverse_) query.bounds.from = boundary;
-  } while (page.more && found.size() <= history_.keys.size());
+  } while (page.more && ++pages < kMaxPages);
+  if (page.more && history_.problem.empty()) history_.problem = "a scan did not end";
   if (reverse_) std::ranges::reverse(found);
   record_scan(found, begin);
 }
