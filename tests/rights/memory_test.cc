@@ -22,7 +22,7 @@ using rocketbufs::internal::InternalAccess;
 class BufferRights : public TransportTest {
  protected:
   const LogCapture log;
-  const Holder root;
+  const Holder root = Holder();
 };
 ROCKET_TEST_ON(BufferRights, "shm", "tcp", "rdma", "srdma");
 

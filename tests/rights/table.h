@@ -167,7 +167,7 @@ struct SharedBroker {
   const TempDir folder;
   rbmq::Broker broker;
   const std::string address = broker.addresses().front();
-  const Holder root;
+  const Holder root = Holder();
   rbmq::TopicAdmin admin = must(rbmq::TopicAdmin::connect(address, root.options));
 };
 
