@@ -68,7 +68,7 @@ Duration TableHost::time_to_next_deadline() {
 void TableHost::add_statistics_to(NodeStatistics& sum) const {
   if (!shard_) return;
   NodeStatistics part = shard_->index().measure();
-  part.slots = part.memory_bytes = 0;
+  part.memory_bytes = 0;
   part.wiped = losses().wiped() ? 1 : 0;
   add_statistics(sum, part);
 }

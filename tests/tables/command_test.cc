@@ -75,7 +75,8 @@ TEST_F(TableCommand, LoadsWhatRangeWritesAndWhatPeopleSave) {
             "3\n");
   EXPECT_EQ(run({command("nessie"), "range", address, "--table", "saved"}).output,
             "\tempty\na\\x09b\tx\\x09y\\x0a\nz\t\n");
-  const std::array<std::pair<std::string, std::string>, 4> bad{{{"a\t1\n", "sort the keys"},
+  const std::array<std::pair<std::string, std::string>, 5> bad{{{"c\t\\x", "backslash"},
+                                                                {"a\t1\n", "sort the keys"},
                                                                 {"c 1\n", "no tab"},
                                                                 {"c\tc:\\dir\n", "backslash"},
                                                                 {"c\t\\x4", "backslash"}}};

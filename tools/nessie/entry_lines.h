@@ -49,7 +49,7 @@ class EntryParser {
   }
   /// The same at the end of the input.
   [[nodiscard]] Result<bool> finish() {
-    std::string_view end = "\n";
+    std::string_view end = "\n\n";  // The first may be taken for a digit of an escape.
     return parse(end);
   }
 

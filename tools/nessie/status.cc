@@ -76,7 +76,8 @@ std::string node_table(const std::vector<NodeStatus>& nodes) {
     }
     if (with_roles) row.push_back(fmt::format("{}{}", name_of(node.state), progress_of(node)));
     row.insert(row.end(), {std::to_string(found->keys),
-                           fmt::format("{}%", found->keys * 100 / std::max(found->slots, 1UL)),
+                           fmt::format("{}%", (found->keys + found->table_keys) * 100 /
+                                                  std::max(found->slots, 1UL)),
                            format_size(found->used_bytes), format_size(found->memory_bytes),
                            std::to_string(found->sessions), std::to_string(found->requests)});
   }

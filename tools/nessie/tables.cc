@@ -191,9 +191,12 @@ struct TableJob {
     InputEntries input;
     const Result<std::uint64_t> loaded =
         table.load([&](TableEntry& entry) { return input.next(entry); }, scheme);
-    if (!loaded)
-      return fail(loaded.error().within(fmt::format("stopped at line {}", input.line())));
-    return cli::print(fmt::format("{}\n", *loaded));
+    if (loaded) return cli::print(fmt::format("{}\n", *loaded));
+    // The input is read well ahead of what is put, so only an error in the input has a line.
+    const Errc cause = loaded.error().code();
+    const bool in_input = cause == Errc::kInvalidArgument || cause == Errc::kTooLarge;
+    return fail(loaded.error().within(in_input ? fmt::format("stopped at line {}", input.line())
+                                               : "not all lines were put, so load them again"));
   }
 };
 
