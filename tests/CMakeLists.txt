@@ -17,12 +17,12 @@ set_source_files_properties(sim/memory_store.cc sim/sim_link.cc sim/timeline.cc 
 # For `in_source`. The shared precompiled header allows a test no definitions of its own.
 file(GENERATE OUTPUT source_folder CONTENT ${PROJECT_SOURCE_DIR})
 
-# rocket_test(NAME [THREADED] [SHARDS n] SOURCES ... [LIBRARIES ...] [DEPENDS ...]): the program and
-# the ctest test NAME_test. THREADED ones also run under the thread sanitizer. A long program is run
-# in SHARDS, NAME_test.1 and so on, which start first. DEPENDS names the targets of the commands that
-# it starts.
+# rocket_test(NAME [THREADED|HEAVY] [SHARDS n] SOURCES ... [LIBRARIES ...] [DEPENDS ...]): the program
+# and the ctest test NAME_test. THREADED ones also run under the thread sanitizer, and HEAVY ones have
+# a layer of their own. A long program is run in SHARDS, NAME_test.1 and so on, which start first.
+# DEPENDS names the targets of the commands that it starts.
 function(rocket_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "THREADED" "SHARDS" "SOURCES;LIBRARIES;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "THREADED;HEAVY" "SHARDS" "SOURCES;LIBRARIES;DEPENDS")
   string(REGEX REPLACE "_test$" "" name ${name})
   set(name ${name}_test)
   rocket_program(${name} FOLDER tests SOURCES ${arg_SOURCES}
@@ -46,6 +46,8 @@ function(rocket_test name)
   endif()
   if(arg_THREADED)
     set_tests_properties(${tests} PROPERTIES LABELS threaded)
+  elseif(arg_HEAVY)
+    set_tests_properties(${tests} PROPERTIES LABELS heavy)
   endif()
 endfunction()
 

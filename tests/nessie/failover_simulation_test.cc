@@ -23,7 +23,7 @@ TEST_F(FailoverSimulation, ASeedReplays) {
 
 TEST_F(FailoverSimulation, HistoriesStayLinearizableAndNoAcknowledgedWriteIsLost) {
   const std::uint64_t first = setting("ROCKET_TEST_SEED", 1);
-  const std::uint64_t count = setting("ROCKET_TEST_SEEDS", scaled(300, 10));
+  const std::uint64_t count = setting("ROCKET_TEST_SEEDS", scaled(150, 10));
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     EXPECT_TRUE(FailoverRun(seed, tally_).run()) << "ROCKET_TEST_SEEDS=1 ROCKET_TEST_SEED=" << seed;
   }

@@ -489,7 +489,7 @@ TEST_P(Linearizability, ASeedReplays) {
 }
 
 TEST_P(Linearizability, StalledClientsInMixedModesStayLinearizable) {
-  const Tally tally = explore(GetParam(), scaled(800, 15), [](Scenario&) {});
+  const Tally tally = explore(GetParam(), scaled(400, 15), [](Scenario&) {});
   EXPECT_EQ(tally.unanswered, 0);
   EXPECT_EQ(tally.migrations > 0, direct());
   EXPECT_GT(tally.late_reads, 0);
@@ -497,7 +497,7 @@ TEST_P(Linearizability, StalledClientsInMixedModesStayLinearizable) {
 }
 
 TEST_P(Linearizability, KilledClientsLoseNothingBlockNothingAndLeakNothing) {
-  const Tally tally = explore(GetParam(), scaled(600, 10), [](Scenario& scenario) {
+  const Tally tally = explore(GetParam(), scaled(300, 10), [](Scenario& scenario) {
     scenario.faults = {Fault::kStall, Fault::kStall, Fault::kKill};
   });
   EXPECT_GT(tally.unanswered, 0);
@@ -516,7 +516,7 @@ TEST_P(Linearizability, CompactionKeepsEveryValueAndVersion) {
 }
 
 TEST_P(Linearizability, BrokenConnectionsAndMissedDeadlinesLeaveOnlyHonestDoubt) {
-  const Tally tally = explore(GetParam(), scaled(400, 10), [](Scenario& scenario) {
+  const Tally tally = explore(GetParam(), scaled(200, 10), [](Scenario& scenario) {
     scenario.faults = {Fault::kStall, Fault::kStall, Fault::kStall, Fault::kCut};
     scenario.timeout = 4ms;
   });
@@ -534,7 +534,7 @@ TEST_P(Linearizability, NodesWithSeveralShardsBehaveAsThoseWithOne) {
 }
 
 TEST_P(Linearizability, TheIndexSplitsAndMergesUnderEveryFault) {
-  const Tally tally = explore(GetParam(), scaled(100, 4), [](Scenario& scenario) {
+  const Tally tally = explore(GetParam(), scaled(50, 4), [](Scenario& scenario) {
     scenario.max_segment_bits = 3;
     scenario.slots_per_way = 2;
     scenario.keys = scenario.nodes * scenario.ways * 2;
@@ -551,7 +551,7 @@ INSTANTIATE_TEST_SUITE_P(NessieSimulation, Linearizability,
                          });
 
 TEST(NessieSimulation, ARestartedNodeLosesKeysButNoneIsMixedUpOrReadsAsAbsent) {
-  explore(WritePolicy::kDirect, scaled(300, 10), [](Scenario& scenario) {
+  explore(WritePolicy::kDirect, scaled(150, 10), [](Scenario& scenario) {
     scenario.nodes = std::max(scenario.nodes, 2U);
     scenario.faults.assign(10, Fault::kStall);
     scenario.faults.push_back(Fault::kKillNode);

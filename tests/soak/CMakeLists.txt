@@ -2,7 +2,7 @@
 if(NOT ROCKET_SANITIZE)
   find_package(CURL REQUIRED)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
-  rocket_test(soak SOURCES ${sources}
+  rocket_test(soak HEAVY SOURCES ${sources}
               LIBRARIES nessie_test_support resp_test_support
                         Rocket::rocketbufs ception CURL::libcurl
               DEPENDS nessie_command rbmq rocketstreams reception deception)

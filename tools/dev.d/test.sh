@@ -4,7 +4,7 @@ passed=0 failed=0 skipped=0
 failed_layers=()
 only=() filter='*'
 # Those that mostly wait come first, while there is compiling to fill the time.
-all_layers=(release rdma cards kafka bench asan asan-rdma tsan fuzz models install)
+all_layers=(release heavy rdma cards kafka bench asan asan-rdma tsan fuzz models install)
 
 # Sanitizers older than the kernel cannot always place their shadow memory among random mappings.
 without_aslr() { if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi; }
@@ -90,7 +90,13 @@ run_with_rdma() {
   return "$status"
 }
 
-layer_release() { run_ctest release -LE model; }
+# A heavy program runs here too if it is named.
+layer_release() {
+  local left_out='model|heavy'
+  ((${#only[@]} == 0)) || left_out=model
+  run_ctest release -LE "$left_out"
+}
+layer_heavy() { run_ctest release -L heavy; }
 layer_models() { run_ctest release -L model && passed=$((passed + 1)); }
 layer_rdma() { run_with_rdma release; }
 layer_cards() { run_with_rdma release "$root/tools/dev.d/card-tests"; }
