@@ -24,7 +24,7 @@ def rows() -> list[Row]:
             ("full", "tcp", "auto", "all:*", [], 0.98),
             ("narrow", "tcp", "server", "read,write:key:*", [], 0.95),
             ("full-mapped", "shm", "auto", "all:*", ["--map-for-credentials"], 0.98),
-            ("full-unmapped", "shm", "server", "all:*", [], 0.95),
+            ("full-unmapped", "shm", "auto", "all:*", [], 0.98),
         ):
             ours = trial(f"{name} credential", gets, transport, mix, mode, allowed, *flags)
             secret = trial(f"the secret, {mode} mode", gets, transport, mix, mode, "")
