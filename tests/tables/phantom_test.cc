@@ -156,14 +156,16 @@ TEST_P(Phantoms, NeverPassACommitThoughClientsAndNodesAreKilled) {
   });
 }
 
-TEST_P(Phantoms, NeverPassACommitInADirectStore) {
-  if (scheme() == "rdma" || scheme() == "tls")
-    GTEST_SKIP() << "the other test covers the transport";
+NESSIE_LONG_TEST_ON(Phantoms, "shm", "tcp", "tls");
+
+using PhantomsInADirectStore = Phantoms;
+
+TEST_P(PhantomsInADirectStore, NeverPassACommit) {
   PeerStore store(scheme(), 2, false, {"--meganode-size", "8K"});
   run_guests(store, [](unsigned /*round*/) {});
 }
 
-NESSIE_LONG_TEST_ON(Phantoms, "shm", "tcp", "tls");
+ROCKET_TEST_ON(PhantomsInADirectStore, "shm", "tcp");
 
 }  // namespace
 }  // namespace nessie::test

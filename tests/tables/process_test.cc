@@ -69,8 +69,11 @@ TEST_P(TableProcesses, ADirectStoreStaysLinearizableAsATableSplitsMovesAndMerges
   });
 }
 
-TEST_P(TableProcesses, ADurableStoreDoesSoThoughANodeIsKilledAmidTheSplits) {
-  if (scheme() == "rdma") GTEST_SKIP() << "the guest is too slow for both";
+NESSIE_LONG_TEST_ON(TableProcesses, "shm", "tcp", "tls");
+
+using DurableTableProcesses = TableProcesses;
+
+TEST_P(DurableTableProcesses, StayLinearizableThoughANodeIsKilledAmidTheSplits) {
   PeerStore store(scheme(), 3, true, {"--meganode-size", "64K"});
   grow_and_shrink(store, [&] {
     // The one that has split is the likeliest to be at it again.
@@ -85,7 +88,7 @@ TEST_P(TableProcesses, ADurableStoreDoesSoThoughANodeIsKilledAmidTheSplits) {
   });
 }
 
-NESSIE_LONG_TEST_ON(TableProcesses, "shm", "tcp", "tls");
+ROCKET_TEST_ON(DurableTableProcesses, "shm", "tcp", "tls");
 
 class TableOfStoppedNode : public TransportTest {};
 
