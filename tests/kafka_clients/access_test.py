@@ -71,7 +71,9 @@ class Access(unittest.TestCase):
                             raise ClientError(str(result))  # Java reports it for each record.
 
     def test_a_credential_reaches_its_own_topics_and_no_other(self) -> None:
-        tenant = rocketnet(SECRET, "grant", "--name", "tenant", "--allow", "all:a.*")
+        # confluent-kafka looks its group up even if it only reads partitions that it was assigned.
+        rights = ["--allow", "all:a.*", "--allow", "write:unused"]
+        tenant = rocketnet(SECRET, "grant", "--name", "tenant", *rights)
         with broker(has_secret=True, has_tls=False) as settings:
             self.check_round_trip(settings | login("PLAIN"), "b.topic")
             limited = settings | login("SCRAM-SHA-256", tenant)
