@@ -83,6 +83,8 @@ class Access(unittest.TestCase):
                     with self.assertRaisesRegex(ClientError, "(?i)authorization"):
                         [result] = client.produce(limited, "b.topic", [Record(value="refused")])
                         raise ClientError(str(result))
+                    if client.name == "confluent-kafka":
+                        continue  # It goes on waiting for an assigned partition, with no error.
                     with self.assertRaisesRegex(ClientError, "(?i)authorization"):
                         client.consume(limited, "b.topic", 0, 0, 1)
 
