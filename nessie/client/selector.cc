@@ -26,11 +26,16 @@ Side Selector::choose(Time now) {
 }
 
 void Selector::record(Side side, Time began, Time ended) {
+  const bool follows_trial = of(other()).began > of(preferred_).began;
   update(side, began, ended - began);
   if (began == trial_began_) {
     // Only a trial changes the side, so both of the delays that decide it are fresh.
     if (other_is_quicker()) preferred_ = other();
-    next_trial_ = ended + time_to_next_trial();
+    // A node that gets no reads may be asleep, so a trial that may have woken it is repeated.
+    const bool may_have_woken = one_sided_ && side == Side::kNode && preferred_ == Side::kClient &&
+                                of(side).latest < patience();
+    const bool is_first = of(side).count == 1 ? !follows_trial : next_trial_ <= ended;
+    next_trial_ = may_have_woken && is_first ? ended : ended + time_to_next_trial();
   } else if (next_trial_ == Time::max()) {
     next_trial_ = ended + kFirstTrialAfter;
   } else if (began > trial_began_ && other_is_quicker()) {
@@ -64,8 +69,9 @@ bool Selector::other_is_quicker() const {
 
 Duration Selector::time_to_next_trial() const {
   const Duration usual = of(preferred_).delay;
-  const Duration loss =
-      std::max(std::max(of(other()).latest, of(other()).delay) - usual, usual / 8);
+  const Estimate& tried = of(other());
+  Duration loss = std::max(std::max(tried.latest, tried.delay) - usual, usual / 8);
+  if (one_sided_ && tried.before < patience()) loss += std::max(tried.before - usual, Duration());
   const Duration least =
       std::min(kGreatestTrialShare * loss, std::max(kLongestTrialGap, kGreatestTrialShare * usual));
   return std::max(least, std::min(kUsualTrialShare * loss, kUsualTrialGap));

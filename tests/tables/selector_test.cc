@@ -16,6 +16,7 @@ struct Conditions {
   Duration by_client;
   Duration by_node;
   bool preempted = false;
+  Duration to_wake{};  ///< For a node that has had no request for 100 us.
 };
 
 /// One client that makes gets in batches, on a clock of its own.
@@ -46,10 +47,12 @@ class ModelledClient {
     std::vector<Choice> choices(batch_);
     for (Choice& choice : choices) choice = chooser_.choose(Work::kGet, 100, now_, received_);
     const Time by_client = end_on(Side::kClient, conditions, now_);
-    const Time by_node = end_on(Side::kNode, conditions, now_);
+    const Duration asleep = now_ - last_answer_ > 100us ? conditions.to_wake : Duration();
+    const Time by_node = end_on(Side::kNode, conditions, now_ + asleep);
     Time last = now_;
     for (const Choice& choice : choices) {
       Time end = choice.side == Side::kNode ? by_node : by_client;
+      if (choice.side == Side::kNode) last_answer_ = by_node;
       if (choice.give_up_at != Time::max()) {
         const Time noticed = choice.give_up_at + 1ms;  // At the engine's next tick.
         chooser_.end_request(end <= noticed, received_++);
@@ -66,6 +69,7 @@ class ModelledClient {
   const unsigned batch_;
   rocketnet::internal::Random random_{1};
   Time now_{1s};
+  Time last_answer_{};
   std::uint64_t received_ = 0;
 };
 
@@ -89,6 +93,10 @@ TEST(Selector, FollowsTheNodesLoadWhereReadsAreOneSided) {
   const Conditions saturated{20us, 200us};
   const Conditions preempted{20us, 12us, true};
   expect_near_the_better_side(true, {idle, saturated, idle, preempted, idle, {20us, 21us}});
+}
+
+TEST(Selector, IsNotMisledByANodeThatSleepsBetweenTrials) {
+  expect_near_the_better_side(true, {{20us, 12us, false, 60us}, {20us, 30us, false, 60us}});
 }
 
 TEST(Selector, IsNotMisledByStallsThatBothSidesShare) {
