@@ -14,6 +14,8 @@ constexpr Duration kUsualTrialGap = std::chrono::milliseconds(20);
 constexpr Duration kLongestTrialGap = std::chrono::milliseconds(80);
 /// How many rounds the preferred side's mean reaches back.
 constexpr int kSmoothing = 8;
+/// The same where stalls count in full, so that a rare one does not outweigh all the quick answers.
+constexpr int kSmoothingWithStalls = 64;
 
 }  // namespace
 
@@ -57,9 +59,9 @@ void Selector::update(Side side, Time began, Duration delay) {
   if (!counts_stalls && usual > Duration()) estimate.latest = std::min(estimate.latest, 2 * usual);
 
   const bool starts_afresh = began == trial_began_ || estimate.before == Duration();
-  estimate.delay = starts_afresh
-                       ? estimate.latest
-                       : estimate.before + (estimate.latest - estimate.before) / kSmoothing;
+  const int rounds = counts_stalls ? kSmoothingWithStalls : kSmoothing;
+  estimate.delay = starts_afresh ? estimate.latest
+                                 : estimate.before + (estimate.latest - estimate.before) / rounds;
 }
 
 bool Selector::other_is_quicker() const {
